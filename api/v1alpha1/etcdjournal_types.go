@@ -1,0 +1,186 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// EtcdJournal is the controller's memory of one cluster, named after its plan. Every
+// write is a compare-and-swap. If it is deleted, it is rebuilt from the hosts.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:categories=etcdplans
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterID`
+// +kubebuilder:printcolumn:name="Sequence",type=integer,JSONPath=`.spec.sequence`
+// +kubebuilder:printcolumn:name="Step",type=string,JSONPath=`.spec.step.action`
+// +kubebuilder:printcolumn:name="Member",type=string,JSONPath=`.spec.step.member`
+// +kubebuilder:printcolumn:name="Failure",type=string,JSONPath=`.spec.failure.reason`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type EtcdJournal struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec EtcdJournalSpec `json:"spec,omitzero"`
+}
+
+// EtcdJournalSpec holds what cannot be observed.
+type EtcdJournalSpec struct {
+	// +optional
+	ClusterID string `json:"clusterID,omitempty"`
+	// Runtime is staticPods or pods. A cluster never changes it.
+	// +optional
+	Runtime string `json:"runtime,omitempty"`
+	// Bootstrapped never turns false again.
+	// +optional
+	Bootstrapped bool `json:"bootstrapped,omitempty"`
+
+	// Sequence is the number of the latest step.
+	// +optional
+	Sequence int64 `json:"sequence,omitempty"`
+	// Step is the step in flight.
+	// +optional
+	Step *Claim `json:"step,omitempty"`
+
+	// Members is the member list as a quorum last confirmed it.
+	// +listType=atomic
+	// +optional
+	Members []KnownMember `json:"members,omitempty"`
+	// Size is the number of voters that repairs restore. Growth beyond it is planned work.
+	// +optional
+	Size int32 `json:"size,omitempty"`
+
+	// Baseline is the last configuration on which every member was healthy.
+	// +optional
+	Baseline *MemberConfig `json:"baseline,omitempty"`
+	// +optional
+	Snapshot *SnapshotRecord `json:"snapshot,omitempty"`
+	// +optional
+	Probation *Probation `json:"probation,omitempty"`
+	// +optional
+	Failure *Failure `json:"failure,omitempty"`
+	// +optional
+	Setback *Setback `json:"setback,omitempty"`
+	// +optional
+	Divergence *Divergence `json:"divergence,omitempty"`
+
+	// ExhaustedQuota is the quota, in bytes, under which NOSPACE was raised.
+	// +optional
+	ExhaustedQuota int64 `json:"exhaustedQuota,omitempty"`
+}
+
+// Claim is a step in flight.
+type Claim struct {
+	Step `json:",inline"`
+
+	Phase Phase `json:"phase"`
+	// Summary says what the step does, and why.
+	Summary   string           `json:"summary"`
+	StartedAt metav1.MicroTime `json:"startedAt"`
+
+	// Host is the host whose runner takes part.
+	// +optional
+	Host string `json:"host,omitempty"`
+	// +optional
+	MemberID string `json:"memberID,omitempty"`
+	// +optional
+	FromRevision string `json:"fromRevision,omitempty"`
+	// Config is what the member is to run, or what a snapshot or downgrade prepares for.
+	// +optional
+	Config *MemberConfig `json:"config,omitempty"`
+	// TakenAt is when the runner was first seen to have carried the instruction out.
+	// +optional
+	TakenAt *metav1.MicroTime `json:"takenAt,omitempty"`
+
+	// Holder is the one manager that may call etcd for this step, until HeldUntil.
+	// Then another may carry the same step on.
+	// +optional
+	Holder string `json:"holder,omitempty"`
+	// +optional
+	HeldUntil *metav1.MicroTime `json:"heldUntil,omitempty"`
+}
+
+// KnownMember is a member, with the clocks that run for it.
+type KnownMember struct {
+	Peer `json:",inline"`
+
+	// LearnerSince starts joinTimeout.
+	// +optional
+	LearnerSince *metav1.MicroTime `json:"learnerSince,omitempty"`
+	// UnhealthySince starts unhealthyFor. It runs only while the rest hold a quorum.
+	// +optional
+	UnhealthySince *metav1.MicroTime `json:"unhealthySince,omitempty"`
+	// Unplanned marks a member that someone else added, until the plan has room for it.
+	// +optional
+	Unplanned bool `json:"unplanned,omitempty"`
+}
+
+// SnapshotRecord is the latest verified snapshot.
+type SnapshotRecord struct {
+	Location string           `json:"location"`
+	TakenAt  metav1.MicroTime `json:"takenAt"`
+	// Before is the version that it was taken for, and empty once that change is over.
+	// +optional
+	Before string `json:"before,omitempty"`
+}
+
+// Probation follows the member that restarted last, until it has soaked.
+type Probation struct {
+	MemberID string `json:"memberID"`
+	// Exits is the runner's count when the soak began.
+	// +optional
+	Exits int32 `json:"exits,omitempty"`
+	// +optional
+	HealthySince *metav1.MicroTime `json:"healthySince,omitempty"`
+	// FirstLapse starts a memberTimeout in which the member must settle.
+	// +optional
+	FirstLapse *metav1.MicroTime `json:"firstLapse,omitempty"`
+}
+
+// Failure is a rollout that failed. It stands until the plan's spec changes, or a
+// reconcile is requested.
+type Failure struct {
+	// Reason is RolledBack or Halted.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// +optional
+	MemberID string `json:"memberID,omitempty"`
+	Attempt  `json:",inline"`
+}
+
+// Attempt identifies what a person last asked for.
+type Attempt struct {
+	// Spec is the hash of the plan's spec, without suspend.
+	Spec string `json:"spec"`
+	// +optional
+	RequestedAt string `json:"requestedAt,omitempty"`
+}
+
+// Setback is a step that failed harmlessly, and is tried again after a growing pause.
+type Setback struct {
+	Action  Action           `json:"action"`
+	Host    string           `json:"host"`
+	Reason  string           `json:"reason"`
+	Message string           `json:"message"`
+	Count   int32            `json:"count"`
+	RetryAt metav1.MicroTime `json:"retryAt"`
+	Attempt `json:",inline"`
+}
+
+// Divergence records that members' hashes differed.
+type Divergence struct {
+	// Suspects are the IDs outside the majority, or all of them where there is none.
+	// +listType=atomic
+	Suspects []string `json:"suspects"`
+	// Revision is the key-value revision that was compared.
+	Revision int64 `json:"revision"`
+	// Voters is how many voters there were. When that changes, hashes are compared again.
+	Voters int32 `json:"voters"`
+	// +optional
+	RequestedAt string `json:"requestedAt,omitempty"`
+}
+
+// EtcdJournalList is a list of journals.
+// +kubebuilder:object:root=true
+type EtcdJournalList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []EtcdJournal `json:"items"`
+}

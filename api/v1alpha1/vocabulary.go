@@ -1,0 +1,103 @@
+package v1alpha1
+
+// Conditions that describe the cluster. Ready, Reconciling and Stalled, which describe
+// the plan, are those of github.com/fluxcd/pkg/apis/meta.
+const (
+	AvailableCondition      = "Available"
+	FaultTolerantCondition  = "FaultTolerant"
+	RevisionStableCondition = "RevisionStable"
+	BootstrappedCondition   = "Bootstrapped"
+)
+
+// Reasons of conditions, gates and events. docs/reference.md says what to do about each.
+const (
+	ReasonReconciled  = "Reconciled"
+	ReasonProgressing = "Progressing"
+	ReasonSuspended   = "Suspended"
+
+	ReasonWaitingForHosts     = "WaitingForHosts"
+	ReasonAgentUnavailable    = "AgentUnavailable"
+	ReasonHostError           = "HostError"
+	ReasonCertificateExpired  = "CertificateExpired"
+	ReasonQuorumAtRisk        = "QuorumAtRisk"
+	ReasonQuorumLost          = "QuorumLost"
+	ReasonRevisionUnstable    = "RevisionUnstable"
+	ReasonMemberLagging       = "MemberLagging"
+	ReasonDataDiverged        = "DataDiverged"
+	ReasonEndpointsInUse      = "EndpointsInUse"
+	ReasonUnsupportedVersion  = "UnsupportedVersion"
+	ReasonDowngradeNotAllowed = "DowngradeNotAllowed"
+	ReasonImageUnavailable    = "ImageUnavailable"
+	ReasonInvalidFlags        = "InvalidFlags"
+	ReasonAlarmActive         = "AlarmActive"
+	ReasonSnapshotFailed      = "SnapshotFailed"
+
+	ReasonInvalidPlan     = "InvalidPlan"
+	ReasonRolledBack      = "RolledBack"
+	ReasonHalted          = "Halted"
+	ReasonForeignCluster  = "ForeignCluster"
+	ReasonJoinFailed      = "JoinFailed"
+	ReasonUnplannedMember = "UnplannedMember"
+
+	ReasonQuorumHeld     = "QuorumHeld"
+	ReasonSpareVote      = "SpareVote"
+	ReasonNoSpareVote    = "NoSpareVote"
+	ReasonRevisionStable = "RevisionStable"
+	ReasonBootstrapped   = "Bootstrapped"
+	ReasonBootstrapping  = "Bootstrapping"
+
+	ReasonMemberFailed    = "MemberFailed"
+	ReasonStepCancelled   = "StepCancelled"
+	ReasonJournalRebuilt  = "JournalRebuilt"
+	ReasonQuotaNearlyFull = "QuotaNearlyFull"
+)
+
+// Gate is a condition that a step waits for.
+type Gate string
+
+// The gates.
+const (
+	GateHosts     Gate = "Hosts"
+	GateQuorum    Gate = "Quorum"
+	GateRevision  Gate = "Revision"
+	GateSync      Gate = "Sync"
+	GateEndpoints Gate = "Endpoints"
+	GateVersion   Gate = "Version"
+	GateImage     Gate = "Image"
+	GateAlarms    Gate = "Alarms"
+	GateSnapshot  Gate = "Snapshot"
+)
+
+// Action is what a step does. It is also the reason of the step's Event.
+type Action string
+
+// The actions.
+const (
+	ActionCreateCluster   Action = "CreateCluster"
+	ActionAdopt           Action = "Adopt"
+	ActionAddLearner      Action = "AddLearner"
+	ActionPromote         Action = "Promote"
+	ActionMoveLeader      Action = "MoveLeader"
+	ActionRemoveMember    Action = "RemoveMember"
+	ActionRestart         Action = "Restart"
+	ActionStopMember      Action = "StopMember"
+	ActionSnapshot        Action = "Snapshot"
+	ActionEnableDowngrade Action = "EnableDowngrade"
+	ActionCancelDowngrade Action = "CancelDowngrade"
+	ActionDisarmAlarm     Action = "DisarmAlarm"
+)
+
+// Phase is the kind of work in hand.
+type Phase string
+
+// The phases.
+const (
+	PhasePending       Phase = "Pending"
+	PhaseBootstrapping Phase = "Bootstrapping"
+	PhaseScaling       Phase = "Scaling"
+	PhaseUpgrading     Phase = "Upgrading"
+	PhaseReconfiguring Phase = "Reconfiguring"
+	PhaseReplacing     Phase = "Replacing"
+	PhaseRollingBack   Phase = "RollingBack"
+	PhaseSteady        Phase = "Steady"
+)

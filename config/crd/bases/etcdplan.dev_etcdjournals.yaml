@@ -1,0 +1,358 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: etcdjournals.etcdplan.dev
+spec:
+  group: etcdplan.dev
+  names:
+    categories:
+    - etcdplans
+    kind: EtcdJournal
+    listKind: EtcdJournalList
+    plural: etcdjournals
+    singular: etcdjournal
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterID
+      name: Cluster
+      type: string
+    - jsonPath: .spec.sequence
+      name: Sequence
+      type: integer
+    - jsonPath: .spec.step.action
+      name: Step
+      type: string
+    - jsonPath: .spec.step.member
+      name: Member
+      type: string
+    - jsonPath: .spec.failure.reason
+      name: Failure
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          EtcdJournal is the controller's memory of one cluster, named after its plan. Every
+          write is a compare-and-swap. If it is deleted, it is rebuilt from the hosts.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: EtcdJournalSpec holds what cannot be observed.
+            properties:
+              baseline:
+                description: Baseline is the last configuration on which every member
+                  was healthy.
+                properties:
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are spelt as Version knows them.
+                    type: object
+                  image:
+                    description: Image is empty for the runtime's default.
+                    type: string
+                  revision:
+                    description: Revision is the hash of the other fields.
+                    type: string
+                  version:
+                    type: string
+                required:
+                - revision
+                - version
+                type: object
+              bootstrapped:
+                description: Bootstrapped never turns false again.
+                type: boolean
+              clusterID:
+                type: string
+              divergence:
+                description: Divergence records that members' hashes differed.
+                properties:
+                  requestedAt:
+                    type: string
+                  revision:
+                    description: Revision is the key-value revision that was compared.
+                    format: int64
+                    type: integer
+                  suspects:
+                    description: Suspects are the IDs outside the majority, or all
+                      of them where there is none.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  voters:
+                    description: Voters is how many voters there were. When that changes,
+                      hashes are compared again.
+                    format: int32
+                    type: integer
+                required:
+                - revision
+                - suspects
+                - voters
+                type: object
+              exhaustedQuota:
+                description: ExhaustedQuota is the quota, in bytes, under which NOSPACE
+                  was raised.
+                format: int64
+                type: integer
+              failure:
+                description: |-
+                  Failure is a rollout that failed. It stands until the plan's spec changes, or a
+                  reconcile is requested.
+                properties:
+                  memberID:
+                    type: string
+                  message:
+                    type: string
+                  reason:
+                    description: Reason is RolledBack or Halted.
+                    type: string
+                  requestedAt:
+                    type: string
+                  spec:
+                    description: Spec is the hash of the plan's spec, without suspend.
+                    type: string
+                required:
+                - message
+                - reason
+                - spec
+                type: object
+              members:
+                description: Members is the member list as a quorum last confirmed
+                  it.
+                items:
+                  description: KnownMember is a member, with the clocks that run for
+                    it.
+                  properties:
+                    clientURL:
+                      type: string
+                    id:
+                      type: string
+                    learner:
+                      type: boolean
+                    learnerSince:
+                      description: LearnerSince starts joinTimeout.
+                      format: date-time
+                      type: string
+                    name:
+                      type: string
+                    peerURL:
+                      type: string
+                    unhealthySince:
+                      description: UnhealthySince starts unhealthyFor. It runs only
+                        while the rest hold a quorum.
+                      format: date-time
+                      type: string
+                    unplanned:
+                      description: Unplanned marks a member that someone else added,
+                        until the plan has room for it.
+                      type: boolean
+                  required:
+                  - id
+                  - peerURL
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              probation:
+                description: Probation follows the member that restarted last, until
+                  it has soaked.
+                properties:
+                  exits:
+                    description: Exits is the runner's count when the soak began.
+                    format: int32
+                    type: integer
+                  firstLapse:
+                    description: FirstLapse starts a memberTimeout in which the member
+                      must settle.
+                    format: date-time
+                    type: string
+                  healthySince:
+                    format: date-time
+                    type: string
+                  memberID:
+                    type: string
+                required:
+                - memberID
+                type: object
+              runtime:
+                description: Runtime is staticPods or pods. A cluster never changes
+                  it.
+                type: string
+              sequence:
+                description: Sequence is the number of the latest step.
+                format: int64
+                type: integer
+              setback:
+                description: Setback is a step that failed harmlessly, and is tried
+                  again after a growing pause.
+                properties:
+                  action:
+                    description: Action is what a step does. It is also the reason
+                      of the step's Event.
+                    type: string
+                  count:
+                    format: int32
+                    type: integer
+                  host:
+                    type: string
+                  message:
+                    type: string
+                  reason:
+                    type: string
+                  requestedAt:
+                    type: string
+                  retryAt:
+                    format: date-time
+                    type: string
+                  spec:
+                    description: Spec is the hash of the plan's spec, without suspend.
+                    type: string
+                required:
+                - action
+                - count
+                - host
+                - message
+                - reason
+                - retryAt
+                - spec
+                type: object
+              size:
+                description: Size is the number of voters that repairs restore. Growth
+                  beyond it is planned work.
+                format: int32
+                type: integer
+              snapshot:
+                description: SnapshotRecord is the latest verified snapshot.
+                properties:
+                  before:
+                    description: Before is the version that it was taken for, and
+                      empty once that change is over.
+                    type: string
+                  location:
+                    type: string
+                  takenAt:
+                    format: date-time
+                    type: string
+                required:
+                - location
+                - takenAt
+                type: object
+              step:
+                description: Step is the step in flight.
+                properties:
+                  action:
+                    description: Action is what a step does. It is also the reason
+                      of the step's Event.
+                    type: string
+                  config:
+                    description: Config is what the member is to run, or what a snapshot
+                      or downgrade prepares for.
+                    properties:
+                      flags:
+                        additionalProperties:
+                          type: string
+                        description: Flags are spelt as Version knows them.
+                        type: object
+                      image:
+                        description: Image is empty for the runtime's default.
+                        type: string
+                      revision:
+                        description: Revision is the hash of the other fields.
+                        type: string
+                      version:
+                        type: string
+                    required:
+                    - revision
+                    - version
+                    type: object
+                  fromRevision:
+                    type: string
+                  heldUntil:
+                    format: date-time
+                    type: string
+                  holder:
+                    description: |-
+                      Holder is the one manager that may call etcd for this step, until HeldUntil.
+                      Then another may carry the same step on.
+                    type: string
+                  host:
+                    description: Host is the host whose runner takes part.
+                    type: string
+                  irreversible:
+                    description: 'Irreversible marks the point of no return: no member
+                      stays on the old minor.'
+                    type: boolean
+                  member:
+                    description: |-
+                      Member is the member's name: the new leader for MoveLeader, and empty for a
+                      step that concerns the whole cluster.
+                    type: string
+                  memberID:
+                    type: string
+                  phase:
+                    description: Phase is the kind of work in hand.
+                    type: string
+                  startedAt:
+                    format: date-time
+                    type: string
+                  summary:
+                    description: Summary says what the step does, and why.
+                    type: string
+                  takenAt:
+                    description: TakenAt is when the runner was first seen to have
+                      carried the instruction out.
+                    format: date-time
+                    type: string
+                  tolerates:
+                    description: |-
+                      Tolerates is how many further failures the cluster survives during the step,
+                      or -1 in an outage.
+                    format: int32
+                    type: integer
+                  version:
+                    description: Version is that member's version after the step.
+                    type: string
+                  voters:
+                    description: Voters is the number of voters after the step.
+                    format: int32
+                    type: integer
+                required:
+                - action
+                - irreversible
+                - member
+                - phase
+                - startedAt
+                - summary
+                - tolerates
+                - version
+                - voters
+                type: object
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}

@@ -1,0 +1,125 @@
+// Package etcdflags checks a plan's flags, and spells them for each minor of etcd.
+//
+// CEL cannot see into a map of JSON values, so Parse is the one check that both the
+// command line and the controller use.
+package etcdflags
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+)
+
+// Problem is a flag that cannot be used.
+type Problem struct {
+	// Key is the flag as the plan spells it.
+	Key string
+	// Message gives the cause and the fix.
+	Message string
+}
+
+func (p Problem) Error() string {
+	key := p.Key
+	if !validName.MatchString(strings.TrimLeft(key, "-")) {
+		key = strconv.Quote(key)
+	}
+	return fmt.Sprintf("spec.flags.%s: %s", key, p.Message)
+}
+
+const maxValueLength = 4096
+
+var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,99}$`)
+
+// Parse turns a plan's flags into names without dashes, and values as etcd reads them.
+// It reports every flag that is malformed or refused, in the order of their keys.
+func Parse(declared map[string]apiextensionsv1.JSON) (map[string]string, []Problem) {
+	flags := make(map[string]string, len(declared))
+	var problems []Problem
+	for _, key := range slices.Sorted(maps.Keys(declared)) {
+		name := strings.TrimLeft(key, "-")
+		value, err := parseFlag(name, declared[key].Raw)
+		if _, twice := flags[name]; twice && err == nil {
+			err = errors.New("is given twice, with and without dashes; remove one")
+		}
+		if err != nil {
+			problems = append(problems, Problem{Key: key, Message: err.Error()})
+			continue
+		}
+		flags[name] = value
+	}
+	return flags, problems
+}
+
+func parseFlag(name string, raw []byte) (string, error) {
+	if !validName.MatchString(name) {
+		return "", errors.New("is not a flag's name; use lower-case letters, digits and dashes, and put the value after the colon")
+	}
+	value, err := parseValue(raw)
+	if refusal := refuse(name, value); refusal != nil {
+		return "", refusal
+	}
+	if err != nil {
+		return "", err
+	}
+	switch name {
+	case Quota:
+		if _, err := strconv.ParseInt(value, 0, 64); err != nil {
+			return "", fmt.Errorf("%q is not a number of bytes; for 8 GiB, write 8589934592", value)
+		}
+	case featureGates:
+		if _, err := parseGates(value); err != nil {
+			return "", err
+		}
+	}
+	return value, nil
+}
+
+func parseValue(raw []byte) (string, error) {
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	var decoded any
+	if err := decoder.Decode(&decoded); err != nil || decoded == nil {
+		return "", errors.New(`has no value; give one, such as true or "", or remove the flag`)
+	}
+	switch value := decoded.(type) {
+	case bool:
+		return strconv.FormatBool(value), nil
+	case json.Number:
+		// Some tools write a large whole number as 8e+09, which etcd does not read.
+		if number, _, err := big.ParseFloat(value.String(), 10, 128, big.ToNearestEven); err == nil {
+			if whole, accuracy := number.Int64(); accuracy == big.Exact && number.IsInt() {
+				return strconv.FormatInt(whole, 10), nil
+			}
+		}
+		return value.String(), nil
+	case string:
+		if strings.ContainsFunc(value, unicode.IsControl) {
+			return "", errors.New("holds a line break or another control character; write the value on one line")
+		}
+		if len(value) > maxValueLength {
+			return "", fmt.Errorf("is longer than %d bytes; shorten it", maxValueLength)
+		}
+		return value, nil
+	default:
+		return "", errors.New("must be a string, a number or a boolean; join a list with commas")
+	}
+}
+
+// Args renders flags for etcd's command line, sorted.
+func Args(flags map[string]string) []string {
+	args := make([]string, 0, len(flags))
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		args = append(args, "--"+name+"="+flags[name])
+	}
+	return args
+}

@@ -1,0 +1,24 @@
+package etcdflags
+
+import (
+	"math"
+	"strconv"
+)
+
+// Quota is the flag that limits the database's size.
+const Quota = "quota-backend-bytes"
+
+const defaultQuota = 2 << 30
+
+// QuotaBytes is the limit that etcd applies under these flags.
+func QuotaBytes(flags map[string]string) int64 {
+	quota, err := strconv.ParseInt(flags[Quota], 0, 64)
+	switch {
+	case err != nil || quota == 0:
+		return defaultQuota
+	case quota < 0:
+		return math.MaxInt64
+	default:
+		return quota
+	}
+}

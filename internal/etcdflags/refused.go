@@ -1,0 +1,48 @@
+package etcdflags
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// owned are the flags that give a member its identity, addresses, storage and trust.
+var owned = []string{
+	"name", "data-dir", "wal-dir",
+	"listen-peer-urls", "listen-client-urls", "listen-client-http-urls",
+	"initial-advertise-peer-urls", "advertise-client-urls",
+	"initial-cluster", "initial-cluster-state", "initial-cluster-token",
+	"cert-file", "key-file", "trusted-ca-file", "client-cert-auth", "auto-tls",
+	"client-cert-file", "client-key-file",
+	"peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth", "peer-auto-tls",
+	"peer-client-cert-file", "peer-client-key-file",
+}
+
+// harmful are the flags that break a promise, with what each would do.
+var harmful = map[string]string{
+	"force-new-cluster": "it makes each member drop its peers",
+	"unsafe-no-fsync":   "it loses acknowledged writes in a crash",
+	"config-file":       "it makes etcd ignore every other flag",
+	"proxy":             "it turns a member into a proxy",
+	"version":           "it makes etcd exit at once (the version goes in upgrade.version)",
+	"help":              "it makes etcd exit at once",
+	"h":                 "it makes etcd exit at once",
+}
+
+func refuse(name, value string) error {
+	if slices.Contains(owned, name) || strings.HasPrefix(name, "discovery") {
+		return errors.New("cannot be set, because the controller owns it; remove it")
+	}
+	if effect, found := harmful[name]; found {
+		return fmt.Errorf("cannot be set, because %s; remove it", effect)
+	}
+	if on, _ := strconv.ParseBool(value); name == "strict-reconfig-check" && !on {
+		return errors.New("cannot be turned off, because it guards the quorum; remove it")
+	}
+	if name == "v2-deprecation" && value == "write-only-drop-data" {
+		return errors.New("cannot be write-only-drop-data, because that deletes data; use write-only")
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package version
+
+import "slices"
+
+// Range describes the supported versions, for messages.
+const Range = "3.5 to 3.7"
+
+// series holds, for each supported minor, the lowest patch from which the next minor
+// may be entered, and the patch that a path uses by default.
+var series = map[int]struct{ floor, good int }{
+	5: {floor: 32, good: 36},
+	6: {floor: 11, good: 17},
+	7: {floor: 0, good: 4},
+}
+
+// Supported reports whether etcdplan can run v.
+func (v Version) Supported() bool {
+	_, known := series[v.Minor]
+	return v.Major == 3 && known
+}
+
+func (v Version) belowFloor() bool { return v.Patch < series[v.Minor].floor }
+
+// Path lists the versions that a cluster passes on its way from one supported version
+// to another, ending with the target. It moves one minor at a time, and crosses between
+// two minors only at or above the lower one's patch floor, in either direction. Where
+// it has a choice, it takes the newest fitting version among preferred.
+func Path(from, to Version, preferred []Version) []Version {
+	var path []Version
+	visit := func(minor int) { path = append(path, waypoint(minor, preferred)) }
+	switch {
+	case from.Minor < to.Minor:
+		if from.belowFloor() {
+			visit(from.Minor)
+		}
+		for minor := from.Minor + 1; minor < to.Minor; minor++ {
+			visit(minor)
+		}
+	case from.Minor > to.Minor:
+		for minor := from.Minor - 1; minor > to.Minor; minor-- {
+			visit(minor)
+		}
+		if to.belowFloor() {
+			visit(to.Minor)
+		}
+	}
+	return append(path, to)
+}
+
+func waypoint(minor int, preferred []Version) Version {
+	fitting := slices.DeleteFunc(slices.Clone(preferred), func(v Version) bool {
+		return !v.Supported() || v.Minor != minor || v.belowFloor()
+	})
+	if len(fitting) > 0 {
+		return slices.MaxFunc(fitting, Compare)
+	}
+	return Version{3, minor, series[minor].good}
+}
