@@ -24,7 +24,7 @@ func newAPI(loopback *rest.Config, etcd *kubernetes.Client) (*server.GenericAPIS
 	generic := server.NewRecommendedConfig(extensions.Codecs)
 	generic.LoopbackClientConfig = loopback
 	generic.ExternalAddress = strings.TrimPrefix(loopback.Host, "https://")
-	generic.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
+	generic.EffectiveVersion = releasedVersion{compatibility.DefaultBuildEffectiveVersion()}
 	generic.MergedResourceConfig = extensions.DefaultAPIResourceConfigSource()
 	generic.RESTOptionsGetter = etcdStorage{etcd, extensions.Codecs.LegacyCodec(apiextensionsv1.SchemeGroupVersion)}
 	generic.AdmissionControl = backdater{}
@@ -50,6 +50,6 @@ func newAPI(loopback *rest.Config, etcd *kubernetes.Client) (*server.GenericAPIS
 		return nil, err
 	}
 	serveGroups(crds.GenericAPIServer)
-	serveNamespaces(crds.GenericAPIServer)
+	serveCoreGroup(crds.GenericAPIServer)
 	return crds.GenericAPIServer, nil
 }

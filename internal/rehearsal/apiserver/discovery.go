@@ -1,13 +1,11 @@
 package apiserver
 
 import (
-	"net/http"
-
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apimachineryversion "k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
-	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/server"
+	"k8s.io/component-base/compatibility"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -29,17 +27,13 @@ func serveGroups(api *server.GenericAPIServer) {
 	api.Handler.NonGoRestfulMux.Handle("/apis", groups)
 }
 
-// serveNamespaces says that every namespace exists. When an object is missing, kubectl
-// looks up its namespace, and would report that as missing instead.
-func serveNamespaces(api *server.GenericAPIServer) {
-	const prefix = "/api/v1/namespaces/"
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+prefix+"{name}", func(w http.ResponseWriter, r *http.Request) {
-		responsewriters.WriteRawJSON(http.StatusOK, corev1.Namespace{
-			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
-			ObjectMeta: metav1.ObjectMeta{Name: r.PathValue("name")},
-			Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
-		}, w)
-	})
-	api.Handler.NonGoRestfulMux.HandlePrefix(prefix, mux)
+// releasedVersion reports a version that `kubectl version` can parse. The libraries
+// hold a placeholder, which only Kubernetes' own build fills in.
+type releasedVersion struct{ compatibility.EffectiveVersion }
+
+// Info implements compatibility.EffectiveVersion.
+func (v releasedVersion) Info() *apimachineryversion.Info {
+	info := v.EffectiveVersion.Info()
+	info.GitVersion = "v" + v.BinaryVersion().WithPatch(0).String()
+	return info
 }

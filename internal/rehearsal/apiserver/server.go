@@ -2,9 +2,9 @@
 // etcdplan's resources.
 //
 // It is the real apiextensions-apiserver on a throwaway etcd, so validation, defaults,
-// watches, server-side apply and kubectl behave as in a cluster. There are no core
-// kinds and no garbage collector, and every namespace exists. It listens on loopback
-// only, and refuses any request without its token.
+// watches, server-side apply and kubectl behave as in a cluster. It stores no core
+// kinds and has no garbage collector, and every namespace exists. It listens on
+// loopback only, and refuses any request without its token.
 //
 // Several servers may run at once. They share klog, which writes to standard error
 // until RedirectKlog is called; they print nothing else.

@@ -160,7 +160,10 @@ func TestAKubeconfigServesWhatKubectlAsksFor(t *testing.T) {
 	api := discovery.NewDiscoveryClientForConfigOrDie(config).RESTClient()
 	for path, want := range map[string]string{
 		"/apis":                       "etcdplan.dev/v1alpha1",
+		"/api":                        "v1",
+		"/api/v1":                     "Namespace",
 		"/api/v1/namespaces/anywhere": "Active",
+		"/version":                    `"gitVersion": "v1.`,
 		"/openapi/v3":                 "apis/etcdplan.dev/v1alpha1",
 	} {
 		if body, err := api.Get().AbsPath(path).DoRaw(t.Context()); err != nil || !bytes.Contains(body, []byte(want)) {
