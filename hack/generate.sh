@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Regenerates deep copies, CRDs and RBAC in the current directory's module.
+# Usage: hack/generate.sh CONTROLLER_GEN
+set -euo pipefail
+
+controller_gen=$1
+
+"$controller_gen" object crd paths=./api/... output:crd:artifacts:config=config/crd/bases
+"$controller_gen" rbac:roleName=etcdplan-manager paths=./controllers/... output:rbac:artifacts:config=config/rbac

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Runs a linter, installing it under bin/tools on first use.
+# Usage: hack/tool.sh golangci-lint|shellcheck [ARGUMENT...]
+set -euo pipefail
+
+tool=$1
+shift
+case $tool in
+  golangci-lint) version=2.12.2 ;;
+  shellcheck) version=0.11.0 ;;
+  *)
+    echo "$0: unknown tool $tool; use golangci-lint or shellcheck" >&2
+    exit 2
+    ;;
+esac
+prefix=$(cd "$(dirname "$0")/.." && pwd)/bin/tools/$tool-$version
+
+have() { command -v "$1" >/dev/null; }
+
+# Without micromamba, shellcheck is whichever version the system offers.
+install_system_shellcheck() {
+  if have shellcheck; then
+    return
+  elif have brew; then
+    brew install shellcheck
+  elif ((EUID == 0)) && have apt-get; then
+    apt-get update && apt-get install -y shellcheck
+  elif ((EUID == 0)) && have dnf; then
+    dnf install -y ShellCheck
+  else
+    echo "$0: shellcheck is missing; install it with your package manager" >&2
+    exit 2
+  fi
+}
+
+install_tool() {
+  rm -rf "$prefix" # what an interrupted install left
+  if have micromamba; then
+    micromamba create -y -q -p "$prefix" -c conda-forge "$tool=$version"
+  elif [[ $tool == golangci-lint ]]; then
+    GOBIN=$prefix/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
+  else
+    install_system_shellcheck
+    mkdir -p "$prefix/bin"
+    ln -s "$(command -v shellcheck)" "$prefix/bin/shellcheck"
+  fi
+}
+
+[[ -x $prefix/bin/$tool ]] || install_tool >&2
+exec "$prefix/bin/$tool" "$@"
