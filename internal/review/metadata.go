@@ -1,0 +1,62 @@
+package review
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// dropServerFields turns what kubectl get prints back into what was applied.
+func dropServerFields(document *node) {
+	document.remove("status")
+	metadata := document.get("metadata")
+	metadata.remove("uid", "resourceVersion", "generation", "selfLink", "managedFields",
+		"creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
+	if annotations := metadata.get("annotations"); annotations != nil && annotations.shape == mapping {
+		annotations.remove(corev1.LastAppliedConfigAnnotation)
+		if len(annotations.children) == 0 {
+			metadata.remove("annotations")
+		}
+	}
+}
+
+func defaultNamespace(document *node) {
+	metadata := document.get("metadata")
+	if metadata == nil || metadata.shape != mapping {
+		return
+	}
+	if n := metadata.get("namespace"); n == nil || n.fault == "" && (n.isNull() || n.value == "") {
+		metadata.set("namespace", stringNode(metadata.position, metav1.NamespaceDefault))
+	}
+}
+
+func (c *check) checkMetadata() {
+	metadata := c.document.get("metadata")
+	if metadata == nil || metadata.isNull() {
+		c.report(c.document, "metadata.name", "is missing; give the plan a name")
+		return
+	}
+	var meta metav1.ObjectMeta
+	if convert(metadata.unstructured(), &meta) != nil || c.settled["metadata"] {
+		return // checkSchema reports the value of the wrong type
+	}
+	for _, err := range apivalidation.ValidateObjectMeta(&meta, true, apivalidation.NameIsDNSSubdomain, field.NewPath("metadata")) {
+		f := c.fieldOf(err)
+		if f.path == "metadata.name" && err.Type == field.ErrorTypeRequired {
+			c.report(f.node, f.path, "is missing; give the plan a name")
+			continue
+		}
+		// Errors in labels and annotations name the value, but not its key.
+		for _, child := range f.node.children {
+			if bad, isString := err.BadValue.(string); isString && f.node.shape == mapping && (child.key == bad || child.value == bad) {
+				f = knownField{node: child, path: fieldPath(f.path, child.key)}
+				break
+			}
+		}
+		rule, _, _ := strings.Cut(err.Detail, " (e.g.") // what follows is a regular expression
+		c.report(f.node, f.path, "is not valid: %s", rule)
+	}
+}
