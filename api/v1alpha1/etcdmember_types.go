@@ -199,7 +199,7 @@ type EtcdMemberStatus struct {
 	// CrashLooping is true while etcd keeps ending before it serves.
 	// +optional
 	CrashLooping bool `json:"crashLooping,omitempty"`
-	// LastExit says how etcd last ended, and where its log is.
+	// LastExit says how etcd last ended, with its last words.
 	// +optional
 	LastExit string `json:"lastExit,omitempty"`
 

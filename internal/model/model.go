@@ -1,0 +1,157 @@
+// Package model is an etcd cluster on paper: it yields the planner's input, and applies
+// its decisions as etcd and the runners would. It is deterministic, and has its own clock.
+//
+// Everything happens at once, except what etcd does in the background, which waits for Settle.
+package model
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const clusterID = "c1"
+
+// Cluster is the whole state. Change its fields to set up a situation.
+type Cluster struct {
+	Now        time.Time
+	Journal    v1.EtcdJournalSpec
+	Hosts      []*Host
+	Endpoints  []string
+	APIServers []planner.APIServer
+
+	Members        []v1.Peer
+	Leader         string
+	ClusterVersion version.Version
+	DowngradeTo    version.Version
+	Alarms         []planner.Alarm
+	DBSize         int64
+
+	// Check is the result of trying a configuration out on a host. Nil passes all.
+	Check func(host string, config v1.MemberConfig) v1.CheckResult
+	// Crashes says whether etcd exits on a configuration that passed its check. Nil means never.
+	Crashes func(host string, config v1.MemberConfig) bool
+
+	term   uint64
+	lastID int
+}
+
+// Host is a host with its runner, and whatever ails its etcd.
+type Host struct {
+	planner.Host
+	// Truth is what is on the host. Status follows it while the runner is up.
+	Truth v1.EtcdMemberStatus
+
+	// Hung keeps its etcd from answering until it is restarted.
+	Hung bool
+	// Distrusted fails the TLS handshake with its etcd.
+	Distrusted bool
+	// Refounded makes its etcd a lone cluster with the same IDs.
+	Refounded bool
+	Lagging   bool
+	Diverged  bool
+	// DiskFull fails its snapshots.
+	DiskFull bool
+
+	fallback   *v1.MemberConfig
+	fallbackAt time.Time
+}
+
+// Empty is a number of hosts, m1 and up, with no cluster.
+func Empty(hosts int) *Cluster {
+	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20}
+	for range hosts {
+		c.AddHost()
+	}
+	return c
+}
+
+// Healthy is a cluster that meets the plan, on its first hosts, led by the first.
+func Healthy(plan planner.Plan, hosts int) *Cluster {
+	c := Empty(max(hosts, plan.Members))
+	config := plan.Config(plan.Version)
+	for _, host := range c.Hosts[:plan.Members] {
+		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
+	}
+	c.ClusterVersion = minor(plan.Version)
+	c.Settle()
+	c.Run(plan, func(planner.Decision) bool { return true })
+	return c
+}
+
+// AddHost adds a blank host.
+func (c *Cluster) AddHost() *Host {
+	name := fmt.Sprintf("m%d", len(c.Hosts)+1)
+	blank := v1.EtcdMemberStatus{State: v1.StateAbsent, Data: v1.DataNone}
+	host := &Host{Truth: blank, Host: planner.Host{
+		Name: name, PeerURL: "https://" + name + ":2380", ClientURL: "https://" + name + ":2379", RunnerUp: true, Status: blank,
+	}}
+	c.Hosts = append(c.Hosts, host)
+	return host
+}
+
+// Decide observes, and asks the planner, with hashes if it wants them.
+func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
+	seen := c.observe()
+	decision := planner.Next(plan, seen, c.Now)
+	if len(decision.HashTargets) > 0 {
+		seen.Hashes = c.hashes(decision.HashTargets)
+		decision = planner.Next(plan, seen, c.Now)
+	}
+	return decision
+}
+
+// Apply carries a decision out.
+func (c *Cluster) Apply(decision planner.Decision) {
+	c.Journal = *decision.Journal.DeepCopy()
+	for _, host := range c.Hosts {
+		host.Spec = decision.Members[host.Name]
+	}
+	if decision.Call != nil {
+		c.call(*decision.Call)
+	}
+	if decision.Endpoints != nil {
+		c.Endpoints = decision.Endpoints
+	}
+	c.react()
+}
+
+// Run decides and applies until only time or a person could change anything, or until
+// each, which sees every decision once it is applied, returns false. It returns the last.
+func (c *Cluster) Run(plan planner.Plan, each func(planner.Decision) bool) planner.Decision {
+	for {
+		c.react()
+		before := c.fingerprint()
+		decision := c.Decide(plan)
+		c.Apply(decision)
+		if !each(decision) {
+			return decision
+		}
+		if c.fingerprint() == before {
+			if c.Settle(); c.fingerprint() == before {
+				return decision
+			}
+		}
+	}
+}
+
+func (c *Cluster) react() {
+	for _, host := range c.Hosts {
+		c.runRunner(host)
+	}
+	c.elect()
+}
+
+// MemberOn is the member that etcd lists at the host's address, or nil.
+func (c *Cluster) MemberOn(host *Host) *v1.Peer {
+	if i := slices.IndexFunc(c.Members, func(p v1.Peer) bool { return p.PeerURL == host.PeerURL }); i >= 0 {
+		return &c.Members[i]
+	}
+	return nil
+}
+
+func minor(v version.Version) version.Version { return version.Version{Major: v.Major, Minor: v.Minor} }

@@ -1,0 +1,76 @@
+package model
+
+import (
+	"encoding/json"
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	raftIndex = 100_000
+	revision  = 90_000
+)
+
+func (c *Cluster) observe() planner.Cluster {
+	seen := planner.Cluster{
+		Journal: c.Journal, Endpoints: c.Endpoints, APIServers: c.APIServers, CanCreate: true,
+		Answers: map[string]planner.Answer{},
+	}
+	for _, host := range c.Hosts {
+		seen.Hosts = append(seen.Hosts, host.Host)
+		seen.Answers[host.ClientURL] = c.answer(host)
+	}
+	return seen
+}
+
+func (c *Cluster) answer(host *Host) planner.Answer {
+	switch {
+	case host.Distrusted:
+		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
+	case !c.alive(host) || !host.Refounded && !c.Serving(host):
+		return planner.Answer{Silence: "does not answer"}
+	}
+
+	answer := planner.Answer{
+		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
+		Committed: raftIndex, Applied: raftIndex, Revision: revision, DBSize: c.DBSize, Alarms: c.Alarms,
+		Version: version.Of(host.Truth.Config.Version), ClusterVersion: c.ClusterVersion,
+		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
+	}
+	if host.Lagging {
+		answer.Applied = 0
+	}
+	switch {
+	case host.Refounded:
+		answer.Quorate, answer.Leader = true, answer.MemberID
+		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
+	case c.MemberOn(host).Learner:
+		answer.Learner, answer.Leader = true, c.Leader
+	default:
+		answer.Quorate, answer.Leader, answer.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
+	}
+	return answer
+}
+
+func (c *Cluster) hashes(clientURLs []string) map[string]planner.Hash {
+	hashes := map[string]planner.Hash{}
+	for i, host := range c.Hosts {
+		if slices.Contains(clientURLs, host.ClientURL) {
+			hash := planner.Hash{Revision: revision}
+			if host.Diverged {
+				hash.Sum = uint32(i + 1)
+			}
+			hashes[host.ClientURL] = hash
+		}
+	}
+	return hashes
+}
+
+// fingerprint changes whenever the planner would see something else.
+func (c *Cluster) fingerprint() string {
+	encoded, _ := json.Marshal(c.observe()) // plain data always encodes
+	return string(encoded)
+}

@@ -1,0 +1,130 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// StartMember runs a listed member on a host.
+func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
+	host.Truth.ClusterID, host.Truth.MemberID, host.Truth.Config = clusterID, id, config
+	host.Truth.Data = v1.DataPresent
+}
+
+func (c *Cluster) runRunner(host *Host) {
+	truth := &host.Truth
+	if host.RunnerUp {
+		c.obey(host)
+		c.guardFallback(host)
+	}
+	if c.Serving(host) {
+		listed := c.MemberOn(host)
+		listed.Name, listed.ClientURL = host.Name, host.ClientURL
+		truth.DataVersion = c.ClusterVersion.Series()
+	}
+	if !host.RunnerUp {
+		return
+	}
+
+	truth.CrashLooping, truth.Exits, truth.LastExit = false, 0, ""
+	switch {
+	case truth.Config == nil:
+		truth.State = v1.StateAbsent
+	case c.crashing(host):
+		truth.State, truth.CrashLooping, truth.Exits, truth.LastExit = v1.StateStopped, true, 3, "exit status 1"
+	case truth.Data == v1.DataLost:
+		truth.State = v1.StateStopped
+	default:
+		truth.State = v1.StateRunning
+	}
+	truth.Checks = nil
+	for _, config := range host.Spec.Checks {
+		result := v1.CheckResult{}
+		if c.Check != nil {
+			result = c.Check(host.Name, config)
+		}
+		result.Revision = config.Revision
+		truth.Checks = append(truth.Checks, result)
+	}
+	host.Status = *truth.DeepCopy()
+}
+
+func (c *Cluster) obey(host *Host) {
+	in, truth := host.Spec.Instruction, &host.Truth
+	if !runner.IsNew(in, *truth) {
+		return
+	}
+	outcome, detail := v1.OutcomeDone, ""
+	if in.Task == v1.TaskNone {
+		outcome = v1.OutcomeWithdrawn
+	} else if err := c.carryOut(host, in); err != nil {
+		outcome, detail = v1.OutcomeRefused, err.Error()
+	} else if in.Task == v1.TaskSnapshot {
+		detail = fmt.Sprintf("snapshot-%d.db", in.Sequence)
+	}
+	truth.Sequence, truth.Outcome, truth.Detail = in.Sequence, outcome, detail
+}
+
+func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
+	if err := runner.Fits(in, host.Truth); err != nil {
+		return err
+	}
+	switch in.Task {
+	case v1.TaskFound:
+		if host.Truth.Config = in.Config; !c.crashing(host) {
+			c.StartMember(host, c.AddMember(host.PeerURL, false), in.Config)
+			c.ClusterVersion = minor(version.Of(in.Config.Version))
+		}
+	case v1.TaskJoin:
+		c.StartMember(host, in.MemberID, in.Config)
+		if c.crashing(host) {
+			host.Truth.Data = v1.DataNone
+		}
+	case v1.TaskRestart:
+		return c.restart(host, in)
+	case v1.TaskRetire:
+		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{Data: v1.DataNone}}
+	case v1.TaskSnapshot:
+		if host.DiskFull {
+			return errors.New("no space left on device")
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
+	others := slices.DeleteFunc(c.servingVoters(), func(h *Host) bool { return h == host })
+	if c.Serving(host) && c.HasQuorum() && len(others) < int(in.RequiredVoters) {
+		return errors.New("too few other voters answer")
+	}
+	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
+		return err
+	}
+	host.fallback = nil
+	if in.FallbackAfter != nil {
+		host.fallback, host.fallbackAt = host.Truth.Config, c.Now.Add(in.FallbackAfter.Duration)
+	}
+	if c.Leader == host.Truth.MemberID {
+		c.Leader = ""
+	}
+	host.Truth.Config, host.Hung = in.Config, false
+	return nil
+}
+
+func (c *Cluster) guardFallback(host *Host) {
+	switch {
+	case host.fallback == nil || c.Serving(host):
+		host.fallback = nil
+	case !c.Now.Before(host.fallbackAt):
+		if runner.CanRead(host.fallback, host.Truth.DataVersion) == nil {
+			host.Truth.Config, host.Truth.Outcome, host.Hung = host.fallback, v1.OutcomeFellBack, false
+		}
+		host.fallback = nil
+	}
+	host.Truth.Restarting = host.fallback != nil
+}

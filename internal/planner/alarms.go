@@ -1,0 +1,145 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+const quotaWarningPercent = 80
+
+func (s *pass) alarms(kind string) []Alarm {
+	var alarms []Alarm
+	for _, m := range s.members.answering() {
+		for _, alarm := range m.answer.Alarms {
+			if alarm.Kind == kind && !slices.Contains(alarms, alarm) {
+				alarms = append(alarms, alarm)
+			}
+		}
+	}
+	return alarms
+}
+
+func (s *pass) alarmsGate() verdict {
+	if corrupt := s.alarms(AlarmCorrupt); len(corrupt) > 0 {
+		if m := s.members.byID(corrupt[0].MemberID); m != nil {
+			return closed(v1.ReasonAlarmActive, "etcd has raised CORRUPT for %s; list %s in replacement.members", m.name(), m.ID)
+		}
+		return closed(v1.ReasonAlarmActive, "etcd has raised CORRUPT and names no member; find and replace it, then disarm the alarm")
+	}
+	if len(s.alarms(AlarmNoSpace)) > 0 {
+		return closed(v1.ReasonAlarmActive,
+			"etcd has raised NOSPACE and refuses writes; raise flags.%s, or compact, defragment and disarm the alarm", etcdflags.Quota)
+	}
+	return open
+}
+
+func (s *pass) isCorrupt(m *member) bool {
+	return slices.Contains(s.alarms(AlarmCorrupt), Alarm{AlarmCorrupt, m.ID})
+}
+
+func (s *pass) largestDatabase() int64 {
+	var size int64
+	for _, m := range s.members.answering() {
+		size = max(size, m.answer.DBSize)
+	}
+	return size
+}
+
+// smallestQuota is the one at which etcd raises NOSPACE.
+func (s *pass) smallestQuota() int64 {
+	quota := int64(math.MaxInt64)
+	for _, m := range s.voters.answering() {
+		if m.config != nil {
+			quota = min(quota, etcdflags.QuotaBytes(m.config.Flags))
+		}
+	}
+	return quota
+}
+
+func (s *pass) recordExhaustedQuota() {
+	switch {
+	case !s.quorate:
+	case len(s.alarms(AlarmNoSpace)) == 0:
+		s.journal.ExhaustedQuota = 0
+	case s.journal.ExhaustedQuota == 0 && s.smallestQuota() < math.MaxInt64:
+		s.journal.ExhaustedQuota = s.smallestQuota()
+	}
+}
+
+// quotaProblems refuses a new quota that the database has outgrown. The one that runs is
+// the Alarms gate's business.
+func (s *pass) quotaProblems() []etcdflags.Problem {
+	quota := etcdflags.QuotaBytes(s.plan.flags)
+	changes := s.voters.first(func(m *member) bool { return m.config != nil && etcdflags.QuotaBytes(m.config.Flags) != quota })
+	if changes == nil || quota > s.largestDatabase() {
+		return nil
+	}
+	return []etcdflags.Problem{{
+		Key:     etcdflags.Quota,
+		Message: fmt.Sprintf("%d bytes is no more than the database takes; raise it, or compact and defragment first", quota),
+	}}
+}
+
+// quotaCure is the baseline with the plan's larger quota, and nothing else of the plan,
+// which waits until the alarm is gone. It is nil unless that would cure NOSPACE.
+func (s *pass) quotaCure() *v1.MemberConfig {
+	exhausted := s.journal.ExhaustedQuota
+	if exhausted == 0 || s.journal.Failure != nil || s.route.target() == nil || etcdflags.QuotaBytes(s.plan.flags) <= exhausted {
+		return nil
+	}
+	base := s.journal.Baseline
+	if !s.baselineCanRun() {
+		base = s.route.target()
+	}
+	flags := map[string]string{}
+	maps.Copy(flags, base.Flags)
+	delete(flags, etcdflags.Quota)
+	if quota, declared := s.plan.flags[etcdflags.Quota]; declared {
+		flags[etcdflags.Quota] = quota
+	}
+	return new(newConfig(base.Version, base.Image, flags))
+}
+
+// curedAlarms are those whose cause is gone.
+func (s *pass) curedAlarms() []Alarm {
+	cured := slices.DeleteFunc(s.alarms(AlarmCorrupt), func(alarm Alarm) bool {
+		return alarm.MemberID == "0" || s.members.byID(alarm.MemberID) != nil
+	})
+	known := s.voters.answering().all(func(m *member) bool { return m.config != nil })
+	if exhausted := s.journal.ExhaustedQuota; known && exhausted > 0 && s.smallestQuota() > max(exhausted, s.largestDatabase()) {
+		cured = append(cured, s.alarms(AlarmNoSpace)...)
+	}
+	return cured
+}
+
+func (s *pass) alarmMove() *move {
+	if len(s.curedAlarms()) > 0 {
+		return &move{kind: undoing, action: v1.ActionDisarmAlarm, phase: v1.PhaseReconfiguring, summary: "disarm the alarm, whose cause is gone"}
+	}
+	cure := s.quotaCure()
+	if cure == nil {
+		return nil
+	}
+	cramped := s.voters.healthy().where(func(m *member) bool {
+		return m.config != nil && etcdflags.QuotaBytes(m.config.Flags) < etcdflags.QuotaBytes(cure.Flags)
+	})
+	m := cramped.best(s.isFollower)
+	if m == nil {
+		return nil
+	}
+	return restart(raisingQuota, v1.PhaseReconfiguring, m, cure, "restart %s with a larger quota, to cure NOSPACE", m.name())
+}
+
+func (s *pass) warnings() []string {
+	quota := s.smallestQuota()
+	if s.largestDatabase() < quota/100*quotaWarningPercent || len(s.alarms(AlarmNoSpace)) > 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
+		quotaWarningPercent, quota, etcdflags.Quota)}
+}

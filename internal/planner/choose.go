@@ -1,0 +1,139 @@
+package planner
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// wishes lists the moves that are due, most urgent first: repairs, then finishing a
+// rollout, then membership, then a new rollout.
+func (s *pass) wishes() []*move {
+	if s.failedAs(v1.ReasonHalted) || s.route.refusal.reason == v1.ReasonInvalidPlan {
+		return nil
+	}
+	if s.journal.ClusterID == "" {
+		return compact(s.foundingMove())
+	}
+
+	wishes := slices.Concat(
+		s.failedMemberMoves(),
+		s.mendingMoves(),
+		compact(s.learnerMove(), s.clearHostMove(), s.adoptMove(), s.alarmMove(), s.refillMove()),
+	)
+	if s.route.target() == nil || s.firstForeign() != nil {
+		return wishes
+	}
+	if s.rolloutUnderWay() || s.journal.Failure != nil {
+		if rollout := s.rolloutMove(); rollout != nil || s.route.downgrading() || s.journal.Failure != nil {
+			return append(wishes, compact(rollout)...)
+		}
+	}
+	if len(s.learners) > 0 || s.refillMove() != nil {
+		return wishes
+	}
+	if scaling := s.scalingMove(); scaling != nil || !s.unplannedMember().isOpen() {
+		return append(wishes, compact(scaling)...)
+	}
+	return append(wishes, compact(s.rolloutMove())...)
+}
+
+func compact(moves ...*move) []*move {
+	return slices.DeleteFunc(moves, func(mv *move) bool { return mv == nil })
+}
+
+// choose returns the first wish whose gates are open. A closed gate lets the next wish try,
+// since that may be its cure; one that opens by itself is waited for, to keep the order.
+func (s *pass) choose(wishes []*move) *move {
+	for i, mv := range wishes {
+		gates, holding := s.consult(mv)
+		if holding.isOpen() {
+			mv = s.prepared(mv)
+		}
+		if i == 0 || holding.isOpen() || holding.isPending() || holding.weight() > s.wait.weight() {
+			s.next, s.phase, s.gates, s.wait = new(s.outline(mv)), mv.phase, gates, holding
+		}
+		if holding.isOpen() {
+			return mv
+		}
+		if holding.isPending() {
+			break
+		}
+	}
+	return nil
+}
+
+func (s *pass) takeNextStep() {
+	s.next, s.phase, s.gates, s.wait, s.checks = nil, "", nil, open, map[string][]v1.MemberConfig{}
+	wishes := s.wishes()
+	if len(wishes) == 0 && s.journal.ClusterID != "" {
+		s.gates, s.wait = s.consult(&move{kind: resting})
+	}
+	if mv := s.choose(wishes); mv != nil && !s.plan.Suspend && len(s.decision.HashTargets) == 0 {
+		s.claim(mv)
+	}
+}
+
+// claim puts a move in the journal as the step in flight, and begins it.
+func (s *pass) claim(mv *move) {
+	s.journal.Sequence++
+	step := &v1.Claim{
+		Step: s.outline(mv), Phase: mv.phase, Summary: mv.summary, StartedAt: *s.stamp(),
+		Host: mv.hostName(), MemberID: mv.memberID(), Config: mv.config,
+	}
+	s.journal.Step, s.decision.Claimed = step, true
+	s.next, s.phase, s.wait = &step.Step, step.Phase, open
+
+	switch mv.action {
+	case v1.ActionCreateCluster:
+		s.journal.Runtime = s.plan.Runtime
+		s.instruct(v1.TaskFound)
+	case v1.ActionAdopt:
+		s.adopt(mv.member)
+	case v1.ActionRestart:
+		step.FromRevision = mv.member.revision()
+		s.journal.Probation = nil
+		s.instruct(v1.TaskRestart)
+	case v1.ActionSnapshot:
+		s.instruct(v1.TaskSnapshot)
+	case v1.ActionStopMember:
+		s.instruct(v1.TaskRetire)
+	case v1.ActionAddLearner:
+		if learner := s.members.on(mv.host); learner != nil {
+			learner.Unplanned = false
+			s.instruct(v1.TaskJoin)
+			return
+		}
+		s.call(mv)
+	default:
+		s.call(mv)
+	}
+	if mv.kind == shrinking && mv.action == v1.ActionRemoveMember {
+		s.journal.Size = step.Voters
+	}
+	if mv.joinFailed {
+		s.setBack(v1.ActionAddLearner, mv.hostName(), v1.ReasonJoinFailed, s.joinFailure(mv.member))
+	}
+}
+
+// call asks etcd through the leader, which alone can move leadership, and whose
+// connections are the oldest.
+func (s *pass) call(mv *move) {
+	via := s.voters.healthy().best(func(m *member) bool { return m == s.leader })
+	if mv.action == v1.ActionMoveLeader {
+		via = s.leader
+	}
+	if via == nil {
+		return
+	}
+	call := &Call{Action: mv.action, Via: via.ClientURL, MemberID: mv.memberID()}
+	switch mv.action {
+	case v1.ActionAddLearner:
+		call.PeerURL = mv.host.PeerURL
+	case v1.ActionEnableDowngrade:
+		call.Series = seriesOf(mv.config)
+	case v1.ActionDisarmAlarm:
+		call.Alarms = s.curedAlarms()
+	}
+	s.decision.Call = call
+}

@@ -1,0 +1,65 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// foundingMove is the first step for a plan whose journal knows no cluster.
+func (s *pass) foundingMove() *move {
+	if s.clusterID != "" {
+		return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseBootstrapping,
+			summary: fmt.Sprintf("adopt the cluster %s as it runs", s.clusterID)}
+	}
+	config := s.route.target()
+	if config == nil {
+		return nil
+	}
+	mv := &move{kind: creating, action: v1.ActionCreateCluster, phase: v1.PhaseBootstrapping, host: s.freeHost(), config: config}
+	for i := range s.seen.Hosts {
+		// A founder that never served is started again, so that there is never a second.
+		if host := &s.seen.Hosts[i]; host.Status.Config != nil {
+			mv.host = host
+		}
+	}
+	mv.summary = fmt.Sprintf("found the cluster on %s, with etcd %s", mv.hostName(), config.Version)
+	return mv
+}
+
+// adoptMove takes in a voter that someone else added, once the plan has room for it.
+func (s *pass) adoptMove() *move {
+	m := s.voters.first(isUnplanned)
+	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) {
+		return nil
+	}
+	return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseScaling, member: m,
+		summary: fmt.Sprintf("adopt %s (%s), which joined from outside", m.name(), m.ID)}
+}
+
+// adopt changes only the journal. Without a member, it is the cluster that is adopted.
+func (s *pass) adopt(m *member) {
+	if m != nil {
+		m.Unplanned = false
+	}
+	s.journal.ClusterID = s.clusterID
+	s.journal.Runtime = cmp.Or(s.journal.Runtime, s.plan.Runtime)
+}
+
+func isUnplanned(m *member) bool { return m.Unplanned }
+
+func (s *pass) unplannedMember() verdict {
+	staying := s.voters.where(s.isStaying)
+	m := staying.first(isUnplanned)
+	if m == nil || len(staying) <= s.plan.Members {
+		return open
+	}
+	return closed(v1.ReasonUnplannedMember,
+		"%s (%s) joined from outside, which makes %d voters where %d are planned; raise scaling.members, or list one in replacement.members",
+		m.name(), m.ID, len(staying), s.plan.Members)
+}
+
+func (s *pass) firstForeign() *member {
+	return s.members.first(func(m *member) bool { return m.foreign != nil })
+}

@@ -1,0 +1,139 @@
+package planner_test
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// hostEvents happen to each of the hosts that a command names.
+var hostEvents = map[string]func(*model.Cluster, *model.Host){
+	"hang":         func(_ *model.Cluster, h *model.Host) { h.Hung = true },
+	"power-off":    func(_ *model.Cluster, h *model.Host) { h.Hung, h.RunnerUp = true, false },
+	"runner-down":  func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
+	"wipe":         func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
+	"rebuild":      func(_ *model.Cluster, h *model.Host) { h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone} },
+	"old-data":     func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
+	"refound":      func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
+	"lag":          func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
+	"diverge":      func(_ *model.Cluster, h *model.Host) { h.Diverged = true },
+	"distrust":     func(_ *model.Cluster, h *model.Host) { h.Distrusted = true },
+	"fill-disk":    func(_ *model.Cluster, h *model.Host) { h.DiskFull = true },
+	"host-error":   func(_ *model.Cluster, h *model.Host) { h.Truth.Error = "read-only file system" },
+	"leave":        func(_ *model.Cluster, h *model.Host) { h.Leaving = true },
+	"lead":         func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
+	"expire":       func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
+	"list-learner": func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
+	"outside-learner": func(c *model.Cluster, h *model.Host) {
+		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
+	},
+	"outside-voter": func(c *model.Cluster, h *model.Host) {
+		c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
+	},
+	"corrupt": func(c *model.Cluster, h *model.Host) {
+		h.Diverged, c.Alarms = true, append(c.Alarms, planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: h.Truth.MemberID})
+	},
+	"api-server": func(c *model.Cluster, h *model.Host) {
+		c.APIServers = append(c.APIServers, planner.APIServer{Host: h.Name, Endpoints: []string{h.ClientURL}})
+	},
+	"recover": func(_ *model.Cluster, h *model.Host) {
+		h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
+		h.Truth.Error, h.Truth.CertificateNotAfter = "", nil
+	},
+}
+
+type backup struct {
+	journal v1.EtcdJournalSpec
+	hosts   []planner.Host
+}
+
+func (s *story) happen(command string, args []string) {
+	c := s.cluster
+	switch command {
+	case "wait":
+		d, err := time.ParseDuration(args[0])
+		s.must(err)
+		c.Now = c.Now.Add(d)
+	case "settle":
+		c.Settle()
+	case "add-host":
+		c.AddHost()
+	case "db-size":
+		c.DBSize = int64(s.number(args[0]))
+	case "nospace":
+		c.Alarms = append(c.Alarms, planner.Alarm{Kind: planner.AlarmNoSpace, MemberID: c.Leader})
+	case "crashes":
+		c.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
+	case "check-fails":
+		c.Check = func(host string, config v1.MemberConfig) v1.CheckResult {
+			if !matches(args[1:], host, config) {
+				return v1.CheckResult{}
+			}
+			return v1.CheckResult{Reason: args[0], Message: "the runner's words about " + args[1]}
+		}
+	case "forget-endpoints":
+		c.Endpoints = nil
+	case "decide":
+		s.printOutcome(c.Decide(s.plan()))
+	case "claim-only":
+		s.claimOnly()
+	case "delete-journal":
+		c.Journal = v1.EtcdJournalSpec{}
+	case "backup":
+		s.backup = backup{journal: *c.Journal.DeepCopy()}
+		for _, host := range c.Hosts {
+			s.backup.hosts = append(s.backup.hosts, host.Host)
+		}
+	case "restore":
+		c.Journal = s.backup.journal
+		for i, saved := range s.backup.hosts {
+			c.Hosts[i].Spec, c.Hosts[i].Status = saved.Spec, saved.Status
+		}
+	default:
+		event, known := hostEvents[command]
+		if !known {
+			s.t.Fatalf("unknown command %q", command)
+		}
+		for _, name := range args {
+			event(c, s.host(name))
+		}
+	}
+}
+
+// claimOnly runs up to the next claim, and dies just after writing it to the journal.
+func (s *story) claimOnly() {
+	for range 20 {
+		s.cluster.Settle()
+		d := s.cluster.Decide(s.plan())
+		if d.Claimed {
+			d.Journal.Step.HeldUntil = new(metav1.NewMicroTime(s.cluster.Now.Add(5 * time.Second)))
+			s.cluster.Journal = d.Journal
+			s.printEvents(d)
+			return
+		}
+		s.cluster.Apply(d)
+	}
+	s.t.Fatal("no step was claimed")
+}
+
+// matches takes a version or a flag's name, then optionally the hosts that it holds for.
+func matches(args []string, host string, config v1.MemberConfig) bool {
+	if len(args) == 0 {
+		return false
+	}
+	_, hasFlag := config.Flags[args[0]]
+	return (hasFlag || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
+}
+
+func (s *story) host(name string) *model.Host {
+	i := slices.IndexFunc(s.cluster.Hosts, func(h *model.Host) bool { return h.Name == name })
+	if i < 0 {
+		s.t.Fatalf("no host %q", name)
+	}
+	return s.cluster.Hosts[i]
+}

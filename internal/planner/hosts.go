@@ -1,0 +1,170 @@
+package planner
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+func (s *pass) hostsGate(mv *move) verdict {
+	verdicts := []verdict{s.pausedAfterSetback(mv.action)}
+	if mv.kind.planned() || mv.kind == refilling {
+		verdicts = append(verdicts, s.enoughHosts())
+	}
+
+	switch mv.kind {
+	case resting:
+		for _, m := range s.voters.where(func(m *member) bool { return m.config == nil && m.healthy() }) {
+			verdicts = append(verdicts, s.manageable(m))
+		}
+	case adopting:
+		verdicts = append(verdicts, s.allHostsHeard(s.quorate && len(s.voters) > 1))
+	case creating:
+		verdicts = append(verdicts, s.allHostsHeard(false), s.nothingToLose(mv.host), s.roomFor(mv))
+	case growing, refilling:
+		verdicts = append(verdicts, s.roomFor(mv))
+	case clearingHost:
+		verdicts = append(verdicts, s.runnerHeard(mv.host))
+	case rollingForward:
+		// A rollout that could not finish is not begun.
+		for _, m := range s.behind(mv.config).healthy() {
+			verdicts = append(verdicts, s.manageable(m))
+		}
+	case rollingBack, raisingQuota, mending:
+		verdicts = append(verdicts, s.manageable(mv.member))
+	}
+	return gravest(verdicts...)
+}
+
+func (s *pass) enoughHosts() verdict {
+	eligible := len(slices.DeleteFunc(slices.Clone(s.seen.Hosts), func(h Host) bool { return h.Leaving }))
+	delayed := s.plan.Strategy == v1.StrategyDelayedHA
+	switch {
+	case s.plan.Strategy == v1.StrategyUnsafe || eligible >= 3:
+		return open
+	case delayed && !s.journal.Bootstrapped && eligible == 2:
+		return open
+	case delayed && !s.journal.Bootstrapped:
+		return closed(v1.ReasonWaitingForHosts, "DelayedHA needs 2 eligible hosts to start, and has %d; add %s", eligible, count(2-eligible, "host"))
+	case delayed && eligible == 2:
+		return closed(v1.ReasonWaitingForHosts,
+			"DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
+	default:
+		return closed(v1.ReasonWaitingForHosts, "%s needs 3 eligible hosts, and has %d; add %s",
+			s.plan.Strategy, eligible, count(3-eligible, "host"))
+	}
+}
+
+func (s *pass) runnerHeard(host *Host) verdict {
+	switch {
+	case !host.RunnerUp:
+		return closed(v1.ReasonAgentUnavailable, "the runner on %s does not report; start it, or take the host out of service", host.Name)
+	case !host.reported():
+		return pending("waiting for the runner on %s to report", host.Name)
+	default:
+		return open
+	}
+}
+
+// allHostsHeard keeps us from judging a cluster while a host might hold its data.
+func (s *pass) allHostsHeard(skipUnavailable bool) verdict {
+	worst := open
+	for i := range s.seen.Hosts {
+		if host := &s.seen.Hosts[i]; host.RunnerUp || !skipUnavailable {
+			worst = gravest(worst, s.runnerHeard(host))
+		}
+	}
+	return worst
+}
+
+// nothingToLose allows a new cluster only where no data exists, but for that of a
+// founder that never served.
+func (s *pass) nothingToLose(founder *Host) verdict {
+	if !s.seen.CanCreate {
+		return closed(v1.ReasonWaitingForHosts, "no host runs an etcd to adopt, and this runtime creates none")
+	}
+	for i := range s.seen.Hosts {
+		if host := &s.seen.Hosts[i]; host.reported() && !host.blank() && (host != founder || host.Status.Config == nil) {
+			return closed(v1.ReasonHostError, "%s holds etcd data, so no cluster is created; start that etcd, or move its data away", host.Name)
+		}
+	}
+	return open
+}
+
+func (s *pass) fit(host *Host) verdict {
+	if v := s.runnerHeard(host); !v.isOpen() {
+		return v
+	}
+	if host.Status.Error != "" {
+		return closed(v1.ReasonHostError, "%s: %s; mend the host", host.Name, host.Status.Error)
+	}
+	if s.certificateExpired(host) {
+		return closed(v1.ReasonCertificateExpired, "the certificates on %s expired at %s, so its etcd could not rejoin; renew them",
+			host.Name, clock(host.Status.CertificateNotAfter.Time))
+	}
+	if host.owesAnswer() {
+		return pending("waiting for the runner on %s to catch up", host.Name)
+	}
+	return open
+}
+
+func (s *pass) certificateExpired(host *Host) bool {
+	notAfter := host.Status.CertificateNotAfter
+	return notAfter != nil && !s.now.Before(notAfter.Time)
+}
+
+// manageable reports whether we could restart m.
+func (s *pass) manageable(m *member) verdict {
+	if m.host == nil {
+		return closed(v1.ReasonWaitingForHosts, "%s runs on no host of ours; list %s in replacement.members to replace it", m.name(), m.ID)
+	}
+	if v := s.fit(m.host); !v.isOpen() || m.config != nil {
+		return v
+	}
+	return closed(v1.ReasonHostError, "the runner on %s does not know the member that answers there; stop that etcd, or list %s in replacement.members",
+		m.host.Name, m.ID)
+}
+
+func (s *pass) roomFor(mv *move) verdict {
+	switch {
+	case mv.host == nil:
+		return closed(v1.ReasonWaitingForHosts, "every eligible host has a member already; add a host")
+	case mv.kind == creating:
+		return s.fit(mv.host)
+	default:
+		return s.vacant(mv.host)
+	}
+}
+
+func (s *pass) vacant(host *Host) verdict {
+	if v := s.fit(host); !v.isOpen() {
+		return v
+	}
+	if !host.blank() || s.answerAt(host.ClientURL) != nil {
+		return closed(v1.ReasonHostError, "%s holds an etcd or data that is not this cluster's; move it away, or add another host", host.Name)
+	}
+	return open
+}
+
+// freeHost is the best place for a new member. It may be unfit, so that the gate can say why.
+func (s *pass) freeHost() *Host {
+	var best *Host
+	rank := func(host *Host) int {
+		// A runner that is about to report keeps its turn, so that the order is stable.
+		switch v := s.vacant(host); {
+		case !v.isOpen() && !v.isPending():
+			return 2
+		case s.hadSetback(v1.ActionAddLearner, host):
+			return 1
+		default:
+			return 0
+		}
+	}
+	for i := range s.seen.Hosts {
+		host := &s.seen.Hosts[i]
+		if !host.Leaving && s.members.on(host) == nil && (best == nil || rank(host) < rank(best)) {
+			best = host
+		}
+	}
+	return best
+}

@@ -1,0 +1,57 @@
+package planner
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// imageGate has each host try out what it will run, before anything stops. A planned step
+// waits for the whole route, so that a plan that cannot end is not begun.
+func (s *pass) imageGate(mv *move) verdict {
+	if s.checks == nil {
+		s.checks = map[string][]v1.MemberConfig{}
+	}
+	worst := open
+	check := func(host *Host, config v1.MemberConfig) {
+		if host == nil || !host.RunnerUp || isSetTo(host, config) {
+			return
+		}
+		if !slices.ContainsFunc(s.checks[host.Name], func(c v1.MemberConfig) bool { return c.Revision == config.Revision }) {
+			s.checks[host.Name] = append(s.checks[host.Name], config)
+		}
+		worst = gravest(worst, checkResult(host, config))
+	}
+
+	if mv.config != nil {
+		check(mv.host, *mv.config)
+	}
+	if mv.kind.planned() {
+		for _, m := range s.voters.healthy() {
+			for _, config := range s.route.configs {
+				check(m.host, config)
+			}
+		}
+	}
+	return worst
+}
+
+func isSetTo(host *Host, config v1.MemberConfig) bool {
+	return host.Status.Config != nil && host.Status.Config.Revision == config.Revision
+}
+
+func checkResult(host *Host, config v1.MemberConfig) verdict {
+	i := slices.IndexFunc(host.Status.Checks, func(r v1.CheckResult) bool { return r.Revision == config.Revision })
+	if i < 0 {
+		return pending("checking etcd %s and its flags", config.Version)
+	}
+	switch result := host.Status.Checks[i]; result.Reason {
+	case "":
+		return open
+	case v1.ReasonInvalidFlags:
+		return closed(result.Reason, "spec.flags: etcd %s refuses them (%s); correct or remove the flag", config.Version, result.Message)
+	default:
+		return closed(v1.ReasonImageUnavailable, "etcd %s is not available on %s (%s); correct spec.upgrade, or provide it",
+			config.Version, host.Name, result.Message)
+	}
+}

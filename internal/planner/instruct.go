@@ -1,0 +1,103 @@
+package planner
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// fallbackGrace lets a controller that is there, and sees every member, decide first.
+const fallbackGrace = 5 * time.Second
+
+// instruct words the step in flight for its runner.
+func (s *pass) instruct(task v1.Task) {
+	step := s.journal.Step
+	host := s.host(step.Host)
+	m := s.members.on(host)
+	in := &v1.Instruction{Sequence: s.journal.Sequence, Task: task, ClusterID: s.journal.ClusterID}
+
+	switch task {
+	case v1.TaskFound:
+		in.Config = step.Config
+	case v1.TaskJoin:
+		in.MemberID, in.Config, in.Peers = m.ID, step.Config, s.peersOf(m)
+	case v1.TaskRetire:
+		in.MemberID = host.Status.MemberID
+	case v1.TaskSnapshot:
+		in.MemberID, in.Keep = host.Status.MemberID, s.plan.KeepSnapshots
+	case v1.TaskRestart:
+		in.MemberID, in.FromRevision, in.Config, in.Peers = m.ID, step.FromRevision, step.Config, s.peersOf(m)
+		in.RequiredVoters = int32(s.requiredVoters(step))
+		// At the point of no return, only a lone member's own data tells the whole story.
+		if s.plan.OnFailure == v1.FailureRollback && !s.atBaseline(step.Config) && (!step.Irreversible || len(s.members) == 1) {
+			in.FallbackAfter = &metav1.Duration{Duration: s.plan.MemberTimeout + fallbackGrace}
+		}
+	}
+	if host.reported() || task == v1.TaskNone {
+		s.instruction = in
+	}
+}
+
+// requiredVoters repeats the Quorum gate for the moment at which the runner acts.
+func (s *pass) requiredVoters(step *v1.Claim) int {
+	switch voters := len(s.voters); {
+	case s.plan.Strategy == v1.StrategyUnsafe:
+		return quorum(voters) - 1
+	case step.Phase == v1.PhaseUpgrading:
+		return max(voters-1, quorum(voters))
+	default:
+		return quorum(voters)
+	}
+}
+
+func (s *pass) peersOf(m *member) []v1.Peer {
+	var peers []v1.Peer
+	for _, other := range s.members.except(m) {
+		peers = append(peers, other.Peer)
+	}
+	return peers
+}
+
+func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
+	specs := make(map[string]v1.EtcdMemberSpec, len(s.seen.Hosts))
+	for i := range s.seen.Hosts {
+		host := &s.seen.Hosts[i]
+		checks := host.Spec.Checks
+		if s.checks != nil {
+			checks = s.checks[host.Name]
+		}
+		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
+		specs[host.Name] = v1.EtcdMemberSpec{Checks: checks, Instruction: s.instructionFor(host)}
+	}
+	return specs
+}
+
+func (s *pass) instructionFor(host *Host) *v1.Instruction {
+	standing := host.Spec.Instruction
+	step := s.journal.Step
+	ownsStep := step != nil && step.Host == host.Name
+	current := ownsStep && standing != nil && standing.Sequence == s.journal.Sequence
+
+	switch {
+	case current && standing.Task == v1.TaskNone:
+		// Once withdrawn, always withdrawn: the runner may have read it already.
+		return standing
+	case ownsStep && s.instruction != nil:
+		return s.instruction
+	case host.owesAnswer() && host.reported() && !current:
+		// It belongs to no step: a cancelled one's, or one from a journal that is gone.
+		return &v1.Instruction{Sequence: standing.Sequence, Task: v1.TaskNone}
+	}
+
+	// etcd lets a member join only with exactly the current peers.
+	learner := s.learners.on(host)
+	if standing != nil && standing.Task == v1.TaskJoin && learner != nil && host.Status.Data == v1.DataNone {
+		refreshed := standing.DeepCopy()
+		refreshed.Peers = s.peersOf(learner)
+		return refreshed
+	}
+	return standing
+}

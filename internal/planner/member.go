@@ -1,0 +1,171 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// member joins what etcd, the journal and a runner say about one member.
+type member struct {
+	v1.KnownMember
+
+	// host is nil for a member at an address that is not ours.
+	host *Host
+	// config is nil unless the runner vouches for this very member.
+	config *v1.MemberConfig
+	// answer is nil if the member is silent or foreign.
+	answer *Answer
+	// foreign is the answer of an etcd that sits at its address, but is not it.
+	foreign *Answer
+
+	silence    string
+	tlsFailure bool
+	dataLost   bool
+}
+
+func (m *member) name() string {
+	if m.Name == "" && m.host != nil {
+		return m.host.Name
+	}
+	return cmp.Or(m.Name, m.ID)
+}
+
+// healthy voters answer, themselves, with a quorum behind them.
+func (m *member) healthy() bool {
+	return !m.Learner && m.answer != nil && m.answer.Quorate && !m.dataLost
+}
+
+// version is what etcd reports, or failing that, what it is set to run.
+func (m *member) version() version.Version {
+	switch {
+	case m.answer != nil:
+		return m.answer.Version
+	case m.config != nil:
+		return versionOf(m.config)
+	default:
+		return version.Version{}
+	}
+}
+
+func (m *member) revision() string {
+	if m.config == nil {
+		return ""
+	}
+	return m.config.Revision
+}
+
+// runs takes etcd's word for the version over the runner's.
+func (m *member) runs(config *v1.MemberConfig) bool {
+	return config != nil && m.revision() == config.Revision && m.version() == versionOf(config)
+}
+
+func (m *member) crashLooping() bool {
+	return m.config != nil && m.answer == nil && m.host.Status.CrashLooping
+}
+
+// trouble completes a sentence about an unhealthy member.
+func (m *member) trouble() string {
+	switch {
+	case m.foreign != nil:
+		return "answers for another cluster"
+	case m.dataLost:
+		return "has lost its data"
+	case m.answer != nil && m.Learner:
+		return "is a learner"
+	case m.answer != nil:
+		return "answers, but cannot confirm a quorum"
+	case m.config != nil && m.host.Status.Error != "":
+		return fmt.Sprintf("cannot run (%s)", m.host.Status.Error)
+	case m.crashLooping():
+		return fmt.Sprintf("keeps exiting (%s)", m.host.Status.LastExit)
+	default:
+		return cmp.Or(m.silence, "does not answer")
+	}
+}
+
+type members []*member
+
+func (ms members) where(keep func(*member) bool) members {
+	return slices.DeleteFunc(slices.Clone(ms), func(m *member) bool { return !keep(m) })
+}
+
+func (ms members) without(drop func(*member) bool) members {
+	return slices.DeleteFunc(slices.Clone(ms), drop)
+}
+
+func (ms members) except(one *member) members {
+	return ms.without(func(m *member) bool { return m == one })
+}
+
+// first is nil if none fits.
+func (ms members) first(fits func(*member) bool) *member {
+	if i := slices.IndexFunc(ms, fits); i >= 0 {
+		return ms[i]
+	}
+	return nil
+}
+
+func (ms members) all(fits func(*member) bool) bool { return len(ms.without(fits)) == 0 }
+
+// best is the first of the members that meet the earliest preferences, or nil.
+func (ms members) best(preferences ...func(*member) bool) *member {
+	for _, preferred := range preferences {
+		if fitting := ms.where(preferred); len(fitting) > 0 {
+			ms = fitting
+		}
+	}
+	if len(ms) == 0 {
+		return nil
+	}
+	return ms[0]
+}
+
+func (ms members) reversed() members {
+	ms = slices.Clone(ms)
+	slices.Reverse(ms)
+	return ms
+}
+
+func (ms members) byID(id string) *member {
+	return ms.first(func(m *member) bool { return m.ID == id })
+}
+
+func (ms members) on(host *Host) *member {
+	return ms.first(func(m *member) bool { return host != nil && m.host == host })
+}
+
+func (ms members) healthy() members { return ms.where((*member).healthy) }
+
+func (ms members) answering() members {
+	return ms.where(func(m *member) bool { return m.answer != nil })
+}
+
+func (ms members) describe(separator string, each func(*member) string) string {
+	var parts []string
+	for _, m := range ms {
+		parts = append(parts, each(m))
+	}
+	return strings.Join(parts, separator)
+}
+
+// troubles names each unhealthy member, and what is wrong with it.
+func (ms members) troubles() string {
+	return ms.without((*member).healthy).describe(", ", func(m *member) string { return m.name() + " " + m.trouble() })
+}
+
+func quorum(voters int) int { return voters/2 + 1 }
+
+// spare is how many more voters may fail, or -1 without a quorum.
+func spare(healthy, voters int) int { return max(healthy-quorum(voters), -1) }
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

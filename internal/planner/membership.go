@@ -1,0 +1,201 @@
+package planner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// membership is who belongs to the cluster.
+type membership struct {
+	clusterID string
+	// quorate means that a quorum has just confirmed the member list.
+	quorate bool
+	// members are in the order of their hosts.
+	members, voters, learners members
+	leader                    *member
+}
+
+// identifyMembers takes the member list from a quorum if there is one, and otherwise
+// from memory. Members are matched to hosts by peer URL and to answers by ID, never by name.
+func (s *pass) identifyMembers() {
+	s.clusterID = s.journal.ClusterID
+	roster := s.journal.Members
+	if s.clusterID == "" {
+		s.clusterID, roster = s.rosterFromHosts()
+	}
+
+	current := roster
+	if witness := s.witness(roster); witness != nil {
+		s.quorate = true
+		current = s.merge(roster, witness.Members)
+	}
+	for _, known := range current {
+		s.members = append(s.members, s.examine(known, roster))
+	}
+
+	position := func(m *member) int {
+		if m.host == nil {
+			return len(s.seen.Hosts)
+		}
+		return slices.IndexFunc(s.seen.Hosts, func(h Host) bool { return h.Name == m.host.Name })
+	}
+	slices.SortFunc(s.members, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(position(a), position(b)), cmp.Compare(a.ID, b.ID))
+	})
+	isLearner := func(m *member) bool { return m.Learner }
+	s.voters, s.learners = s.members.without(isLearner), s.members.where(isLearner)
+
+	if healthy := s.voters.healthy(); len(healthy) > 0 {
+		latest := slices.MaxFunc(healthy, func(a, b *member) int { return cmp.Compare(a.answer.Term, b.answer.Term) })
+		s.leader = s.voters.byID(latest.answer.Leader)
+	}
+}
+
+// rosterFromHosts stands in for a journal that is new, or was lost.
+func (s *pass) rosterFromHosts() (clusterID string, roster []v1.KnownMember) {
+	byCluster := map[string][]v1.KnownMember{}
+	for _, host := range s.seen.Hosts {
+		cluster := host.Status.ClusterID
+		peer := v1.Peer{ID: host.Status.MemberID, PeerURL: host.PeerURL, ClientURL: host.ClientURL}
+		if answer := s.answerAt(host.ClientURL); answer != nil {
+			cluster, peer.ID = cmp.Or(cluster, answer.ClusterID), cmp.Or(peer.ID, answer.MemberID)
+			peer.Learner = answer.Learner
+		}
+		if cluster == "" {
+			continue
+		}
+		if host.Status.Data != v1.DataLost {
+			byCluster[cluster] = append(byCluster[cluster], v1.KnownMember{Peer: peer})
+		}
+		if clusterID == "" || len(byCluster[cluster]) > len(byCluster[clusterID]) {
+			clusterID = cluster
+		}
+	}
+	return clusterID, byCluster[clusterID]
+}
+
+// isForeign reports whether an answer comes from another cluster. IDs alone cannot tell:
+// an emptied founder computes the same ones again, but it knows none of its peers.
+func (s *pass) isForeign(answer *Answer, roster []v1.KnownMember) bool {
+	if answer.ClusterID != s.clusterID {
+		return true
+	}
+	if len(answer.Members) == 0 {
+		return false
+	}
+	hadPeers := false
+	for _, known := range roster {
+		if known.ID == answer.MemberID || known.Learner || s.inFlight(v1.ActionRemoveMember, known.ID) {
+			continue
+		}
+		if slices.ContainsFunc(answer.Members, func(p v1.Peer) bool { return p.ID == known.ID }) {
+			return false
+		}
+		hadPeers = true
+	}
+	return hadPeers
+}
+
+// witness is the most advanced of our members that has a quorum behind it.
+func (s *pass) witness(roster []v1.KnownMember) *Answer {
+	var witness *Answer
+	for _, url := range slices.Sorted(maps.Keys(s.seen.Answers)) {
+		answer := s.answerAt(url)
+		if answer == nil || !answer.Quorate || s.isForeign(answer, roster) {
+			continue
+		}
+		if witness == nil || answer.Applied > witness.Applied {
+			witness = answer
+		}
+	}
+	return witness
+}
+
+// merge carries the journal's clocks and marks over to the current member list.
+func (s *pass) merge(roster []v1.KnownMember, listed []v1.Peer) []v1.KnownMember {
+	var merged []v1.KnownMember
+	for _, peer := range listed {
+		known := v1.KnownMember{Unplanned: len(s.journal.Members) > 0 && !s.isBeingAdded(peer)}
+		if i := slices.IndexFunc(roster, func(k v1.KnownMember) bool { return k.ID == peer.ID }); i >= 0 {
+			known = roster[i]
+		}
+		known.Peer = peer
+		if !peer.Learner {
+			known.LearnerSince = nil
+		} else if known.LearnerSince == nil {
+			known.LearnerSince = s.stamp()
+		}
+		merged = append(merged, known)
+	}
+	return merged
+}
+
+func (s *pass) isBeingAdded(peer v1.Peer) bool {
+	step := s.journal.Step
+	if step == nil || step.Action != v1.ActionAddLearner {
+		return false
+	}
+	host := s.host(step.Host)
+	return host != nil && host.PeerURL == peer.PeerURL
+}
+
+func (s *pass) inFlight(action v1.Action, memberID string) bool {
+	step := s.journal.Step
+	return step != nil && step.Action == action && step.MemberID == memberID
+}
+
+func (s *pass) examine(known v1.KnownMember, roster []v1.KnownMember) *member {
+	m := &member{KnownMember: known}
+	if i := slices.IndexFunc(s.seen.Hosts, func(h Host) bool { return h.PeerURL == known.PeerURL }); i >= 0 {
+		m.host = &s.seen.Hosts[i]
+		m.ClientURL = m.host.ClientURL
+	}
+
+	switch answer := s.answerAt(m.ClientURL); {
+	case answer == nil:
+		m.silence, m.tlsFailure = s.seen.Answers[m.ClientURL].Silence, s.seen.Answers[m.ClientURL].TLSFailure
+	case answer.MemberID != m.ID || s.isForeign(answer, roster):
+		m.foreign = answer
+	default:
+		m.answer = answer
+	}
+
+	if m.host == nil {
+		return m
+	}
+	if m.host.Status.MemberID == m.ID {
+		m.config = m.host.Status.Config
+		m.dataLost = m.host.Status.Data == v1.DataLost
+	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
+		// A host rebuilt from nothing. An answer outweighs a report that may be old.
+		m.dataLost = m.answer == nil && m.foreign == nil && !m.tlsFailure
+	}
+	return m
+}
+
+func (s *pass) recordMembers() {
+	if s.journal.ClusterID == "" {
+		return
+	}
+	s.journal.Members = nil
+	for _, m := range s.members {
+		s.journal.Members = append(s.journal.Members, m.KnownMember)
+	}
+}
+
+func (s *pass) liveEndpoints() []string {
+	if !s.quorate || s.journal.ClusterID == "" {
+		return nil
+	}
+	var endpoints []string
+	for _, m := range s.voters {
+		if m.ClientURL != "" && m.foreign == nil {
+			endpoints = append(endpoints, m.ClientURL)
+		}
+	}
+	slices.Sort(endpoints)
+	return endpoints
+}

@@ -1,0 +1,114 @@
+package planner
+
+import (
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// Cluster is one observation. It is raw: who counts, and for what, is the planner's call.
+type Cluster struct {
+	Journal v1.EtcdJournalSpec
+	// Hosts come in order of preference. They include any that is leaving but has a member.
+	Hosts []Host
+	// Answers holds what each client URL said: the hosts', and any other member's.
+	Answers map[string]Answer
+	// Hashes, by client URL, is nil unless the last decision asked for it.
+	Hashes map[string]Hash
+	// Endpoints are the client URLs that are published now, sorted.
+	Endpoints []string
+	// APIServers depend on this etcd through a fixed list of endpoints.
+	APIServers []APIServer
+	// CanCreate is false for a runtime that only adopts.
+	CanCreate bool
+}
+
+// Host is a place for one member, with its EtcdMember.
+type Host struct {
+	Name               string
+	PeerURL, ClientURL string
+	// Leaving hosts are not eligible, and their members are to be replaced.
+	Leaving bool
+	// RunnerUp is false when Status may be out of date.
+	RunnerUp bool
+
+	Spec   v1.EtcdMemberSpec
+	Status v1.EtcdMemberStatus
+}
+
+// Answer is what one etcd says of itself.
+type Answer struct {
+	// Silence, such as "does not answer", is set in place of everything below.
+	Silence string
+	// TLSFailure marks a silence that says nothing about the member's health.
+	TLSFailure bool
+
+	ClusterID, MemberID string
+	Learner             bool
+	// Quorate means that it completed a linearizable read, and so that Members is current.
+	Quorate bool
+	// Members is its own member list. A learner gives none.
+	Members []v1.Peer
+
+	Leader             string
+	Term               uint64
+	Committed, Applied uint64
+	// Revision is the key-value revision.
+	Revision int64
+	DBSize   int64
+	Alarms   []Alarm
+
+	Version, ClusterVersion, StorageVersion version.Version
+	// DowngradeTo is known while a downgrade is enabled.
+	DowngradeTo version.Version
+}
+
+// The kinds of alarm.
+const (
+	AlarmNoSpace = "NOSPACE"
+	AlarmCorrupt = "CORRUPT"
+)
+
+// Alarm is one that etcd has raised.
+type Alarm struct{ Kind, MemberID string }
+
+// Hash is a member's hash of its keys and values. Two are comparable only at the same
+// revision and compaction.
+type Hash struct {
+	Revision, Compaction int64
+	Sum                  uint32
+}
+
+// APIServer is a Kubernetes API server that stores its data in this etcd.
+type APIServer struct {
+	Host      string
+	Endpoints []string
+}
+
+func (h *Host) reported() bool { return h.Status.State != "" }
+
+// blank hosts have neither a member nor data.
+func (h *Host) blank() bool {
+	return h.Status.State == v1.StateAbsent && h.Status.Data == v1.DataNone
+}
+
+// owesAnswer reports whether the runner may yet act on its instruction.
+func (h *Host) owesAnswer() bool {
+	return h.Spec.Instruction != nil && h.Spec.Instruction.Sequence > h.Status.Sequence
+}
+
+func (s *pass) host(name string) *Host {
+	for i := range s.seen.Hosts {
+		if s.seen.Hosts[i].Name == name {
+			return &s.seen.Hosts[i]
+		}
+	}
+	return nil
+}
+
+// answerAt is nil unless an etcd answered there.
+func (s *pass) answerAt(clientURL string) *Answer {
+	if answer, asked := s.seen.Answers[clientURL]; asked && answer.Silence == "" {
+		return &answer
+	}
+	return nil
+}

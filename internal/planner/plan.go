@@ -1,0 +1,125 @@
+package planner
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// Plan is an EtcdLifecyclePlan, parsed and with its defaults filled in.
+type Plan struct {
+	Runtime        string
+	Members        int
+	Strategy       v1.Strategy
+	Version        version.Version
+	AllowDowngrade bool
+	OnFailure      v1.FailurePolicy
+	Policy         v1.ReplacementPolicy
+	KeepSnapshots  int32
+	Suspend        bool
+
+	JoinTimeout, MemberTimeout, Soak, UnhealthyFor time.Duration
+
+	image        string
+	images       map[version.Version]string
+	listed       []string
+	flags        map[string]string
+	flagProblems []etcdflags.Problem
+	attempt      v1.Attempt
+}
+
+// NewPlan reads a plan that has passed the CRD's schema.
+func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
+	spec := object.Spec
+	plan := Plan{
+		Runtime:        "pods",
+		Members:        int(spec.Scaling.Members),
+		Strategy:       cmp.Or(spec.Scaling.Strategy, v1.StrategyHA),
+		Version:        version.Of(spec.Upgrade.Version),
+		AllowDowngrade: spec.Upgrade.AllowDowngrade,
+		OnFailure:      cmp.Or(spec.Rollout.OnFailure, v1.FailureRollback),
+		Policy:         cmp.Or(spec.Replacement.Policy, v1.ReplaceOnDelete),
+		KeepSnapshots:  cmp.Or(spec.Snapshots.Keep, 5),
+		Suspend:        spec.Suspend,
+		JoinTimeout:    durationOr(spec.Scaling.JoinTimeout, 15*time.Minute),
+		MemberTimeout:  durationOr(spec.Rollout.MemberTimeout, 5*time.Minute),
+		Soak:           durationOr(spec.Rollout.Soak, 0),
+		UnhealthyFor:   durationOr(spec.Replacement.UnhealthyFor, 10*time.Minute),
+		image:          spec.Upgrade.Image,
+		images:         map[version.Version]string{},
+	}
+	if spec.StaticPods != nil {
+		plan.Runtime = "staticPods"
+	}
+	for text, image := range spec.Upgrade.Images {
+		plan.images[version.Of(text)] = string(image)
+	}
+	for _, id := range spec.Replacement.Members {
+		plan.listed = append(plan.listed, strings.TrimLeft(strings.ToLower(id), "0"))
+	}
+	plan.flags, plan.flagProblems = etcdflags.Parse(spec.Flags)
+
+	// Suspending and resuming mends nothing, so it must not retry what has failed.
+	spec.Suspend = false
+	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
+	plan.attempt = v1.Attempt{Spec: digest(spec), RequestedAt: requestedAt}
+	return plan
+}
+
+// Config is what the plan declares for a member that runs version v.
+func (p Plan) Config(v version.Version) v1.MemberConfig {
+	flags, _ := etcdflags.Translate(p.flags, v.Minor) // only the target must know every flag
+	image := cmp.Or(p.images[v], strings.ReplaceAll(p.image, "{version}", v.String()))
+	return newConfig(v.String(), image, flags)
+}
+
+// Path lists the versions that lead from a running one to the plan's.
+func (p Plan) Path(from version.Version) []version.Version {
+	return version.Path(from, p.Version, slices.Collect(maps.Keys(p.images)))
+}
+
+// supersedes reports whether a person has asked for something since the earlier attempt.
+// An annotation that merely vanished, as when the plan is applied anew, asks for nothing.
+func (p Plan) supersedes(earlier v1.Attempt) bool {
+	return p.attempt.Spec != earlier.Spec || p.requestedSince(earlier.RequestedAt)
+}
+
+func (p Plan) requestedSince(requestedAt string) bool {
+	return p.attempt.RequestedAt != "" && p.attempt.RequestedAt != requestedAt
+}
+
+// newConfig computes the revision. Running members carry it, so changing the recipe would
+// restart every etcd when the controller is upgraded.
+func newConfig(etcdVersion, image string, flags map[string]string) v1.MemberConfig {
+	config := v1.MemberConfig{Version: etcdVersion, Image: image}
+	if len(flags) > 0 {
+		config.Flags = flags
+	}
+	config.Revision = digest(append([]string{etcdVersion, image}, etcdflags.Args(flags)...))
+	return config
+}
+
+func digest(value any) string {
+	encoded, _ := json.Marshal(value) // API types and strings always encode
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:6])
+}
+
+func durationOr(declared *metav1.Duration, fallback time.Duration) time.Duration {
+	if declared == nil {
+		return fallback
+	}
+	return declared.Duration
+}

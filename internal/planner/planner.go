@@ -1,0 +1,136 @@
+// Package planner chooses the next safe step for an etcd cluster.
+//
+// It has no I/O and no clock: equal inputs give equal decisions. A decision holds only
+// for the observation behind it, and the caller owes it this order:
+//
+//  1. Read the journal, and only then the plan, the hosts and etcd.
+//  2. If the decision asks for hashes, or for other endpoints than those published,
+//     see to that, drop the decision, and ask again.
+//  3. Write the decision's journal by compare-and-swap. If that fails, drop the rest.
+//  4. Write the members' specs, and make the call if there is one.
+//
+// The caller may die between any two of these. The next decision carries on.
+package planner
+
+import (
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// Decision is what to record, what to do and what to report.
+type Decision struct {
+	// HashTargets, if any, are the client URLs whose hashes the planner needs first.
+	HashTargets []string
+
+	Journal v1.EtcdJournalSpec
+	// Claimed is true if Journal.Step is new.
+	Claimed bool
+	// Members holds the spec of each host's EtcdMember.
+	Members map[string]v1.EtcdMemberSpec
+	// Call is what to ask of etcd for the step in flight.
+	Call *Call
+	// Endpoints are the voters' client URLs, sorted; nil while no quorum confirms them.
+	Endpoints []string
+	// Notices are worth an Event, once Journal is written.
+	Notices []Notice
+
+	// Reason and Message are those of the Ready condition.
+	Reason, Message string
+	// Status is complete but for the conditions that follow from Reason.
+	Status v1.EtcdLifecyclePlanStatus
+}
+
+// Call is a request to etcd. Repeating one is harmless.
+type Call struct {
+	Action v1.Action
+	// Via is the client URL of the member to ask.
+	Via string
+	// MemberID is the member to promote, remove or make leader.
+	MemberID string
+	// PeerURL is the new learner's.
+	PeerURL string
+	// Series is the minor to downgrade to, as in 3.6.
+	Series string
+	// Alarms are those to disarm.
+	Alarms []Alarm
+}
+
+// Notice is something that went wrong, or was given up.
+type Notice struct{ Reason, Message string }
+
+// Ready reports whether the plan is met.
+func (d Decision) Ready() bool { return d.Reason == v1.ReasonReconciled }
+
+// Stalled reports whether only a person can move the plan on.
+func (d Decision) Stalled() bool { return needsPerson(d.Reason) }
+
+// pass is the working state of one call to Next.
+type pass struct {
+	plan    Plan
+	seen    Cluster
+	now     time.Time
+	journal *v1.EtcdJournalSpec
+
+	membership
+	route route
+
+	// next is the step in flight or waiting; gates are its verdicts; wait is what holds it.
+	next  *v1.Step
+	phase v1.Phase
+	gates []v1.GateStatus
+	wait  verdict
+
+	// checks are the configurations that each host should try out. Nil keeps them as they are.
+	checks map[string][]v1.MemberConfig
+	// instruction is for the host of the step in flight.
+	instruction *v1.Instruction
+
+	decision Decision
+}
+
+// Next decides what to do about the plan, given one observation of its cluster.
+func Next(plan Plan, seen Cluster, now time.Time) Decision {
+	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}
+
+	s.rebuildStaleJournal()
+	s.identifyMembers()
+	s.forgetEarlierAttempts()
+	s.runHealthClocks()
+	s.findRoute()
+
+	if s.journal.Step != nil {
+		s.followStep()
+	}
+	if s.journal.Step == nil {
+		s.watchProbation()
+		s.recordProgress()
+		s.findRoute()
+		s.recheckDivergence()
+		s.takeNextStep()
+	}
+
+	s.recordMembers()
+	s.decision.Journal = *s.journal
+	s.decision.Members = s.memberSpecs()
+	s.decision.Endpoints = s.liveEndpoints()
+	s.report()
+	return s.decision
+}
+
+func (s *pass) notice(reason, format string, args ...any) {
+	s.decision.Notices = append(s.decision.Notices, Notice{reason, fmt.Sprintf(format, args...)})
+}
+
+// stamp is now, as precise as the journal keeps it.
+func (s *pass) stamp() *metav1.MicroTime {
+	return new(metav1.NewMicroTime(s.now.Truncate(time.Microsecond)))
+}
+
+// elapsed reports whether a clock that started at since has run for d.
+func (s *pass) elapsed(since *metav1.MicroTime, d time.Duration) bool {
+	return since != nil && !s.now.Before(since.Add(d))
+}

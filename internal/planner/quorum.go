@@ -1,0 +1,90 @@
+package planner
+
+import (
+	"fmt"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// quorumGate counts only voters, and only those that answered for themselves: etcd's own
+// check takes a hung peer for a connected one.
+func (s *pass) quorumGate(mv *move) verdict {
+	if !s.quorate {
+		return s.quorumLost()
+	}
+	voters, healthy := len(s.voters), len(s.voters.healthy())
+	others := len(s.voters.except(mv.member).healthy())
+	careful := s.plan.Strategy != v1.StrategyUnsafe
+
+	switch {
+	case mv.kind == resting && healthy < voters:
+		return s.atRisk("%d of %d voters are healthy", healthy, voters)
+	case mv.kind == rollingForward && careful && mv.changesVersion() && healthy < voters:
+		return s.atRisk("a version change needs every member healthy")
+	}
+
+	switch mv.action {
+	case v1.ActionAddLearner, v1.ActionPromote:
+		// The new voter is counted on only once it has answered as a learner.
+		if mv.action == v1.ActionAddLearner && healthy < min(voters, quorum(voters+1)) || healthy < quorum(voters) {
+			return s.atRisk("adding a member needs %d healthy voters, not %d", min(voters, quorum(voters+1)), healthy)
+		}
+		if mv.kind == growing && careful && voters >= 3 && spare(healthy, voters) < 1 {
+			return s.atRisk("a planned change needs a spare vote, and %d of %d voters are healthy", healthy, voters)
+		}
+	case v1.ActionRemoveMember:
+		if mv.member.Learner {
+			return open
+		}
+		if others < quorum(voters-1) {
+			return s.atRisk("removing %s leaves %s, and a quorum needs %d", mv.member.name(), count(others, "healthy voter"), quorum(voters-1))
+		}
+		if mv.kind == shrinking && careful && mv.member.healthy() && spare(healthy, voters) < 1 {
+			return s.atRisk("a planned change needs a spare vote, and %d of %d voters are healthy", healthy, voters)
+		}
+	case v1.ActionRestart, v1.ActionEnableDowngrade:
+		if mv.member != nil && !mv.member.healthy() {
+			return s.atRisk("only a healthy member is restarted")
+		}
+		if careful && spare(healthy, voters) < 1 {
+			return s.atRisk("a restart leaves %s, and a quorum needs %d", count(healthy-1, "healthy voter"), quorum(voters))
+		}
+	}
+	return open
+}
+
+func (s *pass) quorumLost() verdict {
+	silent := s.voters.without(func(m *member) bool { return m.answer != nil && !m.dataLost })
+	cause := silent.troubles()
+	if cause == "" {
+		cause = "no member can confirm one"
+	}
+	return closed(v1.ReasonQuorumLost, "there is no quorum: %s. Nothing is removed or recreated; bring back enough members for %d to vote, or restore a snapshot",
+		cause, quorum(len(s.voters)))
+}
+
+func (s *pass) atRisk(format string, args ...any) verdict {
+	need := fmt.Sprintf(format, args...)
+	switch down := s.voters.without((*member).healthy); {
+	case len(down) == 0:
+		return closed(v1.ReasonQuorumAtRisk, "%s; this takes at least 3 members, or strategy: Unsafe", need)
+	case down.all(s.onProbation):
+		return s.soaking()
+	default:
+		return closed(v1.ReasonQuorumAtRisk, "%s: %s. %s", down.troubles(), need, s.outlook(down[0]))
+	}
+}
+
+// outlook says how an unhealthy member's story can end.
+func (s *pass) outlook(m *member) string {
+	switch {
+	case s.lacksTrust(m):
+		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m.name())
+	case m.dataLost || m.foreign != nil:
+		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
+	case s.plan.Policy == v1.ReplaceAutomatic && m.UnhealthySince != nil:
+		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))
+	default:
+		return fmt.Sprintf("Bring %s back, or list %s in replacement.members", m.name(), m.ID)
+	}
+}

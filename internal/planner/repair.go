@@ -1,0 +1,114 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// deadAfter keeps one missed probe from turning an add-first replacement into a removal.
+const deadAfter = 5 * time.Second
+
+// whyReplace completes "remove m, ...". It is empty for a member that stays.
+func (s *pass) whyReplace(m *member) string {
+	switch {
+	case slices.Contains(s.plan.listed, m.ID):
+		return "which is listed for replacement"
+	case m.foreign != nil || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
+		return ""
+	case m.dataLost:
+		return "whose data is gone"
+	case m.host != nil && m.host.Leaving:
+		return "whose host is leaving"
+	case s.plan.Policy == v1.ReplaceAutomatic && s.elapsed(m.UnhealthySince, s.plan.UnhealthyFor):
+		return fmt.Sprintf("which has been unhealthy for %s", s.plan.UnhealthyFor)
+	default:
+		return ""
+	}
+}
+
+func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
+
+// hasFailed members are removed before their successor is added: etcd refuses to add to a
+// cluster without a spare vote, and a learner must not copy bad data.
+func (s *pass) hasFailed(m *member) bool {
+	return m.dataLost || m.foreign != nil || s.isSuspect(m) || s.isCorrupt(m) ||
+		m.tlsFailure && slices.Contains(s.plan.listed, m.ID) ||
+		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor))
+}
+
+func (s *pass) failedMemberMoves() []*move {
+	var moves []*move
+	for _, m := range s.voters.without(s.isStaying).where(s.hasFailed) {
+		moves = append(moves, removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+	}
+	return moves
+}
+
+// refillMove brings the cluster back to the size that it has had.
+func (s *pass) refillMove() *move {
+	if len(s.learners) > 0 || len(s.voters) >= min(int(s.journal.Size), s.plan.Members) {
+		return nil
+	}
+	return s.addition(refilling, v1.PhaseReplacing, s.freeHost())
+}
+
+// mendingMoves restart members that a configuration has brought down. That costs no vote,
+// so it needs no quorum, and may be what restores one.
+func (s *pass) mendingMoves() []*move {
+	var moves []*move
+	for _, m := range s.voters {
+		if m.answer != nil || m.foreign != nil || m.config == nil || m.dataLost || s.lacksTrust(m) {
+			continue
+		}
+		switch config := s.remedy(m); {
+		case config == nil || m.runs(config):
+		case s.atBaseline(config):
+			moves = append(moves, restart(mending, v1.PhaseRollingBack, m, config, "roll %s back to %s", m.name(), describe(config)))
+		default:
+			moves = append(moves, restart(mending, v1.PhaseReconfiguring, m, config, "mend %s with %s", m.name(), describe(config)))
+		}
+	}
+	return moves
+}
+
+// remedy is what a silent member should run instead, if anything. A member that is merely
+// hung on a proven or wanted configuration is left alone.
+func (s *pass) remedy(m *member) *v1.MemberConfig {
+	target := s.route.target()
+	switch {
+	case s.isWanted(m.config) && !s.atBaseline(m.config):
+		return nil
+	case s.atBaseline(m.config):
+		if m.crashLooping() && target != nil && target.Version == m.config.Version {
+			return target
+		}
+		return nil
+	case target == nil && !m.crashLooping():
+		return nil
+	case s.baselineCanRun():
+		// Back to what is proven; from there the plan goes on through every gate.
+		return s.journal.Baseline
+	case target != nil && minorOf(target) == minorOf(m.config):
+		return target
+	case target != nil && m.crashLooping():
+		return new(s.plan.Config(m.version()))
+	default:
+		return nil
+	}
+}
+
+// clearHostMove stops a member that etcd no longer lists, as when its host was down at its removal.
+func (s *pass) clearHostMove() *move {
+	for i := range s.seen.Hosts {
+		host := &s.seen.Hosts[i]
+		id := host.Status.MemberID
+		if s.quorate && host.RunnerUp && id != "" && host.Status.ClusterID == s.clusterID && s.members.byID(id) == nil {
+			return &move{kind: clearingHost, action: v1.ActionStopMember, phase: v1.PhaseReplacing, host: host,
+				summary: fmt.Sprintf("stop the removed member %s on %s, and set its data aside", id, host.Name)}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package planner
+
+import (
+	"fmt"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+const (
+	// unwantedGrace lets a member finish starting on a configuration that the plan has dropped.
+	unwantedGrace = 10 * time.Second
+	// staysUp is how long a mended member must run to show that it only lacks a quorum.
+	staysUp = 3 * time.Second
+)
+
+func (s *pass) followRestart(m *member) {
+	step := s.journal.Step
+	if m == nil || m.host == nil {
+		s.cancel("its member is gone")
+		return
+	}
+	forward := !s.atBaseline(step.Config)
+	wanted := !forward || s.isWanted(step.Config)
+
+	if s.awaitRunner(m.host, v1.TaskRestart, wanted && !s.stepOverdue()) {
+		if !s.isStaying(m) && s.hasFailed(m) {
+			s.supersedeWith(removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+		}
+		return
+	}
+	if !s.wasCarriedOut(m.host) {
+		return
+	}
+
+	if m.healthy() && m.runs(step.Config) {
+		s.complete()
+		if forward && s.plan.Soak > 0 {
+			s.startProbation(m)
+		}
+		return
+	}
+	s.markTaken()
+
+	// From here on the runner has answered, so nothing of this step can still happen
+	// but its fallback, which only goes back.
+	overdue := s.stepOverdue() || m.host.Status.Outcome == v1.OutcomeFellBack
+	switch {
+	case m.dataLost:
+		s.cancel("its data is gone")
+	case !wanted && (m.host.Status.Exits > 0 || overdue || s.elapsed(step.TakenAt, unwantedGrace)):
+		s.cancel("the plan has changed")
+	case !s.quorate && m.host.Status.Exits == 0 && s.elapsed(step.TakenAt, staysUp) && len(s.mendingMoves()) > 0:
+		// It cannot answer before more members are mended.
+		s.complete()
+	case !overdue:
+		s.wait = s.awaitReturn(m.host)
+	case forward && m.host.RunnerUp:
+		s.journal.Step = nil
+		s.fail(m, fmt.Sprintf("%s did not return on %s, within %s%s", m.name(), describe(step.Config), s.plan.MemberTimeout, failureCause(m)))
+	default:
+		// A dead host, or a member that fails on what is proven, is a case for replacement.
+		s.cancel(m.name() + " " + m.trouble())
+	}
+}
+
+func (s *pass) followFounding() {
+	step := s.journal.Step
+	host := s.host(step.Host)
+	if host == nil {
+		s.cancel("its host is gone")
+		return
+	}
+	wanted := s.isWanted(step.Config)
+	if s.awaitRunner(host, v1.TaskFound, wanted && !s.stepOverdue()) || !s.wasCarriedOut(host) {
+		return
+	}
+	s.markTaken()
+
+	// The runner knows its member only once it could tell that its data had gone.
+	founder := s.members.on(host)
+	switch {
+	case founder != nil && founder.healthy() && founder.config != nil:
+		s.adopt(nil)
+		s.complete()
+	case !wanted && host.Status.Exits > 0:
+		s.cancel("the plan has changed")
+	case s.stepOverdue():
+		s.journal.Step = nil
+		s.fail(nil, fmt.Sprintf("%s did not start on %s, within %s%s", host.Name, describe(step.Config), s.plan.MemberTimeout, lastExit(host)))
+	default:
+		s.wait = s.awaitReturn(host)
+	}
+}
+
+// markTaken starts memberTimeout afresh, so that a slow stop does not use it up.
+func (s *pass) markTaken() {
+	if s.journal.Step.TakenAt == nil {
+		s.journal.Step.TakenAt = s.stamp()
+	}
+}
+
+func (s *pass) awaitReturn(host *Host) verdict {
+	if !host.Status.CrashLooping {
+		return open
+	}
+	return pending("%s keeps exiting%s; it has until %s", host.Name, lastExit(host), clock(s.journal.Step.TakenAt.Add(s.plan.MemberTimeout)))
+}
+
+func failureCause(m *member) string {
+	if m.answer != nil && m.config != nil && !m.runs(m.config) {
+		return fmt.Sprintf(" (it reports version %s)", m.version())
+	}
+	return lastExit(m.host)
+}
