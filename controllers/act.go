@@ -1,0 +1,98 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+const (
+	// clockSkew is how far apart two managers' clocks may be.
+	clockSkew = time.Second
+	// holdFor is how long a manager alone may call etcd, and so how long its successor waits.
+	holdFor = etcd.CallTimeout + clockSkew + time.Second
+)
+
+// act claims, then acts: nothing reaches a runner or etcd unless the journal was swapped first.
+func (r *planReconciler) act(ctx context.Context, seen *observation, decision *planner.Decision) error {
+	callBy, mayCall := time.Time{}, false
+	if decision.Call != nil {
+		callBy, mayCall = r.hold(decision.Journal.Step, time.Now())
+	}
+	if err := r.writeJournal(ctx, seen.journal, decision.Journal); err != nil {
+		return fmt.Errorf("writing the journal: %w", err)
+	}
+	r.announce(seen, decision)
+
+	for _, host := range seen.Hosts {
+		if err := r.writeMember(ctx, seen, host.Name, decision.Members[host.Name]); err != nil {
+			return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
+		}
+	}
+
+	if mayCall {
+		ctx, cancel := context.WithDeadline(ctx, callBy)
+		defer cancel()
+		// The next observation tells whether it took effect, so an error is only news.
+		if err := seen.cluster.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
+			decision.Message += fmt.Sprintf(" (%s)", err)
+		}
+	}
+	return nil
+}
+
+// hold takes or renews the sole right to call etcd for the step, unless another manager
+// has it. The call must end by the returned time, however long this process is paused.
+func (r *planReconciler) hold(step *v1.Claim, now time.Time) (callBy time.Time, held bool) {
+	callBy = now.Add(etcd.CallTimeout)
+	running := step.HeldUntil != nil && now.Before(step.HeldUntil.Time)
+	if running && step.Holder != r.identity {
+		return time.Time{}, false
+	}
+	if !running || step.HeldUntil.Time.Before(callBy.Add(clockSkew)) {
+		step.Holder, step.HeldUntil = r.identity, new(metav1.NewMicroTime(now.Add(holdFor)))
+	}
+	return callBy, true
+}
+
+func (r *planReconciler) writeJournal(ctx context.Context, journal *v1.EtcdJournal, spec v1.EtcdJournalSpec) error {
+	if equality.Semantic.DeepEqual(journal.Spec, spec) {
+		return nil
+	}
+	journal.Spec = *spec.DeepCopy()
+	if journal.ResourceVersion == "" {
+		return r.client.Create(ctx, journal)
+	}
+	return r.client.Update(ctx, journal)
+}
+
+func (r *planReconciler) writeMember(ctx context.Context, seen *observation, name string, spec v1.EtcdMemberSpec) error {
+	member, exists := seen.members[name]
+	if !exists {
+		return r.client.Create(ctx, &v1.EtcdMember{Spec: spec, ObjectMeta: metav1.ObjectMeta{
+			Namespace: seen.object.Namespace, Name: name, Labels: map[string]string{v1.ClusterLabel: seen.object.Name},
+		}})
+	}
+	if equality.Semantic.DeepEqual(member.Spec, spec) {
+		return nil
+	}
+	member.Spec = spec
+	return r.client.Update(ctx, member)
+}
+
+func (r *planReconciler) announce(seen *observation, decision *planner.Decision) {
+	for _, notice := range decision.Notices {
+		r.Recorder.Eventf(seen.object, nil, corev1.EventTypeWarning, notice.Reason, reconcileAction, "%s", notice.Message)
+	}
+	if step := decision.Journal.Step; decision.Claimed {
+		r.Recorder.Eventf(seen.object, seen.journal, corev1.EventTypeNormal, string(step.Action), string(step.Action), "%s", step.Summary)
+	}
+}

@@ -1,0 +1,86 @@
+package controllers
+
+import (
+	"crypto/tls"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+const (
+	fastestPoll = 20 * time.Millisecond
+	// slowestPoll is for a step that takes long, such as a member that keeps exiting.
+	slowestPoll = time.Second
+	// patience is the wait so far over the pause before the next look.
+	patience = 25
+)
+
+// clusters keeps what only saves time between reconciles. Nothing is decided from it.
+type clusters struct {
+	mu    sync.Mutex
+	byKey map[types.NamespacedName]*cluster
+}
+
+type cluster struct {
+	etcd etcd.Cluster
+	tls  *tls.Config
+
+	waitingFor   string
+	waitingSince time.Time
+}
+
+func (cs *clusters) connect(key types.NamespacedName, credentials *tls.Config, connect etcd.Connector) *cluster {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if known, found := cs.byKey[key]; found && known.tls == credentials {
+		return known
+	} else if found {
+		known.etcd.Close()
+	}
+	if cs.byKey == nil {
+		cs.byKey = map[types.NamespacedName]*cluster{}
+	}
+	cs.byKey[key] = &cluster{etcd: connect(credentials), tls: credentials}
+	return cs.byKey[key]
+}
+
+func (cs *clusters) forget(key types.NamespacedName) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if known, found := cs.byKey[key]; found {
+		known.etcd.Close()
+		delete(cs.byKey, key)
+	}
+}
+
+func (cs *clusters) forgetAll() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	for _, known := range cs.byKey {
+		known.etcd.Close()
+	}
+	clear(cs.byKey)
+}
+
+// nextPoll paces the looks at etcd, which cannot be watched. The pause grows with the
+// wait, so a quick step is noticed at once and a long one costs little.
+func (c *cluster) nextPoll(decision planner.Decision, rest time.Duration) time.Duration {
+	if decision.Message != c.waitingFor {
+		c.waitingFor, c.waitingSince = decision.Message, time.Now()
+	}
+	pause := time.Since(c.waitingSince) / patience
+
+	switch {
+	case decision.Journal.Step != nil || decision.Reason == v1.ReasonProgressing:
+		return min(max(pause, fastestPoll), slowestPoll, rest)
+	case decision.Ready() || decision.Stalled() || decision.Reason == v1.ReasonSuspended:
+		return rest
+	default:
+		return min(max(pause, slowestPoll), rest)
+	}
+}

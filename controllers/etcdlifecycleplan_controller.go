@@ -1,0 +1,130 @@
+// Package controllers holds the reconcilers. They observe, ask the planner and act; they
+// decide nothing. The package is wired up by etcdplan's own commands, and is no library.
+package controllers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/fluxcd/pkg/runtime/events"
+	"github.com/fluxcd/pkg/runtime/predicates"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/platform"
+)
+
+const (
+	fieldOwner = "etcdplan-controller"
+	// workers mostly wait for probes, so there are enough for many plans to hang at once.
+	workers = 64
+	// reconcileTimeout covers hashing a large database more than once.
+	reconcileTimeout = 5 * time.Minute
+)
+
+// PlanOptions configures the plan reconciler.
+type PlanOptions struct {
+	Platform platform.Platform
+	// Recorder gets an Event for each step, with the journal that claims it as the related object.
+	Recorder events.Recorder
+	// Connect reaches a cluster's members.
+	Connect etcd.Connector
+	// RestInterval is the time between looks at a cluster where nothing is in flight.
+	RestInterval time.Duration
+}
+
+type planReconciler struct {
+	PlanOptions
+	// client reads from the API server, not from a cache: each step needs a fresh observation.
+	client client.Client
+	// identity names this manager in the journal.
+	identity string
+	clusters clusters
+}
+
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans,verbs=get;list;watch
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans/status,verbs=patch
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=get;list;watch;create;update
+// +kubebuilder:rbac:groups="",resources=events,verbs=create;patch
+
+// SetupPlanReconciler adds the reconciler of EtcdLifecyclePlans to a manager.
+func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
+	uncached, err := client.New(mgr.GetConfig(), client.Options{
+		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(), FieldOwner: fieldOwner,
+	})
+	if err != nil {
+		return err
+	}
+	r := &planReconciler{PlanOptions: options, client: uncached, identity: rand.Text()}
+
+	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		<-ctx.Done()
+		r.clusters.forgetAll()
+		return nil
+	}))
+	if err != nil {
+		return err
+	}
+	return ctrl.NewControllerManagedBy(mgr).
+		For(&v1.EtcdLifecyclePlan{}, builder.WithPredicates(predicate.Or[client.Object](
+			predicate.GenerationChangedPredicate{}, predicates.ReconcileRequestedPredicate{}))).
+		Watches(&v1.EtcdJournal{}, &handler.EnqueueRequestForObject{}).
+		Watches(&v1.EtcdMember{}, handler.EnqueueRequestsFromMapFunc(planOfMember)).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: workers,
+			ReconciliationTimeout:   reconcileTimeout,
+			// The default would back off for up to 16 minutes after an API server outage.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](fastestPoll, options.RestInterval),
+		}).
+		Complete(r)
+}
+
+func planOfMember(_ context.Context, member client.Object) []reconcile.Request {
+	name := member.GetLabels()[v1.ClusterLabel]
+	if name == "" {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
+}
+
+// Reconcile takes at most one step. A plan that is gone changes nothing: there is no finalizer.
+func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	seen, decision, err := r.decide(ctx, request.NamespacedName)
+	if errors.Is(err, errPlanGone) {
+		r.clusters.forget(request.NamespacedName)
+		return ctrl.Result{}, nil
+	}
+	if err == nil {
+		err = r.act(ctx, seen, &decision)
+	}
+	if seen != nil && !isRace(err) {
+		err = errors.Join(err, r.report(ctx, seen.object, decision, err))
+	}
+
+	switch {
+	case isRace(err):
+		return ctrl.Result{RequeueAfter: fastestPoll}, nil
+	case err != nil:
+		return ctrl.Result{}, err
+	default:
+		return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, r.RestInterval)}, nil
+	}
+}
+
+// isRace reports whether someone else wrote first, which only calls for a new observation.
+func isRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}

@@ -1,0 +1,132 @@
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// freshFor is how long hashing may take before the cluster is observed again.
+const freshFor = 500 * time.Millisecond
+
+var errPlanGone = errors.New("the plan is gone")
+
+// observation is the planner's input, with the objects that it came from.
+type observation struct {
+	planner.Cluster
+	plan    planner.Plan
+	cluster *cluster
+
+	object *v1.EtcdLifecyclePlan
+	// journal has no resource version if it does not exist yet.
+	journal *v1.EtcdJournal
+	members map[string]*v1.EtcdMember
+}
+
+// decide returns a decision that needs nothing more. With an error, the observation may
+// still hold the plan to report it on.
+func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (*observation, planner.Decision, error) {
+	seen, err := r.observe(ctx, key)
+	if err != nil {
+		return seen, planner.Decision{}, err
+	}
+	decision := planner.Next(seen.plan, seen.Cluster, time.Now())
+
+	if decision.Endpoints != nil && !slices.Equal(decision.Endpoints, seen.Endpoints) {
+		if err := r.Platform.Publish(ctx, key, decision.Endpoints); err != nil {
+			// A repair needs no endpoints, and the Endpoints gate holds back what does.
+			ctrl.LoggerFrom(ctx).Error(err, "could not publish the endpoints")
+		} else {
+			seen.Endpoints = decision.Endpoints
+			decision = planner.Next(seen.plan, seen.Cluster, time.Now())
+		}
+	}
+
+	if len(decision.HashTargets) == 0 {
+		return seen, decision, nil
+	}
+	started, sequence := time.Now(), seen.Journal.Sequence
+	hashes := seen.cluster.etcd.Hashes(ctx, decision.HashTargets)
+	if time.Since(started) > freshFor {
+		if seen, err = r.observe(ctx, key); err != nil {
+			return seen, planner.Decision{}, err
+		}
+	}
+	if seen.Journal.Sequence == sequence {
+		seen.Hashes = hashes
+	}
+	return seen, planner.Next(seen.plan, seen.Cluster, time.Now()), nil
+}
+
+// observe reads the journal first. Swapping it later then proves that no step was taken
+// since any other part of the observation.
+func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) (*observation, error) {
+	seen := &observation{object: &v1.EtcdLifecyclePlan{}, journal: &v1.EtcdJournal{}, members: map[string]*v1.EtcdMember{}}
+	journalErr := client.IgnoreNotFound(r.client.Get(ctx, key, seen.journal))
+	if err := r.client.Get(ctx, key, seen.object); apierrors.IsNotFound(err) {
+		return nil, errPlanGone
+	} else if err != nil {
+		return nil, err
+	}
+	if journalErr != nil {
+		return seen, fmt.Errorf("reading the journal: %w", journalErr)
+	}
+	seen.journal.Namespace, seen.journal.Name = key.Namespace, key.Name
+	seen.plan = planner.NewPlan(seen.object)
+
+	platform, err := r.Platform.Observe(ctx, key, seen.plan)
+	if err != nil {
+		return seen, fmt.Errorf("observing the hosts: %w", err)
+	}
+	seen.Cluster = planner.Cluster{
+		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints,
+		APIServers: platform.APIServers, CanCreate: platform.CanCreate,
+	}
+	if err := r.readMembers(ctx, seen); err != nil {
+		return seen, fmt.Errorf("reading the members: %w", err)
+	}
+
+	seen.cluster = r.clusters.connect(key, platform.TLS, r.Connect)
+	seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
+	return seen, nil
+}
+
+func (r *planReconciler) readMembers(ctx context.Context, seen *observation) error {
+	var list v1.EtcdMemberList
+	err := r.client.List(ctx, &list, client.InNamespace(seen.object.Namespace), client.MatchingLabels{v1.ClusterLabel: seen.object.Name})
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
+		seen.members[list.Items[i].Name] = &list.Items[i]
+	}
+	for i, host := range seen.Hosts {
+		if member, exists := seen.members[host.Name]; exists {
+			seen.Hosts[i].Spec, seen.Hosts[i].Status = member.Spec, member.Status
+		}
+	}
+	return nil
+}
+
+func (seen *observation) clientURLs() []string {
+	var urls []string
+	for _, host := range seen.Hosts {
+		urls = append(urls, host.ClientURL)
+	}
+	for _, member := range seen.Journal.Members {
+		if member.ClientURL != "" {
+			urls = append(urls, member.ClientURL)
+		}
+	}
+	return urls
+}

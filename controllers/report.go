@@ -1,0 +1,90 @@
+package controllers
+
+import (
+	"context"
+	"slices"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/runtime/conditions"
+	"github.com/fluxcd/pkg/runtime/patch"
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// reconcileAction is the action of the Events that are not steps.
+const reconcileAction = "Reconcile"
+
+// report is the one place where status is written. With a failure, the decision was not
+// carried out, so only the failure is reported.
+func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision planner.Decision, failure error) error {
+	before := plan.DeepCopy()
+	if failure != nil {
+		decision = planner.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
+	}
+	fenced := fence(r.client, plan)
+	patcher := patch.NewSerialPatcher(plan, fenced)
+
+	details := *decision.Status.DeepCopy()
+	details.Conditions, details.ObservedGeneration = plan.Status.Conditions, plan.Status.ObservedGeneration
+	details.ReconcileRequestStatus = plan.Status.ReconcileRequestStatus
+	plan.Status = details
+	// The patcher writes conditions first. Whoever waits for a verdict reads the details next.
+	if decision.Ready() || decision.Stalled() {
+		if err := patcher.Patch(ctx, plan); err != nil {
+			return fenced.cause(err)
+		}
+	}
+
+	setConditions(plan, decision)
+	if requestedAt, requested := meta.ReconcileAnnotationValue(plan.Annotations); requested && failure == nil {
+		plan.Status.SetLastHandledReconcileRequest(requestedAt)
+	}
+	if err := patcher.Patch(ctx, plan, patch.WithForceOverwriteConditions{}, patch.WithStatusObservedGeneration{}); err != nil {
+		return fenced.cause(err)
+	}
+	r.announceChanges(before, plan)
+	return nil
+}
+
+func setConditions(plan *v1.EtcdLifecyclePlan, decision planner.Decision) {
+	for _, condition := range decision.Status.Conditions {
+		conditions.Set(plan, &condition)
+	}
+	reason, message := decision.Reason, decision.Message
+
+	switch {
+	case decision.Stalled():
+		conditions.MarkStalled(plan, reason, "%s", message)
+	case decision.Ready() || reason == v1.ReasonSuspended:
+		conditions.Delete(plan, meta.StalledCondition)
+		conditions.Delete(plan, meta.ReconcilingCondition)
+	default:
+		conditions.MarkReconciling(plan, reason, "%s", message)
+	}
+	if decision.Ready() {
+		conditions.MarkTrue(plan, meta.ReadyCondition, reason, "%s", message)
+	} else {
+		conditions.MarkFalse(plan, meta.ReadyCondition, reason, "%s", message)
+	}
+}
+
+// announceChanges makes an Event of each new verdict and warning.
+func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan) {
+	for _, warning := range after.Status.Warnings {
+		if !slices.Contains(before.Status.Warnings, warning) {
+			r.Recorder.Eventf(after, nil, corev1.EventTypeWarning, v1.ReasonQuotaNearlyFull, reconcileAction, "%s", warning)
+		}
+	}
+
+	ready := conditions.Get(after, meta.ReadyCondition)
+	if ready.Reason == v1.ReasonProgressing || ready.Message == conditions.GetMessage(before, meta.ReadyCondition) {
+		return
+	}
+	severity := corev1.EventTypeWarning
+	if ready.Reason == v1.ReasonReconciled || ready.Reason == v1.ReasonSuspended {
+		severity = corev1.EventTypeNormal
+	}
+	r.Recorder.Eventf(after, nil, severity, ready.Reason, reconcileAction, "%s", ready.Message)
+}

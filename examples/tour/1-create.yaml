@@ -1,0 +1,12 @@
+# One member founds the cluster; the others join as learners.
+apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata:
+  name: tour
+  namespace: etcdplan-system
+spec:
+  pods: {}
+  scaling:
+    members: 3
+  upgrade:
+    version: 3.5.36

@@ -1,0 +1,12 @@
+# Scaling restarts nobody.
+apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata:
+  name: tour
+  namespace: etcdplan-system
+spec:
+  pods: {}
+  scaling:
+    members: 5
+  upgrade:
+    version: 3.5.36

@@ -1,0 +1,14 @@
+# A flag rolls out one member at a time, the leader last.
+apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata:
+  name: tour
+  namespace: etcdplan-system
+spec:
+  pods: {}
+  scaling:
+    members: 5
+  upgrade:
+    version: 3.7.4
+  flags:
+    quota-backend-bytes: 8589934592

@@ -1,0 +1,75 @@
+// Package cli is the etcdplan command. Results go to standard output, progress to
+// standard error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes.
+const (
+	exitFine = 0
+	// exitPlan is for a plan that is invalid, is refused or did not become Ready.
+	exitPlan = 1
+	// exitUnable is for usage, and for a machine that could not do the job.
+	exitUnable = 2
+)
+
+// errPlan ends a command with exitPlan, once it has said why.
+var errPlan = errors.New("a plan has failed")
+
+// Run runs a command line, and returns its exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "etcdplan",
+		Short:         "Plan and rehearse changes to etcd",
+		Version:       buildVersion(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(newRehearseCommand())
+	root.SetFlagErrorFunc(usageError)
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return exitFine
+	case errors.Is(err, errPlan):
+		return exitPlan
+	default:
+		fmt.Fprintln(stderr, "etcdplan:", printable(err.Error()))
+		return exitUnable
+	}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+}
+
+func buildVersion() string {
+	if info, found := debug.ReadBuildInfo(); found && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "unknown"
+}
+
+// printable keeps text from files and other programs on its line, and out of the terminal's controls.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}

@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+const maxHosts = 64
+
+type rehearseFlags struct {
+	hosts    int
+	snapshot string
+	timeout  time.Duration
+	hold     bool
+	dir      string
+	output   string
+	vars     []string
+}
+
+func newRehearseCommand() *cobra.Command {
+	var flags rehearseFlags
+	cmd := &cobra.Command{
+		Use:   "rehearse PATH...",
+		Short: "Apply plans in turn to real etcd on this machine, under a steady writer",
+		Long: `Apply each PATH in turn to an embedded API server, the real controller and real
+etcd on loopback, while a client writes. Every acknowledged write is read back.
+
+A PATH is a file, a directory or - for standard input, and holds one plan. The
+first stage that does not become Ready is the last.
+
+etcd comes from $` + etcdbin.DirEnv + `/<version>/etcd, by default under your cache
+directory. A missing one is built, which needs Go.
+
+Exit 0: every stage became Ready, and no write was lost.
+Exit 1: a plan is invalid, was refused or did not become Ready.
+Exit 2: usage, or this machine could not do the job.`,
+		Example: `  etcdplan rehearse today.yaml proposed.yaml
+  etcdplan rehearse --hold --dir ./sandbox today.yaml`,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := flags.check(cmd, paths); err != nil {
+				return usageError(cmd, err)
+			}
+			return rehearse(cmd, flags, paths)
+		},
+	}
+	f := cmd.Flags()
+	f.IntVar(&flags.hosts, "hosts", 0, "number of eligible hosts (default: enough)")
+	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in this snapshot `FILE`")
+	f.DurationVar(&flags.timeout, "timeout", time.Minute, "end a stage when a gate has been closed this long")
+	f.BoolVar(&flags.hold, "hold", false, "after the report, keep everything running until interrupted")
+	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs and data in `DIR`")
+	f.StringVarP(&flags.output, "output", "o", "text", "format of the report: text or json")
+	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	return cmd
+}
+
+func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
+	switch {
+	case len(paths) == 0:
+		return errors.New("name at least one PATH")
+	case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
+		return errors.New("standard input can be only one stage")
+	case cmd.Flags().Changed("hosts") && (f.hosts < 1 || f.hosts > maxHosts):
+		return fmt.Errorf("--hosts must be from 1 to %d", maxHosts)
+	case f.timeout <= 0:
+		return errors.New("--timeout must be more than 0")
+	case f.output != "text" && f.output != "json":
+		return fmt.Errorf("--output must be text or json, not %q", f.output)
+	case slices.ContainsFunc(f.vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
+		return errors.New("--var takes K=V")
+	}
+	return nil
+}
+
+func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
+	plans, err := loadStages(cmd, flags, paths)
+	if errors.Is(err, errPlan) {
+		return errors.Join(err, printReport(cmd.OutOrStdout(), flags.output, nil))
+	} else if err != nil {
+		return err
+	}
+
+	dir, err := rehearsal.OpenDir(flags.dir)
+	if err != nil {
+		return fmt.Errorf("no directory to work in: %w; choose another with --dir", err)
+	}
+	defer func() { _ = dir.Close() }()
+	log, err := os.Create(filepath.Join(dir.Run, "etcdplan.log"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+
+	progress := newProgress(cmd.ErrOrStderr())
+	defer progress.clear()
+	r, err := startRehearsal(cmd.Context(), flags, dir, log, progress)
+	if err != nil {
+		return unlessInterrupted(cmd.Context(), progress, err)
+	}
+	defer r.Close()
+
+	stages, err := playStages(cmd.Context(), r, plans, progress)
+	progress.clear()
+	if printErr := printReport(cmd.OutOrStdout(), flags.output, stages); err != nil || printErr != nil {
+		return unlessInterrupted(cmd.Context(), progress, errors.Join(err, printErr))
+	}
+	if flags.hold {
+		progress.holding(dir)
+		<-cmd.Context().Done()
+	}
+	if !stages[len(stages)-1].Passed() {
+		return errPlan
+	}
+	return nil
+}
+
+// loadStages reads every path before anything starts, and prints all that is wrong.
+func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]review.Plan, error) {
+	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
+	for _, pair := range flags.vars {
+		name, value, _ := strings.Cut(pair, "=")
+		options.Vars[name] = value
+	}
+
+	var stages []review.Plan
+	var invalid error
+	for _, path := range paths {
+		plans, problems, err := review.Load(path, options)
+		if err != nil {
+			return nil, err
+		}
+		for _, problem := range problems {
+			fmt.Fprintln(cmd.ErrOrStderr(), problem.Error())
+			invalid = errPlan
+		}
+		if len(plans) > 1 {
+			return nil, fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
+		}
+		stages = append(stages, plans...)
+	}
+	if invalid == nil && flags.snapshot != "" {
+		if err := rehearsal.CheckSeed(flags.snapshot, stages[0].Object); err != nil {
+			return nil, fmt.Errorf("--snapshot %s: %w", flags.snapshot, err)
+		}
+	}
+	return stages, invalid
+}
+
+func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {
+	logger := logr.FromSlogHandler(slog.NewTextHandler(log, nil))
+	apiserver.RedirectKlog(log)
+	ctrl.SetLogger(logger)
+
+	binaries, err := etcdbin.Open()
+	if err != nil {
+		return nil, err
+	}
+	binaries.Building = progress.building
+	return rehearsal.Start(ctx, rehearsal.Options{
+		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger},
+		Timeout:        flags.timeout, Observer: progress,
+	})
+}
+
+// playStages returns the stages that ended, also with an error.
+func playStages(ctx context.Context, r *rehearsal.Rehearsal, plans []review.Plan, progress *progress) ([]rehearsal.Stage, error) {
+	var stages []rehearsal.Stage
+	for i, plan := range plans {
+		progress.beginStage(i, plans)
+		stage, err := r.Play(ctx, plan.Source, plan.Object)
+		if err != nil {
+			return stages, err
+		}
+		if stages = append(stages, stage); !stage.Passed() {
+			break
+		}
+	}
+	return stages, nil
+}
+
+func unlessInterrupted(ctx context.Context, progress *progress, err error) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	progress.println(plain, "interrupted before every plan was Ready")
+	return errPlan
+}

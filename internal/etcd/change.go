@@ -1,0 +1,100 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+const (
+	// CallTimeout bounds Do.
+	CallTimeout = 3 * time.Second
+	// snapshotTimeout is far above what etcd's largest databases take.
+	snapshotTimeout = 30 * time.Minute
+)
+
+// Do makes one change. A change that has been made already is no error.
+func (c *Client) Do(ctx context.Context, call planner.Call) error {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	member, err := c.member(call.Via)
+	if err != nil {
+		return err
+	}
+
+	switch err := do(ctx, member, call); {
+	case errors.Is(err, rpctypes.ErrPeerURLExist), errors.Is(err, rpctypes.ErrMemberExist),
+		errors.Is(err, rpctypes.ErrMemberNotLearner), errors.Is(err, rpctypes.ErrMemberNotFound),
+		errors.Is(err, rpctypes.ErrDowngradeInProcess), errors.Is(err, rpctypes.ErrNoInflightDowngrade):
+		return nil
+	case errors.Is(err, rpctypes.ErrUnhealthy):
+		return errors.New("etcd first wants its voters connected for 5s")
+	default:
+		return err
+	}
+}
+
+func do(ctx context.Context, member *clientv3.Client, call planner.Call) (err error) {
+	id := parseID(call.MemberID)
+	switch call.Action {
+	case v1.ActionAddLearner:
+		_, err = member.MemberAddAsLearner(ctx, []string{call.PeerURL})
+	case v1.ActionPromote:
+		_, err = member.MemberPromote(ctx, id)
+	case v1.ActionRemoveMember:
+		_, err = member.MemberRemove(ctx, id)
+	case v1.ActionMoveLeader:
+		_, err = member.MoveLeader(ctx, id)
+	case v1.ActionEnableDowngrade:
+		_, err = member.Downgrade(ctx, clientv3.DowngradeEnable, call.Series)
+	case v1.ActionCancelDowngrade:
+		_, err = member.Downgrade(ctx, clientv3.DowngradeCancel, "")
+	case v1.ActionDisarmAlarm:
+		for _, alarm := range call.Alarms {
+			kind := pb.AlarmType(pb.AlarmType_value[alarm.Kind])
+			if _, err = member.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: parseID(alarm.MemberID), Alarm: kind}); err != nil {
+				break
+			}
+		}
+	default:
+		err = fmt.Errorf("%s is not a call to etcd", call.Action)
+	}
+	return err
+}
+
+// parseID gives 0, which is no member, for a call without one.
+func parseID(id string) uint64 {
+	number, _ := strconv.ParseUint(id, 16, 64)
+	return number
+}
+
+// Snapshot hands save a stream of the member's database, which is no older than the call.
+func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
+	if !c.Ask(ctx, clientURL).Quorate {
+		return errors.New("the member cannot confirm that its data is current")
+	}
+	member, err := c.member(clientURL)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
+	ctx, stop := c.whileAnswering(ctx, clientURL)
+	defer stop()
+
+	snapshot, err := member.SnapshotWithVersion(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(save(snapshot.Snapshot), snapshot.Snapshot.Close())
+}

@@ -1,0 +1,108 @@
+// Package etcd observes and changes one cluster.
+//
+// It talks to each member on its own connection, and every call has a deadline, so that a
+// hung member costs one timeout and hides nobody else. It retries no change: after an
+// error, the outcome is unknown until the next observation.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"net/http"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// Cluster is what the controller needs of etcd.
+type Cluster interface {
+	Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer
+	Hashes(ctx context.Context, clientURLs []string) map[string]planner.Hash
+	Do(ctx context.Context, call planner.Call) error
+	Close()
+}
+
+// Connector makes a Cluster from credentials.
+type Connector func(*tls.Config) Cluster
+
+// Connect is the Connector of real etcd.
+func Connect(config *tls.Config) Cluster { return NewClient(config) }
+
+// Client is a Cluster. It is safe for concurrent use.
+type Client struct {
+	tls  *tls.Config
+	http *http.Client
+
+	mu      sync.Mutex
+	members map[string]*clientv3.Client
+}
+
+// NewClient connects lazily.
+func NewClient(config *tls.Config) *Client {
+	return &Client{
+		tls:     config,
+		http:    &http.Client{Transport: &http.Transport{TLSClientConfig: config.Clone()}},
+		members: map[string]*clientv3.Client{},
+	}
+}
+
+func (c *Client) member(clientURL string) (*clientv3.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if member, connected := c.members[clientURL]; connected {
+		return member, nil
+	}
+	member, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{clientURL}, TLS: c.tls, Logger: zap.NewNop(), MaxUnaryRetries: 1,
+	})
+	if err == nil {
+		c.members[clientURL] = member
+	}
+	return member, err
+}
+
+func (c *Client) isConnected(clientURL string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.members[clientURL] != nil
+}
+
+// disconnect makes the next call dial anew. gRPC's own back-off would keep a member that
+// has recovered looking dead.
+func (c *Client) disconnect(unwanted func(clientURL string) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for clientURL, member := range c.members {
+		if unwanted(clientURL) {
+			_ = member.Close() // it reports only its own cancellation
+			delete(c.members, clientURL)
+		}
+	}
+}
+
+// Close drops every connection.
+func (c *Client) Close() {
+	c.disconnect(func(string) bool { return true })
+	c.http.CloseIdleConnections()
+}
+
+// each asks every member at once, and keeps the results of those that gave one.
+func each[T any](clientURLs []string, ask func(clientURL string) (T, bool)) map[string]T {
+	results := make(map[string]T, len(clientURLs))
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, clientURL := range clientURLs {
+		asking.Go(func() {
+			if result, ok := ask(clientURL); ok {
+				mu.Lock()
+				defer mu.Unlock()
+				results[clientURL] = result
+			}
+		})
+	}
+	asking.Wait()
+	return results
+}

@@ -1,0 +1,33 @@
+// Package platform is the boundary between the plan reconciler and a runtime.
+package platform
+
+import (
+	"context"
+	"crypto/tls"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// Platform is all that the plan reconciler knows of where members run. It decides nothing.
+// A cluster is named after its plan.
+type Platform interface {
+	// Observe lists the cluster's hosts, and what is published for it.
+	Observe(ctx context.Context, cluster types.NamespacedName, plan planner.Plan) (Observation, error)
+	// Publish tells clients where the voters are.
+	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
+}
+
+// Observation is a Platform's part of the planner's input.
+type Observation struct {
+	// Hosts lack their Spec and Status. Each name is also that of an EtcdMember, so it
+	// must be unique in the namespace.
+	Hosts      []planner.Host
+	Endpoints  []string
+	APIServers []planner.APIServer
+	CanCreate  bool
+
+	// TLS reaches every member. A new pointer means new credentials.
+	TLS *tls.Config
+}

@@ -1,0 +1,177 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	checkTimeout = 30 * time.Second
+	// recheckAfter is when a host looks again, since a binary can come and go.
+	recheckAfter = 2 * time.Second
+	// askAgainAfter is when a version that did not exist is looked for again.
+	askAgainAfter = time.Minute
+)
+
+// checker tries configurations out for all hosts, which share their binaries.
+type checker struct {
+	binaries *etcdbin.Store
+	fault    func(error)
+	versions sync.Map // to *versionState
+}
+
+type versionState struct {
+	mu         sync.Mutex
+	missing    error
+	missingAt  time.Time
+	binary     os.FileInfo
+	passedWith map[string]bool
+}
+
+func newChecker(binaries *etcdbin.Store, fault func(error)) *checker {
+	return &checker{binaries: binaries, fault: fault}
+}
+
+// check gets the binary, and has it state its version and parse the flags. It starts no server.
+func (c *checker) check(ctx context.Context, config v1.MemberConfig) v1.CheckResult {
+	entry, _ := c.versions.LoadOrStore(config.Version, &versionState{})
+	state := entry.(*versionState)
+	state.mu.Lock()
+	defer state.mu.Unlock()
+
+	result := v1.CheckResult{Revision: config.Revision}
+	fail := func(reason string, err error) v1.CheckResult {
+		result.Reason, result.Message = reason, plainText(err.Error())
+		return result
+	}
+
+	binary, err := c.ensure(ctx, config.Version, state)
+	if err != nil {
+		return fail(v1.ReasonImageUnavailable, err)
+	}
+	if state.passedWith[config.Revision] {
+		return result
+	}
+
+	output, err := askVersion(ctx, binary, nil)
+	if err != nil {
+		return fail(v1.ReasonImageUnavailable, fmt.Errorf("%s does not run: %w", binary, err))
+	}
+	if stated := strings.TrimPrefix(output, "etcd Version: "); version.Of(stated) != version.Of(config.Version) {
+		return fail(v1.ReasonImageUnavailable, fmt.Errorf("%s says that its version is %q", binary, stated))
+	}
+	if len(config.Flags) > 0 {
+		if _, err := askVersion(ctx, binary, config.Flags); errors.Is(err, context.DeadlineExceeded) {
+			return fail(v1.ReasonImageUnavailable, fmt.Errorf("%s does not answer", binary))
+		} else if err != nil {
+			return fail(v1.ReasonInvalidFlags, err)
+		}
+	}
+	state.passedWith[config.Revision] = true
+	return result
+}
+
+func (c *checker) ensure(ctx context.Context, etcdVersion string, state *versionState) (string, error) {
+	if _, err := os.Stat(c.binaries.Path(etcdVersion)); err != nil && time.Since(state.missingAt) < askAgainAfter {
+		return "", state.missing
+	}
+	binary, err := c.binaries.Ensure(ctx, etcdVersion)
+	if err != nil {
+		state.missing, state.missingAt = err, time.Now()
+		if !errors.Is(err, etcdbin.ErrNoSuchVersion) && ctx.Err() == nil {
+			c.fault(err)
+		}
+		return "", err
+	}
+
+	info, err := os.Stat(binary)
+	if err != nil {
+		return "", err
+	}
+	if state.binary == nil || !os.SameFile(info, state.binary) || !info.ModTime().Equal(state.binary.ModTime()) {
+		state.binary, state.passedWith = info, map[string]bool{}
+	}
+	return binary, nil
+}
+
+// askVersion relies on etcd parsing all its flags before it looks at --version. It returns
+// the first line of what etcd says, as an error if etcd fails.
+func askVersion(ctx context.Context, binary string, flags map[string]string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, append([]string{"--version"}, etcdflags.Args(flags)...)))
+	if complaint := firstLine(stderr); err != nil && ctx.Err() == nil && complaint != "" {
+		return "", errors.New(complaint)
+	}
+	return firstLine(stdout), err
+}
+
+func firstLine(output []byte) string {
+	line, _, _ := strings.Cut(strings.TrimSpace(string(output)), "\n")
+	return strings.TrimSpace(line)
+}
+
+// checks runs one host's checks in the background, since a build can take minutes.
+type checks struct {
+	checker *checker
+	done    func()
+	running sync.WaitGroup
+
+	mu         sync.Mutex
+	byRevision map[string]*checkState
+}
+
+type checkState struct {
+	result    *v1.CheckResult
+	checkedAt time.Time
+	running   bool
+}
+
+func newChecks(checker *checker, done func()) *checks {
+	return &checks{checker: checker, done: done}
+}
+
+// results starts the checks that are due, and returns what is known. A result
+// stands while it is tried again.
+func (c *checks) results(ctx context.Context, wanted []v1.MemberConfig) []v1.CheckResult {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var results []v1.CheckResult
+	current := make(map[string]*checkState, len(wanted))
+	for _, config := range wanted {
+		state := c.byRevision[config.Revision]
+		if state == nil {
+			state = &checkState{}
+		}
+		current[config.Revision] = state
+
+		if state.result != nil {
+			results = append(results, *state.result)
+		}
+		if !state.running && (state.result == nil || time.Since(state.checkedAt) > recheckAfter) {
+			state.running = true
+			c.running.Go(func() { c.run(ctx, config, state) })
+		}
+	}
+	c.byRevision = current
+	return results
+}
+
+func (c *checks) run(ctx context.Context, config v1.MemberConfig, state *checkState) {
+	result := c.checker.check(ctx, config)
+	c.mu.Lock()
+	*state = checkState{result: &result, checkedAt: time.Now()}
+	c.mu.Unlock()
+	c.done()
+}

@@ -1,0 +1,83 @@
+package process
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+// membership is what etcd needs for its first start only.
+type membership struct {
+	// token is set for a founder.
+	token string
+	peers []v1.Peer
+}
+
+// beyondLoopback are flags that would reach out of the rehearsal, or that all its members
+// would share. They are checked like any other, but not applied.
+var beyondLoopback = []string{
+	"listen-metrics-urls", "log-outputs", "enable-log-rotation",
+	"enable-distributed-tracing", "experimental-enable-distributed-tracing",
+}
+
+func (h *host) args() []string {
+	flags := map[string]string{}
+	maps.Copy(flags, h.truth.Config.Flags)
+	for _, name := range beyondLoopback {
+		delete(flags, name)
+	}
+
+	maps.Copy(flags, map[string]string{
+		"name": h.key.Name, "data-dir": h.dataDir(),
+		"listen-peer-urls": h.peer.url, "initial-advertise-peer-urls": h.peer.url,
+		"listen-client-urls": h.client.url, "advertise-client-urls": h.client.url,
+	})
+	for _, side := range []string{"", "peer-"} {
+		flags[side+"cert-file"] = filepath.Join(h.pkiDir(), "member.crt")
+		flags[side+"key-file"] = filepath.Join(h.pkiDir(), "member.key")
+		flags[side+"trusted-ca-file"] = filepath.Join(h.pkiDir(), "ca.crt")
+		flags[side+"client-cert-auth"] = "true"
+	}
+
+	// "existing" with only itself can neither found nor rejoin, should the data go.
+	state, cluster := "existing", []string{h.key.Name + "=" + h.peer.url}
+	switch {
+	case h.hadData:
+	case h.membership.token != "":
+		state, flags["initial-cluster-token"] = "new", h.membership.token
+	default:
+		for _, peer := range h.membership.peers {
+			// etcd matches peers by URL, and an ID is a name that every one has.
+			cluster = append(cluster, peer.ID+"="+peer.PeerURL)
+		}
+	}
+	flags["initial-cluster-state"], flags["initial-cluster"] = state, strings.Join(cluster, ",")
+	return etcdflags.Args(flags)
+}
+
+// etcdCommand leaves out etcd's variables, since one beside its flag is fatal, and proxies.
+func etcdCommand(binary string, args []string) *exec.Cmd {
+	cmd := exec.Command(binary, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, "ETCD_") || strings.HasSuffix(strings.ToLower(name), "_proxy")
+	})
+	return cmd
+}
+
+// restore fills the data directory from a snapshot, as a cluster of this member alone.
+func (h *host) restore(path string) error {
+	return etcdutl.NewV3(zap.NewNop()).Restore(etcdutl.RestoreConfig{
+		SnapshotPath: path, Name: h.key.Name, OutputDataDir: h.dataDir(), PeerURLs: []string{h.peer.url},
+		InitialCluster: h.key.Name + "=" + h.peer.url, InitialClusterToken: h.membership.token,
+	})
+}

@@ -1,0 +1,168 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const (
+	busyInterval = 25 * time.Millisecond
+	idleInterval = 250 * time.Millisecond
+)
+
+// host is the runner of one member. One goroutine does all that touches its etcd, so two
+// never run on its data directory.
+type host struct {
+	runtime      *Runtime
+	key          types.NamespacedName
+	dir          string
+	peer, client port
+	etcd         *etcd.Client
+	checks       *checks
+	wake         chan struct{}
+
+	// These belong to the goroutine.
+	truth      v1.EtcdMemberStatus
+	membership membership
+	hadData    bool
+	process    *etcdProcess
+	failures   int
+	startAt    time.Time
+	fallback   *fallback
+
+	mu       sync.Mutex
+	spec     v1.EtcdMemberSpec
+	reported v1.EtcdMemberStatus
+}
+
+func newHost(r *Runtime, key types.NamespacedName, dir string) (*host, error) {
+	h := &host{runtime: r, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
+	h.checks = newChecks(r.checker, h.nudge)
+
+	pair, err := r.options.Authority.Issue(key.Name, []string{"127.0.0.1", "::1", "localhost"})
+	if err != nil {
+		return nil, err
+	}
+	if err := pair.Write(h.pkiDir(), "member"); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(h.pkiDir(), "ca.crt"), r.options.Authority.CertPEM(), 0o600); err != nil {
+		return nil, err
+	}
+	h.truth.CertificateNotAfter = new(metav1.NewTime(pair.NotAfter.Truncate(time.Second)))
+
+	if h.peer, err = reservePort(r.options.Address); err != nil {
+		return nil, err
+	}
+	if h.client, err = reservePort(r.options.Address); err != nil {
+		return nil, errors.Join(err, h.peer.claim.Close())
+	}
+	return h, nil
+}
+
+func (h *host) pkiDir() string  { return filepath.Join(h.dir, "pki") }
+func (h *host) dataDir() string { return filepath.Join(h.dir, "data") }
+
+// exchange takes the latest spec, and gives the latest status.
+func (h *host) exchange(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !equality.Semantic.DeepEqual(h.spec, spec) {
+		h.spec = *spec.DeepCopy()
+		h.nudge()
+	}
+	return *h.reported.DeepCopy()
+}
+
+func (h *host) nudge() {
+	select {
+	case h.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (h *host) run(ctx context.Context) {
+	defer h.shutDown()
+	for ctx.Err() == nil {
+		h.mu.Lock()
+		spec := h.spec
+		h.mu.Unlock()
+
+		h.inspectData()
+		h.superviseProcess()
+		h.obey(ctx, spec.Instruction)
+		h.fallBackIfDue(ctx)
+		h.startIfDue(ctx)
+		h.truth.Checks = h.checks.results(ctx, spec.Checks)
+		h.report()
+
+		interval := idleInterval
+		if h.truth.Config != nil && h.truth.Data != v1.DataLost && (h.process == nil || h.process.served.Load() == nil) {
+			interval = busyInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-h.wake:
+		case <-time.After(interval):
+		}
+	}
+}
+
+func (h *host) shutDown() {
+	if h.process != nil {
+		h.process.Stop(0)
+		h.process = nil
+	}
+	h.report()
+	h.checks.running.Wait()
+	h.etcd.Close()
+	_, _ = h.peer.claim.Close(), h.client.claim.Close()
+}
+
+// inspectData notices data that goes missing, whether or not etcd does.
+func (h *host) inspectData() {
+	present, err := runner.HasData(h.dataDir())
+	h.truth.Error = ""
+	switch {
+	case err != nil:
+		h.truth.Error = err.Error()
+	case present:
+		h.truth.Data, h.hadData = v1.DataPresent, h.truth.Config != nil
+	case h.hadData:
+		h.truth.Data = v1.DataLost
+	default:
+		h.truth.Data = v1.DataNone
+	}
+}
+
+func (h *host) report() {
+	member := Member{Name: h.key.Name, ClientURL: h.client.url, DataDir: h.dataDir()}
+	switch {
+	case h.truth.Config == nil:
+		h.truth.State, member = v1.StateAbsent, Member{}
+	case h.process == nil:
+		h.truth.State = v1.StateStopped
+	default:
+		h.truth.State, member.PID = v1.StateRunning, h.process.PID()
+	}
+	h.runtime.setMember(h.key, member)
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !equality.Semantic.DeepEqual(h.reported, h.truth) {
+		h.reported = *h.truth.DeepCopy()
+		h.runtime.reports.add(h.key)
+	}
+}

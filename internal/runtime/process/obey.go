@@ -1,0 +1,180 @@
+package process
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// fallback is the configuration to restore if a restarted etcd has not served in time.
+type fallback struct {
+	config *v1.MemberConfig
+	at     time.Time
+}
+
+// obey deals with an instruction once, and answers only when it has.
+func (h *host) obey(ctx context.Context, in *v1.Instruction) {
+	if !runner.IsNew(in, h.truth) {
+		if in != nil && in.Task == v1.TaskJoin && in.MemberID == h.truth.MemberID {
+			h.membership.peers = in.Peers
+		}
+		return
+	}
+
+	outcome, detail := v1.OutcomeWithdrawn, ""
+	if in.Task != v1.TaskNone {
+		var err error
+		outcome = v1.OutcomeDone
+		if detail, err = h.carryOut(ctx, in); err != nil {
+			outcome, detail = v1.OutcomeRefused, plainText(err.Error())
+			h.blameDisk(err)
+		}
+	}
+	h.truth.Sequence, h.truth.Outcome, h.truth.Detail = in.Sequence, outcome, detail
+}
+
+func (h *host) carryOut(ctx context.Context, in *v1.Instruction) (detail string, err error) {
+	if err := runner.Fits(in, h.truth); err != nil {
+		return "", err
+	}
+	if in.Config != nil {
+		if result := h.runtime.checker.check(ctx, *in.Config); result.Reason != "" {
+			return "", errors.New(result.Message)
+		}
+	}
+
+	switch in.Task {
+	case v1.TaskFound:
+		return "", h.found(ctx, in.Config)
+	case v1.TaskJoin:
+		h.truth.ClusterID, h.truth.MemberID = in.ClusterID, in.MemberID
+		h.membership = membership{peers: in.Peers}
+		return "", h.switchTo(ctx, in.Config)
+	case v1.TaskRestart:
+		return "", h.restart(ctx, in)
+	case v1.TaskRetire:
+		return "", h.retire(ctx)
+	default:
+		return h.snapshot(ctx, int(in.Keep))
+	}
+}
+
+func (h *host) found(ctx context.Context, config *v1.MemberConfig) error {
+	// A random token gives a cluster that is founded again other IDs.
+	h.membership = membership{token: rand.Text()}
+	if seed := h.runtime.options.Seed; seed != "" && h.truth.Data == v1.DataNone {
+		if err := h.restore(seed); err != nil {
+			return err
+		}
+	}
+	return h.switchTo(ctx, config)
+}
+
+func (h *host) restart(ctx context.Context, in *v1.Instruction) error {
+	if err := h.checkOtherVoters(ctx, in); err != nil {
+		return err
+	}
+	previous := h.truth.Config
+	h.truth.Restarting = true
+	h.report()
+
+	err := h.switchTo(ctx, in.Config)
+	if err == nil {
+		h.fallback = nil
+		if in.FallbackAfter != nil {
+			h.fallback = &fallback{config: previous, at: time.Now().Add(in.FallbackAfter.Duration)}
+		}
+	}
+	h.truth.Restarting = h.fallback != nil
+	return err
+}
+
+// checkOtherVoters repeats the Quorum gate at the last moment, since an instruction can be
+// late. Stopping an etcd that is silent anyway costs no vote.
+func (h *host) checkOtherVoters(ctx context.Context, in *v1.Instruction) error {
+	var clientURLs []string
+	for _, peer := range in.Peers {
+		if !peer.Learner && peer.ClientURL != "" {
+			clientURLs = append(clientURLs, peer.ClientURL)
+		}
+	}
+	answers := h.etcd.Observe(ctx, append(clientURLs, h.client.url))
+
+	answering := 0
+	for _, peer := range in.Peers {
+		answer := answers[peer.ClientURL]
+		knowsUs := false
+		for _, listed := range answer.Members {
+			knowsUs = knowsUs || listed.ID == in.MemberID
+		}
+		if answer.Quorate && answer.ClusterID == in.ClusterID && answer.MemberID == peer.ID && knowsUs {
+			answering++
+		}
+	}
+	if answering < int(in.RequiredVoters) && answers[h.client.url].Silence == "" {
+		return fmt.Errorf("just before the stop, %d of the other voters answered, and %d must", answering, in.RequiredVoters)
+	}
+	return nil
+}
+
+// switchTo stops etcd, and sets it to start on config. If the data has moved past that
+// version, what ran before starts again instead.
+func (h *host) switchTo(ctx context.Context, config *v1.MemberConfig) error {
+	h.stopGracefully(ctx)
+	h.startAt = time.Time{}
+	if current := h.truth.Config; current != nil && version.Of(config.Version).Minor < version.Of(current.Version).Minor {
+		if err := h.readDataVersion(); err != nil {
+			return fmt.Errorf("could not tell whether etcd %s can read the data: %w", config.Version, err)
+		}
+		if err := runner.CanRead(config, h.truth.DataVersion); err != nil {
+			return err
+		}
+	}
+	h.truth.Config = config
+	h.failures, h.truth.Exits, h.truth.CrashLooping, h.truth.LastExit = 0, 0, false, ""
+	return nil
+}
+
+func (h *host) fallBackIfDue(ctx context.Context) {
+	if h.fallback == nil || time.Now().Before(h.fallback.at) {
+		return
+	}
+	lastExit := h.truth.LastExit
+	if h.switchTo(ctx, h.fallback.config) == nil {
+		h.truth.Outcome, h.truth.LastExit = v1.OutcomeFellBack, lastExit
+	}
+	h.disarmFallback()
+}
+
+func (h *host) disarmFallback() { h.fallback, h.truth.Restarting = nil, false }
+
+// retire sets the data aside, never deletes it, and leaves the host blank.
+func (h *host) retire(ctx context.Context) error {
+	h.stopGracefully(ctx)
+	aside := h.dataDir() + ".removed-" + h.truth.MemberID
+	if err := os.Rename(h.dataDir(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	h.truth = v1.EtcdMemberStatus{Data: v1.DataNone, CertificateNotAfter: h.truth.CertificateNotAfter}
+	h.membership, h.hadData, h.fallback = membership{}, false, nil
+	return nil
+}
+
+func (h *host) snapshot(ctx context.Context, keep int) (path string, err error) {
+	err = h.etcd.Snapshot(ctx, h.client.url, func(stream io.Reader) error {
+		path, err = snapshot.Save(stream, filepath.Join(h.dir, "snapshots"), h.truth.ClusterID, time.Now(), keep)
+		return err
+	})
+	return path, err
+}

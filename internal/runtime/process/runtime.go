@@ -1,0 +1,189 @@
+// Package process runs real etcd as child processes on loopback, with mutual TLS. It is
+// both a Platform and a runner, and stands in for the other runtimes in rehearsals and tests.
+//
+// Its hosts live as long as the Runtime does, whatever happens to plans and EtcdMembers.
+package process
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/platform"
+)
+
+// Options configures a Runtime.
+type Options struct {
+	// Dir holds the hosts' certificates, logs, data and snapshots.
+	Dir string
+	// Address is a loopback IP.
+	Address string
+	// Hosts is how many each cluster has. Zero means enough.
+	Hosts int
+	// Seed is a snapshot from which clusters are founded, if any.
+	Seed string
+
+	Binaries  *etcdbin.Store
+	Authority *pki.Authority
+	ClientTLS *tls.Config
+
+	// Changed is called with every member whenever one starts, stops, comes or goes.
+	Changed func([]Member)
+	// Fault is called when it is the machine, and not a plan, that fails.
+	Fault func(error)
+}
+
+// Member is a host that has an etcd.
+type Member struct {
+	Name string `json:"name"`
+	// PID is 0 while the member is stopped.
+	PID       int    `json:"pid"`
+	ClientURL string `json:"clientURL"`
+	DataDir   string `json:"dataDir"`
+}
+
+// Runtime is safe for concurrent use.
+type Runtime struct {
+	options Options
+	checker *checker
+	// reports carries the names of hosts whose status has changed.
+	reports *reportQueue
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	clusters map[types.NamespacedName]*cluster
+	members  map[types.NamespacedName]Member
+}
+
+type cluster struct {
+	hosts     []*host
+	endpoints []string
+}
+
+// New starts nothing until a plan needs hosts.
+func New(options Options) *Runtime {
+	ctx, stop := context.WithCancel(context.Background())
+	return &Runtime{
+		options: options, checker: newChecker(options.Binaries, options.Fault), reports: &reportQueue{}, ctx: ctx, stop: stop,
+		clusters: map[types.NamespacedName]*cluster{}, members: map[types.NamespacedName]Member{},
+	}
+}
+
+// Close kills every etcd, and returns once they are gone.
+func (r *Runtime) Close() {
+	r.mu.Lock()
+	r.stop()
+	r.mu.Unlock()
+	r.running.Wait()
+}
+
+// AddHost gives every cluster one more host, where their number is fixed.
+func (r *Runtime) AddHost() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.options.Hosts++
+}
+
+// Observe makes the hosts that the plan can have. They never go away.
+func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan planner.Plan) (platform.Observation, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.ctx.Err(); err != nil {
+		return platform.Observation{}, err
+	}
+	if r.clusters[key] == nil {
+		r.clusters[key] = &cluster{}
+	}
+	c := r.clusters[key]
+
+	wanted := r.options.Hosts
+	if wanted == 0 {
+		wanted = plan.Members + 1 // one to spare, for a replacement
+	}
+	for len(c.hosts) < wanted {
+		name := types.NamespacedName{Namespace: key.Namespace, Name: fmt.Sprintf("%s-%d", key.Name, len(c.hosts)+1)}
+		h, err := newHost(r, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
+		if err != nil {
+			r.options.Fault(fmt.Errorf("could not set up a host: %w", err))
+			return platform.Observation{}, err
+		}
+		c.hosts = append(c.hosts, h)
+		r.running.Go(func() { h.run(r.ctx) })
+	}
+
+	seen := platform.Observation{Endpoints: c.endpoints, CanCreate: true, TLS: r.options.ClientTLS}
+	for _, h := range c.hosts {
+		seen.Hosts = append(seen.Hosts, planner.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, RunnerUp: true})
+	}
+	return seen, nil
+}
+
+// Publish keeps the endpoints for Endpoints.
+func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints []string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.clusters[key].endpoints = endpoints
+	return nil
+}
+
+// Endpoints are the published voters of a cluster.
+func (r *Runtime) Endpoints(key types.NamespacedName) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.clusters[key]; c != nil {
+		return slices.Clone(c.endpoints)
+	}
+	return nil
+}
+
+// Members lists the members of all clusters, by name.
+func (r *Runtime) Members() []Member {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sortedMembers()
+}
+
+func (r *Runtime) sortedMembers() []Member {
+	members := make([]Member, 0, len(r.members))
+	for _, member := range r.members {
+		members = append(members, member)
+	}
+	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.DataDir, b.DataDir) })
+	return members
+}
+
+// setMember takes the zero Member for a host that has none.
+func (r *Runtime) setMember(key types.NamespacedName, member Member) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.members[key] == member {
+		return
+	}
+	if r.members[key] = member; member == (Member{}) {
+		delete(r.members, key)
+	}
+	r.options.Changed(r.sortedMembers())
+}
+
+func (r *Runtime) host(key types.NamespacedName) *host {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.clusters {
+		if i := slices.IndexFunc(c.hosts, func(h *host) bool { return h.key == key }); i >= 0 {
+			return c.hosts[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	// stopGrace is a kubelet's default. etcd takes up to 8s to drain its watches.
+	stopGrace = 30 * time.Second
+
+	firstBackOff   = 100 * time.Millisecond
+	lastBackOff    = 3 * time.Second
+	crashLoopAfter = 3
+)
+
+// etcdProcess is one run of etcd.
+type etcdProcess struct {
+	*child.Process
+	// logOffset is where its output begins in the host's log.
+	logOffset int64
+	// served is its first answer as a working member.
+	served atomic.Pointer[planner.Answer]
+}
+
+func (h *host) logPath() string { return filepath.Join(h.dir, "etcd.log") }
+
+// startIfDue starts a member that is not running, as a kubelet would, unless its data is gone.
+func (h *host) startIfDue(ctx context.Context) {
+	if h.process != nil || h.truth.Config == nil || time.Now().Before(h.startAt) || ctx.Err() != nil {
+		return
+	}
+	if h.inspectData(); h.truth.Data == v1.DataLost || h.truth.Error != "" {
+		return
+	}
+	if err := h.start(ctx); err != nil {
+		h.noteExit(err.Error())
+	}
+}
+
+func (h *host) start(ctx context.Context) error {
+	log, err := os.OpenFile(h.logPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }() // etcd has its own descriptor
+	info, err := log.Stat()
+	if err != nil {
+		return err
+	}
+
+	cmd := etcdCommand(h.runtime.options.Binaries.Path(h.truth.Config.Version), h.args())
+	cmd.Dir, cmd.Stdout, cmd.Stderr = h.dir, log, log
+	started, err := child.Start(cmd)
+	if err != nil {
+		return err
+	}
+	h.process = &etcdProcess{Process: started, logOffset: info.Size()}
+
+	process, want := h.process, version.Of(h.truth.Config.Version)
+	h.runtime.running.Go(func() {
+		h.awaitService(ctx, process, want)
+		h.nudge()
+		<-process.Done()
+		h.nudge()
+	})
+	return nil
+}
+
+// awaitService returns once the process serves as the right version, or has ended.
+func (h *host) awaitService(ctx context.Context, process *etcdProcess, want version.Version) {
+	client := etcd.NewClient(h.runtime.options.ClientTLS)
+	defer client.Close()
+	for pause := busyInterval; ; pause = min(pause+pause/8, idleInterval) {
+		select {
+		case <-process.Done():
+			return
+		case <-time.After(pause):
+		}
+		if answer := client.Ask(ctx, h.client.url); (answer.Quorate || answer.Learner) && answer.Version == want {
+			process.served.Store(&answer)
+			return
+		}
+	}
+}
+
+func (h *host) superviseProcess() {
+	if h.process == nil {
+		return
+	}
+	if answer := h.process.served.Load(); answer != nil {
+		h.failures, h.truth.CrashLooping, h.truth.DataVersion = 0, false, ""
+		h.disarmFallback()
+		if h.truth.MemberID == "" && h.hadData {
+			h.truth.ClusterID, h.truth.MemberID = answer.ClusterID, answer.MemberID
+		}
+	}
+
+	select {
+	case <-h.process.Done():
+	default:
+		return
+	}
+	ending := "exit status 0"
+	if err := h.process.Err(); err != nil {
+		ending = err.Error()
+	}
+	if words := lastWords(h.logPath(), h.process.logOffset); words != "" {
+		ending += ": " + words
+	}
+	h.process = nil
+	h.noteExit(ending)
+	_ = h.readDataVersion() // only a restart depends on it, and reads it again
+}
+
+func (h *host) noteExit(ending string) {
+	h.truth.Exits++
+	h.failures++
+	h.truth.LastExit, h.truth.CrashLooping = ending, h.failures >= crashLoopAfter
+	h.startAt = time.Now().Add(min(firstBackOff<<min(h.failures-1, 10), lastBackOff))
+	h.blameDisk(errors.New(ending))
+}
+
+// blameDisk tells a full disk from a fault of the plan. etcd may die too full to say so,
+// so the disk is asked as well.
+func (h *host) blameDisk(cause error) {
+	var disk syscall.Statfs_t
+	nearlyFull := syscall.Statfs(h.dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < 1<<20
+	if nearlyFull || strings.Contains(cause.Error(), syscall.ENOSPC.Error()) {
+		h.runtime.options.Fault(fmt.Errorf(
+			"the disk that holds %s is full; each member needs about 130 MB and twice its data, so free some space, or use another directory", h.dir))
+	}
+}
+
+// stopGracefully never shortens the grace, except when the whole runtime closes.
+func (h *host) stopGracefully(ctx context.Context) {
+	if h.process == nil {
+		return
+	}
+	process := h.process
+	defer context.AfterFunc(ctx, func() { process.Signal(syscall.SIGKILL) })()
+	// A frozen process could not act on SIGTERM.
+	process.Signal(syscall.SIGCONT)
+	process.Stop(stopGrace)
+	h.process = nil
+	h.report()
+}
+
+func (h *host) readDataVersion() (err error) {
+	if h.truth.Data == v1.DataPresent {
+		h.truth.DataVersion, err = runner.DataVersion(runner.Database(h.dataDir()))
+	}
+	return err
+}
