@@ -1,0 +1,146 @@
+package snapshot_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+)
+
+var noon = time.Date(2030, time.January, 2, 12, 0, 0, 0, time.UTC)
+
+// stream is what etcd sends: whole pages, then their digest.
+func stream() []byte {
+	pages := bytes.Repeat([]byte("page"), 2048)
+	digest := sha256.Sum256(pages)
+	return append(pages, digest[:]...)
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func save(t *testing.T, dir, clusterID string, hour, keep int) string {
+	t.Helper()
+	return filepath.Base(must(snapshot.Save(bytes.NewReader(stream()), dir, clusterID, noon.Add(time.Duration(hour)*time.Hour), keep))(t))
+}
+
+func expectFiles(t *testing.T, dir string, want ...string) {
+	t.Helper()
+	var got []string
+	for _, entry := range must(os.ReadDir(dir))(t) {
+		got = append(got, entry.Name())
+	}
+	if slices.Sort(want); !slices.Equal(got, want) {
+		t.Errorf("the directory holds %q, want %q", got, want)
+	}
+}
+
+func TestSaveWritesAWholePrivateFile(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "snapshots")
+	path := must(snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon.In(time.FixedZone("east", 3600)), 5))(t)
+
+	expectFiles(t, dir, "c1-20300102T120000.000Z.db")
+	if !bytes.Equal(must(os.ReadFile(path))(t), stream()) {
+		t.Error("the file differs from the stream")
+	}
+	if err := snapshot.Verify(path); err != nil {
+		t.Error(err)
+	}
+	for _, name := range []string{dir, path} {
+		if mode := must(os.Stat(name))(t).Mode(); mode.Perm()&0o077 != 0 {
+			t.Errorf("%s has the mode %s", name, mode)
+		}
+	}
+}
+
+func TestADamagedSnapshotIsRefusedAndCostsNoOlderOne(t *testing.T) {
+	whole := stream()
+	altered := func(at int) []byte {
+		data := slices.Clone(whole)
+		data[at] ^= 1
+		return data
+	}
+	digestOfNothing := sha256.Sum256(nil)
+	for name, tc := range map[string]struct {
+		data []byte
+		want string
+	}{
+		"empty":             {nil, "cut short"},
+		"only a digest":     {digestOfNothing[:], "cut short"},
+		"a byte short":      {whole[:len(whole)-1], "cut short"},
+		"no digest":         {whole[:len(whole)-sha256.Size], "cut short"},
+		"a byte too long":   {append(stream(), 0), "cut short"},
+		"a page short":      {whole[:len(whole)-4096], "does not match"},
+		"an altered page":   {altered(5000), "does not match"},
+		"an altered digest": {altered(len(whole) - 1), "does not match"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			older := save(t, dir, "c1", -1, 1)
+			if _, err := snapshot.Save(bytes.NewReader(tc.data), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), tc.want) {
+				t.Errorf("Save gave %v, want %q", err, tc.want)
+			}
+			expectFiles(t, dir, older)
+
+			path := filepath.Join(dir, "damaged.db")
+			if err := os.WriteFile(path, tc.data, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			if err := snapshot.Verify(path); err == nil || !strings.Contains(err.Error(), tc.want) {
+				t.Errorf("Verify gave %v, want %q", err, tc.want)
+			}
+		})
+	}
+}
+
+func TestAStreamThatFailsLeavesNoFile(t *testing.T) {
+	dir, reset := t.TempDir(), errors.New("connection reset")
+	if _, err := snapshot.Save(io.MultiReader(bytes.NewReader(stream()), iotest.ErrReader(reset)), dir, "c1", noon, 5); !errors.Is(err, reset) {
+		t.Errorf("got %v, want %v", err, reset)
+	}
+	expectFiles(t, dir)
+}
+
+func TestSaveKeepsThisClustersNewest(t *testing.T) {
+	for name, tc := range map[string]struct {
+		hours []int
+		keep  int
+		kept  []int
+	}{
+		"fewer than keep":        {[]int{1, 2}, 3, []int{1, 2}},
+		"more than keep":         {[]int{1, 2, 3, 4}, 2, []int{3, 4}},
+		"keep one":               {[]int{1, 2}, 1, []int{2}},
+		"keep none":              {[]int{1, 2}, 0, []int{2}},
+		"a clock that went back": {[]int{5, 6, 1}, 2, []int{6, 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			if err := os.WriteFile(filepath.Join(dir, "c1-notes.txt"), nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			want := []string{"c1-notes.txt", save(t, dir, "c", 0, 1), save(t, dir, "c12", 0, 1)}
+			for _, hour := range tc.hours {
+				if file := save(t, dir, "c1", hour, tc.keep); slices.Contains(tc.kept, hour) {
+					want = append(want, file)
+				}
+			}
+			expectFiles(t, dir, want...)
+		})
+	}
+}
