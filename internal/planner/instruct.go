@@ -92,12 +92,21 @@ func (s *pass) instructionFor(host *Host) *v1.Instruction {
 		return &v1.Instruction{Sequence: standing.Sequence, Task: v1.TaskNone}
 	}
 
-	// etcd lets a member join only with exactly the current peers.
-	learner := s.learners.on(host)
-	if standing != nil && standing.Task == v1.TaskJoin && learner != nil && host.Status.Data == v1.DataNone {
-		refreshed := standing.DeepCopy()
-		refreshed.Peers = s.peersOf(learner)
-		return refreshed
+	if standing == nil || current || standing.Task != v1.TaskFound && standing.Task != v1.TaskJoin {
+		return standing
 	}
-	return standing
+	return s.standingStart(host)
+}
+
+// standingStart keeps a Found or a Join only while it is needed. A host that is rebuilt
+// from nothing would take it for new, and found a second cluster, or vote under its old ID.
+func (s *pass) standingStart(host *Host) *v1.Instruction {
+	standing, learner := host.Spec.Instruction, s.learners.on(host)
+	if standing.Task == v1.TaskFound || learner == nil || host.Status.Data == v1.DataPresent {
+		return &v1.Instruction{Sequence: standing.Sequence, Task: v1.TaskNone}
+	}
+	// etcd lets a member join only with exactly the current peers.
+	refreshed := standing.DeepCopy()
+	refreshed.Peers = s.peersOf(learner)
+	return refreshed
 }
