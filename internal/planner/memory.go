@@ -68,9 +68,14 @@ func (s *pass) recordProgress() {
 	}
 }
 
+// headingFor includes a way back to the baseline's version that some member has yet to go.
 func (s *pass) headingFor(etcdVersion string) bool {
 	target, baseline := s.route.target(), s.journal.Baseline
-	return target != nil && target.Version == etcdVersion && (baseline == nil || baseline.Version != etcdVersion)
+	if target == nil || target.Version != etcdVersion {
+		return false
+	}
+	arrived := s.voters.all(func(m *member) bool { return m.version() == versionOf(target) })
+	return !arrived || baseline == nil || baseline.Version != etcdVersion
 }
 
 func (s *pass) bootstrapMinimum() int {
