@@ -83,6 +83,9 @@ func (s *pass) nothingToLose(founder *Host) verdict {
 	if !s.seen.CanCreate {
 		return closed(v1.ReasonWaitingForHosts, "no host runs an etcd to adopt, and this runtime creates none")
 	}
+	if s.journal.Bootstrapped {
+		return closed(v1.ReasonHostError, "there was a cluster, but no host holds its data; bring the data back, or delete the EtcdJournal to start empty")
+	}
 	for i := range s.seen.Hosts {
 		if host := &s.seen.Hosts[i]; host.reported() && !host.blank() && (host != founder || host.Status.Config == nil) {
 			return closed(v1.ReasonHostError, "%s holds etcd data, so no cluster is created; start that etcd, or move its data away", host.Name)
