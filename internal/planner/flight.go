@@ -73,13 +73,19 @@ func (s *pass) followCall(tookEffect bool) {
 	}
 	step := s.journal.Step
 	mv := s.choose(s.wishes())
+	released := step.HeldUntil == nil || s.now.After(step.HeldUntil.Time)
 	switch {
 	case len(s.decision.HashTargets) > 0:
 	case mv != nil && mv.is(step) && !s.plan.Suspend:
 		s.call(mv)
-	case s.quorate && (step.HeldUntil == nil || s.now.After(step.HeldUntil.Time)):
+	case s.quorate && released:
 		// No call can be on its way any more, and a quorum shows that none arrived.
 		s.cancel("it is no longer the next step")
+		return
+	case released && mv != nil && mv.kind == mending && !s.plan.Suspend:
+		// Only a quorum can tell whether the call arrived, so the claim must not keep one away.
+		// Mending costs no vote either way.
+		s.cancel("the quorum must be restored first")
 		return
 	case !s.quorate:
 		s.wait = s.quorumLost()

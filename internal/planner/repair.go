@@ -47,19 +47,24 @@ func (s *pass) failedMemberMoves() []*move {
 	return moves
 }
 
-// refillMove brings the cluster back to the size that it has had.
+// refillMove brings the cluster back to the size that it has had. A rollout that began
+// under Unsafe cannot end without a spare vote, so then that size is at least three.
 func (s *pass) refillMove() *move {
-	if len(s.learners) > 0 || len(s.voters) >= min(int(s.journal.Size), s.plan.Members) {
+	size := int(s.journal.Size)
+	if s.plan.Strategy != v1.StrategyUnsafe && s.rolloutUnderWay() {
+		size = max(size, 3)
+	}
+	if len(s.learners) > 0 || len(s.voters) >= min(size, s.plan.Members) {
 		return nil
 	}
-	return s.addition(refilling, v1.PhaseReplacing, s.freeHost())
+	return s.addition(refilling, s.joinPhase(), s.freeHost())
 }
 
 // mendingMoves restart members that a configuration has brought down. That costs no vote,
 // so it needs no quorum, and may be what restores one.
 func (s *pass) mendingMoves() []*move {
 	var moves []*move
-	for _, m := range s.voters {
+	for _, m := range s.members.where(s.mayVote) {
 		if m.answer != nil || m.foreign != nil || m.config == nil || m.dataLost || s.lacksTrust(m) {
 			continue
 		}
@@ -72,6 +77,11 @@ func (s *pass) mendingMoves() []*move {
 		}
 	}
 	return moves
+}
+
+// mayVote includes a learner whose promotion no quorum has been there to confirm.
+func (s *pass) mayVote(m *member) bool {
+	return !m.Learner || !s.quorate && m.host != nil && m.host.Status.Data == v1.DataPresent
 }
 
 // remedy is what a silent member should run instead, if anything. A member that is merely

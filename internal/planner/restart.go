@@ -33,7 +33,7 @@ func (s *pass) followRestart(m *member) {
 		return
 	}
 
-	if m.healthy() && m.runs(step.Config) {
+	if (m.healthy() || m.Learner && m.answer != nil) && m.runs(step.Config) {
 		s.complete()
 		if forward && s.plan.Soak > 0 {
 			s.startProbation(m)
