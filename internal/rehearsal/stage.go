@@ -76,7 +76,7 @@ func (r *Rehearsal) Play(ctx context.Context, source string, plan *v1.EtcdLifecy
 	earlierSteps, earlierTerm := len(r.stepsOf(key)), r.term(ctx, key)
 
 	started := time.Now()
-	finishWriting := r.writers[key].Start(writeInterval)
+	finishWriting := r.writers[key].Start(WriteInterval)
 	last, outcome, err := r.applyAndAwait(ctx, plan, earlierSteps)
 	stage := Stage{
 		Source: source, Outcome: outcome, Seconds: math.Round(time.Since(started).Seconds()*100) / 100,

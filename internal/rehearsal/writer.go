@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// writeInterval gives 200 writes a second.
-	writeInterval = 5 * time.Millisecond
+	// WriteInterval is a rehearsal's, and gives 200 writes a second.
+	WriteInterval = 5 * time.Millisecond
 	writeTimeout  = 2 * time.Second
 	readTimeout   = 5 * time.Second
 	readPage      = 10_000

@@ -256,8 +256,7 @@ spec:
                 format: int32
                 type: integer
               lastExit:
-                description: LastExit says how etcd last ended, and where its log
-                  is.
+                description: LastExit says how etcd last ended, with its last words.
                 type: string
               memberID:
                 type: string

@@ -1,0 +1,31 @@
+# Every field, with its default where it has one.
+apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata:
+  name: control-plane
+  namespace: etcdplan-system
+spec:
+  staticPods: {}
+  scaling:
+    members: 3
+    strategy: HA
+    joinTimeout: 15m
+  upgrade:
+    version: 3.7.4
+    image: example.com/etcd:v{version}
+    images:
+      3.6.17: example.com/mirror/etcd:v3.6.17
+    allowDowngrade: false
+  rollout:
+    onFailure: Rollback
+    memberTimeout: 5m
+    soak: 0s
+  replacement:
+    policy: OnDelete
+    unhealthyFor: 10m
+    members: []
+  flags:
+    quota-backend-bytes: 8589934592
+  snapshots:
+    keep: 5
+  suspend: false

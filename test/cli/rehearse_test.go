@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+)
+
+func TestTour(t *testing.T) {
+	u := newUser(t)
+	examples, err := filepath.Abs("../../examples/tour")
+	u.check(err)
+	paths, err := filepath.Glob(filepath.Join(examples, "*.yaml"))
+	u.check(err)
+	r := u.run(0, append([]string{"rehearse", "-o", "json"}, paths...)...)
+
+	var got []string
+	for _, stage := range u.stages(r) {
+		got = append(got, fmt.Sprintf("%s %s %d on %s, %d steps, %d elections, %d lost", filepath.Base(stage.Source), stage.Outcome,
+			len(stage.Members), stage.Members[0].Version, len(stage.Steps), stage.Elections, stage.Writes.Lost))
+		u.expect("writes were acknowledged and read back", stage.Writes.Acknowledged > 0 && stage.Writes.ReadBack, true)
+	}
+	u.expect("stages", strings.Join(got, "\n"), strings.Join([]string{
+		"1-create.yaml Ready 3 on 3.5.36, 5 steps, 1 elections, 0 lost",
+		"2-grow.yaml Ready 5 on 3.5.36, 4 steps, 0 elections, 0 lost",
+		"3-upgrade.yaml Ready 5 on 3.7.4, 14 steps, 2 elections, 0 lost",
+		"4-change-flag.yaml Ready 5 on 3.7.4, 6 steps, 1 elections, 0 lost",
+		"5-shrink.yaml Ready 3 on 3.7.4, 2 steps, 0 elections, 0 lost",
+	}, "\n"))
+
+	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "(point of no return)", "RemoveMember")
+	u.expect("a log has terminal controls", strings.ContainsAny(r.stderr, "\x1b\r"), false)
+	left, err := os.ReadDir(filepath.Join(u.dir, "tmp"))
+	u.check(err)
+	u.expect("temporary files", left, []os.DirEntry{})
+}
+
+func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.stdin = planWith(lone, "upgrade: {version: '${version}'}")
+	r := u.run(0, "rehearse", "-o", "json", "--var", "version=3.5.36", "-")
+
+	var report struct{ Stages []map[string]any }
+	u.check(json.Unmarshal([]byte(r.stdout), &report))
+	stage := report.Stages[0]
+	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
+	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
+	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")
+	u.expect("writes", keys(stage["writes"]), "[acknowledged failed longestPauseMs lost readBack]")
+	u.expect("the step", stage["steps"], "[map[action:CreateCluster irreversible:false member:main-1 tolerates:0 version:3.5.36 voters:1]]")
+}
+
+func TestBadPlansAreRejectedBeforeAnythingStarts(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	good := u.plan("good.yaml", three, on35)
+	for _, bad := range []struct{ spec, says []string }{
+		{[]string{"scaling: {members: 0}", on35}, []string{"bad.yaml:6: spec.scaling.members", "from 1 to 9"}},
+		{[]string{"scaling: {members: 2}", on35}, []string{"spec.scaling.members", "strategy: Unsafe"}},
+		{[]string{three, "upgrade: {version: 3.6}"}, []string{"bad.yaml:7: spec.upgrade.version", "three parts"}},
+		{[]string{three, "upgrade: {version: latest}"}, []string{"spec.upgrade.version", "three parts"}},
+		{[]string{"scaling: {members: 3, stratgey: HA}", on35}, []string{"stratgey", "strategy"}},
+		{[]string{three, on35, "flags: {data-dir: /tmp}"}, []string{"data-dir", "the controller owns it"}},
+		{[]string{three, on35, "flags: {force-new-cluster: true}"}, []string{"force-new-cluster", "remove it"}},
+	} {
+		r := u.run(1, "rehearse", "--dir", "sandbox", good, u.plan("bad.yaml", bad.spec...))
+		u.expectText(r.stderr, bad.says...)
+		_, err := os.Stat(filepath.Join(u.dir, "sandbox"))
+		u.expect("nothing was started", os.IsNotExist(err), true)
+	}
+	u.expect("stages", len(u.stages(u.run(1, "rehearse", "-o", "json", "bad.yaml"))), 0)
+}
+
+func TestUsageErrorsExitWithTwo(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	plan := u.plan("plans/a.yaml", three, on35)
+	u.plan("plans/b.yaml", three, on36)
+	for says, args := range map[string][]string{
+		"at least one PATH": {"rehearse"},
+		"missing.yaml":      {"rehearse", "missing.yaml"},
+		"holds 2 plans":     {"rehearse", "plans"},
+		"--hosts":           {"rehearse", "--hosts", "0", plan},
+		"--timeout":         {"rehearse", "--timeout", "0s", plan},
+		"text or json":      {"rehearse", "-o", "xml", plan},
+		"K=V":               {"rehearse", "--var", "K", plan},
+		"only one stage":    {"rehearse", "-", "-"},
+		"unknown flag":      {"rehearse", "--fast", plan},
+		"cut short":         {"rehearse", "--snapshot", plan, plan},
+		"--dir":             {"rehearse", "--dir", plan + "/below", plan},
+		"unknown command":   {"reherse"},
+	} {
+		u.expectText(u.run(2, args...).stderr, says)
+	}
+}
+
+func TestFirstStageThatIsNotReadyIsTheLast(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	first := u.plan("first.yaml", lone, on35)
+	stages := u.stages(u.run(1, "rehearse", "-o", "json", first, u.plan("flag.yaml", lone, on36, "flags: {no-such-flag: 1}"), first))
+	u.expect("stages", len(stages), 2)
+	u.expect("the last", []any{stages[1].Outcome, stages[1].Reason, stages[1].Steps, stages[1].Members[0].Version},
+		[]any{rehearsal.Stalled, v1.ReasonInvalidFlags, "[]", "3.5.36"})
+
+	r := u.run(1, "rehearse", "--hosts", "2", "--timeout", "1s", u.plan("three.yaml", three, on35))
+	u.expectText(r.stderr, "WaitingForHosts")
+	u.expectText(r.stdout, "three.yaml: Timeout, WaitingForHosts: HA needs 3 eligible hosts")
+}
+
+func TestSoakDoesNotCountAgainstTheTimeout(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	const two = "scaling: {members: 2, strategy: Unsafe}"
+	stages := u.stages(u.run(0, "rehearse", "-o", "json", "--timeout", "5s",
+		u.plan("a.yaml", two, on35), u.plan("b.yaml", two, on35, "flags: {log-level: warn}", "rollout: {soak: 7s}")))
+	u.expect("it soaked", stages[1].Seconds >= 7, true)
+}
+
+// withOwnStore gives the user a directory of binaries that holds only 3.5.36.
+func (u *user) withOwnStore() {
+	binaries, err := etcdbin.Open()
+	u.check(err)
+	binary, err := binaries.Ensure(u.t.Context(), "3.5.36")
+	u.check(err)
+	u.check(os.Symlink(binary, filepath.Join(u.mkdir("etcd/3.5.36"), "etcd")))
+	u.env = append(u.env, etcdbin.DirEnv+"="+filepath.Join(u.dir, "etcd"))
+}
+
+func TestVersionThatDoesNotExistStopsNoMember(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.withOwnStore()
+	// A module proxy that works, and has other versions.
+	u.write("proxy/go.etcd.io/etcd/server/v3/@v/list", "v3.5.36\n")
+	u.write("proxy/go.etcd.io/etcd/server/v3/@v/v3.5.36.info", `{"Version":"v3.5.36"}`)
+	u.write("proxy/go.etcd.io/etcd/server/v3/@v/v3.5.36.mod", "module go.etcd.io/etcd/server/v3\n")
+	u.env = append(u.env, "GOPROXY=file://"+filepath.Join(u.dir, "proxy"), "GOSUMDB=off", "GOMODCACHE="+u.mkdir("modules"), "GOFLAGS=-modcacherw")
+
+	stages := u.stages(u.run(1, "rehearse", "-o", "json", "--timeout", "2s",
+		u.plan("a.yaml", lone, on35), u.plan("b.yaml", lone, "upgrade: {version: 3.6.99}")))
+	last := stages[1]
+	u.expect("the stage", []any{last.Outcome, last.Reason, last.Steps, last.Elections}, []any{rehearsal.Timeout, v1.ReasonImageUnavailable, "[]", 0})
+	u.expectText(last.Message, "3.6.99")
+}
+
+func TestBinaryOfAnotherVersionClosesTheImageGate(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.withOwnStore()
+	u.check(os.Symlink("3.5.36", filepath.Join(u.dir, "etcd", "3.6.17")))
+	r := u.run(1, "rehearse", "--timeout", "1s", u.plan("a.yaml", lone, on36))
+	u.expectText(r.stdout, "ImageUnavailable", `says that its version is "3.5.36"`)
+}
+
+func TestMachineThatCannotRunThePlanExitsWithTwo(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.withOwnStore()
+	u.write("etcd/3.7.4/etcd", `#!/bin/sh
+[ "$1" = --version ] && echo "etcd Version: 3.7.4" && exit
+echo '{"level":"fatal","msg":"failed to create WAL","error":"no space left on device"}' >&2
+exit 1
+`)
+	r := u.run(2, "rehearse", u.plan("a.yaml", lone, "upgrade: {version: 3.7.4}"))
+	u.expectText(r.stderr, "is full", "free some space")
+
+	u.env = append(u.env, "PATH="+u.mkdir("empty"))
+	r = u.run(2, "rehearse", u.plan("a.yaml", lone, on36))
+	u.expectText(r.stderr, "3.6.17", "install Go")
+}
+
+func TestRehearsalStartsFromASnapshot(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.run(0, "rehearse", "--dir", "first", u.plan("a.yaml", lone, on35), u.plan("b.yaml", lone, on36),
+		u.plan("c.yaml", lone, "upgrade: {version: 3.7.4}"))
+	snapshots, err := filepath.Glob(filepath.Join(u.dir, "first/run-*/default/main-1/snapshots/*.db"))
+	u.check(err)
+	u.expect("snapshots", len(snapshots), 2)
+	takenBy36 := snapshots[1]
+
+	u.expectText(u.run(2, "rehearse", "--snapshot", takenBy36, "a.yaml").stderr, "taken by etcd 3.6")
+
+	held := u.hold("--snapshot", takenBy36, "b.yaml")
+	u.expect("writers whose keys are there", len(held.writers()), 2)
+}

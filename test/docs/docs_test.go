@@ -1,0 +1,73 @@
+// Package docs keeps the manual true to the API.
+package docs
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+func read(t *testing.T, path string) []byte {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join("../..", path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
+// fieldPaths lists the leaves of one of our own structs, such as scaling.members.
+func fieldPaths(prefix string, of reflect.Type) []string {
+	var paths []string
+	for field := range of.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == of.PkgPath() {
+			paths = append(paths, fieldPaths(prefix+name+".", field.Type)...)
+		} else {
+			paths = append(paths, prefix+name)
+		}
+	}
+	return paths
+}
+
+func TestReferenceIsComplete(t *testing.T) {
+	words := fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanSpec]())
+	for _, constant := range regexp.MustCompile(`= "(\w+)"`).FindAllSubmatch(read(t, "api/v1alpha1/vocabulary.go"), -1) {
+		words = append(words, string(constant[1]))
+	}
+	if len(words) < 80 {
+		t.Fatalf("found only %d fields, reasons, gates, actions and phases", len(words))
+	}
+
+	reference := string(read(t, "docs/reference.md"))
+	for _, word := range words {
+		if !strings.Contains(reference, "`"+word+"`") {
+			t.Errorf("docs/reference.md does not explain %s", word)
+		}
+	}
+}
+
+func TestPlansInTheManualAreValid(t *testing.T) {
+	expectValid := func(name, path string, stdin []byte) {
+		if plans, problems, err := review.Load(path, review.Options{Stdin: bytes.NewReader(stdin)}); err != nil || len(problems) > 0 || len(plans) == 0 {
+			t.Errorf("%s: %d plans, %v, %v", name, len(plans), problems, err)
+		}
+	}
+	for _, dir := range []string{"examples", "config/samples"} {
+		expectValid(dir, filepath.Join("../..", dir), nil)
+	}
+	for _, page := range []string{"README.md", "docs/reference.md"} {
+		block := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(read(t, page))
+		if block == nil {
+			t.Fatalf("%s shows no plan", page)
+		}
+		expectValid(page, "-", block[1])
+	}
+}

@@ -1,0 +1,81 @@
+// Package integration runs the real controller against a real API server and real etcd.
+//
+// Every test has a writer whose acknowledged writes must all survive, and a watch that
+// holds each revision of each plan to the kstatus contract.
+package integration
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/go-logr/logr"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+)
+
+const (
+	belowFloor = "3.5.30"
+	v35        = "3.5.36"
+	v36        = "3.6.17"
+	v37        = "3.7.4"
+)
+
+// realEtcd has the binaries, and wrappedEtcd a script for each, which the hosts run.
+var realEtcd, wrappedEtcd *etcdbin.Store
+
+// wrapper runs in its host's directory. It logs each start, and fails where a test says so.
+const wrapper = `#!/bin/sh
+if [ "$1" != --version ]; then
+  if [ -e crash-%[1]s ]; then echo "told to crash" >&2; exit 1; fi
+  echo "%[1]s $*" >> starts.log
+fi
+exec "$(dirname "$0")/real" "$@"
+`
+
+func TestMain(m *testing.M) {
+	apiserver.RedirectKlog(io.Discard)
+	ctrl.SetLogger(logr.Discard())
+
+	dir, err := os.MkdirTemp("", "etcdplan-wrappers-")
+	if err == nil {
+		err = wrapBinaries(dir)
+	}
+	code := 1
+	if err == nil {
+		code = m.Run()
+	} else {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+func wrapBinaries(dir string) (err error) {
+	if realEtcd, err = etcdbin.Open(); err != nil {
+		return err
+	}
+	wrappedEtcd = etcdbin.New(dir)
+	for _, version := range []string{belowFloor, v35, v36, v37} {
+		binary, err := realEtcd.Ensure(context.Background(), version)
+		if err != nil {
+			return err
+		}
+		script := wrappedEtcd.Path(version)
+		if err := os.MkdirAll(filepath.Dir(script), 0o700); err != nil {
+			return err
+		}
+		if err := os.Symlink(binary, filepath.Join(filepath.Dir(script), "real")); err != nil {
+			return err
+		}
+		if err := os.WriteFile(script, fmt.Appendf(nil, wrapper, version), 0o700); err != nil {
+			return err
+		}
+	}
+	return nil
+}

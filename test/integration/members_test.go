@@ -1,0 +1,180 @@
+package integration
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// member is the process on a host, such as main-1.
+func (c *cluster) member(name string) process.Member {
+	c.t.Helper()
+	members := c.members()
+	i := slices.IndexFunc(members, func(m process.Member) bool { return m.Name == name })
+	if i < 0 {
+		c.t.Fatalf("%s has no member", name)
+	}
+	return members[i]
+}
+
+func (c *cluster) members() []process.Member {
+	return slices.DeleteFunc(c.Runtime.Members(), func(m process.Member) bool { return !strings.HasPrefix(m.Name, c.key.Name+"-") })
+}
+
+func (c *cluster) pids() map[string]int {
+	pids := map[string]int{}
+	for _, m := range c.members() {
+		pids[m.Name] = m.PID
+	}
+	return pids
+}
+
+// ask goes to etcd, past the controller.
+func (c *cluster) ask(name string) planner.Answer {
+	c.t.Helper()
+	members := etcd.NewClient(c.TLS)
+	defer members.Close()
+	var answer planner.Answer
+	c.eventually("an answer from "+name, func() bool {
+		answer = members.Ask(c.deadline(), c.member(name).ClientURL)
+		return answer.Quorate && answer.ClusterVersion.Known()
+	})
+	return answer
+}
+
+// ids are the members' own, by name.
+func (c *cluster) ids() map[string]string {
+	ids := map[string]string{}
+	for _, m := range c.members() {
+		ids[m.Name] = c.ask(m.Name).MemberID
+	}
+	return ids
+}
+
+// roles names the leader, and the followers in the order in which they restart.
+func (c *cluster) roles() (leader string, followers []string) {
+	ids := c.ids()
+	names := slices.Sorted(maps.Keys(ids))
+	leaderID := c.ask(names[0]).Leader
+	for _, name := range names {
+		if ids[name] == leaderID {
+			leader = name
+		} else {
+			followers = append(followers, name)
+		}
+	}
+	return leader, followers
+}
+
+func (c *cluster) expectMet() {
+	c.t.Helper()
+	want := version.Of(c.spec.Upgrade.Version)
+	expect(c.t, "members that run", len(c.members()), int(c.spec.Scaling.Members))
+	for _, m := range c.members() {
+		answer := c.ask(m.Name)
+		expect(c.t, m.Name+"'s version", answer.Version, want)
+		expect(c.t, m.Name+"'s cluster version", answer.ClusterVersion.Series(), want.Series())
+		expect(c.t, m.Name+"'s member count", len(answer.Members), int(c.spec.Scaling.Members))
+		expect(c.t, m.Name+" is downgrading", answer.DowngradeTo.Known(), false)
+		expect(c.t, m.Name+"'s alarms", len(answer.Alarms), 0)
+	}
+}
+
+func (c *cluster) client(name string) *clientv3.Client {
+	c.t.Helper()
+	client := must(clientv3.New(clientv3.Config{Endpoints: []string{c.member(name).ClientURL}, TLS: c.TLS, Logger: zap.NewNop()}))(c.t)
+	c.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (c *cluster) makeLeader(name string) {
+	c.t.Helper()
+	if leader, _ := c.roles(); leader != name {
+		id := must(strconv.ParseUint(c.ask(name).MemberID, 16, 64))(c.t)
+		must(c.client(leader).MoveLeader(c.deadline(), id))(c.t)
+	}
+}
+
+func (c *cluster) signal(signal syscall.Signal, names ...string) {
+	c.t.Helper()
+	for _, name := range names {
+		pid := c.member(name).PID
+		if pid == 0 {
+			c.t.Fatalf("%s is not running", name)
+		}
+		c.note("-- %s to %s", signal, name)
+		check(c.t, syscall.Kill(pid, signal))
+	}
+}
+
+func (c *cluster) hostDir(name string) string { return filepath.Join(c.dir.Run, c.key.Namespace, name) }
+
+// crashOn makes a version fail to start on the hosts, although it passes its check.
+func (c *cluster) crashOn(version string, names ...string) (mend func()) {
+	c.t.Helper()
+	for _, name := range names {
+		check(c.t, os.WriteFile(filepath.Join(c.hostDir(name), "crash-"+version), nil, 0o600))
+	}
+	return func() {
+		for _, name := range names {
+			check(c.t, os.Remove(filepath.Join(c.hostDir(name), "crash-"+version)))
+		}
+	}
+}
+
+// keepDown stops a member until release is called.
+func (c *cluster) keepDown(name string, signal syscall.Signal) (release func()) {
+	c.t.Helper()
+	release = c.crashOn(c.ask(name).Version.String(), name)
+	pid := c.member(name).PID
+	c.signal(signal, name)
+	c.eventually(name+" to stop", func() bool { return c.member(name).PID != pid })
+	return release
+}
+
+// wipe takes the data at one stroke, as a lost disk does.
+func (c *cluster) wipe(name string) {
+	c.t.Helper()
+	c.note("-- wiping %s", name)
+	check(c.t, os.Rename(c.member(name).DataDir, filepath.Join(c.t.TempDir(), "lost")))
+}
+
+// starts has a line for each time that etcd ran on the host: its version, then its arguments.
+func (c *cluster) starts(name string) []string {
+	log, err := os.ReadFile(filepath.Join(c.hostDir(name), "starts.log"))
+	if !errors.Is(err, fs.ErrNotExist) {
+		check(c.t, err)
+	}
+	return slices.Collect(strings.Lines(string(log)))
+}
+
+func (c *cluster) versionsRun(name string) string {
+	var versions []string
+	for _, start := range c.starts(name) {
+		versions = append(versions, strings.Fields(start)[0])
+	}
+	return strings.Join(versions, " ")
+}
+
+func (c *cluster) lastStart(name string) string {
+	starts := c.starts(name)
+	return starts[len(starts)-1]
+}
+
+func (c *cluster) setAside(name string) []string {
+	return must(filepath.Glob(filepath.Join(c.hostDir(name), "data.removed-*", "member", "snap", "db")))(c.t)
+}

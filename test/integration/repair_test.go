@@ -1,0 +1,206 @@
+package integration
+
+import (
+	"bytes"
+	"errors"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/fluxcd/pkg/runtime/conditions"
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const repair = "RemoveMember AddLearner Promote"
+
+func (c *cluster) expectReplaced(name string, before map[string]string) {
+	c.t.Helper()
+	for member, id := range c.ids() {
+		expect(c.t, member+" has a new ID", id != before[member], member == name)
+	}
+}
+
+func TestLostDataComesBackUnderANewID(t *testing.T) {
+	c := newEnv(t, withHosts(3)).running(planned(3, v35))
+	clusterID := c.ask("main-1").ClusterID
+
+	// The founder still runs on its open files, and leads.
+	c.makeLeader("main-1")
+	before := c.ids()
+	c.wipe("main-1")
+	c.awaitRepair()
+	expect(t, "the first step", c.expectSteps(repair)[0].Action, v1.ActionMoveLeader)
+	c.expectReplaced("main-1", before)
+
+	before = c.ids()
+	release := c.keepDown("main-3", syscall.SIGKILL)
+	c.wipe("main-3")
+	release()
+	c.awaitRepair()
+	c.expectSteps(repair)
+	c.expectReplaced("main-3", before)
+
+	for _, m := range c.members() {
+		expect(t, m.Name+"'s cluster", c.ask(m.Name).ClusterID, clusterID)
+	}
+	expect(t, "foundings", strings.Count(strings.Join(c.starts("main-1"), ""), "--initial-cluster-state=new"), 1)
+}
+
+func TestEmptiedFounderCannotFoundAgain(t *testing.T) {
+	c := newEnv(t).running(planned(1, v35))
+	c.stopWriting()
+	c.keepDown("main-1", syscall.SIGKILL)()
+	c.ask("main-1")
+	written := strings.Fields(c.lastStart("main-1"))[1:]
+
+	release := c.keepDown("main-1", syscall.SIGKILL)
+	c.wipe("main-1")
+	release()
+	c.awaitReason(v1.ReasonQuorumLost, "main-1 has lost its data")
+	c.reconcileNow()
+	expect(t, "starts", len(c.starts("main-1")), 2)
+	c.expectSteps("")
+
+	// Nor could anything else that ran the configuration, as a kubelet would.
+	_, complaint, err := child.Output(c.deadline(), exec.Command(realEtcd.Path(v35), written...))
+	expect(t, "etcd failed", err != nil, true)
+	expectText(t, string(complaint), "cannot fetch cluster info")
+}
+
+func TestRefoundedMemberIsForeign(t *testing.T) {
+	c := newEnv(t, withHosts(3)).running(planned(3, v35, automaticAfter(time.Hour)))
+	before, clusterID := c.ids(), c.ask("main-1").ClusterID
+	founding := strings.Fields(c.starts("main-1")[0])[1:]
+	release := c.keepDown("main-1", syscall.SIGKILL)
+	c.signal(syscall.SIGSTOP, "main-2", "main-3")
+	c.awaitReason(v1.ReasonQuorumLost)
+
+	// A manifest that still says "new" founds a second cluster, with the very same IDs.
+	c.wipe("main-1")
+	second := must(child.Start(exec.Command(realEtcd.Path(v35), founding...)))(t)
+	t.Cleanup(func() { second.Stop(0) })
+	answer := c.ask("main-1")
+	expect(t, "IDs", []string{answer.ClusterID, answer.MemberID}, []string{clusterID, before["main-1"]})
+
+	c.awaitStalled(v1.ReasonForeignCluster, "main-1", before["main-1"])
+	expect(t, "Available", conditions.IsTrue(c.reconcileNow(), v1.AvailableCondition), false)
+	c.expectSteps("")
+
+	second.Stop(time.Minute)
+	release()
+	c.edit(replacing(before["main-1"]))
+	c.signal(syscall.SIGCONT, "main-2", "main-3")
+	c.awaitReady()
+	c.expectSteps(repair)
+	c.expectReplaced("main-1", before)
+	expect(t, "data set aside", len(c.setAside("main-1")), 1)
+}
+
+func TestNothingIsRemovedWithTwoOfThreeHung(t *testing.T) {
+	const unhealthyFor = 6 * time.Second
+	c := newEnv(t, withHosts(5)).running(planned(3, v35, automaticAfter(unhealthyFor)))
+	_, followers := c.roles()
+	ids, pids := c.ids(), c.pids()
+	c.signal(syscall.SIGSTOP, followers...)
+	c.awaitReason(v1.ReasonQuorumLost, followers...)
+
+	for lost := time.Now(); time.Since(lost) < 2*unhealthyFor; {
+		expect(t, "Available", conditions.IsTrue(c.reconcileNow(), v1.AvailableCondition), false)
+	}
+	c.signal(syscall.SIGCONT, followers...)
+	c.awaitReady()
+	c.expectSteps("")
+	expect(t, "IDs", c.ids(), ids)
+	expect(t, "processes", c.pids(), pids)
+}
+
+func TestListedLeaderIsReplacedAddFirst(t *testing.T) {
+	c := newEnv(t).running(planned(3, v35))
+	leader, _ := c.roles()
+	id := c.ids()[leader]
+	c.edit(replacing(strings.ToUpper(id)))
+	c.awaitReady()
+
+	taken := c.expectSteps("AddLearner Promote RemoveMember")
+	expect(t, "the step before the removal", taken[len(taken)-2].Action, v1.ActionMoveLeader)
+	expect(t, "the member removed", taken[len(taken)-1].Member, leader)
+	expectText(t, strings.Join(c.setAside(leader), " "), id)
+}
+
+func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
+	c := newEnv(t).running(planned(3, v35))
+	_, followers := c.roles()
+	dead, before := followers[1], c.ids()
+	c.edit(toVersion(v36), soak(time.Hour), automaticAfter(6*time.Second))
+	c.awaitReason(v1.ReasonProgressing, "is soaking until")
+	c.expectSteps("Snapshot Restart")
+
+	c.signal(syscall.SIGSTOP, dead)
+	c.edit(soak(0))
+	c.awaitReason(v1.ReasonQuorumAtRisk, dead, "it is replaced at")
+	c.awaitReady()
+	c.expectSteps(repair + " Restart")
+	c.expectReplaced(dead, before)
+}
+
+func TestLargerQuotaCuresNoSpace(t *testing.T) {
+	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20)))
+	client, filler := c.client("main-1"), strings.Repeat("x", 32<<10)
+	fill := func() error {
+		_, err := client.Put(c.deadline(), "filler", filler)
+		return err
+	}
+	c.eventually("80% of the quota", func() bool {
+		check(t, fill())
+		return c.ask("main-1").DBSize > (4<<20)*82/100
+	})
+	c.await("a warning", func(plan *v1.EtcdLifecyclePlan) bool { return len(plan.Status.Warnings) == 1 })
+	c.eventually("NOSPACE", func() bool { return errors.Is(fill(), rpctypes.ErrNoSpace) })
+	c.awaitReason(v1.ReasonAlarmActive, "NOSPACE", "quota-backend-bytes")
+
+	c.edit(flag("quota-backend-bytes", 64<<20))
+	c.awaitReady()
+	c.expectSteps("Restart Restart Restart DisarmAlarm")
+	check(t, fill())
+}
+
+func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
+	c := newEnv(t, withHosts(3)).running(planned(3, v35))
+	const odd, key = "main-2", "a key that one member will lack"
+	client := c.client(odd)
+	must(client.Put(c.deadline(), key, "value"))(t)
+	must(client.Put(c.deadline(), "a later key", "value"))(t)
+	before := c.ids()
+
+	release := c.keepDown(odd, syscall.SIGTERM)
+	db := must(bolt.Open(runner.Database(c.member(odd).DataDir), 0o600, nil))(t)
+	check(t, db.Update(func(tx *bolt.Tx) error {
+		keys := tx.Bucket([]byte("key")).Cursor()
+		for revision, value := keys.First(); revision != nil; revision, value = keys.Next() {
+			if bytes.Contains(value, []byte(key)) {
+				return keys.Delete()
+			}
+		}
+		return errors.New("the key is not there")
+	}))
+	check(t, db.Close())
+	release()
+
+	c.edit(flag("log-level", "warn"))
+	c.awaitStalled(v1.ReasonDataDiverged, odd+" ("+before[odd]+")")
+	expect(t, "members named", len(regexp.MustCompile(`main-\d`).FindAllString(c.awaitReason(v1.ReasonDataDiverged), -1)), 1)
+	c.expectSteps("")
+
+	c.edit(replacing(before[odd]))
+	c.awaitReady()
+	c.expectSteps(repair + " Restart Restart Restart")
+	expect(t, "copies of the key", must(c.client(odd).Get(c.deadline(), key))(t).Count, 1)
+}
