@@ -6,7 +6,6 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // write is a compare-and-swap. If it is deleted, it is rebuilt from the hosts.
 //
 // +kubebuilder:object:root=true
-// +kubebuilder:resource:categories=etcdplans
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterID`
 // +kubebuilder:printcolumn:name="Sequence",type=integer,JSONPath=`.spec.sequence`
 // +kubebuilder:printcolumn:name="Step",type=string,JSONPath=`.spec.step.action`
@@ -110,6 +109,15 @@ type KnownMember struct {
 	// Unplanned marks a member that someone else added, until the plan has room for it.
 	// +optional
 	Unplanned bool `json:"unplanned,omitempty"`
+	// Foreign is set once another cluster's etcd has answered at the member's address.
+	// +optional
+	Foreign *Sighting `json:"foreign,omitempty"`
+}
+
+// Sighting is a finding that stands until a reconcile is requested.
+type Sighting struct {
+	// +optional
+	RequestedAt string `json:"requestedAt,omitempty"`
 }
 
 // SnapshotRecord is the latest verified snapshot.

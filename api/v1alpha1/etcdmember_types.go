@@ -7,7 +7,6 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
-// +kubebuilder:resource:categories=etcdplans
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.metadata.labels.etcdplan\.dev/cluster`
 // +kubebuilder:printcolumn:name="ID",type=string,JSONPath=`.status.memberID`
 // +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`

@@ -8,8 +8,6 @@ metadata:
 spec:
   group: etcdplan.dev
   names:
-    categories:
-    - etcdplans
     kind: EtcdJournal
     listKind: EtcdJournalList
     plural: etcdjournals
@@ -150,6 +148,13 @@ spec:
                   properties:
                     clientURL:
                       type: string
+                    foreign:
+                      description: Foreign is set once another cluster's etcd has
+                        answered at the member's address.
+                      properties:
+                        requestedAt:
+                          type: string
+                      type: object
                     id:
                       type: string
                     learner:

@@ -8,13 +8,12 @@ metadata:
 spec:
   group: etcdplan.dev
   names:
-    categories:
-    - etcdplans
     kind: EtcdLifecyclePlan
     listKind: EtcdLifecyclePlanList
     plural: etcdlifecycleplans
     shortNames:
     - etcdplan
+    - etcdplans
     - elp
     singular: etcdlifecycleplan
   scope: Namespaced

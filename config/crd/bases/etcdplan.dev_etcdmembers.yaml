@@ -8,8 +8,6 @@ metadata:
 spec:
   group: etcdplan.dev
   names:
-    categories:
-    - etcdplans
     kind: EtcdMember
     listKind: EtcdMemberList
     plural: etcdmembers
