@@ -1,0 +1,70 @@
+package rehearsal
+
+import (
+	"testing"
+	"time"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	"github.com/fluxcd/pkg/runtime/conditions"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+func TestPatience(t *testing.T) {
+	// A spell is a Ready reason that lasts some seconds, perhaps begun by a step on a member.
+	type spell struct {
+		reason  string
+		seconds int
+		step    string
+	}
+	const closed, waiting = v1.ReasonSnapshotFailed, v1.ReasonProgressing
+	for name, tc := range map[string]struct {
+		spells []spell
+		// timeoutAfter is in seconds, and 0 for never.
+		timeoutAfter int
+	}{
+		"a gate stays closed":            {[]spell{{closed, 100, ""}}, 61},
+		"waiting does not count":         {[]spell{{waiting, 900, ""}, {closed, 59, ""}}, 0},
+		"another gate starts afresh":     {[]spell{{closed, 50, ""}, {v1.ReasonQuorumAtRisk, 50, ""}}, 0},
+		"a new step starts afresh":       {[]spell{{closed, 50, ""}, {waiting, 1, "a"}, {closed, 50, ""}}, 0},
+		"the same step again does not":   {[]spell{{closed, 50, "a"}, {waiting, 1, "a"}, {closed, 50, ""}}, 62},
+		"a wait beyond every timeout is": {[]spell{{waiting, 2000, ""}}, 60 + 15*60 + 60 + 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			plan, start := &v1.EtcdLifecyclePlan{}, time.Now()
+			p := newPatience(time.Minute, planner.NewPlan(plan), start)
+			var steps []v1.Step
+			second, timeoutAfter := 0, 0
+			for _, spell := range tc.spells {
+				conditions.MarkFalse(plan, meta.ReadyCondition, spell.reason, "the same message")
+				if spell.step != "" {
+					steps = append(steps, v1.Step{Member: spell.step})
+				}
+				for range spell.seconds {
+					second++
+					if p.judge(plan, steps, start.Add(time.Duration(second)*time.Second)) == Timeout && timeoutAfter == 0 {
+						timeoutAfter = second
+					}
+				}
+			}
+			if timeoutAfter != tc.timeoutAfter {
+				t.Errorf("timed out after %d s, want %d", timeoutAfter, tc.timeoutAfter)
+			}
+		})
+	}
+}
+
+func TestAnEarlierGenerationEndsNoStage(t *testing.T) {
+	plan := &v1.EtcdLifecyclePlan{}
+	conditions.MarkTrue(plan, meta.ReadyCondition, v1.ReasonReconciled, "met")
+	plan.Generation, plan.Status.ObservedGeneration = 2, 1
+	p := newPatience(time.Minute, planner.NewPlan(plan), time.Now())
+	if outcome := p.judge(plan, nil, time.Now()); outcome != "" {
+		t.Errorf("the outcome is %s before the controller has seen the plan", outcome)
+	}
+	plan.Status.ObservedGeneration = 2
+	if outcome := p.judge(plan, nil, time.Now()); outcome != Ready {
+		t.Errorf("the outcome is %q, want Ready", outcome)
+	}
+}
