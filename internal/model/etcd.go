@@ -66,7 +66,7 @@ func (c *Cluster) elect() {
 // Settle does what etcd does on a timer: it moves the cluster version to the lowest of
 // its members, and ends a finished downgrade, but only while every member answers.
 func (c *Cluster) Settle() {
-	c.react()
+	c.React()
 	var minors []version.Version
 	for _, host := range c.Hosts {
 		if c.Serving(host) {
@@ -84,7 +84,7 @@ func (c *Cluster) Settle() {
 	default:
 		c.ClusterVersion = c.DowngradeTo
 	}
-	c.react()
+	c.React()
 }
 
 func (c *Cluster) call(call planner.Call) {

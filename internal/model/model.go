@@ -96,7 +96,7 @@ func (c *Cluster) AddHost() *Host {
 
 // Decide observes, and asks the planner, with hashes if it wants them.
 func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
-	seen := c.observe()
+	seen := c.Observe()
 	decision := planner.Next(plan, seen, c.Now)
 	if len(decision.HashTargets) > 0 {
 		seen.Hashes = c.hashes(decision.HashTargets)
@@ -117,14 +117,14 @@ func (c *Cluster) Apply(decision planner.Decision) {
 	if decision.Endpoints != nil {
 		c.Endpoints = decision.Endpoints
 	}
-	c.react()
+	c.React()
 }
 
 // Run decides and applies until only time or a person could change anything, or until
 // each, which sees every decision once it is applied, returns false. It returns the last.
 func (c *Cluster) Run(plan planner.Plan, each func(planner.Decision) bool) planner.Decision {
 	for {
-		c.react()
+		c.React()
 		before := c.fingerprint()
 		decision := c.Decide(plan)
 		c.Apply(decision)
@@ -139,7 +139,8 @@ func (c *Cluster) Run(plan planner.Plan, each func(planner.Decision) bool) plann
 	}
 }
 
-func (c *Cluster) react() {
+// React lets the runners act and report, and the voters elect a leader.
+func (c *Cluster) React() {
 	for _, host := range c.Hosts {
 		c.runRunner(host)
 	}

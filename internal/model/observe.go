@@ -14,7 +14,8 @@ const (
 	revision  = 90_000
 )
 
-func (c *Cluster) observe() planner.Cluster {
+// Observe is what a controller would see now.
+func (c *Cluster) Observe() planner.Cluster {
 	seen := planner.Cluster{
 		Journal: c.Journal, Endpoints: c.Endpoints, APIServers: c.APIServers, CanCreate: true,
 		Answers: map[string]planner.Answer{},
@@ -71,6 +72,6 @@ func (c *Cluster) hashes(clientURLs []string) map[string]planner.Hash {
 
 // fingerprint changes whenever the planner would see something else.
 func (c *Cluster) fingerprint() string {
-	encoded, _ := json.Marshal(c.observe()) // plain data always encodes
+	encoded, _ := json.Marshal(c.Observe()) // plain data always encodes
 	return string(encoded)
 }
