@@ -76,7 +76,9 @@ type Instruction struct {
 	Sequence int64 `json:"sequence"`
 	Task     Task  `json:"task"`
 
-	// ClusterID and MemberID say who is meant.
+	// Incarnation, ClusterID and MemberID say who is meant.
+	// +optional
+	Incarnation string `json:"incarnation,omitempty"`
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
 	// +optional
@@ -164,6 +166,10 @@ const (
 type EtcdMemberStatus struct {
 	// +optional
 	State MemberState `json:"state,omitempty"`
+	// Incarnation changes when the host loses its memory, and with it Sequence, so that it
+	// cannot take an old instruction for a new one.
+	// +optional
+	Incarnation string `json:"incarnation,omitempty"`
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
 	// +optional

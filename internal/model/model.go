@@ -52,8 +52,10 @@ type Host struct {
 	Distrusted bool
 	// Refounded makes its etcd a lone cluster with the same IDs.
 	Refounded bool
-	Lagging   bool
-	Diverged  bool
+	// Grafted makes its etcd follow the leader, with a member list that lacks the second member.
+	Grafted  bool
+	Lagging  bool
+	Diverged bool
 	// DiskFull fails its snapshots.
 	DiskFull bool
 

@@ -52,6 +52,9 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 		answer.Learner, answer.Leader = true, c.Leader
 	default:
 		answer.Quorate, answer.Leader, answer.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
+		if host.Grafted {
+			answer.Members, answer.Applied = slices.Delete(answer.Members, 1, 2), raftIndex+1
+		}
 	}
 	return answer
 }

@@ -88,7 +88,7 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	case v1.TaskRestart:
 		return c.restart(host, in)
 	case v1.TaskRetire:
-		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{Data: v1.DataNone}}
+		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: host.Truth.Incarnation}}
 	case v1.TaskSnapshot:
 		if host.DiskFull {
 			return errors.New("no space left on device")

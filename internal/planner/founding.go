@@ -59,7 +59,3 @@ func (s *pass) unplannedMember() verdict {
 		"%s (%s) joined from outside, which makes %d voters where %d are planned; raise scaling.members, or list one in replacement.members",
 		m.name(), m.ID, len(staying), s.plan.Members)
 }
-
-func (s *pass) firstForeign() *member {
-	return s.members.first(func(m *member) bool { return m.foreign != nil })
-}

@@ -17,7 +17,6 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"power-off":    func(_ *model.Cluster, h *model.Host) { h.Hung, h.RunnerUp = true, false },
 	"runner-down":  func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
 	"wipe":         func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
-	"rebuild":      func(_ *model.Cluster, h *model.Host) { h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone} },
 	"old-data":     func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
 	"refound":      func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
 	"lag":          func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
@@ -29,6 +28,10 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"lead":         func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
 	"expire":       func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
 	"list-learner": func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
+	"rebuild": func(_ *model.Cluster, h *model.Host) {
+		h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+"}
+	},
+	"graft": func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
 		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
 	},

@@ -7,7 +7,11 @@ import (
 )
 
 func (s *pass) hostsGate(mv *move) verdict {
-	verdicts := []verdict{s.pausedAfterSetback(mv.action)}
+	var verdicts []verdict
+	// One host's trouble must not keep another from being mended.
+	if mv.kind != mending || s.hadSetback(mv.action, mv.host) {
+		verdicts = append(verdicts, s.pausedAfterSetback(mv.action))
+	}
 	if mv.kind.planned() || mv.kind == refilling {
 		verdicts = append(verdicts, s.enoughHosts())
 	}

@@ -17,7 +17,7 @@ func (s *pass) instruct(task v1.Task) {
 	step := s.journal.Step
 	host := s.host(step.Host)
 	m := s.members.on(host)
-	in := &v1.Instruction{Sequence: s.journal.Sequence, Task: task, ClusterID: s.journal.ClusterID}
+	in := &v1.Instruction{Sequence: s.journal.Sequence, Task: task, Incarnation: host.Status.Incarnation, ClusterID: s.journal.ClusterID}
 
 	switch task {
 	case v1.TaskFound:

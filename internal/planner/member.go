@@ -20,8 +20,8 @@ type member struct {
 	config *v1.MemberConfig
 	// answer is nil if the member is silent or foreign.
 	answer *Answer
-	// foreign is the answer of an etcd that sits at its address, but is not it.
-	foreign *Answer
+	// foreign means that the etcd at its address is not this member of this cluster.
+	foreign bool
 
 	silence    string
 	tlsFailure bool
@@ -71,7 +71,7 @@ func (m *member) crashLooping() bool {
 // trouble completes a sentence about an unhealthy member.
 func (m *member) trouble() string {
 	switch {
-	case m.foreign != nil:
+	case m.foreign:
 		return "answers for another cluster"
 	case m.dataLost:
 		return "has lost its data"

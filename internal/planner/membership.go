@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -27,13 +26,14 @@ func (s *pass) identifyMembers() {
 		s.clusterID, roster = s.rosterFromHosts()
 	}
 
+	roster = s.markForeign(roster)
 	current := roster
 	if witness := s.witness(roster); witness != nil {
 		s.quorate = true
 		current = s.merge(roster, witness.Members)
 	}
 	for _, known := range current {
-		s.members = append(s.members, s.examine(known, roster))
+		s.members = append(s.members, s.examine(known, current))
 	}
 
 	position := func(m *member) int {
@@ -77,43 +77,6 @@ func (s *pass) rosterFromHosts() (clusterID string, roster []v1.KnownMember) {
 	return clusterID, byCluster[clusterID]
 }
 
-// isForeign reports whether an answer comes from another cluster. IDs alone cannot tell:
-// an emptied founder computes the same ones again, but it knows none of its peers.
-func (s *pass) isForeign(answer *Answer, roster []v1.KnownMember) bool {
-	if answer.ClusterID != s.clusterID {
-		return true
-	}
-	if len(answer.Members) == 0 {
-		return false
-	}
-	hadPeers := false
-	for _, known := range roster {
-		if known.ID == answer.MemberID || known.Learner || s.inFlight(v1.ActionRemoveMember, known.ID) {
-			continue
-		}
-		if slices.ContainsFunc(answer.Members, func(p v1.Peer) bool { return p.ID == known.ID }) {
-			return false
-		}
-		hadPeers = true
-	}
-	return hadPeers
-}
-
-// witness is the most advanced of our members that has a quorum behind it.
-func (s *pass) witness(roster []v1.KnownMember) *Answer {
-	var witness *Answer
-	for _, url := range slices.Sorted(maps.Keys(s.seen.Answers)) {
-		answer := s.answerAt(url)
-		if answer == nil || !answer.Quorate || s.isForeign(answer, roster) {
-			continue
-		}
-		if witness == nil || answer.Applied > witness.Applied {
-			witness = answer
-		}
-	}
-	return witness
-}
-
 // merge carries the journal's clocks and marks over to the current member list.
 func (s *pass) merge(roster []v1.KnownMember, listed []v1.Peer) []v1.KnownMember {
 	var merged []v1.KnownMember
@@ -147,7 +110,7 @@ func (s *pass) inFlight(action v1.Action, memberID string) bool {
 	return step != nil && step.Action == action && step.MemberID == memberID
 }
 
-func (s *pass) examine(known v1.KnownMember, roster []v1.KnownMember) *member {
+func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	m := &member{KnownMember: known}
 	if i := slices.IndexFunc(s.seen.Hosts, func(h Host) bool { return h.PeerURL == known.PeerURL }); i >= 0 {
 		m.host = &s.seen.Hosts[i]
@@ -155,10 +118,12 @@ func (s *pass) examine(known v1.KnownMember, roster []v1.KnownMember) *member {
 	}
 
 	switch answer := s.answerAt(m.ClientURL); {
+	case m.Foreign != nil:
+		m.foreign = true
 	case answer == nil:
 		m.silence, m.tlsFailure = s.seen.Answers[m.ClientURL].Silence, s.seen.Answers[m.ClientURL].TLSFailure
-	case answer.MemberID != m.ID || s.isForeign(answer, roster):
-		m.foreign = answer
+	case answer.MemberID != m.ID || answer.ClusterID != s.clusterID || s.quorate && answer.Quorate && s.peersLacked(answer, current) > 0:
+		m.foreign = true
 	default:
 		m.answer = answer
 	}
@@ -171,7 +136,7 @@ func (s *pass) examine(known v1.KnownMember, roster []v1.KnownMember) *member {
 		m.dataLost = m.host.Status.Data == v1.DataLost
 	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
 		// A host rebuilt from nothing. An answer outweighs a report that may be old.
-		m.dataLost = m.answer == nil && m.foreign == nil && !m.tlsFailure
+		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure
 	}
 	return m
 }
@@ -192,7 +157,7 @@ func (s *pass) liveEndpoints() []string {
 	}
 	var endpoints []string
 	for _, m := range s.voters {
-		if m.ClientURL != "" && m.foreign == nil {
+		if m.ClientURL != "" && !m.foreign {
 			endpoints = append(endpoints, m.ClientURL)
 		}
 	}

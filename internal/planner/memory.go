@@ -29,7 +29,7 @@ func (s *pass) rebuildStaleJournal() {
 func (s *pass) runHealthClocks() {
 	for _, m := range s.members {
 		switch {
-		case m.Learner || m.healthy() || !s.quorate || m.foreign != nil || s.lacksTrust(m) || s.isRestarting(m):
+		case m.Learner || m.healthy() || !s.quorate || m.foreign || s.lacksTrust(m) || s.isRestarting(m):
 			m.UnhealthySince = nil
 		case m.UnhealthySince == nil:
 			m.UnhealthySince = s.stamp()

@@ -24,8 +24,8 @@ type trial struct {
 	current      planner.Plan
 	checksPurity bool
 
-	rebuilt, restored, journalDeleted bool
-	staysDown                         *model.Host
+	restored, journalDeleted bool
+	staysDown                *model.Host
 
 	broken    string
 	converged bool
@@ -94,8 +94,6 @@ func (tr *trial) do(line string) {
 		switch words[0] {
 		case "plan", "request":
 			tr.current = tr.plan()
-		case "rebuild":
-			tr.rebuilt = true
 		case "restore":
 			tr.restored = true
 		case "delete-journal":
@@ -105,8 +103,8 @@ func (tr *trial) do(line string) {
 	}
 }
 
-// possible rules out what cannot happen, and what no planner could survive: a host that
-// forgets everything before its instruction could be withdrawn, or that held the last trace of the cluster.
+// possible rules out what cannot happen, and what no planner could survive: the rebuilding
+// of a host that held the last trace of the cluster.
 func (tr *trial) possible(words []string) bool {
 	c := tr.cluster
 	switch words[0] {
@@ -115,13 +113,11 @@ func (tr *trial) possible(words []string) bool {
 	case "lead":
 		return c.Serving(tr.host(words[1])) && !c.MemberOn(tr.host(words[1])).Learner
 	case "restore":
-		return tr.backup.hosts != nil && !tr.rebuilt
+		return tr.backup.hosts != nil
 	case "rebuild":
 		host := tr.host(words[1])
-		if tr.restored || !host.RunnerUp || !c.Serving(host) || len(c.Members) < 2 || !c.HasQuorum() {
-			return false
-		}
-		return c.Journal.ClusterID != "" && c.Journal.Step == nil && tr.reportsSeen
+		serving, _ := c.Votes()
+		return host.RunnerUp && c.Serving(host) && serving >= 2 && c.HasQuorum() && c.Journal.ClusterID != ""
 	default:
 		return true
 	}
@@ -151,12 +147,10 @@ func (tr *trial) step(mishap string) planner.Decision {
 	switch mishap {
 	case "dies":
 		c.Journal = d.Journal
-		tr.reportsSeen = false
 		return d
 	case "loses-call":
 		d.Call = nil
 	}
-	tr.reportsSeen = true
 	tr.watch(func() { c.Apply(d) })
 	return d
 }
@@ -188,7 +182,8 @@ func (tr *trial) converge() {
 		}
 	}
 	tr.do("crashes")
-	if tr.mendsInPlace() {
+	// A backup's member list may lack a voter that would need mending without a quorum.
+	if !tr.restored {
 		tr.do("crashes " + badFlag)
 	}
 	all := "recover"
@@ -232,21 +227,6 @@ func (tr *trial) converge() {
 	}
 	tr.printOutcome(d)
 	tr.require(false, "the plan stays at "+d.Reason)
-}
-
-// mendsInPlace reports whether the planner must cope with the bad flag, even without a quorum.
-// It need not if the member list is a backup's, or if the cluster may have settled on the
-// flag and the plan also changes the version, which takes a snapshot.
-func (tr *trial) mendsInPlace() bool {
-	baseline, planned := tr.cluster.Journal.Baseline, tr.current.Version.String()
-	switch {
-	case tr.restored:
-		return false
-	case baseline != nil:
-		return baseline.Flags[badFlag] == "" || baseline.Version == planned
-	default:
-		return !slices.ContainsFunc(tr.cluster.Hosts, func(h *model.Host) bool { return h.Truth.Config != nil && h.Truth.Config.Version != planned })
-	}
 }
 
 // looksRefounded is a stall that is meant. Once the claim of a removal is gone, a lone voter

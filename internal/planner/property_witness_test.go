@@ -20,8 +20,6 @@ type witness struct {
 	snapshotTaken bool
 	// unsafeSteps are the sequence numbers that were in flight under strategy Unsafe.
 	unsafeSteps map[int64]bool
-	// reportsSeen means that a whole decision has been applied since a runner last acted.
-	reportsSeen bool
 }
 
 func (tr *trial) startAfresh() {
@@ -52,7 +50,6 @@ func (tr *trial) watch(act func()) {
 	for i, host := range c.Hosts {
 		before, now := was.truths[i], host.Truth
 		if now.Sequence != before.Sequence {
-			tr.reportsSeen = false
 			tr.snapshotTaken = tr.snapshotTaken || strings.HasPrefix(now.Detail, "snapshot-")
 		}
 		switch {

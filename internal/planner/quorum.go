@@ -80,7 +80,7 @@ func (s *pass) outlook(m *member) string {
 	switch {
 	case s.lacksTrust(m):
 		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m.name())
-	case m.dataLost || m.foreign != nil:
+	case m.dataLost || m.foreign:
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
 	case s.plan.Policy == v1.ReplaceAutomatic && m.UnhealthySince != nil:
 		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))

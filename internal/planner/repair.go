@@ -16,7 +16,7 @@ func (s *pass) whyReplace(m *member) string {
 	switch {
 	case slices.Contains(s.plan.listed, m.ID):
 		return "which is listed for replacement"
-	case m.foreign != nil || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
+	case m.foreign || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
 		return ""
 	case m.dataLost:
 		return "whose data is gone"
@@ -34,7 +34,7 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 // hasFailed members are removed before their successor is added: etcd refuses to add to a
 // cluster without a spare vote, and a learner must not copy bad data.
 func (s *pass) hasFailed(m *member) bool {
-	return m.dataLost || m.foreign != nil || s.isSuspect(m) || s.isCorrupt(m) ||
+	return m.dataLost || m.foreign || s.isSuspect(m) || s.isCorrupt(m) ||
 		m.tlsFailure && slices.Contains(s.plan.listed, m.ID) ||
 		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor))
 }
@@ -65,7 +65,7 @@ func (s *pass) refillMove() *move {
 func (s *pass) mendingMoves() []*move {
 	var moves []*move
 	for _, m := range s.members.where(s.mayVote) {
-		if m.answer != nil || m.foreign != nil || m.config == nil || m.dataLost || s.lacksTrust(m) {
+		if m.answer != nil || m.foreign || m.config == nil || m.dataLost || s.lacksTrust(m) {
 			continue
 		}
 		switch config := s.remedy(m); {
@@ -92,8 +92,9 @@ func (s *pass) remedy(m *member) *v1.MemberConfig {
 	case s.isWanted(m.config) && !s.atBaseline(m.config):
 		return nil
 	case s.atBaseline(m.config):
-		if m.crashLooping() && target != nil && target.Version == m.config.Version {
-			return target
+		if m.crashLooping() && target != nil && s.journal.Failure == nil {
+			// Only the flags: a version change waits for a healthy cluster and a snapshot.
+			return new(s.plan.Config(m.version()))
 		}
 		return nil
 	case target == nil && !m.crashLooping():
@@ -115,6 +116,10 @@ func (s *pass) clearHostMove() *move {
 	for i := range s.seen.Hosts {
 		host := &s.seen.Hosts[i]
 		id := host.Status.MemberID
+		// A member that has really been removed cannot confirm a quorum.
+		if answer := s.answerAt(host.ClientURL); answer != nil && answer.Quorate {
+			continue
+		}
 		if s.quorate && host.RunnerUp && id != "" && host.Status.ClusterID == s.clusterID && s.members.byID(id) == nil {
 			return &move{kind: clearingHost, action: v1.ActionStopMember, phase: v1.PhaseReplacing, host: host,
 				summary: fmt.Sprintf("stop the removed member %s on %s, and set its data aside", id, host.Name)}

@@ -74,12 +74,14 @@ func (s *pass) baselineCanRun() bool {
 	return s.journal.Baseline != nil && minorOf(s.journal.Baseline) >= s.route.floor
 }
 
-// isWanted reports whether members are still meant to move to config. That includes a stop
-// which the route has put behind it, because the last member is just starting on it.
+// isWanted reports whether members are still meant to move to config. That includes the plan's
+// flags on the old version, which mend a member, and a stop that the route has put behind
+// it because the last member is just starting there.
 func (s *pass) isWanted(config *v1.MemberConfig) bool {
 	wanted := []*v1.MemberConfig{s.route.target(), s.quotaCure()}
 	if s.route.target() != nil && s.journal.Failure == nil && s.journal.Baseline != nil {
-		wanted = append(wanted, new(s.plan.Config(s.plan.Path(versionOf(s.journal.Baseline))[0])))
+		from := versionOf(s.journal.Baseline)
+		wanted = append(wanted, new(s.plan.Config(from)), new(s.plan.Config(s.plan.Path(from)[0])))
 	}
 	return slices.ContainsFunc(wanted, func(w *v1.MemberConfig) bool { return w != nil && w.Revision == config.Revision })
 }

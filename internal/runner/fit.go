@@ -19,6 +19,9 @@ func IsNew(in *v1.Instruction, host v1.EtcdMemberStatus) bool {
 
 // Fits returns why a new instruction must be refused, or nil.
 func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
+	if in.Incarnation != host.Incarnation {
+		return errors.New("the instruction is from before this host was rebuilt")
+	}
 	starts := in.Task == v1.TaskFound || in.Task == v1.TaskJoin || in.Task == v1.TaskRestart
 	if starts && in.Config == nil {
 		return errors.New("the instruction has no configuration")

@@ -69,7 +69,7 @@ func TestBadPlansAreRejectedBeforeAnythingStarts(t *testing.T) {
 		{[]string{"scaling: {members: 2}", on35}, []string{"spec.scaling.members", "strategy: Unsafe"}},
 		{[]string{three, "upgrade: {version: 3.6}"}, []string{"bad.yaml:7: spec.upgrade.version", "three parts"}},
 		{[]string{three, "upgrade: {version: latest}"}, []string{"spec.upgrade.version", "three parts"}},
-		{[]string{"scaling: {members: 3, stratgey: HA}", on35}, []string{"stratgey", "strategy"}},
+		{[]string{"scaling: {members: 3, stratagy: HA}", on35}, []string{"stratagy", "strategy"}},
 		{[]string{three, on35, "flags: {data-dir: /tmp}"}, []string{"data-dir", "the controller owns it"}},
 		{[]string{three, on35, "flags: {force-new-cluster: true}"}, []string{"force-new-cluster", "remove it"}},
 	} {

@@ -40,6 +40,7 @@ type cluster struct {
 	// cursor is where the next wait begins, so that no revision is skipped or read twice.
 	cursor int
 
+	writer      *rehearsal.Writer
 	stopWriting func()
 }
 
@@ -86,14 +87,20 @@ func (e *env) begin(name string, s spec) *cluster {
 	c.watch()
 	c.create()
 
-	finish := rehearsal.NewWriter(e.TLS, func() []string { return e.Runtime.Endpoints(c.key) }).Start(writeInterval)
+	c.writer = rehearsal.NewWriter(e.TLS, func() []string { return e.Runtime.Endpoints(c.key) })
+	c.startWriting()
+	return c
+}
+
+// startWriting goes on until stopWriting, or the test's end, reads back all that was ever acknowledged.
+func (c *cluster) startWriting() {
+	finish := c.writer.Start(writeInterval)
 	c.stopWriting = sync.OnceFunc(func() {
 		if writes := finish(context.Background()); writes.Lost > 0 || !writes.ReadBack {
-			e.t.Errorf("not every acknowledged write was read back: %+v", writes)
+			c.t.Errorf("not every acknowledged write was read back: %+v", writes)
 		}
 	})
-	e.t.Cleanup(c.stopWriting)
-	return c
+	c.t.Cleanup(c.stopWriting)
 }
 
 // running is a cluster that has met its plan.

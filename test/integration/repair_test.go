@@ -78,6 +78,8 @@ func TestEmptiedFounderCannotFoundAgain(t *testing.T) {
 func TestRefoundedMemberIsForeign(t *testing.T) {
 	c := newEnv(t, withHosts(3)).running(planned(3, v35, automaticAfter(time.Hour)))
 	before, clusterID := c.ids(), c.ask("main-1").ClusterID
+	// The impostor would acknowledge writes of its own, which no controller could save.
+	c.stopWriting()
 	founding := strings.Fields(c.starts("main-1")[0])[1:]
 	release := c.keepDown("main-1", syscall.SIGKILL)
 	c.signal(syscall.SIGSTOP, "main-2", "main-3")
@@ -102,6 +104,7 @@ func TestRefoundedMemberIsForeign(t *testing.T) {
 	c.expectSteps(repair)
 	c.expectReplaced("main-1", before)
 	expect(t, "data set aside", len(c.setAside("main-1")), 1)
+	c.startWriting()
 }
 
 func TestNothingIsRemovedWithTwoOfThreeHung(t *testing.T) {

@@ -24,7 +24,8 @@ func (c *cluster) instruct(name, etcdVersion string, change func(*v1.Instruction
 	c.t.Helper()
 	before := c.etcdMember(name)
 	in := &v1.Instruction{
-		Sequence: before.Status.Sequence + 1, Task: v1.TaskRestart, ClusterID: before.Status.ClusterID, MemberID: before.Status.MemberID,
+		Sequence: before.Status.Sequence + 1, Task: v1.TaskRestart,
+		Incarnation: before.Status.Incarnation, ClusterID: before.Status.ClusterID, MemberID: before.Status.MemberID,
 		FromRevision: before.Status.Config.Revision, Config: new(planner.Plan{}.Config(version.Of(etcdVersion))),
 	}
 	change(in)
@@ -56,6 +57,7 @@ func TestRunnerRefusesInstructionsThatNoLongerFit(t *testing.T) {
 	expect(t, "the version after an old sequence number", ignored.Config.Version, v35)
 	for text, change := range map[string]func(*v1.Instruction){
 		"is not on this host":  func(in *v1.Instruction) { in.MemberID = "abc" },
+		"was rebuilt":          func(in *v1.Instruction) { in.Incarnation = "abc" },
 		"of cluster abc":       func(in *v1.Instruction) { in.ClusterID = "abc" },
 		"starts from revision": func(in *v1.Instruction) { in.FromRevision = "abc" },
 		"is founded only":      func(in *v1.Instruction) { in.Task = v1.TaskFound },

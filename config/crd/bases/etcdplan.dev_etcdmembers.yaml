@@ -101,7 +101,6 @@ spec:
                   runner keeps what it has.
                 properties:
                   clusterID:
-                    description: ClusterID and MemberID say who is meant.
                     type: string
                   config:
                     description: Config is what to run.
@@ -133,6 +132,9 @@ spec:
                   fromRevision:
                     description: FromRevision is the revision that a restart expects
                       to find.
+                    type: string
+                  incarnation:
+                    description: Incarnation, ClusterID and MemberID say who is meant.
                     type: string
                   keep:
                     description: Keep is how many snapshots stay after a new one.
@@ -253,6 +255,11 @@ spec:
                   last restart.
                 format: int32
                 type: integer
+              incarnation:
+                description: |-
+                  Incarnation changes when the host loses its memory, and with it Sequence, so that it
+                  cannot take an old instruction for a new one.
+                type: string
               lastExit:
                 description: LastExit says how etcd last ended, with its last words.
                 type: string

@@ -2,6 +2,7 @@ package process
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -61,6 +62,7 @@ func newHost(r *Runtime, key types.NamespacedName, dir string) (*host, error) {
 	if err := os.WriteFile(filepath.Join(h.pkiDir(), "ca.crt"), r.options.Authority.CertPEM(), 0o600); err != nil {
 		return nil, err
 	}
+	h.truth.Incarnation = rand.Text()
 	h.truth.CertificateNotAfter = new(metav1.NewTime(pair.NotAfter.Truncate(time.Second)))
 
 	if h.peer, err = reservePort(r.options.Address); err != nil {

@@ -166,7 +166,7 @@ func (h *host) retire(ctx context.Context) error {
 	if err := os.Rename(h.dataDir(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	h.truth = v1.EtcdMemberStatus{Data: v1.DataNone, CertificateNotAfter: h.truth.CertificateNotAfter}
+	h.truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.truth.Incarnation, CertificateNotAfter: h.truth.CertificateNotAfter}
 	h.membership, h.hadData, h.fallback = membership{}, false, nil
 	return nil
 }
