@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
@@ -33,7 +34,7 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 	r.announce(seen, decision)
 
 	for _, host := range seen.Hosts {
-		if err := r.writeMember(ctx, seen, host.Name, decision.Members[host.Name]); err != nil {
+		if err := r.writeMember(ctx, seen.members[host.Name], seen.object.Name, decision.Members[host.Name]); err != nil {
 			return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
 		}
 	}
@@ -68,24 +69,24 @@ func (r *planReconciler) writeJournal(ctx context.Context, journal *v1.EtcdJourn
 		return nil
 	}
 	journal.Spec = *spec.DeepCopy()
-	if journal.ResourceVersion == "" {
-		return r.client.Create(ctx, journal)
-	}
-	return r.client.Update(ctx, journal)
+	return r.swap(ctx, journal)
 }
 
-func (r *planReconciler) writeMember(ctx context.Context, seen *observation, name string, spec v1.EtcdMemberSpec) error {
-	member, exists := seen.members[name]
-	if !exists {
-		return r.client.Create(ctx, &v1.EtcdMember{Spec: spec, ObjectMeta: metav1.ObjectMeta{
-			Namespace: seen.object.Namespace, Name: name, Labels: map[string]string{v1.ClusterLabel: seen.object.Name},
-		}})
-	}
-	if equality.Semantic.DeepEqual(member.Spec, spec) {
+func (r *planReconciler) writeMember(ctx context.Context, member *v1.EtcdMember, cluster string, spec v1.EtcdMemberSpec) error {
+	if member.Labels[v1.ClusterLabel] == cluster && equality.Semantic.DeepEqual(member.Spec, spec) {
 		return nil
 	}
+	metav1.SetMetaDataLabel(&member.ObjectMeta, v1.ClusterLabel, cluster)
 	member.Spec = spec
-	return r.client.Update(ctx, member)
+	return r.swap(ctx, member)
+}
+
+// swap fails if the object is not as it was read, even if that was absent.
+func (r *planReconciler) swap(ctx context.Context, object client.Object) error {
+	if object.GetResourceVersion() == "" {
+		return r.client.Create(ctx, object)
+	}
+	return r.client.Update(ctx, object)
 }
 
 func (r *planReconciler) announce(seen *observation, decision *planner.Decision) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,7 +29,7 @@ type observation struct {
 	cluster *cluster
 
 	object *v1.EtcdLifecyclePlan
-	// journal has no resource version if it does not exist yet.
+	// The journal and the members have no resource version if they do not exist yet.
 	journal *v1.EtcdJournal
 	members map[string]*v1.EtcdMember
 }
@@ -111,11 +112,26 @@ func (r *planReconciler) readMembers(ctx context.Context, seen *observation) err
 		seen.members[list.Items[i].Name] = &list.Items[i]
 	}
 	for i, host := range seen.Hosts {
-		if member, exists := seen.members[host.Name]; exists {
-			seen.Hosts[i].Spec, seen.Hosts[i].Status = member.Spec, member.Status
+		if seen.members[host.Name] == nil {
+			if seen.members[host.Name], err = r.readUnlabelled(ctx, seen.object, host.Name); err != nil {
+				return err
+			}
 		}
+		seen.Hosts[i].Spec, seen.Hosts[i].Status = seen.members[host.Name].Spec, seen.members[host.Name].Status
 	}
 	return nil
+}
+
+// readUnlabelled gets a host's EtcdMember that has lost its label, or else an empty one.
+func (r *planReconciler) readUnlabelled(ctx context.Context, plan *v1.EtcdLifecyclePlan, name string) (*v1.EtcdMember, error) {
+	member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: plan.Namespace, Name: name}}
+	if err := r.client.Get(ctx, client.ObjectKeyFromObject(member), member); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != plan.Name {
+		return nil, fmt.Errorf("the EtcdMember %s belongs to the plan %q; correct or remove its label %s", name, owner, v1.ClusterLabel)
+	}
+	return member, nil
 }
 
 func (seen *observation) clientURLs() []string {

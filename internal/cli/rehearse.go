@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -164,7 +166,7 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]revi
 
 func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {
 	logger := logr.FromSlogHandler(slog.NewTextHandler(log, nil))
-	apiserver.RedirectKlog(log)
+	apiserver.RedirectKlog(withoutDialNoise{log})
 	ctrl.SetLogger(logger)
 
 	binaries, err := etcdbin.Open()
@@ -176,6 +178,16 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger},
 		Timeout:        flags.timeout, Observer: progress,
 	})
+}
+
+// withoutDialNoise drops gRPC's line for each probe of a host whose etcd is not running.
+type withoutDialNoise struct{ io.Writer }
+
+func (w withoutDialNoise) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("addrConn.createTransport failed")) {
+		return len(line), nil
+	}
+	return w.Writer.Write(line)
 }
 
 // playStages returns the stages that ended, also with an error.

@@ -45,6 +45,8 @@ func verdict(stages []rehearsal.Stage) string {
 		return fmt.Sprintf("%s: %d acknowledged writes were lost.", last.Source, last.Writes.Lost)
 	case last.Outcome != rehearsal.Ready:
 		return fmt.Sprintf("%s: %s, %s: %s", last.Source, last.Outcome, last.Reason, last.Message)
+	case last.Writes.Refusal != "":
+		return fmt.Sprintf("%s: the plan is met, but etcd takes no writes: %s", last.Source, last.Writes.Refusal)
 	case !last.Writes.ReadBack:
 		return last.Source + ": no member answered when the writes were read back."
 	}

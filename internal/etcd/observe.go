@@ -17,6 +17,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -90,8 +92,8 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 	if !answer.Learner {
 		asking.Go(func() { local, _ = listMembers(ctx, conn, false) })
 		answer.Members, answer.Quorate = listMembers(ctx, conn, true)
-		if answer.Quorate && answer.Version.Minor == 5 && hidesDowngrade(ctx, conn) {
-			answer.DowngradeTo = version.Version{Major: 3, Minor: 5}
+		if answer.Quorate && answer.Version.Minor == 5 {
+			answer.DowngradeTo, answer.Quorate = hiddenDowngrade(ctx, conn)
 		}
 	}
 	asking.Wait()
@@ -149,11 +151,19 @@ func listMembers(ctx context.Context, conn *grpc.ClientConn, linearizable bool) 
 	}
 }
 
-// hidesDowngrade asks 3.5, whose Status does not say, whether the downgrade to it is still
-// enabled. Validating changes nothing.
-func hidesDowngrade(ctx context.Context, conn *grpc.ClientConn) bool {
-	_, err := pb.NewMaintenanceClient(conn).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_VALIDATE, Version: "3.4"})
-	return errors.Is(rpctypes.Error(err), rpctypes.ErrDowngradeInProcess)
+// hiddenDowngrade asks 3.5, whose Status does not say, whether the downgrade to it is still
+// enabled. Validating is a linearizable read, and changes nothing.
+func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Version, answered bool) {
+	for {
+		_, err := pb.NewMaintenanceClient(conn).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_VALIDATE, Version: "3.4"})
+		switch refusal := rpctypes.Error(err); {
+		case errors.Is(refusal, rpctypes.ErrLeaderChanged):
+		case errors.Is(refusal, rpctypes.ErrDowngradeInProcess):
+			return version.Version{Major: 3, Minor: 5}, true
+		default:
+			return version.Version{}, ctx.Err() == nil && grpcstatus.Code(err) != codes.Unavailable && grpcstatus.Code(err) != codes.DeadlineExceeded
+		}
+	}
 }
 
 func (c *Client) clusterVersion(ctx context.Context, clientURL string) version.Version {

@@ -59,8 +59,7 @@ func (s *pass) quorumLost() verdict {
 	if cause == "" {
 		cause = "no member can confirm one"
 	}
-	return closed(v1.ReasonQuorumLost, "there is no quorum: %s. Nothing is removed or recreated; bring back enough members for %d to vote, or restore a snapshot",
-		cause, quorum(len(s.voters)))
+	return closed(v1.ReasonQuorumLost, "there is no quorum: %s. Nothing is removed or recreated; bring back a majority, or restore a snapshot", cause)
 }
 
 func (s *pass) atRisk(format string, args ...any) verdict {
@@ -80,6 +79,10 @@ func (s *pass) outlook(m *member) string {
 	switch {
 	case s.lacksTrust(m):
 		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m.name())
+	case len(s.voters.healthy()) < quorum(len(s.voters)-1):
+		return "Too few are sound to replace any; restart nothing, and save a snapshot now, while etcd still serves"
+	case !s.isStaying(m):
+		return fmt.Sprintf("Unless %s returns, it is removed first", m.name())
 	case m.dataLost || m.foreign:
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
 	case s.plan.Policy == v1.ReplaceAutomatic && m.UnhealthySince != nil:

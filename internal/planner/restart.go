@@ -104,7 +104,7 @@ func (s *pass) awaitReturn(host *Host) verdict {
 	if !host.Status.CrashLooping {
 		return open
 	}
-	return pending("%s keeps exiting%s; it has until %s", host.Name, lastExit(host), clock(s.journal.Step.TakenAt.Add(s.plan.MemberTimeout)))
+	return pending("%s keeps exiting%s; rollout.memberTimeout gives it until %s", host.Name, lastExit(host), clock(s.journal.Step.TakenAt.Add(s.plan.MemberTimeout)))
 }
 
 func failureCause(m *member) string {

@@ -60,7 +60,7 @@ func (s *pass) caughtUp(learner *member) verdict {
 	if learner.crashLooping() {
 		state = learner.trouble()
 	}
-	return pending("%s %s; it has until %s", learner.name(), state, clock(s.joinDeadline(learner)))
+	return pending("%s %s; scaling.joinTimeout gives it until %s", learner.name(), state, clock(s.joinDeadline(learner)))
 }
 
 // compareHashes is open once it has a result, which is then in the journal.

@@ -42,10 +42,26 @@ func OpenDir(path string) (dir *Dir, err error) {
 	if err := syscall.Flock(int(dir.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("another rehearsal is using %s", dir.Path), dir.lock.Close())
 	}
+	if err := dir.refuseOthersCredentials(); err != nil {
+		return nil, errors.Join(err, dir.lock.Close())
+	}
 	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil
+}
+
+// refuseOthersCredentials keeps a rehearsal from overwriting those of a real cluster.
+func (d *Dir) refuseOthersCredentials() error {
+	if _, err := os.Lstat(d.Members()); err == nil {
+		return nil
+	}
+	for _, path := range []string{d.Kubeconfig(), d.PKI()} {
+		if _, err := os.Lstat(path); err == nil {
+			return fmt.Errorf("%s is not from a rehearsal, and would be overwritten", path)
+		}
+	}
+	return nil
 }
 
 // Kubeconfig is the path of the API server's kubeconfig.

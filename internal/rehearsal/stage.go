@@ -34,6 +34,8 @@ const (
 	Timeout Outcome = "Timeout"
 )
 
+const reasonDeleted = "PlanDeleted"
+
 // Stage is the report of one plan. Its JSON is an interface: keys are only ever added.
 type Stage struct {
 	Source  string  `json:"source"`
@@ -56,8 +58,10 @@ type Member struct {
 	Learner bool   `json:"learner"`
 }
 
-// Passed reports whether the plan was met, and every acknowledged write was found.
-func (s Stage) Passed() bool { return s.Outcome == Ready && s.Writes.ReadBack && s.Writes.Lost == 0 }
+// Passed reports whether the plan was met by a cluster that takes writes, and has lost none.
+func (s Stage) Passed() bool {
+	return s.Outcome == Ready && s.Writes.Refusal == "" && s.Writes.ReadBack && s.Writes.Lost == 0
+}
 
 // Play applies a plan under the writer, and waits for its outcome. An error is the
 // machine's or the context's, never the plan's.
@@ -81,6 +85,9 @@ func (r *Rehearsal) Play(ctx context.Context, source string, plan *v1.EtcdLifecy
 	stage := Stage{
 		Source: source, Outcome: outcome, Seconds: math.Round(time.Since(started).Seconds()*100) / 100,
 		Steps: append([]v1.Step{}, r.stepsOf(key)[earlierSteps:]...), Members: []Member{},
+	}
+	if outcome == Ready {
+		r.writers[key].ExpectWrite(ctx)
 	}
 	stage.Writes = finishWriting(ctx)
 	if err != nil {
@@ -157,10 +164,14 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, plan *v1.EtcdLifecyclePla
 		case <-tick.C:
 		case change := <-changes.ResultChan():
 			changed, isPlan := change.Object.(*v1.EtcdLifecyclePlan)
-			if !isPlan || change.Type == watch.Deleted {
-				return nil, "", errors.Join(ctx.Err(), errors.New("lost sight of the plan in mid-stage"))
+			if !isPlan {
+				return nil, "", errors.Join(ctx.Err(), errors.New("the API server stopped serving plans in mid-stage"))
 			}
-			live = changed
+			if live = changed; change.Type == watch.Deleted {
+				// Like a closed gate: the stage goes on if the plan is applied again in time.
+				live.Status.ObservedGeneration, live.Status.Conditions = live.Generation, nil
+				conditions.MarkFalse(live, meta.ReadyCondition, reasonDeleted, "the plan was deleted in mid-stage; its cluster runs on")
+			}
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -15,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -35,6 +37,8 @@ type Writes struct {
 	LongestPauseMs int64 `json:"longestPauseMs"`
 	// ReadBack is false if no member could answer, so that Lost says nothing.
 	ReadBack bool `json:"readBack"`
+	// Refusal is why no write succeeds although the plan is met, and otherwise empty.
+	Refusal string `json:"refusal"`
 }
 
 // Writer puts a new key at a steady rate, without waiting for earlier ones, as many clients
@@ -49,6 +53,7 @@ type Writer struct {
 	acknowledged map[string]string
 	figures      Writes
 	lastAnswer   time.Time
+	lastErr      error
 }
 
 // NewWriter writes to whatever endpoints are published at the time, once there are any.
@@ -78,6 +83,18 @@ func (w *Writer) Figures() Writes {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.figures
+}
+
+// ExpectWrite waits for one more acknowledgement, and records a refusal if none comes. A
+// plan can be met by a cluster that takes no writes, as under a tiny max-request-bytes.
+func (w *Writer) ExpectWrite(ctx context.Context) {
+	before := w.Figures().Acknowledged
+	written := func(context.Context) (bool, error) { return w.Figures().Acknowledged > before, nil }
+	if err := wait.PollUntilContextTimeout(ctx, WriteInterval, readTimeout, false, written); err != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.figures.Refusal = cmp.Or(w.lastErr, err).Error()
+	}
 }
 
 func (w *Writer) connect(endpoints ...string) (*clientv3.Client, error) {
@@ -136,6 +153,7 @@ func (w *Writer) put(client *clientv3.Client, key, value string) {
 	defer w.mu.Unlock()
 	if err != nil {
 		w.figures.Failed++
+		w.lastErr = err
 		return
 	}
 	w.figures.Acknowledged++

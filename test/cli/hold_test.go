@@ -28,14 +28,25 @@ type held struct {
 
 func (u *user) hold(args ...string) held {
 	u.t.Helper()
+	h := u.startHolding(args...)
+	h.awaitLog("Holding until interrupted")
+	return h
+}
+
+func (h held) awaitLog(text string) {
+	h.t.Helper()
+	h.eventually(text, func() bool { return strings.Contains(h.read("held.log"), text) })
+}
+
+func (u *user) startHolding(args ...string) held {
+	u.t.Helper()
 	log, err := os.Create(filepath.Join(u.dir, "held.log"))
 	u.check(err)
 	h := held{u, u.command(append([]string{"rehearse", "--hold", "--dir", "held"}, args...)...)}
-	h.cmd.Stderr = log
+	h.cmd.Stdout, h.cmd.Stderr = log, log
 	u.check(h.cmd.Start())
 	u.check(log.Close())
 	u.t.Cleanup(func() { _ = h.cmd.Wait() }) // the test's context has killed it
-	u.eventually("the hold", func() bool { return strings.Contains(h.read("held.log"), "Holding until interrupted") })
 	return h
 }
 
@@ -70,10 +81,19 @@ func (h held) writers() map[string]bool {
 	return prefixes
 }
 
-func (h held) statusOfGet(config *rest.Config) int {
+func (h held) kubeconfig() *rest.Config {
+	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(h.dir, "held", "kubeconfig"))
+	h.check(err)
+	return config
+}
+
+// requestPlan returns the HTTP status.
+func (h held) requestPlan(method string, config *rest.Config) int {
 	client, err := rest.HTTPClientFor(config)
 	h.check(err)
-	response, err := client.Get(config.Host + "/apis/etcdplan.dev/v1alpha1/namespaces/default/etcdlifecycleplans/main")
+	request, err := http.NewRequest(method, config.Host+"/apis/etcdplan.dev/v1alpha1/namespaces/default/etcdlifecycleplans/main", nil)
+	h.check(err)
+	response, err := client.Do(request)
 	h.check(err)
 	h.check(response.Body.Close())
 	return response.StatusCode
@@ -91,10 +111,8 @@ func TestHoldKeepsEverythingRunningUntilInterrupted(t *testing.T) {
 	plan := u.plan("a.yaml", lone, on35)
 	h := u.hold(plan)
 
-	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(u.dir, "held", "kubeconfig"))
-	u.check(err)
-	u.expect("with the token", h.statusOfGet(config), http.StatusOK)
-	u.expect("without it", h.statusOfGet(rest.AnonymousClientConfig(config)), http.StatusUnauthorized)
+	u.expect("with the token", h.requestPlan(http.MethodGet, h.kubeconfig()), http.StatusOK)
+	u.expect("without it", h.requestPlan(http.MethodGet, rest.AnonymousClientConfig(h.kubeconfig())), http.StatusUnauthorized)
 	u.expectText(u.run(2, "rehearse", "--dir", "held", plan).stderr, "another rehearsal is using")
 
 	killed := h.members()[0].PID
@@ -112,8 +130,19 @@ func TestHoldKeepsEverythingRunningUntilInterrupted(t *testing.T) {
 	// The directory can be used again, and the earlier run's data is neither used nor lost.
 	data := h.members()[0].DataDir
 	u.expect("writers whose keys are there", len(u.hold(plan).writers()), 1)
-	_, err = os.Stat(data)
+	_, err := os.Stat(data)
 	u.check(err)
+}
+
+func TestPlanDeletedInMidStageEndsItAndStillHolds(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	// The founder cannot start, so the stage waits for as long as the test needs.
+	h := u.startHolding("--timeout", "1s", u.plan("a.yaml", lone, on35, "flags: {election-timeout: 1}"))
+	h.awaitLog("rollout.memberTimeout gives it until")
+	u.expect("the deletion", h.requestPlan(http.MethodDelete, h.kubeconfig()), http.StatusOK)
+	h.awaitLog("Holding until interrupted")
+	u.expectText(h.read("held.log"), "Timeout, PlanDeleted")
 }
 
 func TestNoProcessOutlivesAKilledCommand(t *testing.T) {

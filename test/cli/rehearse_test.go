@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -39,9 +40,7 @@ func TestTour(t *testing.T) {
 
 	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "(point of no return)", "RemoveMember")
 	u.expect("a log has terminal controls", strings.ContainsAny(r.stderr, "\x1b\r"), false)
-	left, err := os.ReadDir(filepath.Join(u.dir, "tmp"))
-	u.check(err)
-	u.expect("temporary files", left, []os.DirEntry{})
+	u.expectNoTemporaryFiles()
 }
 
 func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
@@ -56,7 +55,7 @@ func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
 	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
 	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")
-	u.expect("writes", keys(stage["writes"]), "[acknowledged failed longestPauseMs lost readBack]")
+	u.expect("writes", keys(stage["writes"]), "[acknowledged failed longestPauseMs lost readBack refusal]")
 	u.expect("the step", stage["steps"], "[map[action:CreateCluster irreversible:false member:main-1 tolerates:0 version:3.5.36 voters:1]]")
 }
 
@@ -86,19 +85,21 @@ func TestUsageErrorsExitWithTwo(t *testing.T) {
 	u := newUser(t)
 	plan := u.plan("plans/a.yaml", three, on35)
 	u.plan("plans/b.yaml", three, on36)
+	u.write("mine/kubeconfig", "a real cluster's")
 	for says, args := range map[string][]string{
-		"at least one PATH": {"rehearse"},
-		"missing.yaml":      {"rehearse", "missing.yaml"},
-		"holds 2 plans":     {"rehearse", "plans"},
-		"--hosts":           {"rehearse", "--hosts", "0", plan},
-		"--timeout":         {"rehearse", "--timeout", "0s", plan},
-		"text or json":      {"rehearse", "-o", "xml", plan},
-		"K=V":               {"rehearse", "--var", "K", plan},
-		"only one stage":    {"rehearse", "-", "-"},
-		"unknown flag":      {"rehearse", "--fast", plan},
-		"cut short":         {"rehearse", "--snapshot", plan, plan},
-		"--dir":             {"rehearse", "--dir", plan + "/below", plan},
-		"unknown command":   {"reherse"},
+		"would be overwritten": {"rehearse", "--dir", "mine", plan},
+		"at least one PATH":    {"rehearse"},
+		"missing.yaml":         {"rehearse", "missing.yaml"},
+		"holds 2 plans":        {"rehearse", "plans"},
+		"--hosts":              {"rehearse", "--hosts", "0", plan},
+		"--timeout":            {"rehearse", "--timeout", "0s", plan},
+		"text or json":         {"rehearse", "-o", "xml", plan},
+		"K=V":                  {"rehearse", "--var", "K", plan},
+		"only one stage":       {"rehearse", "-", "-"},
+		"unknown flag":         {"rehearse", "--fast", plan},
+		"cut short":            {"rehearse", "--snapshot", plan, plan},
+		"--dir":                {"rehearse", "--dir", plan + "/below", plan},
+		"unknown command":      {"reherse"},
 	} {
 		u.expectText(u.run(2, args...).stderr, says)
 	}
@@ -116,6 +117,30 @@ func TestFirstStageThatIsNotReadyIsTheLast(t *testing.T) {
 	r := u.run(1, "rehearse", "--hosts", "2", "--timeout", "1s", u.plan("three.yaml", three, on35))
 	u.expectText(r.stderr, "WaitingForHosts")
 	u.expectText(r.stdout, "three.yaml: Timeout, WaitingForHosts: HA needs 3 eligible hosts")
+}
+
+func TestPlanThatBreaksEveryWriteDoesNotPass(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	r := u.run(1, "rehearse", u.plan("a.yaml", lone, on35, "flags: {max-request-bytes: 20}"))
+	u.expectText(r.stdout, "takes no writes", "request is too large")
+}
+
+func TestClosedPipeLeavesNoFiles(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	reader, pipe, err := os.Pipe()
+	u.check(errors.Join(err, reader.Close()))
+	cmd := u.command("rehearse", u.plan("a.yaml", lone, on35))
+	cmd.Stderr = pipe
+	u.check(errors.Join(cmd.Run(), pipe.Close()))
+	u.expectNoTemporaryFiles()
+}
+
+func (u *user) expectNoTemporaryFiles() {
+	left, err := os.ReadDir(filepath.Join(u.dir, "tmp"))
+	u.check(err)
+	u.expect("temporary files", left, []os.DirEntry{})
 }
 
 func TestSoakDoesNotCountAgainstTheTimeout(t *testing.T) {

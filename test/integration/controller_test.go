@@ -14,6 +14,7 @@ import (
 
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -198,6 +199,20 @@ func TestDeletingResourcesDestroysNothing(t *testing.T) {
 	c.edit(flag("log-level", "warn"))
 	c.awaitReady()
 	c.expectSteps("Restart Restart Restart")
+}
+
+func TestMemberThatLosesItsLabelGetsItBack(t *testing.T) {
+	c := newEnv(t).running(planned(1, v35))
+	relabel := func(value string) {
+		patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, v1.ClusterLabel, value)
+		check(t, c.Client.Patch(c.deadline(), c.etcdMember("main-1"), client.RawPatch(types.MergePatchType, patch)))
+	}
+	relabel(`"another"`)
+	c.awaitReason(v1.ReasonProgressing, "main-1", `belongs to the plan "another"`)
+	relabel("null")
+	c.awaitReady()
+	expect(t, "the label", c.etcdMember("main-1").Labels[v1.ClusterLabel], "main")
+	c.expectSteps("")
 }
 
 func TestRestoredJournalIsRebuiltNotReplayed(t *testing.T) {

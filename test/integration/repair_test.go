@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
@@ -52,6 +53,20 @@ func TestLostDataComesBackUnderANewID(t *testing.T) {
 		expect(t, m.Name+"'s cluster", c.ask(m.Name).ClusterID, clusterID)
 	}
 	expect(t, "foundings", strings.Count(strings.Join(c.starts("main-1"), ""), "--initial-cluster-state=new"), 1)
+}
+
+func TestNothingIsRemovedWhenMostMembersRunWithoutTheirData(t *testing.T) {
+	c := newEnv(t).running(planned(3, v35))
+	c.stopWriting()
+	// Both at once, as far as the controller can tell.
+	c.stopController()
+	for _, name := range []string{"main-1", "main-2"} {
+		c.wipe(name)
+		c.eventually("its runner", func() bool { return c.etcdMember(name).Status.Data == v1.DataLost })
+	}
+	c.startController(etcd.Connect)
+	c.awaitReason(v1.ReasonQuorumAtRisk, "main-1 has lost its data, main-2 has lost its data", "save a snapshot now")
+	c.expectSteps("")
 }
 
 func TestEmptiedFounderCannotFoundAgain(t *testing.T) {
