@@ -134,9 +134,9 @@ type Upgrade struct {
 	Version string `json:"version"`
 
 	// Image is the container image, in which {version} is filled in.
-	// The default is registry.k8s.io/etcd:{version}-0.
+	// The default is the runtime's.
 	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$') && self.contains('{version}')",message="must be an image name that contains {version}, such as example.com/etcd:v{version}; put exact images under upgrade.images"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$')",message="must be an image name, such as example.com/etcd:v{version}"
 	// +optional
 	Image string `json:"image,omitempty"`
 

@@ -237,13 +237,12 @@ spec:
                   image:
                     description: |-
                       Image is the container image, in which {version} is filled in.
-                      The default is registry.k8s.io/etcd:{version}-0.
+                      The default is the runtime's.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - message: must be an image name that contains {version}, such
-                        as example.com/etcd:v{version}; put exact images under upgrade.images
-                      rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$') && self.contains('{version}')
+                    - message: must be an image name, such as example.com/etcd:v{version}
+                      rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$')
                   images:
                     additionalProperties:
                       description: Image is an exact container image.
