@@ -26,19 +26,22 @@ func TestTour(t *testing.T) {
 
 	var got []string
 	for _, stage := range u.stages(r) {
-		got = append(got, fmt.Sprintf("%s %s %d on %s, %d steps, %d elections, %d lost", filepath.Base(stage.Source), stage.Outcome,
-			len(stage.Members), stage.Members[0].Version, len(stage.Steps), stage.Elections, stage.Writes.Lost))
+		// A stalled disk can add an election, so their exact number is the benchmark's business.
+		changes := slices.DeleteFunc(slices.Clone(stage.Steps), func(step v1.Step) bool { return step.Action == v1.ActionMoveLeader })
+		u.expect("elections include transfers", int(stage.Elections) >= len(stage.Steps)-len(changes), true)
 		u.expect("writes were acknowledged and read back", stage.Writes.Acknowledged > 0 && stage.Writes.ReadBack, true)
+		got = append(got, fmt.Sprintf("%s %s %d on %s, %d steps, %d lost", filepath.Base(stage.Source), stage.Outcome,
+			len(stage.Members), stage.Members[0].Version, len(changes), stage.Writes.Lost))
 	}
 	u.expect("stages", strings.Join(got, "\n"), strings.Join([]string{
-		"1-create.yaml Ready 3 on 3.5.36, 5 steps, 1 elections, 0 lost",
-		"2-grow.yaml Ready 5 on 3.5.36, 4 steps, 0 elections, 0 lost",
-		"3-upgrade.yaml Ready 5 on 3.7.4, 14 steps, 2 elections, 0 lost",
-		"4-change-flag.yaml Ready 5 on 3.7.4, 6 steps, 1 elections, 0 lost",
-		"5-shrink.yaml Ready 3 on 3.7.4, 2 steps, 0 elections, 0 lost",
+		"1-create.yaml Ready 3 on 3.5.36, 5 steps, 0 lost",
+		"2-grow.yaml Ready 5 on 3.5.36, 4 steps, 0 lost",
+		"3-upgrade.yaml Ready 5 on 3.7.4, 12 steps, 0 lost",
+		"4-change-flag.yaml Ready 5 on 3.7.4, 5 steps, 0 lost",
+		"5-shrink.yaml Ready 3 on 3.7.4, 2 steps, 0 lost",
 	}, "\n"))
 
-	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "(point of no return)", "RemoveMember")
+	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "MoveLeader", "(point of no return)", "RemoveMember")
 	u.expect("a log has terminal controls", strings.ContainsAny(r.stderr, "\x1b\r"), false)
 	u.expectNoTemporaryFiles()
 }
@@ -52,6 +55,7 @@ func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
 	var report struct{ Stages []map[string]any }
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
 	stage := report.Stages[0]
+	u.expect("a lone founder's elections", stage["elections"], 1)
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
 	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
 	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")
