@@ -174,8 +174,14 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 		return nil, err
 	}
 	binaries.Building = progress.building
+	abort := func(err error) {
+		progress.clear()
+		progress.println(plain, fmt.Sprintf("etcdplan: the embedded API server's storage failed: %v; free some space in %s, or choose another with --dir", err, dir.Path))
+		_ = dir.Close()
+		os.Exit(exitUnable) // the members end with this process
+	}
 	return rehearsal.Start(ctx, rehearsal.Options{
-		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger},
+		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger, Abort: abort},
 		Timeout:        flags.timeout, Observer: progress,
 	})
 }

@@ -48,6 +48,8 @@ type SandboxOptions struct {
 	Log      logr.Logger
 	// Fault is called when it is the machine, and not a plan, that fails.
 	Fault func(error)
+	// Abort must end the process: it is called for a fault after which nothing can be stopped in order.
+	Abort func(error)
 }
 
 // Sandbox is an API server and hosts. Controllers come and go in it.
@@ -84,7 +86,8 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	})
 	listMembers(s.Runtime.Members())
 
-	if s.API, err = apiserver.Start(ctx, apiserver.Options{Dir: options.Dir.Run, Address: options.Address, Log: io.Discard}); err != nil {
+	s.API, err = apiserver.Start(ctx, apiserver.Options{Dir: options.Dir.Run, Address: options.Address, Log: io.Discard, Abort: options.Abort})
+	if err != nil {
 		return nil, fmt.Errorf("starting the API server: %w", err)
 	}
 	defer func() {

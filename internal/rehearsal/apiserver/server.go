@@ -38,6 +38,9 @@ type Options struct {
 	Address string
 	// Log receives warnings from the server's etcd and its listener.
 	Log io.Writer
+	// Abort is called when the server's etcd cannot go on, as on a full disk, and must end
+	// the process. Without it, etcd exits with 1, or panics.
+	Abort func(error)
 }
 
 // Server is a running API server. Its methods are safe for concurrent use.
@@ -64,7 +67,7 @@ func (s *Server) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	etcd, err := s.startEtcd(ctx, options.Dir, newEtcdLogger(log))
+	etcd, err := s.startEtcd(ctx, options.Dir, abortingOnFatal(newEtcdLogger(log), options.Abort))
 	if err != nil {
 		return err
 	}

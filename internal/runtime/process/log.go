@@ -40,7 +40,8 @@ func lastWords(path string, offset int64) string {
 		case entry.Level == "fatal" || entry.Level == "panic":
 			return plainText(words)
 		case strings.HasPrefix(line, "panic: "):
-			return plainText(line)
+			// The entry that caused it, further up, also has the error.
+			last = line
 		case i < len(lines)-1:
 		case !structured:
 			last = line

@@ -15,9 +15,10 @@ func TestLastWords(t *testing.T) {
 	for log, want := range map[string]string{
 		"":   "",
 		info: "",
-		`{"level":"fatal","msg":"discovery failed","error":"no peers"}` + "\n" + info: "discovery failed: no peers",
-		info + `{"level":"warn","msg":"failed to verify flags","error":"too short"}`:  "failed to verify flags: too short",
-		info + "panic: out of range\n\ngoroutine 1:\nmain.main()\n":                   "panic: out of range",
+		`{"level":"fatal","msg":"discovery failed","error":"no peers"}` + "\n" + info:              "discovery failed: no peers",
+		info + `{"level":"warn","msg":"failed to verify flags","error":"too short"}`:               "failed to verify flags: too short",
+		info + "panic: out of range\n\ngoroutine 1:\nmain.main()\n":                                "panic: out of range",
+		`{"level":"panic","msg":"no WAL","error":"no space"}` + "\npanic: no WAL\n\nmain.main()\n": "no WAL: no space",
 		"red \x1b[31malert\r\n":  "red  [31malert",
 		strings.Repeat("x", 999): strings.Repeat("x", maxTextLength) + "...",
 	} {
