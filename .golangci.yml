@@ -1,5 +1,9 @@
 version: "2"
 
+run:
+  build-tags:
+    - e2e
+
 linters:
   default: standard
   # With no locale set, misspell accepts both British and American spelling.

@@ -4,18 +4,31 @@ ETCD_VERSIONS          := 3.5.30 3.5.36 3.6.17 3.7.4
 CONTROLLER_GEN_VERSION := v0.23.0
 CONTROLLER_GEN         := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 
+IMG  ?= etcdplan.dev/etcdplan-controller:dev
+ARCH ?= $(shell go env GOHOSTARCH)
+
+# Images hold no C library, and one setting for everything lets all targets share a build cache.
+export CGO_ENABLED := 0
+
 GO_TEST       := go test -timeout 25m -count=1
 UNIT_PACKAGES  = $(filter-out $(shell go list -m)/test/%,$(shell go list -e ./...))
-SCRIPTS       := .ci/run $(wildcard hack/*.sh)
+E2E_TEST       = E2E_LAB="$(abspath $(E2E_LAB))" go test -tags e2e -vet=off -count=1 -v -exec "$(abspath $(E2E_LAB)) run"
+E2E_LAB       ?= test/lab/lab
+SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo etcd test test-unit bench generate lint verify
+.PHONY: help build image demo etcd test test-unit lab e2e bench bench-upgrade generate lint verify
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/etcdplan
 	go build -o bin/etcdplan ./cmd/etcdplan
+
+image: ## Build the image archive bin/etcdplan-controller.tar, tagged IMG, with no Docker
+	GOOS=linux GOARCH=$(ARCH) go build -ldflags '-s -w' -o bin/etcdplan-controller ./cmd/etcdplan-controller
+	go run ./hack/image -o bin/etcdplan-controller.tar -tag $(IMG) -arch $(ARCH) \
+		-entrypoint /etcdplan-controller -user 65532:65532 bin/etcdplan-controller=/etcdplan-controller
 
 demo: build ## Rehearse the tour on real etcd
 	bin/etcdplan rehearse examples/tour/*.yaml
@@ -24,11 +37,21 @@ etcd: ## Build the versions of etcd that the tests and the tour run
 	go run ./hack/prebuild $(ETCD_VERSIONS)
 
 # One package at a time, since each runs whole clusters whose elections suffer under load.
-test: etcd test-unit ## Run every test
+test: etcd test-unit ## Run every test that needs no root
 	$(GO_TEST) -p 1 -parallel 4 ./test/...
 
 test-unit: ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
+
+lab: ## Install what the lab needs (root, Debian, micromamba)
+	$(E2E_LAB) tools
+	$(E2E_LAB) etcd 3.6.17 3.7.4
+
+e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some
+	$(E2E_TEST) -timeout 120m -run '$(value RUN)' ./test/e2e/
+
+bench-upgrade: lab build image ## Upgrade with kubeadm and with etcdplan; RUN=endpoints/tool picks some
+	$(E2E_TEST) -timeout 60m -run '^$$' -bench 'Upgrade/$(value RUN)' -benchtime 1x ./test/e2e/
 
 bench: etcd ## Run the benchmarks
 	go test -run '^$$' -bench . -benchtime 5x ./test/bench/
@@ -37,7 +60,7 @@ generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC
 	hack/generate.sh $(CONTROLLER_GEN)
 
 lint: ## Run go vet, golangci-lint and shellcheck
-	go vet ./...
+	go vet -tags e2e ./...
 	hack/tool.sh golangci-lint run
 	hack/tool.sh shellcheck $(SCRIPTS)
 

@@ -1,0 +1,168 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// span is a part of a measurement.
+type span struct {
+	what string
+	took time.Duration
+	// restart marks the part that is one node's turn.
+	restart bool
+}
+
+type measurement struct {
+	traffic
+	total time.Duration
+	spans []span
+}
+
+// tool does a job on a cluster, and says how long that took.
+type tool struct {
+	name                string
+	prepare             func(*cluster)
+	allMembers, upgrade func(*cluster) measurement
+}
+
+var tools = []tool{
+	{
+		name:    "kubeadm",
+		prepare: func(*cluster) {},
+		allMembers: func(c *cluster) measurement {
+			servers := map[string]any{"name": "etcd-servers", "value": strings.Join(etcdURLs(c.nodes), ",")}
+			return c.measureKubeadm([]any{servers}, "apiServer.extraArgs", "--etcd-upgrade=false")
+		},
+		upgrade: func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") },
+	},
+	{
+		name:       "etcdplan",
+		prepare:    (*cluster).adopt,
+		allMembers: func(c *cluster) measurement { return c.measurePlan(apiServerEndpoints(v1.EndpointsAllMembers)) },
+		upgrade:    func(c *cluster) measurement { return c.measurePlan(toVersion(v37)) },
+	},
+}
+
+// BenchmarkUpgrade takes a fresh three-node cluster one minor up, with each tool and in each
+// endpoint mode. Every cluster starts as kubeadm's default, and the tool makes the switch itself.
+func BenchmarkUpgrade(b *testing.B) {
+	var results results
+	for _, mode := range []endpoints{loopback, allMembers} {
+		for _, tool := range tools {
+			b.Run(string(mode)+"/"+tool.name, func(b *testing.B) {
+				c := newCluster(b, 3, v36, loopback)
+				c.lab("etcd", v37)
+				tool.prepare(c)
+				if mode == allMembers {
+					results = append(results, result{"switch to all-members", tool.name, tool.allMembers(c)})
+					c.expectAllEndpoints()
+				}
+				upgrade := tool.upgrade(c)
+				c.expectAllOn(v37)
+				results = append(results, result{"upgrade, " + string(mode), tool.name, upgrade})
+				b.ReportMetric(0, "ns/op") // it would count the set-up
+				b.ReportMetric(upgrade.total.Seconds(), "s")
+			})
+		}
+	}
+	results.print()
+}
+
+// measureKubeadm ends when the last API server answers. Unlike a plan's Ready, that does not
+// wait for etcd's cluster version.
+func (c *cluster) measureKubeadm(value any, field string, options ...string) (m measurement) {
+	finish, start := c.startTraffic(), time.Now()
+	c.configureKubeadm(value, strings.Split(field, ".")...)
+	for _, n := range c.nodes {
+		began := time.Now()
+		n.kubeadmUpgrade(options...)
+		m.spans = append(m.spans, span{"kubeadm on " + n.name, time.Since(began), true})
+	}
+	m.total = time.Since(start)
+	m.traffic = finish()
+	return m
+}
+
+// measurePlan charges each step with the time until the next begins, so with that one's gates.
+func (c *cluster) measurePlan(change change) (m measurement) {
+	c.forgetEvents()
+	finish, start := c.startTraffic(), time.Now()
+	c.edit(change)
+	c.awaitReady()
+	end := time.Now()
+	m.total, m.traffic = end.Sub(start), finish()
+
+	current := span{what: "checks and gates before the first step"}
+	for _, step := range c.steps() {
+		current.took, start = timeOf(step).Sub(start), timeOf(step)
+		m.spans = append(m.spans, current)
+		current = span{what: step.Message, restart: strings.HasPrefix(step.Reason, string(v1.ActionRestart))}
+	}
+	current.what, current.took = current.what+", until Ready", end.Sub(start)
+	m.spans = append(m.spans, current)
+	return m
+}
+
+type result struct {
+	job, tool string
+	measurement
+}
+
+type results []result
+
+func seconds(durations ...time.Duration) string {
+	var words []string
+	for _, duration := range durations {
+		words = append(words, fmt.Sprintf("%.1f", duration.Seconds()))
+	}
+	return strings.Join(words, " ")
+}
+
+func (all results) print() {
+	slices.SortStableFunc(all, func(a, b result) int { return strings.Compare(b.job, a.job) })
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nJOB\tTOOL\tTOTAL (s)\tPER NODE (s)\tLONGEST API GAPS (s)\tMOST DOWN\tLEADER CHANGES\tWRITES\tLOST")
+	for _, r := range all {
+		var perNode []time.Duration
+		for _, span := range r.spans {
+			if span.restart {
+				perNode = append(perNode, span.took)
+			}
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\n", r.job, r.tool, seconds(r.total), seconds(perNode...),
+			seconds(r.longestGaps...), r.mostDown, r.leaderChanges, r.writes.Acknowledged, r.writes.Lost)
+	}
+	_ = table.Flush()
+
+	fmt.Println()
+	all.printRatio(loopback, loopback)
+	all.printRatio(allMembers, allMembers)
+	all.printRatio(loopback, allMembers)
+	for _, r := range all {
+		if r.tool == "etcdplan" {
+			fmt.Printf("\nWhere etcdplan's seconds go (%s):\n", r.job)
+			for _, span := range r.spans {
+				fmt.Printf("%7s  %s\n", seconds(span.took), span.what)
+			}
+		}
+	}
+}
+
+func (all results) printRatio(kubeadm, etcdplan endpoints) {
+	find := func(mode endpoints, tool string) int {
+		return slices.IndexFunc(all, func(r result) bool { return r.job == "upgrade, "+string(mode) && r.tool == tool })
+	}
+	if theirs, ours := find(kubeadm, "kubeadm"), find(etcdplan, "etcdplan"); theirs >= 0 && ours >= 0 {
+		fmt.Printf("kubeadm (%s) takes %.2f times as long as etcdplan (%s)\n", kubeadm, all[theirs].total.Seconds()/all[ours].total.Seconds(), etcdplan)
+	}
+}

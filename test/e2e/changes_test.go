@@ -1,0 +1,144 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// TestLivingWithOthers changes flags on a cluster that kubeadm and people change too.
+func TestLivingWithOthers(t *testing.T) {
+	const awkward = `$(PATH) $(NOPE) $$ $$(x) "double" 'single' a\b #: {}`
+	c := newCluster(t, 3, v36, allMembers)
+	c.lab("etcd", v37)
+	c.adopt()
+
+	c.scenario("WhatAlreadyHoldsRestartsNothing", func(t *testing.T) {
+		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
+		c.edit(flag("snapshot-count", "10000"), apiServerEndpoints(v1.EndpointsAllMembers))
+		c.awaitReady()
+		check(t, noStep())
+		check(t, untouched())
+	})
+
+	c.scenario("FlagReachesEtcdAsTyped", func(t *testing.T) {
+		finish := c.startTraffic()
+		c.edit(flag(freeText, awkward), flag("snapshot-count", "20000"))
+		c.awaitReady()
+		expect(t, "API servers down", finish().mostDown, 0)
+		c.expectAllWith(freeText, awkward)
+		c.expectAllWith("snapshot-count", "20000")
+		c.expectSteps("Restart Restart Restart")
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeText, "20000")
+	})
+
+	c.scenario("KubeadmUpgradeUndoesNothing", func(t *testing.T) {
+		n := c.nodes[1]
+		others, noStep, before := c.untouched(c.running(n)), c.noNewStep(), n.read(etcdManifest)
+		n.kubeadmUpgrade()
+		expect(t, "kubeadm has rewritten the manifest", n.read(etcdManifest) != before, true)
+		c.expectAllOn(v36)
+		c.expectAllWith(freeText, awkward)
+		c.expectAllWith("snapshot-count", "20000")
+		c.expectAllEndpoints()
+		c.awaitReady()
+		c.throughout(aWhile, noStep)
+		check(t, others())
+	})
+
+	c.scenario("ControllerRestartRestartsNoEtcd", func(t *testing.T) {
+		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
+		c.kubectl("", "-n", namespace, "delete", "pods", "-l", "app.kubernetes.io/name=etcdplan")
+		c.awaitWorkloads()
+		// A new generation needs a report from a new manager.
+		c.edit(func(s *spec) { s.Snapshots.Keep++ })
+		c.awaitReady()
+		c.throughout(aWhile, noStep)
+		check(t, untouched())
+	})
+
+	c.scenario("DeletingTheCRDsDestroysNothing", func(t *testing.T) {
+		untouched, plan := c.untouched(c.nodes), c.plan()
+		c.kubectl("", "delete", "-k", "config/crd")
+		c.throughout(aWhile, untouched)
+		c.install()
+		c.apply(plan.Spec)
+		expect(t, "cluster ID", c.awaitReady().Status.ClusterID, plan.Status.ClusterID)
+		c.throughout(aWhile, untouched)
+	})
+
+	c.scenario("DriftIsCorrected", func(t *testing.T) {
+		n := c.nodes[2]
+		others := c.untouched(c.running(n))
+		n.write(etcdManifest, n.edited("--snapshot-count=20000", "--snapshot-count=30000"))
+		n.awaitManifestWith("--snapshot-count=20000")
+		c.awaitReady()
+		c.expectAllWith("snapshot-count", "20000")
+		c.expectSteps("Restart")
+		check(t, others())
+	})
+
+	c.scenario("StrictDrainWaitsAndKeepsAnotherCordon", func(t *testing.T) {
+		last, cordoned := c.nodes[0], c.nodes[1]
+		last.lead()
+		remove := c.createPods(last, guarded)
+		c.kubectl("", "cordon", cordoned.name)
+		waiting := c.sameContainers([]*node{last}, etcdPods)
+		c.edit(noFlag("snapshot-count"), drain(v1.DrainStrict))
+		c.eventually(func() error { return mentions(readyMessage(c.plan()), guarded) })
+		c.throughout(aWhile, waiting)
+		c.expectCordon(last, true, true)
+
+		c.kubectl("", "delete", "poddisruptionbudget", guarded)
+		c.awaitReady()
+		remove()
+		c.expectAllWith("snapshot-count", "10000") // the adopted value
+		c.expectCordon(cordoned, true, false)
+		for _, n := range c.running(cordoned) {
+			c.expectCordon(n, false, false)
+		}
+		c.kubectl("", "uncordon", cordoned.name)
+		c.edit(drain(v1.DrainAuto))
+		c.awaitReady()
+	})
+
+	c.scenario("DriftIsNeverCorrectedByADowngrade", func(t *testing.T) {
+		c.edit(suspended(true))
+		c.awaitReady()
+		for _, n := range c.nodes {
+			n.replaceEtcd(etcdManifest, n.edited("etcd:"+v36, "etcd:"+v37))
+		}
+		c.within(promptly, func() error {
+			return same("the cluster version", c.nodes[0].ask().ClusterVersion.Series(), v37[:strings.LastIndex(v37, ".")])
+		})
+		untouched := c.untouched(c.nodes)
+		c.edit(suspended(false))
+		c.awaitStalled(v1.ReasonDowngradeNotAllowed)
+		c.throughout(aWhile, untouched)
+		c.edit(toVersion(v37))
+		c.awaitReady()
+		check(t, untouched())
+	})
+
+	c.scenario("KubeadmJoinUndoesNothing", func(t *testing.T) {
+		// Under AllMembers, a fourth voter would restart every API server.
+		c.edit(apiServerEndpoints(v1.EndpointsUnmanaged), flag(freeText, awkward))
+		c.awaitReady()
+		untouched := c.untouched(c.nodes)
+		joiner := c.join("n4")
+		joined := c.untouched([]*node{joiner})
+		c.awaitWaiting(v1.ReasonUnplannedMember)
+		expect(t, "members", len(joiner.memberIDs()), 4)
+
+		c.edit(members(4))
+		plan := c.awaitReady()
+		expect(t, "healthy", plan.Status.Healthy, "4/4")
+		c.expectAllOn(plan.Spec.Upgrade.Version)
+		c.expectAllWith(freeText, awkward)
+		check(t, joined())
+		check(t, untouched())
+	})
+}

@@ -1,0 +1,167 @@
+//go:build e2e
+
+// Package e2e tests the installed controller on real kubeadm clusters. See test/lab/README.md.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	v35, v36, v37 = "3.5.36", "3.6.17", "3.7.4"
+	project       = "../.."
+	// patience bounds every wait. No test depends on how much of it is used.
+	patience = 7 * time.Minute
+	poll     = 200 * time.Millisecond
+)
+
+// endpoints are the members that a fresh cluster's API servers use.
+type endpoints string
+
+const loopback, allMembers endpoints = "loopback", "all-members"
+
+// cluster is a kubeadm cluster, as the lab's verbs reach it.
+type cluster struct {
+	// t is the running subtest.
+	t testing.TB
+	// nodes is the control plane. The first founded it, and is the one that kubeadm talks to.
+	nodes []*node
+	// preferred is the index of the node whose API server answered last.
+	preferred   int
+	credentials *tls.Config
+	// earlier holds the Events from before the running subtest.
+	earlier map[types.UID]bool
+}
+
+func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster {
+	t.Helper()
+	c := &cluster{t: t}
+	if os.Getenv("E2E_LAB") == "" {
+		t.Fatal("E2E_LAB must name the lab's script, and the tests run through its `run`; use `make e2e`")
+	}
+	up := c.lab("nodes") != ""
+	reused := up && os.Getenv("E2E_REUSE") != ""
+	if up && !reused {
+		t.Fatal("a cluster is up already; remove it with `lab down`, or set E2E_REUSE=1")
+	}
+
+	t.Cleanup(func() {
+		c.t = t
+		if t.Failed() {
+			c.dump()
+		}
+		if !reused && (!t.Failed() || os.Getenv("E2E_KEEP") == "") {
+			c.lab("down")
+		}
+	})
+	if !reused {
+		arguments := []string{"up", strconv.Itoa(size), version}
+		if mode == allMembers {
+			arguments = append(arguments, string(mode))
+		}
+		c.lab(arguments...)
+	}
+	for name := range strings.FieldsSeq(c.lab("nodes")) {
+		c.nodes = append(c.nodes, c.connect(name))
+	}
+	if len(c.nodes) < size {
+		t.Fatalf("the cluster has %d nodes, and the test needs %d", len(c.nodes), size)
+	}
+	return c
+}
+
+// scenario runs a subtest. Each leaves the cluster fit for the next, so a failure ends the test.
+func (c *cluster) scenario(name string, run func(t *testing.T)) {
+	parent := c.t.(*testing.T)
+	parent.Helper()
+	defer func() { c.t = parent }()
+	if !parent.Run(name, func(t *testing.T) {
+		c.t = t
+		c.forgetEvents()
+		run(t)
+	}) {
+		parent.FailNow()
+	}
+}
+
+// execute returns standard output. Unlike a test's context, its own also works in a cleanup.
+func execute(input string, command ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = project, strings.NewReader(input), &stdout, &stderr
+	cmd.WaitDelay = 5 * time.Second
+	if err := cmd.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w\n%s%s", strings.Join(command, " "), err, &stdout, &stderr)
+	}
+	return stdout.String(), nil
+}
+
+func labCommand(arguments ...string) []string {
+	return slices.Concat([]string{os.Getenv("E2E_LAB")}, arguments)
+}
+
+func (c *cluster) run(input string, command ...string) string {
+	c.t.Helper()
+	return must(execute(input, command...))(c.t)
+}
+
+func (c *cluster) lab(arguments ...string) string {
+	c.t.Helper()
+	return c.run("", labCommand(arguments...)...)
+}
+
+func (c *cluster) node(name string) *node {
+	c.t.Helper()
+	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name })
+	if i < 0 {
+		c.t.Fatalf("there is no node %q", name)
+	}
+	return c.nodes[i]
+}
+
+// running returns the nodes that have power, but for those given.
+func (c *cluster) running(except ...*node) []*node {
+	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.off || slices.Contains(except, n) })
+}
+
+// eventually waits until the condition returns no error, and otherwise reports the last.
+func (c *cluster) eventually(condition func() error) {
+	c.t.Helper()
+	c.within(patience, condition)
+}
+
+func (c *cluster) within(limit time.Duration, condition func() error) {
+	c.t.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(poll) {
+		err := condition()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			c.t.Fatalf("gave up after %s: %v", limit, err)
+		}
+	}
+}
+
+// throughout is for showing that something does not happen.
+func (c *cluster) throughout(period time.Duration, condition func() error) {
+	c.t.Helper()
+	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(time.Second) {
+		check(c.t, condition())
+	}
+	check(c.t, condition())
+}

@@ -1,0 +1,54 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// dump saves what explains a failure under bin/e2e, and prints the end of each part. It must not
+// fail in turn, and the API may be down.
+func (c *cluster) dump() {
+	dir := filepath.Join(project, "bin", "e2e", strings.ReplaceAll(c.t.Name(), "/", "-"))
+	_ = os.RemoveAll(dir)
+	save := func(name string, lines int, text string, err error) {
+		if err != nil {
+			text = err.Error()
+		}
+		if os.MkdirAll(dir, 0o755) == nil {
+			_ = os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644)
+		}
+		all := strings.Split(strings.TrimSpace(text), "\n")
+		fmt.Fprintf(c.t.Output(), "===== %s\n%s\n", name, strings.Join(all[max(0, len(all)-lines):], "\n"))
+	}
+
+	for _, n := range c.running() {
+		if n.noAPI || n.query() != nil {
+			continue
+		}
+		get := func(name string, arguments ...string) {
+			text, err := execute("", append([]string{"kubectl", "--server", n.config.Host, "--request-timeout=5s", "-n", namespace, "get"}, arguments...)...)
+			save(name, 150, text, err)
+		}
+		get("plans.yaml", "etcdlifecycleplans", "-A", "-o", "yaml")
+		get("journal.yaml", "etcdjournals", "-o", "yaml")
+		for _, member := range c.nodes {
+			get("member-"+member.name+".yaml", "etcdmember", member.name, "-o", "yaml")
+		}
+		get("pods.txt", "pods", "-A", "-o", "wide")
+		get("events.txt", "events", "--sort-by=.metadata.creationTimestamp", "--field-selector=involvedObject.kind!=Pod")
+		break
+	}
+	for _, n := range c.running() {
+		text, err := n.try("", `ls -lA "$1"; cat "$2/journal.json" || true`, manifests, stateDir)
+		save(n.name+"-host.txt", 15, text, err)
+		// Each pod's last words, since one busy log would hide the others.
+		text, err = n.try("", `tail -v -n 20 /var/log/pods/"$1"_*/*/*.log || true`, namespace)
+		save(n.name+"-last-words.txt", 150, text, err)
+		_ = os.WriteFile(filepath.Join(dir, n.name+".log"), []byte(n.logs()), 0o644)
+	}
+	c.t.Logf("these, and the full logs, are in %s", strings.TrimPrefix(dir, project+"/"))
+}

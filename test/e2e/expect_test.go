@@ -1,0 +1,57 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+)
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}
+
+func same[T any](what string, got, want T) error {
+	if difference := cmp.Diff(want, got, cmpopts.EquateEmpty()); difference != "" {
+		return fmt.Errorf("%s (-want +got):\n%s", what, difference)
+	}
+	return nil
+}
+
+func mentions(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q does not mention %q", text, part)
+		}
+	}
+	return nil
+}
+
+func expect[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if err := same(what, got, want); err != nil {
+		t.Error(err)
+	}
+}
+
+func expectText(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	if err := mentions(text, parts...); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,0 +1,68 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+)
+
+const clusterConfiguration = "ClusterConfiguration"
+
+func (c *cluster) kubeadmConfig() *corev1.ConfigMap {
+	c.t.Helper()
+	return get(c, "kube-system", "kubeadm-config", &corev1.ConfigMap{})
+}
+
+// configureKubeadm sets one field of the ClusterConfiguration.
+func (c *cluster) configureKubeadm(value any, path ...string) {
+	c.t.Helper()
+	before := c.kubeadmConfig()
+	var fields map[string]any
+	check(c.t, yaml.Unmarshal([]byte(before.Data[clusterConfiguration]), &fields))
+	check(c.t, unstructured.SetNestedField(fields, value, path...))
+	after := before.DeepCopy()
+	after.Data[clusterConfiguration] = string(must(yaml.Marshal(fields))(c.t))
+	c.api(func(ctx context.Context, api client.Client) error {
+		return api.Patch(ctx, after, client.MergeFrom(before))
+	})
+}
+
+// kubeadmUpgrade regenerates the node's manifests, and waits for its API server.
+func (n *node) kubeadmUpgrade(options ...string) {
+	n.c.t.Helper()
+	n.sh(`kubeadm upgrade node phase control-plane --certificate-renewal=false "$@"`, options...)
+	n.c.eventually(n.query)
+}
+
+// join adds a control-plane node, or rebuilds one that has lost power, on an empty disk.
+func (c *cluster) join(name string) *node {
+	c.t.Helper()
+	c.lab("join", name)
+	joined := c.connect(name)
+	c.nodes = append(slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.name == name }), joined)
+	return joined
+}
+
+var etcdServers = regexp.MustCompile(`--etcd-servers=(\S+)`)
+
+// expectAllEndpoints reads the running processes, in which loopback stands for the node's own member.
+func (c *cluster) expectAllEndpoints() {
+	c.t.Helper()
+	for _, n := range c.running() {
+		var servers []string
+		if flag := etcdServers.FindStringSubmatch(n.sh(`pgrep -af '^kube-apiserver '`)); flag != nil {
+			servers = strings.Split(strings.ReplaceAll(flag[1], "https://127.0.0.1:2379", n.etcdURL), ",")
+		}
+		expect(c.t, "--etcd-servers on "+n.name, sorted(servers), sorted(etcdURLs(c.nodes)))
+	}
+}
+
+func sorted(words []string) []string { return slices.Sorted(slices.Values(words)) }

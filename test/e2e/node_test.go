@@ -1,0 +1,229 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	manifests         = "/etc/kubernetes/manifests"
+	etcdManifest      = manifests + "/etcd.yaml"
+	apiServerManifest = manifests + "/kube-apiserver.yaml"
+	pkiDir            = "/etc/kubernetes/pki/etcd"
+	stateDir          = "/var/lib/etcdplan"
+)
+
+// node is a control-plane node. What it reads from the host needs no API server.
+type node struct {
+	c       *cluster
+	name    string
+	etcdURL string
+	config  *rest.Config
+	client  client.Client
+	// off is set while it has no power, and noAPI while its API server is not to be asked.
+	off, noAPI bool
+}
+
+var advertisedEndpoint = regexp.MustCompile(`kube-apiserver.advertise-address.endpoint: ['"]?([^\s'"]+)`)
+
+func (c *cluster) connect(name string) *node {
+	c.t.Helper()
+	n := &node{c: c, name: name}
+	endpoint := advertisedEndpoint.FindStringSubmatch(n.read(apiServerManifest))
+	if endpoint == nil {
+		c.t.Fatalf("%s on %s advertises no address", apiServerManifest, name)
+	}
+	host, _, err := net.SplitHostPort(endpoint[1])
+	check(c.t, err)
+	n.etcdURL = "https://" + net.JoinHostPort(host, "2379")
+	n.config = c.restConfig("https://" + endpoint[1])
+	n.client = c.newClient(n.config)
+	return n
+}
+
+func (n *node) try(input, script string, arguments ...string) (string, error) {
+	return execute(input, labCommand(slices.Concat([]string{"on", n.name, "sh", "-ec", script, "sh"}, arguments)...)...)
+}
+
+func (n *node) sh(script string, arguments ...string) string {
+	n.c.t.Helper()
+	return must(n.try("", script, arguments...))(n.c.t)
+}
+
+func (n *node) read(file string) string {
+	n.c.t.Helper()
+	return n.sh(`cat "$1"`, file)
+}
+
+// write renames a dot-file into place, which the kubelet never reads half of.
+func (n *node) write(file, content string) {
+	n.c.t.Helper()
+	must(n.try(content, `umask 077; cat >"$1"; mv "$1" "$2"`, path.Dir(file)+"/.e2e", file))(n.c.t)
+}
+
+func (n *node) list(dir string) []string {
+	n.c.t.Helper()
+	return strings.Fields(n.sh(`LC_ALL=C ls -A "$1"`, dir))
+}
+
+func (n *node) cutPower() {
+	n.c.t.Helper()
+	n.c.lab("kill", n.name)
+	n.off = true
+}
+
+func (n *node) boot() {
+	n.c.t.Helper()
+	n.c.lab("boot", n.name)
+	n.off = false
+}
+
+// etcdArguments are those of the running process, and empty if there is none.
+func (n *node) etcdArguments() []string {
+	n.c.t.Helper()
+	line := n.sh(`for pid in $(pgrep -f '^etcd .*--data-dir' || true); do cat "/proc/$pid/cmdline" || true; done`)
+	return strings.FieldsFunc(line, func(r rune) bool { return r == 0 })
+}
+
+func (n *node) hasFlag(name, value string) error {
+	n.c.t.Helper()
+	if arguments := n.etcdArguments(); !slices.Contains(arguments, "--"+name+"="+value) {
+		return fmt.Errorf("etcd on %s lacks --%s=%s: %q", n.name, name, value, arguments)
+	}
+	return nil
+}
+
+// stopEtcd removes etcd.yaml, and waits for the kubelet to forget the pod. A successor that
+// arrives any earlier is held back for ten seconds.
+func (n *node) stopEtcd() {
+	n.c.t.Helper()
+	n.sh(`rm "$1"`, etcdManifest)
+	n.c.eventually(func() error {
+		return same("etcd's pod on "+n.name, n.sh(`find /var/lib/kubelet/pods -maxdepth 3 -path '*/containers/etcd' 2>/dev/null || true`), "")
+	})
+}
+
+// replaceEtcd does what another tool would: it puts a manifest in the place of etcd.yaml.
+func (n *node) replaceEtcd(file, content string) {
+	n.c.t.Helper()
+	n.stopEtcd()
+	n.write(file, content)
+	n.awaitQuorum()
+}
+
+// awaitManifestWith allows for the instant in which the agent has taken the file away.
+func (n *node) awaitManifestWith(text string) {
+	n.c.t.Helper()
+	n.c.eventually(func() error { return n.hasInManifest(text) })
+}
+
+func (n *node) hasInManifest(text string) error {
+	_, err := n.try("", `grep -qF -e "$1" "$2"`, text, etcdManifest)
+	return err
+}
+
+// edited returns etcd.yaml with a text replaced, which must be there.
+func (n *node) edited(old, replacement string) string {
+	n.c.t.Helper()
+	manifest := n.read(etcdManifest)
+	check(n.c.t, mentions(manifest, old))
+	return strings.ReplaceAll(manifest, old, replacement)
+}
+
+var containerLog = regexp.MustCompile(`(?m)^(\S+)-([0-9a-f]{64})\.log$`)
+
+// containers maps POD_NAMESPACE_CONTAINER to the ID that is running, for pods with the prefix.
+func (n *node) containers(prefix string) map[string]string {
+	n.c.t.Helper()
+	logs, cgroups, _ := strings.Cut(n.sh(`ls /var/log/containers; echo ===; cat /proc/[0-9]*/cgroup 2>/dev/null | sort -u`), "===")
+	running := map[string]string{}
+	for _, log := range containerLog.FindAllStringSubmatch(logs, -1) {
+		if strings.HasPrefix(log[1], prefix) && strings.Contains(cgroups, log[2]) {
+			running[log[1]] = log[2]
+		}
+	}
+	return running
+}
+
+// Prefixes of pods' names.
+const etcdPods, apiServerPods, agentPods, managerPods = "etcd-", "kube-apiserver-", "etcdplan-agent-", "etcdplan-manager-"
+
+// sameContainers notes what runs now, and returns a check that it still does.
+func (c *cluster) sameContainers(nodes []*node, prefixes ...string) func() error {
+	c.t.Helper()
+	running := func(prefix string) map[string]string {
+		all := map[string]string{}
+		for _, n := range nodes {
+			maps.Copy(all, n.containers(prefix))
+		}
+		return all
+	}
+	before := map[string]map[string]string{}
+	for _, prefix := range prefixes {
+		if before[prefix] = running(prefix); len(before[prefix]) == 0 {
+			c.t.Fatalf("no container of a pod %s* is running", prefix)
+		}
+	}
+	return func() error {
+		for _, prefix := range prefixes {
+			if err := same("containers of "+prefix+"*", running(prefix), before[prefix]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// sameFile notes a file on each node, and returns a check that it is unchanged.
+func (c *cluster) sameFile(nodes []*node, file string) func() error {
+	c.t.Helper()
+	read := func() map[string]string {
+		contents := map[string]string{}
+		for _, n := range nodes {
+			contents[n.name] = n.read(file)
+		}
+		return contents
+	}
+	before := read()
+	return func() error { return same(file, read(), before) }
+}
+
+// untouched returns a check that no etcd or API server was restarted, and no etcd.yaml changed.
+func (c *cluster) untouched(nodes []*node) func() error {
+	c.t.Helper()
+	containers, files := c.sameContainers(nodes, etcdPods, apiServerPods), c.sameFile(nodes, etcdManifest)
+	return func() error {
+		if err := files(); err != nil {
+			return err
+		}
+		return containers()
+	}
+}
+
+// awaitOnlyKubeadmManifests shows that no standby, check or temporary file stays behind.
+func (c *cluster) awaitOnlyKubeadmManifests() {
+	c.t.Helper()
+	want := []string{"etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"}
+	for _, n := range c.running() {
+		c.within(promptly, func() error { return same("manifests on "+n.name, n.list(manifests), want) })
+	}
+}
+
+// logs are those of our pods, oldest first within each.
+func (n *node) logs() string {
+	text, err := n.try("", `for log in /var/log/pods/"$1"_*/*/*.log; do echo "--- $log"; cat "$log" || true; done`, namespace)
+	if err != nil {
+		return err.Error()
+	}
+	return text
+}

@@ -1,0 +1,88 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// TestSingleNode has no API server whenever etcd is down, so the agent is on its own.
+func TestSingleNode(t *testing.T) {
+	// The API server must come back too, which takes over a minute after its only etcd has.
+	const timeout = 150 * time.Second
+	c := newCluster(t, 1, v36, loopback)
+	c.lab("etcd", v37)
+	c.adopt()
+	n := c.nodes[0]
+	c.loadCrashing(c.nodes, v37)
+	awaitCrashing := func() {
+		c.t.Helper()
+		c.eventually(func() error {
+			return mentions(n.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log 2>/dev/null | tail -n 1`), "told to crash")
+		})
+		if n.query() == nil {
+			c.t.Fatal("the API server answers without etcd")
+		}
+	}
+
+	c.scenario("CrashIsRolledBackWithNoAPI", func(t *testing.T) {
+		manifest, ours := c.sameFile(c.nodes, etcdManifest), c.sameContainers(c.nodes, managerPods, agentPods)
+		finish := c.startTraffic()
+		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(timeout), drain(v1.DrainNone))
+		awaitCrashing()
+		c.awaitStalled(v1.ReasonRolledBack)
+		check(t, manifest())
+		c.expectAllOn(v36)
+		finish()
+		check(t, ours()) // neither has crashed in the outage
+		c.edit(back(before))
+		c.awaitReady()
+		c.awaitOnlyKubeadmManifests()
+	})
+
+	c.scenario("CrashIsRolledBackAfterAReboot", func(t *testing.T) {
+		manifest := c.sameFile(c.nodes, etcdManifest)
+		finish := c.startTraffic()
+		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(timeout))
+		n.awaitManifestWith(crashingImage(v37))
+		awaitCrashing()
+		n.cutPower()
+		n.boot()
+		c.awaitStalled(v1.ReasonRolledBack)
+		check(t, manifest())
+		c.expectAllOn(v36)
+		finish()
+		c.expectCordon(n, false, false)
+		c.edit(back(before))
+		c.awaitReady()
+		c.awaitOnlyKubeadmManifests()
+	})
+
+	c.scenario("UpgradeDrainsPastABudget", func(t *testing.T) {
+		remove := c.createPods(n, guarded, stranger, plain)
+		finish := c.startTraffic()
+		c.edit(toVersion(v37))
+		c.awaitReady()
+		finish()
+		c.expectAllOn(v37)
+		c.awaitWarning(v1.ReasonDrainIncomplete, guarded)
+		c.expectCordon(n, false, false)
+		c.within(promptly, func() error {
+			var left []string
+			for _, pod := range list(c, &corev1.PodList{}, client.InNamespace("default")).Items {
+				left = append(left, pod.Name)
+			}
+			// The stranger may go or stay.
+			return same("pods left", slices.DeleteFunc(left, func(name string) bool { return name == stranger }), []string{guarded})
+		})
+		c.awaitWorkloads()
+		remove()
+	})
+}

@@ -1,0 +1,124 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+)
+
+const (
+	writeInterval = 50 * time.Millisecond
+	probeInterval = 100 * time.Millisecond
+	// outage is the gap from which an API server counts as down. It is above an election,
+	// which holds up all of them at once.
+	outage = 3 * time.Second
+)
+
+// gap is the time between two answers of an API server.
+type gap struct{ from, to time.Time }
+
+// traffic is what clients saw.
+type traffic struct {
+	writes rehearsal.Writes
+	// longestGaps are by node, in the cluster's order.
+	longestGaps   []time.Duration
+	mostDown      int
+	leaderChanges int
+}
+
+// startTraffic writes to etcd and reads from each API server until finish, which fails the test
+// if a write was lost.
+func (c *cluster) startTraffic() (finish func() traffic) {
+	c.t.Helper()
+	nodes, credentials := c.running(), c.etcdTLS()
+	urls := etcdURLs(nodes)
+	for _, n := range nodes {
+		c.eventually(n.query)
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	var watchers sync.WaitGroup
+	seen := traffic{longestGaps: make([]time.Duration, len(nodes))}
+	outages := make([][]gap, len(nodes))
+	for i, n := range nodes {
+		watchers.Go(func() { seen.longestGaps[i], outages[i] = probe(ctx, n) })
+	}
+	watchers.Go(func() {
+		members := etcd.NewClient(credentials)
+		defer members.Close()
+		seen.leaderChanges = countLeaderChanges(ctx, members, urls)
+	})
+	finishWriting := rehearsal.NewWriter(credentials, func() []string { return urls }).Start(writeInterval)
+
+	end := sync.OnceFunc(func() {
+		stop()
+		watchers.Wait()
+		seen.mostDown = mostAtOnce(outages)
+		seen.writes = finishWriting(context.Background())
+	})
+	c.t.Cleanup(end)
+	return func() traffic {
+		c.t.Helper()
+		end()
+		if w := seen.writes; w.Lost > 0 || !w.ReadBack || w.Acknowledged == 0 {
+			c.t.Errorf("writes were lost, or could not be checked: %+v", w)
+		}
+		return seen
+	}
+}
+
+func probe(ctx context.Context, n *node) (longest time.Duration, outages []gap) {
+	ticker := time.NewTicker(probeInterval)
+	defer ticker.Stop()
+	for last, ended := time.Now(), false; !ended; <-ticker.C {
+		// A gap that is still going on at the end counts too.
+		if ended = ctx.Err() != nil; ended || n.query() == nil {
+			now := time.Now()
+			longest = max(longest, now.Sub(last))
+			if now.Sub(last) >= outage {
+				outages = append(outages, gap{last, now})
+			}
+			last = now
+		}
+	}
+	return longest, outages
+}
+
+// mostAtOnce looks at each outage once it has lasted a probe's timeout, since a gap's ends are
+// no more exact than that.
+func mostAtOnce(outages [][]gap) (most int) {
+	var all []gap
+	for _, ofOneServer := range outages {
+		all = append(all, ofOneServer...)
+	}
+	for _, one := range all {
+		instant, down := one.from.Add(requestTimeout), 0
+		for _, other := range all {
+			if other.from.Before(instant) && other.to.After(instant) {
+				down++
+			}
+		}
+		most = max(most, down)
+	}
+	return most
+}
+
+func countLeaderChanges(ctx context.Context, members *etcd.Client, urls []string) (changes int) {
+	var leader string
+	var term uint64
+	for turn := 0; ctx.Err() == nil; turn++ {
+		if answer := members.Ask(ctx, urls[turn%len(urls)]); answer.Quorate && answer.Term > term {
+			if leader != "" && answer.Leader != leader {
+				changes++
+			}
+			leader, term = answer.Leader, answer.Term
+		}
+		time.Sleep(poll)
+	}
+	return changes
+}

@@ -1,0 +1,145 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// TestAdoptAndUpgrade follows a user from a default kubeadm cluster to the uninstall.
+func TestAdoptAndUpgrade(t *testing.T) {
+	c := newCluster(t, 3, v36, loopback)
+	c.lab("etcd", v37)
+	untouched, kubeadmConfig := c.untouched(c.nodes), c.kubeadmConfig().Data
+	c.adopt()
+
+	c.scenario("AdoptionChangesNothing", func(t *testing.T) {
+		c.throughout(aWhile, untouched)
+		expect(t, "kubeadm-config", c.kubeadmConfig().Data, kubeadmConfig)
+		plan := c.plan()
+		expect(t, "endpoints policy", plan.Spec.StaticPods.APIServerEndpoints, v1.EndpointsUnmanaged)
+		expect(t, "cluster ID", plan.Status.ClusterID, c.nodes[0].awaitQuorum().ClusterID)
+		expectText(t, c.importPlan(), "#", string(v1.EndpointsAllMembers))
+		published := get(c, namespace, planName+"-endpoints", &corev1.ConfigMap{}).Data["endpoints"]
+		expect(t, "published endpoints", sorted(strings.Split(published, ",")), sorted(etcdURLs(c.nodes)))
+	})
+
+	c.scenario("MissingImageStopsNothing", func(*testing.T) {
+		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
+		before := c.edit(toVersion(v37), toImage("e2e.invalid/missing:{version}"))
+		c.awaitWaiting(v1.ReasonImageUnavailable, "e2e.invalid/missing:"+v37)
+		c.throughout(aWhile, noStep)
+		c.edit(back(before))
+		c.awaitReady()
+		check(c.t, untouched())
+	})
+
+	c.scenario("AllMembersRestartsOneAPIServerAtATime", func(t *testing.T) {
+		kept := c.sameContainers(c.nodes, etcdPods, managerPods, agentPods)
+		finish := c.startTraffic()
+		c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
+		c.awaitReady()
+		expect(t, "most API servers down at once", finish().mostDown, 1)
+		c.expectAllEndpoints()
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers")
+		c.expectSteps("RestartAPIServer RestartAPIServer RestartAPIServer")
+		check(t, kept())
+	})
+
+	c.scenario("UpgradeKeepsEveryAPIServerUp", func(t *testing.T) {
+		// The active manager's own node goes last, and gives up etcd's leadership on the way.
+		c.node(c.activeManager().Spec.NodeName).lead()
+		ids, kept := c.nodes[0].memberIDs(), c.sameContainers(c.nodes, apiServerPods, managerPods, agentPods)
+		finish := c.startTraffic()
+		c.edit(toVersion(v37))
+		plan := c.awaitReady()
+		seen := finish()
+		t.Logf("%+v", seen)
+
+		c.expectAllOn(v37)
+		expect(t, "API servers down", seen.mostDown, 0)
+		expect(t, "leader changes", seen.leaderChanges, 1)
+		expect(t, "member IDs", c.nodes[0].memberIDs(), ids)
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "imageTag: "+v37)
+		host, snapshot, _ := strings.Cut(plan.Status.Snapshot, ":")
+		expectText(t, snapshot, stateDir+"/snapshots/")
+		c.node(host).sh(`test -s "$1"`, snapshot)
+		for _, n := range c.nodes {
+			n.sh(`grep -rqF "$1" "$2"`, "etcd:"+v36, stateDir+"/backups")
+		}
+		c.expectSteps("Snapshot Restart Restart MoveLeader Restart")
+		check(t, kept())
+	})
+
+	c.scenario("NothingIsWrittenAtRest", func(*testing.T) {
+		c.awaitOnlyKubeadmManifests()
+		// Tidying up may trail the Ready condition.
+		var before map[string]string
+		c.within(promptly, func() error {
+			earlier := c.writeMarks()
+			time.Sleep(aWhile)
+			before = c.writeMarks()
+			return same("writes", before, earlier)
+		})
+		c.throughout(30*time.Second, func() error { return same("writes", c.writeMarks(), before) })
+	})
+
+	c.scenario("UninstallLeavesPlainKubeadm", func(t *testing.T) {
+		untouched := c.untouched(c.nodes)
+		c.release()
+		c.kubectl("", "delete", "-k", "config/default")
+		c.awaitOnlyKubeadmManifests()
+		for _, n := range c.nodes {
+			c.within(promptly, func() error { return same("our containers", n.containers("etcdplan-"), nil) })
+		}
+		check(t, untouched())
+
+		c.nodes[1].kubeadmUpgrade()
+		c.expectAllOn(v37)
+		c.expectAllEndpoints()
+	})
+}
+
+var writeCounter = regexp.MustCompile(`(?m)^apiserver_request_total\{.*group="etcdplan.dev".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*$`)
+
+// writeMarks change with any write of ours, even one to our resources that changes nothing.
+func (c *cluster) writeMarks() map[string]string {
+	c.t.Helper()
+	marks := map[string]string{"kubeadm-config": c.kubeadmConfig().ResourceVersion}
+	for _, n := range c.nodes {
+		marks["files on "+n.name] = n.sh(`find "$@" -printf '%p %C@\n' | sort`, stateDir, manifests, pkiDir)
+		api := must(discovery.NewDiscoveryClientForConfig(n.config))(c.t).RESTClient()
+		c.eventually(func() error {
+			metrics, err := api.Get().AbsPath("/metrics").DoRaw(c.t.Context())
+			marks["requests to "+n.name] = strings.Join(writeCounter.FindAllString(string(metrics), -1), "\n")
+			return err
+		})
+	}
+	if !slices.ContainsFunc(c.nodes, func(n *node) bool { return marks["requests to "+n.name] != "" }) {
+		c.t.Fatal("no API server has counted a write to our resources")
+	}
+	for _, event := range c.events() {
+		marks[fmt.Sprint("Event ", event.Reason, " ", event.Name)] = event.ResourceVersion
+	}
+	for _, configMap := range list(c, &corev1.ConfigMapList{}, client.InNamespace(namespace)).Items {
+		marks["ConfigMap "+configMap.Name] = configMap.ResourceVersion
+	}
+	for _, lease := range list(c, &coordinationv1.LeaseList{}, client.InNamespace(namespace)).Items {
+		if lease.Name != "etcdplan-manager" {
+			marks["Lease "+lease.Name] = lease.ResourceVersion
+		}
+	}
+	return marks
+}
