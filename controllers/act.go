@@ -34,7 +34,9 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 	r.announce(seen, decision)
 
 	for _, host := range seen.Hosts {
-		if err := r.writeMember(ctx, seen.members[host.Name], seen.object.Name, decision.Members[host.Name]); err != nil {
+		spec := decision.Members[host.Name]
+		spec.SigningRequest = seen.signingRequest
+		if err := r.writeMember(ctx, seen.members[host.Name], seen.object.Name, spec); err != nil {
 			return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
 		}
 	}
@@ -46,6 +48,10 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 		if err := seen.cluster.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
 			decision.Message += fmt.Sprintf(" (%s)", err)
 		}
+	}
+	// Last, so that its failure holds up no repair.
+	if decision.Arrangement != nil {
+		return r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.Arrangement)
 	}
 	return nil
 }

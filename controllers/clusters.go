@@ -16,6 +16,8 @@ const (
 	fastestPoll = 20 * time.Millisecond
 	// slowestPoll is for a step that takes long, such as a member that keeps exiting.
 	slowestPoll = time.Second
+	// slowestRetry is how late the return of an API server is noticed.
+	slowestRetry = 2 * time.Second
 	// patience is the wait so far over the pause before the next look.
 	patience = 25
 )
@@ -69,7 +71,7 @@ func (cs *clusters) forgetAll() {
 
 // nextPoll paces the looks at etcd, which cannot be watched. The pause grows with the
 // wait, so a quick step is noticed at once and a long one costs little.
-func (c *cluster) nextPoll(decision planner.Decision, rest time.Duration) time.Duration {
+func (c *cluster) nextPoll(decision planner.Decision, busy, rest time.Duration) time.Duration {
 	if decision.Message != c.waitingFor {
 		c.waitingFor, c.waitingSince = decision.Message, time.Now()
 	}
@@ -77,7 +79,7 @@ func (c *cluster) nextPoll(decision planner.Decision, rest time.Duration) time.D
 
 	switch {
 	case decision.Journal.Step != nil || decision.Reason == v1.ReasonProgressing:
-		return min(max(pause, fastestPoll), slowestPoll, rest)
+		return min(max(pause, busy), slowestPoll, rest)
 	case decision.Ready() || decision.Stalled() || decision.Reason == v1.ReasonSuspended:
 		return rest
 	default:

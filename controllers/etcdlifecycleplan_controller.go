@@ -24,6 +24,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/platform"
 )
 
@@ -44,6 +45,8 @@ type PlanOptions struct {
 	Connect etcd.Connector
 	// RestInterval is the time between looks at a cluster where nothing is in flight.
 	RestInterval time.Duration
+	// BusyInterval is the shortest time between looks. Zero is 20ms.
+	BusyInterval time.Duration
 }
 
 type planReconciler struct {
@@ -57,8 +60,9 @@ type planReconciler struct {
 
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans,verbs=get;list;watch
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans/status,verbs=patch
-// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=get;list;watch;create;update
-// +kubebuilder:rbac:groups="",resources=events,verbs=create;patch
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=get;list;watch
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=create;update,namespace=etcdplan-system
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 // SetupPlanReconciler adds the reconciler of EtcdLifecyclePlans to a manager.
 func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
@@ -87,7 +91,7 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 			MaxConcurrentReconciles: workers,
 			ReconciliationTimeout:   reconcileTimeout,
 			// The default would back off for up to 16 minutes after an API server outage.
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](fastestPoll, options.RestInterval),
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](fastestPoll, min(options.RestInterval, slowestRetry)),
 		}).
 		Complete(r)
 }
@@ -100,17 +104,17 @@ func planOfMember(_ context.Context, member client.Object) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
 }
 
-// Reconcile takes at most one step. A plan that is gone changes nothing: there is no finalizer.
+// Reconcile takes at most one step. A plan that is gone only ends its drain: there is no finalizer.
 func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	seen, decision, err := r.decide(ctx, request.NamespacedName)
 	if errors.Is(err, errPlanGone) {
 		r.clusters.forget(request.NamespacedName)
-		return ctrl.Result{}, nil
+		return ctrl.Result{}, r.Platform.Arrange(ctx, request.NamespacedName, planner.Arrangement{})
 	}
 	if err == nil {
 		err = r.act(ctx, seen, &decision)
 	}
-	if seen != nil && !isRace(err) {
+	if seen != nil && !isRace(err) && (err != nil || !seen.aboutToSee()) {
 		err = errors.Join(err, r.report(ctx, seen.object, decision, err))
 	}
 
@@ -120,7 +124,7 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	case err != nil:
 		return ctrl.Result{}, err
 	default:
-		return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, r.RestInterval)}, nil
+		return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
 	}
 }
 

@@ -27,6 +27,8 @@ type observation struct {
 	planner.Cluster
 	plan    planner.Plan
 	cluster *cluster
+	// signingRequest goes into every member's spec.
+	signingRequest string
 
 	object *v1.EtcdLifecyclePlan
 	// The journal and the members have no resource version if they do not exist yet.
@@ -90,15 +92,17 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		return seen, fmt.Errorf("observing the hosts: %w", err)
 	}
 	seen.Cluster = planner.Cluster{
-		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints,
-		APIServers: platform.APIServers, CanCreate: platform.CanCreate,
+		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, Surroundings: platform.Surroundings,
 	}
+	seen.signingRequest = platform.SigningRequest
 	if err := r.readMembers(ctx, seen); err != nil {
 		return seen, fmt.Errorf("reading the members: %w", err)
 	}
 
 	seen.cluster = r.clusters.connect(key, platform.TLS, r.Connect)
-	seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
+	if seen.Obstacle == nil {
+		seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
+	}
 	return seen, nil
 }
 
@@ -137,7 +141,9 @@ func (r *planReconciler) readUnlabelled(ctx context.Context, plan *v1.EtcdLifecy
 func (seen *observation) clientURLs() []string {
 	var urls []string
 	for _, host := range seen.Hosts {
-		urls = append(urls, host.ClientURL)
+		if host.ClientURL != "" {
+			urls = append(urls, host.ClientURL)
+		}
 	}
 	for _, member := range seen.Journal.Members {
 		if member.ClientURL != "" {
@@ -145,4 +151,10 @@ func (seen *observation) clientURLs() []string {
 		}
 	}
 	return urls
+}
+
+// aboutToSee reports whether the last report still stands, as it does for the moment in
+// which a manager that has just started waits for its credentials.
+func (seen *observation) aboutToSee() bool {
+	return seen.Obstacle != nil && seen.Obstacle.Reason == v1.ReasonProgressing && seen.object.Status.ObservedGeneration == seen.object.Generation
 }

@@ -44,7 +44,7 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	if err := patcher.Patch(ctx, plan, patch.WithForceOverwriteConditions{}, patch.WithStatusObservedGeneration{}); err != nil {
 		return fenced.cause(err)
 	}
-	r.announceChanges(before, plan)
+	r.announceChanges(before, plan, decision.Warnings)
 	return nil
 }
 
@@ -71,10 +71,10 @@ func setConditions(plan *v1.EtcdLifecyclePlan, decision planner.Decision) {
 }
 
 // announceChanges makes an Event of each new verdict and warning.
-func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan) {
-	for _, warning := range after.Status.Warnings {
-		if !slices.Contains(before.Status.Warnings, warning) {
-			r.Recorder.Eventf(after, nil, corev1.EventTypeWarning, v1.ReasonQuotaNearlyFull, reconcileAction, "%s", warning)
+func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, warnings []planner.Notice) {
+	for _, warning := range warnings {
+		if !slices.Contains(before.Status.Warnings, warning.Message) {
+			r.Recorder.Eventf(after, nil, corev1.EventTypeWarning, warning.Reason, reconcileAction, "%s", warning.Message)
 		}
 	}
 

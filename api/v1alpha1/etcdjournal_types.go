@@ -60,6 +60,10 @@ type EtcdJournalSpec struct {
 	// +optional
 	Divergence *Divergence `json:"divergence,omitempty"`
 
+	// Drained is the host that is cordoned for its restart.
+	// +optional
+	Drained string `json:"drained,omitempty"`
+
 	// ExhaustedQuota is the quota, in bytes, under which NOSPACE was raised.
 	// +optional
 	ExhaustedQuota int64 `json:"exhaustedQuota,omitempty"`
@@ -84,6 +88,10 @@ type Claim struct {
 	// Config is what the member is to run, or what a snapshot or downgrade prepares for.
 	// +optional
 	Config *MemberConfig `json:"config,omitempty"`
+	// Endpoints are those that an API server is to use.
+	// +listType=atomic
+	// +optional
+	Endpoints []string `json:"endpoints,omitempty"`
 	// TakenAt is when the runner was first seen to have carried the instruction out.
 	// +optional
 	TakenAt *metav1.MicroTime `json:"takenAt,omitempty"`

@@ -76,13 +76,51 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitzero"`
 
+	// ManagementState is Managed, or Released to hand the cluster back, running.
+	// +kubebuilder:default=Managed
+	// +optional
+	ManagementState ManagementState `json:"managementState,omitempty"`
+
 	// Suspend starts no new step, not even a repair. Status stays current.
 	// +optional
 	Suspend bool `json:"suspend,omitempty"`
 }
 
+// ManagementState says whether the controller looks after the cluster.
+// +kubebuilder:validation:Enum=Managed;Released
+type ManagementState string
+
+// The management states.
+const (
+	Managed ManagementState = "Managed"
+	// Released gives each member back to the manifest that it was taken from, if any.
+	Released ManagementState = "Released"
+)
+
+// EndpointsPolicy says who decides which members an API server talks to.
+// +kubebuilder:validation:Enum=Unmanaged;AllMembers
+type EndpointsPolicy string
+
+// The endpoints policies.
+const (
+	EndpointsUnmanaged EndpointsPolicy = "Unmanaged"
+	// EndpointsAllMembers keeps each API server's --etcd-servers equal to the voters.
+	EndpointsAllMembers EndpointsPolicy = "AllMembers"
+)
+
 // StaticPods selects the static-pod runtime.
-type StaticPods struct{}
+type StaticPods struct {
+	// NodeSelector holds the labels of the eligible nodes. The default is the control plane.
+	// +kubebuilder:validation:MaxProperties=32
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// APIServerEndpoints is Unmanaged, or AllMembers, with which an API server stays up
+	// while its node's etcd restarts.
+	// +kubebuilder:default=Unmanaged
+	// +optional
+	APIServerEndpoints EndpointsPolicy `json:"apiServerEndpoints,omitempty"`
+}
 
 // Pods selects the pod runtime.
 type Pods struct{}
@@ -170,6 +208,21 @@ const (
 	FailureHalt FailurePolicy = "Halt"
 )
 
+// DrainPolicy says whether a node is drained before its static pod restarts.
+// +kubebuilder:validation:Enum=Auto;None;BestEffort;Strict
+type DrainPolicy string
+
+// The drain policies.
+const (
+	// DrainAuto is BestEffort on a lone control-plane node, and else None.
+	DrainAuto DrainPolicy = "Auto"
+	DrainNone DrainPolicy = "None"
+	// DrainBestEffort tries each pod once, and goes on.
+	DrainBestEffort DrainPolicy = "BestEffort"
+	// DrainStrict waits until every pod has gone.
+	DrainStrict DrainPolicy = "Strict"
+)
+
 // Rollout governs restarts.
 type Rollout struct {
 	// OnFailure is Rollback or Halt.
@@ -194,6 +247,11 @@ type Rollout struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$')",message="must have a unit of s, m or h, such as 30s"
 	// +optional
 	Soak *metav1.Duration `json:"soak,omitempty"`
+
+	// Drain is Auto, None, BestEffort or Strict. Only static pods are drained for.
+	// +kubebuilder:default=Auto
+	// +optional
+	Drain DrainPolicy `json:"drain,omitempty"`
 }
 
 // ReplacementPolicy says which members are replaced without being listed.

@@ -36,6 +36,20 @@ type EtcdMemberSpec struct {
 	// Instruction is the latest thing to do. Without one, the runner keeps what it has.
 	// +optional
 	Instruction *Instruction `json:"instruction,omitempty"`
+
+	// Released tells the runner to stop looking after the host.
+	// +optional
+	Released bool `json:"released,omitempty"`
+
+	// AdoptedFlags are what the cluster ran before any plan's flags. A host that joined
+	// with those flags already set learns from them what removing one restores.
+	// +optional
+	AdoptedFlags map[string]string `json:"adoptedFlags,omitempty"`
+
+	// SigningRequest is the manager's request, in PEM, for a client certificate of etcd.
+	// +kubebuilder:validation:MaxLength=4096
+	// +optional
+	SigningRequest string `json:"signingRequest,omitempty"`
 }
 
 // MemberConfig is what a plan declares for a member. Membership is no part of it.
@@ -49,6 +63,9 @@ type MemberConfig struct {
 	// Flags are spelt as Version knows them.
 	// +optional
 	Flags map[string]string `json:"flags,omitempty"`
+	// Legacy stands for another tool's manifest, as it is, in place of Image and Flags.
+	// +optional
+	Legacy bool `json:"legacy,omitempty"`
 }
 
 // Task is what an instruction asks for.
@@ -62,6 +79,8 @@ const (
 	TaskJoin Task = "Join"
 	// TaskRestart stops the member gracefully and starts it with another configuration.
 	TaskRestart Task = "Restart"
+	// TaskRestartAPIServer restarts the host's API server with other endpoints.
+	TaskRestartAPIServer Task = "RestartAPIServer"
 	// TaskRetire stops a removed member for good and sets its data aside.
 	TaskRetire Task = "Retire"
 	// TaskSnapshot saves and verifies a snapshot beside the member's data.
@@ -102,13 +121,29 @@ type Instruction struct {
 	// +optional
 	RequiredVoters int32 `json:"requiredVoters,omitempty"`
 
-	// FallbackAfter arms a fallback: if etcd has not returned this long after the
-	// restart, the runner restores FromRevision by itself, where the data allows.
+	// OtherAPIServers must be ready just before the runner takes its own away.
+	// +listType=atomic
+	// +optional
+	OtherAPIServers []string `json:"otherAPIServers,omitempty"`
+
+	// Endpoints are those that the host's API server is to use.
+	// +listType=atomic
+	// +optional
+	Endpoints []string `json:"endpoints,omitempty"`
+
+	// Timeout is the time for what was restarted to return.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$`
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
-	FallbackAfter *metav1.Duration `json:"fallbackAfter,omitempty"`
+	Timeout *metav1.Duration `json:"timeout,omitempty"`
+	// FallBack has the runner restore what ran before, by itself, once Timeout has passed,
+	// where the data allows.
+	// +optional
+	FallBack bool `json:"fallBack,omitempty"`
+	// Snapshot is where the latest snapshot is, for the log of a runner that has no API.
+	// +optional
+	Snapshot string `json:"snapshot,omitempty"`
 
 	// Keep is how many snapshots stay after a new one.
 	// +optional
@@ -160,6 +195,8 @@ const (
 	OutcomeRefused Outcome = "Refused"
 	// OutcomeFellBack means that the restart was done, and then undone by the fallback.
 	OutcomeFellBack Outcome = "FellBack"
+	// OutcomeTimedOut means that the restart was done, did not return, and is left as it is.
+	OutcomeTimedOut Outcome = "TimedOut"
 )
 
 // EtcdMemberStatus is what the runner sees. Its source is the host, not this object.
@@ -189,12 +226,12 @@ type EtcdMemberStatus struct {
 	Sequence int64 `json:"sequence,omitempty"`
 	// +optional
 	Outcome Outcome `json:"outcome,omitempty"`
-	// Detail is why the instruction was refused, or where its snapshot is.
+	// Detail is why the instruction was refused or failed, or where its snapshot is.
 	// +optional
 	Detail string `json:"detail,omitempty"`
 
-	// Restarting is true from the stop of a restart, whoever began it, until its
-	// fallback is disarmed.
+	// Restarting is true from the stop of a restart, whoever began it, until what
+	// was restarted has returned, or the runner has given up on it.
 	// +optional
 	Restarting bool `json:"restarting,omitempty"`
 
@@ -219,12 +256,85 @@ type EtcdMemberStatus struct {
 	// +listType=atomic
 	// +optional
 	Checks []CheckResult `json:"checks,omitempty"`
+
+	// Manifest is set where the member is a static pod.
+	// +optional
+	Manifest *ManifestStatus `json:"manifest,omitempty"`
+	// APIServer is set where the host runs one.
+	// +optional
+	APIServer *APIServerStatus `json:"apiServer,omitempty"`
+	// Signed answers spec.signingRequest.
+	// +optional
+	Signed *SignedCertificate `json:"signed,omitempty"`
+
+	// ReportedAt is when a node's agent last had something new to report.
+	// +optional
+	ReportedAt *metav1.Time `json:"reportedAt,omitempty"`
+}
+
+// ManifestStatus describes a static pod's manifest, with what no plan declares.
+type ManifestStatus struct {
+	File      string `json:"file"`
+	PeerURL   string `json:"peerURL"`
+	ClientURL string `json:"clientURL"`
+	Image     string `json:"image"`
+	// Flags are all those that a plan could set.
+	// +optional
+	Flags map[string]string `json:"flags,omitempty"`
+	// AdoptedFlags are Flags as they would be without the plan's.
+	// +optional
+	AdoptedFlags map[string]string `json:"adoptedFlags,omitempty"`
+	// CanFound is true while an emptied member would start a cluster of its own.
+	// +optional
+	CanFound bool `json:"canFound,omitempty"`
+
+	// Changing is true while a change that another tool made to it takes effect.
+	// +optional
+	Changing bool `json:"changing,omitempty"`
+
+	// SetAside is the other tool's manifest that this one has replaced.
+	// +optional
+	SetAside *SetAsideManifest `json:"setAside,omitempty"`
+}
+
+// SetAsideManifest is a legacy manifest that a release would put back.
+type SetAsideManifest struct {
+	// Path is where it is kept on the host.
+	Path   string       `json:"path"`
+	Config MemberConfig `json:"config"`
+	// ReappearedAt is when it was last found in the manifests directory again.
+	// +optional
+	ReappearedAt *metav1.Time `json:"reappearedAt,omitempty"`
+}
+
+// APIServerStatus describes the Kubernetes API server on a host.
+type APIServerStatus struct {
+	// URL has the address that it is bound to.
+	URL string `json:"url"`
+	// Endpoints are its --etcd-servers, sorted, with the host's own client URL for loopback.
+	// +listType=atomic
+	Endpoints []string `json:"endpoints"`
+	// Ready means that it says so, and has answered a query.
+	// +optional
+	Ready bool `json:"ready,omitempty"`
+}
+
+// SignedCertificate holds no key.
+type SignedCertificate struct {
+	// Certificate and Authority are in PEM.
+	// +optional
+	Certificate string `json:"certificate,omitempty"`
+	// +optional
+	Authority string `json:"authority,omitempty"`
+	// Error is why the host could not sign.
+	// +optional
+	Error string `json:"error,omitempty"`
 }
 
 // CheckResult says whether a host can run a configuration.
 type CheckResult struct {
 	Revision string `json:"revision"`
-	// Reason is ImageUnavailable or InvalidFlags, and empty if the check passed.
+	// Reason is ImageUnavailable, InvalidFlags or HostError, and empty if the check passed.
 	// +optional
 	Reason string `json:"reason,omitempty"`
 	// +optional

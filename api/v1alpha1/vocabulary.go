@@ -50,6 +50,10 @@ const (
 	ReasonStepCancelled   = "StepCancelled"
 	ReasonJournalRebuilt  = "JournalRebuilt"
 	ReasonQuotaNearlyFull = "QuotaNearlyFull"
+
+	ReasonDrainIncomplete     = "DrainIncomplete"
+	ReasonLegacyReappeared    = "LegacyReappeared"
+	ReasonCertificateExpiring = "CertificateExpiring"
 )
 
 // Gate is a condition that a step waits for.
@@ -73,18 +77,20 @@ type Action string
 
 // The actions.
 const (
-	ActionCreateCluster   Action = "CreateCluster"
-	ActionAdopt           Action = "Adopt"
-	ActionAddLearner      Action = "AddLearner"
-	ActionPromote         Action = "Promote"
-	ActionMoveLeader      Action = "MoveLeader"
-	ActionRemoveMember    Action = "RemoveMember"
-	ActionRestart         Action = "Restart"
-	ActionStopMember      Action = "StopMember"
-	ActionSnapshot        Action = "Snapshot"
-	ActionEnableDowngrade Action = "EnableDowngrade"
-	ActionCancelDowngrade Action = "CancelDowngrade"
-	ActionDisarmAlarm     Action = "DisarmAlarm"
+	ActionCreateCluster    Action = "CreateCluster"
+	ActionAdopt            Action = "Adopt"
+	ActionAddLearner       Action = "AddLearner"
+	ActionPromote          Action = "Promote"
+	ActionMoveLeader       Action = "MoveLeader"
+	ActionRemoveMember     Action = "RemoveMember"
+	ActionRestart          Action = "Restart"
+	ActionStopMember       Action = "StopMember"
+	ActionSnapshot         Action = "Snapshot"
+	ActionEnableDowngrade  Action = "EnableDowngrade"
+	ActionCancelDowngrade  Action = "CancelDowngrade"
+	ActionDisarmAlarm      Action = "DisarmAlarm"
+	ActionRestartAPIServer Action = "RestartAPIServer"
+	ActionDrain            Action = "Drain"
 )
 
 // Phase is the kind of work in hand.
@@ -100,4 +106,5 @@ const (
 	PhaseReplacing     Phase = "Replacing"
 	PhaseRollingBack   Phase = "RollingBack"
 	PhaseSteady        Phase = "Steady"
+	PhaseReleased      Phase = "Released"
 )

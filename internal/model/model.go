@@ -18,11 +18,13 @@ const clusterID = "c1"
 
 // Cluster is the whole state. Change its fields to set up a situation.
 type Cluster struct {
-	Now        time.Time
-	Journal    v1.EtcdJournalSpec
-	Hosts      []*Host
-	Endpoints  []string
-	APIServers []planner.APIServer
+	Now       time.Time
+	Journal   v1.EtcdJournalSpec
+	Hosts     []*Host
+	Endpoints []string
+	planner.Surroundings
+	// Arrangement is the latest that the planner asked for.
+	Arrangement planner.Arrangement
 
 	Members        []v1.Peer
 	Leader         string
@@ -58,6 +60,10 @@ type Host struct {
 	Diverged bool
 	// DiskFull fails its snapshots.
 	DiskFull bool
+	// Unevictable are the pods that a drain leaves on it.
+	Unevictable []string
+	// APIServerBroken keeps its API server from getting ready.
+	APIServerBroken bool
 
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
@@ -66,6 +72,7 @@ type Host struct {
 // Empty is a number of hosts, m1 and up, with no cluster.
 func Empty(hosts int) *Cluster {
 	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20}
+	c.CanCreate, c.CanScale = true, true
 	for range hosts {
 		c.AddHost()
 	}
@@ -118,6 +125,9 @@ func (c *Cluster) Apply(decision planner.Decision) {
 	}
 	if decision.Endpoints != nil {
 		c.Endpoints = decision.Endpoints
+	}
+	if decision.Arrangement != nil {
+		c.arrange(*decision.Arrangement)
 	}
 	c.React()
 }

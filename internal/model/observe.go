@@ -17,7 +17,7 @@ const (
 // Observe is what a controller would see now.
 func (c *Cluster) Observe() planner.Cluster {
 	seen := planner.Cluster{
-		Journal: c.Journal, Endpoints: c.Endpoints, APIServers: c.APIServers, CanCreate: true,
+		Journal: c.Journal, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
 		Answers: map[string]planner.Answer{},
 	}
 	for _, host := range c.Hosts {

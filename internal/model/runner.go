@@ -42,6 +42,9 @@ func (c *Cluster) runRunner(host *Host) {
 	default:
 		truth.State = v1.StateRunning
 	}
+	if truth.APIServer != nil {
+		truth.APIServer.Ready = c.APIServerUp(host)
+	}
 	truth.Checks = nil
 	for _, config := range host.Spec.Checks {
 		result := v1.CheckResult{}
@@ -87,6 +90,8 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 		}
 	case v1.TaskRestart:
 		return c.restart(host, in)
+	case v1.TaskRestartAPIServer:
+		host.Truth.APIServer.Endpoints = in.Endpoints
 	case v1.TaskRetire:
 		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: host.Truth.Incarnation}}
 	case v1.TaskSnapshot:
@@ -106,13 +111,13 @@ func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
 		return err
 	}
 	host.fallback = nil
-	if in.FallbackAfter != nil {
-		host.fallback, host.fallbackAt = host.Truth.Config, c.Now.Add(in.FallbackAfter.Duration)
+	if in.FallBack {
+		host.fallback, host.fallbackAt = host.Truth.Config, c.Now.Add(in.Timeout.Duration)
 	}
 	if c.Leader == host.Truth.MemberID {
 		c.Leader = ""
 	}
-	host.Truth.Config, host.Hung = in.Config, false
+	host.switchTo(in.Config)
 	return nil
 }
 
@@ -122,7 +127,8 @@ func (c *Cluster) guardFallback(host *Host) {
 		host.fallback = nil
 	case !c.Now.Before(host.fallbackAt):
 		if runner.CanRead(host.fallback, host.Truth.DataVersion) == nil {
-			host.Truth.Config, host.Truth.Outcome, host.Hung = host.fallback, v1.OutcomeFellBack, false
+			host.switchTo(host.fallback)
+			host.Truth.Outcome = v1.OutcomeFellBack
 		}
 		host.fallback = nil
 	}

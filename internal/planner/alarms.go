@@ -10,8 +10,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 )
 
-const quotaWarningPercent = 80
-
 func (s *pass) alarms(kind string) []Alarm {
 	var alarms []Alarm
 	for _, m := range s.members.answering() {
@@ -55,10 +53,24 @@ func (s *pass) smallestQuota() int64 {
 	quota := int64(math.MaxInt64)
 	for _, m := range s.voters.answering() {
 		if m.config != nil {
-			quota = min(quota, etcdflags.QuotaBytes(m.config.Flags))
+			quota = min(quota, etcdflags.QuotaBytes(m.flags()))
 		}
 	}
 	return quota
+}
+
+// plannedQuota is the plan's, or else the smallest that a member was adopted with.
+func (s *pass) plannedQuota() int64 {
+	var adopted []int64
+	for _, m := range s.voters {
+		if m.config != nil && m.host.Status.Manifest != nil {
+			adopted = append(adopted, etcdflags.QuotaBytes(m.host.Status.Manifest.AdoptedFlags))
+		}
+	}
+	if _, declared := s.plan.flags[etcdflags.Quota]; declared || len(adopted) == 0 {
+		return etcdflags.QuotaBytes(s.plan.flags)
+	}
+	return slices.Min(adopted)
 }
 
 func (s *pass) recordExhaustedQuota() {
@@ -74,8 +86,8 @@ func (s *pass) recordExhaustedQuota() {
 // quotaProblems refuses a new quota that the database has outgrown. The one that runs is
 // the Alarms gate's business.
 func (s *pass) quotaProblems() []etcdflags.Problem {
-	quota := etcdflags.QuotaBytes(s.plan.flags)
-	changes := s.voters.first(func(m *member) bool { return m.config != nil && etcdflags.QuotaBytes(m.config.Flags) != quota })
+	quota := s.plannedQuota()
+	changes := s.voters.first(func(m *member) bool { return m.config != nil && etcdflags.QuotaBytes(m.flags()) != quota })
 	if changes == nil || quota > s.largestDatabase() {
 		return nil
 	}
@@ -89,7 +101,7 @@ func (s *pass) quotaProblems() []etcdflags.Problem {
 // which waits until the alarm is gone. It is nil unless that would cure NOSPACE.
 func (s *pass) quotaCure() *v1.MemberConfig {
 	exhausted := s.journal.ExhaustedQuota
-	if exhausted == 0 || s.journal.Failure != nil || s.route.target() == nil || etcdflags.QuotaBytes(s.plan.flags) <= exhausted {
+	if exhausted == 0 || s.journal.Failure != nil || s.route.target() == nil || s.plannedQuota() <= exhausted {
 		return nil
 	}
 	base := s.journal.Baseline
@@ -102,7 +114,7 @@ func (s *pass) quotaCure() *v1.MemberConfig {
 	if quota, declared := s.plan.flags[etcdflags.Quota]; declared {
 		flags[etcdflags.Quota] = quota
 	}
-	return new(newConfig(base.Version, base.Image, flags))
+	return new(NewConfig(base.Version, base.Image, flags))
 }
 
 // curedAlarms are those whose cause is gone.
@@ -126,20 +138,11 @@ func (s *pass) alarmMove() *move {
 		return nil
 	}
 	cramped := s.voters.healthy().where(func(m *member) bool {
-		return m.config != nil && etcdflags.QuotaBytes(m.config.Flags) < etcdflags.QuotaBytes(cure.Flags)
+		return m.config != nil && etcdflags.QuotaBytes(m.flags()) < s.plannedQuota()
 	})
 	m := cramped.best(s.isFollower)
 	if m == nil {
 		return nil
 	}
 	return restart(raisingQuota, v1.PhaseReconfiguring, m, cure, "restart %s with a larger quota, to cure NOSPACE", m.name())
-}
-
-func (s *pass) warnings() []string {
-	quota := s.smallestQuota()
-	if s.largestDatabase() < quota/100*quotaWarningPercent || len(s.alarms(AlarmNoSpace)) > 0 {
-		return nil
-	}
-	return []string{fmt.Sprintf("the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
-		quotaWarningPercent, quota, etcdflags.Quota)}
 }

@@ -7,33 +7,45 @@ import (
 )
 
 // wishes lists the moves that are due, most urgent first: repairs, then finishing a
-// rollout, then membership, then a new rollout.
+// rollout, then the API servers' endpoints, then membership, then a new rollout.
 func (s *pass) wishes() []*move {
 	if s.failedAs(v1.ReasonHalted) || s.route.refusal.reason == v1.ReasonInvalidPlan {
 		return nil
+	}
+	if s.plan.Released {
+		return s.releaseMoves()
 	}
 	if s.journal.ClusterID == "" {
 		return compact(s.foundingMove())
 	}
 
+	refill := s.refillMove()
 	wishes := slices.Concat(
 		s.failedMemberMoves(),
 		s.mendingMoves(),
-		compact(s.learnerMove(), s.clearHostMove(), s.adoptMove(), s.alarmMove(), s.refillMove()),
+		compact(s.learnerMove(), s.clearHostMove(), s.adoptMove(), s.alarmMove(), refill),
 	)
-	if s.route.target() == nil || s.firstForeign() != nil {
+	if s.route.target() == nil {
 		return wishes
+	}
+	if s.firstForeign() != nil {
+		// An API server cannot tell another cluster's answers from this one's.
+		return append(wishes, compact(s.apiServerMove())...)
 	}
 	if s.rolloutUnderWay() || s.journal.Failure != nil {
 		if rollout := s.rolloutMove(); rollout != nil || s.route.downgrading() || s.journal.Failure != nil {
 			return append(wishes, compact(rollout)...)
 		}
 	}
-	if len(s.learners) > 0 || s.refillMove() != nil {
+	if len(s.learners) > 0 {
 		return wishes
 	}
-	if scaling := s.scalingMove(); scaling != nil || !s.unplannedMember().isOpen() {
-		return append(wishes, compact(scaling)...)
+	endpoints := s.apiServerMove()
+	if refill != nil {
+		return append(wishes, compact(endpoints)...)
+	}
+	if first := compact(endpoints, s.scalingMove()); len(first) > 0 || !s.unplannedMember().isOpen() {
+		return append(wishes, first...)
 	}
 	return append(wishes, compact(s.rolloutMove())...)
 }
@@ -51,7 +63,7 @@ func (s *pass) choose(wishes []*move) *move {
 			mv = s.prepared(mv)
 		}
 		if i == 0 || holding.isOpen() || holding.isPending() || holding.weight() > s.wait.weight() {
-			s.next, s.phase, s.gates, s.wait = new(s.outline(mv)), mv.phase, gates, holding
+			s.next, s.nextHost, s.phase, s.gates, s.wait = new(s.outline(mv)), mv.hostName(), mv.phase, gates, holding
 		}
 		if holding.isOpen() {
 			return mv
@@ -66,7 +78,11 @@ func (s *pass) choose(wishes []*move) *move {
 func (s *pass) takeNextStep() {
 	s.next, s.phase, s.gates, s.wait, s.checks = nil, "", nil, open, map[string][]v1.MemberConfig{}
 	wishes := s.wishes()
-	if len(wishes) == 0 && s.journal.ClusterID != "" {
+	switch {
+	case len(wishes) > 0:
+	case s.plan.Released:
+		s.wait = s.runnersAtRest()
+	case s.journal.ClusterID != "":
 		s.gates, s.wait = s.consult(&move{kind: resting})
 	}
 	if mv := s.choose(wishes); mv != nil && !s.plan.Suspend && len(s.decision.HashTargets) == 0 {
@@ -79,7 +95,7 @@ func (s *pass) claim(mv *move) {
 	s.journal.Sequence++
 	step := &v1.Claim{
 		Step: s.outline(mv), Phase: mv.phase, Summary: mv.summary, StartedAt: *s.stamp(),
-		Host: mv.hostName(), MemberID: mv.memberID(), Config: mv.config,
+		Host: mv.hostName(), MemberID: mv.memberID(), Config: mv.config, Endpoints: mv.endpoints,
 	}
 	s.journal.Step, s.decision.Claimed = step, true
 	s.next, s.phase, s.wait = &step.Step, step.Phase, open
@@ -94,6 +110,10 @@ func (s *pass) claim(mv *move) {
 		step.FromRevision = mv.member.revision()
 		s.journal.Probation = nil
 		s.instruct(v1.TaskRestart)
+	case v1.ActionRestartAPIServer:
+		s.instruct(v1.TaskRestartAPIServer)
+	case v1.ActionDrain:
+		s.journal.Drained = step.Host
 	case v1.ActionSnapshot:
 		s.instruct(v1.TaskSnapshot)
 	case v1.ActionStopMember:

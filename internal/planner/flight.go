@@ -25,6 +25,10 @@ func (s *pass) followStep() {
 		s.followFounding()
 	case v1.ActionRestart:
 		s.followRestart(m)
+	case v1.ActionRestartAPIServer:
+		s.followAPIServerRestart(m)
+	case v1.ActionDrain:
+		s.followDrain(m)
 	case v1.ActionSnapshot:
 		s.followSnapshot()
 	case v1.ActionAddLearner:
@@ -202,6 +206,13 @@ func (s *pass) supersedeWith(removal *move) {
 	s.cancel("its member is being removed")
 	s.instruction = nil
 	s.claim(mv)
+}
+
+// supersedeIfFailed keeps a runner that will never answer from holding the claim.
+func (s *pass) supersedeIfFailed(m *member) {
+	if m != nil && !s.isStaying(m) && s.hasFailed(m) {
+		s.supersedeWith(removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+	}
 }
 
 // stepOverdue reports whether a started member has had its memberTimeout.

@@ -26,6 +26,7 @@ const (
 	raisingQuota
 	mending
 	undoing
+	repointing
 )
 
 // gatesOf says which gates each kind of step needs. Repairs need the fewest, so that no
@@ -42,11 +43,12 @@ var gatesOf = map[kind][]v1.Gate{
 	removingFailed:  {v1.GateQuorum, v1.GateRevision, v1.GateSync},
 	shrinking:       {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateImage, v1.GateAlarms, v1.GateSync},
 	clearingHost:    {v1.GateHosts, v1.GateQuorum},
-	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateSync, v1.GateSnapshot},
-	rollingBack:     {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateVersion, v1.GateImage, v1.GateSync},
+	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateSync, v1.GateSnapshot},
+	rollingBack:     {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateSync},
 	raisingQuota:    {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateImage, v1.GateSync},
 	mending:         {v1.GateHosts, v1.GateImage},
 	undoing:         {v1.GateQuorum},
+	repointing:      {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints},
 }
 
 // planned kinds are changes that could wait, as opposed to repairs.

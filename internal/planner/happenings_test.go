@@ -41,12 +41,21 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"corrupt": func(c *model.Cluster, h *model.Host) {
 		h.Diverged, c.Alarms = true, append(c.Alarms, planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: h.Truth.MemberID})
 	},
-	"api-server": func(c *model.Cluster, h *model.Host) {
-		c.APIServers = append(c.APIServers, planner.APIServer{Host: h.Name, Endpoints: []string{h.ClientURL}})
+	"api-server":       func(_ *model.Cluster, h *model.Host) { h.AddAPIServer() },
+	"break-api-server": func(_ *model.Cluster, h *model.Host) { h.APIServerBroken = true },
+	"unevictable":      func(_ *model.Cluster, h *model.Host) { h.Unevictable = []string{"shop/db-0 (a disruption budget)"} },
+	"legacy": func(_ *model.Cluster, h *model.Host) {
+		h.Truth.Config = new(planner.LegacyConfig(h.Truth.Config.Version))
+	},
+	"reappear": func(c *model.Cluster, h *model.Host) {
+		h.Truth.Manifest.SetAside.ReappearedAt = new(metav1.NewTime(c.Now))
+	},
+	"time-out": func(_ *model.Cluster, h *model.Host) {
+		h.Truth.Outcome, h.Truth.Detail = v1.OutcomeTimedOut, "its API server is not ready"
 	},
 	"recover": func(_ *model.Cluster, h *model.Host) {
 		h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
-		h.Truth.Error, h.Truth.CertificateNotAfter = "", nil
+		h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	},
 }
 
@@ -64,6 +73,8 @@ func (s *story) happen(command string, args []string) {
 		c.Now = c.Now.Add(d)
 	case "settle":
 		c.Settle()
+	case "kubeadm":
+		c.BecomeKubeadm()
 	case "add-host":
 		c.AddHost()
 	case "db-size":

@@ -18,7 +18,7 @@ func (s *pass) hostsGate(mv *move) verdict {
 
 	switch mv.kind {
 	case resting:
-		for _, m := range s.voters.where(func(m *member) bool { return m.config == nil && m.healthy() }) {
+		for _, m := range s.voters.where(func(m *member) bool { return m.healthy() || s.hostExplains(m) }) {
 			verdicts = append(verdicts, s.manageable(m))
 		}
 	case adopting:
@@ -26,18 +26,40 @@ func (s *pass) hostsGate(mv *move) verdict {
 	case creating:
 		verdicts = append(verdicts, s.allHostsHeard(false), s.nothingToLose(mv.host), s.roomFor(mv))
 	case growing, refilling:
-		verdicts = append(verdicts, s.roomFor(mv))
+		verdicts = append(verdicts, s.canScale(mv), s.roomFor(mv))
+	case shrinking:
+		verdicts = append(verdicts, s.canScale(mv))
+	case repointing:
+		verdicts = append(verdicts, s.fit(mv.host))
 	case clearingHost:
 		verdicts = append(verdicts, s.runnerHeard(mv.host))
 	case rollingForward:
 		// A rollout that could not finish is not begun.
-		for _, m := range s.behind(mv.config).healthy() {
+		for _, m := range s.behind(mv.config).where(func(m *member) bool { return m.healthy() || s.hostExplains(m) }) {
 			verdicts = append(verdicts, s.manageable(m))
 		}
 	case rollingBack, raisingQuota, mending:
 		verdicts = append(verdicts, s.manageable(mv.member))
 	}
 	return gravest(verdicts...)
+}
+
+// hostExplains reports whether the runner knows of a fault that would account for m's silence.
+func (s *pass) hostExplains(m *member) bool {
+	return m.host != nil && m.host.RunnerUp && (m.host.Status.Error != "" || s.certificateExpired(m.host))
+}
+
+func (s *pass) canScale(mv *move) verdict {
+	switch {
+	case s.seen.CanScale:
+		return open
+	case mv.action == v1.ActionAddLearner:
+		return closed(v1.ReasonWaitingForHosts, "%s planned, and %d staying; add a node with `kubeadm join --control-plane`, or lower scaling.members",
+			count(s.plan.Members, "voter"), len(s.voters.where(s.isStaying)))
+	default:
+		return closed(v1.ReasonUnplannedMember, "%s planned, and %d there; take %s out with `kubeadm reset`, or raise scaling.members",
+			count(s.plan.Members, "voter"), len(s.voters), mv.member.name())
+	}
 }
 
 func (s *pass) enoughHosts() verdict {

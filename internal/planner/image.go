@@ -14,7 +14,7 @@ func (s *pass) imageGate(mv *move) verdict {
 	}
 	worst := open
 	check := func(host *Host, config v1.MemberConfig) {
-		if host == nil || !host.RunnerUp || isSetTo(host, config) {
+		if host == nil || !host.RunnerUp || isSetTo(host, config) || !canRun(host, config) {
 			return
 		}
 		if !slices.ContainsFunc(s.checks[host.Name], func(c v1.MemberConfig) bool { return c.Revision == config.Revision }) {
@@ -48,10 +48,20 @@ func checkResult(host *Host, config v1.MemberConfig) verdict {
 	switch result := host.Status.Checks[i]; result.Reason {
 	case "":
 		return open
+	case v1.ReasonHostError:
+		return closed(result.Reason, "%s: %s; mend the host", host.Name, result.Message)
 	case v1.ReasonInvalidFlags:
-		return closed(result.Reason, "spec.flags: etcd %s refuses them (%s); correct or remove the flag", config.Version, result.Message)
+		return closed(result.Reason, "spec.flags: etcd %s refuses them (%s); correct or remove the flag%s",
+			config.Version, result.Message, orInManifest(host))
 	default:
 		return closed(v1.ReasonImageUnavailable, "etcd %s is not available on %s (%s); correct spec.upgrade, or provide it",
 			config.Version, host.Name, result.Message)
 	}
+}
+
+func orInManifest(host *Host) string {
+	if host.Status.Manifest == nil {
+		return ""
+	}
+	return ", in the plan or in " + host.Status.Manifest.File + " on " + host.Name
 }

@@ -18,6 +18,7 @@ func (s *pass) instruct(task v1.Task) {
 	host := s.host(step.Host)
 	m := s.members.on(host)
 	in := &v1.Instruction{Sequence: s.journal.Sequence, Task: task, Incarnation: host.Status.Incarnation, ClusterID: s.journal.ClusterID}
+	timeout := &metav1.Duration{Duration: s.plan.MemberTimeout + fallbackGrace}
 
 	switch task {
 	case v1.TaskFound:
@@ -31,10 +32,16 @@ func (s *pass) instruct(task v1.Task) {
 	case v1.TaskRestart:
 		in.MemberID, in.FromRevision, in.Config, in.Peers = m.ID, step.FromRevision, step.Config, s.peersOf(m)
 		in.RequiredVoters = int32(s.requiredVoters(step))
+		in.OtherAPIServers = s.apiServersNeeded(s.cutOffBy(m))
+		in.Timeout = timeout
 		// At the point of no return, only a lone member's own data tells the whole story.
-		if s.plan.OnFailure == v1.FailureRollback && !s.atBaseline(step.Config) && (!step.Irreversible || len(s.members) == 1) {
-			in.FallbackAfter = &metav1.Duration{Duration: s.plan.MemberTimeout + fallbackGrace}
+		in.FallBack = s.plan.OnFailure == v1.FailureRollback && !s.atBaseline(step.Config) && (!step.Irreversible || len(s.members) == 1)
+		if s.journal.Snapshot != nil {
+			in.Snapshot = s.journal.Snapshot.Location
 		}
+	case v1.TaskRestartAPIServer:
+		in.Endpoints, in.OtherAPIServers = step.Endpoints, s.apiServersNeeded(readyAPIServers(host))
+		in.Timeout, in.FallBack = timeout, true
 	}
 	if host.reported() || task == v1.TaskNone {
 		s.instruction = in
@@ -70,9 +77,24 @@ func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
 			checks = s.checks[host.Name]
 		}
 		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
-		specs[host.Name] = v1.EtcdMemberSpec{Checks: checks, Instruction: s.instructionFor(host)}
+		specs[host.Name] = v1.EtcdMemberSpec{
+			Checks: checks, Instruction: s.instructionFor(host),
+			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host),
+		}
 	}
 	return specs
+}
+
+// adoptedFlagsFor passes on what the plan's flags have displaced, to a host that has yet to
+// hear of them, and may have been installed with them.
+func (s *pass) adoptedFlagsFor(host *Host) map[string]string {
+	declares := func(h Host) bool {
+		return h.Status.Config != nil && len(h.Status.Config.Flags) > 0 && h.Status.Manifest != nil
+	}
+	if i := slices.IndexFunc(s.seen.Hosts, declares); i >= 0 && !declares(*host) {
+		return s.seen.Hosts[i].Status.Manifest.AdoptedFlags
+	}
+	return nil
 }
 
 func (s *pass) instructionFor(host *Host) *v1.Instruction {

@@ -59,9 +59,21 @@ func (m *member) revision() string {
 	return m.config.Revision
 }
 
-// runs takes etcd's word for the version over the runner's.
+// runs takes etcd's word for the version over the runner's. A legacy manifest belongs to its
+// host, so a member that has none to go back to has nothing to do.
 func (m *member) runs(config *v1.MemberConfig) bool {
+	if config != nil && config.Legacy && m.config != nil && m.revision() != config.Revision {
+		return !canRun(m.host, *config)
+	}
 	return config != nil && m.revision() == config.Revision && m.version() == versionOf(config)
+}
+
+// flags include those that were adopted with a manifest.
+func (m *member) flags() map[string]string {
+	if manifest := m.host.Status.Manifest; manifest != nil {
+		return manifest.Flags
+	}
+	return m.config.Flags
 }
 
 func (m *member) crashLooping() bool {

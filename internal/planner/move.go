@@ -16,6 +16,8 @@ type move struct {
 	member *member
 	host   *Host
 	config *v1.MemberConfig
+	// endpoints are those for the host's API server.
+	endpoints []string
 	// joinFailed marks the removal of a learner that ran out of time.
 	joinFailed bool
 }
@@ -59,6 +61,8 @@ func (s *pass) prepared(mv *move) *move {
 		return cancelDowngrade(mv.phase, "since nobody can join during one")
 	case s.needsSnapshot(mv):
 		return s.snapshotBefore(mv)
+	case s.needsDrain(mv):
+		return s.drainBefore(mv)
 	case stops && mv.member == s.leader && mv.member.answer != nil:
 		if heir := s.heir(mv); heir != nil {
 			return &move{kind: mv.kind, action: v1.ActionMoveLeader, phase: mv.phase, member: heir,
@@ -98,8 +102,10 @@ func (s *pass) outline(mv *move) v1.Step {
 		if mv.config != nil {
 			step.Version = mv.config.Version
 		}
-	case v1.ActionStopMember:
-		step.Member = mv.hostName()
+	case v1.ActionStopMember, v1.ActionRestartAPIServer:
+		if mv.member == nil {
+			step.Member = mv.hostName()
+		}
 	case v1.ActionPromote:
 		voters++
 		tolerates = min(tolerates, spare(healthy+1, voters))

@@ -16,10 +16,29 @@ type Cluster struct {
 	Hashes map[string]Hash
 	// Endpoints are the client URLs that are published now, sorted.
 	Endpoints []string
-	// APIServers depend on this etcd through a fixed list of endpoints.
-	APIServers []APIServer
+	Surroundings
+}
+
+// Surroundings are what a runtime says of itself, beyond its hosts.
+type Surroundings struct {
+	// Obstacle, if set, is why nothing else could be observed. Nothing is decided then.
+	Obstacle *Notice
 	// CanCreate is false for a runtime that only adopts.
 	CanCreate bool
+	// CanScale is false where members join, and sound ones leave, only by another tool.
+	CanScale bool
+	// CanDrain is true where hosts are nodes.
+	CanDrain bool
+	// Drain is how far the latest drain has come.
+	Drain DrainProgress
+}
+
+// DrainProgress is the state of one Drain step.
+type DrainProgress struct {
+	Sequence int64
+	Over     bool
+	// Staying names what is still in the way, each with its cause.
+	Staying []string
 }
 
 // Host is a place for one member, with its EtcdMember.
@@ -78,17 +97,24 @@ type Hash struct {
 	Sum                  uint32
 }
 
-// APIServer is a Kubernetes API server that stores its data in this etcd.
-type APIServer struct {
-	Host      string
-	Endpoints []string
-}
-
 func (h *Host) reported() bool { return h.Status.State != "" }
 
 // blank hosts have neither a member nor data.
 func (h *Host) blank() bool {
 	return h.Status.State == v1.StateAbsent && h.Status.Data == v1.DataNone
+}
+
+// gaveUp reports whether the runner's own deadline for its last restart has passed.
+func (h *Host) gaveUp() bool {
+	return h.Status.Outcome == v1.OutcomeFellBack || h.Status.Outcome == v1.OutcomeTimedOut
+}
+
+// setAside is the legacy manifest that the host could go back to, or nil.
+func (h *Host) setAside() *v1.SetAsideManifest {
+	if h == nil || h.Status.Manifest == nil {
+		return nil
+	}
+	return h.Status.Manifest.SetAside
 }
 
 // owesAnswer reports whether the runner may yet act on its instruction.

@@ -18,6 +18,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
+// The runtimes, named after the fields that select them.
+const (
+	RuntimePods       = "pods"
+	RuntimeStaticPods = "staticPods"
+)
+
 // Plan is an EtcdLifecyclePlan, parsed and with its defaults filled in.
 type Plan struct {
 	Runtime        string
@@ -29,6 +35,12 @@ type Plan struct {
 	Policy         v1.ReplacementPolicy
 	KeepSnapshots  int32
 	Suspend        bool
+	Released       bool
+	Drain          v1.DrainPolicy
+	// NodeSelector is empty for the control plane.
+	NodeSelector map[string]string
+	// AllMembers has every API server list every voter.
+	AllMembers bool
 
 	JoinTimeout, MemberTimeout, Soak, UnhealthyFor time.Duration
 
@@ -44,7 +56,7 @@ type Plan struct {
 func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 	spec := object.Spec
 	plan := Plan{
-		Runtime:        "pods",
+		Runtime:        RuntimePods,
 		Members:        int(spec.Scaling.Members),
 		Strategy:       cmp.Or(spec.Scaling.Strategy, v1.StrategyHA),
 		Version:        version.Of(spec.Upgrade.Version),
@@ -53,6 +65,8 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		Policy:         cmp.Or(spec.Replacement.Policy, v1.ReplaceOnDelete),
 		KeepSnapshots:  cmp.Or(spec.Snapshots.Keep, 5),
 		Suspend:        spec.Suspend,
+		Released:       spec.ManagementState == v1.Released,
+		Drain:          cmp.Or(spec.Rollout.Drain, v1.DrainAuto),
 		JoinTimeout:    durationOr(spec.Scaling.JoinTimeout, 15*time.Minute),
 		MemberTimeout:  durationOr(spec.Rollout.MemberTimeout, 5*time.Minute),
 		Soak:           durationOr(spec.Rollout.Soak, 0),
@@ -61,7 +75,8 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		images:         map[version.Version]string{},
 	}
 	if spec.StaticPods != nil {
-		plan.Runtime = "staticPods"
+		plan.Runtime, plan.NodeSelector = RuntimeStaticPods, spec.StaticPods.NodeSelector
+		plan.AllMembers = spec.StaticPods.APIServerEndpoints == v1.EndpointsAllMembers
 	}
 	for text, image := range spec.Upgrade.Images {
 		plan.images[version.Of(text)] = string(image)
@@ -82,7 +97,7 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 func (p Plan) Config(v version.Version) v1.MemberConfig {
 	flags, _ := etcdflags.Translate(p.flags, v.Minor) // only the target must know every flag
 	image := cmp.Or(p.images[v], strings.ReplaceAll(p.image, "{version}", v.String()))
-	return newConfig(v.String(), image, flags)
+	return NewConfig(v.String(), image, flags)
 }
 
 // Path lists the versions that lead from a running one to the plan's.
@@ -100,15 +115,20 @@ func (p Plan) requestedSince(requestedAt string) bool {
 	return p.attempt.RequestedAt != "" && p.attempt.RequestedAt != requestedAt
 }
 
-// newConfig computes the revision. Running members carry it, so changing the recipe would
+// NewConfig computes the revision. Running members carry it, so changing the recipe would
 // restart every etcd when the controller is upgraded.
-func newConfig(etcdVersion, image string, flags map[string]string) v1.MemberConfig {
+func NewConfig(etcdVersion, image string, flags map[string]string) v1.MemberConfig {
 	config := v1.MemberConfig{Version: etcdVersion, Image: image}
 	if len(flags) > 0 {
 		config.Flags = flags
 	}
 	config.Revision = digest(append([]string{etcdVersion, image}, etcdflags.Args(flags)...))
 	return config
+}
+
+// LegacyConfig stands for another tool's manifest that runs this version.
+func LegacyConfig(etcdVersion string) v1.MemberConfig {
+	return v1.MemberConfig{Version: etcdVersion, Legacy: true, Revision: digest(map[string]string{"legacy": etcdVersion})}
 }
 
 func digest(value any) string {

@@ -7,7 +7,7 @@
 //  2. If the decision asks for hashes, or for other endpoints than those published,
 //     see to that, drop the decision, and ask again.
 //  3. Write the decision's journal by compare-and-swap. If that fails, drop the rest.
-//  4. Write the members' specs, and make the call if there is one.
+//  4. Write the members' specs, make the call if there is one, and see to the arrangement.
 //
 // The caller may die between any two of these. The next decision carries on.
 package planner
@@ -35,8 +35,12 @@ type Decision struct {
 	Call *Call
 	// Endpoints are the voters' client URLs, sorted; nil while no quorum confirms them.
 	Endpoints []string
+	// Arrangement is what the surroundings should be like. It is nil behind an obstacle.
+	Arrangement *Arrangement
 	// Notices are worth an Event, once Journal is written.
 	Notices []Notice
+	// Warnings are those of Status, with their reasons.
+	Warnings []Notice
 
 	// Reason and Message are those of the Ready condition.
 	Reason, Message string
@@ -83,6 +87,8 @@ type pass struct {
 	phase v1.Phase
 	gates []v1.GateStatus
 	wait  verdict
+	// nextHost is the host of the step that waits.
+	nextHost string
 
 	// checks are the configurations that each host should try out. Nil keeps them as they are.
 	checks map[string][]v1.MemberConfig
@@ -95,6 +101,9 @@ type pass struct {
 // Next decides what to do about the plan, given one observation of its cluster.
 func Next(plan Plan, seen Cluster, now time.Time) Decision {
 	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}
+	if seen.Obstacle != nil {
+		return s.standStill()
+	}
 
 	s.rebuildStaleJournal()
 	s.identifyMembers()
@@ -114,11 +123,31 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 	}
 
 	s.recordMembers()
+	s.endCordon()
+	s.decision.Arrangement = s.arrangement()
 	s.decision.Journal = *s.journal
 	s.decision.Members = s.memberSpecs()
 	s.decision.Endpoints = s.liveEndpoints()
 	s.report()
 	return s.decision
+}
+
+// standStill leaves the journal and every instruction as they are.
+func (s *pass) standStill() Decision {
+	specs := make(map[string]v1.EtcdMemberSpec, len(s.seen.Hosts))
+	for _, host := range s.seen.Hosts {
+		specs[host.Name] = host.Spec
+	}
+	obstacle := s.seen.Obstacle
+	decision := Decision{Journal: *s.journal, Members: specs, Reason: obstacle.Reason, Message: obstacle.Message}
+	decision.Status = v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.journal.ClusterID}
+	if s.journal.ClusterID != "" {
+		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {
+			decision.Status.Conditions = append(decision.Status.Conditions,
+				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: obstacle.Reason, Message: "etcd cannot be asked"})
+		}
+	}
+	return decision
 }
 
 func (s *pass) notice(reason, format string, args ...any) {

@@ -68,6 +68,10 @@ func (s *pass) mendingMoves() []*move {
 		if m.answer != nil || m.foreign || m.config == nil || m.dataLost || s.lacksTrust(m) {
 			continue
 		}
+		// Whoever changed it is waiting for it, and kubeadm answers a failure by rolling data back.
+		if manifest := m.host.Status.Manifest; manifest != nil && manifest.Changing {
+			continue
+		}
 		switch config := s.remedy(m); {
 		case config == nil || m.runs(config):
 		case s.atBaseline(config):

@@ -23,10 +23,15 @@ func (s *pass) report() {
 		Healthy:        fmt.Sprintf("%d/%d", len(s.voters.healthy()), s.plan.Members),
 		Gates:          s.gateStatuses(),
 		NextStep:       s.next,
-		Warnings:       s.warnings(),
 		Conditions:     s.clusterConditions(),
 	}
-	if s.journal.ClusterID == "" && s.journal.Step == nil {
+	s.decision.Warnings = s.warnings()
+	for _, warning := range s.decision.Warnings {
+		status.Warnings = append(status.Warnings, warning.Message)
+	}
+	if s.plan.Released && s.decision.Ready() {
+		status.Phase = v1.PhaseReleased
+	} else if s.journal.ClusterID == "" && s.journal.Step == nil {
 		status.Phase = v1.PhasePending
 	}
 	if s.leader != nil {
@@ -54,6 +59,9 @@ func (s *pass) headline() verdict {
 	case s.plan.Suspend && s.next != nil:
 		return closed(v1.ReasonSuspended, "the plan is suspended, with %s as its next step; unset spec.suspend to go on", s.next.Action)
 	}
+	if s.plan.Released && s.next == nil && s.wait.isOpen() {
+		return closed(v1.ReasonReconciled, "the cluster is released, and runs on by itself")
+	}
 	if v := gravest(s.wait, s.unplannedMember()); !v.isOpen() {
 		return v
 	}
@@ -79,6 +87,9 @@ func (s *pass) stall() verdict {
 		return closed(v1.ReasonRolledBack, "%s. Every member is back on %s; %s", failure.Message, s.journal.Baseline.Version, retry)
 	}
 
+	if s.plan.Released && s.next == nil {
+		return open
+	}
 	if m := s.firstForeign(); m != nil && s.isStaying(m) {
 		return closed(v1.ReasonForeignCluster,
 			"the etcd at the address of %s belongs to another cluster, and is left alone; list %s in replacement.members to set its data aside",

@@ -24,16 +24,17 @@ func (s *pass) followRestart(m *member) {
 	wanted := !forward || s.isWanted(step.Config)
 
 	if s.awaitRunner(m.host, v1.TaskRestart, wanted && !s.stepOverdue()) {
-		if !s.isStaying(m) && s.hasFailed(m) {
-			s.supersedeWith(removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
-		}
+		s.supersedeIfFailed(m)
 		return
 	}
 	if !s.wasCarriedOut(m.host) {
 		return
 	}
 
-	if (m.healthy() || m.Learner && m.answer != nil) && m.runs(step.Config) {
+	// Only the runner can tell the new process from the old, and see the host's API server.
+	serves := (m.healthy() || m.Learner && m.answer != nil) && m.runs(step.Config)
+	gaveUp := m.host.gaveUp()
+	if serves && !m.host.Status.Restarting && !gaveUp {
 		s.complete()
 		if forward && s.plan.Soak > 0 {
 			s.startProbation(m)
@@ -44,7 +45,7 @@ func (s *pass) followRestart(m *member) {
 
 	// From here on the runner has answered, so nothing of this step can still happen
 	// but its fallback, which only goes back.
-	overdue := s.stepOverdue() || m.host.Status.Outcome == v1.OutcomeFellBack
+	overdue := s.stepOverdue() || gaveUp
 	switch {
 	case m.dataLost:
 		s.cancel("its data is gone")
@@ -53,9 +54,15 @@ func (s *pass) followRestart(m *member) {
 	case !s.quorate && m.host.Status.Exits == 0 && s.elapsed(step.TakenAt, staysUp) && len(s.mendingMoves()) > 0:
 		// It cannot answer before more members are mended.
 		s.complete()
+	case serves && !gaveUp && !m.host.RunnerUp && overdue:
+		// The Revision gate goes on waiting for it, and repairs need not.
+		s.cancel("its runner does not report")
+	case serves && !gaveUp:
+		// The runner has its own deadline, which a reboot starts afresh.
+		s.wait = s.runnerHeard(m.host)
 	case !overdue:
 		s.wait = s.awaitReturn(m.host)
-	case forward && m.host.RunnerUp:
+	case forward && (m.host.RunnerUp || gaveUp):
 		s.journal.Step = nil
 		s.fail(m, fmt.Sprintf("%s did not return on %s, within %s%s", m.name(), describe(step.Config), s.plan.MemberTimeout, failureCause(m)))
 	default:
@@ -108,6 +115,9 @@ func (s *pass) awaitReturn(host *Host) verdict {
 }
 
 func failureCause(m *member) string {
+	if m.host.gaveUp() && m.host.Status.Detail != "" {
+		return " (" + m.host.Status.Detail + ")"
+	}
 	if m.answer != nil && m.config != nil && !m.runs(m.config) {
 		return fmt.Sprintf(" (it reports version %s)", m.version())
 	}

@@ -29,7 +29,9 @@ func (s *pass) rolloutMove() *move {
 			summary: fmt.Sprintf("have etcd prepare its data for %s", seriesOf(target))}
 	}
 
-	m := s.behind(target).best((*member).healthy, s.isFollower)
+	// What is rolled back may be what keeps an API server down, and the others wait for that one.
+	culprit := func(m *member) bool { return s.atBaseline(target) && m.host != nil && m.host.apiServerDown() }
+	m := s.behind(target).best((*member).healthy, s.isDrained, culprit, s.isFollower)
 	switch {
 	case m == nil:
 		return nil
@@ -38,6 +40,10 @@ func (s *pass) rolloutMove() *move {
 		return nil
 	case s.atBaseline(target):
 		return restart(rollingBack, v1.PhaseRollingBack, m, target, "roll %s back to %s", m.name(), describe(target))
+	case target.Legacy:
+		return restart(rollingForward, v1.PhaseReconfiguring, m, target, "hand %s back to its legacy manifest, on %s", m.name(), target.Version)
+	case m.config != nil && m.config.Legacy && m.version() == versionOf(target):
+		return restart(rollingForward, v1.PhaseReconfiguring, m, target, "take %s over from its legacy manifest", m.name())
 	case m.version() != versionOf(target):
 		return restart(rollingForward, v1.PhaseUpgrading, m, target, "restart %s on %s", m.name(), target.Version)
 	default:

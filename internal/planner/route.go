@@ -61,6 +61,9 @@ func (s *pass) findRoute() {
 	case s.failedAs(v1.ReasonRolledBack):
 		s.route.configs = []v1.MemberConfig{*s.journal.Baseline}
 		return
+	case s.plan.Released:
+		s.route.configs, s.route.refusal = s.wayBack()
+		return
 	}
 
 	if s.route.refusal = s.refusePlan(); s.route.refusal.isOpen() {
@@ -78,6 +81,9 @@ func (s *pass) baselineCanRun() bool {
 // flags on the old version, which mend a member, and a stop that the route has put behind
 // it because the last member is just starting there.
 func (s *pass) isWanted(config *v1.MemberConfig) bool {
+	if config.Legacy && s.plan.Released {
+		return s.journal.Failure == nil
+	}
 	wanted := []*v1.MemberConfig{s.route.target(), s.quotaCure()}
 	if s.route.target() != nil && s.journal.Failure == nil && s.journal.Baseline != nil {
 		from := versionOf(s.journal.Baseline)

@@ -77,6 +77,8 @@ func (s *story) do(words []string) {
 		for _, c := range s.cluster.Decide(s.plan()).Status.Conditions {
 			s.printf("%s=%s %s: %s", c.Type, c.Status, c.Reason, c.Message)
 		}
+	case "arrangement":
+		s.printArrangement()
 	case "instruction":
 		s.printInstruction(s.host(args[0]))
 	default:
@@ -202,10 +204,31 @@ func (s *story) printInstruction(host *model.Host) {
 			line += fmt.Sprintf(" image=%s flags=%v", in.Config.Image, in.Config.Flags)
 		}
 	}
-	if in.FallbackAfter != nil {
-		line += " fallbackAfter=" + in.FallbackAfter.Duration.String()
+	if len(in.Endpoints) > 0 {
+		line += fmt.Sprintf(" endpoints=%v", in.Endpoints)
+	}
+	if len(in.OtherAPIServers) > 0 {
+		line += fmt.Sprintf(" otherAPIServers=%v", in.OtherAPIServers)
+	}
+	if in.FallBack {
+		line += " fallbackAfter=" + in.Timeout.Duration.String()
 	}
 	s.printf("%s", line)
+}
+
+func (s *story) printArrangement() {
+	arrangement := s.cluster.Arrangement
+	line := fmt.Sprintf("cordoned=%q", arrangement.Cordoned)
+	if running := arrangement.Running; running != nil {
+		line += fmt.Sprintf(" running=%s flags=%v apiServerEndpoints=%v", running.Image, running.Flags, running.APIServerEndpoints)
+	}
+	var released []string
+	for _, host := range s.cluster.Hosts {
+		if host.Spec.Released {
+			released = append(released, host.Name)
+		}
+	}
+	s.printf("%s released=%v", line, released)
 }
 
 func (s *story) printf(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }

@@ -17,17 +17,21 @@ type Platform interface {
 	Observe(ctx context.Context, cluster types.NamespacedName, plan planner.Plan) (Observation, error)
 	// Publish tells clients where the voters are.
 	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
+	// Arrange brings the surroundings to the given state, and waits for nothing. A plan
+	// that is gone has the zero Arrangement.
+	Arrange(ctx context.Context, cluster types.NamespacedName, arrangement planner.Arrangement) error
 }
 
 // Observation is a Platform's part of the planner's input.
 type Observation struct {
 	// Hosts lack their Spec and Status. Each name is also that of an EtcdMember, so it
 	// must be unique in the namespace.
-	Hosts      []planner.Host
-	Endpoints  []string
-	APIServers []planner.APIServer
-	CanCreate  bool
+	Hosts     []planner.Host
+	Endpoints []string
+	planner.Surroundings
 
-	// TLS reaches every member. A new pointer means new credentials.
+	// TLS reaches every member. A new pointer means new credentials. It is nil behind an obstacle.
 	TLS *tls.Config
+	// SigningRequest is for every host's runner to sign.
+	SigningRequest string
 }

@@ -41,6 +41,10 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 		if host.Config == nil || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
 			return fmt.Errorf("the instruction is for member %s of cluster %s, which is not on this host", in.MemberID, in.ClusterID)
 		}
+	case v1.TaskRestartAPIServer:
+		if host.APIServer == nil || len(in.Endpoints) == 0 || host.ClusterID != "" && in.ClusterID != host.ClusterID {
+			return fmt.Errorf("the instruction is for an API server of cluster %s, which is not on this host", in.ClusterID)
+		}
 	default:
 		return fmt.Errorf("this runner does not know the task %q", in.Task)
 	}

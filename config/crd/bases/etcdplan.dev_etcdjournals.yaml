@@ -72,6 +72,10 @@ spec:
                   image:
                     description: Image is empty for the runtime's default.
                     type: string
+                  legacy:
+                    description: Legacy stands for another tool's manifest, as it
+                      is, in place of Image and Flags.
+                    type: boolean
                   revision:
                     description: Revision is the hash of the other fields.
                     type: string
@@ -112,6 +116,9 @@ spec:
                 - suspects
                 - voters
                 type: object
+              drained:
+                description: Drained is the host that is cordoned for its restart.
+                type: string
               exhaustedQuota:
                 description: ExhaustedQuota is the quota, in bytes, under which NOSPACE
                   was raised.
@@ -285,6 +292,10 @@ spec:
                       image:
                         description: Image is empty for the runtime's default.
                         type: string
+                      legacy:
+                        description: Legacy stands for another tool's manifest, as
+                          it is, in place of Image and Flags.
+                        type: boolean
                       revision:
                         description: Revision is the hash of the other fields.
                         type: string
@@ -294,6 +305,12 @@ spec:
                     - revision
                     - version
                     type: object
+                  endpoints:
+                    description: Endpoints are those that an API server is to use.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   fromRevision:
                     type: string
                   heldUntil:

@@ -86,6 +86,14 @@ spec:
                   Flags that the controller owns, or that put data at risk, are refused.
                 maxProperties: 128
                 type: object
+              managementState:
+                default: Managed
+                description: ManagementState is Managed, or Released to hand the cluster
+                  back, running.
+                enum:
+                - Managed
+                - Released
+                type: string
               pods:
                 description: Pods runs members as ordinary pods.
                 type: object
@@ -133,6 +141,16 @@ spec:
                 description: Rollout governs the restarts that a new version or new
                   flags need.
                 properties:
+                  drain:
+                    default: Auto
+                    description: Drain is Auto, None, BestEffort or Strict. Only static
+                      pods are drained for.
+                    enum:
+                    - Auto
+                    - None
+                    - BestEffort
+                    - Strict
+                    type: string
                   memberTimeout:
                     default: 5m
                     description: MemberTimeout is the time for a restarted member
@@ -222,6 +240,23 @@ spec:
               staticPods:
                 description: StaticPods runs members as static pods on control-plane
                   nodes.
+                properties:
+                  apiServerEndpoints:
+                    default: Unmanaged
+                    description: |-
+                      APIServerEndpoints is Unmanaged, or AllMembers, with which an API server stays up
+                      while its node's etcd restarts.
+                    enum:
+                    - Unmanaged
+                    - AllMembers
+                    type: string
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: NodeSelector holds the labels of the eligible nodes.
+                      The default is the control plane.
+                    maxProperties: 32
+                    type: object
                 type: object
               suspend:
                 description: Suspend starts no new step, not even a repair. Status

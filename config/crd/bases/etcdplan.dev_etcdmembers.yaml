@@ -70,6 +70,13 @@ spec:
           spec:
             description: EtcdMemberSpec is what the controller asks of a runner.
             properties:
+              adoptedFlags:
+                additionalProperties:
+                  type: string
+                description: |-
+                  AdoptedFlags are what the cluster ran before any plan's flags. A host that joined
+                  with those flags already set learns from them what removing one restores.
+                type: object
               checks:
                 description: Checks are configurations to try out, without touching
                   the running etcd.
@@ -85,6 +92,10 @@ spec:
                     image:
                       description: Image is empty for the runtime's default.
                       type: string
+                    legacy:
+                      description: Legacy stands for another tool's manifest, as it
+                        is, in place of Image and Flags.
+                      type: boolean
                     revision:
                       description: Revision is the hash of the other fields.
                       type: string
@@ -113,6 +124,10 @@ spec:
                       image:
                         description: Image is empty for the runtime's default.
                         type: string
+                      legacy:
+                        description: Legacy stands for another tool's manifest, as
+                          it is, in place of Image and Flags.
+                        type: boolean
                       revision:
                         description: Revision is the hash of the other fields.
                         type: string
@@ -122,13 +137,18 @@ spec:
                     - revision
                     - version
                     type: object
-                  fallbackAfter:
+                  endpoints:
+                    description: Endpoints are those that the host's API server is
+                      to use.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  fallBack:
                     description: |-
-                      FallbackAfter arms a fallback: if etcd has not returned this long after the
-                      restart, the runner restores FromRevision by itself, where the data allows.
-                    maxLength: 64
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
-                    type: string
+                      FallBack has the runner restore what ran before, by itself, once Timeout has passed,
+                      where the data allows.
+                    type: boolean
                   fromRevision:
                     description: FromRevision is the revision that a restart expects
                       to find.
@@ -142,6 +162,13 @@ spec:
                     type: integer
                   memberID:
                     type: string
+                  otherAPIServers:
+                    description: OtherAPIServers must be ready just before the runner
+                      takes its own away.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   peers:
                     description: Peers are the other members. They stay current until
                       a joiner has data.
@@ -175,18 +202,55 @@ spec:
                       that is not above its last.
                     format: int64
                     type: integer
+                  snapshot:
+                    description: Snapshot is where the latest snapshot is, for the
+                      log of a runner that has no API.
+                    type: string
                   task:
                     description: Task is what an instruction asks for.
+                    type: string
+                  timeout:
+                    description: Timeout is the time for what was restarted to return.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
                     type: string
                 required:
                 - sequence
                 - task
                 type: object
+              released:
+                description: Released tells the runner to stop looking after the host.
+                type: boolean
+              signingRequest:
+                description: SigningRequest is the manager's request, in PEM, for
+                  a client certificate of etcd.
+                maxLength: 4096
+                type: string
             type: object
           status:
             description: EtcdMemberStatus is what the runner sees. Its source is the
               host, not this object.
             properties:
+              apiServer:
+                description: APIServer is set where the host runs one.
+                properties:
+                  endpoints:
+                    description: Endpoints are its --etcd-servers, sorted, with the
+                      host's own client URL for loopback.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ready:
+                    description: Ready means that it says so, and has answered a query.
+                    type: boolean
+                  url:
+                    description: URL has the address that it is bound to.
+                    type: string
+                required:
+                - endpoints
+                - url
+                type: object
               certificateNotAfter:
                 description: CertificateNotAfter is when the first of the member's
                   certificates expires.
@@ -200,8 +264,8 @@ spec:
                     message:
                       type: string
                     reason:
-                      description: Reason is ImageUnavailable or InvalidFlags, and
-                        empty if the check passed.
+                      description: Reason is ImageUnavailable, InvalidFlags or HostError,
+                        and empty if the check passed.
                       type: string
                     revision:
                       type: string
@@ -223,6 +287,10 @@ spec:
                   image:
                     description: Image is empty for the runtime's default.
                     type: string
+                  legacy:
+                    description: Legacy stands for another tool's manifest, as it
+                      is, in place of Image and Flags.
+                    type: boolean
                   revision:
                     description: Revision is the hash of the other fields.
                     type: string
@@ -244,8 +312,8 @@ spec:
                   when etcd last stopped.
                 type: string
               detail:
-                description: Detail is why the instruction was refused, or where its
-                  snapshot is.
+                description: Detail is why the instruction was refused or failed,
+                  or where its snapshot is.
                 type: string
               error:
                 description: Error is a fault of the host, such as a full disk.
@@ -263,21 +331,115 @@ spec:
               lastExit:
                 description: LastExit says how etcd last ended, with its last words.
                 type: string
+              manifest:
+                description: Manifest is set where the member is a static pod.
+                properties:
+                  adoptedFlags:
+                    additionalProperties:
+                      type: string
+                    description: AdoptedFlags are Flags as they would be without the
+                      plan's.
+                    type: object
+                  canFound:
+                    description: CanFound is true while an emptied member would start
+                      a cluster of its own.
+                    type: boolean
+                  changing:
+                    description: Changing is true while a change that another tool
+                      made to it takes effect.
+                    type: boolean
+                  clientURL:
+                    type: string
+                  file:
+                    type: string
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are all those that a plan could set.
+                    type: object
+                  image:
+                    type: string
+                  peerURL:
+                    type: string
+                  setAside:
+                    description: SetAside is the other tool's manifest that this one
+                      has replaced.
+                    properties:
+                      config:
+                        description: MemberConfig is what a plan declares for a member.
+                          Membership is no part of it.
+                        properties:
+                          flags:
+                            additionalProperties:
+                              type: string
+                            description: Flags are spelt as Version knows them.
+                            type: object
+                          image:
+                            description: Image is empty for the runtime's default.
+                            type: string
+                          legacy:
+                            description: Legacy stands for another tool's manifest,
+                              as it is, in place of Image and Flags.
+                            type: boolean
+                          revision:
+                            description: Revision is the hash of the other fields.
+                            type: string
+                          version:
+                            type: string
+                        required:
+                        - revision
+                        - version
+                        type: object
+                      path:
+                        description: Path is where it is kept on the host.
+                        type: string
+                      reappearedAt:
+                        description: ReappearedAt is when it was last found in the
+                          manifests directory again.
+                        format: date-time
+                        type: string
+                    required:
+                    - config
+                    - path
+                    type: object
+                required:
+                - clientURL
+                - file
+                - image
+                - peerURL
+                type: object
               memberID:
                 type: string
               outcome:
                 description: Outcome is what became of an instruction.
                 type: string
+              reportedAt:
+                description: ReportedAt is when a node's agent last had something
+                  new to report.
+                format: date-time
+                type: string
               restarting:
                 description: |-
-                  Restarting is true from the stop of a restart, whoever began it, until its
-                  fallback is disarmed.
+                  Restarting is true from the stop of a restart, whoever began it, until what
+                  was restarted has returned, or the runner has given up on it.
                 type: boolean
               sequence:
                 description: Sequence is the number of the last instruction that the
                   runner has dealt with.
                 format: int64
                 type: integer
+              signed:
+                description: Signed answers spec.signingRequest.
+                properties:
+                  authority:
+                    type: string
+                  certificate:
+                    description: Certificate and Authority are in PEM.
+                    type: string
+                  error:
+                    description: Error is why the host could not sign.
+                    type: string
+                type: object
               state:
                 description: MemberState says whether a host runs an etcd.
                 type: string

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/child"
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
@@ -52,7 +53,7 @@ func (c *checker) check(ctx context.Context, config v1.MemberConfig) v1.CheckRes
 
 	result := v1.CheckResult{Revision: config.Revision}
 	fail := func(reason string, err error) v1.CheckResult {
-		result.Reason, result.Message = reason, plainText(err.Error())
+		result.Reason, result.Message = reason, runner.PlainText(err.Error())
 		return result
 	}
 

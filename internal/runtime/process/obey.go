@@ -37,7 +37,7 @@ func (h *host) obey(ctx context.Context, in *v1.Instruction) {
 		var err error
 		outcome = v1.OutcomeDone
 		if detail, err = h.carryOut(ctx, in); err != nil {
-			outcome, detail = v1.OutcomeRefused, plainText(err.Error())
+			outcome, detail = v1.OutcomeRefused, runner.PlainText(err.Error())
 			h.blameDisk(err)
 		}
 	}
@@ -82,7 +82,7 @@ func (h *host) found(ctx context.Context, config *v1.MemberConfig) error {
 }
 
 func (h *host) restart(ctx context.Context, in *v1.Instruction) error {
-	if err := h.checkOtherVoters(ctx, in); err != nil {
+	if err := runner.OtherVotersAnswer(ctx, h.etcd, in, h.client.url); err != nil {
 		return err
 	}
 	previous := h.truth.Config
@@ -92,40 +92,12 @@ func (h *host) restart(ctx context.Context, in *v1.Instruction) error {
 	err := h.switchTo(ctx, in.Config)
 	if err == nil {
 		h.fallback = nil
-		if in.FallbackAfter != nil {
-			h.fallback = &fallback{config: previous, at: time.Now().Add(in.FallbackAfter.Duration)}
+		if in.FallBack && in.Timeout != nil {
+			h.fallback = &fallback{config: previous, at: time.Now().Add(in.Timeout.Duration)}
 		}
 	}
 	h.truth.Restarting = h.fallback != nil
 	return err
-}
-
-// checkOtherVoters repeats the Quorum gate at the last moment, since an instruction can be
-// late. Stopping an etcd that is silent anyway costs no vote.
-func (h *host) checkOtherVoters(ctx context.Context, in *v1.Instruction) error {
-	var clientURLs []string
-	for _, peer := range in.Peers {
-		if !peer.Learner && peer.ClientURL != "" {
-			clientURLs = append(clientURLs, peer.ClientURL)
-		}
-	}
-	answers := h.etcd.Observe(ctx, append(clientURLs, h.client.url))
-
-	answering := 0
-	for _, peer := range in.Peers {
-		answer := answers[peer.ClientURL]
-		knowsUs := false
-		for _, listed := range answer.Members {
-			knowsUs = knowsUs || listed.ID == in.MemberID
-		}
-		if answer.Quorate && answer.ClusterID == in.ClusterID && answer.MemberID == peer.ID && knowsUs {
-			answering++
-		}
-	}
-	if answering < int(in.RequiredVoters) && answers[h.client.url].Silence == "" {
-		return fmt.Errorf("just before the stop, %d of the other voters answered, and %d must", answering, in.RequiredVoters)
-	}
-	return nil
 }
 
 // switchTo stops etcd, and sets it to start on config. If the data has moved past that

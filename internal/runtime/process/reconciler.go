@@ -2,7 +2,6 @@ package process
 
 import (
 	"context"
-	"encoding/json"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 // SetupWithManager connects the hosts to their EtcdMembers. The hosts work on without it.
@@ -44,12 +44,7 @@ func (m memberReconciler) Reconcile(ctx context.Context, member *v1.EtcdMember) 
 	if equality.Semantic.DeepEqual(member.Status, status) {
 		return ctrl.Result{}, nil
 	}
-	// The host is the only source of its status, so it is replaced whole, with no lock.
-	patch, err := json.Marshal([]map[string]any{{"op": "add", "path": "/status", "value": status}})
-	if err != nil {
-		return ctrl.Result{}, err
-	}
-	return ctrl.Result{}, client.IgnoreNotFound(m.client.Status().Patch(ctx, member, client.RawPatch(types.JSONPatchType, patch)))
+	return ctrl.Result{}, client.IgnoreNotFound(runner.Report(ctx, m.client, member, status))
 }
 
 // reportQueue is a source through which hosts ask for a reconcile. What comes before its

@@ -123,7 +123,7 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	seen := platform.Observation{Endpoints: c.endpoints, CanCreate: true, TLS: r.options.ClientTLS}
+	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true, CanScale: true}, TLS: r.options.ClientTLS}
 	for _, h := range c.hosts {
 		seen.Hosts = append(seen.Hosts, planner.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, RunnerUp: true})
 	}
@@ -137,6 +137,9 @@ func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints
 	r.clusters[key].endpoints = endpoints
 	return nil
 }
+
+// Arrange has nothing to see to, since processes have neither nodes nor an installer.
+func (*Runtime) Arrange(context.Context, types.NamespacedName, planner.Arrangement) error { return nil }
 
 // Endpoints are the published voters of a cluster.
 func (r *Runtime) Endpoints(key types.NamespacedName) []string {

@@ -119,7 +119,7 @@ func (h *host) superviseProcess() {
 	if err := h.process.Err(); err != nil {
 		ending = err.Error()
 	}
-	if words := lastWords(h.logPath(), h.process.logOffset); words != "" {
+	if words := runner.LastWords(runner.LogTail(h.logPath(), h.process.logOffset)); words != "" {
 		ending += ": " + words
 	}
 	h.process = nil

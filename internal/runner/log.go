@@ -1,4 +1,4 @@
-package process
+package runner
 
 import (
 	"encoding/json"
@@ -14,8 +14,8 @@ const (
 	maxTextLength = 300
 )
 
-// lastWords is why etcd says that it ended, from its log after offset.
-func lastWords(path string, offset int64) string {
+// LogTail is the end of a log, from offset at the earliest. It is empty if there is none.
+func LogTail(path string, offset int64) string {
 	log, err := os.Open(path)
 	if err != nil {
 		return ""
@@ -25,12 +25,13 @@ func lastWords(path string, offset int64) string {
 	if err != nil {
 		return ""
 	}
-	tail, err := io.ReadAll(io.NewSectionReader(log, max(offset, info.Size()-logTail), logTail))
-	if err != nil {
-		return ""
-	}
+	tail, _ := io.ReadAll(io.NewSectionReader(log, max(offset, info.Size()-logTail), logTail)) // a part will do
+	return string(tail)
+}
 
-	lines := strings.Split(strings.TrimSpace(string(tail)), "\n")
+// LastWords is why an etcd that has ended says that it did.
+func LastWords(log string) string {
+	lines := strings.Split(strings.TrimSpace(log), "\n")
 	last := ""
 	for i, line := range slices.Backward(lines) {
 		var entry struct{ Level, Msg, Error string }
@@ -38,7 +39,7 @@ func lastWords(path string, offset int64) string {
 		words := strings.TrimSuffix(entry.Msg+": "+entry.Error, ": ")
 		switch {
 		case entry.Level == "fatal" || entry.Level == "panic":
-			return plainText(words)
+			return PlainText(words)
 		case strings.HasPrefix(line, "panic: "):
 			// The entry that caused it, further up, also has the error.
 			last = line
@@ -49,11 +50,11 @@ func lastWords(path string, offset int64) string {
 			last = words
 		}
 	}
-	return plainText(last)
+	return PlainText(last)
 }
 
-// plainText makes another program's output fit for a status.
-func plainText(text string) string {
+// PlainText makes another program's output fit for a status.
+func PlainText(text string) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " "))
 	if len(runes) > maxTextLength {
 		return string(runes[:maxTextLength]) + "..."

@@ -1,4 +1,4 @@
-package process
+package runner
 
 import (
 	"os"
@@ -26,7 +26,7 @@ func TestLastWords(t *testing.T) {
 		if err := os.WriteFile(path, []byte(earlierRun+log), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got := lastWords(path, int64(len(earlierRun))); got != want {
+		if got := LastWords(LogTail(path, int64(len(earlierRun)))); got != want {
 			t.Errorf("after %q: got %q, want %q", log, got, want)
 		}
 	}

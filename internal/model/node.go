@@ -1,0 +1,52 @@
+package model
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// BecomeKubeadm makes each member a static pod on a node, beside an API server that uses it alone.
+func (c *Cluster) BecomeKubeadm() {
+	c.CanCreate, c.CanScale, c.CanDrain = false, false, true
+	for _, host := range c.Hosts {
+		if host.Truth.Config != nil {
+			host.Truth.Manifest = &v1.ManifestStatus{File: "etcd.yaml"}
+			host.switchTo(host.Truth.Config)
+			host.AddAPIServer()
+		}
+	}
+}
+
+// AddAPIServer starts one that uses the host's own member alone.
+func (h *Host) AddAPIServer() {
+	h.Truth.APIServer = &v1.APIServerStatus{URL: "https://" + h.Name + ":6443", Endpoints: []string{h.ClientURL}}
+}
+
+// APIServerUp reports whether the host's API server can read from etcd.
+func (c *Cluster) APIServerUp(host *Host) bool {
+	reaches := func(h *Host) bool { return slices.Contains(host.Truth.APIServer.Endpoints, h.ClientURL) }
+	return !host.APIServerBroken && c.HasQuorum() && slices.ContainsFunc(c.servingVoters(), reaches)
+}
+
+func (h *Host) switchTo(config *v1.MemberConfig) {
+	if manifest := h.Truth.Manifest; manifest != nil {
+		manifest.Image, manifest.Flags = "etcd:"+config.Version, config.Flags
+		if config.Legacy {
+			manifest.SetAside = nil
+		} else if h.Truth.Config.Legacy {
+			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Truth.Config}
+		}
+	}
+	h.Truth.Config, h.Hung = config, false
+}
+
+func (c *Cluster) arrange(arrangement planner.Arrangement) {
+	c.Arrangement = arrangement
+	for _, host := range c.Hosts {
+		if drain := arrangement.Drain; drain != nil && drain.Host == host.Name {
+			c.Drain = planner.DrainProgress{Sequence: drain.Sequence, Over: !drain.Strict || len(host.Unevictable) == 0, Staying: host.Unevictable}
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package planner
+
+import (
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// Arrangement is a state to keep the cluster's surroundings in. Seeing to it twice is harmless.
+type Arrangement struct {
+	// Cordoned is the one host that may stay cordoned by us.
+	Cordoned string
+	// Drain is nil unless a Drain step is in flight.
+	Drain *Drain
+	// Running is nil unless every live member runs the same.
+	Running *Running
+}
+
+// Drain is an order to empty a host.
+type Drain struct {
+	Sequence int64
+	Host     string
+	// Strict waits for every pod. Otherwise, those that have agreed to go have Patience.
+	Strict   bool
+	Patience time.Duration
+}
+
+// Running is what an installer must write for its next member to be like the others.
+type Running struct {
+	Version, Image string
+	// Flags are the plan's, with the values that result on a host.
+	Flags map[string]string
+	// CanFound is true while some member would found a cluster if it were emptied.
+	CanFound bool
+	// APIServerEndpoints is nil unless the plan manages them.
+	APIServerEndpoints []string
+}
+
+func (s *pass) arrangement() *Arrangement {
+	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running()}
+	if step := s.journal.Step; step != nil && step.Action == v1.ActionDrain {
+		arrangement.Drain = &Drain{
+			Sequence: s.journal.Sequence, Host: step.Host, Strict: s.drainPolicy() == v1.DrainStrict, Patience: s.plan.MemberTimeout,
+		}
+	}
+	return arrangement
+}
+
+// running leaves out what another tool has made every member run, which is about to be undone.
+func (s *pass) running() *Running {
+	live := s.voters.healthy().where(func(m *member) bool { return m.config != nil && m.host.Status.Manifest != nil })
+	if len(live) == 0 || s.plan.Released {
+		return nil
+	}
+	config, manifest := live[0].config, live[0].host.Status.Manifest
+	planned := config.Revision == s.plan.Config(versionOf(config)).Revision
+	if config.Legacy || !planned && s.journal.Failure == nil || !live.all(func(m *member) bool { return m.runs(config) && !m.host.Status.Restarting }) {
+		return nil
+	}
+
+	running := &Running{Version: config.Version, Image: manifest.Image, Flags: map[string]string{}}
+	for name := range config.Flags {
+		running.Flags[name] = manifest.Flags[name]
+	}
+	running.CanFound = live.first(func(m *member) bool { return m.host.Status.Manifest.CanFound }) != nil
+	if s.plan.AllMembers {
+		running.APIServerEndpoints = s.liveEndpoints()
+	}
+	return running
+}

@@ -1,0 +1,38 @@
+package planner
+
+import (
+	"fmt"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+const (
+	quotaWarningPercent = 80
+	certificateWarning  = 30 * 24 * time.Hour
+	reappearanceWarning = 24 * time.Hour
+)
+
+// warnings close no gate yet, but need a person soon.
+func (s *pass) warnings() []Notice {
+	var warnings []Notice
+	warn := func(reason, format string, args ...any) {
+		warnings = append(warnings, Notice{reason, fmt.Sprintf(format, args...)})
+	}
+
+	if quota := s.smallestQuota(); s.largestDatabase() >= quota/100*quotaWarningPercent && len(s.alarms(AlarmNoSpace)) == 0 {
+		warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
+			quotaWarningPercent, quota, etcdflags.Quota)
+	}
+	for _, host := range s.seen.Hosts {
+		if end := host.Status.CertificateNotAfter; end != nil && !s.certificateExpired(&host) && end.Sub(s.now) < certificateWarning {
+			warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, clock(end.Time))
+		}
+		if legacy := host.setAside(); legacy != nil && legacy.ReappearedAt != nil && s.now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
+			warn(v1.ReasonLegacyReappeared, "the legacy manifest reappeared on %s at %s, and was set aside again as %s; stop the tool that writes it",
+				host.Name, clock(legacy.ReappearedAt.Time), legacy.Path)
+		}
+	}
+	return warnings
+}
