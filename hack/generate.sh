@@ -6,4 +6,4 @@ set -euo pipefail
 controller_gen=$1
 
 "$controller_gen" object crd paths=./api/... output:crd:artifacts:config=config/crd/bases
-"$controller_gen" rbac:roleName=etcdplan-manager paths=./controllers/... output:rbac:artifacts:config=config/rbac
+"$controller_gen" rbac:roleName=etcdplan-manager paths=./controllers/... paths=./internal/daemon paths=./internal/runtime/staticpod output:rbac:artifacts:config=config/rbac

@@ -30,12 +30,12 @@ var errPlan = errors.New("a plan has failed")
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "etcdplan",
-		Short:         "Plan and rehearse changes to etcd",
+		Short:         "Import, plan and rehearse changes to etcd",
 		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newRehearseCommand())
+	root.AddCommand(newImportCommand(), newRehearseCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)

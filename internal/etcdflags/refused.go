@@ -31,8 +31,13 @@ var harmful = map[string]string{
 	"h":                 "it makes etcd exit at once",
 }
 
+// Owned reports whether a flag is one that no plan can set.
+func Owned(name string) bool {
+	return slices.Contains(owned, name) || strings.HasPrefix(name, "discovery")
+}
+
 func refuse(name, value string) error {
-	if slices.Contains(owned, name) || strings.HasPrefix(name, "discovery") {
+	if Owned(name) {
 		return errors.New("cannot be set, because the controller owns it; remove it")
 	}
 	if effect, found := harmful[name]; found {

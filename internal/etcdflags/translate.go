@@ -79,11 +79,9 @@ func (t *translation) add(key, value string) {
 		}
 		return
 	}
-	for gate, flag := range flagOfGate {
-		if key == flag {
-			t.addGate(key, gate, value)
-			return
-		}
+	if gate := gateOfFlag(key); gate != "" {
+		t.addGate(key, gate, value)
+		return
 	}
 
 	name := key

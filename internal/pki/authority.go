@@ -1,11 +1,11 @@
 // Package pki issues the certificates for mutual TLS between etcd members and their
 // clients.
 //
-// An Authority's key stays in memory and is never written. An Authority is safe for
-// concurrent use.
+// An Authority's key is never written or sent. An Authority is safe for concurrent use.
 package pki
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -25,10 +25,10 @@ const (
 	clockSkew = 5 * time.Minute
 )
 
-// Authority is a self-signed certificate authority.
+// Authority is a certificate authority.
 type Authority struct {
 	cert *x509.Certificate
-	key  *ecdsa.PrivateKey
+	key  crypto.PrivateKey
 }
 
 // NewAuthority creates an authority with a new ECDSA P-256 key.
@@ -42,7 +42,7 @@ func NewAuthority(commonName string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	cert, err := (&Authority{cert: template, key: key}).sign(template, key)
+	cert, err := (&Authority{cert: template, key: key}).sign(template, key.Public())
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (a *Authority) Issue(commonName string, hosts []string) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
-	cert, err := a.sign(template, key)
+	cert, err := a.sign(template, key.Public())
 	if err != nil {
 		return KeyPair{}, err
 	}
@@ -95,8 +95,8 @@ func (a *Authority) ClientTLS(pair KeyPair) (*tls.Config, error) {
 	return &tls.Config{Certificates: []tls.Certificate{cert}, RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
 }
 
-func (a *Authority) sign(template *x509.Certificate, key *ecdsa.PrivateKey) (*x509.Certificate, error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key.Public(), a.key)
+func (a *Authority) sign(template *x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, a.cert, key, a.key)
 	if err != nil {
 		return nil, fmt.Errorf("signing the certificate of %s: %w", template.Subject.CommonName, err)
 	}

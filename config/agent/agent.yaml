@@ -1,0 +1,75 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: etcdplan-agent
+  namespace: etcdplan-system
+  labels: &labels
+    app.kubernetes.io/name: etcdplan
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels: *labels
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      serviceAccountName: etcdplan-agent
+      priorityClassName: system-node-critical
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+      - operator: Exists
+      # To see which ports are held, and to work when the pod network does not.
+      hostNetwork: true
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: {type: RuntimeDefault}
+        seLinuxOptions: {type: spc_t}
+      containers:
+      - name: agent
+        image: etcdplan.dev/etcdplan-controller:dev
+        imagePullPolicy: IfNotPresent
+        args: [agent]
+        env:
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        - name: NODE_IP
+          valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        - name: POD_NAME
+          valueFrom: {fieldRef: {fieldPath: metadata.name}}
+        securityContext:
+          privileged: false
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+            # For files that a hardened host has given to an etcd user.
+            add: [CHOWN, DAC_OVERRIDE]
+        livenessProbe:
+          httpGet: {host: 127.0.0.1, port: 9479, path: /healthz}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {host: 127.0.0.1, port: 9479, path: /readyz}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources:
+          requests: {cpu: 10m, memory: 48Mi}
+        volumeMounts:
+        - {name: manifests, mountPath: /etc/kubernetes/manifests}
+        - {name: pki, mountPath: /etc/kubernetes/pki/etcd}
+        - {name: data, mountPath: /var/lib/etcd}
+        - {name: state, mountPath: /var/lib/etcdplan}
+        - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+      volumes:
+      - name: manifests
+        hostPath: {path: /etc/kubernetes/manifests, type: Directory}
+      - name: pki
+        hostPath: {path: /etc/kubernetes/pki/etcd, type: DirectoryOrCreate}
+      - name: data
+        hostPath: {path: /var/lib/etcd, type: DirectoryOrCreate}
+      - name: state
+        hostPath: {path: /var/lib/etcdplan, type: DirectoryOrCreate}
+      - name: pod-logs
+        hostPath: {path: /var/log/pods, type: Directory}

@@ -1,0 +1,32 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: etcdplan-agent
+  namespace: etcdplan-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: etcdplan-agent
+  namespace: etcdplan-system
+rules:
+- apiGroups: [etcdplan.dev]
+  resources: [etcdmembers]
+  verbs: [get, watch]
+# The admission policy narrows this to the agent's own node.
+- apiGroups: [etcdplan.dev]
+  resources: [etcdmembers/status]
+  verbs: [patch]
+# Its own pod, and the mirror pods of its image checks.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: etcdplan-agent
+  namespace: etcdplan-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: etcdplan-agent}
+subjects:
+- {kind: ServiceAccount, name: etcdplan-agent, namespace: etcdplan-system}

@@ -1,0 +1,66 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: etcdplan-manager
+  namespace: etcdplan-system
+  labels: &labels
+    app.kubernetes.io/name: etcdplan
+    app.kubernetes.io/component: manager
+spec:
+  # The second takes over within half a minute if the leader's node dies.
+  replicas: 2
+  selector:
+    matchLabels: *labels
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      serviceAccountName: etcdplan-manager
+      priorityClassName: system-cluster-critical
+      # Its key opens etcd, so it stays on the nodes that hold etcd's keys anyway.
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+      - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule, operator: Exists}
+      # It must be able to come back on a lone node that it has cordoned.
+      - {key: node.kubernetes.io/unschedulable, effect: NoSchedule, operator: Exists}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: DoNotSchedule
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels: *labels
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+      - name: manager
+        image: etcdplan.dev/etcdplan-controller:dev
+        imagePullPolicy: IfNotPresent
+        args: [manager, --etcd-client-dir=/etc/etcdplan/etcd-client]
+        ports:
+        - {name: http, containerPort: 8080}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        livenessProbe:
+          httpGet: {port: http, path: /healthz}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {port: http, path: /readyz}
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          requests: {cpu: 10m, memory: 64Mi}
+          limits: {memory: 512Mi}
+        volumeMounts:
+        - {name: etcd-client, mountPath: /etc/etcdplan/etcd-client, readOnly: true}
+      volumes:
+      # Needed only where etcd's CA key is not on the nodes.
+      - name: etcd-client
+        secret: {secretName: etcdplan-etcd-client, optional: true}

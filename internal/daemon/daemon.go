@@ -1,0 +1,62 @@
+// Package daemon is the etcdplan-controller command.
+//
+// Neither of its processes exits because the API server is away: the kubelet would answer
+// with a back-off of up to five minutes, just when they are needed.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+const defaultNamespace = "etcdplan-system"
+
+// Command is the root of the command line.
+func Command() *cobra.Command {
+	root := &cobra.Command{
+		Use: "etcdplan-controller", Short: "Reconcile EtcdLifecyclePlans in a cluster",
+		SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		PersistentPreRun: func(*cobra.Command, []string) {
+			log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
+			ctrl.SetLogger(log)
+			klog.SetLogger(log)
+		},
+	}
+	root.AddCommand(newManagerCommand(), newAgentCommand())
+	return root
+}
+
+// serve answers /healthz, /readyz and /metrics until ctx ends.
+func serve(ctx context.Context, address string, ready healthz.Checker) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", healthz.CheckHandler{Checker: healthz.Ping})
+	mux.Handle("GET /readyz", healthz.CheckHandler{Checker: ready})
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			ctrl.Log.Error(err, "the probes are no longer served")
+		}
+	}()
+	return nil
+}

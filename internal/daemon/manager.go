@@ -1,0 +1,124 @@
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/fluxcd/pkg/runtime/events"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/etcdplan/etcdplan/controllers"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
+)
+
+const (
+	managerName = "etcdplan-manager"
+
+	// The lease is long enough to try a few API servers before it is lost.
+	leaseDuration = 25 * time.Second
+	renewDeadline = 20 * time.Second
+	retryPeriod   = 3 * time.Second
+
+	restInterval = 10 * time.Second
+	// busyInterval is for what only etcd knows. An agent's report is acted on at once.
+	busyInterval = 200 * time.Millisecond
+	// eventNoteLimit is the API's.
+	eventNoteLimit = 1024
+)
+
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=create,namespace=etcdplan-system
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,resourceNames=etcdplan-manager,verbs=get;update,namespace=etcdplan-system
+
+func newManagerCommand() *cobra.Command {
+	var options staticpod.Options
+	var listen string
+	cmd := &cobra.Command{Use: "manager", Short: "Reconcile plans, as the elected leader", Args: cobra.NoArgs}
+	cmd.Flags().StringVar(&options.Namespace, "namespace", defaultNamespace, "the controller's namespace")
+	cmd.Flags().StringVar(&options.ClientTLSDir, "etcd-client-dir", "", "ca.crt, tls.crt and tls.key for etcd, if the agents are not to sign")
+	cmd.Flags().StringVar(&listen, "listen", ":8080", "the address of the probes and metrics")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		apiConfig, err := ctrl.GetConfig()
+		if err != nil {
+			return err
+		}
+		platform, err := staticpod.New(apiConfig, options)
+		if err != nil {
+			return err
+		}
+		hostname, err := os.Hostname()
+		if err != nil {
+			return err
+		}
+		if err := serve(ctx, listen, healthz.Ping); err != nil {
+			return err
+		}
+
+		// With one identity for every term, a lease that nobody else took is ours again at once.
+		identity := hostname + "_" + rand.Text()[:8]
+		for {
+			err := leadOnce(ctx, kube.Redialing(apiConfig), platform, options.Namespace, identity)
+			if platform.Pause(); ctx.Err() != nil {
+				return nil
+			}
+			ctrl.Log.Error(err, "the manager has stopped; starting it again")
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(time.Second):
+			}
+		}
+	}
+	return cmd
+}
+
+// leadOnce returns when the lease is lost. A reconcile that outlives it does no harm, since
+// every step is claimed by compare-and-swap.
+func leadOnce(ctx context.Context, apiConfig *rest.Config, platform *staticpod.Platform, namespace, identity string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, managerName,
+		resourcelock.ResourceLockConfig{Identity: identity}, apiConfig, renewDeadline)
+	if err != nil {
+		return err
+	}
+	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
+		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
+		Controller:     config.Controller{SkipNameValidation: new(true)},
+		LeaderElection: true, LeaderElectionID: managerName, LeaderElectionResourceLockInterface: lock, LeaderElectionReleaseOnCancel: true,
+		LeaseDuration: new(leaseDuration), RenewDeadline: new(renewDeadline), RetryPeriod: new(retryPeriod),
+	})
+	if err != nil {
+		return err
+	}
+	err = controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
+		Platform: platform, Recorder: shortNotes{mgr.GetEventRecorder(managerName)}, Connect: etcd.Connect,
+		RestInterval: restInterval, BusyInterval: busyInterval,
+	})
+	if err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+// shortNotes cuts an Event's note, which the API server would otherwise refuse whole.
+type shortNotes struct{ events.Recorder }
+
+func (r shortNotes) Eventf(regarding, related runtime.Object, severity, reason, action, format string, args ...any) {
+	note := fmt.Sprintf(format, args...)
+	r.Recorder.Eventf(regarding, related, severity, reason, action, "%s", strings.ToValidUTF8(note[:min(len(note), eventNoteLimit)], ""))
+}

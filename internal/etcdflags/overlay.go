@@ -1,0 +1,99 @@
+package etcdflags
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// gatePrefix makes each feature gate a setting of its own.
+const gatePrefix = featureGates + "/"
+
+// Displaced holds, for each setting that a plan has taken over, the value from before, or
+// nil if there was none. Its keys are stored on hosts, and mean the same in every minor.
+type Displaced map[string]*string
+
+// Overlay lays a plan's flags over those that were found, and spells the result for a minor.
+// What the plan no longer declares goes back to its displaced value, and what the minor has
+// no word for is left out.
+func Overlay(found map[string]string, displaced Displaced, declared map[string]string, minor int) (map[string]string, Displaced) {
+	settings := settingsOf(found)
+	for key, value := range displaced {
+		if delete(settings, key); value != nil {
+			settings[key] = *value
+		}
+	}
+
+	now := Displaced{}
+	for key, value := range settingsOf(declared) {
+		now[key] = nil
+		if earlier, set := settings[key]; set {
+			now[key] = &earlier
+		}
+		settings[key] = value
+	}
+
+	flags := map[string]string{}
+	var gates []string
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if gate, isGate := strings.CutPrefix(key, gatePrefix); isGate {
+			gates = append(gates, gate+"="+settings[key])
+		} else {
+			flags[key] = settings[key]
+		}
+	}
+	if len(gates) > 0 {
+		flags[featureGates] = strings.Join(gates, ",")
+	}
+	flags, _ = Translate(flags, minor)
+	return flags, now
+}
+
+// Includes reports whether flags say all that part says, however either is spelt.
+func Includes(flags, part map[string]string) bool {
+	settings := settingsOf(flags)
+	for key, value := range settingsOf(part) {
+		if found, set := settings[key]; !set || found != value {
+			return false
+		}
+	}
+	return true
+}
+
+// Equal reports whether two sets of flags mean the same.
+func Equal(a, b map[string]string) bool { return maps.Equal(settingsOf(a), settingsOf(b)) }
+
+func settingsOf(flags map[string]string) map[string]string {
+	settings := make(map[string]string, len(flags))
+	setGate := func(gate, value string) {
+		on, _ := strconv.ParseBool(value)
+		settings[gatePrefix+gate] = strconv.FormatBool(on)
+	}
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		value, bare := flags[name], strings.TrimPrefix(name, experimental)
+		gates, err := parseGates(value)
+		switch {
+		case name == featureGates && err == nil:
+			for gate, on := range gates {
+				setGate(gate, on)
+			}
+		case gateOfFlag(name) != "":
+			setGate(gateOfFlag(name), value)
+		case slices.Contains(promoted, bare):
+			settings[bare] = value
+		default:
+			settings[name] = value
+		}
+	}
+	return settings
+}
+
+func gateOfFlag(name string) string {
+	for gate, flag := range flagOfGate {
+		if flag == name {
+			return gate
+		}
+	}
+	return ""
+}

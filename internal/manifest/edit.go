@@ -1,0 +1,142 @@
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"slices"
+
+	yamlnode "go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/yaml"
+)
+
+// Edit gives the named program an image and exactly these flags. All else stays, comments
+// and unknown fields too. What it returns has been read back, and is the pod that was meant.
+func Edit(content []byte, name, image string, flags map[string]string) ([]byte, error) {
+	program, err := ParseProgram(content, name)
+	if err != nil {
+		return nil, err
+	}
+	if program.Scripted {
+		return nil, errors.New("a script starts " + name + ", so its flags cannot be edited")
+	}
+	program.Set(image, flags)
+
+	// JSON and YAML aliases do not survive an edit in place, so they are spelt out first.
+	plain, err := yaml.YAMLToJSON(content)
+	if err == nil {
+		plain, err = yaml.JSONToYAML(plain)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, source := range [][]byte{content, plain} {
+		edited := writeContainer(source, program)
+		if pod, err := Parse(edited); err == nil && equality.Semantic.DeepEqual(pod, program.Pod) {
+			return edited, nil
+		}
+	}
+	return nil, errors.New("the edited manifest does not read back as it should")
+}
+
+// Set changes the pod in memory. A flag that stays as it is keeps its place and its spelling.
+func (p *Program) Set(image string, flags map[string]string) {
+	container := p.Container
+	stays := func(name string) bool {
+		value, kept := flags[name]
+		return kept && value == p.Flags[name]
+	}
+	placed := map[string]bool{}
+	rewrite := func(words []string) (rewritten []string) {
+		for _, arg := range splitArgs(words) {
+			value, kept := flags[arg.name]
+			switch {
+			case arg.name == "" || stays(arg.name):
+				rewritten = append(rewritten, words[arg.at:arg.at+arg.length]...)
+			case kept && !placed[arg.name]:
+				rewritten = append(rewritten, "--"+arg.name+"="+value)
+			}
+			placed[arg.name] = true
+		}
+		return rewritten
+	}
+	container.Image, container.Command, container.Args = image, rewrite(container.Command), rewrite(container.Args)
+
+	// A variable beside its flag is fatal to etcd.
+	container.Env = slices.DeleteFunc(container.Env, func(variable corev1.EnvVar) bool {
+		name := flagOfVariable(variable)
+		if _, isFlag := p.Flags[name]; !isFlag {
+			return false
+		}
+		placed[name] = placed[name] || stays(name)
+		return !stays(name)
+	})
+
+	last := &container.Command
+	if len(container.Args) > 0 {
+		last = &container.Args
+	}
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		if !placed[name] {
+			*last = append(*last, "--"+name+"="+flags[name])
+		}
+	}
+	p.Flags = maps.Clone(flags)
+}
+
+// writeContainer returns nil if the source is not laid out as expected.
+func writeContainer(source []byte, program *Program) []byte {
+	var document yamlnode.Node
+	if yamlnode.Unmarshal(source, &document) != nil || len(document.Content) == 0 {
+		return nil
+	}
+	want := program.Container
+	for _, container := range field(field(document.Content[0], "spec"), "containers").Content {
+		if field(container, "name").Value != want.Name {
+			continue
+		}
+		field(container, "image").Value = want.Image
+		setWords(field(container, "command"), want.Command)
+		setWords(field(container, "args"), want.Args)
+		env := field(container, "env")
+		env.Content = slices.DeleteFunc(env.Content, func(entry *yamlnode.Node) bool {
+			return !slices.ContainsFunc(want.Env, func(v corev1.EnvVar) bool { return v.Name == field(entry, "name").Value })
+		})
+	}
+
+	var out bytes.Buffer
+	encoder := yamlnode.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if errors.Join(encoder.Encode(&document), encoder.Close()) != nil {
+		return nil
+	}
+	return out.Bytes()
+}
+
+// field is a loose, empty node if the mapping lacks it.
+func field(mapping *yamlnode.Node, key string) *yamlnode.Node {
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i+1]
+		}
+	}
+	return &yamlnode.Node{}
+}
+
+// setWords reuses the nodes of words that stay, since they carry the comments.
+func setWords(list *yamlnode.Node, words []string) {
+	old := list.Content
+	list.Content = nil
+	for _, word := range words {
+		node := &yamlnode.Node{}
+		if i := slices.IndexFunc(old, func(n *yamlnode.Node) bool { return n.Value == word }); i >= 0 {
+			node, old = old[i], slices.Delete(old, i, i+1)
+		} else {
+			node.SetString(word)
+		}
+		list.Content = append(list.Content, node)
+	}
+}

@@ -1,0 +1,91 @@
+package manifest
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+// etcd's ports, where a manifest does not say.
+const (
+	ClientPort = "2379"
+	PeerPort   = "2380"
+)
+
+// MetricsFlag also says where the kubelet's probes are served.
+const MetricsFlag = "listen-metrics-urls"
+
+// URLs are those in a flag that can be known without running the pod.
+func (p *Program) URLs(flag string) []*url.URL {
+	var urls []*url.URL
+	for text := range strings.SplitSeq(p.Flags[flag], ",") {
+		if parsed, err := url.Parse(text); err == nil && parsed.Port() != "" && !strings.Contains(text, "$") {
+			urls = append(urls, parsed)
+		}
+	}
+	return urls
+}
+
+// FirstURL is empty if none is known.
+func (p *Program) FirstURL(flag string) string {
+	if urls := p.URLs(flag); len(urls) > 0 {
+		return urls[0].String()
+	}
+	return ""
+}
+
+// Settable are the flags that a plan could set.
+func Settable(flags map[string]string) map[string]string {
+	flags = maps.Clone(flags)
+	maps.DeleteFunc(flags, func(name, _ string) bool { return etcdflags.Owned(name) })
+	return flags
+}
+
+// KeepsDataIn reports whether etcd's data directory is the given one on the host.
+func (p *Program) KeepsDataIn(hostDir string) bool {
+	if dir := p.Flags["data-dir"]; dir != "" && !strings.Contains(dir, "$") {
+		return p.HostPath(dir) == hostDir
+	}
+	return slices.ContainsFunc(p.Container.VolumeMounts, func(m corev1.VolumeMount) bool { return p.HostPath(m.MountPath) == hostDir })
+}
+
+// HoldsClientPort reports whether etcd serves clients on the host's usual port.
+func (p *Program) HoldsClientPort() bool {
+	urls := p.URLs("listen-client-urls")
+	return p.Pod.Spec.HostNetwork && (len(urls) == 0 || slices.ContainsFunc(urls, func(u *url.URL) bool { return u.Port() == ClientPort }))
+}
+
+// ServesProbes reports whether the kubelet's probes reach a metrics listener. If not, the
+// kubelet kills an etcd that has long looked healthy.
+func (p *Program) ServesProbes() bool {
+	for _, probe := range []*corev1.Probe{p.Container.LivenessProbe, p.Container.StartupProbe} {
+		if probe != nil && probe.HTTPGet != nil && !slices.ContainsFunc(p.URLs(MetricsFlag), func(u *url.URL) bool { return p.reaches(probe.HTTPGet, u) }) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Program) reaches(get *corev1.HTTPGetAction, listener *url.URL) bool {
+	port := get.Port.String()
+	for _, named := range p.Container.Ports {
+		if named.Name == port {
+			port = strconv.Itoa(int(named.ContainerPort))
+		}
+	}
+	ip := net.ParseIP(listener.Hostname())
+	sameHost := ip.IsUnspecified() || listener.Hostname() == get.Host || get.Host == "" && !ip.IsLoopback() ||
+		listener.Hostname() == "localhost" && net.ParseIP(get.Host).IsLoopback()
+	return sameHost && listener.Port() == port && strings.EqualFold(listener.Scheme, string(cmp.Or(get.Scheme, corev1.URISchemeHTTP)))
+}
+
+// DefaultURL is etcd's usual URL on a host.
+func DefaultURL(address, port string) string { return "https://" + net.JoinHostPort(address, port) }

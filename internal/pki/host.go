@@ -1,0 +1,79 @@
+package pki
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+)
+
+// LoadAuthority reads ca.crt and ca.key from dir.
+func LoadAuthority(dir string) (*Authority, error) {
+	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, "ca.crt"), filepath.Join(dir, "ca.key"))
+	if err != nil {
+		return nil, fmt.Errorf("loading the CA: %w", err)
+	}
+	return &Authority{cert: pair.Leaf, key: pair.PrivateKey}, nil
+}
+
+// LoadCertificate reads the first certificate in a file.
+func LoadCertificate(path string) (*x509.Certificate, error) {
+	certs, err := certutil.CertsFromFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return certs[0], nil
+}
+
+// LoadClientTLS trusts the authorities in one file, and presents the pair in two others. It
+// reads the pair at each handshake, so that a renewal takes effect.
+func LoadClientTLS(authorityFile, certFile, keyFile string) (*tls.Config, error) {
+	load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+		return &pair, err
+	}
+	if _, err := load(nil); err != nil {
+		return nil, err
+	}
+	authorities, err := os.ReadFile(authorityFile)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := certutil.NewPoolFromBytes(authorities)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", authorityFile, err)
+	}
+	return &tls.Config{GetClientCertificate: load, RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
+}
+
+// Due reports whether a certificate is in the last third of its life.
+func Due(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3
+}
+
+// Renew returns, in PEM, a certificate like the old one for at least another year. It keeps
+// the key, so that replacing one file is the whole change.
+func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
+	if err := old.CheckSignatureFrom(a.cert); err != nil {
+		return nil, fmt.Errorf("another authority issued it: %w", err)
+	}
+	template := newTemplate(old.Subject.CommonName, max(leafLifetime, old.NotAfter.Sub(old.NotBefore)))
+	template.RawSubject, template.KeyUsage, template.ExtKeyUsage = old.RawSubject, old.KeyUsage, old.ExtKeyUsage
+	template.DNSNames, template.IPAddresses, template.URIs = old.DNSNames, old.IPAddresses, old.URIs
+	if a.cert.NotAfter.Before(template.NotAfter) {
+		template.NotAfter = a.cert.NotAfter
+	}
+	if !template.NotAfter.After(old.NotAfter) {
+		return nil, errors.New("its authority expires no later")
+	}
+	cert, err := a.sign(template, old.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	return encodeCert(cert), nil
+}

@@ -1,0 +1,73 @@
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+)
+
+// clientLifetime bounds what a leaked key is worth, since etcd revokes nothing by default.
+const clientLifetime = 30 * 24 * time.Hour
+
+// Request is a new key, which stays in memory, and the request to sign it.
+type Request struct {
+	PEM string
+	key *ecdsa.PrivateKey
+}
+
+// NewRequest draws the key.
+func NewRequest() (*Request, error) {
+	key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	request, err := certutil.MakeCSR(key, &pkix.Name{}, nil, nil)
+	return &Request{PEM: string(request), key: key}, err
+}
+
+// ClientTLS presents the answer to the request, and trusts the authority that gave it.
+func (r *Request) ClientTLS(certPEM, authorityPEM string) (*tls.Config, error) {
+	certs, err := certutil.ParseCertsPEM([]byte(certPEM))
+	if err != nil {
+		return nil, err
+	}
+	if !r.key.PublicKey.Equal(certs[0].PublicKey) {
+		return nil, errors.New("the certificate answers another request")
+	}
+	roots, err := certutil.NewPoolFromBytes([]byte(authorityPEM))
+	if err != nil {
+		return nil, err
+	}
+	pair := tls.Certificate{Certificate: [][]byte{certs[0].Raw}, PrivateKey: r.key, Leaf: certs[0]}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
+}
+
+// SignClient answers a request in PEM. It takes only the key from it, so that the result is
+// never a server's or a peer's certificate.
+func (a *Authority) SignClient(requestPEM, commonName string) ([]byte, error) {
+	block, _ := pem.Decode([]byte(requestPEM))
+	if block == nil {
+		return nil, errors.New("the signing request is not in PEM")
+	}
+	request, err := x509.ParseCertificateRequest(block.Bytes)
+	if err == nil {
+		err = request.CheckSignature()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the signing request: %w", err)
+	}
+	template := newTemplate(commonName, clientLifetime)
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	cert, err := a.sign(template, request.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	return encodeCert(cert), nil
+}

@@ -1,0 +1,137 @@
+// Package agent is the runner of the static-pod runtime: one process on each node.
+//
+// It owns what a plan declares in etcd's manifest, and leaves the rest as it finds it. Its
+// memory is a journal on the host, so that it finishes or undoes a restart with no API
+// server. One goroutine does all that touches the host.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+)
+
+const (
+	busyInterval = 100 * time.Millisecond
+	idleInterval = 2 * time.Second
+)
+
+// Options say where the agent runs. Each directory has the same path in the agent's
+// container as on the host.
+type Options struct {
+	Node string
+	// Address is the node's, for a manifest that does not say where it listens.
+	Address string
+	// Namespace and Pod name the agent's own pod.
+	Namespace, Pod string
+
+	ManifestsDir, PKIDir, DataDir, StateDir, PodLogsDir string
+
+	Log logr.Logger
+}
+
+// agent holds only what may be forgotten. The rest is in its journal.
+type agent struct {
+	Options
+	// link is nil in a standby.
+	link *Link
+
+	journal *journal
+	etcd    *etcd.Client
+	// trusts is the CA that etcd was connected with.
+	trusts []byte
+	api    *http.Client
+
+	progress progress
+	changes  map[string]*change
+	checks   map[string]*check
+	signed   signature
+	last     lastSeen
+}
+
+func newAgent(options Options, link *Link) *agent {
+	return &agent{Options: options, link: link, changes: map[string]*change{}, checks: map[string]*check{}}
+}
+
+// Run looks after the node until ctx ends. It returns an error if it must be started anew.
+func Run(ctx context.Context, options Options, link *Link) error {
+	a := newAgent(options, link)
+	defer a.close()
+	unlock, err := a.awaitLock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if a.journal, err = a.loadJournal(); err != nil {
+		return err
+	}
+	if a.api, err = newAPIServerClient(link.config); err != nil {
+		return err
+	}
+	defer a.removeCheckPods(nil)
+
+	mounts := a.mountSources()
+	for {
+		// A bind mount follows a directory that is moved or deleted, and would show stale data.
+		if a.mountSources() != mounts {
+			return errors.New("a directory was replaced on the host; a restart mounts the new one")
+		}
+		link.report(a.tick(ctx, link.spec()))
+
+		interval := idleInterval
+		if a.journal.Step != nil || a.checksPending() {
+			interval = busyInterval
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-link.specChanged:
+		case <-time.After(interval):
+		}
+	}
+}
+
+// tick takes the host one move further. The spec is nil while there is no EtcdMember.
+func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMemberStatus {
+	if spec != nil {
+		a.journal.Managed = !spec.Released
+	} else {
+		spec = &v1.EtcdMemberSpec{}
+	}
+
+	seen := a.look(ctx)
+	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
+		seen = a.look(ctx)
+	}
+	if a.link != nil {
+		a.renewCertificates()
+		a.recognise(seen, spec)
+		a.runChecks(ctx, seen, spec)
+		if a.obey(ctx, seen, spec.Instruction) {
+			seen = a.look(ctx)
+		}
+	}
+	if a.journal.Step == nil {
+		a.dismissStandby()
+	}
+	if err := a.journal.save(); err != nil {
+		seen.addFault(fmt.Errorf("the agent cannot write its journal: %w", err))
+	}
+
+	status := a.status(seen)
+	status.Checks, status.Signed = a.checkResults(spec.Checks), a.sign(spec.SigningRequest)
+	return status
+}
+
+func (a *agent) close() {
+	if a.etcd != nil {
+		a.etcd.Close()
+	}
+}

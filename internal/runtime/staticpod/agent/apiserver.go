@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+)
+
+const (
+	etcdServersFlag = "etcd-servers"
+	// apiServerTimeout outlasts the 2 s that the API server's own check gives etcd.
+	apiServerTimeout = 3 * time.Second
+)
+
+// newAPIServerClient reaches one API server by address, whatever names its certificate lists.
+func newAPIServerClient(config *rest.Config) (*http.Client, error) {
+	return rest.HTTPClientFor(&rest.Config{
+		BearerToken: config.BearerToken, BearerTokenFile: config.BearerTokenFile, Timeout: apiServerTimeout,
+		TLSClientConfig: rest.TLSClientConfig{CAFile: config.CAFile, CAData: config.CAData, ServerName: "kubernetes"},
+		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
+	})
+}
+
+// apiServerURL never assumes loopback, since an API server may be bound to one address alone.
+func (a *agent) apiServerURL(server *found) string {
+	address := a.Address
+	for _, flag := range []string{"advertise-address", "bind-address"} {
+		if ip := net.ParseIP(server.Flags[flag]); ip != nil && !ip.IsUnspecified() {
+			address = ip.String()
+		}
+	}
+	return manifest.DefaultURL(address, cmp.Or(server.Flags["secure-port"], "6443"))
+}
+
+// serves reports whether an API server is ready, and then reads an object from etcd. A standby
+// has no token, so it makes do with readiness, or with being turned away.
+func (a *agent) serves(ctx context.Context, server string) bool {
+	ready := a.get(ctx, server+"/readyz")
+	if a.link == nil {
+		return ready == http.StatusOK || ready == http.StatusUnauthorized || ready == http.StatusForbidden
+	}
+	if ready != http.StatusOK {
+		return false
+	}
+	read := a.get(ctx, fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s", server, a.Namespace, a.Pod))
+	return read == http.StatusOK || read == http.StatusNotFound
+}
+
+// get returns the status code, or 0.
+func (a *agent) get(ctx context.Context, target string) int {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+	if err != nil || a.api == nil {
+		return 0
+	}
+	response, err := a.api.Do(request)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = response.Body.Close() }()
+	_, _ = io.Copy(io.Discard, response.Body) // so that the connection is kept
+	return response.StatusCode
+}
+
+func (a *agent) apiServerStatus(seen *view) *v1.APIServerStatus {
+	if seen.apiServer == nil {
+		return nil
+	}
+	status := &v1.APIServerStatus{URL: a.apiServerURL(seen.apiServer), Ready: seen.apiServerReady}
+	for endpoint := range strings.SplitSeq(seen.apiServer.Flags[etcdServersFlag], ",") {
+		if parsed, err := url.Parse(endpoint); err == nil && (parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()) {
+			endpoint = seen.clientURL
+		}
+		status.Endpoints = append(status.Endpoints, endpoint)
+	}
+	slices.Sort(status.Endpoints)
+	status.Endpoints = slices.Compact(status.Endpoints)
+	return status
+}
+
+func (a *agent) otherAPIServersReady(ctx context.Context, in *v1.Instruction) error {
+	for _, server := range in.OtherAPIServers {
+		if !a.serves(ctx, server) {
+			return fmt.Errorf("just before the stop, the API server at %s was not ready", server)
+		}
+	}
+	return nil
+}
+
+func (a *agent) restartAPIServer(ctx context.Context, seen *view, in *v1.Instruction) error {
+	current := seen.apiServer
+	flags := with(current.Flags, etcdServersFlag, strings.Join(in.Endpoints, ","))
+	if flags[etcdServersFlag] == current.Flags[etcdServersFlag] {
+		return nil
+	}
+	content, err := manifest.Edit(current.Content, manifest.APIServer, current.Container.Image, flags)
+	if err != nil {
+		return fmt.Errorf("%s: %w", current.File, err)
+	}
+	if err := a.otherAPIServersReady(ctx, in); err != nil {
+		return err
+	}
+	return a.begin(&step{
+		replacement: replacement{From: side{File: current.File, Content: current.Content}, To: side{File: current.File, Content: content}},
+		Instruction: *in, Program: manifest.APIServer, OldPod: seen.apiServerRun.pod, AwaitAPIServer: true,
+	})
+}

@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	private     = 0o600
+	keptBackups = 20
+
+	// roomForManifests is ample for a journal and a few manifests.
+	roomForManifests = 1 << 20
+	// roomForEtcd covers the 64 MB log file that etcd allocates ahead when it starts.
+	roomForEtcd = 128 << 20
+)
+
+// stagingPath is a dot-file, which the kubelet does not read.
+func stagingPath(path string) string {
+	return filepath.Join(filepath.Dir(path), ".etcdplan-"+filepath.Base(path))
+}
+
+// stage takes all the disk space that replacing the file needs. It keeps the owner and mode
+// of a file that is there.
+func stage(path string, content []byte, mode fs.FileMode) error {
+	staged := stagingPath(path)
+	if held, err := os.ReadFile(staged); err == nil && bytes.Equal(held, content) {
+		return syncPath(staged)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	err := os.WriteFile(staged, content, private)
+	if old, statErr := os.Stat(path); err == nil && statErr == nil {
+		owner := old.Sys().(*syscall.Stat_t)
+		mode = old.Mode().Perm()
+		err = errors.Join(os.Chmod(staged, mode), os.Chown(staged, int(owner.Uid), int(owner.Gid)))
+	} else if err == nil {
+		err = os.Chmod(staged, mode)
+	}
+	if err == nil {
+		err = syncPath(staged)
+	}
+	if err != nil {
+		_ = os.Remove(staged) // the first error is the one that matters
+	}
+	return err
+}
+
+// writeAtomically leaves the old content or the new, also after a power loss.
+func writeAtomically(path string, content []byte, mode fs.FileMode) error {
+	if err := stage(path, content, mode); err != nil {
+		return err
+	}
+	if err := os.Rename(stagingPath(path), path); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(path))
+}
+
+func removeDurably(path string) error {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(path))
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+func (a *agent) manifestPath(file string) string { return filepath.Join(a.ManifestsDir, file) }
+
+// backUp keeps a copy of a manifest where the kubelet does not look.
+func (a *agent) backUp(file string, content []byte) error {
+	dir := filepath.Join(a.StateDir, "backups")
+	if err := writeAtomically(filepath.Join(dir, time.Now().UTC().Format("20060102T150405.000Z-")+file), content, private); err != nil {
+		return err
+	}
+	backups, err := os.ReadDir(dir)
+	for _, old := range backups[:max(0, len(backups)-keptBackups)] {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, old.Name())))
+	}
+	return err
+}
+
+func needRoom(dir string, size int64) error {
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(dir, &disk); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	if disk.Bavail*uint64(disk.Bsize) < uint64(size) {
+		return fmt.Errorf("the disk that holds %s is full, with under %d MiB free", dir, size>>20)
+	}
+	return nil
+}
+
+// tryLock returns nil if another process holds the file.
+func tryLock(path string, flags, how int) (unlock func(), err error) {
+	file, err := os.OpenFile(path, flags, private)
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() { _ = file.Close() }
+	if err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); err != nil {
+		unlock()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, nil
+		}
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// lockState locks the directory itself, which takes no room on a full disk.
+func (a *agent) lockState() (unlock func(), err error) {
+	return tryLock(a.StateDir, os.O_RDONLY, syscall.LOCK_EX)
+}
+
+func (a *agent) awaitLock(ctx context.Context) (unlock func(), err error) {
+	for {
+		if unlock, err := a.lockState(); unlock != nil || err != nil {
+			return unlock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(busyInterval):
+		}
+	}
+}
+
+// mountSources changes when one of the host's directories is moved or deleted.
+func (a *agent) mountSources() string {
+	table, _ := os.ReadFile("/proc/self/mountinfo") // with no table, nothing ever changes
+	var sources []string
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) > 4 && slices.Contains([]string{a.ManifestsDir, a.PKIDir, a.DataDir}, fields[4]) {
+			sources = append(sources, fields[3])
+		}
+	}
+	return strings.Join(sources, " ")
+}

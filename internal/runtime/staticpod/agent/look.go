@@ -1,0 +1,177 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+// view is one look at the host.
+type view struct {
+	directory
+	clientURL string
+	answer    planner.Answer
+	etcdRun   run
+	hasData   bool
+	// dataInUse means that some process has etcd's database open.
+	dataInUse bool
+
+	apiServerRun   run
+	apiServerReady bool
+}
+
+func (v *view) etcdAnswers() bool { return v.answer.Silence == "" }
+
+func (v *view) etcdServes() bool { return v.answer.Quorate || v.answer.Learner }
+
+// lastSeen carries over what a single look can miss.
+type lastSeen struct {
+	apiServerReady bool
+	// exit outlasts its log, which the kubelet soon deletes.
+	exit, exitOfPod string
+	dataVersion     string
+}
+
+func (a *agent) look(ctx context.Context) *view {
+	seen := &view{directory: a.readManifests()}
+	a.bridgeStop(seen)
+	seen.etcdRun, seen.apiServerRun = a.runOf(seen.etcd), a.runOf(seen.apiServer)
+	seen.clientURL = a.clientURL(seen.etcd)
+
+	var asking sync.WaitGroup
+	// While etcd is away, so may its API server be, and asking would only hold the step up.
+	step := a.journal.Step
+	if seen.apiServer != nil && (step == nil || step.Program == manifest.APIServer || a.progress.etcdIsBack) {
+		asking.Go(func() { a.last.apiServerReady = a.serves(ctx, a.apiServerURL(seen.apiServer)) })
+	}
+	seen.answer = planner.Answer{Silence: "was not asked"}
+	if err := a.connect(); err == nil {
+		seen.answer = a.etcd.Ask(ctx, seen.clientURL)
+	} else if seen.etcd != nil {
+		seen.addFault(fmt.Errorf("the agent has no client certificate for etcd: %w", err))
+	}
+	asking.Wait()
+	seen.apiServerReady = seen.apiServer != nil && a.last.apiServerReady
+
+	a.inspectData(seen)
+	a.followChanges(seen)
+	a.learn(seen)
+	return seen
+}
+
+// bridgeStop goes on seeing the old manifest while a step has it out of the directory.
+func (a *agent) bridgeStop(seen *view) {
+	step := a.journal.Step
+	switch {
+	case step == nil:
+	case step.Program == manifest.Etcd && seen.etcd == nil:
+		seen.etcd, _ = step.From.parse(step.Program) // it was parsed before the step
+	case step.Program == manifest.APIServer && seen.apiServer == nil:
+		seen.apiServer, _ = step.From.parse(step.Program)
+	}
+}
+
+func (a *agent) clientURL(etcd *found) string {
+	advertised := ""
+	if etcd != nil {
+		advertised = etcd.FirstURL("advertise-client-urls")
+	}
+	return cmp.Or(advertised, a.journal.Member.Peer.ClientURL, manifest.DefaultURL(a.Address, manifest.ClientPort))
+}
+
+func (a *agent) pkiPath(file string) string { return filepath.Join(a.PKIDir, file) }
+
+// connect makes a new client whenever the CA has changed.
+func (a *agent) connect() error {
+	authority, err := os.ReadFile(a.pkiPath("ca.crt"))
+	if err != nil || a.etcd != nil && bytes.Equal(authority, a.trusts) {
+		return err
+	}
+	credentials, err := pki.LoadClientTLS(a.pkiPath("ca.crt"), a.pkiPath("healthcheck-client.crt"), a.pkiPath("healthcheck-client.key"))
+	if err != nil {
+		return err
+	}
+	a.close()
+	a.etcd, a.trusts = etcd.NewClient(credentials), authority
+	return nil
+}
+
+func (a *agent) inspectData(seen *view) {
+	var err error
+	seen.hasData, err = runner.HasData(a.DataDir)
+	seen.addFault(err)
+
+	// etcd holds this lock until it exits.
+	unlock, err := tryLock(runner.Database(a.DataDir), os.O_RDONLY, syscall.LOCK_SH)
+	if unlock != nil {
+		unlock()
+	}
+	if missing := errors.Is(err, fs.ErrNotExist); !missing {
+		seen.dataInUse = unlock == nil
+		seen.addFault(err)
+	}
+}
+
+// learn records who the member is, from its own mouth.
+func (a *agent) learn(seen *view) {
+	known := &a.journal.Member
+	if seen.etcd == nil {
+		switch {
+		case known.Peer.ID == "" && listens(seen.clientURL):
+			known.Unexplained = true
+		case !seen.hasData && len(seen.faults) == 0:
+			*known = member{Unexplained: known.Unexplained}
+		}
+		return
+	}
+
+	known.Unexplained = false
+	if seen.etcd.isLegacy() && !a.journal.Managed && a.journal.Step == nil {
+		known.Legacy = nil // handed back for good
+	}
+	if seen.hasData || seen.etcdServes() {
+		// An etcd that serves with no data in sight may have it elsewhere, so none counts as lost.
+		known.HadData = seen.hasData
+	}
+	if seen.etcdAnswers() {
+		a.last.dataVersion = ""
+	}
+	if answer := seen.answer; answer.Quorate {
+		if i := slices.IndexFunc(answer.Members, func(p v1.Peer) bool { return p.ID == answer.MemberID }); i >= 0 {
+			known.ClusterID, known.Peer = answer.ClusterID, answer.Members[i]
+			known.Peer.ClientURL = seen.clientURL
+		}
+	}
+	a.learnImage(seen)
+}
+
+// listens reports whether anything holds the port of a URL on this host.
+func listens(text string) bool {
+	parsed, err := url.Parse(text)
+	if err != nil {
+		return false
+	}
+	conn, err := net.DialTimeout("tcp", parsed.Host, time.Second)
+	if err == nil {
+		_ = conn.Close() // nothing was sent
+	}
+	return err == nil
+}

@@ -1,0 +1,136 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// errNotYet leaves an instruction unanswered until the next tick.
+var errNotYet = errors.New("not yet")
+
+// obey deals with an instruction once, and reports whether it may have changed the host.
+func (a *agent) obey(ctx context.Context, seen *view, in *v1.Instruction) bool {
+	host := a.status(seen)
+	// A step that has yet to write its manifest has yet to answer, and nothing overtakes it.
+	if step := a.journal.Step; !runner.IsNew(in, host) || step != nil && !step.To.isIn(seen) {
+		return false
+	}
+	if in.Task == v1.TaskNone {
+		a.journal.answer(in.Sequence, v1.OutcomeWithdrawn, "")
+		return false
+	}
+
+	detail, err := "", runner.Fits(in, host)
+	if err == nil {
+		detail, err = a.carryOut(ctx, seen, in, host)
+	}
+	switch step := a.journal.Step; {
+	case errors.Is(err, errNotYet):
+		return false
+	case err != nil:
+		a.Log.Error(err, "refusing an instruction", "sequence", in.Sequence, "task", in.Task)
+		a.journal.answer(in.Sequence, v1.OutcomeRefused, runner.PlainText(err.Error()))
+	case step == nil || step.Instruction.Sequence != in.Sequence:
+		a.journal.answer(in.Sequence, v1.OutcomeDone, detail)
+	}
+	return true
+}
+
+func (a *agent) carryOut(ctx context.Context, seen *view, in *v1.Instruction, host v1.EtcdMemberStatus) (detail string, err error) {
+	if in.Task == v1.TaskRetire {
+		return "", a.retire(seen)
+	}
+	step := a.journal.Step
+	switch {
+	case host.Error != "":
+		return "", errors.New(host.Error)
+	case a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer):
+		return "", errors.New("another tool has just changed a manifest")
+	case step != nil && (in.Task != v1.TaskRestart || step.Program != manifest.Etcd):
+		return "", errNotYet
+	}
+
+	switch in.Task {
+	case v1.TaskSnapshot:
+		return a.snapshot(ctx, seen, int(in.Keep))
+	case v1.TaskRestart:
+		return "", a.restart(ctx, seen, in)
+	case v1.TaskRestartAPIServer:
+		return "", a.restartAPIServer(ctx, seen, in)
+	default:
+		return "", errors.New("on static pods, only kubeadm adds members")
+	}
+}
+
+func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) error {
+	current := seen.etcd
+	if declared, met := a.meets(current, *in.Config); met {
+		a.journal.Member.Declaration = declared
+		return nil
+	}
+	result := a.checkResult(in.Config.Revision)
+	if result == nil {
+		return errNotYet
+	} else if result.Reason != "" {
+		return errors.New(result.Message)
+	}
+
+	from := side{File: current.File, Content: current.Content, Config: a.configOf(current), Declaration: a.journal.Member.Declaration}
+	to, isRollback := a.beforeLastRestart(current, in.Config)
+	if !isRollback || in.FallBack {
+		var err error
+		if to, err = a.render(current, *in.Config); err != nil {
+			return err
+		}
+	}
+	if seen.etcdAnswers() {
+		if !seen.dataInUse {
+			return fmt.Errorf("etcd answers, but does not hold the database in %s", a.DataDir)
+		}
+		if err := runner.CanRead(in.Config, seen.answer.ClusterVersion.Series()); err != nil {
+			return err
+		}
+	}
+	if err := a.otherAPIServersReady(ctx, in); err != nil {
+		return err
+	}
+	if err := runner.OtherVotersAnswer(ctx, a.etcd, in, seen.clientURL); err != nil {
+		return err
+	}
+
+	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
+	// Where it is safe, the manifest is replaced in one move, so that there always is one.
+	if next.StopFirst = from.File != to.File || next.lowersMinor() || !seen.etcdServes(); !next.StopFirst {
+		next.OldPod = seen.etcdRun.pod
+	}
+	if earlier := a.journal.Step; earlier != nil {
+		next.AwaitAPIServer = earlier.AwaitAPIServer
+	}
+	return a.begin(next)
+}
+
+func (r replacement) lowersMinor() bool {
+	return r.From.Config != nil && version.Of(r.To.Config.Version).Minor < version.Of(r.From.Config.Version).Minor
+}
+
+func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {
+	// The disk may be etcd's too, which a snapshot must not fill.
+	if err := needRoom(a.StateDir, seen.answer.DBSize+roomForEtcd); err != nil {
+		return "", err
+	}
+	err = a.etcd.Snapshot(ctx, seen.clientURL, func(stream io.Reader) error {
+		path, err = snapshot.Save(stream, filepath.Join(a.StateDir, "snapshots"), a.journal.Member.ClusterID, time.Now(), keep)
+		return err
+	})
+	return path, err
+}

@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+// run is one start of a static pod's container. Its log is the only trace of it that needs
+// neither the API server nor the container runtime's socket.
+type run struct {
+	// pod is the pod's UID, which changes with its manifest. It is empty if nothing has run.
+	pod string
+	// restarts counts the runs before it in this pod.
+	restarts int
+	log      string
+}
+
+// podLogDirs has one for each UID of a static pod, from before its container starts.
+func (a *agent) podLogDirs(pod *corev1.Pod) []string {
+	// Names hold no pattern characters, so the pattern is sound.
+	dirs, _ := filepath.Glob(filepath.Join(a.PodLogsDir, pod.Namespace+"_"+a.mirrorName(pod.Name)+"_*"))
+	return dirs
+}
+
+func (a *agent) mirrorName(staticPod string) string { return staticPod + "-" + strings.ToLower(a.Node) }
+
+func uidOf(podLogDir string) string { return podLogDir[strings.LastIndex(podLogDir, "_")+1:] }
+
+func (a *agent) latestRun(pod *corev1.Pod, container string) run {
+	var latest run
+	var writtenAt time.Time
+	for _, dir := range a.podLogDirs(pod) {
+		logs, _ := filepath.Glob(filepath.Join(dir, container, "*.log"))
+		for _, log := range logs {
+			restarts, err := strconv.Atoi(strings.TrimSuffix(filepath.Base(log), ".log"))
+			if info, statErr := os.Stat(log); err == nil && statErr == nil && !info.ModTime().Before(writtenAt) {
+				latest, writtenAt = run{uidOf(dir), restarts, log}, info.ModTime()
+			}
+		}
+	}
+	return latest
+}
+
+func (a *agent) runOf(manifest *found) run {
+	if manifest == nil {
+		return run{}
+	}
+	return a.latestRun(manifest.Pod, manifest.Container.Name)
+}
+
+// output strips the container runtime's time, stream and tag from each line.
+func (r run) output() string {
+	var text strings.Builder
+	for line := range strings.Lines(runner.LogTail(r.log, 0)) {
+		if fields := strings.SplitN(line, " ", 4); len(fields) == 4 {
+			text.WriteString(fields[3])
+		}
+	}
+	return text.String()
+}
+
+func (r run) lastWords() string { return runner.LastWords(r.output()) }

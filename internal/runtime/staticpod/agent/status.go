@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+// crashLoopAfter is the number of restarts at which the kubelet's back-off has begun.
+const crashLoopAfter = 2
+
+func (a *agent) status(seen *view) v1.EtcdMemberStatus {
+	known := a.journal.Member
+	status := v1.EtcdMemberStatus{
+		State: v1.StateStopped, Incarnation: a.journal.Incarnation, ClusterID: known.ClusterID, MemberID: known.Peer.ID,
+		Config: a.configOf(seen.etcd), Data: a.dataState(seen), DataVersion: a.last.dataVersion,
+		Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
+		Restarting:          a.journal.Step != nil || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
+		CertificateNotAfter: a.firstExpiry(), Manifest: a.manifestStatus(seen), APIServer: a.apiServerStatus(seen),
+	}
+	if known.Retiring != "" {
+		// Its retirement needs nothing more from the planner.
+		status.ClusterID, status.MemberID = "", ""
+	}
+	if fault := a.fault(seen); fault != nil {
+		status.Error = runner.PlainText(fault.Error())
+	}
+
+	switch {
+	case seen.dataInUse || seen.etcdAnswers():
+		status.State = v1.StateRunning
+	case seen.etcd == nil && len(seen.faults) == 0:
+		status.State = v1.StateAbsent
+	}
+	if step := a.journal.Step; step == nil || step.Program != manifest.Etcd || seen.etcdRun.pod != step.OldPod {
+		status.Exits = int32(seen.etcdRun.restarts)
+		if !seen.etcdAnswers() {
+			status.LastExit = a.lastExit(seen)
+			status.CrashLooping = status.LastExit != "" && seen.etcdRun.restarts >= crashLoopAfter
+		}
+	}
+	return status
+}
+
+// dataState is empty when it is not known. Lost and None can get a member removed, so a
+// host that the agent does not understand has neither.
+func (a *agent) dataState(seen *view) v1.DataState {
+	known := a.journal.Member
+	switch {
+	case seen.hasData:
+		return v1.DataPresent
+	case len(seen.faults) > 0 || known.Unexplained:
+		return ""
+	case known.HadData:
+		return v1.DataLost
+	default:
+		return v1.DataNone
+	}
+}
+
+func (a *agent) lastExit(seen *view) string {
+	if a.last.exitOfPod != seen.etcdRun.pod {
+		a.last.exit, a.last.exitOfPod = "", seen.etcdRun.pod
+	}
+	if !seen.dataInUse {
+		a.last.exit = cmp.Or(seen.etcdRun.lastWords(), a.last.exit)
+	}
+	return a.last.exit
+}
+
+// fault is the first reason not to restart anything on this host.
+func (a *agent) fault(seen *view) error {
+	known := a.journal.Member
+	faults := slices.Clone(seen.faults)
+	switch {
+	case known.Unexplained:
+		faults = append(faults, fmt.Errorf("an etcd has listened at %s, but no manifest in %s runs one", seen.clientURL, a.ManifestsDir))
+	case seen.etcd == nil && seen.hasData && known.Retiring == "":
+		faults = append(faults, fmt.Errorf("%s holds data, but no manifest in %s runs etcd", a.DataDir, a.ManifestsDir))
+	case seen.etcd != nil && seen.etcdServes() && !seen.hasData:
+		faults = append(faults, fmt.Errorf("etcd serves, but %s holds no data", a.DataDir))
+	case seen.etcd != nil && seen.etcdServes() && seen.etcdRun.pod == "" && a.journal.Step == nil && !a.isChanging(manifest.Etcd):
+		faults = append(faults, fmt.Errorf("etcd serves, but %s has no log of the pod in %s", a.PodLogsDir, seen.etcd.File))
+	}
+	return cmp.Or(append(faults,
+		needRoom(a.StateDir, roomForManifests), needRoom(a.ManifestsDir, roomForManifests), needRoom(a.DataDir, roomForEtcd))...)
+}
+
+func (a *agent) manifestStatus(seen *view) *v1.ManifestStatus {
+	known, etcd := a.journal.Member, seen.etcd
+	if etcd == nil {
+		if known.Peer.ID == "" {
+			return nil
+		}
+		// The member is still this host's, whatever has become of its manifest.
+		return &v1.ManifestStatus{File: etcdFile, PeerURL: known.Peer.PeerURL, ClientURL: seen.clientURL}
+	}
+
+	status := &v1.ManifestStatus{
+		File: etcd.File, ClientURL: seen.clientURL, Image: etcd.Container.Image, Flags: manifest.Settable(etcd.Flags),
+		PeerURL:  cmp.Or(known.Peer.PeerURL, etcd.FirstURL("initial-advertise-peer-urls"), manifest.DefaultURL(a.Address, manifest.PeerPort)),
+		CanFound: etcd.Flags["initial-cluster-state"] != "existing", Changing: a.isChanging(manifest.Etcd),
+	}
+	status.AdoptedFlags = status.Flags
+	if !etcd.isLegacy() {
+		status.AdoptedFlags, _ = etcdflags.Overlay(status.Flags, known.Declaration.Displaced, nil, a.versionOf(etcd).Minor)
+		status.SetAside = a.setAside()
+	}
+	return status
+}

@@ -1,0 +1,295 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	// quietFor covers a container that the kubelet was just starting when its manifest went.
+	quietFor = 2 * time.Second
+	// nudgeAfter is when the kubelet has nearly finished with a pod whose process has let go.
+	nudgeAfter = time.Second
+)
+
+// progress is the clockwork of a step. It starts afresh with the agent, so that after a
+// reboot the new manifest has its whole timeout again.
+type progress struct {
+	writtenAt, letGoAt time.Time
+	nudged, etcdIsBack bool
+}
+
+func (p *progress) hasLetGo(inUse bool, quiet time.Duration) bool {
+	if inUse {
+		p.letGoAt = time.Time{}
+	} else if p.letGoAt.IsZero() {
+		p.letGoAt = time.Now()
+	}
+	return !inUse && time.Since(p.letGoAt) >= quiet
+}
+
+func (s side) isIn(seen *view) bool {
+	content, there := seen.contents[s.File]
+	return there && bytes.Equal(content, s.Content)
+}
+
+// begin does everything that can fail for want of room before it stops anything.
+func (a *agent) begin(next *step) error {
+	if next.Instruction.Timeout == nil {
+		return errors.New("the instruction has no timeout")
+	}
+	next.APIServerCA = a.link.authority
+	err := a.backUp(next.From.File, next.From.Content)
+	if err == nil && next.From.Config != nil && next.From.Config.Legacy {
+		err = a.keepLegacy(next.From)
+	}
+	if err == nil {
+		err = stage(a.manifestPath(next.To.File), next.To.Content, private)
+	}
+
+	earlier := a.journal.Step
+	if err == nil {
+		a.journal.Step = next
+		err = a.journal.save()
+	}
+	if err == nil {
+		err = a.postStandby()
+	}
+	if err == nil {
+		a.Log.Info("restarting", "program", next.Program, "sequence", next.Instruction.Sequence, "from", next.From.Config, "to", next.To.Config)
+		err = a.stopOld(next)
+	}
+	if err != nil {
+		a.journal.Step = earlier
+		return errors.Join(err, removeDurably(stagingPath(a.manifestPath(next.To.File))))
+	}
+	return nil
+}
+
+// stopOld touches only the manifest that the step was planned on.
+func (a *agent) stopOld(s *step) error {
+	path := a.manifestPath(s.From.File)
+	if content, err := os.ReadFile(path); err != nil || !bytes.Equal(content, s.From.Content) {
+		return cmp.Or(err, fmt.Errorf("%s has just been changed by another tool", s.From.File))
+	}
+	a.progress = progress{}
+	if s.StopFirst {
+		return removeDurably(path)
+	}
+	return a.writeNew(s)
+}
+
+func (a *agent) writeNew(s *step) error {
+	if err := writeAtomically(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
+		return err
+	}
+	a.noteWritten(s)
+	return nil
+}
+
+// noteWritten answers the instruction, and makes the new manifest's declaration the host's.
+func (a *agent) noteWritten(s *step) {
+	if a.progress.writtenAt.IsZero() {
+		a.progress.writtenAt = time.Now()
+	}
+	if s.Program == manifest.Etcd {
+		a.journal.Member.Declaration, a.journal.Member.LastRestart = s.To.Declaration, &s.replacement
+	}
+	if a.journal.Sequence < s.Instruction.Sequence {
+		a.journal.answer(s.Instruction.Sequence, v1.OutcomeDone, "")
+	}
+}
+
+// advance carries the step in flight on, and reports whether it changed a manifest.
+func (a *agent) advance(ctx context.Context, seen *view) bool {
+	s := a.journal.Step
+	if s == nil || seen.contents == nil {
+		return false
+	}
+	_, oldIsThere := seen.contents[s.From.File]
+	_, newIsThere := seen.contents[s.To.File]
+
+	var err error
+	switch {
+	case s.To.isIn(seen):
+		a.noteWritten(s)
+		return a.awaitReturn(ctx, seen, s)
+	case !oldIsThere && !newIsThere:
+		if !a.progress.hasLetGo(a.stillHolds(seen, s), quietFor) {
+			return false
+		}
+		err = a.startNew(s)
+	case s.From.isIn(seen) && s.Undoing:
+		err = a.stopOld(s)
+	case s.From.isIn(seen) && a.journal.Sequence < s.Instruction.Sequence:
+		// The other voters answered before the interruption, which says nothing of now.
+		a.giveUp(s, v1.OutcomeRefused, "the agent was interrupted before it stopped anything")
+	default:
+		a.giveUp(s, v1.OutcomeTimedOut, "another tool has replaced "+s.To.File)
+	}
+	seen.addFault(err)
+	return err == nil
+}
+
+// stillHolds reports whether the old process has its data or any of its ports.
+func (a *agent) stillHolds(seen *view, s *step) bool {
+	if s.Program == manifest.APIServer {
+		return listens(a.apiServerURL(seen.apiServer))
+	}
+	urls := []string{seen.clientURL, a.journal.Member.Peer.PeerURL}
+	for _, listener := range seen.etcd.URLs(manifest.MetricsFlag) {
+		urls = append(urls, listener.String())
+	}
+	return seen.dataInUse || slices.ContainsFunc(urls, listens)
+}
+
+// startNew lets an older etcd start only if the member's own data still shows its version.
+func (a *agent) startNew(s *step) error {
+	if !s.lowersMinor() {
+		return a.writeNew(s)
+	}
+	var unsafe error
+	if a.last.dataVersion, unsafe = runner.DataVersion(runner.Database(a.DataDir)); unsafe == nil {
+		unsafe = runner.CanRead(s.To.Config, a.last.dataVersion)
+	}
+	if unsafe == nil {
+		return a.writeNew(s)
+	}
+
+	if err := writeAtomically(a.manifestPath(s.From.File), s.From.Content, private); err != nil {
+		return err
+	}
+	if s.Undoing {
+		a.halt(s, a.journal.Detail+", and "+unsafe.Error())
+	} else {
+		a.giveUp(s, v1.OutcomeRefused, unsafe.Error())
+	}
+	return nil
+}
+
+func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
+	lack := a.lacks(seen, s)
+	switch {
+	case lack == "":
+		a.Log.Info("it has returned", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
+		a.end(s)
+	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
+		a.nudge(seen, s)
+		return false
+	case s.Undoing:
+		a.Log.Error(errors.New(lack), "the old manifest has not returned either", "snapshot", s.Instruction.Snapshot)
+		a.end(s)
+	default:
+		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
+			a.halt(s, lack+", and "+obstacle.Error())
+		} else {
+			a.undo(seen, s, lack)
+		}
+	}
+	return true
+}
+
+// lacks is what keeps the step from being over: first etcd, then its node's API server.
+func (a *agent) lacks(seen *view, s *step) string {
+	if s.Program == manifest.APIServer {
+		if seen.apiServerRun.pod == "" || seen.apiServerRun.pod == s.OldPod || !seen.apiServerReady {
+			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
+		}
+		return ""
+	}
+
+	wasBack := a.progress.etcdIsBack
+	isNew := seen.etcdRun.pod != "" && seen.etcdRun.pod != s.OldPod
+	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
+	switch {
+	case !isNew:
+		return "the kubelet has not started it"
+	case !seen.etcdAnswers():
+		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Silence)
+	case !seen.etcdServes():
+		return "etcd cannot confirm a quorum"
+	case !a.progress.etcdIsBack:
+		return "etcd reports version " + seen.answer.Version.String()
+	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
+		return "its node's API server is not ready"
+	default:
+		return ""
+	}
+}
+
+// nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
+// only that much later, but takes one up at once whose manifest has gone and come back.
+func (a *agent) nudge(seen *view, s *step) {
+	if a.progress.nudged || s.Program != manifest.Etcd || s.StopFirst || !a.progress.hasLetGo(seen.dataInUse, nudgeAfter) {
+		return
+	}
+	a.progress.nudged = true
+	path := a.manifestPath(s.To.File)
+	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
+	if !started && stage(path, s.To.Content, private) == nil {
+		seen.addFault(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
+	}
+}
+
+func (a *agent) cannotUndo(ctx context.Context, seen *view, s *step) error {
+	if !s.Instruction.FallBack {
+		return errors.New("no fallback is armed")
+	}
+	if s.Program != manifest.Etcd || !seen.etcdAnswers() {
+		return nil
+	}
+	if err := runner.CanRead(s.From.Config, seen.answer.ClusterVersion.Series()); err != nil || !seen.answer.Quorate {
+		return err
+	}
+	// It votes, so the others must hold the quorum without it.
+	in := s.Instruction
+	in.RequiredVoters = min(in.RequiredVoters, int32(len(in.Peers)+1)/2+1)
+	return runner.OtherVotersAnswer(ctx, a.etcd, &in, seen.clientURL)
+}
+
+// undo turns the step around. It goes on with a journal that cannot be saved, since the
+// cluster may have no other way back.
+func (a *agent) undo(seen *view, s *step, lack string) {
+	a.Log.Error(errors.New(lack), "it has not returned in time; restoring the old manifest", "program", s.Program)
+	s.From, s.To, s.Undoing, s.StopFirst, s.OldPod = s.To, s.From, true, true, ""
+	a.judge(s, v1.OutcomeFellBack, lack)
+	seen.addFault(a.journal.save())
+	seen.addFault(stage(a.manifestPath(s.To.File), s.To.Content, private))
+	seen.addFault(a.stopOld(s))
+}
+
+func (a *agent) halt(s *step, why string) {
+	a.Log.Error(errors.New(why), "it has not returned, and is left as it is; if it cannot be mended, restore the snapshot",
+		"program", s.Program, "snapshot", cmp.Or(s.Instruction.Snapshot, "none"))
+	a.giveUp(s, v1.OutcomeTimedOut, why)
+}
+
+func (a *agent) giveUp(s *step, outcome v1.Outcome, why string) {
+	a.Log.Info("giving the step up", "sequence", s.Instruction.Sequence, "outcome", outcome, "why", why)
+	a.judge(s, outcome, why)
+	a.end(s)
+}
+
+// judge keeps the answer to a later instruction, if there has been one.
+func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
+	if a.journal.Sequence <= s.Instruction.Sequence {
+		a.journal.answer(s.Instruction.Sequence, outcome, runner.PlainText(why))
+	}
+}
+
+func (a *agent) end(s *step) {
+	_ = removeDurably(stagingPath(a.manifestPath(s.To.File))) // the kubelet ignores what stays
+	a.journal.Step, a.progress = nil, progress{}
+	delete(a.changes, s.Program)
+}

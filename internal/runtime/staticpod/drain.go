@@ -1,0 +1,195 @@
+package staticpod
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/kubectl/pkg/drain"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const (
+	drainPoll = time.Second
+	// evictAgainAfter is how often a strict drain asks again for a pod that was refused.
+	evictAgainAfter = 5 * time.Second
+	// requestTimeout ends the client's own retries, which a disruption budget can ask for.
+	requestTimeout    = 15 * time.Second
+	parallelEvictions = 8
+)
+
+// drainJob runs beside the reconciler, which must not wait for pods. It may be begun again
+// at any point, as by another manager.
+type drainJob struct {
+	plan   types.NamespacedName
+	order  planner.Drain
+	stop   context.CancelFunc
+	latest atomic.Pointer[planner.DrainProgress]
+
+	client       kubernetes.Interface
+	ownNamespace string
+}
+
+// eviction is how far one pod has come.
+type eviction struct {
+	pod     corev1.Pod
+	askedAt time.Time
+	// refusal is empty once the pod has agreed to go.
+	refusal string
+}
+
+func (p *Platform) arrangeDrain(ctx context.Context, key types.NamespacedName, order *planner.Drain) {
+	if job := p.drain; job != nil && (job.plan != key && order == nil || order != nil && *order == job.order) {
+		return
+	}
+	p.endDrain()
+	if order != nil {
+		p.drain = &drainJob{plan: key, order: *order, client: p.evictions, ownNamespace: p.options.Namespace}
+		ctx, p.drain.stop = context.WithCancel(context.WithoutCancel(ctx))
+		go p.drain.run(ctx)
+	}
+}
+
+func (p *Platform) endDrain() {
+	if p.drain != nil {
+		p.drain.stop()
+		p.drain = nil
+	}
+}
+
+func (j *drainJob) progress() planner.DrainProgress {
+	if j == nil || j.latest.Load() == nil {
+		return planner.DrainProgress{}
+	}
+	return *j.latest.Load()
+}
+
+// run concerns itself only with the pods that were there at first. One that tolerates the
+// cordon could otherwise come back for ever.
+func (j *drainJob) run(ctx context.Context) {
+	deadline := time.Now().Add(j.order.Patience)
+	var left map[types.UID]*eviction
+	for {
+		progress := planner.DrainProgress{Sequence: j.order.Sequence}
+		pods, err := j.podsOnNode(ctx)
+		if err != nil {
+			progress.Staying = []string{"its pods, which cannot be listed (" + runner.PlainText(err.Error()) + ")"}
+		} else {
+			left = stillThere(left, pods)
+			j.evict(ctx, left)
+			progress.Staying, progress.Over = j.summarise(left, time.Now().After(deadline))
+		}
+		progress.Over = progress.Over || !j.order.Strict && time.Now().After(deadline)
+		if ctx.Err() != nil {
+			return
+		}
+		if j.latest.Store(&progress); progress.Over {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(drainPoll):
+		}
+	}
+}
+
+// helper evicts pods with no known controller and pods with local scratch space, and leaves
+// mirror and DaemonSet pods alone.
+func (j *drainJob) helper(ctx context.Context) *drain.Helper {
+	// On a lone node the manager has nowhere to go, and it has the restart still to do.
+	spareOurselves := func(pod corev1.Pod) drain.PodDeleteStatus {
+		if pod.Namespace == j.ownNamespace && pod.Labels[nameLabel] == ownName {
+			return drain.MakePodDeleteStatusSkip()
+		}
+		return drain.MakePodDeleteStatusOkay()
+	}
+	return &drain.Helper{
+		Ctx: ctx, Client: j.client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
+		AdditionalFilters: []drain.PodFilter{spareOurselves}, Out: io.Discard, ErrOut: io.Discard,
+	}
+}
+
+func (j *drainJob) podsOnNode(ctx context.Context) ([]corev1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, errs := j.helper(ctx).GetPodsForDeletion(j.order.Host)
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
+	}
+	return list.Pods(), nil
+}
+
+// stillThere goes by UID, so that a successor of the same name counts as gone.
+func stillThere(left map[types.UID]*eviction, pods []corev1.Pod) map[types.UID]*eviction {
+	there := map[types.UID]*eviction{}
+	for _, pod := range pods {
+		if left == nil {
+			there[pod.UID] = &eviction{pod: pod}
+		} else if left[pod.UID] != nil {
+			there[pod.UID] = left[pod.UID]
+		}
+	}
+	return there
+}
+
+func (j *drainJob) evict(ctx context.Context, left map[types.UID]*eviction) {
+	var asking errgroup.Group
+	asking.SetLimit(parallelEvictions)
+	for e := range maps.Values(left) {
+		if again := j.order.Strict && e.refusal != "" && time.Since(e.askedAt) > evictAgainAfter; !again && !e.askedAt.IsZero() {
+			continue
+		}
+		asking.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			e.askedAt, e.refusal = time.Now(), refusalOf(j.helper(ctx).EvictPod(e.pod, policyv1.SchemeGroupVersion))
+			return nil
+		})
+	}
+	_ = asking.Wait() // each outcome is in its eviction
+}
+
+func refusalOf(err error) string {
+	switch {
+	case err == nil || apierrors.IsNotFound(err):
+		return ""
+	case apierrors.HasStatusCause(err, metav1.CauseType(policyv1.DisruptionBudgetCause)):
+		return "a disruption budget holds it"
+	default:
+		return runner.PlainText(err.Error())
+	}
+}
+
+// summarise names the pods that were refused, and those that are slow once that matters.
+func (j *drainJob) summarise(left map[types.UID]*eviction, overdue bool) (staying []string, over bool) {
+	leaving := 0
+	for _, e := range left {
+		name := e.pod.Namespace + "/" + e.pod.Name
+		switch {
+		case e.refusal != "":
+			staying = append(staying, name+" ("+e.refusal+")")
+		case overdue:
+			staying = append(staying, name+" (it has yet to stop)")
+		default:
+			leaving++
+		}
+	}
+	slices.Sort(staying)
+	if !j.order.Strict && leaving > 0 {
+		return nil, false
+	}
+	return staying, !j.order.Strict || len(left) == 0
+}

@@ -1,0 +1,200 @@
+// Package staticpod is the Platform for etcd that runs as static pods on the control plane's
+// own nodes. Its runner is the package agent.
+package staticpod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/platform"
+)
+
+const endpointsKey = "endpoints"
+
+// Options configure the Platform.
+type Options struct {
+	// Namespace is the controller's own, and the only one whose plan is honoured.
+	Namespace string
+	// ClientTLSDir may hold ca.crt, tls.crt and tls.key, for a cluster whose agents cannot sign.
+	ClientTLSDir string
+}
+
+// Platform is safe for concurrent use. It reads from the API server, never from a cache.
+type Platform struct {
+	options Options
+	client  client.Client
+	// evictions may wait long for webhooks, which is no sign of a lost API server.
+	evictions kubernetes.Interface
+
+	// mu is held only for the one plan that is honoured.
+	mu          sync.Mutex
+	credentials credentials
+	drain       *drainJob
+	// nodes are those of the last observation, which was for the plan named observed.
+	nodes    []corev1.Node
+	observed types.NamespacedName
+	aligned  alignment
+}
+
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list
+// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
+// +kubebuilder:rbac:groups=apps,resources=daemonsets,verbs=get
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;create;update,namespace=etcdplan-system
+// +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=kubeadm-config,verbs=get;update,namespace=kube-system
+
+// New does not need the API server to be up.
+func New(config *rest.Config, options Options) (*Platform, error) {
+	c, err := client.New(kube.Redialing(config), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
+	if err != nil {
+		return nil, err
+	}
+	evictions, err := kubernetes.NewForConfig(config)
+	return &Platform{options: options, client: c, evictions: evictions}, err
+}
+
+// Observe lists no host for a plan that is not honoured, so that nothing is written for it.
+func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan) (platform.Observation, error) {
+	if refusal := p.outOfPlace(key, plan); refusal != "" {
+		return refused(refusal), nil
+	}
+	var members v1.EtcdMemberList
+	if err := p.client.List(ctx, &members, client.InNamespace(key.Namespace)); err != nil {
+		return platform.Observation{}, err
+	}
+	if refusal, err := p.secondPlan(ctx, key, members.Items); refusal != "" || err != nil {
+		return refused(refusal), err
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	hosts, nodes, err := p.hosts(ctx, plan, members.Items)
+	if err != nil {
+		return platform.Observation{}, err
+	}
+	p.nodes, p.observed = nodes, key
+
+	seen := platform.Observation{Hosts: hosts, Surroundings: planner.Surroundings{CanDrain: true, Drain: p.drain.progress()}}
+	if err := p.credentials.fillIn(&seen, members.Items, p.options.ClientTLSDir); err != nil {
+		return seen, err
+	}
+	published, err := p.endpointsMap(ctx, key)
+	if listed := published.Data[endpointsKey]; listed != "" {
+		seen.Endpoints = strings.Split(listed, ",")
+	}
+	return seen, err
+}
+
+func refused(message string) platform.Observation {
+	return platform.Observation{Surroundings: planner.Surroundings{Obstacle: &planner.Notice{Reason: v1.ReasonInvalidPlan, Message: message}}}
+}
+
+func (p *Platform) outOfPlace(key types.NamespacedName, plan planner.Plan) string {
+	switch {
+	case plan.Runtime != planner.RuntimeStaticPods:
+		return "spec.pods: this controller runs members only as static pods; use spec.staticPods"
+	case key.Namespace != p.options.Namespace:
+		return fmt.Sprintf("metadata.namespace: a staticPods plan is root on the control plane, so it is honoured only in %s; move it there", p.options.Namespace)
+	default:
+		return ""
+	}
+}
+
+// secondPlan gives the nodes to the plan that has them, even once it is deleted, so that one
+// which was refused never starts to act by itself. Before that, the oldest plan has them.
+func (p *Platform) secondPlan(ctx context.Context, key types.NamespacedName, members []v1.EtcdMember) (refusal string, err error) {
+	owner := ""
+	if i := slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Labels[v1.ClusterLabel] != "" }); i >= 0 {
+		owner = members[i].Labels[v1.ClusterLabel]
+	} else if owner, err = p.oldestPlan(ctx); err != nil {
+		return "", err
+	}
+	if owner == "" || owner == key.Name {
+		return "", nil
+	}
+	return fmt.Sprintf("metadata.name: the static pods belong to the plan %q, and only one is honoured; delete this one. "+
+		"To rename a plan, delete the old one and then its EtcdJournal and EtcdMembers, which stops nothing", owner), nil
+}
+
+func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
+	var plans v1.EtcdLifecyclePlanList
+	if err := p.client.List(ctx, &plans, client.InNamespace(p.options.Namespace)); err != nil {
+		return "", err
+	}
+	rivals := slices.DeleteFunc(plans.Items, func(plan v1.EtcdLifecyclePlan) bool { return plan.Spec.StaticPods == nil })
+	if len(rivals) == 0 {
+		return "", nil
+	}
+	// A list is in the order of its names, which breaks a tie.
+	return slices.MinFunc(rivals, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
+}
+
+// endpointsMap has no resource version if it does not exist yet.
+func (p *Platform) endpointsMap(ctx context.Context, key types.NamespacedName) (*corev1.ConfigMap, error) {
+	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name + "-endpoints"}}
+	return published, client.IgnoreNotFound(p.client.Get(ctx, client.ObjectKeyFromObject(published), published))
+}
+
+// Publish writes the ConfigMap <plan>-endpoints, which outlives the plan.
+func (p *Platform) Publish(ctx context.Context, key types.NamespacedName, endpoints []string) error {
+	published, err := p.endpointsMap(ctx, key)
+	if err != nil {
+		return err
+	}
+	if published.ResourceVersion != "" && published.Labels[v1.ClusterLabel] != key.Name {
+		return apierrors.NewAlreadyExists(corev1.Resource("configmaps"), published.Name)
+	}
+	metav1.SetMetaDataLabel(&published.ObjectMeta, v1.ClusterLabel, key.Name)
+	published.Data = map[string]string{endpointsKey: strings.Join(endpoints, ",")}
+	if published.ResourceVersion == "" {
+		return p.client.Create(ctx, published)
+	}
+	return p.client.Update(ctx, published)
+}
+
+// Arrange sees to cordons, the drain and kubeadm's configuration.
+func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
+	if key.Namespace != p.options.Namespace {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	nodes := p.nodes
+	if p.observed != key {
+		var all corev1.NodeList
+		if err := p.client.List(ctx, &all); err != nil {
+			return err
+		}
+		nodes = all.Items
+	}
+	p.observed = types.NamespacedName{}
+
+	err := p.arrangeCordons(ctx, key, nodes, arrangement.Cordoned)
+	if err == nil {
+		p.arrangeDrain(ctx, key, arrangement.Drain)
+	}
+	return errors.Join(err, p.alignKubeadm(ctx, arrangement.Running))
+}
+
+// Pause ends the drain, for a manager that no longer leads.
+func (p *Platform) Pause() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endDrain()
+}
