@@ -75,13 +75,14 @@ func TestLivingWithOthers(t *testing.T) {
 		others := c.untouched(c.running(n))
 		n.write(etcdManifest, n.edited("--snapshot-count=20000", "--snapshot-count=30000"))
 		n.awaitManifestWith("--snapshot-count=20000")
+		c.eventually(func() error { return n.hasFlag("snapshot-count", "20000") })
 		c.awaitReady()
 		c.expectAllWith("snapshot-count", "20000")
 		c.expectSteps("Restart")
 		check(t, others())
 	})
 
-	c.scenario("StrictDrainWaitsAndKeepsAnotherCordon", func(t *testing.T) {
+	c.scenario("StrictDrainWaitsAndKeepsAnotherCordon", func(*testing.T) {
 		last, cordoned := c.nodes[0], c.nodes[1]
 		last.lead()
 		remove := c.createPods(last, guarded)

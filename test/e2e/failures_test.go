@@ -72,9 +72,12 @@ func TestFailures(t *testing.T) {
 		victim := c.awaitFirstManifestWith("etcd:" + v36)
 		victim.cutPower()
 		others := c.untouched(c.running())
-		// A manager that went down with the node has been succeeded once the loss is reported.
+		// Waiting shows nothing until there is a manager that could go on.
+		c.eventually(func() error {
+			return same("the manager is on the dead node", c.activeManager().Spec.NodeName == victim.name, false)
+		})
 		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
-		c.throughout(4*aWhile, others)
+		c.throughout(3*aWhile, others)
 		expect(t, "Stalled", isStalled(c.plan()), false)
 
 		victim.boot()

@@ -21,7 +21,7 @@ func (c *cluster) install() {
 	c.t.Helper()
 	c.lab("load", "bin/etcdplan-controller.tar")
 	c.kubectl("", "apply", "-k", "config/default")
-	c.kubectl("", "wait", "--for=condition=Established", "-k", "config/crd")
+	c.kubectl("", "wait", "--for=condition=Established", "crd", "--all")
 	c.awaitWorkloads()
 }
 
@@ -37,7 +37,7 @@ func (c *cluster) importPlan() string {
 	return c.run("", "bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
 }
 
-// adopt does what a new user does. On a reused cluster, it also resets the plan to what runs.
+// adopt does what a new user does.
 func (c *cluster) adopt() {
 	c.t.Helper()
 	c.install()

@@ -65,7 +65,7 @@ func TestSingleNode(t *testing.T) {
 		c.awaitOnlyKubeadmManifests()
 	})
 
-	c.scenario("UpgradeDrainsPastABudget", func(t *testing.T) {
+	c.scenario("UpgradeDrainsPastABudget", func(*testing.T) {
 		remove := c.createPods(n, guarded, stranger, plain)
 		finish := c.startTraffic()
 		c.edit(toVersion(v37))
