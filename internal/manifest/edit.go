@@ -5,10 +5,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	yamlnode "go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/json"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
 
@@ -25,20 +28,35 @@ func Edit(content []byte, name, image string, flags map[string]string) ([]byte, 
 	program.Set(image, flags)
 
 	// JSON and YAML aliases do not survive an edit in place, so they are spelt out first.
-	plain, err := yaml.YAMLToJSON(content)
-	if err == nil {
-		plain, err = yaml.JSONToYAML(plain)
-	}
+	plain, err := spellOut(content)
 	if err != nil {
 		return nil, err
 	}
-	for _, source := range [][]byte{content, plain} {
+	// The encoder would put an empty line after each comment that ends in CRLF.
+	sources := [][]byte{bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), plain}
+	if kubeyaml.IsJSONBuffer(content) {
+		sources = sources[1:]
+	}
+	for _, source := range sources {
 		edited := writeContainer(source, program)
 		if pod, err := Parse(edited); err == nil && equality.Semantic.DeepEqual(pod, program.Pod) {
 			return edited, nil
 		}
 	}
 	return nil, errors.New("the edited manifest does not read back as it should")
+}
+
+// spellOut decodes JSON as JSON, since YAML lacks some of its escapes.
+func spellOut(content []byte) ([]byte, error) {
+	var document any
+	content, err := kubeyaml.ToJSON(content)
+	if err == nil {
+		err = json.Unmarshal(content, &document)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return yaml.Marshal(document)
 }
 
 // Set changes the pod in memory. A flag that stays as it is keeps its place and its spelling.
@@ -126,15 +144,21 @@ func field(mapping *yamlnode.Node, key string) *yamlnode.Node {
 	return &yamlnode.Node{}
 }
 
-// setWords reuses the nodes of words that stay, since they carry the comments.
+// setWords reuses the nodes of words and flags that stay, since they carry the comments.
 func setWords(list *yamlnode.Node, words []string) {
 	old := list.Content
 	list.Content = nil
 	for _, word := range words {
+		i := slices.IndexFunc(old, func(n *yamlnode.Node) bool { return n.Value == word })
+		if flag, _, joined := strings.Cut(word, "="); i < 0 && joined {
+			i = slices.IndexFunc(old, func(n *yamlnode.Node) bool { return strings.HasPrefix(n.Value+"=", flag+"=") })
+		}
 		node := &yamlnode.Node{}
-		if i := slices.IndexFunc(old, func(n *yamlnode.Node) bool { return n.Value == word }); i >= 0 {
-			node, old = old[i], slices.Delete(old, i, i+1)
-		} else {
+		if i >= 0 {
+			node = old[i]
+			old = slices.Delete(old, i, i+1)
+		}
+		if node.Value != word || node.Kind == 0 {
 			node.SetString(word)
 		}
 		list.Content = append(list.Content, node)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net"
 	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,6 +52,7 @@ func Settable(flags map[string]string) map[string]string {
 
 // KeepsDataIn reports whether etcd's data directory is the given one on the host.
 func (p *Program) KeepsDataIn(hostDir string) bool {
+	hostDir = path.Clean(hostDir)
 	if dir := p.Flags["data-dir"]; dir != "" && !strings.Contains(dir, "$") {
 		return p.HostPath(dir) == hostDir
 	}
@@ -59,8 +61,12 @@ func (p *Program) KeepsDataIn(hostDir string) bool {
 
 // HoldsClientPort reports whether etcd serves clients on the host's usual port.
 func (p *Program) HoldsClientPort() bool {
-	urls := p.URLs("listen-client-urls")
-	return p.Pod.Spec.HostNetwork && (len(urls) == 0 || slices.ContainsFunc(urls, func(u *url.URL) bool { return u.Port() == ClientPort }))
+	return p.Pod.Spec.HostNetwork && slices.ContainsFunc(strings.Split(p.Flags["listen-client-urls"], ","), func(listener string) bool {
+		// The port is often written out where the address is not. One that is not may be any.
+		port := listener[strings.LastIndex(listener, ":")+1:]
+		_, err := strconv.Atoi(port)
+		return err != nil || port == ClientPort
+	})
 }
 
 // ServesProbes reports whether the kubelet's probes reach a metrics listener. If not, the
@@ -81,10 +87,17 @@ func (p *Program) reaches(get *corev1.HTTPGetAction, listener *url.URL) bool {
 			port = strconv.Itoa(int(named.ContainerPort))
 		}
 	}
-	ip := net.ParseIP(listener.Hostname())
-	sameHost := ip.IsUnspecified() || listener.Hostname() == get.Host || get.Host == "" && !ip.IsLoopback() ||
-		listener.Hostname() == "localhost" && net.ParseIP(get.Host).IsLoopback()
+	ip := addressOf(listener.Hostname())
+	// A probe that names no host goes to the node's address.
+	sameHost := ip.IsUnspecified() || ip != nil && ip.Equal(addressOf(get.Host)) || listener.Hostname() == get.Host || get.Host == "" && !ip.IsLoopback()
 	return sameHost && listener.Port() == port && strings.EqualFold(listener.Scheme, string(cmp.Or(get.Scheme, corev1.URISchemeHTTP)))
+}
+
+func addressOf(host string) net.IP {
+	if host == "localhost" {
+		return net.IPv4(127, 0, 0, 1)
+	}
+	return net.ParseIP(host)
 }
 
 // DefaultURL is etcd's usual URL on a host.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,6 +48,20 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 			return nil, fmt.Errorf("its script computes --%s; write the value out", name)
 		}
 	}
+	variables := slices.Clone(legacy.Container.Env)
+	for _, variable := range legacy.exported {
+		flag := flagOfVariable(variable)
+		if flag == "" || etcdflags.Owned(flag) {
+			continue
+		}
+		if strings.ContainsAny(variable.Value, "$`") {
+			return nil, fmt.Errorf("its script computes %s; write the value out", variable.Name)
+		}
+		variables = append(slices.DeleteFunc(variables, func(v corev1.EnvVar) bool { return v.Name == variable.Name }), variable)
+	}
+	if legacy.hidden != "" {
+		return nil, fmt.Errorf("its script takes flags from %s; write them out", legacy.hidden)
+	}
 	if wal := legacy.Flags["wal-dir"]; wal != "" {
 		return nil, fmt.Errorf("it keeps its log apart, in %s", wal)
 	}
@@ -73,17 +88,22 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 	pod := kubeadmPod(member)
 	container := &pod.Spec.Containers[0]
 	container.Command, container.ImagePullPolicy = []string{legacy.Binary}, legacy.Container.ImagePullPolicy
-	if len(legacy.Container.Resources.Requests) > 0 {
+	if len(legacy.Container.Resources.Requests)+len(legacy.Container.Resources.Limits) > 0 {
 		container.Resources = legacy.Container.Resources
 	}
 	// Not every variable that looks like a flag is one, so they stay variables.
-	container.Env = slices.DeleteFunc(slices.Clone(legacy.Container.Env), func(v corev1.EnvVar) bool {
+	container.Env = slices.DeleteFunc(variables, func(v corev1.EnvVar) bool {
 		return etcdflags.Owned(flagOfVariable(corev1.EnvVar{Name: v.Name}))
 	})
 
 	program := Find(pod, Etcd)
 	program.Set(legacy.Container.Image, flags)
 	if !program.ServesProbes() {
+		for _, listener := range program.URLs(MetricsFlag) {
+			if ip := addressOf(listener.Hostname()); listener.Port() == strconv.Itoa(probePort) && (ip.IsUnspecified() || ip.Equal(addressOf(probeHost))) {
+				return nil, fmt.Errorf("its metrics at %s take the port that the kubelet is to probe without TLS; move them", listener)
+			}
+		}
 		flags[MetricsFlag] = strings.TrimPrefix(flags[MetricsFlag]+","+KubeadmFlags[MetricsFlag], ",")
 		program.Set(legacy.Container.Image, flags)
 	}

@@ -5,14 +5,17 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
 // The programs that the package knows.
@@ -21,10 +24,15 @@ const (
 	APIServer = "kube-apiserver"
 )
 
-// Parse reads a manifest as the kubelet does.
+// Parse reads a manifest as the kubelet does: as JSON if it opens with a brace, with names
+// in their exact case, and with no number taken for text.
 func Parse(content []byte) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
-	if err := yaml.Unmarshal(content, pod); err != nil {
+	content, err := yaml.ToJSON(content)
+	if err == nil {
+		err = json.Unmarshal(content, pod)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if pod.Kind != "Pod" || pod.Name == "" || len(pod.Spec.Containers) == 0 {
@@ -46,49 +54,65 @@ type Program struct {
 	Flags map[string]string
 	// Scripted means that a shell starts it. Flags is then what could be made out.
 	Scripted bool
+	// hidden is a word of the script that may stand for any number of flags.
+	hidden string
+	// exported are the variables that the script sets.
+	exported []corev1.EnvVar
 }
 
 // Find returns the container that runs the named program, or nil.
 func Find(pod *corev1.Pod, name string) *Program {
+	var scripted *Program
 	for i := range pod.Spec.Containers {
-		container := &pod.Spec.Containers[i]
-		program := &Program{Pod: pod, Container: container, Flags: map[string]string{}}
-		words := slices.Concat(container.Command, container.Args)
-		if len(words) == 0 || path.Base(words[0]) != name {
-			program.Scripted, words = true, commandInScript(strings.Join(words, " "), name)
+		program := programIn(pod, &pod.Spec.Containers[i], name)
+		if program != nil && !program.Scripted {
+			return program
 		}
-		if len(words) == 0 {
-			continue
-		}
-		program.Binary = words[0]
-		for _, variable := range container.Env {
-			if flag := flagOfVariable(variable); name == Etcd && flag != "" {
-				program.Flags[flag] = variable.Value
-			}
-		}
-		for _, arg := range splitArgs(words[1:]) {
-			if arg.name != "" {
-				program.Flags[arg.name] = arg.value
-			}
-		}
-		return program
+		scripted = cmp.Or(scripted, program)
 	}
-	return nil
+	return scripted
 }
 
-// commandInScript finds the last line that starts the program with flags, or by exec.
-func commandInScript(script, name string) []string {
-	for _, line := range slices.Backward(strings.Split(strings.ReplaceAll(script, "\\\n", " "), "\n")) {
-		words := strings.Fields(strings.NewReplacer(`"`, "", `'`, "").Replace(line))
-		for i, word := range words {
-			starts := i > 0 && words[i-1] == "exec" || i+1 < len(words) && strings.HasPrefix(words[i+1], "--")
-			if path.Base(word) == name && starts && (i == 0 || !strings.HasPrefix(words[i-1], "--")) && !strings.Contains(word, "=") {
-				return words[i:]
-			}
+func programIn(pod *corev1.Pod, container *corev1.Container, name string) *Program {
+	program := &Program{Pod: pod, Container: container, Flags: map[string]string{}}
+	words, variables := slices.Concat(container.Command, container.Args), container.Env
+	if len(words) == 0 || path.Base(words[0]) != name {
+		words, program.exported = commandInScript(strings.Join(words, " "), name)
+		program.Scripted, variables = true, slices.Concat(variables, program.exported)
+	}
+	if len(words) == 0 || len(words) > 1 && slices.Contains(proxyCommands, words[1]) {
+		return nil
+	}
+	program.Binary = words[0]
+	for _, arg := range splitArgs(words[1:]) {
+		earlier := program.Flags[arg.name]
+		switch word := words[1+arg.at]; {
+		case arg.name == "" && strings.ContainsAny(word, "$`") && word != "$@":
+			program.hidden = word
+		case arg.name == "":
+		case earlier != "" && slices.Contains(cumulative, arg.name):
+			program.Flags[arg.name] = earlier + "," + arg.value
+		default:
+			program.Flags[arg.name] = arg.value
 		}
 	}
-	return nil
+	for _, variable := range slices.Backward(variables) {
+		flag := flagOfVariable(variable)
+		if _, set := program.Flags[flag]; !set && name == Etcd && flag != "" {
+			program.Flags[flag] = variable.Value
+		}
+	}
+	return program
 }
+
+var (
+	// proxyCommands make etcd's binary something other than a member.
+	proxyCommands = []string{"gateway", "grpc-proxy"}
+	// cumulative flags add up when repeated. Of any other, the last counts.
+	cumulative = []string{"feature-gates", "etcd-servers"}
+	// flagWord leaves out negative numbers, which are values.
+	flagWord = regexp.MustCompile(`^--?[^\d-]`)
+)
 
 // arg is a flag with the words that spell it, or a word that is no flag.
 type arg struct {
@@ -101,11 +125,11 @@ func splitArgs(words []string) []arg {
 	for i := 0; i < len(words); i += args[len(args)-1].length {
 		name, value, joined := strings.Cut(strings.TrimLeft(words[i], "-"), "=")
 		switch {
-		case !strings.HasPrefix(words[i], "-"):
+		case !flagWord.MatchString(words[i]):
 			args = append(args, arg{at: i, length: 1})
 		case joined:
 			args = append(args, arg{name, value, i, 1})
-		case i+1 < len(words) && !strings.HasPrefix(words[i+1], "-"):
+		case i+1 < len(words) && !flagWord.MatchString(words[i+1]) && words[i+1] != "--":
 			args = append(args, arg{name, words[i+1], i, 2})
 		default:
 			args = append(args, arg{name, "true", i, 1})
@@ -124,7 +148,7 @@ func flagOfVariable(variable corev1.EnvVar) string {
 
 // FromEnvironment reports whether a variable sets the flag.
 func (p *Program) FromEnvironment(flag string) bool {
-	return slices.ContainsFunc(p.Container.Env, func(variable corev1.EnvVar) bool { return flagOfVariable(variable) == flag })
+	return slices.ContainsFunc(slices.Concat(p.Container.Env, p.exported), func(variable corev1.EnvVar) bool { return flagOfVariable(variable) == flag })
 }
 
 // HostPath is where a path in the container lies on the host, or empty.
@@ -134,8 +158,12 @@ func (p *Program) HostPath(inContainer string) string {
 		at := path.Clean(mount.MountPath)
 		rest, within := strings.CutPrefix(path.Clean(inContainer)+"/", strings.TrimSuffix(at, "/")+"/")
 		i := slices.IndexFunc(p.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil })
-		if within && i >= 0 && len(at) > depth {
-			found, depth = path.Join(p.Pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, rest), len(at)
+		if !within || len(at) <= depth {
+			continue
+		}
+		// A volume of another kind hides the host's directory beneath it.
+		if found, depth = "", len(at); i >= 0 {
+			found = path.Join(p.Pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, rest)
 		}
 	}
 	return found
