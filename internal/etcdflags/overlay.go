@@ -34,19 +34,19 @@ func Overlay(found map[string]string, displaced Displaced, declared map[string]s
 		settings[key] = value
 	}
 
-	flags := map[string]string{}
-	var gates []string
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
+	t := newTranslation(minor)
+	for key, value := range settings {
 		if gate, isGate := strings.CutPrefix(key, gatePrefix); isGate {
-			gates = append(gates, gate+"="+settings[key])
-		} else {
-			flags[key] = settings[key]
+			t.addGate(key, gate, value)
+		} else if key != featureGates {
+			t.add(key, value)
 		}
 	}
-	if len(gates) > 0 {
-		flags[featureGates] = strings.Join(gates, ",")
+	flags := t.spelt()
+	if unread := settings[featureGates]; unread != "" && minor > 5 {
+		// It goes first, so that the plan's gates win.
+		flags[featureGates] = strings.TrimSuffix(unread+","+flags[featureGates], ",")
 	}
-	flags, _ = Translate(flags, minor)
 	return flags, now
 }
 
@@ -64,19 +64,25 @@ func Includes(flags, part map[string]string) bool {
 // Equal reports whether two sets of flags mean the same.
 func Equal(a, b map[string]string) bool { return maps.Equal(settingsOf(a), settingsOf(b)) }
 
+// settingsOf keeps what it cannot read, such as a manifest's $(GATES), as it is.
 func settingsOf(flags map[string]string) map[string]string {
 	settings := make(map[string]string, len(flags))
 	setGate := func(gate, value string) {
-		on, _ := strconv.ParseBool(value)
-		settings[gatePrefix+gate] = strconv.FormatBool(on)
+		if on, err := strconv.ParseBool(value); err == nil {
+			value = strconv.FormatBool(on)
+		}
+		settings[gatePrefix+gate] = value
 	}
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		value, bare := flags[name], strings.TrimPrefix(name, experimental)
-		gates, err := parseGates(value)
 		switch {
-		case name == featureGates && err == nil:
-			for gate, on := range gates {
-				setGate(gate, on)
+		case name == featureGates:
+			for pair := range strings.SplitSeq(value, ",") {
+				if gate, on, isPair := strings.Cut(pair, "="); isPair {
+					setGate(strings.TrimSpace(gate), strings.TrimSpace(on))
+				} else if strings.TrimSpace(pair) != "" {
+					settings[name] = strings.TrimPrefix(settings[name]+","+pair, ",")
+				}
 			}
 		case gateOfFlag(name) != "":
 			setGate(gateOfFlag(name), value)

@@ -51,10 +51,24 @@ var lifetimes = map[string]struct{ first, last int }{
 // word for is left out, and reported: an error for a plan's target, and fine for a
 // version on the way to it. A flag that is unknown here passes, for etcd to judge.
 func Translate(flags map[string]string, minor int) (map[string]string, []Problem) {
-	t := translation{minor: minor, flags: map[string]string{}, gates: map[string]string{}}
+	t := newTranslation(minor)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		t.add(name, flags[name])
 	}
+	return t.spelt(), t.problems
+}
+
+type translation struct {
+	minor        int
+	flags, gates map[string]string
+	problems     []Problem
+}
+
+func newTranslation(minor int) *translation {
+	return &translation{minor: minor, flags: map[string]string{}, gates: map[string]string{}}
+}
+
+func (t *translation) spelt() map[string]string {
 	if len(t.gates) > 0 {
 		var pairs []string
 		for _, gate := range slices.Sorted(maps.Keys(t.gates)) {
@@ -62,13 +76,7 @@ func Translate(flags map[string]string, minor int) (map[string]string, []Problem
 		}
 		t.flags[featureGates] = strings.Join(pairs, ",")
 	}
-	return t.flags, t.problems
-}
-
-type translation struct {
-	minor        int
-	flags, gates map[string]string
-	problems     []Problem
+	return t.flags
 }
 
 func (t *translation) add(key, value string) {
