@@ -65,6 +65,10 @@ func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
 	template := newTemplate(old.Subject.CommonName, max(leafLifetime, old.NotAfter.Sub(old.NotBefore)))
 	template.RawSubject, template.KeyUsage, template.ExtKeyUsage = old.RawSubject, old.KeyUsage, old.ExtKeyUsage
 	template.DNSNames, template.IPAddresses, template.URIs = old.DNSNames, old.IPAddresses, old.URIs
+	template.EmailAddresses = old.EmailAddresses
+	if a.cert.NotAfter.Before(time.Now()) {
+		return nil, errors.New("its authority has expired")
+	}
 	if a.cert.NotAfter.Before(template.NotAfter) {
 		template.NotAfter = a.cert.NotAfter
 	}
