@@ -35,10 +35,11 @@ nothing installed. Applying the plan restarts nothing.`,
 	flags.StringVar(&etcdVersion, "etcd-version", "", "the version that runs, where an image's tag does not say")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		for _, label := range [][2]string{{"name", name}, {"namespace", namespace}} {
-			if problems := validation.IsDNS1035Label(label[1]); len(problems) > 0 {
-				return usageError(cmd, fmt.Errorf("--%s: %s", label[0], strings.Join(problems, "; ")))
-			}
+		if problems := validation.IsDNS1035Label(name); len(problems) > 0 {
+			return usageError(cmd, fmt.Errorf("--name: %s", strings.Join(problems, "; ")))
+		}
+		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
+			return usageError(cmd, fmt.Errorf("--namespace: %s", strings.Join(problems, "; ")))
 		}
 		if etcdVersion != "" && strings.TrimPrefix(etcdVersion, "v") != version.Of(etcdVersion).String() {
 			return usageError(cmd, fmt.Errorf("--etcd-version: %q is not a version with three parts, such as 3.6.17", etcdVersion))

@@ -37,15 +37,22 @@ const (
 // Fields that it does not know stay as they are.
 func Align(configMap *corev1.ConfigMap, running planner.Running) (changed bool, err error) {
 	var config map[string]any
-	if err := yaml.Unmarshal([]byte(configMap.Data[configKey]), &config); err != nil {
+	if err := yaml.Unmarshal([]byte(configMap.Data[configKey]), &config, keepDigits); err != nil {
 		return false, fmt.Errorf("%s: %w", configKey, err)
 	}
-	if _, external, _ := unstructured.NestedFieldNoCopy(config, "etcd", "external"); external || config == nil {
+	if external, _, _ := unstructured.NestedFieldNoCopy(config, "etcd", "external"); external != nil || config == nil {
 		return false, nil
 	}
 	var displaced etcdflags.Displaced
 	if err := json.Unmarshal([]byte(cmp.Or(configMap.Annotations[displacedAnnotation], "{}")), &displaced); err != nil {
 		return false, fmt.Errorf("the annotation %s: %w; remove it", displacedAnnotation, err)
+	}
+
+	// A key with nothing after it reads as null, under which nothing can be set.
+	for _, path := range [][]string{{"apiServer"}, {"etcd"}, {"etcd", "local"}} {
+		if field, _, _ := unstructured.NestedFieldNoCopy(config, path...); field == nil {
+			unstructured.RemoveNestedField(config, path...)
+		}
 	}
 
 	before := runtime.DeepCopyJSON(config)
@@ -63,15 +70,20 @@ func Align(configMap *corev1.ConfigMap, running planner.Running) (changed bool, 
 		edited, nowDisplaced = etcdflags.Overlay(args, displaced, declared, version.Of(running.Version).Minor)
 		return edited
 	})
-	if err == nil && running.APIServerEndpoints != nil {
+	if err == nil && len(running.APIServerEndpoints) > 0 {
 		err = editArgs(config, []string{"apiServer", "extraArgs"}, func(args map[string]string) map[string]string {
-			if !slices.Equal(slices.Sorted(strings.SplitSeq(args["etcd-servers"], ",")), running.APIServerEndpoints) {
+			if !slices.Equal(slices.Sorted(strings.SplitSeq(args["etcd-servers"], ",")), slices.Sorted(slices.Values(running.APIServerEndpoints))) {
 				args["etcd-servers"] = strings.Join(running.APIServerEndpoints, ",")
 			}
 			return args
 		})
 	}
-	if err != nil || reflect.DeepEqual(before, config) {
+	// A record that outlived the plan's flag would undo what a person sets later.
+	outlived := slices.ContainsFunc(slices.Collect(maps.Keys(displaced)), func(key string) bool {
+		_, still := nowDisplaced[key]
+		return !still
+	})
+	if err != nil || reflect.DeepEqual(before, config) && !outlived {
 		return false, err
 	}
 
@@ -85,6 +97,11 @@ func Align(configMap *corev1.ConfigMap, running planner.Running) (changed bool, 
 		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, displacedAnnotation, string(record))
 	}
 	return true, nil
+}
+
+func keepDigits(decoder *json.Decoder) *json.Decoder {
+	decoder.UseNumber()
+	return decoder
 }
 
 // setImage sets what kubeadm can express, which is neither a digest nor a name other than etcd.
@@ -111,6 +128,10 @@ func editArgs(config map[string]any, path []string, edit func(map[string]string)
 	list, _ := field.([]any)
 	for _, entry := range list {
 		name, value := argOf(entry)
+		// These add up when repeated. Of any other, the last counts.
+		if earlier := args[name]; earlier != "" && (name == "feature-gates" || name == "etcd-servers") {
+			value = earlier + "," + value
+		}
 		args[name] = value
 	}
 	if asMap, isMap := field.(map[string]any); isMap {

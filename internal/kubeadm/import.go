@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/manifest"
@@ -22,7 +23,15 @@ import (
 //go:embed plan.yaml.tmpl
 var planText string
 
-var planTemplate = template.Must(template.New("plan").Funcs(template.FuncMap{"quote": strconv.Quote}).Parse(planText))
+var planTemplate = template.Must(template.New("plan").Funcs(template.FuncMap{"quote": strconv.Quote, "word": word}).Parse(planText))
+
+// word quotes a name that YAML would not read as text, such as on or 2024.
+func word(name string) string {
+	if read, err := yaml.YAMLToJSON([]byte(name)); err == nil && string(read) == strconv.Quote(name) {
+		return name
+	}
+	return strconv.Quote(name)
+}
 
 // Description is a running cluster, in a plan's terms.
 type Description struct {
@@ -94,7 +103,7 @@ func ownFlags(etcd *manifest.Program) map[string]string {
 	flags := maps.Clone(etcd.Flags)
 	maps.DeleteFunc(flags, func(name, value string) bool {
 		_, problems := etcdflags.Parse(map[string]apiextensionsv1.JSON{name: {Raw: []byte(strconv.Quote(value))}})
-		return len(problems) > 0 || strings.Contains(value, "$") || etcd.FromEnvironment(name) ||
+		return len(problems) > 0 || strings.ContainsAny(value, "$`") || etcd.FromEnvironment(name) ||
 			etcdflags.Includes(manifest.KubeadmFlags, map[string]string{name: value})
 	})
 	return flags

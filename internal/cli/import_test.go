@@ -1,0 +1,75 @@
+package cli_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/etcdplan/etcdplan/internal/cli"
+)
+
+// oneNodeCluster serves a control-plane node with one mirror pod.
+func oneNodeCluster(t *testing.T, image string) *httptest.Server {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		switch query := r.URL.Query(); r.Method + " " + r.URL.Path + " " + query.Get("labelSelector") + query.Get("fieldSelector") {
+		case "GET /api/v1/nodes node-role.kubernetes.io/control-plane":
+			fmt.Fprint(w, `{"items": [{"metadata": {"name": "cp1"}}]}`)
+		case "GET /api/v1/pods spec.nodeName=cp1":
+			fmt.Fprintf(w, `{"items": [{
+				"metadata": {"name": "etcd-cp1", "annotations": {"kubernetes.io/config.mirror": "hash"}},
+				"spec": {"nodeName": "cp1", "hostNetwork": true, "containers": [{"image": %q, "command": ["etcd"]}]}}]}`, image)
+		default:
+			http.NotFound(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server
+}
+
+func TestImport(t *testing.T) {
+	tagged, untagged, stopped := oneNodeCluster(t, "etcd:3.6.5-0"), oneNodeCluster(t, "etcd:stable"), oneNodeCluster(t, "")
+	stopped.Close()
+	for name, test := range map[string]struct {
+		server *httptest.Server
+		args   string
+		code   int
+		says   string
+	}{
+		"a cluster":            {tagged, "", 0, "version: 3.6.5\n"},
+		"a numbered namespace": {tagged, "-n 2024", 0, `namespace: "2024"`},
+		"a version given":      {untagged, "--etcd-version v3.6.17", 0, "version: 3.6.17\n"},
+		"no version":           {untagged, "", 1, "give it with --etcd-version"},
+		"half a version":       {tagged, "--etcd-version 3.6", 2, `"3.6" is not a version with three parts`},
+		"a bad name":           {tagged, "--name Main", 2, "--name: "},
+		"a bad namespace":      {tagged, "-n a/b", 2, "--namespace: "},
+		"an argument":          {tagged, "plan.yaml", 2, `"plan.yaml"`},
+		"an unknown context":   {tagged, "--context other", 2, `"other" does not exist`},
+		"a stopped server":     {stopped, "", 2, "reading the cluster: "},
+	} {
+		t.Run(name, func(t *testing.T) {
+			kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+			content := "current-context: test\ncontexts: [{name: test, context: {cluster: test}}]\n" +
+				"clusters: [{name: test, cluster: {server: '" + test.server.URL + "'}}]\n"
+			if err := os.WriteFile(kubeconfig, []byte(content), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			var stdout, stderr strings.Builder
+			code := cli.Run(t.Context(), append([]string{"import", "--kubeconfig", kubeconfig}, strings.Fields(test.args)...), nil, &stdout, &stderr)
+
+			// Standard output goes to a file, so it holds a plan or nothing.
+			said, silent := stdout.String(), stderr.String()
+			if test.code != 0 {
+				said, silent = silent, said
+			}
+			if code != test.code || !strings.Contains(said, test.says) || silent != "" {
+				t.Errorf("exit code %d, want %d and %q\nstdout: %s\nstderr: %s", code, test.code, test.says, &stdout, &stderr)
+			}
+		})
+	}
+}
