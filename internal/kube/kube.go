@@ -2,6 +2,8 @@
 package kube
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -21,6 +23,7 @@ const (
 	// firstPatience grows with each stall in a row, so that a slow API server is still usable.
 	firstPatience = 3 * time.Second
 	lastPatience  = 30 * time.Second
+	maxErrorBody  = 1 << 16
 )
 
 // Scheme has Kubernetes' own kinds, and ours.
@@ -50,23 +53,38 @@ type redialer struct {
 	stalls   atomic.Int64
 }
 
+// dropUntil goes on after a drop, since the transport may send the request again by itself.
+func (r *redialer) dropUntil(answered <-chan struct{}) {
+	for {
+		stalls := r.stalls.Load()
+		select {
+		case <-answered:
+			return
+		case <-time.After(min(r.patience+time.Duration(stalls)*r.patience/3, lastPatience)):
+			r.stalls.Store(stalls + 1)
+			r.dialer.CloseAll()
+		}
+	}
+}
+
 type redialingTransport struct {
 	*redialer
 	next http.RoundTripper
 }
 
 func (t redialingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	stalls := t.stalls.Load()
-	timer := time.AfterFunc(min(t.patience+time.Duration(stalls)*t.patience/3, lastPatience), func() {
-		t.stalls.Store(stalls + 1)
-		t.dialer.CloseAll()
-	})
-	defer timer.Stop()
+	answered := make(chan struct{})
+	defer close(answered)
+	go t.dropUntil(answered)
 
 	response, err := t.next.RoundTrip(request)
 	switch {
 	case err != nil:
 	case response.StatusCode == http.StatusGatewayTimeout || response.StatusCode == http.StatusServiceUnavailable:
+		// The body says why, and would go with the connection.
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
+		_ = response.Body.Close()
+		response.Body = io.NopCloser(bytes.NewReader(body))
 		t.dialer.CloseAll()
 	default:
 		t.stalls.Store(0)
