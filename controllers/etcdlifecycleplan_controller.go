@@ -62,7 +62,7 @@ type planReconciler struct {
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans/status,verbs=patch
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=get;list;watch
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=create;update,namespace=etcdplan-system
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create
 
 // SetupPlanReconciler adds the reconciler of EtcdLifecyclePlans to a manager.
 func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {

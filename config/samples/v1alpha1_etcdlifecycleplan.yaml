@@ -5,7 +5,10 @@ metadata:
   name: control-plane
   namespace: etcdplan-system
 spec:
-  staticPods: {}
+  staticPods:
+    nodeSelector:
+      node-role.kubernetes.io/control-plane: ""
+    apiServerEndpoints: Unmanaged
   scaling:
     members: 3
     strategy: HA
@@ -20,6 +23,7 @@ spec:
     onFailure: Rollback
     memberTimeout: 5m
     soak: 0s
+    drain: Auto
   replacement:
     policy: OnDelete
     unhealthyFor: 10m
@@ -28,4 +32,5 @@ spec:
     quota-backend-bytes: 8589934592
   snapshots:
     keep: 5
+  managementState: Managed
   suspend: false

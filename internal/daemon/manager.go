@@ -3,17 +3,14 @@ package daemon
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"os"
-	"strings"
 	"time"
 
-	"github.com/fluxcd/pkg/runtime/events"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -35,8 +32,6 @@ const (
 	restInterval = 10 * time.Second
 	// busyInterval is for what only etcd knows. An agent's report is acted on at once.
 	busyInterval = 200 * time.Millisecond
-	// eventNoteLimit is the API's.
-	eventNoteLimit = 1024
 )
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=create,namespace=etcdplan-system
@@ -64,14 +59,21 @@ func newManagerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		eventsClient, err := client.New(kube.Redialing(apiConfig), client.Options{Scheme: kube.Scheme()})
+		if err != nil {
+			return err
+		}
 		if err := serve(ctx, listen, healthz.Ping); err != nil {
 			return err
 		}
+		events := newRecorder(eventsClient, hostname)
+		go events.run(ctx)
+		plans := controllers.PlanOptions{Platform: platform, Recorder: events, Connect: etcd.Connect, RestInterval: restInterval, BusyInterval: busyInterval}
 
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
-			err := leadOnce(ctx, kube.Redialing(apiConfig), platform, options.Namespace, identity)
+			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, options.Namespace, identity)
 			if platform.Pause(); ctx.Err() != nil {
 				return nil
 			}
@@ -88,7 +90,7 @@ func newManagerCommand() *cobra.Command {
 
 // leadOnce returns when the lease is lost. A reconcile that outlives it does no harm, since
 // every step is claimed by compare-and-swap.
-func leadOnce(ctx context.Context, apiConfig *rest.Config, platform *staticpod.Platform, namespace, identity string) error {
+func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, namespace, identity string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, managerName,
@@ -105,20 +107,8 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, platform *staticpod.P
 	if err != nil {
 		return err
 	}
-	err = controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-		Platform: platform, Recorder: shortNotes{mgr.GetEventRecorder(managerName)}, Connect: etcd.Connect,
-		RestInterval: restInterval, BusyInterval: busyInterval,
-	})
-	if err != nil {
+	if err := controllers.SetupPlanReconciler(mgr, plans); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
-}
-
-// shortNotes cuts an Event's note, which the API server would otherwise refuse whole.
-type shortNotes struct{ events.Recorder }
-
-func (r shortNotes) Eventf(regarding, related runtime.Object, severity, reason, action, format string, args ...any) {
-	note := fmt.Sprintf(format, args...)
-	r.Recorder.Eventf(regarding, related, severity, reason, action, "%s", strings.ToValidUTF8(note[:min(len(note), eventNoteLimit)], ""))
 }

@@ -51,6 +51,8 @@ type redialer struct {
 	dialer   *connrotation.Dialer
 	patience time.Duration
 	stalls   atomic.Int64
+	// stalledAt is the latest stall, in Unix nanoseconds.
+	stalledAt atomic.Int64
 }
 
 // dropUntil goes on after a drop, since the transport may send the request again by itself.
@@ -62,6 +64,7 @@ func (r *redialer) dropUntil(answered <-chan struct{}) {
 			return
 		case <-time.After(min(r.patience+time.Duration(stalls)*r.patience/3, lastPatience)):
 			r.stalls.Store(stalls + 1)
+			r.stalledAt.Store(time.Now().UnixNano())
 			r.dialer.CloseAll()
 		}
 	}
@@ -86,7 +89,8 @@ func (t redialingTransport) RoundTrip(request *http.Request) (*http.Response, er
 		_ = response.Body.Close()
 		response.Body = io.NopCloser(bytes.NewReader(body))
 		t.dialer.CloseAll()
-	default:
+	case time.Since(time.Unix(0, t.stalledAt.Load())) > lastPatience:
+		// Not at once, or quick requests would keep a slow one from ever getting through.
 		t.stalls.Store(0)
 	}
 	return response, err

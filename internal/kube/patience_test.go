@@ -56,12 +56,16 @@ func newSlowServer() (*slowServer, func(delay time.Duration) float64) {
 	}
 }
 
-func TestPatienceGrowsUntilAnAnswerComes(t *testing.T) {
+func TestPatienceGrowsUntilTheStallsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, request := newSlowServer()
 		const slow = 4500 * time.Millisecond
-		if got, want := []float64{request(slow), request(slow), request(slow), request(slow)}, []float64{3, 4, 4.5, 3}; !slices.Equal(got, want) {
+		if got, want := []float64{request(slow), request(0), request(slow), request(0), request(slow)}, []float64{3, 0, 4, 0, 4.5}; !slices.Equal(got, want) {
 			t.Errorf("the requests took %v seconds, want %v", got, want)
+		}
+		time.Sleep(time.Minute)
+		if got, want := []float64{request(0), request(slow)}, []float64{0, 3}; !slices.Equal(got, want) {
+			t.Errorf("a minute later, the requests took %v seconds, want %v", got, want)
 		}
 		for range 40 {
 			request(time.Hour)

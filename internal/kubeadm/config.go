@@ -56,7 +56,7 @@ func Align(configMap *corev1.ConfigMap, running planner.Running) (changed bool, 
 	}
 
 	before := runtime.DeepCopyJSON(config)
-	if err := setImage(config, manifest.ParseImage(running.Image)); err != nil {
+	if err := setImage(config, manifest.ParseImage(running.Image), running.Version); err != nil {
 		return false, err
 	}
 	declared := map[string]string{}
@@ -105,14 +105,19 @@ func keepDigits(decoder *json.Decoder) *json.Decoder {
 }
 
 // setImage sets what kubeadm can express, which is neither a digest nor a name other than etcd.
-func setImage(config map[string]any, image manifest.Image) error {
+// Failing that, it gets the same version from the repository that it has.
+func setImage(config map[string]any, image manifest.Image, etcdVersion string) error {
 	repository, isEtcd := strings.CutSuffix(image.Repository, "/etcd")
-	if !image.Version().Known() {
-		return nil
+	if !isEtcd || !image.Version().Known() {
+		tag, _, _ := unstructured.NestedString(config, "etcd", "local", "imageTag")
+		if current := (manifest.Image{Tag: tag}); current.Version() != version.Of(etcdVersion) {
+			tag = current.At(etcdVersion).Tag
+		}
+		return unstructured.SetNestedField(config, tag, "etcd", "local", "imageTag")
 	}
 	own, _, _ := unstructured.NestedString(config, "etcd", "local", "imageRepository")
 	shared, _, _ := unstructured.NestedString(config, "imageRepository")
-	if isEtcd && repository != cmp.Or(own, shared, "registry.k8s.io") {
+	if repository != cmp.Or(own, shared, "registry.k8s.io") {
 		if err := unstructured.SetNestedField(config, repository, "etcd", "local", "imageRepository"); err != nil {
 			return err
 		}

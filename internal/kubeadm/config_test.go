@@ -104,6 +104,9 @@ func TestAlignChanges(t *testing.T) {
 		"a mirror, less its digest": {
 			v1beta4 + noArgs, onImage("mirror:5000/k8s/etcd:v3.6.5@sha256:ab"), v1beta4 + "etcd: {local: {imageRepository: 'mirror:5000/k8s', imageTag: v3.6.5}}",
 		},
+		"an image that kubeadm cannot name": {
+			v1beta4 + "etcd: {local: {imageTag: 3.5.21-0}}", onImage("mirror/patched-etcd:v3.6.5"), v1beta4 + noArgs,
+		},
 		"back from a mirror": {
 			v1beta4 + "etcd: {local: {imageRepository: mirror}}", running(nil), v1beta4 + "etcd: {local: {imageRepository: registry.k8s.io, imageTag: 3.6.5-0}}",
 		},

@@ -124,6 +124,10 @@ func (s *pass) clearHostMove() *move {
 		if answer := s.answerAt(host.ClientURL); answer != nil && answer.Quorate {
 			continue
 		}
+		// Where someone else is adding a member, the runner's report may be about its predecessor.
+		if listed := s.members.on(host); listed != nil && listed.Unplanned {
+			continue
+		}
 		if s.quorate && host.RunnerUp && id != "" && host.Status.ClusterID == s.clusterID && s.members.byID(id) == nil {
 			return &move{kind: clearingHost, action: v1.ActionStopMember, phase: v1.PhaseReplacing, host: host,
 				summary: fmt.Sprintf("stop the removed member %s on %s, and set its data aside", id, host.Name)}

@@ -53,6 +53,17 @@ func LastWords(log string) string {
 	return PlainText(last)
 }
 
+// Died reports whether etcd's log holds a fatal entry. Lesser errors are everyday.
+func Died(log string) bool {
+	for line := range strings.Lines(log) {
+		var entry struct{ Level string }
+		if json.Unmarshal([]byte(line), &entry) == nil && (entry.Level == "fatal" || entry.Level == "panic") {
+			return true
+		}
+	}
+	return false
+}
+
 // PlainText makes another program's output fit for a status.
 func PlainText(text string) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " "))

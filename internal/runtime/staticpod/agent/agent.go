@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -54,10 +55,14 @@ type agent struct {
 	checks   map[string]*check
 	signed   signature
 	last     lastSeen
+	// parsed saves reading the same YAML at every tick.
+	parsed map[string]parsedFile
+	// unrenewable are the certificates that the log has complained of.
+	unrenewable map[string]bool
 }
 
 func newAgent(options Options, link *Link) *agent {
-	return &agent{Options: options, link: link, changes: map[string]*change{}, checks: map[string]*check{}}
+	return &agent{Options: options, link: link, changes: map[string]*change{}, checks: map[string]*check{}, unrenewable: map[string]bool{}}
 }
 
 // Run looks after the node until ctx ends. It returns an error if it must be started anew.
@@ -84,16 +89,30 @@ func Run(ctx context.Context, options Options, link *Link) error {
 			return errors.New("a directory was replaced on the host; a restart mounts the new one")
 		}
 		link.report(a.tick(ctx, link.spec()))
+		if a.pause(ctx); ctx.Err() != nil {
+			return nil
+		}
+	}
+}
 
-		interval := idleInterval
-		if a.journal.Step != nil || a.checksPending() {
+// pause ends when there may be something to do. A tick asks etcd and the API server, so only
+// a step is worth one after another.
+func (a *agent) pause(ctx context.Context) {
+	end := time.Now().Add(idleInterval)
+	for {
+		interval := time.Until(end)
+		if a.journal.Step != nil || len(a.pendingChecks()) > 0 {
 			interval = busyInterval
 		}
 		select {
 		case <-ctx.Done():
-			return nil
-		case <-link.specChanged:
+			return
+		case <-a.link.specChanged:
+			return
 		case <-time.After(interval):
+		}
+		if a.journal.Step != nil || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) {
+			return
 		}
 	}
 }

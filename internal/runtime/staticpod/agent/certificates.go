@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"crypto/x509"
 	"os"
 	"time"
 
@@ -26,20 +27,26 @@ func (a *agent) renewCertificates() {
 		if err != nil || !a.journal.Managed || !pki.Due(old, time.Now()) {
 			continue
 		}
-		authority, err := pki.LoadAuthority(a.PKIDir)
-		if err != nil {
-			return
-		}
-		renewed, err := authority.Renew(old)
-		if err != nil {
-			continue
-		}
-		if err := writeAtomically(a.pkiPath(file), renewed, 0o644); err != nil {
-			a.Log.Error(err, "could not renew a certificate", "file", file)
-		} else {
+		switch err := a.renew(file, old); {
+		case err == nil:
 			a.Log.Info("renewed a certificate", "file", file)
+		case !a.unrenewable[file]:
+			a.Log.Error(err, "cannot renew a certificate", "file", file, "expires", old.NotAfter)
+			a.unrenewable[file] = true
 		}
 	}
+}
+
+func (a *agent) renew(file string, old *x509.Certificate) error {
+	authority, err := pki.LoadAuthority(a.PKIDir)
+	if err != nil {
+		return err
+	}
+	renewed, err := authority.Renew(old)
+	if err != nil {
+		return err
+	}
+	return writeAtomically(a.pkiPath(file), renewed, 0o644)
 }
 
 func (a *agent) firstExpiry() *metav1.Time {

@@ -179,9 +179,11 @@ func (a *agent) checkResults(wanted []v1.MemberConfig) []v1.CheckResult {
 	return results
 }
 
-func (a *agent) checksPending() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(a.checks)), func(c *check) bool { return c.result == nil && c.pod != nil })
+func (a *agent) pendingChecks() []*check {
+	return slices.DeleteFunc(slices.Collect(maps.Values(a.checks)), func(c *check) bool { return c.result != nil || c.pod == nil })
 }
+
+func (a *agent) hasSpoken(c *check) bool { return a.latestRun(c.pod, c.container.Name).output() != "" }
 
 func (a *agent) removeCheckPods(except map[string]*check) {
 	paths, _ := filepath.Glob(a.manifestPath(checkPrefix + "*.yaml"))

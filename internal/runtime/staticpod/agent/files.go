@@ -105,7 +105,7 @@ func needRoom(dir string, size int64) error {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
 	if disk.Bavail*uint64(disk.Bsize) < uint64(size) {
-		return fmt.Errorf("the disk that holds %s is full, with under %d MiB free", dir, size>>20)
+		return fmt.Errorf("the disk that holds %s has under %d MiB of space left", dir, size>>20)
 	}
 	return nil
 }

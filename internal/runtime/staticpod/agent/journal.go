@@ -40,7 +40,7 @@ type member struct {
 	ClusterID string  `json:"clusterID,omitempty"`
 	Peer      v1.Peer `json:"peer,omitzero"`
 	HadData   bool    `json:"hadData,omitempty"`
-	// Unexplained means that an etcd has listened here, which no manifest accounts for.
+	// Unexplained means that an etcd has run here, whose data the agent has not seen.
 	Unexplained bool `json:"unexplained,omitempty"`
 
 	// Retiring is where a removed member's data goes, once its etcd has stopped.

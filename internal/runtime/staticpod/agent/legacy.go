@@ -11,6 +11,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 func (a *agent) legacyPath(file string) string { return filepath.Join(a.StateDir, "legacy", file) }
@@ -79,14 +80,8 @@ func (a *agent) guardLegacy(seen *view) bool {
 		return false
 	}
 	loser := seen.reappeared[0]
-	if a.journal.Step == nil && seen.etcdAnswers() && !samePod(loser.Pod, seen.etcd) {
-		// The second etcd to start says that it cannot have the ports.
-		oursFailed := seen.etcdRun.pod == "" || seen.etcdRun.lastWords() != ""
-		if theirs := a.runOf(loser); oursFailed && theirs.pod != "" && theirs.lastWords() == "" {
-			loser = seen.etcd
-		} else if oursFailed {
-			return false
-		}
+	if a.journal.Step == nil && a.legacyServes(seen, loser) {
+		loser = seen.etcd
 	}
 
 	a.Log.Info("a legacy manifest has reappeared", "legacy", seen.reappeared[0].File, "settingAside", loser.File)
@@ -100,4 +95,11 @@ func (a *agent) guardLegacy(seen *view) bool {
 		delete(a.changes, manifest.Etcd)
 	}
 	return err == nil
+}
+
+// legacyServes needs proof that ours has died, as the second etcd to start does, at the ports.
+func (a *agent) legacyServes(seen *view, legacy *found) bool {
+	theirs := a.runOf(legacy)
+	return seen.etcdAnswers() && seen.answer.Version == a.versionOf(legacy) && !samePod(legacy.Pod, seen.etcd) &&
+		(seen.etcdRun.pod == "" || runner.Died(seen.etcdRun.output())) && theirs.pod != "" && !runner.Died(theirs.output())
 }

@@ -143,16 +143,21 @@ func (a *agent) learn(seen *view) {
 		return
 	}
 
-	known.Unexplained = false
 	if seen.etcd.isLegacy() && !a.journal.Managed && a.journal.Step == nil {
 		known.Legacy = nil // handed back for good
 	}
-	if seen.hasData || seen.etcdServes() {
-		// An etcd that serves with no data in sight may have it elsewhere, so none counts as lost.
-		known.HadData = seen.hasData
+	switch {
+	case !seen.etcd.KeepsDataIn(a.DataDir) || seen.etcdServes() && !seen.hasData && !known.HadData:
+		known.Unexplained = true
+	case seen.hasData && seen.dataInUse:
+		known.Unexplained, known.HadData = false, true
 	}
 	if seen.etcdAnswers() {
 		a.last.dataVersion = ""
+		if seen.answer.MemberID != known.Peer.ID {
+			// The node was reset and has joined again, which this journal outlasts.
+			known.ClusterID, known.Peer = "", v1.Peer{}
+		}
 	}
 	if answer := seen.answer; answer.Quorate {
 		if i := slices.IndexFunc(answer.Members, func(p v1.Peer) bool { return p.ID == answer.MemberID }); i >= 0 {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,20 +63,21 @@ func (a *agent) readManifests() directory {
 	}
 
 	dir.contents = map[string][]byte{}
+	parsed := map[string]parsedFile{}
 	var others []*found
 	for _, file := range files {
-		dir.contents[file.File] = file.Content
-		switch file.File {
-		case etcdFile:
-			dir.etcd = a.parseKubeadms(&dir, file, manifest.Etcd)
-		case apiServerFile:
-			dir.apiServer = a.parseKubeadms(&dir, file, manifest.APIServer)
-		default:
-			if pod, err := manifest.Parse(file.Content); err == nil {
-				others = append(others, &found{file.File, file.Content, &manifest.Program{Pod: pod}})
-			}
+		known := a.parse(file)
+		dir.contents[file.File], parsed[file.File] = file.Content, known
+		switch {
+		case file.File == etcdFile:
+			dir.etcd = a.kubeadms(&dir, known, manifest.Etcd)
+		case file.File == apiServerFile:
+			dir.apiServer = a.kubeadms(&dir, known, manifest.APIServer)
+		case known.err == nil:
+			others = append(others, &found{file.File, file.Content, &manifest.Program{Pod: known.pod}})
 		}
 	}
+	a.parsed = parsed
 	for _, other := range others {
 		a.classify(&dir, other)
 	}
@@ -106,12 +108,32 @@ func (a *agent) readFiles() ([]side, error) {
 	return files, nil
 }
 
-func (a *agent) parseKubeadms(dir *directory, file side, program string) *found {
-	parsed, err := file.parse(program)
-	if err != nil {
-		dir.addFault(fmt.Errorf("%s cannot be parsed (%w)", a.manifestPath(file.File), err))
+type parsedFile struct {
+	side
+	pod *corev1.Pod
+	err error
+}
+
+func (a *agent) parse(file side) parsedFile {
+	if known, found := a.parsed[file.File]; found && bytes.Equal(known.Content, file.Content) {
+		return known
 	}
-	return parsed
+	pod, err := manifest.Parse(file.Content)
+	return parsedFile{file, pod, err}
+}
+
+// kubeadms is nil, with a fault, unless the file runs the program that its name promises.
+func (a *agent) kubeadms(dir *directory, file parsedFile, name string) *found {
+	if file.err != nil {
+		dir.addFault(fmt.Errorf("%s cannot be parsed (%w)", a.manifestPath(file.File), file.err))
+		return nil
+	}
+	program := manifest.Find(file.pod, name)
+	if program == nil {
+		dir.addFault(fmt.Errorf("no container in %s runs %s", a.manifestPath(file.File), name))
+		return nil
+	}
+	return &found{file.File, file.Content, program}
 }
 
 // classify finds what another file means for etcd. Its name says nothing.

@@ -21,8 +21,8 @@ var errNotYet = errors.New("not yet")
 // obey deals with an instruction once, and reports whether it may have changed the host.
 func (a *agent) obey(ctx context.Context, seen *view, in *v1.Instruction) bool {
 	host := a.status(seen)
-	// A step that has yet to write its manifest has yet to answer, and nothing overtakes it.
-	if step := a.journal.Step; !runner.IsNew(in, host) || step != nil && !step.To.isIn(seen) {
+	// A step that has yet to write its manifest has yet to answer. Only its member's removal overtakes it.
+	if step := a.journal.Step; !runner.IsNew(in, host) || step != nil && !step.To.isIn(seen) && in.Task != v1.TaskRetire {
 		return false
 	}
 	if in.Task == v1.TaskNone {

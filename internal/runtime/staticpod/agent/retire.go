@@ -17,7 +17,9 @@ func (a *agent) retire(seen *view) error {
 	known := &a.journal.Member
 	// Inside the data directory, since that may be a disk of its own.
 	known.Retiring = filepath.Join(a.DataDir, fmt.Sprintf("removed-%s-%d", known.Peer.ID, time.Now().Unix()))
-	a.journal.Step, a.progress = nil, progress{}
+	if a.progress = (progress{}); a.journal.Step != nil {
+		a.end(a.journal.Step)
+	}
 	err := a.journal.save()
 	if err == nil {
 		err = removeDurably(a.manifestPath(seen.etcd.File))
@@ -35,7 +37,7 @@ func (a *agent) finishRetiring(seen *view) bool {
 		// The retirement was interrupted, or a new member has come. Neither has data to move yet.
 		known.Retiring = ""
 	}
-	if known.Retiring == "" || !a.progress.hasLetGo(seen.dataInUse, quietFor) {
+	if known.Retiring == "" || !a.progress.data.freeFor(seen.dataInUse, quietFor) {
 		return false
 	}
 	if err := os.Rename(filepath.Join(a.DataDir, "member"), known.Retiring); err != nil && !errors.Is(err, fs.ErrNotExist) {

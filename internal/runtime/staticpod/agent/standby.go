@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -87,8 +88,11 @@ func (a *agent) standIn(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
-	if a.journal, err = a.loadJournal(); err != nil {
+	// What a full disk kept out of the file still holds, unless an agent has written since.
+	if stored, err := a.loadJournal(); err != nil {
 		return err
+	} else if a.journal == nil || !bytes.Equal(stored.saved, a.journal.saved) {
+		a.journal = stored
 	}
 	if step := a.journal.Step; step != nil && a.api == nil {
 		if a.api, err = newAPIServerClient(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: step.APIServerCA}}); err != nil {

@@ -78,8 +78,8 @@ func (a *agent) fault(seen *view) error {
 	known := a.journal.Member
 	faults := slices.Clone(seen.faults)
 	switch {
-	case known.Unexplained:
-		faults = append(faults, fmt.Errorf("an etcd has listened at %s, but no manifest in %s runs one", seen.clientURL, a.ManifestsDir))
+	case seen.etcd == nil && known.Unexplained:
+		faults = append(faults, fmt.Errorf("an etcd has run here, but no manifest in %s runs one", a.ManifestsDir))
 	case seen.etcd == nil && seen.hasData && known.Retiring == "":
 		faults = append(faults, fmt.Errorf("%s holds data, but no manifest in %s runs etcd", a.DataDir, a.ManifestsDir))
 	case seen.etcd != nil && seen.etcdServes() && !seen.hasData:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"time"
@@ -19,24 +20,29 @@ import (
 const (
 	// quietFor covers a container that the kubelet was just starting when its manifest went.
 	quietFor = 2 * time.Second
-	// nudgeAfter is when the kubelet has nearly finished with a pod whose process has let go.
-	nudgeAfter = time.Second
+	// The kubelet has finished with a pod just after it deletes its log, or else some seconds
+	// after its process lets go.
+	nudgeAfterLog, nudgeAfterData = 200 * time.Millisecond, 3 * time.Second
 )
 
 // progress is the clockwork of a step. It starts afresh with the agent, so that after a
 // reboot the new manifest has its whole timeout again.
 type progress struct {
-	writtenAt, letGoAt time.Time
-	nudged, etcdIsBack bool
+	writtenAt                      time.Time
+	data, ports, log               release
+	removedOld, nudged, etcdIsBack bool
 }
 
-func (p *progress) hasLetGo(inUse bool, quiet time.Duration) bool {
+// release times how long something has been free.
+type release struct{ since time.Time }
+
+func (r *release) freeFor(inUse bool, quiet time.Duration) bool {
 	if inUse {
-		p.letGoAt = time.Time{}
-	} else if p.letGoAt.IsZero() {
-		p.letGoAt = time.Now()
+		r.since = time.Time{}
+	} else if r.since.IsZero() {
+		r.since = time.Now()
 	}
-	return !inUse && time.Since(p.letGoAt) >= quiet
+	return !inUse && time.Since(r.since) >= quiet
 }
 
 func (s side) isIn(seen *view) bool {
@@ -44,48 +50,73 @@ func (s side) isIn(seen *view) bool {
 	return there && bytes.Equal(content, s.Content)
 }
 
+// reservePath holds the old manifest's bytes during a step, so that a fallback needs no room.
+func (a *agent) reservePath() string { return a.manifestPath(".etcdplan-reserve") }
+
 // begin does everything that can fail for want of room before it stops anything.
 func (a *agent) begin(next *step) error {
 	if next.Instruction.Timeout == nil {
 		return errors.New("the instruction has no timeout")
 	}
 	next.APIServerCA = a.link.authority
-	err := a.backUp(next.From.File, next.From.Content)
-	if err == nil && next.From.Config != nil && next.From.Config.Legacy {
-		err = a.keepLegacy(next.From)
-	}
-	if err == nil {
-		err = stage(a.manifestPath(next.To.File), next.To.Content, private)
-	}
-
 	earlier := a.journal.Step
-	if err == nil {
-		a.journal.Step = next
-		err = a.journal.save()
-	}
-	if err == nil {
-		err = a.postStandby()
-	}
-	if err == nil {
+	a.journal.Step = next
+	err := a.prepare(next)
+	prepared := err == nil
+	if prepared {
 		a.Log.Info("restarting", "program", next.Program, "sequence", next.Instruction.Sequence, "from", next.From.Config, "to", next.To.Config)
 		err = a.stopOld(next)
 	}
-	if err != nil {
-		a.journal.Step = earlier
-		return errors.Join(err, removeDurably(stagingPath(a.manifestPath(next.To.File))))
+	if err == nil || prepared && !a.isOnDisk(next.From) {
+		// Whatever has become of the old manifest, the step sees to it.
+		a.logFailure(err)
+		return nil
 	}
-	return nil
+	if a.journal.Step = earlier; earlier == nil {
+		a.end(next)
+	}
+	return err
+}
+
+func (a *agent) prepare(s *step) error {
+	if err := a.backUp(s.From.File, s.From.Content); err != nil {
+		return err
+	}
+	if s.From.Config != nil && s.From.Config.Legacy {
+		if err := a.keepLegacy(s.From); err != nil {
+			return err
+		}
+	}
+	if err := writeAtomically(a.reservePath(), s.From.Content, private); err != nil {
+		return err
+	}
+	if err := stage(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
+		return err
+	}
+	if err := a.journal.save(); err != nil {
+		return err
+	}
+	return a.postStandby()
+}
+
+func (a *agent) isOnDisk(s side) bool {
+	content, err := os.ReadFile(a.manifestPath(s.File))
+	return err == nil && bytes.Equal(content, s.Content)
+}
+
+func (a *agent) logFailure(err error) {
+	if err != nil {
+		a.Log.Error(err, "a part of the step has failed; going on")
+	}
 }
 
 // stopOld touches only the manifest that the step was planned on.
 func (a *agent) stopOld(s *step) error {
-	path := a.manifestPath(s.From.File)
-	if content, err := os.ReadFile(path); err != nil || !bytes.Equal(content, s.From.Content) {
-		return cmp.Or(err, fmt.Errorf("%s has just been changed by another tool", s.From.File))
+	if !a.isOnDisk(s.From) {
+		return fmt.Errorf("%s has just been changed by another tool", s.From.File)
 	}
-	a.progress = progress{}
-	if s.StopFirst {
-		return removeDurably(path)
+	if a.progress = (progress{removedOld: s.StopFirst}); s.StopFirst {
+		return removeDurably(a.manifestPath(s.From.File))
 	}
 	return a.writeNew(s)
 }
@@ -126,15 +157,18 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 		a.noteWritten(s)
 		return a.awaitReturn(ctx, seen, s)
 	case !oldIsThere && !newIsThere:
-		if !a.progress.hasLetGo(a.stillHolds(seen, s), quietFor) {
+		if !a.mayStart(seen, s) {
 			return false
 		}
 		err = a.startNew(s)
 	case s.From.isIn(seen) && s.Undoing:
 		err = a.stopOld(s)
-	case s.From.isIn(seen) && a.journal.Sequence < s.Instruction.Sequence:
+	case oldIsThere && a.progress.removedOld && s.From.Config != nil && s.From.Config.Legacy:
+		a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
+		err = removeDurably(a.manifestPath(s.From.File))
+	case a.journal.Sequence < s.Instruction.Sequence:
 		// The other voters answered before the interruption, which says nothing of now.
-		a.giveUp(s, v1.OutcomeRefused, "the agent was interrupted before it stopped anything")
+		a.giveUp(s, v1.OutcomeRefused, "the step was interrupted before it wrote "+s.To.File)
 	default:
 		a.giveUp(s, v1.OutcomeTimedOut, "another tool has replaced "+s.To.File)
 	}
@@ -142,16 +176,33 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 	return err == nil
 }
 
-// stillHolds reports whether the old process has its data or any of its ports.
-func (a *agent) stillHolds(seen *view, s *step) bool {
+// mayStart waits for the old process to let go. A port can hold it up only for a while, since
+// its holder may be a stranger, and a clash there harms no data.
+func (a *agent) mayStart(seen *view, s *step) bool {
+	isEtcd := s.Program == manifest.Etcd
+	if isEtcd && !seen.hasData {
+		// The manifest may be one that founds a cluster.
+		return false
+	}
+	dataInUse := isEtcd && seen.dataInUse
+	portsFree := a.progress.ports.freeFor(dataInUse || slices.ContainsFunc(a.portsHandedOn(seen, s), listens), quietFor)
+	return a.progress.data.freeFor(dataInUse, s.Instruction.Timeout.Duration) || portsFree
+}
+
+// portsHandedOn are the URLs at which both the old process and the new one listen.
+func (a *agent) portsHandedOn(seen *view, s *step) []string {
 	if s.Program == manifest.APIServer {
-		return listens(a.apiServerURL(seen.apiServer))
+		return []string{a.apiServerURL(seen.apiServer)}
 	}
 	urls := []string{seen.clientURL, a.journal.Member.Peer.PeerURL}
-	for _, listener := range seen.etcd.URLs(manifest.MetricsFlag) {
-		urls = append(urls, listener.String())
+	if next, err := s.To.parse(s.Program); err == nil {
+		for _, old := range seen.etcd.URLs(manifest.MetricsFlag) {
+			if slices.ContainsFunc(next.URLs(manifest.MetricsFlag), func(u *url.URL) bool { return u.Port() == old.Port() }) {
+				urls = append(urls, old.String())
+			}
+		}
 	}
-	return seen.dataInUse || slices.ContainsFunc(urls, listens)
+	return urls
 }
 
 // startNew lets an older etcd start only if the member's own data still shows its version.
@@ -194,7 +245,7 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
 			a.halt(s, lack+", and "+obstacle.Error())
 		} else {
-			a.undo(seen, s, lack)
+			a.undo(s, lack)
 		}
 	}
 	return true
@@ -231,20 +282,27 @@ func (a *agent) lacks(seen *view, s *step) string {
 // nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
 // only that much later, but takes one up at once whose manifest has gone and come back.
 func (a *agent) nudge(seen *view, s *step) {
-	if a.progress.nudged || s.Program != manifest.Etcd || s.StopFirst || !a.progress.hasLetGo(seen.dataInUse, nudgeAfter) {
+	if a.progress.nudged || s.Program != manifest.Etcd || s.StopFirst {
+		return
+	}
+	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
+	if !a.progress.data.freeFor(seen.dataInUse, nudgeAfterData) && !logGone {
 		return
 	}
 	a.progress.nudged = true
 	path := a.manifestPath(s.To.File)
 	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
 	if !started && stage(path, s.To.Content, private) == nil {
-		seen.addFault(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
+		a.logFailure(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
 	}
 }
 
 func (a *agent) cannotUndo(ctx context.Context, seen *view, s *step) error {
 	if !s.Instruction.FallBack {
 		return errors.New("no fallback is armed")
+	}
+	if s.Program == manifest.Etcd && !seen.hasData {
+		return errors.New("its data is gone, so the old manifest could found a cluster")
 	}
 	if s.Program != manifest.Etcd || !seen.etcdAnswers() {
 		return nil
@@ -260,13 +318,13 @@ func (a *agent) cannotUndo(ctx context.Context, seen *view, s *step) error {
 
 // undo turns the step around. It goes on with a journal that cannot be saved, since the
 // cluster may have no other way back.
-func (a *agent) undo(seen *view, s *step, lack string) {
+func (a *agent) undo(s *step, lack string) {
 	a.Log.Error(errors.New(lack), "it has not returned in time; restoring the old manifest", "program", s.Program)
 	s.From, s.To, s.Undoing, s.StopFirst, s.OldPod = s.To, s.From, true, true, ""
 	a.judge(s, v1.OutcomeFellBack, lack)
-	seen.addFault(a.journal.save())
-	seen.addFault(stage(a.manifestPath(s.To.File), s.To.Content, private))
-	seen.addFault(a.stopOld(s))
+	a.logFailure(a.journal.save())
+	a.logFailure(os.Rename(a.reservePath(), stagingPath(a.manifestPath(s.To.File))))
+	a.logFailure(a.stopOld(s))
 }
 
 func (a *agent) halt(s *step, why string) {
@@ -289,7 +347,7 @@ func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
 }
 
 func (a *agent) end(s *step) {
-	_ = removeDurably(stagingPath(a.manifestPath(s.To.File))) // the kubelet ignores what stays
+	a.logFailure(errors.Join(removeDurably(stagingPath(a.manifestPath(s.To.File))), removeDurably(a.reservePath())))
 	a.journal.Step, a.progress = nil, progress{}
 	delete(a.changes, s.Program)
 }

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+func TestWhatTheManifestMeetsIsRecognised(t *testing.T) {
+	h := newHost(t)
+	met := config("3.6.5", "snapshot-count=10000", "feature-gates=InitialCorruptCheck=true")
+	expect(t, "the configuration", *h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{met}}).Config, met)
+	expect(t, "the manifest", h.manifest(etcdFile), h.original)
+	expect(t, "the files", h.files(), []string{etcdFile})
+}
+
+func TestRemovingAFlagRestoresTheAdoptedValue(t *testing.T) {
+	h := newHost(t)
+	h.restart(config("3.6.5", "snapshot-count=5", "feature-gates=LeaseCheckpoint=true", "log-level=$(X)"))
+	expectText(t, h.manifest(etcdFile), "--snapshot-count=5", "--feature-gates=InitialCorruptCheck=true,LeaseCheckpoint=true", "--log-level=$$(X)")
+	h.end(h.journal.Step)
+
+	expect(t, "the trial", h.check(config("3.7.4")), []string{"etcd", "--version", "--feature-gates=InitialCorruptCheck=true", "--snapshot-count=10000"})
+}
+
+func TestAJoinerLearnsWhatWasAdopted(t *testing.T) {
+	h := newHost(t)
+	h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.6.5", "snapshot-count=10000")}, AdoptedFlags: map[string]string{"snapshot-count": "7"}})
+	expectText(t, strings.Join(h.check(config("3.6.5")), " "), "--snapshot-count=7")
+}
+
+func TestDriftIsAnotherRevision(t *testing.T) {
+	declared := config("3.6.5", "snapshot-count=10000")
+	for name, test := range map[string]struct {
+		old, replacement string
+		want             v1.MemberConfig
+	}{
+		"a declared flag":    {"count=10000", "count=1", config("3.6.5")},
+		"the version":        {"3.6.5-1", "3.6.9-0", config("3.6.9", "snapshot-count=10000")},
+		"an undeclared flag": {"Check=true", "Check=false", declared},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{declared}})
+			h.write(h.manifestPath(etcdFile), strings.Replace(h.original, test.old, test.replacement, 1))
+			status := h.report(v1.EtcdMemberSpec{})
+			expect(t, "the configuration", *status.Config, test.want)
+			expect(t, "restarting", status.Restarting, true)
+		})
+	}
+}
+
+func TestFaultsAreNamed(t *testing.T) {
+	for want, breakIt := range map[string]func(*host){
+		"may run etcd.yaml.backup":   func(h *host) { h.write(h.manifestPath("etcd.yaml.backup"), h.original) },
+		"etcd.yaml cannot be parsed": func(h *host) { h.write(h.manifestPath(etcdFile), "\t{") },
+		"no manifest":                func(h *host) { h.must(os.Remove(h.manifestPath(etcdFile))) },
+		"no client certificate":      func(h *host) { h.must(os.Remove(h.pkiPath("healthcheck-client.key"))) },
+		"--data-dir":                 func(h *host) { h.write(h.manifestPath(etcdFile), strings.ReplaceAll(h.original, h.DataDir, "/other")) },
+	} {
+		h := newHost(t)
+		breakIt(h)
+		status := h.report(v1.EtcdMemberSpec{})
+		expectText(t, status.Error, want)
+		expect(t, "the member", status.MemberID, "a1")
+	}
+}
+
+// A host that is reported blank has its member removed.
+func TestDataOutOfSightIsNotReportedGone(t *testing.T) {
+	h := newHost(t)
+	h.must(os.Rename(h.DataDir+"/member", h.StateDir+"/member"))
+	h.write(h.manifestPath(etcdFile), strings.ReplaceAll(h.original, h.DataDir, h.StateDir))
+	expect(t, "the data", h.report(v1.EtcdMemberSpec{}).Data, "")
+
+	h.must(os.Remove(h.manifestPath(etcdFile)))
+	expect(t, "the data with the manifest away", h.report(v1.EtcdMemberSpec{}).Data, "")
+}

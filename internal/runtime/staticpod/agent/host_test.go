@@ -1,0 +1,204 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr/funcr"
+	"github.com/google/go-cmp/cmp"
+	bolt "go.etcd.io/bbolt"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+// host is a node's files, with no kubelet, so its etcd never runs. That is the state in which
+// the agent is on its own. test/e2e has the rest.
+type host struct {
+	*agent
+	t        *testing.T
+	log      strings.Builder
+	original string
+}
+
+func newHost(t *testing.T) *host {
+	root := t.TempDir()
+	h := &host{t: t}
+	options := Options{Node: "n1", Address: "127.0.0.1", Namespace: "etcdplan-system", Log: funcr.New(func(_, line string) { h.log.WriteString(line) }, funcr.Options{})}
+	for name, dir := range map[string]*string{
+		"manifests": &options.ManifestsDir, "pki": &options.PKIDir, "data": &options.DataDir, "state": &options.StateDir, "logs": &options.PodLogsDir,
+	} {
+		*dir = filepath.Join(root, name)
+		h.must(os.Mkdir(*dir, 0o700))
+	}
+	h.boot(options)
+
+	authority, err := pki.NewAuthority("etcd-ca")
+	h.must(err)
+	pair, err := authority.Issue("n1", nil)
+	h.must(err)
+	h.write(h.pkiPath("ca.crt"), string(authority.CertPEM()))
+	h.must(errors.Join(pair.Write(h.PKIDir, "healthcheck-client"), pair.Write(h.PKIDir, "server"), pair.Write(h.PKIDir, "peer")))
+
+	peer := v1.Peer{ID: "a1", Name: "one", PeerURL: h.unusedURL(), ClientURL: h.unusedURL()}
+	h.journal.Member = member{ClusterID: "c1", Peer: peer, HadData: true}
+	h.original = fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: etcd, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+  - name: etcd
+    image: mirror.example.com/etcd:3.6.5-1
+    command:
+    - etcd
+    - --advertise-client-urls=%s
+    - --data-dir=/data
+    - --initial-cluster=one=%s
+    - --feature-gates=InitialCorruptCheck=true
+    - --snapshot-count=10000 # tuned
+    volumeMounts:
+    - {name: data, mountPath: /data}
+  volumes:
+  - {name: data, hostPath: {path: %s}}
+`, peer.ClientURL, peer.PeerURL, h.DataDir)
+	h.write(h.manifestPath(etcdFile), h.original)
+	h.writeData("3.6.0")
+	return h
+}
+
+// boot starts an agent that remembers only what is on disk.
+func (h *host) boot(options Options) {
+	link := &Link{}
+	link.ownPod.Store(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "controller"}}}})
+	h.agent = newAgent(options, link)
+	h.t.Cleanup(h.close)
+	var err error
+	h.journal, err = h.loadJournal()
+	h.must(err)
+}
+
+func (h *host) unusedURL() string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	h.must(err)
+	h.must(listener.Close())
+	return "https://" + listener.Addr().String()
+}
+
+func (h *host) writeData(clusterVersion string) {
+	h.write(filepath.Join(h.DataDir, "member", "wal", "0.wal"), "")
+	h.must(os.MkdirAll(filepath.Dir(runner.Database(h.DataDir)), 0o700))
+	db, err := bolt.Open(runner.Database(h.DataDir), 0o600, &bolt.Options{NoSync: true})
+	h.must(err)
+	h.must(db.Update(func(tx *bolt.Tx) error {
+		bucket, err := tx.CreateBucketIfNotExists([]byte("cluster"))
+		return errors.Join(err, bucket.Put([]byte("clusterVersion"), []byte(clusterVersion)))
+	}))
+	h.must(db.Close())
+}
+
+func (h *host) report(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
+	return h.tick(h.t.Context(), &spec)
+}
+
+// waitOut is a tick after every clock of the step has run out.
+func (h *host) waitOut() v1.EtcdMemberStatus {
+	h.report(v1.EtcdMemberSpec{})
+	for _, clock := range []*time.Time{&h.progress.writtenAt, &h.progress.ports.since, &h.progress.data.since} {
+		if !clock.IsZero() {
+			*clock = clock.Add(-time.Hour)
+		}
+	}
+	return h.report(v1.EtcdMemberSpec{})
+}
+
+// check passes a configuration's check in the kubelet's place, and returns the command line.
+func (h *host) check(config v1.MemberConfig) []string {
+	h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config}})
+	c := h.checks[config.Revision]
+	if c.pod == nil {
+		h.t.Fatalf("no check was started: %+v", c.result)
+	}
+	h.write(filepath.Join(h.PodLogsDir, h.Namespace+"_"+c.pod.Name+"-n1_uid", "etcd", "0.log"), "time stdout F etcd Version: "+config.Version+"\n")
+	return c.container.Command
+}
+
+// beginRestart gets as far as taking the old manifest out.
+func (h *host) beginRestart(config v1.MemberConfig) v1.EtcdMemberStatus {
+	before := h.report(v1.EtcdMemberSpec{})
+	h.check(config)
+	return h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{
+		Sequence: before.Sequence + 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
+		FromRevision: before.Config.Revision, Config: &config, Timeout: &metav1.Duration{Duration: time.Minute}, FallBack: true, Snapshot: "n2:/snapshot.db",
+	}})
+}
+
+// restart gets as far as writing the new manifest.
+func (h *host) restart(config v1.MemberConfig) {
+	h.t.Helper()
+	h.beginRestart(config)
+	status := h.waitOut()
+	expect(h.t, "the configuration", status.Config, &config)
+	expect(h.t, "the outcome", status.Outcome, v1.OutcomeDone)
+}
+
+func config(version string, flags ...string) v1.MemberConfig {
+	declared := map[string]string{}
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		declared[name] = value
+	}
+	return planner.NewConfig(version, "", declared)
+}
+
+// manifest is empty if there is no such file.
+func (h *host) manifest(file string) string {
+	content, _ := os.ReadFile(h.manifestPath(file))
+	return string(content)
+}
+
+func (h *host) files() (names []string) {
+	entries, err := os.ReadDir(h.ManifestsDir)
+	h.must(err)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+func (h *host) write(path, content string) {
+	h.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)))
+}
+
+func (h *host) must(err error) {
+	h.t.Helper()
+	if err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func expectText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
