@@ -112,7 +112,11 @@ func (s *pass) inFlight(action v1.Action, memberID string) bool {
 
 func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	m := &member{KnownMember: known}
-	if i := slices.IndexFunc(s.seen.Hosts, func(h Host) bool { return h.PeerURL == known.PeerURL }); i >= 0 {
+	// A node that kubeadm is joining is not eligible yet, and may have the address of one that has left.
+	holds := func(h Host) bool {
+		return h.PeerURL == known.PeerURL && !(h.Leaving && known.Unplanned && h.Status.MemberID != known.ID)
+	}
+	if i := slices.IndexFunc(s.seen.Hosts, holds); i >= 0 {
 		m.host = &s.seen.Hosts[i]
 		m.ClientURL = m.host.ClientURL
 	}

@@ -122,7 +122,8 @@ func TestFailures(t *testing.T) {
 		first.lead()
 		ids, dead := first.memberIDs(), renamed.awaitQuorum().MemberID
 		finish := c.startTraffic()
-		c.edit(flag(freeText, "rebuilt"))
+		// A member that is restarting is kept this long, which is enough for its node to be seen dead.
+		c.edit(flag(freeText, "rebuilt"), memberTimeout(150*time.Second))
 		renamed.awaitManifestWith(freeText)
 		renamed.cutPower()
 		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
