@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -74,10 +75,8 @@ func newManagerCommand() *cobra.Command {
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
 			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, options.Namespace, identity)
-			if platform.Pause(); ctx.Err() != nil {
-				return nil
-			}
-			ctrl.Log.Error(err, "the manager has stopped; starting it again")
+			platform.Pause()
+			ctrl.Log.Info("the manager has stopped", "cause", cmp.Or(err, ctx.Err()))
 			select {
 			case <-ctx.Done():
 				return nil

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,9 @@ const (
 	lastPatience  = 30 * time.Second
 	maxErrorBody  = 1 << 16
 )
+
+// signsOfALostEtcd include 401, from an API server whose etcd was emptied of its service accounts.
+var signsOfALostEtcd = []int{http.StatusUnauthorized, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
 
 // Scheme has Kubernetes' own kinds, and ours.
 func Scheme() *runtime.Scheme {
@@ -83,7 +87,7 @@ func (t redialingTransport) RoundTrip(request *http.Request) (*http.Response, er
 	response, err := t.next.RoundTrip(request)
 	switch {
 	case err != nil:
-	case response.StatusCode == http.StatusGatewayTimeout || response.StatusCode == http.StatusServiceUnavailable:
+	case slices.Contains(signsOfALostEtcd, response.StatusCode):
 		// The body says why, and would go with the connection.
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
 		_ = response.Body.Close()

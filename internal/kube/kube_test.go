@@ -39,10 +39,10 @@ func serve(t *testing.T, http2 bool, patience time.Duration, handler http.Handle
 }
 
 // eventually allows for a busy machine, on which a short patience drops healthy requests too.
-func eventually(t *testing.T, get func(string) (string, error), path string) string {
+func eventually(t *testing.T, get func(string) (string, error)) string {
 	t.Helper()
 	for deadline := time.Now().Add(tooLong); ; {
-		body, err := get(path)
+		body, err := get("/")
 		if err == nil {
 			return body
 		}
@@ -63,11 +63,11 @@ func TestAStalledConnectionIsDropped(t *testing.T) {
 				}
 				_, _ = io.WriteString(w, r.RemoteAddr)
 			})
-			first := eventually(t, get, "/")
+			first := eventually(t, get)
 			if _, err := get("/stall"); err == nil || errors.Is(err, context.DeadlineExceeded) {
 				t.Fatalf("the stalled request ended with %v, want a closed connection", err)
 			}
-			if eventually(t, get, "/") == first {
+			if eventually(t, get) == first {
 				t.Error("the next request used the stalled connection")
 			}
 		})
@@ -85,12 +85,12 @@ func TestOnlyAnUnavailableServerIsLeftAndItsReasonIsKept(t *testing.T) {
 			_, _ = io.WriteString(w, r.RemoteAddr)
 		}
 	})
-	for status, want := range map[string]bool{"200": false, "404": false, "429": false, "503": true, "504": true} {
-		before := eventually(t, get, "/")
+	for status, want := range map[string]bool{"200": false, "401": true, "404": false, "429": false, "503": true, "504": true} {
+		before := eventually(t, get)
 		if body, err := get("/" + status); body != reason {
 			t.Errorf("%s: read %d bytes of %d (%v)", status, len(body), len(reason), err)
 		}
-		if redialed := eventually(t, get, "/") != before; redialed != want {
+		if redialed := eventually(t, get) != before; redialed != want {
 			t.Errorf("%s: dialed anew = %t, want %t", status, redialed, want)
 		}
 	}

@@ -168,7 +168,7 @@ func TestAlignNamesWhatItCannotRead(t *testing.T) {
 	annotated := configMap(v1beta4)
 	annotated.Annotations = map[string]string{"etcdplan.dev/displaced-flags": "{"}
 	for want, stored := range map[string]*corev1.ConfigMap{
-		"ClusterConfiguration: ":       configMap("etcd: ["),
+		"ClusterConfiguration:":        configMap("etcd: ["),
 		"etcd.local":                   configMap("etcd: {local: yes}"),
 		"etcdplan.dev/displaced-flags": annotated,
 	} {

@@ -71,7 +71,7 @@ func commandsOf(script string) [][]string {
 		redirects := strings.IndexAny(strings.TrimLeft(token, "0123456789&"), "<>") == 0
 		switch last := &commands[len(commands)-1]; {
 		case token[0] == '#' || redirects:
-		case strings.Contains(";&|\n", token):
+		case slices.Contains([]string{";", "&", "|", "\n"}, token):
 			commands = append(commands, nil)
 		default:
 			*last = append(*last, quotedPart.ReplaceAllStringFunc(token, func(part string) string { return part[1 : len(part)-1] }))

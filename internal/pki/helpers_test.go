@@ -79,7 +79,7 @@ func (h *host) save(name string, template *x509.Certificate, key crypto.Signer) 
 
 func (h *host) path(file string) string { return filepath.Join(h.dir, file) }
 
-func (h *host) read(file string) string { return string(must(os.ReadFile(h.path(file)))) }
+func (h *host) authorityPEM() string { return string(must(os.ReadFile(h.path("ca.crt")))) }
 
 func (h *host) write(file string, content []byte) {
 	if err := os.WriteFile(h.path(file), content, 0o600); err != nil {

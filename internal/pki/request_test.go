@@ -21,7 +21,7 @@ func TestASignedRequestReachesOnlyItsAuthoritysServers(t *testing.T) {
 			h := newHost(t, key(), 3000*day)
 			h.leaf("server", day, day/2)
 			request := must(pki.NewRequest())
-			client := must(request.ClientTLS(string(must(h.authority().SignClient(request.PEM, "manager"))), h.read("ca.crt")))
+			client := must(request.ClientTLS(string(must(h.authority().SignClient(request.PEM, "manager"))), h.authorityPEM()))
 
 			if name, err := h.greet(h.pair("server"), client); name != "manager" {
 				t.Errorf("the server saw %q (%v), want manager", name, err)
@@ -52,7 +52,7 @@ func TestSignClientRefuses(t *testing.T) {
 	damaged.Bytes[len(damaged.Bytes)-1] ^= 1
 	for request, want := range map[string]string{
 		"":                                  "not in PEM",
-		h.read("ca.crt"):                    "reading the signing request",
+		h.authorityPEM():                    "reading the signing request",
 		string(pem.EncodeToMemory(damaged)): "verification failure",
 	} {
 		_, err := h.authority().SignClient(request, "manager")
@@ -64,9 +64,9 @@ func TestARequestRefusesAnUnusableAnswer(t *testing.T) {
 	h, request := newHost(t, ecdsaKey(), day), must(pki.NewRequest())
 	answer := string(must(h.authority().SignClient(request.PEM, "manager")))
 
-	_, err := must(pki.NewRequest()).ClientTLS(answer, h.read("ca.crt"))
+	_, err := must(pki.NewRequest()).ClientTLS(answer, h.authorityPEM())
 	failsWith(t, err, "answers another request")
-	_, err = request.ClientTLS("", h.read("ca.crt"))
+	_, err = request.ClientTLS("", h.authorityPEM())
 	failsWith(t, err, "does not contain")
 	_, err = request.ClientTLS(answer, "")
 	failsWith(t, err, "does not contain")

@@ -114,7 +114,7 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	m := &member{KnownMember: known}
 	// A node that kubeadm is joining is not eligible yet, and may have the address of one that has left.
 	holds := func(h Host) bool {
-		return h.PeerURL == known.PeerURL && !(h.Leaving && known.Unplanned && h.Status.MemberID != known.ID)
+		return h.PeerURL == known.PeerURL && (!h.Leaving || !known.Unplanned || h.Status.MemberID == known.ID)
 	}
 	if i := slices.IndexFunc(s.seen.Hosts, holds); i >= 0 {
 		m.host = &s.seen.Hosts[i]

@@ -34,15 +34,16 @@ func (s *pass) releaseMoves() []*move {
 // runnersAtRest holds a release until the runners can be taken away.
 func (s *pass) runnersAtRest() verdict {
 	for _, host := range s.seen.Hosts {
-		if !host.Leaving && (host.Status.Restarting || len(host.Status.Checks) > 0 || host.setAside() != nil) {
+		if !host.Leaving && (!s.isReleased(&host) || len(host.Status.Checks) > 0) {
 			return gravest(s.runnerHeard(&host), pending("waiting for the runner on %s to finish", host.Name))
 		}
 	}
 	return open
 }
 
+// isReleased stays true through the restarts that others make afterwards.
 func (s *pass) isReleased(host *Host) bool {
-	return s.plan.Released && host.setAside() == nil && !host.Status.Restarting
+	return s.plan.Released && host.setAside() == nil && (host.Spec.Released || !host.Status.Restarting)
 }
 
 // canRun is false for another host's legacy manifest.

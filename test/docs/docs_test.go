@@ -28,8 +28,12 @@ func fieldPaths(prefix string, of reflect.Type) []string {
 	var paths []string
 	for field := range of.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == of.PkgPath() {
-			paths = append(paths, fieldPaths(prefix+name+".", field.Type)...)
+		inner := field.Type
+		if inner.Kind() == reflect.Pointer {
+			inner = inner.Elem()
+		}
+		if inner.Kind() == reflect.Struct && inner.PkgPath() == of.PkgPath() && inner.NumField() > 0 {
+			paths = append(paths, fieldPaths(prefix+name+".", inner)...)
 		} else {
 			paths = append(paths, prefix+name)
 		}
@@ -63,11 +67,13 @@ func TestPlansInTheManualAreValid(t *testing.T) {
 	for _, dir := range []string{"examples", "config/samples"} {
 		expectValid(dir, filepath.Join("../..", dir), nil)
 	}
-	for _, page := range []string{"README.md", "docs/reference.md"} {
-		block := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(read(t, page))
-		if block == nil {
+	for _, page := range []string{"README.md", "docs/reference.md", "docs/control-plane.md"} {
+		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(read(t, page), -1)
+		if blocks == nil {
 			t.Fatalf("%s shows no plan", page)
 		}
-		expectValid(page, "-", block[1])
+		for _, block := range blocks {
+			expectValid(page, "-", block[1])
+		}
 	}
 }

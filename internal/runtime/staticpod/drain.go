@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
@@ -166,7 +165,7 @@ func refusalOf(err error) string {
 	switch {
 	case err == nil || apierrors.IsNotFound(err):
 		return ""
-	case apierrors.HasStatusCause(err, metav1.CauseType(policyv1.DisruptionBudgetCause)):
+	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
 		return "a disruption budget holds it"
 	default:
 		return runner.PlainText(err.Error())

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
 )
 
 func TestWhatTheManifestMeetsIsRecognised(t *testing.T) {
@@ -77,4 +78,18 @@ func TestDataOutOfSightIsNotReportedGone(t *testing.T) {
 
 	h.must(os.Remove(h.manifestPath(etcdFile)))
 	expect(t, "the data with the manifest away", h.report(v1.EtcdMemberSpec{}).Data, "")
+}
+
+func TestTheAPIServerIsAskedWhereItIsBound(t *testing.T) {
+	h := newHost(t)
+	for flags, want := range map[string]string{
+		"--etcd-servers=x": "https://127.0.0.1:6443",
+		"--advertise-address=192.0.2.1, --bind-address=0.0.0.0":                        "https://192.0.2.1:6443",
+		"--advertise-address=192.0.2.1, '--bind-address=2001:db8::2', --secure-port=1": "https://[2001:db8::2]:1",
+	} {
+		pod := "kind: Pod\nmetadata: {name: api}\nspec: {containers: [{name: api, command: [kube-apiserver, " + flags + "]}]}"
+		server, err := side{Content: []byte(pod)}.parse(manifest.APIServer)
+		h.must(err)
+		expect(t, flags, h.apiServerURL(server), want)
+	}
 }

@@ -134,10 +134,10 @@ func (h *host) check(config v1.MemberConfig) []string {
 }
 
 // beginRestart gets as far as taking the old manifest out.
-func (h *host) beginRestart(config v1.MemberConfig) v1.EtcdMemberStatus {
+func (h *host) beginRestart(config v1.MemberConfig) {
 	before := h.report(v1.EtcdMemberSpec{})
 	h.check(config)
-	return h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{
+	h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{
 		Sequence: before.Sequence + 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
 		FromRevision: before.Config.Revision, Config: &config, Timeout: &metav1.Duration{Duration: time.Minute}, FallBack: true, Snapshot: "n2:/snapshot.db",
 	}})
