@@ -141,7 +141,8 @@ func (r *planReconciler) readUnlabelled(ctx context.Context, plan *v1.EtcdLifecy
 func (seen *observation) clientURLs() []string {
 	var urls []string
 	for _, host := range seen.Hosts {
-		if host.ClientURL != "" {
+		// A member that a gone host still has is in the journal.
+		if host.ClientURL != "" && !host.Gone() {
 			urls = append(urls, host.ClientURL)
 		}
 	}

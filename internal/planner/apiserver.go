@@ -3,9 +3,15 @@ package planner
 import (
 	"fmt"
 	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
+
+// apiServerRetryPause is long, since each try keeps an API server down for memberTimeout.
+const apiServerRetryPause = 24 * time.Hour
 
 // apiServerMove gives one more API server the voters as its endpoints. One that is down goes
 // first, since the others wait for it, and its endpoints may be the cause.
@@ -29,7 +35,7 @@ func (s *pass) apiServerMove() *move {
 func (s *pass) followAPIServerRestart(m *member) {
 	step := s.journal.Step
 	host := s.host(step.Host)
-	if host == nil || host.Leaving && !host.RunnerUp {
+	if host == nil || host.Gone() {
 		s.cancel("its host is gone")
 		return
 	}
@@ -48,6 +54,7 @@ func (s *pass) followAPIServerRestart(m *member) {
 	case host.gaveUp():
 		s.setBack(step.Action, host.Name, v1.ReasonHostError,
 			fmt.Sprintf("the API server on %s did not return within %s (%s)", host.Name, s.plan.MemberTimeout, host.Status.Detail))
+		s.journal.Setback.RetryAt = metav1.NewMicroTime(s.stamp().Add(apiServerRetryPause))
 		s.journal.Step = nil
 	case !host.Status.Restarting:
 		s.complete()

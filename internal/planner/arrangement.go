@@ -4,6 +4,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 )
 
 // Arrangement is a state to keep the cluster's surroundings in. Seeing to it twice is harmless.
@@ -12,7 +13,7 @@ type Arrangement struct {
 	Cordoned string
 	// Drain is nil unless a Drain step is in flight.
 	Drain *Drain
-	// Running is nil unless every live member runs the same.
+	// Running is nil unless every voter runs the same.
 	Running *Running
 }
 
@@ -32,7 +33,7 @@ type Running struct {
 	Flags map[string]string
 	// CanFound is true while some member would found a cluster if it were emptied.
 	CanFound bool
-	// APIServerEndpoints is nil unless the plan manages them.
+	// APIServerEndpoints is nil unless the plan manages them, and every API server has them.
 	APIServerEndpoints []string
 }
 
@@ -49,7 +50,7 @@ func (s *pass) arrangement() *Arrangement {
 // running leaves out what another tool has made every member run, which is about to be undone.
 func (s *pass) running() *Running {
 	live := s.voters.healthy().where(func(m *member) bool { return m.config != nil && m.host.Status.Manifest != nil })
-	if len(live) == 0 || s.plan.Released {
+	if len(live) == 0 || len(live) < len(s.voters) || s.plan.Released {
 		return nil
 	}
 	config, manifest := live[0].config, live[0].host.Status.Manifest
@@ -59,11 +60,13 @@ func (s *pass) running() *Running {
 	}
 
 	running := &Running{Version: config.Version, Image: manifest.Image, Flags: map[string]string{}}
+	// A manifest that met the plan as it was may spell a flag in another way.
+	values, _ := etcdflags.Translate(manifest.Flags, minorOf(config))
 	for name := range config.Flags {
-		running.Flags[name] = manifest.Flags[name]
+		running.Flags[name] = values[name]
 	}
 	running.CanFound = live.first(func(m *member) bool { return m.host.Status.Manifest.CanFound }) != nil
-	if s.plan.AllMembers {
+	if s.plan.AllMembers && s.apiServerMove() == nil {
 		running.APIServerEndpoints = s.liveEndpoints()
 	}
 	return running

@@ -34,7 +34,8 @@ func (s *pass) wishes() []*move {
 	}
 	if s.rolloutUnderWay() || s.journal.Failure != nil {
 		if rollout := s.rolloutMove(); rollout != nil || s.route.downgrading() || s.journal.Failure != nil {
-			return append(wishes, compact(rollout)...)
+			// Other endpoints may be what the rollout waits for.
+			return append(wishes, compact(rollout, s.apiServerMove())...)
 		}
 	}
 	if len(s.learners) > 0 {

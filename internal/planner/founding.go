@@ -31,7 +31,8 @@ func (s *pass) foundingMove() *move {
 // adoptMove takes in a voter that someone else added, once the plan has room for it.
 func (s *pass) adoptMove() *move {
 	m := s.voters.first(isUnplanned)
-	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) {
+	// Where only an installer adds members, one without a host is still being installed.
+	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || m.host == nil && !s.seen.CanScale {
 		return nil
 	}
 	return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseScaling, member: m,

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
@@ -44,6 +45,10 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"api-server":       func(_ *model.Cluster, h *model.Host) { h.AddAPIServer() },
 	"break-api-server": func(_ *model.Cluster, h *model.Host) { h.APIServerBroken = true },
 	"unevictable":      func(_ *model.Cluster, h *model.Host) { h.Unevictable = []string{"shop/db-0 (a disruption budget)"} },
+	"depend-on-m1":     func(c *model.Cluster, h *model.Host) { h.Truth.APIServer.Endpoints = []string{c.Hosts[0].ClientURL} },
+	"old-spelling": func(_ *model.Cluster, h *model.Host) {
+		h.Truth.Manifest.Flags, _ = etcdflags.Translate(h.Truth.Manifest.Flags, 5)
+	},
 	"legacy": func(_ *model.Cluster, h *model.Host) {
 		h.Truth.Config = new(planner.LegacyConfig(h.Truth.Config.Version))
 	},

@@ -31,6 +31,10 @@ func (s *pass) hostsGate(mv *move) verdict {
 		verdicts = append(verdicts, s.canScale(mv))
 	case repointing:
 		verdicts = append(verdicts, s.fit(mv.host))
+		// kubeadm marks a node last of all, and needs the API servers until then.
+		if m := s.voters.healthy().first(func(m *member) bool { return m.host == nil && m.Unplanned }); m != nil {
+			verdicts = append(verdicts, closed(v1.ReasonWaitingForHosts, "%s has joined, but its node is not eligible; let kubeadm finish", m.name()))
+		}
 	case clearingHost:
 		verdicts = append(verdicts, s.runnerHeard(mv.host))
 	case rollingForward:

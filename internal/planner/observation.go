@@ -97,6 +97,9 @@ type Hash struct {
 	Sum                  uint32
 }
 
+// Gone hosts are leaving, and no longer report.
+func (h *Host) Gone() bool { return h.Leaving && !h.RunnerUp }
+
 func (h *Host) reported() bool { return h.Status.State != "" }
 
 // blank hosts have neither a member nor data.

@@ -26,6 +26,9 @@ func (s *pass) warnings() []Notice {
 			quotaWarningPercent, quota, etcdflags.Quota)
 	}
 	for _, host := range s.seen.Hosts {
+		if host.Gone() {
+			continue
+		}
 		if end := host.Status.CertificateNotAfter; end != nil && !s.certificateExpired(&host) && end.Sub(s.now) < certificateWarning {
 			warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, clock(end.Time))
 		}

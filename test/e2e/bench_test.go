@@ -101,6 +101,9 @@ func (c *cluster) measurePlan(change change) (m measurement) {
 	c.awaitReady()
 	end := time.Now()
 	m.total, m.traffic = end.Sub(start), finish()
+	if m.mostDown > 1 {
+		c.t.Errorf("%d API servers were down at once", m.mostDown)
+	}
 
 	current := span{what: "checks and gates before the first step"}
 	for _, step := range c.steps() {

@@ -49,6 +49,20 @@ func TestLivingWithOthers(t *testing.T) {
 		check(t, others())
 	})
 
+	// Unlike the other nodes' command, this one also writes kubeadm-config, and renews certificates.
+	c.scenario("KubeadmUpgradeApplyUndoesNothing", func(t *testing.T) {
+		n, noStep, before := c.nodes[2], c.noNewStep(), c.kubeadmConfig()
+		n.sh(`kubeadm upgrade apply "$(kubeadm version -o short)" --force --yes --ignore-preflight-errors=all`)
+		c.expectAllOn(v36)
+		c.expectAllWith(freeText, awkward)
+		c.expectAllWith("snapshot-count", "20000")
+		c.expectAllEndpoints()
+		c.awaitReady()
+		c.throughout(aWhile, noStep)
+		expect(t, "kubeadm-config's annotations", c.kubeadmConfig().Annotations, before.Annotations)
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeText, "20000", "imageTag: "+v36, "etcd-servers")
+	})
+
 	c.scenario("ControllerRestartRestartsNoEtcd", func(t *testing.T) {
 		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
 		c.kubectl("", "-n", namespace, "delete", "pods", "-l", "app.kubernetes.io/name=etcdplan")

@@ -17,6 +17,8 @@ import (
 func TestSingleNode(t *testing.T) {
 	// The API server must come back too, which takes over a minute after its only etcd has.
 	const timeout = 150 * time.Second
+	// A crash is certain sooner, and the kubelet's back-off for the API server grows meanwhile.
+	const untilCrashed = 45 * time.Second
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v37)
 	c.adopt()
@@ -35,7 +37,7 @@ func TestSingleNode(t *testing.T) {
 	c.scenario("CrashIsRolledBackWithNoAPI", func(t *testing.T) {
 		manifest, ours := c.sameFile(c.nodes, etcdManifest), c.sameContainers(c.nodes, managerPods, agentPods)
 		finish := c.startTraffic()
-		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(timeout), drain(v1.DrainNone))
+		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(untilCrashed), drain(v1.DrainNone))
 		awaitCrashing()
 		c.awaitStalled(v1.ReasonRolledBack)
 		check(t, manifest())
@@ -50,11 +52,15 @@ func TestSingleNode(t *testing.T) {
 	c.scenario("CrashIsRolledBackAfterAReboot", func(t *testing.T) {
 		manifest := c.sameFile(c.nodes, etcdManifest)
 		finish := c.startTraffic()
-		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(timeout))
+		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(untilCrashed))
 		n.awaitManifestWith(crashingImage(v37))
 		awaitCrashing()
 		n.cutPower()
 		n.boot()
+		// The API server comes and goes once before the step is over.
+		c.eventually(func() error {
+			return same("the standby", slices.Contains(n.list(manifests), "etcdplan-standby.yaml"), false)
+		})
 		c.awaitStalled(v1.ReasonRolledBack)
 		check(t, manifest())
 		c.expectAllOn(v36)
@@ -68,7 +74,7 @@ func TestSingleNode(t *testing.T) {
 	c.scenario("UpgradeDrainsPastABudget", func(*testing.T) {
 		remove := c.createPods(n, guarded, stranger, plain)
 		finish := c.startTraffic()
-		c.edit(toVersion(v37))
+		c.edit(toVersion(v37), memberTimeout(timeout))
 		c.awaitReady()
 		finish()
 		c.expectAllOn(v37)

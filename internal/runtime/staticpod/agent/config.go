@@ -141,6 +141,9 @@ func (a *agent) render(current *found, config v1.MemberConfig) (side, error) {
 	// With these, an emptied member can neither found a cluster nor rejoin under its old ID.
 	flags["initial-cluster-state"], flags["initial-cluster"] = "existing", known.Peer.Name+"="+known.Peer.PeerURL
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
+	if err == nil && base.Pod.UID != "" {
+		content, err = manifest.Unpin(content)
+	}
 	return side{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }
 

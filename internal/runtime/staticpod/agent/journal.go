@@ -89,6 +89,10 @@ type step struct {
 	APIServerCA []byte `json:"apiServerCA,omitempty"`
 	// Undoing means that From and To have changed places.
 	Undoing bool `json:"undoing,omitempty"`
+	// FailedPod is the UID that is being undone, until the old manifest is pinned to it.
+	FailedPod string `json:"failedPod,omitempty"`
+	// Unpinned is the old manifest, while To is a pinned copy of it.
+	Unpinned []byte `json:"unpinned,omitempty"`
 }
 
 type replacement struct {

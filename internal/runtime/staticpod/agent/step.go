@@ -232,6 +232,10 @@ func (a *agent) startNew(s *step) error {
 func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 	lack := a.lacks(seen, s)
 	switch {
+	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
+		return lack == "" && a.unpin(ctx, seen, s)
+	case lack != "" && a.kubeletClings(seen, s):
+		a.pin(s)
 	case lack == "":
 		a.Log.Info("it has returned", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
 		a.end(s)
@@ -245,7 +249,7 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
 			a.halt(s, lack+", and "+obstacle.Error())
 		} else {
-			a.undo(s, lack)
+			a.undo(seen, s, lack)
 		}
 	}
 	return true
@@ -282,7 +286,7 @@ func (a *agent) lacks(seen *view, s *step) string {
 // nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
 // only that much later, but takes one up at once whose manifest has gone and come back.
 func (a *agent) nudge(seen *view, s *step) {
-	if a.progress.nudged || s.Program != manifest.Etcd || s.StopFirst {
+	if a.progress.nudged || s.Program != manifest.Etcd || s.OldPod == "" {
 		return
 	}
 	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
@@ -295,36 +299,6 @@ func (a *agent) nudge(seen *view, s *step) {
 	if !started && stage(path, s.To.Content, private) == nil {
 		a.logFailure(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
 	}
-}
-
-func (a *agent) cannotUndo(ctx context.Context, seen *view, s *step) error {
-	if !s.Instruction.FallBack {
-		return errors.New("no fallback is armed")
-	}
-	if s.Program == manifest.Etcd && !seen.hasData {
-		return errors.New("its data is gone, so the old manifest could found a cluster")
-	}
-	if s.Program != manifest.Etcd || !seen.etcdAnswers() {
-		return nil
-	}
-	if err := runner.CanRead(s.From.Config, seen.answer.ClusterVersion.Series()); err != nil || !seen.answer.Quorate {
-		return err
-	}
-	// It votes, so the others must hold the quorum without it.
-	in := s.Instruction
-	in.RequiredVoters = min(in.RequiredVoters, int32(len(in.Peers)+1)/2+1)
-	return runner.OtherVotersAnswer(ctx, a.etcd, &in, seen.clientURL)
-}
-
-// undo turns the step around. It goes on with a journal that cannot be saved, since the
-// cluster may have no other way back.
-func (a *agent) undo(s *step, lack string) {
-	a.Log.Error(errors.New(lack), "it has not returned in time; restoring the old manifest", "program", s.Program)
-	s.From, s.To, s.Undoing, s.StopFirst, s.OldPod = s.To, s.From, true, true, ""
-	a.judge(s, v1.OutcomeFellBack, lack)
-	a.logFailure(a.journal.save())
-	a.logFailure(os.Rename(a.reservePath(), stagingPath(a.manifestPath(s.To.File))))
-	a.logFailure(a.stopOld(s))
 }
 
 func (a *agent) halt(s *step, why string) {
