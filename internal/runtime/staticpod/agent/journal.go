@@ -85,6 +85,8 @@ type step struct {
 	OldPod string `json:"oldPod,omitempty"`
 	// AwaitAPIServer is false if it was down already, which is then no fault of the step.
 	AwaitAPIServer bool `json:"awaitAPIServer,omitempty"`
+	// Clients is how many connections an API server with no other member had to etcd.
+	Clients int `json:"clients,omitempty"`
 	// APIServerCA is for a standby, which has no service account.
 	APIServerCA []byte `json:"apiServerCA,omitempty"`
 	// Undoing means that From and To have changed places.

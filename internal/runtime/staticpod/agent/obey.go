@@ -109,12 +109,13 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 	}
 
 	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
+	next.Clients = a.clientsToAwait(seen)
 	// Where it is safe, the manifest is replaced in one move, so that there always is one.
 	if next.StopFirst = from.File != to.File || next.lowersMinor() || !seen.etcdServes(); !next.StopFirst {
 		next.OldPod = seen.etcdRun.pod
 	}
 	if earlier := a.journal.Step; earlier != nil {
-		next.AwaitAPIServer = earlier.AwaitAPIServer
+		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}
 	return a.begin(next)
 }

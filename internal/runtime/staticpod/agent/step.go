@@ -23,11 +23,17 @@ const (
 	// The kubelet has finished with a pod just after it deletes its log, or else some seconds
 	// after its process lets go.
 	nudgeAfterLog, nudgeAfterData = 200 * time.Millisecond, 3 * time.Second
+	// kubeletRetriesAfter is just short of its earliest retry of a pod that had to wait.
+	kubeletRetriesAfter = 9800 * time.Millisecond
 )
 
 // progress is the clockwork of a step. It starts afresh with the agent, so that after a
 // reboot the new manifest has its whole timeout again.
 type progress struct {
+	// clients is the most that have connected so far, last at clientsAt.
+	clients   int
+	clientsAt time.Time
+
 	writtenAt                      time.Time
 	data, ports, log               release
 	removedOld, nudged, etcdIsBack bool
@@ -236,8 +242,11 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 		return lack == "" && a.unpin(ctx, seen, s)
 	case lack != "" && a.kubeletClings(seen, s):
 		a.pin(s)
+	case lack == "" && a.isReconnecting(seen, s):
+		return false
 	case lack == "":
-		a.Log.Info("it has returned", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
+		a.Log.Info("it has returned", "program", s.Program, "connections", a.progress.clients, "of", s.Clients,
+			"after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
 		a.end(s)
 	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
 		a.nudge(seen, s)
@@ -294,6 +303,10 @@ func (a *agent) nudge(seen *view, s *step) {
 		return
 	}
 	a.progress.nudged = true
+	if s.Clients > 0 && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
+		// It may have begun, and be waiting for an API server that waits for this etcd.
+		return
+	}
 	path := a.manifestPath(s.To.File)
 	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
 	if !started && stage(path, s.To.Content, private) == nil {

@@ -1,0 +1,28 @@
+package agent
+
+import (
+	"net"
+	"testing"
+)
+
+func TestAStepWaitsForEveryConnection(t *testing.T) {
+	h := newHost(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	h.must(err)
+	defer func() { _ = listener.Close() }()
+	seen, s := &view{clientURL: "https://" + listener.Addr().String()}, &step{Clients: 2}
+
+	for _, want := range []bool{true, false} {
+		client, err := net.Dial("tcp", listener.Addr().String())
+		h.must(err)
+		server, err := listener.Accept()
+		h.must(err)
+		t.Cleanup(func() { _, _ = client.Close(), server.Close() })
+		expect(t, "reconnecting", h.isReconnecting(seen, s), want)
+	}
+
+	s.Clients = 3
+	expect(t, "reconnecting, with one missing", h.isReconnecting(seen, s), true)
+	h.progress.clientsAt = h.progress.clientsAt.Add(-backOffTakes)
+	expect(t, "reconnecting, with one gone for good", h.isReconnecting(seen, s), false)
+}
