@@ -164,6 +164,9 @@ func TestEmptiedFounder(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	founder, survivor := c.nodes[0], c.nodes[1]
 	c.adopt()
+	// Otherwise the member may be removed for its lost data before the kubelet starts it again.
+	c.edit(func(s *spec) { s.Replacement.Policy = v1.ReplaceManual })
+	c.awaitReady()
 	survivor.lead()
 	// The founder's own API server would serve that empty cluster to the manager.
 	founder.noAPI = true
