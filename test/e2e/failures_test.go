@@ -174,6 +174,8 @@ func TestEmptiedFounder(t *testing.T) {
 	c.eventually(func() error { return same("the founder's API server", founder.containers(apiServerPods), nil) })
 
 	id, others := founder.awaitQuorum().MemberID, c.untouched(c.running(founder))
+	// The leader's heartbeat would crash the new cluster before it served anyone.
+	founder.sh(`iptables -I INPUT -p tcp --dport 2380 -j REJECT`)
 	founder.sh(`mv /var/lib/etcd/member /var/lib/etcd/lost; kill -KILL $(pgrep -f '^etcd .*--data-dir')`)
 	c.eventually(func() error { return same("the members that the founder lists", len(founder.ask().Members), 1) })
 
