@@ -44,6 +44,8 @@ type Description struct {
 	Legacy []string
 	// ListsAllMembers is true if no API server depends on a single member.
 	ListsAllMembers bool
+	// ExternalMembership is true if the nodes have a MembershipOwner.
+	ExternalMembership bool
 }
 
 // Describe reads the control plane's mirror pods. The given version stands in for tags that

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/review"
@@ -96,6 +97,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 	}{
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 1, Flags: flags{}}, "Unsafe", "Once there are more members"},
 		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}, ListsAllMembers: true}, "Unsafe", "equal to the voters"},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, ExternalMembership: true}, "HA", "New Machines get"},
 		{kubeadm.Description{Name: "null", Namespace: "1e3", Members: 4, Flags: flags{}, Legacy: []string{"old-a", "old-b"}}, "HA", "runs old-a old-b."},
 		{kubeadm.Description{Name: "main", Namespace: "no", Members: 3, Flags: flags{
 			"a": "no", "b": "010", "c": "1.10", "d": `"it's" \n`, "e": "a: b # c", "f": "", "g": " é\u2028{{.Name}}", "y": "~",
@@ -114,6 +116,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 			plan := plans[0].Object
 			declared, _ := etcdflags.Parse(plan.Spec.Flags)
 			equal(t, declared, test.described.Flags)
+			equal(t, plan.Spec.StaticPods.Membership == v1.MembershipExternal, test.described.ExternalMembership)
 			equal(t, int(plan.Spec.Scaling.Members), test.described.Members)
 			equal(t,
 				[]string{plan.Name, plan.Namespace, plan.Spec.Upgrade.Version, string(plan.Spec.Scaling.Strategy), string(plan.Spec.StaticPods.APIServerEndpoints)},
