@@ -35,7 +35,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newImportCommand(), newRehearseCommand())
+	root.AddCommand(newImportCommand(), newRehearseCommand(), newReplaceCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -62,6 +62,11 @@ func buildVersion() string {
 		return info.Main.Version
 	}
 	return "unknown"
+}
+
+// say prints one line, whose parts may come from a cluster.
+func say(out io.Writer, format string, args ...any) {
+	fmt.Fprintln(out, printable(fmt.Sprintf(format, args...)))
 }
 
 // printable keeps text from files and other programs on its line, and out of the terminal's controls.

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,13 +11,13 @@ import (
 )
 
 // oneNodeCluster serves a control-plane node with one mirror pod.
-func oneNodeCluster(t *testing.T, image string) *httptest.Server {
+func oneNodeCluster(t *testing.T, image, nodeAnnotations string) *httptest.Server {
 	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		switch query := r.URL.Query(); r.Method + " " + r.URL.Path + " " + query.Get("labelSelector") + query.Get("fieldSelector") {
 		case "GET /api/v1/nodes node-role.kubernetes.io/control-plane":
-			fmt.Fprint(w, `{"items": [{"metadata": {"name": "cp1"}}]}`)
+			fmt.Fprintf(w, `{"items": [{"metadata": {"name": "cp1", "annotations": {%s}}}]}`, nodeAnnotations)
 		case "GET /api/v1/pods spec.nodeName=cp1":
 			fmt.Fprintf(w, `{"items": [{
 				"metadata": {"name": "etcd-cp1", "annotations": {"kubernetes.io/config.mirror": "hash"}},
@@ -33,7 +31,8 @@ func oneNodeCluster(t *testing.T, image string) *httptest.Server {
 }
 
 func TestImport(t *testing.T) {
-	tagged, untagged, stopped := oneNodeCluster(t, "etcd:3.6.5-0"), oneNodeCluster(t, "etcd:stable"), oneNodeCluster(t, "")
+	tagged, untagged, stopped := oneNodeCluster(t, "etcd:3.6.5-0", ""), oneNodeCluster(t, "etcd:stable", ""), oneNodeCluster(t, "", "")
+	owned := oneNodeCluster(t, "etcd:3.6.5-0", `"cluster.x-k8s.io/owner-kind": "KubeadmControlPlane"`)
 	stopped.Close()
 	for name, test := range map[string]struct {
 		server *httptest.Server
@@ -42,6 +41,8 @@ func TestImport(t *testing.T) {
 		says   string
 	}{
 		"a cluster":            {tagged, "", 0, "version: 3.6.5\n"},
+		"no owner":             {tagged, "", 0, "apiServerEndpoints: Unmanaged\n  scaling:\n"},
+		"an owner":             {owned, "", 0, "\n    membership: External\n  scaling:\n"},
 		"a numbered namespace": {tagged, "-n 2024", 0, `namespace: "2024"`},
 		"a version given":      {untagged, "--etcd-version v3.6.17", 0, "version: 3.6.17\n"},
 		"no version":           {untagged, "", 1, "give it with --etcd-version"},
@@ -53,12 +54,7 @@ func TestImport(t *testing.T) {
 		"a stopped server":     {stopped, "", 2, "reading the cluster: "},
 	} {
 		t.Run(name, func(t *testing.T) {
-			kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-			content := "current-context: test\ncontexts: [{name: test, context: {cluster: test}}]\n" +
-				"clusters: [{name: test, cluster: {server: '" + test.server.URL + "'}}]\n"
-			if err := os.WriteFile(kubeconfig, []byte(content), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			kubeconfig := kubeconfigFor(t, test.server)
 			var stdout, stderr strings.Builder
 			code := cli.Run(t.Context(), append([]string{"import", "--kubeconfig", kubeconfig}, strings.Fields(test.args)...), nil, &stdout, &stderr)
 

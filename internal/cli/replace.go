@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// conflictRetry outlasts a burst of status writes, each of which fails the patch's lock.
+var conflictRetry = wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 4}
+
+func newReplaceCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "replace MEMBER",
+		Short: "Replace one member of a running cluster, with no commit",
+		Long: `Ask the controller to replace one member, given by its name or its hex ID. The request
+passes the same gates as an entry of spec.replacement.members. It is kept in the plan's
+annotation ` + v1.ReplaceAnnotation + `, which Flux leaves alone. The command does not wait.`,
+		Example: "  etcdplan replace cp2\n  etcdplan replace 8e9e05c52164694d --plan events\n  etcdplan replace cp2 --cancel",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return usageError(cmd, errors.New("give one member, by its name or its hex ID"))
+			}
+			return nil
+		},
+	}
+	live := addClusterFlags(cmd)
+	name := cmd.Flags().String("plan", "", "the plan's name, where the namespace has several")
+	cancel := cmd.Flags().Bool("cancel", false, "withdraw the request")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := live.check(cmd); err != nil {
+			return err
+		}
+		return replace(cmd, live, *name, args[0], *cancel)
+	}
+	return cmd
+}
+
+func replace(cmd *cobra.Command, live *cluster, name, member string, cancel bool) error {
+	plans, err := live.plans()
+	if err != nil {
+		return fmt.Errorf("reading the cluster: %w", err)
+	}
+	var r replacement
+	err = retry.RetryOnConflict(conflictRetry, func() error {
+		plan, err := live.findPlan(cmd.Context(), plans, name)
+		if err != nil {
+			return err
+		}
+		// A request can always be withdrawn, lest it take effect once the obstacle has gone.
+		if why := whyNoReplacement(plan); why != "" && !cancel {
+			say(cmd.ErrOrStderr(), "etcdplan: %s: %s", client.ObjectKeyFromObject(plan), why)
+			return errPlan
+		}
+		if r, err = newReplacement(plan, member, cancel); err != nil || !r.changes() {
+			return err
+		}
+		// By the next attempt, a successor may have the member's name.
+		name, member = plan.Name, r.member.ID
+
+		lockedPatch := client.MergeFromWithOptions(plan, client.MergeFromWithOptimisticLock{})
+		if err := plans.Patch(cmd.Context(), r.annotated(), lockedPatch); err != nil {
+			return fmt.Errorf("annotating the plan: %w", err)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	for _, line := range r.outcome() {
+		say(cmd.OutOrStdout(), "%s", line)
+	}
+	for _, note := range r.notes() {
+		say(cmd.ErrOrStderr(), "Note: %s", note)
+	}
+	if !cancel {
+		say(cmd.OutOrStdout(), "Watch with: %s get etcdplans --watch", live.kubectl())
+	}
+	return nil
+}
