@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -34,7 +35,10 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 	r.announce(seen, decision)
 
 	for _, host := range seen.Hosts {
-		spec := decision.Members[host.Name]
+		spec, kept := decision.Members[host.Name]
+		if !kept {
+			continue
+		}
 		spec.SigningRequest = seen.signingRequest
 		if err := r.writeMember(ctx, seen.members[host.Name], seen.object.Name, spec); err != nil {
 			return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
@@ -49,11 +53,17 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 			decision.Message += fmt.Sprintf(" (%s)", err)
 		}
 	}
-	// Last, so that its failure holds up no repair.
+	// Last, so that their failure holds up no repair.
+	var err error
 	if decision.Arrangement != nil {
-		return r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.Arrangement)
+		err = r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.Arrangement)
 	}
-	return nil
+	for _, name := range decision.Forget {
+		if member := seen.members[name]; member.ResourceVersion != "" {
+			err = errors.Join(err, client.IgnoreNotFound(r.client.Delete(ctx, member, client.Preconditions{ResourceVersion: &member.ResourceVersion})))
+		}
+	}
+	return err
 }
 
 // hold takes or renews the sole right to call etcd for the step, unless another manager

@@ -62,6 +62,7 @@ type planReconciler struct {
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans/status,verbs=patch
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=get;list;watch
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals;etcdmembers,verbs=create;update,namespace=etcdplan-system
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdmembers,verbs=delete,namespace=etcdplan-system
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create
 
 // SetupPlanReconciler adds the reconciler of EtcdLifecyclePlans to a manager.

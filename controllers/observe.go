@@ -87,7 +87,11 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 	seen.journal.Namespace, seen.journal.Name = key.Namespace, key.Name
 	seen.plan = planner.NewPlan(seen.object)
 
-	platform, err := r.Platform.Observe(ctx, key, seen.plan)
+	var members v1.EtcdMemberList
+	if err := r.client.List(ctx, &members, client.InNamespace(key.Namespace)); err != nil {
+		return seen, fmt.Errorf("reading the members: %w", err)
+	}
+	platform, err := r.Platform.Observe(ctx, key, seen.plan, members.Items)
 	if err != nil {
 		return seen, fmt.Errorf("observing the hosts: %w", err)
 	}
@@ -95,8 +99,8 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, Surroundings: platform.Surroundings,
 	}
 	seen.signingRequest = platform.SigningRequest
-	if err := r.readMembers(ctx, seen); err != nil {
-		return seen, fmt.Errorf("reading the members: %w", err)
+	if err := seen.addMembers(members.Items); err != nil {
+		return seen, err
 	}
 
 	seen.cluster = r.clusters.connect(key, platform.TLS, r.Connect)
@@ -106,40 +110,26 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 	return seen, nil
 }
 
-func (r *planReconciler) readMembers(ctx context.Context, seen *observation) error {
-	var list v1.EtcdMemberList
-	err := r.client.List(ctx, &list, client.InNamespace(seen.object.Namespace), client.MatchingLabels{v1.ClusterLabel: seen.object.Name})
-	if err != nil {
-		return err
-	}
-	for i := range list.Items {
-		seen.members[list.Items[i].Name] = &list.Items[i]
-	}
+// addMembers gives each host its EtcdMember, also one that has lost its label, or else an empty one.
+func (seen *observation) addMembers(members []v1.EtcdMember) error {
 	for i, host := range seen.Hosts {
-		if seen.members[host.Name] == nil {
-			if seen.members[host.Name], err = r.readUnlabelled(ctx, seen.object, host.Name); err != nil {
-				return err
-			}
+		member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: seen.object.Namespace, Name: host.Name}}
+		if j := slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Name == host.Name }); j >= 0 {
+			member = &members[j]
 		}
-		seen.Hosts[i].Spec, seen.Hosts[i].Status = seen.members[host.Name].Spec, seen.members[host.Name].Status
+		if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != seen.object.Name {
+			return fmt.Errorf("the EtcdMember %s belongs to the plan %q; correct or remove its label %s", host.Name, owner, v1.ClusterLabel)
+		}
+		seen.members[host.Name], seen.Hosts[i].Spec, seen.Hosts[i].Status = member, member.Spec, member.Status
 	}
 	return nil
 }
 
-// readUnlabelled gets a host's EtcdMember that has lost its label, or else an empty one.
-func (r *planReconciler) readUnlabelled(ctx context.Context, plan *v1.EtcdLifecyclePlan, name string) (*v1.EtcdMember, error) {
-	member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: plan.Namespace, Name: name}}
-	if err := r.client.Get(ctx, client.ObjectKeyFromObject(member), member); client.IgnoreNotFound(err) != nil {
-		return nil, err
-	}
-	if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != plan.Name {
-		return nil, fmt.Errorf("the EtcdMember %s belongs to the plan %q; correct or remove its label %s", name, owner, v1.ClusterLabel)
-	}
-	return member, nil
-}
-
 func (seen *observation) clientURLs() []string {
 	var urls []string
+	if seen.CanJoin && seen.Journal.ClusterID == "" {
+		urls = slices.Clone(seen.plan.Join)
+	}
 	for _, host := range seen.Hosts {
 		// A member that a gone host still has is in the journal.
 		if host.ClientURL != "" && !host.Gone() {

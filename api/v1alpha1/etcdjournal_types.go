@@ -60,7 +60,7 @@ type EtcdJournalSpec struct {
 	// +optional
 	Divergence *Divergence `json:"divergence,omitempty"`
 
-	// Drained is the host that is cordoned for its restart.
+	// Drained is the host that is cordoned for its member's restart or removal.
 	// +optional
 	Drained string `json:"drained,omitempty"`
 
@@ -117,6 +117,9 @@ type KnownMember struct {
 	// Unplanned marks a member that someone else added, until the plan has room for it.
 	// +optional
 	Unplanned bool `json:"unplanned,omitempty"`
+	// Temporary marks a member that bootstrap.join takes over from.
+	// +optional
+	Temporary bool `json:"temporary,omitempty"`
 	// Foreign is set once another cluster's etcd has answered at the member's address.
 	// +optional
 	Foreign *Sighting `json:"foreign,omitempty"`

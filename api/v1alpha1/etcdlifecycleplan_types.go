@@ -71,6 +71,10 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Flags map[string]apiextensionsv1.JSON `json:"flags,omitempty"`
 
+	// Bootstrap says where the cluster comes from. It is read only while there is none.
+	// +optional
+	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
+
 	// Snapshots governs the snapshot taken before each version change.
 	// +kubebuilder:default={}
 	// +optional
@@ -108,6 +112,17 @@ const (
 	EndpointsAllMembers EndpointsPolicy = "AllMembers"
 )
 
+// Membership says who adds and removes members.
+// +kubebuilder:validation:Enum=Managed;External
+type Membership string
+
+// The owners of membership.
+const (
+	MembershipManaged Membership = "Managed"
+	// MembershipExternal leaves it to another controller. Members are only restarted.
+	MembershipExternal Membership = "External"
+)
+
 // StaticPods selects the static-pod runtime.
 type StaticPods struct {
 	// NodeSelector holds the labels of the eligible nodes. The default is the control plane.
@@ -120,6 +135,12 @@ type StaticPods struct {
 	// +kubebuilder:default=Unmanaged
 	// +optional
 	APIServerEndpoints EndpointsPolicy `json:"apiServerEndpoints,omitempty"`
+
+	// Membership is Managed, or External where another controller, such as Cluster API's
+	// for a KubeadmControlPlane, adds and removes members.
+	// +kubebuilder:default=Managed
+	// +optional
+	Membership Membership `json:"membership,omitempty"`
 }
 
 // Pods selects the pod runtime.
@@ -292,6 +313,38 @@ type Replacement struct {
 	// +listType=atomic
 	// +optional
 	Members []string `json:"members,omitempty"`
+}
+
+// Bootstrap says where the cluster comes from.
+type Bootstrap struct {
+	// Join takes over from a running cluster, whose members are temporary.
+	// +optional
+	Join *Join `json:"join,omitempty"`
+}
+
+// Join names a running cluster.
+type Join struct {
+	// Endpoints are client URLs of its members.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=9
+	// +kubebuilder:validation:items:MaxLength=300
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^https://([A-Za-z0-9.-]+|\\\\[[0-9A-Fa-f:.]+\\\\]):[0-9]{1,5}$')",message="must be a client URL with https and a port, such as https://192.0.2.10:2379"
+	// +listType=atomic
+	// +required
+	Endpoints []string `json:"endpoints"`
+
+	// SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
+	// they do not take the cluster's own client certificates.
+	// +optional
+	SecretRef *SecretReference `json:"secretRef,omitempty"`
+}
+
+// SecretReference names a Secret in the plan's namespace.
+type SecretReference struct {
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')",message="must be the name of a Secret in the plan's namespace"
+	// +required
+	Name string `json:"name"`
 }
 
 // Snapshots governs the snapshot taken before each version change.

@@ -46,10 +46,24 @@ type EtcdMemberSpec struct {
 	// +optional
 	AdoptedFlags map[string]string `json:"adoptedFlags,omitempty"`
 
+	// Vacancy is set while etcd lists no member on a host that could get one.
+	// +optional
+	Vacancy *Vacancy `json:"vacancy,omitempty"`
+
 	// SigningRequest is the manager's request, in PEM, for a client certificate of etcd.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	SigningRequest string `json:"signingRequest,omitempty"`
+}
+
+// Vacancy holds what no plan declares, for a new static pod to be like the others.
+type Vacancy struct {
+	// Image is empty for kubeadm's own.
+	// +optional
+	Image string `json:"image,omitempty"`
+	// Flags are those that the members share, without the plan's. With no Image, kubeadm's own apply.
+	// +optional
+	Flags map[string]string `json:"flags,omitempty"`
 }
 
 // MemberConfig is what a plan declares for a member. Membership is no part of it.
@@ -102,6 +116,10 @@ type Instruction struct {
 	ClusterID string `json:"clusterID,omitempty"`
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
+
+	// PeerURL is where etcd lists the member that is to join.
+	// +optional
+	PeerURL string `json:"peerURL,omitempty"`
 
 	// FromRevision is the revision that a restart expects to find.
 	// +optional
@@ -257,6 +275,9 @@ type EtcdMemberStatus struct {
 	// +optional
 	Checks []CheckResult `json:"checks,omitempty"`
 
+	// Address is where a new static pod would listen, as kubeadm would choose it.
+	// +optional
+	Address string `json:"address,omitempty"`
 	// Manifest is set where the member is a static pod.
 	// +optional
 	Manifest *ManifestStatus `json:"manifest,omitempty"`
@@ -267,7 +288,8 @@ type EtcdMemberStatus struct {
 	// +optional
 	Signed *SignedCertificate `json:"signed,omitempty"`
 
-	// ReportedAt is when a node's agent last had something new to report.
+	// ReportedAt is when a node's agent last had something new to report, or had to show
+	// that it is there.
 	// +optional
 	ReportedAt *metav1.Time `json:"reportedAt,omitempty"`
 }
@@ -278,6 +300,9 @@ type ManifestStatus struct {
 	PeerURL   string `json:"peerURL"`
 	ClientURL string `json:"clientURL"`
 	Image     string `json:"image"`
+	// HealthURL is where the node's kubelet can ask etcd for its health, if anywhere.
+	// +optional
+	HealthURL string `json:"healthURL,omitempty"`
 	// Flags are all those that a plan could set.
 	// +optional
 	Flags map[string]string `json:"flags,omitempty"`

@@ -9,6 +9,9 @@ const (
 	BootstrappedCondition   = "Bootstrapped"
 )
 
+// ReplaceAnnotation, on a plan, adds hex IDs to replacement.members, with commas between them.
+const ReplaceAnnotation = "etcdplan.dev/replace"
+
 // Reasons of conditions, gates and events. docs/reference.md says what to do about each.
 const (
 	ReasonReconciled  = "Reconciled"
@@ -39,6 +42,8 @@ const (
 	ReasonJoinFailed      = "JoinFailed"
 	ReasonUnplannedMember = "UnplannedMember"
 
+	ReasonBootstrapUnavailable = "BootstrapUnavailable"
+
 	ReasonQuorumHeld     = "QuorumHeld"
 	ReasonSpareVote      = "SpareVote"
 	ReasonNoSpareVote    = "NoSpareVote"
@@ -54,6 +59,8 @@ const (
 	ReasonDrainIncomplete     = "DrainIncomplete"
 	ReasonLegacyReappeared    = "LegacyReappeared"
 	ReasonCertificateExpiring = "CertificateExpiring"
+	ReasonNotReplaced         = "NotReplaced"
+	ReasonUnguarded           = "Unguarded"
 )
 
 // Gate is a condition that a step waits for.

@@ -24,6 +24,14 @@ spec:
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule, operator: Exists}
       # It must be able to come back on a lone node that it has cordoned.
       - {key: node.kubernetes.io/unschedulable, effect: NoSchedule, operator: Exists}
+      # So it marks the nodes that are cordoned or leaving, and goes elsewhere when it can.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            preference:
+              matchExpressions:
+              - {key: etcdplan.dev/shunned-by, operator: DoesNotExist}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname

@@ -31,6 +31,15 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - cluster.x-k8s.io
+  - machine.openshift.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - list
+  - patch
+- apiGroups:
   - etcdplan.dev
   resources:
   - etcdjournals
@@ -68,6 +77,19 @@ rules:
   - get
   - update
 - apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -86,9 +108,25 @@ rules:
   - etcdplan.dev
   resources:
   - etcdjournals
+  verbs:
+  - create
+  - update
+- apiGroups:
+  - etcdplan.dev
+  resources:
   - etcdmembers
   verbs:
   - create
+  - delete
+  - update
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - create
+  - delete
+  - get
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,6 +1,6 @@
 // Package daemon is the etcdplan-controller command.
 //
-// Neither of its processes exits because the API server is away: the kubelet would answer
+// None of its processes exits because the API server is away: the kubelet would answer
 // with a back-off of up to five minutes, just when they are needed.
 package daemon
 
@@ -36,8 +36,15 @@ func Command() *cobra.Command {
 			klog.SetLogger(log)
 		},
 	}
-	root.AddCommand(newManagerCommand(), newAgentCommand())
+	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand())
 	return root
+}
+
+func newGuardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "guard", Short: "Stand for a member under the disruption budget, by waiting", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	}
 }
 
 // serve answers /healthz, /readyz and /metrics until ctx ends.

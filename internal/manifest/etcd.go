@@ -69,6 +69,21 @@ func (p *Program) HoldsClientPort() bool {
 	})
 }
 
+// HealthURL is where etcd says, with no certificate, whether it is in touch with a quorum. It
+// is empty if there is no such place.
+func (p *Program) HealthURL() string {
+	for _, listener := range p.URLs(MetricsFlag) {
+		host := listener.Hostname()
+		if ip := addressOf(host); ip.IsUnspecified() || host == "localhost" {
+			host = probeHost
+		}
+		if listener.Scheme == "http" && p.Pod.Spec.HostNetwork {
+			return "http://" + net.JoinHostPort(host, listener.Port()) + "/health?exclude=NOSPACE"
+		}
+	}
+	return ""
+}
+
 // ServesProbes reports whether the kubelet's probes reach a metrics listener. If not, the
 // kubelet kills an etcd that has long looked healthy.
 func (p *Program) ServesProbes() bool {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -21,7 +22,12 @@ import (
 const (
 	probeHost = "127.0.0.1"
 	probePort = 2381
+	// learnerMayTake is how long the kubelet leaves a new member alone.
+	learnerMayTake = time.Hour
 )
+
+// KubeadmImage is the repository that kubeadm takes etcd from.
+var KubeadmImage = Image{Repository: "registry.k8s.io/etcd"}
 
 // KubeadmFlags are those that kubeadm sets by itself, beside the owned ones.
 var KubeadmFlags = map[string]string{
@@ -37,6 +43,40 @@ type Member struct {
 	Version                  version.Version
 	// DataDir and PKIDir are on the host.
 	DataDir, PKIDir string
+}
+
+func (m Member) flags() map[string]string {
+	flags := map[string]string{
+		"name": m.Name, "data-dir": m.DataDir, "advertise-client-urls": m.ClientURL, "initial-advertise-peer-urls": m.PeerURL,
+		"listen-client-urls": DefaultURL(m.loopback(), ClientPort) + "," + m.ClientURL, "listen-peer-urls": m.PeerURL,
+	}
+	for side, name := range map[string]string{"": "server", "peer-": "peer"} {
+		flags[side+"cert-file"] = path.Join(m.PKIDir, name+".crt")
+		flags[side+"key-file"] = path.Join(m.PKIDir, name+".key")
+		flags[side+"trusted-ca-file"] = path.Join(m.PKIDir, "ca.crt")
+		flags[side+"client-cert-auth"] = "true"
+	}
+	return flags
+}
+
+// loopback is of the member's own family, as kubeadm's API server expects.
+func (m Member) loopback() string {
+	if strings.Contains(m.ClientURL, "[") {
+		return "::1"
+	}
+	return probeHost
+}
+
+// New writes the manifest that kubeadm would have for a member, with the given settable flags.
+func New(member Member, image string, settable map[string]string) ([]byte, error) {
+	flags := member.flags()
+	maps.Copy(flags, Settable(settable))
+	pod := kubeadmPod(member)
+	container := &pod.Spec.Containers[0]
+	container.Command, container.ImagePullPolicy = []string{Etcd}, corev1.PullIfNotPresent
+	// A learner is not ready, and a large database can take longer than kubeadm's four minutes.
+	container.StartupProbe.FailureThreshold = int32(learnerMayTake/time.Second) / container.StartupProbe.PeriodSeconds
+	return finish(pod, image, flags)
 }
 
 // FromLegacy writes the manifest that kubeadm would have for a member, with the image,
@@ -72,18 +112,9 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 		}
 		return "https://0.0.0.0" + advertised[strings.LastIndex(advertised, ":"):]
 	}
-	maps.Copy(flags, map[string]string{
-		"name": member.Name, "data-dir": member.DataDir,
-		"advertise-client-urls": member.ClientURL, "initial-advertise-peer-urls": member.PeerURL,
-		"listen-client-urls": listeners("listen-client-urls", member.ClientURL),
-		"listen-peer-urls":   listeners("listen-peer-urls", member.PeerURL),
-	})
-	for side, name := range map[string]string{"": "server", "peer-": "peer"} {
-		flags[side+"cert-file"] = path.Join(member.PKIDir, name+".crt")
-		flags[side+"key-file"] = path.Join(member.PKIDir, name+".key")
-		flags[side+"trusted-ca-file"] = path.Join(member.PKIDir, "ca.crt")
-		flags[side+"client-cert-auth"] = "true"
-	}
+	maps.Copy(flags, member.flags())
+	flags["listen-client-urls"] = listeners("listen-client-urls", member.ClientURL)
+	flags["listen-peer-urls"] = listeners("listen-peer-urls", member.PeerURL)
 
 	pod := kubeadmPod(member)
 	container := &pod.Spec.Containers[0]
@@ -96,8 +127,13 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 		return etcdflags.Owned(flagOfVariable(corev1.EnvVar{Name: v.Name}))
 	})
 
+	return finish(pod, legacy.Container.Image, flags)
+}
+
+// finish sees to it that etcd serves the kubelet's probes.
+func finish(pod *corev1.Pod, image string, flags map[string]string) ([]byte, error) {
 	program := Find(pod, Etcd)
-	program.Set(legacy.Container.Image, flags)
+	program.Set(image, flags)
 	if !program.ServesProbes() {
 		for _, listener := range program.URLs(MetricsFlag) {
 			if ip := addressOf(listener.Hostname()); listener.Port() == strconv.Itoa(probePort) && (ip.IsUnspecified() || ip.Equal(addressOf(probeHost))) {
@@ -105,7 +141,7 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 			}
 		}
 		flags[MetricsFlag] = strings.TrimPrefix(flags[MetricsFlag]+","+KubeadmFlags[MetricsFlag], ",")
-		program.Set(legacy.Container.Image, flags)
+		program.Set(image, flags)
 	}
 	return yaml.Marshal(pod)
 }

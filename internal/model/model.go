@@ -25,6 +25,8 @@ type Cluster struct {
 	planner.Surroundings
 	// Arrangement is the latest that the planner asked for.
 	Arrangement planner.Arrangement
+	// MinAvailable is the guards' budget, or 0.
+	MinAvailable int
 
 	Members        []v1.Peer
 	Leader         string
@@ -48,6 +50,8 @@ type Host struct {
 	// Truth is what is on the host. Status follows it while the runner is up.
 	Truth v1.EtcdMemberStatus
 
+	// Outside keeps it from being a host of the plan, though its etcd answers.
+	Outside bool
 	// Hung keeps its etcd from answering until it is restarted.
 	Hung bool
 	// Distrusted fails the TLS handshake with its etcd.
@@ -72,7 +76,7 @@ type Host struct {
 // Empty is a number of hosts, m1 and up, with no cluster.
 func Empty(hosts int) *Cluster {
 	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20}
-	c.CanCreate, c.CanScale = true, true
+	c.CanCreate, c.CanJoin = true, true
 	for range hosts {
 		c.AddHost()
 	}
@@ -119,6 +123,7 @@ func (c *Cluster) Apply(decision planner.Decision) {
 	c.Journal = *decision.Journal.DeepCopy()
 	for _, host := range c.Hosts {
 		host.Spec = decision.Members[host.Name]
+		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)
 	}
 	if decision.Call != nil {
 		c.call(*decision.Call)

@@ -9,14 +9,22 @@ import (
 
 // BecomeKubeadm makes each member a static pod on a node, beside an API server that uses it alone.
 func (c *Cluster) BecomeKubeadm() {
-	c.CanCreate, c.CanScale, c.CanDrain = false, false, true
+	c.CanCreate, c.CanDrain = false, true
 	for _, host := range c.Hosts {
+		host.BecomeNode()
 		if host.Truth.Config != nil {
-			host.Truth.Manifest = &v1.ManifestStatus{File: "etcd.yaml"}
-			host.switchTo(host.Truth.Config)
+			host.installManifest(host.Truth.Config)
 			host.AddAPIServer()
 		}
 	}
+}
+
+// BecomeNode gives the host a kubelet.
+func (h *Host) BecomeNode() { h.Node.Ready, h.Truth.Address = true, h.Name }
+
+func (h *Host) installManifest(config *v1.MemberConfig) {
+	h.Truth.Manifest = &v1.ManifestStatus{File: "etcd.yaml", HealthURL: "http://127.0.0.1:2381/health"}
+	h.switchTo(config)
 }
 
 // AddAPIServer starts one that uses the host's own member alone.
@@ -43,8 +51,23 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 }
 
 func (c *Cluster) arrange(arrangement planner.Arrangement) {
+	if guards := arrangement.Guards; guards != nil {
+		c.MinAvailable = guards.MinAvailable
+	}
+	for i, machine := range c.Machines {
+		if hold, named := arrangement.Holds[machine.Name]; named {
+			c.Machines[i].Hold = hold
+		}
+	}
 	c.Arrangement = arrangement
 	for _, host := range c.Hosts {
+		if guards := arrangement.Guards; guards != nil {
+			stays := host.Node.Guarded && guards.MinAvailable > 0 && !slices.Contains(guards.Unwanted, host.Name)
+			host.Node.Guarded = stays || guards.Wanted[host.Name] != ""
+		}
+		if host.Former && arrangement.Cordoned == host.Name {
+			host.Node.Cordoned = true
+		}
 		if drain := arrangement.Drain; drain != nil && drain.Host == host.Name {
 			c.Drain = planner.DrainProgress{Sequence: drain.Sequence, Over: !drain.Strict || len(host.Unevictable) == 0, Staying: host.Unevictable}
 		}

@@ -20,8 +20,11 @@ func (c *Cluster) Observe() planner.Cluster {
 		Journal: c.Journal, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
 		Answers: map[string]planner.Answer{},
 	}
+	seen.Machines = slices.Clone(c.Machines)
 	for _, host := range c.Hosts {
-		seen.Hosts = append(seen.Hosts, host.Host)
+		if !host.Outside {
+			seen.Hosts = append(seen.Hosts, host.Host)
+		}
 		seen.Answers[host.ClientURL] = c.answer(host)
 	}
 	return seen

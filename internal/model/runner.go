@@ -14,6 +14,9 @@ import (
 func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	host.Truth.ClusterID, host.Truth.MemberID, host.Truth.Config = clusterID, id, config
 	host.Truth.Data = v1.DataPresent
+	if host.Truth.Address != "" {
+		host.installManifest(config)
+	}
 }
 
 func (c *Cluster) runRunner(host *Host) {
@@ -27,6 +30,7 @@ func (c *Cluster) runRunner(host *Host) {
 		listed.Name, listed.ClientURL = host.Name, host.ClientURL
 		truth.DataVersion = c.ClusterVersion.Series()
 	}
+	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)
 	if !host.RunnerUp {
 		return
 	}
@@ -93,7 +97,9 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	case v1.TaskRestartAPIServer:
 		host.Truth.APIServer.Endpoints = in.Endpoints
 	case v1.TaskRetire:
-		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: host.Truth.Incarnation}}
+		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{
+			Data: v1.DataNone, Incarnation: host.Truth.Incarnation, Address: host.Truth.Address, APIServer: host.Truth.APIServer,
+		}}
 	case v1.TaskSnapshot:
 		if host.DiskFull {
 			return errors.New("no space left on device")

@@ -53,10 +53,12 @@ func NewAuthority(commonName string) (*Authority, error) {
 func (a *Authority) CertPEM() []byte { return encodeCert(a.cert) }
 
 // Issue returns a key pair that is good for a year, as a client and as a server.
-// Each host is a DNS name or an IP address.
+// Each host is a DNS name or an IP address. With none, it is only a client's.
 func (a *Authority) Issue(commonName string, hosts []string) (KeyPair, error) {
 	template := newTemplate(commonName, leafLifetime)
-	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	if template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}; len(hosts) > 0 {
+		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

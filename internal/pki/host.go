@@ -51,6 +51,31 @@ func LoadClientTLS(authorityFile, certFile, keyFile string) (*tls.Config, error)
 	return &tls.Config{GetClientCertificate: load, RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
 }
 
+// WithClient returns a copy of a configuration that also trusts another authority, and
+// presents the given pair to the servers that ask for its issuer.
+func WithClient(config *tls.Config, authorityPEM, certPEM, keyPEM []byte) (*tls.Config, error) {
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, err
+	}
+	both := config.Clone()
+	if both.RootCAs = config.RootCAs.Clone(); !both.RootCAs.AppendCertsFromPEM(authorityPEM) {
+		return nil, errors.New("there is no certificate of an authority")
+	}
+	both.GetClientCertificate = func(request *tls.CertificateRequestInfo) (own *tls.Certificate, err error) {
+		if config.GetClientCertificate == nil {
+			own = &config.Certificates[0]
+		} else if own, err = config.GetClientCertificate(request); err != nil {
+			return nil, err
+		}
+		if request.SupportsCertificate(own) == nil {
+			return own, nil
+		}
+		return &pair, nil
+	}
+	return both, nil
+}
+
 // Due reports whether a certificate is in the last third of its life.
 func Due(cert *x509.Certificate, now time.Time) bool {
 	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3

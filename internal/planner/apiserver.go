@@ -13,14 +13,25 @@ import (
 // apiServerRetryPause is long, since each try keeps an API server down for memberTimeout.
 const apiServerRetryPause = 24 * time.Hour
 
-// apiServerMove gives one more API server the voters as its endpoints. One that is down goes
+// apiServerEndpoints leave out the voters that are about to go, so that no API server ever
+// dials a member that we have removed, and one restart serves for all of them.
+func (s *pass) apiServerEndpoints() []string {
+	surplus := s.surplus()
+	return s.endpointsOf(s.voters.without(func(m *member) bool { return slices.Contains(surplus, m) }))
+}
+
+// apiServerMove gives one more API server its endpoints. One that is down goes
 // first, since the others wait for it, and its endpoints may be the cause.
 func (s *pass) apiServerMove() *move {
-	voters := s.liveEndpoints()
+	voters := s.apiServerEndpoints()
 	if !s.plan.AllMembers || len(voters) == 0 {
 		return nil
 	}
-	stale := slices.DeleteFunc(s.apiServers(), func(host *Host) bool { return slices.Equal(host.Status.APIServer.Endpoints, voters) })
+	kept := s.apiServers()
+	for _, m := range s.voters.where(s.couldLoseEveryEndpoint) {
+		kept = append(kept, m.host)
+	}
+	stale := slices.DeleteFunc(kept, func(host *Host) bool { return slices.Equal(host.Status.APIServer.Endpoints, voters) })
 	if len(stale) == 0 {
 		return nil
 	}
@@ -28,8 +39,16 @@ func (s *pass) apiServerMove() *move {
 	return &move{
 		kind: repointing, action: v1.ActionRestartAPIServer, phase: v1.PhaseReconfiguring,
 		host: host, member: s.members.on(host), endpoints: voters,
-		summary: fmt.Sprintf("restart the API server on %s, with every voter as an endpoint", host.Name),
+		summary: fmt.Sprintf("restart the API server on %s, with the voters that stay as its endpoints", host.Name),
 	}
+}
+
+// couldLoseEveryEndpoint picks the members on leaving hosts whose API server is still worth a
+// restart. One that lists its own member works for as long as that stays.
+func (s *pass) couldLoseEveryEndpoint(m *member) bool {
+	host := m.host
+	return host != nil && host.Leaving && host.Status.APIServer != nil && !host.apiServerDown() && !s.drainHasBegun(m) &&
+		!slices.Contains(host.Status.APIServer.Endpoints, m.ClientURL)
 }
 
 func (s *pass) followAPIServerRestart(m *member) {
@@ -39,7 +58,7 @@ func (s *pass) followAPIServerRestart(m *member) {
 		s.cancel("its host is gone")
 		return
 	}
-	outdated := s.quorate && !slices.Equal(step.Endpoints, s.liveEndpoints())
+	outdated := s.quorate && !slices.Equal(step.Endpoints, s.apiServerEndpoints())
 	wanted := s.plan.AllMembers && !s.plan.Released && !outdated
 	if s.awaitRunner(host, v1.TaskRestartAPIServer, wanted && !s.stepOverdue()) {
 		s.supersedeIfFailed(m)

@@ -15,6 +15,13 @@ type Arrangement struct {
 	Drain *Drain
 	// Running is nil unless every voter runs the same.
 	Running *Running
+
+	// Holds are by Machine. One that is not named keeps what it has.
+	Holds map[string]Hold
+	// Guards is nil where they stay as they are.
+	Guards *Guards
+	// Shunned are the hosts that an evicted manager should not return to.
+	Shunned []string
 }
 
 // Drain is an order to empty a host.
@@ -38,8 +45,16 @@ type Running struct {
 }
 
 func (s *pass) arrangement() *Arrangement {
-	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running()}
-	if step := s.journal.Step; step != nil && step.Action == v1.ActionDrain {
+	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running(), Holds: s.holds()}
+	if s.seen.CanDrain {
+		arrangement.Guards = s.guards()
+	}
+	for _, host := range s.seen.Hosts {
+		if !s.plan.Released && !host.Former && (host.Leaving || host.Node.Cordoned) {
+			arrangement.Shunned = append(arrangement.Shunned, host.Name)
+		}
+	}
+	if step := s.journal.Step; step != nil && step.Action == v1.ActionDrain && !s.machineDrainInFlight() {
 		arrangement.Drain = &Drain{
 			Sequence: s.journal.Sequence, Host: step.Host, Strict: s.drainPolicy() == v1.DrainStrict, Patience: s.plan.MemberTimeout,
 		}
@@ -67,7 +82,7 @@ func (s *pass) running() *Running {
 	}
 	running.CanFound = live.first(func(m *member) bool { return m.host.Status.Manifest.CanFound }) != nil
 	if s.plan.AllMembers && s.apiServerMove() == nil {
-		running.APIServerEndpoints = s.liveEndpoints()
+		running.APIServerEndpoints = s.apiServerEndpoints()
 	}
 	return running
 }

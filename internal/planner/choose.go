@@ -7,7 +7,7 @@ import (
 )
 
 // wishes lists the moves that are due, most urgent first: repairs, then finishing a
-// rollout, then the API servers' endpoints, then membership, then a new rollout.
+// rollout, then membership and the API servers' endpoints, then a new rollout.
 func (s *pass) wishes() []*move {
 	if s.failedAs(v1.ReasonHalted) || s.route.refusal.reason == v1.ReasonInvalidPlan {
 		return nil
@@ -19,12 +19,11 @@ func (s *pass) wishes() []*move {
 		return compact(s.foundingMove())
 	}
 
-	refill := s.refillMove()
-	wishes := slices.Concat(
-		s.failedMemberMoves(),
-		s.mendingMoves(),
-		compact(s.learnerMove(), s.clearHostMove(), s.adoptMove(), s.alarmMove(), refill),
-	)
+	var learner, clearing, refill *move
+	if !s.membershipIsTheirs() {
+		learner, clearing, refill = s.learnerMove(), s.clearHostMove(), s.refillMove()
+	}
+	wishes := slices.Concat(s.failedMemberMoves(), s.mendingMoves(), compact(learner, clearing, s.adoptMove(), s.alarmMove(), refill))
 	if s.route.target() == nil {
 		return wishes
 	}
@@ -41,11 +40,10 @@ func (s *pass) wishes() []*move {
 	if len(s.learners) > 0 {
 		return wishes
 	}
-	endpoints := s.apiServerMove()
 	if refill != nil {
-		return append(wishes, compact(endpoints)...)
+		return append(wishes, compact(s.apiServerMove())...)
 	}
-	if first := compact(endpoints, s.scalingMove()); len(first) > 0 || !s.unplannedMember().isOpen() {
+	if first := s.scalingMoves(); len(first) > 0 || !s.othersAtWork().isOpen() {
 		return append(wishes, first...)
 	}
 	return append(wishes, compact(s.rolloutMove())...)
@@ -114,7 +112,9 @@ func (s *pass) claim(mv *move) {
 	case v1.ActionRestartAPIServer:
 		s.instruct(v1.TaskRestartAPIServer)
 	case v1.ActionDrain:
-		s.journal.Drained = step.Host
+		if s.journal.Drained = step.Host; s.machineDrainsFirst(mv) {
+			s.journal.Drained = ""
+		}
 	case v1.ActionSnapshot:
 		s.instruct(v1.TaskSnapshot)
 	case v1.ActionStopMember:

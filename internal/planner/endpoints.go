@@ -16,16 +16,58 @@ func (s *pass) endpointsGate(mv *move) verdict {
 	}
 	switch mv.action {
 	case v1.ActionRemoveMember:
-		if stranded := s.dependentsOf(mv.member); len(stranded) > 0 {
-			return closed(v1.ReasonEndpointsInUse, "the API server on %s reaches etcd only through %s; give it the other members, or retire that node",
-				stranded[0].Name, mv.member.name())
-		}
+		return s.canDoWithout(mv)
 	case v1.ActionRestart:
 		return s.canSpare(s.cutOffBy(mv.member))
 	case v1.ActionRestartAPIServer:
 		return s.canSpare(readyAPIServers(mv.host))
 	}
 	return open
+}
+
+func (s *pass) canDoWithout(mv *move) verdict {
+	m := mv.member
+	if s.hasFailed(m) {
+		return open
+	}
+	if stale := s.apiServerMove(); stale != nil {
+		return closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart, with the voters that stay as its endpoints", stale.host.Name)
+	}
+	if v := s.othersDoWithout(m); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
+		return v
+	}
+	return awaitDrain(m.host, m)
+}
+
+// othersDoWithout leaves out the member's own host, if that is leaving. It includes a host
+// that is down, which could not come back with no member to reach.
+func (s *pass) othersDoWithout(m *member) verdict {
+	worst := open
+	for i := range s.seen.Hosts {
+		switch host := &s.seen.Hosts[i]; {
+		case !s.dependsOn(host, m):
+		case !host.Leaving:
+			return closed(v1.ReasonEndpointsInUse, "the API server on %s reaches etcd only through %s; %s", host.Name, m.name(), s.howToFree(host))
+		case host != m.host && s.awaitsDrain(host):
+			worst = gravest(worst, awaitDrain(host, m))
+		}
+	}
+	return worst
+}
+
+func awaitDrain(host *Host, m *member) verdict {
+	return pending("waiting for the drain of %s, whose kubelet needs %s until then; its Machine says what holds that up", host.Name, m.name())
+}
+
+func (s *pass) howToFree(host *Host) string {
+	retire := "drain it, run `kubeadm reset` there and delete its Node"
+	if s.machineOf(host).Name != "" {
+		retire = "delete its Machine"
+	}
+	if s.plan.AllMembers {
+		return "bring that node back, or retire it: " + retire
+	}
+	return "set staticPods.apiServerEndpoints: AllMembers, or retire a node: " + retire
 }
 
 // apiServers are the hosts that run one, and are staying. A dead host whose member has been
@@ -50,22 +92,32 @@ func readyAPIServers(hosts ...*Host) []*Host {
 	return slices.DeleteFunc(slices.Clone(hosts), (*Host).apiServerDown)
 }
 
-// dependentsOf are the API servers that have no working member but m.
-func (s *pass) dependentsOf(m *member) []*Host {
-	return slices.DeleteFunc(s.apiServers(), func(host *Host) bool {
-		working := s.voters.healthy().where(func(m *member) bool { return slices.Contains(host.Status.APIServer.Endpoints, m.ClientURL) })
-		return len(working) != 1 || working[0] != m
-	})
+// dependsOn reports whether the host has an API server with no working member but m.
+func (s *pass) dependsOn(host *Host, m *member) bool {
+	lists := func(m *member) bool { return slices.Contains(host.Status.APIServer.Endpoints, m.ClientURL) }
+	return host != nil && host.Status.APIServer != nil && lists(m) && s.voters.except(m).healthy().first(lists) == nil
 }
 
-func (s *pass) cutOffBy(m *member) []*Host { return readyAPIServers(s.dependentsOf(m)...) }
+func (s *pass) cutOffBy(m *member) []*Host {
+	if !m.healthy() {
+		return nil
+	}
+	return readyAPIServers(slices.DeleteFunc(s.apiServers(), func(host *Host) bool { return !s.dependsOn(host, m) })...)
+}
 
 // standIns are the API servers that must be ready while the given ones are away.
 func (s *pass) standIns(away []*Host) []*Host {
 	if len(away) == 0 || s.plan.Strategy == v1.StrategyUnsafe {
 		return nil
 	}
-	return slices.DeleteFunc(s.apiServers(), func(host *Host) bool { return slices.Contains(away, host) })
+	return slices.DeleteFunc(s.apiServers(), func(host *Host) bool {
+		return slices.Contains(away, host) || !s.plan.AllMembers && s.isStranded(host)
+	})
+}
+
+// isStranded reports whether the host's API server knows only a member that is no longer there.
+func (s *pass) isStranded(host *Host) bool {
+	return host.apiServerDown() && s.members.on(host) == nil && slices.Equal(host.Status.APIServer.Endpoints, []string{host.ClientURL})
 }
 
 func (s *pass) canSpare(away []*Host) verdict {

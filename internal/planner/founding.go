@@ -13,6 +13,9 @@ func (s *pass) foundingMove() *move {
 		return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseBootstrapping,
 			summary: fmt.Sprintf("adopt the cluster %s as it runs", s.clusterID)}
 	}
+	if len(s.sources()) > 0 {
+		return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseBootstrapping, summary: "adopt the cluster to take over from"}
+	}
 	config := s.route.target()
 	if config == nil {
 		return nil
@@ -31,8 +34,8 @@ func (s *pass) foundingMove() *move {
 // adoptMove takes in a voter that someone else added, once the plan has room for it.
 func (s *pass) adoptMove() *move {
 	m := s.voters.first(isUnplanned)
-	// Where only an installer adds members, one without a host is still being installed.
-	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || m.host == nil && !s.seen.CanScale {
+	// Among nodes, one without a host is still being installed.
+	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || m.host == nil && s.seen.CanDrain {
 		return nil
 	}
 	return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseScaling, member: m,
@@ -43,6 +46,8 @@ func (s *pass) adoptMove() *move {
 func (s *pass) adopt(m *member) {
 	if m != nil {
 		m.Unplanned = false
+	} else {
+		s.markTemporary()
 	}
 	s.journal.ClusterID = s.clusterID
 	s.journal.Runtime = cmp.Or(s.journal.Runtime, s.plan.Runtime)

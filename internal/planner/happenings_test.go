@@ -1,7 +1,9 @@
 package planner_test
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +17,7 @@ import (
 // hostEvents happen to each of the hosts that a command names.
 var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"hang":         func(_ *model.Cluster, h *model.Host) { h.Hung = true },
-	"power-off":    func(_ *model.Cluster, h *model.Host) { h.Hung, h.RunnerUp = true, false },
+	"power-off":    func(_ *model.Cluster, h *model.Host) { h.Hung, h.RunnerUp, h.Node.Ready = true, false, false },
 	"runner-down":  func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
 	"wipe":         func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
 	"old-data":     func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
@@ -30,7 +32,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"expire":       func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
 	"list-learner": func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
 	"rebuild": func(_ *model.Cluster, h *model.Host) {
-		h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+"}
+		h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+", Address: h.Truth.Address, APIServer: h.Truth.APIServer}
 	},
 	"graft": func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
@@ -58,9 +60,25 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"time-out": func(_ *model.Cluster, h *model.Host) {
 		h.Truth.Outcome, h.Truth.Detail = v1.OutcomeTimedOut, "its API server is not ready"
 	},
+	"deselect":    func(_ *model.Cluster, h *model.Host) { h.Leaving, h.Former = true, true },
+	"delete-node": func(_ *model.Cluster, h *model.Host) { deleteNode(h) },
+	"outside":     func(_ *model.Cluster, h *model.Host) { h.Outside = true },
+	"select":      func(_ *model.Cluster, h *model.Host) { h.Outside = false },
+	"cordon":      func(_ *model.Cluster, h *model.Host) { h.Node.Cordoned = true },
+	"uncordon":    func(_ *model.Cluster, h *model.Host) { h.Node.Cordoned = false },
+	"zone-b":      func(_ *model.Cluster, h *model.Host) { h.Zone = "b" },
+	"tuned": func(_ *model.Cluster, h *model.Host) {
+		h.Truth.Manifest.AdoptedFlags = map[string]string{"snapshot-count": "10", "cipher-suites": "of-" + h.Truth.MemberID, "cors": h.Name}
+	},
+	"no-metrics":     func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.HealthURL = "" },
+	"join":           joinWithEtcd,
+	"join-no-etcd":   joinWithoutEtcd,
+	"machine":        addMachine,
+	"delete-machine": deleteMachine,
 	"recover": func(_ *model.Cluster, h *model.Host) {
 		h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 		h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
+		h.Node.Ready = h.Truth.Address != ""
 	},
 }
 
@@ -80,6 +98,12 @@ func (s *story) happen(command string, args []string) {
 		c.Settle()
 	case "kubeadm":
 		c.BecomeKubeadm()
+	case "owner":
+		c.MembershipOwner = strings.Join(args, " ")
+	case "machine-fault":
+		c.MachineFault = strings.Join(args, " ")
+	case "evict":
+		s.printf("%s: allowed=%t", args[0], evictGuard(c, s.host(args[0])))
 	case "add-host":
 		c.AddHost()
 	case "db-size":
@@ -119,6 +143,9 @@ func (s *story) happen(command string, args []string) {
 			s.t.Fatalf("unknown command %q", command)
 		}
 		for _, name := range args {
+			if strings.HasPrefix(command, "join") && name == fmt.Sprint("m", len(c.Hosts)+1) {
+				c.AddHost()
+			}
 			event(c, s.host(name))
 		}
 	}

@@ -1,7 +1,8 @@
 package planner
 
 import (
-	"slices"
+	"cmp"
+	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -13,7 +14,10 @@ func (s *pass) hostsGate(mv *move) verdict {
 		verdicts = append(verdicts, s.pausedAfterSetback(mv.action))
 	}
 	if mv.kind.planned() || mv.kind == refilling {
-		verdicts = append(verdicts, s.enoughHosts())
+		verdicts = append(verdicts, s.enoughHosts(mv))
+	}
+	if mv.kind == resting || mv.kind == growing || mv.kind == shrinking || mv.kind == repointing {
+		verdicts = append(verdicts, s.machinesKnown())
 	}
 
 	switch mv.kind {
@@ -22,13 +26,20 @@ func (s *pass) hostsGate(mv *move) verdict {
 			verdicts = append(verdicts, s.manageable(m))
 		}
 	case adopting:
-		verdicts = append(verdicts, s.allHostsHeard(s.quorate && len(s.voters) > 1))
+		// A host that is silent may hold our cluster, while the source is another.
+		ours := s.voters.first(func(m *member) bool { return m.config != nil }) != nil
+		verdicts = append(verdicts, s.sourcesAnswer(), s.allHostsHeard(s.quorate && len(s.voters) > 1 && ours))
 	case creating:
 		verdicts = append(verdicts, s.allHostsHeard(false), s.nothingToLose(mv.host), s.roomFor(mv))
 	case growing, refilling:
-		verdicts = append(verdicts, s.canScale(mv), s.roomFor(mv))
+		verdicts = append(verdicts, s.roomFor(mv), s.machineHeld(mv.host))
 	case shrinking:
-		verdicts = append(verdicts, s.canScale(mv))
+		// A node that has not reported may run an API server that needs the member.
+		for _, host := range s.seen.Hosts {
+			if host.Node.Ready && !host.Leaving && !host.reported() {
+				verdicts = append(verdicts, s.runnerHeard(&host))
+			}
+		}
 	case repointing:
 		verdicts = append(verdicts, s.fit(mv.host))
 		// kubeadm marks a node last of all, and needs the API servers until then.
@@ -53,21 +64,15 @@ func (s *pass) hostExplains(m *member) bool {
 	return m.host != nil && m.host.RunnerUp && (m.host.Status.Error != "" || s.certificateExpired(m.host))
 }
 
-func (s *pass) canScale(mv *move) verdict {
-	switch {
-	case s.seen.CanScale:
-		return open
-	case mv.action == v1.ActionAddLearner:
-		return closed(v1.ReasonWaitingForHosts, "%s planned, and %d staying; add a node with `kubeadm join --control-plane`, or lower scaling.members",
-			count(s.plan.Members, "voter"), len(s.voters.where(s.isStaying)))
-	default:
-		return closed(v1.ReasonUnplannedMember, "%s planned, and %d there; take %s out with `kubeadm reset`, or raise scaling.members",
-			count(s.plan.Members, "voter"), len(s.voters), mv.member.name())
+// enoughHosts counts a leaving host that still votes for the steps that its replacement
+// needs. Several could otherwise never be replaced through one spare machine.
+func (s *pass) enoughHosts(mv *move) verdict {
+	eligible, replacing := 0, mv.kind != rollingForward || s.rolloutUnderWay()
+	for i := range s.seen.Hosts {
+		if host := &s.seen.Hosts[i]; !host.Leaving || replacing && s.voters.healthy().on(host) != nil {
+			eligible++
+		}
 	}
-}
-
-func (s *pass) enoughHosts() verdict {
-	eligible := len(slices.DeleteFunc(slices.Clone(s.seen.Hosts), func(h Host) bool { return h.Leaving }))
 	delayed := s.plan.Strategy == v1.StrategyDelayedHA
 	switch {
 	case s.plan.Strategy == v1.StrategyUnsafe || eligible >= 3:
@@ -100,7 +105,7 @@ func (s *pass) runnerHeard(host *Host) verdict {
 func (s *pass) allHostsHeard(skipUnavailable bool) verdict {
 	worst := open
 	for i := range s.seen.Hosts {
-		if host := &s.seen.Hosts[i]; host.RunnerUp || !skipUnavailable {
+		if host := &s.seen.Hosts[i]; host.RunnerUp || !skipUnavailable && (!host.Former || !host.blank()) {
 			worst = gravest(worst, s.runnerHeard(host))
 		}
 	}
@@ -161,7 +166,7 @@ func (s *pass) manageable(m *member) verdict {
 func (s *pass) roomFor(mv *move) verdict {
 	switch {
 	case mv.host == nil:
-		return closed(v1.ReasonWaitingForHosts, "every eligible host has a member already; add a host")
+		return closed(v1.ReasonWaitingForHosts, "%severy eligible host has a member already; %s", s.whoWaits(), s.howToAddHost())
 	case mv.kind == creating:
 		return s.fit(mv.host)
 	default:
@@ -169,9 +174,26 @@ func (s *pass) roomFor(mv *move) verdict {
 	}
 }
 
+func (s *pass) whoWaits() string {
+	if m := s.voters.healthy().without(s.isStaying).best(); m != nil {
+		return fmt.Sprintf("%s, %s, stays until its successor votes, and ", m.name(), s.whyReplace(m))
+	}
+	return ""
+}
+
+func (s *pass) howToAddHost() string {
+	if s.seen.CanDrain {
+		return "add a node with `kubeadm join --control-plane`"
+	}
+	return "add a host"
+}
+
 func (s *pass) vacant(host *Host) verdict {
 	if v := s.fit(host); !v.isOpen() {
 		return v
+	}
+	if host.Status.Restarting {
+		return pending("waiting for the runner on %s to finish", host.Name)
 	}
 	if !host.blank() || s.answerAt(host.ClientURL) != nil {
 		return closed(v1.ReasonHostError, "%s holds an etcd or data that is not this cluster's; move it away, or add another host", host.Name)
@@ -186,18 +208,38 @@ func (s *pass) freeHost() *Host {
 		// A runner that is about to report keeps its turn, so that the order is stable.
 		switch v := s.vacant(host); {
 		case !v.isOpen() && !v.isPending():
-			return 2
+			return 3
 		case s.hadSetback(v1.ActionAddLearner, host):
-			return 1
-		default:
+			return 2
+		case s.isStranded(host):
 			return 0
+		case host.Status.Restarting:
+			return 2
+		default:
+			return 1
 		}
 	}
+	inZone := s.voters.where(s.isStaying).byZone()
 	for i := range s.seen.Hosts {
 		host := &s.seen.Hosts[i]
-		if !host.Leaving && s.members.on(host) == nil && (best == nil || rank(host) < rank(best)) {
+		if host.Leaving || s.members.on(host) != nil {
+			continue
+		}
+		if best == nil || cmp.Or(rank(host)-rank(best), inZone[host.Zone]-inZone[best.Zone]) < 0 {
 			best = host
 		}
 	}
 	return best
+}
+
+// forgetFormerHosts keeps the records of replaced machines from piling up.
+func (s *pass) forgetFormerHosts() {
+	for i := range s.seen.Hosts {
+		host, step := &s.seen.Hosts[i], s.journal.Step
+		inUse := host.Node.Guarded || s.machineOf(host).Name != "" || step != nil && step.Host == host.Name || host.RunnerUp && host.Status.MemberID != ""
+		if host.Former && !inUse && s.journal.ClusterID != "" && s.hasNoMember(host) {
+			delete(s.decision.Members, host.Name)
+			s.decision.Forget = append(s.decision.Forget, host.Name)
+		}
+	}
 }

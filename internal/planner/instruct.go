@@ -24,9 +24,12 @@ func (s *pass) instruct(task v1.Task) {
 	case v1.TaskFound:
 		in.Config = step.Config
 	case v1.TaskJoin:
-		in.MemberID, in.Config, in.Peers = m.ID, step.Config, s.peersOf(m)
+		in.MemberID, in.PeerURL, in.Config, in.Peers = m.ID, m.PeerURL, step.Config, s.peersOf(m)
 	case v1.TaskRetire:
-		in.MemberID = host.Status.MemberID
+		if in.MemberID = host.Status.MemberID; s.isListed(step.MemberID) {
+			// A person has named it, so its data goes aside even if it has become another cluster's.
+			in.ClusterID = host.Status.ClusterID
+		}
 	case v1.TaskSnapshot:
 		in.MemberID, in.Keep = host.Status.MemberID, s.plan.KeepSnapshots
 	case v1.TaskRestart:
@@ -79,7 +82,7 @@ func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
 		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
 		specs[host.Name] = v1.EtcdMemberSpec{
 			Checks: checks, Instruction: s.instructionFor(host),
-			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host),
+			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host), Vacancy: s.vacancyOn(host),
 		}
 	}
 	return specs

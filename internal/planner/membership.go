@@ -25,6 +25,9 @@ func (s *pass) identifyMembers() {
 	if s.clusterID == "" {
 		s.clusterID, roster = s.rosterFromHosts()
 	}
+	if s.clusterID == "" {
+		s.clusterID, roster = s.rosterFromSources()
+	}
 
 	roster = s.markForeign(roster)
 	current := roster
@@ -138,6 +141,7 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	if m.host.Status.MemberID == m.ID {
 		m.config = m.host.Status.Config
 		m.dataLost = m.host.Status.Data == v1.DataLost
+		m.Temporary = m.Temporary && (m.config == nil || m.host.Leaving)
 	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
 		// A host rebuilt from nothing. An answer outweighs a report that may be old.
 		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure
@@ -155,12 +159,15 @@ func (s *pass) recordMembers() {
 	}
 }
 
-func (s *pass) liveEndpoints() []string {
+func (s *pass) liveEndpoints() []string { return s.endpointsOf(s.voters) }
+
+// endpointsOf is nil unless a quorum confirms them.
+func (s *pass) endpointsOf(voters members) []string {
 	if !s.quorate || s.journal.ClusterID == "" {
 		return nil
 	}
 	var endpoints []string
-	for _, m := range s.voters {
+	for _, m := range voters {
 		if m.ClientURL != "" && !m.foreign {
 			endpoints = append(endpoints, m.ClientURL)
 		}

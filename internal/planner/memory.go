@@ -55,10 +55,7 @@ func (s *pass) recordProgress() {
 	if s.journal.ClusterID == "" {
 		return
 	}
-	ours := s.voters.where(func(m *member) bool { return m.host != nil })
-	if s.quorate && len(ours) >= s.bootstrapMinimum() {
-		s.journal.Bootstrapped = true
-	}
+	s.journal.Bootstrapped = s.bootstrapped().isOpen()
 	s.journal.Size = int32(max(len(s.voters), min(int(s.journal.Size), s.plan.Members)))
 	s.recordBaseline()
 	s.recordExhaustedQuota()
@@ -76,17 +73,6 @@ func (s *pass) headingFor(etcdVersion string) bool {
 	}
 	arrived := s.voters.all(func(m *member) bool { return m.version() == versionOf(target) })
 	return !arrived || baseline == nil || baseline.Version != etcdVersion
-}
-
-func (s *pass) bootstrapMinimum() int {
-	switch s.plan.Strategy {
-	case v1.StrategyUnsafe:
-		return 1
-	case v1.StrategyDelayedHA:
-		return 2
-	default:
-		return 3
-	}
 }
 
 func (s *pass) recordBaseline() {

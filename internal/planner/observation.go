@@ -8,7 +8,7 @@ import (
 // Cluster is one observation. It is raw: who counts, and for what, is the planner's call.
 type Cluster struct {
 	Journal v1.EtcdJournalSpec
-	// Hosts come in order of preference. They include any that is leaving but has a member.
+	// Hosts come in order of preference. They include former ones, until those are forgotten.
 	Hosts []Host
 	// Answers holds what each client URL said: the hosts', and any other member's.
 	Answers map[string]Answer
@@ -25,12 +25,21 @@ type Surroundings struct {
 	Obstacle *Notice
 	// CanCreate is false for a runtime that only adopts.
 	CanCreate bool
-	// CanScale is false where members join, and sound ones leave, only by another tool.
-	CanScale bool
+	// CanJoin is false where bootstrap.join must be ignored, as in a rehearsal.
+	CanJoin bool
+	// SourceFault is why the credentials for bootstrap.join cannot be had.
+	SourceFault string
 	// CanDrain is true where hosts are nodes.
 	CanDrain bool
 	// Drain is how far the latest drain has come.
 	Drain DrainProgress
+
+	// Machines are those of the hosts, and any other that has our hooks.
+	Machines []Machine
+	// MachineFault is why Machines may be incomplete.
+	MachineFault string
+	// MembershipOwner names another controller that adds and removes members, if one is known.
+	MembershipOwner string
 }
 
 // DrainProgress is the state of one Drain step.
@@ -47,11 +56,22 @@ type Host struct {
 	PeerURL, ClientURL string
 	// Leaving hosts are not eligible, and their members are to be replaced.
 	Leaving bool
+	// Former hosts are leaving, and listed only for what they may still have.
+	Former bool
 	// RunnerUp is false when Status may be out of date.
 	RunnerUp bool
+	// Zone is its failure domain.
+	Zone string
+	Node Node
 
 	Spec   v1.EtcdMemberSpec
 	Status v1.EtcdMemberStatus
+}
+
+// Node is the zero value for a host that is none, or no longer one.
+type Node struct {
+	Ready, Cordoned     bool
+	Guarded, GuardReady bool
 }
 
 // Answer is what one etcd says of itself.

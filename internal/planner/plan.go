@@ -41,6 +41,11 @@ type Plan struct {
 	NodeSelector map[string]string
 	// AllMembers has every API server list every voter.
 	AllMembers bool
+	// External leaves adding and removing members to another controller.
+	External bool
+	// Join lists client URLs of the cluster to take over from, and JoinSecret names its credentials.
+	Join       []string
+	JoinSecret string
 
 	JoinTimeout, MemberTimeout, Soak, UnhealthyFor time.Duration
 
@@ -77,10 +82,18 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 	if spec.StaticPods != nil {
 		plan.Runtime, plan.NodeSelector = RuntimeStaticPods, spec.StaticPods.NodeSelector
 		plan.AllMembers = spec.StaticPods.APIServerEndpoints == v1.EndpointsAllMembers
+		plan.External = spec.StaticPods.Membership == v1.MembershipExternal
+	}
+	if join := spec.Bootstrap.Join; join != nil {
+		if plan.Join = join.Endpoints; join.SecretRef != nil {
+			plan.JoinSecret = join.SecretRef.Name
+		}
 	}
 	for text, image := range spec.Upgrade.Images {
 		plan.images[version.Of(text)] = string(image)
 	}
+	requested := strings.Fields(strings.ReplaceAll(object.Annotations[v1.ReplaceAnnotation], ",", " "))
+	spec.Replacement.Members = slices.Concat(spec.Replacement.Members, requested)
 	for _, id := range spec.Replacement.Members {
 		plan.listed = append(plan.listed, strings.TrimLeft(strings.ToLower(id), "0"))
 	}

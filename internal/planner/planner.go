@@ -31,6 +31,8 @@ type Decision struct {
 	Claimed bool
 	// Members holds the spec of each host's EtcdMember.
 	Members map[string]v1.EtcdMemberSpec
+	// Forget names the hosts whose EtcdMembers are of no more use. They are not in Members.
+	Forget []string
 	// Call is what to ask of etcd for the step in flight.
 	Call *Call
 	// Endpoints are the voters' client URLs, sorted; nil while no quorum confirms them.
@@ -100,6 +102,8 @@ type pass struct {
 
 // Next decides what to do about the plan, given one observation of its cluster.
 func Next(plan Plan, seen Cluster, now time.Time) Decision {
+	// Where the runtime makes the cluster itself, as in a rehearsal, no other controller would.
+	plan.External = plan.External && !seen.CanCreate
 	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}
 	if seen.Obstacle != nil {
 		return s.standStill()
@@ -127,6 +131,7 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 	s.decision.Arrangement = s.arrangement()
 	s.decision.Journal = *s.journal
 	s.decision.Members = s.memberSpecs()
+	s.forgetFormerHosts()
 	s.decision.Endpoints = s.liveEndpoints()
 	s.report()
 	return s.decision

@@ -42,6 +42,9 @@ func (s *pass) quorumGate(mv *move) verdict {
 		if mv.kind == shrinking && careful && mv.member.healthy() && spare(healthy, voters) < 1 {
 			return s.atRisk("a planned change needs a spare vote, and %d of %d voters are healthy", healthy, voters)
 		}
+		if mv.kind == shrinking && careful && mv.member.healthy() && others < voters-1 && (mv.member.Temporary || others < s.plan.Members) {
+			return s.atRisk("%s stays until the members that carry on are healthy", mv.member.name())
+		}
 	case v1.ActionRestart, v1.ActionEnableDowngrade:
 		if mv.member != nil && !mv.member.healthy() {
 			return s.atRisk("only a healthy member is restarted")
@@ -81,11 +84,13 @@ func (s *pass) outlook(m *member) string {
 		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m.name())
 	case len(s.voters.healthy()) < quorum(len(s.voters)-1):
 		return "Too few are sound to replace any; restart nothing, and save a snapshot now, while etcd still serves"
+	case s.membershipIsTheirs():
+		return fmt.Sprintf("Bring %s back, or have the controller of its membership replace it", m.name())
 	case !s.isStaying(m):
 		return fmt.Sprintf("Unless %s returns, it is removed first", m.name())
 	case m.dataLost || m.foreign:
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
-	case s.plan.Policy == v1.ReplaceAutomatic && m.UnhealthySince != nil:
+	case s.isTimed(m) && m.UnhealthySince != nil:
 		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))
 	default:
 		return fmt.Sprintf("Bring %s back, or list %s in replacement.members", m.name(), m.ID)

@@ -38,7 +38,7 @@ func (s *pass) runnersAtRest() verdict {
 			return gravest(s.runnerHeard(&host), pending("waiting for the runner on %s to finish", host.Name))
 		}
 	}
-	return open
+	return s.machinesKnown()
 }
 
 // isReleased stays true through the restarts that others make afterwards.

@@ -14,20 +14,32 @@ const deadAfter = 5 * time.Second
 // whyReplace completes "remove m, ...". It is empty for a member that stays.
 func (s *pass) whyReplace(m *member) string {
 	switch {
-	case slices.Contains(s.plan.listed, m.ID):
+	case s.membershipIsTheirs():
+		return ""
+	case s.isListed(m.ID):
 		return "which is listed for replacement"
+	case m.Temporary && !m.foreign && !s.isSuspect(m):
+		return "which is temporary"
 	case m.foreign || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
 		return ""
 	case m.dataLost:
 		return "whose data is gone"
 	case m.host != nil && m.host.Leaving:
 		return "whose host is leaving"
-	case s.plan.Policy == v1.ReplaceAutomatic && s.elapsed(m.UnhealthySince, s.plan.UnhealthyFor):
+	case s.isTimed(m) && s.elapsed(m.UnhealthySince, s.plan.UnhealthyFor):
 		return fmt.Sprintf("which has been unhealthy for %s", s.plan.UnhealthyFor)
 	default:
 		return ""
 	}
 }
+
+// isTimed includes, under OnDelete, a member that has no host. That may only be an address
+// which we have failed to match, so it gets the whole of unhealthyFor.
+func (s *pass) isTimed(m *member) bool {
+	return s.plan.Policy == v1.ReplaceAutomatic || s.plan.Policy == v1.ReplaceOnDelete && m.host == nil
+}
+
+func (s *pass) isListed(id string) bool { return slices.Contains(s.plan.listed, id) }
 
 func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 
@@ -35,7 +47,7 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 // cluster without a spare vote, and a learner must not copy bad data.
 func (s *pass) hasFailed(m *member) bool {
 	return m.dataLost || m.foreign || s.isSuspect(m) || s.isCorrupt(m) ||
-		m.tlsFailure && slices.Contains(s.plan.listed, m.ID) ||
+		m.tlsFailure && s.isListed(m.ID) ||
 		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor))
 }
 

@@ -62,7 +62,7 @@ func (s *pass) headline() verdict {
 	if s.plan.Released && s.next == nil && s.wait.isOpen() {
 		return closed(v1.ReasonReconciled, "the cluster is released, and runs on by itself")
 	}
-	if v := gravest(s.wait, s.unplannedMember()); !v.isOpen() {
+	if v := gravest(s.wait, s.othersAtWork()); !v.isOpen() {
 		return v
 	}
 	if s.next != nil {
@@ -170,9 +170,9 @@ func (s *pass) clusterConditions() []metav1.Condition {
 		stable = closed(v1.ReasonRevisionUnstable, "%s is joining", s.learners[0].name())
 	}
 
-	bootstrapped := open
-	if !s.journal.Bootstrapped {
-		bootstrapped = closed(v1.ReasonBootstrapping, "%s needs %s", s.plan.Strategy, count(s.bootstrapMinimum(), "voter"))
+	bootstrapped := s.bootstrapped()
+	if bootstrapped.isOpen() && !s.journal.Bootstrapped {
+		bootstrapped = closed(v1.ReasonBootstrapping, "the step in flight must end first")
 	}
 
 	return []metav1.Condition{

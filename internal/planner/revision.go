@@ -8,6 +8,9 @@ func (s *pass) revisionGate(mv *move) verdict {
 	if busy := s.restartInFlight(mv.member); !busy.isOpen() || mv.kind == removingFailed {
 		return busy
 	}
+	if len(s.learners) > 0 && s.membershipIsTheirs() {
+		return closed(v1.ReasonRevisionUnstable, "%s is joining; the controller of its membership must promote or remove it", s.learners[0].name())
+	}
 	if len(s.learners) > 0 {
 		return closed(v1.ReasonRevisionUnstable, "%s is joining; it must be promoted, or it is removed at %s",
 			s.learners[0].name(), clock(s.joinDeadline(s.learners[0])))

@@ -163,7 +163,9 @@ func (s *pass) path() []version.Version {
 // refusePlan finds what is wrong with the plan without asking any host.
 func (s *pass) refusePlan() verdict {
 	plan, lowest := s.plan, lowestVersion(s.members)
-	switch {
+	switch membership := s.refuseMembership(); {
+	case !membership.isOpen():
+		return membership
 	case s.journal.Runtime != "" && s.journal.Runtime != plan.Runtime:
 		return closed(v1.ReasonInvalidPlan, "spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s",
 			plan.Runtime, s.journal.Runtime)

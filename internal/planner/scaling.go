@@ -1,37 +1,35 @@
 package planner
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// scalingMove brings the number of voters to the plan's, replacing healthy members add-first.
-func (s *pass) scalingMove() *move {
-	staying := s.voters.where(s.isStaying)
-	leaving := s.voters.without(s.isStaying)
-	switch {
-	case len(s.voters) > s.plan.Members && len(leaving) > 0:
-		m := leaving.best(func(m *member) bool { return !m.healthy() }, s.isFollower)
-		return removal(shrinking, v1.PhaseReplacing, m, s.whyReplace(m))
-	case len(staying) < s.plan.Members:
-		return s.addition(growing, s.joinPhase(), s.freeHost())
-	case len(staying) > s.plan.Members && s.unplannedMember().isOpen():
-		m := s.voters.reversed().best(
-			func(m *member) bool { return !m.healthy() },
-			func(m *member) bool { return m.host == nil || m.host.Leaving },
-			s.isFollower,
-		)
-		return removal(shrinking, v1.PhaseScaling, m, fmt.Sprintf("to shrink to %s", count(s.plan.Members, "voter")))
-	default:
-		return nil
+// mostVoters is as far as the cluster grows ahead of its removals.
+const mostVoters = 9
+
+// scalingMoves bring the voters to the plan's, replacing healthy members add-first, and
+// keep the API servers' endpoints in step.
+func (s *pass) scalingMoves() []*move {
+	endpoints, removal := s.apiServerMove(), s.surplusMove()
+	if !s.wantsVoter() || s.membershipIsTheirs() {
+		return compact(endpoints, removal)
 	}
+	addition := s.addition(growing, s.joinPhase(), s.freeHost())
+	// With every successor there first, the API servers restart only once.
+	ahead := addition.host != nil && (s.plan.AllMembers || s.takingOver()) && len(s.voters) < mostVoters
+	if removal == nil || ahead {
+		return compact(addition, endpoints, removal)
+	}
+	return compact(endpoints, removal)
 }
 
 func (s *pass) joinPhase() v1.Phase {
 	switch {
+	case s.takingOver():
+		return v1.PhaseBootstrapping
 	case len(s.voters) < min(int(s.journal.Size), s.plan.Members) || !s.voters.all(s.isStaying):
 		return v1.PhaseReplacing
 	case !s.journal.Bootstrapped:
@@ -47,18 +45,6 @@ func (s *pass) addition(k kind, phase v1.Phase, host *Host) *move {
 	return mv
 }
 
-// joinerConfig is one that a healthy voter has proven, so that a join tests only the join.
-func (s *pass) joinerConfig() *v1.MemberConfig {
-	model := s.voters.healthy().where(func(m *member) bool { return m.runs(m.config) }).best(
-		func(m *member) bool { return m.runs(s.route.target()) },
-		func(m *member) bool { return m.runs(s.journal.Baseline) },
-	)
-	if model == nil {
-		return cmp.Or(s.journal.Baseline, s.route.target())
-	}
-	return model.config
-}
-
 // learnerMove takes a join to its end, one way or the other. Someone else's join is left
 // to them until joinTimeout.
 func (s *pass) learnerMove() *move {
@@ -67,8 +53,8 @@ func (s *pass) learnerMove() *move {
 			return drop
 		}
 		switch {
-		case s.isUnstarted(learner) && s.wantsVoter():
-			// Added by a call whose reply, and whose claim, were lost.
+		case s.isUnstarted(learner) && s.wantsVoter() && (!learner.Unplanned || !s.seen.CanDrain):
+			// Added by a call whose reply, and whose claim, were lost. On a node it may be kubeadm's.
 			return s.addition(refilling, s.joinPhase(), learner.host)
 		case learner.config != nil && !learner.Unplanned:
 			return &move{kind: promoting, action: v1.ActionPromote, phase: s.joinPhase(), member: learner,
@@ -80,12 +66,16 @@ func (s *pass) learnerMove() *move {
 
 func (s *pass) dropLearner(learner *member) *move {
 	switch {
+	case s.membershipIsTheirs():
+		return nil
 	case s.elapsed(learner.LearnerSince, s.plan.JoinTimeout):
 		mv := removal(droppingLearner, s.joinPhase(), learner, fmt.Sprintf("which has not joined within %s", s.plan.JoinTimeout))
 		mv.joinFailed = true
 		return mv
 	case !s.isStaying(learner):
 		return removal(droppingLearner, v1.PhaseReplacing, learner, s.whyReplace(learner))
+	case learner.host != nil && learner.host.Leaving:
+		return removal(droppingLearner, v1.PhaseReplacing, learner, "a learner whose host is leaving")
 	case !learner.Unplanned && learner.host != nil && !s.wantsVoter():
 		return removal(droppingLearner, v1.PhaseScaling, learner, "a learner that the plan no longer needs")
 	default:

@@ -79,6 +79,10 @@ func (s *story) do(words []string) {
 		}
 	case "arrangement":
 		s.printArrangement()
+	case "protection":
+		s.printProtection()
+	case "vacancy":
+		s.printf("%s: %+v", args[0], s.host(args[0]).Spec.Vacancy)
 	case "instruction":
 		s.printInstruction(s.host(args[0]))
 	default:
@@ -132,6 +136,7 @@ func (s *story) run(args []string) {
 		if d.Claimed {
 			limit--
 		}
+		s.runMachines()
 		return limit != 0
 	})
 	if limit != 0 {

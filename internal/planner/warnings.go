@@ -25,6 +25,17 @@ func (s *pass) warnings() []Notice {
 		warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
 			quotaWarningPercent, quota, etcdflags.Quota)
 	}
+	for _, m := range s.voters.where(func(*member) bool { return !s.plan.Released }) {
+		switch {
+		case s.plan.External && s.isListed(m.ID):
+			warn(v1.ReasonNotReplaced, "%s is listed for replacement, but membership is External; have its controller replace it", m.name())
+		case !s.plan.External && s.isStaying(m) && m.host != nil && m.host.Leaving:
+			warn(v1.ReasonNotReplaced, "the host of %s is leaving, but its member stays; list %s in replacement.members", m.name(), m.ID)
+		}
+		if m.config != nil && m.host.Status.Manifest != nil && !m.config.Legacy && !canBeGuarded(m) && s.needsGuards() {
+			warn(v1.ReasonUnguarded, "%s has no guard, so nothing holds its node's drain; give it an http address in flags.listen-metrics-urls", m.name())
+		}
+	}
 	for _, host := range s.seen.Hosts {
 		if host.Gone() {
 			continue

@@ -7,14 +7,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // Platform is all that the plan reconciler knows of where members run. It decides nothing.
 // A cluster is named after its plan.
 type Platform interface {
-	// Observe lists the cluster's hosts, and what is published for it.
-	Observe(ctx context.Context, cluster types.NamespacedName, plan planner.Plan) (Observation, error)
+	// Observe lists the cluster's hosts, and what is published for it. The members are all
+	// those of its namespace.
+	Observe(ctx context.Context, cluster types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (Observation, error)
 	// Publish tells clients where the voters are.
 	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
 	// Arrange brings the surroundings to the given state, and waits for nothing. A plan

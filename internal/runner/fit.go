@@ -38,7 +38,8 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 			return errors.New("a member joins only where there is no member and no data")
 		}
 	case v1.TaskRestart, v1.TaskRetire, v1.TaskSnapshot:
-		if host.Config == nil || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
+		// Data is set aside even if its manifest has gone.
+		if host.Config == nil && (in.Task != v1.TaskRetire || host.MemberID == "") || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
 			return fmt.Errorf("the instruction is for member %s of cluster %s, which is not on this host", in.MemberID, in.ClusterID)
 		}
 	case v1.TaskRestartAPIServer:

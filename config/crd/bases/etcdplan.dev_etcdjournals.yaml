@@ -117,7 +117,8 @@ spec:
                 - voters
                 type: object
               drained:
-                description: Drained is the host that is cordoned for its restart.
+                description: Drained is the host that is cordoned for its member's
+                  restart or removal.
                 type: string
               exhaustedQuota:
                 description: ExhaustedQuota is the quota, in bytes, under which NOSPACE
@@ -174,6 +175,10 @@ spec:
                       type: string
                     peerURL:
                       type: string
+                    temporary:
+                      description: Temporary marks a member that bootstrap.join takes
+                        over from.
+                      type: boolean
                     unhealthySince:
                       description: UnhealthySince starts unhealthyFor. It runs only
                         while the rest hold a quorum.

@@ -78,6 +78,46 @@ spec:
             description: EtcdLifecyclePlanSpec is what a team commits. The controller
               never writes it.
             properties:
+              bootstrap:
+                description: Bootstrap says where the cluster comes from. It is read
+                  only while there is none.
+                properties:
+                  join:
+                    description: Join takes over from a running cluster, whose members
+                      are temporary.
+                    properties:
+                      endpoints:
+                        description: Endpoints are client URLs of its members.
+                        items:
+                          maxLength: 300
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a client URL with https and a port, such
+                              as https://192.0.2.10:2379
+                            rule: self.matches('^https://([A-Za-z0-9.-]+|\\[[0-9A-Fa-f:.]+\\]):[0-9]{1,5}$')
+                        maxItems: 9
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
+                          they do not take the cluster's own client certificates.
+                        properties:
+                          name:
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - endpoints
+                    type: object
+                type: object
               flags:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -249,6 +289,15 @@ spec:
                     enum:
                     - Unmanaged
                     - AllMembers
+                    type: string
+                  membership:
+                    default: Managed
+                    description: |-
+                      Membership is Managed, or External where another controller, such as Cluster API's
+                      for a KubeadmControlPlane, adds and removes members.
+                    enum:
+                    - Managed
+                    - External
                     type: string
                   nodeSelector:
                     additionalProperties:

@@ -169,6 +169,10 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
+                  peerURL:
+                    description: PeerURL is where etcd lists the member that is to
+                      join.
+                    type: string
                   peers:
                     description: Peers are the other members. They stay current until
                       a joiner has data.
@@ -226,11 +230,29 @@ spec:
                   a client certificate of etcd.
                 maxLength: 4096
                 type: string
+              vacancy:
+                description: Vacancy is set while etcd lists no member on a host that
+                  could get one.
+                properties:
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are those that the members share, without the
+                      plan's. With no Image, kubeadm's own apply.
+                    type: object
+                  image:
+                    description: Image is empty for kubeadm's own.
+                    type: string
+                type: object
             type: object
           status:
             description: EtcdMemberStatus is what the runner sees. Its source is the
               host, not this object.
             properties:
+              address:
+                description: Address is where a new static pod would listen, as kubeadm
+                  would choose it.
+                type: string
               apiServer:
                 description: APIServer is set where the host runs one.
                 properties:
@@ -357,6 +379,10 @@ spec:
                       type: string
                     description: Flags are all those that a plan could set.
                     type: object
+                  healthURL:
+                    description: HealthURL is where the node's kubelet can ask etcd
+                      for its health, if anywhere.
+                    type: string
                   image:
                     type: string
                   peerURL:
@@ -414,8 +440,9 @@ spec:
                 description: Outcome is what became of an instruction.
                 type: string
               reportedAt:
-                description: ReportedAt is when a node's agent last had something
-                  new to report.
+                description: |-
+                  ReportedAt is when a node's agent last had something new to report, or had to show
+                  that it is there.
                 format: date-time
                 type: string
               restarting:

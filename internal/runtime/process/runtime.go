@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -97,7 +98,7 @@ func (r *Runtime) AddHost() {
 }
 
 // Observe makes the hosts that the plan can have. They never go away.
-func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan planner.Plan) (platform.Observation, error) {
+func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan planner.Plan, _ []v1.EtcdMember) (platform.Observation, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.ctx.Err(); err != nil {
@@ -123,11 +124,22 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true, CanScale: true}, TLS: r.options.ClientTLS}
+	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true}, TLS: r.options.ClientTLS}
+	// A rehearsal must never take a real cluster over.
+	seen.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {
 		seen.Hosts = append(seen.Hosts, planner.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, RunnerUp: true})
 	}
 	return seen, nil
+}
+
+func (r *Runtime) serves(clientURL string) bool {
+	for _, c := range r.clusters {
+		if slices.ContainsFunc(c.hosts, func(h *host) bool { return h.client.url == clientURL }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Publish keeps the endpoints for Endpoints.

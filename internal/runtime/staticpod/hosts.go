@@ -3,18 +3,21 @@ package staticpod
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kubeadm"
+	"github.com/etcdplan/etcdplan/internal/machine"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 // The labels of the controller's own pods.
@@ -22,69 +25,126 @@ const (
 	nameLabel      = "app.kubernetes.io/name"
 	componentLabel = "app.kubernetes.io/component"
 	ownName        = "etcdplan"
+	agentComponent = "agent"
 )
 
 // reportCounts bridges the time that a kubelet takes to mark its pods ready again, after its
 // API server was away. It is about as long as a dead node goes unnoticed anyway.
 const reportCounts = 40 * time.Second
 
-// hosts are the selected nodes, and then those that are leaving with a member.
-func (p *Platform) hosts(ctx context.Context, plan planner.Plan, members []v1.EtcdMember) ([]planner.Host, []corev1.Node, error) {
+// sight is one observation of Kubernetes' own kinds.
+type sight struct {
+	plan types.NamespacedName
+	// former nodes are not selected, but still have an EtcdMember or a guard. So have the gone ones.
+	selected, former []corev1.Node
+	gone             []string
+	pods             []corev1.Pod
+
+	machines     []machine.Found
+	machineFault string
+}
+
+func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (*sight, error) {
 	var selector client.ListOption = client.HasLabels{kubeadm.ControlPlaneLabel}
 	if len(plan.NodeSelector) > 0 {
 		selector = client.MatchingLabels(plan.NodeSelector)
 	}
 	var selected corev1.NodeList
 	if err := p.client.List(ctx, &selected, selector); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var agents corev1.PodList
-	if err := p.client.List(ctx, &agents, client.InNamespace(p.options.Namespace), client.MatchingLabels{nameLabel: ownName, componentLabel: "agent"}); err != nil {
-		return nil, nil, err
+	var pods corev1.PodList
+	if err := p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName}); err != nil {
+		return nil, err
 	}
+	seen := &sight{plan: key, selected: selected.Items, pods: pods.Items}
 
-	unplaced := map[string]v1.EtcdMemberStatus{}
-	for _, member := range members {
-		unplaced[member.Name] = member.Status
-	}
-	var hosts []planner.Host
-	nodes := selected.Items
-	for _, node := range nodes {
-		hosts = append(hosts, hostOf(&node, unplaced[node.Name], agents.Items))
-		delete(unplaced, node.Name)
-	}
-
-	for _, name := range slices.Sorted(maps.Keys(unplaced)) {
-		node := corev1.Node{}
-		if err := p.client.Get(ctx, client.ObjectKey{Name: name}, &node); err == nil {
-			nodes = append(nodes, node)
-		} else if !apierrors.IsNotFound(err) {
-			return nil, nil, err
-		}
-		node.Name = name
-		if status := unplaced[name]; status.Manifest != nil {
-			host := hostOf(&node, status, agents.Items)
-			host.Leaving = true
-			hosts = append(hosts, host)
+	for _, name := range seen.unselected(members) {
+		var node corev1.Node
+		switch err := p.client.Get(ctx, client.ObjectKey{Name: name}, &node); {
+		case apierrors.IsNotFound(err):
+			seen.gone = append(seen.gone, name)
+		case err != nil:
+			return nil, err
+		default:
+			seen.former = append(seen.former, node)
 		}
 	}
-	return hosts, nodes, nil
+
+	// A repair needs no Machine, so a fault of their API is only news.
+	var err error
+	if seen.machines, err = p.machines.Find(ctx, p.client, key.Name, slices.Concat(seen.selected, seen.former)); err != nil {
+		seen.machineFault = runner.PlainText(err.Error())
+	}
+	return seen, nil
 }
 
-func hostOf(node *corev1.Node, status v1.EtcdMemberStatus, agents []corev1.Pod) planner.Host {
-	host := planner.Host{Name: node.Name}
+func (s *sight) unselected(members []v1.EtcdMember) []string {
+	var names []string
+	for _, member := range members {
+		names = append(names, member.Name)
+	}
+	for _, guard := range s.podsOf(guardComponent) {
+		names = append(names, guard.Spec.NodeName)
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		return name == "" || slices.ContainsFunc(s.selected, func(node corev1.Node) bool { return node.Name == name })
+	})
+}
+
+func (s *sight) podsOf(component string) []corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(s.pods), func(pod corev1.Pod) bool { return pod.Labels[componentLabel] != component })
+}
+
+// podOn is nil unless the node has one that is not on its way out.
+func (s *sight) podOn(node, component string) *corev1.Pod {
+	pods := s.podsOf(component)
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && pod.DeletionTimestamp == nil }); i >= 0 {
+		return &pods[i]
+	}
+	return nil
+}
+
+// hosts are the selected nodes, and then the former ones.
+func (s *sight) hosts(members []v1.EtcdMember) []planner.Host {
+	nodes := slices.Concat(s.selected, s.former)
+	for _, name := range s.gone {
+		nodes = append(nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	statuses := map[string]v1.EtcdMemberStatus{}
+	for _, member := range members {
+		statuses[member.Name] = member.Status
+	}
+
+	var hosts []planner.Host
+	for i := range nodes {
+		host := s.hostOf(&nodes[i], statuses[nodes[i].Name])
+		host.Former = i >= len(s.selected)
+		host.Leaving = host.Former || slices.ContainsFunc(s.machines, func(m machine.Found) bool { return m.Host == host.Name && m.Deleting })
+		hosts = append(hosts, host)
+	}
+	return hosts
+}
+
+func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) planner.Host {
+	host := planner.Host{Name: node.Name, Zone: node.Labels[corev1.LabelTopologyZone]}
+	address := status.Address
 	if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
-		address := node.Status.Addresses[i].Address
+		address = cmp.Or(address, node.Status.Addresses[i].Address)
+	}
+	if address != "" {
 		host.PeerURL, host.ClientURL = manifest.DefaultURL(address, manifest.PeerPort), manifest.DefaultURL(address, manifest.ClientPort)
 	}
 	if reported := status.Manifest; reported != nil {
 		host.PeerURL, host.ClientURL = cmp.Or(reported.PeerURL, host.PeerURL), cmp.Or(reported.ClientURL, host.ClientURL)
 	}
 
+	agent, guard := s.podOn(node.Name, agentComponent), s.podOn(node.Name, guardComponent)
 	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportCounts
-	host.RunnerUp = slices.ContainsFunc(agents, func(pod corev1.Pod) bool {
-		return pod.Spec.NodeName == node.Name && pod.DeletionTimestamp == nil && (justReported || isReady(&pod))
-	})
+	// A deleted Node's pods keep their last status for a minute.
+	host.RunnerUp = agent != nil && (justReported || isReady(agent) && node.UID != "")
+	host.Node = planner.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: guard != nil && isReady(guard)}
 	return host
 }
 

@@ -20,6 +20,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/kubeadm"
+	"github.com/etcdplan/etcdplan/internal/machine"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/platform"
 )
@@ -45,10 +47,11 @@ type Platform struct {
 	mu          sync.Mutex
 	credentials credentials
 	drain       *drainJob
-	// nodes are those of the last observation, which was for the plan named observed.
-	nodes    []corev1.Node
-	observed types.NamespacedName
-	aligned  alignment
+	source      sourceCredentials
+	machines    machine.Finder
+	// sight is the last observation, until it has been acted on.
+	sight   *sight
+	aligned alignment
 }
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
@@ -57,6 +60,7 @@ type Platform struct {
 // +kubebuilder:rbac:groups=apps,resources=daemonsets,verbs=get
 // +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;create;update,namespace=etcdplan-system
 // +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=kubeadm-config,verbs=get;update,namespace=kube-system
+// +kubebuilder:rbac:groups=cluster.x-k8s.io;machine.openshift.io,resources=machines,verbs=get;list;patch
 
 // New does not need the API server to be up.
 func New(config *rest.Config, options Options) (*Platform, error) {
@@ -69,30 +73,32 @@ func New(config *rest.Config, options Options) (*Platform, error) {
 }
 
 // Observe lists no host for a plan that is not honoured, so that nothing is written for it.
-func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan) (platform.Observation, error) {
+func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	if refusal := p.outOfPlace(key, plan); refusal != "" {
 		return refused(refusal), nil
 	}
-	var members v1.EtcdMemberList
-	if err := p.client.List(ctx, &members, client.InNamespace(key.Namespace)); err != nil {
-		return platform.Observation{}, err
-	}
-	if refusal, err := p.secondPlan(ctx, key, members.Items); refusal != "" || err != nil {
+	if refusal, err := p.secondPlan(ctx, key, members); refusal != "" || err != nil {
 		return refused(refusal), err
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	hosts, nodes, err := p.hosts(ctx, plan, members.Items)
-	if err != nil {
+	sight, err := p.look(ctx, key, plan, members)
+	if p.sight = sight; err != nil {
 		return platform.Observation{}, err
 	}
-	p.nodes, p.observed = nodes, key
 
-	seen := platform.Observation{Hosts: hosts, Surroundings: planner.Surroundings{CanDrain: true, Drain: p.drain.progress()}}
-	if err := p.credentials.fillIn(&seen, members.Items, p.options.ClientTLSDir); err != nil {
+	seen := platform.Observation{Hosts: sight.hosts(members), Surroundings: planner.Surroundings{
+		CanDrain: true, CanJoin: true, Drain: p.drain.progress(),
+		MachineFault: sight.machineFault, MembershipOwner: kubeadm.MembershipOwner(sight.selected),
+	}}
+	for _, found := range sight.machines {
+		seen.Machines = append(seen.Machines, found.Machine)
+	}
+	if err := p.credentials.fillIn(&seen, members, p.options.ClientTLSDir); err != nil {
 		return seen, err
 	}
+	p.source.fillIn(ctx, p.client, &seen, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
 	published, err := p.endpointsMap(ctx, key)
 	if listed := published.Data[endpointsKey]; listed != "" {
 		seen.Endpoints = strings.Split(listed, ",")
@@ -167,7 +173,7 @@ func (p *Platform) Publish(ctx context.Context, key types.NamespacedName, endpoi
 	return p.client.Update(ctx, published)
 }
 
-// Arrange sees to cordons, the drain and kubeadm's configuration.
+// Arrange sees to nodes, the drain, guards, Machines and kubeadm's configuration.
 func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
@@ -175,19 +181,27 @@ func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrang
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	nodes := p.nodes
-	if p.observed != key {
+	seen := p.sight
+	if seen != nil && seen.plan == key {
+		p.sight = nil
+	} else {
 		var all corev1.NodeList
 		if err := p.client.List(ctx, &all); err != nil {
 			return err
 		}
-		nodes = all.Items
+		seen = &sight{plan: key, selected: all.Items}
 	}
-	p.observed = types.NamespacedName{}
 
-	err := p.arrangeCordons(ctx, key, nodes, arrangement.Cordoned)
+	err := p.arrangeNodes(ctx, seen, arrangement)
 	if err == nil {
 		p.arrangeDrain(ctx, key, arrangement.Drain)
+	}
+	// The budget is set before any drain is let go, and a fault in one part holds up no other.
+	err = errors.Join(err, p.arrangeGuards(ctx, seen, arrangement.Guards))
+	for _, found := range seen.machines {
+		if hold, named := arrangement.Holds[found.Name]; named {
+			err = errors.Join(err, found.SetHold(ctx, p.client, hold))
+		}
 	}
 	return errors.Join(err, p.alignKubeadm(ctx, arrangement.Running))
 }

@@ -50,6 +50,9 @@ type agent struct {
 	trusts []byte
 	api    *http.Client
 
+	// vacancy is that of the latest spec.
+	vacancy *v1.Vacancy
+
 	progress progress
 	changes  map[string]*change
 	checks   map[string]*check
@@ -101,7 +104,8 @@ func (a *agent) pause(ctx context.Context) {
 	end := time.Now().Add(idleInterval)
 	for {
 		interval := time.Until(end)
-		if a.journal.Step != nil || len(a.pendingChecks()) > 0 {
+		busy := a.journal.Step != nil || a.journal.Member.Retiring != ""
+		if busy || len(a.pendingChecks()) > 0 {
 			interval = busyInterval
 		}
 		select {
@@ -111,7 +115,7 @@ func (a *agent) pause(ctx context.Context) {
 			return
 		case <-time.After(interval):
 		}
-		if a.journal.Step != nil || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) {
+		if busy || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) {
 			return
 		}
 	}
@@ -124,6 +128,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	} else {
 		spec = &v1.EtcdMemberSpec{}
 	}
+	a.vacancy = spec.Vacancy
 
 	seen := a.look(ctx)
 	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
@@ -133,6 +138,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		a.renewCertificates()
 		a.recognise(seen, spec)
 		a.runChecks(ctx, seen, spec)
+		a.refreshPeers(seen, spec.Instruction)
 		if a.obey(ctx, seen, spec.Instruction) {
 			seen = a.look(ctx)
 		}

@@ -3,7 +3,12 @@ package agent
 import (
 	"bytes"
 	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +52,70 @@ func (a *agent) renew(file string, old *x509.Certificate) error {
 		return err
 	}
 	return writeAtomically(a.pkiPath(file), renewed, 0o644)
+}
+
+// missingPairs are those of which a file is missing, by the name of both.
+func (a *agent) missingPairs() (names []string) {
+	for _, file := range leaves {
+		name := strings.TrimSuffix(file, ".crt")
+		_, certErr := os.Stat(a.pkiPath(file))
+		if _, keyErr := os.Stat(a.pkiPath(name + ".key")); errors.Is(errors.Join(certErr, keyErr), fs.ErrNotExist) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// canCertify finds what would keep a new member from being trusted, before etcd lists one.
+func (a *agent) canCertify(address string) error {
+	missing := a.missingPairs()
+	if len(missing) > 0 {
+		if _, err := pki.LoadAuthority(a.PKIDir); err != nil {
+			return fmt.Errorf("%s.crt and its key must be provided, since they cannot be issued: %w", a.pkiPath(missing[0]), err)
+		}
+	}
+	for _, name := range []string{"server", "peer"} {
+		if slices.Contains(missing, name) {
+			continue
+		}
+		cert, err := pki.LoadCertificate(a.pkiPath(name + ".crt"))
+		if err == nil {
+			err = cert.VerifyHostname(address)
+		}
+		if err != nil {
+			return fmt.Errorf("%s must be replaced or deleted: %w", a.pkiPath(name+".crt"), err)
+		}
+	}
+	return nil
+}
+
+// issueMissing uses kubeadm's names. The certificate comes last, since it makes a pair count.
+func (a *agent) issueMissing(address string) error {
+	for _, name := range a.missingPairs() {
+		authority, err := pki.LoadAuthority(a.PKIDir)
+		if err != nil {
+			return err
+		}
+		commonName, hosts := a.Node, []string{a.Node, "localhost", address, "127.0.0.1", "::1"}
+		if name == "healthcheck-client" {
+			commonName, hosts = "kube-etcd-healthcheck-client", nil
+		}
+		pair, err := authority.Issue(commonName, hosts)
+		if err != nil {
+			return err
+		}
+		if err := removeDurably(a.pkiPath(name + ".crt")); err != nil {
+			return err
+		}
+		if err := writeAtomically(a.pkiPath(name+".key"), pair.KeyPEM, private); err != nil {
+			return err
+		}
+		if err := writeAtomically(a.pkiPath(name+".crt"), pair.CertPEM, 0o644); err != nil {
+			return err
+		}
+		a.Log.Info("issued a certificate", "file", name+".crt")
+	}
+	return nil
 }
 
 func (a *agent) firstExpiry() *metav1.Time {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -61,7 +62,7 @@ func (a *agent) runChecks(ctx context.Context, seen *view, spec *v1.EtcdMemberSp
 	}
 	current := map[string]*check{}
 	for _, config := range wanted {
-		if seen.etcd == nil || current[config.Revision] != nil {
+		if seen.etcd == nil && a.vacancy == nil || current[config.Revision] != nil {
 			continue
 		}
 		c := cmp.Or(a.checks[config.Revision], &check{config: config})
@@ -81,7 +82,7 @@ func (a *agent) runCheck(ctx context.Context, seen *view, c *check) {
 		*c = check{config: c.config, settledAt: time.Now()}
 		return
 	}
-	container, reason, err := a.trialOf(seen.etcd, c.config)
+	container, reason, err := a.trialOf(seen, c.config)
 	if err != nil {
 		c.pod = nil
 		c.settle(reason, err.Error())
@@ -107,8 +108,13 @@ func (a *agent) runCheck(ctx context.Context, seen *view, c *check) {
 
 // trialOf relies on etcd parsing all its flags before it looks at --version. It gets no
 // volume, so it can touch no data.
-func (a *agent) trialOf(current *found, config v1.MemberConfig) (trial corev1.Container, reason string, err error) {
-	rendered, err := a.render(current, config)
+func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Container, reason string, err error) {
+	current, rendered := seen.etcd, side{}
+	if current != nil {
+		rendered, err = a.render(current, config)
+	} else if err = a.canCertify(a.address(seen)); err == nil {
+		rendered, err = a.renderNewcomer(seen, config, nil)
+	}
 	if err != nil {
 		return trial, v1.ReasonHostError, err
 	}
@@ -116,7 +122,7 @@ func (a *agent) trialOf(current *found, config v1.MemberConfig) (trial corev1.Co
 	if err != nil {
 		return trial, v1.ReasonHostError, err
 	}
-	if next.Flags[manifest.MetricsFlag] != current.Flags[manifest.MetricsFlag] && current.ServesProbes() && !next.ServesProbes() {
+	if current != nil && next.Flags[manifest.MetricsFlag] != current.Flags[manifest.MetricsFlag] && current.ServesProbes() && !next.ServesProbes() {
 		return trial, v1.ReasonInvalidFlags, fmt.Errorf("--%s must keep the address that the kubelet probes", manifest.MetricsFlag)
 	}
 
@@ -167,6 +173,17 @@ func (a *agent) checkResult(revision string) *v1.CheckResult {
 		return c.result
 	}
 	return nil
+}
+
+func (a *agent) passedCheck(config *v1.MemberConfig) error {
+	switch result := a.checkResult(config.Revision); {
+	case result == nil:
+		return errNotYet
+	case result.Reason != "":
+		return errors.New(result.Message)
+	default:
+		return nil
+	}
 }
 
 func (a *agent) checkResults(wanted []v1.MemberConfig) []v1.CheckResult {

@@ -96,6 +96,9 @@ func (a *agent) declare(config v1.MemberConfig, current *found, displaced etcdfl
 
 // meets returns the declaration under which the manifest, as it is, runs config.
 func (a *agent) meets(current *found, config v1.MemberConfig) (declaration, bool) {
+	if current == nil {
+		return declaration{}, false
+	}
 	flags, declared := a.declare(config, current, a.journal.Member.Declaration.Displaced)
 	same := a.versionOf(current) == version.Of(config.Version) && declared.Image == current.Container.Image && etcdflags.Equal(flags, current.Flags)
 	return declared, same && !config.Legacy && !current.isLegacy()

@@ -30,6 +30,8 @@ type journal struct {
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`
+	// Former is a removed member's manifest, whose edits a successor on this host keeps.
+	Former *side `json:"former,omitempty"`
 
 	path  string
 	saved []byte

@@ -25,6 +25,8 @@ const (
 	relinkAfter = time.Second
 	// rereadEvery exposes a watch that is stuck on an API server without etcd.
 	rereadEvery = 5 * time.Second
+	// signOfLifeEvery is well within the time for which the manager counts on a report.
+	signOfLifeEvery = 15 * time.Second
 	// staleAfter outlasts the restart of a lone control plane.
 	staleAfter = 2 * time.Minute
 )
@@ -126,7 +128,10 @@ func (l *Link) sync(ctx context.Context) error {
 	if status == nil {
 		return nil
 	}
-	if member.Status.ReportedAt = nil; spec != nil && !equality.Semantic.DeepEqual(member.Status, *status) {
+	// A kubelet that has lost its API server cannot say that the agent is ready.
+	cutOff := status.APIServer != nil && !status.APIServer.Ready
+	due := cutOff && (member.Status.ReportedAt == nil || time.Since(member.Status.ReportedAt.Time) > signOfLifeEvery)
+	if member.Status.ReportedAt = nil; spec != nil && (due || !equality.Semantic.DeepEqual(member.Status, *status)) {
 		stamped := *status
 		stamped.ReportedAt = new(metav1.Now())
 		if err := runner.Report(ctx, l.client, member, stamped); err != nil {

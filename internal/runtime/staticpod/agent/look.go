@@ -54,7 +54,7 @@ func (a *agent) look(ctx context.Context) *view {
 	seen := &view{directory: a.readManifests()}
 	a.bridgeStop(seen)
 	seen.etcdRun, seen.apiServerRun = a.runOf(seen.etcd), a.runOf(seen.apiServer)
-	seen.clientURL = a.clientURL(seen.etcd)
+	seen.clientURL = a.clientURL(seen)
 
 	var asking sync.WaitGroup
 	// While etcd is away, so may its API server be, and asking would only hold the step up.
@@ -89,12 +89,22 @@ func (a *agent) bridgeStop(seen *view) {
 	}
 }
 
-func (a *agent) clientURL(etcd *found) string {
-	advertised := ""
-	if etcd != nil {
-		advertised = etcd.FirstURL("advertise-client-urls")
+// address is the API server's, which kubeadm also gives to etcd.
+func (a *agent) address(seen *view) string {
+	if seen.apiServer != nil {
+		if ip := net.ParseIP(seen.apiServer.Flags["advertise-address"]); ip != nil && !ip.IsUnspecified() {
+			return ip.String()
+		}
 	}
-	return cmp.Or(advertised, a.journal.Member.Peer.ClientURL, manifest.DefaultURL(a.Address, manifest.ClientPort))
+	return a.Address
+}
+
+func (a *agent) clientURL(seen *view) string {
+	advertised := ""
+	if seen.etcd != nil {
+		advertised = seen.etcd.FirstURL("advertise-client-urls")
+	}
+	return cmp.Or(advertised, a.journal.Member.Peer.ClientURL, manifest.DefaultURL(a.address(seen), manifest.ClientPort))
 }
 
 func (a *agent) pkiPath(file string) string { return filepath.Join(a.PKIDir, file) }
@@ -135,10 +145,13 @@ func (a *agent) learn(seen *view) {
 	known := &a.journal.Member
 	if seen.etcd == nil {
 		switch {
+		case known.Retiring != "":
+			// Its etcd may still be running, and could write again to a directory that looks empty.
 		case known.Peer.ID == "" && listens(seen.clientURL):
 			known.Unexplained = true
 		case !seen.hasData && len(seen.faults) == 0:
-			*known = member{Unexplained: known.Unexplained}
+			// A vacancy is a quorum's word that whatever ran here is no member.
+			*known = member{Unexplained: known.Unexplained && a.vacancy == nil}
 		}
 		return
 	}
@@ -164,6 +177,9 @@ func (a *agent) learn(seen *view) {
 			known.ClusterID, known.Peer = answer.ClusterID, answer.Members[i]
 			known.Peer.ClientURL = seen.clientURL
 		}
+	}
+	if seen.etcdServes() {
+		a.journal.Former = nil
 	}
 	a.learnImage(seen)
 }

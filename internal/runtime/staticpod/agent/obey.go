@@ -67,8 +67,10 @@ func (a *agent) carryOut(ctx context.Context, seen *view, in *v1.Instruction, ho
 		return "", a.restart(ctx, seen, in)
 	case v1.TaskRestartAPIServer:
 		return "", a.restartAPIServer(ctx, seen, in)
+	case v1.TaskJoin:
+		return "", a.join(seen, in)
 	default:
-		return "", errors.New("on static pods, only kubeadm adds members")
+		return "", errors.New("static pods are adopted, and never found a cluster")
 	}
 }
 
@@ -78,11 +80,8 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 		a.journal.Member.Declaration = declared
 		return nil
 	}
-	result := a.checkResult(in.Config.Revision)
-	if result == nil {
-		return errNotYet
-	} else if result.Reason != "" {
-		return errors.New(result.Message)
+	if err := a.passedCheck(in.Config); err != nil {
+		return err
 	}
 
 	from := side{File: current.File, Content: current.Content, Config: a.configOf(current), Declaration: a.journal.Member.Declaration}

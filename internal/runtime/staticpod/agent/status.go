@@ -20,7 +20,8 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 		State: v1.StateStopped, Incarnation: a.journal.Incarnation, ClusterID: known.ClusterID, MemberID: known.Peer.ID,
 		Config: a.configOf(seen.etcd), Data: a.dataState(seen), DataVersion: a.last.dataVersion,
 		Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
-		Restarting:          a.journal.Step != nil || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
+		Restarting:          a.journal.Step != nil || known.Retiring != "" || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
+		Address:             a.address(seen),
 		CertificateNotAfter: a.firstExpiry(), Manifest: a.manifestStatus(seen), APIServer: a.apiServerStatus(seen),
 	}
 	if known.Retiring != "" {
@@ -34,6 +35,7 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 	switch {
 	case seen.dataInUse || seen.etcdAnswers():
 		status.State = v1.StateRunning
+	case known.Retiring != "":
 	case seen.etcd == nil && len(seen.faults) == 0:
 		status.State = v1.StateAbsent
 	}
@@ -102,7 +104,7 @@ func (a *agent) manifestStatus(seen *view) *v1.ManifestStatus {
 	}
 
 	status := &v1.ManifestStatus{
-		File: etcd.File, ClientURL: seen.clientURL, Image: etcd.Container.Image, Flags: manifest.Settable(etcd.Flags),
+		File: etcd.File, ClientURL: seen.clientURL, Image: etcd.Container.Image, Flags: manifest.Settable(etcd.Flags), HealthURL: etcd.HealthURL(),
 		PeerURL:  cmp.Or(known.Peer.PeerURL, etcd.FirstURL("initial-advertise-peer-urls"), manifest.DefaultURL(a.Address, manifest.PeerPort)),
 		CanFound: etcd.Flags["initial-cluster-state"] != "existing", Changing: a.isChanging(manifest.Etcd),
 	}

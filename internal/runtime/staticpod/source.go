@@ -1,0 +1,46 @@
+package staticpod
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/platform"
+)
+
+// sourceCredentials add those of bootstrap.join to the manager's own.
+type sourceCredentials struct {
+	own, both *tls.Config
+	// version is the Secret's.
+	version string
+}
+
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get,namespace=etcdplan-system
+
+// fillIn makes no obstacle of a fault, since the Secret may go once it has served.
+func (c *sourceCredentials) fillIn(ctx context.Context, reader client.Reader, seen *platform.Observation, key client.ObjectKey) {
+	if key.Name == "" || seen.TLS == nil {
+		return
+	}
+	var secret corev1.Secret
+	err := reader.Get(ctx, key, &secret)
+	if err == nil && (c.own != seen.TLS || c.version != secret.ResourceVersion) {
+		*c = sourceCredentials{}
+		if c.both, err = pki.WithClient(seen.TLS, secret.Data["ca.crt"], secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey]); err == nil {
+			c.own, c.version = seen.TLS, secret.ResourceVersion
+		}
+	}
+	if apierrors.IsNotFound(err) {
+		*c = sourceCredentials{}
+	}
+	if c.own == seen.TLS {
+		seen.TLS = c.both
+	} else {
+		seen.SourceFault = fmt.Sprintf("%v; the Secret %s must hold ca.crt, tls.crt and tls.key", err, key)
+	}
+}
