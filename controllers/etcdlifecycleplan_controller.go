@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/events"
-	"github.com/fluxcd/pkg/runtime/predicates"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -85,7 +84,7 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 	}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1.EtcdLifecyclePlan{}, builder.WithPredicates(predicate.Or[client.Object](
-			predicate.GenerationChangedPredicate{}, predicates.ReconcileRequestedPredicate{}))).
+			predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 		Watches(&v1.EtcdJournal{}, &handler.EnqueueRequestForObject{}).
 		Watches(&v1.EtcdMember{}, handler.EnqueueRequestsFromMapFunc(planOfMember)).
 		WithOptions(controller.Options{

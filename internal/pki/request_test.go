@@ -1,6 +1,7 @@
 package pki_test
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -30,6 +31,27 @@ func TestASignedRequestReachesOnlyItsAuthoritysServers(t *testing.T) {
 			failsWith(t, err, "unknown authority")
 		})
 	}
+}
+
+func TestWithClientReachesBothAuthoritiesServers(t *testing.T) {
+	ours, theirs := newHost(t, ecdsaKey(), 3000*day), must(pki.NewAuthority("theirs"))
+	ours.leaf("server", day, day/2)
+	request := must(pki.NewRequest())
+	own := must(request.ClientTLS(string(must(ours.authority().SignClient(request.PEM, "manager"))), ours.authorityPEM()))
+	guest, server := must(theirs.Issue("guest", nil)), must(theirs.Issue("server", []string{"127.0.0.1"}))
+	both := must(pki.WithClient(own, theirs.CertPEM(), guest.CertPEM, guest.KeyPEM))
+
+	if name, err := ours.greet(ours.pair("server"), both); name != "manager" {
+		t.Errorf("our server saw %q (%v), want manager", name, err)
+	}
+	other, otherPair := &host{ca: must(certutil.ParseCertsPEM(theirs.CertPEM()))[0]}, must(tls.X509KeyPair(server.CertPEM, server.KeyPEM))
+	if name, err := other.greet(otherPair, both); name != "guest" {
+		t.Errorf("their server saw %q (%v), want guest", name, err)
+	}
+	_, err := other.greet(otherPair, own)
+	failsWith(t, err, "unknown authority")
+	_, err = pki.WithClient(own, nil, guest.CertPEM, guest.KeyPEM)
+	failsWith(t, err, "no certificate of an authority")
 }
 
 func TestSignClientTakesOnlyTheKey(t *testing.T) {

@@ -30,6 +30,7 @@ func TestFits(t *testing.T) {
 		"member":           {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataPresent},
 		"emptied member":   {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataLost},
 		"unstarted joiner": {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataNone},
+		"no manifest":      {ClusterID: "c1", MemberID: "a1", Data: v1.DataPresent},
 		"other revision":   {ClusterID: "c1", MemberID: "a1", Config: &v1.MemberConfig{Revision: "r0"}, Data: v1.DataPresent},
 		"other member":     {ClusterID: "c1", MemberID: "a2", Config: config, Data: v1.DataPresent},
 		"other cluster":    {ClusterID: "c2", MemberID: "a1", Config: config, Data: v1.DataPresent},
@@ -39,7 +40,7 @@ func TestFits(t *testing.T) {
 		v1.TaskFound:    "[blank] [failed founder]",
 		v1.TaskJoin:     "[blank]",
 		v1.TaskRestart:  "[member]",
-		v1.TaskRetire:   anyStateOfA1,
+		v1.TaskRetire:   anyStateOfA1 + " [no manifest]",
 		v1.TaskSnapshot: anyStateOfA1,
 		"Defragment":    "",
 	} {
