@@ -43,9 +43,10 @@ test: etcd test-unit ## Run every test that needs no root
 test-unit: ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
 
-lab: ## Install what the lab needs (root, Debian, micromamba)
+lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) tools
 	$(E2E_LAB) etcd 3.6.17 3.7.4
+	$(CONTROLLER_GEN) crd paths=sigs.k8s.io/cluster-api/api/core/v1beta2 output:crd:dir=bin/crds
 
 e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some
 	$(E2E_TEST) -timeout 120m -run '$(value RUN)' ./test/e2e/

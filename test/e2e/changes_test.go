@@ -65,7 +65,7 @@ func TestLivingWithOthers(t *testing.T) {
 
 	c.scenario("ControllerRestartRestartsNoEtcd", func(t *testing.T) {
 		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
-		c.kubectl("", "-n", namespace, "delete", "pods", "-l", "app.kubernetes.io/name=etcdplan")
+		c.kubectl("", "-n", namespace, "delete", "pods", "-l", "app.kubernetes.io/name=etcdplan,app.kubernetes.io/component in (manager,agent)")
 		c.awaitWorkloads()
 		// A new generation needs a report from a new manager.
 		c.edit(func(s *spec) { s.Snapshots.Keep++ })

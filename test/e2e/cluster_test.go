@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,9 +39,11 @@ type cluster struct {
 	// t is the running subtest.
 	t testing.TB
 	// nodes is the control plane. The first founded it, and is the one that kubeadm talks to.
+	// Only the test's own goroutine changes it, under mu. Others go through running.
 	nodes []*node
-	// preferred is the index of the node whose API server answered last.
-	preferred   int
+	mu    sync.Mutex
+	// preferred is the node whose API server answered last.
+	preferred   atomic.Pointer[node]
 	credentials *tls.Config
 	// earlier holds the Events from before the running subtest.
 	earlier map[types.UID]bool
@@ -79,6 +83,7 @@ func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster
 	if len(c.nodes) < size {
 		t.Fatalf("the cluster has %d nodes, and the test needs %d", len(c.nodes), size)
 	}
+	c.credentials = c.nodes[0].etcdCredentials()
 	return c
 }
 
@@ -135,7 +140,9 @@ func (c *cluster) node(name string) *node {
 
 // running returns the nodes that have power, but for those given.
 func (c *cluster) running(except ...*node) []*node {
-	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.off || slices.Contains(except, n) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.off.Load() || slices.Contains(except, n) })
 }
 
 // eventually waits until the condition returns no error, and otherwise reports the last.

@@ -61,6 +61,21 @@ func (c *cluster) createPods(n *node, names ...string) (remove func()) {
 	return func() { c.kubectl(objects.String(), "delete", "--ignore-not-found", "-f", "-") }
 }
 
+// createWorkloads gives each node a pod whose eviction only its kubelet can complete.
+func (c *cluster) createWorkloads(nodes ...*node) {
+	c.t.Helper()
+	for _, n := range nodes {
+		c.createPods(n, workloadOn(n))
+	}
+}
+
+func workloadOn(n *node) string { return "workload-" + n.name }
+
+func (c *cluster) isCordoned(n *node) bool {
+	c.t.Helper()
+	return get(c, "", n.name, &corev1.Node{}).Spec.Unschedulable
+}
+
 // expectCordon checks whether the node is cordoned, and whether that is marked as ours.
 func (c *cluster) expectCordon(n *node, cordoned, ours bool) {
 	c.t.Helper()

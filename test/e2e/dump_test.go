@@ -26,7 +26,7 @@ func (c *cluster) dump() {
 	}
 
 	for _, n := range c.running() {
-		if n.noAPI || n.query() != nil {
+		if n.noAPI.Load() || n.query() != nil {
 			continue
 		}
 		get := func(name string, arguments ...string) {
@@ -39,6 +39,13 @@ func (c *cluster) dump() {
 			get("member-"+member.name+".yaml", "etcdmember", member.name, "-o", "yaml")
 		}
 		get("pods.txt", "pods", "-A", "-o", "wide")
+		get("nodes.txt", "nodes")
+		get("budgets.txt", "poddisruptionbudgets")
+		for _, resource := range []string{"machines.cluster.x-k8s.io", "machines.machine.openshift.io"} {
+			if text, err := execute("", "kubectl", "--server", n.config.Host, "--request-timeout=5s", "get", resource, "-A", "-o", "yaml"); err == nil {
+				save("machines.yaml", 150, text, nil)
+			}
+		}
 		get("events.txt", "events", "--sort-by=.metadata.creationTimestamp", "--field-selector=involvedObject.kind!=Pod")
 		break
 	}

@@ -17,18 +17,17 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// etcdTLS is the first API server's own credential, which no test tampers with.
-func (c *cluster) etcdTLS() *tls.Config {
-	c.t.Helper()
-	if c.credentials == nil {
-		const name = "/etc/kubernetes/pki/apiserver-etcd-client"
-		n, roots := c.nodes[0], x509.NewCertPool()
-		roots.AppendCertsFromPEM([]byte(n.read(pkiDir + "/ca.crt")))
-		pair := must(tls.X509KeyPair([]byte(n.read(name+".crt")), []byte(n.read(name+".key"))))(c.t)
-		c.credentials = &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}
-	}
-	return c.credentials.Clone()
+// etcdCredentials are the API server's own, which no test tampers with on the first node.
+func (n *node) etcdCredentials() *tls.Config {
+	n.c.t.Helper()
+	const name = "/etc/kubernetes/pki/apiserver-etcd-client"
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(n.read(pkiDir + "/ca.crt")))
+	pair := must(tls.X509KeyPair([]byte(n.read(name+".crt")), []byte(n.read(name+".key"))))(n.c.t)
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}
 }
+
+func (c *cluster) etcdTLS() *tls.Config { return c.credentials.Clone() }
 
 func etcdURLs(nodes []*node) []string {
 	var urls []string
@@ -40,7 +39,6 @@ func etcdURLs(nodes []*node) []string {
 
 // ask goes to etcd itself, so that no test takes the controller's word.
 func (n *node) ask() planner.Answer {
-	n.c.t.Helper()
 	client := etcd.NewClient(n.c.etcdTLS())
 	defer client.Close()
 	return client.Ask(context.Background(), n.etcdURL)

@@ -132,7 +132,7 @@ func TestFailures(t *testing.T) {
 		c.edit(replacing(dead))
 		survivors := slices.DeleteFunc(ids, func(id string) bool { return id == dead })
 		c.eventually(func() error { return same("member IDs", first.memberIDs(), survivors) })
-		c.kubectl("", "delete", "node", renamed.name)
+		c.deleteNode(renamed)
 		// kubeadm finds etcd through its mirror pods, which outlast their Node by a minute.
 		c.kubectl("", "delete", "pods", "--all-namespaces", "--force", "--field-selector=spec.nodeName="+renamed.name)
 		rebuilt := c.join(renamed.name)
@@ -169,7 +169,7 @@ func TestEmptiedFounder(t *testing.T) {
 	c.awaitReady()
 	survivor.lead()
 	// The founder's own API server would serve that empty cluster to the manager.
-	founder.noAPI = true
+	founder.noAPI.Store(true)
 	founder.sh(`rm "$1"`, apiServerManifest)
 	c.eventually(func() error { return same("the founder's API server", founder.containers(apiServerPods), nil) })
 

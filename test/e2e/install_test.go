@@ -45,6 +45,14 @@ func (c *cluster) adopt() {
 	c.awaitReady()
 }
 
+// adoptWith applies a plan for three members of 3.6, with these changes.
+func (c *cluster) adoptWith(changes ...change) {
+	c.t.Helper()
+	c.install()
+	c.apply(newSpec(changes...))
+	c.awaitReady()
+}
+
 // pods are those of the manager or the agent.
 func (c *cluster) pods(component string) []corev1.Pod {
 	c.t.Helper()

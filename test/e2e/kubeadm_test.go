@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -43,26 +44,61 @@ func (n *node) kubeadmUpgrade(options ...string) {
 }
 
 // join adds a control-plane node, or rebuilds one that has lost power, on an empty disk.
-func (c *cluster) join(name string) *node {
+func (c *cluster) join(name string, options ...string) *node {
 	c.t.Helper()
-	c.lab("join", name)
+	c.lab(append([]string{"join", name}, options...)...)
 	joined := c.connect(name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.nodes = append(slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.name == name }), joined)
 	return joined
 }
 
+// joinSpares adds control-plane nodes that have no etcd.
+func (c *cluster) joinSpares(names ...string) (spares []*node) {
+	c.t.Helper()
+	for _, name := range names {
+		spares = append(spares, c.join(name, "no-etcd"))
+	}
+	return spares
+}
+
+func (c *cluster) tryDeleteNode(n *node) error {
+	return c.tryAPI(func(ctx context.Context, api client.Client) error {
+		return client.IgnoreNotFound(api.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}))
+	})
+}
+
+func (c *cluster) deleteNode(n *node) {
+	c.t.Helper()
+	c.eventually(func() error { return c.tryDeleteNode(n) })
+}
+
 var etcdServers = regexp.MustCompile(`--etcd-servers=(\S+)`)
 
-// expectAllEndpoints reads the running processes, in which loopback stands for the node's own member.
+// hasEndpoints reads the running process, in which loopback stands for the node's own member.
+func (n *node) hasEndpoints(voters []*node) error {
+	n.c.t.Helper()
+	var servers []string
+	if flag := etcdServers.FindStringSubmatch(n.sh(`pgrep -af '^kube-apiserver ' || true`)); flag != nil {
+		servers = strings.Split(strings.ReplaceAll(flag[1], "https://127.0.0.1:2379", n.etcdURL), ",")
+	}
+	return same("--etcd-servers on "+n.name, sorted(servers), sorted(etcdURLs(voters)))
+}
+
+// expectEndpoints checks that the API servers beside these voters use them, and no others.
+func (c *cluster) expectEndpoints(voters ...*node) {
+	c.t.Helper()
+	for _, n := range voters {
+		if err := n.hasEndpoints(voters); err != nil {
+			c.t.Error(err)
+		}
+	}
+}
+
 func (c *cluster) expectAllEndpoints() {
 	c.t.Helper()
-	for _, n := range c.running() {
-		var servers []string
-		if flag := etcdServers.FindStringSubmatch(n.sh(`pgrep -af '^kube-apiserver '`)); flag != nil {
-			servers = strings.Split(strings.ReplaceAll(flag[1], "https://127.0.0.1:2379", n.etcdURL), ",")
-		}
-		expect(c.t, "--etcd-servers on "+n.name, sorted(servers), sorted(etcdURLs(c.nodes)))
-	}
+	c.expectEndpoints(c.nodes...)
 }
 
 func sorted(words []string) []string { return slices.Sorted(slices.Values(words)) }

@@ -38,7 +38,7 @@ func TestLegacy(t *testing.T) {
 
 	c.scenario("Handover", func(t *testing.T) {
 		finish := c.startTraffic()
-		c.apply(spec{StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: v36}})
+		c.apply(newSpec())
 		c.awaitReady()
 		expect(t, "API servers down", finish().mostDown, 0)
 		c.expectSteps("Adopt Restart Restart Restart")

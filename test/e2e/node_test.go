@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,7 +32,7 @@ type node struct {
 	config  *rest.Config
 	client  client.Client
 	// off is set while it has no power, and noAPI while its API server is not to be asked.
-	off, noAPI bool
+	off, noAPI atomic.Bool
 }
 
 var advertisedEndpoint = regexp.MustCompile(`kube-apiserver.advertise-address.endpoint: ['"]?([^\s'"]+)`)
@@ -79,13 +80,33 @@ func (n *node) list(dir string) []string {
 func (n *node) cutPower() {
 	n.c.t.Helper()
 	n.c.lab("kill", n.name)
-	n.off = true
+	n.off.Store(true)
 }
 
 func (n *node) boot() {
 	n.c.t.Helper()
 	n.c.lab("boot", n.name)
-	n.off = false
+	n.off.Store(false)
+}
+
+// partition cuts the node off from every other, and from the test. It keeps running.
+func (n *node) partition() (heal func()) {
+	n.c.t.Helper()
+	n.noAPI.Store(true)
+	n.c.lab("unplug", n.name)
+	return func() {
+		n.c.t.Helper()
+		n.c.lab("plug", n.name)
+		n.noAPI.Store(false)
+	}
+}
+
+func names(nodes []*node) []string {
+	var all []string
+	for _, n := range nodes {
+		all = append(all, n.name)
+	}
+	return sorted(all)
 }
 
 // etcdArguments are those of the running process, and empty if there is none.

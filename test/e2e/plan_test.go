@@ -35,6 +35,14 @@ type (
 	change = func(*spec)
 )
 
+func newSpec(changes ...change) spec {
+	s := spec{StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: v36}}
+	for _, change := range changes {
+		change(&s)
+	}
+	return s
+}
+
 func toVersion(version string) change { return func(s *spec) { s.Upgrade.Version = version } }
 func toImage(image string) change     { return func(s *spec) { s.Upgrade.Image = image } }
 func members(count int32) change      { return func(s *spec) { s.Scaling.Members = count } }
@@ -47,6 +55,20 @@ func state(to v1.ManagementState) change { return func(s *spec) { s.ManagementSt
 
 func apiServerEndpoints(policy v1.EndpointsPolicy) change {
 	return func(s *spec) { s.StaticPods.APIServerEndpoints = policy }
+}
+
+func membership(owner v1.Membership) change {
+	return func(s *spec) { s.StaticPods.Membership = owner }
+}
+
+func selecting(labels map[string]string) change {
+	return func(s *spec) { s.StaticPods.NodeSelector = labels }
+}
+
+func automaticAfter(unhealthyFor time.Duration) change {
+	return func(s *spec) {
+		s.Replacement.Policy, s.Replacement.UnhealthyFor = v1.ReplaceAutomatic, &metav1.Duration{Duration: unhealthyFor}
+	}
 }
 
 func memberTimeout(timeout time.Duration) change {
@@ -137,6 +159,15 @@ func (c *cluster) awaitReady() *v1.EtcdLifecyclePlan {
 	return c.await(patience, v1.ReasonReconciled)
 }
 
+// awaitObserved waits for a report on the plan's current generation, whatever it says.
+func (c *cluster) awaitObserved() {
+	c.t.Helper()
+	c.eventually(func() error {
+		plan := c.plan()
+		return same("the observed generation", plan.Status.ObservedGeneration, plan.Generation)
+	})
+}
+
 // awaitWaiting is for a closed gate, which must not stall the plan.
 func (c *cluster) awaitWaiting(reason string, parts ...string) {
 	c.t.Helper()
@@ -209,10 +240,21 @@ func (c *cluster) steps() []corev1.Event {
 // the subject, leave MoveLeader out of want, and it is ignored.
 func (c *cluster) expectSteps(want string) {
 	c.t.Helper()
+	c.expectStepsBut(want, v1.ActionMoveLeader)
+}
+
+// expectStepsAmongOthers ignores every action that want does not name.
+func (c *cluster) expectStepsAmongOthers(want string) {
+	c.t.Helper()
+	c.expectStepsBut(want, actions...)
+}
+
+func (c *cluster) expectStepsBut(want string, optional ...v1.Action) {
+	c.t.Helper()
 	c.within(30*time.Second, func() error {
 		var got []string
 		for _, step := range c.steps() {
-			if step.Reason != string(v1.ActionMoveLeader) || strings.Contains(want, step.Reason) {
+			if !slices.Contains(optional, v1.Action(step.Reason)) || slices.Contains(strings.Fields(want), step.Reason) {
 				got = append(got, step.Reason)
 			}
 		}

@@ -22,6 +22,7 @@ func TestSingleNode(t *testing.T) {
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v37)
 	c.adopt()
+	c.awaitGuards() // one would make the node undrainable
 	n := c.nodes[0]
 	c.loadCrashing(c.nodes, v37)
 	awaitCrashing := func() {

@@ -65,10 +65,15 @@ func (c *cluster) startTraffic() (finish func() traffic) {
 	return func() traffic {
 		c.t.Helper()
 		end()
-		if w := seen.writes; w.Lost > 0 || !w.ReadBack || w.Acknowledged == 0 {
-			c.t.Errorf("writes were lost, or could not be checked: %+v", w)
-		}
+		c.expectNoneLost(seen.writes)
 		return seen
+	}
+}
+
+func (c *cluster) expectNoneLost(w rehearsal.Writes) {
+	c.t.Helper()
+	if w.Lost > 0 || !w.ReadBack || w.Acknowledged == 0 {
+		c.t.Errorf("writes were lost, or could not be checked: %+v", w)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,6 +27,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	c.adopt()
 
 	c.scenario("AdoptionChangesNothing", func(t *testing.T) {
+		c.awaitGuards(c.nodes...)
 		c.throughout(aWhile, untouched)
 		expect(t, "kubeadm-config", c.kubeadmConfig().Data, kubeadmConfig)
 		plan := c.plan()
@@ -99,6 +101,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	c.scenario("UninstallLeavesPlainKubeadm", func(t *testing.T) {
 		untouched := c.untouched(c.nodes)
 		c.release()
+		c.awaitGuards()
 		c.kubectl("", "delete", "-k", "config/default")
 		c.awaitOnlyKubeadmManifests()
 		for _, n := range c.nodes {
@@ -136,6 +139,11 @@ func (c *cluster) writeMarks() map[string]string {
 	for _, configMap := range list(c, &corev1.ConfigMapList{}, client.InNamespace(namespace)).Items {
 		marks["ConfigMap "+configMap.Name] = configMap.ResourceVersion
 	}
+	for _, guard := range c.guards() {
+		marks["Pod "+guard.Name] = string(guard.UID)
+	}
+	budget := get(c, namespace, guardBudget, &policyv1.PodDisruptionBudget{})
+	marks["the guards' budget"] = fmt.Sprint(budget.UID, " ", budget.Generation)
 	for _, lease := range list(c, &coordinationv1.LeaseList{}, client.InNamespace(namespace)).Items {
 		if lease.Name != "etcdplan-manager" {
 			marks["Lease "+lease.Name] = lease.ResourceVersion

@@ -1,0 +1,85 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// TestPlainKubeadmReplacement has no Machines, and API servers that use only their own member.
+func TestPlainKubeadmReplacement(t *testing.T) {
+	// kubeadm sets this label together with the role, so a node that joins is selected at once.
+	// Unlike the role, it can be taken away without taking the agent with it.
+	const selected = corev1.LabelNodeExcludeBalancers
+	c := newCluster(t, 3, v36, loopback)
+	c.adoptWith(selecting(map[string]string{selected: ""}))
+	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
+
+	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2) })
+
+	c.scenario("DeselectedNodeWaitsForItsReplacement", func(*testing.T) {
+		kept := c.sameMembers()
+		c.createWorkloads(n3)
+		c.kubectl("", "label", "node", n3.name, selected+"-")
+		c.awaitWaiting(v1.ReasonWaitingForHosts)
+		c.throughout(aWhile, func() error { return errors.Join(kept(), same("cordoned", c.isCordoned(n3), false)) })
+	})
+
+	c.scenario("ThenItIsDrainedAndRemoved", func(t *testing.T) {
+		leaving, finish := n3.awaitQuorum().MemberID, c.watch(3)
+		n4 := c.join("n4")
+		c.awaitVoters(n1, n2, n4)
+		n3.noAPI.Store(true)
+		// Its kubelet is cut off by now, so the pod can only have gone earlier.
+		c.within(aWhile, func() error { return c.isGone("default", workloadOn(n3), &corev1.Pod{}) })
+		n3.awaitRetired(leaving)
+		c.awaitReady()
+		finish()
+		c.expectStepsAmongOthers("Drain RemoveMember")
+		expect(t, "cordoned", c.isCordoned(n3), true)
+
+		n3.cutPower()
+		c.deleteNode(n3)
+		c.awaitReplaced([]*node{n3}, []*node{n1, n2, n4})
+	})
+
+	dying, managed := c.node("n4"), c.plan().Spec
+
+	c.scenario("KubeadmControlPlaneOwnsTheMembers", func(t *testing.T) {
+		kept, noStep := c.sameMembers(), c.noNewStep()
+		c.kubectl("", "annotate", "nodes", "--all", clusterv1.OwnerKindAnnotation+"=KubeadmControlPlane")
+		expectText(t, c.importPlan(), "membership: External")
+		c.awaitStalled(v1.ReasonInvalidPlan, "staticPods.membership")
+		c.edit(membership(v1.MembershipExternal))
+		c.awaitReady()
+
+		// Under Managed, each of these alone would have the member removed.
+		c.edit(replacing(dying.awaitQuorum().MemberID), automaticAfter(time.Second))
+		c.awaitObserved()
+		dying.cutPower()
+		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
+		c.throughout(3*aWhile, kept)
+		check(t, noStep())
+	})
+
+	c.scenario("DeadMemberGoesWithItsNode", func(*testing.T) {
+		kept, finish := c.sameMembers(), c.watch(2)
+		c.kubectl("", "annotate", "nodes", "--all", clusterv1.OwnerKindAnnotation+"-")
+		c.edit(back(managed))
+		c.awaitObserved()
+		c.throughout(aWhile, kept)
+
+		c.deleteNode(dying)
+		c.within(promptly, func() error { return c.hasVoters(n1, n2) })
+		c.awaitWaiting(v1.ReasonWaitingForHosts)
+		c.awaitForgotten(dying)
+		finish()
+	})
+}
