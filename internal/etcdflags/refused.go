@@ -36,6 +36,9 @@ func Owned(name string) bool {
 	return slices.Contains(owned, name) || strings.HasPrefix(name, "discovery")
 }
 
+// Harmful reports whether a flag breaks a promise, so that it must not be passed on.
+func Harmful(name, value string) bool { return !Owned(name) && refuse(name, value) != nil }
+
 func refuse(name, value string) error {
 	if Owned(name) {
 		return errors.New("cannot be set, because the controller owns it; remove it")

@@ -33,8 +33,12 @@ func (clusterAPI) namedBy(machine *unstructured.Unstructured, node *corev1.Node)
 }
 
 // drained reads v1beta2's condition, or the one that v1beta1 sets on reaching the last hook.
+// That one stays when the Machine goes back to a drain that it had skipped.
 func (clusterAPI) drained(machine *unstructured.Unstructured) bool {
-	return slices.Contains(pastTheDrain, condition(machine, "Deleting")["reason"]) || condition(machine, "PreTerminateDeleteHookSucceeded") != nil
+	unfinished := slices.ContainsFunc([]string{"PreDrainDeleteHookSucceeded", "DrainingSucceeded", "VolumeDetachSucceeded"}, func(name string) bool {
+		return condition(machine, name)["status"] == "False"
+	})
+	return slices.Contains(pastTheDrain, condition(machine, "Deleting")["reason"]) || condition(machine, "PreTerminateDeleteHookSucceeded") != nil && !unfinished
 }
 
 func (clusterAPI) hasHook(machine *unstructured.Unstructured, at stage) bool {

@@ -26,8 +26,17 @@ type Finder struct {
 	searchedFor []string
 }
 
-// Find returns the Machines of the nodes, and any other that has our hooks.
+// Find returns the Machines of the nodes, and any other that has our hooks. With an error,
+// they are as last seen, so that a host that was leaving still is.
 func (f *Finder) Find(ctx context.Context, reader client.Reader, plan string, nodes []corev1.Node) ([]Found, error) {
+	found, err := f.read(ctx, reader, plan, nodes)
+	if err == nil {
+		f.known = found
+	}
+	return f.known, err
+}
+
+func (f *Finder) read(ctx context.Context, reader client.Reader, plan string, nodes []corev1.Node) ([]Found, error) {
 	var uids []string
 	for _, node := range nodes {
 		uids = append(uids, node.Name+"/"+string(node.UID))
@@ -44,7 +53,7 @@ func (f *Finder) Find(ctx context.Context, reader client.Reader, plan string, no
 		}
 		all = append(all, found...)
 	}
-	f.known, f.searchedAt, f.searchedFor = all, time.Now(), uids
+	f.searchedAt, f.searchedFor = time.Now(), uids
 	return all, nil
 }
 

@@ -67,7 +67,10 @@ func describe(api api, object *unstructured.Unstructured, plan string, nodes []c
 			if text(object, "spec", "providerID") == node.Spec.ProviderID || api.namedBy(object, node) {
 				return found, true
 			}
-			found.Host = ""
+			// A node that has just registered again has no ID yet.
+			if node.Spec.ProviderID != "" {
+				found.Host = ""
+			}
 		}
 	}
 	return found, found.Hold != planner.Hold{}

@@ -25,7 +25,7 @@ func TestDescribe(t *testing.T) {
 		deleting = "metadata: {name: m, namespace: ns, deletionTimestamp: '2030-01-01T00:00:00Z'}\nspec: {providerID: one}\n"
 		hooked   = "metadata: {name: m, annotations: {pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcdplan: anyone}}\nspec: {providerID: two}\n"
 	)
-	nodes := parse[[]corev1.Node](t, "- {metadata: {name: n1, annotations: {machine.openshift.io/machine: ns/named}}, spec: {providerID: one}}")
+	nodes := parse[[]corev1.Node](t, "- {metadata: {name: n1, annotations: {machine.openshift.io/machine: ns/named}}, spec: {providerID: one}}\n- {metadata: {name: n3}}")
 	with := func(conditions string) string {
 		return deleting + "status: {nodeRef: {name: n1}, conditions: [" + conditions + "]}"
 	}
@@ -42,14 +42,16 @@ func TestDescribe(t *testing.T) {
 		"a worker's":                 {clusterAPI{}, "status: {nodeRef: {name: w1}}", nil},
 		"still provisioning":         {machineAPI{}, "spec: {providerID: one}", nil},
 		"ours, with its node gone":   {clusterAPI{}, hooked + "status: {nodeRef: {name: n2}}", &planner.Machine{Host: "n2", Hold: planner.Hold{PowerOff: true}}},
+		"ours, with its node new":    {clusterAPI{}, hooked + "status: {nodeRef: {name: n3}}", &planner.Machine{Host: "n3", Hold: planner.Hold{PowerOff: true}}},
 		"ours, with its name taken":  {clusterAPI{}, hooked + ofN1, &planner.Machine{Hold: planner.Hold{PowerOff: true}}},
 
-		"volumes detach":   {clusterAPI{}, with("{type: Deleting, reason: WaitingForVolumeDetach}"), draining},
-		"at the last hook": {clusterAPI{}, with("{type: Deleting, reason: WaitingForPreTerminateHook}"), drained},
-		"v1beta1 drains":   {clusterAPI{}, with("{type: DrainingSucceeded, status: 'False'}"), draining},
-		"v1beta1 waits":    {clusterAPI{}, with("{type: PreTerminateDeleteHookSucceeded, status: 'False'}"), drained},
-		"drain fails":      {machineAPI{}, with("{type: Drained, status: 'False'}"), draining},
-		"drain is over":    {machineAPI{}, with("{type: Drained, status: 'True'}"), drained},
+		"volumes detach":    {clusterAPI{}, with("{type: Deleting, reason: WaitingForVolumeDetach}"), draining},
+		"at the last hook":  {clusterAPI{}, with("{type: Deleting, reason: WaitingForPreTerminateHook}"), drained},
+		"v1beta1 drains":    {clusterAPI{}, with("{type: DrainingSucceeded, status: 'False'}"), draining},
+		"v1beta1 waits":     {clusterAPI{}, with("{type: PreTerminateDeleteHookSucceeded, status: 'False'}"), drained},
+		"v1beta1 goes back": {clusterAPI{}, with("{type: PreTerminateDeleteHookSucceeded}, {type: DrainingSucceeded, status: 'False'}"), draining},
+		"drain fails":       {machineAPI{}, with("{type: Drained, status: 'False'}"), draining},
+		"drain is over":     {machineAPI{}, with("{type: Drained, status: 'True'}"), drained},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got *planner.Machine

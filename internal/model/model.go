@@ -52,6 +52,10 @@ type Host struct {
 
 	// Outside keeps it from being a host of the plan, though its etcd answers.
 	Outside bool
+	// Unreachable hides its etcd from the controller alone.
+	Unreachable bool
+	// MemberName is what its etcd is called, if not after the host.
+	MemberName string
 	// Hung keeps its etcd from answering until it is restarted.
 	Hung bool
 	// Distrusted fails the TLS handshake with its etcd.

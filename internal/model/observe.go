@@ -34,7 +34,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	switch {
 	case host.Distrusted:
 		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
-	case !c.alive(host) || !host.Refounded && !c.Serving(host):
+	case host.Unreachable || !c.alive(host) || !host.Refounded && !c.Serving(host):
 		return planner.Answer{Silence: "does not answer"}
 	}
 

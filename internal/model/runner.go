@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,7 +28,7 @@ func (c *Cluster) runRunner(host *Host) {
 	}
 	if c.Serving(host) {
 		listed := c.MemberOn(host)
-		listed.Name, listed.ClientURL = host.Name, host.ClientURL
+		listed.Name, listed.ClientURL = cmp.Or(host.MemberName, host.Name), host.ClientURL
 		truth.DataVersion = c.ClusterVersion.Series()
 	}
 	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)

@@ -36,7 +36,7 @@ func (s *pass) canDoWithout(mv *move) verdict {
 	if v := s.othersDoWithout(m); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
 	}
-	return awaitDrain(m.host, m)
+	return s.awaitDrain(m.host, m)
 }
 
 // othersDoWithout leaves out the member's own host, if that is leaving. It includes a host
@@ -49,14 +49,20 @@ func (s *pass) othersDoWithout(m *member) verdict {
 		case !host.Leaving:
 			return closed(v1.ReasonEndpointsInUse, "the API server on %s reaches etcd only through %s; %s", host.Name, m.name(), s.howToFree(host))
 		case host != m.host && s.awaitsDrain(host):
-			worst = gravest(worst, awaitDrain(host, m))
+			worst = gravest(worst, s.awaitDrain(host, m))
 		}
 	}
 	return worst
 }
 
-func awaitDrain(host *Host, m *member) verdict {
-	return pending("waiting for the drain of %s, whose kubelet needs %s until then; its Machine says what holds that up", host.Name, m.name())
+func (s *pass) awaitDrain(host *Host, m *member) verdict {
+	cause := "its Machine says what holds that up"
+	for _, other := range s.seen.Hosts {
+		if other.Node.Cordoned && !host.Node.Cordoned && !s.machineOf(&other).Deleting {
+			cause = "Machine API begins none while another control-plane node is cordoned, as " + other.Name + " is"
+		}
+	}
+	return pending("waiting for the drain of %s, whose kubelet needs %s until then; %s", host.Name, m.name(), cause)
 }
 
 func (s *pass) howToFree(host *Host) string {

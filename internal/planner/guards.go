@@ -35,8 +35,8 @@ func (s *pass) guards() *Guards {
 		switch {
 		case voter != nil && canBeGuarded(voter) && host.Node.Ready && !host.Node.Cordoned:
 			guards.Wanted[host.Name] = host.Status.Manifest.HealthURL
-		case host.Node.Guarded && host.Node.Cordoned && s.hasNoMember(host):
-			// Evicting it would take a spare vote, although it stands for none.
+		case host.Node.Guarded && host.Node.Cordoned && (s.hasNoMember(host) || voter != nil && s.membershipIsTheirs() && s.hasFailed(voter)):
+			// It stands for no vote. Another controller removes a dead member only after the drain.
 			guards.Unwanted = append(guards.Unwanted, host.Name)
 			continue
 		}

@@ -70,6 +70,9 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"tuned": func(_ *model.Cluster, h *model.Host) {
 		h.Truth.Manifest.AdoptedFlags = map[string]string{"snapshot-count": "10", "cipher-suites": "of-" + h.Truth.MemberID, "cors": h.Name}
 	},
+	"unreachable":    func(_ *model.Cluster, h *model.Host) { h.Unreachable = true },
+	"call-it-m1":     func(_ *model.Cluster, h *model.Host) { h.MemberName = "m1" },
+	"call-it-odd":    func(_ *model.Cluster, h *model.Host) { h.MemberName = "odd" },
 	"no-metrics":     func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.HealthURL = "" },
 	"join":           joinWithEtcd,
 	"join-no-etcd":   joinWithoutEtcd,

@@ -46,13 +46,16 @@ func (s *pass) machineHeld(host *Host) verdict {
 }
 
 func (s *pass) holds() map[string]Hold {
-	lifted := s.plan.Released || s.plan.External
-	if !lifted && (s.journal.ClusterID == "" || s.membershipIsTheirs() || s.route.refusal.reason == v1.ReasonInvalidPlan) {
+	undecided := s.journal.ClusterID == "" || s.route.refusal.reason == v1.ReasonInvalidPlan || s.membershipIsTheirs() && !s.plan.External
+	if s.seen.MachineFault != "" || undecided && !s.plan.Released {
 		return nil
 	}
 	holds := map[string]Hold{}
 	for _, machine := range s.seen.Machines {
-		if holds[machine.Name] = (Hold{}); !lifted {
+		// A KubeadmControlPlane removes a member only after our hooks. With no sign of one, a
+		// Machine that is waiting would be powered off under its member.
+		handedOver := s.plan.External && (!machine.Deleting || s.seen.MembershipOwner != "")
+		if holds[machine.Name] = (Hold{}); !s.plan.Released && !handedOver {
 			holds[machine.Name] = s.holdFor(machine)
 		}
 	}
@@ -76,8 +79,10 @@ func (s *pass) holdFor(machine Machine) Hold {
 
 // hasNoMember needs proof. A member that we cannot place may be on a host that has not reported.
 func (s *pass) hasNoMember(host *Host) bool {
-	unplaced := s.members.first(func(m *member) bool { return m.host == nil && !m.Temporary })
-	return s.quorate && s.members.on(host) == nil && (unplaced == nil || host != nil && host.reported())
+	couldBeThere := func(m *member) bool {
+		return m.host == nil && !m.Temporary && (host == nil || !host.reported() || m.PeerURL == host.PeerURL)
+	}
+	return s.quorate && s.members.on(host) == nil && s.members.first(couldBeThere) == nil
 }
 
 // awaitsDrain reports whether the host's kubelet has a drain still to see through.

@@ -48,7 +48,12 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 func (s *pass) hasFailed(m *member) bool {
 	return m.dataLost || m.foreign || s.isSuspect(m) || s.isCorrupt(m) ||
 		m.tlsFailure && s.isListed(m.ID) ||
-		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor))
+		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m)
+}
+
+// servesAnAPIServer is proof of life for a member that only we cannot reach.
+func (s *pass) servesAnAPIServer(m *member) bool {
+	return slices.ContainsFunc(s.seen.Hosts, func(host Host) bool { return s.dependsOn(&host, m) && !host.apiServerDown() })
 }
 
 func (s *pass) failedMemberMoves() []*move {

@@ -76,7 +76,7 @@ func (s *pass) dropLearner(learner *member) *move {
 		return removal(droppingLearner, v1.PhaseReplacing, learner, s.whyReplace(learner))
 	case learner.host != nil && learner.host.Leaving:
 		return removal(droppingLearner, v1.PhaseReplacing, learner, "a learner whose host is leaving")
-	case !learner.Unplanned && learner.host != nil && !s.wantsVoter():
+	case !learner.Unplanned && learner.host != nil && !s.wantsVoter() && s.machinesKnown().isOpen():
 		return removal(droppingLearner, v1.PhaseScaling, learner, "a learner that the plan no longer needs")
 	default:
 		return nil

@@ -29,6 +29,8 @@ func (s *pass) warnings() []Notice {
 		switch {
 		case s.plan.External && s.isListed(m.ID):
 			warn(v1.ReasonNotReplaced, "%s is listed for replacement, but membership is External; have its controller replace it", m.name())
+		case s.plan.External && s.machineOf(m.host).Deleting && s.machineOf(m.host).Hold.PowerOff && s.seen.MembershipOwner == "":
+			warn(v1.ReasonNotReplaced, "the Machine of %s is held, but membership is External; have its controller remove the member", m.name())
 		case !s.plan.External && s.isStaying(m) && m.host != nil && m.host.Leaving:
 			warn(v1.ReasonNotReplaced, "the host of %s is leaving, but its member stays; list %s in replacement.members", m.name(), m.ID)
 		}

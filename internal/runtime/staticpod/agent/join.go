@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -67,6 +68,7 @@ func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, peers []v1.Pe
 		return side{}, err
 	}
 	flags, declared := a.declare(config, base, displaced)
+	maps.DeleteFunc(flags, etcdflags.Harmful)
 	if config.Image == "" {
 		declared.Image = cmp.Or(a.vacancy.Image, manifest.KubeadmImage.At(config.Version).String())
 	}

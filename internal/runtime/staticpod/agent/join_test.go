@@ -93,6 +93,20 @@ func TestJoinWritesWhatKubeadmWould(t *testing.T) {
 	}
 }
 
+func TestARecoverysFlagIsNamedAndNotPassedOn(t *testing.T) {
+	survivor := newHost(t)
+	survivor.write(survivor.manifestPath(etcdFile), strings.Replace(survivor.original, "--snapshot-count=10000", "--force-new-cluster", 1))
+	expectText(t, survivor.report(v1.EtcdMemberSpec{}).Error, "--force-new-cluster")
+
+	h := newBlankHost(t)
+	spec := h.joinSpec("a3", config("3.6.5"), twoPeers)
+	spec.Vacancy = &v1.Vacancy{Image: vacancy.Image, Flags: map[string]string{"force-new-cluster": "true", "unsafe-no-fsync": "true"}}
+	expect(t, "the outcome", h.joinAs(spec).Outcome, v1.OutcomeDone)
+	for name := range spec.Vacancy.Flags {
+		expect(t, name, strings.Contains(h.manifest(etcdFile), name), false)
+	}
+}
+
 func TestJoinWithNoModelTakesKubeadmsOwn(t *testing.T) {
 	h := newBlankHost(t)
 	spec := h.joinSpec("a3", config("3.5.36"), twoPeers)

@@ -84,6 +84,8 @@ func (a *agent) fault(seen *view) error {
 		faults = append(faults, fmt.Errorf("an etcd has run here, but no manifest in %s runs one", a.ManifestsDir))
 	case seen.etcd == nil && seen.hasData && known.Retiring == "":
 		faults = append(faults, fmt.Errorf("%s holds data, but no manifest in %s runs etcd", a.DataDir, a.ManifestsDir))
+	case seen.etcd != nil && seen.etcd.Flags["force-new-cluster"] == "true":
+		faults = append(faults, fmt.Errorf("%s has --force-new-cluster, with which its next start would drop its peers", seen.etcd.File))
 	case seen.etcd != nil && seen.etcdServes() && !seen.hasData:
 		faults = append(faults, fmt.Errorf("etcd serves, but %s holds no data", a.DataDir))
 	case seen.etcd != nil && seen.etcdServes() && seen.etcdRun.pod == "" && a.journal.Step == nil && !a.isChanging(manifest.Etcd):
