@@ -33,6 +33,9 @@ func (s *pass) canDoWithout(mv *move) verdict {
 	if stale := s.apiServerMove(); stale != nil {
 		return closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart, with the voters that stay as its endpoints", stale.host.Name)
 	}
+	if staying := s.apiServers(); len(staying) > 0 && len(readyAPIServers(staying...)) == 0 {
+		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first", staying[0].Name)
+	}
 	if v := s.othersDoWithout(m); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
 	}

@@ -34,6 +34,7 @@ func (s *pass) hostsGate(mv *move) verdict {
 	case growing, refilling:
 		verdicts = append(verdicts, s.roomFor(mv), s.machineHeld(mv.host))
 	case shrinking:
+		verdicts = append(verdicts, s.installerDone(s.voters.except(mv.member)))
 		// A node that has not reported may run an API server that needs the member.
 		for _, host := range s.seen.Hosts {
 			if host.Node.Ready && !host.Leaving && !host.reported() {
@@ -41,11 +42,7 @@ func (s *pass) hostsGate(mv *move) verdict {
 			}
 		}
 	case repointing:
-		verdicts = append(verdicts, s.fit(mv.host))
-		// kubeadm marks a node last of all, and needs the API servers until then.
-		if m := s.voters.healthy().first(func(m *member) bool { return m.host == nil && m.Unplanned }); m != nil {
-			verdicts = append(verdicts, closed(v1.ReasonWaitingForHosts, "%s has joined, but its node is not eligible; let kubeadm finish", m.name()))
-		}
+		verdicts = append(verdicts, s.fit(mv.host), s.installerDone(s.voters))
 	case clearingHost:
 		verdicts = append(verdicts, s.runnerHeard(mv.host))
 	case rollingForward:
@@ -57,6 +54,15 @@ func (s *pass) hostsGate(mv *move) verdict {
 		verdicts = append(verdicts, s.manageable(mv.member))
 	}
 	return gravest(verdicts...)
+}
+
+// installerDone waits for kubeadm, which marks a node last of all, and needs the API servers until then.
+func (s *pass) installerDone(voters members) verdict {
+	m := voters.healthy().first(func(m *member) bool { return m.host == nil && m.Unplanned })
+	if m == nil || !s.seen.CanDrain {
+		return open
+	}
+	return closed(v1.ReasonWaitingForHosts, "%s has joined, but its node is not eligible; let kubeadm finish, or label it for staticPods.nodeSelector", m.name())
 }
 
 // hostExplains reports whether the runner knows of a fault that would account for m's silence.
