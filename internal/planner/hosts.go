@@ -159,6 +159,9 @@ func (s *pass) certificateExpired(host *Host) bool {
 
 // manageable reports whether we could restart m.
 func (s *pass) manageable(m *member) verdict {
+	if v := s.installerDone(members{m}); !v.isOpen() {
+		return v
+	}
 	if m.host == nil {
 		return closed(v1.ReasonWaitingForHosts, "%s runs on no host of ours; list %s in replacement.members to replace it", m.name(), m.ID)
 	}
