@@ -83,7 +83,7 @@ func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, wa
 		return
 	}
 	severity := corev1.EventTypeWarning
-	if ready.Reason == v1.ReasonReconciled || ready.Reason == v1.ReasonSuspended {
+	if ready.Reason == v1.ReasonReconciled || ready.Reason == v1.ReasonSuspended || ready.Reason == v1.ReasonOutsideWindow {
 		severity = corev1.EventTypeNormal
 	}
 	r.Recorder.Eventf(after, nil, severity, ready.Reason, reconcileAction, "%s", ready.Message)

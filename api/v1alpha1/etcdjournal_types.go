@@ -166,7 +166,7 @@ type Failure struct {
 
 // Attempt identifies what a person last asked for.
 type Attempt struct {
-	// Spec is the hash of the plan's spec, without suspend.
+	// Spec is the hash of the plan's spec, without suspend and windows.
 	Spec string `json:"spec"`
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`

@@ -80,6 +80,13 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitzero"`
 
+	// Windows are the times at which a planned step may begin. With none, any time will do.
+	// Repairs do not wait for them.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Windows []Window `json:"windows,omitempty"`
+
 	// ManagementState is Managed, or Released to hand the cluster back, running.
 	// +kubebuilder:default=Managed
 	// +optional
@@ -354,6 +361,27 @@ type Snapshots struct {
 	// +kubebuilder:validation:XValidation:rule="self >= 1",message="must be at least 1, since a version change needs its snapshot"
 	// +optional
 	Keep int32 `json:"keep,omitempty"`
+}
+
+// Window is a recurring time for maintenance.
+type Window struct {
+	// Schedule is when it opens, as cron's minute, hour, day, month and weekday.
+	// +kubebuilder:validation:MaxLength=128
+	// +required
+	Schedule string `json:"schedule"`
+
+	// Duration is how long it stays open.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1m')",message="must be at least 1m, with a unit of m or h, such as 4h"
+	// +required
+	Duration metav1.Duration `json:"duration"`
+
+	// TimeZone is an IANA name, such as Europe/Berlin. The default is UTC.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	TimeZone string `json:"timeZone,omitempty"`
 }
 
 // GetConditions returns the plan's conditions.

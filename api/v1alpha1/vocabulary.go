@@ -34,6 +34,7 @@ const (
 	ReasonInvalidFlags        = "InvalidFlags"
 	ReasonAlarmActive         = "AlarmActive"
 	ReasonSnapshotFailed      = "SnapshotFailed"
+	ReasonOutsideWindow       = "OutsideWindow"
 
 	ReasonInvalidPlan     = "InvalidPlan"
 	ReasonRolledBack      = "RolledBack"
@@ -77,6 +78,7 @@ const (
 	GateImage     Gate = "Image"
 	GateAlarms    Gate = "Alarms"
 	GateSnapshot  Gate = "Snapshot"
+	GateWindow    Gate = "Window"
 )
 
 // Action is what a step does. It is also the reason of the step's Event.

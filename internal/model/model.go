@@ -80,7 +80,7 @@ type Host struct {
 // Empty is a number of hosts, m1 and up, with no cluster.
 func Empty(hosts int) *Cluster {
 	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20}
-	c.CanCreate, c.CanJoin = true, true
+	c.CanCreate, c.CanJoin, c.WindowsOpen = true, true, true
 	for range hosts {
 		c.AddHost()
 	}

@@ -9,7 +9,7 @@ import (
 // wishes lists the moves that are due, most urgent first: repairs, then finishing a
 // rollout, then membership and the API servers' endpoints, then a new rollout.
 func (s *pass) wishes() []*move {
-	if s.failedAs(v1.ReasonHalted) || s.route.refusal.reason == v1.ReasonInvalidPlan {
+	if s.failedAs(v1.ReasonHalted) || s.route.handsOff {
 		return nil
 	}
 	if s.plan.Released {

@@ -36,19 +36,19 @@ var gatesOf = map[kind][]v1.Gate{
 	resting:         {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateAlarms},
 	creating:        {v1.GateHosts, v1.GateVersion, v1.GateImage},
 	adopting:        {v1.GateHosts},
-	growing:         {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateImage, v1.GateAlarms, v1.GateSync},
+	growing:         {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync},
 	refilling:       {v1.GateHosts, v1.GateQuorum, v1.GateImage, v1.GateSync},
 	promoting:       {v1.GateQuorum, v1.GateSync},
 	droppingLearner: {v1.GateQuorum},
 	removingFailed:  {v1.GateQuorum, v1.GateRevision, v1.GateSync},
-	shrinking:       {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateImage, v1.GateAlarms, v1.GateSync},
+	shrinking:       {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync},
 	clearingHost:    {v1.GateHosts, v1.GateQuorum},
-	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateSync, v1.GateSnapshot},
+	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync, v1.GateSnapshot},
 	rollingBack:     {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateSync},
 	raisingQuota:    {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateImage, v1.GateSync},
 	mending:         {v1.GateHosts, v1.GateImage},
 	undoing:         {v1.GateQuorum},
-	repointing:      {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints},
+	repointing:      {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateWindow},
 }
 
 // planned kinds are changes that could wait, as opposed to repairs.
@@ -113,6 +113,9 @@ func (s *pass) consult(mv *move) ([]v1.GateStatus, verdict) {
 	var statuses []v1.GateStatus
 	worst := open
 	for _, gate := range gatesOf[mv.kind] {
+		if gate == v1.GateWindow && len(s.plan.windows) == 0 {
+			continue
+		}
 		v := s.ask(gate, mv, worst.isOpen())
 		statuses = append(statuses, v1.GateStatus{Name: gate, Open: v.isOpen(), Reason: v.reason, Message: v.message})
 		// A snapshot that is merely missing holds nothing up: taking it is the next step.
@@ -143,6 +146,8 @@ func (s *pass) ask(gate v1.Gate, mv *move, earlierOpen bool) verdict {
 		return s.alarmsGate()
 	case v1.GateSnapshot:
 		return s.snapshotGate(mv)
+	case v1.GateWindow:
+		return s.windowGate(mv)
 	default:
 		panic("the gate table names an unknown gate: " + gate)
 	}

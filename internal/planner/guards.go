@@ -1,7 +1,5 @@
 package planner
 
-import v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-
 // guardedFrom is the size below which no node could ever be drained.
 const guardedFrom = 3
 
@@ -20,7 +18,7 @@ func (s *pass) guards() *Guards {
 	switch {
 	case s.plan.Released:
 		return &Guards{}
-	case !s.quorate || s.journal.ClusterID == "" || s.route.refusal.reason == v1.ReasonInvalidPlan:
+	case !s.quorate || s.journal.ClusterID == "" || s.route.handsOff:
 		return nil
 	case !s.needsGuards():
 		return &Guards{}

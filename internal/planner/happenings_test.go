@@ -101,6 +101,9 @@ func (s *story) happen(command string, args []string) {
 		c.Settle()
 	case "kubeadm":
 		c.BecomeKubeadm()
+	case "window":
+		c.WindowsOpen = false
+		s.spec["windows"] = []any{map[string]any{"duration": args[0], "timeZone": args[1], "schedule": strings.Join(args[2:], " ")}}
 	case "owner":
 		c.MembershipOwner = strings.Join(args, " ")
 	case "machine-fault":

@@ -46,7 +46,7 @@ func (s *pass) machineHeld(host *Host) verdict {
 }
 
 func (s *pass) holds() map[string]Hold {
-	undecided := s.journal.ClusterID == "" || s.route.refusal.reason == v1.ReasonInvalidPlan || s.membershipIsTheirs() && !s.plan.External
+	undecided := s.journal.ClusterID == "" || s.route.handsOff || s.membershipIsTheirs() && !s.plan.External
 	if s.seen.MachineFault != "" || undecided && !s.plan.Released {
 		return nil
 	}

@@ -25,6 +25,8 @@ type Surroundings struct {
 	Obstacle *Notice
 	// CanCreate is false for a runtime that only adopts.
 	CanCreate bool
+	// WindowsOpen counts every maintenance window as open, for a preview or a rehearsal.
+	WindowsOpen bool
 	// CanJoin is false where bootstrap.join must be ignored, as in a rehearsal.
 	CanJoin bool
 	// SourceFault is why the credentials for bootstrap.join cannot be had.

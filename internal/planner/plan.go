@@ -16,6 +16,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/window"
 )
 
 // The runtimes, named after the fields that select them.
@@ -49,12 +50,14 @@ type Plan struct {
 
 	JoinTimeout, MemberTimeout, Soak, UnhealthyFor time.Duration
 
-	image        string
-	images       map[version.Version]string
-	listed       []string
-	flags        map[string]string
-	flagProblems []etcdflags.Problem
-	attempt      v1.Attempt
+	image          string
+	images         map[version.Version]string
+	listed         []string
+	flags          map[string]string
+	flagProblems   []etcdflags.Problem
+	windows        window.Windows
+	windowProblems []window.Problem
+	attempt        v1.Attempt
 }
 
 // NewPlan reads a plan that has passed the CRD's schema.
@@ -98,9 +101,10 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		plan.listed = append(plan.listed, strings.TrimLeft(strings.ToLower(id), "0"))
 	}
 	plan.flags, plan.flagProblems = etcdflags.Parse(spec.Flags)
+	plan.windows, plan.windowProblems = window.Parse(spec.Windows)
 
-	// Suspending and resuming mends nothing, so it must not retry what has failed.
-	spec.Suspend = false
+	// Saying when mends nothing, so it must not retry what has failed.
+	spec.Suspend, spec.Windows = false, nil
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	plan.attempt = v1.Attempt{Spec: digest(spec), RequestedAt: requestedAt}
 	return plan

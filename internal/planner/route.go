@@ -16,6 +16,8 @@ type route struct {
 	configs []v1.MemberConfig
 	// refusal, if closed, is why there are none.
 	refusal verdict
+	// handsOff means that the plan may not be about this cluster at all, so not even repairs go on.
+	handsOff bool
 }
 
 // versions is where the cluster stands.
@@ -66,7 +68,9 @@ func (s *pass) findRoute() {
 		return
 	}
 
-	if s.route.refusal = s.refusePlan(); s.route.refusal.isOpen() {
+	if s.route.refusal = s.refuseCluster(); !s.route.refusal.isOpen() {
+		s.route.handsOff = true
+	} else if s.route.refusal = s.refusePlan(); s.route.refusal.isOpen() {
 		for _, hop := range s.path() {
 			s.route.configs = append(s.route.configs, s.plan.Config(hop))
 		}
@@ -160,15 +164,19 @@ func (s *pass) path() []version.Version {
 	return path
 }
 
+func (s *pass) refuseCluster() verdict {
+	if s.journal.Runtime != "" && s.journal.Runtime != s.plan.Runtime {
+		return closed(v1.ReasonInvalidPlan, "spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s", s.plan.Runtime, s.journal.Runtime)
+	}
+	return s.refuseMembership()
+}
+
 // refusePlan finds what is wrong with the plan without asking any host.
 func (s *pass) refusePlan() verdict {
 	plan, lowest := s.plan, lowestVersion(s.members)
-	switch membership := s.refuseMembership(); {
-	case !membership.isOpen():
-		return membership
-	case s.journal.Runtime != "" && s.journal.Runtime != plan.Runtime:
-		return closed(v1.ReasonInvalidPlan, "spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s",
-			plan.Runtime, s.journal.Runtime)
+	switch {
+	case len(plan.windowProblems) > 0:
+		return closed(v1.ReasonInvalidPlan, "%s", sentences(plan.windowProblems))
 	case !plan.Version.Supported():
 		return closed(v1.ReasonUnsupportedVersion, "spec.upgrade.version: %s is not supported; choose a version from %s",
 			plan.Version, version.Range)
@@ -182,14 +190,18 @@ func (s *pass) refusePlan() verdict {
 	}
 
 	_, untranslatable := etcdflags.Translate(plan.flags, plan.Version.Minor)
-	var problems []string
-	for _, problem := range slices.Concat(plan.flagProblems, untranslatable, s.quotaProblems()) {
-		problems = append(problems, problem.Error())
-	}
-	if len(problems) > 0 {
-		return closed(v1.ReasonInvalidFlags, "%s", strings.Join(problems, ". "))
+	if problems := slices.Concat(plan.flagProblems, untranslatable, s.quotaProblems()); len(problems) > 0 {
+		return closed(v1.ReasonInvalidFlags, "%s", sentences(problems))
 	}
 	return open
+}
+
+func sentences[T error](problems []T) string {
+	var texts []string
+	for _, problem := range problems {
+		texts = append(texts, problem.Error())
+	}
+	return strings.Join(texts, ". ")
 }
 
 // versionGate holds a step until etcd is ready for the version that it brings.

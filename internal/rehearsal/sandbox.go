@@ -43,9 +43,11 @@ type SandboxOptions struct {
 	// Hosts is how many each cluster has. Zero means enough.
 	Hosts int
 	// Seed is a snapshot from which clusters are founded, if any.
-	Seed     string
-	Binaries *etcdbin.Store
-	Log      logr.Logger
+	Seed string
+	// KeepWindows has plans wait for their maintenance windows.
+	KeepWindows bool
+	Binaries    *etcdbin.Store
+	Log         logr.Logger
 	// Fault is called when it is the machine, and not a plan, that fails.
 	Fault func(error)
 	// Abort must end the process: it is called for a fault after which nothing can be stopped in order.
@@ -81,8 +83,8 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 		}
 	}
 	s.Runtime = process.New(process.Options{
-		Dir: options.Dir.Run, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, Binaries: options.Binaries,
-		Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
+		Dir: options.Dir.Run, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
+		Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
 	})
 	listMembers(s.Runtime.Members())
 

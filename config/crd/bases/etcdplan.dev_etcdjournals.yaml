@@ -140,7 +140,8 @@ spec:
                   requestedAt:
                     type: string
                   spec:
-                    description: Spec is the hash of the plan's spec, without suspend.
+                    description: Spec is the hash of the plan's spec, without suspend
+                      and windows.
                     type: string
                 required:
                 - message
@@ -246,7 +247,8 @@ spec:
                     format: date-time
                     type: string
                   spec:
-                    description: Spec is the hash of the plan's spec, without suspend.
+                    description: Spec is the hash of the plan's spec, without suspend
+                      and windows.
                     type: string
                 required:
                 - action

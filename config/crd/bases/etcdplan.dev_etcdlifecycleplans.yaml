@@ -359,6 +359,40 @@ spec:
                 required:
                 - version
                 type: object
+              windows:
+                description: |-
+                  Windows are the times at which a planned step may begin. With none, any time will do.
+                  Repairs do not wait for them.
+                items:
+                  description: Window is a recurring time for maintenance.
+                  properties:
+                    duration:
+                      description: Duration is how long it stays open.
+                      maxLength: 64
+                      pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be at least 1m, with a unit of m or h, such
+                          as 4h
+                        rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                          >= duration('1m')
+                    schedule:
+                      description: Schedule is when it opens, as cron's minute, hour,
+                        day, month and weekday.
+                      maxLength: 128
+                      type: string
+                    timeZone:
+                      description: TimeZone is an IANA name, such as Europe/Berlin.
+                        The default is UTC.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - duration
+                  - schedule
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
             required:
             - scaling
             - upgrade

@@ -32,6 +32,8 @@ type Options struct {
 	Hosts int
 	// Seed is a snapshot from which clusters are founded, if any.
 	Seed string
+	// KeepWindows has plans wait for their maintenance windows.
+	KeepWindows bool
 
 	Binaries  *etcdbin.Store
 	Authority *pki.Authority
@@ -124,7 +126,7 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true}, TLS: r.options.ClientTLS}
+	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
 	// A rehearsal must never take a real cluster over.
 	seen.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {

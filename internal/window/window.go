@@ -1,0 +1,122 @@
+// Package window says when maintenance windows are open.
+//
+// A schedule is in wall-clock time. A start that daylight saving skips comes that much later,
+// and one that it repeats comes only the first time. A duration is elapsed time.
+package window
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	_ "time/tzdata" // the controller's image holds no zones
+
+	"github.com/robfig/cron/v3"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// longestShift is more than any clock has been moved for daylight saving.
+const longestShift = 3 * time.Hour
+
+// Windows are open while any one of them is. With none, it is always time.
+type Windows []window
+
+type window struct {
+	// schedule works on wall-clock times that are labelled UTC, and so knows no daylight saving.
+	schedule cron.Schedule
+	duration time.Duration
+	zone     *time.Location
+}
+
+// Problem is what is wrong with one field, such as spec.windows[0].schedule.
+type Problem struct{ Field, Message string }
+
+func (p Problem) Error() string { return p.Field + ": " + p.Message }
+
+// Parse returns every problem.
+func Parse(declared []v1.Window) (windows Windows, problems []Problem) {
+	for i, one := range declared {
+		schedule, err := parseSchedule(one.Schedule)
+		if err != nil {
+			problems = append(problems, Problem{fmt.Sprintf("spec.windows[%d].schedule", i),
+				fmt.Sprintf("%q %v; give minute, hour, day, month and weekday, such as \"0 2 * * SAT\"", one.Schedule, err)})
+		}
+		zone, err := time.LoadLocation(one.TimeZone)
+		if err != nil || zone == time.Local {
+			problems = append(problems, Problem{fmt.Sprintf("spec.windows[%d].timeZone", i),
+				fmt.Sprintf("%q is not a time zone; give its IANA name, such as Europe/Berlin", one.TimeZone)})
+		}
+		windows = append(windows, window{schedule, one.Duration.Duration, zone})
+	}
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	return windows, nil
+}
+
+func parseSchedule(text string) (cron.Schedule, error) {
+	text = strings.TrimSpace(text)
+	switch {
+	case strings.Contains(text, "TZ="):
+		return nil, errors.New("names a zone, which belongs in timeZone")
+	case strings.HasPrefix(text, "@every"):
+		return nil, errors.New("has no fixed start")
+	}
+	schedule, err := cron.ParseStandard("TZ=UTC " + text)
+	if err != nil {
+		return nil, fmt.Errorf("is not a cron schedule (%q)", err.Error())
+	}
+	if leapYear := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC); schedule.Next(leapYear).IsZero() {
+		return nil, errors.New("never comes")
+	}
+	return schedule, nil
+}
+
+// At reports whether a window is open, and if not, when the next opens, in its own zone.
+func (ws Windows) At(now time.Time) (open bool, next time.Time) {
+	for _, w := range ws {
+		start := w.firstAfter(now.Add(-w.duration))
+		if start.IsZero() {
+			continue
+		}
+		if !start.After(now) {
+			return true, time.Time{}
+		}
+		if next.IsZero() || start.Before(next) {
+			next = start
+		}
+	}
+	return len(ws) == 0, next
+}
+
+// firstAfter looks a little to either side, since around a shift, starts are not in the
+// order of their wall-clock times.
+func (w window) firstAfter(instant time.Time) (first time.Time) {
+	for wall := w.schedule.Next(w.wallAt(instant).Add(-longestShift)); !wall.IsZero(); wall = w.schedule.Next(wall) {
+		if !first.IsZero() && wall.After(w.wallAt(first).Add(longestShift)) {
+			break
+		}
+		if start := w.instantOf(wall); start.After(instant) && (first.IsZero() || start.Before(first)) {
+			first = start
+		}
+	}
+	return first
+}
+
+func (w window) offsetAt(instant time.Time) time.Duration {
+	_, seconds := instant.In(w.zone).Zone()
+	return time.Duration(seconds) * time.Second
+}
+
+func (w window) wallAt(instant time.Time) time.Time { return instant.UTC().Add(w.offsetAt(instant)) }
+
+// instantOf reads the clock as it was the day before, unless only the new offset gives that time.
+func (w window) instantOf(wall time.Time) time.Time {
+	const day = 24 * time.Hour
+	before, after := wall.Add(-w.offsetAt(wall.Add(-day))), wall.Add(-w.offsetAt(wall.Add(day)))
+	if !w.wallAt(before).Equal(wall) && w.wallAt(after).Equal(wall) {
+		return after.In(w.zone)
+	}
+	return before.In(w.zone)
+}
