@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
-# Runs a linter, installing it under bin/tools on first use.
-# Usage: hack/tool.sh golangci-lint|shellcheck [ARGUMENT...]
+# Runs a tool, installing it under bin/tools on first use.
+# Usage: hack/tool.sh actionlint|golangci-lint|kube-apiserver|shellcheck [ARGUMENT...]
 set -euo pipefail
 
 tool=$1
 shift
+package=$tool
 case $tool in
+  actionlint) version=1.7.12 ;;
   golangci-lint) version=2.12.2 ;;
+  kube-apiserver) version=1.34.3 package=kubernetes-server ;;
   shellcheck) version=0.11.0 ;;
   *)
-    echo "$0: unknown tool $tool; use golangci-lint or shellcheck" >&2
+    echo "$0: unknown tool $tool; use actionlint, golangci-lint, kube-apiserver or shellcheck" >&2
     exit 2
     ;;
 esac
@@ -36,7 +39,12 @@ install_system_shellcheck() {
 install_tool() {
   rm -rf "$prefix" # what an interrupted install left
   if have micromamba; then
-    micromamba create -y -q -p "$prefix" -c conda-forge "$tool=$version"
+    micromamba create -y -q -p "$prefix" -c conda-forge "$package=$version"
+  elif [[ $tool == kube-apiserver ]]; then
+    echo "$0: needs micromamba, to install Kubernetes from conda-forge" >&2
+    exit 2
+  elif [[ $tool == actionlint ]]; then
+    GOBIN=$prefix/bin go install "github.com/rhysd/actionlint/cmd/actionlint@v$version"
   elif [[ $tool == golangci-lint ]]; then
     GOBIN=$prefix/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version"
   else

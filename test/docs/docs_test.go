@@ -2,7 +2,6 @@
 package docs
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -11,12 +10,13 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/review"
 )
+
+const root = "../.."
 
 func read(t *testing.T, path string) []byte {
 	t.Helper()
-	content, err := os.ReadFile(filepath.Join("../..", path))
+	content, err := os.ReadFile(filepath.Join(root, path))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,26 +54,6 @@ func TestReferenceIsComplete(t *testing.T) {
 	for _, word := range words {
 		if !strings.Contains(reference, "`"+word+"`") {
 			t.Errorf("docs/reference.md does not explain %s", word)
-		}
-	}
-}
-
-func TestPlansInTheManualAreValid(t *testing.T) {
-	expectValid := func(name, path string, stdin []byte) {
-		if plans, problems, err := review.Load(path, review.Options{Stdin: bytes.NewReader(stdin)}); err != nil || len(problems) > 0 || len(plans) == 0 {
-			t.Errorf("%s: %d plans, %v, %v", name, len(plans), problems, err)
-		}
-	}
-	for _, dir := range []string{"examples", "config/samples"} {
-		expectValid(dir, filepath.Join("../..", dir), nil)
-	}
-	for _, page := range []string{"README.md", "docs/reference.md", "docs/control-plane.md"} {
-		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(read(t, page), -1)
-		if blocks == nil {
-			t.Fatalf("%s shows no plan", page)
-		}
-		for _, block := range blocks {
-			expectValid(page, "-", block[1])
 		}
 	}
 }

@@ -1,0 +1,13 @@
+# Counts a plan that waits for its window as healthy. Otherwise the health check would
+# time out, and hold back what depends on it, for days.
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata:
+  name: etcd
+  namespace: flux-system
+spec:
+  healthCheckExprs:
+  - apiVersion: etcdplan.dev/v1alpha1
+    kind: EtcdLifecyclePlan
+    failed: status.conditions.exists(c, c.type == 'Stalled' && c.status == 'True')
+    current: status.conditions.exists(c, c.type == 'Ready' && (c.status == 'True' || c.reason == 'OutsideWindow'))

@@ -1,0 +1,19 @@
+# The etcd under three kubeadm control-plane nodes.
+# Start with the version that runs today, which `etcdplan import` prints: any other is rolled out.
+apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata:
+  name: control-plane
+  namespace: etcdplan-system
+spec:
+  staticPods:
+    # Keeps each API server up while its node's member restarts.
+    apiServerEndpoints: AllMembers
+  scaling:
+    members: 3
+    strategy: HA
+  upgrade:
+    version: 3.6.17
+  replacement:
+    # Replaces a member whose machine is being deleted, or whose data is gone.
+    policy: OnDelete
