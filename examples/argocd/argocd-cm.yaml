@@ -1,0 +1,32 @@
+# Teaches Argo CD the health of a plan. Use it as a kustomize patch, or:
+#   kubectl -n argocd patch configmap argocd-cm --patch-file argocd-cm.yaml
+# The script is health.lua under resource_customizations/, and a test keeps the two equal.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: argocd-cm
+data:
+  resource.customizations.health.etcdplan.dev_EtcdLifecyclePlan: |
+    -- A script in argocd-cm gets neither the string nor the math library.
+    local status = obj.status or {}
+    local conditions = {}
+    for _, condition in ipairs(status.conditions or {}) do
+      conditions[condition.type] = condition
+    end
+    local ready, stalled = conditions.Ready, conditions.Stalled
+
+    -- Until the generations agree, the conditions are about an older spec.
+    if ready == nil or status.observedGeneration ~= obj.metadata.generation then
+      return { status = "Progressing", message = "Waiting for the controller to see this plan" }
+    end
+
+    local health = "Progressing"
+    if stalled ~= nil and stalled.status == "True" then
+      health = "Degraded"
+    elseif ready.status == "True" then
+      -- Even under spec.suspend, since Suspended would hold a sync wave for a plan that is met.
+      health = "Healthy"
+    elseif ready.reason == "Suspended" or ready.reason == "OutsideWindow" then
+      health = "Suspended"
+    end
+    return { status = health, message = ready.reason .. ": " .. ready.message }
