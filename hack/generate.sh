@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Regenerates deep copies, CRDs and RBAC in the current directory's module.
+# Regenerates deep copies, CRDs, RBAC and the JSON schema in the current directory's module.
 # Usage: hack/generate.sh CONTROLLER_GEN
 set -euo pipefail
 
@@ -7,3 +7,4 @@ controller_gen=$1
 
 "$controller_gen" object crd paths=./api/... output:crd:artifacts:config=config/crd/bases
 "$controller_gen" rbac:roleName=etcdplan-manager paths=./controllers/... paths=./internal/daemon paths=./internal/runtime/staticpod output:rbac:artifacts:config=config/rbac
+go run ./hack/schema config/crd/bases/etcdplan.dev_etcdlifecycleplans.yaml config/schema

@@ -9,10 +9,10 @@ controller_gen=$root/$1
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 
-cp -R go.mod go.sum api config controllers internal "$copy"
+cp -R go.mod go.sum api config controllers hack internal "$copy"
 cd "$copy"
 # Removed first, so that a file which is no longer generated shows up too.
-rm -f config/crd/bases/*.yaml config/rbac/role.yaml
+rm -rf config/crd/bases/*.yaml config/rbac/role.yaml config/schema
 "$root/hack/generate.sh" "$controller_gen"
 
 if ! diff -ru "$root/api" api || ! diff -ru "$root/config" config; then

@@ -2,7 +2,8 @@ package review
 
 import (
 	"fmt"
-	"os"
+	"io"
+	"log"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -10,38 +11,39 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/kustomize/kyaml/openapi"
 )
 
 // build runs kustomize, unless the survey found a reason not to.
-func (s *survey) build() source {
+func (s *survey) build() (source, error) {
 	src := source{name: s.tree.show(s.dir), problems: s.problems}
-	if s.err != nil || len(s.problems) > 0 {
-		return src
+	if s.err != nil || len(s.problems) > 0 || !s.relevant {
+		return src, s.err
 	}
 	file := position{file: s.tree.show(kustomizationFile(s.dir))}
-	objects, err := kustomize(s.dir)
+	objects, err := kustomize(s.dir, s.ownSchema)
 	if err != nil {
 		separator := string(filepath.Separator)
 		cause := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), s.dir+separator, "")
-		src.problems = []Problem{file.problem("", "kustomize cannot build it: "+cause)}
-		return src
+		src.problems = []Problem{file.problem("", "kustomize cannot build it: "+cut(cause, maxCause))}
+		return src, nil
 	}
 	for _, object := range objects {
 		documents, problems := parse(file.file, object)
-		src.problems = append(src.problems, problems...)
-		for _, plan := range planDocuments(documents) {
-			trace(plan, originsOf(plan, s.origins), file)
-			src.documents = append(src.documents, plan)
-		}
+		src.documents, src.problems = append(src.documents, planDocuments(documents)...), append(src.problems, problems...)
 	}
-	return src
+	traceAll(src.documents, s.plans, file)
+	return src, nil
 }
+
+// maxCause cuts kustomize's errors short, since some quote whole files.
+const maxCause = 1000
 
 // kustomizeLock guards the OpenAPI schema that kustomize keeps in a global.
 var kustomizeLock sync.Mutex
 
 // kustomize returns each object of a build as JSON, which is what Flux would apply.
-func kustomize(dir string) (objects []string, err error) {
+func kustomize(dir string, ownSchema bool) (objects []string, err error) {
 	kustomizeLock.Lock()
 	defer kustomizeLock.Unlock()
 	defer func() {
@@ -50,6 +52,15 @@ func kustomize(dir string) (objects []string, err error) {
 			err = fmt.Errorf("%v", cause)
 		}
 	}()
+
+	// Kustomize logs names and values as they are, terminal escapes included.
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(io.Discard)
+	if ownSchema {
+		// As under Flux, it adds to the built-in one, and ends with the build.
+		openapi.Schema()
+		defer openapi.ResetOpenAPI()
+	}
 
 	options := krusty.MakeDefaultOptions()
 	options.LoadRestrictions = types.LoadRestrictionsNone // as under Flux, a file may lie above its kustomization
@@ -74,12 +85,7 @@ func (boundedDisk) ReadFile(path string) ([]byte, error) {
 	if !isRegular(path) {
 		return nil, fmt.Errorf("%s is missing, or not a regular file", path)
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	text, err := readText(file)
+	text, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

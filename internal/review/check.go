@@ -17,14 +17,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 )
 
-// maxPlanValues is far above what the schema's own limits add up to, and bounds the work on one plan.
-const maxPlanValues = 10_000
-
 // check judges one document.
 //
 // The API server stops at the first layer that fails. To find every fault in one run,
 // check corrects the document wherever a reported slip has an obvious meaning, and goes
-// on. A document with any problem is never returned, so no correction escapes.
+// on. A plan with any problem never leaves the package, so no correction escapes.
 type check struct {
 	document *node
 	rules    *rules
@@ -35,20 +32,26 @@ type check struct {
 	settled map[string]bool
 }
 
-// judge returns the document as a defaulted plan, or its problems.
-func judge(document *node, rules *rules, vars variables) (*v1alpha1.EtcdLifecyclePlan, []Problem) {
-	c := check{document: document, rules: rules, fields: map[string]knownField{}, settled: map[string]bool{}}
+// verdict has a defaulted plan, which counts only if there are no problems.
+type verdict struct {
+	plan               *v1alpha1.EtcdLifecyclePlan
+	problems, warnings []Problem
+}
+
+func (j judge) document(document *node) verdict {
+	if problems := oversize(document); problems != nil {
+		return verdict{problems: problems}
+	}
+	c := check{document: document, rules: j.rules, fields: map[string]knownField{}, settled: map[string]bool{}}
 	c.problems = document.dropRepeatedKeys()
 	if slices.ContainsFunc(c.problems, func(p Problem) bool { return p.Field == "kind" }) {
-		return nil, c.problems // two documents have run together, and their fields are mixed
+		return verdict{problems: c.problems} // two documents have run together, and their fields are mixed
 	}
 	dropServerFields(document)
-	values := 0
-	document.walk("", func(string, *node) { values++ })
-	if values > maxPlanValues {
-		return nil, []Problem{document.problem("", fmt.Sprintf("the plan holds more than %d values; shorten it", maxPlanValues))}
+	j.vars.substitute(document)
+	if problems := oversize(document); problems != nil {
+		return verdict{problems: problems}
 	}
-	vars.substitute(document)
 	defaultNamespace(document)
 	document.walk("", func(path string, n *node) {
 		if n.fault != "" {
@@ -56,21 +59,36 @@ func judge(document *node, rules *rules, vars variables) (*v1alpha1.EtcdLifecycl
 		}
 	})
 	if !c.checkKind() {
-		return nil, c.problems
+		return verdict{problems: c.problems}
 	}
 
-	c.checkFields(knownField{node: document, schema: rules.structure})
+	c.checkFields(knownField{node: document, schema: j.rules.structure})
 	c.checkMetadata()
 	c.checkSchema()
 	c.checkFlags()
-	if len(c.problems) > 0 {
-		return nil, c.problems
+	plan, err := c.decode()
+	if err != nil {
+		if len(c.problems) == 0 {
+			c.report(document, "", "the controller could not read this plan (%v); correct that value", err)
+		}
+		return verdict{problems: c.problems}
+	}
+	if !j.askPlanner {
+		return verdict{plan: plan, problems: c.problems}
+	}
+	c.checkRefusals()
+	return verdict{plan: plan, problems: c.problems, warnings: c.warnings(plan)}
+}
+
+// decode leaves out the values that are at fault, so that the rest can still be judged.
+func (c *check) decode() (*v1alpha1.EtcdLifecyclePlan, error) {
+	for path := range c.settled {
+		if f, found := c.fields[path]; found && f.node != c.document {
+			f.node.clear()
+		}
 	}
 	plan := &v1alpha1.EtcdLifecyclePlan{}
-	if err := convert(rules.defaulted(document), plan); err != nil {
-		return nil, []Problem{document.problem("", fmt.Sprintf("the controller could not read this plan (%v); correct that value", err))}
-	}
-	return plan, nil
+	return plan, convert(c.rules.defaulted(c.document), plan)
 }
 
 func (c *check) report(at *node, path, format string, args ...any) {

@@ -2,6 +2,7 @@ package review
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,7 @@ var manifestExtensions = []string{".yaml", ".yml", ".json"}
 
 // tree is a directory that the user named. Kustomize resolves links before it follows
 // "..", so files are found by their real paths, and only shown by the user's.
-type tree struct{ name, root string }
+type tree struct{ name, root, repository string }
 
 func (t tree) show(path string) string {
 	if path == t.root {
@@ -42,52 +43,56 @@ func isRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-func readDirectory(path string) ([]source, error) {
+// repositoryOf is the outermost git checkout around dir, so that a submodule is not one, or "".
+func repositoryOf(dir string) (root string) {
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			root = dir
+		}
+	}
+	return root
+}
+
+func findInDirectory(path string) ([]sourceReader, error) {
 	t := tree{name: path, root: realPath(path)}
+	t.repository = repositoryOf(t.root)
 	if kustomizationFile(t.root) != "" {
-		s := surveyKustomization(t, t.root)
-		return []source{s.build()}, s.err
+		return []sourceReader{surveyKustomization(t, t.root).build}, nil
 	}
 
-	files, surveys, err := t.walk()
+	files, dirs, err := t.walk()
 	if err != nil {
 		return nil, err
 	}
-	included := func(path string) bool {
-		return slices.ContainsFunc(surveys, func(s *survey) bool { return s.includes[path] })
+	surveys := inParallel(dirs, func(_ int, dir string) *survey { return surveyKustomization(t, dir) })
+	included := map[string]bool{}
+	for _, s := range surveys {
+		maps.Copy(included, s.includes)
 	}
-	var sources []source
+	byName := map[string]sourceReader{}
 	for _, file := range files {
-		if included(realPath(file)) {
-			continue
-		}
-		src, err := readFileSource(t.show(file))
-		if err != nil {
-			return nil, err
-		}
-		// A repository holds templates and other files that are not YAML, and not our concern.
-		if !src.unrelated {
-			sources = append(sources, src)
+		if name := t.show(file); !included[realPath(file)] {
+			byName[name] = func() (source, error) { return readLooseSource(name) }
 		}
 	}
 	for _, s := range surveys {
-		switch {
-		case s.err != nil:
-			return nil, s.err
-		case s.component || included(s.dir):
+		read := s.build
+		if s.component || included[s.dir] {
 			// It is no source, but in a cycle of kustomizations nobody else would report it.
-			sources = append(sources, source{problems: s.problems})
-		default:
-			sources = append(sources, s.build())
+			read = func() (source, error) { return source{problems: s.problems}, s.err }
 		}
+		byName[t.show(s.dir)] = read
 	}
-	slices.SortFunc(sources, func(a, b source) int { return strings.Compare(a.name, b.name) })
-	return sources, nil
+	var readers []sourceReader
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		readers = append(readers, byName[name])
+	}
+	return readers, nil
 }
 
 // walk finds every kustomization, and the manifests that lie under none. It enters
 // neither hidden directories nor links to directories.
-func (t tree) walk() (files []string, surveys []*survey, err error) {
+func (t tree) walk() (files, dirs []string, err error) {
 	kustomized := map[string]bool{}
 	err = filepath.WalkDir(t.root, func(path string, entry fs.DirEntry, err error) error {
 		owned := kustomized[filepath.Dir(path)]
@@ -102,11 +107,11 @@ func (t tree) walk() (files []string, surveys []*survey, err error) {
 			return filepath.SkipDir
 		case kustomizationFile(path) != "":
 			kustomized[path] = true
-			surveys = append(surveys, surveyKustomization(t, path))
+			dirs = append(dirs, path)
 		default:
 			kustomized[path] = owned
 		}
 		return nil
 	})
-	return files, surveys, err
+	return files, dirs, err
 }

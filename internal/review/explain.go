@@ -89,7 +89,7 @@ func (f knownField) correct() {
 	switch {
 	case f.absent:
 	case len(f.choices()) > 0:
-		f.node.shape, f.node.children, f.node.value = scalar, nil, nil // null takes the default
+		f.node.clear()
 		if meant := f.meantChoice(); meant != "" {
 			f.node.value = meant
 		}

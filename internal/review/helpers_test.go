@@ -36,10 +36,14 @@ func load(t *testing.T, path string, opts review.Options) (plans []review.Plan, 
 	if err != nil {
 		t.Fatal(err)
 	}
+	return plans, rendered(problems)
+}
+
+func rendered(problems []review.Problem) (messages []string) {
 	for _, problem := range problems {
 		messages = append(messages, problem.Error())
 	}
-	return plans, messages
+	return messages
 }
 
 func piped(text string, vars map[string]string) review.Options {
@@ -65,7 +69,7 @@ func equal[T any](t *testing.T, got, want T) {
 type files map[string]string
 
 // checkout writes the files to a new directory, and makes it the working one.
-func checkout(t *testing.T, contents files) {
+func checkout(t testing.TB, contents files) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	for name, text := range contents {

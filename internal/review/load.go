@@ -2,15 +2,22 @@
 //
 // A plan that Load returns is one that the API server would accept: the embedded
 // CRD's own schema, defaults and rules judge it, and then the controller's check of
-// its flags. What depends on a cluster, or on a version of etcd, is left to the
-// controller's gates. Load writes no file, starts no process and opens no connection.
+// its flags. Whether the planner would refuse it is left to the caller, who may know the
+// cluster; Validate asks that too. Neither writes a file, starts a process or opens a connection.
 package review
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -41,43 +48,121 @@ type Plan struct {
 // It returns the valid plans and every fault of the others. Finding no plan is a
 // Problem too. An error means that the path could not be read, or that opts is unusable.
 func Load(path string, opts Options) (plans []Plan, problems []Problem, err error) {
-	if err := checkVariableNames(opts.Vars); err != nil {
-		return nil, nil, err
-	}
-	rules, err := planRules()
-	if err != nil {
-		return nil, nil, fmt.Errorf("read the embedded CRD: %w", err)
-	}
-	sources, err := readSources(path, opts.Stdin)
+	found, err := judge{vars: opts.Vars}.path(path, opts.Stdin)
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, src := range sources {
-		valid, faults := src.plans(rules, opts.Vars)
-		plans, problems = append(plans, valid...), append(problems, faults...)
+	if found.empty() {
+		return nil, []Problem{noPlan(path)}, nil
 	}
-	if len(plans) == 0 && len(problems) == 0 {
-		problems = []Problem{{File: path, Message: fmt.Sprintf(
-			"holds no plan; one starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}}
-	}
-	return plans, inReadingOrder(problems), nil
+	return found.Plans, inReadingOrder(found.Problems), nil
 }
 
-func readSources(path string, stdin io.Reader) ([]source, error) {
+// Report is what Validate found.
+type Report struct {
+	// Plans are the valid ones.
+	Plans    []Plan
+	Problems []Problem
+	// Warnings are about what is allowed, but seldom meant.
+	Warnings []Problem
+}
+
+// Validate is Load for several paths, and also reports what the planner would refuse in
+// a plan that is applied for the first time.
+func Validate(paths []string, opts Options) (Report, error) {
+	var all Report
+	var barren []Problem
+	for _, path := range paths {
+		found, err := judge{vars: opts.Vars, askPlanner: true}.path(path, opts.Stdin)
+		if err != nil {
+			return Report{}, err
+		}
+		if all.add(found); found.empty() {
+			barren = append(barren, noPlan(path))
+		}
+	}
+	if all.empty() {
+		all.Problems = barren
+	} else {
+		all.Warnings = append(all.Warnings, barren...) // a shell's * also names a plan's neighbours
+	}
+	all.Problems, all.Warnings = inReadingOrder(all.Problems), inReadingOrder(all.Warnings)
+	return all, nil
+}
+
+func (r *Report) add(more Report) {
+	r.Plans = append(r.Plans, more.Plans...)
+	r.Problems = append(r.Problems, more.Problems...)
+	r.Warnings = append(r.Warnings, more.Warnings...)
+}
+
+func (r *Report) empty() bool { return len(r.Plans) == 0 && len(r.Problems) == 0 }
+
+func noPlan(path string) Problem {
+	if slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
+		return Problem{File: path, Message: "holds no plan; to build it, name its directory"}
+	}
+	return Problem{File: path, Message: fmt.Sprintf(
+		"holds no plan; one starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}
+}
+
+// judge holds what is the same for every document of a run.
+type judge struct {
+	rules      *rules
+	vars       variables
+	askPlanner bool
+}
+
+func (j judge) path(path string, stdin io.Reader) (all Report, err error) {
+	if err := checkVariableNames(j.vars); err != nil {
+		return all, err
+	}
+	if j.rules, err = planRules(); err != nil {
+		return all, fmt.Errorf("read the embedded CRD: %w", err)
+	}
+	readers, err := findSources(path, stdin)
+	if err != nil {
+		return all, err
+	}
+	errs := make([]error, len(readers))
+	for _, found := range inParallel(readers, func(i int, read sourceReader) Report {
+		src, err := read()
+		errs[i] = err
+		return j.source(src)
+	}) {
+		all.add(found)
+	}
+	return all, cmp.Or(errs...)
+}
+
+func findSources(path string, stdin io.Reader) ([]sourceReader, error) {
 	if path == stdinPath {
 		if stdin == nil {
 			return nil, errors.New("there is no standard input to read; name a file")
 		}
-		src, err := readSource(path, stdin)
-		return []source{src}, err
+		return []sourceReader{func() (source, error) { return readSource(path, stdin) }}, nil
 	}
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	if info.IsDir() {
-		return readDirectory(path)
+		return findInDirectory(path)
 	}
-	src, err := readFileSource(path)
-	return []source{src}, err
+	return []sourceReader{func() (source, error) { return readFileSource(path) }}, nil
+}
+
+// inParallel keeps the order of items.
+func inParallel[T, R any](items []T, do func(int, T) R) []R {
+	results := make([]R, len(items))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, item := range items {
+		group.Go(func() error {
+			results[i] = do(i, item)
+			return nil
+		})
+	}
+	_ = group.Wait() // no task fails
+	return results
 }

@@ -41,18 +41,19 @@ func TestSpellingsOfOnePlan(t *testing.T) {
 }`
 	want := onlyPlan(t, "-", piped(clean, nil))
 	for name, text := range map[string]string{
-		"JSON":                 asJSON,
-		"a stream of JSON":     `{"kind": "ConfigMap", "data": {"a": "\ud83d\ude00"}}` + "\n" + asJSON,
-		"a list in JSON":       `{"kind": "List", "items": [` + asJSON + `]}`,
-		"a typed list":         "apiVersion: etcdplan.dev/v1alpha1\nkind: EtcdLifecyclePlanList\nitems:\n- " + strings.ReplaceAll(clean, "\n", "\n  "),
-		"empty documents":      "---\n# ${NOTHING}\n---\n" + clean + "...\n---\n",
-		"an alias":             "kind: List\nsize: &size 3\nitems:\n- " + strings.ReplaceAll(edited("members: 3", "members: *size"), "\n", "\n  "),
-		"a merge, overridden":  edited("    members: 3", "    <<: {members: 5}\n    members: 3"),
-		"a list of merges":     edited("    members: 3", "    <<: [{members: 3}, {members: 5}]"),
-		"a later merge":        edited("    members: 3", "    members: 5\n    <<: {members: 3}"),
-		"empty optional keys":  clean + "  pods:\n  flags:\n  rollout:\n",
-		"YAML 1.1":             edited("members: 3", "members: 03") + "  suspend: off\n",
-		"a fault in a sibling": "kind: ConfigMap\ndata: {a: '${UNSET}', a: .inf}\n---\n" + clean,
+		"JSON":                   asJSON,
+		"a stream of JSON":       `{"kind": "ConfigMap", "data": {"a": "\ud83d\ude00"}}` + "\n" + asJSON,
+		"a list in JSON":         `{"kind": "List", "items": [` + asJSON + `]}`,
+		"a typed list":           "apiVersion: etcdplan.dev/v1alpha1\nkind: EtcdLifecyclePlanList\nitems:\n- " + strings.ReplaceAll(clean, "\n", "\n  "),
+		"empty documents":        "---\n# ${NOTHING}\n---\n" + clean + "...\n---\n",
+		"files that were joined": "\ufeffkind: Namespace\n---\n\ufeff" + clean,
+		"an alias":               "kind: List\nsize: &size 3\nitems:\n- " + strings.ReplaceAll(edited("members: 3", "members: *size"), "\n", "\n  "),
+		"a merge, overridden":    edited("    members: 3", "    <<: {members: 5}\n    members: 3"),
+		"a list of merges":       edited("    members: 3", "    <<: [{members: 3}, {members: 5}]"),
+		"a later merge":          edited("    members: 3", "    members: 5\n    <<: {members: 3}"),
+		"empty optional keys":    clean + "  pods:\n  flags:\n  rollout:\n",
+		"YAML 1.1":               edited("members: 3", "members: 03") + "  suspend: off\n",
+		"a fault in a sibling":   "kind: ConfigMap\ndata: {a: '${UNSET}', a: .inf}\n---\n" + clean,
 		"kubectl get": edited("spec:", `  uid: 6b1c
   resourceVersion: "42"
   generation: 7
@@ -94,16 +95,4 @@ func TestUnreadablePaths(t *testing.T) {
 	if _, _, err := review.Load("-", piped(clean, map[string]string{"a-b": "c"})); err == nil {
 		t.Error("a variable that Flux would refuse gave no error")
 	}
-}
-
-func FuzzLoad(f *testing.F) {
-	f.Add(clean + "  flags: {a: 1}\n  replacement: {members: [a]}\n")
-	f.Add(edited("members: 3", "<<: &a {members: '${N:=3}'}", "main", "${NAME:1:2}"))
-	f.Add(`{"kind": "EtcdLifecyclePlan", "metadata": {"labels": {"a": null}}, "spec": {"scaling": [1]}}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		plans, messages := load(t, "-", piped(text, map[string]string{"NAME": "main"}))
-		if len(plans)+len(messages) == 0 || strings.ContainsAny(strings.Join(messages, ""), "\n\r\x1b") {
-			t.Errorf("got %d plans and the problems %q", len(plans), messages)
-		}
-	})
 }

@@ -86,6 +86,9 @@ func (n *node) remove(keys ...string) {
 	}
 }
 
+// clear makes the value null, which the API server drops, or fills with its default.
+func (n *node) clear() { n.shape, n.children, n.value = scalar, nil, nil }
+
 func (n *node) isNull() bool { return n.shape == scalar && n.value == nil }
 
 // scalarText is empty for a node that is missing, null or not a scalar.
@@ -96,7 +99,15 @@ func (n *node) scalarText() string {
 	return n.text
 }
 
-// walk visits n and everything below it, parents first, each with its field path.
+// each visits n and everything below it, parents first.
+func (n *node) each(visit func(*node)) {
+	visit(n)
+	for _, child := range n.children {
+		child.each(visit)
+	}
+}
+
+// walk is each with field paths, for a document that is not oversize.
 func (n *node) walk(path string, visit func(path string, n *node)) {
 	visit(path, n)
 	for i, child := range n.children {
@@ -168,7 +179,7 @@ func (n *node) dropRepeatedKeys() []Problem {
 				if parent == n && (child.key == "apiVersion" || child.key == "kind") {
 					fix = "put a line of --- between documents"
 				}
-				problems = append(problems, child.problem(fieldPath(path, child.key),
+				problems = append(problems, child.problem(abridge(fieldPath(path, child.key)),
 					"is given twice, first on line "+strconv.Itoa(earlier.line)+"; "+fix))
 			}
 			latest[child.key] = child

@@ -59,7 +59,7 @@ var pluginFileFields = []string{"path", "paths", "targetFilePath", "files", "env
 // checkPlugins refuses the remote files that a plugin's configuration names.
 func (s *survey) checkPlugins(k *kustomization, documents []*node) {
 	for _, document := range documents {
-		document.walk("", func(_ string, n *node) {
+		document.each(func(n *node) {
 			s.checkPlugins(k, n.overridden) // kustomize may settle a merge the other way
 			// Kustomize decodes these without regard to case.
 			if !slices.ContainsFunc(pluginFileFields, func(name string) bool { return strings.EqualFold(name, n.key) }) {
@@ -67,7 +67,10 @@ func (s *survey) checkPlugins(k *kustomization, documents []*node) {
 			}
 			for _, entry := range append([]*node{n}, n.children...) {
 				if reference, _ := entry.value.(string); reference != "" {
-					s.resolve(k, entry.position, withoutKey(reference))
+					path := s.resolve(k, entry.position, withoutKey(reference))
+					if strings.HasPrefix(strings.ToLower(n.key), "path") && isRegular(path) {
+						s.readFile(path) // a patch, which must keep to the limits too
+					}
 				}
 			}
 		})

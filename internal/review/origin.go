@@ -1,58 +1,112 @@
 package review
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// origin is a document that may have put a value into a built plan. Kustomize does not
-// say which one did, so values are traced by their path and content.
-type origin struct {
-	document *node
-	patch    bool
-	// name is that of the plan meant. It is empty for a patch that may apply to any.
-	name string
+// lineage follows one plan from its file up through the overlays. Kustomize does not say
+// where a value came from. A lineage only places messages, so a wrong guess changes no verdict.
+type lineage struct {
+	// origins are the plan's document, and then the patches that may apply to it.
+	origins []*node
+	// ids are those that it has had, since a patch may use any.
+	ids []planID
 }
 
-func (s *survey) addDeclarations(k *kustomization, documents []*node) {
-	for _, document := range planDocuments(documents) {
-		s.problems = append(s.problems, document.dropRepeatedKeys()...)
-		s.problems = append(s.problems, k.declared.add(document)...)
-		s.origins = append(s.origins, origin{document: document, name: document.get("metadata", "name").scalarText()})
+type planID struct{ namespace, name string }
+
+func idOf(document *node, fallback planID) planID {
+	return planID{
+		cmp.Or(document.get("metadata", "namespace").scalarText(), fallback.namespace, metav1.NamespaceDefault),
+		cmp.Or(document.get("metadata", "name").scalarText(), fallback.name),
 	}
 }
 
-func (s *survey) addPatches(documents []*node, target *types.Selector) {
-	if target != nil {
-		if matches, _ := regexp.MatchString(target.Kind, v1alpha1.PlanKind); !matches {
-			return
+func (l *lineage) id() planID { return l.ids[len(l.ids)-1] }
+
+func (l *lineage) become(id planID) {
+	if id != l.id() {
+		l.ids = append(l.ids, id)
+	}
+}
+
+// admit reports the faults that a build would hide, or trip over.
+func (s *survey) admit(document *node) {
+	s.relevant = true
+	problems := oversize(document)
+	if problems == nil {
+		problems = document.dropRepeatedKeys()
+	}
+	s.problems = append(s.problems, problems...)
+}
+
+func (s *survey) declare(documents []*node, declared declarations) []*lineage {
+	var plans []*lineage
+	for _, document := range planDocuments(documents) {
+		s.admit(document)
+		s.problems = append(s.problems, declared.add(document)...)
+		plans = append(plans, &lineage{origins: []*node{document}, ids: []planID{idOf(document, planID{})}})
+	}
+	return plans
+}
+
+func (k *kustomization) rename(plans []*lineage) {
+	for _, plan := range plans {
+		if at := k.document.get("namespace"); at != nil {
+			plan.origins = append(plan.origins, nested(at, "metadata", "namespace"))
 		}
+		plan.become(planID{cmp.Or(k.Namespace, plan.id().namespace), k.NamePrefix + plan.id().name + k.NameSuffix})
+	}
+}
+
+func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*lineage) {
+	if target != nil && !selector(target.Kind)(v1alpha1.PlanKind) {
+		return
 	}
 	for _, document := range documents {
 		if target == nil && !meantAsPlan(document) {
 			continue
 		}
-		s.problems = append(s.problems, document.dropRepeatedKeys()...)
-		name := document.get("metadata", "name").scalarText()
+		s.admit(document)
+		namespace, name := document.get("metadata", "namespace").scalarText(), document.get("metadata", "name").scalarText()
 		if target != nil {
-			name = ""
-			if regexp.QuoteMeta(target.Name) == target.Name {
-				name = target.Name
-			}
+			namespace, name = target.Namespace, target.Name
 		}
+		inNamespace, named := selector(namespace), selector(name)
+		operations := document.shape == list
 		fragments := []*node{document}
-		if document.shape == list {
+		if operations {
 			fragments = operationFragments(document)
 		}
-		for _, fragment := range fragments {
-			s.origins = append(s.origins, origin{document: fragment, patch: true, name: name})
+		for _, plan := range plans {
+			if !slices.ContainsFunc(plan.ids, func(id planID) bool { return inNamespace(id.namespace) && named(id.name) }) {
+				continue
+			}
+			for _, fragment := range fragments {
+				if plan.origins = append(plan.origins, fragment); operations {
+					plan.become(idOf(fragment, plan.id()))
+				}
+			}
 		}
 	}
+}
+
+// selector matches as a patch's target does.
+func selector(pattern string) func(string) bool {
+	if regexp.QuoteMeta(pattern) != pattern {
+		if whole, err := regexp.Compile("^(?:" + pattern + ")$"); err == nil {
+			return func(text string) bool { return text == pattern || whole.MatchString(text) }
+		}
+	}
+	return func(text string) bool { return pattern == "" || text == pattern }
 }
 
 var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
@@ -61,61 +115,21 @@ var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 func operationFragments(operations *node) []*node {
 	var fragments []*node
 	for _, operation := range operations.children {
-		fragment := operation.get("value")
-		if fragment == nil {
-			continue
+		keys := strings.Split(operation.get("path").scalarText(), "/")[1:]
+		if value := operation.get("value"); value != nil && len(keys) <= maxDepth {
+			fragments = append(fragments, nested(value, keys...))
 		}
-		for _, key := range slices.Backward(strings.Split(operation.get("path").scalarText(), "/")[1:]) {
-			parent := &node{position: fragment.position, shape: mapping}
-			parent.set(pointerEscapes.Replace(key), fragment)
-			fragment = parent
-		}
-		fragments = append(fragments, fragment)
 	}
 	return fragments
 }
 
-// originsOf picks the documents that are about a plan, whose name may have gained a
-// prefix or a suffix since.
-func originsOf(plan *node, origins []origin) []*node {
-	name, declaredAs := plan.get("metadata", "name").scalarText(), ""
-	for _, o := range origins {
-		if !o.patch && strings.Contains(name, o.name) && len(o.name) > len(declaredAs) {
-			declaredAs = o.name
-		}
+// nested leaves value as it is, since every overlay that shares its file reads it again.
+func nested(value *node, keys ...string) *node {
+	fragment := new(*value)
+	for _, key := range slices.Backward(keys) {
+		parent := &node{position: value.position, shape: mapping}
+		parent.set(pointerEscapes.Replace(key), fragment)
+		fragment = parent
 	}
-	var documents []*node
-	for _, o := range origins {
-		patches := o.patch && (o.name == "" || strings.Contains(name, o.name) && strings.Contains(o.name, declaredAs))
-		if patches || !o.patch && (declaredAs == "" || o.name == declaredAs) {
-			documents = append(documents, o.document)
-		}
-	}
-	return documents
-}
-
-// trace gives a built value the position and spelling that it has in its origins: for a
-// scalar the last that agrees, and for a mapping or a list the first. What no origin
-// explains is put down to the kustomization.
-func trace(built *node, origins []*node, kustomization position) {
-	built.position = kustomization
-	if built.shape != scalar && len(origins) > 0 {
-		built.position = origins[0].position
-	}
-	for _, o := range origins {
-		if built.shape == scalar && o.shape == scalar && (o.value == built.value || o.text == built.value) {
-			built.position, built.text = o.position, o.text
-		}
-	}
-	for _, child := range built.children {
-		var below []*node
-		for _, o := range origins {
-			if built.shape == list {
-				below = append(below, o.children...) // patches move items, so any may be the one
-			} else if field := o.get(child.key); field != nil {
-				below = append(below, field)
-			}
-		}
-		trace(child, below, kustomization)
-	}
+	return fragment
 }

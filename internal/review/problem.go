@@ -44,8 +44,9 @@ func printable(text string) string {
 }
 
 // abridge keeps a value short enough to quote in a message.
-func abridge(text string) string {
-	const limit = 80
+func abridge(text string) string { return cut(text, 80) }
+
+func cut(text string, limit int) string {
 	if utf8.RuneCountInString(text) <= limit {
 		return text
 	}

@@ -49,6 +49,7 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"made-up strategy", edited("HA", "Quick"), choices + `"Quick"`},
 		{"misspelt required field", edited("members", "memebrs"),
 			"-:9: spec.scaling.memebrs: is an unknown field; did you mean members?"},
+		{"letters that changed places", edited("spec", "sepc"), "-:6: sepc: is an unknown field; did you mean spec?"},
 		{"misspelt runtime", edited("staticPods", "staticpod"),
 			"-:7: spec.staticpod: is an unknown field; did you mean staticPods?"},
 		{"misindented field", edited("    strategy", "  strategy"),
@@ -107,6 +108,11 @@ func TestFaultsInAPlan(t *testing.T) {
 			"-:2: metadata.name: is given twice, first on line 1; remove one"},
 		{"anchor from another document", "a: &n 3\n---\n" + edited("members: 3", "members: *n"),
 			"-:11: the anchor &n is in another document, out of kubectl's reach; repeat its value here"},
+		{"unknown anchor", edited("members: 3", "members: *n"),
+			"-:9: is not valid YAML (unknown anchor 'n' referenced); define it earlier in this document, or put the value in quotes"},
+		{"Latin-1", clean + "# caf\xe9 noir\n", "-:13: is not valid YAML (invalid trailing UTF-8 octet); save it as plain UTF-8 text"},
+		{"long key", clean + "? " + strings.Repeat("a", 1025) + "\n: 1\n", "-:13: has a key of more than 1024 bytes; shorten it"},
+		{"deep JSON", `{"a": ` + strings.Repeat("[", 300) + strings.Repeat("]", 300) + "}", "-:1: is nested more than 200 deep, or an anchor holds itself; flatten it"},
 		{"anchor in itself", "a: &a [*a]\n", "-:1: is nested more than 200 deep, or an anchor holds itself; flatten it"},
 		{"alias bomb", aliasBomb, "-:1: its aliases expand to more than 4 MiB; use fewer"},
 		{"too large", clean + strings.Repeat("#", 16<<20), "-: is larger than 16 MiB; split it, or move it away from the plans"},
@@ -139,6 +145,12 @@ func TestEveryFaultInOneRun(t *testing.T) {
 		"-:14: spec.suspnd: is an unknown field; did you mean suspend?",
 		"-:32: metadata.name: the plan etcdplan-system/events is given twice, first at -:19; remove or rename one",
 	})
+	equal(t, len(plans), 1)
+}
+
+func TestABrokenDocumentHidesNoOther(t *testing.T) {
+	plans, messages := load(t, "-", piped("a: [\n---\n"+edited("HA", "ha")+"---\n"+edited("  name:", "\tname:")+"---\n"+edited("main", "events"), nil))
+	equal(t, places(messages), []string{"-:1", "-:12", "-:19"})
 	equal(t, len(plans), 1)
 }
 

@@ -21,6 +21,9 @@ func resolveScalar(raw *yaml.Node) (value any, fault string) {
 	if raw.Style&yaml.TaggedStyle == 0 && (raw.Style != 0 || plainString.MatchString(raw.Value)) {
 		return raw.Value, ""
 	}
+	if number, err := strconv.ParseInt(raw.Value, 10, 64); err == nil && raw.Style == 0 && strconv.FormatInt(number, 10) == raw.Value {
+		return number, ""
+	}
 	item := &yaml.Node{Kind: yaml.ScalarNode, Style: raw.Style, Tag: raw.Tag, Value: raw.Value}
 	text, err := yaml.Marshal([]*yaml.Node{item})
 	var items []any

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,49 +17,60 @@ type source struct {
 	name      string
 	documents []*node
 	problems  []Problem
-	// unrelated is set for a file that names neither our API group nor the plan's kind.
-	unrelated bool
 }
 
+// sourceReader puts off reading, so that only the sources being judged are in memory.
+type sourceReader func() (source, error)
+
 func readFileSource(path string) (source, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return source{}, err
-	}
-	defer func() { _ = file.Close() }()
-	return readSource(path, file)
+	text, err := readFile(path)
+	return newSource(path, text, err)
 }
 
 func readSource(name string, reader io.Reader) (source, error) {
 	text, err := readText(reader)
-	if errors.Is(err, errTooLarge) {
-		return source{name: name, problems: []Problem{{File: name, Message: err.Error()}}}, nil
+	return newSource(name, text, err)
+}
+
+// readLooseSource passes over a repository's templates and other files, which need not be YAML.
+func readLooseSource(path string) (source, error) {
+	text, err := readFile(path)
+	if err == nil && !mentionsPlans(text) {
+		return source{}, nil
 	}
-	if err != nil {
-		return source{}, fmt.Errorf("read %s: %w", name, err)
-	}
-	src := source{name: name}
-	src.documents, src.problems = parse(name, text)
+	return newSource(path, text, err)
+}
+
+func mentionsPlans(text string) bool {
 	lower := strings.ToLower(text)
-	src.unrelated = !strings.Contains(lower, v1alpha1.GroupVersion.Group) &&
-		!strings.Contains(lower, strings.ToLower(v1alpha1.PlanKind))
+	return strings.Contains(lower, v1alpha1.GroupVersion.Group) || strings.Contains(lower, strings.ToLower(v1alpha1.PlanKind))
+}
+
+func newSource(name, text string, readErr error) (source, error) {
+	src := source{name: name}
+	switch {
+	case errors.Is(readErr, errTooLarge):
+		src.problems = []Problem{{File: name, Message: readErr.Error()}}
+	case readErr != nil:
+		return src, readErr
+	default:
+		src.documents, src.problems = parse(name, text)
+	}
 	return src, nil
 }
 
-// plans judges each document that is meant as a plan.
-func (s source) plans(rules *rules, vars map[string]string) ([]Plan, []Problem) {
-	var plans []Plan
-	problems := s.problems
+// source judges each document that is meant as a plan.
+func (j judge) source(s source) Report {
+	found := Report{Problems: s.problems}
 	declared := declarations{}
-	for _, document := range planDocuments(s.documents) {
-		object, faults := judge(document, rules, vars)
-		faults = append(faults, declared.add(document)...)
-		if len(faults) == 0 {
-			plans = append(plans, Plan{Source: s.name, Object: object})
+	documents := planDocuments(s.documents)
+	for i, v := range inParallel(documents, func(_ int, document *node) verdict { return j.document(document) }) {
+		if v.problems = append(v.problems, declared.add(documents[i])...); len(v.problems) == 0 {
+			found.Plans = append(found.Plans, Plan{Source: s.name, Object: v.plan})
 		}
-		problems = append(problems, faults...)
+		found.add(Report{Problems: v.problems, Warnings: v.warnings})
 	}
-	return plans, problems
+	return found
 }
 
 // declarations holds where each plan of one source is named.

@@ -14,12 +14,22 @@ func nearest(typed string, names []string) string {
 		if len(typed) > len(name)+allowed {
 			continue
 		}
-		distance := levenshtein.ComputeDistance(strings.ToLower(typed), strings.ToLower(name))
+		distance := slips(strings.ToLower(typed), strings.ToLower(name))
 		if distance <= allowed && (best == "" || distance < bestDistance) {
 			best, bestDistance = name, distance
 		}
 	}
 	return best
+}
+
+// slips counts two letters that changed places as one edit, so that short names are found too.
+func slips(typed, name string) int {
+	for i := 1; i < len(name) && len(typed) == len(name) && typed != name; i++ {
+		if typed == name[:i-1]+name[i:i+1]+name[i-1:i]+name[i+1:] {
+			return 1
+		}
+	}
+	return levenshtein.ComputeDistance(typed, name)
 }
 
 // oneOf lists names as "a, b or c".

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
 )
 
@@ -21,13 +20,19 @@ type survey struct {
 	component bool
 	// includes holds the real paths of the files and directories that a build would read.
 	includes map[string]bool
-	// origins are the plans and patches found, in the order that kustomize applies them.
-	origins  []origin
-	problems []Problem
-	err      error
+	// plans are those that a build should yield.
+	plans []*lineage
+	// relevant is false if nothing could make or change a plan, which spares the build.
+	relevant  bool
+	ownSchema bool
+	problems  []Problem
+	err       error
 
-	entered []string
-	visited map[visit]bool
+	entered    []string
+	inclusions int
+	// kustomizations and files are read once, however many overlays share them.
+	kustomizations map[string]*kustomization
+	files          map[string][]*node
 }
 
 // role is what a kustomization takes a file or a directory for.
@@ -39,50 +44,10 @@ const (
 	asPlugin
 )
 
-type visit struct {
-	dir  string
-	role role
-}
-
-// kustomization is one kustomization file.
-type kustomization struct {
-	types.Kustomization
-	dir      string
-	document *node
-	declared declarations
-}
-
-// find returns the position of a value in the file.
-func (k *kustomization) find(text string) position {
-	found := position{file: k.document.file}
-	k.document.walk("", func(_ string, n *node) {
-		if found.line == 0 && (n.value == text || withoutKey(n.text) == text) {
-			found = n.position
-		}
-	})
-	return found
-}
-
-// locate returns the real path of a local reference.
-func (k *kustomization) locate(reference string) string {
-	if filepath.IsAbs(reference) {
-		return realPath(reference)
-	}
-	return realPath(filepath.Join(k.dir, reference))
-}
-
-func kustomizationFile(dir string) string {
-	for _, name := range konfig.RecognizedKustomizationFileNames() {
-		if path := filepath.Join(dir, name); isRegular(path) {
-			return path
-		}
-	}
-	return ""
-}
-
 func surveyKustomization(t tree, dir string) *survey {
-	s := &survey{tree: t, dir: dir, includes: map[string]bool{}, visited: map[visit]bool{}}
-	s.enter(dir, asResource)
+	s := &survey{tree: t, dir: dir, includes: map[string]bool{}, kustomizations: map[string]*kustomization{}, files: map[string][]*node{}}
+	s.plans = s.enter(dir, asResource, nil)
+	s.kustomizations, s.files = nil, nil // a walk keeps every survey
 	return s
 }
 
@@ -90,66 +55,58 @@ func (s *survey) refuse(at position, format string, args ...any) {
 	s.problems = append(s.problems, at.problem("", fmt.Sprintf(format, args...)))
 }
 
-func (s *survey) enter(dir string, as role) {
-	if s.visited[visit{dir, as}] {
-		return
+// enter returns the plans that a kustomization yields. A component is given those of its parent.
+func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
+	if s.inclusions++; s.inclusions > maxInclusions {
+		s.refuse(position{file: s.tree.show(kustomizationFile(s.dir))}, "includes more than %d kustomizations; split it", maxInclusions)
+		return plans
 	}
-	s.visited[visit{dir, as}] = true
-	k := s.readKustomization(dir)
+	k, read := s.kustomizations[dir]
+	if !read {
+		k = s.readKustomization(dir)
+		s.kustomizations[dir] = k
+	}
 	if k == nil {
-		return
+		return plans
 	}
 	if dir == s.dir {
 		s.component = k.Kind == types.ComponentKind
 	}
+	s.ownSchema = s.ownSchema || len(k.OpenAPI) > 0
 	s.entered = append(s.entered, dir)
 	defer func() { s.entered = s.entered[:len(s.entered)-1] }()
 
 	s.refuseUnbuildable(k, as)
-	for _, reference := range slices.Concat(k.Resources, k.Components) {
-		s.follow(k, reference, as)
+	declared := declarations{}
+	for _, reference := range k.Resources {
+		plans = append(plans, s.follow(k, reference, as, declared, nil)...)
 	}
-	s.readPatches(k)
+	for _, reference := range k.Components {
+		plans = s.follow(k, reference, as, declared, plans)
+	}
+	s.readPatches(k, plans)
+	k.rename(plans)
 	for _, entry := range slices.Concat(k.Generators, k.Transformers, k.Validators) {
+		s.relevant = true
 		documents, inline := s.readInline(k, entry)
 		s.checkPlugins(k, documents)
 		// A file's name can also be valid YAML, and kustomize tries both readings.
 		if _, err := os.Stat(k.locate(entry)); !inline || err == nil {
-			s.follow(k, entry, asPlugin)
+			s.follow(k, entry, asPlugin, declared, nil)
 		}
 	}
 	for _, reference := range dataFiles(&k.Kustomization) {
 		s.resolve(k, k.find(reference), reference)
 	}
-}
-
-func (s *survey) readKustomization(dir string) *kustomization {
-	path := kustomizationFile(dir)
-	before := len(s.problems)
-	documents := s.readFile(path)
-	if s.err != nil || len(s.problems) > before {
-		return nil
-	}
-	file := position{file: s.tree.show(path)}
-	if len(documents) == 0 {
-		s.refuse(file, "is empty; list the plan's file under resources")
-		return nil
-	}
-	k := &kustomization{dir: dir, document: documents[0], declared: declarations{}}
-	data, err := boundedDisk{}.ReadFile(path)
-	if err == nil {
-		err = k.Unmarshal(data)
-	}
-	if err != nil {
-		s.refuse(file, "kustomize cannot read it (%v); correct that field", err)
-		return nil
-	}
-	k.FixKustomization()
-	return k
+	return plans
 }
 
 func (s *survey) readFile(path string) []*node {
+	if documents, read := s.files[path]; read {
+		return documents
+	}
 	src, err := readFileSource(s.tree.show(path))
+	s.files[path] = src.documents
 	s.err = cmp.Or(s.err, err)
 	s.problems = append(s.problems, src.problems...)
 	return src.documents
@@ -162,6 +119,11 @@ func (s *survey) resolve(k *kustomization, at position, reference string) string
 		return ""
 	}
 	path := k.locate(reference)
+	// Flux would not find it, and an error about it could show its content in a pull request.
+	if root := s.tree.repository; root != "" && path != root && !strings.HasPrefix(path, root+string(filepath.Separator)) {
+		s.refuse(at, "%q is outside the repository, where Flux cannot read it; copy it in", abridge(reference))
+		return ""
+	}
 	s.includes[path] = true
 	return path
 }
@@ -182,20 +144,25 @@ func (s *survey) existing(k *kustomization, reference string) string {
 	return path
 }
 
-func (s *survey) follow(k *kustomization, reference string, as role) {
+// follow adds the plans behind a reference to those given.
+func (s *survey) follow(k *kustomization, reference string, as role, declared declarations, plans []*lineage) []*lineage {
+	if s.inclusions > maxInclusions {
+		return plans
+	}
 	switch path := s.existing(k, reference); {
 	case path == "":
 	case isRegular(path) && as == asPlugin:
 		s.checkPlugins(k, s.readFile(path))
 	case isRegular(path):
-		s.addDeclarations(k, s.readFile(path))
+		return append(plans, s.declare(s.readFile(path), declared)...)
 	case slices.Contains(s.entered, path):
 		s.refuse(k.find(reference), "%q leads back to this kustomization; remove it", abridge(reference))
 	case kustomizationFile(path) == "":
 		s.refuse(k.find(reference), "%q has no kustomization.yaml; add one, or list its files", abridge(reference))
 	default:
-		s.enter(path, as)
+		return s.enter(path, as, plans)
 	}
+	return plans
 }
 
 // readInline parses an entry that holds YAML itself, rather than the name of a file.
@@ -216,7 +183,7 @@ func (s *survey) readInline(k *kustomization, entry string) (documents []*node, 
 		return at.line
 	}
 	for _, document := range documents {
-		document.walk("", func(_ string, n *node) { n.line = lineInFile(n.line) })
+		document.each(func(n *node) { n.line = lineInFile(n.line) })
 	}
 	for _, problem := range problems {
 		problem.Line = lineInFile(problem.Line)
@@ -225,11 +192,11 @@ func (s *survey) readInline(k *kustomization, entry string) (documents []*node, 
 	return documents, true
 }
 
-func (s *survey) readPatches(k *kustomization) {
+func (s *survey) readPatches(k *kustomization, plans []*lineage) {
 	var patches []types.Patch
 	for _, entry := range k.PatchesStrategicMerge { //nolint:staticcheck // deprecated, but kustomize still applies it
 		if documents, inline := s.readInline(k, string(entry)); inline {
-			s.addPatches(documents, nil)
+			s.addPatches(documents, nil, plans)
 		} else {
 			patches = append(patches, types.Patch{Path: string(entry)})
 		}
@@ -241,6 +208,6 @@ func (s *survey) readPatches(k *kustomization) {
 				documents = s.readFile(path)
 			}
 		}
-		s.addPatches(documents, patch.Target)
+		s.addPatches(documents, patch.Target, plans)
 	}
 }

@@ -3,16 +3,23 @@ package review
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// maxFileSize leaves room for a plan that shares its file with a bundle of CRDs.
-const maxFileSize = 16 << 20
-
 var errTooLarge = fmt.Errorf("is larger than %d MiB; split it, or move it away from the plans", maxFileSize>>20)
+
+func readFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	return readText(file)
+}
 
 // readText undoes what editors and shells on Windows do to a file: a byte order mark,
 // UTF-16 and CRLF.
@@ -28,5 +35,6 @@ func readText(reader io.Reader) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return strings.ReplaceAll(string(data), "\r\n", "\n"), nil
+	text := strings.ReplaceAll(string(data), "\r\n", "\n")
+	return strings.ReplaceAll(text, "\n\ufeff", "\n"), nil // files that were joined keep their marks
 }

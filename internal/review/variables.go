@@ -37,8 +37,10 @@ func (v variables) substitute(document *node) {
 			return
 		}
 	}
-	document.walk("", func(_ string, n *node) {
-		if n.substituted {
+	values := 0
+	document.each(func(n *node) {
+		// A default can hold aliases, and so make the plan oversize.
+		if values++; n.substituted || values > maxPlanValues {
 			return
 		}
 		if v.appliesTo(n.key) {
@@ -80,7 +82,7 @@ func (v variables) replaceValue(n *node, text string) {
 		return
 	}
 	result := documents[0].get(key)
-	result.walk("", func(_ string, part *node) { part.position, part.substituted = n.position, true })
+	result.each(func(part *node) { part.position, part.substituted = n.position, true })
 	result.key = n.key
 	*n = *result
 }

@@ -6,84 +6,87 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	// maxAliasBytes bounds what a file's aliases add to it, counting nodeBytes for each node.
-	maxAliasBytes = 4 << 20
-	nodeBytes     = 64
-	maxDepth      = 200
-)
+var documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 
-// parse reads a stream of YAML or JSON documents. After a fault in the syntax, it
-// returns the documents before it.
-func parse(file, text string) ([]*node, []Problem) {
+// parse reads a stream of YAML or JSON documents. It returns those that it could read,
+// and the faults of the others.
+func parse(file, text string) (documents []*node, problems []Problem) {
 	if documents, ok := parseJSON(file, text); ok {
 		return documents, nil
 	}
-	var documents []*node
+	e := &expander{file: file}
+	documents, fault := e.stream(text)
+	switch {
+	case e.refusal != nil:
+		return documents, []Problem{*e.refusal}
+	case fault == nil:
+		return documents, nil
+	}
+
+	// The parser cannot go on after a fault in the syntax, so give it one document at a time.
+	documents, e = nil, &expander{file: file}
+	from := 0
+	for _, next := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
+		part := text[from:next[0]]
+		read, fault := e.stream(part)
+		documents = append(documents, read...)
+		if e.refusal != nil {
+			return documents, append(problems, *e.refusal)
+		}
+		if fault != nil {
+			problems = append(problems, *fault)
+		}
+		from, e.linesBefore = next[0], e.linesBefore+strings.Count(part, "\n")
+	}
+	if problems == nil {
+		problems = []Problem{*fault}
+	}
+	return documents, problems
+}
+
+// stream reads documents until a refusal, or a fault in the syntax.
+func (e *expander) stream(text string) (documents []*node, fault *Problem) {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	expander := expander{file: file}
 	for {
 		var raw yaml.Node
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return documents, []Problem{syntaxProblem(file, text, err)}
+			line, message := explainSyntax(text, err)
+			return documents, &Problem{File: e.file, Line: e.linesBefore + line, Message: message}
 		}
-		expander.firstLine = raw.Line
-		document := expander.expand(raw.Content[0], 0, false)
-		if expander.refusal != nil {
-			return documents, []Problem{*expander.refusal}
+		e.firstLine = raw.Line
+		document := e.expand(raw.Content[0], 0, false)
+		if e.refusal != nil {
+			return documents, nil
 		}
 		documents = append(documents, document)
 	}
 }
 
-var (
-	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	tabIndented = regexp.MustCompile(`^ *\t`)
-)
-
-func syntaxProblem(file, text string, err error) Problem {
-	parts := syntaxError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1]) // the parser names no line for some faults
-	cause := parts[2]
-
-	// The parser blames a tab on the line where the value before it began.
-	lines := strings.Split(text, "\n")
-	from := min(max(line, 1), len(lines))
-	offset := slices.IndexFunc(lines[from-1:], tabIndented.MatchString)
-	if offset == 0 || offset > 0 && strings.Contains(cause, "tab character") {
-		return Problem{File: file, Line: from + offset, Message: "is indented with a tab, which YAML forbids; use spaces"}
-	}
-	fix := "check the indentation, quotes and brackets from here on"
-	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {
-		fix = "save it as plain UTF-8 text"
-	}
-	return Problem{File: file, Line: line, Message: fmt.Sprintf("is not valid YAML (%s); %s", abridge(cause), fix)}
-}
-
 // expander turns one file's syntax trees into nodes, within the limits.
 type expander struct {
-	file       string
-	firstLine  int
-	aliasBytes int
-	refusal    *Problem
+	file string
+	// linesBefore is how much of the file precedes the text being read.
+	linesBefore int
+	firstLine   int
+	aliasBytes  int
+	refusal     *Problem
 }
 
 func (e *expander) refuse(raw *yaml.Node, message string) {
 	if e.refusal == nil {
-		e.refusal = &Problem{File: e.file, Line: raw.Line, Message: message}
+		e.refusal = &Problem{File: e.file, Line: e.linesBefore + raw.Line, Message: message}
 	}
 }
 
 func (e *expander) expand(raw *yaml.Node, depth int, aliased bool) *node {
-	n := &node{position: position{e.file, raw.Line}}
+	n := &node{position: position{e.file, e.linesBefore + raw.Line}}
 	if aliased {
 		e.aliasBytes += nodeBytes + len(raw.Value)
 	}
@@ -127,7 +130,7 @@ func (e *expander) expandFields(raw *yaml.Node, depth int, aliased bool) (fields
 	for pair := range slices.Chunk(raw.Content, 2) {
 		value := e.expand(pair[1], depth, aliased)
 		if pair[0].Tag == "!!merge" {
-			value.walk("", func(_ string, n *node) { losers, n.overridden = append(losers, n.overridden...), nil })
+			value.each(func(n *node) { losers, n.overridden = append(losers, n.overridden...), nil })
 			for _, field := range e.mergedFields(pair[0], value) {
 				merged[field] = true
 				add(field)
@@ -135,7 +138,7 @@ func (e *expander) expandFields(raw *yaml.Node, depth int, aliased bool) (fields
 			continue
 		}
 		key := e.expand(pair[0], depth, aliased)
-		value.key, value.line = fmt.Sprint(key.value), pair[0].Line
+		value.key, value.line = fmt.Sprint(key.value), e.linesBefore+pair[0].Line
 		if key.value == nil {
 			value.key, value.fault = key.text, "has a key that is not a name; put the key in quotes"
 		}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+func newValidateCommand() *cobra.Command {
+	var vars []string
+	cmd := &cobra.Command{
+		Use:   "validate PATH...",
+		Short: "Check plans as the API server and the controller would, offline",
+		Long: `Check every plan with the CRD's own schema and rules, and the controller's own
+checks. Each error is one line, with its file, line and field.
+
+A PATH is a file, a directory or - for standard input. A directory with a
+kustomization is built as Flux builds it; any other is walked. Other kinds are
+skipped. It needs no cluster and no network.
+
+Exit 0: every plan is valid, with or without warnings.
+Exit 1: a plan is invalid, or there is none.
+Exit 2: usage, or a PATH could not be read.`,
+		Example: `  etcdplan validate plan.yaml
+  etcdplan validate --var ETCD_VERSION=3.7.4 clusters/
+  helm template . | etcdplan validate -`,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			switch {
+			case len(paths) == 0:
+				return usageError(cmd, errors.New("name at least one PATH"))
+			case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
+				return usageError(cmd, errors.New("standard input can be read only once"))
+			}
+			options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
+			for _, pair := range vars {
+				name, value, paired := strings.Cut(pair, "=")
+				if !paired {
+					return usageError(cmd, errors.New("--var takes K=V"))
+				}
+				options.Vars[name] = value
+			}
+			report, err := review.Validate(paths, options)
+			if err != nil {
+				return err
+			}
+			if printFindings(cmd.OutOrStdout(), report); len(report.Problems) > 0 {
+				return errPlan
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringArrayVar(&vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	return cmd
+}
+
+func printFindings(out io.Writer, report review.Report) {
+	for _, warning := range report.Warnings {
+		fmt.Fprintln(out, "warning:", warning.Error())
+	}
+	for _, problem := range report.Problems {
+		fmt.Fprintln(out, problem.Error())
+	}
+	some := func(n int, noun string) string {
+		if n != 1 {
+			noun += "s"
+		}
+		return fmt.Sprintf("%d %s", n, noun)
+	}
+	say(out, "%s, %s, %s", some(len(report.Plans), "valid plan"), some(len(report.Problems), "error"), some(len(report.Warnings), "warning"))
+}
