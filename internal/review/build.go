@@ -29,6 +29,9 @@ func (s *survey) build() (source, error) {
 		return src, nil
 	}
 	for _, object := range objects {
+		if !mentionsPlans(object) {
+			continue
+		}
 		documents, problems := parse(file.file, object)
 		src.documents, src.problems = append(src.documents, planDocuments(documents)...), append(src.problems, problems...)
 	}

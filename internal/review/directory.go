@@ -13,14 +13,19 @@ var manifestExtensions = []string{".yaml", ".yml", ".json"}
 
 // tree is a directory that the user named. Kustomize resolves links before it follows
 // "..", so files are found by their real paths, and only shown by the user's.
-type tree struct{ name, root, repository string }
+type tree struct {
+	name, root, repository string
+	// joinable is set if a path below root can be shown by joining it to name.
+	joinable bool
+}
 
 func (t tree) show(path string) string {
 	if path == t.root {
 		return t.name
 	}
 	if relative, err := filepath.Rel(t.root, path); err == nil {
-		if name := filepath.Join(t.name, relative); realPath(name) == realPath(path) {
+		name := filepath.Join(t.name, relative)
+		if t.joinable && filepath.IsLocal(relative) || realPath(name) == realPath(path) {
 			return name
 		}
 	}
@@ -29,13 +34,19 @@ func (t tree) show(path string) string {
 
 // realPath is absolute and free of links. A path that does not exist stays as it is.
 func realPath(path string) string {
-	if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
-		path = dir + string(filepath.Separator) + path // Join would apply ".." before links
+	if !filepath.IsAbs(path) {
+		if dir, err := os.Getwd(); err == nil {
+			path = dir + string(filepath.Separator) + path // Join would apply ".." before links
+		}
 	}
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
 	return path
+}
+
+func isWithin(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, dir+string(filepath.Separator))
 }
 
 func isRegular(path string) bool {
@@ -55,7 +66,7 @@ func repositoryOf(dir string) (root string) {
 
 func findInDirectory(path string) ([]sourceReader, error) {
 	t := tree{name: path, root: realPath(path)}
-	t.repository = repositoryOf(t.root)
+	t.repository, t.joinable = repositoryOf(t.root), realPath(filepath.Clean(path)) == t.root
 	if kustomizationFile(t.root) != "" {
 		return []sourceReader{surveyKustomization(t, t.root).build}, nil
 	}

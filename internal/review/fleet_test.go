@@ -2,6 +2,7 @@ package review_test
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -67,9 +68,13 @@ func TestInclusionsAreLimited(t *testing.T) {
 }
 
 func TestReferencesStayInTheRepository(t *testing.T) {
-	checkout(t, withBase(files{"repo/.git": "", "repo/kustomization.yaml": onBase}))
+	checkout(t, withBase(files{"repo/.git": "", "repo/kustomization.yaml": onBase + "- link.yaml\n"}))
+	if err := os.Symlink("../base/plan.yaml", "repo/link.yaml"); err != nil {
+		t.Fatal(err)
+	}
+	const outside = " is outside the repository, where Flux cannot read it; copy it in"
 	_, messages := load(t, "repo", review.Options{})
-	equal(t, messages, []string{`repo/kustomization.yaml:2: "../base" is outside the repository, where Flux cannot read it; copy it in`})
+	equal(t, messages, []string{`repo/kustomization.yaml:2: "../base"` + outside, `repo/kustomization.yaml:3: "link.yaml"` + outside})
 }
 
 func TestASchemaEndsWithItsBuild(t *testing.T) {

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"os"
 	"path/filepath"
 	"regexp"
 
@@ -74,5 +75,12 @@ func (k *kustomization) locate(reference string) string {
 	if filepath.IsAbs(reference) {
 		return realPath(reference)
 	}
-	return realPath(filepath.Join(k.dir, reference))
+	path := filepath.Join(k.dir, reference)
+	// The directories down to k.dir are real already, and most references lie right in one.
+	if isWithin(k.dir, filepath.Dir(path)) {
+		if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink == 0 {
+			return path
+		}
+	}
+	return realPath(path)
 }

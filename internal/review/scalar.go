@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,14 +12,23 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// plainString matches the unquoted scalars that no version of YAML takes for anything
-// but a string, which spares most of them a second parse.
-var plainString = regexp.MustCompile(`^([^-+.0-9~yYnNtTfFoO]|[A-Za-z].{5})`)
+// keywords are the words that some version of YAML takes for something else.
+var keywords = []string{"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+
+var threeParts = regexp.MustCompile(`^[0-9]+\.[0-9]+\.[0-9]+$`)
+
+// isPlainString spares most unquoted scalars a second parse.
+func isPlainString(text string) bool {
+	if text == "" || strings.Contains("-+.0123456789~", text[:1]) {
+		return strings.HasPrefix(text, "../") || threeParts.MatchString(text)
+	}
+	return !slices.ContainsFunc(keywords, func(word string) bool { return strings.EqualFold(word, text) })
+}
 
 // resolveScalar asks kubectl's own parser what a scalar means. That one follows
 // YAML 1.1, where yes is true; the parser that knows line numbers does not.
 func resolveScalar(raw *yaml.Node) (value any, fault string) {
-	if raw.Style&yaml.TaggedStyle == 0 && (raw.Style != 0 || plainString.MatchString(raw.Value)) {
+	if raw.Style&yaml.TaggedStyle == 0 && (raw.Style != 0 || isPlainString(raw.Value)) {
 		return raw.Value, ""
 	}
 	if number, err := strconv.ParseInt(raw.Value, 10, 64); err == nil && raw.Style == 0 && strconv.FormatInt(number, 10) == raw.Value {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -120,7 +119,7 @@ func (s *survey) resolve(k *kustomization, at position, reference string) string
 	}
 	path := k.locate(reference)
 	// Flux would not find it, and an error about it could show its content in a pull request.
-	if root := s.tree.repository; root != "" && path != root && !strings.HasPrefix(path, root+string(filepath.Separator)) {
+	if root := s.tree.repository; root != "" && !isWithin(path, root) {
 		s.refuse(at, "%q is outside the repository, where Flux cannot read it; copy it in", abridge(reference))
 		return ""
 	}
