@@ -100,6 +100,7 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"no kind", edited("kind: EtcdLifecyclePlan\n", ""), "-:1: kind: is missing; add `kind: EtcdLifecyclePlan`"},
 		{"tab", edited("    strategy", "\tstrategy"), "-:10: is indented with a tab, which YAML forbids; use spaces"},
 		{"tab before a first key", edited("  name:", "\tname:"), "-:4: is indented with a tab, which YAML forbids; use spaces"},
+		{"no-break space", edited("apiVersion: ", "apiVersion:\u00a0"), "-:1: has a no-break space, as text copied from a web page does; use a plain space"},
 		{"open quote", edited("3.6.17", `"3.6.17`),
 			"-:12: is not valid YAML (found unexpected end of stream); check the indentation, quotes and brackets from here on"},
 		{"missing separator", clean + "kind: Namespace\n", "-:13: kind: is given twice, first on line 2; put a line of --- between documents"},

@@ -13,6 +13,7 @@ import (
 var (
 	syntaxError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	pastedSpace   = regexp.MustCompile(`^[ -]*([\w./-]+:)?\x{a0}`)
 	tabIndented   = regexp.MustCompile(`^ *\t`)
 )
 
@@ -33,6 +34,8 @@ func explainSyntax(text string, err error) (line int, message string) {
 		fix = "define it earlier in this document, or put the value in quotes"
 	case strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters"):
 		line, fix = firstLineWith(isNotText), "save it as plain UTF-8 text"
+	case slices.ContainsFunc(lines[:min(line+1, len(lines))], pastedSpace.MatchString):
+		return firstLineWith(pastedSpace.MatchString), "has a no-break space, as text copied from a web page does; use a plain space"
 	case offset == 0 || offset > 0 && strings.Contains(cause, "tab character"):
 		return line + offset, "is indented with a tab, which YAML forbids; use spaces"
 	}
