@@ -35,7 +35,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newImportCommand(), newRehearseCommand(), newReplaceCommand(), newValidateCommand())
+	root.AddCommand(newDiffCommand(), newImportCommand(), newRehearseCommand(), newReplaceCommand(), newValidateCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)

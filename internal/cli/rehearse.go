@@ -26,6 +26,7 @@ import (
 const maxHosts = 64
 
 type rehearseFlags struct {
+	base     string
 	hosts    int
 	snapshot string
 	timeout  time.Duration
@@ -38,13 +39,14 @@ type rehearseFlags struct {
 func newRehearseCommand() *cobra.Command {
 	var flags rehearseFlags
 	cmd := &cobra.Command{
-		Use:   "rehearse PATH...",
+		Use:   "rehearse {PATH... | --base REF PATH}",
 		Short: "Apply plans in turn to real etcd on this machine, under a steady writer",
 		Long: `Apply each PATH in turn to an embedded API server, the real controller and real
 etcd on loopback, while a client writes. Every acknowledged write is read back.
 
 A PATH is a file, a directory or - for standard input, and holds one plan. The
-first stage that does not become Ready is the last.
+first stage that does not become Ready is the last. With --base, the stages are
+PATH as that git commit has it, and then PATH as it is now.
 
 etcd comes from $` + etcdbin.DirEnv + `/<version>/etcd, by default under your cache
 directory. A missing one is built, which needs Go.
@@ -53,6 +55,7 @@ Exit 0: every stage became Ready, and no write was lost.
 Exit 1: a plan is invalid, was refused or did not become Ready.
 Exit 2: usage, or this machine could not do the job.`,
 		Example: `  etcdplan rehearse today.yaml proposed.yaml
+  etcdplan rehearse --base origin/main plans/production
   etcdplan rehearse --hold --dir ./sandbox today.yaml`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if err := flags.check(cmd, paths); err != nil {
@@ -62,6 +65,7 @@ Exit 2: usage, or this machine could not do the job.`,
 		},
 	}
 	f := cmd.Flags()
+	f.StringVar(&flags.base, "base", "", "start from PATH as it is at the git revision `REF`")
 	f.IntVar(&flags.hosts, "hosts", 0, "number of eligible hosts (default: enough)")
 	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in this snapshot `FILE`")
 	f.DurationVar(&flags.timeout, "timeout", time.Minute, "end a stage when a gate has been closed this long")
@@ -76,6 +80,8 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 	switch {
 	case len(paths) == 0:
 		return errors.New("name at least one PATH")
+	case cmd.Flags().Changed("base") && (len(paths) != 1 || paths[0] == "-"):
+		return errBasePath
 	case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
 		return errors.New("standard input can be only one stage")
 	case cmd.Flags().Changed("hosts") && (f.hosts < 1 || f.hosts > maxHosts):
@@ -92,9 +98,13 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 
 func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 	plans, err := loadStages(cmd, flags, paths)
-	if errors.Is(err, errPlan) {
+	switch {
+	case errors.Is(err, errOrphaned):
+		say(cmd.ErrOrStderr(), "%s no longer has a plan. Its cluster keeps running, so there is nothing to rehearse.", paths[0])
+		return printReport(cmd.OutOrStdout(), flags.output, nil)
+	case errors.Is(err, errPlan):
 		return errors.Join(err, printReport(cmd.OutOrStdout(), flags.output, nil))
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 
@@ -134,27 +144,32 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 
 // loadStages reads every path before anything starts, and prints all that is wrong.
 func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]review.Plan, error) {
-	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
-	for _, pair := range flags.vars {
-		name, value, _ := strings.Cut(pair, "=")
-		options.Vars[name] = value
-	}
-
+	options := loadOptions(cmd, flags.vars)
 	var stages []review.Plan
 	var invalid error
-	for _, path := range paths {
-		plans, problems, err := review.Load(path, options)
-		if err != nil {
-			return nil, err
-		}
+	add := func(path string, plans []review.Plan, problems []review.Problem, err error) error {
 		for _, problem := range problems {
 			fmt.Fprintln(cmd.ErrOrStderr(), problem.Error())
 			invalid = errPlan
 		}
 		if len(plans) > 1 {
-			return nil, fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
+			return fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
 		}
 		stages = append(stages, plans...)
+		return err
+	}
+
+	if cmd.Flags().Changed("base") {
+		plans, problems, err := loadBaseStage(cmd, flags.base, paths[0], options)
+		if err := add(flags.base+":"+paths[0], plans, problems, err); err != nil {
+			return nil, err
+		}
+	}
+	for _, path := range paths {
+		plans, problems, err := review.Load(path, options)
+		if err := add(path, plans, problems, err); err != nil {
+			return nil, err
+		}
 	}
 	if invalid == nil && flags.snapshot != "" {
 		if err := rehearsal.CheckSeed(flags.snapshot, stages[0].Object); err != nil {
@@ -162,6 +177,33 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]revi
 		}
 	}
 	return stages, invalid
+}
+
+var errOrphaned = errors.New("the plan is gone")
+
+// loadBaseStage finds nothing for a plan that is new.
+func loadBaseStage(cmd *cobra.Command, ref, path string, options review.Options) ([]review.Plan, []review.Problem, error) {
+	old, next, remove, err := sidesAtBase(cmd.Context(), ref, path, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer remove()
+	plans, problems, err := old.Load()
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(plans)+len(problems) == 0 {
+		say(cmd.ErrOrStderr(), "%s has no plan at %s, so this is a new cluster and not a change.", path, ref)
+	} else if now, faults, err := next.Load(); err == nil && len(now)+len(faults) == 0 {
+		return nil, nil, errOrphaned
+	}
+	for i := range plans {
+		plans[i].Source = ref + ":" + old.Show(plans[i].Source)
+	}
+	for i := range problems {
+		problems[i].File = ref + ":" + problems[i].File
+	}
+	return plans, problems, nil
 }
 
 func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {

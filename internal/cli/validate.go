@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdplan/etcdplan/internal/preview"
 	"github.com/etcdplan/etcdplan/internal/review"
 )
 
@@ -36,16 +37,10 @@ Exit 2: usage, or a PATH could not be read.`,
 				return usageError(cmd, errors.New("name at least one PATH"))
 			case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
 				return usageError(cmd, errors.New("standard input can be read only once"))
+			case slices.ContainsFunc(vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
+				return usageError(cmd, errors.New("--var takes K=V"))
 			}
-			options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
-			for _, pair := range vars {
-				name, value, paired := strings.Cut(pair, "=")
-				if !paired {
-					return usageError(cmd, errors.New("--var takes K=V"))
-				}
-				options.Vars[name] = value
-			}
-			report, err := review.Validate(paths, options)
+			report, err := review.Validate(paths, loadOptions(cmd, vars))
 			if err != nil {
 				return err
 			}
@@ -66,11 +61,6 @@ func printFindings(out io.Writer, report review.Report) {
 	for _, problem := range report.Problems {
 		fmt.Fprintln(out, problem.Error())
 	}
-	some := func(n int, noun string) string {
-		if n != 1 {
-			noun += "s"
-		}
-		return fmt.Sprintf("%d %s", n, noun)
-	}
-	say(out, "%s, %s, %s", some(len(report.Plans), "valid plan"), some(len(report.Problems), "error"), some(len(report.Warnings), "warning"))
+	say(out, "%s, %s, %s", preview.Several(len(report.Plans), "valid plan"),
+		preview.Several(len(report.Problems), "error"), preview.Several(len(report.Warnings), "warning"))
 }

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/gitbase"
+	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/preview/render"
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+var diffFormats = map[string]func(preview.Report) string{"text": render.Text, "markdown": render.Markdown, "json": render.JSON}
+
+var errBasePath = errors.New("--base takes one PATH, a file or a directory in a git repository")
+
+type diffFlags struct {
+	base, output string
+	vars         []string
+}
+
+func newDiffCommand() *cobra.Command {
+	var flags diffFlags
+	cmd := &cobra.Command{
+		Use:   "diff {OLD NEW | --base REF PATH}",
+		Short: "Show the steps that a change to plans will cause, offline",
+		Long: `Run the controller's planner over a model of a healthy cluster at the old side,
+and show each step, the failures tolerated during it, any outage or point of no
+return, and the images needed; or why the controller would refuse.
+
+A side is a file, a directory or - for standard input. With --base, the old side
+is PATH as that git commit has it. It needs no cluster and no network.
+
+Exit 0: no plan is refused, whether or not any changes.
+Exit 1: a new plan is invalid or refused, or neither side has a plan.
+Exit 2: usage, or a side could not be read.`,
+		Example: `  etcdplan diff today.yaml proposed.yaml
+  etcdplan diff --base origin/main -o markdown clusters/`,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := flags.check(cmd, paths); err != nil {
+				return usageError(cmd, err)
+			}
+			report, err := flags.compare(cmd, paths)
+			if err != nil {
+				return err
+			}
+			if _, err := fmt.Fprint(cmd.OutOrStdout(), diffFormats[flags.output](report)); err != nil {
+				return err
+			}
+			if len(report.Plans) == 0 {
+				say(cmd.ErrOrStderr(), "%s: neither side holds a plan; to build a kustomization, name its directory", strings.Join(paths, ", "))
+			}
+			if len(report.Plans) == 0 || report.Count(preview.Refused) > 0 {
+				return errPlan
+			}
+			return nil
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&flags.base, "base", "", "compare PATH with itself at the git revision `REF`")
+	f.StringVarP(&flags.output, "output", "o", "text", "format: text, markdown or json")
+	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V on both sides, given as `K=V`; may be repeated")
+	formats := cobra.FixedCompletions([]string{"text", "markdown", "json"}, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no other
+	return cmd
+}
+
+func (f diffFlags) check(cmd *cobra.Command, paths []string) error {
+	switch based := cmd.Flags().Changed("base"); {
+	case based && (len(paths) != 1 || paths[0] == "-"):
+		return errBasePath
+	case !based && len(paths) != 2:
+		return errors.New("name OLD and NEW, or --base REF and one PATH")
+	case slices.Contains(paths, ""):
+		return errors.New("a PATH is empty")
+	case !based && paths[0] == "-" && paths[1] == "-":
+		return errors.New("standard input can be only one side")
+	case diffFormats[f.output] == nil:
+		return fmt.Errorf("--output must be text, markdown or json, not %q", f.output)
+	case slices.ContainsFunc(f.vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
+		return errors.New("--var takes K=V")
+	}
+	return nil
+}
+
+func (f diffFlags) compare(cmd *cobra.Command, paths []string) (preview.Report, error) {
+	options := loadOptions(cmd, f.vars)
+	if len(paths) == 2 {
+		return preview.Compare(cmd.Context(), preview.Input{Path: paths[0], Options: options}, preview.Input{Path: paths[1], Options: options})
+	}
+	old, next, remove, err := sidesAtBase(cmd.Context(), f.base, paths[0], options)
+	if err != nil {
+		return preview.Report{}, err
+	}
+	defer remove()
+	return preview.Compare(cmd.Context(), old, next)
+}
+
+func loadOptions(cmd *cobra.Command, vars []string) review.Options {
+	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
+	for _, pair := range vars {
+		name, value, _ := strings.Cut(pair, "=")
+		options.Vars[name] = value
+	}
+	return options
+}
+
+// sidesAtBase gives a path as it is at ref, and as it is now. It may be missing from one of them.
+func sidesAtBase(ctx context.Context, ref, path string, options review.Options) (old, next preview.Input, remove func(), err error) {
+	base, err := gitbase.Open(ctx, ref, path)
+	if err != nil {
+		return old, next, nil, fmt.Errorf("--base: %w", err)
+	}
+	remove = func() { _ = base.Close() }
+	old, next = preview.Input{Path: base.Path, Options: options, Show: base.Show}, preview.Input{Path: path, Options: options}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		next.Path = ""
+	}
+	if old.Path == "" && next.Path == "" {
+		remove()
+		return old, next, nil, fmt.Errorf("%s exists neither now nor at %s", path, ref)
+	}
+	return old, next, remove, nil
+}

@@ -1,0 +1,111 @@
+package preview
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// maxJoins is enough to replace every member of the largest cluster.
+const maxJoins = 18
+
+// controlPlane is a run on kubeadm's nodes, which have API servers and come by kubeadm join.
+type controlPlane struct {
+	run
+	joins, nodes int
+}
+
+// noteControlPlane plays the change again on nodes, and says how that differs from a rehearsal.
+func (p *Plan) noteControlPlane(ch change) {
+	var cp controlPlane
+	if ch.old == nil {
+		cp = adoption(ch)
+		if cp.count(v1.ActionAdopt) > 0 {
+			p.noteAdoption(ch.next)
+		}
+	} else {
+		cp = transition(ch, ch.oldPlan())
+	}
+
+	external := ch.next.Spec.StaticPods.Membership == v1.MembershipExternal
+	switch {
+	case cp.joins > 0 && external:
+		p.note("Membership is External, so on a control plane this waits until its controller has added %s.", Several(cp.joins, "member"))
+	case cp.joins > 0:
+		p.note("Unless the control plane has nodes to spare, this waits for %s from `kubeadm join --control-plane`. "+
+			"A member that kubeadm adds is adopted, in place of AddLearner and Promote.", Several(cp.joins, "more node"))
+	}
+	if slices.ContainsFunc(cp.last.Warnings, func(w planner.Notice) bool { return w.Reason == v1.ReasonNotReplaced }) {
+		p.note("Membership is External, so on a control plane no listed member is replaced; have its controller do that.")
+	}
+	if !cp.last.Ready() && cp.last.Message != p.Message {
+		p.note("On a control plane this waits with %s: %s.", cp.last.Reason, cp.last.Message)
+		if ch.old != nil {
+			// The rest follows once a person has seen to the membership.
+			resized := ch.oldPlan()
+			resized.Members, resized.Strategy = int(ch.next.Spec.Scaling.Members), ch.next.Spec.Scaling.Strategy
+			cp = transition(change{ch.next, ch.next}, resized) // with no ID newly listed
+		}
+	}
+	p.noteAPIServers(cp)
+}
+
+func (p *Plan) noteAdoption(plan *v1.EtcdLifecyclePlan) {
+	if plan.Spec.Bootstrap.Join != nil {
+		p.note("These steps are a rehearsal's. A control plane adopts the cluster at bootstrap.join, adds its own members, and then removes the temporary ones.")
+		return
+	}
+	p.note("These steps are a rehearsal's. On a control plane etcd is adopted, never created. That restarts no member if it runs as planned, "+
+		"with %s on %s; whatever differs is then rolled out.", Several(int(plan.Spec.Scaling.Members), "member"), planner.NewPlan(plan).Version)
+}
+
+func (p *Plan) noteAPIServers(cp controlPlane) {
+	if n := cp.count(v1.ActionDrain); n > 0 {
+		p.note("On a control plane a node is drained before its member stops: %s in all.", Several(n, "drain"))
+	}
+	switch n := cp.count(v1.ActionRestartAPIServer); {
+	case n > 0 && cp.nodes == 1:
+		p.note("On a control plane the only API server restarts with other endpoints, so the Kubernetes API is down meanwhile.")
+	case n > 0 && cp.joins > 1:
+		p.note("On a control plane the API servers restart one at a time, to change their endpoints: up to %d restarts, and fewer if the nodes join together.", n)
+	case n > 0:
+		p.note("On a control plane the API servers restart one at a time, to change their endpoints: %s in all.", Several(n, "restart"))
+	}
+	switch {
+	case slices.Contains(cp.cutOff, cp.nodes):
+		p.note("On a control plane the Kubernetes API is down while a member restarts.")
+	case slices.ContainsFunc(cp.cutOff, func(down int) bool { return down > 0 }):
+		p.note("On a control plane with kubeadm's endpoints, each API server is down while its node's member restarts; " +
+			"staticPods.apiServerEndpoints: AllMembers keeps them up.")
+	}
+}
+
+// adoption takes the control plane to run just what the new plan declares.
+func adoption(ch change) controlPlane {
+	plan := withListed(ch.next, nil)
+	c := runningCluster(ch.next.Name, plan, plan.Members)
+	c.BecomeKubeadm()
+	return controlPlane{run: c.play(plan), nodes: plan.Members}
+}
+
+// transition starts with no node to spare, and has one join whenever the plan waits for it.
+func transition(ch change, old planner.Plan) controlPlane {
+	c := runningCluster(ch.next.Name, old, old.Members)
+	c.BecomeKubeadm()
+	c.play(old)
+
+	var cp controlPlane
+	for plan := ch.newPlan(c); ; cp.joins++ {
+		r := c.play(plan)
+		cp.steps, cp.cutOff, cp.last = append(cp.steps, r.steps...), append(cp.cutOff, r.cutOff...), r.last
+		if cp.nodes = len(c.Hosts); r.last.Reason != v1.ReasonWaitingForHosts || cp.joins == maxJoins {
+			return cp
+		}
+		node := c.addHost()
+		node.BecomeNode()
+		node.AddAPIServer()
+		c.StartMember(node, c.AddMember(node.PeerURL, false), c.Journal.Baseline)
+		c.React()
+	}
+}

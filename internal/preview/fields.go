@@ -1,0 +1,110 @@
+package preview
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+// FieldChange is a field whose value differs after defaulting. An empty value is an unset field.
+type FieldChange struct {
+	// Field is a path below spec, such as upgrade.version.
+	Field string `json:"field"`
+	Old   string `json:"old"`
+	New   string `json:"new"`
+}
+
+// fields holds what the controller reads of a plan, with one spelling for each value.
+type fields map[string]string
+
+func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
+	f, spec := fields{}, plan.Spec
+	flags, _ := etcdflags.Parse(spec.Flags) // a valid plan has no problems
+	for name, value := range flags {
+		f["flags."+name] = quoted(value)
+	}
+	for etcdVersion, image := range spec.Upgrade.Images {
+		f["upgrade.images."+strings.TrimPrefix(etcdVersion, "v")] = string(image)
+	}
+	if ids := plan.Annotations[v1.ReplaceAnnotation]; ids != "" {
+		f["metadata.annotations."+v1.ReplaceAnnotation] = quoted(ids)
+	}
+	spec.Flags, spec.Upgrade.Images, spec.Upgrade.Version = nil, nil, strings.TrimPrefix(spec.Upgrade.Version, "v")
+
+	var tree any
+	encoded, _ := json.Marshal(spec) // API types always encode
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.UseNumber()
+	_ = decoder.Decode(&tree) // and so decode
+	f.add("", tree)
+	// These are left out while they are false.
+	f["suspend"], f["upgrade.allowDowngrade"] = strconv.FormatBool(spec.Suspend), strconv.FormatBool(spec.Upgrade.AllowDowngrade)
+	return f
+}
+
+// roundDuration matches a duration as Go spells it, with the zeros that nobody types.
+var roundDuration = regexp.MustCompile(`^(\d+h)0m0s$|^((?:\d+h)?\d+m)0s$`)
+
+func (f fields) add(path string, value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		if len(value) == 0 {
+			f[path] = "{}"
+		}
+		for key, inner := range value {
+			f.add(strings.TrimPrefix(path+"."+key, "."), inner)
+		}
+	case []any:
+		var items []string
+		for i, item := range value {
+			if text, isText := item.(string); isText {
+				items = append(items, quoted(text))
+			} else {
+				f.add(fmt.Sprintf("%s[%d]", path, i), item)
+			}
+		}
+		if len(items) > 0 {
+			f[path] = "[" + strings.Join(items, ", ") + "]"
+		}
+	case string:
+		if !strings.HasPrefix(path, nodeSelector) {
+			value = roundDuration.ReplaceAllString(value, "$1$2")
+		}
+		f[path] = quoted(value)
+	default:
+		f[path] = fmt.Sprint(value)
+	}
+}
+
+const nodeSelector = "staticPods.nodeSelector."
+
+func quoted(value string) string {
+	if text := strconv.Quote(value); value == "" || strings.Contains(value, " ") || len(text) != len(value)+2 {
+		return text
+	}
+	return value
+}
+
+// String is the same for equal fields, since fmt sorts a map.
+func (f fields) String() string { return fmt.Sprintf("%q", map[string]string(f)) }
+
+func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
+	old, next := fieldsOf(before), fieldsOf(after)
+	all := maps.Clone(old)
+	maps.Copy(all, next)
+	changes := []FieldChange{}
+	for _, field := range slices.Sorted(maps.Keys(all)) {
+		if old[field] != next[field] {
+			changes = append(changes, FieldChange{Field: field, Old: old[field], New: next[field]})
+		}
+	}
+	return changes
+}

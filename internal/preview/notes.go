@@ -1,0 +1,71 @@
+package preview
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+)
+
+// noteHeldBack says what a suspended plan has in store.
+func (p *Plan) noteHeldBack(resumed run) {
+	if len(resumed.steps) == 0 {
+		p.note("While it is suspended, no step begins, not even a repair.")
+		return
+	}
+	var held Plan
+	var actions []string
+	for _, step := range resumed.steps {
+		if !slices.ContainsFunc(held.Steps, func(s v1.Step) bool { return s.Action == step.Action }) {
+			actions = append(actions, fmt.Sprintf("%d %s", resumed.count(step.Action), step.Action))
+		}
+		held.Steps = append(held.Steps, step.Step)
+	}
+	if held.Outage() {
+		actions = append(actions, "with an outage")
+	}
+	if held.Irreversible() {
+		actions = append(actions, "past a point of no return")
+	}
+	p.note("Once resumed, it takes %s: %s.", Several(len(held.Steps), "step"), strings.Join(actions, ", "))
+}
+
+func (p *Plan) noteRun(ch change, r run) {
+	if r.soaked > 0 {
+		p.note("Soaks add %s.", roundDuration.ReplaceAllString(r.soaked.String(), "$1$2"))
+	}
+	byDefault := func(step *v1.Claim) bool { return imageOf(step) != "" && step.Config.Image == "" }
+	if ch.next.Spec.StaticPods != nil && slices.ContainsFunc(r.steps, byDefault) {
+		p.note("A cluster that was adopted with another image repository keeps that one.")
+	}
+}
+
+// noteUnknowns admits what only the real cluster could tell.
+func (p *Plan) noteUnknowns(ch change) {
+	touches := func(prefix string) bool {
+		return slices.ContainsFunc(p.Changes, func(c FieldChange) bool { return strings.HasPrefix(c.Field, prefix) })
+	}
+	if ids := ch.newlyListed(); len(ids) > 0 && ch.old != nil {
+		p.note("Member IDs cannot be known offline, so each new one (%s) is taken for a healthy member. "+
+			"An ID that is no member's is ignored, as in a rehearsal, and a dead member is removed first.", strings.Join(ids, ", "))
+	}
+	if touches(nodeSelector) && ch.old.Spec.StaticPods != nil {
+		p.note("Nodes cannot be known offline. A member on one that the selector no longer matches is leaving, which adds steps.")
+	}
+	if touches("flags." + etcdflags.Quota) {
+		p.note("The database's size cannot be known offline. A quota below it is refused.")
+	}
+	if ch.old != nil && (ch.old.Spec.Suspend || ch.old.Spec.ManagementState == v1.Released) {
+		p.note("The old side was suspended or released, so its cluster may not meet it. What it has held back adds steps.")
+	}
+}
+
+// Several gives "1 step", or "2 steps".
+func Several(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

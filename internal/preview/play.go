@@ -1,0 +1,108 @@
+package preview
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// maxPasses is far more than the longest change takes. Beyond it, a plan is reported as it stands.
+const maxPasses = 5000
+
+// paper is a model cluster whose hosts are named as a rehearsal's.
+type paper struct {
+	*model.Cluster
+	name string
+}
+
+func emptyCluster(name string, hosts int) paper {
+	c := paper{model.Empty(0), name}
+	// A rehearsal takes no cluster over, and nobody knows the database's size.
+	c.CanJoin, c.DBSize = false, 0
+	for range hosts {
+		c.addHost()
+	}
+	return c
+}
+
+func (c paper) addHost() *model.Host {
+	host := c.AddHost()
+	host.Name = fmt.Sprintf("%s-%d", c.name, len(c.Hosts))
+	return host
+}
+
+// runningCluster has the plan's members on its first hosts, and has yet to meet the controller.
+func runningCluster(name string, plan planner.Plan, hosts int) paper {
+	c, config := emptyCluster(name, hosts), plan.Config(plan.Version)
+	for _, host := range c.Hosts[:plan.Members] {
+		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
+	}
+	c.ClusterVersion = version.Version{Major: plan.Version.Major, Minor: plan.Version.Minor}
+	c.Settle()
+	return c
+}
+
+// run is what the planner did about a plan.
+type run struct {
+	steps []*v1.Claim
+	// cutOff counts, for each restart of a member, the API servers that lose etcd meanwhile.
+	cutOff []int
+	soaked time.Duration
+	// last is Ready, or says what holds the plan.
+	last planner.Decision
+}
+
+// play goes on until the plan is met, or only a person could move it on.
+func (c paper) play(plan planner.Plan) run {
+	var r run
+	for range maxPasses {
+		earlier := r.last
+		r.last = c.Decide(plan)
+		c.Apply(r.last)
+		switch decision := r.last; {
+		case decision.Claimed:
+			step := decision.Journal.Step
+			if r.steps = append(r.steps, step); step.Action == v1.ActionRestart {
+				r.cutOff = append(r.cutOff, c.apiServersNeeding(step.Host))
+			}
+		case decision.Ready():
+			return r
+		case decision.Reason == v1.ReasonProgressing:
+			c.Settle()
+			if soak := decision.Journal.Probation; soak != nil && soak.HealthySince != nil {
+				c.Now, r.soaked = c.Now.Add(plan.Soak), r.soaked+plan.Soak
+			}
+		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
+			// Once is not enough: applying a decision may open its gate, as by publishing endpoints.
+			return r
+		}
+	}
+	return r
+}
+
+// apiServersNeeding stops a member for a moment, since the model's restarts take no time.
+func (c paper) apiServersNeeding(hostName string) (down int) {
+	stopped := c.Hosts[slices.IndexFunc(c.Hosts, func(h *model.Host) bool { return h.Name == hostName })]
+	stopped.Hung = true
+	for _, host := range c.Hosts {
+		if host.Truth.APIServer != nil && !c.APIServerUp(host) {
+			down++
+		}
+	}
+	stopped.Hung = false
+	return down
+}
+
+func (r run) count(action v1.Action) (n int) {
+	for _, step := range r.steps {
+		if step.Action == action {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,111 @@
+// Package preview says what the controller would do about a change to plans.
+//
+// It runs the real planner over the model of a healthy cluster at the old side, and decides
+// nothing itself. Equal inputs give equal reports. Text in a report may come from the files
+// under review, so whoever shows it must escape it, as the package render does.
+package preview
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// Verdict is what becomes of a plan.
+type Verdict string
+
+// The verdicts.
+const (
+	NoChange Verdict = "NoChange"
+	Added    Verdict = "Added"
+	Change   Verdict = "Change"
+	Refused  Verdict = "Refused"
+	Orphaned Verdict = "Orphaned"
+)
+
+// Report has every plan of either side, by source, namespace and name. Its JSON is an
+// interface: keys are only ever added.
+type Report struct {
+	Plans []Plan `json:"plans"`
+}
+
+// Plan is the preview of one plan. Its slices are never nil.
+type Plan struct {
+	// Source is a file that has errors, and Name is empty, if no plan could be read from it.
+	Source    string  `json:"source"`
+	Namespace string  `json:"namespace"`
+	Name      string  `json:"name"`
+	Verdict   Verdict `json:"verdict"`
+	// Reason is that of the Ready condition, if the plan would not become Ready.
+	Reason string `json:"reason"`
+	// Message has a line for each error of an invalid plan.
+	Message string        `json:"message"`
+	Changes []FieldChange `json:"changes"`
+	// Steps are etcd's own, as a rehearsal takes them.
+	Steps  []v1.Step `json:"steps"`
+	Images []string  `json:"images"`
+	// Notes say what a real control plane adds, and what cannot be known offline.
+	Notes []string `json:"notes"`
+}
+
+// Outage reports whether etcd stops serving during a step.
+func (p Plan) Outage() bool {
+	return slices.ContainsFunc(p.Steps, func(step v1.Step) bool { return step.Tolerates < 0 })
+}
+
+// Irreversible reports whether a step is a point of no return.
+func (p Plan) Irreversible() bool {
+	return slices.ContainsFunc(p.Steps, func(step v1.Step) bool { return step.Irreversible })
+}
+
+func (p *Plan) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// Count is the number of plans with a verdict.
+func (r Report) Count(verdict Verdict) (n int) {
+	for _, plan := range r.Plans {
+		if plan.Verdict == verdict {
+			n++
+		}
+	}
+	return n
+}
+
+// Compare reads both sides, and previews each plan. An error means that a side could not be
+// read. Sides without any plan give an empty report.
+func Compare(ctx context.Context, old, next Input) (Report, error) {
+	var before, after side
+	var loading errgroup.Group
+	loading.Go(func() error { return before.load(old) })
+	if err := errors.Join(after.load(next), loading.Wait()); err != nil {
+		return Report{}, err
+	}
+
+	pairs := pairUp(&before, &after)
+	report := Report{Plans: make([]Plan, len(pairs))}
+	var previews errgroup.Group
+	previews.SetLimit(runtime.GOMAXPROCS(0))
+	for i, p := range pairs {
+		previews.Go(func() error {
+			if ctx.Err() == nil {
+				report.Plans[i] = p.preview()
+			}
+			return ctx.Err()
+		})
+	}
+	if err := previews.Wait(); err != nil {
+		return Report{}, err
+	}
+	slices.SortStableFunc(report.Plans, func(a, b Plan) int {
+		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return report, nil
+}
