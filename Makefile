@@ -17,7 +17,7 @@ E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image demo etcd test test-unit lab e2e bench bench-upgrade generate lint verify
+.PHONY: help build image demo etcd test test-unit lab e2e e2e-flux bench bench-upgrade generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,8 +48,14 @@ lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) etcd 3.6.17 3.7.4
 	$(CONTROLLER_GEN) crd paths=sigs.k8s.io/cluster-api/api/core/v1beta2 output:crd:dir=bin/crds
 
-e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some
+e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some. See also e2e-flux
 	$(E2E_TEST) -timeout 120m -run '$(value RUN)' ./test/e2e/
+
+# The test would install its tools too, but within its timeout.
+e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git, micromamba; no root)
+	hack/tool.sh kube-apiserver --version
+	hack/flux.sh
+	go test -tags e2e -vet=off -count=1 -v -timeout 40m ./test/flux/
 
 bench-upgrade: lab build image ## Upgrade with kubeadm and with etcdplan; RUN=endpoints/tool picks some
 	$(E2E_TEST) -timeout 60m -run '^$$' -bench 'Upgrade/$(value RUN)' -benchtime 1x ./test/e2e/
@@ -60,10 +66,11 @@ bench: etcd ## Run the benchmarks
 generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC
 	hack/generate.sh $(CONTROLLER_GEN)
 
-lint: ## Run go vet, golangci-lint and shellcheck
+lint: ## Run go vet, golangci-lint, shellcheck and actionlint
 	go vet -tags e2e ./...
 	hack/tool.sh golangci-lint run
 	hack/tool.sh shellcheck $(SCRIPTS)
+	hack/tool.sh actionlint -shellcheck 'hack/tool.sh shellcheck' examples/github/*.yaml
 
 verify: $(CONTROLLER_GEN) ## Check that generated files and go.mod are current
 	hack/verify-generated.sh $(CONTROLLER_GEN)

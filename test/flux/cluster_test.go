@@ -1,0 +1,102 @@
+//go:build e2e
+
+package flux
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+)
+
+const writeInterval = 50 * time.Millisecond
+
+// cluster is the etcd of one plan, under a writer.
+type cluster struct {
+	*env
+	key        types.NamespacedName
+	writer     *rehearsal.Writer
+	seenEvents int
+}
+
+func (e *env) cluster(namespace string) *cluster {
+	c := &cluster{env: e, key: types.NamespacedName{Namespace: namespace, Name: "control-plane"}}
+	c.writer = rehearsal.NewWriter(e.etcdTLS, func() []string { return e.runtime.Endpoints(c.key) })
+	return c
+}
+
+// underWriter reads back, after body, every write that was ever acknowledged.
+func (c *cluster) underWriter(body func()) {
+	finish := c.writer.Start(writeInterval)
+	defer func() {
+		writes := finish(context.Background())
+		c.t.Logf("%s: %d writes acknowledged, %d failed, %d lost", c.key, writes.Acknowledged, writes.Failed, writes.Lost)
+		if writes.Lost > 0 || !writes.ReadBack {
+			c.t.Errorf("not every acknowledged write was read back: %+v", writes)
+		}
+	}()
+	body()
+	c.awaitWrite()
+}
+
+func (c *cluster) awaitWrite() {
+	c.t.Helper()
+	before := c.writer.Figures().Acknowledged
+	c.eventually("a write", func() bool { return c.writer.Figures().Acknowledged > before })
+}
+
+func (c *cluster) plan() *v1.EtcdLifecyclePlan {
+	c.t.Helper()
+	plan := &v1.EtcdLifecyclePlan{}
+	check(c.t, c.client.Get(c.t.Context(), c.key, plan))
+	return plan
+}
+
+// awaitReason returns the first revision since then with that reason, for the spec that the plan has by now.
+func (c *cluster) awaitReason(since int64, reason, part string) revision {
+	c.t.Helper()
+	plan := c.plan()
+	return c.await(reason+" "+part, c.key, since, func(r revision) bool {
+		current := r.GetUID() == plan.UID && r.GetGeneration() == plan.Generation
+		return current && r.observed() && r.ready().Reason == reason && strings.Contains(r.ready().Message, part)
+	})
+}
+
+// versions asks each voter, past the controller, and sorts the answers.
+func (c *cluster) versions() []string {
+	c.t.Helper()
+	members := etcd.NewClient(c.etcdTLS)
+	defer members.Close()
+	var versions []string
+	for _, url := range c.runtime.Endpoints(c.key) {
+		c.eventually("an answer from "+url, func() bool {
+			answer := members.Ask(c.t.Context(), url)
+			if answer.Quorate {
+				versions = append(versions, answer.Version.String())
+			}
+			return answer.Quorate
+		})
+	}
+	slices.Sort(versions)
+	return versions
+}
+
+// expectSteps compares those since the last call, but for MoveLeader, which depends on who leads.
+func (c *cluster) expectSteps(want string) {
+	c.t.Helper()
+	events := c.recorded()
+	var taken []string
+	for _, event := range events[c.seenEvents:] {
+		if event.Plan == c.key && event.Step != nil && event.Step.Action != v1.ActionMoveLeader {
+			taken = append(taken, string(event.Step.Action))
+		}
+	}
+	c.seenEvents = len(events)
+	c.expect("steps", strings.Join(taken, " "), want)
+}

@@ -1,0 +1,86 @@
+//go:build e2e
+
+package flux
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/fluxcd/pkg/apis/meta"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/config/crd"
+)
+
+// Those of examples/fleet.
+const (
+	stagingSync    kustomization = "etcd-staging"
+	productionSync kustomization = "etcd-production"
+)
+
+// inOneAPIServer gives each of the fleet's clusters a namespace, and has production wait for nothing but staging.
+const inOneAPIServer = `
+resources: [example]
+patches:
+- target: {name: etcd-staging}
+  patch: |
+    - {op: add, path: /spec/targetNamespace, value: staging}
+- target: {name: etcd-production}
+  patch: |
+    - {op: add, path: /spec/targetNamespace, value: production}
+    - op: add
+      path: /spec/patches
+      value:
+      - target: {kind: EtcdLifecyclePlan}
+        patch: |
+          - {op: remove, path: /spec/windows}
+          - {op: remove, path: /spec/rollout/soak}
+`
+
+func TestFleet(t *testing.T) {
+	e := newEnv(t)
+	for _, file := range must(fs.Glob(crd.Bases, "bases/*.yaml"))(t) {
+		e.installCRD(must(crd.Bases.ReadFile(file))(t))
+	}
+	for _, name := range []string{"staging", "production"} {
+		e.apply(namespace(name), fmt.Appendf(nil, "{apiVersion: v1, kind: Secret, metadata: {name: %s-kubeconfig, namespace: %s}, stringData: {value: %q}}",
+			name, fluxNamespace, must(os.ReadFile(e.kubeconfig))(t)))
+	}
+	e.watch(planKind)
+	e.startEtcdplan()
+	e.copyIn("plans")
+	e.apply(e.customise("fleet", map[string]string{"kustomization.yaml": inOneAPIServer})...)
+
+	staging, production := e.cluster("staging"), e.cluster("production")
+	scenario := func(name string, body func()) {
+		e.scenario(name, func() { staging.underWriter(func() { production.underWriter(body) }) })
+	}
+	promote := func(version, steps string) {
+		commit := e.commitBase(version)
+		e.awaitApplied(productionSync, commit)
+		e.expectInOrder("staging is met before production begins", staging.awaitReason(0, v1.ReasonReconciled, ""), e.awaitAttempt(productionSync, commit))
+		for _, c := range []*cluster{staging, production} {
+			c.expect(c.key.Namespace+"'s versions", c.versions(), []string{version, version, version})
+			c.expectSteps(steps)
+		}
+	}
+	scenario("StagingIsCreatedFirst", func() { promote(v36, "CreateCluster AddLearner Promote AddLearner Promote") })
+	scenario("StagingIsUpgradedFirst", func() { promote(v37, upgrade) })
+	scenario("WhatStagingRefusesGoesNoFurther", func() {
+		e.awaitFailure(stagingSync, e.commitBase(v36), meta.HealthCheckFailedReason, failedEarly)
+		e.expect("production's verdict", e.reconcile(productionSync).ready().Reason, meta.DependencyNotReadyReason)
+		e.expect("production's plan", production.plan().Spec.Upgrade.Version, v37)
+	})
+}
+
+func (e *env) commitBase(version string) string {
+	e.t.Helper()
+	const path = "plans/base/plan.yaml"
+	plan := must(os.ReadFile(filepath.Join(e.repository, path)))(e.t)
+	e.write(path, regexp.MustCompile(`version: \S+`).ReplaceAllString(string(plan), "version: "+version))
+	return e.commit()
+}

@@ -1,0 +1,209 @@
+//go:build e2e
+
+package flux
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// Those of examples/flux.
+const (
+	installer kustomization = "etcdplan"
+	etcdSync  kustomization = "etcd"
+	apps      kustomization = "apps"
+)
+
+const (
+	planPath = "plans/production/plan.yaml"
+	// planText has what a server could rewrite, and Flux then see as drift: a leading v, a bare number, a duration.
+	planText = `apiVersion: etcdplan.dev/v1alpha1
+kind: EtcdLifecyclePlan
+metadata: {name: control-plane, namespace: etcdplan-system}
+spec:
+  staticPods: {}
+  scaling: {members: 3, joinTimeout: 900s}
+  upgrade: {version: v%s}
+  flags: {quota-backend-bytes: 8589934592}
+`
+	// slowly makes a rollout outlast several of Flux's polls, which are 5 s apart.
+	slowly  = "rollout: {soak: 6s}"
+	upgrade = "Snapshot Restart Restart Restart"
+	// failedEarly is how Flux says that it did not wait for its timeout.
+	failedEarly = "failed early due to stalled resources"
+)
+
+func TestOneCluster(t *testing.T) {
+	e := newEnv(t)
+	e.copyIn("config")
+	e.write("apps/settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: default}}")
+	e.write("plans/production/README", "Keeps the directory when its plan is removed.")
+	first := e.commitPlan(v35)
+	e.apply(e.example("flux/cluster")...)
+	e.awaitApplied(installer, first)
+	e.watch(planKind)
+	// Flux looks at the plan while it has no controller, and so no status.
+	e.awaitHealthCheck(etcdSync, first)
+	e.startEtcdplan()
+
+	c := e.cluster("etcdplan-system")
+	scenario := func(name string, body func()) { e.scenario(name, func() { c.underWriter(body) }) }
+	scenario("ANewPlanIsReadyOnlyOnceItIsMet", func() {
+		c.expectMetBeforeReady(first, v35)
+		c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
+	})
+	scenario("ACommitUpgradesWhileADependantWaits", c.upgradeWhileADependantWaits)
+	scenario("AConvergedPlanCausesNoDrift", c.noDrift)
+	scenario("ARefusedPlanFailsQuickly", c.refusal)
+	scenario("ARevertInMidRolloutRollsBack", c.revertInMidRollout)
+	scenario("PruneDestroysNothing", c.prune)
+	scenario("ForceDestroysNothing", c.force)
+	scenario("AClosedWindowHoldsTheHealthCheck", c.closedWindowWithoutExpressions)
+
+	e.apply(e.example("flux/windows")...)
+	scenario("WithExpressionsARefusedPlanStillFails", c.refusal)
+	scenario("WithExpressionsAClosedWindowIsHealthy", c.closedWindowWithExpressions)
+	scenario("WithExpressionsAnOpenWindowIsWaitedFor", c.openWindow)
+}
+
+func (e *env) commitPlan(version string, more ...string) string {
+	e.t.Helper()
+	plan := fmt.Sprintf(planText, version)
+	for _, line := range more {
+		plan += "  " + line + "\n"
+	}
+	e.write(planPath, plan)
+	return e.commit()
+}
+
+func closedWindow() string {
+	return fmt.Sprintf(`windows: [{schedule: "0 %d * * *", duration: 1h, timeZone: UTC}]`, (time.Now().UTC().Hour()+12)%24)
+}
+
+// expectMetBeforeReady follows a commit that changes the plan until the dependant has taken it too.
+func (c *cluster) expectMetBeforeReady(commit, version string) {
+	c.t.Helper()
+	ready := c.awaitApplied(etcdSync, commit)
+	c.expect("versions once Flux is Ready", c.versions(), []string{version, version, version})
+	met := c.awaitReason(c.awaitAttempt(etcdSync, commit).order, v1.ReasonReconciled, "")
+	c.expectInOrder("the plan is met before Flux is Ready", met, ready)
+	c.expectInOrder("Flux is Ready before the dependant begins", ready, c.awaitAttempt(apps, commit))
+	c.awaitApplied(apps, commit)
+}
+
+func (c *cluster) upgradeWhileADependantWaits() {
+	before := c.now()
+	commit := c.commitPlan(v36, slowly)
+	c.expectMetBeforeReady(commit, v36)
+	c.expectSteps(upgrade)
+	c.expectInOrder("the dependant waits during the upgrade", c.awaitHeld(apps, before), c.awaitReason(before, v1.ReasonReconciled, ""))
+}
+
+func (c *cluster) noDrift() {
+	// Only the log tells an apply that was skipped from one that changed nothing.
+	applies := func(action string) int {
+		log := must(os.ReadFile(c.logPath("kustomize-controller")))(c.t)
+		return strings.Count(string(log), fmt.Sprintf(`"%s/%s":%q`, v1.PlanKind, c.key, action))
+	}
+	before, unchanged, configured := c.plan(), applies("unchanged"), applies("configured")
+	for range 3 {
+		c.expect("Flux's verdict", c.reconcile(etcdSync).ready().Reason, meta.ReconciliationSucceededReason)
+	}
+	c.expect("Flux found the plan unchanged each time", applies("unchanged") >= unchanged+3, true)
+	c.expect("times that Flux has changed the plan", applies("configured"), configured)
+	c.expect("the plan's resource version", c.plan().ResourceVersion, before.ResourceVersion)
+	c.expectSteps("")
+}
+
+func (c *cluster) refusal() {
+	before := c.now()
+	commit := c.commitPlan(v35)
+	failed := c.awaitFailure(etcdSync, commit, meta.HealthCheckFailedReason, failedEarly)
+	c.expectInOrder("the plan is refused before Flux fails", c.awaitReason(before, v1.ReasonDowngradeNotAllowed, ""), failed)
+	c.expect("the dependant has taken the commit", c.reconcile(apps).attempted(commit), false)
+
+	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectSteps("")
+}
+
+func (c *cluster) revertInMidRollout() {
+	commit := c.commitPlan(v37, "rollout: {soak: 1h}")
+	checking := c.awaitHealthCheck(etcdSync, commit)
+	c.awaitReason(0, v1.ReasonProgressing, "is soaking until")
+	c.expect("versions in mid-rollout", c.versions(), []string{v36, v36, v37})
+	c.expectSteps("Snapshot Restart")
+
+	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectSteps("Restart")
+	c.await("the cancelled health check", etcdSync.key(), checking.order, func(r revision) bool {
+		return r.ready().Reason == meta.HealthCheckCanceledReason
+	})
+}
+
+// survivesDeletion has a commit make Flux delete the plan, and then reverts it.
+func (c *cluster) survivesDeletion(deleteByCommit func()) {
+	before, members := c.plan(), c.runtime.Members()
+	deleteByCommit()
+	c.eventually("the plan to be deleted", func() bool {
+		return apierrors.IsNotFound(c.client.Get(c.t.Context(), c.key, &v1.EtcdLifecyclePlan{}))
+	})
+	c.awaitWrite()
+
+	c.expectMetBeforeReady(c.revert(), v36)
+	after := c.plan()
+	c.expect("the plan is a new object", after.UID != before.UID, true)
+	c.expect("the cluster's ID", after.Status.ClusterID, before.Status.ClusterID)
+	c.expect("members and their processes", c.runtime.Members(), members)
+	c.expectSteps("")
+}
+
+func (c *cluster) prune() {
+	c.survivesDeletion(func() {
+		c.git("rm", planPath)
+		c.awaitApplied(etcdSync, c.commit())
+	})
+}
+
+// Under force, Flux answers an update that the API server rejects by deleting the object.
+func (c *cluster) force() {
+	c.patch(kustomizationKind, string(etcdSync), `{"spec": {"force": true}}`)
+	c.survivesDeletion(func() {
+		commit := c.commitPlan(v36, "replacement: {policy: Sometimes}")
+		c.awaitFailure(etcdSync, commit, meta.ReconciliationFailedReason, "Sometimes")
+	})
+	c.patch(kustomizationKind, string(etcdSync), `{"spec": {"force": false}}`)
+}
+
+// This is why examples/flux/windows exists. The timeout is cut, to see the health check run into it.
+func (c *cluster) closedWindowWithoutExpressions() {
+	c.patch(kustomizationKind, string(etcdSync), `{"spec": {"timeout": "30s"}}`)
+	commit := c.commitPlan(v37, closedWindow())
+	failed := c.awaitFailure(etcdSync, commit, meta.HealthCheckFailedReason, "timeout waiting")
+	c.expectInOrder("the plan waits before Flux gives up", c.awaitReason(0, v1.ReasonOutsideWindow, ""), failed)
+
+	c.apply(c.example("flux/cluster")...)
+	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectSteps("")
+}
+
+func (c *cluster) closedWindowWithExpressions() {
+	commit := c.commitPlan(v37, closedWindow())
+	ready := c.awaitApplied(etcdSync, commit)
+	c.expectInOrder("the plan waits before Flux is Ready", c.awaitReason(c.awaitAttempt(etcdSync, commit).order, v1.ReasonOutsideWindow, ""), ready)
+	c.awaitApplied(apps, commit)
+	c.expect("versions", c.versions(), []string{v36, v36, v36})
+	c.expectSteps("")
+}
+
+func (c *cluster) openWindow() {
+	c.expectMetBeforeReady(c.commitPlan(v37, slowly, `windows: [{schedule: "0 * * * *", duration: 2h, timeZone: UTC}]`), v37)
+	c.expectSteps(upgrade)
+}
