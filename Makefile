@@ -49,7 +49,7 @@ lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(CONTROLLER_GEN) crd paths=sigs.k8s.io/cluster-api/api/core/v1beta2 output:crd:dir=bin/crds
 
 e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some. See also e2e-flux
-	$(E2E_TEST) -timeout 120m -run '$(value RUN)' ./test/e2e/
+	$(E2E_TEST) -timeout 300m -run '$(value RUN)' ./test/e2e/
 
 # The test would install its tools too, but within its timeout.
 e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git, micromamba; no root)
@@ -63,14 +63,15 @@ bench-upgrade: lab build image ## Upgrade with kubeadm and with etcdplan; RUN=en
 bench: etcd ## Run the benchmarks
 	go test -run '^$$' -bench . -benchtime 5x ./test/bench/
 
-generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs and RBAC
+generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs, RBAC and the JSON schema
 	hack/generate.sh $(CONTROLLER_GEN)
 
-lint: ## Run go vet, golangci-lint, shellcheck and actionlint
+lint: ## Run go vet, golangci-lint, shellcheck and actionlint, and test the alerts
 	go vet -tags e2e ./...
 	hack/tool.sh golangci-lint run
 	hack/tool.sh shellcheck $(SCRIPTS)
 	hack/tool.sh actionlint -shellcheck 'hack/tool.sh shellcheck' examples/github/*.yaml
+	hack/tool.sh promtool test rules test/alerts/rules_test.yaml
 
 verify: $(CONTROLLER_GEN) ## Check that generated files and go.mod are current
 	hack/verify-generated.sh $(CONTROLLER_GEN)

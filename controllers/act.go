@@ -106,6 +106,9 @@ func (r *planReconciler) swap(ctx context.Context, object client.Object) error {
 }
 
 func (r *planReconciler) announce(seen *observation, decision *planner.Decision) {
+	if ended := seen.Journal.Step; ended != nil && (decision.Claimed || decision.Journal.Step == nil) {
+		r.Board.StepEnded(client.ObjectKeyFromObject(seen.object), ended.Action, time.Since(ended.StartedAt.Time))
+	}
 	for _, notice := range decision.Notices {
 		r.Recorder.Eventf(seen.object, nil, corev1.EventTypeWarning, notice.Reason, reconcileAction, "%s", notice.Message)
 	}

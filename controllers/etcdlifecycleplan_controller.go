@@ -25,6 +25,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 const (
@@ -40,6 +41,8 @@ type PlanOptions struct {
 	Platform platform.Platform
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
+	// Board shows each decision as metrics.
+	Board *telemetry.Board
 	// Connect reaches a cluster's members.
 	Connect etcd.Connector
 	// RestInterval is the time between looks at a cluster where nothing is in flight.
@@ -77,6 +80,7 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		<-ctx.Done()
 		r.clusters.forgetAll()
+		r.Board.Clear()
 		return nil
 	}))
 	if err != nil {
@@ -109,9 +113,13 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	seen, decision, err := r.decide(ctx, request.NamespacedName)
 	if errors.Is(err, errPlanGone) {
 		r.clusters.forget(request.NamespacedName)
+		r.Board.Forget(request.NamespacedName)
 		return ctrl.Result{}, r.Platform.Arrange(ctx, request.NamespacedName, planner.Arrangement{})
 	}
 	if err == nil {
+		if ctx.Err() == nil {
+			r.Board.Record(request.NamespacedName, seen.plan, decision)
+		}
 		err = r.act(ctx, seen, &decision)
 	}
 	if seen != nil && !isRace(err) && (err != nil || !seen.aboutToSee()) {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a tool, installing it under bin/tools on first use.
-# Usage: hack/tool.sh actionlint|golangci-lint|kube-apiserver|shellcheck [ARGUMENT...]
+# Usage: hack/tool.sh actionlint|golangci-lint|kube-apiserver|promtool|shellcheck|weed [ARGUMENT...]
 set -euo pipefail
 
 tool=$1
@@ -10,9 +10,11 @@ case $tool in
   actionlint) version=1.7.12 ;;
   golangci-lint) version=2.12.2 ;;
   kube-apiserver) version=1.34.3 package=kubernetes-server ;;
+  promtool) version=system ;;
   shellcheck) version=0.11.0 ;;
+  weed) version=4.18 package=seaweedfs ;;
   *)
-    echo "$0: unknown tool $tool; use actionlint, golangci-lint, kube-apiserver or shellcheck" >&2
+    echo "$0: unknown tool $tool; use actionlint, golangci-lint, kube-apiserver, promtool, shellcheck or weed" >&2
     exit 2
     ;;
 esac
@@ -36,12 +38,31 @@ install_system_shellcheck() {
   fi
 }
 
+# conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing it starts a server.
+install_promtool() (
+  mkdir -p "$prefix/bin"
+  cd "$prefix"
+  if have promtool; then
+    ln -s "$(command -v promtool)" bin/promtool
+  elif have apt-get; then
+    if ((EUID == 0)); then apt-get update -qq; fi
+    apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+    dpkg-deb -x ./*.deb .
+    mv usr/bin/promtool bin/
+  else
+    echo "$0: promtool is missing; install Prometheus with your package manager" >&2
+    exit 2
+  fi
+)
+
 install_tool() {
   rm -rf "$prefix" # what an interrupted install left
-  if have micromamba; then
+  if [[ $tool == promtool ]]; then
+    install_promtool
+  elif have micromamba; then
     micromamba create -y -q -p "$prefix" -c conda-forge "$package=$version"
-  elif [[ $tool == kube-apiserver ]]; then
-    echo "$0: needs micromamba, to install Kubernetes from conda-forge" >&2
+  elif [[ $package != "$tool" ]]; then
+    echo "$0: needs micromamba, to install $package from conda-forge" >&2
     exit 2
   elif [[ $tool == actionlint ]]; then
     GOBIN=$prefix/bin go install "github.com/rhysd/actionlint/cmd/actionlint@v$version"

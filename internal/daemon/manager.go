@@ -14,16 +14,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/etcdplan/etcdplan/controllers"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 const (
-	managerName = "etcdplan-manager"
+	managerName = telemetry.Lease
 
 	// The lease is long enough to try a few API servers before it is lost.
 	leaseDuration = 25 * time.Second
@@ -69,7 +71,11 @@ func newManagerCommand() *cobra.Command {
 		}
 		events := newRecorder(eventsClient, hostname)
 		go events.run(ctx)
-		plans := controllers.PlanOptions{Platform: platform, Recorder: events, Connect: etcd.Connect, RestInterval: restInterval, BusyInterval: busyInterval}
+		plans := controllers.PlanOptions{
+			Platform: platform, Recorder: events, Board: telemetry.NewBoard(), Connect: etcd.Connect,
+			RestInterval: restInterval, BusyInterval: busyInterval,
+		}
+		metrics.Registry.MustRegister(plans.Board)
 
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]

@@ -47,7 +47,8 @@ type Decision struct {
 	// Reason and Message are those of the Ready condition.
 	Reason, Message string
 	// Status is complete but for the conditions that follow from Reason.
-	Status v1.EtcdLifecyclePlanStatus
+	Status  v1.EtcdLifecyclePlanStatus
+	Figures *Figures
 }
 
 // Call is a request to etcd. Repeating one is harmless.

@@ -43,7 +43,7 @@ func (s *pass) report() {
 	for _, m := range s.members {
 		status.Members = append(status.Members, s.memberStatus(m))
 	}
-	s.decision.Status = status
+	s.decision.Status, s.decision.Figures = status, s.figures()
 }
 
 func (s *pass) headline() verdict {

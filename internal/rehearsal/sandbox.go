@@ -11,12 +11,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/events"
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apimachinery/pkg/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -30,6 +33,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 // restInterval is short, so that people who break things see it noticed.
@@ -63,6 +67,7 @@ type Sandbox struct {
 	TLS *tls.Config
 
 	log         logr.Logger
+	board       *telemetry.Board
 	stopRunners func()
 }
 
@@ -71,7 +76,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	if options.Address == "" {
 		options.Address = process.Loopback()
 	}
-	s := &Sandbox{log: options.Log, stopRunners: func() {}}
+	s := &Sandbox{log: options.Log, board: telemetry.NewBoard(), stopRunners: func() {}}
 	authority, err := s.issueCredentials(options.Dir.PKI())
 	if err != nil {
 		return nil, err
@@ -88,7 +93,12 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	})
 	listMembers(s.Runtime.Members())
 
-	s.API, err = apiserver.Start(ctx, apiserver.Options{Dir: options.Dir.Run, Address: options.Address, Log: io.Discard, Abort: options.Abort})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(s.board)
+	s.API, err = apiserver.Start(ctx, apiserver.Options{
+		Dir: options.Dir.Run, Address: options.Address, Log: io.Discard, Abort: options.Abort,
+		Pages: map[string]http.Handler{telemetry.RehearsalPath: promhttp.HandlerFor(registry, promhttp.HandlerOpts{})},
+	})
 	if err != nil {
 		return nil, fmt.Errorf("starting the API server: %w", err)
 	}
@@ -136,7 +146,7 @@ func (s *Sandbox) issueCredentials(dir string) (*pki.Authority, error) {
 func (s *Sandbox) StartController(recorder events.Recorder, connect etcd.Connector) (stop func(), err error) {
 	return s.startManager("controller", func(mgr ctrl.Manager) error {
 		return controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-			Platform: s.Runtime, Recorder: recorder, Connect: connect, RestInterval: restInterval,
+			Platform: s.Runtime, Recorder: recorder, Board: s.board, Connect: connect, RestInterval: restInterval,
 		})
 	})
 }

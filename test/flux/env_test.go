@@ -35,6 +35,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 const (
@@ -115,6 +116,7 @@ func (e *env) startEtcdplan() {
 	}))(t)
 	check(t, e.runtime.SetupWithManager(mgr))
 	check(t, controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
+		Board:    telemetry.NewBoard(),
 		Platform: e.runtime, Recorder: rehearsal.Recorder(e.record), Connect: etcd.Connect,
 		RestInterval: time.Second, BusyInterval: 200 * time.Millisecond,
 	}))

@@ -41,6 +41,8 @@ type Options struct {
 	// Abort is called when the server's etcd cannot go on, as on a full disk, and must end
 	// the process. Without it, etcd exits with 1, or panics.
 	Abort func(error)
+	// Pages are served too, by path, and need the token like the rest.
+	Pages map[string]http.Handler
 }
 
 // Server is a running API server. Its methods are safe for concurrent use.
@@ -76,6 +78,9 @@ func (s *Server) start(ctx context.Context, options Options) error {
 		return err
 	}
 	s.onStop(api.Destroy)
+	for path, page := range options.Pages {
+		api.Handler.NonGoRestfulMux.Handle(path, page)
+	}
 
 	// The generic server's own Run drains connections for seconds, and prints failed
 	// handshakes to standard error. So its handler and controllers are run here.
