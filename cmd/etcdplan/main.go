@@ -1,5 +1,5 @@
-// Command etcdplan rehearses EtcdLifecyclePlans. Installed as kubectl-etcdplan, it also
-// works as `kubectl etcdplan`.
+// Command etcdplan reviews, rehearses and follows EtcdLifecyclePlans. Installed as kubectl-etcdplan,
+// it also works as `kubectl etcdplan`.
 package main
 
 import (

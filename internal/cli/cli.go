@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"runtime/debug"
 	"strings"
 	"unicode"
@@ -30,12 +32,16 @@ var errPlan = errors.New("a plan has failed")
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "etcdplan",
-		Short:         "Import, plan and rehearse changes to etcd",
+		Short:         "Review, rehearse and follow changes to etcd",
 		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newDiffCommand(), newImportCommand(), newRehearseCommand(), newReplaceCommand(), newValidateCommand())
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl etcdplan"}
+	}
+	addGroup(root, "Offline:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
+	addGroup(root, "On a live cluster:", newStatusCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -50,6 +56,14 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	default:
 		fmt.Fprintln(stderr, "etcdplan:", printable(err.Error()))
 		return exitUnable
+	}
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		root.AddCommand(command)
 	}
 }
 

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,14 +20,18 @@ import (
 	"github.com/etcdplan/etcdplan/internal/kube"
 )
 
-// fieldOwner is not kubectl's, whose fields Flux takes over and reverts.
-const fieldOwner = "etcdplan"
+const (
+	// fieldOwner is not kubectl's, whose fields Flux takes over and reverts.
+	fieldOwner          = "etcdplan"
+	controllerNamespace = "etcdplan-system"
+)
 
 // cluster holds the flags of every command that acts on a live cluster.
 type cluster struct {
 	rules     *clientcmd.ClientConfigLoadingRules
 	overrides clientcmd.ConfigOverrides
-	namespace string
+	// namespace and plan are empty unless they were given.
+	namespace, plan string
 }
 
 func addClusterFlags(cmd *cobra.Command) *cluster {
@@ -32,27 +39,62 @@ func addClusterFlags(cmd *cobra.Command) *cluster {
 	flags := cmd.Flags()
 	flags.StringVar(&c.rules.ExplicitPath, "kubeconfig", "", "the kubeconfig file, if not the usual one")
 	flags.StringVar(&c.overrides.CurrentContext, "context", "", "the kubeconfig's context, if not the current one")
+	flags.StringVar(&c.overrides.Context.Cluster, "cluster", "", "the kubeconfig's cluster, if not the context's")
+	flags.StringVar(&c.overrides.Context.AuthInfo, "user", "", "the kubeconfig's user, if not the context's")
+	flags.StringVarP(&c.overrides.ClusterInfo.Server, "server", "s", "", "the API server's URL, if not the cluster's")
+	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "the user to impersonate")
+	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a group to impersonate; may be repeated")
 	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the time for the API server to answer")
-	flags.StringVarP(&c.namespace, "namespace", "n", "etcdplan-system", "the plan's namespace, which must be the controller's")
+	_ = cmd.RegisterFlagCompletionFunc("context", c.completeContexts) // the flag exists, and has no other
 	return c
 }
 
+// addPlanFlags is for a command that acts on a plan that is there.
+func addPlanFlags(cmd *cobra.Command) *cluster {
+	c := addClusterFlags(cmd)
+	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the plan's namespace (default: any)")
+	cmd.Flags().StringVar(&c.plan, "plan", "", "the plan's name, where there are several")
+	_ = cmd.RegisterFlagCompletionFunc("namespace", c.completeFromPlans(planNamespace)) // as above
+	_ = cmd.RegisterFlagCompletionFunc("plan", c.completeFromPlans(planName))
+	return c
+}
+
+// takePlanArgument lets an argument stand for --plan.
+func (c *cluster) takePlanArgument(cmd *cobra.Command) {
+	cmd.ValidArgsFunction = c.completeFromPlans(planName)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+		case len(args) > 1 || args[0] == "" || c.plan != "":
+			return usageError(cmd, errors.New("name one plan, or none"))
+		default:
+			c.plan = args[0]
+		}
+		return nil
+	}
+}
+
 func (c *cluster) check(cmd *cobra.Command) error {
-	if problems := validation.IsDNS1123Label(c.namespace); len(problems) > 0 {
+	if problems := validation.IsDNS1123Label(c.namespace); len(problems) > 0 && cmd.Flags().Changed("namespace") {
 		return usageError(cmd, fmt.Errorf("--namespace: %s", strings.Join(problems, "; ")))
 	}
 	return nil
 }
 
-func (c *cluster) config() (*rest.Config, error) {
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides).ClientConfig()
+func (c *cluster) loader() clientcmd.ClientConfig {
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides)
 }
 
-// plans returns a client for the plans in the namespace.
-func (c *cluster) plans() (client.Client, error) {
+func (c *cluster) config() (*rest.Config, error) { return c.loader().ClientConfig() }
+
+// plans returns a client for plans.
+func (c *cluster) plans(cmd *cobra.Command) (client.Client, error) {
+	if err := c.check(cmd); err != nil {
+		return nil, err
+	}
 	config, err := c.config()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the cluster: %w", err)
 	}
 	// Discovery cannot be interrupted, and one kind does not need it.
 	mapper := apimeta.NewDefaultRESTMapper(nil)
@@ -60,47 +102,73 @@ func (c *cluster) plans() (client.Client, error) {
 	return client.New(config, client.Options{Scheme: kube.Scheme(), Mapper: mapper, FieldOwner: fieldOwner})
 }
 
-// findPlan reads the named plan or, with no name, the only one in the namespace.
-func (c *cluster) findPlan(ctx context.Context, plans client.Reader, name string) (*v1.EtcdLifecyclePlan, error) {
-	if name != "" {
+// candidates are the plans of the namespace. With none given, they are all that the user may list.
+func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.EtcdLifecyclePlan, error) {
+	var list v1.EtcdLifecyclePlanList
+	err := plans.List(ctx, &list, client.InNamespace(c.namespace))
+	if c.namespace == "" {
+		own, _, _ := c.loader().Namespace() // the configuration has been loaded before
+		for _, namespace := range []string{own, controllerNamespace} {
+			if apierrors.IsForbidden(err) {
+				err = plans.List(ctx, &list, client.InNamespace(namespace))
+			}
+		}
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("this cluster serves no %s; install etcdplan, or choose another cluster with --context", v1.PlanKind)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the plans: %w", err)
+	}
+	return list.Items, nil
+}
+
+// findPlan reads the one plan that the flags can mean, and never guesses among several.
+func (c *cluster) findPlan(ctx context.Context, plans client.Reader) (*v1.EtcdLifecyclePlan, error) {
+	if c.plan != "" && c.namespace != "" {
 		plan := &v1.EtcdLifecyclePlan{}
-		if err := plans.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: name}, plan); err == nil {
+		if err := plans.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: c.plan}, plan); err == nil {
 			return plan, nil
 		} else if !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("reading the plan: %w", err)
 		}
 	}
-
-	var list v1.EtcdLifecyclePlanList
-	err := plans.List(ctx, &list, client.InNamespace(c.namespace))
-	var names []string
-	for _, plan := range list.Items {
-		names = append(names, plan.Name)
+	all, err := c.candidates(ctx, plans)
+	if err != nil {
+		return nil, err
+	}
+	named := slices.DeleteFunc(slices.Clone(all), func(plan v1.EtcdLifecyclePlan) bool { return plan.Name != cmp.Or(c.plan, plan.Name) })
+	where := "this cluster"
+	if c.namespace != "" {
+		where = "the namespace " + c.namespace
 	}
 	switch {
-	case apierrors.IsNotFound(err):
-		return nil, fmt.Errorf("this cluster serves no %s; install etcdplan, or choose another cluster with --context", v1.PlanKind)
-	case err != nil:
-		return nil, fmt.Errorf("reading the plans: %w", err)
-	case len(names) == 0:
-		return nil, fmt.Errorf("the namespace %s has no plan; choose another with --namespace", c.namespace)
-	case name != "":
-		return nil, fmt.Errorf("the namespace %s has no plan %q; it has %s", c.namespace, name, strings.Join(names, ", "))
-	case len(names) > 1:
-		return nil, fmt.Errorf("the namespace %s has the plans %s; choose one with --plan", c.namespace, strings.Join(names, ", "))
+	case len(all) == 0:
+		return nil, fmt.Errorf("%s has no plan; apply one, or choose another with --namespace or --context", where)
+	case len(named) == 0:
+		return nil, fmt.Errorf("%s has no plan %q; it has %s", where, c.plan, planKeys(all))
+	case len(named) > 1:
+		return nil, fmt.Errorf("%s has the plans %s; choose one with --plan and --namespace", where, planKeys(named))
 	default:
-		return &list.Items[0], nil
+		return &named[0], nil
 	}
 }
 
-// kubectl begins a command that reaches the same cluster and namespace.
-func (c *cluster) kubectl() string {
-	command := "kubectl"
+func planKeys(plans []v1.EtcdLifecyclePlan) string {
+	var keys []string
+	for _, plan := range plans {
+		keys = append(keys, client.ObjectKeyFromObject(&plan).String())
+	}
+	return strings.Join(keys, ", ")
+}
+
+// statusCommand follows a plan in the same cluster.
+func (c *cluster) statusCommand(plan *v1.EtcdLifecyclePlan) string {
+	command := "etcdplan status " + plan.Name + " -n " + plan.Namespace
 	if c.rules.ExplicitPath != "" {
 		command += " --kubeconfig " + shellWord(c.rules.ExplicitPath)
 	}
 	if c.overrides.CurrentContext != "" {
 		command += " --context " + shellWord(c.overrides.CurrentContext)
 	}
-	return command + " -n " + c.namespace
+	return command + " --watch"
 }

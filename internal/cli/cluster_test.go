@@ -81,8 +81,8 @@ func (c liveCluster) reread(t *testing.T, p *plan) *plan {
 	return now
 }
 
-// beforePatches returns the cluster behind a proxy that calls interfere before each patch.
-func (c liveCluster) beforePatches(t *testing.T, interfere func()) liveCluster {
+// behind returns the cluster behind a proxy, which passes on what answer leaves unanswered.
+func (c liveCluster) behind(t *testing.T, answer func(http.ResponseWriter, *http.Request) bool) liveCluster {
 	t.Helper()
 	target, err := url.Parse(c.config.Host)
 	must(t, err)
@@ -90,12 +90,21 @@ func (c liveCluster) beforePatches(t *testing.T, interfere func()) liveCluster {
 	proxy.Transport, err = rest.TransportFor(c.config)
 	must(t, err)
 	c.kubeconfig = serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if !answer(w, r) {
+			proxy.ServeHTTP(w, r)
+		}
+	})
+	return c
+}
+
+func (c liveCluster) beforePatches(t *testing.T, interfere func()) liveCluster {
+	t.Helper()
+	return c.behind(t, func(_ http.ResponseWriter, r *http.Request) bool {
 		if r.Method == http.MethodPatch {
 			interfere()
 		}
-		proxy.ServeHTTP(w, r)
+		return false
 	})
-	return c
 }
 
 // serve returns a kubeconfig that leads to the handler.
@@ -117,7 +126,12 @@ func kubeconfigFor(t *testing.T, server *httptest.Server) string {
 
 func (c liveCluster) replace(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	t.Helper()
+	return c.run(t, "replace", args...)
+}
+
+func (c liveCluster) run(t *testing.T, command string, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
 	var out, errOut strings.Builder
-	code = cli.Run(t.Context(), append([]string{"replace", "--kubeconfig", c.kubeconfig}, args...), nil, &out, &errOut)
+	code = cli.Run(t.Context(), append([]string{command, "--kubeconfig", c.kubeconfig}, args...), nil, &out, &errOut)
 	return code, out.String(), errOut.String()
 }

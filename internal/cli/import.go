@@ -26,6 +26,7 @@ nothing installed. Applying the plan restarts nothing.`,
 	}
 	live := addClusterFlags(cmd)
 	flags := cmd.Flags()
+	flags.StringVarP(&live.namespace, "namespace", "n", controllerNamespace, "the plan's namespace, which must be the controller's")
 	flags.StringVar(&name, "name", "control-plane", "the plan's name")
 	flags.StringVar(&etcdVersion, "etcd-version", "", "the version that runs, where an image's tag does not say")
 

@@ -31,27 +31,24 @@ annotation ` + v1.ReplaceAnnotation + `, which Flux leaves alone. The command do
 			return nil
 		},
 	}
-	live := addClusterFlags(cmd)
-	name := cmd.Flags().String("plan", "", "the plan's name, where the namespace has several")
+	live := addPlanFlags(cmd)
+	cmd.ValidArgsFunction = live.completeFromPlans(memberNames)
 	cancel := cmd.Flags().Bool("cancel", false, "withdraw the request")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := live.check(cmd); err != nil {
-			return err
-		}
-		return replace(cmd, live, *name, args[0], *cancel)
+		return replace(cmd, live, args[0], *cancel)
 	}
 	return cmd
 }
 
-func replace(cmd *cobra.Command, live *cluster, name, member string, cancel bool) error {
-	plans, err := live.plans()
+func replace(cmd *cobra.Command, live *cluster, member string, cancel bool) error {
+	plans, err := live.plans(cmd)
 	if err != nil {
-		return fmt.Errorf("reading the cluster: %w", err)
+		return err
 	}
 	var r replacement
 	err = retry.RetryOnConflict(conflictRetry, func() error {
-		plan, err := live.findPlan(cmd.Context(), plans, name)
+		plan, err := live.findPlan(cmd.Context(), plans)
 		if err != nil {
 			return err
 		}
@@ -64,7 +61,7 @@ func replace(cmd *cobra.Command, live *cluster, name, member string, cancel bool
 			return err
 		}
 		// By the next attempt, a successor may have the member's name.
-		name, member = plan.Name, r.member.ID
+		live.namespace, live.plan, member = plan.Namespace, plan.Name, r.member.ID
 
 		lockedPatch := client.MergeFromWithOptions(plan, client.MergeFromWithOptimisticLock{})
 		if err := plans.Patch(cmd.Context(), r.annotated(), lockedPatch); err != nil {
@@ -83,7 +80,7 @@ func replace(cmd *cobra.Command, live *cluster, name, member string, cancel bool
 		say(cmd.ErrOrStderr(), "Note: %s", note)
 	}
 	if !cancel {
-		say(cmd.OutOrStdout(), "Watch with: %s get etcdplans --watch", live.kubectl())
+		say(cmd.OutOrStdout(), "Watch with: %s", live.statusCommand(r.plan))
 	}
 	return nil
 }

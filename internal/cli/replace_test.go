@@ -51,7 +51,7 @@ func TestReplace(t *testing.T) {
 		"with AllMembers":     {edits{allMembers}, "cp2", 0, "b2", "needs a free host.\nWatch", ""},
 		"on pods":             {edits{onPods}, "cp2", 0, "b2", "needs a free host.\nWatch", ""},
 		"a failed member":     {nil, "cp3", 0, "c3", "it is removed first", ""},
-		"how to watch":        {nil, "cp2 --context etcdplan-rehearsal", 0, "b2", " --context etcdplan-rehearsal -n etcdplan-system get etcdplans --watch\n", ""},
+		"how to watch":        {nil, "cp2 --context etcdplan-rehearsal", 0, "b2", " --context etcdplan-rehearsal --watch\n", ""},
 		"earlier requests":    {edits{requesting("dead, A1,,junk")}, "cp2", 0, "A1,b2", "Asked", ""},
 		"twice":               {edits{requesting("dead,B2"), stalled(v1.ReasonHalted)}, "cp2", 0, "dead,B2", "already been asked", ""},
 		"already in the spec": {edits{committed}, "cp2", 0, "", "already lists cp2 (b2)", ""},
@@ -82,7 +82,7 @@ func TestReplace(t *testing.T) {
 		"a shared name":      {edits{cp2Named("cp1")}, "cp1", 2, "", "", "cp1 (a1), cp1 (b2); give the ID"},
 		"no member":          {nil, "", 2, "", "", "give one member"},
 		"two members":        {nil, "cp1 cp2", 2, "", "", "give one member"},
-		"an unknown plan":    {nil, "cp2 --plan other", 2, "", "", `no plan "other"; it has main`},
+		"an unknown plan":    {nil, "cp2 --plan other", 2, "", "", `no plan "other"; it has etcdplan-system/main`},
 		"a bad plan name":    {nil, "cp2 --plan a/b", 2, "", "", `"a/b"`},
 		"an empty namespace": {nil, "cp2 -n other", 2, "", "", "other has no plan"},
 		"a bad namespace":    {nil, "cp2 -n a/b", 2, "", "", "--namespace: "},
@@ -110,7 +110,7 @@ func TestReplaceAmongSeveralPlans(t *testing.T) {
 	c := startCluster(t)
 	main := c.addPlan(t)
 	events := c.addPlan(t, func(p *plan) { p.Name, p.Annotations = "events", map[string]string{"team": "a"} })
-	if code, _, stderr := c.replace(t, "cp2"); code != 2 || !says(stderr, "events, main; choose one with --plan") {
+	if code, _, stderr := c.replace(t, "cp2"); code != 2 || !says(stderr, "etcdplan-system/events, etcdplan-system/main; choose one with --plan") {
 		t.Errorf("with no --plan: exit code %d: %s", code, stderr)
 	}
 	if code, _, stderr := c.replace(t, "cp2", "--plan", "events"); code != 0 {

@@ -36,6 +36,9 @@ func (p *Plan) noteRun(ch change, r run) {
 	if r.soaked > 0 {
 		p.note("Soaks add %s.", roundDuration.ReplaceAllString(r.soaked.String(), "$1$2"))
 	}
+	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 {
+		p.note("Each step waits for a maintenance window, so the change may span several.")
+	}
 	byDefault := func(step *v1.Claim) bool { return imageOf(step) != "" && step.Config.Image == "" }
 	if ch.next.Spec.StaticPods != nil && slices.ContainsFunc(r.steps, byDefault) {
 		p.note("A cluster that was adopted with another image repository keeps that one.")

@@ -45,6 +45,7 @@ var stories = map[string][]story{
 			plan("scaling: {members: 3, strategy: HA, joinTimeout: 900s}", "upgrade: {version: v3.6.17}", "flags: {--snapshot-count: '5000'}")},
 		{"Fields that cause no step", plan(three, on36),
 			plan(three, on36, "rollout: {memberTimeout: 90m}", "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
+		{"An upgrade in windows", plan(pods, lone, on36), plan(pods, lone, on37, "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
 		{"Flags", plan(allMembers, three, on36, "flags: {log-level: debug}"), plan(allMembers, three, on36, "flags: {quota-backend-bytes: 8589934592}")},
 		{"Taking the API servers' endpoints over", plan(three, on36), plan(allMembers, three, on36)},
 		{"A strict drain", plan(allMembers, three, on36), plan(allMembers, three, on37, "rollout: {drain: Strict}")},

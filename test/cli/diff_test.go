@@ -157,14 +157,16 @@ func TestDiffExitCodes(t *testing.T) {
 	}
 }
 
-func TestDiffPageShowsWhatDiffPrints(t *testing.T) {
+func TestTheDocsShowWhatDiffPrints(t *testing.T) {
 	u := newRepository(t)
 	plan, err := os.ReadFile("../../plans/control-plane.yaml")
-	u.check(err)
-	page, err := os.ReadFile("../../docs/diff.md")
 	u.check(err)
 	u.write("plans/control-plane.yaml", string(plan))
 	u.commit()
 	u.write("plans/control-plane.yaml", strings.Replace(string(plan), "3.6.17", "3.7.4", 1))
-	u.expectText(string(page), u.run(0, "diff", "--base", "main", "plans").stdout)
+	for _, name := range []string{"README.md", "docs/diff.md"} {
+		page, err := os.ReadFile("../../" + name)
+		u.check(err)
+		u.expectText(string(page), u.run(0, "diff", "--base", "main", "plans").stdout)
+	}
 }

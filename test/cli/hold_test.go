@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -114,6 +115,10 @@ func TestHoldKeepsEverythingRunningUntilInterrupted(t *testing.T) {
 	u.expect("with the token", h.requestPlan(http.MethodGet, h.kubeconfig()), http.StatusOK)
 	u.expect("without it", h.requestPlan(http.MethodGet, rest.AnonymousClientConfig(h.kubeconfig())), http.StatusUnauthorized)
 	u.expectText(u.run(2, "rehearse", "--dir", "held", plan).stderr, "another rehearsal is using")
+
+	status := u.run(0, "status", "--kubeconfig", "held/kubeconfig").stdout
+	u.expectText(status, "Ready: 1 member on 3.5.36", "Quorum     open")
+	u.expect(status+"has the leader's lag and size", regexp.MustCompile(`leader +3.5.36 +\d+ +[\d.]+ [KM]iB`).MatchString(status), true)
 
 	killed := h.members()[0].PID
 	u.check(syscall.Kill(killed, syscall.SIGKILL))

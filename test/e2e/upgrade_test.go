@@ -38,6 +38,11 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		expect(t, "published endpoints", sorted(strings.Split(published, ",")), sorted(etcdURLs(c.nodes)))
 	})
 
+	c.scenario("StatusHasTheManagersReadings", func(t *testing.T) {
+		status := c.run("", "bin/etcdplan", "status")
+		expect(t, "members with a lag and a size in\n"+status, len(regexp.MustCompile(` \d+ +[\d.]+ [KM]iB +healthy`).FindAllString(status, -1)), 3)
+	})
+
 	c.scenario("MissingImageStopsNothing", func(*testing.T) {
 		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
 		before := c.edit(toVersion(v37), toImage("e2e.invalid/missing:{version}"))

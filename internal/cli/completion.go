@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+func (c *cluster) completeContexts(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	config, _ := c.loader().RawConfig() // a broken one has no contexts
+	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeFromPlans offers words from each plan that the flags so far could mean.
+func (c *cluster) completeFromPlans(words func(v1.EtcdLifecyclePlan) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) (offers []string, _ cobra.ShellCompDirective) {
+		plans, err := c.plans(cmd)
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		found, _ := c.candidates(cmd.Context(), plans) // a shell has no place for the error
+		for _, plan := range found {
+			for _, word := range words(plan) {
+				offers = append(offers, printable(word))
+			}
+		}
+		slices.Sort(offers)
+		return slices.Compact(offers), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func planName(plan v1.EtcdLifecyclePlan) []string      { return []string{plan.Name} }
+func planNamespace(plan v1.EtcdLifecyclePlan) []string { return []string{plan.Namespace} }
+
+func memberNames(plan v1.EtcdLifecyclePlan) (names []string) {
+	for _, member := range plan.Status.Members {
+		names = append(names, member.Name)
+	}
+	return names
+}

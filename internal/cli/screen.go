@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/fluxcd/pkg/apis/meta"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
+)
+
+// screen is what the status command shows.
+type screen struct {
+	plan     *v1.EtcdLifecyclePlan
+	readings telemetry.Readings
+	// trouble says what could not be read.
+	trouble string
+}
+
+type table [][]string
+
+func (t *table) add(cells ...string) { *t = append(*t, cells) }
+
+func (s screen) String() string {
+	var tables []string
+	for _, rows := range []table{s.summary(), s.members(), s.gates(), s.remarks()} {
+		var text strings.Builder
+		columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+		for _, cells := range rows {
+			for i := range cells {
+				cells[i] = printable(cells[i])
+			}
+			fmt.Fprintln(columns, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+		}
+		if columns.Flush() == nil && len(rows) > 0 {
+			tables = append(tables, text.String())
+		}
+	}
+	return strings.Join(tables, "\n")
+}
+
+func (s screen) summary() (rows table) {
+	spec, status := s.plan.Spec, s.plan.Status
+	rows.add("Plan", fmt.Sprintf("%s/%s: %d on etcd %s", s.plan.Namespace, s.plan.Name, spec.Scaling.Members, spec.Upgrade.Version))
+	ready := apimeta.FindStatusCondition(status.Conditions, meta.ReadyCondition)
+	if ready == nil {
+		rows.add("State", "The controller has not reported; check that it runs")
+		return rows
+	}
+
+	state := "Not ready (" + ready.Reason + ")"
+	if ready.Status == metav1.ConditionTrue {
+		state = "Ready"
+	} else if apimeta.IsStatusConditionTrue(status.Conditions, meta.StalledCondition) {
+		state = "Stalled (" + ready.Reason + ")"
+	}
+	if !isCurrent(s.plan) {
+		state = "The controller has yet to see the latest spec. Before it: " + state
+	}
+	rows.add("State", state+": "+ready.Message)
+	if spec.Suspend {
+		rows.add("Phase", string(status.Phase)+", suspended")
+	} else {
+		rows.add("Phase", string(status.Phase))
+	}
+	if tolerance := apimeta.FindStatusCondition(status.Conditions, v1.FaultTolerantCondition); tolerance != nil && status.ClusterID != "" {
+		rows.add("Cluster", fmt.Sprintf("%s, version %s; %s", status.ClusterID, cmp.Or(status.ClusterVersion, "unknown"), tolerance.Message))
+	}
+	rows.add("Next step", describeStep(status.NextStep))
+	if status.Snapshot != "" {
+		rows.add("Snapshot", status.Snapshot)
+	}
+	return rows
+}
+
+func describeStep(step *v1.Step) string {
+	if step == nil {
+		return "none"
+	}
+	text := strings.TrimSpace(string(step.Action) + " " + step.Member)
+	if step.Version != "" {
+		text += " (" + step.Version + ")"
+	}
+	if step.Tolerates < 0 {
+		text += ", with an outage"
+	} else {
+		text += fmt.Sprintf(", during which the cluster can lose %d more", step.Tolerates)
+	}
+	if step.Irreversible {
+		text += "; point of no return"
+	}
+	return text
+}
+
+func (s screen) members() (rows table) {
+	if len(s.plan.Status.Members) > 0 {
+		rows.add("MEMBER", "ID", "ROLE", "VERSION", "LAG", "DATABASE", "HEALTH")
+	}
+	for _, m := range s.plan.Status.Members {
+		role, health, lag, size := "voter", cmp.Or(m.Message, "unhealthy"), "-", "-"
+		if m.Leader {
+			role = "leader"
+		} else if m.Learner {
+			role = "learner"
+		}
+		if m.Healthy {
+			health = "healthy"
+		}
+		if entries, known := s.readings.Lag[m.ID]; known {
+			lag = strconv.FormatInt(entries, 10)
+		}
+		if bytes, known := s.readings.DatabaseBytes[m.ID]; known {
+			size = byteSize(bytes)
+		}
+		rows.add(m.Name, m.ID, role, cmp.Or(m.Version, "-"), lag, size, health)
+	}
+	return rows
+}
+
+func byteSize(bytes int64) string {
+	switch {
+	case bytes >= 1<<30:
+		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
+	case bytes >= 1<<20:
+		return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+	default:
+		return fmt.Sprintf("%d KiB", bytes>>10)
+	}
+}
+
+func (s screen) gates() (rows table) {
+	if len(s.plan.Status.Gates) > 0 {
+		rows.add("GATE", "STATE")
+	}
+	for _, gate := range s.plan.Status.Gates {
+		switch {
+		case gate.Open:
+			rows.add(string(gate.Name), "open")
+		case gate.Reason == v1.ReasonProgressing:
+			rows.add(string(gate.Name), "pending: "+gate.Message)
+		default:
+			rows.add(string(gate.Name), "closed ("+gate.Reason+"): "+gate.Message)
+		}
+	}
+	return rows
+}
+
+func (s screen) remarks() (rows table) {
+	for _, warning := range s.plan.Status.Warnings {
+		rows.add("Warning: " + warning)
+	}
+	if s.trouble != "" {
+		rows.add(s.trouble)
+	}
+	return rows
+}
