@@ -31,6 +31,10 @@ type EtcdJournalSpec struct {
 	// +optional
 	Bootstrapped bool `json:"bootstrapped,omitempty"`
 
+	// Stopped is true from the step that stops every member until the one that starts them.
+	// +optional
+	Stopped bool `json:"stopped,omitempty"`
+
 	// Sequence is the number of the latest step.
 	// +optional
 	Sequence int64 `json:"sequence,omitempty"`

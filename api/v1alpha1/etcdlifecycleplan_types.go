@@ -38,6 +38,8 @@ type EtcdLifecyclePlan struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.staticPods) || has(self.pods)",message="say where members run: add `staticPods: {}` or `pods: {}` (the braces matter; an empty key is dropped)"
 // +kubebuilder:validation:XValidation:rule="!(has(self.staticPods) && has(self.pods))",message="staticPods and pods exclude each other; remove one"
+// +kubebuilder:validation:XValidation:rule="!has(self.staticPods) || self.managementState != 'Stopped'",fieldPath=".managementState",message="Stopped is only for pods, since nothing could start a control plane's etcd again; use suspend, or Released"
+// +kubebuilder:validation:XValidation:rule="!has(self.staticPods) || !has(self.bootstrap) || !has(self.bootstrap.snapshot)",fieldPath=".bootstrap.snapshot",message="is only for pods; restore a control plane on its hosts, with `etcdplan restore`"
 type EtcdLifecyclePlanSpec struct {
 	// StaticPods runs members as static pods on control-plane nodes.
 	// +optional
@@ -87,7 +89,7 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Windows []Window `json:"windows,omitempty"`
 
-	// ManagementState is Managed, or Released to hand the cluster back, running.
+	// ManagementState is Managed, Released to hand the cluster back, running, or Stopped.
 	// +kubebuilder:default=Managed
 	// +optional
 	ManagementState ManagementState `json:"managementState,omitempty"`
@@ -98,7 +100,7 @@ type EtcdLifecyclePlanSpec struct {
 }
 
 // ManagementState says whether the controller looks after the cluster.
-// +kubebuilder:validation:Enum=Managed;Released
+// +kubebuilder:validation:Enum=Managed;Released;Stopped
 type ManagementState string
 
 // The management states.
@@ -106,6 +108,8 @@ const (
 	Managed ManagementState = "Managed"
 	// Released gives each member back to the manifest that it was taken from, if any.
 	Released ManagementState = "Released"
+	// Stopped runs no member, and keeps the volumes. It is only for pods.
+	Stopped ManagementState = "Stopped"
 )
 
 // EndpointsPolicy says who decides which members an API server talks to.
@@ -149,9 +153,6 @@ type StaticPods struct {
 	// +optional
 	Membership Membership `json:"membership,omitempty"`
 }
-
-// Pods selects the pod runtime.
-type Pods struct{}
 
 // Strategy says how much redundancy a change needs.
 // +kubebuilder:validation:Enum=HA;DelayedHA;Unsafe
@@ -320,47 +321,6 @@ type Replacement struct {
 	// +listType=atomic
 	// +optional
 	Members []string `json:"members,omitempty"`
-}
-
-// Bootstrap says where the cluster comes from.
-type Bootstrap struct {
-	// Join takes over from a running cluster, whose members are temporary.
-	// +optional
-	Join *Join `json:"join,omitempty"`
-}
-
-// Join names a running cluster.
-type Join struct {
-	// Endpoints are client URLs of its members.
-	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:MaxItems=9
-	// +kubebuilder:validation:items:MaxLength=300
-	// +kubebuilder:validation:items:XValidation:rule="self.matches('^https://([A-Za-z0-9.-]+|\\\\[[0-9A-Fa-f:.]+\\\\]):[0-9]{1,5}$')",message="must be a client URL with https and a port, such as https://192.0.2.10:2379"
-	// +listType=atomic
-	// +required
-	Endpoints []string `json:"endpoints"`
-
-	// SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
-	// they do not take the cluster's own client certificates.
-	// +optional
-	SecretRef *SecretReference `json:"secretRef,omitempty"`
-}
-
-// SecretReference names a Secret in the plan's namespace.
-type SecretReference struct {
-	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')",message="must be the name of a Secret in the plan's namespace"
-	// +required
-	Name string `json:"name"`
-}
-
-// Snapshots governs the snapshot taken before each version change.
-type Snapshots struct {
-	// Keep is how many snapshots stay beside a member's data.
-	// +kubebuilder:default=5
-	// +kubebuilder:validation:XValidation:rule="self >= 1",message="must be at least 1, since a version change needs its snapshot"
-	// +optional
-	Keep int32 `json:"keep,omitempty"`
 }
 
 // Window is a recurring time for maintenance.

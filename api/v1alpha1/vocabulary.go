@@ -44,6 +44,8 @@ const (
 	ReasonUnplannedMember = "UnplannedMember"
 
 	ReasonBootstrapUnavailable = "BootstrapUnavailable"
+	ReasonSecretUnavailable    = "SecretUnavailable"
+	ReasonNameTaken            = "NameTaken"
 
 	ReasonQuorumHeld     = "QuorumHeld"
 	ReasonSpareVote      = "SpareVote"
@@ -51,6 +53,7 @@ const (
 	ReasonRevisionStable = "RevisionStable"
 	ReasonBootstrapped   = "Bootstrapped"
 	ReasonBootstrapping  = "Bootstrapping"
+	ReasonStopped        = "Stopped"
 
 	ReasonMemberFailed    = "MemberFailed"
 	ReasonStepCancelled   = "StepCancelled"
@@ -62,6 +65,8 @@ const (
 	ReasonCertificateExpiring = "CertificateExpiring"
 	ReasonNotReplaced         = "NotReplaced"
 	ReasonUnguarded           = "Unguarded"
+	ReasonSharedNode          = "SharedNode"
+	ReasonVolumeNotExpanded   = "VolumeNotExpanded"
 )
 
 // Gate is a condition that a step waits for.
@@ -116,4 +121,5 @@ const (
 	PhaseRollingBack   Phase = "RollingBack"
 	PhaseSteady        Phase = "Steady"
 	PhaseReleased      Phase = "Released"
+	PhaseStopped       Phase = "Stopped"
 )

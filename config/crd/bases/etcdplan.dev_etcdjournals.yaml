@@ -79,6 +79,9 @@ spec:
                   revision:
                     description: Revision is the hash of the other fields.
                     type: string
+                  template:
+                    description: Template is the plan's pods.template, as JSON.
+                    type: string
                   version:
                     type: string
                 required:
@@ -306,6 +309,9 @@ spec:
                       revision:
                         description: Revision is the hash of the other fields.
                         type: string
+                      template:
+                        description: Template is the plan's pods.template, as JSON.
+                        type: string
                       version:
                         type: string
                     required:
@@ -380,6 +386,10 @@ spec:
                 - version
                 - voters
                 type: object
+              stopped:
+                description: Stopped is true from the step that stops every member
+                  until the one that starts them.
+                type: boolean
             type: object
         type: object
     served: true

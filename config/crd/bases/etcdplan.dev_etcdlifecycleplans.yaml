@@ -117,7 +117,39 @@ spec:
                     required:
                     - endpoints
                     type: object
+                  snapshot:
+                    description: Snapshot is the object to restore a cluster in pods
+                      from.
+                    properties:
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
+                          if the store has a private CA.
+                        properties:
+                          name:
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: URL is s3://BUCKET/PATH, with endpoint, region
+                          and use_path_style as its query.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - secretRef
+                    - url
+                    type: object
                 type: object
+                x-kubernetes-validations:
+                - message: join and snapshot exclude each other; remove one
+                  rule: '!(has(self.join) && has(self.snapshot))'
               flags:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -128,14 +160,77 @@ spec:
                 type: object
               managementState:
                 default: Managed
-                description: ManagementState is Managed, or Released to hand the cluster
-                  back, running.
+                description: ManagementState is Managed, Released to hand the cluster
+                  back, running, or Stopped.
                 enum:
                 - Managed
                 - Released
+                - Stopped
                 type: string
               pods:
                 description: Pods runs members as ordinary pods.
+                properties:
+                  storage:
+                    default: {}
+                    description: Storage is each member's volume.
+                    properties:
+                      className:
+                        description: ClassName is the StorageClass of new members'
+                          volumes. The default is the cluster's.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a StorageClass; leave it out
+                            for the default one
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      size:
+                        default: 8Gi
+                        description: Size can be raised, and never lowered.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a size with a unit of Mi, Gi, Ti, M, G
+                            or T, such as 8Gi
+                          rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')
+                    type: object
+                  template:
+                    description: |-
+                      Template is part of a pod template, for resources, placement, labels and the like.
+                      A change to it is rolled out. What the members' safety rests on is refused.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  tls:
+                    description: TLS governs the certificates.
+                    properties:
+                      extraSANs:
+                        description: ExtraSANs are further DNS names and IP addresses
+                          by which clients reach the members.
+                        items:
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a DNS name or an IP address, with no
+                              scheme or port
+                            rule: self.matches('^(([*][.])?[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$')
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret with your own CA, as tls.crt and tls.key. Its ca.crt, if
+                          any, is trusted too. The default is a CA made for this cluster.
+                        properties:
+                          name:
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                    type: object
                 type: object
               replacement:
                 default: {}
@@ -268,15 +363,39 @@ spec:
                 properties:
                   keep:
                     default: 5
-                    description: Keep is how many snapshots stay beside a member's
-                      data.
+                    description: Keep is how many of this cluster's snapshots stay.
                     format: int32
                     type: integer
                     x-kubernetes-validations:
                     - message: must be at least 1, since a version change needs its
                         snapshot
                       rule: self >= 1
+                  secretRef:
+                    description: |-
+                      SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
+                      if the store has a private CA.
+                    properties:
+                      name:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret in the plan's namespace
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: |-
+                      URL is s3://BUCKET/PREFIX, with endpoint, region and use_path_style as its query.
+                      Without it, snapshots stay beside a member's data.
+                    maxLength: 900
+                    minLength: 1
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: url and secretRef go together; give both, or neither to
+                    keep snapshots beside a member's data
+                  rule: has(self.url) == has(self.secretRef)
               staticPods:
                 description: StaticPods runs members as static pods on control-plane
                   nodes.
@@ -403,6 +522,14 @@ spec:
               rule: has(self.staticPods) || has(self.pods)
             - message: staticPods and pods exclude each other; remove one
               rule: '!(has(self.staticPods) && has(self.pods))'
+            - fieldPath: .managementState
+              message: Stopped is only for pods, since nothing could start a control
+                plane's etcd again; use suspend, or Released
+              rule: '!has(self.staticPods) || self.managementState != ''Stopped'''
+            - fieldPath: .bootstrap.snapshot
+              message: is only for pods; restore a control plane on its hosts, with
+                `etcdplan restore`
+              rule: '!has(self.staticPods) || !has(self.bootstrap) || !has(self.bootstrap.snapshot)'
           status:
             default:
               observedGeneration: -1

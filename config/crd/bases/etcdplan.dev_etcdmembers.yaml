@@ -99,6 +99,9 @@ spec:
                     revision:
                       description: Revision is the hash of the other fields.
                       type: string
+                    template:
+                      description: Template is the plan's pods.template, as JSON.
+                      type: string
                     version:
                       type: string
                   required:
@@ -111,6 +114,35 @@ spec:
                 description: Instruction is the latest thing to do. Without one, the
                   runner keeps what it has.
                 properties:
+                  bucket:
+                    description: Bucket is where a snapshot goes, or the one that
+                      a founder is restored from.
+                    properties:
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
+                          if the store has a private CA.
+                        properties:
+                          name:
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: URL is s3://BUCKET/PATH, with endpoint, region
+                          and use_path_style as its query.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - secretRef
+                    - url
+                    type: object
                   clusterID:
                     type: string
                   config:
@@ -130,6 +162,9 @@ spec:
                         type: boolean
                       revision:
                         description: Revision is the hash of the other fields.
+                        type: string
+                      template:
+                        description: Template is the plan's pods.template, as JSON.
                         type: string
                       version:
                         type: string
@@ -222,6 +257,43 @@ spec:
                 - sequence
                 - task
                 type: object
+              pod:
+                description: Pod is set where the member runs in a pod.
+                properties:
+                  leaving:
+                    description: Leaving lets its successor have its node.
+                    type: boolean
+                  serving:
+                    description: Serving puts the member behind the client Service,
+                      and under the disruption budget.
+                    type: boolean
+                  stopped:
+                    type: boolean
+                  storage:
+                    description: Storage describes a member's volume.
+                    properties:
+                      className:
+                        description: ClassName is the StorageClass of new members'
+                          volumes. The default is the cluster's.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a StorageClass; leave it out
+                            for the default one
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      size:
+                        default: 8Gi
+                        description: Size can be raised, and never lowered.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a size with a unit of Mi, Gi, Ti, M, G
+                            or T, such as 8Gi
+                          rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i?$')
+                    type: object
+                required:
+                - storage
+                type: object
               released:
                 description: Released tells the runner to stop looking after the host.
                 type: boolean
@@ -286,8 +358,8 @@ spec:
                     message:
                       type: string
                     reason:
-                      description: Reason is ImageUnavailable, InvalidFlags or HostError,
-                        and empty if the check passed.
+                      description: Reason is ImageUnavailable, InvalidFlags, InvalidPlan
+                        or HostError, and empty if the check passed.
                       type: string
                     revision:
                       type: string
@@ -315,6 +387,9 @@ spec:
                     type: boolean
                   revision:
                     description: Revision is the hash of the other fields.
+                    type: string
+                  template:
+                    description: Template is the plan's pods.template, as JSON.
                     type: string
                   version:
                     type: string
@@ -410,6 +485,10 @@ spec:
                           revision:
                             description: Revision is the hash of the other fields.
                             type: string
+                          template:
+                            description: Template is the plan's pods.template, as
+                              JSON.
+                            type: string
                           version:
                             type: string
                         required:
@@ -439,6 +518,30 @@ spec:
               outcome:
                 description: Outcome is what became of an instruction.
                 type: string
+              pod:
+                description: Pod is set where the member is an ordinary pod.
+                properties:
+                  inService:
+                    description: InService is true while the client Service may send
+                      it new connections.
+                    type: boolean
+                  node:
+                    type: string
+                  notExpanded:
+                    description: NotExpanded is why the volume stays smaller than
+                      is asked for.
+                    type: string
+                  stopped:
+                    description: Stopped is true once the member has stopped because
+                      it was asked to.
+                    type: boolean
+                  volumeSize:
+                    description: VolumeSize is what has been granted, or is being,
+                      of the storage asked for.
+                    type: string
+                  zone:
+                    type: string
+                type: object
               reportedAt:
                 description: |-
                   ReportedAt is when a node's agent last had something new to report, or had to show
@@ -469,6 +572,11 @@ spec:
                 type: object
               state:
                 description: MemberState says whether a host runs an etcd.
+                type: string
+              waiting:
+                description: |-
+                  Waiting is what keeps the member, or its instruction, from starting, such as a
+                  missing volume. Unlike Error, another configuration may cure it.
                 type: string
             type: object
         type: object

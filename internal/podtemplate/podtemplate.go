@@ -1,0 +1,145 @@
+// Package podtemplate reads a plan's pods.template.
+//
+// It lists what may be set, so that a field which Kubernetes gains later cannot undo a promise,
+// nor give a plan's author another identity, volume or Secret.
+package podtemplate
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	strictjson "sigs.k8s.io/json"
+)
+
+// Container is the name of the only container.
+const Container = "etcd"
+
+// ManagedByLabel marks every object that is ours.
+const ManagedByLabel = "app.kubernetes.io/managed-by"
+
+// Template is the part of a pod template that a plan may set.
+type Template struct {
+	Metadata struct {
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+	} `json:"metadata"`
+	Spec struct {
+		NodeSelector              map[string]string                 `json:"nodeSelector"`
+		Tolerations               []corev1.Toleration               `json:"tolerations"`
+		Affinity                  corev1.Affinity                   `json:"affinity"`
+		TopologySpreadConstraints []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints"`
+		PriorityClassName         string                            `json:"priorityClassName"`
+		SchedulerName             string                            `json:"schedulerName"`
+		RuntimeClassName          *string                           `json:"runtimeClassName"`
+		ImagePullSecrets          []corev1.LocalObjectReference     `json:"imagePullSecrets"`
+		DNSConfig                 *corev1.PodDNSConfig              `json:"dnsConfig"`
+		SecurityContext           struct {
+			RunAsUser  *int64 `json:"runAsUser"`
+			RunAsGroup *int64 `json:"runAsGroup"`
+			FSGroup    *int64 `json:"fsGroup"`
+		} `json:"securityContext"`
+		Containers []Etcd `json:"containers"`
+	} `json:"spec"`
+}
+
+// Etcd is the part of the container that a plan may set.
+type Etcd struct {
+	Name            string            `json:"name"`
+	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy"`
+	Resources       struct {
+		Requests corev1.ResourceList `json:"requests"`
+		Limits   corev1.ResourceList `json:"limits"`
+	} `json:"resources"`
+	Env []struct {
+		Name  string `json:"name"`
+		Value string `json:"value"`
+	} `json:"env"`
+}
+
+// Etcd is the zero value if the template says nothing of the container.
+func (t Template) Etcd() Etcd {
+	if len(t.Spec.Containers) == 0 {
+		return Etcd{}
+	}
+	return t.Spec.Containers[0]
+}
+
+// Canonical gives one text to templates that differ only in order, spacing and empty objects.
+// It goes into the revision, so it must not depend on Kubernetes' Go types.
+func Canonical(raw []byte) string {
+	var fields map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	if decoder.UseNumber(); decoder.Decode(&fields) != nil {
+		return string(raw)
+	}
+	for name, value := range fields {
+		if part, isObject := value.(map[string]any); value == nil || isObject && len(part) == 0 {
+			delete(fields, name)
+		}
+	}
+	if len(fields) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(fields) // what was decoded always encodes
+	return string(encoded)
+}
+
+// Parse returns every problem, each beginning with its field.
+func Parse(text string) (t Template, problems []error) {
+	if text == "" {
+		return t, nil
+	}
+	refuse := func(path, format string, args ...any) {
+		problems = append(problems, fmt.Errorf("%s: %s", strings.TrimSuffix("spec.pods.template."+path, "."), fmt.Sprintf(format, args...)))
+	}
+
+	unknown, err := strictjson.UnmarshalStrict([]byte(text), &t)
+	if mistyped, is := errors.AsType[*json.UnmarshalTypeError](err); is {
+		refuse("", "%s cannot be a %s; write it as in a pod", mistyped.Field, mistyped.Value)
+	} else if err != nil {
+		refuse("", "is not a pod template (%v); correct it", err)
+	}
+	for _, problem := range unknown {
+		if field, is := errors.AsType[strictjson.FieldError](problem); is {
+			refuse(field.FieldPath(), "is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs")
+		}
+	}
+
+	for _, key := range slices.Sorted(maps.Keys(t.Metadata.Labels)) {
+		if faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(t.Metadata.Labels[key])); len(faults) > 0 {
+			refuse("metadata.labels", "%q is not a valid label; use up to 63 letters, digits and -_. for its name and its value", key)
+		} else if reserved(key) {
+			refuse("metadata.labels", "%q belongs to the controller; remove it", key)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(t.Metadata.Annotations)) {
+		if reserved(key) {
+			refuse("metadata.annotations", "%q belongs to the controller; remove it", key)
+		}
+	}
+	if user := t.Spec.SecurityContext.RunAsUser; user != nil && *user == 0 {
+		refuse("spec.securityContext.runAsUser", "cannot be root; choose another user")
+	}
+	for i, container := range t.Spec.Containers {
+		if i > 0 || container.Name != Container {
+			refuse(fmt.Sprintf("spec.containers[%d]", i), "the only container is %s; name it so, and add no other", Container)
+		}
+		for j, variable := range container.Env {
+			if strings.HasPrefix(variable.Name, "ETCD_") || variable.Name == "PATH" {
+				refuse(fmt.Sprintf("spec.containers[%d].env[%d]", i, j), "%q would change how etcd starts; set flags in spec.flags", variable.Name)
+			}
+		}
+	}
+	return t, problems
+}
+
+func reserved(key string) bool {
+	return key == ManagedByLabel || strings.HasPrefix(key, "etcdplan.dev/") || strings.HasPrefix(key, "container.apparmor.security.beta.kubernetes.io/")
+}
