@@ -7,4 +7,5 @@ controller_gen=$1
 
 "$controller_gen" object crd paths=./api/... output:crd:artifacts:config=config/crd/bases
 "$controller_gen" rbac:roleName=etcdplan-manager paths=./controllers/... paths=./internal/daemon paths=./internal/runtime/staticpod output:rbac:artifacts:config=config/rbac
+"$controller_gen" rbac:roleName=etcdplan-pods paths=./internal/runtime/pod output:rbac:artifacts:config=config/rbac/pods
 go run ./hack/schema config/crd/bases/etcdplan.dev_etcdlifecycleplans.yaml config/schema

@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
 - role.yaml
 - bindings.yaml
+- pods

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -20,6 +23,8 @@ import (
 	"github.com/etcdplan/etcdplan/controllers"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
 	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
@@ -42,11 +47,14 @@ const (
 
 func newManagerCommand() *cobra.Command {
 	var options staticpod.Options
-	var listen string
+	var listen, image string
+	var runsPods bool
 	cmd := &cobra.Command{Use: "manager", Short: "Reconcile plans, as the elected leader", Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&options.Namespace, "namespace", defaultNamespace, "the controller's namespace")
 	cmd.Flags().StringVar(&options.ClientTLSDir, "etcd-client-dir", "", "ca.crt, tls.crt and tls.key for etcd, if the agents are not to sign")
 	cmd.Flags().StringVar(&listen, "listen", ":8080", "the address of the probes and metrics")
+	cmd.Flags().BoolVar(&runsPods, "pods", true, "honour plans with spec.pods, which takes the ClusterRole etcdplan-pods")
+	cmd.Flags().StringVar(&image, "image", "", "the image of snapshot Jobs; by default, that of the manager's own pod")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
@@ -54,25 +62,34 @@ func newManagerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		platform, err := staticpod.New(apiConfig, options)
-		if err != nil {
-			return err
-		}
 		hostname, err := os.Hostname()
 		if err != nil {
 			return err
 		}
-		eventsClient, err := client.New(kube.Redialing(apiConfig), client.Options{Scheme: kube.Scheme()})
+		api, err := client.New(kube.Redialing(apiConfig), client.Options{Scheme: kube.Scheme()})
 		if err != nil {
 			return err
+		}
+		options.Image = ownImage(api, client.ObjectKey{Namespace: options.Namespace, Name: hostname}, image)
+		staticPods, err := staticpod.New(apiConfig, options)
+		if err != nil {
+			return err
+		}
+		router := platform.Router{Endpoints: staticPods.Endpoints, StaticPods: staticPods}
+		var pods *pod.Runtime
+		if runsPods {
+			if pods, err = pod.New(apiConfig, options.Image); err != nil {
+				return err
+			}
+			router.Pods = pods
 		}
 		if err := serve(ctx, listen, healthz.Ping); err != nil {
 			return err
 		}
-		events := newRecorder(eventsClient, hostname)
+		events := newRecorder(api, hostname)
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
-			Platform: platform, Recorder: events, Board: telemetry.NewBoard(), Connect: etcd.Connect,
+			Platform: router, Recorder: events, Board: telemetry.NewBoard(), Connect: etcd.Connect,
 			RestInterval: restInterval, BusyInterval: busyInterval,
 		}
 		metrics.Registry.MustRegister(plans.Board)
@@ -80,8 +97,8 @@ func newManagerCommand() *cobra.Command {
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
-			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, options.Namespace, identity)
-			platform.Pause()
+			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, pods, options.Namespace, identity)
+			staticPods.Pause()
 			ctrl.Log.Info("the manager has stopped", "cause", cmp.Or(err, ctx.Err()))
 			select {
 			case <-ctx.Done():
@@ -93,9 +110,27 @@ func newManagerCommand() *cobra.Command {
 	return cmd
 }
 
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get,namespace=etcdplan-system
+
+// ownImage asks the pod, since kustomize and mirrors rewrite an image but no flag.
+func ownImage(api client.Reader, self client.ObjectKey, given string) func(context.Context) (string, error) {
+	return func(ctx context.Context) (string, error) {
+		if given != "" {
+			return given, nil
+		}
+		var own corev1.Pod
+		if err := api.Get(ctx, self, &own); err != nil {
+			return "", fmt.Errorf("reading the manager's image from its pod, for want of --image: %w", err)
+		}
+		// A mesh may have put its container first.
+		manager := slices.IndexFunc(own.Spec.Containers, func(c corev1.Container) bool { return c.Name == "manager" })
+		return own.Spec.Containers[max(manager, 0)].Image, nil
+	}
+}
+
 // leadOnce returns when the lease is lost. A reconcile that outlives it does no harm, since
 // every step is claimed by compare-and-swap.
-func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, namespace, identity string) error {
+func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, pods *pod.Runtime, namespace, identity string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, managerName,
@@ -114,6 +149,11 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 	}
 	if err := controllers.SetupPlanReconciler(mgr, plans); err != nil {
 		return err
+	}
+	if pods != nil {
+		if err := pods.SetupWithManager(mgr); err != nil {
+			return err
+		}
 	}
 	return mgr.Start(ctx)
 }

@@ -24,7 +24,8 @@ func (c *Cluster) Serving(host *Host) bool {
 }
 
 func (c *Cluster) alive(host *Host) bool {
-	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Hung && !c.crashing(host)
+	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Hung && !c.crashing(host) &&
+		!host.Truth.Pod.Stopped && host.Truth.Waiting == ""
 }
 
 func (c *Cluster) crashing(host *Host) bool {

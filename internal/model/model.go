@@ -34,6 +34,8 @@ type Cluster struct {
 	DowngradeTo    version.Version
 	Alarms         []planner.Alarm
 	DBSize         int64
+	// BucketFault fails every use of a bucket.
+	BucketFault string
 
 	// Check is the result of trying a configuration out on a host. Nil passes all.
 	Check func(host string, config v1.MemberConfig) v1.CheckResult
@@ -66,6 +68,8 @@ type Host struct {
 	Grafted  bool
 	Lagging  bool
 	Diverged bool
+	// Unready keeps its pod out of the client Service.
+	Unready bool
 	// DiskFull fails its snapshots.
 	DiskFull bool
 	// Unevictable are the pods that a drain leaves on it.

@@ -54,6 +54,14 @@ func (c *Cluster) arrange(arrangement planner.Arrangement) {
 	if guards := arrangement.Guards; guards != nil {
 		c.MinAvailable = guards.MinAvailable
 	}
+	if budget := arrangement.Budget; budget != nil && budget.MinAvailable >= 0 {
+		c.MinAvailable = budget.MinAvailable
+	}
+	if upload := arrangement.Upload; upload != nil {
+		if c.Upload = (planner.UploadProgress{Sequence: upload.Sequence, Failure: c.BucketFault}); c.BucketFault == "" {
+			c.Upload.Location = upload.Bucket.URL + "/" + upload.File
+		}
+	}
 	for i, machine := range c.Machines {
 		if hold, named := arrangement.Holds[machine.Name]; named {
 			c.Machines[i].Hold = hold

@@ -24,7 +24,13 @@ func (c *Cluster) runRunner(host *Host) {
 	truth := &host.Truth
 	if host.RunnerUp {
 		c.obey(host)
+		if truth.Config != nil && truth.MemberID == "" && truth.Waiting == "" && !c.crashing(host) {
+			c.StartMember(host, c.AddMember(host.PeerURL, false), truth.Config)
+			c.ClusterVersion = minor(version.Of(truth.Config.Version))
+		}
 		c.guardFallback(host)
+		truth.Pod.Stopped, truth.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *truth)
+		truth.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
 	}
 	if c.Serving(host) {
 		listed := c.MemberOn(host)
@@ -42,7 +48,7 @@ func (c *Cluster) runRunner(host *Host) {
 		truth.State = v1.StateAbsent
 	case c.crashing(host):
 		truth.State, truth.CrashLooping, truth.Exits, truth.LastExit = v1.StateStopped, true, 3, "exit status 1"
-	case truth.Data == v1.DataLost:
+	case truth.Data == v1.DataLost || truth.Pod.Stopped || truth.Waiting != "":
 		truth.State = v1.StateStopped
 	default:
 		truth.State = v1.StateRunning
@@ -73,7 +79,9 @@ func (c *Cluster) obey(host *Host) {
 	} else if err := c.carryOut(host, in); err != nil {
 		outcome, detail = v1.OutcomeRefused, err.Error()
 	} else if in.Task == v1.TaskSnapshot {
-		detail = fmt.Sprintf("snapshot-%d.db", in.Sequence)
+		if detail = fmt.Sprintf("snapshot-%d.db", in.Sequence); in.Bucket != nil {
+			detail = in.Bucket.URL + "/" + detail
+		}
 	}
 	truth.Sequence, truth.Outcome, truth.Detail = in.Sequence, outcome, detail
 }
@@ -82,12 +90,12 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	if err := runner.Fits(in, host.Truth); err != nil {
 		return err
 	}
+	if in.Bucket != nil && c.BucketFault != "" {
+		return errors.New(c.BucketFault)
+	}
 	switch in.Task {
 	case v1.TaskFound:
-		if host.Truth.Config = in.Config; !c.crashing(host) {
-			c.StartMember(host, c.AddMember(host.PeerURL, false), in.Config)
-			c.ClusterVersion = minor(version.Of(in.Config.Version))
-		}
+		host.Truth.Config = in.Config
 	case v1.TaskJoin:
 		c.StartMember(host, in.MemberID, in.Config)
 		if c.crashing(host) {

@@ -1,7 +1,7 @@
 // Package pki issues the certificates for mutual TLS between etcd members and their
 // clients.
 //
-// An Authority's key is never written or sent. An Authority is safe for concurrent use.
+// An Authority is safe for concurrent use.
 package pki
 
 import (
@@ -29,6 +29,8 @@ const (
 type Authority struct {
 	cert *x509.Certificate
 	key  crypto.PrivateKey
+	// chain follows each leaf of an intermediate authority, for peers that trust only its root.
+	chain []byte
 }
 
 // NewAuthority creates an authority with a new ECDSA P-256 key.
@@ -75,9 +77,15 @@ func (a *Authority) Issue(commonName string, hosts []string) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
+	pair, err := encodePair(cert, key)
+	pair.CertPEM = append(pair.CertPEM, a.chain...)
+	return pair, err
+}
+
+func encodePair(cert *x509.Certificate, key crypto.PrivateKey) (KeyPair, error) {
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
-		return KeyPair{}, fmt.Errorf("encoding the key of %s: %w", commonName, err)
+		return KeyPair{}, fmt.Errorf("encoding the key of %s: %w", cert.Subject.CommonName, err)
 	}
 	return KeyPair{
 		CertPEM:  encodeCert(cert),

@@ -114,7 +114,7 @@ func (s *pass) quotaCure() *v1.MemberConfig {
 	if quota, declared := s.plan.flags[etcdflags.Quota]; declared {
 		flags[etcdflags.Quota] = quota
 	}
-	return new(NewConfig(base.Version, base.Image, flags))
+	return new(withTemplate(NewConfig(base.Version, base.Image, flags), base.Template))
 }
 
 // curedAlarms are those whose cause is gone.

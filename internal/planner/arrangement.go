@@ -13,6 +13,10 @@ type Arrangement struct {
 	Cordoned string
 	// Drain is nil unless a Drain step is in flight.
 	Drain *Drain
+	// Upload is nil unless a node has a snapshot that has yet to reach the bucket.
+	Upload *Upload
+	// Budget is nil unless the members are pods.
+	Budget *Budget
 	// Running is nil unless every voter runs the same.
 	Running *Running
 
@@ -45,7 +49,7 @@ type Running struct {
 }
 
 func (s *pass) arrangement() *Arrangement {
-	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running(), Holds: s.holds()}
+	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running(), Holds: s.holds(), Upload: s.upload(), Budget: s.budget()}
 	if s.seen.CanDrain {
 		arrangement.Guards = s.guards()
 	}

@@ -52,6 +52,14 @@ func (s *pass) sourcesAnswer() verdict {
 		strings.Join(findings, ", "))
 }
 
+// peersTrust comes before a learner, which could otherwise only fail to join.
+func (s *pass) peersTrust() verdict {
+	if s.seen.PeerFault == "" || len(s.sources()) == 0 && !s.takingOver() {
+		return open
+	}
+	return closed(v1.ReasonBootstrapUnavailable, "spec.bootstrap.join: %s", s.seen.PeerFault)
+}
+
 // markTemporary takes the members that no runner knows for temporary, if one of them is a source.
 func (s *pass) markTemporary() {
 	isSource := func(m *member) bool {

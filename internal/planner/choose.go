@@ -9,6 +9,9 @@ import (
 // wishes lists the moves that are due, most urgent first: repairs, then finishing a
 // rollout, then membership and the API servers' endpoints, then a new rollout.
 func (s *pass) wishes() []*move {
+	if (s.plan.Stopped || s.journal.Stopped) && !s.route.handsOff {
+		return compact(s.switchMove())
+	}
 	if s.failedAs(v1.ReasonHalted) || s.route.handsOff {
 		return nil
 	}
@@ -79,6 +82,8 @@ func (s *pass) takeNextStep() {
 	wishes := s.wishes()
 	switch {
 	case len(wishes) > 0:
+	case s.plan.Stopped:
+		s.wait = s.allStopped()
 	case s.plan.Released:
 		s.wait = s.runnersAtRest()
 	case s.journal.ClusterID != "":
@@ -98,6 +103,10 @@ func (s *pass) claim(mv *move) {
 	}
 	s.journal.Step, s.decision.Claimed = step, true
 	s.next, s.phase, s.wait = &step.Step, step.Phase, open
+	if mv.kind == switching {
+		s.journal.Stopped, s.journal.Probation = s.plan.Stopped, nil
+		return
+	}
 
 	switch mv.action {
 	case v1.ActionCreateCluster:
@@ -146,6 +155,11 @@ func (s *pass) call(mv *move) {
 	}
 	if via == nil {
 		return
+	}
+	if mv.action == v1.ActionRemoveMember {
+		if s.wait = s.takenFromService(mv.member); !s.wait.isOpen() {
+			return
+		}
 	}
 	call := &Call{Action: mv.action, Via: via.ClientURL, MemberID: mv.memberID()}
 	switch mv.action {

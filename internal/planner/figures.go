@@ -22,9 +22,9 @@ type MemberFigures struct {
 	Lag int64
 }
 
-// figures is nil while there is no cluster.
+// figures is nil while there is no cluster, or it is stopped, which should raise no alert.
 func (s *pass) figures() *Figures {
-	if s.clusterID == "" {
+	if s.clusterID == "" || s.isStopped() {
 		return nil
 	}
 	voters, healthy := len(s.voters), len(s.voters.healthy())

@@ -17,6 +17,10 @@ func (s *pass) followStep() {
 	step := s.journal.Step
 	s.next, s.phase = &step.Step, step.Phase
 	m := s.members.byID(step.MemberID)
+	if isSwitch(step) {
+		s.followSwitch()
+		return
+	}
 
 	switch step.Action {
 	case v1.ActionAdopt:
@@ -140,22 +144,6 @@ func (s *pass) followRetirement() {
 	}
 }
 
-// followSnapshot needs no acknowledgement to give up, since a snapshot changes nothing.
-func (s *pass) followSnapshot() {
-	step := s.journal.Step
-	host := s.host(step.Host)
-	switch {
-	case host == nil || !host.RunnerUp:
-		s.cancel("its runner does not report")
-	case s.awaitRunner(host, v1.TaskSnapshot, true):
-	case s.wasCarriedOut(host):
-		s.journal.Snapshot = &v1.SnapshotRecord{
-			Location: host.Name + ":" + host.Status.Detail, TakenAt: step.StartedAt, Before: step.Config.Version,
-		}
-		s.complete()
-	}
-}
-
 // awaitRunner keeps the step's instruction before the runner, or withdraws it, and
 // reports whether the runner has yet to answer.
 func (s *pass) awaitRunner(host *Host, task v1.Task, stillWanted bool) bool {
@@ -169,6 +157,8 @@ func (s *pass) awaitRunner(host *Host, task v1.Task, stillWanted bool) bool {
 	if !host.RunnerUp {
 		s.wait = closed(v1.ReasonAgentUnavailable, "the runner on %s does not report, and may still %s; start it, or replace the member",
 			host.Name, s.journal.Step.Summary)
+	} else if host.Status.Waiting != "" {
+		s.wait = closed(s.stepFailsAs(), "cannot %s: %s", s.journal.Step.Summary, host.Status.Waiting)
 	}
 	return true
 }
@@ -180,16 +170,19 @@ func (s *pass) wasCarriedOut(host *Host) bool {
 	case v1.OutcomeWithdrawn:
 		s.cancel("its runner has confirmed the withdrawal")
 	case v1.OutcomeRefused:
-		reason := v1.ReasonHostError
-		if step.Action == v1.ActionSnapshot {
-			reason = v1.ReasonSnapshotFailed
-		}
-		s.setBack(step.Action, host.Name, reason, "could not "+step.Summary+": "+host.Status.Detail)
+		s.setBack(step.Action, host.Name, s.stepFailsAs(), "could not "+step.Summary+": "+host.Status.Detail)
 		s.journal.Step = nil
 	default:
 		return true
 	}
 	return false
+}
+
+func (s *pass) stepFailsAs() string {
+	if action := s.journal.Step.Action; action == v1.ActionSnapshot || action == v1.ActionCreateCluster && s.restoresFrom() != nil {
+		return v1.ReasonSnapshotFailed
+	}
+	return v1.ReasonHostError
 }
 
 // supersedeWith lets the removal of the step's own member free the claim.

@@ -28,7 +28,18 @@ func (s *pass) foundingMove() *move {
 		}
 	}
 	mv.summary = fmt.Sprintf("found the cluster on %s, with etcd %s", mv.hostName(), config.Version)
+	if s.restoresFrom() != nil {
+		mv.summary = fmt.Sprintf("restore the cluster on %s from its snapshot, with etcd %s", mv.hostName(), config.Version)
+	}
 	return mv
+}
+
+// restoresFrom is nil for stand-ins, which never reach a bucket.
+func (s *pass) restoresFrom() *v1.Bucket {
+	if !s.seen.InPods {
+		return nil
+	}
+	return s.plan.Restore
 }
 
 // adoptMove takes in a voter that someone else added, once the plan has room for it.

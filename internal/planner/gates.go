@@ -27,6 +27,7 @@ const (
 	mending
 	undoing
 	repointing
+	switching
 )
 
 // gatesOf says which gates each kind of step needs. Repairs need the fewest, so that no
@@ -49,6 +50,7 @@ var gatesOf = map[kind][]v1.Gate{
 	mending:         {v1.GateHosts, v1.GateImage},
 	undoing:         {v1.GateQuorum},
 	repointing:      {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateWindow},
+	switching:       {},
 }
 
 // planned kinds are changes that could wait, as opposed to repairs.

@@ -16,6 +16,9 @@ func (s *pass) hostsGate(mv *move) verdict {
 	if mv.kind.planned() || mv.kind == refilling {
 		verdicts = append(verdicts, s.enoughHosts(mv))
 	}
+	if fault := s.seen.Fault; fault != nil && (mv.kind.planned() || mv.kind == resting) {
+		verdicts = append(verdicts, closed(fault.Reason, "%s", fault.Message))
+	}
 	if mv.kind == resting || mv.kind == growing || mv.kind == shrinking || mv.kind == repointing {
 		verdicts = append(verdicts, s.machinesKnown())
 	}
@@ -25,14 +28,15 @@ func (s *pass) hostsGate(mv *move) verdict {
 		for _, m := range s.voters.where(func(m *member) bool { return m.healthy() || s.hostExplains(m) }) {
 			verdicts = append(verdicts, s.manageable(m))
 		}
+		verdicts = append(verdicts, s.allInService())
 	case adopting:
 		// A host that is silent may hold our cluster, while the source is another.
 		ours := s.voters.first(func(m *member) bool { return m.config != nil }) != nil
-		verdicts = append(verdicts, s.sourcesAnswer(), s.allHostsHeard(s.quorate && len(s.voters) > 1 && ours))
+		verdicts = append(verdicts, s.sourcesAnswer(), s.peersTrust(), s.allHostsHeard(s.quorate && len(s.voters) > 1 && ours))
 	case creating:
 		verdicts = append(verdicts, s.allHostsHeard(false), s.nothingToLose(mv.host), s.roomFor(mv))
 	case growing, refilling:
-		verdicts = append(verdicts, s.roomFor(mv), s.machineHeld(mv.host))
+		verdicts = append(verdicts, s.peersTrust(), s.roomFor(mv), s.machineHeld(mv.host))
 	case shrinking:
 		verdicts = append(verdicts, s.installerDone(s.voters.except(mv.member)))
 		// A node that has not reported may run an API server that needs the member.
@@ -140,6 +144,9 @@ func (s *pass) fit(host *Host) verdict {
 		return v
 	}
 	if host.Status.Error != "" {
+		if s.seen.InPods {
+			return closed(v1.ReasonHostError, "%s: %s", host.Name, host.Status.Error)
+		}
 		return closed(v1.ReasonHostError, "%s: %s; mend the host", host.Name, host.Status.Error)
 	}
 	if s.certificateExpired(host) {

@@ -49,7 +49,12 @@ func checkResult(host *Host, config v1.MemberConfig) verdict {
 	case "":
 		return open
 	case v1.ReasonHostError:
+		if host.Spec.Pod != nil {
+			return closed(result.Reason, "%s cannot start: %s", host.Name, result.Message)
+		}
 		return closed(result.Reason, "%s: %s; mend the host", host.Name, result.Message)
+	case v1.ReasonInvalidPlan:
+		return closed(result.Reason, "spec.pods.template: Kubernetes refuses the pod (%s); correct it", result.Message)
 	case v1.ReasonInvalidFlags:
 		return closed(result.Reason, "spec.flags: etcd %s refuses them (%s); correct or remove the flag%s",
 			config.Version, result.Message, orInManifest(host))

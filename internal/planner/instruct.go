@@ -22,7 +22,7 @@ func (s *pass) instruct(task v1.Task) {
 
 	switch task {
 	case v1.TaskFound:
-		in.Config = step.Config
+		in.Config, in.Bucket = step.Config, s.restoresFrom()
 	case v1.TaskJoin:
 		in.MemberID, in.PeerURL, in.Config, in.Peers = m.ID, m.PeerURL, step.Config, s.peersOf(m)
 	case v1.TaskRetire:
@@ -32,6 +32,9 @@ func (s *pass) instruct(task v1.Task) {
 		}
 	case v1.TaskSnapshot:
 		in.MemberID, in.Keep = host.Status.MemberID, s.plan.KeepSnapshots
+		if s.seen.InPods {
+			in.Bucket = s.plan.Bucket
+		}
 	case v1.TaskRestart:
 		in.MemberID, in.FromRevision, in.Config, in.Peers = m.ID, step.FromRevision, step.Config, s.peersOf(m)
 		in.RequiredVoters = int32(s.requiredVoters(step))
@@ -82,7 +85,7 @@ func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
 		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
 		specs[host.Name] = v1.EtcdMemberSpec{
 			Checks: checks, Instruction: s.instructionFor(host),
-			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host), Vacancy: s.vacancyOn(host),
+			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host), Vacancy: s.vacancyOn(host), Pod: s.podSettings(host),
 		}
 	}
 	return specs

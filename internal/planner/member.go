@@ -93,6 +93,10 @@ func (m *member) trouble() string {
 		return "answers, but cannot confirm a quorum"
 	case m.config != nil && m.host.Status.Error != "":
 		return fmt.Sprintf("cannot run (%s)", m.host.Status.Error)
+	case m.config != nil && m.host.Status.Pod.Stopped:
+		return "is stopped"
+	case m.config != nil && m.host.Status.Waiting != "":
+		return fmt.Sprintf("cannot start (%s)", m.host.Status.Waiting)
 	case m.crashLooping():
 		return fmt.Sprintf("keeps exiting (%s)", m.host.Status.LastExit)
 	default:

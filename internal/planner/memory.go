@@ -44,6 +44,9 @@ func (s *pass) lacksTrust(m *member) bool {
 
 // isRestarting excuses a member that is down because someone means it to be.
 func (s *pass) isRestarting(m *member) bool {
+	if s.journal.Stopped || isSwitch(s.journal.Step) {
+		return true
+	}
 	if s.inFlight(v1.ActionRestart, m.ID) {
 		return !s.stepOverdue()
 	}

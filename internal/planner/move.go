@@ -57,6 +57,7 @@ func (mv *move) is(step *v1.Claim) bool {
 func (s *pass) prepared(mv *move) *move {
 	stops := mv.action == v1.ActionRestart || mv.action == v1.ActionRemoveMember
 	switch {
+	case mv.kind == switching:
 	case mv.action == v1.ActionAddLearner && s.route.downgrading():
 		return cancelDowngrade(mv.phase, "since nobody can join during one")
 	case s.needsSnapshot(mv):
@@ -88,6 +89,10 @@ func (s *pass) outline(mv *move) v1.Step {
 	voters, healthy := len(s.voters), len(s.voters.healthy())
 	others := len(s.voters.except(mv.member).healthy())
 	step := v1.Step{Action: mv.action}
+	if mv.kind == switching {
+		step.Voters, step.Tolerates = int32(voters), -1
+		return step
+	}
 	if mv.member != nil {
 		step.Member, step.Version = mv.member.name(), mv.member.version().String()
 	}

@@ -23,6 +23,10 @@ type Cluster struct {
 type Surroundings struct {
 	// Obstacle, if set, is why nothing else could be observed. Nothing is decided then.
 	Obstacle *Notice
+	// Fault, if set, holds planned changes, and keeps the plan from being Ready. Repairs go on.
+	Fault *Notice
+	// InPods is true where members really are pods, behind a Service, and not stand-ins for them.
+	InPods bool
 	// CanCreate is false for a runtime that only adopts.
 	CanCreate bool
 	// WindowsOpen counts every maintenance window as open, for a preview or a rehearsal.
@@ -31,10 +35,14 @@ type Surroundings struct {
 	CanJoin bool
 	// SourceFault is why the credentials for bootstrap.join cannot be had.
 	SourceFault string
+	// PeerFault is why the members at bootstrap.join and ours could not reach each other.
+	PeerFault string
 	// CanDrain is true where hosts are nodes.
 	CanDrain bool
 	// Drain is how far the latest drain has come.
 	Drain DrainProgress
+	// Upload is how far the latest upload from a node has come.
+	Upload UploadProgress
 
 	// Machines are those of the hosts, and any other that has our hooks.
 	Machines []Machine
@@ -50,6 +58,12 @@ type DrainProgress struct {
 	Over     bool
 	// Staying names what is still in the way, each with its cause.
 	Staying []string
+}
+
+// UploadProgress is the state of one Snapshot step's upload. At most one of its texts is set.
+type UploadProgress struct {
+	Sequence                   int64
+	Location, Waiting, Failure string
 }
 
 // Host is a place for one member, with its EtcdMember.

@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/version"
 	"github.com/etcdplan/etcdplan/internal/window"
 )
@@ -24,6 +25,8 @@ const (
 	RuntimePods       = "pods"
 	RuntimeStaticPods = "staticPods"
 )
+
+const metricsFlag = "listen-metrics-urls"
 
 // Plan is an EtcdLifecyclePlan, parsed and with its defaults filled in.
 type Plan struct {
@@ -37,6 +40,7 @@ type Plan struct {
 	KeepSnapshots  int32
 	Suspend        bool
 	Released       bool
+	Stopped        bool
 	Drain          v1.DrainPolicy
 	// NodeSelector is empty for the control plane.
 	NodeSelector map[string]string
@@ -47,17 +51,27 @@ type Plan struct {
 	// Join lists client URLs of the cluster to take over from, and JoinSecret names its credentials.
 	Join       []string
 	JoinSecret string
+	// Bucket is where snapshots go, and Restore the one to found the cluster from. Either may be nil.
+	Bucket, Restore *v1.Bucket
+
+	// Storage, CASecret and ExtraSANs are for pods.
+	Storage   v1.Storage
+	CASecret  string
+	ExtraSANs []string
 
 	JoinTimeout, MemberTimeout, Soak, UnhealthyFor time.Duration
 
-	image          string
-	images         map[version.Version]string
-	listed         []string
-	flags          map[string]string
-	flagProblems   []etcdflags.Problem
-	windows        window.Windows
-	windowProblems []window.Problem
-	attempt        v1.Attempt
+	name             string
+	template         string
+	templateProblems []error
+	image            string
+	images           map[version.Version]string
+	listed           []string
+	flags            map[string]string
+	flagProblems     []etcdflags.Problem
+	windows          window.Windows
+	windowProblems   []window.Problem
+	attempt          v1.Attempt
 }
 
 // NewPlan reads a plan that has passed the CRD's schema.
@@ -74,6 +88,9 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		KeepSnapshots:  cmp.Or(spec.Snapshots.Keep, 5),
 		Suspend:        spec.Suspend,
 		Released:       spec.ManagementState == v1.Released,
+		Stopped:        spec.ManagementState == v1.Stopped && spec.StaticPods == nil,
+		Restore:        spec.Bootstrap.Snapshot,
+		name:           object.Name,
 		Drain:          cmp.Or(spec.Rollout.Drain, v1.DrainAuto),
 		JoinTimeout:    durationOr(spec.Scaling.JoinTimeout, 15*time.Minute),
 		MemberTimeout:  durationOr(spec.Rollout.MemberTimeout, 5*time.Minute),
@@ -86,6 +103,12 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		plan.Runtime, plan.NodeSelector = RuntimeStaticPods, spec.StaticPods.NodeSelector
 		plan.AllMembers = spec.StaticPods.APIServerEndpoints == v1.EndpointsAllMembers
 		plan.External = spec.StaticPods.Membership == v1.MembershipExternal
+	}
+	if spec.Pods != nil {
+		plan.readPods(spec.Pods)
+	}
+	if spec.Snapshots.SecretRef != nil {
+		plan.Bucket = &v1.Bucket{URL: spec.Snapshots.URL, SecretRef: *spec.Snapshots.SecretRef}
 	}
 	if join := spec.Bootstrap.Join; join != nil {
 		if plan.Join = join.Endpoints; join.SecretRef != nil {
@@ -101,6 +124,10 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 		plan.listed = append(plan.listed, strings.TrimLeft(strings.ToLower(id), "0"))
 	}
 	plan.flags, plan.flagProblems = etcdflags.Parse(spec.Flags)
+	if _, set := plan.flags[metricsFlag]; set && spec.Pods != nil {
+		plan.flagProblems = append(plan.flagProblems, etcdflags.Problem{
+			Key: metricsFlag, Message: "cannot be set for pods, which serve metrics and health on port 2381; remove it"})
+	}
 	plan.windows, plan.windowProblems = window.Parse(spec.Windows)
 
 	// Saying when mends nothing, so it must not retry what has failed.
@@ -110,11 +137,22 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 	return plan
 }
 
+func (p *Plan) readPods(pods *v1.Pods) {
+	p.Storage = v1.Storage{Size: cmp.Or(pods.Storage.Size, "8Gi"), ClassName: pods.Storage.ClassName}
+	if p.ExtraSANs = pods.TLS.ExtraSANs; pods.TLS.SecretRef != nil {
+		p.CASecret = pods.TLS.SecretRef.Name
+	}
+	if pods.Template != nil {
+		p.template = podtemplate.Canonical(pods.Template.Raw)
+		_, p.templateProblems = podtemplate.Parse(p.template)
+	}
+}
+
 // Config is what the plan declares for a member that runs version v.
 func (p Plan) Config(v version.Version) v1.MemberConfig {
 	flags, _ := etcdflags.Translate(p.flags, v.Minor) // only the target must know every flag
 	image := cmp.Or(p.images[v], strings.ReplaceAll(p.image, "{version}", v.String()))
-	return NewConfig(v.String(), image, flags)
+	return withTemplate(NewConfig(v.String(), image, flags), p.template)
 }
 
 // Path lists the versions that lead from a running one to the plan's.
@@ -140,6 +178,13 @@ func NewConfig(etcdVersion, image string, flags map[string]string) v1.MemberConf
 		config.Flags = flags
 	}
 	config.Revision = digest(append([]string{etcdVersion, image}, etcdflags.Args(flags)...))
+	return config
+}
+
+func withTemplate(config v1.MemberConfig, template string) v1.MemberConfig {
+	if template != "" {
+		config.Template, config.Revision = template, digest([]string{config.Revision, template})
+	}
 	return config
 }
 

@@ -31,6 +31,8 @@ func (s *pass) report() {
 	}
 	if s.plan.Released && s.decision.Ready() {
 		status.Phase = v1.PhaseReleased
+	} else if s.isStopped() {
+		status.Phase = v1.PhaseStopped
 	} else if s.journal.ClusterID == "" && s.journal.Step == nil {
 		status.Phase = v1.PhasePending
 	}
@@ -58,6 +60,9 @@ func (s *pass) headline() verdict {
 		return s.wait
 	case s.plan.Suspend && s.next != nil:
 		return closed(v1.ReasonSuspended, "the plan is suspended, with %s as its next step; unset spec.suspend to go on", s.next.Action)
+	}
+	if s.plan.Stopped && s.next == nil {
+		return cmp.Or(s.wait, closed(v1.ReasonReconciled, "the cluster is stopped, and its volumes are kept"))
 	}
 	if s.plan.Released && s.next == nil && s.wait.isOpen() {
 		return closed(v1.ReasonReconciled, "the cluster is released, and runs on by itself")
@@ -87,7 +92,7 @@ func (s *pass) stall() verdict {
 		return closed(v1.ReasonRolledBack, "%s. Every member is back on %s; %s", failure.Message, s.journal.Baseline.Version, retry)
 	}
 
-	if s.plan.Released && s.next == nil {
+	if s.plan.Released && s.next == nil || s.plan.Stopped {
 		return open
 	}
 	if m := s.firstForeign(); m != nil && s.isStaying(m) {
@@ -156,6 +161,9 @@ func (s *pass) clusterConditions() []metav1.Condition {
 	case s.clusterID == "":
 		available = closed(v1.ReasonBootstrapping, "there is no cluster yet")
 		tolerant = available
+	case s.isStopped():
+		available = closed(v1.ReasonStopped, "spec.managementState is Stopped")
+		tolerant = available
 	case !s.quorate:
 		available = s.quorumLost()
 		tolerant = closed(v1.ReasonQuorumLost, "%s", tally)
@@ -164,7 +172,7 @@ func (s *pass) clusterConditions() []metav1.Condition {
 	}
 
 	stable := s.oneRevision()
-	if step := s.journal.Step; step != nil && step.Action == v1.ActionRestart {
+	if step := s.journal.Step; step != nil && step.Action == v1.ActionRestart && !isSwitch(step) {
 		stable = closed(v1.ReasonRevisionUnstable, "%s is restarting", step.Member)
 	} else if len(s.learners) > 0 {
 		stable = closed(v1.ReasonRevisionUnstable, "%s is joining", s.learners[0].name())

@@ -79,7 +79,13 @@ func (s *pass) followFounding() {
 		return
 	}
 	wanted := s.isWanted(step.Config)
-	if s.awaitRunner(host, v1.TaskFound, wanted && !s.stepOverdue()) || !s.wasCarriedOut(host) {
+	// A restore takes as long as its snapshot is large, and its runner ends one that is stuck.
+	if s.awaitRunner(host, v1.TaskFound, wanted && (!s.stepOverdue() || s.restoresFrom() != nil)) || !s.wasCarriedOut(host) {
+		return
+	}
+	if wanted && host.Status.Waiting != "" {
+		// Nothing has been tried yet, and there is nothing to roll back to.
+		step.TakenAt, s.wait = nil, s.awaitReturn(host)
 		return
 	}
 	s.markTaken()
@@ -90,7 +96,7 @@ func (s *pass) followFounding() {
 	case founder != nil && founder.healthy() && founder.config != nil:
 		s.adopt(nil)
 		s.complete()
-	case !wanted && host.Status.Exits > 0:
+	case !wanted && (host.Status.Exits > 0 || host.Status.Waiting != ""):
 		s.cancel("the plan has changed")
 	case s.stepOverdue():
 		s.journal.Step = nil
@@ -108,6 +114,9 @@ func (s *pass) markTaken() {
 }
 
 func (s *pass) awaitReturn(host *Host) verdict {
+	if host.Status.Waiting != "" {
+		return closed(v1.ReasonHostError, "%s cannot start: %s", host.Name, host.Status.Waiting)
+	}
 	if !host.Status.CrashLooping {
 		return open
 	}
@@ -115,6 +124,9 @@ func (s *pass) awaitReturn(host *Host) verdict {
 }
 
 func failureCause(m *member) string {
+	if m.host.Status.Waiting != "" {
+		return " (" + m.host.Status.Waiting + ")"
+	}
 	if m.host.gaveUp() && m.host.Status.Detail != "" {
 		return " (" + m.host.Status.Detail + ")"
 	}

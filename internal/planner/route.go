@@ -177,6 +177,12 @@ func (s *pass) refusePlan() verdict {
 	switch {
 	case len(plan.windowProblems) > 0:
 		return closed(v1.ReasonInvalidPlan, "%s", sentences(plan.windowProblems))
+	case len(s.podProblems()) > 0:
+		return closed(v1.ReasonInvalidPlan, "%s", sentences(s.podProblems()))
+	case len(s.bucketProblems()) > 0:
+		return closed(v1.ReasonInvalidPlan, "%s", s.bucketProblems()[0])
+	case plan.NameProblem() != "":
+		return closed(v1.ReasonInvalidPlan, "%s", plan.NameProblem())
 	case !plan.Version.Supported():
 		return closed(v1.ReasonUnsupportedVersion, "spec.upgrade.version: %s is not supported; choose a version from %s",
 			plan.Version, version.Range)

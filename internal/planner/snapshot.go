@@ -2,13 +2,23 @@ package planner
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 )
 
 // snapshotLasts is how long a snapshot may wait for its change to begin.
 const snapshotLasts = time.Hour
+
+// Upload is an order to copy a snapshot from a node to a bucket.
+type Upload struct {
+	Sequence              int64
+	Host, File, ClusterID string
+	Bucket                v1.Bucket
+	Keep                  int32
+}
 
 func (s *pass) snapshotGate(mv *move) verdict {
 	if !s.needsSnapshot(mv) {
@@ -45,8 +55,75 @@ func (s *pass) snapshotSource() *member {
 
 func (s *pass) snapshotBefore(mv *move) *move {
 	host := s.snapshotSource().host
+	what := "save and verify a snapshot on"
+	if s.plan.Bucket != nil {
+		what = "upload and verify a snapshot of"
+	}
 	return &move{
 		kind: mv.kind, action: v1.ActionSnapshot, phase: mv.phase, host: host, config: mv.config,
-		summary: fmt.Sprintf("save and verify a snapshot on %s, before moving to %s", host.Name, mv.config.Version),
+		summary: fmt.Sprintf("%s %s, before moving to %s", what, host.Name, mv.config.Version),
 	}
+}
+
+// followSnapshot needs no acknowledgement to give up, since a snapshot changes nothing.
+func (s *pass) followSnapshot() {
+	step := s.journal.Step
+	host := s.host(step.Host)
+	if host == nil || !host.RunnerUp {
+		s.cancel("its runner does not report")
+		return
+	}
+	if s.awaitRunner(host, v1.TaskSnapshot, true) || !s.wasCarriedOut(host) {
+		return
+	}
+
+	location := host.Status.Detail
+	switch progress := s.seen.Upload; {
+	case s.upload() == nil && strings.HasPrefix(location, "s3://"):
+	case s.upload() == nil:
+		location = host.Name + ":" + location
+	case progress.Sequence != s.journal.Sequence || progress == UploadProgress{Sequence: progress.Sequence}:
+		return
+	case progress.Waiting != "":
+		s.wait = closed(v1.ReasonSnapshotFailed, "the upload from %s cannot start: %s", host.Name, progress.Waiting)
+		return
+	case progress.Failure != "":
+		s.setBack(step.Action, host.Name, v1.ReasonSnapshotFailed, "could not "+step.Summary+": "+progress.Failure)
+		s.journal.Step = nil
+		return
+	default:
+		location = progress.Location
+	}
+	s.journal.Snapshot = &v1.SnapshotRecord{Location: location, TakenAt: step.StartedAt, Before: step.Config.Version}
+	s.complete()
+}
+
+// upload is for nodes, whose agents get no credentials for the bucket.
+func (s *pass) upload() *Upload {
+	step := s.journal.Step
+	if step == nil || step.Action != v1.ActionSnapshot || s.plan.Bucket == nil || !s.seen.CanDrain {
+		return nil
+	}
+	host := s.host(step.Host)
+	if host == nil || host.Status.Sequence != s.journal.Sequence || host.Status.Outcome != v1.OutcomeDone {
+		return nil
+	}
+	return &Upload{
+		Sequence: s.journal.Sequence, Host: host.Name, File: host.Status.Detail, ClusterID: s.journal.ClusterID,
+		Bucket: *s.plan.Bucket, Keep: s.plan.KeepSnapshots,
+	}
+}
+
+func (s *pass) bucketProblems() (problems []error) {
+	if bucket := s.plan.Bucket; bucket != nil {
+		if _, err := place.Parse(bucket.URL); err != nil {
+			problems = append(problems, fmt.Errorf("spec.snapshots.url: %w", err))
+		}
+	}
+	if bucket := s.plan.Restore; bucket != nil && s.clusterID == "" {
+		if _, err := place.ParseObject(bucket.URL); err != nil {
+			problems = append(problems, fmt.Errorf("spec.bootstrap.snapshot.url: %w", err))
+		}
+	}
+	return problems
 }

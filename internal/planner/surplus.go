@@ -49,6 +49,7 @@ func (s *pass) firstToGo(voters members) []func(*member) bool {
 		s.drainHasBegun,
 		func(m *member) bool { return m.host != nil && m.host.Node.Cordoned },
 		func(m *member) bool { return m.host != nil && inZone[m.host.Zone] == most },
+		sharesNode(voters),
 	}
 	if s.plan.AllMembers {
 		// The API servers restart for this choice, so it must not change as they do.

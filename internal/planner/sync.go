@@ -53,8 +53,13 @@ func (s *pass) lags(m *member) bool {
 
 // caughtUp asks the learner itself, since etcd would promote one that caught up and died.
 func (s *pass) caughtUp(learner *member) verdict {
-	if learner.answer != nil && s.leader != nil && s.leader.answer != nil && !s.lags(learner) {
+	// Until its runner has seen it serve, an emptied pod would join again under the same ID.
+	known := !s.seen.InPods || learner.host.Status.Data == v1.DataPresent
+	if known && learner.answer != nil && s.leader != nil && s.leader.answer != nil && !s.lags(learner) {
 		return open
+	}
+	if learner.answer == nil && learner.host.Status.Waiting != "" {
+		return closed(v1.ReasonHostError, "%s %s; scaling.joinTimeout gives it until %s", learner.name(), learner.trouble(), clock(s.joinDeadline(learner)))
 	}
 	state := "is catching up"
 	if learner.crashLooping() {

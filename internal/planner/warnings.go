@@ -50,5 +50,5 @@ func (s *pass) warnings() []Notice {
 				host.Name, clock(legacy.ReappearedAt.Time), legacy.Path)
 		}
 	}
-	return warnings
+	return append(warnings, s.podWarnings()...)
 }

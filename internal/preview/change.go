@@ -17,7 +17,7 @@ type change struct {
 // oldPlan describes the cluster. A suspended or released plan describes one as well as any.
 func (ch change) oldPlan() planner.Plan {
 	plan := withListed(ch.old, nil)
-	plan.Suspend, plan.Released = false, false
+	plan.Suspend, plan.Released, plan.Stopped = false, false, false
 	return plan
 }
 
@@ -66,7 +66,11 @@ func (ch change) start() (paper, planner.Decision) {
 	}
 	old := ch.oldPlan()
 	c := runningCluster(ch.next.Name, old, max(old.Members, members)+1)
-	return c, c.play(old).last
+	last := c.play(old).last
+	if old.Stopped = ch.old.Spec.ManagementState == v1.Stopped; old.Stopped && !last.Stalled() {
+		last = c.play(old).last
+	}
+	return c, last
 }
 
 // refusalAtFirst is Stalled if the controller refuses the plan whatever cluster it finds.

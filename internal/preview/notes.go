@@ -57,6 +57,21 @@ func (p *Plan) noteUnknowns(ch change) {
 	if touches(nodeSelector) && ch.old.Spec.StaticPods != nil {
 		p.note("Nodes cannot be known offline. A member on one that the selector no longer matches is leaving, which adds steps.")
 	}
+	if touches("pods.storage.size") {
+		p.note("Each volume is expanded in place, with no step, if its class allows it. Otherwise only new members get the size.")
+	}
+	if touches("pods.storage.className") {
+		p.note("Only new members get the storage class. Replace the others to move them.")
+	}
+	if touches("pods.tls.secretRef") && ch.old.Spec.Pods != nil {
+		p.note("The CA cannot be known offline. Unless the Secret holds the one in use, this waits with %s.", v1.ReasonSecretUnavailable)
+	}
+	if ch.old == nil && ch.next.Spec.Pods != nil && ch.next.Spec.Bootstrap.Join != nil {
+		p.note("These steps are a rehearsal's. The controller adopts the cluster at bootstrap.join, adds its own members, and then removes the old ones.")
+	}
+	if ch.old == nil && ch.next.Spec.Bootstrap.Snapshot != nil {
+		p.note("CreateCluster restores the snapshot, unless a cluster of this name exists.")
+	}
 	if touches("flags." + etcdflags.Quota) {
 		p.note("The database's size cannot be known offline. A quota below it is refused.")
 	}

@@ -67,7 +67,7 @@ func (c paper) play(plan planner.Plan) run {
 		switch decision := r.last; {
 		case decision.Claimed:
 			step := decision.Journal.Step
-			if r.steps = append(r.steps, step); step.Action == v1.ActionRestart {
+			if r.steps = append(r.steps, step); step.Action == v1.ActionRestart && step.Host != "" {
 				r.cutOff = append(r.cutOff, c.apiServersNeeding(step.Host))
 			}
 		case decision.Ready():

@@ -117,6 +117,9 @@ func (p *Plan) predict(ch change, c paper) {
 	case plan.Released:
 		p.note("The cluster is released: it runs on, and no other field takes effect. A member that was taken from a legacy manifest restarts on that.")
 		return
+	case plan.Stopped && !plan.Suspend:
+		p.note("The cluster is stopped: it serves nobody, keeps its volumes, and takes no other step until it is Managed again.")
+		return
 	case plan.Suspend:
 		ch.next = ch.next.DeepCopy()
 		plan.Suspend, ch.next.Spec.Suspend = false, false
@@ -131,7 +134,7 @@ func (p *Plan) predict(ch change, c paper) {
 
 // imageOf is empty for a step that starts no etcd.
 func imageOf(step *v1.Claim) string {
-	if !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
+	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
 		return ""
 	}
 	return cmp.Or(step.Config.Image, manifest.KubeadmImage.At(step.Config.Version).String())

@@ -48,6 +48,9 @@ type Stage struct {
 	Steps     []v1.Step `json:"steps"`
 	Members   []Member  `json:"members"`
 	Writes    Writes    `json:"writes"`
+
+	// A stopped cluster cannot be read back. The stage that starts it again does that.
+	stopped bool
 }
 
 // Member is a member at the end of a stage.
@@ -60,7 +63,7 @@ type Member struct {
 
 // Passed reports whether the plan was met by a cluster that takes writes, and has lost none.
 func (s Stage) Passed() bool {
-	return s.Outcome == Ready && s.Writes.Refusal == "" && s.Writes.ReadBack && s.Writes.Lost == 0
+	return s.Outcome == Ready && s.Writes.Refusal == "" && (s.Writes.ReadBack || s.stopped) && s.Writes.Lost == 0
 }
 
 // Play applies a plan under the writer, and waits for its outcome. An error is the
@@ -86,7 +89,8 @@ func (r *Rehearsal) Play(ctx context.Context, source string, plan *v1.EtcdLifecy
 		Source: source, Outcome: outcome, Seconds: math.Round(time.Since(started).Seconds()*100) / 100,
 		Steps: append([]v1.Step{}, r.stepsOf(key)[earlierSteps:]...), Members: []Member{},
 	}
-	if outcome == Ready {
+	stage.stopped = plan.Spec.ManagementState == v1.Stopped
+	if outcome == Ready && !stage.stopped {
 		r.writers[key].ExpectWrite(ctx)
 	}
 	stage.Writes = finishWriting(ctx)

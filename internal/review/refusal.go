@@ -9,7 +9,7 @@ import (
 )
 
 // refusedField starts each sentence of a refusal.
-var refusedField = regexp.MustCompile(`(?:^|\. )(spec\.(\w+)[^\s:]*): `)
+var refusedField = regexp.MustCompile(`(?:^|\. )((?:spec|metadata)\.(\w+)[^\s:]*): `)
 
 // checkRefusals asks the planner about the plan, on a cluster that does not exist yet. The
 // planner names the faults of one section at a time, so that section is dropped, and it is asked again.

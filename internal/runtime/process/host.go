@@ -106,12 +106,17 @@ func (h *host) run(ctx context.Context) {
 		h.superviseProcess()
 		h.obey(ctx, spec.Instruction)
 		h.fallBackIfDue(ctx)
-		h.startIfDue(ctx)
+		if runner.Stopped(spec) {
+			h.stopGracefully(ctx)
+		} else {
+			h.startIfDue(ctx)
+		}
+		h.truth.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.truth)}
 		h.truth.Checks = h.checks.results(ctx, spec.Checks)
 		h.report()
 
 		interval := idleInterval
-		if h.truth.Config != nil && h.truth.Data != v1.DataLost && (h.process == nil || h.process.served.Load() == nil) {
+		if h.truth.Config != nil && h.truth.Data != v1.DataLost && !h.truth.Pod.Stopped && (h.process == nil || h.process.served.Load() == nil) {
 			interval = busyInterval
 		}
 		select {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -125,9 +126,7 @@ func guardPod(agent *corev1.Pod, healthURL string, budget *policyv1.PodDisruptio
 			ImagePullSecrets: agent.Spec.ImagePullSecrets, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 			// A drain must not wait for a guard on a node that is dead.
 			TerminationGracePeriodSeconds: new(int64(0)),
-			SecurityContext: &corev1.PodSecurityContext{
-				RunAsNonRoot: new(true), RunAsUser: new(int64(65532)), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			},
+			SecurityContext:               kube.RestrictedPod(),
 			Containers: []corev1.Container{{
 				Name: guardComponent, Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Args: []string{guardComponent},
 				ReadinessProbe: &corev1.Probe{
@@ -137,9 +136,7 @@ func guardPod(agent *corev1.Pod, healthURL string, budget *policyv1.PodDisruptio
 				Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 					corev1.ResourceCPU: resource.MustParse("1m"), corev1.ResourceMemory: resource.MustParse("16Mi"),
 				}},
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
+				SecurityContext: kube.RestrictedContainer(),
 			}},
 		},
 	}

@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -26,18 +23,19 @@ import (
 	"github.com/etcdplan/etcdplan/internal/platform"
 )
 
-const endpointsKey = "endpoints"
-
 // Options configure the Platform.
 type Options struct {
 	// Namespace is the controller's own, and the only one whose plan is honoured.
 	Namespace string
 	// ClientTLSDir may hold ca.crt, tls.crt and tls.key, for a cluster whose agents cannot sign.
 	ClientTLSDir string
+	// Image is the controller's own, for Jobs.
+	Image func(context.Context) (string, error)
 }
 
 // Platform is safe for concurrent use. It reads from the API server, never from a cache.
 type Platform struct {
+	platform.Endpoints
 	options Options
 	client  client.Client
 	// evictions may wait long for webhooks, which is no sign of a lost API server.
@@ -47,7 +45,8 @@ type Platform struct {
 	mu          sync.Mutex
 	credentials credentials
 	drain       *drainJob
-	source      sourceCredentials
+	upload      upload
+	source      platform.SourceCredentials
 	machines    machine.Finder
 	// sight is the last observation, until it has been acted on.
 	sight   *sight
@@ -57,6 +56,7 @@ type Platform struct {
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list
 // +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get,namespace=etcdplan-system
 // +kubebuilder:rbac:groups=apps,resources=daemonsets,verbs=get
 // +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;create;update,namespace=etcdplan-system
 // +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=kubeadm-config,verbs=get;update,namespace=kube-system
@@ -69,16 +69,17 @@ func New(config *rest.Config, options Options) (*Platform, error) {
 		return nil, err
 	}
 	evictions, err := kubernetes.NewForConfig(config)
-	return &Platform{options: options, client: c, evictions: evictions}, err
+	return &Platform{Endpoints: platform.Endpoints{Client: c}, options: options, client: c, evictions: evictions}, err
 }
 
 // Observe lists no host for a plan that is not honoured, so that nothing is written for it.
 func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (platform.Observation, error) {
-	if refusal := p.outOfPlace(key, plan); refusal != "" {
-		return refused(refusal), nil
+	if key.Namespace != p.options.Namespace {
+		return platform.Refused(fmt.Sprintf(
+			"metadata.namespace: a staticPods plan is root on the control plane, so it is honoured only in %s; move it there", p.options.Namespace)), nil
 	}
 	if refusal, err := p.secondPlan(ctx, key, members); refusal != "" || err != nil {
-		return refused(refusal), err
+		return platform.Refused(refusal), err
 	}
 
 	p.mu.Lock()
@@ -89,7 +90,7 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 	}
 
 	seen := platform.Observation{Hosts: sight.hosts(members), Surroundings: planner.Surroundings{
-		CanDrain: true, CanJoin: true, Drain: p.drain.progress(),
+		CanDrain: true, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress,
 		MachineFault: sight.machineFault, MembershipOwner: kubeadm.MembershipOwner(sight.selected),
 	}}
 	for _, found := range sight.machines {
@@ -98,27 +99,9 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 	if err := p.credentials.fillIn(&seen, members, p.options.ClientTLSDir); err != nil {
 		return seen, err
 	}
-	p.source.fillIn(ctx, p.client, &seen, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
-	published, err := p.endpointsMap(ctx, key)
-	if listed := published.Data[endpointsKey]; listed != "" {
-		seen.Endpoints = strings.Split(listed, ",")
-	}
+	p.source.FillIn(ctx, p.client, &seen, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
+	err = p.FillIn(ctx, key, &seen)
 	return seen, err
-}
-
-func refused(message string) platform.Observation {
-	return platform.Observation{Surroundings: planner.Surroundings{Obstacle: &planner.Notice{Reason: v1.ReasonInvalidPlan, Message: message}}}
-}
-
-func (p *Platform) outOfPlace(key types.NamespacedName, plan planner.Plan) string {
-	switch {
-	case plan.Runtime != planner.RuntimeStaticPods:
-		return "spec.pods: this controller runs members only as static pods; use spec.staticPods"
-	case key.Namespace != p.options.Namespace:
-		return fmt.Sprintf("metadata.namespace: a staticPods plan is root on the control plane, so it is honoured only in %s; move it there", p.options.Namespace)
-	default:
-		return ""
-	}
 }
 
 // secondPlan gives the nodes to the plan that has them, even once it is deleted, so that one
@@ -150,30 +133,7 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 	return slices.MinFunc(rivals, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
 }
 
-// endpointsMap has no resource version if it does not exist yet.
-func (p *Platform) endpointsMap(ctx context.Context, key types.NamespacedName) (*corev1.ConfigMap, error) {
-	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name + "-endpoints"}}
-	return published, client.IgnoreNotFound(p.client.Get(ctx, client.ObjectKeyFromObject(published), published))
-}
-
-// Publish writes the ConfigMap <plan>-endpoints, which outlives the plan.
-func (p *Platform) Publish(ctx context.Context, key types.NamespacedName, endpoints []string) error {
-	published, err := p.endpointsMap(ctx, key)
-	if err != nil {
-		return err
-	}
-	if published.ResourceVersion != "" && published.Labels[v1.ClusterLabel] != key.Name {
-		return apierrors.NewAlreadyExists(corev1.Resource("configmaps"), published.Name)
-	}
-	metav1.SetMetaDataLabel(&published.ObjectMeta, v1.ClusterLabel, key.Name)
-	published.Data = map[string]string{endpointsKey: strings.Join(endpoints, ",")}
-	if published.ResourceVersion == "" {
-		return p.client.Create(ctx, published)
-	}
-	return p.client.Update(ctx, published)
-}
-
-// Arrange sees to nodes, the drain, guards, Machines and kubeadm's configuration.
+// Arrange sees to nodes, the drain, guards, Machines, the upload and kubeadm's configuration.
 func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
@@ -203,7 +163,7 @@ func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrang
 			err = errors.Join(err, found.SetHold(ctx, p.client, hold))
 		}
 	}
-	return errors.Join(err, p.alignKubeadm(ctx, arrangement.Running))
+	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Running))
 }
 
 // Pause ends the drain, for a manager that no longer leads.

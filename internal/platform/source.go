@@ -1,4 +1,4 @@
-package staticpod
+package platform
 
 import (
 	"context"
@@ -10,33 +10,30 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/platform"
 )
 
-// sourceCredentials add those of bootstrap.join to the manager's own.
-type sourceCredentials struct {
+// SourceCredentials add those of bootstrap.join to the manager's own.
+type SourceCredentials struct {
 	own, both *tls.Config
 	// version is the Secret's.
 	version string
 }
 
-// +kubebuilder:rbac:groups="",resources=secrets,verbs=get,namespace=etcdplan-system
-
-// fillIn makes no obstacle of a fault, since the Secret may go once it has served.
-func (c *sourceCredentials) fillIn(ctx context.Context, reader client.Reader, seen *platform.Observation, key client.ObjectKey) {
+// FillIn makes no obstacle of a fault, since the Secret may go once it has served.
+func (c *SourceCredentials) FillIn(ctx context.Context, reader client.Reader, seen *Observation, key client.ObjectKey) {
 	if key.Name == "" || seen.TLS == nil {
 		return
 	}
 	var secret corev1.Secret
 	err := reader.Get(ctx, key, &secret)
 	if err == nil && (c.own != seen.TLS || c.version != secret.ResourceVersion) {
-		*c = sourceCredentials{}
+		*c = SourceCredentials{}
 		if c.both, err = pki.WithClient(seen.TLS, secret.Data["ca.crt"], secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey]); err == nil {
 			c.own, c.version = seen.TLS, secret.ResourceVersion
 		}
 	}
 	if apierrors.IsNotFound(err) {
-		*c = sourceCredentials{}
+		*c = SourceCredentials{}
 	}
 	if c.own == seen.TLS {
 		seen.TLS = c.both

@@ -1,0 +1,95 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// schedulingTakes allows for a volume to be provisioned first.
+	schedulingTakes = 10 * time.Second
+	startingTakes   = 2 * time.Minute
+
+	// Unprivileged is the user and group of every pod that need not be root.
+	Unprivileged = 65532
+)
+
+// RestrictedPod and RestrictedContainer together meet the restricted pod security profile.
+func RestrictedPod() *corev1.PodSecurityContext {
+	return &corev1.PodSecurityContext{
+		RunAsNonRoot: new(true), RunAsUser: new(int64(Unprivileged)),
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+}
+
+// RestrictedContainer can write only to its volumes.
+func RestrictedContainer() *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
+}
+
+// IsReady is false for no pod.
+func IsReady(pod *corev1.Pod) bool {
+	return pod != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// CannotPull reports whether a pod waits for an image that it has failed to get.
+func CannotPull(pod *corev1.Pod) (image string, cannot bool) {
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := container.State.Waiting; waiting != nil &&
+			slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}, waiting.Reason) {
+			return container.Image, true
+		}
+	}
+	return "", false
+}
+
+// WhyPending is what keeps a pod from starting, or empty while it may be about to. The kubelet
+// words one failure in several ways, and a status must not churn, so most words are ours.
+func WhyPending(pod *corev1.Pod, now time.Time) string {
+	if pod.Status.Phase != corev1.PodPending {
+		return ""
+	}
+	age := now.Sub(pod.CreationTimestamp.Time)
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Type != corev1.PodScheduled:
+		case condition.Status == corev1.ConditionTrue:
+			age = now.Sub(condition.LastTransitionTime.Time)
+		case age > schedulingTakes:
+			return "no node can take its pod: " + cmp.Or(condition.Message, condition.Reason)
+		}
+	}
+	if image, cannot := CannotPull(pod); cannot {
+		return fmt.Sprintf("the image %s cannot be pulled", image)
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		switch waiting := container.State.Waiting; {
+		case waiting == nil:
+			return ""
+		case waiting.Reason == "CreateContainerConfigError" || waiting.Reason == "CreateContainerError":
+			return waiting.Message
+		}
+	}
+	if age > startingTakes {
+		return fmt.Sprintf("the pod %s has not started within %s; see its Events", pod.Name, startingTakes)
+	}
+	return ""
+}
+
+// Literal keeps the kubelet from expanding anything in an argument or a variable.
+func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+// SecretVolume is readable by the pod's owner and its fsGroup alone.
+func SecretVolume(name, secret string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, DefaultMode: new(int32(0o440))}}}
+}

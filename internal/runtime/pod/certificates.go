@@ -1,0 +1,160 @@
+package pod
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	certutil "k8s.io/client-go/util/cert"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/platform"
+)
+
+const (
+	trustKey, certKey, keyKey = "ca.crt", corev1.TLSCertKey, corev1.TLSPrivateKeyKey
+	// A member calls its peers with a certificate that has no names. etcd would look for the
+	// caller's address among them, and a pod's changes.
+	peerCertKey, peerKeyKey = "peer.crt", "peer.key"
+)
+
+// secrets hold the leaves. etcd reads its own at each handshake, so a renewal restarts nothing.
+type secrets struct{ server, client *corev1.Secret }
+
+func secretUnavailable(format string, args ...any) *planner.Notice {
+	return &planner.Notice{Reason: v1.ReasonSecretUnavailable, Message: fmt.Sprintf(format, args...)}
+}
+
+func clientTLS(c cluster, secret *corev1.Secret) (*tls.Config, error) {
+	if !c.owns(secret) {
+		return nil, errors.New("there is none of ours")
+	}
+	return pki.ParseClientTLS(secret.Data[trustKey], secret.Data[certKey], secret.Data[keyKey])
+}
+
+// keepCertificates issues what is missing or due. With a fault, the leaves stay as they are.
+func (r *Runtime) keepCertificates(ctx context.Context, c cluster, plan planner.Plan, found slots) (s secrets, fault *planner.Notice, err error) {
+	if s.server, err = read[corev1.Secret](ctx, r.client, c, c.serverName()); err != nil {
+		return s, nil, err
+	}
+	if s.client, err = read[corev1.Secret](ctx, r.client, c, c.clientName()); err != nil {
+		return s, nil, err
+	}
+	for _, secret := range []*corev1.Secret{s.server, s.client} {
+		if c.inTheWay(secret) {
+			return s, platform.NameTaken("Secret", secret.Name), nil
+		}
+	}
+	if plan.Released && exists(s.client) {
+		return s, nil, nil
+	}
+
+	// etcd reads whom to trust only as it starts, so members must not be given another CA's leaves.
+	var inUse []byte
+	if slices.ContainsFunc(found, isUsed) {
+		if inUse = s.server.Data[certKey]; inUse == nil {
+			inUse = s.client.Data[certKey]
+		}
+	}
+	authority, trust, fault, err := r.authority(ctx, c, plan.CASecret, inUse)
+	if fault != nil || err != nil {
+		return s, fault, err
+	}
+
+	names := []string{c.clientName(), c.clientName() + "." + c.Namespace, c.dnsName(c.clientName()), c.dnsName(c.clientName()) + ".cluster.local", "localhost", "127.0.0.1"}
+	for _, slot := range found {
+		names = append(names, c.dnsName(slot.name()))
+	}
+	return s, nil, errors.Join(
+		r.keepLeaves(ctx, c, s.server, c.serverName(), authority, trust, leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
+		r.keepLeaves(ctx, c, s.client, c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
+}
+
+// authority also returns the certificates to trust, with its own first.
+func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse []byte) (_ *pki.Authority, trust []byte, _ *planner.Notice, _ error) {
+	name := cmp.Or(given, c.authorityName())
+	secret, err := read[corev1.Secret](ctx, r.client, c, name)
+	switch {
+	case err != nil:
+		return nil, nil, nil, err
+	case given == "" && c.inTheWay(secret):
+		return nil, nil, platform.NameTaken("Secret", name), nil
+	case given == "" && !exists(secret) && inUse == nil:
+		if secret, err = r.createAuthority(ctx, c); err != nil {
+			return nil, nil, nil, err
+		}
+	case given == "" && !exists(secret):
+		return nil, nil, secretUnavailable("the Secret %s is missing, so no certificate can be issued; restore it, or name the CA in spec.pods.tls.secretRef", name), nil
+	case !exists(secret):
+		return nil, nil, secretUnavailable("spec.pods.tls.secretRef: there is no Secret %s in the namespace %s; create it", name, c.Namespace), nil
+	}
+
+	authority, err := pki.ParseAuthority(secret.Data[certKey], secret.Data[keyKey])
+	if err != nil {
+		return nil, nil, secretUnavailable("the Secret %s must hold a CA as tls.crt and tls.key: %v", name, err), nil
+	}
+	if inUse != nil && !authority.Issued(inUse) {
+		return nil, nil, secretUnavailable("the Secret %s holds another CA than the one that the members trust; restore that one", name), nil
+	}
+	trust = authority.CertPEM()
+	if more := secret.Data[trustKey]; len(more) > 0 {
+		certs, err := certutil.ParseCertsPEM(more)
+		if err != nil {
+			return nil, nil, secretUnavailable("ca.crt in the Secret %s must hold certificates in PEM; correct or remove it", name), nil
+		}
+		more, _ = certutil.EncodeCertificates(certs...) // it writes only to memory
+		trust = append(trust, bytes.ReplaceAll(more, authority.CertPEM(), nil)...)
+	}
+	return authority, trust, nil, nil
+}
+
+func (r *Runtime) createAuthority(ctx context.Context, c cluster) (*corev1.Secret, error) {
+	authority, err := pki.NewAuthority(c.authorityName())
+	if err != nil {
+		return nil, err
+	}
+	pair, err := authority.Export()
+	if err != nil {
+		return nil, err
+	}
+	secret := &corev1.Secret{ObjectMeta: c.meta(c.authorityName()), Type: corev1.SecretTypeTLS, Data: map[string][]byte{certKey: pair.CertPEM, keyKey: pair.KeyPEM}}
+	return secret, r.client.Create(ctx, secret)
+}
+
+type leaf struct {
+	certKey, keyKey string
+	names           []string
+}
+
+func (r *Runtime) keepLeaves(ctx context.Context, c cluster, secret *corev1.Secret, name string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
+	data := map[string][]byte{trustKey: trust}
+	for _, l := range leaves {
+		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}
+		if !authority.Stands(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) {
+			var err error
+			if pair, err = authority.Issue(name, l.names); err != nil {
+				return err
+			}
+		}
+		data[l.certKey], data[l.keyKey] = pair.CertPEM, pair.KeyPEM
+	}
+	if maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		return nil
+	}
+	if secret.Data = data; !exists(secret) {
+		secret.ObjectMeta, secret.Type = c.meta(name), corev1.SecretTypeTLS
+	}
+	if err := r.write(ctx, secret); err != nil {
+		return fmt.Errorf("writing the Secret %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+func (m *member) isBound() bool { return m.claim.Spec.VolumeName != "" }
+
+// keepClaim never makes a second claim for a member that has had data.
+func (m *member) keepClaim(ctx context.Context) error {
+	storage := m.spec.Pod.Storage
+	size, err := resource.ParseQuantity(storage.Size)
+	if err != nil {
+		return fmt.Errorf("spec.pod.storage.size: %w", err)
+	}
+	askedFor := storage.Size + " " + storage.ClassName
+
+	switch {
+	case m.claim.DeletionTimestamp != nil || !exists(m.claim) && m.record.Served:
+		return nil
+	case !exists(m.claim):
+		m.claim = &corev1.PersistentVolumeClaim{ObjectMeta: m.ownMeta(), Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: size}},
+		}}
+		if storage.ClassName != "" {
+			m.claim.Spec.StorageClassName = &storage.ClassName
+		}
+		m.claim.Annotations = map[string]string{madeFrom: askedFor, recordAnnotation: m.record.lasting().String()}
+		return m.client.Create(ctx, m.claim)
+	case !m.isBound() && !m.record.Served && m.claim.Annotations[madeFrom] != askedFor:
+		// A claim cannot be corrected, and this one never had a volume.
+		return m.removeUnbound(ctx)
+	}
+
+	err = m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, recordAnnotation, m.record.lasting().String())
+	})
+	if err != nil || m.claim.Status.Phase != corev1.ClaimBound || m.claim.Spec.Resources.Requests.Storage().Cmp(size) >= 0 {
+		return err
+	}
+	err = m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		claim.Spec.Resources.Requests[corev1.ResourceStorage] = size
+	})
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		m.notExpanded = runner.PlainText(err.Error())
+		return nil
+	}
+	return err
+}
+
+func (m *member) patchClaim(ctx context.Context, edit func(*corev1.PersistentVolumeClaim)) error {
+	edited := m.claim.DeepCopy()
+	edit(edited)
+	if maps.Equal(edited.Annotations, m.claim.Annotations) && maps.Equal(edited.Labels, m.claim.Labels) &&
+		edited.Spec.Resources.Requests.Storage().Equal(*m.claim.Spec.Resources.Requests.Storage()) {
+		return nil
+	}
+	err := m.client.Patch(ctx, edited, client.MergeFromWithOptions(m.claim, client.MergeFromWithOptimisticLock{}))
+	if err == nil {
+		m.claim = edited
+	}
+	return err
+}
+
+// removeUnbound fails if the claim has got a volume since it was read.
+func (m *member) removeUnbound(ctx context.Context) error {
+	return client.IgnoreNotFound(m.client.Delete(ctx, m.claim, client.Preconditions{ResourceVersion: &m.claim.ResourceVersion}))
+}
+
+func (m *member) retireClaim(ctx context.Context) error {
+	switch {
+	case !exists(m.claim):
+		return nil
+	case !m.isBound() && !m.record.Served:
+		return m.removeUnbound(ctx)
+	}
+	return client.IgnoreNotFound(m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
+		claim.Labels[retiredLabel] = yes
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, recordAnnotation, m.record.lasting().String())
+	}))
+}
+
+// blameClaim has a plainer cause than the scheduler's for a pod that waits for its volume.
+func (m *member) blameClaim(ctx context.Context, waiting string) string {
+	if waiting == "" || !exists(m.claim) || m.isBound() {
+		return waiting
+	}
+	class := *cmp.Or(m.claim.Spec.StorageClassName, new(""))
+	if class == "" {
+		return "its claim gets no volume, since the cluster has no default StorageClass; set spec.pods.storage.className"
+	}
+	if err := m.client.Get(ctx, client.ObjectKey{Name: class}, &storagev1.StorageClass{}); apierrors.IsNotFound(err) {
+		return fmt.Sprintf("its claim gets no volume, since there is no StorageClass %s; create it, or correct spec.pods.storage.className", class)
+	}
+	return waiting
+}

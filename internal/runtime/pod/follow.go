@@ -1,0 +1,77 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+// exitDataTooNew is that of `snapshot readable`, whose message is then the data's version.
+const exitDataTooNew = 3
+
+// followPod notes in the record how far the pod has come.
+func (m *member) followPod(ctx context.Context) error {
+	rec := &m.record
+	if rec.Config == nil || rec.Retired {
+		return nil
+	}
+	if !rec.Served && m.isCurrent() && m.etcdState().State.Running != nil {
+		if err := m.awaitFirstAnswer(ctx); err != nil {
+			return err
+		}
+	}
+
+	switch tooNew := m.dataTooNew(); {
+	case m.isCurrent() && kube.IsReady(m.pod):
+		rec.Restart, rec.Newer, rec.DataVersion = nil, nil, ""
+	case tooNew != "" && rec.Newer != nil:
+		rec.Outcome, rec.Detail = v1.OutcomeRefused, fmt.Sprintf("the data is already at %s, which etcd %s cannot read", tooNew, rec.Config.Version)
+		rec.Config, rec.Newer, rec.DataVersion, rec.Restart = rec.Newer, nil, tooNew, nil
+	case rec.Restart == nil || m.now.Before(rec.Restart.Deadline):
+	case m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(&rec.Restart.From):
+		rec.Outcome, rec.Detail = v1.OutcomeFellBack, "it was never safe to stop it"
+		rec.Config, rec.Restart = &rec.Restart.From, nil
+	default:
+		// The planner rolls back. It is wherever this runner is, so no fallback is needed.
+		rec.Outcome, rec.Restart = v1.OutcomeTimedOut, nil
+	}
+	return nil
+}
+
+func (m *member) awaitFirstAnswer(ctx context.Context) error {
+	members, err := m.connectToEtcd(ctx)
+	if err != nil {
+		return err
+	}
+	defer members.Close()
+
+	rec := &m.record
+	answer := members.Ask(ctx, m.clientURL())
+	if !answer.Quorate && !answer.Learner || rec.MemberID != "" && answer.MemberID != rec.MemberID {
+		m.againWithin(min(busyInterval+m.now.Sub(m.etcdState().State.Running.StartedAt.Time)/25, waitInterval))
+		return nil
+	}
+	rec.ClusterID, rec.MemberID, rec.Served, rec.Token, rec.Peers = answer.ClusterID, answer.MemberID, true, "", nil
+	return nil
+}
+
+// isCurrent reports whether the pod runs what the record says, and is staying.
+func (m *member) isCurrent() bool {
+	return m.record.Config != nil && m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(m.record.Config)
+}
+
+func (m *member) etcdState() corev1.ContainerStatus { return containerState(m.pod) }
+
+func (m *member) dataTooNew() (series string) {
+	for _, container := range m.pod.Status.InitContainerStatuses {
+		if end := latestEnd(container); m.isCurrent() && container.Name == dataCheck && end != nil && end.ExitCode == exitDataTooNew {
+			return runner.PlainText(end.Message)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,79 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/snapshot/job"
+)
+
+func (m *member) jobMeta(sequence int64) metav1.ObjectMeta {
+	return m.metaOf(fmt.Sprint("-step-", sequence), roleSnapshot)
+}
+
+// newJob leaves the template's labels out, since a user's Service may select by them.
+func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...string) (job.Job, error) {
+	template, err := templateOf(config)
+	meta := m.jobMeta(in.Sequence)
+	meta.Annotations = template.Metadata.Annotations
+	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template)}, refuse(err)
+}
+
+func (m *member) follow(ctx context.Context, wanted job.Job) (location string, err error) {
+	switch progress, err := m.jobs.Follow(ctx, wanted); {
+	case err != nil:
+		return "", err
+	case progress.Failure != "":
+		return "", refuse(errors.New(progress.Failure))
+	case progress.Location == "":
+		m.waiting = m.blameClaim(ctx, progress.Waiting)
+		return "", errNotYet
+	default:
+		return progress.Location, nil
+	}
+}
+
+func (m *member) snapshot(ctx context.Context, in *v1.Instruction) (location string, err error) {
+	wanted, err := m.newJob(in, m.record.Config,
+		"save", "--endpoint="+m.clientURL(), "--tls-dir="+tlsDir, "--cluster-id="+m.record.ClusterID, fmt.Sprint("--keep=", in.Keep))
+	if err != nil {
+		return "", err
+	}
+	wanted.Pod.Volumes = []corev1.Volume{kube.SecretVolume("tls", m.clientName())}
+	wanted.Mounts = []corev1.VolumeMount{{Name: "tls", MountPath: tlsDir, ReadOnly: true}}
+	if in.Bucket == nil {
+		// Only on its node can a second pod mount the volume.
+		wanted.Pod.NodeName = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node)
+		wanted.Pod.Volumes, wanted.Mounts = append(wanted.Pod.Volumes, m.dataVolume()), append(wanted.Mounts, dataMount)
+		wanted.Args = append(wanted.Args, "--dir="+path.Join(volumeDir, "snapshots"))
+	}
+	return m.follow(ctx, wanted)
+}
+
+// restore fills a new directory, so it can overwrite nothing.
+func (m *member) restore(ctx context.Context, in *v1.Instruction, dataDir string) error {
+	if m.record.Config != nil {
+		// A founder that never served gives the volume up first.
+		m.record.Config = nil
+		return errNotYet
+	}
+	if err := errors.Join(m.remove(ctx, m.set), m.keepClaim(ctx)); err != nil {
+		return err
+	}
+	wanted, err := m.newJob(in, in.Config,
+		"restore", "--data-dir="+dataDir, "--name="+m.name(), "--peer-url="+m.peerURL(), "--version="+in.Config.Version)
+	if err != nil {
+		return err
+	}
+	wanted.Pod.Volumes, wanted.Mounts, wanted.Memory = []corev1.Volume{m.dataVolume()}, []corev1.VolumeMount{dataMount}, "512Mi"
+	_, err = m.follow(ctx, wanted)
+	return err
+}

@@ -1,0 +1,195 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const (
+	workers = 16
+	// busyInterval is for what only etcd knows, and waitInterval for what only time changes.
+	busyInterval = 250 * time.Millisecond
+	waitInterval = 2 * time.Second
+	// restInterval is for the certificates, since watching Secrets would take the right to list them.
+	restInterval = time.Minute
+)
+
+// SetupWithManager runs the members of every namespace, whether or not their plans exist.
+func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
+	// It holds only the metadata of our own objects, and serves only to wake the runner.
+	ours, err := cache.New(mgr.GetConfig(), cache.Options{
+		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(), DefaultTransform: cache.TransformStripManagedFields(),
+		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{podtemplate.ManagedByLabel: manager}),
+	})
+	if err != nil {
+		return err
+	}
+	if err := mgr.Add(ours); err != nil {
+		return err
+	}
+
+	builder := ctrl.NewControllerManagedBy(mgr).For(&v1.EtcdMember{}).WithOptions(controller.Options{
+		MaxConcurrentReconciles: workers, ReconciliationTimeout: time.Minute,
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 5*time.Second),
+	})
+	for kind, version := range map[string]string{"Pod": "v1", "PersistentVolumeClaim": "v1", "ConfigMap": "v1", "Service": "v1", "StatefulSet": "apps/v1"} {
+		object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}}
+		builder = builder.WatchesRawSource(source.Kind[client.Object](ours, object, handler.EnqueueRequestsFromMapFunc(slotOfObject)))
+	}
+	return builder.Complete(reconcile.Func(r.reconcile))
+}
+
+func slotOfObject(_ context.Context, object client.Object) []reconcile.Request {
+	name := object.GetLabels()[memberLabel]
+	if name == "" {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: object.GetNamespace(), Name: name}}}
+}
+
+// member is the working state of one reconcile.
+type member struct {
+	*Runtime
+	slot
+	now      time.Time
+	spec     v1.EtcdMemberSpec
+	reported v1.EtcdMemberStatus
+
+	// Those that do not exist are empty.
+	stored  *corev1.ConfigMap
+	claim   *corev1.PersistentVolumeClaim
+	service *corev1.Service
+	set     *appsv1.StatefulSet
+	pod     *corev1.Pod
+	trials  []corev1.Pod
+
+	record record
+	// waiting and notExpanded are found on the way, for the status.
+	waiting, notExpanded string
+	next                 time.Duration
+}
+
+func (m *member) againWithin(pause time.Duration) { m.next = min(m.next, pause) }
+
+func (r *Runtime) reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	var object v1.EtcdMember
+	if err := r.client.Get(ctx, request.NamespacedName, &object); apierrors.IsNotFound(err) {
+		return ctrl.Result{}, r.forgetIfRetired(ctx, request.NamespacedName)
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
+	s, is := cluster{Namespace: object.Namespace, Name: object.Labels[v1.ClusterLabel]}.slotNamed(object.Name)
+	if !is || object.Spec.Pod == nil {
+		return ctrl.Result{}, nil
+	}
+
+	m := &member{Runtime: r, slot: s, now: time.Now(), spec: object.Spec, reported: object.Status, next: restInterval}
+	status, err := m.run(ctx)
+	if err == nil && !equality.Semantic.DeepEqual(status, object.Status) {
+		err = client.IgnoreNotFound(runner.Report(ctx, r.client, &object, status))
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return ctrl.Result{RequeueAfter: busyInterval}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: m.next}, nil
+}
+
+// run decides from the record, saves it, and only then brings the objects into line with it.
+func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
+	if err := m.look(ctx); err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
+	if fault := m.unusable(); fault != "" {
+		m.againWithin(5 * waitInterval)
+		return m.faulty(fault), nil
+	}
+	if err := m.followPod(ctx); err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
+	answered, err := m.obey(ctx)
+	if err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
+	if err := m.saveRecord(ctx); err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
+	if answered {
+		err = m.jobs.Remove(ctx, m.jobMeta(m.record.Sequence))
+	}
+	if err := errors.Join(err, m.noteRefusal(m.keep(ctx))); err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
+	return m.status(ctx)
+}
+
+// look reads the record last. A manager that has lost its lease then fails on any object that
+// was changed for a later one.
+func (m *member) look(ctx context.Context) error {
+	var pods corev1.PodList
+	var errs [5]error
+	errs[0] = m.client.List(ctx, &pods, append(m.selection(), client.MatchingLabels{memberLabel: m.name()})...)
+	m.set, errs[1] = read[appsv1.StatefulSet](ctx, m.client, m.cluster, m.name())
+	m.service, errs[2] = read[corev1.Service](ctx, m.client, m.cluster, m.name())
+	m.claim, errs[3] = read[corev1.PersistentVolumeClaim](ctx, m.client, m.cluster, m.name())
+	m.stored, errs[4] = read[corev1.ConfigMap](ctx, m.client, m.cluster, m.name())
+
+	m.pod = &corev1.Pod{}
+	for _, pod := range pods.Items {
+		if pod.Name == m.name()+"-0" {
+			m.pod = &pod
+		} else if pod.Labels[roleLabel] == roleCheck {
+			m.trials = append(m.trials, pod)
+		}
+	}
+	return errors.Join(errs[:]...)
+}
+
+// noteRefusal turns what a quota or a policy forbids into news for the plan.
+func (m *member) noteRefusal(err error) error {
+	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) || m.record.Retired {
+		return err
+	}
+	m.waiting = runner.PlainText(err.Error())
+	m.againWithin(5 * waitInterval)
+	return nil
+}
+
+// forgetIfRetired deletes the record last of all, since it keeps the slot from being used again.
+func (r *Runtime) forgetIfRetired(ctx context.Context, key types.NamespacedName) error {
+	stored, err := read[corev1.ConfigMap](ctx, r.client, cluster{Namespace: key.Namespace}, key.Name)
+	s, is := cluster{Namespace: key.Namespace, Name: stored.Labels[v1.ClusterLabel]}.slotNamed(key.Name)
+	if err != nil || !is {
+		return err
+	}
+	m := &member{Runtime: r, slot: s}
+	if err := m.look(ctx); err != nil || m.unusable() != "" || !m.record.Retired {
+		return err
+	}
+	if err := m.clearAway(ctx); err != nil {
+		return err
+	}
+	return r.remove(ctx, m.stored)
+}

@@ -1,0 +1,116 @@
+package pod
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+const (
+	recordFormat = 1
+	recordKey    = "record"
+	// recordAnnotation is a copy on the claim, so that a volume says whose data it holds.
+	recordAnnotation = "etcdplan.dev/record"
+
+	stateVariable, clusterVariable, tokenVariable = "ETCD_INITIAL_CLUSTER_STATE", "ETCD_INITIAL_CLUSTER", "ETCD_INITIAL_CLUSTER_TOKEN"
+)
+
+// record is the runner's memory of a slot, in a ConfigMap. Every later release must be able to read it.
+type record struct {
+	Format      int        `json:"format"`
+	Incarnation string     `json:"incarnation,omitempty"`
+	Sequence    int64      `json:"sequence,omitempty"`
+	Outcome     v1.Outcome `json:"outcome,omitempty"`
+	Detail      string     `json:"detail,omitempty"`
+
+	ClusterID string           `json:"clusterID,omitempty"`
+	MemberID  string           `json:"memberID,omitempty"`
+	Config    *v1.MemberConfig `json:"config,omitempty"`
+	// DataDir is new for each member, since a volume may come with an earlier one's data.
+	DataDir string `json:"dataDir,omitempty"`
+	// Token is a founder's, and Peers are a joiner's, until it has Served.
+	Token   string    `json:"token,omitempty"`
+	Peers   []v1.Peer `json:"peers,omitempty"`
+	Served  bool      `json:"served,omitempty"`
+	Retired bool      `json:"retired,omitempty"`
+
+	Restart *restart `json:"restart,omitempty"`
+	// DataVersion is what is known of the data, from a restart until the member is ready.
+	DataVersion string `json:"dataVersion,omitempty"`
+	// Newer is what ran before a lower minor, until that has been shown to read the data.
+	Newer *v1.MemberConfig `json:"newer,omitempty"`
+}
+
+// restart is in flight until the new pod is ready, or the deadline has passed.
+type restart struct {
+	Instruction v1.Instruction  `json:"instruction"`
+	From        v1.MemberConfig `json:"from"`
+	Deadline    time.Time       `json:"deadline"`
+}
+
+func parseRecord(text string) (parsed record, err error) {
+	if err := json.Unmarshal([]byte(text), &parsed); err != nil {
+		return record{}, fmt.Errorf("it is damaged: %w", err)
+	}
+	if parsed.Format > recordFormat {
+		return record{}, fmt.Errorf("it has format %d, which only a newer controller can read", parsed.Format)
+	}
+	return parsed, nil
+}
+
+func (rec record) String() string {
+	rec.Format = recordFormat
+	encoded, _ := json.Marshal(rec) // plain data always encodes
+	return string(encoded)
+}
+
+// lasting leaves out the instructions, which a record that is rebuilt must not take for its own.
+func (rec record) lasting() record {
+	rec.Incarnation, rec.Sequence, rec.Outcome, rec.Detail, rec.Restart = "", 0, "", "", nil
+	return rec
+}
+
+// loadRecord falls back on the claim's copy, and then on a blank one.
+func (m *member) loadRecord() (err error) {
+	if exists(m.stored) {
+		if m.record, err = parseRecord(m.stored.Data[recordKey]); err != nil {
+			return fmt.Errorf("the ConfigMap %s cannot be read (%w); delete it, and it is rebuilt from the volume's claim", m.name(), err)
+		}
+		return nil
+	}
+	m.stored.ObjectMeta = m.ownMeta()
+	if exists(m.claim) {
+		if m.record, err = parseRecord(m.claim.Annotations[recordAnnotation]); err != nil {
+			return fmt.Errorf("the claim %s may hold data, but its annotation %s cannot be read (%w); label it %s=true to go on without it",
+				m.name(), recordAnnotation, err, retiredLabel)
+		}
+	}
+	m.record.Incarnation = rand.Text()
+	return nil
+}
+
+// saveRecord is a compare-and-swap, and comes before whatever it records is done.
+func (m *member) saveRecord(ctx context.Context) error {
+	// The kubelet reads these at each start of etcd, so changing them takes no new pod.
+	// "existing" with only itself can neither found nor rejoin, should the data go.
+	state, cluster, token := "existing", []string{m.name() + "=" + m.peerURL()}, "none"
+	if m.record.Token != "" {
+		state, token = "new", m.record.Token
+	}
+	for _, peer := range m.record.Peers {
+		// etcd matches peers by URL, and an ID is a name that every one has.
+		cluster = append(cluster, peer.ID+"="+peer.PeerURL)
+	}
+	data := map[string]string{recordKey: m.record.String(), stateVariable: state, clusterVariable: strings.Join(cluster, ","), tokenVariable: token}
+	if maps.Equal(data, m.stored.Data) {
+		return nil
+	}
+	m.stored.Data = data
+	return m.write(ctx, m.stored)
+}

@@ -1,0 +1,149 @@
+// Package pod runs members as ordinary pods. It is both a Platform and a runner.
+//
+// Each member has a StatefulSet of one replica, a claim, a Service and a record, which are all
+// that it needs to return without the controller. The Service gives it an address that outlasts
+// its pods, so no DNS cache matters. Everything is read from the API server, never from a cache.
+package pod
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/snapshot/job"
+)
+
+// Runtime is safe for concurrent use, by one caller for each cluster.
+type Runtime struct {
+	platform.Endpoints
+	client client.Client
+	logs   kubernetes.Interface
+	jobs   job.Runner
+
+	// credentials holds a *credentials for each cluster, so that its connections last.
+	credentials sync.Map
+}
+
+type credentials struct {
+	// version is the client Secret's.
+	version string
+	tls     *tls.Config
+	source  platform.SourceCredentials
+}
+
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals,verbs=create;update
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdmembers,verbs=create;update;delete
+// +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdmembers/status,verbs=patch
+// +kubebuilder:rbac:groups="",resources=secrets,verbs=get;create;update
+// +kubebuilder:rbac:groups="",resources=configmaps;services,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups="",resources=pods/log;nodes,verbs=get
+// +kubebuilder:rbac:groups=apps,resources=statefulsets,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;create;delete
+// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;create;update;delete
+// +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=get
+
+// New does not need the API server to be up. The image is the controller's own.
+func New(config *rest.Config, image func(context.Context) (string, error)) (*Runtime, error) {
+	c, err := client.New(kube.Redialing(config), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
+	if err != nil {
+		return nil, err
+	}
+	logs, err := kubernetes.NewForConfig(config)
+	return &Runtime{Endpoints: platform.Endpoints{Client: c}, client: c, logs: logs, jobs: job.Runner{Client: c, Image: image}}, err
+}
+
+// Observe also keeps the certificates current, since nothing can be asked without them.
+func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (platform.Observation, error) {
+	if problem := plan.NameProblem(); problem != "" {
+		return platform.Refused(problem), nil
+	}
+	c := cluster(key)
+	seen := platform.Observation{Surroundings: planner.Surroundings{InPods: true, CanCreate: true, CanJoin: true}}
+	slots, err := r.findSlots(ctx, c, plan, members)
+	if err != nil {
+		return seen, err
+	}
+	secrets, fault, err := r.keepCertificates(ctx, c, plan, slots)
+	if err != nil {
+		return seen, err
+	}
+	if err := r.connect(ctx, c, plan, secrets, &seen); err != nil {
+		seen.Obstacle = cmp.Or(fault, secretUnavailable("the Secret %s is of no use (%v); delete it, and it is issued again", c.clientName(), err))
+		return seen, nil
+	}
+
+	seen.Hosts = slots.hosts()
+	if !slices.ContainsFunc(slots, isUsed) {
+		seen.PeerFault = peerFault(ctx, plan.Join, seen.TLS, secrets)
+	}
+	taken, err := r.frontTaken(ctx, c)
+	err = errors.Join(err, r.FillIn(ctx, key, &seen))
+	seen.Fault = cmp.Or(fault, seen.Fault, taken, slots.taken())
+	return seen, err
+}
+
+func (r *Runtime) connect(ctx context.Context, c cluster, plan planner.Plan, secrets secrets, seen *platform.Observation) (err error) {
+	entry, _ := r.credentials.LoadOrStore(c, &credentials{})
+	known := entry.(*credentials)
+	if known.tls == nil || known.version != secrets.client.ResourceVersion {
+		if known.tls, err = clientTLS(c, secrets.client); err != nil {
+			return err
+		}
+		known.version = secrets.client.ResourceVersion
+	}
+	seen.TLS = known.tls
+	known.source.FillIn(ctx, r.client, seen, client.ObjectKey{Namespace: c.Namespace, Name: plan.JoinSecret})
+	return nil
+}
+
+// Arrange sees to the client Service and the budget. A plan that is gone leaves both.
+func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
+	if arrangement.Budget == nil {
+		r.credentials.Delete(cluster(key))
+		return nil
+	}
+	return errors.Join(r.keepBudget(ctx, cluster(key), arrangement.Budget.MinAvailable), r.keepClientService(ctx, cluster(key)))
+}
+
+// read gives an empty object for one that does not exist.
+func read[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, api client.Reader, c cluster, name string) (P, error) {
+	object := P(new(T))
+	return object, client.IgnoreNotFound(api.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, object))
+}
+
+func exists(object client.Object) bool { return object.GetResourceVersion() != "" }
+
+// inTheWay objects have a name that we need, and are never touched.
+func (c cluster) inTheWay(object client.Object) bool { return exists(object) && !c.owns(object) }
+
+// write fails if the object is not as it was read, even if that was absent.
+func (r *Runtime) write(ctx context.Context, object client.Object) error {
+	if exists(object) {
+		return r.client.Update(ctx, object)
+	}
+	return r.client.Create(ctx, object)
+}
+
+// remove deletes the very object that was read, if there was one.
+func (r *Runtime) remove(ctx context.Context, object client.Object) error {
+	if !exists(object) || object.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	return client.IgnoreNotFound(r.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}))
+}

@@ -1,0 +1,104 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// foundSlot is a slot as the Platform sees it.
+type foundSlot struct {
+	slot
+	// member is nil until the slot has an EtcdMember.
+	member *v1.EtcdMember
+	// used slots have been given a member, and doomed ones have a volume that is being deleted.
+	used, doomed, retired bool
+}
+
+type slots []*foundSlot
+
+func isUsed(s *foundSlot) bool { return s.used && !s.retired }
+
+// findSlots looks at records and claims too, so that no data is overlooked when the
+// EtcdMembers are gone. It adds enough new slots for the strategy, and for one more member.
+func (r *Runtime) findSlots(ctx context.Context, c cluster, plan planner.Plan, members []v1.EtcdMember) (slots, error) {
+	var records corev1.ConfigMapList
+	var claims corev1.PersistentVolumeClaimList
+	if err := errors.Join(r.client.List(ctx, &records, c.selection()...), r.client.List(ctx, &claims, c.selection()...)); err != nil {
+		return nil, err
+	}
+
+	byNumber, last := map[int]*foundSlot{}, 0
+	named := func(name string) *foundSlot {
+		s, is := c.slotNamed(name)
+		if !is {
+			return &foundSlot{}
+		}
+		byNumber[s.number], last = cmp.Or(byNumber[s.number], &foundSlot{slot: s}), max(last, s.number)
+		return byNumber[s.number]
+	}
+	for i, member := range members {
+		named(member.Name).member = &members[i]
+	}
+	for _, stored := range records.Items {
+		// One that cannot be read may be a member's. Its runner says so.
+		record, err := parseRecord(stored.Data[recordKey])
+		s := named(stored.Name)
+		s.used, s.retired = err != nil || record.Config != nil, record.Retired
+	}
+	for _, claim := range claims.Items {
+		s := named(claim.Name)
+		copied, err := parseRecord(claim.Annotations[recordAnnotation])
+		s.used = s.used || err != nil || copied.Config != nil
+		s.retired = s.retired || claim.Labels[retiredLabel] != "" && !s.hasMember()
+		s.doomed = claim.DeletionTimestamp != nil && claim.Status.Phase == corev1.ClaimBound
+	}
+
+	found := slots(slices.SortedFunc(maps.Values(byNumber), func(a, b *foundSlot) int { return a.number - b.number }))
+	found = slices.DeleteFunc(found, func(s *foundSlot) bool { return s.retired && s.member == nil })
+	for found.lackRoom(plan.Strategy) {
+		last++
+		found = append(found, &foundSlot{slot: slot{c, last}})
+	}
+	return found, nil
+}
+
+func (s *foundSlot) hasMember() bool { return s.member != nil && s.member.Status.MemberID != "" }
+
+func (found slots) lackRoom(strategy v1.Strategy) bool {
+	eligible := slices.DeleteFunc(slices.Clone(found), func(s *foundSlot) bool { return s.retired || s.doomed })
+	return !slices.ContainsFunc(eligible, func(s *foundSlot) bool { return !s.used }) || strategy != v1.StrategyUnsafe && len(eligible) < 3
+}
+
+func (found slots) hosts() []planner.Host {
+	var hosts []planner.Host
+	for _, s := range found {
+		host := planner.Host{Name: s.name(), PeerURL: s.peerURL(), RunnerUp: true, Leaving: s.retired || s.doomed, Former: s.retired}
+		// Asking for a name before it has a Service would leave its absence in DNS caches.
+		if isUsed(s) {
+			host.ClientURL = s.clientURL()
+		}
+		if s.member != nil {
+			host.Zone = s.member.Status.Pod.Zone
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts
+}
+
+// taken passes on a clash at a slot that has no member, which would otherwise just be avoided.
+func (found slots) taken() *planner.Notice {
+	for _, s := range found {
+		if !s.used && s.member != nil && s.member.Status.Error != "" {
+			return &planner.Notice{Reason: v1.ReasonNameTaken, Message: s.member.Status.Error}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const (
+	// noDataNoPeers is what etcd dies of when it starts empty, and may neither found nor join.
+	noDataNoPeers  = "cannot fetch cluster info from peer urls"
+	crashLoopAfter = 2
+	// staysUp is how long etcd must run for its earlier exits to be no loop.
+	staysUp = 30 * time.Second
+)
+
+// unusable loads the record, and returns why nothing in the slot may be touched, if so.
+func (m *member) unusable() string {
+	for _, own := range []struct {
+		kind   string
+		object client.Object
+	}{{"ConfigMap", m.stored}, {"PersistentVolumeClaim", m.claim}, {"Service", m.service}, {"StatefulSet", m.set}} {
+		if m.inTheWay(own.object) {
+			return platform.NameTaken(own.kind, m.name()).Message
+		}
+	}
+	if err := m.loadRecord(); err != nil {
+		return runner.PlainText(err.Error())
+	}
+	return ""
+}
+
+// faulty keeps what was last known, and never makes a slot that may hold data look blank.
+func (m *member) faulty(fault string) v1.EtcdMemberStatus {
+	status := m.reported
+	if status.Error = fault; status.State == "" {
+		status.State, status.Data = v1.StateAbsent, v1.DataNone
+		if m.owns(m.claim) {
+			status.Data = v1.DataPresent
+		}
+	}
+	return status
+}
+
+// identity is the part of the status that an instruction must fit.
+func (m *member) identity() v1.EtcdMemberStatus {
+	rec := m.record
+	status := v1.EtcdMemberStatus{
+		State: v1.StateAbsent, Data: v1.DataNone, Incarnation: rec.Incarnation, Sequence: rec.Sequence, Outcome: rec.Outcome, Detail: rec.Detail,
+	}
+	if rec.Config == nil || rec.Retired {
+		return status
+	}
+	status.ClusterID, status.MemberID, status.Config, status.DataVersion = rec.ClusterID, rec.MemberID, rec.Config, rec.DataVersion
+	if status.State = v1.StateStopped; m.etcdState().State.Running != nil {
+		status.State = v1.StateRunning
+	}
+	switch end := latestEnd(m.etcdState()); {
+	case !rec.Served:
+	case !exists(m.claim) || end != nil && !kube.IsReady(m.pod) && strings.Contains(end.Message, noDataNoPeers):
+		status.Data = v1.DataLost
+	default:
+		status.Data = v1.DataPresent
+	}
+	return status
+}
+
+func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err error) {
+	status = m.identity()
+	if status.Checks, err = m.runChecks(ctx); err != nil {
+		return status, err
+	}
+	status.Pod.Stopped = m.spec.Pod.Stopped && !exists(m.pod) && m.set.Status.ObservedGeneration >= m.set.Generation
+	if status.Waiting = m.waiting; status.Config == nil {
+		return status, nil
+	}
+
+	// Past its grace, a pod that is still there is on a dead node, and is no restart any more.
+	stopping := m.pod.DeletionTimestamp != nil && m.now.Before(m.pod.DeletionTimestamp.Time)
+	status.Restarting = m.record.Restart != nil || stopping
+	if status.Restarting || !kube.IsReady(m.pod) && !status.Pod.Stopped {
+		m.againWithin(waitInterval)
+	}
+	if status.Waiting == "" && status.Data != v1.DataLost && !m.spec.Pod.Stopped {
+		status.Waiting = m.blameClaim(ctx, runner.PlainText(m.whyPending(ctx)))
+	}
+	if m.isCurrent() {
+		m.describeExits(&status)
+	}
+	status.Pod.InService, status.Pod.NotExpanded = m.inService(), m.notExpanded
+	if m.claim.Status.Phase == corev1.ClaimBound {
+		status.Pod.VolumeSize = m.claim.Spec.Resources.Requests.Storage().String()
+	}
+	if err := m.describePlace(ctx, &status.Pod); err != nil {
+		return status, err
+	}
+
+	server, err := read[corev1.Secret](ctx, m.client, m.cluster, m.serverName())
+	if end := pki.FirstExpiry(server.Data[certKey], server.Data[peerCertKey], server.Data[trustKey]); !end.IsZero() {
+		status.CertificateNotAfter = new(metav1.NewTime(end))
+	}
+	return status, err
+}
+
+func (m *member) whyPending(ctx context.Context) string {
+	if exists(m.pod) {
+		return kube.WhyPending(m.pod, m.now)
+	}
+	// The StatefulSet's controller says only in Events why it can make no pod.
+	template := m.set.Spec.Template
+	pod := &corev1.Pod{ObjectMeta: m.meta(m.name() + "-0"), Spec: *template.Spec.DeepCopy()}
+	pod.Labels, pod.Annotations = template.Labels, template.Annotations
+	if err := m.client.Create(ctx, pod, client.DryRunAll); exists(m.set) && apierrors.IsForbidden(err) {
+		return err.Error()
+	}
+	return ""
+}
+
+func (m *member) describeExits(status *v1.EtcdMemberStatus) {
+	etcd := m.etcdState()
+	end := latestEnd(etcd)
+	if end == nil {
+		return
+	}
+	status.Exits = max(etcd.RestartCount, 1)
+	status.LastExit = strings.TrimSuffix(fmt.Sprintf("exit status %d: %s", end.ExitCode, runner.LastWords(end.Message)), ": ")
+	if end.Reason == "OOMKilled" {
+		status.LastExit = "killed for want of memory"
+	}
+	settled := etcd.State.Running != nil && m.now.Sub(etcd.State.Running.StartedAt.Time) > staysUp
+	status.CrashLooping = etcd.RestartCount >= crashLoopAfter && !etcd.Ready && !settled
+}
+
+func (m *member) inService() bool {
+	if m.pod.Labels[servingLabel] != "" {
+		return kube.IsReady(m.pod) && m.pod.DeletionTimestamp == nil
+	}
+	left, _ := time.Parse(time.RFC3339Nano, m.pod.Annotations[leftServiceAt]) // never is long ago
+	remaining := left.Add(proxiesLearnIn * time.Second).Sub(m.now)
+	if remaining > 0 {
+		m.againWithin(remaining)
+	}
+	return remaining > 0
+}
+
+// describePlace keeps the last node while there is no pod, since the next tends to return there.
+func (m *member) describePlace(ctx context.Context, place *v1.PodStatus) error {
+	place.Node, place.Zone = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node), m.reported.Pod.Zone
+	if place.Node == m.reported.Pod.Node {
+		return nil
+	}
+	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
+	err := m.client.Get(ctx, client.ObjectKey{Name: place.Node}, node)
+	place.Zone = node.Labels[corev1.LabelTopologyZone]
+	return client.IgnoreNotFound(err)
+}
+
+func containerState(pod *corev1.Pod) corev1.ContainerStatus {
+	if i := slices.IndexFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == podtemplate.Container }); i >= 0 {
+		return pod.Status.ContainerStatuses[i]
+	}
+	return corev1.ContainerStatus{}
+}
+
+func latestEnd(container corev1.ContainerStatus) *corev1.ContainerStateTerminated {
+	return cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated)
+}
