@@ -16,12 +16,16 @@ import (
 
 // build runs kustomize, unless the survey found a reason not to.
 func (s *survey) build() (source, error) {
-	src := source{name: s.tree.show(s.dir), problems: s.problems}
+	src := source{name: s.tree.show(s.dir), problems: s.problems, warnings: s.warnings}
 	if s.err != nil || len(s.problems) > 0 || !s.relevant {
 		return src, s.err
 	}
 	file := position{file: s.tree.show(kustomizationFile(s.dir))}
 	objects, err := kustomize(s.dir, s.ownSchema)
+	if err != nil && len(s.suspects) > 0 && isMismatch(err.Error()) {
+		src.problems = s.suspects
+		return src, nil
+	}
 	if err != nil {
 		separator := string(filepath.Separator)
 		cause := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), s.dir+separator, "")

@@ -23,6 +23,8 @@ type lineage struct {
 
 type planID struct{ namespace, name string }
 
+func (id planID) String() string { return id.namespace + "/" + id.name }
+
 func idOf(document *node, fallback planID) planID {
 	return planID{
 		cmp.Or(document.get("metadata", "namespace").scalarText(), fallback.namespace, metav1.NamespaceDefault),
@@ -52,6 +54,7 @@ func (s *survey) declare(documents []*node, declared declarations) []*lineage {
 	var plans []*lineage
 	for _, document := range planDocuments(documents) {
 		s.admit(document)
+		s.suspectKind(document)
 		s.problems = append(s.problems, declared.add(document)...)
 		plans = append(plans, &lineage{origins: []*node{document}, ids: []planID{idOf(document, planID{})}})
 	}
@@ -79,6 +82,9 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 		namespace, name := document.get("metadata", "namespace").scalarText(), document.get("metadata", "name").scalarText()
 		if target != nil {
 			namespace, name = target.Namespace, target.Name
+		} else {
+			s.suspectKind(document)
+			s.suspectName(document, plans)
 		}
 		inNamespace, named := selector(namespace), selector(name)
 		operations := document.shape == list

@@ -17,6 +17,7 @@ type source struct {
 	name      string
 	documents []*node
 	problems  []Problem
+	warnings  []Problem
 }
 
 // sourceReader puts off reading, so that only the sources being judged are in memory.
@@ -61,7 +62,7 @@ func newSource(name, text string, readErr error) (source, error) {
 
 // source judges each document that is meant as a plan.
 func (j judge) source(s source) Report {
-	found := Report{Problems: s.problems}
+	found := Report{Problems: s.problems, Warnings: s.warnings}
 	declared := declarations{}
 	documents := planDocuments(s.documents)
 	for i, v := range inParallel(documents, func(_ int, document *node) verdict { return j.document(document) }) {

@@ -25,7 +25,10 @@ type survey struct {
 	relevant  bool
 	ownSchema bool
 	problems  []Problem
+	warnings  []Problem
 	err       error
+	// suspects count only if the build fails on a patch that matches nothing.
+	suspects []Problem
 
 	entered    []string
 	inclusions int
@@ -206,6 +209,9 @@ func (s *survey) readPatches(k *kustomization, plans []*lineage) {
 			if path := s.existing(k, patch.Path); isRegular(path) {
 				documents = s.readFile(path)
 			}
+		}
+		if patch.Target != nil {
+			s.warnOfTarget(k, patch.Target, plans)
 		}
 		s.addPatches(documents, patch.Target, plans)
 	}
