@@ -179,3 +179,34 @@ func TestRemoteReferencesAreRefused(t *testing.T) {
 		})
 	}
 }
+
+// Passing over one would let validate succeed, and have diff call the plan Orphaned.
+func TestAWalkPassesOverNoPlan(t *testing.T) {
+	item := "- " + strings.ReplaceAll(clean, "\n", "\n  ")
+	padded := func(before, after string) string {
+		return before + strings.Join(strings.Split(clean, ""), after+before) + after
+	}
+	const encoding, inList = "save it as plain UTF-8 text", "is an item of a list"
+	for name, tc := range map[string]struct{ text, want string }{
+		"UTF-16 with no mark":    {padded("", "\x00"), encoding},
+		"big-endian, likewise":   {padded("\x00", ""), encoding},
+		"UTF-32":                 {"\xff\xfe\x00\x00" + padded("", "\x00\x00\x00"), encoding},
+		"a bare list":            {item, inList},
+		"an array in JSON":       {`[{"apiVersion": "etcdplan.dev/v1alpha1", "kind": "EtcdLifecyclePlan", "spec": {}}]`, inList},
+		"a List with no kind":    {"items:\n" + item, inList},
+		"a misspelt List":        {"kind: list\nitems:\n" + item, inList},
+		"keys in another case":   {edited("apiVersion", "ApiVersion", "kind", "Kind"), "did you mean kind?"},
+		"a reference to a kind":  {"- {apiVersion: etcdplan.dev/v1alpha1, kind: EtcdLifecyclePlan, name: main}\n", ""},
+		"a list of kinds' names": {"kinds: [EtcdLifecyclePlan]\n", ""},
+		"a patch's operations":   {"- {op: test, path: /kind, value: EtcdLifecyclePlan}\n", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			checkout(t, files{"good.yaml": clean, "other.yaml": tc.text})
+			plans, messages := load(t, ".", review.Options{})
+			equal(t, len(plans), 1)
+			if got := strings.Join(messages, "\n"); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
+				t.Errorf("got %q, want %q", got, tc.want)
+			}
+		})
+	}
+}

@@ -25,6 +25,21 @@ func planDocuments(documents []*node) []*node {
 			plans = append(plans, planDocuments(items.children)...)
 		case meantAsPlan(document):
 			plans = append(plans, document)
+		case document.shape == list:
+			plans = append(plans, strayPlans(document)...)
+		case items != nil && items.shape == list:
+			plans = append(plans, strayPlans(items)...)
+		}
+	}
+	return plans
+}
+
+// strayPlans are those of a list that is no List. An item with no spec only refers to the kind.
+func strayPlans(items *node) (plans []*node) {
+	for _, item := range items.children {
+		if meantAsPlan(item) && item.get("spec") != nil {
+			item.fault = "is an item of a list; make it a document of its own, or one of the items of a `kind: List`"
+			plans = append(plans, item)
 		}
 	}
 	return plans
@@ -42,7 +57,7 @@ func meantAsPlan(document *node) bool {
 }
 
 func namesPlanKind(field *node) bool {
-	return field.key == "kind" && nearest(field.scalarText(), []string{v1alpha1.PlanKind}) != ""
+	return nearest(field.key, []string{"kind"}) != "" && nearest(field.scalarText(), []string{v1alpha1.PlanKind}) != ""
 }
 
 // checkKind reports whether the rest of the document is worth judging as a plan.

@@ -43,7 +43,7 @@ func readLooseSource(path string) (source, error) {
 }
 
 func mentionsPlans(text string) bool {
-	lower := strings.ToLower(text)
+	lower := strings.ToLower(strings.ReplaceAll(text, "\x00", "")) // UTF-32, and UTF-16 with no mark, pad each letter
 	return strings.Contains(lower, v1alpha1.GroupVersion.Group) || strings.Contains(lower, strings.ToLower(v1alpha1.PlanKind))
 }
 
