@@ -175,14 +175,15 @@ func (c *check) checkFlags() {
 		raw, _ := json.Marshal(flag.unstructured()) // nodes hold only JSON's types
 		declared[flag.key] = apiextensionsv1.JSON{Raw: raw}
 	}
-	_, problems := etcdflags.Parse(declared)
-	for _, problem := range problems {
-		c.report(flags.get(problem.Key), fieldPath("spec.flags", problem.Key), "%s", problem.Message)
-	}
+	// This comes first, since any other message would quote the rounded number.
 	for _, flag := range flags.children {
 		if flag.losesDigits() {
 			c.report(flag, fieldPath("spec.flags", flag.key), "the API server would round %s; %s", flag.describe(), quotingFix(flag))
 		}
+	}
+	_, problems := etcdflags.Parse(declared)
+	for _, problem := range problems {
+		c.report(flags.get(problem.Key), fieldPath("spec.flags", problem.Key), "%s", problem.Message)
 	}
 }
 

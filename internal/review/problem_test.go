@@ -71,6 +71,8 @@ func TestFaultsInAPlan(t *testing.T) {
 			"-:13: spec.flags: must be a mapping of `key: value` lines, not a list"},
 		{"flag beyond 64 bits", clean + "  flags:\n    snapshot-count: 18446744073709551615\n",
 			`-:14: spec.flags.snapshot-count: the API server would round 18446744073709551615; put it in quotes: "18446744073709551615"`},
+		{"quota beyond 64 bits", clean + "  flags:\n    quota-backend-bytes: 18446744073709551615\n",
+			`-:14: spec.flags.quota-backend-bytes: the API server would round 18446744073709551615; put it in quotes: "18446744073709551615"`},
 		{"infinite flag", clean + "  flags:\n    snapshot-count: .inf\n",
 			"-:14: spec.flags.snapshot-count: .inf cannot be sent as JSON; put it in quotes, without a tag"},
 		{"all-digit ID", clean + "  replacement:\n    members:\n    - 8e9e05c52164694d\n    - 1234567890123456\n",
