@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
 )
 
 var (
@@ -15,7 +18,13 @@ var (
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	pastedSpace   = regexp.MustCompile(`^[ -]*([\w./-]+:)?\x{a0}`)
 	tabIndented   = regexp.MustCompile(`^ *\t`)
+	conflict      = regexp.MustCompile(`^<{7}( |$)`)
+	tightColon    = regexp.MustCompile(`^[A-Za-z][\w-]*:[^\s/:]\S*$`)
+	bareStar      = regexp.MustCompile(`^[ -]*[\w-]+: +(\*[^\w]|@)`)
 )
+
+// maxSearched bounds the text that faultyLine parses over and over.
+const maxSearched = 64 << 10
 
 // explainSyntax finds the line of the parser's error, which names none for some faults.
 func explainSyntax(text string, err error) (line int, message string) {
@@ -23,6 +32,9 @@ func explainSyntax(text string, err error) (line int, message string) {
 	line, _ = strconv.Atoi(parts[1])
 	cause, lines := parts[2], strings.Split(text, "\n")
 	line = min(max(line, 1), len(lines))
+	if blamesBlock(cause) && len(text) <= maxSearched {
+		line = faultyLine(lines, line, err)
+	}
 	firstLineWith := func(fault func(string) bool) int { return max(slices.IndexFunc(lines, fault)+1, 1) }
 
 	// The parser blames a tab on the line where the value before it began.
@@ -38,8 +50,46 @@ func explainSyntax(text string, err error) (line int, message string) {
 		return firstLineWith(pastedSpace.MatchString), "has a no-break space, as text copied from a web page does; use a plain space"
 	case offset == 0 || offset > 0 && strings.Contains(cause, "tab character"):
 		return line + offset, "is indented with a tab, which YAML forbids; use spaces"
+	case slices.ContainsFunc(lines, conflict.MatchString):
+		return firstLineWith(conflict.MatchString), "has the markers of a merge conflict; resolve it"
+	case bareStar.MatchString(lines[line-1]):
+		return line, "has a value that starts with * or @, which YAML reserves; put it in quotes"
+	}
+	if at := tightColonAt(lines, line); at > 0 {
+		return at, "has no space after its colon; add one"
 	}
 	return line, fmt.Sprintf("is not valid YAML (%s); %s", abridge(cause), fix)
+}
+
+// blamesBlock reports whether the parser's line is where the enclosing block began.
+func blamesBlock(cause string) bool {
+	return cause == "did not find expected key" || cause == "did not find expected '-' indicator"
+}
+
+// faultyLine is the first by which the text gives the same error.
+func faultyLine(lines []string, from int, fault error) int {
+	return from + sort.Search(len(lines)-from, func(more int) bool {
+		decoder := yaml.NewDecoder(strings.NewReader(strings.Join(lines[:from+more], "\n")))
+		for {
+			if err := decoder.Decode(new(yaml.Node)); err != nil {
+				return err.Error() == fault.Error()
+			}
+		}
+	})
+}
+
+// tightColonAt also tries the entry before, since the parser takes key:value for text, and stumbles on what follows.
+func tightColonAt(lines []string, line int) int {
+	for at := line; at > 0; at-- {
+		text := strings.TrimSpace(lines[at-1])
+		if tightColon.MatchString(text) {
+			return at
+		}
+		if at < line && text != "" && text[0] != '#' {
+			break
+		}
+	}
+	return 0
 }
 
 func isNotText(line string) bool {
