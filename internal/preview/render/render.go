@@ -93,6 +93,9 @@ func outcome(plan preview.Plan) string {
 }
 
 func tally(report preview.Report) string {
+	if len(report.Plans) == 0 {
+		return "Neither side holds a plan."
+	}
 	var counts []string
 	for _, kind := range []struct {
 		verdict preview.Verdict

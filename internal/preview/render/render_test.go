@@ -113,3 +113,11 @@ func TestMarkdownFitsAComment(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyReportSaysSo(t *testing.T) {
+	for _, format := range []func(preview.Report) string{render.Text, render.Markdown} {
+		if out := format(preview.Report{}); !strings.HasSuffix(out, "Neither side holds a plan.\n") {
+			t.Errorf("got %q", out)
+		}
+	}
+}
