@@ -7,6 +7,7 @@ package window
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 	_ "time/tzdata" // the controller's image holds no zones
@@ -55,6 +56,9 @@ func Parse(declared []v1.Window) (windows Windows, problems []Problem) {
 	return windows, nil
 }
 
+// endsOnSunday matches the weekdays that some crons take, and ours does not.
+var endsOnSunday = regexp.MustCompile(`(?i)(^|[,-])7(,|$)|([1-6]|MON|TUE|WED|THU|FRI|SAT)-(0|SUN)(,|$)`)
+
 func parseSchedule(text string) (cron.Schedule, error) {
 	text = strings.TrimSpace(text)
 	switch {
@@ -64,7 +68,9 @@ func parseSchedule(text string) (cron.Schedule, error) {
 		return nil, errors.New("has no fixed start")
 	}
 	schedule, err := cron.ParseStandard("TZ=UTC " + text)
-	if err != nil {
+	if words := strings.Fields(text); err != nil && len(words) == 5 && endsOnSunday.MatchString(words[4]) {
+		return nil, errors.New("ends the week with Sunday, which starts it here (write SUN for 7, and SAT,SUN for SAT-SUN)")
+	} else if err != nil {
 		return nil, fmt.Errorf("is not a cron schedule (%q)", err.Error())
 	}
 	if leapYear := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC); schedule.Next(leapYear).IsZero() {

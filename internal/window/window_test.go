@@ -75,3 +75,14 @@ func TestParseNamesEveryProblem(t *testing.T) {
 		}
 	}
 }
+
+func TestAWeekThatEndsWithSundayIsExplained(t *testing.T) {
+	for weekdays, want := range map[string]bool{
+		"7": true, "6,7": true, "6-7": true, "SAT-SUN": true, "fri-sun": true, "6-0": true, "17": false, "SUNDAY": false,
+	} {
+		_, problems := window.Parse([]v1.Window{hours("0 2 * * "+weekdays, 1, "")})
+		if len(problems) != 1 || strings.Contains(problems[0].Message, "SAT,SUN") != want {
+			t.Errorf("%s: got %v", weekdays, problems)
+		}
+	}
+}
