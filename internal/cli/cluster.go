@@ -45,7 +45,10 @@ func addClusterFlags(cmd *cobra.Command) *cluster {
 	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "the user to impersonate")
 	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a group to impersonate; may be repeated")
 	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the time for the API server to answer")
-	_ = cmd.RegisterFlagCompletionFunc("context", c.completeContexts) // the flag exists, and has no other
+	for _, flag := range []string{"context", "cluster", "user"} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, c.completeFromKubeconfig(flag)) // the flag exists, and has no other
+	}
+	offerNoFiles(cmd, "server", "as", "as-group", "request-timeout")
 	return c
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -9,9 +10,23 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-func (c *cluster) completeContexts(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	config, _ := c.loader().RawConfig() // a broken one has no contexts
-	return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
+// completeFromKubeconfig offers the names for --context, --cluster or --user.
+func (c *cluster) completeFromKubeconfig(flag string) cobra.CompletionFunc {
+	return func(*cobra.Command, []string, string) (offers []string, _ cobra.ShellCompDirective) {
+		config, _ := c.loader().RawConfig() // a broken one has no names
+		names := map[string]iter.Seq[string]{"context": maps.Keys(config.Contexts), "cluster": maps.Keys(config.Clusters), "user": maps.Keys(config.AuthInfos)}
+		for _, name := range slices.Sorted(names[flag]) {
+			offers = append(offers, printable(name))
+		}
+		return offers, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// offerNoFiles is for flags whose values are not paths, which a shell would otherwise offer.
+func offerNoFiles(cmd *cobra.Command, flags ...string) {
+	for _, flag := range flags {
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.NoFileCompletions) // the flag exists, and has no other
+	}
 }
 
 // completeFromPlans offers words from each plan that the flags so far could mean.

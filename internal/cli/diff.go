@@ -69,6 +69,7 @@ Exit 2: usage, or a side could not be read.`,
 	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V on both sides, given as `K=V`; may be repeated")
 	formats := cobra.FixedCompletions([]string{"text", "markdown", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no other
+	offerNoFiles(cmd, "base", "var")
 	return cmd
 }
 

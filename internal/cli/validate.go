@@ -51,6 +51,7 @@ Exit 2: usage, or a PATH could not be read.`,
 		},
 	}
 	cmd.Flags().StringArrayVar(&vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	offerNoFiles(cmd, "var")
 	return cmd
 }
 
