@@ -110,8 +110,11 @@ jobs:
         go-version: "1.26"
         cache: false
     - run: go install "$ETCDPLAN"
+    # A rehearsal takes one plan, so a file or a kustomization that holds several is only named.
     - name: Rehearse each plan that has steps
       run: |
         etcdplan diff --base "$BASE" -o json "$PLANS" |
-          jq --join-output '.plans[] | select(.steps != []) | .source + "\u0000"' |
+          jq '.plans | group_by(.source)[] | select(any(.steps != []))' >"$RUNNER_TEMP/sources.json"
+        jq --raw-output 'select(length > 1) | "::warning::Not rehearsed, since it holds several plans: " + (.[0].source | @json)' "$RUNNER_TEMP/sources.json"
+        jq --join-output 'select(length == 1) | .[0].source + "\u0000"' "$RUNNER_TEMP/sources.json" |
           xargs --null --no-run-if-empty --max-args=1 etcdplan rehearse --base "$BASE" --
