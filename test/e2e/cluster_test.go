@@ -42,16 +42,20 @@ type cluster struct {
 	// Only the test's own goroutine changes it, under mu. Others go through running.
 	nodes []*node
 	mu    sync.Mutex
+	// workers have no API server, and no etcd of the control plane.
+	workers []*node
 	// preferred is the node whose API server answered last.
 	preferred   atomic.Pointer[node]
 	credentials *tls.Config
+	// key names the plan that the running subtest is about.
+	key types.NamespacedName
 	// earlier holds the Events from before the running subtest.
 	earlier map[types.UID]bool
 }
 
 func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster {
 	t.Helper()
-	c := &cluster{t: t}
+	c := &cluster{t: t, key: types.NamespacedName{Namespace: namespace, Name: planName}}
 	if os.Getenv("E2E_LAB") == "" {
 		t.Fatal("E2E_LAB must name the lab's script, and the tests run through its `run`; use `make e2e`")
 	}
@@ -78,7 +82,11 @@ func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster
 		c.lab(arguments...)
 	}
 	for name := range strings.FieldsSeq(c.lab("nodes")) {
-		c.nodes = append(c.nodes, c.connect(name))
+		if n := (&node{c: c, name: name}); n.sh(`ls "$1" 2>/dev/null || true`, apiServerManifest) == "" {
+			c.workers = append(c.workers, n)
+		} else {
+			c.nodes = append(c.nodes, c.connect(name))
+		}
 	}
 	if len(c.nodes) < size {
 		t.Fatalf("the cluster has %d nodes, and the test needs %d", len(c.nodes), size)

@@ -30,13 +30,19 @@ func (c *cluster) dump() {
 			continue
 		}
 		get := func(name string, arguments ...string) {
-			text, err := execute("", append([]string{"kubectl", "--server", n.config.Host, "--request-timeout=5s", "-n", namespace, "get"}, arguments...)...)
+			text, err := execute("", append([]string{"kubectl", "--server", n.config.Host, "--request-timeout=5s", "-n", c.key.Namespace, "get"}, arguments...)...)
 			save(name, 150, text, err)
 		}
 		get("plans.yaml", "etcdlifecycleplans", "-A", "-o", "yaml")
 		get("journal.yaml", "etcdjournals", "-o", "yaml")
-		for _, member := range c.nodes {
-			get("member-"+member.name+".yaml", "etcdmember", member.name, "-o", "yaml")
+		if c.key.Namespace == namespace {
+			for _, member := range c.nodes {
+				get("member-"+member.name+".yaml", "etcdmember", member.name, "-o", "yaml")
+			}
+		} else {
+			get("members.yaml", "etcdmembers", "-o", "yaml")
+			get("objects.txt", "statefulsets,jobs,persistentvolumeclaims,services,endpointslices", "--show-labels")
+			get("pod-events.txt", "events", "--sort-by=.metadata.creationTimestamp", "--field-selector=involvedObject.kind=Pod")
 		}
 		get("pods.txt", "pods", "-A", "-o", "wide")
 		get("nodes.txt", "nodes")
@@ -49,7 +55,7 @@ func (c *cluster) dump() {
 		get("events.txt", "events", "--sort-by=.metadata.creationTimestamp", "--field-selector=involvedObject.kind!=Pod")
 		break
 	}
-	for _, n := range c.running() {
+	for _, n := range append(c.running(), c.workers...) {
 		text, err := n.try("", `ls -lA "$1"; cat "$2/journal.json" || true`, manifests, stateDir)
 		save(n.name+"-host.txt", 15, text, err)
 		// Each pod's last words, since one busy log would hide the others.

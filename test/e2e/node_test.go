@@ -242,7 +242,8 @@ func (c *cluster) awaitOnlyKubeadmManifests() {
 
 // logs are those of our pods, oldest first within each.
 func (n *node) logs() string {
-	text, err := n.try("", `for log in /var/log/pods/"$1"_*/*/*.log; do echo "--- $log"; cat "$log" || true; done`, namespace)
+	text, err := n.try("", `for log in $(ls /var/log/pods/"$1"_*/*/*.log /var/log/pods/"$2"_*/*/*.log | sort -u); do echo "--- $log"; cat "$log" || true; done`,
+		namespace, n.c.key.Namespace)
 	if err != nil {
 		return err.Error()
 	}

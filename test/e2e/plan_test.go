@@ -91,14 +91,14 @@ func flag(name, value string) change {
 
 func (c *cluster) plan() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
-	return get(c, namespace, planName, &v1.EtcdLifecyclePlan{})
+	return get(c, c.key.Namespace, c.key.Name, &v1.EtcdLifecyclePlan{})
 }
 
 // apply creates the plan, for a cluster that has none.
 func (c *cluster) apply(s spec) {
 	c.t.Helper()
 	plan := v1.EtcdLifecyclePlan{Spec: s}
-	plan.APIVersion, plan.Kind, plan.Namespace, plan.Name = v1.GroupVersion.String(), v1.PlanKind, namespace, planName
+	plan.APIVersion, plan.Kind, plan.Namespace, plan.Name = v1.GroupVersion.String(), v1.PlanKind, c.key.Namespace, c.key.Name
 	c.kubectl(string(must(json.Marshal(plan))(c.t)), "apply", "-f", "-")
 }
 
@@ -194,7 +194,7 @@ func (c *cluster) release() {
 // noNewStep returns a check that the journal has claimed no step since.
 func (c *cluster) noNewStep() func() error {
 	c.t.Helper()
-	sequence := func() int64 { return get(c, namespace, planName, &v1.EtcdJournal{}).Spec.Sequence }
+	sequence := func() int64 { return get(c, c.key.Namespace, c.key.Name, &v1.EtcdJournal{}).Spec.Sequence }
 	before := sequence()
 	return func() error { return same("the latest step", sequence(), before) }
 }
@@ -202,7 +202,7 @@ func (c *cluster) noNewStep() func() error {
 // events are the plan's since forgetEvents, oldest first.
 func (c *cluster) events() []corev1.Event {
 	c.t.Helper()
-	events := list(c, &corev1.EventList{}, client.InNamespace(namespace), client.MatchingFields{"involvedObject.kind": v1.PlanKind}).Items
+	events := list(c, &corev1.EventList{}, client.InNamespace(c.key.Namespace), client.MatchingFields{"involvedObject.kind": v1.PlanKind}).Items
 	events = slices.DeleteFunc(events, func(event corev1.Event) bool { return c.earlier[event.UID] })
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return timeOf(a).Compare(timeOf(b)) })
 	return events

@@ -1,0 +1,94 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// age puts a copy of a Secret's leaf in its place, which is a year old and ends at the given time.
+func (c *cluster) age(authority *corev1.Secret, suffix string, end time.Time) {
+	c.t.Helper()
+	ca := must(tls.X509KeyPair(authority.Data["tls.crt"], authority.Data["tls.key"]))(c.t)
+	secret := c.secret(suffix)
+	leaf := must(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"]))(c.t).Leaf
+	leaf.NotBefore, leaf.NotAfter = end.AddDate(-1, 0, 0), end
+	der := must(x509.CreateCertificate(rand.Reader, leaf, ca.Leaf, leaf.PublicKey, ca.PrivateKey))(c.t)
+	secret.Data["tls.crt"] = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	c.api(func(ctx context.Context, api client.Client) error { return api.Update(ctx, secret) })
+}
+
+// awaitServed waits for every member to present a certificate that fits.
+func (c *cluster) awaitServed(fits func(end time.Time) bool) {
+	c.t.Helper()
+	config := c.asApplication()
+	config.InsecureSkipVerify = true // it may have expired
+	for name, pod := range c.memberPods() {
+		// Any change to a pod has its kubelet refresh its Secrets now, and not within a minute.
+		c.eventually(func() error {
+			c.inside("annotate", "--overwrite", "pod", pod.Name, "refreshed="+time.Now().Format(time.RFC3339))
+			conn, err := (&tls.Dialer{Config: config}).DialContext(c.t.Context(), "tcp", pod.Status.PodIP+":2379")
+			if err != nil {
+				return err
+			}
+			end := conn.(*tls.Conn).ConnectionState().PeerCertificates[0].NotAfter
+			return errors.Join(conn.Close(), same("the certificate of "+name+" fits", fits(end), true))
+		})
+	}
+}
+
+func (c *cluster) expectRenewal(t *testing.T, whole func()) {
+	t.Helper()
+	authority, undisturbed, noStep := c.secret("-ca"), c.samePods(), c.noNewStep()
+	soon := time.Now().Add(24 * time.Hour)
+	renewed := func(end time.Time) bool { return end.After(soon.AddDate(0, 6, 0)) }
+	withdraw := func() {
+		c.inside("delete", "secret", authority.Name)
+		c.awaitWaiting(v1.ReasonSecretUnavailable, authority.Name)
+	}
+	putBack := func() {
+		authority.ResourceVersion, authority.UID = "", ""
+		c.api(func(ctx context.Context, api client.Client) error { return api.Create(ctx, authority.DeepCopy()) })
+	}
+
+	finish := c.startWriting()
+	withdraw()
+	c.age(authority, "-server", soon)
+	c.age(authority, "-client", soon)
+	c.awaitServed(func(end time.Time) bool { return !renewed(end) })
+	c.awaitWarning(v1.ReasonCertificateExpiring)
+	putBack()
+	c.awaitServed(renewed)
+	expect(t, "the client's certificate is renewed", renewed(c.asApplication().Certificates[0].Leaf.NotAfter), true)
+	expect(t, "writes that failed", finish().Failed, 0)
+	check(t, undisturbed())
+
+	// A member that restarts with an expired certificate cannot rejoin, which is no reason to replace it.
+	withdraw()
+	c.age(authority, "-server", time.Now().Add(-time.Hour))
+	c.edit(automaticAfter(time.Second), flag(freeText, "waits"))
+	member := c.oldestMember()
+	c.inside("delete", "pod", member+"-0")
+	c.within(2*promptly, func() error {
+		plan := c.plan()
+		return errors.Join(noStep(), mentions(readyMessage(plan), "expired at"), mentions(plan.Status.Members[0].Message, "TLS"))
+	})
+	c.throughout(2*aWhile, noStep)
+	c.edit(noFlag(freeText), automaticAfter(time.Hour))
+	putBack()
+	c.awaitServed(renewed)
+	whole()
+	check(t, noStep())
+}

@@ -1,0 +1,183 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/s3server"
+)
+
+func objectsIn(t testing.TB, store *s3server.Server) (keys []string) {
+	t.Helper()
+	for _, object := range must(store.Client.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: &store.Bucket}))(t).Contents {
+		keys = append(keys, *object.Key)
+	}
+	return keys
+}
+
+func TestPodsRestoreAndMigrate(t *testing.T) {
+	c := newPodCluster(t)
+	store := s3server.Start(t, hubAddress)
+	var snapshot string
+	var saved map[string]string
+	var revision int64
+	expectRestored := func(version string) {
+		c.t.Helper()
+		c.awaitReady()
+		c.awaitVoters(int(c.plan().Spec.Scaling.Members), version)
+		restored, _ := c.contents()
+		expect(c.t, "the keys and values", restored, saved)
+		stale := <-c.etcdClient().Watch(c.t.Context(), "", clientv3.WithPrefix(), clientv3.WithRev(revision+1000))
+		expect(c.t, "a watch from before the restore", fmt.Sprint(stale.Err()), rpctypes.ErrCompacted.Error())
+	}
+
+	c.scenario("TheGateTakesASnapshot", func(t *testing.T) {
+		c.enter(t, "restore")
+		c.putSecret("bucket", store.Secret())
+		c.apply(inPods(alone, uploadingTo(store.URL("etcd"), "bucket", 5)))
+		c.awaitReady()
+		etcd := c.etcdClient()
+		for i := range 200 {
+			must(etcd.Put(t.Context(), fmt.Sprint("/key/", i), rand.Text()))(t)
+		}
+		saved, revision = c.contents()
+		c.edit(toVersion(v37))
+		snapshot = c.awaitReady().Status.Snapshot
+	})
+
+	c.scenario("ALoneMembersNodeCanBeDrained", func(*testing.T) {
+		check(c.t, c.evict(c.oldestMember()))
+		c.awaitVoters(1, v37)
+	})
+
+	c.scenario("AClusterThatExistsIsNotOverwritten", func(t *testing.T) {
+		must(c.etcdClient().Put(t.Context(), "/later", "stays"))(t)
+		undisturbed := c.samePods()
+		c.edit(restoring(snapshot, "bucket"))
+		c.awaitReady()
+		c.inside("delete", "etcdjournals,etcdmembers", "--all")
+		c.expectSteps("Adopt")
+		c.awaitReady()
+		now, _ := c.contents()
+		expect(t, "a later write", now["/later"], "stays")
+		check(t, undisturbed())
+	})
+
+	c.scenario("BadSnapshotsCreateNothing", func(t *testing.T) {
+		c.key.Name = "copy"
+		whole := must(io.ReadAll(must(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
+		must(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(whole[:len(whole)/2])}))(t)
+
+		c.apply(inPods(restoring(store.URL("short.db"), "bucket")))
+		c.awaitWaiting(v1.ReasonSnapshotFailed, "cut short")
+		c.edit(restoring(snapshot, "bucket"), toVersion(v35))
+		c.awaitWaiting(v1.ReasonSnapshotFailed, "etcd 3.6")
+		expect(t, "members", len(c.memberPods()), 0)
+	})
+
+	c.scenario("RestoreIntoANewPlan", func(*testing.T) {
+		c.edit(toVersion(v36))
+		expectRestored(v36)
+	})
+
+	// These are the commands of docs/snapshots.md.
+	c.scenario("RecoverFromLostQuorum", func(t *testing.T) {
+		declared, lost := c.plan().Spec, c.plan().Status.ClusterID
+		credentials := c.secret("-client").Data
+		survivor := c.oldestMember()
+		for member := range c.memberPods() {
+			if n, dir := c.volumeOf(member); member != survivor {
+				n.sh(`rm -rf "$1"/*`, dir)
+				c.inside("delete", "pod", member+"-0", "--force", "--grace-period=0")
+			}
+		}
+		c.awaitWaiting(v1.ReasonQuorumLost, "has lost its data")
+
+		ours := "--selector=" + v1.ClusterLabel + "=" + c.key.Name
+		c.inside("delete", "etcdlifecycleplan,etcdjournal", c.key.Name)
+		c.inside("delete", "etcdmembers,statefulsets,configmaps", ours)
+		c.inside("delete", "services", ours+",etcdplan.dev/member")
+		c.inside("label", "persistentvolumeclaims", ours, "etcdplan.dev/retired=true")
+		c.apply(declared)
+		expectRestored(v36)
+		expect(t, "it has the old ID", c.plan().Status.ClusterID == lost, false)
+		expect(t, "the applications' Secret", c.secret("-client").Data, credentials)
+		c.expectRetired(survivor)
+		c.leave()
+	})
+
+	c.scenario("Migration", func(t *testing.T) { c.expectMigration(t) })
+}
+
+func TestPodsWithALargeDatabase(t *testing.T) {
+	c := newPodCluster(t)
+	store := s3server.Start(t, hubAddress)
+	c.enter(t, "large")
+	c.putSecret("bucket", store.Secret())
+	c.apply(inPods(alone, uploadingTo(store.URL(""), "bucket", 5)))
+	c.awaitReady()
+
+	const size = 1 << 30
+	etcd, value := c.etcdClient(), make([]byte, 1<<20)
+	for i := range size / len(value) {
+		_, _ = rand.Read(value) // it never fails
+		must(etcd.Put(t.Context(), fmt.Sprint("/large/", i), string(value)))(t)
+	}
+
+	c.scenario("ASnapshotFitsItsLimit", func(t *testing.T) {
+		c.edit(toVersion(v37))
+		c.eventually(func() error {
+			var limits []string
+			for _, pod := range list(c, &corev1.PodList{}, client.InNamespace(c.key.Namespace), client.MatchingLabels{"etcdplan.dev/role": "snapshot"}).Items {
+				limits = append(limits, pod.Spec.Containers[0].Resources.Limits.Memory().String())
+			}
+			return same("the Job's limit", limits, []string{"128Mi"})
+		})
+		c.awaitReady()
+		c.expectSteps("Snapshot Restart")
+		stored := *must(store.Client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).ContentLength
+		expect(t, "the snapshot holds it all", stored > size, true)
+	})
+
+	c.scenario("ALearnerIsLeftToCatchUp", func(t *testing.T) {
+		c.edit(members(2))
+		c.awaitReady()
+		c.expectSteps("AddLearner Promote")
+		c.awaitVoters(2, v37)
+		for name, answer := range c.askPods() {
+			expect(t, name+" holds it all", answer.DBSize > size, true)
+			expect(t, "restarts of "+name, c.memberPods()[name].Status.ContainerStatuses[0].RestartCount, 0)
+		}
+	})
+}
+
+func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
+	c := newCluster(t, 1, v36, loopback)
+	store := s3server.Start(t, hubAddress)
+	c.adoptWith(alone, drain(v1.DrainNone))
+
+	undisturbed := c.untouched(c.nodes)
+	c.edit(toVersion(v37), uploadingTo(store.URL("control-plane"), "bucket", 5))
+	c.awaitWaiting(v1.ReasonSnapshotFailed, "there is no Secret bucket")
+	check(t, undisturbed())
+
+	c.putSecret("bucket", store.Secret())
+	location := c.awaitReady().Status.Snapshot
+	c.expectAllOn(v37)
+	objects := objectsIn(t, store)
+	expect(t, "status.snapshot", []string{location}, []string{store.URL(strings.Join(objects, " "))})
+	expect(t, "Jobs", c.inside("get", "jobs", "-o", "name"), "")
+}
