@@ -13,6 +13,6 @@ import (
 func main() {
 	if err := daemon.Command().ExecuteContext(ctrl.SetupSignalHandler()); err != nil {
 		fmt.Fprintln(os.Stderr, "etcdplan-controller:", err)
-		os.Exit(1)
+		os.Exit(daemon.ExitCode(err))
 	}
 }

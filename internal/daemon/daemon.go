@@ -36,7 +36,7 @@ func Command() *cobra.Command {
 			klog.SetLogger(log)
 		},
 	}
-	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand())
+	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newSnapshotCommand())
 	return root
 }
 

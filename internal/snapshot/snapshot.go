@@ -1,106 +1,95 @@
-// Package snapshot keeps verified snapshots in a directory.
+// Package snapshot verifies and names snapshots, and keeps them in a directory.
 //
 // A snapshot holds every key and value, so it is readable by its owner alone. A file under
 // a final name is always whole.
 package snapshot
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
 
+const partialPrefix = ".partial-"
+
 // Save writes etcd's snapshot stream into dir, checks what reached the disk, and only
 // then deletes the cluster's oldest snapshots beyond keep. It returns the new file's path.
 func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (string, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	partial, err := os.CreateTemp(dir, ".partial-")
+	unlock, err := claim(dir)
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = os.Remove(partial.Name()) }() // gone already after a success
+	defer unlock()
 
-	_, err = io.Copy(partial, stream)
-	if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+	name := Name(clusterID, at)
+	path, partial := filepath.Join(dir, name), filepath.Join(dir, partialPrefix+clusterID)
+	if _, err := os.Lstat(path); err == nil {
+		return "", fmt.Errorf("%s exists already, and is left as it is; check the clock", path)
+	}
+	defer func() { _ = os.Remove(partial) }() // gone already after a success
+	if err := WriteFile(partial, stream); err != nil {
 		return "", err
 	}
-	if err := Verify(partial.Name()); err != nil {
+	if err := Verify(partial); err != nil {
 		return "", err
 	}
-
-	name := fmt.Sprintf("%s-%s.db", clusterID, at.UTC().Format("20060102T150405.000Z"))
-	path := filepath.Join(dir, name)
-	if err := os.Rename(partial.Name(), path); err != nil {
+	if err := os.Rename(partial, path); err != nil {
 		return "", err
 	}
-	if err := syncDir(dir); err != nil {
+	if err := Sync(dir); err != nil {
 		return "", err
 	}
 	return path, prune(dir, clusterID, name, keep)
 }
 
-// Verify checks a snapshot against the digest at its end, which etcd's own client does not.
-func Verify(path string) error {
-	file, err := os.Open(path)
+// MakeRoom readies dir for the snapshot of a database of this size. The disk may be etcd's
+// too, which a snapshot must not fill.
+func MakeRoom(dir string, size int64) error {
+	unlock, err := claim(dir)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-
-	// A database is whole pages.
-	size := info.Size() - sha256.Size
-	if size <= 0 || size%512 != 0 {
-		return errors.New("the snapshot is cut short, or was not saved by etcd's snapshot call")
-	}
-	digest := sha256.New()
-	if _, err := io.CopyN(digest, file, size); err != nil {
-		return err
-	}
-	want, err := io.ReadAll(file)
-	if err != nil {
-		return err
-	}
-	if !bytes.Equal(digest.Sum(nil), want) {
-		return errors.New("the snapshot does not match its digest")
-	}
-	return nil
+	defer unlock()
+	return NeedRoomFor("a snapshot", dir, size)
 }
 
-// prune never takes the newest, whatever the clock did to the order of the names.
+// claim makes the caller the only writer in dir, and clears what a killed one has left.
+func claim(dir string) (unlock func(), err error) {
+	if unlock, err = LockDir(dir); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), partialPrefix) {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
+		}
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
 func prune(dir, clusterID, newest string, keep int) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
-	older := slices.DeleteFunc(entries, func(entry os.DirEntry) bool {
-		name := entry.Name()
-		return name == newest || !strings.HasPrefix(name, clusterID+"-") || !strings.HasSuffix(name, ".db")
-	})
-	for _, entry := range older[:max(0, len(older)-max(keep-1, 0))] {
-		if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil {
+	var names []string
+	for _, entry := range entries {
+		if entry.Type().IsRegular() {
+			names = append(names, entry.Name())
+		}
+	}
+	for _, name := range Surplus(names, clusterID, newest, keep) {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func syncDir(dir string) error {
-	handle, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(handle.Sync(), handle.Close())
 }

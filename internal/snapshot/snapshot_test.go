@@ -131,10 +131,13 @@ func TestSaveKeepsThisClustersNewest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			if err := os.WriteFile(filepath.Join(dir, "c1-notes.txt"), nil, 0o600); err != nil {
-				t.Fatal(err)
+			want := []string{"c1-notes.txt", "c1-0-mine.db", "c1-20200102T120000Z.db", "20200102T120000.000Z.db"}
+			for _, name := range want {
+				if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
+					t.Fatal(err)
+				}
 			}
-			want := []string{"c1-notes.txt", save(t, dir, "c", 0, 1), save(t, dir, "c12", 0, 1)}
+			want = append(want, save(t, dir, "c", 0, 1), save(t, dir, "c12", 0, 1))
 			for _, hour := range tc.hours {
 				if file := save(t, dir, "c1", hour, tc.keep); slices.Contains(tc.kept, hour) {
 					want = append(want, file)
@@ -143,4 +146,44 @@ func TestSaveKeepsThisClustersNewest(t *testing.T) {
 			expectFiles(t, dir, want...)
 		})
 	}
+}
+
+func TestVerifierTakesReadsOfAnySize(t *testing.T) {
+	for size := 1; size <= 3*sha256.Size; size++ {
+		var pieces []io.Reader
+		for piece := range slices.Chunk(stream(), size) {
+			pieces = append(pieces, bytes.NewReader(piece))
+		}
+		got, err := io.ReadAll(snapshot.NewVerifier(iotest.DataErrReader(io.MultiReader(pieces...))))
+		if err != nil || !bytes.Equal(got, stream()) {
+			t.Errorf("in reads of %d, got %d bytes and %v", size, len(got), err)
+		}
+	}
+}
+
+func TestSaveOverwritesNothing(t *testing.T) {
+	dir := t.TempDir()
+	first := save(t, dir, "c1", 0, 1)
+	if _, err := snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), "exists already") {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	expectFiles(t, dir, first)
+}
+
+func TestMakeRoomClearsOnlyADeadRunsFile(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, ".partial-1"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	unlock := must(snapshot.LockDir(dir))(t)
+	if err := snapshot.MakeRoom(dir, 0); err == nil || !strings.Contains(err.Error(), "another run") {
+		t.Errorf("beside a live run, got %v", err)
+	}
+	expectFiles(t, dir, ".partial-1")
+
+	unlock()
+	if err := snapshot.MakeRoom(dir, 1<<60); err == nil || !strings.Contains(err.Error(), "lacks the space for a snapshot") {
+		t.Errorf("for an exbibyte, got %v", err)
+	}
+	expectFiles(t, dir)
 }

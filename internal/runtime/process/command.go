@@ -8,11 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
-	"go.uber.org/zap"
-
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
 
 // membership is what etcd needs for its first start only.
@@ -76,8 +74,5 @@ func etcdCommand(binary string, args []string) *exec.Cmd {
 
 // restore fills the data directory from a snapshot, as a cluster of this member alone.
 func (h *host) restore(path string) error {
-	return etcdutl.NewV3(zap.NewNop()).Restore(etcdutl.RestoreConfig{
-		SnapshotPath: path, Name: h.key.Name, OutputDataDir: h.dataDir(), PeerURLs: []string{h.peer.url},
-		InitialCluster: h.key.Name + "=" + h.peer.url, InitialClusterToken: h.membership.token,
-	})
+	return restore.Into(h.dataDir(), path, restore.Alone(h.key.Name, h.peer.url, h.membership.token))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 const (
@@ -20,8 +21,6 @@ const (
 
 	// roomForManifests is ample for a journal and a few manifests.
 	roomForManifests = 1 << 20
-	// roomForEtcd covers the 64 MB log file that etcd allocates ahead when it starts.
-	roomForEtcd = 128 << 20
 )
 
 // stagingPath is a dot-file, which the kubelet does not read.
@@ -34,7 +33,7 @@ func stagingPath(path string) string {
 func stage(path string, content []byte, mode fs.FileMode) error {
 	staged := stagingPath(path)
 	if held, err := os.ReadFile(staged); err == nil && bytes.Equal(held, content) {
-		return syncPath(staged)
+		return snapshot.Sync(staged)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -48,7 +47,7 @@ func stage(path string, content []byte, mode fs.FileMode) error {
 		err = os.Chmod(staged, mode)
 	}
 	if err == nil {
-		err = syncPath(staged)
+		err = snapshot.Sync(staged)
 	}
 	if err != nil {
 		_ = os.Remove(staged) // the first error is the one that matters
@@ -64,7 +63,7 @@ func writeAtomically(path string, content []byte, mode fs.FileMode) error {
 	if err := os.Rename(stagingPath(path), path); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
+	return snapshot.Sync(filepath.Dir(path))
 }
 
 func removeDurably(path string) error {
@@ -73,15 +72,7 @@ func removeDurably(path string) error {
 	} else if err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return snapshot.Sync(filepath.Dir(path))
 }
 
 func (a *agent) manifestPath(file string) string { return filepath.Join(a.ManifestsDir, file) }
@@ -99,37 +90,9 @@ func (a *agent) backUp(file string, content []byte) error {
 	return err
 }
 
-func needRoom(dir string, size int64) error {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(dir, &disk); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
-	}
-	if disk.Bavail*uint64(disk.Bsize) < uint64(size) {
-		return fmt.Errorf("the disk that holds %s has under %d MiB of space left", dir, size>>20)
-	}
-	return nil
-}
-
-// tryLock returns nil if another process holds the file.
-func tryLock(path string, flags, how int) (unlock func(), err error) {
-	file, err := os.OpenFile(path, flags, private)
-	if err != nil {
-		return nil, err
-	}
-	unlock = func() { _ = file.Close() }
-	if err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); err != nil {
-		unlock()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, nil
-		}
-		return nil, err
-	}
-	return unlock, nil
-}
-
 // lockState locks the directory itself, which takes no room on a full disk.
 func (a *agent) lockState() (unlock func(), err error) {
-	return tryLock(a.StateDir, os.O_RDONLY, syscall.LOCK_EX)
+	return snapshot.TryLock(a.StateDir, syscall.LOCK_EX)
 }
 
 func (a *agent) awaitLock(ctx context.Context) (unlock func(), err error) {

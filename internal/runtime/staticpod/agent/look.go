@@ -22,6 +22,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // view is one look at the host.
@@ -130,7 +131,7 @@ func (a *agent) inspectData(seen *view) {
 	seen.addFault(err)
 
 	// etcd holds this lock until it exits.
-	unlock, err := tryLock(runner.Database(a.DataDir), os.O_RDONLY, syscall.LOCK_SH)
+	unlock, err := snapshot.TryLock(runner.Database(a.DataDir), syscall.LOCK_SH)
 	if unlock != nil {
 		unlock()
 	}

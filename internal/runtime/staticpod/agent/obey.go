@@ -124,12 +124,12 @@ func (r replacement) lowersMinor() bool {
 }
 
 func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {
-	// The disk may be etcd's too, which a snapshot must not fill.
-	if err := needRoom(a.StateDir, seen.answer.DBSize+roomForEtcd); err != nil {
+	dir := filepath.Join(a.StateDir, "snapshots")
+	if err := snapshot.MakeRoom(dir, seen.answer.DBSize); err != nil {
 		return "", err
 	}
 	err = a.etcd.Snapshot(ctx, seen.clientURL, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, filepath.Join(a.StateDir, "snapshots"), a.journal.Member.ClusterID, time.Now(), keep)
+		path, err = snapshot.Save(stream, dir, a.journal.Member.ClusterID, time.Now(), keep)
 		return err
 	})
 	return path, err

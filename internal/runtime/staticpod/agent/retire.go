@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // retire stops a removed member. Its data is set aside once it has stopped.
@@ -54,7 +55,7 @@ func (a *agent) moveDataTo(path string) error {
 		return err
 	}
 	a.Log.Info("set a removed member's data aside", "path", path)
-	return syncPath(a.DataDir)
+	return snapshot.Sync(a.DataDir)
 }
 
 // quietBeforeMoving is long while the kubelet still has the pod. One that waits for its API

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // crashLoopAfter is the number of restarts at which the kubelet's back-off has begun.
@@ -92,7 +93,7 @@ func (a *agent) fault(seen *view) error {
 		faults = append(faults, fmt.Errorf("etcd serves, but %s has no log of the pod in %s", a.PodLogsDir, seen.etcd.File))
 	}
 	return cmp.Or(append(faults,
-		needRoom(a.StateDir, roomForManifests), needRoom(a.ManifestsDir, roomForManifests), needRoom(a.DataDir, roomForEtcd))...)
+		snapshot.NeedRoom(a.StateDir, roomForManifests), snapshot.NeedRoom(a.ManifestsDir, roomForManifests), snapshot.NeedRoom(a.DataDir, snapshot.RoomForEtcd))...)
 }
 
 func (a *agent) manifestStatus(seen *view) *v1.ManifestStatus {

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 func TestFallbackRestoresTheVeryBytes(t *testing.T) {
@@ -95,7 +96,7 @@ func TestTheOldProcessMustLetGo(t *testing.T) {
 	h := newHost(t)
 	h.beginRestart(config("3.7.4"))
 
-	unlock, err := tryLock(runner.Database(h.DataDir), os.O_RDONLY, syscall.LOCK_EX)
+	unlock, err := snapshot.TryLock(runner.Database(h.DataDir), syscall.LOCK_EX)
 	h.must(err)
 	h.waitOut()
 	expect(t, "the manifest while the data is held", h.manifest(etcdFile), "")

@@ -1,0 +1,173 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no root certificates of its own
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot/task"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	// exitTooNew is for data that is past the version that was to run on it.
+	exitTooNew = 3
+	// taskMemory leaves half of a Job's limit to the program's own pages and the page cache.
+	taskMemory = 64 << 20
+)
+
+var clusterID = regexp.MustCompile(`^[0-9a-f]{1,16}$`)
+
+// ExitCode is the process's, for an error from Command.
+func ExitCode(err error) int {
+	if errors.As(err, new(*task.TooNewError)) {
+		return exitTooNew
+	}
+	return 1
+}
+
+func newSnapshotCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "snapshot", Short: "Do the work of a snapshot Job", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("name one of save, upload, restore and readable")
+		},
+	}
+	cmd.AddCommand(newSaveCommand(), newUploadCommand(), newRestoreCommand(), newReadableCommand())
+	return cmd
+}
+
+func newSaveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "save", Short: "Save a member's snapshot in a directory or a bucket"}
+	shelf := shelfFlags(cmd)
+	cmd.Flags().StringVar(&shelf.Dir, "dir", "", "the directory to keep snapshots in, instead of a bucket")
+	endpoint := cmd.Flags().String("endpoint", "", "the member's client URL")
+	tlsDir := cmd.Flags().String("tls-dir", "", "holds ca.crt, tls.crt and tls.key, for etcd")
+	return asTask(cmd, []string{"endpoint", "tls-dir"}, func(ctx context.Context) (string, error) {
+		if err := checkShelf(shelf); err != nil {
+			return "", err
+		}
+		return task.Save(ctx, *endpoint, *tlsDir, *shelf)
+	})
+}
+
+func newUploadCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "upload", Short: "Copy a snapshot's file to a bucket"}
+	shelf := shelfFlags(cmd)
+	file := cmd.Flags().String("file", "", "the snapshot")
+	return asTask(cmd, []string{"file", "url"}, func(ctx context.Context) (string, error) {
+		if err := checkShelf(shelf); err != nil {
+			return "", err
+		}
+		return task.Upload(ctx, *file, *shelf)
+	})
+}
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "restore", Short: "Give a new cluster's first member its data, from a bucket"}
+	var url, credentialsDir string
+	var founder task.Founder
+	bucketFlags(cmd, &url, &credentialsDir)
+	dataFlags(cmd, &founder.DataDir, &founder.Version)
+	cmd.Flags().StringVar(&founder.Name, "name", "", "the member's name")
+	cmd.Flags().StringVar(&founder.PeerURL, "peer-url", "", "the member's peer URL")
+	return asTask(cmd, []string{"url", "credentials-dir", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
+		if err := checkVersion(founder.Version); err != nil {
+			return "", err
+		}
+		return task.Restore(ctx, url, credentialsDir, founder)
+	})
+}
+
+func newReadableCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "readable", Short: "Check that a version of etcd can read a data directory"}
+	var dataDir, etcdVersion string
+	dataFlags(cmd, &dataDir, &etcdVersion)
+	return asTask(cmd, []string{"data-dir"}, func(context.Context) (string, error) {
+		if err := checkVersion(etcdVersion); err != nil {
+			return "", err
+		}
+		return "", task.Readable(dataDir, etcdVersion)
+	})
+}
+
+func bucketFlags(cmd *cobra.Command, url, credentialsDir *string) {
+	cmd.Flags().StringVar(url, "url", "", "s3://BUCKET/PATH, with endpoint, region and use_path_style as its query")
+	cmd.Flags().StringVar(credentialsDir, "credentials-dir", "", "where the bucket's Secret is mounted")
+}
+
+func dataFlags(cmd *cobra.Command, dataDir, etcdVersion *string) {
+	cmd.Flags().StringVar(dataDir, "data-dir", "", "etcd's data directory")
+	cmd.Flags().StringVar(etcdVersion, "version", "", "the version of etcd that is to run on it")
+}
+
+func shelfFlags(cmd *cobra.Command) *task.Shelf {
+	shelf := &task.Shelf{Log: ctrl.Log}
+	bucketFlags(cmd, &shelf.URL, &shelf.CredentialsDir)
+	cmd.Flags().StringVar(&shelf.ClusterID, "cluster-id", "", "the cluster's ID, in hex")
+	cmd.Flags().IntVar(&shelf.Keep, "keep", 0, "how many of the cluster's snapshots stay")
+	return shelf
+}
+
+func checkShelf(shelf *task.Shelf) error {
+	switch {
+	case !clusterID.MatchString(shelf.ClusterID):
+		return errors.New("--cluster-id must be the cluster's ID, in lower-case hex")
+	case shelf.Keep < 1:
+		return errors.New("--keep must be at least 1")
+	case (shelf.Dir == "") == (shelf.URL == ""):
+		return errors.New("give either --dir or --url")
+	case (shelf.URL == "") != (shelf.CredentialsDir == ""):
+		return errors.New("--url and --credentials-dir go together")
+	default:
+		return nil
+	}
+}
+
+func checkVersion(text string) error {
+	if !version.Of(text).Known() {
+		return errors.New("--version must be a version of etcd, such as 3.7.4")
+	}
+	return nil
+}
+
+// asTask has a command leave its result, or why it has none, where the manager can read it.
+func asTask(cmd *cobra.Command, required []string, run func(context.Context) (string, error)) *cobra.Command {
+	resultFile := cmd.Flags().String("result-file", "", "gets the snapshot's location, or the cause of a failure")
+	attempt := func(ctx context.Context) (string, error) {
+		for _, name := range required {
+			if cmd.Flag(name).Value.String() == "" {
+				return "", fmt.Errorf("--%s is needed", name)
+			}
+		}
+		result, err := run(ctx)
+		if err != nil && ctx.Err() != nil {
+			err = errors.New("it was stopped before it had finished; try again")
+		}
+		return result, err
+	}
+
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		debug.SetMemoryLimit(taskMemory)
+		result, err := attempt(cmd.Context())
+		if tooNew, ok := errors.AsType[*task.TooNewError](err); ok {
+			result = tooNew.Series
+		} else if err != nil {
+			result = err.Error()
+		} else if result != "" {
+			fmt.Fprintln(cmd.OutOrStdout(), result)
+		}
+		if *resultFile == "" {
+			return err
+		}
+		return errors.Join(err, os.WriteFile(*resultFile, []byte(result), 0o600))
+	}
+	return cmd
+}

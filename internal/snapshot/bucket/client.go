@@ -1,0 +1,93 @@
+package bucket
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+)
+
+// The keys of the Secret.
+const (
+	accessKeyID     = "AWS_ACCESS_KEY_ID"
+	secretAccessKey = "AWS_SECRET_ACCESS_KEY"
+	sessionToken    = "AWS_SESSION_TOKEN"
+	authority       = "ca.crt"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	// answerTimeout allows for a store that joins the parts of an upload before it answers.
+	answerTimeout = 5 * time.Minute
+)
+
+// NewClient takes all that it knows from the place and from a mounted Secret. It reads no
+// variable, profile or instance metadata, so a plan cannot borrow its node's identity.
+func NewClient(at place.Place, credentialsDir string) (*s3.Client, error) {
+	secret, err := readSecret(credentialsDir)
+	if err != nil {
+		return nil, err
+	}
+	trust := &tls.Config{MinVersion: tls.VersionTLS12}
+	if secret[authority] != "" {
+		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM([]byte(secret[authority])) {
+			return nil, errors.New("the Secret's ca.crt holds no certificate; put the store's CA there, in PEM")
+		}
+	}
+
+	options := s3.Options{
+		Region: at.Region, UsePathStyle: at.PathStyle,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: secret[accessKeyID], SecretAccessKey: secret[secretAccessKey], SessionToken: secret[sessionToken]}, nil
+		}),
+		// Many stores reject the SDK's own checksums, and a snapshot brings a better one.
+		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
+		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+		HTTPClient: &http.Client{
+			Transport: &http.Transport{
+				DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSClientConfig: trust, DisableCompression: true,
+				TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: answerTimeout, ExpectContinueTimeout: time.Second,
+			},
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+	if at.Endpoint != "" {
+		options.BaseEndpoint = &at.Endpoint
+	}
+	return s3.New(options), nil
+}
+
+func readSecret(dir string) (map[string]string, error) {
+	secret := map[string]string{}
+	var missing []string
+	for _, key := range []string{accessKeyID, secretAccessKey, sessionToken, authority} {
+		content, err := os.ReadFile(filepath.Join(dir, key))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("cannot read the Secret: %w", err)
+		}
+		secret[key] = strings.TrimSpace(string(content))
+		if secret[key] == "" && (key == accessKeyID || key == secretAccessKey) {
+			missing = append(missing, key)
+		}
+		if key != authority && strings.ContainsAny(secret[key], "\r\n") {
+			return nil, fmt.Errorf("the Secret's %s has more than one line; put only the value there", key)
+		}
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("the bucket's Secret lacks %s; add what is missing", strings.Join(missing, " and "))
+	}
+	return secret, nil
+}

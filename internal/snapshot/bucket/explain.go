@@ -1,0 +1,77 @@
+package bucket
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"regexp"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+)
+
+var errTaken = errors.New("another object has the snapshot's name, and is left as it is; move it, or use another path in the URL")
+
+// plainCode keeps out whatever else a server may put in an error's code.
+var plainCode = regexp.MustCompile(`^[A-Z][a-z][A-Za-z.]{1,60}$`)
+
+// explain replaces the SDK's error, which varies from try to try and quotes the server.
+func (b *Bucket) explain(verb string, err error) error {
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled
+	}
+	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || response.HTTPStatusCode() == 0 {
+		return b.explainSilence(err)
+	}
+	status := response.HTTPStatusCode()
+	code := fmt.Sprintf("HTTP %d", status)
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && plainCode.MatchString(refusal.ErrorCode()) {
+		code = refusal.ErrorCode()
+	}
+
+	switch {
+	case code == "InvalidAccessKeyId" || code == "SignatureDoesNotMatch" || status == http.StatusUnauthorized:
+		return fmt.Errorf("the store rejects the credentials; correct %s and %s in the Secret", accessKeyID, secretAccessKey)
+	case code == "ExpiredToken" || code == "InvalidToken":
+		return fmt.Errorf("the store rejects the session token; renew or remove %s in the Secret", sessionToken)
+	case code == "RequestTimeTooSkewed":
+		return errors.New("the store's clock and this node's are too far apart; set them right")
+	case status == http.StatusForbidden:
+		return fmt.Errorf("the credentials may not %s objects in the bucket %s; allow that, or correct the Secret", verb, b.at.Bucket)
+	case code == "NoSuchBucket":
+		return fmt.Errorf("the bucket %s does not exist; create it, or correct the URL", b.at.Bucket)
+	case code == "NoSuchKey":
+		return fmt.Errorf("the bucket %s has no object %s; correct the URL", b.at.Bucket, b.at.Path)
+	case code == "AuthorizationHeaderMalformed" || status/100 == 3:
+		return fmt.Errorf("the bucket %s is not in the region %s at %s; correct region or endpoint in the URL", b.at.Bucket, b.at.Region, b.server())
+	case status == http.StatusPreconditionFailed:
+		return errTaken
+	default:
+		return fmt.Errorf("%s could not %s objects in the bucket %s (%s); check the store, and the endpoint in the URL", b.server(), verb, b.at.Bucket, code)
+	}
+}
+
+func (b *Bucket) explainSilence(err error) error {
+	dns, _ := errors.AsType[*net.DNSError](err)
+	switch {
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return fmt.Errorf("the certificate of %s is from an untrusted CA; put that CA in the Secret as ca.crt", b.server())
+	case errors.As(err, new(x509.HostnameError)):
+		return fmt.Errorf("the certificate of %s is for another name; use that name as the endpoint in the URL", b.server())
+	case errors.As(err, new(x509.CertificateInvalidError)):
+		return fmt.Errorf("the certificate of %s has expired or is not valid; renew it", b.server())
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return fmt.Errorf("%s does not speak TLS; correct the endpoint in the URL", b.server())
+	case dns != nil && dns.IsNotFound:
+		return fmt.Errorf("the name of %s does not resolve; correct the URL", b.server())
+	default:
+		return fmt.Errorf("%s does not answer, or broke the connection; check the network, and the endpoint in the URL", b.server())
+	}
+}
+
+func (b *Bucket) server() string { return cmp.Or(b.at.Endpoint, "Amazon S3") }

@@ -1,0 +1,178 @@
+// Package s3server runs a real S3 server, SeaweedFS, for the length of a test.
+package s3server
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
+	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+)
+
+const (
+	loopback    = "127.0.0.1"
+	startWithin = 2 * time.Minute
+	identities  = `{"identities": [{"name": "test", "actions": ["Admin"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`
+)
+
+// Server speaks HTTPS under a private CA, and needs its keys.
+type Server struct {
+	// Endpoint is https://IP:PORT.
+	Endpoint                     string
+	CAPEM                        []byte
+	AccessKeyID, SecretAccessKey string
+	// Bucket exists, and is empty.
+	Bucket string
+	// Client is for a test's own look at the bucket.
+	Client *s3.Client
+}
+
+// Start returns once the bucket takes objects. Only the S3 gateway listens at listenIP, and
+// the rest on loopback. The first use installs SeaweedFS, through hack/tool.sh.
+func Start(t testing.TB, listenIP string) *Server {
+	t.Helper()
+	dir := t.TempDir()
+	authority, err := pki.NewAuthority("s3-ca")
+	check(t, err)
+	pair, err := authority.Issue("s3", []string{listenIP})
+	check(t, err)
+	check(t, pair.Write(dir, "s3"))
+
+	ports := FreePorts(t, 8)
+	s := &Server{
+		Endpoint: "https://" + net.JoinHostPort(listenIP, ports[0]), CAPEM: authority.CertPEM(),
+		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
+	}
+	check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
+	at, err := place.Parse(s.URL(""))
+	check(t, err)
+	s.Client, err = bucket.NewClient(at, Mount(t, s.Secret()))
+	check(t, err)
+
+	log, err := os.Create(filepath.Join(dir, "weed.log"))
+	check(t, err)
+	cmd := weed(t, "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
+		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
+		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
+		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
+	// No flag moves these, and they outlast the server.
+	var ownSockets []string
+	for i, part := range []string{"s3", "master", "volume", "filer"} {
+		ownSockets = append(ownSockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[2*i+1]+".sock")
+		cmd.Args = append(cmd.Args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
+	}
+	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
+	process, err := child.Start(cmd)
+	check(t, err)
+	t.Cleanup(func() {
+		process.Stop(0)
+		_ = log.Close() // only the child wrote to it
+		for _, socket := range ownSockets {
+			_ = os.Remove(socket)
+		}
+	})
+
+	if err := s.awaitBucket(t.Context(), process); err != nil {
+		said, _ := os.ReadFile(log.Name())
+		t.Fatalf("SeaweedFS did not start: %v\n%s", err, said)
+	}
+	return s
+}
+
+// URL is that of a prefix or an object, as a plan spells it.
+func (s *Server) URL(path string) string {
+	return "s3://" + s.Bucket + "/" + path + "?endpoint=" + s.Endpoint
+}
+
+// Secret is the data of a Secret that opens the bucket.
+func (s *Server) Secret() map[string]string {
+	return map[string]string{"AWS_ACCESS_KEY_ID": s.AccessKeyID, "AWS_SECRET_ACCESS_KEY": s.SecretAccessKey, "ca.crt": string(s.CAPEM)}
+}
+
+// Mount returns a directory with a file for each of a Secret's keys.
+func Mount(t testing.TB, secret map[string]string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for key, value := range secret {
+		check(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600))
+	}
+	return dir
+}
+
+// FreePorts are distinct, and were unused on loopback a moment ago.
+func FreePorts(t testing.TB, count int) (ports []string) {
+	t.Helper()
+	for range count {
+		listener, err := net.Listen("tcp", loopback+":0")
+		check(t, err)
+		defer func() { _ = listener.Close() }()
+		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	}
+	return ports
+}
+
+func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error {
+	ctx, cancel := context.WithTimeout(ctx, startWithin)
+	defer cancel()
+	once := func(options *s3.Options) { options.RetryMaxAttempts = 1 }
+	for made := false; ; {
+		var err error
+		if !made {
+			_, err = s.Client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &s.Bucket}, once)
+			made = err == nil
+		}
+		if made {
+			// The gateway answers before the volume server has registered.
+			_, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &s.Bucket, Key: new("probe"), Body: strings.NewReader(strings.Repeat(" ", 1<<20))}, once)
+		}
+		if err == nil {
+			_, err = s.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.Bucket, Key: new("probe")})
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-process.Done():
+			return fmt.Errorf("it has exited: %w", process.Err())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// weed looks for the module's root above the test's own directory.
+func weed(t testing.TB, arguments ...string) *exec.Cmd {
+	t.Helper()
+	dir, err := os.Getwd()
+	check(t, err)
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		tool := filepath.Join(dir, "hack", "tool.sh")
+		if _, err := os.Stat(tool); err == nil {
+			if said, err := exec.Command(tool, "weed", "version").CombinedOutput(); err != nil {
+				t.Fatalf("SeaweedFS could not be installed: %v\n%s", err, said)
+			}
+			return exec.Command(tool, append([]string{"weed"}, arguments...)...)
+		}
+	}
+	t.Fatal("hack/tool.sh is not above the working directory; run the test from within the repository")
+	return nil
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,176 @@
+// Package snapshot runs the controller's snapshot commands against real etcd and a real S3 server.
+package snapshot
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/test/s3server"
+)
+
+const v35, v36, v37 = "3.5.36", "3.6.17", "3.7.4"
+
+var controller string
+
+func TestMain(m *testing.M) {
+	code := 1
+	dir, err := os.MkdirTemp("", "etcdplan-snapshot-")
+	if err == nil {
+		controller = filepath.Join(dir, "etcdplan-controller")
+		build := exec.Command("go", "build", "-ldflags=-s -w", "-o", controller, "../../cmd/etcdplan-controller")
+		build.Stderr = os.Stderr
+		err = build.Run()
+	}
+	if err == nil {
+		code = m.Run()
+	} else {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// TestCommands shares one server, in which each subtest has a prefix of its own.
+func TestCommands(t *testing.T) {
+	server := s3server.Start(t, "127.0.0.1")
+	for name, test := range map[string]func(*world){
+		"RoundTrip":                   roundTrip,
+		"SaveChecksItsMember":         saveChecksItsMember,
+		"SaveInADirectory":            saveInADirectory,
+		"PruningLeavesOthersObjects":  pruningLeavesOthersObjects,
+		"FailurePrunesNothing":        failurePrunesNothing,
+		"NothingIsOverwritten":        nothingIsOverwritten,
+		"CutStreamLeavesNoObject":     cutStreamLeavesNoObject,
+		"AlteredObjectIsDeleted":      alteredObjectIsDeleted,
+		"BadBucketsAreExplained":      badBucketsAreExplained,
+		"EnvironmentIsIgnored":        environmentIsIgnored,
+		"MemoryStaysFlat":             memoryStaysFlat,
+		"RestoreRefusesBadSnapshots":  restoreRefusesBadSnapshots,
+		"RestoreNeverChangesData":     restoreNeverChangesData,
+		"ReadableKnowsTheDataVersion": readableKnowsTheDataVersion,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(&world{T: t, server: server, prefix: name, url: server.URL(name), secret: server.Secret()})
+		})
+	}
+}
+
+// world is what a Job is given. A test changes a copy to give it something else.
+type world struct {
+	*testing.T
+	server      *s3server.Server
+	prefix, url string
+	secret      map[string]string
+	env         []string
+}
+
+// job is one run of a command.
+type job struct {
+	t          *testing.T
+	process    *child.Process
+	cmd        *exec.Cmd
+	resultFile string
+	log        bytes.Buffer
+	secret     map[string]string
+}
+
+// start gives the command no home and no directory for temporary files.
+func (w *world) start(arguments ...string) *job {
+	w.Helper()
+	j := &job{t: w.T, resultFile: filepath.Join(w.TempDir(), "termination-log"), secret: w.secret}
+	check(w.T, os.WriteFile(j.resultFile, nil, 0o600))
+	j.cmd = exec.Command(controller, append([]string{"snapshot"}, append(arguments, "--result-file="+j.resultFile)...)...)
+	j.cmd.Env, j.cmd.Stderr = append([]string{"TMPDIR=/nonexistent"}, w.env...), &j.log
+	j.process = must(child.Start(j.cmd))(w.T)
+	w.Cleanup(func() { j.process.Stop(0) })
+	return j
+}
+
+// exits returns the result, and holds every run to keeping the keys to itself.
+func (j *job) exits(code int) string {
+	j.t.Helper()
+	<-j.process.Done()
+	result := string(must(os.ReadFile(j.resultFile))(j.t))
+	if got := j.cmd.ProcessState.ExitCode(); got != code {
+		j.t.Fatalf("%q: exit code %d, want %d; result %q\n%s", j.cmd.Args[1:], got, code, result, &j.log)
+	}
+	for key, value := range j.secret {
+		if value != "" && strings.Contains(result+j.log.String(), value) {
+			j.t.Errorf("the command gave %s away", key)
+		}
+	}
+	return result
+}
+
+func (j *job) fails(parts ...string) string {
+	j.t.Helper()
+	result := j.exits(1)
+	for _, part := range parts {
+		if !strings.Contains(result, part) || strings.Contains(result, "\n") {
+			j.t.Errorf("%q: got %q, want one line with %q", j.cmd.Args[1:], result, part)
+		}
+	}
+	return result
+}
+
+func (w *world) credentials() string { return "--credentials-dir=" + s3server.Mount(w, w.secret) }
+
+func (w *world) save(from *member, arguments ...string) *job {
+	w.Helper()
+	return w.start(append([]string{"save", "--endpoint=" + from.clientURL, "--tls-dir=" + from.tlsDir, "--cluster-id=" + from.clusterID, "--keep=2"}, arguments...)...)
+}
+
+func (w *world) saveInBucket(from *member) *job {
+	w.Helper()
+	return w.save(from, "--url="+w.url, w.credentials())
+}
+
+func (w *world) upload(file string) *job {
+	w.Helper()
+	return w.start("upload", "--file="+file, "--cluster-id=c1", "--keep=2", "--url="+w.url, w.credentials())
+}
+
+func (w *world) restore(url string, to *member, version string) *job {
+	w.Helper()
+	return w.start("restore", "--url="+url, w.credentials(), "--data-dir="+to.dataDir, "--name=m", "--peer-url="+to.peerURL, "--version="+version)
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if difference := cmp.Diff(want, got, cmpopts.EquateEmpty()); difference != "" {
+		t.Errorf("%s (-want +got):\n%s", what, difference)
+	}
+}
+
+func files(t *testing.T, dir string) (names []string) {
+	t.Helper()
+	for _, entry := range must(os.ReadDir(dir))(t) {
+		names = append(names, entry.Name())
+	}
+	return names
+}

@@ -1,0 +1,96 @@
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+)
+
+// multipart is past the size up to which the SDK sends an object in one request.
+const multipart = 24 << 20
+
+// named is the name of cluster c1's snapshot from a day long ago.
+func named(day int) string {
+	return snapshot.Name("c1", time.Date(2020, time.January, day, 0, 0, 0, 0, time.UTC))
+}
+
+// synthetic is a file that passes for a snapshot: whole pages, then their digest.
+func (w *world) synthetic(name string, size int64) string {
+	w.Helper()
+	file := must(os.Create(filepath.Join(w.TempDir(), name)))(w.T)
+	digest := sha256.New()
+	must(io.CopyN(io.MultiWriter(file, digest), rand.NewChaCha8(sha256.Sum256([]byte(file.Name()))), size))(w.T)
+	must(file.Write(digest.Sum(nil)))(w.T)
+	check(w.T, file.Close())
+	return file.Name()
+}
+
+func (w *world) put(key string, content []byte) {
+	w.Helper()
+	must(w.server.Client.PutObject(w.Context(), &s3.PutObjectInput{Bucket: &w.server.Bucket, Key: &key, Body: bytes.NewReader(content)}))(w.T)
+}
+
+func (w *world) get(key string) []byte {
+	w.Helper()
+	object := must(w.server.Client.GetObject(w.Context(), &s3.GetObjectInput{Bucket: &w.server.Bucket, Key: &key}))(w.T)
+	defer func() { _ = object.Body.Close() }()
+	return must(io.ReadAll(object.Body))(w.T)
+}
+
+// objects are those whose keys begin with the prefix, less the prefix.
+func (w *world) objects() map[string]bool {
+	w.Helper()
+	objects := map[string]bool{}
+	for _, object := range must(w.server.Client.ListObjectsV2(w.Context(), &s3.ListObjectsV2Input{Bucket: &w.server.Bucket, Prefix: &w.prefix}))(w.T).Contents {
+		objects[strings.TrimPrefix(*object.Key, w.prefix)] = true
+	}
+	return objects
+}
+
+func (w *world) expectObjects(keys ...string) {
+	w.Helper()
+	want := map[string]bool{}
+	for _, key := range keys {
+		want[key] = true
+	}
+	expect(w.T, "objects", w.objects(), want)
+}
+
+func (w *world) unfinishedUploads() (count int) {
+	w.Helper()
+	for _, upload := range must(w.server.Client.ListMultipartUploads(w.Context(), &s3.ListMultipartUploadsInput{Bucket: &w.server.Bucket}))(w.T).Uploads {
+		if strings.HasPrefix(*upload.Key, w.prefix+"/") {
+			count++
+		}
+	}
+	return count
+}
+
+// through has the commands reach the server by a proxy, which passes on each request that
+// intercept has not answered.
+func (w world) through(intercept func(http.ResponseWriter, *http.Request) (answered bool)) *world {
+	w.Helper()
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(w.server.Endpoint))(w.T))
+	proxy.Transport = w.server.Client.Options().HTTPClient.(*http.Client).Transport
+	front := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		if !intercept(response, request) {
+			proxy.ServeHTTP(response, request)
+		}
+	}))
+	w.Cleanup(front.Close)
+	w.url = strings.Replace(w.url, w.server.Endpoint, front.URL, 1)
+	return &w
+}
