@@ -204,6 +204,7 @@ type Upgrade struct {
 	// The default is the runtime's.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$')",message="must be an image name, such as example.com/etcd:v{version}"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([^{}]|[{]version[}])*$')",message="can have no placeholder but {version}; correct its spelling"
 	// +optional
 	Image string `json:"image,omitempty"`
 

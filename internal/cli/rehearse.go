@@ -73,6 +73,8 @@ Exit 2: usage, or this machine could not do the job.`,
 	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs and data in `DIR`")
 	f.StringVarP(&flags.output, "output", "o", "text", "format of the report: text or json")
 	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	offerNoFiles(cmd, "base", "var", "hosts", "timeout")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	return cmd
 }
 

@@ -74,6 +74,9 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"call-it-m1":     func(_ *model.Cluster, h *model.Host) { h.MemberName = "m1" },
 	"call-it-odd":    func(_ *model.Cluster, h *model.Host) { h.MemberName = "odd" },
 	"no-metrics":     func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.HealthURL = "" },
+	"unschedulable":  func(_ *model.Cluster, h *model.Host) { h.Truth.Waiting = "no node can take its pod" },
+	"unready":        func(_ *model.Cluster, h *model.Host) { h.Unready = true },
+	"on-one-node":    func(_ *model.Cluster, h *model.Host) { h.Truth.Pod.Node = "crowded" },
 	"join":           joinWithEtcd,
 	"join-no-etcd":   joinWithoutEtcd,
 	"machine":        addMachine,
@@ -81,7 +84,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"recover": func(_ *model.Cluster, h *model.Host) {
 		h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 		h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
-		h.Node.Ready = h.Truth.Address != ""
+		h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
 	},
 }
 
@@ -101,6 +104,24 @@ func (s *story) happen(command string, args []string) {
 		c.Settle()
 	case "kubeadm":
 		c.BecomeKubeadm()
+	case "pods":
+		c.InPods = true
+	case "bucket-fault":
+		c.BucketFault = strings.Join(args, " ")
+	case "peer-fault":
+		c.PeerFault = strings.Join(args, " ")
+	case "fault":
+		if c.Fault = nil; len(args) > 0 {
+			c.Fault = &planner.Notice{Reason: args[0], Message: strings.Join(args[1:], " ")}
+		}
+	case "service":
+		var served []string
+		for _, h := range c.Hosts {
+			if h.Status.Pod.InService {
+				served = append(served, h.Name)
+			}
+		}
+		s.printf("minAvailable=%d service=%v voters=%d snapshot=%q", c.MinAvailable, served, len(c.Members), c.Decide(s.plan()).Status.Snapshot)
 	case "window":
 		c.WindowsOpen = false
 		s.spec["windows"] = []any{map[string]any{"duration": args[0], "timeZone": args[1], "schedule": strings.Join(args[2:], " ")}}

@@ -74,6 +74,9 @@ func (s *pass) takenFromService(m *member) verdict {
 	if m.answer == nil || !inService(m) {
 		return open
 	}
+	if s.shouldServe(m) {
+		return pending("%s stays until another member's pod is ready, and in the client Service", m.name())
+	}
 	return pending("taking %s out of the client Service", m.name())
 }
 

@@ -130,6 +130,9 @@ func (p *Plan) predict(ch change, c paper) {
 	}
 	p.noteUnknowns(ch)
 	p.noteRun(ch, r)
+	review.Advise(ch.next, func(path, format string, args ...any) {
+		p.note("Warning for %s: %s.", path, fmt.Sprintf(format, args...))
+	})
 }
 
 // imageOf is empty for a step that starts no etcd.

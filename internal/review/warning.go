@@ -4,15 +4,22 @@ import (
 	"fmt"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
 )
 
-func (c *check) warnings(plan *v1alpha1.EtcdLifecyclePlan) []Problem {
-	var warnings []Problem
-	warn := func(path, format string, args ...any) {
+func (c *check) warnings(plan *v1alpha1.EtcdLifecyclePlan) (warnings []Problem) {
+	Advise(plan, func(path, format string, args ...any) {
 		if f, written := c.fields[path]; written {
 			warnings = append(warnings, f.node.problem(path, fmt.Sprintf(format, args...)))
 		}
-	}
+	})
+	return warnings
+}
+
+// Advise calls warn for each field that is valid, but unwise.
+func Advise(plan *v1alpha1.EtcdLifecyclePlan, warn func(path, format string, args ...any)) {
 	members := plan.Spec.Scaling.Members
 	if members > 0 && members%2 == 0 {
 		warn("spec.scaling.members", "%d members survive no more failures than %d; use %d or %d", members, members-1, members-1, members+1)
@@ -20,5 +27,8 @@ func (c *check) warnings(plan *v1alpha1.EtcdLifecyclePlan) []Problem {
 	if members > 1 && plan.Spec.Scaling.Strategy == v1alpha1.StrategyUnsafe {
 		warn("spec.scaling.strategy", "Unsafe lets a planned restart cost the cluster its quorum; use HA, with 3 members or more")
 	}
-	return warnings
+	planned := version.Of(plan.Spec.Upgrade.Version)
+	if tagged := manifest.ParseImage(planner.NewPlan(plan).Config(planned).Image).Version(); tagged.Known() && tagged != planned {
+		warn("spec.upgrade.version", "its image is tagged %s, so the Image gate is likely to stay closed; write {version} in upgrade.image, or correct upgrade.images", tagged)
+	}
 }

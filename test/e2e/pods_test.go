@@ -159,7 +159,9 @@ func TestPodsThroughChanges(t *testing.T) {
 		c.edit(storage("12Gi", growingClass))
 		c.awaitReady()
 		for name := range c.memberPods() {
-			c.within(promptly, func() error { return same("the claim "+name, c.claim(name).Spec.Resources.Requests.Storage().String(), "12Gi") })
+			c.within(promptly, func() error {
+				return same("the claim "+name, c.claim(name).Spec.Resources.Requests.Storage().String(), "12Gi")
+			})
 		}
 		check(t, undisturbed())
 	})

@@ -133,11 +133,15 @@ func ownCA(secret string) change {
 }
 
 func uploadingTo(url, secret string, keep int32) change {
-	return func(s *spec) { s.Snapshots = v1.Snapshots{URL: url, SecretRef: &v1.SecretReference{Name: secret}, Keep: keep} }
+	return func(s *spec) {
+		s.Snapshots = v1.Snapshots{URL: url, SecretRef: &v1.SecretReference{Name: secret}, Keep: keep}
+	}
 }
 
 func restoring(url, secret string) change {
-	return func(s *spec) { s.Bootstrap.Snapshot = &v1.Bucket{URL: url, SecretRef: v1.SecretReference{Name: secret}} }
+	return func(s *spec) {
+		s.Bootstrap.Snapshot = &v1.Bucket{URL: url, SecretRef: v1.SecretReference{Name: secret}}
+	}
 }
 
 func (c *cluster) putSecret(name string, data map[string]string) {
@@ -165,7 +169,9 @@ func (c *cluster) front() string {
 	url := fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort)
 	members := etcd.NewClient(c.asApplication())
 	defer members.Close()
-	c.within(promptly, func() error { return same("the Service leads to a quorum", members.Ask(c.t.Context(), url).Quorate, true) })
+	c.within(promptly, func() error {
+		return same("the Service leads to a quorum", members.Ask(c.t.Context(), url).Quorate, true)
+	})
 	return url
 }
 
@@ -290,7 +296,9 @@ func (c *cluster) volumeOf(member string) (*node, string) {
 func (c *cluster) withoutManager() (restore func()) {
 	c.t.Helper()
 	c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=0")
-	c.eventually(func() error { return same("managers", len(list(c, &corev1.PodList{}, client.InNamespace(namespace)).Items), 0) })
+	c.eventually(func() error {
+		return same("managers", len(list(c, &corev1.PodList{}, client.InNamespace(namespace)).Items), 0)
+	})
 	return func() { c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=2") }
 }
 

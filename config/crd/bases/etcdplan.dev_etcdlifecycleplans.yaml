@@ -446,6 +446,9 @@ spec:
                     x-kubernetes-validations:
                     - message: must be an image name, such as example.com/etcd:v{version}
                       rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$')
+                    - message: can have no placeholder but {version}; correct its
+                        spelling
+                      rule: self.matches('^([^{}]|[{]version[}])*$')
                   images:
                     additionalProperties:
                       description: Image is an exact container image.
