@@ -270,7 +270,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		n, dir := c.volumeOf(founder)
 		n.sh(`rm -rf "$1"/*`, dir)
 		c.inside("delete", "pod", founder+"-0")
-		c.awaitReplaced(founder)
+		c.awaitSuccessorOf(founder)
 		c.expectSteps("RemoveMember AddLearner Promote")
 		whole()
 		finish()
@@ -279,7 +279,7 @@ func TestPodsThroughFailures(t *testing.T) {
 	c.scenario("ADeletedClaimIsReplacedWhileItVotes", func(*testing.T) {
 		finish, doomed := c.startWriting(), c.oldestMember()
 		c.inside("delete", "persistentvolumeclaim", doomed, "--wait=false")
-		c.awaitReplaced(doomed)
+		c.awaitSuccessorOf(doomed)
 		c.expectSteps("AddLearner Promote RemoveMember")
 		whole()
 		finish()
@@ -310,7 +310,7 @@ func (c *cluster) oldestMember() string {
 	return slices.Sorted(maps.Keys(c.memberPods()))[0]
 }
 
-func (c *cluster) awaitReplaced(member string) {
+func (c *cluster) awaitSuccessorOf(member string) {
 	c.t.Helper()
 	c.eventually(func() error {
 		plan := c.plan()
