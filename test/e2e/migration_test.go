@@ -99,7 +99,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 	c.expectNoneLost(writes)
 
 	c.expectSteps("Adopt AddLearner Promote AddLearner Promote AddLearner Promote RemoveMember RemoveMember MoveLeader RemoveMember")
-	c.awaitVoters(3, v36)
+	c.awaitPods(3, v36)
 	expect(t, "the cluster's ID", plan.Status.ClusterID, clusterID)
 	expect(t, "Bootstrapped", meta.IsStatusConditionTrue(plan.Status.Conditions, v1.BootstrappedCondition), true)
 }

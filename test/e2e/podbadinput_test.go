@@ -70,7 +70,7 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.awaitWaiting(v1.ReasonHostError, "no default StorageClass")
 		c.edit(storage("8Gi", fixedClass), memberTimeout(time.Minute))
 		c.awaitReady()
-		c.awaitVoters(1, v36)
+		c.awaitPods(1, v36)
 		expect(t, "the CA that clients trust", c.secret("-client").Data["ca.crt"], get(c, c.key.Namespace, "company-ca", &corev1.Secret{}).Data["tls.crt"])
 	})
 
@@ -94,7 +94,7 @@ func TestPodsWithBadInput(t *testing.T) {
 	c.scenario("APodTooLargeIsRolledBack", func(*testing.T) {
 		healthy := c.edit(memberTimeout(20*time.Second), template(`{"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": 900}}}]}}`))
 		c.awaitStalled(v1.ReasonRolledBack, "Insufficient cpu")
-		c.awaitVoters(1, v36)
+		c.awaitPods(1, v36)
 		c.edit(back(healthy))
 		c.awaitReady()
 	})
@@ -106,7 +106,7 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.loadCrashing(c.allNodes(), v37)
 		healthy := c.edit(memberTimeout(20*time.Second), crashingOn37)
 		c.awaitStalled(v1.ReasonRolledBack, "told to crash")
-		c.awaitVoters(1, v36)
+		c.awaitPods(1, v36)
 		c.edit(back(healthy))
 		c.awaitReady()
 	})
@@ -117,6 +117,6 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.awaitStalled(v1.ReasonHalted, "past the point of no return", "The latest snapshot is")
 		c.edit(memberTimeout(time.Minute), func(s *spec) { s.Upgrade.Images = nil })
 		c.awaitReady()
-		c.awaitVoters(1, v37)
+		c.awaitPods(1, v37)
 	})
 }

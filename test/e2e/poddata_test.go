@@ -37,7 +37,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 	expectRestored := func(version string) {
 		c.t.Helper()
 		c.awaitReady()
-		c.awaitVoters(int(c.plan().Spec.Scaling.Members), version)
+		c.awaitPods(int(c.plan().Spec.Scaling.Members), version)
 		restored, _ := c.contents()
 		expect(c.t, "the keys and values", restored, saved)
 		stale := <-c.etcdClient().Watch(c.t.Context(), "", clientv3.WithPrefix(), clientv3.WithRev(revision+1000))
@@ -60,7 +60,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 
 	c.scenario("ALoneMembersNodeCanBeDrained", func(*testing.T) {
 		check(c.t, c.evict(c.oldestMember()))
-		c.awaitVoters(1, v37)
+		c.awaitPods(1, v37)
 	})
 
 	c.scenario("AClusterThatExistsIsNotOverwritten", func(t *testing.T) {
@@ -156,7 +156,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 		c.edit(members(2))
 		c.awaitReady()
 		c.expectSteps("AddLearner Promote")
-		c.awaitVoters(2, v37)
+		c.awaitPods(2, v37)
 		for name, answer := range c.askPods() {
 			expect(t, name+" holds it all", answer.DBSize > size, true)
 			expect(t, "restarts of "+name, c.memberPods()[name].Status.ContainerStatuses[0].RestartCount, 0)

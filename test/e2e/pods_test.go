@@ -55,7 +55,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		c.apply(inPods(toVersion(v35)))
 		expect(t, "warnings", c.awaitReady().Status.Warnings, nil)
 		c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
-		c.awaitVoters(3, v35)
+		c.awaitPods(3, v35)
 		c.expectOneOnEachNode()
 		expect(t, "minAvailable", c.minAvailable(), 2)
 
@@ -69,7 +69,7 @@ func TestPodsThroughChanges(t *testing.T) {
 	c.scenario("Grow", func(t *testing.T) {
 		undisturbed := c.memberPods()
 		c.unnoticed(members(5))
-		c.awaitVoters(5, v35)
+		c.awaitPods(5, v35)
 		for name, pod := range undisturbed {
 			expect(t, "the pod of "+name, c.memberPods()[name].UID, pod.UID)
 		}
@@ -96,7 +96,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		before := c.memberPods()
 		c.unnoticed(members(3))
 		c.expectSteps("RemoveMember RemoveMember")
-		c.awaitVoters(3, v35)
+		c.awaitPods(3, v35)
 		c.expectOneOnEachNode()
 		for name := range before {
 			if _, stays := c.memberPods()[name]; !stays {
@@ -123,7 +123,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		c.putSecret("bucket", store.Secret())
 		location := c.unnoticed(toVersion(v37)).Status.Snapshot
 		c.expectSteps("Snapshot Restart Restart Restart Snapshot Restart Restart Restart")
-		c.awaitVoters(3, v37)
+		c.awaitPods(3, v37)
 		objects := objectsIn(t, store)
 		expect(t, "snapshots kept", len(objects), 1)
 		expect(t, "status.snapshot", location, store.URL(objects[0]))
@@ -144,7 +144,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		leader := status.Members[slices.IndexFunc(status.Members, func(m v1.MemberStatus) bool { return m.Leader })]
 		c.unnoticed(replacing(leader.ID))
 		c.expectSteps("AddLearner Promote MoveLeader RemoveMember")
-		c.awaitVoters(3, v37)
+		c.awaitPods(3, v37)
 		c.expectOneOnEachNode()
 		c.expectRetired(leader.Name)
 		for name, answer := range c.askPods() {
@@ -174,7 +174,7 @@ func TestPodsThroughFailures(t *testing.T) {
 	clusterID := c.awaitReady().Status.ClusterID
 	whole := func() {
 		c.t.Helper()
-		c.awaitVoters(3, v36)
+		c.awaitPods(3, v36)
 		c.eventually(func() error { return reports(c.plan(), v1.ReasonReconciled) })
 		expect(c.t, "the cluster's ID", c.plan().Status.ClusterID, clusterID)
 	}
@@ -224,7 +224,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		for _, n := range c.workers {
 			n.boot()
 		}
-		c.awaitVoters(3, v36)
+		c.awaitPods(3, v36)
 		for name, pod := range c.memberPods() {
 			expect(t, name+" has its old address", pod.Status.PodIP == before[name].Status.PodIP, false)
 		}
@@ -290,7 +290,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		finish, before := c.startWriting(), c.memberPods()
 		healthy := c.edit(toVersion(v37), memberTimeout(aWhile*4), func(s *spec) { s.Upgrade.Images = map[string]v1.Image{v37: v1.Image(crashingImage(v37))} })
 		plan := c.awaitStalled(v1.ReasonRolledBack, "told to crash")
-		c.awaitVoters(3, v36)
+		c.awaitPods(3, v36)
 		maps.DeleteFunc(before, func(name string, pod corev1.Pod) bool { return c.memberPods()[name].UID == pod.UID })
 		expect(t, "members that restarted", len(before), 1)
 		finish()

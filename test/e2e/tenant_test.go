@@ -253,8 +253,8 @@ func (c *cluster) askPods() map[string]planner.Answer {
 	return answers
 }
 
-// awaitVoters also requires that the Service holds exactly them, and that no other pod is left.
-func (c *cluster) awaitVoters(count int, version string) {
+// awaitPods also requires that the Service holds exactly them, and that no other pod is left.
+func (c *cluster) awaitPods(count int, version string) {
 	c.t.Helper()
 	c.within(promptly, func() error {
 		answers := c.askPods()
