@@ -243,7 +243,7 @@ func (c *cluster) samePods() func() error {
 func (c *cluster) askPods() map[string]planner.Answer {
 	c.t.Helper()
 	config := c.asApplication()
-	config.ServerName = "localhost"
+	config.InsecureSkipVerify = true // no certificate names a pod's address
 	members := etcd.NewClient(config)
 	defer members.Close()
 	answers := map[string]planner.Answer{}
