@@ -42,6 +42,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	addGroup(root, "Offline:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
 	addGroup(root, "On a live cluster:", newStatusCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
+	addGroup(root, "On a control-plane host:", newRestoreCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)

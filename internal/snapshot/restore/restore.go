@@ -5,6 +5,7 @@
 package restore
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,10 +14,12 @@ import (
 	"slices"
 	"strings"
 
+	bolt "go.etcd.io/bbolt"
 	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
@@ -79,6 +82,22 @@ func Stage(stagingDir, snapshotPath string, member Member, origin string) error 
 		}
 		return snapshot.Sync(path)
 	})
+}
+
+// Revision is that of staged data.
+func Revision(stagingDir string) (revision int64, err error) {
+	db, err := bolt.Open(runner.Database(stagingDir), 0o400, &bolt.Options{ReadOnly: true})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = db.Close() }()
+	err = db.View(func(tx *bolt.Tx) error {
+		// The bump has put the last key there, and each begins with its revision.
+		last, _ := tx.Bucket([]byte("key")).Cursor().Last()
+		revision = int64(binary.BigEndian.Uint64(last))
+		return nil
+	})
+	return revision, err
 }
 
 // Install moves staged data into a data directory on the same disk, whole or not at all.

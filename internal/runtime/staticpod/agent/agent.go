@@ -17,6 +17,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 const (
@@ -72,7 +73,7 @@ func newAgent(options Options, link *Link) *agent {
 func Run(ctx context.Context, options Options, link *Link) error {
 	a := newAgent(options, link)
 	defer a.close()
-	unlock, err := a.awaitLock(ctx)
+	unlock, err := awaitLock(ctx, a.lockState)
 	if err != nil {
 		return err
 	}
@@ -123,6 +124,15 @@ func (a *agent) pause(ctx context.Context) {
 
 // tick takes the host one move further. The spec is nil while there is no EtcdMember.
 func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMemberStatus {
+	unlock, err := a.holdOffRestore()
+	if err != nil {
+		return v1.EtcdMemberStatus{
+			State: v1.StateStopped, Incarnation: a.journal.Incarnation, Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
+			ClusterID: a.journal.Member.ClusterID, MemberID: a.journal.Member.Peer.ID, Restarting: true, Error: runner.PlainText(err.Error()),
+		}
+	}
+	defer unlock()
+
 	if spec != nil {
 		a.journal.Managed = !spec.Released
 	} else {

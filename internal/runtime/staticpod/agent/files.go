@@ -95,9 +95,9 @@ func (a *agent) lockState() (unlock func(), err error) {
 	return snapshot.TryLock(a.StateDir, syscall.LOCK_EX)
 }
 
-func (a *agent) awaitLock(ctx context.Context) (unlock func(), err error) {
+func awaitLock(ctx context.Context, try func() (unlock func(), err error)) (unlock func(), err error) {
 	for {
-		if unlock, err := a.lockState(); unlock != nil || err != nil {
+		if unlock, err := try(); unlock != nil || err != nil {
 			return unlock, err
 		}
 		select {

@@ -27,6 +27,9 @@ type journal struct {
 	Sequence int64      `json:"sequence,omitempty"`
 	Outcome  v1.Outcome `json:"outcome,omitempty"`
 	Detail   string     `json:"detail,omitempty"`
+	// RestoredSequence is what Sequence rises to, once a restored member knows its new cluster.
+	// That has the planner rebuild the journal that came back with the snapshot.
+	RestoredSequence int64 `json:"restoredSequence,omitempty"`
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`

@@ -177,6 +177,7 @@ func (a *agent) learn(seen *view) {
 		if i := slices.IndexFunc(answer.Members, func(p v1.Peer) bool { return p.ID == answer.MemberID }); i >= 0 {
 			known.ClusterID, known.Peer = answer.ClusterID, answer.Members[i]
 			known.Peer.ClientURL = seen.clientURL
+			a.journal.Sequence = max(a.journal.Sequence, a.journal.RestoredSequence)
 		}
 	}
 	if seen.etcdServes() {

@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore SNAPSHOT",
+		Short: "Start this host's etcd again from a snapshot, after a lost quorum",
+		Long: `Run this as root on each control-plane host that is left, with the same snapshot and
+the same --peer flags. It needs no API server. Together the hosts form a new cluster,
+which the plan picks up. Every write since the snapshot is lost.
+
+The former data is set aside, never deleted. If it is interrupted, run it again.`,
+		Example: `  etcdplan restore snapshot.db --peer cp1=https://192.0.2.11:2380 --peer cp2=https://192.0.2.12:2380`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usageError(cmd, errors.New("name one snapshot's file"))
+			}
+			return nil
+		},
+	}
+	var wanted agent.Recovery
+	host := agent.Options{Address: "127.0.0.1"}
+	flags := cmd.Flags()
+	peers := flags.StringArray("peer", nil, "`NAME=URL` of each member of the new cluster, this one too; with none, this host is alone")
+	flags.IntVar(&wanted.Attempt, "attempt", 1, "raise it, on every host, to restore the same snapshot and peers once more")
+	flags.BoolVar(&wanted.Force, "force", false, "restore although this host's etcd has a quorum")
+	flags.StringVar(&wanted.Version, "etcd-version", "", "the version in the manifest's image, if its tag does not say")
+	flags.StringVar(&host.ManifestsDir, "manifests-dir", "/etc/kubernetes/manifests", "the kubelet's static pods")
+	flags.StringVar(&host.PKIDir, "pki-dir", "/etc/kubernetes/pki/etcd", "etcd's certificates")
+	flags.StringVar(&host.DataDir, "data-dir", "/var/lib/etcd", "etcd's data")
+	flags.StringVar(&host.StateDir, "state-dir", "/var/lib/etcdplan", "the agent's journal and backups")
+	flags.StringVar(&host.PodLogsDir, "pod-logs-dir", "/var/log/pods", "the kubelet's logs of pods")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if wanted.Peers, err = parsePeers(*peers); err != nil {
+			return usageError(cmd, err)
+		}
+		if wanted.Version != "" && !version.Of(wanted.Version).Known() {
+			return usageError(cmd, errors.New("--etcd-version must be a version such as 3.7.4"))
+		}
+		wanted.Snapshot, host.DataDir = args[0], filepath.Clean(host.DataDir)
+		wanted.Progress = func(part string) { say(cmd.ErrOrStderr(), "%s...", part) }
+
+		// gRPC would complain of an etcd that is down, which is the usual case here.
+		apiserver.RedirectKlog(io.Discard)
+		done, err := agent.Restore(cmd.Context(), host, wanted)
+		if errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("%w; run it as root", err)
+		} else if err != nil {
+			return err
+		}
+		printRecovered(cmd.OutOrStdout(), done, wanted.Attempt)
+		return nil
+	}
+	return cmd
+}
+
+func parsePeers(texts []string) (map[string]string, error) {
+	peers := map[string]string{}
+	for _, text := range texts {
+		name, peerURL, _ := strings.Cut(text, "=")
+		parsed, err := url.Parse(peerURL)
+		switch {
+		case err != nil || name == "" || strings.Contains(text, ",") || parsed.Port() == "" || parsed.Path != "" || parsed.Scheme != "https" && parsed.Scheme != "http":
+			return nil, fmt.Errorf("--peer %s must be one member's name and peer URL, such as cp1=https://192.0.2.11:2380", text)
+		case peers[name] != "" || slices.Contains(slices.Collect(maps.Values(peers)), peerURL):
+			return nil, fmt.Errorf("--peer %s repeats a name or a URL; list each member once", text)
+		}
+		peers[name] = peerURL
+	}
+	return peers, nil
+}
+
+func printRecovered(out io.Writer, done agent.Recovered, attempt int) {
+	member := done.Member
+	if done.Already {
+		say(out, "%s is restored already. Nothing changed. To go back to the snapshot once more, use --attempt %d on every host.", member.Name, attempt+1)
+		return
+	}
+	say(out, "Restored %s, with the token %s.", member.Name, member.Token)
+	if done.Aside != "" {
+		say(out, "Its former data is in %s.", done.Aside)
+	}
+
+	say(out, "Next:")
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(member.Peers)), func(name string) bool { return name == member.Name })
+	if len(others) == 0 {
+		say(out, "  1. Restore no other host: this one is a whole cluster, and each would be another.")
+	} else {
+		say(out, "  1. Run the same command on %s, if you have not. Each must print the same token. etcd serves once most have.", strings.Join(others, ", "))
+	}
+	say(out, "  2. Keep every other former member off until it is reset: together they could revive the old cluster.")
+	say(out, "  3. Once the API server answers, delete those hosts' Nodes and EtcdMembers.")
+	say(out, "  4. Follow the plan with 'etcdplan status'.")
+}

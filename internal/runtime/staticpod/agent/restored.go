@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+)
+
+var errRestoring = errors.New("etcdplan restore has not finished on this host; if it was interrupted, run it again")
+
+// restoreNote is how Restore speaks to the agent, whose journal only the agent writes.
+type restoreNote struct {
+	Token string `json:"token"`
+	// Sequence is the restored revision. Each step is a write, so no restored journal is as far.
+	Sequence int64 `json:"sequence"`
+	// Manifests are those that Restore has taken from the kubelet.
+	Manifests []side `json:"manifests"`
+	Done      bool   `json:"done,omitempty"`
+}
+
+func (a *agent) restoreNotePath() string { return filepath.Join(a.StateDir, "restore.json") }
+
+// restoreDir exists once the host may have voted in the cluster with this token.
+func (a *agent) restoreDir(token string) string { return filepath.Join(a.StateDir, "restores", token) }
+
+// loadRestoreNote returns nil if there is none.
+func (a *agent) loadRestoreNote() (*restoreNote, error) {
+	content, err := os.ReadFile(a.restoreNotePath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	note := &restoreNote{}
+	if err := json.Unmarshal(content, note); err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); remove it, and restore again", a.restoreNotePath(), err)
+	}
+	return note, nil
+}
+
+func (a *agent) saveRestoreNote(note *restoreNote) error {
+	content, err := json.Marshal(note)
+	if err != nil {
+		return err
+	}
+	return writeAtomically(a.restoreNotePath(), content, private)
+}
+
+// holdOffRestore keeps a restore from beginning within a tick. It returns an error while
+// the host is a restore's, which it stays after one that was interrupted.
+func (a *agent) holdOffRestore() (unlock func(), err error) {
+	if unlock, err = snapshot.TryLock(a.ManifestsDir, syscall.LOCK_SH); err != nil {
+		unlock = func() {} // the look that follows reports what is wrong with the directory
+	} else if unlock == nil {
+		return nil, errRestoring
+	}
+	note, err := a.loadRestoreNote()
+	if note != nil {
+		err = a.takeUp(note)
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// takeUp sets the journal aside, and keeps only what it knew of the manifest. As another
+// incarnation, the agent refuses every instruction that the snapshot brings back.
+func (a *agent) takeUp(note *restoreNote) error {
+	if !note.Done {
+		return errRestoring
+	}
+	old, aside := a.journal, filepath.Join(a.restoreDir(note.Token), "journal.json")
+	if _, err := os.Stat(aside); err != nil && old.saved != nil {
+		if err := writeAtomically(aside, old.saved, private); err != nil {
+			return err
+		}
+	}
+	a.Log.Info("the host has been restored from a snapshot", "formerCluster", old.Member.ClusterID, "formerJournal", aside)
+	if old.Step != nil {
+		a.end(old.Step)
+	}
+
+	known := old.Member
+	known.ClusterID, known.Peer, known.Retiring, known.LastRestart = "", v1.Peer{}, "", nil
+	known.HadData, known.Unexplained = true, false
+	a.journal = &journal{
+		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed,
+		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
+	}
+	a.changes, a.last = map[string]*change{}, lastSeen{}
+	if err := a.journal.save(); err != nil {
+		return err
+	}
+	return removeDurably(a.restoreNotePath())
+}

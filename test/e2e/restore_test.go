@@ -1,0 +1,121 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdplan/etcdplan/internal/etcd"
+)
+
+const snapshotFile = stateDir + "/recovery.db"
+
+// TestRestoreAfterLostQuorum follows the manual's procedure for static pods.
+func TestRestoreAfterLostQuorum(t *testing.T) {
+	c := newCluster(t, 3, v36, loopback)
+	c.adoptWith()
+	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
+
+	c.scenario("TwoNodesLoseTheirData", func(t *testing.T) {
+		saved, pickedUp := c.snapshotBetweenWrites("disks")
+		for _, n := range []*node{n2, n3} {
+			n.sh(`pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`)
+		}
+		n1.awaitNoQuorum()
+
+		var peers []string
+		for _, n := range c.nodes {
+			peers = append(peers, "--peer", n.name+"="+strings.TrimSuffix(n.etcdURL, "2379")+"2380")
+		}
+		expectText(t, n1.restore(saved, peers...), "Its former data is in /var/lib/etcd/before-restore-")
+		n2.restore(saved, peers...)
+		n3.restore(saved, peers...)
+		pickedUp(n1, n2, n3)
+
+		untouched := c.untouched(c.nodes)
+		expectText(t, n1.restore(saved, peers...), "Nothing changed")
+		check(t, untouched())
+	})
+
+	c.scenario("ThePlanStillRollsOut", func(*testing.T) {
+		c.edit(flag(freeText, "restored"))
+		c.awaitReady()
+		c.expectAllWith(freeText, "restored")
+	})
+
+	c.scenario("TwoNodesAreGone", func(*testing.T) {
+		saved, pickedUp := c.snapshotBetweenWrites("nodes")
+		n2.cutPower()
+		n3.cutPower()
+		n1.awaitNoQuorum()
+
+		n1.restore(saved)
+		for _, n := range []*node{n2, n3} {
+			c.deleteNode(n)
+			c.kubectl("", "-n", namespace, "delete", "etcdmember", n.name, "--ignore-not-found")
+		}
+		for _, n := range []*node{n2, n3} {
+			// kubeadm would dial it.
+			c.eventually(func() error { return c.isGone("kube-system", etcdPods+n.name, &corev1.Pod{}) })
+		}
+		pickedUp(n1, c.join("n4"), c.join("n5"))
+	})
+}
+
+// snapshotBetweenWrites returns a snapshot, and a check that the plan is met by a new
+// cluster, which has the write from before it and lacks the one from after.
+func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp func(voters ...*node)) {
+	c.t.Helper()
+	first, before, after := c.nodes[0], name+"-before", name+"-after"
+	former := first.awaitQuorum().ClusterID
+	c.kubectl("", "-n", "default", "create", "configmap", before, "--from-literal=key=value")
+	members := etcd.NewClient(c.etcdTLS())
+	defer members.Close()
+	check(c.t, members.Snapshot(context.Background(), first.etcdURL, func(stream io.Reader) error {
+		content, err := io.ReadAll(stream)
+		saved = string(content)
+		return err
+	}))
+	c.kubectl("", "-n", "default", "create", "configmap", after)
+
+	return saved, func(voters ...*node) {
+		c.t.Helper()
+		c.awaitVoters(voters...)
+		restored := first.awaitQuorum().ClusterID
+		expect(c.t, "the cluster has its former ID", restored == former, false)
+		// The snapshot has a status that says Ready, of the former cluster.
+		c.eventually(func() error { return same("the plan's cluster", c.plan().Status.ClusterID, restored) })
+		c.awaitReady()
+		for _, n := range voters {
+			c.eventually(n.query)
+		}
+		expect(c.t, "the write from before", get(c, "default", before, &corev1.ConfigMap{}).Data, map[string]string{"key": "value"})
+		c.within(promptly, func() error { return c.isGone("default", after, &corev1.ConfigMap{}) })
+		c.awaitOnlyKubeadmManifests()
+	}
+}
+
+func (n *node) awaitNoQuorum() {
+	n.c.t.Helper()
+	n.c.within(promptly, func() error {
+		if n.ask().Quorate {
+			return errors.New(n.name + " still has a quorum")
+		}
+		return nil
+	})
+}
+
+// restore copies the snapshot to the node, and returns what the command says there.
+func (n *node) restore(saved string, flags ...string) string {
+	n.c.t.Helper()
+	n.write(snapshotFile, saved)
+	command := must(filepath.Abs(project + "/bin/etcdplan"))(n.c.t)
+	return n.sh(`"$@"`, append([]string{command, "restore", snapshotFile}, flags...)...)
+}

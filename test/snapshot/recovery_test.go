@@ -1,0 +1,157 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+const etcdManifest = `apiVersion: v1
+kind: Pod
+metadata: {name: etcd, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+  - name: etcd
+    image: etcd:%[1]s-0
+    command:
+    - etcd
+    - --name=%[2]s
+    - --data-dir=%[3]s
+    - --listen-client-urls=%[4]s
+    - --advertise-client-urls=%[4]s
+    - --listen-peer-urls=%[5]s
+    - --initial-advertise-peer-urls=%[5]s
+    - --initial-cluster=%[2]s=%[5]s
+    - --cert-file=%[6]s/tls.crt
+    - --key-file=%[6]s/tls.key
+    - --log-level=fatal
+    volumeMounts: [{name: data, mountPath: %[3]s}]
+  volumes: [{name: data, hostPath: {path: %[3]s}}]
+`
+
+// host is a control-plane node's files, with a kubelet that knows only etcd.
+type host struct {
+	*member
+	name, manifestsDir, stateDir string
+}
+
+// newHost runs a cluster of its own, as an emptied founder would.
+func newHost(t *testing.T, name, tlsDir string) *host {
+	h := &host{member: newMember(t), name: name, manifestsDir: t.TempDir(), stateDir: t.TempDir()}
+	h.tlsDir = tlsDir
+	path := filepath.Join(h.manifestsDir, "etcd.yaml")
+	check(t, os.WriteFile(path, fmt.Appendf(nil, etcdManifest, v36, name, h.dataDir, h.clientURL, h.peerURL, tlsDir), 0o600))
+
+	binary := must(must(etcdbin.Open())(t).Ensure(t.Context(), v36))(t)
+	var kubelet sync.WaitGroup
+	kubelet.Go(func() {
+		if err := runManifest(t.Context(), path, binary); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(kubelet.Wait)
+	return h
+}
+
+// runManifest has an etcd running whenever the file exists, until ctx ends.
+func runManifest(ctx context.Context, path, binary string) error {
+	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		if content, _ := os.ReadFile(path); content != nil {
+			program, err := manifest.ParseProgram(content, manifest.Etcd)
+			if err != nil {
+				return err
+			}
+			cmd := exec.Command(binary, program.Container.Command[1:]...)
+			cmd.Env = []string{}
+			process, err := child.Start(cmd)
+			if err != nil {
+				return err
+			}
+			for ; content != nil && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+				content, _ = os.ReadFile(path)
+			}
+			process.Stop(0)
+		}
+	}
+	return nil
+}
+
+func (h *host) restore(code int, arguments ...string) string {
+	h.t.Helper()
+	var said strings.Builder
+	got := cli.Run(h.t.Context(), append([]string{
+		"restore", "--manifests-dir=" + h.manifestsDir, "--pki-dir=" + h.tlsDir, "--data-dir=" + h.dataDir,
+		"--state-dir=" + h.stateDir, "--pod-logs-dir=" + h.stateDir,
+	}, arguments...), nil, &said, &said)
+	if got != code {
+		h.t.Fatalf("on %s, exit code %d, want %d:\n%s", h.name, got, code, &said)
+	}
+	return said.String()
+}
+
+func TestRestoredHostsFormOneCluster(t *testing.T) {
+	source := newMember(t).start(v36)
+	source.fill(20, 10)
+	want, _ := source.contents()
+	arguments := []string{(&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)}
+	check(t, source.client.Close())
+	source.process.Stop(0)
+
+	pkiFile := func(name string) string { return filepath.Join(source.tlsDir, name) }
+	check(t, os.Link(pkiFile("tls.crt"), pkiFile("healthcheck-client.crt")))
+	check(t, os.Link(pkiFile("tls.key"), pkiFile("healthcheck-client.key")))
+	credentials := must(pki.LoadClientTLS(pkiFile("ca.crt"), pkiFile("tls.crt"), pkiFile("tls.key")))(t)
+	awaitQuorum := func(h *host) (answer planner.Answer) {
+		observer := etcd.NewClient(credentials)
+		defer observer.Close()
+		eventually(t, h.name+" has a quorum", func() bool {
+			answer = observer.Ask(t.Context(), h.clientURL)
+			return answer.Quorate
+		})
+		return answer
+	}
+
+	var hosts []*host
+	for _, name := range []string{"a", "b", "c"} {
+		h := newHost(t, name, source.tlsDir)
+		hosts, arguments = append(hosts, h), append(arguments, "--peer="+name+"="+h.peerURL)
+	}
+	for _, h := range hosts {
+		awaitQuorum(h)
+		expect(t, "the refusal names --force", strings.Contains(h.restore(2, arguments...), "add --force"), true)
+		expect(t, "it tells of the former data", strings.Contains(h.restore(0, append(arguments, "--force")...), "before-restore-"), true)
+	}
+
+	clusters := map[string]bool{}
+	for _, h := range hosts {
+		answer := awaitQuorum(h)
+		clusters[answer.ClusterID] = true
+		expect(t, "members", len(answer.Members), 3)
+		h.client = must(clientv3.New(clientv3.Config{Endpoints: []string{h.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
+		got, _ := h.contents()
+		check(t, h.client.Close())
+		expect(t, "keys and values on "+h.name, got, want)
+		expect(t, "a second run changes nothing", strings.Contains(h.restore(0, arguments...), "Nothing changed"), true)
+	}
+	if len(clusters) != 1 || clusters[source.clusterID] {
+		t.Errorf("the hosts are of the clusters %v, want one other than %s", clusters, source.clusterID)
+	}
+}
