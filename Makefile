@@ -46,6 +46,7 @@ test-unit: ## Run the tests outside test/
 lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) tools
 	$(E2E_LAB) etcd 3.6.17 3.7.4
+	hack/tool.sh weed version
 	$(CONTROLLER_GEN) crd paths=sigs.k8s.io/cluster-api/api/core/v1beta2 output:crd:dir=bin/crds
 
 e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some. See also e2e-flux

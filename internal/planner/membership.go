@@ -57,12 +57,19 @@ func (s *pass) identifyMembers() {
 	}
 }
 
+// restoreGap is half of how far a restore sets a host's sequence ahead.
+const restoreGap = 500_000_000
+
 // rosterFromHosts stands in for a journal that is new, or was lost.
 func (s *pass) rosterFromHosts() (clusterID string, roster []v1.KnownMember) {
 	byCluster := map[string][]v1.KnownMember{}
 	for _, host := range s.seen.Hosts {
 		cluster := host.Status.ClusterID
 		peer := v1.Peer{ID: host.Status.MemberID, PeerURL: host.PeerURL, ClientURL: host.ClientURL}
+		if s.journal.Sequence-host.Status.Sequence > restoreGap {
+			// The report may have come back with a snapshot, so only an answer counts.
+			cluster, peer.ID = "", ""
+		}
 		if answer := s.answerAt(host.ClientURL); answer != nil {
 			cluster, peer.ID = cmp.Or(cluster, answer.ClusterID), cmp.Or(peer.ID, answer.MemberID)
 			peer.Learner = answer.Learner
