@@ -181,8 +181,6 @@ func (s *pass) refusePlan() verdict {
 		return closed(v1.ReasonInvalidPlan, "%s", sentences(s.podProblems()))
 	case len(s.bucketProblems()) > 0:
 		return closed(v1.ReasonInvalidPlan, "%s", s.bucketProblems()[0])
-	case plan.NameProblem() != "":
-		return closed(v1.ReasonInvalidPlan, "%s", plan.NameProblem())
 	case !plan.Version.Supported():
 		return closed(v1.ReasonUnsupportedVersion, "spec.upgrade.version: %s is not supported; choose a version from %s",
 			plan.Version, version.Range)
@@ -198,6 +196,9 @@ func (s *pass) refusePlan() verdict {
 	_, untranslatable := etcdflags.Translate(plan.flags, plan.Version.Minor)
 	if problems := slices.Concat(plan.flagProblems, untranslatable, s.quotaProblems()); len(problems) > 0 {
 		return closed(v1.ReasonInvalidFlags, "%s", sentences(problems))
+	}
+	if problem := plan.NameProblem(); problem != "" {
+		return closed(v1.ReasonInvalidPlan, "%s", problem)
 	}
 	return open
 }

@@ -46,6 +46,12 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 			"-:14: spec.windows[0]: must be a mapping of `key: value` lines, not 5",
 			`-:15: spec.windows[1].duration: must be at least 1m, with a unit of m or h, such as 4h (found "4d")`,
 			"-:15: spec.windows[1]" + zone}},
+		"pods": {edited("staticPods: {}", "pods:\n    template:\n      spec:\n        hostNetwork: true\n        containers:\n        - name: proxy", "name: control-plane", "name: etcd.prod") +
+			"  snapshots:\n    url: s3://key:hunter2@backups\n    secretRef: {name: keys}\n", []string{
+			"-:4: metadata.name: Services are named after it; begin it with a letter, and leave out dots",
+			"-:10: spec.pods.template.spec.hostNetwork: is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs",
+			"-:12: spec.pods.template.spec.containers[0]: the only container is etcd; name it so, and add no other",
+			"-:19: spec.snapshots.url: cannot hold credentials; move them to the Secret of secretRef"}},
 		"a malformed version is not also unsupported": {edited("3.6.17", "3.10"), []string{
 			"-:12: spec.upgrade.version: must be an exact version with three parts, such as 3.6.17 (found 3.10)"}},
 	} {
@@ -60,6 +66,8 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string][]string{
 		clean: nil,
+		clean + "    image: example.com/etcd:v3.5.36\n": {"-:12: spec.upgrade.version: its image is tagged 3.5.36, so the Image gate is likely to stay closed; " +
+			"write {version} in upgrade.image, or correct upgrade.images"},
 		edited("members: 3", "members: 1", "HA", "Unsafe"): nil,
 		edited("members: 3", "members: 4"):                 {"-:9: spec.scaling.members: 4 members survive no more failures than 3; use 3 or 5"},
 		edited("members: 3", "members: 2", "HA", "Unsafe"): {

@@ -40,6 +40,9 @@ func outline(steps []v1.Step) string {
 func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 	const downgrade = "upgrade: {version: 3.6.17, allowDowngrade: true}"
 	asPods := func(spec ...string) string { return strings.Replace(planWith(spec...), "staticPods", "pods", 1) }
+	podsWith := func(field string, spec ...string) string {
+		return strings.Replace(asPods(spec...), "pods: {}", "pods: {"+field+"}", 1)
+	}
 	allMembers := func(spec ...string) string {
 		return strings.Replace(planWith(spec...), "staticPods: {}", "staticPods: {apiServerEndpoints: AllMembers}", 1)
 	}
@@ -52,6 +55,11 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 			allMembers(three, on35, "flags: {snapshot-count: 5000}", "rollout: {soak: 1s}"),
 			allMembers(three, on35, "flags: {snapshot-count: 5000}", "replacement: {policy: Manual}"),
 			allMembers(three, on36, "managementState: Released"),
+		},
+		"pods: a template, stop, start with a flag, grow the volumes, refuse to shrink them": {
+			asPods(three, on36), podsWith("template: {spec: {priorityClassName: high}}", three, on36),
+			asPods(three, on36, "managementState: Stopped"), asPods(three, on36, "flags: {snapshot-count: 5000}"),
+			podsWith("storage: {size: 16Gi}", three, on36, "flags: {snapshot-count: 5000}"), asPods(three, on36),
 		},
 		"a lone member from below the patch floor, up and down, then as another runtime": {
 			asPods(lone, "upgrade: {version: 3.5.30}"), asPods(lone, toVersion37), asPods(lone, downgrade), planWith(lone, downgrade),
