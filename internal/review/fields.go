@@ -37,9 +37,14 @@ func (c *check) checkFields(f knownField) {
 			c.checkFields(entry)
 			c.fields[f.path+"["+child.key+"]"] = entry // as CEL's errors spell it
 		}
+	case s.XPreserveUnknownFields && s.Type == "object":
+		// The planner judges what is in there, and its refusals need their lines.
+		for i, child := range n.children {
+			c.checkFields(knownField{path: n.childPath(f.path, i), node: child, schema: s})
+		}
 	case n.shape == mapping && s.Type == "object":
 		for _, child := range n.children {
-			if _, known := s.Properties[child.key]; !known && !s.XPreserveUnknownFields {
+			if _, known := s.Properties[child.key]; !known {
 				c.reportUnknown(f, child)
 			}
 			if property, known := s.Properties[child.key]; known {
