@@ -83,7 +83,8 @@ func (s *pass) followFounding() {
 	if s.awaitRunner(host, v1.TaskFound, wanted && (!s.stepOverdue() || s.restoresFrom() != nil)) || !s.wasCarriedOut(host) {
 		return
 	}
-	if wanted && host.Status.Waiting != "" {
+	unstarted := host.Status.Waiting != "" || s.seen.InPods && host.Status.State == v1.StateStopped && host.Status.Exits == 0
+	if wanted && unstarted {
 		// Nothing has been tried yet, and there is nothing to roll back to.
 		step.TakenAt, s.wait = nil, s.awaitReturn(host)
 		return
@@ -96,7 +97,7 @@ func (s *pass) followFounding() {
 	case founder != nil && founder.healthy() && founder.config != nil:
 		s.adopt(nil)
 		s.complete()
-	case !wanted && (host.Status.Exits > 0 || host.Status.Waiting != ""):
+	case !wanted && (host.Status.Exits > 0 || unstarted):
 		s.cancel("the plan has changed")
 	case s.stepOverdue():
 		s.journal.Step = nil
