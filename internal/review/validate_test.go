@@ -46,7 +46,7 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 			"-:14: spec.windows[0]: must be a mapping of `key: value` lines, not 5",
 			`-:15: spec.windows[1].duration: must be at least 1m, with a unit of m or h, such as 4h (found "4d")`,
 			"-:15: spec.windows[1]" + zone}},
-		"pods": {edited("staticPods: {}", "pods:\n    template:\n      spec:\n        hostNetwork: true\n        containers:\n        - name: proxy", "name: control-plane", "name: etcd.prod") +
+		"pods": {edited("staticPods: {}", "pods:\n    template:\n      spec:\n        hostNetwork: true\n        containers:\n        - name: proxy", "name: main", "name: etcd.prod") +
 			"  snapshots:\n    url: s3://key:hunter2@backups\n    secretRef: {name: keys}\n", []string{
 			"-:4: metadata.name: Services are named after it; begin it with a letter, and leave out dots",
 			"-:10: spec.pods.template.spec.hostNetwork: is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs",
