@@ -96,6 +96,9 @@ type Claim struct {
 	// +listType=atomic
 	// +optional
 	Endpoints []string `json:"endpoints,omitempty"`
+	// Restore is the snapshot that a founder starts from.
+	// +optional
+	Restore *Bucket `json:"restore,omitempty"`
 	// TakenAt is when the runner was first seen to have carried the instruction out.
 	// +optional
 	TakenAt *metav1.MicroTime `json:"takenAt,omitempty"`

@@ -135,7 +135,7 @@ type PodStatus struct {
 	// Stopped is true once the member has stopped because it was asked to.
 	// +optional
 	Stopped bool `json:"stopped,omitempty"`
-	// VolumeSize is what has been granted, or is being, of the storage asked for.
+	// VolumeSize is what has been granted of the storage asked for.
 	// +optional
 	VolumeSize string `json:"volumeSize,omitempty"`
 	// NotExpanded is why the volume stays smaller than is asked for.

@@ -116,6 +116,11 @@ func (in *Claim) DeepCopyInto(out *Claim) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.Restore != nil {
+		in, out := &in.Restore, &out.Restore
+		*out = new(Bucket)
+		**out = **in
+	}
 	if in.TakenAt != nil {
 		in, out := &in.TakenAt, &out.TakenAt
 		*out = (*in).DeepCopy()

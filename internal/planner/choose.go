@@ -9,9 +9,18 @@ import (
 // wishes lists the moves that are due, most urgent first: repairs, then finishing a
 // rollout, then membership and the API servers' endpoints, then a new rollout.
 func (s *pass) wishes() []*move {
-	if (s.plan.Stopped || s.journal.Stopped) && !s.route.handsOff {
-		return compact(s.switchMove())
+	if !s.plan.Stopped && !s.journal.Stopped || s.route.handsOff {
+		return s.wishesWhileRunning()
 	}
+	mv := s.switchMove()
+	if mv != nil && !s.volumesStay(mv).isOpen() {
+		// A replacement is what opens it.
+		return append(s.wishesWhileRunning(), mv)
+	}
+	return compact(mv)
+}
+
+func (s *pass) wishesWhileRunning() []*move {
 	if s.failedAs(v1.ReasonHalted) || s.route.handsOff {
 		return nil
 	}
@@ -110,7 +119,7 @@ func (s *pass) claim(mv *move) {
 
 	switch mv.action {
 	case v1.ActionCreateCluster:
-		s.journal.Runtime = s.plan.Runtime
+		s.journal.Runtime, step.Restore = s.plan.Runtime, s.restoresFrom()
 		s.instruct(v1.TaskFound)
 	case v1.ActionAdopt:
 		s.adopt(mv.member)

@@ -179,7 +179,7 @@ func (s *pass) wasCarriedOut(host *Host) bool {
 }
 
 func (s *pass) stepFailsAs() string {
-	if action := s.journal.Step.Action; action == v1.ActionSnapshot || action == v1.ActionCreateCluster && s.restoresFrom() != nil {
+	if step := s.journal.Step; step.Action == v1.ActionSnapshot || step.Restore != nil {
 		return v1.ReasonSnapshotFailed
 	}
 	return v1.ReasonHostError

@@ -50,7 +50,7 @@ var gatesOf = map[kind][]v1.Gate{
 	mending:         {v1.GateHosts, v1.GateImage},
 	undoing:         {v1.GateQuorum},
 	repointing:      {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateWindow},
-	switching:       {},
+	switching:       {v1.GateHosts},
 }
 
 // planned kinds are changes that could wait, as opposed to repairs.

@@ -16,9 +16,6 @@ func (s *pass) hostsGate(mv *move) verdict {
 	if mv.kind.planned() || mv.kind == refilling {
 		verdicts = append(verdicts, s.enoughHosts(mv))
 	}
-	if fault := s.seen.Fault; fault != nil && (mv.kind.planned() || mv.kind == resting) {
-		verdicts = append(verdicts, closed(fault.Reason, "%s", fault.Message))
-	}
 	if mv.kind == resting || mv.kind == growing || mv.kind == shrinking || mv.kind == repointing {
 		verdicts = append(verdicts, s.machinesKnown())
 	}
@@ -56,6 +53,11 @@ func (s *pass) hostsGate(mv *move) verdict {
 		}
 	case rollingBack, raisingQuota, mending:
 		verdicts = append(verdicts, s.manageable(mv.member))
+	case switching:
+		verdicts = append(verdicts, s.volumesStay(mv))
+	}
+	if fault := s.seen.Fault; fault != nil && (mv.kind.planned() || mv.kind == resting) {
+		verdicts = append(verdicts, closed(fault.Reason, "%s", fault.Message))
 	}
 	return gravest(verdicts...)
 }

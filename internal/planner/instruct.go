@@ -22,7 +22,7 @@ func (s *pass) instruct(task v1.Task) {
 
 	switch task {
 	case v1.TaskFound:
-		in.Config, in.Bucket = step.Config, s.restoresFrom()
+		in.Config, in.Bucket = step.Config, step.Restore
 	case v1.TaskJoin:
 		in.MemberID, in.PeerURL, in.Config, in.Peers = m.ID, m.PeerURL, step.Config, s.peersOf(m)
 	case v1.TaskRetire:

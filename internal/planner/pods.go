@@ -67,6 +67,30 @@ func (s *pass) shouldServe(m *member) bool {
 
 func (s *pass) hasSoundPeer() bool { return len(s.voters.without(s.isSuspect)) > 0 }
 
+func (s *pass) losesVolume(m *member) bool { return s.seen.InPods && m.host != nil && m.host.Leaving }
+
+// sitsOutRollouts members cannot be restarted, so a rollout that waited for them would keep
+// them from being replaced.
+func (s *pass) sitsOutRollouts(m *member) bool { return s.losesVolume(m) && !s.isStaying(m) }
+
+// withPlannedTemplate is for a member that has yet to start. What placed the others may be
+// just what keeps it from a node, and a rollout cannot come first while a member is missing.
+func (s *pass) withPlannedTemplate(proven *v1.MemberConfig) *v1.MemberConfig {
+	if !s.templateChanged(proven) {
+		return proven
+	}
+	return new(withTemplate(NewConfig(proven.Version, proven.Image, proven.Flags), s.plan.template))
+}
+
+func (s *pass) templateChanged(config *v1.MemberConfig) bool {
+	return config.Template != s.plan.template && s.route.target() != nil && s.journal.Failure == nil
+}
+
+// awaitsTemplate members cannot start, on a template that the plan has since changed.
+func (s *pass) awaitsTemplate(m *member) bool {
+	return m.config != nil && m.answer == nil && m.host.Status.Waiting != "" && s.templateChanged(m.config)
+}
+
 func inService(m *member) bool { return m.host != nil && m.host.Status.Pod.InService }
 
 // takenFromService comes before a removal, which ends a member with no warning to its clients.

@@ -43,7 +43,7 @@ func (s *pass) runnersAtRest() verdict {
 
 // isReleased stays true through the restarts that others make afterwards.
 func (s *pass) isReleased(host *Host) bool {
-	return s.plan.Released && host.setAside() == nil && (host.Spec.Released || !host.Status.Restarting)
+	return s.plan.Released && !s.journal.Stopped && !isSwitch(s.journal.Step) && host.setAside() == nil && (host.Spec.Released || !host.Status.Restarting)
 }
 
 // canRun is false for another host's legacy manifest.

@@ -113,8 +113,8 @@ func (s *pass) remedy(m *member) *v1.MemberConfig {
 	case s.isWanted(m.config) && !s.atBaseline(m.config):
 		return nil
 	case s.atBaseline(m.config):
-		if m.crashLooping() && target != nil && s.journal.Failure == nil {
-			// Only the flags: a version change waits for a healthy cluster and a snapshot.
+		if m.crashLooping() && target != nil && s.journal.Failure == nil || s.awaitsTemplate(m) {
+			// Only the flags and the template: a version change waits for a healthy cluster and a snapshot.
 			return new(s.plan.Config(m.version()))
 		}
 		return nil

@@ -56,7 +56,7 @@ func (s *pass) headline() verdict {
 	switch {
 	case step != nil && s.wait.isOpen():
 		return pending("step %d: %s", s.journal.Sequence, step.Summary)
-	case step != nil || needsPerson(s.wait.reason):
+	case step != nil || needsPerson(s.wait.reason) || s.wait.reason == v1.ReasonBootstrapUnavailable:
 		return s.wait
 	case s.plan.Suspend && s.next != nil:
 		return closed(v1.ReasonSuspended, "the plan is suspended, with %s as its next step; unset spec.suspend to go on", s.next.Action)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
@@ -78,9 +80,9 @@ func (s *pass) followFounding() {
 		s.cancel("its host is gone")
 		return
 	}
-	wanted := s.isWanted(step.Config)
+	wanted := s.isWanted(step.Config) && ptr.Equal(step.Restore, s.restoresFrom())
 	// A restore takes as long as its snapshot is large, and its runner ends one that is stuck.
-	if s.awaitRunner(host, v1.TaskFound, wanted && (!s.stepOverdue() || s.restoresFrom() != nil)) || !s.wasCarriedOut(host) {
+	if s.awaitRunner(host, v1.TaskFound, wanted && (!s.stepOverdue() || step.Restore != nil)) || !s.wasCarriedOut(host) {
 		return
 	}
 	unstarted := host.Status.Waiting != "" || s.seen.InPods && host.Status.State == v1.StateStopped && host.Status.Exits == 0

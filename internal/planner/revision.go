@@ -43,7 +43,7 @@ func (s *pass) restartInFlight(subject *member) verdict {
 }
 
 func (s *pass) oneRevision() verdict {
-	live := s.voters.answering().where(func(m *member) bool { return m.config != nil })
+	live := s.voters.answering().where(func(m *member) bool { return m.config != nil && !s.sitsOutRollouts(m) })
 	for _, m := range live {
 		if !m.runs(m.config) {
 			return closed(v1.ReasonRevisionUnstable, "%s reports %s, but is set to run %s", m.name(), m.version(), m.config.Version)

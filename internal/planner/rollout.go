@@ -8,7 +8,7 @@ import (
 
 // behind are the voters that do not run config yet.
 func (s *pass) behind(config *v1.MemberConfig) members {
-	return s.voters.without(func(m *member) bool { return m.runs(config) })
+	return s.voters.without(func(m *member) bool { return m.runs(config) || s.sitsOutRollouts(m) })
 }
 
 // rolloutUnderWay reports whether the cluster has left its baseline in part.

@@ -74,6 +74,8 @@ func (s *pass) dropLearner(learner *member) *move {
 		return mv
 	case !s.isStaying(learner):
 		return removal(droppingLearner, v1.PhaseReplacing, learner, s.whyReplace(learner))
+	case s.awaitsTemplate(learner):
+		return removal(droppingLearner, s.joinPhase(), learner, "a learner that cannot start on the former template")
 	case learner.host != nil && learner.host.Leaving:
 		return removal(droppingLearner, v1.PhaseReplacing, learner, "a learner whose host is leaving")
 	case !learner.Unplanned && learner.host != nil && !s.wantsVoter() && s.machinesKnown().isOpen():

@@ -73,6 +73,15 @@ func (s *pass) followSnapshot() {
 		s.cancel("its runner does not report")
 		return
 	}
+	if !s.headingFor(step.Config.Version) {
+		s.cancel("the plan has changed")
+		return
+	}
+	// No version change could follow, and a Job on a dead node would hold the repair up.
+	if m := s.voters.first(s.hasFailed); m != nil && (m.host == host || s.plan.Strategy != v1.StrategyUnsafe) {
+		s.cancel(m.name() + " has failed")
+		return
+	}
 	if s.awaitRunner(host, v1.TaskSnapshot, true) || !s.wasCarriedOut(host) {
 		return
 	}

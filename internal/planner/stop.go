@@ -18,6 +18,15 @@ func (s *pass) switchMove() *move {
 	}
 }
 
+// volumesStay holds a stop that would finish the deletion of a claim.
+func (s *pass) volumesStay(mv *move) verdict {
+	m := s.voters.first(s.losesVolume)
+	if m == nil || mv.action != v1.ActionStopMember {
+		return open
+	}
+	return closed(v1.ReasonHostError, "the claim of %s is being deleted, and would go with its pod; list %s in replacement.members to replace it first", m.name(), m.ID)
+}
+
 func mayRun(host Host) bool { return host.Status.Config != nil && !host.Status.Pod.Stopped }
 
 // isSwitch tells the steps of switchMove from those for one member.

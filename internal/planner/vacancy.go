@@ -23,7 +23,7 @@ func (s *pass) joinerConfig() *v1.MemberConfig {
 	case model != nil && model.config.Legacy:
 		return new(s.plan.Config(model.version()))
 	case model != nil:
-		return model.config
+		return s.withPlannedTemplate(model.config)
 	case s.journal.Baseline == nil && s.takingOver() && s.plan.Version.Minor != s.route.floor:
 		// Another minor waits for its snapshot, and for members that we could roll back.
 		return new(s.plan.Config(lowestVersion(s.members)))

@@ -47,14 +47,14 @@ func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (stri
 }
 
 // MakeRoom readies dir for the snapshot of a database of this size. The disk may be etcd's
-// too, which a snapshot must not fill.
+// too, which must still have room for a second database, as when its leader sends one.
 func MakeRoom(dir string, size int64) error {
 	unlock, err := claim(dir)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return NeedRoomFor("a snapshot", dir, size)
+	return NeedRoomFor("a snapshot, as much again", dir, 2*size)
 }
 
 // claim makes the caller the only writer in dir, and clears what a killed one has left.

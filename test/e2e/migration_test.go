@@ -78,7 +78,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 	c.within(promptly, func() error { return same("the old cluster serves", old.Ask(t.Context(), urls[0]).Quorate, true) })
 	clusterID := old.Ask(t.Context(), urls[0]).ClusterID
 
-	c.apply(inPods(func(s *spec) {
+	c.apply(inPods(suspended(true), func(s *spec) {
 		s.Bootstrap.Join = &v1.Join{Endpoints: []string{"https://old-0." + domain + ":2379"}, SecretRef: &v1.SecretReference{Name: "old-tls"}}
 	}))
 	c.awaitWaiting(v1.ReasonBootstrapUnavailable, "ours would not trust", "spec.pods.tls.secretRef")
@@ -86,13 +86,15 @@ func (c *cluster) expectMigration(t *testing.T) {
 	c.putSecret("old-ca", map[string]string{"tls.crt": string(exported.CertPEM), "tls.key": string(exported.KeyPEM)})
 	c.edit(ownCA("old-ca"), toVersion(v35))
 	c.awaitStalled(v1.ReasonDowngradeNotAllowed)
+	c.edit(toVersion(v36))
+	c.awaitWaiting(v1.ReasonSuspended)
 	expect(t, "members before the checks pass", len(old.Ask(t.Context(), urls[0]).Members), 3)
 
 	// Clients list both Services before the migration begins.
 	c.inside("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)
 	urls = append(urls, fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort))
 	finish := rehearsal.NewWriter(credentials, func() []string { return urls }).Start(writeInterval)
-	c.edit(toVersion(v36))
+	c.edit(suspended(false))
 	plan := c.awaitReady()
 	writes := finish(context.Background())
 	t.Logf("%+v", writes)

@@ -99,6 +99,13 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.awaitReady()
 	})
 
+	c.scenario("ALimitRangeRefusesOnlyOurOwnSizes", func(*testing.T) {
+		c.kubectl(`{apiVersion: v1, kind: LimitRange, metadata: {name: least}, spec: {limits: [{type: Container, min: {memory: 100Mi}}]}}`,
+			"-n", c.key.Namespace, "create", "-f", "-")
+		c.edit(flag(freeText, "limited"))
+		c.awaitReady()
+	})
+
 	crashingOn37 := func(s *spec) {
 		s.Upgrade.Version, s.Upgrade.Images = v37, map[string]v1.Image{v37: v1.Image(crashingImage(v37))}
 	}

@@ -302,6 +302,42 @@ func TestPodsThroughFailures(t *testing.T) {
 		whole()
 	})
 
+	c.scenario("TheManagerDiesInMidStep", func(t *testing.T) {
+		finish := c.startWriting()
+		c.edit(replacing(c.plan().Status.Members[0].ID), flag(freeText, "interrupted"))
+		for _, action := range []v1.Action{v1.ActionAddLearner, v1.ActionRemoveMember, v1.ActionRestart} {
+			c.eventually(func() error {
+				taken := slices.ContainsFunc(c.steps(), func(step corev1.Event) bool { return step.Reason == string(action) })
+				return same(string(action)+" has begun", taken, true)
+			})
+			c.kubectl("", "-n", namespace, "delete", "pods", "--all", "--force", "--grace-period=0")
+		}
+		c.awaitReady()
+		whole()
+		finish()
+	})
+
+	c.scenario("ADeadNodesMemberIsReplaced", func(t *testing.T) {
+		dead, lost := c.workers[1], ""
+		for name, pod := range c.memberPods() {
+			if pod.Spec.NodeName == dead.name {
+				lost = name
+			}
+		}
+		finish := c.startWriting()
+		healthy := c.edit(automaticAfter(aWhile))
+		dead.cutPower()
+		c.kubectl("", "cordon", dead.name) // or the scheduler would take a minute to notice
+		c.awaitSuccessorOf(lost)
+		c.awaitWarning(v1.ReasonSharedNode)
+		c.edit(back(healthy))
+		dead.boot()
+		c.kubectl("", "uncordon", dead.name)
+		whole()
+		c.expectRetired(lost)
+		finish()
+	})
+
 	c.scenario("Certificates", func(t *testing.T) { c.expectRenewal(t, whole) })
 }
 

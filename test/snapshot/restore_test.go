@@ -23,7 +23,7 @@ func roundTrip(w *world) {
 		location := w.saveInBucket(source).exits(0)
 		source.process.Stop(0)
 
-		ids := []string{source.clusterID}
+		ids, served := []string{source.clusterID}, revision+1_000_000_000
 		for _, version := range versions {
 			restored := newMember(w.T)
 			restored.peerURL = source.peerURL
@@ -33,7 +33,8 @@ func roundTrip(w *world) {
 
 			got, bumped := restored.start(version).contents()
 			expect(w.T, "keys and values from "+taken+" on "+version, got, want)
-			expect(w.T, "the revision", bumped, revision+1_000_000_000)
+			expect(w.T, "the revision is above any served before", bumped > served, true)
+			served = bumped + 1000
 			expect(w.T, "the cluster's ID has been used", slices.Contains(ids, restored.clusterID), false)
 			ids = append(ids, restored.clusterID)
 			// A watcher may have seen more than the snapshot holds.
@@ -81,7 +82,7 @@ func restoreNeverChangesData(w *world) {
 	w.restore(location, source, v37).fails("holds data that is not from this snapshot")
 
 	m := newMember(w.T)
-	leftover := filepath.Join(m.volume, ".restoring-data")
+	leftover := filepath.Join(m.volume, ".restoring")
 	check(w.T, errors.Join(os.Mkdir(m.dataDir, 0o700), os.MkdirAll(filepath.Join(leftover, "data", "member"), 0o700)))
 	check(w.T, os.WriteFile(filepath.Join(leftover, "snapshot.db"), []byte("half"), 0o600))
 	w.restore(location, m, v37).exits(0)

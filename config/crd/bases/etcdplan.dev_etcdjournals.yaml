@@ -351,6 +351,34 @@ spec:
                   phase:
                     description: Phase is the kind of work in hand.
                     type: string
+                  restore:
+                    description: Restore is the snapshot that a founder starts from.
+                    properties:
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
+                          if the store has a private CA.
+                        properties:
+                          name:
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: URL is s3://BUCKET/PATH, with endpoint, region
+                          and use_path_style as its query.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - secretRef
+                    - url
+                    type: object
                   startedAt:
                     format: date-time
                     type: string

@@ -536,8 +536,8 @@ spec:
                       it was asked to.
                     type: boolean
                   volumeSize:
-                    description: VolumeSize is what has been granted, or is being,
-                      of the storage asked for.
+                    description: VolumeSize is what has been granted of the storage
+                      asked for.
                     type: string
                   zone:
                     type: string

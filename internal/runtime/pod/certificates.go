@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -89,6 +90,9 @@ func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse 
 	case given == "" && c.inTheWay(secret):
 		return nil, nil, platform.NameTaken("Secret", name), nil
 	case given == "" && !exists(secret) && inUse == nil:
+		if running, err := r.anyRunning(ctx, c); running || err != nil {
+			return nil, nil, secretUnavailable("the Secret %s is missing, and running members trust no other CA; restore it, or delete their pods to have a new one made", name), err
+		}
 		if secret, err = r.createAuthority(ctx, c); err != nil {
 			return nil, nil, nil, err
 		}
@@ -115,6 +119,12 @@ func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse 
 		trust = append(trust, bytes.ReplaceAll(more, authority.CertPEM(), nil)...)
 	}
 	return authority, trust, nil, nil
+}
+
+func (r *Runtime) anyRunning(ctx context.Context, c cluster) (bool, error) {
+	var pods corev1.PodList
+	err := r.client.List(ctx, &pods, append(c.selection(), client.MatchingLabels{roleLabel: roleMember})...)
+	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return containerState(&pod).State.Running != nil }), err
 }
 
 func (r *Runtime) createAuthority(ctx context.Context, c cluster) (*corev1.Secret, error) {

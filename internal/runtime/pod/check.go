@@ -22,8 +22,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
-// retryCheckAfter beats the kubelet's own back-off, which grows to five minutes.
-const retryCheckAfter = time.Minute
+const (
+	// retryCheckAfter beats the kubelet's own back-off, which grows to five minutes.
+	retryCheckAfter = time.Minute
+	// checkOverdue gives up on a node that may have died. A pull goes on meanwhile.
+	checkOverdue = 3 * time.Minute
+)
 
 func amounts(cpu, memory string) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
@@ -92,7 +96,8 @@ func (m *member) startTrial(ctx context.Context, config *v1.MemberConfig) (*v1.C
 	container.Resources = corev1.ResourceRequirements{Requests: amounts("10m", "32Mi"), Limits: amounts("500m", "128Mi")}
 	meta.Annotations = template.Metadata.Annotations
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: basePod(template)}
-	pod.Spec.Containers, pod.Spec.RestartPolicy, pod.Spec.TerminationGracePeriodSeconds = []corev1.Container{container}, corev1.RestartPolicyNever, new(int64(1))
+	// With no grace, it can be deleted from a dead node too.
+	pod.Spec.Containers, pod.Spec.RestartPolicy, pod.Spec.TerminationGracePeriodSeconds = []corev1.Container{container}, corev1.RestartPolicyNever, new(int64(0))
 	if node := m.pod.Spec.NodeName; node != "" {
 		// Where the member is likely to return, so that the image is there before it stops.
 		affinity := cmp.Or(pod.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
@@ -102,12 +107,15 @@ func (m *member) startTrial(ctx context.Context, config *v1.MemberConfig) (*v1.C
 		pod.Spec.Affinity.NodeAffinity = affinity
 	}
 
-	switch err := m.client.Create(ctx, pod); {
-	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err):
-		return verdict(config, v1.ReasonHostError, err.Error()), nil
-	default:
-		return nil, err
+	if err = m.client.Create(ctx, pod); apierrors.IsForbidden(err) {
+		// A LimitRange may refuse so small a pod, and the plan can choose only the member's size.
+		pod.Spec.Containers[0].Resources = resourcesOf(template)
+		err = m.client.Create(ctx, pod)
 	}
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err) {
+		return verdict(config, v1.ReasonHostError, err.Error()), nil
+	}
+	return nil, err
 }
 
 func causesOf(err error) string {
@@ -121,12 +129,22 @@ func causesOf(err error) string {
 
 func (m *member) readTrial(ctx context.Context, config *v1.MemberConfig, pod *corev1.Pod) (*v1.CheckResult, error) {
 	result := m.judgeTrial(ctx, config, pod)
-	// The scheduler tries again by itself, and flags stay wrong.
-	mayMend := result != nil && result.Reason != "" && result.Reason != v1.ReasonInvalidFlags && pod.Spec.NodeName != ""
-	if mayMend && m.now.Sub(pod.CreationTimestamp.Time) > retryCheckAfter && (pod.Status.Phase != corev1.PodPending || result.Reason == v1.ReasonImageUnavailable) {
+	if isWorthRetrying(pod, result, m.now) {
 		return result, m.remove(ctx, pod)
 	}
 	return result, nil
+}
+
+func isWorthRetrying(pod *corev1.Pod, result *v1.CheckResult, now time.Time) bool {
+	switch age := now.Sub(pod.CreationTimestamp.Time); {
+	case pod.Spec.NodeName == "" || result != nil && (result.Reason == "" || result.Reason == v1.ReasonInvalidFlags):
+		// The scheduler tries again by itself, and flags stay as they are.
+		return false
+	case result == nil || pod.Status.Phase == corev1.PodPending && result.Reason != v1.ReasonImageUnavailable:
+		return age > checkOverdue
+	default:
+		return age > retryCheckAfter
+	}
 }
 
 func (m *member) judgeTrial(ctx context.Context, config *v1.MemberConfig, pod *corev1.Pod) *v1.CheckResult {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,7 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+const (
+	expandedAt = "etcdplan.dev/expanded-at"
+	// expandingTakes allows for the driver, and then the kubelet.
+	expandingTakes = 5 * time.Minute
 )
 
 func (m *member) isBound() bool { return m.claim.Spec.VolumeName != "" }
@@ -41,8 +49,8 @@ func (m *member) keepClaim(ctx context.Context) error {
 		m.claim.Annotations = map[string]string{madeFrom: askedFor, recordAnnotation: m.record.lasting().String()}
 		return m.client.Create(ctx, m.claim)
 	case !m.isBound() && !m.record.Served && m.claim.Annotations[madeFrom] != askedFor:
-		// A claim cannot be corrected, and this one never had a volume.
-		return m.removeUnbound(ctx)
+		// A claim cannot be corrected. This one never had a volume, unless it has changed since.
+		return client.IgnoreNotFound(m.client.Delete(ctx, m.claim, client.Preconditions{ResourceVersion: &m.claim.ResourceVersion}))
 	}
 
 	err = m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
@@ -52,7 +60,7 @@ func (m *member) keepClaim(ctx context.Context) error {
 		return err
 	}
 	err = m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.Resources.Requests[corev1.ResourceStorage] = size
+		claim.Spec.Resources.Requests[corev1.ResourceStorage], claim.Annotations[expandedAt] = size, m.now.UTC().Format(time.RFC3339)
 	})
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		m.notExpanded = runner.PlainText(err.Error())
@@ -75,22 +83,37 @@ func (m *member) patchClaim(ctx context.Context, edit func(*corev1.PersistentVol
 	return err
 }
 
-// removeUnbound fails if the claim has got a volume since it was read.
-func (m *member) removeUnbound(ctx context.Context) error {
-	return client.IgnoreNotFound(m.client.Delete(ctx, m.claim, client.Preconditions{ResourceVersion: &m.claim.ResourceVersion}))
-}
-
 func (m *member) retireClaim(ctx context.Context) error {
-	switch {
-	case !exists(m.claim):
+	if !exists(m.claim) {
 		return nil
-	case !m.isBound() && !m.record.Served:
-		return m.removeUnbound(ctx)
 	}
-	return client.IgnoreNotFound(m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
+	err := m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
 		claim.Labels[retiredLabel] = yes
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, recordAnnotation, m.record.lasting().String())
-	}))
+	})
+	if err == nil && !m.record.Served && m.record.MemberID != "" {
+		// A learner that never answered has nothing of its own, and each failed join would leave one.
+		return m.remove(ctx, m.claim)
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// describeVolume counts no size that was only asked for, or one that no driver can give would
+// become the least that a plan may have.
+func (m *member) describeVolume(pod *v1.PodStatus) {
+	if m.claim.Status.Phase != corev1.ClaimBound {
+		return
+	}
+	size, capacity := m.claim.Spec.Resources.Requests.Storage(), m.claim.Status.Capacity.Storage()
+	wanted, _ := resource.ParseQuantity(m.spec.Pod.Storage.Size) // keepClaim has read it
+	since, _ := time.Parse(time.RFC3339, m.claim.Annotations[expandedAt])
+	if pod.NotExpanded = m.notExpanded; capacity.Cmp(*size) < 0 {
+		size = capacity
+		if capacity.Cmp(wanted) < 0 && m.now.Sub(since) > expandingTakes {
+			pod.NotExpanded = "its driver has not grown it; see the claim's Events"
+		}
+	}
+	pod.VolumeSize = size.String()
 }
 
 // blameClaim has a plainer cause than the scheduler's for a pod that waits for its volume.

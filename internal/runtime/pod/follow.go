@@ -57,6 +57,7 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 		return nil
 	}
 	rec.ClusterID, rec.MemberID, rec.Served, rec.Token, rec.Peers = answer.ClusterID, answer.MemberID, true, "", nil
+	rec.ServedFrom = m.etcdState().State.Running.StartedAt.UTC()
 	return nil
 }
 

@@ -24,7 +24,7 @@ func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...str
 	template, err := templateOf(config)
 	meta := m.jobMeta(in.Sequence)
 	meta.Annotations = template.Metadata.Annotations
-	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template)}, refuse(err)
+	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template), Admitted: new(resourcesOf(template))}, refuse(err)
 }
 
 func (m *member) follow(ctx context.Context, wanted job.Job) (location string, err error) {

@@ -35,10 +35,12 @@ type record struct {
 	// DataDir is new for each member, since a volume may come with an earlier one's data.
 	DataDir string `json:"dataDir,omitempty"`
 	// Token is a founder's, and Peers are a joiner's, until it has Served.
-	Token   string    `json:"token,omitempty"`
-	Peers   []v1.Peer `json:"peers,omitempty"`
-	Served  bool      `json:"served,omitempty"`
-	Retired bool      `json:"retired,omitempty"`
+	Token  string    `json:"token,omitempty"`
+	Peers  []v1.Peer `json:"peers,omitempty"`
+	Served bool      `json:"served,omitempty"`
+	// ServedFrom is when the run that first served began, by its node's clock.
+	ServedFrom time.Time `json:"servedFrom,omitzero"`
+	Retired    bool      `json:"retired,omitempty"`
 
 	Restart *restart `json:"restart,omitempty"`
 	// DataVersion is what is known of the data, from a restart until the member is ready.

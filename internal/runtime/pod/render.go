@@ -97,6 +97,14 @@ func (m *member) flags(config *v1.MemberConfig) map[string]string {
 	return flags
 }
 
+func resourcesOf(template podtemplate.Template) corev1.ResourceRequirements {
+	given := template.Etcd().Resources
+	if given.Requests == nil && given.Limits == nil {
+		given.Requests = amounts("100m", "100Mi")
+	}
+	return corev1.ResourceRequirements{Requests: given.Requests, Limits: given.Limits}
+}
+
 // etcdContainer has no liveness probe: a member that loads a large database, or waits for a
 // quorum, would be killed for it.
 func (m *member) etcdContainer(config *v1.MemberConfig, template podtemplate.Template) corev1.Container {
@@ -106,11 +114,7 @@ func (m *member) etcdContainer(config *v1.MemberConfig, template podtemplate.Tem
 			ConfigMapKeyRef: &corev1.ConfigMapKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: m.name()}, Key: name},
 		}})
 	}
-	resources := template.Etcd().Resources
-	container.Resources = corev1.ResourceRequirements{Requests: resources.Requests, Limits: resources.Limits}
-	if resources.Requests == nil && resources.Limits == nil {
-		container.Resources.Requests = amounts("100m", "100Mi")
-	}
+	container.Resources = resourcesOf(template)
 	container.Ports = []corev1.ContainerPort{
 		{Name: "client", ContainerPort: clientPort}, {Name: "peer", ContainerPort: peerPort}, {Name: "metrics", ContainerPort: metricsPort},
 	}
@@ -162,7 +166,8 @@ func (m *member) setAround(pod corev1.PodTemplateSpec) appsv1.StatefulSetSpec {
 		PodManagementPolicy: appsv1.ParallelPodManagement, RevisionHistoryLimit: new(int32(1)),
 		UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 	}
-	if m.spec.Pod.Stopped {
+	// Only its pod keeps a claim that is being deleted.
+	if m.spec.Pod.Stopped && m.claim.DeletionTimestamp == nil {
 		*spec.Replicas = 0
 	}
 	return spec

@@ -70,14 +70,26 @@ func (m *member) identity() v1.EtcdMemberStatus {
 	if status.State = v1.StateStopped; m.etcdState().State.Running != nil {
 		status.State = v1.StateRunning
 	}
-	switch end := latestEnd(m.etcdState()); {
+	switch {
 	case !rec.Served:
-	case !exists(m.claim) || end != nil && !kube.IsReady(m.pod) && strings.Contains(end.Message, noDataNoPeers):
+	case !exists(m.claim) || m.startsEmpty():
 		status.Data = v1.DataLost
 	default:
 		status.Data = v1.DataPresent
 	}
 	return status
+}
+
+// startsEmpty goes by etcd's last words. A joiner that could not reach its peers at first said
+// the same, and the kubelet remembers that for as long as the next run lasts.
+func (m *member) startsEmpty() bool {
+	end := latestEnd(m.etcdState())
+	return end != nil && strings.Contains(end.Message, noDataNoPeers) && end.StartedAt.After(m.record.ServedFrom) && !m.hasSettled()
+}
+
+func (m *member) hasSettled() bool {
+	etcd := m.etcdState()
+	return etcd.Ready || etcd.State.Running != nil && m.now.Sub(etcd.State.Running.StartedAt.Time) > staysUp
 }
 
 func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err error) {
@@ -102,10 +114,8 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	if m.isCurrent() {
 		m.describeExits(&status)
 	}
-	status.Pod.InService, status.Pod.NotExpanded = m.inService(), m.notExpanded
-	if m.claim.Status.Phase == corev1.ClaimBound {
-		status.Pod.VolumeSize = m.claim.Spec.Resources.Requests.Storage().String()
-	}
+	status.Pod.InService = m.inService()
+	m.describeVolume(&status.Pod)
 	if err := m.describePlace(ctx, &status.Pod); err != nil {
 		return status, err
 	}
@@ -142,8 +152,7 @@ func (m *member) describeExits(status *v1.EtcdMemberStatus) {
 	if end.Reason == "OOMKilled" {
 		status.LastExit = "killed for want of memory"
 	}
-	settled := etcd.State.Running != nil && m.now.Sub(etcd.State.Running.StartedAt.Time) > staysUp
-	status.CrashLooping = etcd.RestartCount >= crashLoopAfter && !etcd.Ready && !settled
+	status.CrashLooping = etcd.RestartCount >= crashLoopAfter && !m.hasSettled()
 }
 
 func (m *member) inService() bool {

@@ -45,13 +45,12 @@ type Job struct {
 	Mounts []corev1.VolumeMount
 	// Memory is the limit, if not 128Mi.
 	Memory string
+	// Admitted are resources that the namespace is known to accept, for one that refuses ours.
+	Admitted *corev1.ResourceRequirements
 }
 
 // Progress is the zero value while a Job runs. Otherwise one of its texts is set.
 type Progress struct{ Location, Waiting, Failure string }
-
-// Over reports whether the Job has ended, either way.
-func (p Progress) Over() bool { return p.Location != "" || p.Failure != "" }
 
 // Runner is safe for concurrent use.
 type Runner struct {
@@ -72,7 +71,7 @@ func Container(image, memory string, args ...string) corev1.Container {
 		Env: []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: fmt.Sprint(limit.Value() / 2)}},
 		Resources: corev1.ResourceRequirements{
 			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-			Limits:   corev1.ResourceList{corev1.ResourceMemory: limit},
+			Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2"), corev1.ResourceMemory: limit},
 		},
 		SecurityContext: kube.RestrictedContainer(),
 	}
@@ -105,7 +104,9 @@ func isOurs(found *batchv1.Job, meta metav1.ObjectMeta) bool {
 
 func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	started, waiting := false, ""
+	lost := false
 	for _, pod := range pods {
+		lost = pod.DeletionTimestamp != nil
 		started, waiting = pod.Status.Phase != corev1.PodPending, runner.PlainText(kube.WhyPending(&pod, now))
 		for _, container := range pod.Status.ContainerStatuses {
 			switch end := container.State.Terminated; {
@@ -119,9 +120,12 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	}
 
 	ended := slices.IndexFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobFailed || c.Type == batchv1.JobComplete && len(pods) == 0)
+		return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobFailed || c.Type == batchv1.JobFailureTarget || c.Type == batchv1.JobComplete && len(pods) == 0)
 	})
 	switch {
+	case lost:
+		// On a dead node it never ends, and so neither would its Job.
+		return Progress{Failure: "its pod was evicted or deleted"}
 	case ended >= 0:
 		return Progress{Failure: "its Job ended with no result: " + runner.PlainText(job.Status.Conditions[ended].Message)}
 	case !started && now.Sub(job.CreationTimestamp.Time) > startsWithin:
@@ -154,11 +158,23 @@ func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 	pod.Containers, pod.RestartPolicy = []corev1.Container{container}, corev1.RestartPolicyNever
 	pod.AutomountServiceAccountToken, pod.EnableServiceLinks = new(false), new(false)
 
-	err = r.Client.Create(ctx, &batchv1.Job{ObjectMeta: wanted.Meta, Spec: batchv1.JobSpec{
-		// The planner decides when to try again.
-		BackoffLimit: new(int32(0)), ActiveDeadlineSeconds: new(int64(endsWithin.Seconds())), TTLSecondsAfterFinished: new(int32(keptFor.Seconds())),
-		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: maps.Clone(wanted.Meta.Labels), Annotations: wanted.Meta.Annotations}, Spec: pod},
-	}})
+	meta := metav1.ObjectMeta{Labels: maps.Clone(wanted.Meta.Labels), Annotations: wanted.Meta.Annotations}
+
+	// The Job's controller would say only in Events that a quota or a policy refuses the pod.
+	try := func() error {
+		return r.Client.Create(ctx, &corev1.Pod{ObjectMeta: *wanted.Meta.DeepCopy(), Spec: *pod.DeepCopy()}, client.DryRunAll)
+	}
+	if err = try(); apierrors.IsForbidden(err) && wanted.Admitted != nil {
+		pod.Containers[0].Resources = *wanted.Admitted
+		err = try()
+	}
+	if client.IgnoreAlreadyExists(err) == nil {
+		err = r.Client.Create(ctx, &batchv1.Job{ObjectMeta: wanted.Meta, Spec: batchv1.JobSpec{
+			// The planner decides when to try again.
+			BackoffLimit: new(int32(0)), ActiveDeadlineSeconds: new(int64(endsWithin.Seconds())), TTLSecondsAfterFinished: new(int32(keptFor.Seconds())),
+			Template: corev1.PodTemplateSpec{ObjectMeta: meta, Spec: pod},
+		}})
+	}
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return Progress{Failure: runner.PlainText(err.Error())}, nil
 	}

@@ -32,6 +32,8 @@ type Member struct {
 	// Peers are the peer URLs by name, the member's own included.
 	Peers map[string]string
 	Token string
+	// Lead adds to RevisionBump, to stay ahead of an earlier restore of the same snapshot.
+	Lead uint64
 }
 
 // Alone is the only member of its cluster.
@@ -59,7 +61,7 @@ func Into(dataDir, snapshotPath string, member Member) (err error) {
 	return etcdutl.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
 		SnapshotPath: snapshotPath, OutputDataDir: dataDir, Name: member.Name, PeerURLs: []string{member.Peers[member.Name]},
 		InitialCluster: member.Cluster(), InitialClusterToken: member.Token,
-		RevisionBump: RevisionBump, MarkCompacted: true,
+		RevisionBump: RevisionBump + member.Lead, MarkCompacted: true,
 	})
 }
 

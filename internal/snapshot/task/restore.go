@@ -9,12 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
+
+var leadSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Founder is the first member of a cluster that starts from a snapshot.
 type Founder struct{ DataDir, Name, PeerURL, Version string }
@@ -32,12 +35,15 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 		return "", err
 	}
 	defer unlock()
-	scratch := filepath.Join(filepath.Dir(dataDir), ".restoring-"+filepath.Base(dataDir))
+	// One name for every try, each of which has another data directory.
+	scratch := filepath.Join(filepath.Dir(dataDir), ".restoring")
 	if err := os.RemoveAll(scratch); err != nil {
 		return "", err
 	}
 
 	member := restore.Alone(founder.Name, founder.PeerURL, rand.Text())
+	// No etcd writes this fast, so a later restore is ahead of whatever an earlier one has served.
+	member.Lead = uint64(max(time.Since(leadSince), 0) / (10 * time.Microsecond))
 	origin := object.String() + "\n" + member.Cluster() + "\n"
 	switch _, err := os.Lstat(restore.MemberDir(dataDir)); {
 	case restore.IsFrom(dataDir, origin):

@@ -178,6 +178,7 @@ func (r *recovery) identify(digest string) error {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", digest, r.Member.Cluster(), r.Attempt))
 	r.Member.Token = fmt.Sprintf("restored-%x", sum[:12])
+	r.Member.Lead = uint64(max(r.Attempt-1, 0)) * restore.RevisionBump
 	// kubeadm names a member after its node.
 	r.Node = cmp.Or(r.Node, name)
 	return nil
