@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,13 +42,19 @@ func fieldPaths(prefix string, of reflect.Type) []string {
 	return paths
 }
 
-func TestReferenceIsComplete(t *testing.T) {
-	words := fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanSpec]())
-	for _, constant := range regexp.MustCompile(`= "(\w+)"`).FindAllSubmatch(read(t, "api/v1alpha1/vocabulary.go"), -1) {
+// vocabulary has the values of the constants whose names match.
+func vocabulary(t *testing.T, name string) (words []string) {
+	t.Helper()
+	for _, constant := range regexp.MustCompile(`(?m)^\t(?:`+name+`)\w*[ \w]+= "(\w+)"`).FindAllSubmatch(read(t, "api/v1alpha1/vocabulary.go"), -1) {
 		words = append(words, string(constant[1]))
 	}
-	if len(words) < 80 {
-		t.Fatalf("found only %d fields, reasons, gates, actions and phases", len(words))
+	return words
+}
+
+func TestReferenceIsComplete(t *testing.T) {
+	words := append(fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanSpec]()), vocabulary(t, `Gate|Action|Phase|\w+Condition`)...)
+	if len(words) < 70 {
+		t.Fatalf("found only %d fields, conditions, gates, actions and phases", len(words))
 	}
 
 	reference := string(read(t, "docs/reference.md"))
@@ -55,5 +62,17 @@ func TestReferenceIsComplete(t *testing.T) {
 		if !strings.Contains(reference, "`"+word+"`") {
 			t.Errorf("docs/reference.md does not explain %s", word)
 		}
+	}
+}
+
+func TestEveryReasonHasOneEntry(t *testing.T) {
+	var entries []string
+	for _, firstCell := range regexp.MustCompile("(?m)^\\| `[\\w`, ]+` \\|").FindAll(read(t, "docs/troubleshooting.md"), -1) {
+		entries = append(entries, regexp.MustCompile(`\w+`).FindAllString(string(firstCell), -1)...)
+	}
+	reasons := vocabulary(t, "Reason")
+	slices.Sort(entries)
+	if slices.Sort(reasons); len(reasons) < 40 || !slices.Equal(entries, reasons) {
+		t.Errorf("docs/troubleshooting.md has entries for\n%v\nand the reasons are\n%v", entries, reasons)
 	}
 }

@@ -299,7 +299,10 @@ func (c *cluster) withoutManager() (restore func()) {
 	c.eventually(func() error {
 		return same("managers", len(list(c, &corev1.PodList{}, client.InNamespace(namespace)).Items), 0)
 	})
-	return func() { c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=2") }
+	return func() {
+		c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=2")
+		c.kubectl("", "-n", namespace, "rollout", "status", "--timeout=90s", "deployment/etcdplan-manager")
+	}
 }
 
 // contents are every key and value, with the revision.
