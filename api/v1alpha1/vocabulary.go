@@ -9,7 +9,7 @@ const (
 	BootstrappedCondition   = "Bootstrapped"
 )
 
-// ReplaceAnnotation, on a plan, adds hex IDs to replacement.members, with commas between them.
+// ReplaceAnnotation adds hex IDs to a plan's replacement.members, with commas between them.
 const ReplaceAnnotation = "etcdplan.dev/replace"
 
 // Reasons of conditions, gates and events. docs/troubleshooting.md says what to do about each.

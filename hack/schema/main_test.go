@@ -48,7 +48,7 @@ func TestSchema(t *testing.T) {
 
 	for _, tc := range []struct{ from, to, want string }{
 		{"", "", ""},
-		{"strategy", "stratgey", "spec.scaling.stratgey in body is a forbidden property"},
+		{"strategy", "strattegy", "spec.scaling.strattegy in body is a forbidden property"},
 		{"status", "state", "state in body is a forbidden property"},
 		{"duration: 4h", "duration: 4h, zone: UTC", "zone in body is a forbidden property"},
 		{"members: 3", `members: "3"`, "spec.scaling.members in body must be of type integer"},

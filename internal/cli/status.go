@@ -113,7 +113,7 @@ func watchPlan(ctx context.Context, out io.Writer, live *cluster, plans client.R
 		return false, err
 	})
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // an interrupt is how a watch ends
 	}
 	return err
 }

@@ -29,11 +29,12 @@ func (s *pass) report() {
 	for _, warning := range s.decision.Warnings {
 		status.Warnings = append(status.Warnings, warning.Message)
 	}
-	if s.plan.Released && s.decision.Ready() {
+	switch {
+	case s.plan.Released && s.decision.Ready():
 		status.Phase = v1.PhaseReleased
-	} else if s.isStopped() {
+	case s.isStopped():
 		status.Phase = v1.PhaseStopped
-	} else if s.journal.ClusterID == "" && s.journal.Step == nil {
+	case s.journal.ClusterID == "" && s.journal.Step == nil:
 		status.Phase = v1.PhasePending
 	}
 	if s.leader != nil {

@@ -69,7 +69,7 @@ var stories = map[string][]story{
 		{"An unsupported version, unchanged", plan(three, "upgrade: {version: 3.8.0}"), plan(three, "upgrade: {version: 3.8.0}")},
 		{"A flag that the target lacks", plan(three, on35, "flags: {enable-v2: true}"), plan(three, on36, "flags: {enable-v2: true}")},
 		{"A flag that the controller owns", plan(three, on36), plan(three, on36, "flags: {force-new-cluster: true}")},
-		{"Invalid", plan(three, on36), plan("scaling: {members: 3, stratgey: HA}", "upgrade: {version: 3.10}")},
+		{"Invalid", plan(three, on36), plan("scaling: {members: 3, strattegy: HA}", "upgrade: {version: 3.10}")},
 		{"New, and invalid", "", plan("scaling: {members: 2}", on36)},
 		{"New, and against itself", "", plan(external, three, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
 	},

@@ -39,15 +39,15 @@ func TestASlipInATargetIsAWarning(t *testing.T) {
 		return []string{"prod/kustomization.yaml:4: target." + field + `: "` + typed + `" matches no plan, so the patch changes none; did you mean ` + meant + "?"}
 	}
 	for target, want := range map[string][]string{
-		"kind: EtcdLifeCyclePlan":          slip("kind", "EtcdLifeCyclePlan", "EtcdLifecyclePlan"),
-		ours + "name: mian":                slip("name", "mian", "main"),
-		ours + "namespace: etcdplan-sytem": slip("namespace", "etcdplan-sytem", "etcdplan-system"),
-		ours + "group: etcplan.dev":        slip("group", "etcplan.dev", "etcdplan.dev"),
-		ours + "version: v1alpha2":         slip("version", "v1alpha2", "v1alpha1"),
-		ours + "name: main":                nil,
-		ours + "name: mai.":                nil,
-		ours + "name: events":              nil,
-		"kind: Deployment, name: mail":     nil,
+		"kind: EtcdLifeCyclePlan":           slip("kind", "EtcdLifeCyclePlan", "EtcdLifecyclePlan"),
+		ours + "name: mian":                 slip("name", "mian", "main"),
+		ours + "namespace: etcdplan-systam": slip("namespace", "etcdplan-systam", "etcdplan-system"),
+		ours + "group: etcplan.dev":         slip("group", "etcplan.dev", "etcdplan.dev"),
+		ours + "version: v1alpha2":          slip("version", "v1alpha2", "v1alpha1"),
+		ours + "name: main":                 nil,
+		ours + "name: mai.":                 nil,
+		ours + "name: events":               nil,
+		"kind: Deployment, name: mail":      nil,
 	} {
 		t.Run(target, func(t *testing.T) {
 			checkout(t, withBase(files{"prod/kustomization.yaml": onBase + "patches:\n- target: {" + target + "}\n  patch: '- {op: add, path: /spec/suspend, value: true}'\n"}))

@@ -19,7 +19,7 @@ var threeParts = regexp.MustCompile(`^[0-9]+\.[0-9]+\.[0-9]+$`)
 
 // isPlainString spares most unquoted scalars a second parse.
 func isPlainString(text string) bool {
-	if text == "" || strings.Contains("-+.0123456789~", text[:1]) {
+	if text == "" || strings.ContainsAny(text[:1], "-+.0123456789~") {
 		return strings.HasPrefix(text, "../") || threeParts.MatchString(text)
 	}
 	return !slices.ContainsFunc(keywords, func(word string) bool { return strings.EqualFold(word, text) })

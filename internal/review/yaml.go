@@ -63,7 +63,7 @@ func (e *expander) stream(text string) (documents []*node, fault *Problem) {
 		e.firstLine = raw.Line
 		document := e.expand(raw.Content[0], 0, false)
 		if e.refusal != nil {
-			return documents, nil
+			return documents, nil //nolint:nilerr // the caller reads the refusal
 		}
 		documents = append(documents, document)
 	}

@@ -56,9 +56,9 @@ func (u *user) everyFile() string {
 	return all.String()
 }
 
-func (u *user) sinceHead(wantCode int, path string) (lines []string) {
+func (u *user) sinceHead(path string) (lines []string) {
 	u.t.Helper()
-	for _, plan := range u.diff(wantCode, "--base", "HEAD", path) {
+	for _, plan := range u.diff(0, "--base", "HEAD", path) {
 		lines = append(lines, fmt.Sprintf("%s %s %d", plan.Source, plan.Verdict, len(plan.Steps)))
 	}
 	return lines
@@ -90,7 +90,7 @@ func TestBaseWorksFromAnywhereAndTouchesNothing(t *testing.T) {
 		{"..", "link/clusters", "link/clusters/prod"},
 		{"../link", "clusters", "clusters/prod"},
 	} {
-		u.expect(c.path+" from "+c.dir, u.in(c.dir).sinceHead(0, c.path), "["+c.source+" Change 5]")
+		u.expect(c.path+" from "+c.dir, u.in(c.dir).sinceHead(c.path), "["+c.source+" Change 5]")
 	}
 	u.expect("the repository", u.everyFile(), before)
 }
@@ -104,9 +104,9 @@ func TestBaseWithPathsThatComeAndGo(t *testing.T) {
 	u.plan("new/plan.yaml", lone, on36)
 	u.plan("mended/plan.yaml", three, on36)
 
-	u.expect("a new path", u.sinceHead(0, "new"), "[new/plan.yaml Added 1]")
-	u.expect("a directory that is gone", u.sinceHead(0, "gone/deep"), "[gone/deep/plan.yaml Orphaned 0]")
-	u.expect("a file that is gone", u.in("new").sinceHead(0, "../gone/deep/plan.yaml"), "[../gone/deep/plan.yaml Orphaned 0]")
+	u.expect("a new path", u.sinceHead("new"), "[new/plan.yaml Added 1]")
+	u.expect("a directory that is gone", u.sinceHead("gone/deep"), "[gone/deep/plan.yaml Orphaned 0]")
+	u.expect("a file that is gone", u.in("new").sinceHead("../gone/deep/plan.yaml"), "[../gone/deep/plan.yaml Orphaned 0]")
 	u.expectText(u.run(0, "diff", "--base", "HEAD", "mended").stdout, "the old side (mended/plan.yaml:6: spec.scaling.members")
 	u.expectText(u.run(2, "diff", "--base", "HEAD", "never").stderr, "never exists neither now nor at HEAD")
 
@@ -126,7 +126,7 @@ func TestBaseInASubmodule(t *testing.T) {
 	u.commit()
 	u.in("shared").plan("plan.yaml", three, toVersion37)
 	u.in("shared").commit()
-	u.expect("the overlay", u.sinceHead(0, "prod"), "[prod Change 5]")
+	u.expect("the overlay", u.sinceHead("prod"), "[prod Change 5]")
 }
 
 func TestBaseExplainsWhatItCannotRead(t *testing.T) {

@@ -76,7 +76,7 @@ func TestAutomaticReplacement(t *testing.T) {
 	c.scenario("ReplaceByName", func(t *testing.T) {
 		replaced, generation, finish := n4.awaitQuorum().MemberID, c.plan().Generation, c.watch(3)
 		c.eventually(n1.query)
-		c.run("", "bin/etcdplan", "replace", n4.name, "--kubeconfig", os.Getenv("KUBECONFIG"))
+		c.run("bin/etcdplan", "replace", n4.name, "--kubeconfig", os.Getenv("KUBECONFIG"))
 		expectText(t, c.plan().Annotations[v1.ReplaceAnnotation], replaced)
 		c.awaitVoters(n1, n2, n3)
 		n4.awaitRetired(replaced)

@@ -127,14 +127,14 @@ func labCommand(arguments ...string) []string {
 	return slices.Concat([]string{os.Getenv("E2E_LAB")}, arguments)
 }
 
-func (c *cluster) run(input string, command ...string) string {
+func (c *cluster) run(command ...string) string {
 	c.t.Helper()
-	return must(execute(input, command...))(c.t)
+	return must(execute("", command...))(c.t)
 }
 
 func (c *cluster) lab(arguments ...string) string {
 	c.t.Helper()
-	return c.run("", labCommand(arguments...)...)
+	return c.run(labCommand(arguments...)...)
 }
 
 func (c *cluster) node(name string) *node {

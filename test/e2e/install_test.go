@@ -34,7 +34,7 @@ func (c *cluster) awaitWorkloads() {
 
 func (c *cluster) importPlan() string {
 	c.t.Helper()
-	return c.run("", "bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
+	return c.run("bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
 }
 
 // adopt does what a new user does.
@@ -95,7 +95,7 @@ func crashingImage(version string) string {
 func (c *cluster) loadCrashing(nodes []*node, version string, files ...string) {
 	c.t.Helper()
 	binary := filepath.Join(c.t.TempDir(), "etcd")
-	c.run("", "env", "CGO_ENABLED=0", "go", "build", "-ldflags=-X main.version="+version, "-o", binary, "./test/e2e/testdata/crashing")
+	c.run("env", "CGO_ENABLED=0", "go", "build", "-ldflags=-X main.version="+version, "-o", binary, "./test/e2e/testdata/crashing")
 	for _, n := range nodes {
 		c.lab(append([]string{"image", n.name, crashingImage(version), binary + "=/usr/local/bin/etcd"}, files...)...)
 	}

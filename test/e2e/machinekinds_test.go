@@ -52,7 +52,7 @@ func (machineAPI) drainsOneAtATime() bool { return true }
 
 func (machineAPI) crd(c *cluster) string {
 	c.t.Helper()
-	module := strings.TrimSpace(c.run("", "go", "list", "-m", "-f", "{{.Dir}}", "github.com/openshift/api"))
+	module := strings.TrimSpace(c.run("go", "list", "-m", "-f", "{{.Dir}}", "github.com/openshift/api"))
 	return filepath.Join(module, "machine/v1beta1/zz_generated.crd-manifests/0000_10_machine-api_01_machines-Default.crd.yaml")
 }
 

@@ -47,7 +47,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 	c.scenario("TheGateTakesASnapshot", func(t *testing.T) {
 		c.enter(t, "restore")
 		c.putSecret("bucket", store.Secret())
-		c.apply(inPods(alone, uploadingTo(store.URL("etcd"), "bucket", 5)))
+		c.apply(inPods(alone, uploadingTo(store.URL("etcd"), 5)))
 		c.awaitReady()
 		etcd := c.etcdClient()
 		for i := range 200 {
@@ -66,7 +66,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 	c.scenario("AClusterThatExistsIsNotOverwritten", func(t *testing.T) {
 		must(c.etcdClient().Put(t.Context(), "/later", "stays"))(t)
 		undisturbed := c.samePods()
-		c.edit(restoring(snapshot, "bucket"))
+		c.edit(restoring(snapshot))
 		c.awaitReady()
 		c.inside("delete", "etcdjournals,etcdmembers", "--all")
 		c.expectSteps("Adopt")
@@ -81,9 +81,9 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		whole := must(io.ReadAll(must(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
 		must(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(whole[:len(whole)/2])}))(t)
 
-		c.apply(inPods(restoring(store.URL("short.db"), "bucket")))
+		c.apply(inPods(restoring(store.URL("short.db"))))
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "cut short")
-		c.edit(restoring(snapshot, "bucket"), toVersion(v35))
+		c.edit(restoring(snapshot), toVersion(v35))
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "etcd 3.6")
 		expect(t, "members", len(c.memberPods()), 0)
 	})
@@ -127,7 +127,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 	store := s3server.Start(t, hubAddress)
 	c.enter(t, "large")
 	c.putSecret("bucket", store.Secret())
-	c.apply(inPods(alone, uploadingTo(store.URL(""), "bucket", 5)))
+	c.apply(inPods(alone, uploadingTo(store.URL(""), 5)))
 	c.awaitReady()
 
 	const size = 1 << 30
@@ -170,7 +170,7 @@ func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	c.adoptWith(alone, drain(v1.DrainNone))
 
 	undisturbed := c.untouched(c.nodes)
-	c.edit(toVersion(v37), uploadingTo(store.URL("control-plane"), "bucket", 5))
+	c.edit(toVersion(v37), uploadingTo(store.URL("control-plane"), 5))
 	c.awaitWaiting(v1.ReasonSnapshotFailed, "there is no Secret bucket")
 	check(t, undisturbed())
 

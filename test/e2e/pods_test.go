@@ -107,7 +107,7 @@ func TestPodsThroughChanges(t *testing.T) {
 
 	c.scenario("UpgradeWaitsForItsSnapshot", func(*testing.T) {
 		undisturbed := c.samePods()
-		c.edit(toVersion(v37), uploadingTo(store.URL("etcd"), "bucket", 1))
+		c.edit(toVersion(v37), uploadingTo(store.URL("etcd"), 1))
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "there is no Secret bucket")
 
 		wrong := store.Secret()
@@ -302,7 +302,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		whole()
 	})
 
-	c.scenario("TheManagerDiesInMidStep", func(t *testing.T) {
+	c.scenario("TheManagerDiesInMidStep", func(*testing.T) {
 		finish := c.startWriting()
 		c.edit(replacing(c.plan().Status.Members[0].ID), flag(freeText, "interrupted"))
 		for _, action := range []v1.Action{v1.ActionAddLearner, v1.ActionRemoveMember, v1.ActionRestart} {
@@ -317,7 +317,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		finish()
 	})
 
-	c.scenario("ADeadNodesMemberIsReplaced", func(t *testing.T) {
+	c.scenario("ADeadNodesMemberIsReplaced", func(*testing.T) {
 		dead, lost := c.workers[1], ""
 		for name, pod := range c.memberPods() {
 			if pod.Spec.NodeName == dead.name {

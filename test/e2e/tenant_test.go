@@ -132,15 +132,15 @@ func ownCA(secret string) change {
 	return func(s *spec) { s.Pods.TLS.SecretRef = &v1.SecretReference{Name: secret} }
 }
 
-func uploadingTo(url, secret string, keep int32) change {
+func uploadingTo(url string, keep int32) change {
 	return func(s *spec) {
-		s.Snapshots = v1.Snapshots{URL: url, SecretRef: &v1.SecretReference{Name: secret}, Keep: keep}
+		s.Snapshots = v1.Snapshots{URL: url, SecretRef: &v1.SecretReference{Name: "bucket"}, Keep: keep}
 	}
 }
 
-func restoring(url, secret string) change {
+func restoring(url string) change {
 	return func(s *spec) {
-		s.Bootstrap.Snapshot = &v1.Bucket{URL: url, SecretRef: v1.SecretReference{Name: secret}}
+		s.Bootstrap.Snapshot = &v1.Bucket{URL: url, SecretRef: v1.SecretReference{Name: "bucket"}}
 	}
 }
 

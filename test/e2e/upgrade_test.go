@@ -39,7 +39,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	})
 
 	c.scenario("StatusHasTheManagersReadings", func(t *testing.T) {
-		status := c.run("", "bin/etcdplan", "status")
+		status := c.run("bin/etcdplan", "status")
 		expect(t, "members with a lag and a size in\n"+status, len(regexp.MustCompile(` \d+ +[\d.]+ [KM]iB +healthy`).FindAllString(status, -1)), 3)
 	})
 

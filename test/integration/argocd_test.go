@@ -98,8 +98,8 @@ func (c *cluster) argoTour() map[string]*v1.EtcdLifecyclePlan {
 	next := func() *v1.EtcdLifecyclePlan {
 		return c.await("a revision", func(*v1.EtcdLifecyclePlan) bool { return true })
 	}
-	withReason := func(reason string, parts ...string) *v1.EtcdLifecyclePlan {
-		c.awaitReason(reason, parts...)
+	withReason := func(reason string) *v1.EtcdLifecyclePlan {
+		c.awaitReason(reason)
 		return next()
 	}
 

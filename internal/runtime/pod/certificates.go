@@ -113,7 +113,7 @@ func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse 
 	if more := secret.Data[trustKey]; len(more) > 0 {
 		certs, err := certutil.ParseCertsPEM(more)
 		if err != nil {
-			return nil, nil, secretUnavailable("ca.crt in the Secret %s must hold certificates in PEM; correct or remove it", name), nil
+			return nil, nil, secretUnavailable("ca.crt in the Secret %s must hold certificates in PEM (%v); correct or remove it", name, err), nil
 		}
 		more, _ = certutil.EncodeCertificates(certs...) // it writes only to memory
 		trust = append(trust, bytes.ReplaceAll(more, authority.CertPEM(), nil)...)
