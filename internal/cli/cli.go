@@ -48,6 +48,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	refuseUnknownShells(root)
 
 	switch err := root.ExecuteContext(ctx); {
 	case err == nil:
@@ -65,6 +66,17 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	for _, command := range commands {
 		command.GroupID = title
 		root.AddCommand(command)
+	}
+}
+
+// refuseUnknownShells keeps a script from taking the help text for completions.
+func refuseUnknownShells(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Args = cobra.ArbitraryArgs
+		completion.RunE = func(cmd *cobra.Command, _ []string) error {
+			return usageError(cmd, errors.New("name a shell: bash, zsh, fish or powershell"))
+		}
 	}
 }
 

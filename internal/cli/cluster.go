@@ -42,13 +42,15 @@ func addClusterFlags(cmd *cobra.Command) *cluster {
 	flags.StringVar(&c.overrides.Context.Cluster, "cluster", "", "the kubeconfig's cluster, if not the context's")
 	flags.StringVar(&c.overrides.Context.AuthInfo, "user", "", "the kubeconfig's user, if not the context's")
 	flags.StringVarP(&c.overrides.ClusterInfo.Server, "server", "s", "", "the API server's URL, if not the cluster's")
+	flags.StringVar(&c.overrides.ClusterInfo.CertificateAuthority, "certificate-authority", "", "the file with the API server's CA, if not the cluster's")
+	flags.StringVar(&c.overrides.AuthInfo.Token, "token", "", "a bearer token, in place of the user's credentials")
 	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "the user to impersonate")
 	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a group to impersonate; may be repeated")
 	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the time for the API server to answer")
 	for _, flag := range []string{"context", "cluster", "user"} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, c.completeFromKubeconfig(flag)) // the flag exists, and has no other
 	}
-	offerNoFiles(cmd, "server", "as", "as-group", "request-timeout")
+	offerNoFiles(cmd, "server", "token", "as", "as-group", "request-timeout")
 	return c
 }
 

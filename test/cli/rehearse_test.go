@@ -103,6 +103,7 @@ func TestUsageErrorsExitWithTwo(t *testing.T) {
 		"unknown flag":         {"rehearse", "--fast", plan},
 		"cut short":            {"rehearse", "--snapshot", plan, plan},
 		"--dir":                {"rehearse", "--dir", plan + "/below", plan},
+		"name a shell":         {"completion", "csh"},
 		"unknown command":      {"reherse"},
 	} {
 		u.expectText(u.run(2, args...).stderr, says)
