@@ -78,7 +78,7 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 	// A member that restarts with an expired certificate cannot rejoin, which is no reason to replace it.
 	withdraw()
 	c.age(authority, "-server", time.Now().Add(-time.Hour))
-	c.edit(automaticAfter(time.Second), flag(freeText, "waits"))
+	healthy := c.edit(automaticAfter(time.Second), flag(freeText, "waits"))
 	member := c.oldestMember()
 	c.inside("delete", "pod", member+"-0")
 	c.within(2*promptly, func() error {
@@ -86,7 +86,7 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 		return errors.Join(noStep(), mentions(readyMessage(plan), "expired at"), mentions(plan.Status.Members[0].Message, "TLS"))
 	})
 	c.throughout(2*aWhile, noStep)
-	c.edit(noFlag(freeText), automaticAfter(time.Hour))
+	c.edit(back(healthy))
 	putBack()
 	c.awaitServed(renewed)
 	whole()
