@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
@@ -19,18 +18,47 @@ func (c *Cluster) AddMember(peerURL string, learner bool) string {
 
 // Serving reports whether the host's etcd takes part in this cluster.
 func (c *Cluster) Serving(host *Host) bool {
+	if host.Truth.MemberID == "" {
+		return false
+	}
 	listed := c.MemberOn(host)
-	return listed != nil && listed.ID == host.Truth.MemberID && !host.Refounded && c.alive(host)
+	return listed != nil && listed.ID == host.Truth.MemberID && !host.Refounded && !host.Partitioned && c.alive(host)
+}
+
+// Partition cuts the host's etcd off from its peers. It goes on answering with what it knew.
+func (c *Cluster) Partition(host *Host) {
+	if !host.Partitioned {
+		host.Partitioned, host.knownMembers = true, slices.Clone(c.Members)
+	}
 }
 
 func (c *Cluster) alive(host *Host) bool {
-	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Hung && !c.crashing(host) &&
+	return !host.Hung && c.hasProcess(host)
+}
+
+func (c *Cluster) hasProcess(host *Host) bool {
+	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Killed && !c.Starting(host) && !c.crashing(host) &&
 		!host.Truth.Pod.Stopped && host.Truth.Waiting == ""
+}
+
+// Starting reports whether the host's etcd is within the StartTime of a restart.
+func (c *Cluster) Starting(host *Host) bool { return c.Now.Before(host.upAt) }
+
+// Version is that of the host's configuration, or unknown.
+func (h *Host) Version() version.Version {
+	if h.Truth.Config == nil {
+		return version.Version{}
+	}
+	// Parsing is slow, and every question about a host comes here.
+	if text := h.Truth.Config.Version; text != h.versionText {
+		h.versionText, h.version = text, version.Of(text)
+	}
+	return h.version
 }
 
 func (c *Cluster) crashing(host *Host) bool {
 	config := host.Truth.Config
-	return config != nil && (version.Of(config.Version).Minor < c.ClusterVersion.Minor || c.Crashes != nil && c.Crashes(host.Name, *config))
+	return config != nil && (host.Version().Minor < c.ClusterVersion.Minor || c.Crashes != nil && c.Crashes(host.Name, *config))
 }
 
 // Votes counts the voters that serve, and all voters.
@@ -40,11 +68,19 @@ func (c *Cluster) Votes() (serving, voters int) {
 			voters++
 		}
 	}
-	return len(c.servingVoters()), voters
+	for _, host := range c.Hosts {
+		if c.Voting(host) {
+			serving++
+		}
+	}
+	return serving, voters
 }
 
+// Voting reports whether the host's etcd serves, as a voter.
+func (c *Cluster) Voting(host *Host) bool { return c.Serving(host) && !c.MemberOn(host).Learner }
+
 func (c *Cluster) servingVoters() []*Host {
-	return slices.DeleteFunc(slices.Clone(c.Hosts), func(h *Host) bool { return !c.Serving(h) || c.MemberOn(h).Learner })
+	return slices.DeleteFunc(slices.Clone(c.Hosts), func(h *Host) bool { return !c.Voting(h) })
 }
 
 // HasQuorum reports whether the cluster can commit.
@@ -71,7 +107,7 @@ func (c *Cluster) Settle() {
 	var minors []version.Version
 	for _, host := range c.Hosts {
 		if c.Serving(host) {
-			minors = append(minors, minor(version.Of(host.Truth.Config.Version)))
+			minors = append(minors, minor(host.Version()))
 		}
 	}
 	if len(minors) == 0 || len(minors) < len(c.Members) {
@@ -86,30 +122,4 @@ func (c *Cluster) Settle() {
 		c.ClusterVersion = c.DowngradeTo
 	}
 	c.React()
-}
-
-func (c *Cluster) call(call planner.Call) {
-	if !c.HasQuorum() {
-		return
-	}
-	subject := slices.IndexFunc(c.Members, func(p v1.Peer) bool { return p.ID == call.MemberID })
-	switch call.Action {
-	case v1.ActionAddLearner:
-		if !slices.ContainsFunc(c.Members, func(p v1.Peer) bool { return p.Learner || p.PeerURL == call.PeerURL }) {
-			c.AddMember(call.PeerURL, true)
-		}
-	case v1.ActionPromote:
-		c.Members[subject].Learner = false
-	case v1.ActionRemoveMember:
-		c.Members = slices.Delete(c.Members, subject, subject+1)
-	case v1.ActionMoveLeader:
-		c.Leader = call.MemberID
-		c.term++
-	case v1.ActionEnableDowngrade:
-		c.DowngradeTo = version.Of(call.Series)
-	case v1.ActionCancelDowngrade:
-		c.DowngradeTo = version.Version{}
-	case v1.ActionDisarmAlarm:
-		c.Alarms = slices.DeleteFunc(c.Alarms, func(a planner.Alarm) bool { return slices.Contains(call.Alarms, a) })
-	}
 }

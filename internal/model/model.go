@@ -1,7 +1,8 @@
 // Package model is an etcd cluster on paper: it yields the planner's input, and applies
 // its decisions as etcd and the runners would. It is deterministic, and has its own clock.
 //
-// Everything happens at once, except what etcd does in the background, which waits for Settle.
+// Everything happens at once, except a restart under StartTime, and what etcd does in the
+// background, which waits for Settle.
 package model
 
 import (
@@ -36,6 +37,8 @@ type Cluster struct {
 	DBSize         int64
 	// BucketFault fails every use of a bucket.
 	BucketFault string
+	// StartTime is how long a restarted etcd is away.
+	StartTime time.Duration
 
 	// Check is the result of trying a configuration out on a host. Nil passes all.
 	Check func(host string, config v1.MemberConfig) v1.CheckResult
@@ -60,6 +63,14 @@ type Host struct {
 	MemberName string
 	// Hung keeps its etcd from answering until it is restarted.
 	Hung bool
+	// Killed is as Hung, but its peers notice.
+	Killed bool
+	// Partitioned is set by Partition.
+	Partitioned bool
+	// Unheard keeps its runner's reports from arriving.
+	Unheard bool
+	// Late has its runner read an instruction, and act on that one only once this is unset.
+	Late bool
 	// Distrusted fails the TLS handshake with its etcd.
 	Distrusted bool
 	// Refounded makes its etcd a lone cluster with the same IDs.
@@ -79,6 +90,14 @@ type Host struct {
 
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
+	upAt       time.Time
+	// awaitsQuorum keeps a restarted etcd's client port silent.
+	awaitsQuorum bool
+	knownMembers []v1.Peer
+	backlog      *v1.Instruction
+
+	versionText string
+	version     version.Version
 }
 
 // Empty is a number of hosts, m1 and up, with no cluster.
@@ -91,8 +110,15 @@ func Empty(hosts int) *Cluster {
 	return c
 }
 
-// Healthy is a cluster that meets the plan, on its first hosts, led by the first.
+// Healthy is a Running cluster that the planner has adopted.
 func Healthy(plan planner.Plan, hosts int) *Cluster {
+	c := Running(plan, hosts)
+	c.Run(plan, func(planner.Decision) bool { return true })
+	return c
+}
+
+// Running is a cluster that meets the plan, on its first hosts, led by the first.
+func Running(plan planner.Plan, hosts int) *Cluster {
 	c := Empty(max(hosts, plan.Members))
 	config := plan.Config(plan.Version)
 	for _, host := range c.Hosts[:plan.Members] {
@@ -100,7 +126,6 @@ func Healthy(plan planner.Plan, hosts int) *Cluster {
 	}
 	c.ClusterVersion = minor(plan.Version)
 	c.Settle()
-	c.Run(plan, func(planner.Decision) bool { return true })
 	return c
 }
 
@@ -115,12 +140,29 @@ func (c *Cluster) AddHost() *Host {
 	return host
 }
 
+// PowerOff silences the host's etcd, its runner and its kubelet.
+func (h *Host) PowerOff() { h.Hung, h.RunnerUp, h.Node.Ready = true, false, false }
+
+// Rebuild empties the host, and its runner's memory too.
+func (h *Host) Rebuild() {
+	h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+", Address: h.Truth.Address, APIServer: h.Truth.APIServer}
+	h.fallback, h.backlog = nil, nil
+}
+
+// Recover ends whatever ails the host, but for lost or foreign data.
+func (h *Host) Recover() {
+	h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
+	h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
+	h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
+	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late = false, false, false, false, false
+}
+
 // Decide observes, and asks the planner, with hashes if it wants them.
 func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
 	seen := c.Observe()
 	decision := planner.Next(plan, seen, c.Now)
 	if len(decision.HashTargets) > 0 {
-		seen.Hashes = c.hashes(decision.HashTargets)
+		seen.Hashes = c.Hashes(decision.HashTargets)
 		decision = planner.Next(plan, seen, c.Now)
 	}
 	return decision
@@ -134,13 +176,13 @@ func (c *Cluster) Apply(decision planner.Decision) {
 		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)
 	}
 	if decision.Call != nil {
-		c.call(*decision.Call)
+		_ = c.Call(*decision.Call) // the next observation tells
 	}
 	if decision.Endpoints != nil {
 		c.Endpoints = decision.Endpoints
 	}
 	if decision.Arrangement != nil {
-		c.arrange(*decision.Arrangement)
+		c.Arrange(*decision.Arrangement)
 	}
 	c.React()
 }

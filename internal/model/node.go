@@ -34,8 +34,8 @@ func (h *Host) AddAPIServer() {
 
 // APIServerUp reports whether the host's API server can read from etcd.
 func (c *Cluster) APIServerUp(host *Host) bool {
-	reaches := func(h *Host) bool { return slices.Contains(host.Truth.APIServer.Endpoints, h.ClientURL) }
-	return !host.APIServerBroken && c.HasQuorum() && slices.ContainsFunc(c.servingVoters(), reaches)
+	reaches := func(h *Host) bool { return slices.Contains(host.Truth.APIServer.Endpoints, h.ClientURL) && c.Voting(h) }
+	return !host.APIServerBroken && slices.ContainsFunc(c.Hosts, reaches) && c.HasQuorum()
 }
 
 func (h *Host) switchTo(config *v1.MemberConfig) {
@@ -47,10 +47,11 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Truth.Config}
 		}
 	}
-	h.Truth.Config, h.Hung = config, false
+	h.Truth.Config, h.Hung, h.Killed = config, false, false
 }
 
-func (c *Cluster) arrange(arrangement planner.Arrangement) {
+// Arrange does what a Platform would.
+func (c *Cluster) Arrange(arrangement planner.Arrangement) {
 	if guards := arrangement.Guards; guards != nil {
 		c.MinAvailable = guards.MinAvailable
 	}
@@ -64,6 +65,10 @@ func (c *Cluster) arrange(arrangement planner.Arrangement) {
 	}
 	for i, machine := range c.Machines {
 		if hold, named := arrangement.Holds[machine.Name]; named {
+			if machine.Deleting {
+				// It takes no new hook.
+				hold = planner.Hold{Drain: hold.Drain && machine.Hold.Drain, PowerOff: hold.PowerOff && machine.Hold.PowerOff}
+			}
 			c.Machines[i].Hold = hold
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 const (
@@ -18,7 +17,7 @@ const (
 func (c *Cluster) Observe() planner.Cluster {
 	seen := planner.Cluster{
 		Journal: c.Journal, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
-		Answers: map[string]planner.Answer{},
+		Hosts: make([]planner.Host, 0, len(c.Hosts)), Answers: make(map[string]planner.Answer, len(c.Hosts)),
 	}
 	seen.Machines = slices.Clone(c.Machines)
 	for _, host := range c.Hosts {
@@ -30,18 +29,23 @@ func (c *Cluster) Observe() planner.Cluster {
 	return seen
 }
 
+// answers is false for a removed member, which exits once a peer has told it.
+func (c *Cluster) answers(host *Host) bool {
+	return c.alive(host) && (host.Refounded || !host.awaitsQuorum && (host.Partitioned || c.Serving(host)))
+}
+
 func (c *Cluster) answer(host *Host) planner.Answer {
 	switch {
 	case host.Distrusted:
 		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
-	case host.Unreachable || !c.alive(host) || !host.Refounded && !c.Serving(host):
+	case host.Unreachable || !c.answers(host):
 		return planner.Answer{Silence: "does not answer"}
 	}
 
 	answer := planner.Answer{
 		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
 		Committed: raftIndex, Applied: raftIndex, Revision: revision, DBSize: c.DBSize, Alarms: c.Alarms,
-		Version: version.Of(host.Truth.Config.Version), ClusterVersion: c.ClusterVersion,
+		Version: host.Version(), ClusterVersion: c.ClusterVersion,
 		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
 	}
 	if host.Lagging {
@@ -51,6 +55,11 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	case host.Refounded:
 		answer.Quorate, answer.Leader = true, answer.MemberID
 		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
+	case host.Partitioned:
+		answer.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == answer.MemberID && p.Learner })
+		if !answer.Learner {
+			answer.Members = host.knownMembers
+		}
 	case c.MemberOn(host).Learner:
 		answer.Learner, answer.Leader = true, c.Leader
 	default:
@@ -62,7 +71,8 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	return answer
 }
 
-func (c *Cluster) hashes(clientURLs []string) map[string]planner.Hash {
+// Hashes is what the members at those URLs compute of their data.
+func (c *Cluster) Hashes(clientURLs []string) map[string]planner.Hash {
 	hashes := map[string]planner.Hash{}
 	for i, host := range c.Hosts {
 		if slices.Contains(clientURLs, host.ClientURL) {

@@ -2,13 +2,13 @@ package model
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // StartMember runs a listed member on a host.
@@ -20,13 +20,16 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	}
 }
 
+// FallbackArmed reports whether the host's runner may yet undo its last restart.
+func (h *Host) FallbackArmed() bool { return h.fallback != nil }
+
 func (c *Cluster) runRunner(host *Host) {
 	truth := &host.Truth
 	if host.RunnerUp {
-		c.obey(host)
+		c.readInstruction(host)
 		if truth.Config != nil && truth.MemberID == "" && truth.Waiting == "" && !c.crashing(host) {
 			c.StartMember(host, c.AddMember(host.PeerURL, false), truth.Config)
-			c.ClusterVersion = minor(version.Of(truth.Config.Version))
+			c.ClusterVersion = minor(host.Version())
 		}
 		c.guardFallback(host)
 		truth.Pod.Stopped, truth.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *truth)
@@ -36,6 +39,7 @@ func (c *Cluster) runRunner(host *Host) {
 		listed := c.MemberOn(host)
 		listed.Name, listed.ClientURL = cmp.Or(host.MemberName, host.Name), host.ClientURL
 		truth.DataVersion = c.ClusterVersion.Series()
+		host.awaitsQuorum = host.awaitsQuorum && !c.HasQuorum()
 	}
 	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)
 	if !host.RunnerUp {
@@ -48,6 +52,8 @@ func (c *Cluster) runRunner(host *Host) {
 		truth.State = v1.StateAbsent
 	case c.crashing(host):
 		truth.State, truth.CrashLooping, truth.Exits, truth.LastExit = v1.StateStopped, true, 3, "exit status 1"
+	case host.Killed:
+		truth.State, truth.Exits, truth.LastExit = v1.StateStopped, 1, "signal: killed"
 	case truth.Data == v1.DataLost || truth.Pod.Stopped || truth.Waiting != "":
 		truth.State = v1.StateStopped
 	default:
@@ -65,11 +71,24 @@ func (c *Cluster) runRunner(host *Host) {
 		result.Revision = config.Revision
 		truth.Checks = append(truth.Checks, result)
 	}
-	host.Status = *truth.DeepCopy()
+	if !host.Unheard {
+		host.Status = *truth.DeepCopy()
+	}
 }
 
-func (c *Cluster) obey(host *Host) {
-	in, truth := host.Spec.Instruction, &host.Truth
+func (c *Cluster) readInstruction(host *Host) {
+	if host.backlog == nil && runner.IsNew(host.Spec.Instruction, host.Truth) {
+		host.backlog = host.Spec.Instruction
+	}
+	if !host.Late {
+		c.obey(host, host.backlog)
+		c.obey(host, host.Spec.Instruction)
+		host.backlog = nil
+	}
+}
+
+func (c *Cluster) obey(host *Host, in *v1.Instruction) {
+	truth := &host.Truth
 	if !runner.IsNew(in, *truth) {
 		return
 	}
@@ -92,6 +111,11 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	}
 	if in.Bucket != nil && c.BucketFault != "" {
 		return errors.New(c.BucketFault)
+	}
+	if in.Config != nil && c.Check != nil {
+		if result := c.Check(host.Name, *in.Config); result.Reason != "" {
+			return errors.New(result.Message)
+		}
 	}
 	switch in.Task {
 	case v1.TaskFound:
@@ -118,22 +142,39 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 }
 
 func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
-	others := slices.DeleteFunc(c.servingVoters(), func(h *Host) bool { return h == host })
-	if c.Serving(host) && c.HasQuorum() && len(others) < int(in.RequiredVoters) {
-		return errors.New("too few other voters answer")
+	if err := runner.OtherVotersAnswer(context.Background(), neighbours{c}, in, host.ClientURL); err != nil {
+		return err
 	}
 	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
 		return err
 	}
 	host.fallback = nil
-	if in.FallBack {
+	if in.FallBack && !c.InPods {
 		host.fallback, host.fallbackAt = host.Truth.Config, c.Now.Add(in.Timeout.Duration)
 	}
 	if c.Leader == host.Truth.MemberID {
 		c.Leader = ""
 	}
-	host.switchTo(in.Config)
+	c.restartOn(host, in.Config)
 	return nil
+}
+
+func (c *Cluster) restartOn(host *Host, config *v1.MemberConfig) {
+	host.switchTo(config)
+	host.upAt, host.awaitsQuorum = c.Now.Add(c.StartTime), true
+}
+
+// neighbours are the members as a runner sees them, from which Unreachable hides none.
+type neighbours struct{ *Cluster }
+
+func (n neighbours) Observe(context.Context, []string) map[string]planner.Answer {
+	answers := map[string]planner.Answer{}
+	for _, host := range n.Hosts {
+		inReach := *host
+		inReach.Unreachable = false
+		answers[host.ClientURL] = n.answer(&inReach)
+	}
+	return answers
 }
 
 func (c *Cluster) guardFallback(host *Host) {
@@ -142,7 +183,7 @@ func (c *Cluster) guardFallback(host *Host) {
 		host.fallback = nil
 	case !c.Now.Before(host.fallbackAt):
 		if runner.CanRead(host.fallback, host.Truth.DataVersion) == nil {
-			host.switchTo(host.fallback)
+			c.restartOn(host, host.fallback)
 			host.Truth.Outcome = v1.OutcomeFellBack
 		}
 		host.fallback = nil

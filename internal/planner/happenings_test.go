@@ -17,7 +17,7 @@ import (
 // hostEvents happen to each of the hosts that a command names.
 var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"hang":         func(_ *model.Cluster, h *model.Host) { h.Hung = true },
-	"power-off":    func(_ *model.Cluster, h *model.Host) { h.Hung, h.RunnerUp, h.Node.Ready = true, false, false },
+	"power-off":    func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
 	"runner-down":  func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
 	"wipe":         func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
 	"old-data":     func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
@@ -31,10 +31,8 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"lead":         func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
 	"expire":       func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
 	"list-learner": func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
-	"rebuild": func(_ *model.Cluster, h *model.Host) {
-		h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+", Address: h.Truth.Address, APIServer: h.Truth.APIServer}
-	},
-	"graft": func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
+	"rebuild":      func(_ *model.Cluster, h *model.Host) { h.Rebuild() },
+	"graft":        func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
 		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
 	},
@@ -61,7 +59,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 		h.Truth.Outcome, h.Truth.Detail = v1.OutcomeTimedOut, "its API server is not ready"
 	},
 	"deselect":    func(_ *model.Cluster, h *model.Host) { h.Leaving, h.Former = true, true },
-	"delete-node": func(_ *model.Cluster, h *model.Host) { deleteNode(h) },
+	"delete-node": func(_ *model.Cluster, h *model.Host) { h.DeleteNode() },
 	"outside":     func(_ *model.Cluster, h *model.Host) { h.Outside = true },
 	"select":      func(_ *model.Cluster, h *model.Host) { h.Outside = false },
 	"cordon":      func(_ *model.Cluster, h *model.Host) { h.Node.Cordoned = true },
@@ -77,15 +75,15 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"unschedulable":  func(_ *model.Cluster, h *model.Host) { h.Truth.Waiting = "no node can take its pod" },
 	"unready":        func(_ *model.Cluster, h *model.Host) { h.Unready = true },
 	"on-one-node":    func(_ *model.Cluster, h *model.Host) { h.Truth.Pod.Node = "crowded" },
-	"join":           joinWithEtcd,
-	"join-no-etcd":   joinWithoutEtcd,
-	"machine":        addMachine,
-	"delete-machine": deleteMachine,
-	"recover": func(_ *model.Cluster, h *model.Host) {
-		h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
-		h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
-		h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
-	},
+	"join":           (*model.Cluster).JoinWithEtcd,
+	"join-no-etcd":   (*model.Cluster).JoinWithoutEtcd,
+	"machine":        (*model.Cluster).AddMachine,
+	"delete-machine": (*model.Cluster).DeleteMachine,
+	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },
+	"kill":           func(_ *model.Cluster, h *model.Host) { h.Killed = true },
+	"partition":      (*model.Cluster).Partition,
+	"unheard":        func(_ *model.Cluster, h *model.Host) { h.Unheard = true },
+	"late":           func(_ *model.Cluster, h *model.Host) { h.Late = true },
 }
 
 type backup struct {
@@ -130,7 +128,7 @@ func (s *story) happen(command string, args []string) {
 	case "machine-fault":
 		c.MachineFault = strings.Join(args, " ")
 	case "evict":
-		s.printf("%s: allowed=%t", args[0], evictGuard(c, s.host(args[0])))
+		s.printf("%s: allowed=%t", args[0], c.EvictGuard(s.host(args[0])))
 	case "add-host":
 		c.AddHost()
 	case "db-size":

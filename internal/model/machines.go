@@ -1,0 +1,100 @@
+package model
+
+import (
+	"slices"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// JoinWithoutEtcd makes the host a node, whose API server has what kubeadm's configuration last held.
+func (c *Cluster) JoinWithoutEtcd(h *Host) {
+	h.BecomeNode()
+	h.AddAPIServer()
+	if running := c.Arrangement.Running; running != nil && running.APIServerEndpoints != nil {
+		h.Truth.APIServer.Endpoints = running.APIServerEndpoints
+	} else {
+		h.Truth.APIServer.Endpoints = c.Endpoints
+	}
+}
+
+// JoinWithEtcd makes the host a node with a voter, as kubeadm does.
+func (c *Cluster) JoinWithEtcd(h *Host) {
+	h.BecomeNode()
+	h.AddAPIServer()
+	c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
+}
+
+// DeleteNode takes the host's runner with it, but not its etcd.
+func (h *Host) DeleteNode() {
+	h.Leaving, h.Former, h.RunnerUp, h.Node = true, true, false, planner.Node{}
+}
+
+// AddMachine gives the host a Machine, with no hooks.
+func (c *Cluster) AddMachine(h *Host) {
+	c.Machines = append(c.Machines, planner.Machine{Name: "machine-" + h.Name, Host: h.Name})
+}
+
+// MachineOf is nil for a host that has none.
+func (c *Cluster) MachineOf(h *Host) *planner.Machine {
+	if i := slices.IndexFunc(c.Machines, func(m planner.Machine) bool { return m.Host == h.Name }); i >= 0 {
+		return &c.Machines[i]
+	}
+	return nil
+}
+
+// DeleteMachine begins what RunMachines carries on.
+func (c *Cluster) DeleteMachine(h *Host) {
+	if machine := c.MachineOf(h); machine != nil {
+		machine.Deleting, h.Leaving = true, true
+	}
+}
+
+// EvictGuard follows the rules of the eviction API, under the policy IfHealthyBudget.
+func (c *Cluster) EvictGuard(h *Host) bool {
+	others := slices.DeleteFunc(slices.Clone(c.Hosts), func(other *Host) bool { return other == h || !other.Node.GuardReady })
+	if h.Node.Guarded && len(others) < c.MinAvailable {
+		return false
+	}
+	h.Node.Guarded, h.Node.GuardReady = false, false
+	return true
+}
+
+// RunMachines takes each Machine that is being deleted one move further, and says what it
+// finished. Like OpenShift's controller, it drains one node at a time. A drain needs the
+// kubelet, unless the node is dead.
+func (c *Cluster) RunMachines() (news []string) {
+	draining := slices.ContainsFunc(c.Machines, func(m planner.Machine) bool { return m.Deleting && !m.Hold.Drain && c.Host(m.Host).Node.Cordoned })
+	var remaining []planner.Machine
+	for _, machine := range c.Machines {
+		switch h := c.Host(machine.Host); {
+		case !machine.Deleting || machine.Hold.Drain:
+		case !h.Node.Cordoned && !machine.Drained:
+			h.Node.Cordoned, draining = !draining, true
+		case !machine.Drained:
+			kubeletWorks := !h.Node.Ready || h.Truth.APIServer == nil || c.APIServerUp(h)
+			if machine.Drained = kubeletWorks && len(h.Unevictable) == 0 && c.EvictGuard(h); machine.Drained {
+				news = append(news, h.Name+" is drained")
+			}
+		case !machine.Hold.PowerOff:
+			news = append(news, h.Name+" is powered off")
+			h.DeleteNode()
+			h.Hung = true
+			continue
+		}
+		remaining = append(remaining, machine)
+	}
+	c.Machines = remaining
+	return news
+}
+
+// Host is the one of that name, or nil.
+func (c *Cluster) Host(name string) *Host {
+	return c.firstHost(func(h *Host) bool { return h.Name == name })
+}
+
+func (c *Cluster) firstHost(fits func(*Host) bool) *Host {
+	if i := slices.IndexFunc(c.Hosts, fits); i >= 0 {
+		return c.Hosts[i]
+	}
+	return nil
+}
