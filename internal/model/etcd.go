@@ -28,7 +28,7 @@ func (c *Cluster) Serving(host *Host) bool {
 // Partition cuts the host's etcd off from its peers. It goes on answering with what it knew.
 func (c *Cluster) Partition(host *Host) {
 	if !host.Partitioned {
-		host.Partitioned, host.knownMembers = true, slices.Clone(c.Members)
+		host.Partitioned, host.knownMembers, host.knownLeader = true, slices.Clone(c.Members), c.Leader
 	}
 }
 

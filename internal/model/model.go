@@ -90,10 +90,12 @@ type Host struct {
 
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
+	fallbackOf int64
 	upAt       time.Time
 	// awaitsQuorum keeps a restarted etcd's client port silent.
 	awaitsQuorum bool
 	knownMembers []v1.Peer
+	knownLeader  string
 	backlog      *v1.Instruction
 
 	versionText string

@@ -57,7 +57,10 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
 	case host.Partitioned:
 		answer.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == answer.MemberID && p.Learner })
-		if !answer.Learner {
+		if answer.Learner {
+			// It never stands for election, so it never finds that its leader has gone.
+			answer.Leader = host.knownLeader
+		} else {
 			answer.Members = host.knownMembers
 		}
 	case c.MemberOn(host).Learner:

@@ -20,6 +20,13 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	}
 }
 
+// Join is a learner's first start. It gets no data if it crashes, or during a downgrade.
+func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
+	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
+		host.Truth.Data = v1.DataNone
+	}
+}
+
 // FallbackArmed reports whether the host's runner may yet undo its last restart.
 func (h *Host) FallbackArmed() bool { return h.fallback != nil }
 
@@ -121,10 +128,7 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	case v1.TaskFound:
 		host.Truth.Config = in.Config
 	case v1.TaskJoin:
-		c.StartMember(host, in.MemberID, in.Config)
-		if c.crashing(host) {
-			host.Truth.Data = v1.DataNone
-		}
+		c.Join(host, in.MemberID, in.Config)
 	case v1.TaskRestart:
 		return c.restart(host, in)
 	case v1.TaskRestartAPIServer:
@@ -150,16 +154,17 @@ func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
 	}
 	host.fallback = nil
 	if in.FallBack && !c.InPods {
-		host.fallback, host.fallbackAt = host.Truth.Config, c.Now.Add(in.Timeout.Duration)
+		host.fallback, host.fallbackAt, host.fallbackOf = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
 	}
 	if c.Leader == host.Truth.MemberID {
 		c.Leader = ""
 	}
-	c.restartOn(host, in.Config)
+	c.RestartOn(host, in.Config)
 	return nil
 }
 
-func (c *Cluster) restartOn(host *Host, config *v1.MemberConfig) {
+// RestartOn stops the host's etcd, and starts it with config, whatever comes of that.
+func (c *Cluster) RestartOn(host *Host, config *v1.MemberConfig) {
 	host.switchTo(config)
 	host.upAt, host.awaitsQuorum = c.Now.Add(c.StartTime), true
 }
@@ -183,8 +188,10 @@ func (c *Cluster) guardFallback(host *Host) {
 		host.fallback = nil
 	case !c.Now.Before(host.fallbackAt):
 		if runner.CanRead(host.fallback, host.Truth.DataVersion) == nil {
-			c.restartOn(host, host.fallback)
-			host.Truth.Outcome = v1.OutcomeFellBack
+			c.RestartOn(host, host.fallback)
+			if host.Truth.Sequence == host.fallbackOf {
+				host.Truth.Outcome = v1.OutcomeFellBack
+			}
 		}
 		host.fallback = nil
 	}
