@@ -97,17 +97,25 @@ func (s *pass) quotaProblems() []etcdflags.Problem {
 	}}
 }
 
-// quotaCure is the baseline with the plan's larger quota, and nothing else of the plan,
-// which waits until the alarm is gone. It is nil unless that would cure NOSPACE.
-func (s *pass) quotaCure() *v1.MemberConfig {
+// quotaCures reports whether the plan's quota would cure NOSPACE.
+func (s *pass) quotaCures() bool {
 	exhausted := s.journal.ExhaustedQuota
-	if exhausted == 0 || s.journal.Failure != nil || s.route.target() == nil || s.plannedQuota() <= exhausted {
-		return nil
+	return exhausted > 0 && s.journal.Failure == nil && s.route.target() != nil && s.plannedQuota() > exhausted
+}
+
+// isQuotaCure takes the step in flight at its word, since its member no longer shows what it ran.
+func (s *pass) isQuotaCure(config *v1.MemberConfig) bool {
+	if !s.quotaCures() {
+		return false
 	}
-	base := s.journal.Baseline
-	if !s.baselineCanRun() {
-		base = s.route.target()
-	}
+	cures := func(base *v1.MemberConfig) bool { return base != nil && s.withQuota(base).Revision == config.Revision }
+	step := s.journal.Step
+	return cures(s.journal.Baseline) || step != nil && step.Action == v1.ActionRestart && cures(step.Config)
+}
+
+// withQuota changes nothing else. The rest of the plan waits until the alarm is gone, and
+// the baseline may be what a member has just been mended from.
+func (s *pass) withQuota(base *v1.MemberConfig) *v1.MemberConfig {
 	flags := map[string]string{}
 	maps.Copy(flags, base.Flags)
 	delete(flags, etcdflags.Quota)
@@ -133,8 +141,8 @@ func (s *pass) alarmMove() *move {
 	if len(s.curedAlarms()) > 0 {
 		return &move{kind: undoing, action: v1.ActionDisarmAlarm, phase: v1.PhaseReconfiguring, summary: "disarm the alarm, whose cause is gone"}
 	}
-	cure := s.quotaCure()
-	if cure == nil {
+	// With no spare vote to be had, the third voter comes first, and says what it waits for.
+	if !s.quotaCures() || s.tooFewToRestart() && !s.membershipIsTheirs() {
 		return nil
 	}
 	cramped := s.voters.healthy().where(func(m *member) bool {
@@ -144,5 +152,5 @@ func (s *pass) alarmMove() *move {
 	if m == nil {
 		return nil
 	}
-	return restart(raisingQuota, v1.PhaseReconfiguring, m, cure, "restart %s with a larger quota, to cure NOSPACE", m.name())
+	return restart(raisingQuota, v1.PhaseReconfiguring, m, s.withQuota(m.config), "restart %s with a larger quota, to cure NOSPACE", m.name())
 }

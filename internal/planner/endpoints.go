@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +11,9 @@ import (
 // endpointsGate keeps a removal from stranding clients, and a restart from taking down a
 // second API server.
 func (s *pass) endpointsGate(mv *move) verdict {
+	if mv.kind == removingUnsound {
+		return s.anAPIServerOutlives(mv.member)
+	}
 	// A rollback does not wait for what may have failed along with the rollout.
 	if live := s.liveEndpoints(); live != nil && !slices.Equal(live, s.seen.Endpoints) && mv.kind != rollingBack {
 		return closed(v1.ReasonEndpointsInUse, "the published endpoints differ from the live voters; they must be published first")
@@ -23,6 +27,25 @@ func (s *pass) endpointsGate(mv *move) verdict {
 		return s.canSpare(readyAPIServers(mv.host))
 	}
 	return open
+}
+
+// anAPIServerOutlives is the least that a repair must leave, since we can do nothing without one.
+func (s *pass) anAPIServerOutlives(m *member) verdict {
+	var dependent *Host
+	for i := range s.seen.Hosts {
+		switch host := &s.seen.Hosts[i]; {
+		case host.Status.APIServer == nil || host.apiServerDown():
+		case !s.dependsOn(host, m):
+			return open
+		default:
+			dependent = host
+		}
+	}
+	if dependent == nil {
+		return open
+	}
+	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, reaches etcd only through %s; another must work first, with other endpoints",
+		dependent.Name, m.name())
 }
 
 func (s *pass) canDoWithout(mv *move) verdict {
@@ -59,6 +82,9 @@ func (s *pass) othersDoWithout(m *member) verdict {
 }
 
 func (s *pass) awaitDrain(host *Host, m *member) verdict {
+	if host.Node.Guarded && !s.voters.except(s.members.on(host)).all((*member).healthy) {
+		return s.atRisk("the guards' budget holds the drain of %s until the other voters are healthy", host.Name)
+	}
 	cause := "its Machine says what holds that up"
 	for _, other := range s.seen.Hosts {
 		if other.Node.Cordoned && !host.Node.Cordoned && !s.machineOf(&other).Deleting {
@@ -134,10 +160,15 @@ func (s *pass) canSpare(away []*Host) verdict {
 		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; set staticPods.apiServerEndpoints: AllMembers", hostNames(away))
 	}
 	for _, host := range s.standIns(away) {
-		if host.apiServerDown() {
-			return closed(v1.ReasonEndpointsInUse, "the step takes the API server on %s away, and the one on %s is not known to be ready; bring that back first",
-				away[0].Name, host.Name)
+		if !host.apiServerDown() {
+			continue
 		}
+		cure := "; bring that back first"
+		if m := s.voters.on(host); m != nil && !m.healthy() && s.dependsOn(host, m) {
+			cure = fmt.Sprintf(", since %s %s. %s", m.name(), m.trouble(), s.outlook(m))
+		}
+		return closed(v1.ReasonEndpointsInUse, "the step takes the API server on %s away, and the one on %s is not known to be ready%s",
+			away[0].Name, host.Name, cure)
 	}
 	return open
 }

@@ -65,7 +65,7 @@ func (s *pass) watchProbation() {
 		return
 	}
 	m := s.voters.byID(probation.MemberID)
-	if m == nil || m.config == nil || m.dataLost || s.isListed(m.ID) || m.host.Gone() || !s.soakMatters(m) {
+	if m == nil || m.config == nil || m.dataLost || s.isListed(m.ID) && !m.healthy() || m.host.Gone() || !s.soakMatters(m) {
 		s.journal.Probation = nil
 		return
 	}

@@ -204,7 +204,7 @@ func (s *pass) supersedeWith(removal *move) {
 // supersedeIfFailed keeps a runner that will never answer from holding the claim.
 func (s *pass) supersedeIfFailed(m *member) {
 	if m != nil && !s.isStaying(m) && s.hasFailed(m) {
-		s.supersedeWith(removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+		s.supersedeWith(s.failedRemoval(m))
 	}
 }
 

@@ -27,17 +27,21 @@ func (s *pass) markForeign(roster []v1.KnownMember) []v1.KnownMember {
 	return marked
 }
 
-// peersAmong are the voters that the member who answered should know of.
-func (s *pass) peersAmong(roster []v1.KnownMember, answer *Answer) []v1.KnownMember {
-	return slices.DeleteFunc(slices.Clone(roster), func(known v1.KnownMember) bool {
-		return known.ID == answer.MemberID || known.Learner || s.inFlight(v1.ActionRemoveMember, known.ID)
-	})
+// countPeers counts the voters that the member who answered should know of, and those that it does not.
+func (s *pass) countPeers(answer *Answer, roster []v1.KnownMember) (peers, lacked int) {
+	for _, known := range roster {
+		if known.ID != answer.MemberID && !known.Learner && !s.inFlight(v1.ActionRemoveMember, known.ID) {
+			if peers++; !answer.lists(known.ID) {
+				lacked++
+			}
+		}
+	}
+	return peers, lacked
 }
 
 func (s *pass) peersLacked(answer *Answer, roster []v1.KnownMember) int {
-	return len(slices.DeleteFunc(s.peersAmong(roster, answer), func(known v1.KnownMember) bool {
-		return slices.ContainsFunc(answer.Members, func(listed v1.Peer) bool { return listed.ID == known.ID })
-	}))
+	_, lacked := s.countPeers(answer, roster)
+	return lacked
 }
 
 // witness is the answer whose member list counts, or nil without a quorum. Where lists
@@ -55,10 +59,13 @@ func (s *pass) witness(roster []v1.KnownMember) *Answer {
 		return nil
 	}
 
-	support := func(answer *Answer) int {
-		return len(slices.DeleteFunc(slices.Clone(quorate), func(other *Answer) bool {
-			return !slices.Equal(memberIDs(other), memberIDs(answer))
-		}))
+	support := func(answer *Answer) (alike int) {
+		for _, other := range quorate {
+			if listSameMembers(answer, other) {
+				alike++
+			}
+		}
+		return alike
 	}
 	return slices.MaxFunc(quorate, func(a, b *Answer) int {
 		return cmp.Or(
@@ -70,17 +77,20 @@ func (s *pass) witness(roster []v1.KnownMember) *Answer {
 }
 
 func (s *pass) isAnotherCluster(answer *Answer, roster []v1.KnownMember) bool {
-	peers := len(s.peersAmong(roster, answer))
-	return answer.ClusterID != s.clusterID || peers > 0 && len(answer.Members) > 0 && s.peersLacked(answer, roster) == peers
+	// A learner counts for it, though not against it: an old journal's learner may be its only peer by now.
+	knowsLearner := slices.ContainsFunc(roster, func(known v1.KnownMember) bool {
+		return known.ID != answer.MemberID && known.Learner && answer.lists(known.ID)
+	})
+	peers, lacked := s.countPeers(answer, roster)
+	return answer.ClusterID != s.clusterID || peers > 0 && len(answer.Members) > 0 && lacked == peers && !knowsLearner
 }
 
-func memberIDs(answer *Answer) []string {
-	var ids []string
-	for _, listed := range answer.Members {
-		ids = append(ids, listed.ID)
-	}
-	slices.Sort(ids)
-	return ids
+func (a *Answer) lists(id string) bool {
+	return slices.ContainsFunc(a.Members, func(listed v1.Peer) bool { return listed.ID == id })
+}
+
+func listSameMembers(a, b *Answer) bool {
+	return len(a.Members) == len(b.Members) && !slices.ContainsFunc(a.Members, func(listed v1.Peer) bool { return !b.lists(listed.ID) })
 }
 
 func (s *pass) firstForeign() *member {

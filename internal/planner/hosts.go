@@ -198,10 +198,15 @@ func (s *pass) whoWaits() string {
 }
 
 func (s *pass) howToAddHost() string {
-	if s.seen.CanDrain {
-		return "add a node with `kubeadm join --control-plane`"
+	const join = "add a node with `kubeadm join --control-plane`"
+	switch down := s.voters.without((*member).healthy).best(s.isStaying); {
+	case !s.seen.CanDrain:
+		return "add a host"
+	case down != nil && s.quorate && !s.plan.AllMembers:
+		return fmt.Sprintf("%s, which needs every member, and %s %s. %s", join, down.name(), down.trouble(), s.outlook(down))
+	default:
+		return join
 	}
-	return "add a host"
 }
 
 func (s *pass) vacant(host *Host) verdict {

@@ -29,6 +29,9 @@ func (s *pass) quorumGate(mv *move) verdict {
 		if mv.action == v1.ActionAddLearner && healthy < min(voters, quorum(voters+1)) || healthy < quorum(voters) {
 			return s.atRisk("adding a member needs %d healthy voters, not %d", min(voters, quorum(voters+1)), healthy)
 		}
+		if mv.action == v1.ActionAddLearner && healthy < voters && s.members.on(mv.host) == nil && !s.addsBesideADeadVoter() {
+			return s.atRisk("etcd %s adds no member while one is down", s.leader.version())
+		}
 		if mv.kind == growing && careful && voters >= 3 && spare(healthy, voters) < 1 {
 			return s.atRisk("a planned change needs a spare vote, and %d of %d voters are healthy", healthy, voters)
 		}
@@ -56,6 +59,15 @@ func (s *pass) quorumGate(mv *move) verdict {
 	return open
 }
 
+// addsBesideADeadVoter is false under a leader from before 3.5.30 or 3.6.11, which judges the call.
+func (s *pass) addsBesideADeadVoter() bool {
+	if s.leader == nil {
+		return true
+	}
+	v := s.leader.version()
+	return v.Patch >= map[int]int{5: 30, 6: 11}[v.Minor]
+}
+
 func (s *pass) quorumLost() verdict {
 	silent := s.voters.without(func(m *member) bool { return m.answer != nil && !m.dataLost })
 	cause := silent.troubles()
@@ -68,6 +80,9 @@ func (s *pass) quorumLost() verdict {
 func (s *pass) atRisk(format string, args ...any) verdict {
 	need := fmt.Sprintf(format, args...)
 	switch down := s.voters.without((*member).healthy); {
+	case len(down) == 0 && len(s.learners) > 0 && s.plan.Members >= 3 && !s.membershipIsTheirs():
+		return closed(v1.ReasonQuorumAtRisk, "%s; the next voter waits for %s, which is promoted, or removed at %s",
+			need, s.learners[0].name(), clock(s.joinDeadline(s.learners[0])))
 	case len(down) == 0:
 		return closed(v1.ReasonQuorumAtRisk, "%s; this takes at least 3 members, or strategy: Unsafe", need)
 	case down.all(s.onProbation):

@@ -59,22 +59,44 @@ func (s *pass) servesAnAPIServer(m *member) bool {
 func (s *pass) failedMemberMoves() []*move {
 	var moves []*move
 	for _, m := range s.voters.without(s.isStaying).where(s.hasFailed) {
-		moves = append(moves, removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+		moves = append(moves, s.failedRemoval(m))
 	}
 	return moves
 }
 
-// refillMove brings the cluster back to the size that it has had. A rollout that began
-// under Unsafe cannot end without a spare vote, so then that size is at least three.
+// failedRemoval tells a member that is down from one that still serves, with bad data.
+func (s *pass) failedRemoval(m *member) *move {
+	if m.healthy() {
+		return removal(removingUnsound, v1.PhaseReplacing, m, s.whyReplace(m))
+	}
+	return removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m))
+}
+
+// refillMove brings the cluster back to the size that it has had. Neither a rollout that began
+// under Unsafe nor the cure of NOSPACE can end without a spare vote, and both hold planned
+// growth back, so then that size is at least three.
 func (s *pass) refillMove() *move {
 	size := int(s.journal.Size)
-	if s.plan.Strategy != v1.StrategyUnsafe && s.rolloutUnderWay() {
+	if s.plan.Strategy != v1.StrategyUnsafe && (s.rolloutUnderWay() || s.quotaCures()) {
 		size = max(size, 3)
 	}
 	if len(s.learners) > 0 || len(s.voters) >= min(size, s.plan.Members) {
 		return nil
 	}
-	return s.addition(refilling, s.joinPhase(), s.freeHost())
+	switch host := s.freeHost(); {
+	case host != nil || !s.seen.CanDrain || !s.route.downgrading():
+		return s.addition(refilling, s.joinPhase(), host)
+	case s.tooFewToRestart():
+		return cancelDowngrade(s.joinPhase(), "since kubeadm could not join a node during one")
+	default:
+		// Asking for a node is of no use until the downgrade is over.
+		return nil
+	}
+}
+
+// tooFewToRestart reports whether only another voter would make a spare vote.
+func (s *pass) tooFewToRestart() bool {
+	return s.plan.Strategy != v1.StrategyUnsafe && len(s.voters) < 3
 }
 
 // mendingMoves restart members that a configuration has brought down. That costs no vote,

@@ -5,7 +5,7 @@ import v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 // revisionGate keeps two changes from overlapping, whoever began them. It looks only at
 // live members, or a dead one would block its own removal.
 func (s *pass) revisionGate(mv *move) verdict {
-	if busy := s.restartInFlight(mv.member); !busy.isOpen() || mv.kind == removingFailed {
+	if busy := s.restartInFlight(mv.member); !busy.isOpen() || mv.kind == removingFailed || mv.kind == removingUnsound {
 		return busy
 	}
 	if len(s.learners) > 0 && s.membershipIsTheirs() {

@@ -88,12 +88,12 @@ func (s *pass) isWanted(config *v1.MemberConfig) bool {
 	if config.Legacy && s.plan.Released {
 		return s.journal.Failure == nil
 	}
-	wanted := []*v1.MemberConfig{s.route.target(), s.quotaCure()}
+	wanted := []*v1.MemberConfig{s.route.target()}
 	if s.route.target() != nil && s.journal.Failure == nil && s.journal.Baseline != nil {
 		from := versionOf(s.journal.Baseline)
 		wanted = append(wanted, new(s.plan.Config(from)), new(s.plan.Config(s.plan.Path(from)[0])))
 	}
-	return slices.ContainsFunc(wanted, func(w *v1.MemberConfig) bool { return w != nil && w.Revision == config.Revision })
+	return s.isQuotaCure(config) || slices.ContainsFunc(wanted, func(w *v1.MemberConfig) bool { return w != nil && w.Revision == config.Revision })
 }
 
 func (s *pass) observeVersions() versions {
@@ -223,15 +223,23 @@ func (s *pass) versionGate(mv *move) verdict {
 
 	switch {
 	case r.settling || !r.agreed.Known():
-		return pending("waiting for etcd to settle on cluster version 3.%d", r.floor)
+		return s.awaitEtcd("waiting for etcd to settle on cluster version 3.%d", r.floor)
 	case mv.action == v1.ActionRestart && minorOf(mv.config) < mv.member.version().Minor:
 		minor := minorOf(mv.config)
 		behind := s.members.answering().first(func(m *member) bool { return m.answer.StorageVersion.Minor > minor })
 		if behind != nil || r.agreed.Minor > minor {
-			return pending("waiting for every member to convert its data to 3.%d", minor)
+			return s.awaitEtcd("waiting for every member to convert its data to 3.%d", minor)
 		}
 	case r.downgrading() && mv.action != v1.ActionRestart:
-		return pending("waiting for etcd to end the downgrade to %s", r.downgradeTo.Series())
+		return s.awaitEtcd("waiting for etcd to end the downgrade to %s", r.downgradeTo.Series())
 	}
 	return open
+}
+
+// awaitEtcd is for a change of the cluster version, which etcd makes only while every member answers.
+func (s *pass) awaitEtcd(format string, args ...any) verdict {
+	if !s.voters.all((*member).healthy) {
+		return s.atRisk("etcd changes its cluster version only while every member answers")
+	}
+	return pending(format, args...)
 }

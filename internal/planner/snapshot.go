@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +35,7 @@ func (s *pass) snapshotGate(mv *move) verdict {
 }
 
 func (s *pass) needsSnapshot(mv *move) bool {
-	if mv.kind != rollingForward || !mv.changesVersion() {
+	if !slices.Contains(gatesOf[mv.kind], v1.GateSnapshot) || !mv.changesVersion() {
 		return false
 	}
 	snapshot := s.journal.Snapshot

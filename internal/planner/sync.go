@@ -55,7 +55,9 @@ func (s *pass) lags(m *member) bool {
 func (s *pass) caughtUp(learner *member) verdict {
 	// Until its runner has seen it serve, an emptied pod would join again under the same ID.
 	known := !s.seen.InPods || learner.host.Status.Data == v1.DataPresent
-	if known && learner.answer != nil && s.leader != nil && s.leader.answer != nil && !s.lags(learner) {
+	// On a quiet cluster, one that is cut off from its peers stays within maxLag.
+	follows := learner.answer != nil && s.leader != nil && s.leader.answer != nil && learner.answer.Leader == s.leader.ID
+	if known && follows && !s.lags(learner) {
 		return open
 	}
 	if learner.answer == nil && learner.host.Status.Waiting != "" {
@@ -95,7 +97,7 @@ func (s *pass) compareHashes() verdict {
 
 	s.journal.Divergence = nil
 	if len(agreeing) > 1 {
-		divergence := &v1.Divergence{Revision: reference.Revision, Voters: int32(len(s.voters)), RequestedAt: s.plan.attempt.RequestedAt}
+		divergence := &v1.Divergence{Revision: reference.Revision, Voters: int32(len(voters)), RequestedAt: s.plan.attempt.RequestedAt}
 		for _, m := range voters.without(func(m *member) bool { return agreeing[hashOf(m).Sum] >= quorum(len(voters)) }) {
 			divergence.Suspects = append(divergence.Suspects, m.ID)
 		}
@@ -104,7 +106,8 @@ func (s *pass) compareHashes() verdict {
 	return open
 }
 
-// recheckDivergence compares again when the voters change, or when a person asks.
+// recheckDivergence compares again when a suspect has gone, when more voters can be heard, or
+// when a person asks.
 func (s *pass) recheckDivergence() {
 	divergence := s.journal.Divergence
 	switch {
@@ -113,7 +116,8 @@ func (s *pass) recheckDivergence() {
 		s.journal.Divergence = nil
 	case len(s.voters.where(s.isSuspect).healthy()) < len(s.voters.where(s.isSuspect)):
 		// Agreement without a suspect would clear its name unheard.
-	case int(divergence.Voters) != len(s.voters) || s.plan.requestedSince(divergence.RequestedAt):
+	case len(s.voters.where(s.isSuspect)) < len(divergence.Suspects), len(s.voters.healthy()) > int(divergence.Voters),
+		s.plan.requestedSince(divergence.RequestedAt):
 		s.compareHashes()
 	}
 }
@@ -125,7 +129,7 @@ func (s *pass) isSuspect(m *member) bool {
 func (s *pass) diverged() verdict {
 	suspects := s.voters.where(s.isSuspect)
 	names := suspects.describe(", ", func(m *member) string { return m.name() + " (" + m.ID + ")" })
-	if len(s.voters.healthy().without(s.isSuspect)) == 0 {
+	if divergence := s.journal.Divergence; len(divergence.Suspects) >= int(divergence.Voters) {
 		return closed(v1.ReasonDataDiverged, "the data of %s differs at revision %d, with no majority; find the right copy, and list the others in replacement.members",
 			names, s.journal.Divergence.Revision)
 	}
