@@ -1,0 +1,170 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+// witness is what the simulator remembers of the model. None of it is the planner's word.
+type witness struct {
+	// accidents counts faults and edits, and accidentsSeen those that a controller has looked at.
+	accidents, accidentsSeen int
+	// journalLost is true once the journal has been deleted or restored.
+	journalLost, restored bool
+	stopAskedFor          bool
+	// unsafeSteps are the sequence numbers that were in flight under strategy Unsafe.
+	unsafeSteps map[int64]bool
+
+	// holders are the members that have the last acknowledged write.
+	holders []string
+	// settled are the revisions that every voter has run at once. Going back to one is a repair.
+	settled map[string]bool
+	// largest is the most voters that there have been. Going back to that is a repair.
+	largest int
+	// tried are the versions that have run since the plan was last met. They need no new snapshot.
+	tried map[string]bool
+	// snapshotTaken holds from a snapshot until a new version uses it, and hasSnapshot until the plan is met.
+	snapshotTaken, hasSnapshot bool
+	soaking                    soak
+}
+
+// soak is the latest planned restart.
+type soak struct {
+	host      *model.Host
+	from      *v1.MemberConfig
+	since     time.Time
+	accidents int
+}
+
+func newWitness(plan planner.Plan) witness {
+	return witness{unsafeSteps: map[int64]bool{}, settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true}}
+}
+
+// moment is the model just before something of ours acts on it.
+type moment struct {
+	hosts               []hostMoment
+	members             []v1.Peer
+	hadQuorum, hadWrite bool
+}
+
+type hostMoment struct {
+	config   *v1.MemberConfig
+	memberID string
+	sequence int64
+	healthy  bool
+}
+
+// watch judges what act, and then the runners and etcd, do. Faults happen outside it.
+func (w *world) watch(act func()) { w.watchCall(nil, act) }
+
+// watchCall excuses a call for an accident that came too late for any controller to see.
+func (w *world) watchCall(p *pass, act func()) {
+	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
+	for i, host := range w.Hosts {
+		was.hosts[i] = hostMoment{host.Truth.Config, host.Truth.MemberID, host.Truth.Sequence, w.isHealthy(host)}
+	}
+
+	act()
+	w.React()
+
+	unforeseen := p != nil && p.accidents != w.accidents
+	outageAccepted := false
+	for i, before := range was.hosts {
+		host := w.Hosts[i]
+		now := &host.Truth
+		if now.Sequence != before.sequence && strings.HasPrefix(now.Detail, "snapshot-") {
+			w.snapshotTaken, w.hasSnapshot = true, true
+		}
+		outageAccepted = outageAccepted || now.Pod.Stopped && w.stopAskedFor
+		switch {
+		case now.Config == nil:
+			require(before.config == nil || w.Member(before.memberID) == nil, "a member's data was set aside while etcd lists it")
+		case now.MemberID != before.memberID:
+			w.checkStart(was, host)
+		case now.MemberID != "" && now.Config.Revision != before.config.Revision:
+			w.printf("  %s restarts on %s %v", host.Name, now.Config.Version, now.Config.Flags)
+			outageAccepted = outageAccepted || w.unsafeSteps[now.Sequence]
+			w.checkRestarted(before, host)
+		}
+	}
+	require(!was.hadWrite || w.hasLastWrite() || unforeseen, "an acknowledged write was lost")
+	require(!was.hadQuorum || w.HasQuorum() || outageAccepted || unforeseen, "a step cost the quorum")
+	w.remember()
+}
+
+func (w *world) hasLastWrite() bool {
+	return w.anyHost(func(h *model.Host) bool {
+		return slices.Contains(w.holders, h.Truth.MemberID) && hasSoundData(h) && w.Member(h.Truth.MemberID) != nil
+	})
+}
+
+func hasSoundData(h *model.Host) bool {
+	return h.Truth.Data == v1.DataPresent && !h.Diverged && !h.Refounded
+}
+
+// remember has a client write, if it can, and notes what the cluster has reached.
+func (w *world) remember() {
+	serving, voters := w.Votes()
+	w.largest = max(w.largest, voters)
+	if serving <= voters/2 {
+		return
+	}
+	w.holders = w.holders[:0]
+	revision, alike := "", serving == voters
+	for _, host := range w.Hosts {
+		if w.Voting(host) {
+			w.holders = append(w.holders, host.Truth.MemberID)
+			alike = alike && (revision == "" || revision == host.Truth.Config.Revision)
+			revision = host.Truth.Config.Revision
+		}
+	}
+	if alike {
+		w.settled[revision] = true
+	}
+}
+
+func (w *world) checkStart(was moment, host *model.Host) {
+	listed := slices.IndexFunc(was.members, func(p v1.Peer) bool { return p.ID == host.Truth.MemberID })
+	switch {
+	case listed >= 0:
+		require(was.members[listed].Learner, "an emptied voter came back under its old ID")
+	case w.Member(host.Truth.MemberID) != nil:
+		require(len(was.members) == 0, "a second cluster was founded")
+		w.tried[host.Truth.Config.Version] = true
+	}
+}
+
+// checkRestarted lets a member that is down be mended with another patch, on the rollout's
+// snapshot. A new one would have to wait for that very member.
+func (w *world) checkRestarted(before hostMoment, host *model.Host) {
+	running := host.Truth.Config.Version
+	mended := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
+	if !w.tried[running] && !mended {
+		require(w.snapshotTaken, "a version changed without a snapshot")
+		w.tried[running], w.snapshotTaken = true, false
+	}
+}
+
+// checkHooks follows a change to the Machines' hooks.
+func (w *world) checkHooks(before []planner.Machine, p *pass) {
+	for i, machine := range w.Machines {
+		host, was := w.Host(machine.Host), before[i].Hold
+		if machine.Hold != was {
+			w.writes++
+		}
+		if w.MemberOn(host) == nil || p.accidents != w.accidents {
+			continue
+		}
+		require(machine.Hold.PowerOff || !was.PowerOff, "a member's Machine was let go")
+		_, voters := w.Votes()
+		require(machine.Hold.Drain || !was.Drain || voters > w.plan.Members, "a drain was let go before the successor voted")
+	}
+}
+
+func minorOf(config *v1.MemberConfig) int { return version.Of(config.Version).Minor }

@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// do plays one line of a script. A line that cannot happen just then does nothing.
+func (w *world) do(line string) {
+	w.printf("%s", line)
+	words := strings.Fields(line)
+	switch command, args := words[0], append(words[1:], "", "0"); command {
+	case "pass":
+		writes, _ := strconv.Atoi(args[1]) // none is 0
+		w.reconcile(args[0], writes)
+		w.wait(passTakes)
+	case "wait":
+		w.wait(must(time.ParseDuration(args[0])))
+	case "wake", "rival":
+		if w.deposed != nil {
+			if w.finish(w.deposed); command == "rival" {
+				w.decide(w.deposed, "")
+				w.finish(w.deposed)
+			}
+		}
+	default:
+		w.accidents++
+		w.happen(command, words[1:])
+		w.watch(func() {})
+	}
+}
+
+func (w *world) happen(command string, args []string) {
+	switch command {
+	case "plan":
+		w.edit(args)
+	case "revert":
+		w.revert()
+	case "request":
+		w.request()
+	case "add-host":
+		w.addHost()
+	case "stray-learner":
+		if _, voters := w.Votes(); w.HasQuorum() && voters == len(w.Members) && !w.DowngradeTo.Known() {
+			w.AddMember("https://stray:2380", true)
+		}
+	case "nospace":
+		if w.HasQuorum() && len(w.Alarms) == 0 {
+			w.Alarms = []planner.Alarm{{Kind: planner.AlarmNoSpace, MemberID: w.Leader}}
+		}
+	case "crashes":
+		w.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
+	case "check-fails":
+		w.Check = func(host string, config v1.MemberConfig) (result v1.CheckResult) {
+			if matches(args, host, config) {
+				result.Reason, result.Message = v1.ReasonImageUnavailable, "no such image"
+			}
+			return result
+		}
+	case "delete-journal":
+		w.setJournal(v1.EtcdJournalSpec{})
+		w.journalLost = true
+	case "backup":
+		w.backUp()
+	case "restore":
+		if w.backup != nil {
+			w.restore()
+			w.journalLost, w.restored = true, true
+		}
+	default:
+		for _, host := range w.Hosts {
+			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || w.InPods && command == "recover") {
+				w.befall(host, command)
+			}
+		}
+	}
+}
+
+// isCalled also knows the leader, and the subject of the latest step, where faults hurt most.
+func (w *world) isCalled(host *model.Host, name string) bool {
+	switch name {
+	case "leader":
+		return w.Leader != "" && host.Truth.MemberID == w.Leader
+	case "subject":
+		return host.Name == w.subject
+	default:
+		return host.Name == name
+	}
+}
+
+// matches takes a version or a flag's name, then optionally the hosts that it holds for.
+func matches(args []string, host string, config v1.MemberConfig) bool {
+	if len(args) == 0 {
+		return false
+	}
+	_, hasFlag := config.Flags[args[0]]
+	return (hasFlag || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
+}
+
+var ailments = map[string]func(*model.Host){
+	"hang":             func(h *model.Host) { h.Hung = h.Truth.Config != nil },
+	"kill":             func(h *model.Host) { h.Killed = h.Truth.Config != nil },
+	"unreachable":      func(h *model.Host) { h.Unreachable = true },
+	"distrust":         func(h *model.Host) { h.Distrusted = h.Truth.Config != nil },
+	"late":             func(h *model.Host) { h.Late = true },
+	"unheard":          func(h *model.Host) { h.Unheard = true },
+	"lag":              func(h *model.Host) { h.Lagging = true },
+	"fill-disk":        func(h *model.Host) { h.DiskFull = true },
+	"host-error":       func(h *model.Host) { h.Truth.Error = "read-only file system" },
+	"leave":            func(h *model.Host) { h.Leaving = true },
+	"unready":          func(h *model.Host) { h.Unready = true },
+	"unschedulable":    func(h *model.Host) { h.Truth.Waiting = "no node can take its pod" },
+	"break-api-server": func(h *model.Host) { h.APIServerBroken = true },
+	"unevictable":      func(h *model.Host) { h.Unevictable = []string{"shop/db-0"} },
+}
+
+func (w *world) befall(host *model.Host, command string) {
+	switch command {
+	case "recover":
+		diverged := host.Diverged
+		host.Recover()
+		host.Diverged = diverged
+		delete(w.stale, host.Name)
+	case "power-off":
+		w.powerOff(host)
+	case "runner-down":
+		// The runner of pods is a part of the manager.
+		host.RunnerUp = w.InPods
+	case "partition":
+		// A learner's Status does not show that it is cut off, until it lags, which is a fault of its own.
+		if w.Voting(host) {
+			w.Partition(host)
+		}
+	case "stale":
+		w.stale[host.Name] = w.readMember(host)
+	case "lead":
+		if w.Voting(host) && w.HasQuorum() {
+			w.Leader = host.Truth.MemberID
+		}
+	case "delete-machine":
+		// Without our hooks, nothing could keep its member alive.
+		if machine := w.MachineOf(host); machine != nil && machine.Hold.PowerOff {
+			w.DeleteMachine(host)
+		}
+	case "stays-down":
+		w.staysDown = host
+	case "wipe", "rebuild", "refound", "diverge", "corrupt":
+		w.damageData(host, command)
+	default:
+		ailments[command](host)
+	}
+}
+
+func (w *world) powerOff(host *model.Host) {
+	if w.InPods {
+		host.Hung = host.Truth.Config != nil
+	} else {
+		host.PowerOff()
+	}
+}
+
+// damageData leaves out what no planner could survive, or tell from something else.
+func (w *world) damageData(host *model.Host, how string) {
+	serving, _ := w.Votes()
+	witnessed := w.Voting(host) && w.HasQuorum() && serving >= 3 && len(w.Journal.Members) == len(w.Members)
+	switch {
+	case how == "wipe" && host.Truth.Data == v1.DataPresent && !host.Refounded:
+		host.Truth.Data = v1.DataLost
+	case !witnessed:
+	case how == "rebuild" && host.RunnerUp:
+		host.Rebuild()
+	case how == "refound":
+		host.Refounded = true
+	case w.Journal.Step != nil || w.anyHost(func(h *model.Host) bool { return h.Diverged }):
+		// Hashes are compared before a step, and only a majority can say which is right.
+	case how == "diverge":
+		host.Diverged = true
+	case how == "corrupt":
+		host.Diverged = true
+		w.Alarms = append(slices.Clone(w.Alarms), planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: host.Truth.MemberID})
+	}
+}
+
+func quotaOf(config *v1.MemberConfig) int64 { return etcdflags.QuotaBytes(config.Flags) }

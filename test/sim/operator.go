@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+const (
+	// mostSteps is far more than the longest way from one plan to another.
+	mostSteps = 100
+	// patience is how many passes may go by with no step, most of them minutes apart.
+	patience = 30
+)
+
+// converge stops the faults, and requires that the plan be met, with an operator who does
+// what the Ready message asks. Lost and damaged data, the bad flag and one dead host remain.
+func (w *world) converge() {
+	w.printf("# The faults stop.")
+	if !w.stopFaults() {
+		return
+	}
+	var d planner.Decision
+	for steps, idle := 0, 0; steps < mostSteps && idle < patience; {
+		earlier := d
+		if d = w.reconcile("", 0); d.Ready() && !w.plan.Stopped && !w.machinesAreGoing() {
+			w.checkRest()
+			w.Converged = true
+			return
+		}
+		if idle++; d.Claimed {
+			steps, idle = steps+1, 0
+		}
+		switch {
+		case d.Message != earlier.Message || d.Reason == v1.ReasonProgressing && idle < 3:
+			w.wait(2 * passTakes)
+		case w.obey(d):
+			w.wait(6 * passTakes)
+		default:
+			w.wait(3 * time.Minute)
+		}
+	}
+	require(false, "the plan stays at "+d.Reason)
+}
+
+// stopFaults reports whether a quorum survives.
+func (w *world) stopFaults() bool {
+	w.do("check-fails")
+	// A backup's member list may lack a voter that needs mending, and on nodes, an outage
+	// that the agents may not end takes the controller with it.
+	if w.restored || w.runtime == onNodes {
+		w.do("crashes")
+	} else {
+		w.do("crashes " + badFlag)
+	}
+	w.do("recover")
+	clear(w.stale)
+	w.do("wait 6s")
+	w.do("wake")
+	if _, declared := w.object.Spec.Flags[badFlag]; declared {
+		w.do("plan " + badFlag + "=")
+	}
+
+	withData := w.hostsWhere(func(h *model.Host) bool {
+		member := w.Member(h.Truth.MemberID)
+		return member != nil && !member.Learner && hasSoundData(h) && !h.Hung
+	})
+	serving, voters := w.Votes()
+	if voters > 0 && len(withData) <= voters/2 || !w.apiServerUp() || w.looksRefounded() {
+		return false
+	}
+	if host := w.staysDown; host != nil && w.Voting(host) && min(serving, len(withData))-1 > voters/2 {
+		w.do("power-off " + host.Name)
+	}
+	return w.apiServerUp()
+}
+
+// looksRefounded is a stall that is meant. Once the claim of a removal is gone, a lone voter
+// beside the removed member's data, or under a backup that lists that member, cannot be told
+// from an emptied founder.
+func (w *world) looksRefounded() bool {
+	removed := func(h *model.Host) bool { return h.Truth.Data == v1.DataPresent && w.Member(h.Truth.MemberID) == nil }
+	_, voters := w.Votes()
+	return voters == 1 && (w.anyHost(removed) && (w.journalLost || !w.HasQuorum()) || w.restored && len(w.Journal.Members) > 1)
+}
+
+func (w *world) machinesAreGoing() bool {
+	return slices.ContainsFunc(w.Machines, func(m planner.Machine) bool { return m.Deleting })
+}
+
+var memberToList = regexp.MustCompile(`[lL]ist (a\d+) in replacement|\((a\d+)\) differs from the majority`)
+
+// obey does what the message asks, and reports whether it asked for anything.
+func (w *world) obey(d planner.Decision) bool {
+	says := func(words string) bool { return strings.Contains(d.Message, words) }
+	switch named := memberToList.FindStringSubmatch(d.Message); {
+	case d.Ready() && w.plan.Stopped:
+		w.do("plan stopped=")
+	case d.Ready():
+		// Only Machines are left, whose members stay under the policy Manual.
+		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Leaving })...)
+	case says("unset spec.suspend"):
+		w.do("plan suspend=")
+	case says("set upgrade.allowDowngrade"):
+		w.do("plan allowDowngrade=true")
+	case w.staysDown != nil && says(w.staysDown.Name+" did not stay healthy") && !w.Serving(w.staysDown) && w.list(w.staysDown):
+		// Trying again has not helped.
+	case says("request a reconcile"), says("mend or replace the member"):
+		w.do("request")
+	case says("raise flags." + etcdflags.Quota):
+		w.do("plan " + etcdflags.Quota + "=" + strconv.FormatInt(2*quotaOf(new(w.plan.Config(w.plan.Version))), 10))
+	case named != nil:
+		member := w.Member(named[1] + named[2])
+		return member != nil && w.list(w.HostOf(member))
+	case says("find the right copy"):
+		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
+	case says("or replace the member"), says("take the host out of service"), says("bring that back first"), says("bring that node back"):
+		return w.giveUpDeadHost()
+	case says("set staticPods.apiServerEndpoints: AllMembers"):
+		w.do("plan endpoints=AllMembers")
+	case says("raise scaling.members"):
+		w.do("plan members=" + strconv.Itoa(w.plan.Members+1))
+	case says("this takes at least 3 members"):
+		w.do("plan members=3")
+	case d.Reason == v1.ReasonWaitingForHosts, says("add another host"):
+		hosts := len(w.Hosts)
+		w.do("add-host")
+		return len(w.Hosts) > hosts
+	case d.Reason == v1.ReasonOutsideWindow:
+		w.do("wait " + (time.Duration((24+windowOpens-w.Now.Hour())%24) * time.Hour).String())
+	default:
+		return false
+	}
+	return true
+}
+
+func (w *world) list(hosts ...*model.Host) bool {
+	ids := w.object.Spec.Replacement.Members
+	before := len(ids)
+	for _, host := range hosts {
+		if member := w.MemberOn(host); member != nil && !slices.Contains(ids, member.ID) {
+			ids = append(slices.Clone(ids), member.ID)
+		}
+	}
+	if len(ids) > before {
+		w.do("plan replace=" + strings.Join(ids, ","))
+	}
+	return len(ids) > before
+}
+
+// giveUpDeadHost replaces its member, and then takes it out of service.
+func (w *world) giveUpDeadHost() bool {
+	host := w.staysDown
+	switch {
+	case host == nil || host.RunnerUp:
+		return false
+	case w.list(host):
+	case host.Leaving:
+		return false
+	case w.runtime == onNodes:
+		w.do("delete-machine " + host.Name)
+	default:
+		w.do("leave " + host.Name)
+	}
+	return true
+}
+
+// checkRest gives the surroundings a moment to follow a Ready decision, and then hours.
+func (w *world) checkRest() {
+	w.wait(passTakes)
+	w.reconcile("", 0)
+	w.wait(passTakes)
+	first := w.reconcile("", 0)
+	writes, hashings := w.writes, w.hashings
+	w.wait(2 * time.Hour)
+	later := w.reconcile("", 0)
+	unchanged := reflect.DeepEqual(first.Status, later.Status) && reflect.DeepEqual(first.Arrangement, later.Arrangement)
+	require(later.Ready() && w.writes == writes && len(later.Notices) == 0 && unchanged, "a converged plan caused a write")
+	require(w.hashings == hashings, "a converged plan hashed the database")
+}

@@ -1,0 +1,215 @@
+package sim
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// patchFloors are the lowest patches from which etcd supports an upgrade to the next minor.
+var patchFloors = map[int]int{5: 32, 6: 11}
+
+// gateReasons are those that only a closed gate gives.
+var gateReasons = []string{
+	v1.ReasonWaitingForHosts, v1.ReasonAgentUnavailable, v1.ReasonHostError, v1.ReasonQuorumAtRisk, v1.ReasonQuorumLost,
+	v1.ReasonRevisionUnstable, v1.ReasonMemberLagging, v1.ReasonEndpointsInUse, v1.ReasonDowngradeNotAllowed,
+	v1.ReasonImageUnavailable, v1.ReasonAlarmActive, v1.ReasonSnapshotFailed, v1.ReasonOutsideWindow,
+}
+
+// checkDecision judges an order against the truth at the moment of its observation, so that
+// neither luck nor a runner's refusal can hide a faulty gate.
+func (w *world) checkDecision(d planner.Decision) {
+	step := d.Journal.Step
+	require(!w.plan.Suspend || !d.Claimed, "a suspended plan began a step")
+	if d.Claimed && step.Action == v1.ActionRestart && step.Host != "" {
+		w.checkRestart(w.Host(step.Host), step.Config)
+	}
+	if d.Claimed && step.Action == v1.ActionRestartAPIServer {
+		w.checkAPIServersAway(func(h *model.Host) bool { return h.Name == step.Host })
+	}
+	if d.Call != nil {
+		w.checkCall(d)
+	}
+	if d.Ready() {
+		w.checkMet()
+	}
+	if step == nil && slices.Contains(gateReasons, d.Reason) {
+		named := slices.ContainsFunc(d.Status.Gates, func(g v1.GateStatus) bool { return !g.Open && g.Reason == d.Reason && g.Message != "" })
+		require(named, "a plan waits, and names no closed gate")
+	}
+}
+
+// isHealthy is true of a voter that works, and that a controller can see working.
+func (w *world) isHealthy(host *model.Host) bool {
+	return w.Voting(host) && !host.Unreachable && !host.Distrusted && w.HasQuorum()
+}
+
+func (w *world) careful() bool { return w.plan.Strategy != v1.StrategyUnsafe }
+
+func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig) {
+	require(host.RunnerUp, "a restart was ordered on a host with no runner")
+	informed := !w.anyHost(w.isOutOfDate)
+	if !w.isOutOfDate(host) {
+		require(host.Truth.Error == "", "a restart was ordered on a faulty host")
+		require(w.Check == nil || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
+	}
+	if !w.isHealthy(host) {
+		return
+	}
+
+	serving, voters := w.Votes()
+	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
+	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
+	require(voters == len(w.Members), "a restart began while a member was joining")
+	w.checkSync(host, true)
+	w.checkVersion(host, config)
+	if quotaOf(config) > quotaOf(host.Truth.Config) && len(w.Alarms) > 0 {
+		return
+	}
+	w.checkAPIServersAway(func(h *model.Host) bool { return w.needs(h, host) })
+	if !w.settled[config.Revision] && !w.journalLost {
+		w.checkPlanned()
+		w.checkSoak(host)
+		require(!w.careful() || config.Version == host.Truth.Config.Version || serving == voters, "a version changed while a member was down")
+	}
+}
+
+// checkSoak judges only a rollout that nothing has disturbed, since an accident may end a soak.
+func (w *world) checkSoak(host *model.Host) {
+	last := w.soaking
+	undisturbed := last.host != nil && last.host != host && last.accidents == w.accidents && last.host.Truth.Config != last.from && w.isHealthy(last.host)
+	require(!undisturbed || w.Now.Sub(last.since) >= w.plan.Soak, "a member restarted before the last had soaked")
+	w.soaking = soak{host, host.Truth.Config, w.Now, w.accidents}
+}
+
+func (w *world) isRestarting(host *model.Host) bool {
+	return w.Member(host.Truth.MemberID) != nil && host.FallbackArmed()
+}
+
+// checkPlanned is for a change that could have waited.
+func (w *world) checkPlanned() {
+	require(len(w.Alarms) == 0, "a planned change began under an alarm")
+	require(w.insideWindow() || !w.hasBootstrapped(), "a planned change began outside the window")
+}
+
+func (w *world) hasBootstrapped() bool { return w.largest >= 3 && w.Journal.Bootstrapped }
+
+func (w *world) checkVersion(host *model.Host, config *v1.MemberConfig) {
+	ahead := minorOf(config) - w.ClusterVersion.Minor
+	require(ahead >= 0, "a member was sent to a minor below the cluster's")
+	require(ahead <= 1, "a member was sent past the next minor")
+	if ahead == 1 && !w.tried[config.Version] && minorOf(config) > host.Version().Minor {
+		require(!w.anyHost(func(h *model.Host) bool {
+			return w.isHealthy(h) && h.Version().Minor == w.ClusterVersion.Minor && h.Version().Patch < patchFloors[h.Version().Minor]
+		}), "a minor was left below its patch floor")
+	}
+}
+
+// checkSync is for the voters that must carry on without the subject, which may be nil.
+func (w *world) checkSync(subject *model.Host, hashed bool) {
+	healthy := w.hostsWhere(w.isHealthy)
+	leaderSeen := slices.ContainsFunc(healthy, func(h *model.Host) bool { return h.Truth.MemberID == w.Leader })
+	for _, other := range healthy {
+		if other != subject {
+			require(!other.Lagging || !leaderSeen, "a step relied on a member that lags")
+			require(!other.Diverged || !hashed || len(healthy) < 2, "a step relied on a member whose data differs")
+		}
+	}
+}
+
+// needs reports whether the node has a working API server that has no member but the one on host.
+func (w *world) needs(node, host *model.Host) bool {
+	return w.servesAPI(node) && !w.anyHost(func(h *model.Host) bool {
+		return h != host && w.Voting(h) && slices.Contains(node.Truth.APIServer.Endpoints, h.ClientURL)
+	})
+}
+
+func (w *world) checkAPIServersAway(away func(*model.Host) bool) {
+	if w.runtime != onNodes || !w.careful() || w.anyHost(w.isOutOfDate) {
+		return
+	}
+	taken := w.hostsWhere(func(h *model.Host) bool { return !h.Leaving && w.servesAPI(h) && away(h) })
+	down := w.anyHost(func(h *model.Host) bool { return !h.Leaving && w.MemberOn(h) != nil && !w.servesAPI(h) })
+	require(len(taken) == 0 || len(taken) == 1 && !down, "a step took a second API server away")
+}
+
+func (w *world) checkCall(d planner.Decision) {
+	require(!w.plan.Suspend, "a suspended plan called etcd")
+	switch call := d.Call; call.Action {
+	case v1.ActionAddLearner:
+		w.checkAddition(w.Host(d.Journal.Step.Host), d.Claimed)
+	case v1.ActionPromote:
+		host := w.HostOf(w.Member(call.MemberID))
+		require(w.Serving(host) && !host.Lagging, "a learner was promoted that was down or behind")
+	case v1.ActionRemoveMember:
+		if member := w.Member(call.MemberID); !member.Learner {
+			w.checkRemoval(member, d.Claimed)
+		}
+	case v1.ActionEnableDowngrade:
+		require(w.plan.AllowDowngrade, "a downgrade began without leave")
+		require(w.snapshotTaken || w.tried[d.Journal.Step.Config.Version], "a version changed without a snapshot")
+	}
+}
+
+func (w *world) checkAddition(host *model.Host, claimed bool) {
+	require(!w.DowngradeTo.Known(), "a member was added during a downgrade")
+	require(host != nil && host.RunnerUp && !host.Leaving, "a member was added on a host that is not fit")
+	eligible := w.hostsWhere(func(h *model.Host) bool { return !h.Outside && (!h.Leaving || w.Voting(h)) })
+	require(w.plan.Strategy != v1.StrategyHA || len(eligible) >= 3, "HA scaled on fewer than three hosts")
+	w.checkSync(nil, claimed)
+	if _, voters := w.Votes(); claimed && voters == w.largest && voters >= 3 && !w.journalLost {
+		w.checkPlanned()
+	}
+}
+
+func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
+	host := w.HostOf(member)
+	_, voters := w.Votes()
+	listed := slices.Contains(w.object.Spec.Replacement.Members, member.ID)
+	seenForeign := host.Refounded && w.Observe().Answers[host.ClientURL].Silence == ""
+	lastEndpoint := w.runtime == onNodes && !w.anyHost(w.isOutOfDate) && !w.anyHost(func(h *model.Host) bool { return w.servesAPI(h) && !w.needs(h, host) })
+	require(!lastEndpoint || !w.isHealthy(host), "a removal cut off every API server")
+	require(!seenForeign || listed || voters > w.plan.Members, "a foreign member was not left alone")
+	if voters <= w.plan.Members {
+		gone := host.Truth.Data != v1.DataPresent || host.Leaving
+		require(listed || w.plan.Policy == v1.ReplaceAutomatic || w.plan.Policy == v1.ReplaceOnDelete && gone, "a voter was removed against the policy")
+	}
+	if !w.isHealthy(host) || host.Diverged || listed && w.anyHost(func(h *model.Host) bool { return h.Diverged }) {
+		return
+	}
+
+	require(voters > w.plan.Members, "a healthy voter was removed before its successor voted")
+	w.checkSync(host, claimed)
+	for _, other := range w.Hosts {
+		if w.isOutOfDate(other) || w.isOutOfDate(host) {
+			continue
+		}
+		require(!w.isHealthy(other) || other.Truth.Config.Revision == host.Truth.Config.Revision, "a healthy voter was removed in mid-rollout")
+		machine := w.MachineOf(other)
+		require(!w.needs(other, host) || machine == nil || machine.Drained, "a removal cut off the API server of a node that is not drained")
+	}
+}
+
+// checkMet is for a decision that says Ready.
+func (w *world) checkMet() {
+	serving, voters := w.Votes()
+	if w.anyHost(func(h *model.Host) bool { return w.isOutOfDate(h) && h.RunnerUp }) {
+		return
+	}
+	if w.plan.Stopped {
+		require(serving == 0, "Ready before every member has stopped")
+		return
+	}
+	require(serving == w.plan.Members && voters == serving && len(w.Members) == voters, "Ready without the planned, healthy voters")
+	require(w.ClusterVersion.Minor == w.plan.Version.Minor && !w.DowngradeTo.Known(), "Ready before the cluster version is the plan's")
+	require(len(w.Alarms) == 0, "Ready under an alarm")
+	planned := w.plan.Config(w.plan.Version).Revision
+	for _, host := range w.hostsWhere(w.Serving) {
+		require(host.Truth.Config.Revision == planned, "Ready with a member on another revision")
+		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || host.Leaving && w.plan.Policy != v1.ReplaceManual
+		require(!mustGo, "Ready with a member that must go")
+	}
+	w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{w.plan.Version.String(): true}, false, false, false
+}

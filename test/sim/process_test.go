@@ -1,0 +1,90 @@
+package sim_test
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/model"
+)
+
+// Ports come from below the ephemeral ranges and the rehearsals', so that a member finds its own
+// free after a restart.
+const firstPort, lastPort = 15000, 20000
+
+var portsTried atomic.Int32
+
+func freeURL(t *testing.T) string {
+	for range lastPort - firstPort {
+		address := fmt.Sprint("127.0.0.1:", firstPort+(os.Getpid()*100+int(portsTried.Add(1)))%(lastPort-firstPort))
+		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
+			return "http://" + address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
+}
+
+// process is a real etcd that nothing restarts.
+type process struct {
+	t    *testing.T
+	host *model.Host
+	dir  string
+	cmd  *exec.Cmd
+}
+
+func newProcess(t *testing.T, host *model.Host) *process {
+	p := &process{t: t, host: host, dir: t.TempDir()}
+	t.Cleanup(func() {
+		p.stop(syscall.SIGKILL)
+		if log, err := os.ReadFile(p.logPath()); err == nil && t.Failed() {
+			lines := strings.Split(string(log), "\n")
+			t.Logf("%s ends with\n%s", host.Name, strings.Join(lines[max(0, len(lines)-4):], "\n"))
+		}
+	})
+	return p
+}
+
+func (p *process) logPath() string { return filepath.Join(p.dir, "etcd.log") }
+
+func (p *process) start(version string, flags ...string) {
+	store, err := etcdbin.Open()
+	p.must(err)
+	binary, err := store.Ensure(p.t.Context(), version)
+	p.must(err)
+	log, err := os.Create(p.logPath())
+	p.must(err)
+
+	p.cmd = exec.Command(binary, append(flags,
+		"--name="+p.host.Name, "--data-dir="+filepath.Join(p.dir, "data"),
+		"--listen-peer-urls="+p.host.PeerURL, "--initial-advertise-peer-urls="+p.host.PeerURL,
+		"--listen-client-urls="+p.host.ClientURL, "--advertise-client-urls="+p.host.ClientURL)...)
+	// With no variables, neither a proxy nor a setting of etcd's gets in.
+	p.cmd.Env, p.cmd.Stderr = []string{}, log
+	p.must(errors.Join(p.cmd.Start(), log.Close()))
+}
+
+func (p *process) signal(signal syscall.Signal) { p.must(p.cmd.Process.Signal(signal)) }
+
+func (p *process) stop(signal syscall.Signal) {
+	if p.cmd != nil && p.cmd.Process != nil {
+		_ = p.cmd.Process.Signal(signal) // it may have exited, which the answers show
+		_ = p.cmd.Wait()
+		p.cmd = nil
+	}
+}
+
+func (p *process) must(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+}

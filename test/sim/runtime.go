@@ -1,0 +1,138 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+)
+
+// The runtimes, as a script's first word.
+const (
+	onHosts = "hosts"
+	inPods  = "pods"
+	onNodes = "nodes"
+)
+
+const (
+	passTakes = time.Second
+	// startTime lets one pass see a member away.
+	startTime = 3 * passTakes / 2
+	// etcdLooksEvery is how often etcd reconsiders its cluster version.
+	etcdLooksEvery = 4 * time.Second
+)
+
+// start takes RUNTIME HOSTS running|empty, and the first plan.
+func (w *world) start(words []string) {
+	w.runtime = words[0]
+	if w.runtime == inPods {
+		w.object.Spec.Pods = &v1.Pods{}
+	} else {
+		w.object.Spec.StaticPods = &v1.StaticPods{}
+	}
+	w.edit(words[3:])
+	w.previous = w.object.Spec.DeepCopy()
+
+	switch hosts := must(strconv.Atoi(words[1])); {
+	case words[2] == "empty":
+		w.Cluster = model.Empty(hosts)
+	case w.runtime == onNodes:
+		w.Cluster = model.Running(w.plan, 0)
+		w.BecomeKubeadm()
+		for _, host := range w.Hosts {
+			w.AddMachine(host)
+		}
+	default:
+		w.Cluster = model.Running(w.plan, hosts)
+	}
+	w.InPods, w.WindowsOpen, w.StartTime = w.runtime == inPods, false, startTime
+	w.api, w.witness, w.leader = newAPI(), newWitness(w.plan), w.newController()
+	w.watch(w.runPlatform)
+}
+
+// wait moves the clock. Calls on the wire arrive at the last moment before their deadline.
+func (w *world) wait(d time.Duration) {
+	then := w.Now.Add(d)
+	w.onTheWire = slices.DeleteFunc(w.onTheWire, func(call delayedCall) bool {
+		due := !then.Before(call.deadline)
+		if due {
+			call.arrive()
+		}
+		return due
+	})
+	w.watch(func() {
+		settles := then.Truncate(etcdLooksEvery).After(w.Now)
+		if w.Now = then; settles {
+			w.Settle()
+		}
+		w.runPlatform()
+	})
+}
+
+// runPlatform is what happens around the controller: Machines go, and slots for pods come and go.
+func (w *world) runPlatform() {
+	for _, news := range w.RunMachines() {
+		w.printf("  ~ %s", news)
+	}
+	for _, host := range w.Hosts {
+		if host.Leaving && host.Node.Ready && w.MemberOn(host) == nil && w.HasQuorum() && !w.APIServerUp(host) {
+			// Its kubelet can no longer report.
+			host.Node.Ready = false
+		}
+	}
+	if w.InPods {
+		w.keepSlots()
+	}
+}
+
+func (w *world) keepSlots() {
+	eligible, free := 0, false
+	for _, host := range w.Hosts {
+		if w.hasHadMember[host] && host.Truth.Config == nil {
+			host.Leaving, host.Former = true, true
+		}
+		if w.hasHadMember[host] = host.Truth.Config != nil; !host.Leaving {
+			eligible, free = eligible+1, free || host.Truth.Config == nil
+		}
+	}
+	if !free || eligible < 3 {
+		w.AddHost()
+	}
+}
+
+// addHost waits among nodes, as kubeadm does, for every voter to answer and for its turn as a learner.
+func (w *world) addHost() {
+	if w.runtime != onNodes {
+		w.AddHost()
+		return
+	}
+	serving, _ := w.Votes()
+	config := w.Journal.Baseline
+	switch {
+	case config == nil || !w.apiServerUp():
+	case w.plan.AllMembers:
+		host := w.AddHost()
+		w.JoinWithoutEtcd(host)
+		w.AddMachine(host)
+	case serving == len(w.Members) && w.couldJoin(config):
+		host := w.AddHost()
+		w.JoinWithEtcd(host)
+		w.AddMachine(host)
+	}
+}
+
+func (w *world) couldJoin(config *v1.MemberConfig) bool {
+	ahead := minorOf(config) - w.ClusterVersion.Minor
+	return 0 <= ahead && ahead <= 1 && !w.DowngradeTo.Known() && (w.Crashes == nil || !w.Crashes(w.nextHostName(), *config))
+}
+
+func (w *world) nextHostName() string { return "m" + strconv.Itoa(len(w.Hosts)+1) }
+
+// apiServerUp reports whether the controller has one. On nodes, it runs on the etcd that it manages.
+func (w *world) apiServerUp() bool { return w.runtime != onNodes || w.anyHost(w.servesAPI) }
+
+func (w *world) servesAPI(host *model.Host) bool {
+	return host.Truth.APIServer != nil && host.Node.Ready && w.APIServerUp(host)
+}

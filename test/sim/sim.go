@@ -1,0 +1,142 @@
+// Package sim holds the real planner to its promises, in random histories of the model.
+//
+// It adds only faults, a clock, and controllers that write as the real one does. Every
+// promise is judged on the model's truth: of the planner, it takes what it does, never
+// what it says of the cluster. Equal scripts give equal histories.
+package sim
+
+import (
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// Result is what became of one history.
+type Result struct {
+	// Broken is the first promise that was, or empty.
+	Broken string
+	// Converged is false if Broken, or if the faults left nothing that could.
+	Converged bool
+	Passes    int
+	// Steps counts the claims that reached the journal.
+	Steps map[v1.Action]int
+}
+
+// world is everything in one history.
+type world struct {
+	*model.Cluster
+	Result
+	witness
+	api
+
+	runtime string
+	// hasHadMember finds the slots for pods that are used up.
+	hasHadMember map[*model.Host]bool
+	object       v1.EtcdLifecyclePlan
+	plan         planner.Plan
+	// previous is the spec that a revert brings back.
+	previous *v1.EtcdLifecyclePlanSpec
+
+	// leader holds the lease. The deposed one, if any, has not noticed that it does not.
+	leader, deposed       *controller
+	controllers, hashings int
+	// onTheWire are calls that have been sent, and have yet to reach etcd.
+	onTheWire []delayedCall
+	// subject is the host of the latest step that had one.
+	subject string
+	// staysDown is the host that dies for good when the other faults stop.
+	staysDown *model.Host
+
+	// transcript is nil unless somebody will read it.
+	transcript *strings.Builder
+}
+
+type breach string
+
+// Play runs a script, then stops the faults and waits for the plan.
+func Play(script []string) Result { return play(script, nil) }
+
+func play(script []string, transcript *strings.Builder) (result Result) {
+	w := &world{transcript: transcript, hasHadMember: map[*model.Host]bool{}, Result: Result{Steps: map[v1.Action]int{}}}
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case breach:
+			w.Broken = string(cause)
+			w.describe()
+		default:
+			w.Broken = fmt.Sprint("panic: ", cause)
+			w.printf("%s", debug.Stack())
+		}
+		result = w.Result
+	}()
+	w.printf("%s", script[0])
+	w.start(strings.Fields(script[0]))
+	for _, line := range script[1:] {
+		w.do(line)
+	}
+	w.converge()
+	return w.Result
+}
+
+// require ends the history at the first promise that is broken.
+func require(holds bool, otherwise string) {
+	if !holds {
+		panic(breach(otherwise))
+	}
+}
+
+// Shrink drops the lines without which the same promise is still broken.
+func Shrink(script []string) []string {
+	broken := Play(script).Broken
+	for _, lines := range []int{16, 4, 2, 1, 1} {
+		for i := len(script) - lines; i > 0; i -= lines {
+			if shorter := slices.Delete(slices.Clone(script), i, i+lines); Play(shorter).Broken == broken {
+				script = shorter
+			}
+		}
+	}
+	return script
+}
+
+// Transcript is the script, with what each line led to indented below it.
+func Transcript(script []string) string {
+	var transcript strings.Builder
+	play(script, &transcript)
+	return strings.Join(slices.Compact(strings.Split(transcript.String(), "\n")), "\n")
+}
+
+func (w *world) printf(format string, args ...any) {
+	if w.transcript != nil {
+		fmt.Fprintf(w.transcript, format+"\n", args...)
+	}
+}
+
+func (w *world) describe() {
+	w.printf("# %s. Cluster version %s, leader %s, members:", w.Broken, w.ClusterVersion.Series(), w.Leader)
+	for _, member := range w.Members {
+		w.printf("#   %s at %s, learner %t", member.ID, member.PeerURL, member.Learner)
+	}
+	for _, host := range w.Hosts {
+		if config := host.Truth.Config; config != nil {
+			w.printf("#   %s has %s on %s %v, data %s, serving %t", host.Name, host.Truth.MemberID, config.Version, config.Flags, host.Truth.Data, w.Serving(host))
+		}
+	}
+}
+
+func (w *world) hostsWhere(fits func(*model.Host) bool) []*model.Host {
+	var hosts []*model.Host
+	for _, host := range w.Hosts {
+		if fits(host) {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+func (w *world) anyHost(fits func(*model.Host) bool) bool { return slices.ContainsFunc(w.Hosts, fits) }

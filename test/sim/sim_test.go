@@ -1,0 +1,73 @@
+package sim_test
+
+import (
+	"flag"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/sim"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	histories = flag.Uint64("histories", 10_000, "how many seeds to play")
+)
+
+// tally is what many histories came to.
+type tally struct {
+	sync.Mutex
+	converged, passes uint64
+	steps             map[v1.Action]int
+	// seedsByBreach has the seeds that broke each promise.
+	seedsByBreach map[string][]uint64
+}
+
+func (t *tally) add(seed uint64, result sim.Result) {
+	t.Lock()
+	defer t.Unlock()
+	t.passes += uint64(result.Passes)
+	for action, n := range result.Steps {
+		t.steps[action] += n
+	}
+	if result.Converged {
+		t.converged++
+	} else if result.Broken != "" {
+		t.seedsByBreach[result.Broken] = append(t.seedsByBreach[result.Broken], seed)
+	}
+}
+
+func TestHistories(t *testing.T) {
+	// The heap is tiny, and all garbage.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	all := &tally{steps: map[v1.Action]int{}, seedsByBreach: map[string][]uint64{}}
+	var begun atomic.Uint64
+	var players sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		players.Go(func() {
+			for n := begun.Add(1); n <= *histories; n = begun.Add(1) {
+				seed := *firstSeed + n - 1
+				all.add(seed, sim.Play(sim.Script(seed)))
+			}
+		})
+	}
+	players.Wait()
+
+	t.Logf("%d histories, %d converged; %d passes; steps: %v", *histories, all.converged, all.passes, all.steps)
+	for broken, seeds := range all.seedsByBreach {
+		t.Errorf("%s, in %d histories. Replay one with -seed=%d -histories=1\n%s",
+			broken, len(seeds), seeds[0], sim.Transcript(sim.Shrink(sim.Script(seeds[0]))))
+	}
+	// Otherwise the histories have come to prove little.
+	if *histories >= 1000 && all.converged < *histories*3/4 {
+		t.Errorf("only %d of %d histories kept a quorum and became Ready", all.converged, *histories)
+	}
+	if *histories >= 1000 && len(all.steps) < actions {
+		t.Errorf("only %d of the %d actions were taken", len(all.steps), actions)
+	}
+}
+
+const actions = 14
