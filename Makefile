@@ -17,7 +17,7 @@ E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image demo etcd test test-unit lab e2e e2e-flux bench bench-upgrade generate lint verify
+.PHONY: help build image demo etcd test test-unit soak lab e2e e2e-flux bench bench-upgrade generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,6 +42,9 @@ test: etcd test-unit ## Run every test that needs no root
 
 test-unit: ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
+
+soak: ## Simulate a million histories
+	go test -timeout 0 -count=1 -v -run '^TestHistories$$' ./test/sim/ -histories 1000000
 
 lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) tools

@@ -31,7 +31,10 @@ func (c *Cluster) Observe() planner.Cluster {
 
 // answers is false for a removed member, which exits once a peer has told it.
 func (c *Cluster) answers(host *Host) bool {
-	return c.alive(host) && (host.Refounded || !host.awaitsQuorum && (host.Partitioned || c.Serving(host)))
+	if host.awaitsQuorum && !host.Refounded {
+		return c.Serving(host) && c.HasQuorum()
+	}
+	return c.alive(host) && (host.Refounded || host.Partitioned || c.Serving(host))
 }
 
 func (c *Cluster) answer(host *Host) planner.Answer {

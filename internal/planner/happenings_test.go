@@ -82,8 +82,6 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },
 	"kill":           func(_ *model.Cluster, h *model.Host) { h.Killed = true },
 	"partition":      (*model.Cluster).Partition,
-	"unheard":        func(_ *model.Cluster, h *model.Host) { h.Unheard = true },
-	"late":           func(_ *model.Cluster, h *model.Host) { h.Late = true },
 }
 
 type backup struct {

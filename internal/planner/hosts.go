@@ -90,12 +90,11 @@ func (s *pass) enoughHosts(mv *move) verdict {
 	case delayed && !s.journal.Bootstrapped && eligible == 2:
 		return open
 	case delayed && !s.journal.Bootstrapped:
-		return closed(v1.ReasonWaitingForHosts, "DelayedHA needs 2 eligible hosts to start, and has %d; add %s", eligible, count(2-eligible, "host"))
+		return s.wantHost("DelayedHA needs 2 eligible hosts to start, and has %d; add %s", eligible, count(2-eligible, "host"))
 	case delayed && eligible == 2:
-		return closed(v1.ReasonWaitingForHosts,
-			"DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
+		return s.wantHost("DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
 	default:
-		return closed(v1.ReasonWaitingForHosts, "%s needs 3 eligible hosts, and has %d; add %s",
+		return s.wantHost("%s needs 3 eligible hosts, and has %d; add %s",
 			s.plan.Strategy, eligible, count(3-eligible, "host"))
 	}
 }
@@ -182,7 +181,7 @@ func (s *pass) manageable(m *member) verdict {
 func (s *pass) roomFor(mv *move) verdict {
 	switch {
 	case mv.host == nil:
-		return closed(v1.ReasonWaitingForHosts, "%severy eligible host has a member already; %s", s.whoWaits(), s.howToAddHost())
+		return s.wantHost("%severy eligible host has a member already; %s", s.whoWaits(), s.howToAddHost())
 	case mv.kind == creating:
 		return s.fit(mv.host)
 	default:
@@ -198,15 +197,19 @@ func (s *pass) whoWaits() string {
 }
 
 func (s *pass) howToAddHost() string {
-	const join = "add a node with `kubeadm join --control-plane`"
-	switch down := s.voters.without((*member).healthy).best(s.isStaying); {
-	case !s.seen.CanDrain:
-		return "add a host"
-	case down != nil && s.quorate && !s.plan.AllMembers:
-		return fmt.Sprintf("%s, which needs every member, and %s %s. %s", join, down.name(), down.trouble(), s.outlook(down))
-	default:
-		return join
+	if s.seen.CanDrain {
+		return "add a node with `kubeadm join --control-plane`"
 	}
+	return "add a host"
+}
+
+// wantHost asks for one, and says what must come first where it would bring its own member.
+func (s *pass) wantHost(format string, args ...any) verdict {
+	v := closed(v1.ReasonWaitingForHosts, format, args...)
+	if down := s.voters.without((*member).healthy).first(s.isStaying); down != nil && s.quorate && s.seen.CanDrain && !s.plan.AllMembers {
+		v.message += fmt.Sprintf(". kubeadm's join needs every member, and %s %s. %s", down.name(), down.trouble(), s.outlook(down))
+	}
+	return v
 }
 
 func (s *pass) vacant(host *Host) verdict {

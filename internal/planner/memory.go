@@ -2,6 +2,7 @@ package planner
 
 import (
 	"slices"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/version"
@@ -25,16 +26,22 @@ func (s *pass) rebuildStaleJournal() {
 }
 
 // runHealthClocks times each unhealthy voter. Without a quorum everyone looks unhealthy,
-// so nobody is timed.
+// so nobody is timed. A learner that has started and fallen silent is noted too, only so that
+// the journal changes under a manager that is still about to claim its promotion.
 func (s *pass) runHealthClocks() {
 	for _, m := range s.members {
 		switch {
-		case m.Learner || m.healthy() || !s.quorate || m.foreign || s.lacksTrust(m) || s.isRestarting(m):
+		case m.Learner && (m.answer != nil || m.Name == ""), m.healthy() || !s.quorate || m.foreign || s.lacksTrust(m) || s.isRestarting(m):
 			m.UnhealthySince = nil
 		case m.UnhealthySince == nil:
 			m.UnhealthySince = s.stamp()
 		}
 	}
+}
+
+// unhealthyFor is false for a learner, which has joinTimeout instead.
+func (s *pass) unhealthyFor(m *member, d time.Duration) bool {
+	return !m.Learner && s.elapsed(m.UnhealthySince, d)
 }
 
 // lacksTrust reports whether a member's silence may be down to certificates alone.

@@ -26,7 +26,7 @@ func (s *pass) whyReplace(m *member) string {
 		return "whose data is gone"
 	case m.host != nil && m.host.Leaving:
 		return "whose host is leaving"
-	case s.isTimed(m) && s.elapsed(m.UnhealthySince, s.plan.UnhealthyFor):
+	case s.isTimed(m) && s.unhealthyFor(m, s.plan.UnhealthyFor):
 		return fmt.Sprintf("which has been unhealthy for %s", s.plan.UnhealthyFor)
 	default:
 		return ""
@@ -48,7 +48,7 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 func (s *pass) hasFailed(m *member) bool {
 	return m.dataLost || m.foreign || s.isSuspect(m) || s.isCorrupt(m) ||
 		m.tlsFailure && s.isListed(m.ID) ||
-		s.elapsed(m.UnhealthySince, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m)
+		s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m)
 }
 
 // servesAnAPIServer is proof of life for a member that only we cannot reach.

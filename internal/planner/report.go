@@ -56,6 +56,8 @@ func (s *pass) headline() verdict {
 	switch {
 	case step != nil && s.wait.isOpen():
 		return pending("step %d: %s", s.journal.Sequence, step.Summary)
+	case step != nil && s.plan.Suspend && !s.wait.isPending():
+		return closed(s.wait.reason, "%s. No repair begins until you unset spec.suspend", s.wait.message)
 	case step != nil || needsPerson(s.wait.reason):
 		return s.wait
 	case s.plan.Suspend && s.next != nil:

@@ -77,6 +77,14 @@ func (s *story) do(words []string) {
 		for _, c := range s.cluster.Decide(s.plan()).Status.Conditions {
 			s.printf("%s=%s %s: %s", c.Type, c.Status, c.Reason, c.Message)
 		}
+	case "unhealthy":
+		var noted []string
+		for _, m := range s.cluster.Journal.Members {
+			if m.UnhealthySince != nil {
+				noted = append(noted, m.ID)
+			}
+		}
+		s.printf("unhealthy in the journal: %v", noted)
 	case "arrangement":
 		s.printArrangement()
 	case "protection":

@@ -174,10 +174,14 @@ func (w *world) send(p *pass) {
 	arrive := func() {
 		w.writes++
 		w.watchCall(p, func() {
+			members, downgradeTo := slices.Clone(w.Members), w.DowngradeTo
 			if err := w.Call(*p.Call); err != nil {
 				w.printf("  etcd refuses %s %s: %v", p.Call.Action, p.Call.MemberID, err)
 			} else {
 				w.printf("  etcd takes %s %s", p.Call.Action, p.Call.MemberID)
+			}
+			if !slices.Equal(members, w.Members) || downgradeTo != w.DowngradeTo {
+				w.checkTookEffect(p.Journal.Sequence)
 			}
 		})
 	}

@@ -20,6 +20,8 @@ type witness struct {
 	stopAskedFor          bool
 	// unsafeSteps are the sequence numbers that were in flight under strategy Unsafe.
 	unsafeSteps map[int64]bool
+	// tookEffect are those whose call has changed etcd.
+	tookEffect map[int64]bool
 
 	// holders are the members that have the last acknowledged write.
 	holders []string
@@ -43,7 +45,10 @@ type soak struct {
 }
 
 func newWitness(plan planner.Plan) witness {
-	return witness{unsafeSteps: map[int64]bool{}, settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true}}
+	return witness{
+		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
+		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
+	}
 }
 
 // moment is the model just before something of ours acts on it.
@@ -149,6 +154,14 @@ func (w *world) checkRestarted(before hostMoment, host *model.Host) {
 		require(w.snapshotTaken, "a version changed without a snapshot")
 		w.tried[running], w.snapshotTaken = true, false
 	}
+}
+
+// checkTookEffect follows a call that changed etcd. A step that is complete does not wait for
+// the repeats of its call, so those are held only to the other promises.
+func (w *world) checkTookEffect(sequence int64) {
+	inFlight := w.Journal.Step != nil && w.Journal.Sequence == sequence
+	require(inFlight || w.tookEffect[sequence] || w.journalLost, "a step took effect after it was cancelled")
+	w.tookEffect[sequence] = true
 }
 
 // checkHooks follows a change to the Machines' hooks.

@@ -57,6 +57,8 @@ var (
 		"pass loses-reply " + write,
 		"pass <loses-call|delays-call|delays-call>",
 		"<pass stalls " + write + "|pass stalls 0|wake|rival>",
+		"pass stalls <0|0|1>; <kill VICTIM|hang VICTIM|revert>; pass; wake",
+		"pass delays-call; <pass|pass dies 0|revert|plan suspend=true>; pass",
 		"pass twice",
 	}
 	particularTo = map[string][]string{
@@ -84,14 +86,14 @@ func Script(seed uint64) []string {
 		r.some(work), r.some(edits), r.some(particularTo[runtime]), r.some(faults), r.some(faults),
 		{"recover VICTIM", "recover", "wait <6s|1m|6m|16m>", "wait <6s|6m|2h>"},
 	}
-	passes := append(r.some(mishaps), "pass", "pass", "pass", "pass", "pass", "pass", "wait <1s|2s|6s>", "wait 2s")
+	passes := append(r.some(mishaps), "pass", "pass", "pass", "pass", "pass", "pass", "pass", "pass", "wait <1s|2s|6s>", "wait 2s")
 	script = append(script, r.oneOf(work))
 	for range 4 + r.IntN(14) {
 		if menu := menus[r.IntN(len(menus))]; len(menu) > 0 {
 			script = append(script, r.oneOf(menu))
 		}
 		for range r.IntN(1 + r.IntN(12)) {
-			script = append(script, r.oneOf(passes))
+			script = append(script, strings.Split(r.oneOf(passes), "; ")...)
 		}
 	}
 	if r.IntN(2) == 0 {

@@ -2,8 +2,12 @@ package sim_test
 
 import (
 	"flag"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +20,9 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	histories = flag.Uint64("histories", 10_000, "how many seeds to play")
 )
+
+// actions is how many the API has.
+const actions = 14
 
 // tally is what many histories came to.
 type tally struct {
@@ -70,4 +77,20 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-const actions = 14
+// TestRareHistories plays those that too few seeds come to.
+func TestRareHistories(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.txt")
+	if len(paths) == 0 {
+		t.Fatal("there are none: ", err)
+	}
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		script := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return line == "" || line[0] == '#' || line[0] == ' ' })
+		if result := sim.Play(script); !result.Converged {
+			t.Errorf("%s does not converge:\n%s", path, sim.Transcript(script))
+		}
+	}
+}
