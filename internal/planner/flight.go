@@ -95,6 +95,9 @@ func (s *pass) followCall(tookEffect bool) {
 		// Mending costs no vote either way.
 		s.cancel("the quorum must be restored first")
 		return
+	case released && mv != nil && mv.kind == switching && !s.plan.Suspend:
+		s.cancel("no quorum can confirm it, and the cluster is to stop")
+		return
 	case !s.quorate:
 		s.wait = s.quorumLost()
 	}

@@ -90,11 +90,12 @@ func (s *pass) enoughHosts(mv *move) verdict {
 	case delayed && !s.journal.Bootstrapped && eligible == 2:
 		return open
 	case delayed && !s.journal.Bootstrapped:
-		return s.wantHost("DelayedHA needs 2 eligible hosts to start, and has %d; add %s", eligible, count(2-eligible, "host"))
+		return s.wantHost(v1.ReasonWaitingForHosts, "DelayedHA needs 2 eligible hosts to start, and has %d; add %s", eligible, count(2-eligible, "host"))
 	case delayed && eligible == 2:
-		return s.wantHost("DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
+		return s.wantHost(v1.ReasonWaitingForHosts,
+			"DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
 	default:
-		return s.wantHost("%s needs 3 eligible hosts, and has %d; add %s",
+		return s.wantHost(v1.ReasonWaitingForHosts, "%s needs 3 eligible hosts, and has %d; add %s",
 			s.plan.Strategy, eligible, count(3-eligible, "host"))
 	}
 }
@@ -181,7 +182,7 @@ func (s *pass) manageable(m *member) verdict {
 func (s *pass) roomFor(mv *move) verdict {
 	switch {
 	case mv.host == nil:
-		return s.wantHost("%severy eligible host has a member already; %s", s.whoWaits(), s.howToAddHost())
+		return s.wantHost(v1.ReasonWaitingForHosts, "%severy eligible host has a member already; %s", s.whoWaits(), s.howToAddHost())
 	case mv.kind == creating:
 		return s.fit(mv.host)
 	default:
@@ -204,8 +205,8 @@ func (s *pass) howToAddHost() string {
 }
 
 // wantHost asks for one, and says what must come first where it would bring its own member.
-func (s *pass) wantHost(format string, args ...any) verdict {
-	v := closed(v1.ReasonWaitingForHosts, format, args...)
+func (s *pass) wantHost(reason, format string, args ...any) verdict {
+	v := closed(reason, format, args...)
 	if down := s.voters.without((*member).healthy).first(s.isStaying); down != nil && s.quorate && s.seen.CanDrain && !s.plan.AllMembers {
 		v.message += fmt.Sprintf(". kubeadm's join needs every member, and %s %s. %s", down.name(), down.trouble(), s.outlook(down))
 	}
@@ -220,7 +221,7 @@ func (s *pass) vacant(host *Host) verdict {
 		return pending("waiting for the runner on %s to finish", host.Name)
 	}
 	if !host.blank() || s.answerAt(host.ClientURL) != nil {
-		return closed(v1.ReasonHostError, "%s holds an etcd or data that is not this cluster's; move it away, or add another host", host.Name)
+		return s.wantHost(v1.ReasonHostError, "%s holds an etcd or data that is not this cluster's; move it away, or add another host", host.Name)
 	}
 	return open
 }

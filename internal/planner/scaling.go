@@ -18,8 +18,9 @@ func (s *pass) scalingMoves() []*move {
 		return compact(endpoints, removal)
 	}
 	addition := s.addition(growing, s.joinPhase(), s.freeHost())
-	// With every successor there first, the API servers restart only once.
-	ahead := addition.host != nil && (s.plan.AllMembers || s.takingOver()) && len(s.voters) < mostVoters
+	// With every successor there first, the API servers restart only once. And a removal may
+	// be waiting for the very API server that has no member.
+	ahead := addition.host != nil && (s.plan.AllMembers || s.takingOver() || s.isStranded(addition.host)) && len(s.voters) < mostVoters
 	if removal == nil || ahead {
 		return compact(addition, endpoints, removal)
 	}

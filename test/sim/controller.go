@@ -33,7 +33,7 @@ type pass struct {
 	planner.Decision
 	by     *controller
 	mishap string
-	unsafe bool
+	plan   planner.Plan
 
 	journalRead    v1.EtcdJournalSpec
 	journalVersion int
@@ -107,7 +107,7 @@ func (w *world) decide(c *controller, mishap string) planner.Decision {
 	w.checkDecision(d)
 
 	p := &pass{
-		Decision: d, by: c, mishap: mishap, unsafe: w.plan.Strategy == v1.StrategyUnsafe,
+		Decision: d, by: c, mishap: mishap, plan: w.plan,
 		journalRead: seen.Journal, journalVersion: w.journalVersion, accidents: w.accidents,
 	}
 	c.unfinished = append(c.unfinished, func() bool { return w.writeJournal(p) })
@@ -135,6 +135,9 @@ func (w *world) writeJournal(p *pass) bool {
 	if p.Call != nil {
 		w.hold(p)
 	}
+	if p.Ready() && p.journalVersion == w.journalVersion {
+		w.noteMet(p.plan)
+	}
 	if !same(&p.Journal, &p.journalRead) {
 		if !w.apiServerUp() || p.journalVersion != w.journalVersion {
 			return false
@@ -146,7 +149,8 @@ func (w *world) writeJournal(p *pass) bool {
 			w.subject = cmp.Or(p.Journal.Step.Host, w.subject)
 		}
 	}
-	if p.Journal.Step != nil && p.unsafe {
+	w.stopAskedFor = w.stopAskedFor || p.plan.Stopped
+	if p.Journal.Step != nil && p.plan.Strategy == v1.StrategyUnsafe {
 		w.unsafeSteps[p.Journal.Sequence] = true
 	}
 	// What another controller has looked at meanwhile must have reached the journal, if it matters.

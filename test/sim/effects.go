@@ -16,8 +16,9 @@ type witness struct {
 	// accidents counts faults and edits, and accidentsSeen those that a controller has looked at.
 	accidents, accidentsSeen int
 	// journalLost is true once the journal has been deleted or restored.
-	journalLost, restored bool
-	stopAskedFor          bool
+	journalLost, restored, lostJournalAlone bool
+	// stopAskedFor is true once a decision on a Stopped plan has been acted on.
+	stopAskedFor bool
 	// unsafeSteps are the sequence numbers that were in flight under strategy Unsafe.
 	unsafeSteps map[int64]bool
 	// tookEffect are those whose call has changed etcd.
@@ -48,6 +49,14 @@ func newWitness(plan planner.Plan) witness {
 	return witness{
 		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
 		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
+	}
+}
+
+// noteMet has the next version change start from nothing. A late runner may still hold an
+// instruction from before a restore, which the last rollout's snapshot covers.
+func (w *world) noteMet(plan planner.Plan) {
+	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || w.isOutOfDate(h) && h.RunnerUp }) {
+		w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{plan.Version.String(): true}, false, false, false
 	}
 }
 

@@ -66,13 +66,14 @@ func (w *world) happen(command string, args []string) {
 		}
 	case "delete-journal":
 		w.setJournal(v1.EtcdJournalSpec{})
-		w.journalLost = true
+		w.loseJournal()
 	case "backup":
 		w.backUp()
 	case "restore":
 		if w.backup != nil {
 			w.restore()
-			w.journalLost, w.restored = true, true
+			w.loseJournal()
+			w.restored = true
 		}
 	default:
 		for _, host := range w.Hosts {

@@ -89,7 +89,14 @@ func (w *world) stopFaults() bool {
 func (w *world) looksRefounded() bool {
 	removed := func(h *model.Host) bool { return h.Truth.Data == v1.DataPresent && w.Member(h.Truth.MemberID) == nil }
 	_, voters := w.Votes()
-	return voters == 1 && (w.anyHost(removed) && (w.journalLost || !w.HasQuorum()) || w.restored && len(w.Journal.Members) > 1)
+	return voters == 1 && w.anyHost(removed) && !w.HasQuorum() || w.lostJournalAlone
+}
+
+// loseJournal notes whether that leaves a lone voter with a peer that it has removed.
+func (w *world) loseJournal() {
+	_, voters := w.Votes()
+	hasPeer := len(w.Journal.Members) > 1 || len(w.hostsWhere(func(h *model.Host) bool { return h.Status.MemberID != "" })) > 1
+	w.journalLost, w.lostJournalAlone = true, w.lostJournalAlone || voters == 1 && hasPeer
 }
 
 func (w *world) machinesAreGoing() bool {

@@ -211,9 +211,4 @@ func (w *world) checkMet() {
 		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || host.Leaving && w.plan.Policy != v1.ReplaceManual
 		require(!mustGo, "Ready with a member that must go")
 	}
-	if w.anyHost(func(h *model.Host) bool { return h.Late }) {
-		// It may hold an instruction from before a restore, which that rollout's snapshot covers.
-		return
-	}
-	w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{w.plan.Version.String(): true}, false, false, false
 }

@@ -41,10 +41,7 @@ func (w *world) request() {
 	w.readPlan()
 }
 
-func (w *world) readPlan() {
-	w.plan = planner.NewPlan(&w.object)
-	w.stopAskedFor = w.stopAskedFor || w.plan.Stopped
-}
+func (w *world) readPlan() { w.plan = planner.NewPlan(&w.object) }
 
 func set(spec *v1.EtcdLifecyclePlanSpec, key, value string) {
 	switch key {
