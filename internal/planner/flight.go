@@ -95,6 +95,9 @@ func (s *pass) followCall(tookEffect bool) {
 		// Mending costs no vote either way.
 		s.cancel("the quorum must be restored first")
 		return
+	case released && mv != nil && mv.kind == switching && !s.plan.Suspend:
+		s.cancel("no quorum can confirm it, and the cluster is to stop")
+		return
 	case !s.quorate:
 		s.wait = s.quorumLost()
 	}
@@ -204,7 +207,7 @@ func (s *pass) supersedeWith(removal *move) {
 // supersedeIfFailed keeps a runner that will never answer from holding the claim.
 func (s *pass) supersedeIfFailed(m *member) {
 	if m != nil && !s.isStaying(m) && s.hasFailed(m) {
-		s.supersedeWith(removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m)))
+		s.supersedeWith(s.failedRemoval(m))
 	}
 }
 
