@@ -56,10 +56,12 @@ func (s *pass) hostsGate(mv *move) verdict {
 	case switching:
 		verdicts = append(verdicts, s.volumesStay(mv))
 	}
-	if fault := s.seen.Fault; fault != nil && (mv.kind.planned() || mv.kind == resting) {
-		verdicts = append(verdicts, closed(fault.Reason, "%s", fault.Message))
+	worst := gravest(verdicts...)
+	// The fault is likely to be the cause of a host's, but an expiry is the greater news.
+	if fault := s.seen.Fault; fault != nil && (mv.kind.planned() || mv.kind == resting) && worst.reason != v1.ReasonCertificateExpired {
+		return gravest(closed(fault.Reason, "%s", fault.Message), worst)
 	}
-	return gravest(verdicts...)
+	return worst
 }
 
 // installerDone waits for kubeadm, which marks a node last of all, and needs the API servers until then.
