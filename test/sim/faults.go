@@ -16,7 +16,7 @@ import (
 func (w *world) do(line string) {
 	w.printf("%s", line)
 	words := strings.Fields(line)
-	switch command, args := words[0], append(words[1:], "", "0"); command {
+	switch command, args := words[0], slices.Concat(words[1:], []string{"", ""}); command {
 	case "pass":
 		writes, _ := strconv.Atoi(args[1]) // none is 0
 		w.reconcile(args[0], writes)
