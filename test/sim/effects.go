@@ -159,7 +159,7 @@ func (w *world) checkStart(was moment, host *model.Host) {
 func (w *world) checkRestarted(before hostMoment, host *model.Host) {
 	running := host.Truth.Config.Version
 	mended := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
-	if !w.tried[running] && !mended {
+	if !w.tried[running] && (w.snapshotTaken || !mended) {
 		require(w.snapshotTaken, "a version changed without a snapshot")
 		w.tried[running], w.snapshotTaken = true, false
 	}

@@ -80,7 +80,8 @@ func (w *world) stopFaults() bool {
 	if host := w.staysDown; host != nil && w.Voting(host) && min(serving, len(withData))-1 > voters/2 {
 		w.do("power-off " + host.Name)
 	}
-	return w.apiServerUp()
+	// A node that has been let go takes its API server with it.
+	return w.runtime != onNodes || w.anyHost(func(h *model.Host) bool { return w.servesAPI(h) && (!h.Leaving || w.MemberOn(h) != nil) })
 }
 
 // looksRefounded is a stall that is meant. Once the claim of a removal is gone, a lone voter
