@@ -25,6 +25,11 @@ const (
 
 // act claims, then acts: nothing reaches a runner or etcd unless the journal was swapped first.
 func (r *planReconciler) act(ctx context.Context, seen *observation, decision *planner.Decision) error {
+	if decision.Claimed {
+		if err := r.planStands(ctx, seen.object); err != nil {
+			return err
+		}
+	}
 	callBy, mayCall := time.Time{}, false
 	if decision.Call != nil {
 		callBy, mayCall = r.hold(decision.Journal.Step, time.Now())
@@ -62,6 +67,17 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 		if member := seen.members[name]; member.ResourceVersion != "" {
 			err = errors.Join(err, client.IgnoreNotFound(r.client.Delete(ctx, member, client.Preconditions{ResourceVersion: &member.ResourceVersion})))
 		}
+	}
+	return err
+}
+
+// planStands keeps a manager that has stalled from beginning what a later commit has taken
+// back, which the journal alone would not show.
+func (r *planReconciler) planStands(ctx context.Context, observed *v1.EtcdLifecyclePlan) error {
+	var current v1.EtcdLifecyclePlan
+	err := client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKeyFromObject(observed), &current))
+	if err == nil && (current.UID != observed.UID || current.Generation != observed.Generation) {
+		return errPlanChanged
 	}
 	return err
 }

@@ -138,5 +138,5 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 
 // isRace reports whether someone else wrote first, which only calls for a new observation.
 func isRace(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, errPlanChanged)
 }

@@ -20,7 +20,10 @@ import (
 // freshFor is how long hashing may take before the cluster is observed again.
 const freshFor = 500 * time.Millisecond
 
-var errPlanGone = errors.New("the plan is gone")
+var (
+	errPlanGone    = errors.New("the plan is gone")
+	errPlanChanged = errors.New("the plan has changed")
+)
 
 // observation is the planner's input, with the objects that it came from.
 type observation struct {

@@ -89,6 +89,10 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 	var asking sync.WaitGroup
 	asking.Go(func() { answer.ClusterVersion = c.clusterVersion(ctx, clientURL) })
 	var local []v1.Peer
+	if answer.Learner && !c.readsThroughLeader(ctx, clientURL) {
+		// One that is cut off goes on naming the leader that it last heard.
+		answer.Leader = ""
+	}
 	if !answer.Learner {
 		asking.Go(func() { local, _ = listMembers(ctx, conn, false) })
 		answer.Members, answer.Quorate = listMembers(ctx, conn, true)
@@ -166,25 +170,34 @@ func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Ver
 	}
 }
 
-func (c *Client) clusterVersion(ctx context.Context, clientURL string) version.Version {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, clientURL+"/version", nil)
-	if err != nil {
-		return version.Version{}
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return version.Version{}
-	}
-	defer func() { _ = response.Body.Close() }()
+// readsThroughLeader uses the only linearizable read that a learner serves.
+func (c *Client) readsThroughLeader(ctx context.Context, clientURL string) bool {
+	var report struct{ Health string }
+	return c.get(ctx, clientURL+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) && report.Health == "true"
+}
 
+func (c *Client) clusterVersion(ctx context.Context, clientURL string) version.Version {
 	var versions struct {
 		Cluster string `json:"etcdcluster"`
 	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, 4096))
-	if err != nil || json.Unmarshal(body, &versions) != nil {
+	if !c.get(ctx, clientURL+"/version", &versions) {
 		return version.Version{}
 	}
 	return version.Of(versions.Cluster)
+}
+
+func (c *Client) get(ctx context.Context, url string, into any) (answered bool) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return false
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, 4096))
+	return err == nil && json.Unmarshal(body, into) == nil
 }
 
 func hex(id uint64) string { return strconv.FormatUint(id, 16) }

@@ -1,0 +1,51 @@
+package integration
+
+import (
+	"context"
+	"sync"
+	"syscall"
+	"testing"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+)
+
+func TestAStalledManagerBeginsNothingThatWasTakenBack(t *testing.T) {
+	e := newEnv(t)
+	c := e.running(planned(1, v37))
+	before := c.pids()
+
+	e.stopController()
+	c.edit(func(s *spec) { s.ManagementState = v1.Stopped })
+	reverted := make(chan struct{})
+	// It has read the plan by the time that it asks etcd.
+	revert := sync.OnceFunc(func() {
+		c.edit(func(s *spec) { s.ManagementState = v1.Managed })
+		close(reverted)
+	})
+	e.startController(spyOn(spy{observing: func(context.Context) { revert() }}))
+	<-reverted
+
+	c.awaitReady()
+	c.expectSteps("")
+	expect(t, "the members' processes", c.pids(), before)
+}
+
+func TestALearnerThatIsCutOffNamesNoLeader(t *testing.T) {
+	e := newEnv(t)
+	c := e.running(planned(1, v37))
+	e.onStep(func(rehearsal.Event) { c.edit(func(s *spec) { s.Suspend = true }) })
+	c.edit(toMembers(2))
+	c.awaitReason(v1.ReasonSuspended)
+	members, leader := etcd.NewClient(c.TLS), c.ask("main-1").MemberID
+	defer members.Close()
+	learner := func() planner.Answer { return members.Ask(t.Context(), c.member("main-2").ClientURL) }
+	e.eventually("the learner to follow", func() bool { return learner().Leader == leader })
+
+	c.signal(syscall.SIGSTOP, "main-1")
+	defer c.signal(syscall.SIGCONT, "main-1")
+	answer := learner()
+	expect(t, "it answers as a learner, and its leader", []any{answer.Learner, answer.Leader}, []any{true, ""})
+}
