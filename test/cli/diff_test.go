@@ -21,7 +21,7 @@ func (u *user) diff(wantCode int, args ...string) []preview.Plan {
 	r := u.run(wantCode, append([]string{"diff", "-o", "json"}, args...)...)
 	var report preview.Report
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
-	if strings.Contains(r.stdout, "null") {
+	if strings.Contains(r.stdout, `": null`) {
 		u.t.Errorf("the report has a null:\n%s", r.stdout)
 	}
 	return report.Plans
