@@ -7,6 +7,11 @@ CONTROLLER_GEN         := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/con
 IMG  ?= etcdplan.dev/etcdplan-controller:dev
 ARCH ?= $(shell go env GOHOSTARCH)
 
+# For a release.
+VERSION    ?= $(shell git describe --tags --always --dirty)
+REPOSITORY ?= etcdplan.dev/etcdplan-controller
+PLATFORMS  ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
+
 # Images hold no C library, and one setting for everything lets all targets share a build cache.
 export CGO_ENABLED := 0
 
@@ -17,7 +22,7 @@ E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image demo etcd test test-unit soak lab e2e e2e-flux bench bench-upgrade generate lint verify
+.PHONY: help build image dist demo etcd test test-unit soak lab e2e e2e-flux bench bench-upgrade generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +34,15 @@ image: ## Build the image archive bin/etcdplan-controller.tar, tagged IMG, with 
 	GOOS=linux GOARCH=$(ARCH) go build -ldflags '-s -w' -o bin/etcdplan-controller ./cmd/etcdplan-controller
 	go run ./hack/image -o bin/etcdplan-controller.tar -tag $(IMG) -arch $(ARCH) \
 		-entrypoint /etcdplan-controller -user 65532:65532 bin/etcdplan-controller=/etcdplan-controller
+
+dist: ## Build a release in bin/dist/VERSION, with an image named REPOSITORY
+	rm -rf bin/platforms
+	set -e; for platform in $(PLATFORMS); do \
+		case $$platform in linux_*) commands=./cmd/... ;; *) commands=./cmd/etcdplan ;; esac; \
+		GOOS=$${platform%_*} GOARCH=$${platform#*_} go build -trimpath -o bin/platforms/$$platform/ \
+			-ldflags '-s -w -X $(shell go list -m)/internal/release.stamped=$(VERSION)' $$commands; \
+	done
+	go run ./hack/dist -version '$(VERSION)' -repository '$(REPOSITORY)' -binaries bin/platforms -o 'bin/dist/$(VERSION)'
 
 demo: build ## Rehearse the tour on real etcd
 	bin/etcdplan rehearse examples/tour/*.yaml

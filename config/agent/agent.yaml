@@ -44,8 +44,12 @@ spec:
           readOnlyRootFilesystem: true
           capabilities:
             drop: [ALL]
+            add:
             # For files that a hardened host has given to an etcd user.
-            add: [CHOWN, DAC_OVERRIDE]
+            - CHOWN
+            - DAC_OVERRIDE
+            # To move watches off an etcd that is stopping. Without it, each restart takes 7s longer.
+            - NET_ADMIN
         livenessProbe:
           httpGet: {host: 127.0.0.1, port: 9479, path: /healthz}
           timeoutSeconds: 5

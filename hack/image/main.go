@@ -3,21 +3,18 @@
 package main
 
 import (
-	"archive/tar"
-	"bytes"
 	"compress/gzip"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/etcdplan/etcdplan/hack/internal/scratch"
 )
 
 func main() {
@@ -33,35 +30,28 @@ func main() {
 		os.Exit(2)
 	}
 
-	config := &v1.ConfigFile{OS: "linux", Architecture: *arch, RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
-		Entrypoint: strings.Fields(*entrypoint), User: *user, Env: []string{"PATH=/usr/local/bin:/bin"},
-	}}
-	if err := write(*archive, *tag, config, flag.Args()); err != nil {
+	if err := write(*archive, *tag, *arch, v1.Config{Entrypoint: strings.Fields(*entrypoint), User: *user}, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
 		os.Exit(1)
 	}
 }
 
-func write(archive, reference string, config *v1.ConfigFile, files []string) error {
+func write(archive, reference, arch string, config v1.Config, copies []string) error {
 	tag, err := name.NewTag(reference)
 	if err != nil {
 		return err
 	}
-	content, err := pack(files)
-	if err != nil {
-		return err
+	var files []scratch.File
+	for _, pair := range copies {
+		source, destination, ok := strings.Cut(pair, "=")
+		if !ok {
+			return fmt.Errorf("%q is not SOURCE=DESTINATION", pair)
+		}
+		files = append(files, scratch.File{Source: source, Name: destination, Mode: 0o755})
 	}
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }
 	// Compression would cost seconds here and at every import.
-	layer, err := tarball.LayerFromOpener(open, tarball.WithCompressionLevel(gzip.NoCompression))
+	image, err := scratch.Image(arch, config, files, gzip.NoCompression)
 	if err != nil {
-		return err
-	}
-	image, err := mutate.ConfigFile(empty.Image, config)
-	if err != nil {
-		return err
-	}
-	if image, err = mutate.AppendLayers(image, layer); err != nil {
 		return err
 	}
 	// An interrupted run must not leave half an archive that looks finished.
@@ -69,29 +59,4 @@ func write(archive, reference string, config *v1.ConfigFile, files []string) err
 		return err
 	}
 	return os.Rename(archive+".partial", archive)
-}
-
-// pack records no times or owners, so that the same files give the same image.
-func pack(files []string) ([]byte, error) {
-	var buffer bytes.Buffer
-	layer := tar.NewWriter(&buffer)
-	for _, file := range files {
-		source, destination, ok := strings.Cut(file, "=")
-		if !ok {
-			return nil, fmt.Errorf("%q is not SOURCE=DESTINATION", file)
-		}
-		content, err := os.ReadFile(source)
-		if err != nil {
-			return nil, err
-		}
-		header := &tar.Header{Name: strings.TrimPrefix(destination, "/"), Mode: 0o755, Size: int64(len(content))}
-		if err := layer.WriteHeader(header); err != nil {
-			return nil, err
-		}
-		if _, err := layer.Write(content); err != nil {
-			return nil, err
-		}
-	}
-	err := layer.Close()
-	return buffer.Bytes(), err
 }

@@ -9,11 +9,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/release"
 )
 
 // The exit codes.
@@ -33,7 +34,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:           "etcdplan",
 		Short:         "Review, rehearse and follow changes to etcd",
-		Version:       buildVersion(),
+		Version:       release.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -82,13 +83,6 @@ func refuseUnknownShells(root *cobra.Command) {
 
 func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
-}
-
-func buildVersion() string {
-	if info, found := debug.ReadBuildInfo(); found && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "unknown"
 }
 
 // say prints one line, whose parts may come from a cluster.

@@ -20,6 +20,8 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/etcdplan/etcdplan/internal/release"
 )
 
 const defaultNamespace = "etcdplan-system"
@@ -27,7 +29,7 @@ const defaultNamespace = "etcdplan-system"
 // Command is the root of the command line.
 func Command() *cobra.Command {
 	root := &cobra.Command{
-		Use: "etcdplan-controller", Short: "Reconcile EtcdLifecyclePlans in a cluster",
+		Use: "etcdplan-controller", Short: "Reconcile EtcdLifecyclePlans in a cluster", Version: release.Version(),
 		SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRun: func(*cobra.Command, []string) {
@@ -59,6 +61,7 @@ func serve(ctx context.Context, address string, ready healthz.Checker) error {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 
+	ctrl.Log.Info("starting", "version", release.Version())
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -71,14 +71,19 @@ func (p *Program) HoldsClientPort() bool {
 
 // HealthURL is where etcd says, with no certificate, whether it is in touch with a quorum. It
 // is empty if there is no such place.
-func (p *Program) HealthURL() string {
+func (p *Program) HealthURL() string { return p.openPage("/health?exclude=NOSPACE") }
+
+// MetricsURL is beside HealthURL.
+func (p *Program) MetricsURL() string { return p.openPage("/metrics") }
+
+func (p *Program) openPage(page string) string {
 	for _, listener := range p.URLs(MetricsFlag) {
 		host := listener.Hostname()
 		if ip := addressOf(host); ip.IsUnspecified() || host == "localhost" {
 			host = probeHost
 		}
 		if listener.Scheme == "http" && p.Pod.Spec.HostNetwork {
-			return "http://" + net.JoinHostPort(host, listener.Port()) + "/health?exclude=NOSPACE"
+			return "http://" + net.JoinHostPort(host, listener.Port()) + page
 		}
 	}
 	return ""

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -74,6 +75,13 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		now, _ := c.contents()
 		expect(t, "a later write", now["/later"], "stays")
 		check(t, undisturbed())
+	})
+
+	c.scenario("ANewControllerRestartsNoEtcd", func(*testing.T) {
+		undisturbed, noStep := c.samePods(), c.noNewStep()
+		c.installRelease("install-standalone.yaml")
+		c.awaitRelease("manager")
+		c.throughout(aWhile, func() error { return errors.Join(noStep(), undisturbed()) })
 	})
 
 	c.scenario("BadSnapshotsCreateNothing", func(t *testing.T) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -85,9 +86,21 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.node(host).sh(`test -s "$1"`, snapshot)
 		for _, n := range c.nodes {
 			n.sh(`grep -rqF "$1" "$2"`, "etcd:"+v36, stateDir+"/backups")
+			n.sh(`grep -rqF "moved the watches off" /var/log/pods/etcdplan-system_etcdplan-agent-*`)
 		}
 		c.expectSteps("Snapshot Restart Restart MoveLeader Restart")
 		check(t, kept())
+	})
+
+	c.scenario("ANewControllerRestartsNoEtcd", func(t *testing.T) {
+		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
+		c.installRelease("install.yaml")
+		c.awaitRelease("manager", "agent")
+		c.awaitGuards(c.nodes...)
+		for _, guard := range c.guards() {
+			expectText(t, guard.Spec.Containers[0].Image, nextRelease)
+		}
+		check(t, errors.Join(noStep(), untouched()))
 	})
 
 	c.scenario("NothingIsWrittenAtRest", func(*testing.T) {

@@ -1,13 +1,6 @@
 package agent
 
-import (
-	"fmt"
-	"net/url"
-	"os"
-	"strconv"
-	"strings"
-	"time"
-)
+import "time"
 
 // How long to wait for more connections after the last new one, when nearly all are back,
 // and otherwise. gRPC's back-off grows with the outage.
@@ -35,26 +28,4 @@ func (a *agent) isReconnecting(seen *view, s *step) bool {
 		patience = stragglersTake
 	}
 	return a.progress.clients < s.Clients && time.Since(a.progress.clientsAt) < patience
-}
-
-// localClients counts the open connections from this host to the port of a URL on it.
-func localClients(server string) (count int) {
-	parsed, err := url.Parse(server)
-	if err != nil {
-		return 0
-	}
-	port, _ := strconv.Atoi(parsed.Port()) // no socket has port 0
-	const established = "01"
-	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		table, _ := os.ReadFile(path) // a host may lack IPv6
-		for line := range strings.Lines(string(table)) {
-			if fields := strings.Fields(line); len(fields) > 3 && fields[3] == established {
-				address, serves := strings.CutSuffix(fields[1], fmt.Sprintf(":%04X", port))
-				if serves && strings.HasPrefix(fields[2], address+":") {
-					count++
-				}
-			}
-		}
-	}
-	return count
 }

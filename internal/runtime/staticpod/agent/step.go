@@ -33,6 +33,9 @@ type progress struct {
 	// clients is the most that have connected so far, last at clientsAt.
 	clients   int
 	clientsAt time.Time
+	// idle are the old etcd's connections on which only watches were open, at the last look.
+	idle        []socket
+	cannotReset bool
 
 	writtenAt                      time.Time
 	data, ports, log               release
@@ -154,6 +157,7 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 	if s == nil || seen.contents == nil {
 		return false
 	}
+	a.moveWatchesOff(ctx, seen, s)
 	_, oldIsThere := seen.contents[s.From.File]
 	_, newIsThere := seen.contents[s.To.File]
 

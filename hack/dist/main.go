@@ -1,0 +1,123 @@
+// Command dist packs built binaries into a release. It runs in the project's root.
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/etcdplan/etcdplan/hack/internal/scratch"
+)
+
+// unpinned is the image that config/ names.
+const unpinned = "etcdplan.dev/etcdplan-controller:dev"
+
+// validVersion is fit for both a tag and a file's name.
+var validVersion = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+
+type release struct {
+	version, repository string
+	// binaries has a directory OS_ARCH for each platform.
+	binaries string
+	// files are the result, by name.
+	files map[string][]byte
+}
+
+func main() {
+	var r release
+	flag.StringVar(&r.version, "version", "", "the release's version, and its image's tag")
+	flag.StringVar(&r.repository, "repository", "", "the image's name, with no tag")
+	flag.StringVar(&r.binaries, "binaries", "", "holds OS_ARCH/etcdplan and linux_ARCH/etcdplan-controller")
+	out := flag.String("o", "", "the directory to write")
+	flag.Parse()
+	if err := r.write(*out); err != nil {
+		fmt.Fprintln(os.Stderr, "dist:", err)
+		os.Exit(1)
+	}
+}
+
+func (r *release) write(out string) error {
+	if !validVersion.MatchString(r.version) {
+		return fmt.Errorf("the version %q cannot be an image's tag; use letters, digits, dots and dashes, as in v1.2.3", r.version)
+	}
+	if _, err := name.NewRepository(r.repository, name.StrictValidation); err != nil {
+		return fmt.Errorf("the repository %q: %w; give a registry and a path with no tag, as in registry.example.com/etcdplan-controller", r.repository, err)
+	}
+	r.files = map[string][]byte{}
+	digest, err := r.packImage()
+	if err != nil {
+		return err
+	}
+	pinned := fmt.Sprintf("%s:%s@%s", r.repository, r.version, digest)
+	err = errors.Join(r.packCommands(), r.render("install.yaml", "config/default", pinned), r.render("install-standalone.yaml", "config/standalone", pinned))
+	if err != nil {
+		return err
+	}
+
+	if err := os.MkdirAll(out, 0o755); err != nil {
+		return err
+	}
+	var sums []byte
+	for _, file := range slices.Sorted(maps.Keys(r.files)) {
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(r.files[file]), file)
+		if err := os.WriteFile(filepath.Join(out, file), r.files[file], 0o644); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(filepath.Join(out, "checksums.txt"), sums, 0o644)
+}
+
+// built are the paths of one binary, by OS_ARCH.
+func (r *release) built(binary string) (map[string]string, error) {
+	platforms, err := os.ReadDir(r.binaries)
+	paths := map[string]string{}
+	for _, platform := range platforms {
+		path := filepath.Join(r.binaries, platform.Name(), binary)
+		if _, err := os.Stat(path); err == nil {
+			paths[platform.Name()] = path
+		}
+	}
+	if err == nil && len(paths) == 0 {
+		err = fmt.Errorf("%s has no OS_ARCH/%s; build it first", r.binaries, binary)
+	}
+	return paths, err
+}
+
+func (r *release) packCommands() error {
+	commands, err := r.built("etcdplan")
+	if err != nil {
+		return err
+	}
+	for platform, path := range commands {
+		var archive bytes.Buffer
+		zipper := gzip.NewWriter(&archive)
+		files := []scratch.File{{Source: path, Name: "etcdplan", Mode: 0o755}, {Source: "LICENSE", Name: "LICENSE", Mode: 0o644}}
+		if err := errors.Join(scratch.Pack(zipper, files), zipper.Close()); err != nil {
+			return err
+		}
+		r.files[fmt.Sprintf("etcdplan_%s_%s.tar.gz", r.version, platform)] = archive.Bytes()
+	}
+	return nil
+}
+
+func (r *release) render(file, kustomization, image string) error {
+	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), kustomization)
+	if err != nil {
+		return err
+	}
+	text, err := objects.AsYaml()
+	r.files[file] = bytes.ReplaceAll(text, []byte(unpinned), []byte(image))
+	return err
+}
