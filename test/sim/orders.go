@@ -182,11 +182,16 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 
 	require(voters > w.plan.Members, "a healthy voter was removed before its successor voted")
 	w.checkSync(host, claimed)
+	revisions := map[string]bool{}
 	for _, other := range w.Hosts {
 		if w.isOutOfDate(other) || w.isOutOfDate(host) {
 			continue
 		}
-		require(!w.isHealthy(other) || other.Truth.Config.Revision == host.Truth.Config.Revision, "a healthy voter was removed in mid-rollout")
+		// A pod whose claim is being deleted cannot start again, so no rollout includes it.
+		if w.isHealthy(other) && (w.runtime != inPods || !other.Leaving) {
+			revisions[other.Truth.Config.Revision] = true
+		}
+		require(len(revisions) <= 1, "a healthy voter was removed in mid-rollout")
 		machine := w.MachineOf(other)
 		require(!w.needs(other, host) || machine == nil || machine.Drained, "a removal cut off the API server of a node that is not drained")
 	}
