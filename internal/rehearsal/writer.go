@@ -97,14 +97,15 @@ func (w *Writer) ExpectWrite(ctx context.Context) {
 	}
 }
 
-func (w *Writer) connect(endpoints ...string) (*clientv3.Client, error) {
+// Dial makes a client that is quick to notice a member's return.
+func Dial(config *tls.Config, endpoints ...string) (*clientv3.Client, error) {
 	// gRPC's own back-off grows to two minutes, which would count as the cluster's pause.
 	reconnect := grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond},
 		MinConnectTimeout: writeTimeout,
 	}
 	return clientv3.New(clientv3.Config{
-		Endpoints: endpoints, TLS: w.tls, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithConnectParams(reconnect)},
+		Endpoints: endpoints, TLS: config, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithConnectParams(reconnect)},
 	})
 }
 
@@ -117,7 +118,7 @@ func (w *Writer) write(interval time.Duration, stop <-chan struct{}) {
 	for {
 		switch endpoints := w.endpoints(); {
 		case client == nil && len(endpoints) > 0:
-			client, _ = w.connect(endpoints...) // it fails only without endpoints
+			client, _ = Dial(w.tls, endpoints...) // it fails only without endpoints
 			w.answered()
 		case client != nil && !slices.Equal(endpoints, client.Endpoints()):
 			client.SetEndpoints(endpoints...)
@@ -200,7 +201,7 @@ func (w *Writer) readBack(ctx context.Context) {
 }
 
 func (w *Writer) readAll(ctx context.Context, endpoint string) (map[string]string, error) {
-	client, err := w.connect(endpoint)
+	client, err := Dial(w.tls, endpoint)
 	if err != nil {
 		return nil, err
 	}

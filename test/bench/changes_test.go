@@ -1,52 +1,53 @@
-// Package bench measures etcdplan beside a baseline in the same run.
 package bench
 
 import (
-	"io"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrl "sigs.k8s.io/controller-runtime"
-
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
-const from, to = "3.6.17", "3.7.4"
+// settle is how long etcd refuses a change of membership after a voter has connected. Waiting
+// it out between changes charges none with the one before.
+const settle = 5500 * time.Millisecond
 
-// BenchmarkMinorUpgrade takes three members one minor up, under the rehearsal's writer, until
-// the cluster version has followed: once by etcdplan, once by a script with no gates.
-func BenchmarkMinorUpgrade(b *testing.B) {
-	apiserver.RedirectKlog(io.Discard)
-	ctrl.SetLogger(logr.Discard())
-	binaries, err := etcdbin.Open()
-	check(b, err)
+// changes are made in turn to three members, once by a plan and once by a script.
+var changes = []struct {
+	name   string
+	edit   func(spec *v1.EtcdLifecyclePlanSpec, follower string)
+	script func(*script)
+}{
+	{"upgrade", func(s *v1.EtcdLifecyclePlanSpec, _ string) { s.Upgrade.Version = to }, (*script).upgrade},
+	{"3 to 5", func(s *v1.EtcdLifecyclePlanSpec, _ string) { s.Scaling.Members = 5 }, func(s *script) { s.add(); s.add() }},
+	{"5 to 3", func(s *v1.EtcdLifecyclePlanSpec, _ string) { s.Scaling.Members = 3 }, func(s *script) { s.remove(); s.remove() }},
+	{"replacement", func(s *v1.EtcdLifecyclePlanSpec, id string) { s.Replacement.Members = []string{id} }, func(s *script) { s.add(); s.remove() }},
+}
 
-	var seconds, pauses, elections, scriptSeconds, scriptPauses []float64
+type outcome struct {
+	seconds float64
+	writes  rehearsal.Writes
+}
+
+// BenchmarkChanges times each change under the rehearsal's writer.
+func BenchmarkChanges(b *testing.B) {
+	seconds, pauses := make([]figures.Pair, len(changes)), make([]figures.Pair, len(changes))
 	for b.Loop() {
-		stage := rehearse(b, binaries)
-		seconds = append(seconds, stage.Seconds)
-		pauses = append(pauses, float64(stage.Writes.LongestPauseMs))
-		elections = append(elections, float64(stage.Elections))
-
-		took, writes := script(b, binaries)
-		scriptSeconds = append(scriptSeconds, took.Seconds())
-		scriptPauses = append(scriptPauses, float64(writes.LongestPauseMs))
+		planned, scripted := byPlan(b), byScript(b)
+		for i := range changes {
+			seconds[i].Add(planned[i].seconds, scripted[i].seconds)
+			pauses[i].Add(float64(planned[i].writes.LongestPauseMs), float64(scripted[i].writes.LongestPauseMs))
+		}
 	}
-
-	b.ReportMetric(0, "ns/op") // it would count the set-up
-	b.ReportMetric(median(seconds), "median-s")
-	b.ReportMetric(slices.Max(seconds), "max-s")
-	b.ReportMetric(slices.Max(pauses), "max-pause-ms")
-	b.ReportMetric(slices.Max(elections), "max-elections")
-	b.ReportMetric(median(scriptSeconds), "script-median-s")
-	b.ReportMetric(slices.Max(scriptPauses), "script-max-pause-ms")
-	b.ReportMetric(median(seconds)/median(scriptSeconds), "x-script")
+	for i, change := range changes {
+		seconds[i].Hold(b, change.name+", s", 1.25*seconds[i].Baseline.Median()+1)
+		// A run's longest pause is one draw from the disk's tail, so longer means beyond all of the script's.
+		pauses[i].Hold(b, change.name+", pause in ms", slices.Max(pauses[i].Baseline))
+	}
 }
 
 type silent struct{}
@@ -54,36 +55,49 @@ type silent struct{}
 func (silent) Event(rehearsal.Event)                          {}
 func (silent) Status(*v1.EtcdLifecyclePlan, rehearsal.Writes) {}
 
-func rehearse(b *testing.B, binaries *etcdbin.Store) (stage rehearsal.Stage) {
-	dir, err := rehearsal.OpenDir("")
-	check(b, err)
-	defer func() { check(b, dir.Close()) }()
-	r, err := rehearsal.Start(b.Context(), rehearsal.Options{
-		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Binaries: binaries, Log: logr.Discard()}, Timeout: time.Minute, Observer: silent{},
-	})
-	check(b, err)
+func byPlan(b *testing.B) (outcomes []outcome) {
+	options := sandboxOptions(b)
+	defer func() { must.Check(b, options.Dir.Close()) }()
+	r := must.Have(rehearsal.Start(b.Context(), rehearsal.Options{SandboxOptions: options, Timeout: time.Minute, Observer: silent{}}))(b)
 	defer r.Close()
+	members := etcd.NewClient(r.TLS)
+	defer members.Close()
 
-	for _, version := range []string{from, to} {
-		stage, err = r.Play(b.Context(), version, &v1.EtcdLifecyclePlan{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: "main"},
-			Spec:       v1.EtcdLifecyclePlanSpec{Pods: &v1.Pods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: version}},
-		})
-		if check(b, err); !stage.Passed() {
+	plan := newPlan("main", from)
+	play := func() rehearsal.Stage {
+		stage := must.Have(r.Play(b.Context(), "", plan))(b)
+		if !stage.Passed() {
 			b.Fatalf("the stage failed: %+v", stage)
 		}
+		return stage
 	}
-	return stage
+	stage := play()
+	for _, change := range changes {
+		time.Sleep(settle)
+		leader := members.Ask(b.Context(), r.Runtime.Members()[0].ClientURL).Leader
+		change.edit(&plan.Spec, stage.Members[slices.IndexFunc(stage.Members, func(m rehearsal.Member) bool { return m.ID != leader })].ID)
+		stage = play()
+		outcomes = append(outcomes, outcome{stage.Seconds, stage.Writes})
+	}
+	return outcomes
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func check(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
+func byScript(b *testing.B) (outcomes []outcome) {
+	s := newScript(b)
+	defer s.close()
+	writer := rehearsal.NewWriter(s.credentials, s.endpoints)
+	play := func(change func(*script)) outcome {
+		finish, started := writer.Start(rehearsal.WriteInterval), time.Now()
+		change(s)
+		seconds := time.Since(started).Seconds()
+		writer.ExpectWrite(b.Context())
+		return outcome{seconds, finish(b.Context())}
 	}
+	// It grows from one as a plan's does, so that both have a like log.
+	play(func(s *script) { s.add(); s.add() })
+	for _, change := range changes {
+		time.Sleep(settle)
+		outcomes = append(outcomes, play(change.script))
+	}
+	return outcomes
 }

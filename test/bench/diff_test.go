@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // BenchmarkDiff upgrades a fleet of overlays through their base, so that every plan changes.
@@ -24,7 +26,7 @@ func BenchmarkDiff(b *testing.B) {
 	one.diff(b)
 	one.kustomize(b)
 
-	var single, seconds, versusKustomize, timeGrowth, memoryGrowth []float64
+	var single, seconds, versusKustomize, timeGrowth, memoryGrowth figures.Runs
 	for b.Loop() {
 		few, many, baseline := costOf(b, small.diff), costOf(b, large.diff), costOf(b, large.kustomize)
 		single, seconds = append(single, costOf(b, one.diff).seconds), append(seconds, many.seconds)
@@ -34,15 +36,15 @@ func BenchmarkDiff(b *testing.B) {
 	}
 
 	b.ReportMetric(0, "ns/op") // it would count the baseline
-	b.ReportMetric(median(seconds), "500-plans-s")
+	b.ReportMetric(seconds.Median(), "500-plans-s")
 	for _, figure := range []struct {
 		unit         string
 		value, limit float64
 	}{
-		{"1-plan-s", median(single), 1},
-		{"x-kustomize", median(versusKustomize), 2},
-		{"x-time-a-plan", median(timeGrowth), 1.5},
-		{"x-memory-a-plan", median(memoryGrowth), 1.5},
+		{"1-plan-s", single.Median(), 1},
+		{"x-kustomize", versusKustomize.Median(), 2},
+		{"x-time-a-plan", timeGrowth.Median(), 1.5},
+		{"x-memory-a-plan", memoryGrowth.Median(), 1.5},
 	} {
 		if b.ReportMetric(figure.value, figure.unit); figure.value > figure.limit {
 			b.Errorf("%s is %.2f, above %g", figure.unit, figure.value, figure.limit)
@@ -74,8 +76,8 @@ func newOverlays(b *testing.B, plans int) overlays {
 	o := overlays{b.TempDir(), plans}
 	for side, version := range map[string]string{"old": from, "new": to} {
 		write := func(dir, name, content string) {
-			check(b, os.MkdirAll(filepath.Join(o.dir, side, dir), 0o700))
-			check(b, os.WriteFile(filepath.Join(o.dir, side, dir, name), []byte(content), 0o600))
+			must.Check(b, os.MkdirAll(filepath.Join(o.dir, side, dir), 0o700))
+			must.Check(b, os.WriteFile(filepath.Join(o.dir, side, dir, name), []byte(content), 0o600))
 		}
 		write("base", "kustomization.yaml", "resources: [plan.yaml]\n")
 		write("base", "plan.yaml", head+"spec: {staticPods: {}, scaling: {members: 3}, upgrade: {version: "+version+"}}\n")
@@ -101,9 +103,9 @@ func (o overlays) kustomize(b *testing.B) {
 	for _, side := range []string{"old", "new"} {
 		for i := range o.plans {
 			built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), filepath.Join(o.dir, side, fmt.Sprint("c", i)))
-			check(b, err)
+			must.Check(b, err)
 			_, err = built.AsYaml()
-			check(b, err)
+			must.Check(b, err)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,76 +18,152 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// script is the floor: it restarts the followers, moves the leader and restarts that, and
-// waits only for each member to answer. It checks nothing and takes no snapshot.
-func script(b *testing.B, binaries *etcdbin.Store) (time.Duration, rehearsal.Writes) {
-	dir := b.TempDir()
-	credentials := issue(b, dir)
-	members := etcd.NewClient(credentials)
-	defer members.Close()
+// script is the floor. It takes the steps that a plan would, and waits only for etcd to accept
+// each and for each member to answer. It checks nothing, and takes no snapshot.
+type script struct {
+	b           *testing.B
+	dir         string
+	credentials *tls.Config
+	etcd        *etcd.Client
+	version     string
 
-	var clientURLs, peers []string
-	for i := range 3 {
-		clientURLs = append(clientURLs, fmt.Sprintf("https://127.0.0.1:%d", 19790+i))
-		peers = append(peers, fmt.Sprintf("m%d=https://127.0.0.1:%d", i, 19800+i))
-	}
-	processes := make([]*child.Process, len(peers))
-	start := func(i int, etcdVersion string) {
-		name, peerURL, _ := strings.Cut(peers[i], "=")
-		cmd := exec.Command(binaries.Path(etcdVersion), "--name="+name, "--initial-cluster="+strings.Join(peers, ","),
-			"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL,
-			"--listen-client-urls="+clientURLs[i], "--advertise-client-urls="+clientURLs[i],
-			"--cert-file=member.crt", "--key-file=member.key", "--trusted-ca-file=ca.crt", "--client-cert-auth",
-			"--peer-cert-file=member.crt", "--peer-key-file=member.key", "--peer-trusted-ca-file=ca.crt", "--peer-client-cert-auth")
-		cmd.Dir = dir
-		var err error
-		processes[i], err = child.Start(cmd)
-		check(b, err)
-	}
-	await := func(i int, clusterVersion string) planner.Answer {
-		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-			if answer := members.Ask(b.Context(), clientURLs[i]); answer.Quorate && answer.ClusterVersion.Minor >= version.Of(clusterVersion).Minor {
-				return answer
-			}
-		}
-		b.Fatalf("member %d did not answer", i)
-		return planner.Answer{}
-	}
-
-	for i := range peers {
-		start(i, from)
-		defer func() { processes[i].Stop(0) }()
-	}
-	answers := []planner.Answer{await(0, from), await(1, from), await(2, from)}
-	leader := slices.IndexFunc(answers, func(a planner.Answer) bool { return a.MemberID == answers[2].Leader })
-	heir := (leader + 1) % 3
-
-	finish := rehearsal.NewWriter(credentials, func() []string { return clientURLs }).Start(rehearsal.WriteInterval)
-	started := time.Now()
-	for _, i := range []int{heir, (leader + 2) % 3, leader} {
-		if i == leader {
-			check(b, members.Do(b.Context(), planner.Call{Action: v1.ActionMoveLeader, Via: clientURLs[leader], MemberID: answers[heir].MemberID}))
-		}
-		processes[i].Stop(time.Minute)
-		start(i, to)
-		await(i, from)
-	}
-	await(heir, to)
-	return time.Since(started), finish(b.Context())
+	members   []*member
+	made      int
+	published atomic.Pointer[[]string]
 }
 
-func issue(b *testing.B, dir string) *tls.Config {
-	authority, err := pki.NewAuthority("bench")
-	check(b, err)
-	pair, err := authority.Issue("member", []string{"127.0.0.1"})
-	check(b, err)
-	check(b, pair.Write(dir, "member"))
-	check(b, os.WriteFile(filepath.Join(dir, "ca.crt"), authority.CertPEM(), 0o600))
-	config, err := authority.ClientTLS(pair)
-	check(b, err)
-	return config
+type member struct {
+	name, id, clientURL, peerURL string
+	process                      *child.Process
+}
+
+// newScript founds a cluster of one.
+func newScript(b *testing.B) *script {
+	s := &script{b: b, dir: must.Have(os.MkdirTemp("", "etcdplan-script-"))(b), version: from}
+	authority := must.Have(pki.NewAuthority("bench"))(b)
+	pair := must.Have(authority.Issue("member", []string{"127.0.0.1"}))(b)
+	must.Check(b, pair.Write(s.dir, "member"))
+	must.Check(b, os.WriteFile(filepath.Join(s.dir, "ca.crt"), authority.CertPEM(), 0o600))
+	s.credentials = must.Have(authority.ClientTLS(pair))(b)
+	s.etcd = etcd.NewClient(s.credentials)
+
+	s.members = []*member{s.newMember()}
+	s.start(s.members[0], "new")
+	s.publish()
+	return s
+}
+
+func (s *script) close() {
+	s.etcd.Close()
+	for _, m := range s.members {
+		m.process.Stop(0)
+	}
+	must.Check(s.b, os.RemoveAll(s.dir))
+}
+
+func (s *script) newMember() *member {
+	s.made++
+	return &member{
+		name: fmt.Sprint("m", s.made), clientURL: fmt.Sprint("https://127.0.0.1:", 19790+s.made), peerURL: fmt.Sprint("https://127.0.0.1:", 19800+s.made),
+	}
+}
+
+func (s *script) endpoints() []string { return *s.published.Load() }
+
+func (s *script) publish() {
+	var urls []string
+	for _, m := range s.members {
+		urls = append(urls, m.clientURL)
+	}
+	s.published.Store(&urls)
+}
+
+// start returns once the member answers.
+func (s *script) start(m *member, state string) {
+	var peers []string
+	for _, peer := range s.members {
+		peers = append(peers, peer.name+"="+peer.peerURL)
+	}
+	cmd := exec.Command(must.Have(etcdbin.Open())(s.b).Path(s.version), "--name="+m.name,
+		"--initial-cluster="+strings.Join(peers, ","), "--initial-cluster-state="+state,
+		"--listen-peer-urls="+m.peerURL, "--initial-advertise-peer-urls="+m.peerURL,
+		"--listen-client-urls="+m.clientURL, "--advertise-client-urls="+m.clientURL,
+		"--cert-file=member.crt", "--key-file=member.key", "--trusted-ca-file=ca.crt", "--client-cert-auth",
+		"--peer-cert-file=member.crt", "--peer-key-file=member.key", "--peer-trusted-ca-file=ca.crt", "--peer-client-cert-auth")
+	cmd.Dir = s.dir
+	m.process = must.Have(child.Start(cmd))(s.b)
+	m.id = s.await(m, func(a planner.Answer) bool { return a.Quorate || a.Learner }).MemberID
+}
+
+func (s *script) until(what string, done func() bool) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.b.Fatalf("the script gave up on %s", what)
+		}
+	}
+}
+
+func (s *script) await(m *member, fits func(planner.Answer) bool) (answer planner.Answer) {
+	s.until(m.name, func() bool { answer = s.etcd.Ask(s.b.Context(), m.clientURL); return fits(answer) })
+	return answer
+}
+
+func isQuorate(a planner.Answer) bool { return a.Quorate }
+
+func (s *script) roles() (leader *member, followers []*member) {
+	id := s.await(s.members[0], isQuorate).Leader
+	for _, m := range s.members {
+		if m.id == id {
+			leader = m
+		} else {
+			followers = append(followers, m)
+		}
+	}
+	return leader, followers
+}
+
+func (s *script) call(via *member, call planner.Call) {
+	call.Via = via.clientURL
+	s.until(string(call.Action), func() bool { return s.etcd.Do(s.b.Context(), call) == nil })
+}
+
+func (s *script) upgrade() {
+	leader, followers := s.roles()
+	s.version = to
+	for _, m := range append(followers, leader) {
+		if m == leader {
+			s.call(leader, planner.Call{Action: v1.ActionMoveLeader, MemberID: followers[0].id})
+		}
+		m.process.Stop(time.Minute)
+		s.start(m, "existing")
+	}
+	s.await(followers[0], func(a planner.Answer) bool { return a.ClusterVersion.Minor == version.Of(to).Minor })
+}
+
+func (s *script) add() {
+	leader, _ := s.roles()
+	joiner := s.newMember()
+	s.call(leader, planner.Call{Action: v1.ActionAddLearner, PeerURL: joiner.peerURL})
+	// A joiner exits if the peer that it asks has yet to hear of it.
+	for _, m := range s.members {
+		s.await(m, func(a planner.Answer) bool { return len(a.Members) > len(s.members) })
+	}
+	s.members = append(s.members, joiner)
+	s.start(joiner, "existing")
+	s.call(leader, planner.Call{Action: v1.ActionPromote, MemberID: joiner.id})
+	s.await(joiner, isQuorate)
+	s.publish()
+}
+
+// remove takes the oldest follower.
+func (s *script) remove() {
+	leader, followers := s.roles()
+	s.members = slices.DeleteFunc(s.members, func(m *member) bool { return m == followers[0] })
+	s.publish()
+	s.call(leader, planner.Call{Action: v1.ActionRemoveMember, MemberID: followers[0].id})
+	followers[0].process.Stop(time.Minute)
 }

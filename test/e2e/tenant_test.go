@@ -39,7 +39,7 @@ const (
 )
 
 // newPodCluster has three nodes with local volumes, and the controller without its agent.
-func newPodCluster(t *testing.T) *cluster {
+func newPodCluster(t testing.TB) *cluster {
 	t.Helper()
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v35, v37)
@@ -69,7 +69,7 @@ func (c *cluster) allNodes() []*node { return slices.Concat(c.nodes, c.workers) 
 func (c *cluster) provideVolumes() {
 	c.t.Helper()
 	var objects strings.Builder
-	for class, count := range map[string]int{growingClass: 16, fixedClass: 2} {
+	for class, count := range map[string]int{growingClass: 24, fixedClass: 2} {
 		fmt.Fprintf(&objects, `---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: kubernetes.io/no-provisioner,
  volumeBindingMode: WaitForFirstConsumer, allowVolumeExpansion: %t}
@@ -91,7 +91,7 @@ func (c *cluster) provideVolumes() {
 }
 
 // enter makes a namespace that enforces the restricted profile, and turns to a plan in it.
-func (c *cluster) enter(t *testing.T, prefix string) {
+func (c *cluster) enter(t testing.TB, prefix string) {
 	t.Helper()
 	c.key = types.NamespacedName{Namespace: fmt.Sprintf("%s-%d", prefix, time.Now().Unix()%100000), Name: "store"}
 	c.kubectl(fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}}`, c.key.Namespace),

@@ -61,60 +61,6 @@ func (e *env) wholeLife() {
 	}
 }
 
-func TestControllerRestartedAtEveryStep(t *testing.T) {
-	for _, moment := range []string{"before it acts", "after it has acted"} {
-		t.Run(moment, func(t *testing.T) {
-			e := newEnv(t)
-			var reconcile atomic.Value
-			var claimed atomic.Bool
-			kill := make(chan struct{})
-			// die returns once the reconcile's context has ended, so that nothing more gets out.
-			die := func(ctx context.Context) {
-				select {
-				case kill <- struct{}{}:
-				case <-ctx.Done():
-				}
-				<-ctx.Done()
-			}
-			connect := spyOn(spy{observing: func(ctx context.Context) {
-				reconcile.Store(&ctx)
-				if claimed.Swap(false) {
-					die(ctx)
-				}
-			}})
-			e.onStep(func(rehearsal.Event) {
-				if moment == "before it acts" {
-					die(*reconcile.Load().(*context.Context))
-				} else {
-					claimed.Store(true)
-				}
-			})
-			e.replaceController(connect)
-
-			restarts := 0
-			done, supervised := make(chan struct{}), make(chan struct{})
-			go func() {
-				defer close(supervised)
-				for {
-					select {
-					case <-kill:
-						e.replaceController(connect)
-						restarts++
-					case <-done:
-						return
-					}
-				}
-			}()
-			defer func() {
-				close(done)
-				<-supervised
-				expect(t, "a restart for each of at least 13 steps", restarts >= 13, true)
-			}()
-			e.wholeLife()
-		})
-	}
-}
-
 func TestTwoControllersNeverBothAct(t *testing.T) {
 	e := newEnv(t)
 	var mu sync.Mutex

@@ -1,0 +1,70 @@
+package bench
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+// BenchmarkLargeDatabaseAtRest times clients of three members that hold 1 GiB, with the
+// controller and without. It looks ten times as often as it does in a cluster.
+func BenchmarkLargeDatabaseAtRest(b *testing.B) {
+	s, plan := newSandbox(b), newPlan("main", to)
+	must.Check(b, s.Client.Create(b.Context(), plan))
+	s.awaitReady(1)
+	etcd := must.Have(rehearsal.Dial(s.TLS, s.Runtime.Endpoints(client.ObjectKeyFromObject(plan))...))(b)
+	defer func() { _ = etcd.Close() }()
+	value := make([]byte, 1<<20)
+	for i := range 1 << 10 {
+		_, _ = rand.Read(value) // it never fails
+		must.Have(etcd.Put(b.Context(), fmt.Sprint("/large/", i), string(value)))(b)
+	}
+	slowCalls(b, etcd) // until the load has reached the disk
+
+	var p99 figures.Pair
+	for b.Loop() {
+		managed := slowCalls(b, etcd)
+		s.stopController()
+		p99.Add(managed, slowCalls(b, etcd))
+		s.startController()
+	}
+	p99.Hold(b, "p99 latency, ms", p99.Baseline.Median()+max(0.05*p99.Baseline.Median(), p99.Baseline.Spread()/2))
+}
+
+// slowCalls is the 99th percentile of reads and writes, in milliseconds. They come at a fixed
+// rate, so that a stall counts for every call that it holds up.
+func slowCalls(b *testing.B, etcd *clientv3.Client) float64 {
+	const rate, seconds = 500, 10
+	latencies := make([]float64, rate*seconds)
+	var calls sync.WaitGroup
+	ticker := time.NewTicker(time.Second / rate)
+	defer ticker.Stop()
+	for i := range latencies {
+		<-ticker.C
+		calls.Go(func() {
+			key := fmt.Sprint("/small/", i%101)
+			call := clientv3.OpGet(key)
+			if i%2 == 0 {
+				call = clientv3.OpPut(key, "value")
+			}
+			started := time.Now()
+			if _, err := etcd.Do(b.Context(), call); err != nil {
+				b.Error(err)
+			}
+			latencies[i] = time.Since(started).Seconds() * 1000
+		})
+	}
+	calls.Wait()
+	slices.Sort(latencies)
+	return latencies[len(latencies)*99/100]
+}

@@ -1,0 +1,43 @@
+// Package figures reports a benchmark's measurements beside their baseline, and holds them to targets.
+package figures
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+// Runs are repeated measurements of one thing.
+type Runs []float64
+
+// Median is the middle run, or the mean of the two.
+func (r Runs) Median() float64 {
+	sorted := slices.Sorted(slices.Values(r))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// Spread is the distance from the least to the greatest.
+func (r Runs) Spread() float64 { return slices.Max(r) - slices.Min(r) }
+
+func (r Runs) String() string {
+	return fmt.Sprintf("%.3g (%.3g to %.3g)", r.Median(), slices.Min(r), slices.Max(r))
+}
+
+// Pair is one thing as we do it, and as the baseline does.
+type Pair struct{ Ours, Baseline Runs }
+
+// Add records one run of each.
+func (p *Pair) Add(ours, baseline float64) {
+	p.Ours, p.Baseline = append(p.Ours, ours), append(p.Baseline, baseline)
+}
+
+// Hold prints both sides, and fails the benchmark if our median is above the limit.
+func (p Pair) Hold(b *testing.B, what string, limit float64) {
+	b.Helper()
+	b.ReportMetric(0, "ns/op") // it would count the set-up
+	// Not b.Log, which is cut at ten lines.
+	fmt.Printf("  %-26s %-24s baseline %-24s %.2f times; limit %.3g\n", what, p.Ours, p.Baseline, p.Ours.Median()/p.Baseline.Median(), limit)
+	if p.Ours.Median() > limit {
+		b.Errorf("%s: the median is %.3g, above %.3g", what, p.Ours.Median(), limit)
+	}
+}
