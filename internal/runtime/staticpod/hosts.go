@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/machine"
 	"github.com/etcdplan/etcdplan/internal/manifest"
@@ -143,13 +144,7 @@ func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) planner.Ho
 	agent, guard := s.podOn(node.Name, agentComponent), s.podOn(node.Name, guardComponent)
 	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportCounts
 	// A deleted Node's pods keep their last status for a minute.
-	host.RunnerUp = agent != nil && (justReported || isReady(agent) && node.UID != "")
-	host.Node = planner.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: guard != nil && isReady(guard)}
+	host.RunnerUp = agent != nil && (justReported || kube.IsReady(agent) && node.UID != "")
+	host.Node = planner.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
 	return host
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

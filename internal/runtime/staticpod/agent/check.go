@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/version"
@@ -131,10 +132,7 @@ func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Contai
 	return corev1.Container{
 		Name: manifest.Etcd, Image: next.Container.Image, ImagePullPolicy: next.Container.ImagePullPolicy,
 		Command: append([]string{next.Binary, "--version"}, etcdflags.Args(flags)...), Env: next.Container.Env,
-		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		},
+		SecurityContext: kube.RestrictedContainer(),
 	}, "", nil
 }
 
