@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"strings"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 const (
@@ -101,15 +101,11 @@ func (m *member) loadRecord() (err error) {
 func (m *member) saveRecord(ctx context.Context) error {
 	// The kubelet reads these at each start of etcd, so changing them takes no new pod.
 	// "existing" with only itself can neither found nor rejoin, should the data go.
-	state, cluster, token := "existing", []string{m.name() + "=" + m.peerURL()}, "none"
+	state, cluster, token := "existing", runner.InitialCluster(m.name(), m.peerURL(), m.record.Peers), "none"
 	if m.record.Token != "" {
 		state, token = "new", m.record.Token
 	}
-	for _, peer := range m.record.Peers {
-		// etcd matches peers by URL, and an ID is a name that every one has.
-		cluster = append(cluster, peer.ID+"="+peer.PeerURL)
-	}
-	data := map[string]string{recordKey: m.record.String(), stateVariable: state, clusterVariable: strings.Join(cluster, ","), tokenVariable: token}
+	data := map[string]string{recordKey: m.record.String(), stateVariable: state, clusterVariable: cluster, tokenVariable: token}
 	if maps.Equal(data, m.stored.Data) {
 		return nil
 	}

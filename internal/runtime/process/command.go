@@ -10,6 +10,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
 
@@ -47,18 +48,16 @@ func (h *host) args() []string {
 	}
 
 	// "existing" with only itself can neither found nor rejoin, should the data go.
-	state, cluster := "existing", []string{h.key.Name + "=" + h.peer.url}
+	state := "existing"
+	var peers []v1.Peer
 	switch {
 	case h.hadData:
 	case h.membership.token != "":
 		state, flags["initial-cluster-token"] = "new", h.membership.token
 	default:
-		for _, peer := range h.membership.peers {
-			// etcd matches peers by URL, and an ID is a name that every one has.
-			cluster = append(cluster, peer.ID+"="+peer.PeerURL)
-		}
+		peers = h.membership.peers
 	}
-	flags["initial-cluster-state"], flags["initial-cluster"] = state, strings.Join(cluster, ",")
+	flags["initial-cluster-state"], flags["initial-cluster"] = state, runner.InitialCluster(h.key.Name, h.peer.url, peers)
 	return etcdflags.Args(flags)
 }
 

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
@@ -73,7 +73,7 @@ func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, peers []v1.Pe
 		declared.Image = cmp.Or(a.vacancy.Image, manifest.KubeadmImage.At(config.Version).String())
 	}
 	own := a.newcomer(seen)
-	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", clusterOf(own, peers)
+	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", runner.InitialCluster(own.Name, own.PeerURL, peers)
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
 	return side{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }
@@ -103,22 +103,13 @@ func (a *agent) newcomersBase(seen *view, runs version.Version) (*found, etcdfla
 	return base, nil, err
 }
 
-// clusterOf names the peers by ID, which each has, and no two share. etcd matches them by URL.
-func clusterOf(own v1.Peer, peers []v1.Peer) string {
-	entries := []string{own.Name + "=" + own.PeerURL}
-	for _, peer := range peers {
-		entries = append(entries, peer.ID+"="+peer.PeerURL)
-	}
-	return strings.Join(entries, ",")
-}
-
 // refreshPeers follows the members until the learner has data: etcd takes only their exact list.
 func (a *agent) refreshPeers(seen *view, in *v1.Instruction) {
 	known := a.journal.Member
 	if in == nil || in.Task != v1.TaskJoin || in.MemberID != known.Peer.ID || seen.etcd == nil || seen.hasData || known.HadData {
 		return
 	}
-	current := clusterOf(known.Peer, in.Peers)
+	current := runner.InitialCluster(known.Peer.Name, known.Peer.PeerURL, in.Peers)
 	if current == seen.etcd.Flags[initialCluster] {
 		return
 	}
