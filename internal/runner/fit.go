@@ -61,6 +61,11 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 	return nil
 }
 
+// LowersMinor reports whether a change goes to an older minor, which may not read the data.
+func LowersMinor(from, to *v1.MemberConfig) bool {
+	return from != nil && version.Of(to.Version).Minor < version.Of(from.Version).Minor
+}
+
 // CanRead returns an error if config's etcd is too old for data that needs dataVersion.
 // Past the point of no return, this is what keeps an old binary from starting.
 func CanRead(config *v1.MemberConfig, dataVersion string) error {

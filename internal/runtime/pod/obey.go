@@ -16,7 +16,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 var errNotYet = errors.New("the instruction is being carried out")
@@ -118,7 +117,7 @@ func (m *member) beginRestart(ctx context.Context, in *v1.Instruction) error {
 	if newer == nil {
 		newer = from
 	}
-	if version.Of(in.Config.Version).Minor >= version.Of(newer.Version).Minor {
+	if !runner.LowersMinor(newer, in.Config) {
 		newer = nil
 	}
 	m.record.Config, m.record.Newer, m.record.DataVersion = in.Config, newer, dataVersion

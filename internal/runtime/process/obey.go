@@ -14,7 +14,6 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // fallback is the configuration to restore if a restarted etcd has not served in time.
@@ -105,7 +104,7 @@ func (h *host) restart(ctx context.Context, in *v1.Instruction) error {
 func (h *host) switchTo(ctx context.Context, config *v1.MemberConfig) error {
 	h.stopGracefully(ctx)
 	h.startAt = time.Time{}
-	if current := h.truth.Config; current != nil && version.Of(config.Version).Minor < version.Of(current.Version).Minor {
+	if runner.LowersMinor(h.truth.Config, config) {
 		if err := h.readDataVersion(); err != nil {
 			return fmt.Errorf("could not tell whether etcd %s can read the data: %w", config.Version, err)
 		}

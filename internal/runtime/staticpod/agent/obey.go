@@ -12,7 +12,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // errNotYet leaves an instruction unanswered until the next tick.
@@ -110,17 +109,13 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
 	next.Clients = a.clientsToAwait(seen)
 	// Where it is safe, the manifest is replaced in one move, so that there always is one.
-	if next.StopFirst = from.File != to.File || next.lowersMinor() || !seen.etcdServes(); !next.StopFirst {
+	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !seen.etcdServes(); !next.StopFirst {
 		next.OldPod = seen.etcdRun.pod
 	}
 	if earlier := a.journal.Step; earlier != nil {
 		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}
 	return a.begin(next)
-}
-
-func (r replacement) lowersMinor() bool {
-	return r.From.Config != nil && version.Of(r.To.Config.Version).Minor < version.Of(r.From.Config.Version).Minor
 }
 
 func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {

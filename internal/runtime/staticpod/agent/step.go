@@ -213,7 +213,7 @@ func (a *agent) portsHandedOn(seen *view, s *step) []string {
 
 // startNew lets an older etcd start only if the member's own data still shows its version.
 func (a *agent) startNew(s *step) error {
-	if !s.lowersMinor() {
+	if !runner.LowersMinor(s.From.Config, s.To.Config) {
 		return a.writeNew(s)
 	}
 	var unsafe error
