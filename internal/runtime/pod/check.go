@@ -19,7 +19,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 const (
@@ -77,8 +76,7 @@ func verdict(config *v1.MemberConfig, reason, message string) *v1.CheckResult {
 	return &v1.CheckResult{Revision: config.Revision, Reason: reason, Message: runner.PlainText(message)}
 }
 
-// startTrial relies on etcd parsing all its flags before it looks at --version. The pod gets no
-// volume, so it can touch no data.
+// startTrial gives the pod no volume, so it can touch no data.
 func (m *member) startTrial(ctx context.Context, config *v1.MemberConfig) (*v1.CheckResult, error) {
 	member, err := m.podTemplate(config)
 	if err != nil {
@@ -92,7 +90,7 @@ func (m *member) startTrial(ctx context.Context, config *v1.MemberConfig) (*v1.C
 
 	template, _ := templateOf(config) // podTemplate has read it
 	container := baseContainer(config, template, config.Flags)
-	container.Args = append([]string{"--version"}, container.Args...)
+	container.Args = runner.TrialArgs(container.Args)
 	container.Resources = corev1.ResourceRequirements{Requests: amounts("10m", "32Mi"), Limits: amounts("500m", "128Mi")}
 	meta.Annotations = template.Metadata.Annotations
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: basePod(template)}
@@ -173,8 +171,8 @@ func (m *member) judgeTrial(ctx context.Context, config *v1.MemberConfig, pod *c
 	}
 	_, stated, _ := strings.Cut(string(output), "etcd Version: ")
 	stated, _, _ = strings.Cut(stated, "\n")
-	if version.Of(stated) != version.Of(config.Version) {
-		return verdict(config, v1.ReasonImageUnavailable, fmt.Sprintf("%s says that its version is %q", image, stated))
+	if err := runner.CheckStatedVersion(config, image, stated); err != nil {
+		return verdict(config, v1.ReasonImageUnavailable, err.Error())
 	}
 	return verdict(config, "", "")
 }

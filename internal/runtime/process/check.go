@@ -14,7 +14,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 const (
@@ -69,8 +68,8 @@ func (c *checker) check(ctx context.Context, config v1.MemberConfig) v1.CheckRes
 	if err != nil {
 		return fail(v1.ReasonImageUnavailable, fmt.Errorf("%s does not run: %w", binary, err))
 	}
-	if stated := strings.TrimPrefix(output, "etcd Version: "); version.Of(stated) != version.Of(config.Version) {
-		return fail(v1.ReasonImageUnavailable, fmt.Errorf("%s says that its version is %q", binary, stated))
+	if err := runner.CheckStatedVersion(&config, binary, strings.TrimPrefix(output, "etcd Version: ")); err != nil {
+		return fail(v1.ReasonImageUnavailable, err)
 	}
 	if len(config.Flags) > 0 {
 		if _, err := askVersion(ctx, binary, config.Flags); errors.Is(err, context.DeadlineExceeded) {
@@ -106,12 +105,11 @@ func (c *checker) ensure(ctx context.Context, etcdVersion string, state *version
 	return binary, nil
 }
 
-// askVersion relies on etcd parsing all its flags before it looks at --version. It returns
-// the first line of what etcd says, as an error if etcd fails.
+// askVersion returns the first line of what etcd says, as an error if etcd fails.
 func askVersion(ctx context.Context, binary string, flags map[string]string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, append([]string{"--version"}, etcdflags.Args(flags)...)))
+	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.TrialArgs(etcdflags.Args(flags))))
 	if complaint := firstLine(stderr); err != nil && ctx.Err() == nil && complaint != "" {
 		return "", errors.New(complaint)
 	}

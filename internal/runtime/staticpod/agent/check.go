@@ -21,7 +21,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 const (
@@ -107,8 +106,7 @@ func (a *agent) runCheck(ctx context.Context, seen *view, c *check) {
 	}
 }
 
-// trialOf relies on etcd parsing all its flags before it looks at --version. It gets no
-// volume, so it can touch no data.
+// trialOf gives the container no volume, so it can touch no data.
 func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Container, reason string, err error) {
 	current, rendered := seen.etcd, side{}
 	if current != nil {
@@ -131,7 +129,7 @@ func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Contai
 	maps.DeleteFunc(flags, func(name, _ string) bool { return next.Scripted || next.FromEnvironment(name) })
 	return corev1.Container{
 		Name: manifest.Etcd, Image: next.Container.Image, ImagePullPolicy: next.Container.ImagePullPolicy,
-		Command: append([]string{next.Binary, "--version"}, etcdflags.Args(flags)...), Env: next.Container.Env,
+		Command: append([]string{next.Binary}, runner.TrialArgs(etcdflags.Args(flags))...), Env: next.Container.Env,
 		SecurityContext: kube.RestrictedContainer(),
 	}, "", nil
 }
@@ -140,8 +138,9 @@ func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Contai
 func (a *agent) readCheck(ctx context.Context, c *check) {
 	output := a.latestRun(c.pod, c.container.Name).output()
 	if _, rest, found := strings.Cut(output, "etcd Version: "); found && strings.Contains(rest, "\n") {
-		if stated, _, _ := strings.Cut(rest, "\n"); version.Of(stated) != version.Of(c.config.Version) {
-			c.settle(v1.ReasonImageUnavailable, fmt.Sprintf("%s says that its version is %q", c.container.Image, stated))
+		stated, _, _ := strings.Cut(rest, "\n")
+		if err := runner.CheckStatedVersion(&c.config, c.container.Image, stated); err != nil {
+			c.settle(v1.ReasonImageUnavailable, err.Error())
 		} else {
 			c.settle("", "")
 		}
