@@ -27,11 +27,11 @@ func (p Problem) Error() string {
 		place += ":" + strconv.Itoa(p.Line)
 	}
 	parts := slices.DeleteFunc([]string{place, p.Field, p.Message}, func(part string) bool { return part == "" })
-	return printable(strings.Join(parts, ": "))
+	return Printable(strings.Join(parts, ": "))
 }
 
-// printable spells out line breaks, terminal escapes and invisible characters.
-func printable(text string) string {
+// Printable spells out line breaks, terminal escapes and invisible characters.
+func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if strconv.IsGraphic(r) {

@@ -3,6 +3,8 @@ package render
 import (
 	"regexp"
 	"strings"
+
+	"github.com/etcdplan/etcdplan/internal/review"
 )
 
 // maxSpan keeps one long value from crowding the other plans out of a comment.
@@ -11,7 +13,7 @@ const maxSpan = 300
 // code is the only form in which GitHub leaves text alone: a backslash stops neither a
 // mention nor a link.
 func code(text string) string {
-	text = printable(text)
+	text = review.Printable(text)
 	if runes := []rune(text); len(runes) > maxSpan {
 		text = string(runes[:maxSpan]) + "..."
 	}
@@ -38,7 +40,7 @@ var (
 // number means something.
 func prose(text string) string {
 	var words []string
-	for _, match := range word.FindAllStringSubmatch(printable(text), -1) {
+	for _, match := range word.FindAllStringSubmatch(review.Printable(text), -1) {
 		switch {
 		case match[1] != "":
 			words = append(words, code(match[1])+match[2])

@@ -36,19 +36,6 @@ func JSON(report preview.Report) string {
 	return out.String()
 }
 
-// printable spells out line breaks, terminal escapes and invisible characters.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
-}
-
 func value(text string) string { return cmp.Or(text, "(unset)") }
 
 // messages has a line for each error of an invalid plan, and at most one for any other.

@@ -6,6 +6,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/review"
 )
 
 var signs = map[preview.Verdict]string{preview.Added: "+", preview.Change: "~", preview.Refused: "!", preview.Orphaned: "-"}
@@ -17,7 +18,7 @@ func Text(report preview.Report) string {
 		if plan.Verdict == preview.NoChange {
 			continue
 		}
-		title := printable(plan.Source)
+		title := review.Printable(plan.Source)
 		if plan.Name != "" {
 			title = fmt.Sprintf("%s/%s in %s", plan.Namespace, plan.Name, title)
 		}
@@ -45,7 +46,7 @@ func aligned(rows string) string {
 func changeTable(plan preview.Plan) string {
 	var rows strings.Builder
 	for _, change := range plan.Changes {
-		fmt.Fprintf(&rows, "%s\t%s -> %s\n", printable(change.Field), printable(value(change.Old)), printable(value(change.New)))
+		fmt.Fprintf(&rows, "%s\t%s -> %s\n", review.Printable(change.Field), review.Printable(value(change.Old)), review.Printable(value(change.New)))
 	}
 	return aligned(rows.String())
 }
@@ -66,13 +67,13 @@ func stepTable(plan preview.Plan) string {
 func remarks(plan preview.Plan) string {
 	var out strings.Builder
 	for _, line := range messages(plan) {
-		fmt.Fprintln(&out, printable(line))
+		fmt.Fprintln(&out, review.Printable(line))
 	}
 	if len(plan.Images) > 0 {
-		fmt.Fprintln(&out, "Images:", printable(strings.Join(plan.Images, ", ")))
+		fmt.Fprintln(&out, "Images:", review.Printable(strings.Join(plan.Images, ", ")))
 	}
 	for _, note := range plan.Notes {
-		fmt.Fprintln(&out, "Note:", printable(note))
+		fmt.Fprintln(&out, "Note:", review.Printable(note))
 	}
 	return out.String()
 }
