@@ -6,25 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
-	"slices"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
-)
-
-const (
-	// quietFor covers a container that the kubelet was just starting when its manifest went.
-	quietFor = 2 * time.Second
-	// The kubelet has finished with a pod just after it deletes its log, or else some seconds
-	// after its process lets go.
-	nudgeAfterLog, nudgeAfterData = 200 * time.Millisecond, 3 * time.Second
-	// kubeletRetriesAfter is just short of its earliest retry of a pod that had to wait.
-	kubeletRetriesAfter = 9800 * time.Millisecond
 )
 
 // progress is the clockwork of a step. It starts afresh with the agent, so that after a
@@ -37,18 +24,6 @@ type progress struct {
 	writtenAt                      time.Time
 	data, ports, log               release
 	removedOld, nudged, etcdIsBack bool
-}
-
-// release times how long something has been free.
-type release struct{ since time.Time }
-
-func (r *release) freeFor(inUse bool, quiet time.Duration) bool {
-	if inUse {
-		r.since = time.Time{}
-	} else if r.since.IsZero() {
-		r.since = time.Now()
-	}
-	return !inUse && time.Since(r.since) >= quiet
 }
 
 func (s side) isIn(seen *view) bool {
@@ -180,138 +155,6 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 	}
 	seen.addFault(err)
 	return err == nil
-}
-
-// mayStart waits for the old process to let go. A port can hold it up only for a while, since
-// its holder may be a stranger, and a clash there harms no data.
-func (a *agent) mayStart(seen *view, s *step) bool {
-	isEtcd := s.Program == manifest.Etcd
-	if isEtcd && !seen.hasData {
-		// The manifest may be one that founds a cluster.
-		return false
-	}
-	dataInUse := isEtcd && seen.dataInUse
-	portsFree := a.progress.ports.freeFor(dataInUse || slices.ContainsFunc(a.portsHandedOn(seen, s), listens), quietFor)
-	return a.progress.data.freeFor(dataInUse, s.Instruction.Timeout.Duration) || portsFree
-}
-
-// portsHandedOn are the URLs at which both the old process and the new one listen.
-func (a *agent) portsHandedOn(seen *view, s *step) []string {
-	if s.Program == manifest.APIServer {
-		return []string{a.apiServerURL(seen.apiServer)}
-	}
-	urls := []string{seen.clientURL, a.journal.Member.Peer.PeerURL}
-	if next, err := s.To.parse(s.Program); err == nil {
-		for _, old := range seen.etcd.URLs(manifest.MetricsFlag) {
-			if slices.ContainsFunc(next.URLs(manifest.MetricsFlag), func(u *url.URL) bool { return u.Port() == old.Port() }) {
-				urls = append(urls, old.String())
-			}
-		}
-	}
-	return urls
-}
-
-// startNew lets an older etcd start only if the member's own data still shows its version.
-func (a *agent) startNew(s *step) error {
-	if !runner.LowersMinor(s.From.Config, s.To.Config) {
-		return a.writeNew(s)
-	}
-	var unsafe error
-	if a.last.dataVersion, unsafe = runner.DataVersion(runner.Database(a.DataDir)); unsafe == nil {
-		unsafe = runner.CanRead(s.To.Config, a.last.dataVersion)
-	}
-	if unsafe == nil {
-		return a.writeNew(s)
-	}
-
-	if err := writeAtomically(a.manifestPath(s.From.File), s.From.Content, private); err != nil {
-		return err
-	}
-	if s.Undoing {
-		a.halt(s, a.journal.Detail+", and "+unsafe.Error())
-	} else {
-		a.giveUp(s, v1.OutcomeRefused, unsafe.Error())
-	}
-	return nil
-}
-
-func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
-	lack := a.lacks(seen, s)
-	switch {
-	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
-		return lack == "" && a.unpin(ctx, seen, s)
-	case lack != "" && a.kubeletClings(seen, s):
-		a.pin(s)
-	case lack == "" && a.isReconnecting(seen, s):
-		return false
-	case lack == "":
-		a.Log.Info("it has returned", "program", s.Program, "connections", a.progress.clients, "of", s.Clients,
-			"after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
-		a.end(s)
-	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
-		a.nudge(seen, s)
-		return false
-	case s.Undoing:
-		a.Log.Error(errors.New(lack), "the old manifest has not returned either", "snapshot", s.Instruction.Snapshot)
-		a.end(s)
-	default:
-		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
-			a.halt(s, lack+", and "+obstacle.Error())
-		} else {
-			a.undo(seen, s, lack)
-		}
-	}
-	return true
-}
-
-// lacks is what keeps the step from being over: first etcd, then its node's API server.
-func (a *agent) lacks(seen *view, s *step) string {
-	if s.Program == manifest.APIServer {
-		if seen.apiServerRun.pod == "" || seen.apiServerRun.pod == s.OldPod || !seen.apiServerReady {
-			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
-		}
-		return ""
-	}
-
-	wasBack := a.progress.etcdIsBack
-	isNew := seen.etcdRun.pod != "" && seen.etcdRun.pod != s.OldPod
-	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
-	switch {
-	case !isNew:
-		return "the kubelet has not started it"
-	case !seen.etcdAnswers():
-		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Silence)
-	case !seen.etcdServes():
-		return "etcd cannot confirm a quorum"
-	case !a.progress.etcdIsBack:
-		return "etcd reports version " + seen.answer.Version.String()
-	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
-		return "its node's API server is not ready"
-	default:
-		return ""
-	}
-}
-
-// nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
-// only that much later, but takes one up at once whose manifest has gone and come back.
-func (a *agent) nudge(seen *view, s *step) {
-	if a.progress.nudged || s.Program != manifest.Etcd || s.OldPod == "" {
-		return
-	}
-	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
-	if !a.progress.data.freeFor(seen.dataInUse, nudgeAfterData) && !logGone {
-		return
-	}
-	a.progress.nudged = true
-	if s.Clients > 0 && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
-		// It may have begun, and be waiting for an API server that waits for this etcd.
-		return
-	}
-	path := a.manifestPath(s.To.File)
-	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
-	if !started && stage(path, s.To.Content, private) == nil {
-		a.logFailure(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
-	}
 }
 
 func (a *agent) halt(s *step, why string) {

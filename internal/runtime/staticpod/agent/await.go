@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+const (
+	// The kubelet has finished with a pod just after it deletes its log, or else some seconds
+	// after its process lets go.
+	nudgeAfterLog, nudgeAfterData = 200 * time.Millisecond, 3 * time.Second
+	// kubeletRetriesAfter is just short of its earliest retry of a pod that had to wait.
+	kubeletRetriesAfter = 9800 * time.Millisecond
+)
+
+// awaitReturn follows a step whose new manifest is written. Once the timeout has passed, it
+// undoes the step, or halts where it cannot.
+func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
+	lack := a.lacks(seen, s)
+	switch {
+	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
+		return lack == "" && a.unpin(ctx, seen, s)
+	case lack != "" && a.kubeletClings(seen, s):
+		a.pin(s)
+	case lack == "" && a.isReconnecting(seen, s):
+		return false
+	case lack == "":
+		a.Log.Info("it has returned", "program", s.Program, "connections", a.progress.clients, "of", s.Clients,
+			"after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
+		a.end(s)
+	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
+		a.nudge(seen, s)
+		return false
+	case s.Undoing:
+		a.Log.Error(errors.New(lack), "the old manifest has not returned either", "snapshot", s.Instruction.Snapshot)
+		a.end(s)
+	default:
+		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
+			a.halt(s, lack+", and "+obstacle.Error())
+		} else {
+			a.undo(seen, s, lack)
+		}
+	}
+	return true
+}
+
+// lacks is what keeps the step from being over: first etcd, then its node's API server.
+func (a *agent) lacks(seen *view, s *step) string {
+	if s.Program == manifest.APIServer {
+		if seen.apiServerRun.pod == "" || seen.apiServerRun.pod == s.OldPod || !seen.apiServerReady {
+			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
+		}
+		return ""
+	}
+
+	wasBack := a.progress.etcdIsBack
+	isNew := seen.etcdRun.pod != "" && seen.etcdRun.pod != s.OldPod
+	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
+	switch {
+	case !isNew:
+		return "the kubelet has not started it"
+	case !seen.etcdAnswers():
+		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Silence)
+	case !seen.etcdServes():
+		return "etcd cannot confirm a quorum"
+	case !a.progress.etcdIsBack:
+		return "etcd reports version " + seen.answer.Version.String()
+	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
+		return "its node's API server is not ready"
+	default:
+		return ""
+	}
+}
+
+// nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
+// only that much later, but takes one up at once whose manifest has gone and come back.
+func (a *agent) nudge(seen *view, s *step) {
+	if a.progress.nudged || s.Program != manifest.Etcd || s.OldPod == "" {
+		return
+	}
+	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
+	if !a.progress.data.freeFor(seen.dataInUse, nudgeAfterData) && !logGone {
+		return
+	}
+	a.progress.nudged = true
+	if s.Clients > 0 && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
+		// It may have begun, and be waiting for an API server that waits for this etcd.
+		return
+	}
+	path := a.manifestPath(s.To.File)
+	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
+	if !started && stage(path, s.To.Content, private) == nil {
+		a.logFailure(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
+	}
+}
