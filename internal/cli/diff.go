@@ -1,25 +1,18 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/gitbase"
 	"github.com/etcdplan/etcdplan/internal/preview"
 	"github.com/etcdplan/etcdplan/internal/preview/render"
-	"github.com/etcdplan/etcdplan/internal/review"
 )
 
 var diffFormats = map[string]func(preview.Report) string{"text": render.Text, "markdown": render.Markdown, "json": render.JSON}
-
-var errBasePath = errors.New("--base takes one PATH, a file or a directory in a git repository")
 
 type diffFlags struct {
 	base, output string
@@ -85,8 +78,8 @@ func (f diffFlags) check(cmd *cobra.Command, paths []string) error {
 		return errors.New("standard input can be only one side")
 	case diffFormats[f.output] == nil:
 		return fmt.Errorf("--output must be text, markdown or json, not %q", f.output)
-	case slices.ContainsFunc(f.vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
-		return errors.New("--var takes K=V")
+	case hasMalformedVar(f.vars):
+		return errVar
 	}
 	return nil
 }
@@ -102,31 +95,4 @@ func (f diffFlags) compare(cmd *cobra.Command, paths []string) (preview.Report, 
 	}
 	defer remove()
 	return preview.Compare(cmd.Context(), old, next)
-}
-
-func loadOptions(cmd *cobra.Command, vars []string) review.Options {
-	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
-	for _, pair := range vars {
-		name, value, _ := strings.Cut(pair, "=")
-		options.Vars[name] = value
-	}
-	return options
-}
-
-// sidesAtBase gives a path as it is at ref, and as it is now. It may be missing from one of them.
-func sidesAtBase(ctx context.Context, ref, path string, options review.Options) (old, next preview.Input, remove func(), err error) {
-	base, err := gitbase.Open(ctx, ref, path)
-	if err != nil {
-		return old, next, nil, fmt.Errorf("--base: %w", err)
-	}
-	remove = func() { _ = base.Close() }
-	old, next = preview.Input{Path: base.Path, Options: options, Show: base.Show}, preview.Input{Path: path, Options: options}
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		next.Path = ""
-	}
-	if old.Path == "" && next.Path == "" {
-		remove()
-		return old, next, nil, fmt.Errorf("%s exists neither now nor at %s", path, ref)
-	}
-	return old, next, remove, nil
 }

@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -84,7 +82,7 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return errors.New("name at least one PATH")
 	case cmd.Flags().Changed("base") && (len(paths) != 1 || paths[0] == "-"):
 		return errBasePath
-	case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
+	case namesStdinTwice(paths):
 		return errors.New("standard input can be only one stage")
 	case cmd.Flags().Changed("hosts") && (f.hosts < 1 || f.hosts > maxHosts):
 		return fmt.Errorf("--hosts must be from 1 to %d", maxHosts)
@@ -92,8 +90,8 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return errors.New("--timeout must be more than 0")
 	case f.output != "text" && f.output != "json":
 		return fmt.Errorf("--output must be text or json, not %q", f.output)
-	case slices.ContainsFunc(f.vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
-		return errors.New("--var takes K=V")
+	case hasMalformedVar(f.vars):
+		return errVar
 	}
 	return nil
 }

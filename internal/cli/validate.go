@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -35,10 +33,10 @@ Exit 2: usage, or a PATH could not be read.`,
 			switch {
 			case len(paths) == 0:
 				return usageError(cmd, errors.New("name at least one PATH"))
-			case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
+			case namesStdinTwice(paths):
 				return usageError(cmd, errors.New("standard input can be read only once"))
-			case slices.ContainsFunc(vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
-				return usageError(cmd, errors.New("--var takes K=V"))
+			case hasMalformedVar(vars):
+				return usageError(cmd, errVar)
 			}
 			report, err := review.Validate(paths, loadOptions(cmd, vars))
 			if err != nil {

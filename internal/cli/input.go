@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/gitbase"
+	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+var (
+	errBasePath = errors.New("--base takes one PATH, a file or a directory in a git repository")
+	errVar      = errors.New("--var takes K=V")
+)
+
+func hasMalformedVar(vars []string) bool {
+	return slices.ContainsFunc(vars, func(pair string) bool { return !strings.Contains(pair, "=") })
+}
+
+func namesStdinTwice(paths []string) bool {
+	return slices.Contains(paths[slices.Index(paths, "-")+1:], "-")
+}
+
+func loadOptions(cmd *cobra.Command, vars []string) review.Options {
+	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
+	for _, pair := range vars {
+		name, value, _ := strings.Cut(pair, "=")
+		options.Vars[name] = value
+	}
+	return options
+}
+
+// sidesAtBase gives a path as it is at ref, and as it is now. It may be missing from one of them.
+func sidesAtBase(ctx context.Context, ref, path string, options review.Options) (old, next preview.Input, remove func(), err error) {
+	base, err := gitbase.Open(ctx, ref, path)
+	if err != nil {
+		return old, next, nil, fmt.Errorf("--base: %w", err)
+	}
+	remove = func() { _ = base.Close() }
+	old, next = preview.Input{Path: base.Path, Options: options, Show: base.Show}, preview.Input{Path: path, Options: options}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		next.Path = ""
+	}
+	if old.Path == "" && next.Path == "" {
+		remove()
+		return old, next, nil, fmt.Errorf("%s exists neither now nor at %s", path, ref)
+	}
+	return old, next, remove, nil
+}
