@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/review"
+)
+
+var errOrphaned = errors.New("the plan is gone")
+
+// loadStages reads every path before anything starts, and prints all that is wrong.
+func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]review.Plan, error) {
+	options := loadOptions(cmd, flags.vars)
+	var stages []review.Plan
+	var invalid error
+	add := func(path string, plans []review.Plan, problems []review.Problem, err error) error {
+		for _, problem := range problems {
+			fmt.Fprintln(cmd.ErrOrStderr(), problem.Error())
+			invalid = errPlan
+		}
+		if len(plans) > 1 {
+			return fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
+		}
+		stages = append(stages, plans...)
+		return err
+	}
+
+	if cmd.Flags().Changed("base") {
+		plans, problems, err := loadBaseStage(cmd, flags.base, paths[0], options)
+		if err := add(flags.base+":"+paths[0], plans, problems, err); err != nil {
+			return nil, err
+		}
+	}
+	for _, path := range paths {
+		plans, problems, err := review.Load(path, options)
+		if err := add(path, plans, problems, err); err != nil {
+			return nil, err
+		}
+	}
+	if invalid == nil && flags.snapshot != "" {
+		if err := rehearsal.CheckSeed(flags.snapshot, stages[0].Object); err != nil {
+			return nil, fmt.Errorf("--snapshot %s: %w", flags.snapshot, err)
+		}
+	}
+	return stages, invalid
+}
+
+// loadBaseStage finds nothing for a plan that is new.
+func loadBaseStage(cmd *cobra.Command, ref, path string, options review.Options) ([]review.Plan, []review.Problem, error) {
+	old, next, remove, err := sidesAtBase(cmd.Context(), ref, path, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer remove()
+	plans, problems, err := old.Load()
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(plans)+len(problems) == 0 {
+		say(cmd.ErrOrStderr(), "%s has no plan at %s, so this is a new cluster and not a change.", path, ref)
+	} else if now, faults, err := next.Load(); err == nil && len(now)+len(faults) == 0 {
+		return nil, nil, errOrphaned
+	}
+	for i := range plans {
+		plans[i].Source = ref + ":" + old.Show(plans[i].Source)
+	}
+	for i := range problems {
+		problems[i].File = ref + ":" + problems[i].File
+	}
+	return plans, problems, nil
+}
