@@ -12,23 +12,20 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback" // the image has no root certificates of its own
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
-const (
-	// exitTooNew is for data that is past the version that was to run on it.
-	exitTooNew = 3
-	// taskMemory leaves half of a Job's limit to the program's own pages and the page cache.
-	taskMemory = 64 << 20
-)
+// taskMemory leaves half of a Job's limit to the program's own pages and the page cache.
+const taskMemory = 64 << 20
 
 var clusterID = regexp.MustCompile(`^[0-9a-f]{1,16}$`)
 
 // ExitCode is the process's, for an error from Command.
 func ExitCode(err error) int {
 	if errors.As(err, new(*task.TooNewError)) {
-		return exitTooNew
+		return job.ExitTooNew
 	}
 	return 1
 }

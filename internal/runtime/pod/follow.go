@@ -9,10 +9,8 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
-
-// exitDataTooNew is that of `snapshot readable`, whose message is then the data's version.
-const exitDataTooNew = 3
 
 // followPod notes in the record how far the pod has come.
 func (m *member) followPod(ctx context.Context) error {
@@ -70,7 +68,7 @@ func (m *member) etcdState() corev1.ContainerStatus { return containerState(m.po
 
 func (m *member) dataTooNew() (series string) {
 	for _, container := range m.pod.Status.InitContainerStatuses {
-		if end := latestEnd(container); m.isCurrent() && container.Name == dataCheck && end != nil && end.ExitCode == exitDataTooNew {
+		if end := latestEnd(container); m.isCurrent() && container.Name == dataCheck && end != nil && end.ExitCode == job.ExitTooNew {
 			return runner.PlainText(end.Message)
 		}
 	}

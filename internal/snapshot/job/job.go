@@ -33,6 +33,10 @@ const (
 	keptFor = time.Hour
 )
 
+// ExitTooNew is how `snapshot readable` ends on data that is past the version that was to run
+// on it. Its result is then the data's version.
+const ExitTooNew = 3
+
 // Job is one run of `etcdplan-controller snapshot`.
 type Job struct {
 	// Meta has the name, and the labels by which it is known to be ours.
