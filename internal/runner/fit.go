@@ -1,4 +1,5 @@
-// Package runner holds the rules by which every runtime's runner judges an instruction.
+// Package runner holds what the runtimes' runners share: the rules by which they judge an
+// instruction, and the ways in which they try etcd out, and read its data and its log.
 //
 // An instruction can arrive late, twice, or from a backup. A runner therefore compares it
 // with its own host, never with the EtcdMember's status, before it acts.
