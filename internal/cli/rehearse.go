@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -84,7 +82,7 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return errors.New("name at least one PATH")
 	case cmd.Flags().Changed("base") && (len(paths) != 1 || paths[0] == "-"):
 		return errBasePath
-	case slices.Contains(paths[slices.Index(paths, "-")+1:], "-"):
+	case namesStdinTwice(paths):
 		return errors.New("standard input can be only one stage")
 	case cmd.Flags().Changed("hosts") && (f.hosts < 1 || f.hosts > maxHosts):
 		return fmt.Errorf("--hosts must be from 1 to %d", maxHosts)
@@ -92,8 +90,8 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return errors.New("--timeout must be more than 0")
 	case f.output != "text" && f.output != "json":
 		return fmt.Errorf("--output must be text or json, not %q", f.output)
-	case slices.ContainsFunc(f.vars, func(pair string) bool { return !strings.Contains(pair, "=") }):
-		return errors.New("--var takes K=V")
+	case hasMalformedVar(f.vars):
+		return errVar
 	}
 	return nil
 }
@@ -142,70 +140,6 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 		return errPlan
 	}
 	return nil
-}
-
-// loadStages reads every path before anything starts, and prints all that is wrong.
-func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]review.Plan, error) {
-	options := loadOptions(cmd, flags.vars)
-	var stages []review.Plan
-	var invalid error
-	add := func(path string, plans []review.Plan, problems []review.Problem, err error) error {
-		for _, problem := range problems {
-			fmt.Fprintln(cmd.ErrOrStderr(), problem.Error())
-			invalid = errPlan
-		}
-		if len(plans) > 1 {
-			return fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
-		}
-		stages = append(stages, plans...)
-		return err
-	}
-
-	if cmd.Flags().Changed("base") {
-		plans, problems, err := loadBaseStage(cmd, flags.base, paths[0], options)
-		if err := add(flags.base+":"+paths[0], plans, problems, err); err != nil {
-			return nil, err
-		}
-	}
-	for _, path := range paths {
-		plans, problems, err := review.Load(path, options)
-		if err := add(path, plans, problems, err); err != nil {
-			return nil, err
-		}
-	}
-	if invalid == nil && flags.snapshot != "" {
-		if err := rehearsal.CheckSeed(flags.snapshot, stages[0].Object); err != nil {
-			return nil, fmt.Errorf("--snapshot %s: %w", flags.snapshot, err)
-		}
-	}
-	return stages, invalid
-}
-
-var errOrphaned = errors.New("the plan is gone")
-
-// loadBaseStage finds nothing for a plan that is new.
-func loadBaseStage(cmd *cobra.Command, ref, path string, options review.Options) ([]review.Plan, []review.Problem, error) {
-	old, next, remove, err := sidesAtBase(cmd.Context(), ref, path, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer remove()
-	plans, problems, err := old.Load()
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(plans)+len(problems) == 0 {
-		say(cmd.ErrOrStderr(), "%s has no plan at %s, so this is a new cluster and not a change.", path, ref)
-	} else if now, faults, err := next.Load(); err == nil && len(now)+len(faults) == 0 {
-		return nil, nil, errOrphaned
-	}
-	for i := range plans {
-		plans[i].Source = ref + ":" + old.Show(plans[i].Source)
-	}
-	for i := range problems {
-		problems[i].File = ref + ":" + problems[i].File
-	}
-	return plans, problems, nil
 }
 
 func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {

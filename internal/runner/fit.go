@@ -1,4 +1,5 @@
-// Package runner holds the rules by which every runtime's runner judges an instruction.
+// Package runner holds what the runtimes' runners share: the rules by which they judge an
+// instruction, and the ways in which they try etcd out, and read its data and its log.
 //
 // An instruction can arrive late, twice, or from a backup. A runner therefore compares it
 // with its own host, never with the EtcdMember's status, before it acts.
@@ -59,6 +60,11 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 		}
 	}
 	return nil
+}
+
+// LowersMinor reports whether a change goes to an older minor, which may not read the data.
+func LowersMinor(from, to *v1.MemberConfig) bool {
+	return from != nil && version.Of(to.Version).Minor < version.Of(from.Version).Minor
 }
 
 // CanRead returns an error if config's etcd is too old for data that needs dataVersion.
