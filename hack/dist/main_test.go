@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
@@ -51,7 +52,9 @@ func unpack(t *testing.T, archive io.Reader) (dir string) {
 	}
 }
 
-func read(t *testing.T, path ...string) []byte { return must.Have(os.ReadFile(filepath.Join(path...)))(t) }
+func read(t *testing.T, path ...string) []byte {
+	return must.Have(os.ReadFile(filepath.Join(path...)))(t)
+}
 
 func TestARelease(t *testing.T) {
 	r, out := newRelease(t), t.TempDir()
@@ -63,10 +66,10 @@ func TestARelease(t *testing.T) {
 	} {
 		sums += fmt.Sprintf("%x  %s\n", sha256.Sum256(read(t, out, file)), file)
 	}
-	must.Expect(t, "checksums.txt", string(read(t, out, "checksums.txt")), sums)
+	expect(t, "checksums.txt", string(read(t, out, "checksums.txt")), sums)
 
 	command := unpack(t, must.Have(gzip.NewReader(bytes.NewReader(read(t, out, "etcdplan_v1.2.3_darwin_arm64.tar.gz"))))(t))
-	must.Expect(t, "the command", string(read(t, command, "etcdplan")), "darwin_arm64/etcdplan")
+	expect(t, "the command", string(read(t, command, "etcdplan")), "darwin_arm64/etcdplan")
 
 	store := must.Have(layout.ImageIndexFromPath(unpack(t, bytes.NewReader(read(t, out, "etcdplan-controller_v1.2.3.tar")))))(t)
 	digest := must.Have(store.IndexManifest())(t).Manifests[0].Digest
@@ -77,16 +80,16 @@ func TestARelease(t *testing.T) {
 		root := unpack(t, mutate.Extract(must.Have(index.Image(image.Digest))(t)))
 		held = append(held, fmt.Sprintf("%s: %s", image.Platform, read(t, root, "etcdplan-controller")))
 	}
-	must.Expect(t, "the images", held, []string{"linux/amd64: linux_amd64/etcdplan-controller", "linux/arm64: linux_arm64/etcdplan-controller"})
+	expect(t, "the images", held, []string{"linux/amd64: linux_amd64/etcdplan-controller", "linux/arm64: linux_arm64/etcdplan-controller"})
 
 	pinned := " image: " + repository + ":v1.2.3@" + digest.String()
 	for file, want := range map[string][]string{"install.yaml": {pinned, pinned}, "install-standalone.yaml": {pinned}} {
-		must.Expect(t, "the images of "+file, regexp.MustCompile(` image: \S+`).FindAllString(string(read(t, out, file)), -1), want)
+		expect(t, "the images of "+file, regexp.MustCompile(` image: \S+`).FindAllString(string(read(t, out, file)), -1), want)
 	}
 
 	again := t.TempDir()
 	must.Check(t, r.write(again))
-	must.Expect(t, "the checksums of a second packing", string(read(t, again, "checksums.txt")), sums)
+	expect(t, "the checksums of a second packing", string(read(t, again, "checksums.txt")), sums)
 }
 
 func TestBadInputWritesNothing(t *testing.T) {
@@ -101,6 +104,13 @@ func TestBadInputWritesNothing(t *testing.T) {
 		if err := r.write(out); err == nil || !strings.Contains(err.Error(), complaint) {
 			t.Errorf("got %v, want %q", err, complaint)
 		}
-		must.Expect(t, "it wrote", must.Have(filepath.Glob(out))(t), nil)
+		expect(t, "it wrote", must.Have(filepath.Glob(out))(t), nil)
+	}
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if difference := cmp.Diff(want, got); difference != "" {
+		t.Errorf("%s (-want +got):\n%s", what, difference)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 type plan = v1.EtcdLifecyclePlan
@@ -31,23 +32,16 @@ type liveCluster struct {
 	kubeconfig string
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func startCluster(t *testing.T) liveCluster {
 	t.Helper()
 	apiserver.RedirectKlog(io.Discard)
 	server, err := apiserver.Start(t.Context(), apiserver.Options{Dir: t.TempDir()})
-	must(t, err)
+	must.Check(t, err)
 	t.Cleanup(server.Stop)
 	c := liveCluster{config: server.Config(), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
-	must(t, server.WriteKubeconfig(c.kubeconfig))
+	must.Check(t, server.WriteKubeconfig(c.kubeconfig))
 	c.Client, err = client.New(c.config, client.Options{Scheme: kube.Scheme(), FieldOwner: "test"})
-	must(t, err)
+	must.Check(t, err)
 	return c
 }
 
@@ -65,19 +59,19 @@ func (c liveCluster) addPlan(t *testing.T, edits ...func(*plan)) *plan {
 		edit(p)
 	}
 	status := p.Status.DeepCopy()
-	must(t, c.Create(t.Context(), p))
+	must.Check(t, c.Create(t.Context(), p))
 	// A cleanup function would run after the test's context has ended.
 	ctx := context.WithoutCancel(t.Context())
-	t.Cleanup(func() { must(t, c.Delete(ctx, p)) })
+	t.Cleanup(func() { must.Check(t, c.Delete(ctx, p)) })
 	p.Status = *status
-	must(t, c.Status().Update(t.Context(), p))
+	must.Check(t, c.Status().Update(t.Context(), p))
 	return p
 }
 
 func (c liveCluster) reread(t *testing.T, p *plan) *plan {
 	t.Helper()
 	now := &plan{}
-	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(p), now))
+	must.Check(t, c.Get(t.Context(), client.ObjectKeyFromObject(p), now))
 	return now
 }
 
@@ -85,10 +79,10 @@ func (c liveCluster) reread(t *testing.T, p *plan) *plan {
 func (c liveCluster) behind(t *testing.T, answer func(http.ResponseWriter, *http.Request) bool) liveCluster {
 	t.Helper()
 	target, err := url.Parse(c.config.Host)
-	must(t, err)
+	must.Check(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, err = rest.TransportFor(c.config)
-	must(t, err)
+	must.Check(t, err)
 	c.kubeconfig = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if !answer(w, r) {
 			proxy.ServeHTTP(w, r)
@@ -120,7 +114,7 @@ func kubeconfigFor(t *testing.T, server *httptest.Server) string {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	content := "current-context: test\ncontexts: [{name: test, context: {cluster: test}}]\n" +
 		"clusters: [{name: test, cluster: {server: '" + server.URL + "'}}]\n"
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	must.Check(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 

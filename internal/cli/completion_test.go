@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestFlagsCompleteWithoutACluster(t *testing.T) {
 	const content = "contexts: [{name: \"a\\eb\", context: {}}]\nclusters: [{name: east, cluster: {}}]\nusers: [{name: admin, user: {}}]\n"
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, os.WriteFile(kubeconfig, []byte(content), 0o600))
+	must.Check(t, os.WriteFile(kubeconfig, []byte(content), 0o600))
 	t.Setenv("KUBECONFIG", kubeconfig)
 	for line, want := range map[string]string{
 		"status --context": "a b\n", "suspend --cluster": "east\n", "import --user": "admin\n", "diff -o": "text\nmarkdown\njson\n",

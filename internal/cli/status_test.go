@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func conditionOf(name string, status metav1.ConditionStatus, reason, message string) metav1.Condition {
@@ -158,7 +159,7 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 	away.Store(true)
 	await("The API server does not answer")
 	p.Status.Phase = v1.PhaseSteady
-	must(t, c.Status().Update(t.Context(), p))
+	must.Check(t, c.Status().Update(t.Context(), p))
 	away.Store(false)
 	await("Steady")
 	interrupt()
@@ -185,7 +186,7 @@ func TestSuspendAndResume(t *testing.T) {
 	expect("resume", "Resumed", "", false, 3)
 
 	fromGit := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"suspend":false}}`))
-	must(t, c.Patch(t.Context(), p, fromGit, client.FieldOwner("kustomize-controller")))
+	must.Check(t, c.Patch(t.Context(), p, fromGit, client.FieldOwner("kustomize-controller")))
 	expect("suspend", "Suspended", "kustomize-controller had set spec.suspend", true, 5)
 }
 

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // The stand-in module's versions.
@@ -47,11 +49,11 @@ func writeZip(t *testing.T, path string, files map[string]string) {
 	archive := zip.NewWriter(&content)
 	for name, text := range files {
 		file, err := archive.Create(name)
-		must(t, err)
+		must.Check(t, err)
 		_, err = io.WriteString(file, text)
-		must(t, err)
+		must.Check(t, err)
 	}
-	must(t, archive.Close())
+	must.Check(t, archive.Close())
 	writeFile(t, path, content.String(), 0o644)
 }
 
@@ -92,7 +94,7 @@ func newStore(t *testing.T, goproxy string) *Store {
 
 func makeRemovable(t *testing.T, root string) {
 	t.Helper()
-	must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+	must.Check(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
@@ -102,21 +104,14 @@ func makeRemovable(t *testing.T, root string) {
 
 func writeFile(t *testing.T, path, content string, mode os.FileMode) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(content), mode))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must.Check(t, os.WriteFile(path, []byte(content), mode))
 }
 
 func wantEntries(t *testing.T, dir string, want ...string) {
 	t.Helper()
 	got, err := fs.Glob(os.DirFS(dir), "*")
-	must(t, err)
+	must.Check(t, err)
 	if !slices.Equal(got, want) {
 		t.Errorf("%s holds %q, want %q", dir, got, want)
 	}

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestOpenFindsTheDirectory(t *testing.T) {
@@ -19,14 +21,14 @@ func TestOpenFindsTheDirectory(t *testing.T) {
 	t.Chdir(home)
 	t.Setenv("HOME", home)
 	cache, err := os.UserCacheDir()
-	must(t, err)
+	must.Check(t, err)
 	for setting, dir := range map[string]string{
 		"":         filepath.Join(cache, "etcdplan", "etcd"),
 		"relative": filepath.Join(home, "relative"),
 	} {
 		t.Setenv(DirEnv, setting)
 		store, err := Open()
-		must(t, err)
+		must.Check(t, err)
 		if got, want := store.Path("v3.6.17"), filepath.Join(dir, "3.6.17", "etcd"); got != want {
 			t.Errorf("with %s=%q, Path = %s, want %s", DirEnv, setting, got, want)
 		}
@@ -94,7 +96,7 @@ func TestAMissingVersion(t *testing.T) {
 
 func TestAFailedBuildNamesARemedyAndLeavesNothing(t *testing.T) {
 	withheld := newProxyDir(t)
-	must(t, os.Remove(filepath.Join(withheld, etcdModule, "@v", "v"+working+".info")))
+	must.Check(t, os.Remove(filepath.Join(withheld, etcdModule, "@v", "v"+working+".info")))
 
 	for name, test := range map[string]struct{ goproxy, version, want string }{
 		"proxy forbids all":      {serveDir(t, t.TempDir(), http.StatusForbidden), working, fixNetwork},
@@ -175,7 +177,7 @@ func TestCancellation(t *testing.T) {
 	t.Run("behind another build", func(t *testing.T) {
 		store := newStore(t, "off")
 		unlock, err := lockDir(t.Context(), filepath.Dir(store.Path(working)))
-		must(t, err)
+		must.Check(t, err)
 		defer unlock()
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 var rewrite = flag.Bool("rewrite", false, "rewrite the golden files")
@@ -40,13 +41,6 @@ const (
 	pods       = "pods: {}"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -60,13 +54,13 @@ func compare(t *testing.T, contents files) preview.Report {
 	dir := t.TempDir()
 	for name, content := range contents {
 		path := filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		must(t, os.WriteFile(path, []byte(content), 0o600))
+		must.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		must.Check(t, os.WriteFile(path, []byte(content), 0o600))
 	}
 	show := func(text string) string { return strings.ReplaceAll(text, dir+"/", "") }
 	report, err := preview.Compare(t.Context(),
 		preview.Input{Path: filepath.Join(dir, "old"), Show: show}, preview.Input{Path: filepath.Join(dir, "new"), Show: show})
-	must(t, err)
+	must.Check(t, err)
 	return report
 }
 
@@ -74,9 +68,9 @@ func golden(t *testing.T, name, got string) {
 	t.Helper()
 	path := filepath.Join("testdata", name)
 	if *rewrite {
-		must(t, os.WriteFile(path, []byte(got), 0o600))
+		must.Check(t, os.WriteFile(path, []byte(got), 0o600))
 	}
 	want, err := os.ReadFile(path)
-	must(t, err)
+	must.Check(t, err)
 	equal(t, got, string(want))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/preview"
 	"github.com/etcdplan/etcdplan/internal/preview/render"
 	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 type story struct{ title, old, next string }
@@ -109,7 +110,7 @@ func TestStepsAreThoseOfTheModelsOwnRun(t *testing.T) {
 	}
 	parse := func(text string) planner.Plan {
 		loaded, _, err := review.Load("-", review.Options{Stdin: strings.NewReader(text)})
-		must(t, err)
+		must.Check(t, err)
 		return planner.NewPlan(loaded[0].Object)
 	}
 	for _, old := range plans {

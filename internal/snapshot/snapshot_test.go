@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 var noon = time.Date(2030, time.January, 2, 12, 0, 0, 0, time.UTC)
@@ -25,25 +26,15 @@ func stream() []byte {
 	return append(pages, digest[:]...)
 }
 
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
 func save(t *testing.T, dir, clusterID string, hour, keep int) string {
 	t.Helper()
-	return filepath.Base(must(snapshot.Save(bytes.NewReader(stream()), dir, clusterID, noon.Add(time.Duration(hour)*time.Hour), keep))(t))
+	return filepath.Base(must.Have(snapshot.Save(bytes.NewReader(stream()), dir, clusterID, noon.Add(time.Duration(hour)*time.Hour), keep))(t))
 }
 
 func expectFiles(t *testing.T, dir string, want ...string) {
 	t.Helper()
 	var got []string
-	for _, entry := range must(os.ReadDir(dir))(t) {
+	for _, entry := range must.Have(os.ReadDir(dir))(t) {
 		got = append(got, entry.Name())
 	}
 	if slices.Sort(want); !slices.Equal(got, want) {
@@ -53,17 +44,17 @@ func expectFiles(t *testing.T, dir string, want ...string) {
 
 func TestSaveWritesAWholePrivateFile(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "snapshots")
-	path := must(snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon.In(time.FixedZone("east", 3600)), 5))(t)
+	path := must.Have(snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon.In(time.FixedZone("east", 3600)), 5))(t)
 
 	expectFiles(t, dir, "c1-20300102T120000.000Z.db")
-	if !bytes.Equal(must(os.ReadFile(path))(t), stream()) {
+	if !bytes.Equal(must.Have(os.ReadFile(path))(t), stream()) {
 		t.Error("the file differs from the stream")
 	}
 	if err := snapshot.Verify(path); err != nil {
 		t.Error(err)
 	}
 	for _, name := range []string{dir, path} {
-		if mode := must(os.Stat(name))(t).Mode(); mode.Perm()&0o077 != 0 {
+		if mode := must.Have(os.Stat(name))(t).Mode(); mode.Perm()&0o077 != 0 {
 			t.Errorf("%s has the mode %s", name, mode)
 		}
 	}
@@ -175,7 +166,7 @@ func TestMakeRoomClearsOnlyADeadRunsFile(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, ".partial-1"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	unlock := must(snapshot.LockDir(dir))(t)
+	unlock := must.Have(snapshot.LockDir(dir))(t)
 	if err := snapshot.MakeRoom(dir, 0); err == nil || !strings.Contains(err.Error(), "another run") {
 		t.Errorf("beside a live run, got %v", err)
 	}

@@ -22,13 +22,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const requestTimeout = 2 * time.Second
 
 func (c *cluster) restConfig(server string) *rest.Config {
 	c.t.Helper()
-	config := must(clientcmd.BuildConfigFromFlags(server, os.Getenv("KUBECONFIG")))(c.t)
+	config := must.Have(clientcmd.BuildConfigFromFlags(server, os.Getenv("KUBECONFIG")))(c.t)
 	config.Timeout, config.QPS, config.WarningHandlerWithContext = requestTimeout, -1, rest.NoWarnings{}
 	return config
 }
@@ -36,8 +37,8 @@ func (c *cluster) restConfig(server string) *rest.Config {
 func (c *cluster) newClient(config *rest.Config) client.Client {
 	c.t.Helper()
 	scheme := runtime.NewScheme()
-	check(c.t, errors.Join(clientgoscheme.AddToScheme(scheme), v1.AddToScheme(scheme), machinev1.Install(scheme), clusterv1.AddToScheme(scheme)))
-	return must(client.New(config, client.Options{Scheme: scheme}))(c.t)
+	must.Check(c.t, errors.Join(clientgoscheme.AddToScheme(scheme), v1.AddToScheme(scheme), machinev1.Install(scheme), clusterv1.AddToScheme(scheme)))
+	return must.Have(client.New(config, client.Options{Scheme: scheme}))(c.t)
 }
 
 // refused tells an API server's verdict from its absence.
@@ -121,7 +122,7 @@ func (c *cluster) tryKubectl(input string, arguments ...string) (string, error) 
 
 func (c *cluster) kubectl(input string, arguments ...string) string {
 	c.t.Helper()
-	return must(c.tryKubectl(input, arguments...))(c.t)
+	return must.Have(c.tryKubectl(input, arguments...))(c.t)
 }
 
 // query is a read that etcd must answer.

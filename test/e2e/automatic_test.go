@@ -11,6 +11,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestAutomaticReplacement passes the role of the spare around four nodes. The first stays up
@@ -24,7 +25,7 @@ func TestAutomaticReplacement(t *testing.T) {
 	c.awaitGuards(n1, n2, n3)
 
 	c.scenario("OneGuardMayBeDrained", func(t *testing.T) {
-		check(t, c.drainGuard(n2, promptly))
+		must.Check(t, c.drainGuard(n2, promptly))
 		c.throughout(aWhile, func() error { return c.isGone(namespace, guardOn(n2), &corev1.Pod{}) })
 		c.kubectl("", "uncordon", n2.name)
 		c.awaitGuards(n1, n2, n3)
@@ -48,7 +49,7 @@ func TestAutomaticReplacement(t *testing.T) {
 		c.awaitReady()
 		c.awaitGuards(n1, n2, n3)
 		finish()
-		check(t, kept())
+		must.Check(t, kept())
 	})
 
 	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2) })
@@ -68,8 +69,8 @@ func TestAutomaticReplacement(t *testing.T) {
 		n3.awaitRetired(partitioned)
 		c.awaitReady()
 		finish()
-		check(t, kept())
-		check(t, running())
+		must.Check(t, kept())
+		must.Check(t, running())
 		c.expectEndpoints(n1, n2, n4)
 	})
 
@@ -87,7 +88,7 @@ func TestAutomaticReplacement(t *testing.T) {
 		c.expectEndpoints(n1, n2, n3)
 		// The spare was the node that came back, whose old data must have no part in this.
 		expect(t, n3.name+" has its old ID", n3.awaitQuorum().MemberID == partitioned, false)
-		check(t, n3.keepsAside(partitioned))
+		must.Check(t, n3.keepsAside(partitioned))
 	})
 
 	c.scenario("DeadNodeIsReplacedAfterUnhealthyFor", func(t *testing.T) {

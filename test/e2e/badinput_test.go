@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestBadInput gives the controller every reason not to act. It restarts no member.
@@ -34,9 +35,9 @@ func TestBadInput(t *testing.T) {
 			c.within(promptly, func() error { return reports(get(c, key.Namespace, key.Name, extra), v1.ReasonInvalidPlan) })
 			expect(t, "Stalled", isStalled(extra), true)
 			c.throughout(aWhile, untouched)
-			check(t, reports(c.plan(), v1.ReasonReconciled))
+			must.Check(t, reports(c.plan(), v1.ReasonReconciled))
 			c.api(func(ctx context.Context, api client.Client) error { return api.Delete(ctx, extra) })
-			check(t, noStep())
+			must.Check(t, noStep())
 		})
 	}
 
@@ -50,8 +51,8 @@ func TestBadInput(t *testing.T) {
 			c.awaitStalled(v1.ReasonInvalidFlags, bad.flag)
 			c.edit(back(before))
 			c.awaitReady()
-			check(t, noStep())
-			check(t, untouched())
+			must.Check(t, noStep())
+			must.Check(t, untouched())
 		})
 	}
 
@@ -66,7 +67,7 @@ func TestBadInput(t *testing.T) {
 		c.expectUpgradeBlocked(v1.ReasonHostError, victim.name, "space")
 		victim.sh(`rm "$1/filler"`, stateDir)
 		c.awaitReady()
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("NoAgent", func(t *testing.T) {
@@ -84,7 +85,7 @@ func TestBadInput(t *testing.T) {
 		c.kubectl("", "-n", namespace, "patch", "daemonset/etcdplan-agent", "-p", `{"spec": {"updateStrategy": {"type": "RollingUpdate"}}}`)
 		c.awaitWorkloads()
 		c.awaitReady()
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("ExpiredCertificate", func(t *testing.T) {
@@ -99,14 +100,14 @@ func TestBadInput(t *testing.T) {
 		victim.awaitRenewed("peer")
 		c.awaitReady()
 		expect(t, "member IDs", victim.memberIDs(), ids)
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("CertificatesAreRenewed", func(t *testing.T) {
 		untouched, n := c.untouched(c.nodes), c.nodes[1]
 		before := map[string]string{}
 		for _, name := range leafCertificates {
-			before[name] = identity(must(n.keyPair(name))(t).Leaf)
+			before[name] = identity(must.Have(n.keyPair(name))(t).Leaf)
 			n.write(pkiDir+"/"+name+".crt", n.aged(name, time.Now().Add(year/10)))
 		}
 		for _, name := range leafCertificates {
@@ -114,7 +115,7 @@ func TestBadInput(t *testing.T) {
 		}
 		expect(t, "etcd serves the new certificate", n.served().Equal(n.awaitRenewed("server")), true)
 		c.awaitReady()
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("KubeadmCertsRenew", func(t *testing.T) {
@@ -124,7 +125,7 @@ func TestBadInput(t *testing.T) {
 		expect(t, "etcd serves the old certificate", n.served().Equal(old), false)
 		c.throughout(2*aWhile, c.sameFile([]*node{n}, pkiDir+"/server.crt"))
 		c.awaitReady()
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	// In the last two, the kubelet itself restarts or drops the victim's etcd.
@@ -136,8 +137,8 @@ func TestBadInput(t *testing.T) {
 		victim.sh(`rm "$1.backup"`, etcdManifest)
 		c.awaitReady()
 		c.expectAllOn(v36)
-		check(t, manifest())
-		check(t, others())
+		must.Check(t, manifest())
+		must.Check(t, others())
 	})
 
 	c.scenario("UnparsableManifest", func(t *testing.T) {
@@ -149,7 +150,7 @@ func TestBadInput(t *testing.T) {
 		victim.write(etcdManifest, good)
 		c.awaitReady()
 		c.expectAllOn(v36)
-		check(t, others())
+		must.Check(t, others())
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // writesInPods counts the writes to every kind that the manager keeps for plans in pods.
@@ -61,7 +62,7 @@ func (c *cluster) restWith(already, plans int) (millicores, mebibytes figures.Ru
 		if line == nil {
 			c.t.Fatalf("the manager has no %s", name)
 		}
-		return must(strconv.ParseFloat(line[1], 64))(c.t)
+		return must.Have(strconv.ParseFloat(line[1], 64))(c.t)
 	}
 	for range 3 {
 		used, started := reading("process_cpu_seconds_total"), time.Now()

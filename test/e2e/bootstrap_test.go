@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestBootstrapMember takes over from a lone member outside the plan, whose host then becomes
@@ -46,16 +47,16 @@ func TestBootstrapMember(t *testing.T) {
 	c.scenario("DelayedHATakesOver", func(t *testing.T) {
 		c.edit(func(s *spec) { s.Scaling.Strategy = v1.StrategyDelayedHA })
 		c.eventually(func() error { return same("Bootstrapped", bootstrapped(), true) })
-		check(t, same("the temporary member is listed", c.awaitRoster().hasID(temporary), false))
+		must.Check(t, same("the temporary member is listed", c.awaitRoster().hasID(temporary), false))
 		c.awaitVoters(planned...)
 		c.expectEndpoints(planned...)
 		c.expectStepsAmongOthers("AddLearner Promote AddLearner Promote RestartAPIServer RestartAPIServer RemoveMember")
 		c.awaitWaiting(v1.ReasonWaitingForHosts)
 
 		for _, name := range leafCertificates {
-			must(planned[0].keyPair(name))(t)
+			must.Have(planned[0].keyPair(name))(t)
 		}
-		expect(t, "etcd serves the issued certificate", planned[0].served().Equal(must(planned[0].keyPair("server"))(t).Leaf), true)
+		expect(t, "etcd serves the issued certificate", planned[0].served().Equal(must.Have(planned[0].keyPair("server"))(t).Leaf), true)
 		for _, n := range planned {
 			// Without these, kubeadm cannot find the member.
 			expectText(t, n.read(etcdManifest), "component: etcd", "tier: control-plane", "etcd.advertise-client-urls: "+n.etcdURL)
@@ -65,13 +66,13 @@ func TestBootstrapMember(t *testing.T) {
 	c.scenario("TheBootstrapHostBecomesTheThird", func(t *testing.T) {
 		c.kubectl("", "label", "node", host.name, selected+"=true")
 		c.eventually(func() error {
-			check(t, same("Bootstrapped", bootstrapped(), true))
+			must.Check(t, same("Bootstrapped", bootstrapped(), true))
 			return errors.Join(c.hasVoters(c.nodes...), reports(c.plan(), v1.ReasonReconciled))
 		})
 		finish()
 		c.expectStepsAmongOthers("StopMember AddLearner Promote")
 		expect(t, "the member has the temporary ID", host.awaitQuorum().MemberID == temporary, false)
-		check(t, host.keepsAside(temporary))
+		must.Check(t, host.keepsAside(temporary))
 		c.expectAllEndpoints()
 		c.awaitGuards(c.nodes...)
 	})

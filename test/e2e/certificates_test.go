@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const year = 365 * 24 * time.Hour
@@ -27,9 +29,9 @@ func (n *node) keyPair(name string) (tls.Certificate, error) {
 func (n *node) aged(name string, notAfter time.Time) string {
 	t := n.c.t
 	t.Helper()
-	authority, leaf := must(n.keyPair("ca"))(t), must(n.keyPair(name))(t).Leaf
+	authority, leaf := must.Have(n.keyPair("ca"))(t), must.Have(n.keyPair(name))(t).Leaf
 	leaf.NotBefore, leaf.NotAfter = notAfter.Add(-year), notAfter
-	der := must(x509.CreateCertificate(rand.Reader, leaf, authority.Leaf, leaf.PublicKey, authority.PrivateKey))(t)
+	der := must.Have(x509.CreateCertificate(rand.Reader, leaf, authority.Leaf, leaf.PublicKey, authority.PrivateKey))(t)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 }
 
@@ -56,7 +58,7 @@ func (n *node) awaitRenewed(name string) (renewed *x509.Certificate) {
 // served is the certificate that etcd shows a new client, verified against the authority.
 func (n *node) served() *x509.Certificate {
 	n.c.t.Helper()
-	connection := must(tls.Dial("tcp", strings.TrimPrefix(n.etcdURL, "https://"), n.c.etcdTLS()))(n.c.t)
+	connection := must.Have(tls.Dial("tcp", strings.TrimPrefix(n.etcdURL, "https://"), n.c.etcdTLS()))(n.c.t)
 	defer func() { _ = connection.Close() }()
 	return connection.ConnectionState().PeerCertificates[0]
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestLivingWithOthers changes flags on a cluster that kubeadm and people change too.
@@ -20,8 +21,8 @@ func TestLivingWithOthers(t *testing.T) {
 		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
 		c.edit(flag("snapshot-count", "10000"), apiServerEndpoints(v1.EndpointsAllMembers))
 		c.awaitReady()
-		check(t, noStep())
-		check(t, untouched())
+		must.Check(t, noStep())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("FlagReachesEtcdAsTyped", func(t *testing.T) {
@@ -46,7 +47,7 @@ func TestLivingWithOthers(t *testing.T) {
 		c.expectAllEndpoints()
 		c.awaitReady()
 		c.throughout(aWhile, noStep)
-		check(t, others())
+		must.Check(t, others())
 	})
 
 	// Unlike the other nodes' command, this one also writes kubeadm-config, and renews certificates.
@@ -71,7 +72,7 @@ func TestLivingWithOthers(t *testing.T) {
 		c.edit(func(s *spec) { s.Snapshots.Keep++ })
 		c.awaitReady()
 		c.throughout(aWhile, noStep)
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("DeletingTheCRDsDestroysNothing", func(t *testing.T) {
@@ -93,7 +94,7 @@ func TestLivingWithOthers(t *testing.T) {
 		c.awaitReady()
 		c.expectAllWith("snapshot-count", "20000")
 		c.expectSteps("Restart")
-		check(t, others())
+		must.Check(t, others())
 	})
 
 	c.scenario("StrictDrainWaitsAndKeepsAnotherCordon", func(*testing.T) {
@@ -135,7 +136,7 @@ func TestLivingWithOthers(t *testing.T) {
 		c.throughout(aWhile, untouched)
 		c.edit(toVersion(v37))
 		c.awaitReady()
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("KubeadmJoinUndoesNothing", func(t *testing.T) {
@@ -153,7 +154,7 @@ func TestLivingWithOthers(t *testing.T) {
 		expect(t, "healthy", plan.Status.Healthy, "4/4")
 		c.expectAllOn(plan.Spec.Upgrade.Version)
 		c.expectAllWith(freeText, awkward)
-		check(t, joined())
-		check(t, untouched())
+		must.Check(t, joined())
+		must.Check(t, untouched())
 	})
 }

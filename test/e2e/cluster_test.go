@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -129,7 +131,7 @@ func labCommand(arguments ...string) []string {
 
 func (c *cluster) run(command ...string) string {
 	c.t.Helper()
-	return must(execute("", command...))(c.t)
+	return must.Have(execute("", command...))(c.t)
 }
 
 func (c *cluster) lab(arguments ...string) string {
@@ -176,7 +178,7 @@ func (c *cluster) within(limit time.Duration, condition func() error) {
 func (c *cluster) throughout(period time.Duration, condition func() error) {
 	c.t.Helper()
 	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(time.Second) {
-		check(c.t, condition())
+		must.Check(c.t, condition())
 	}
-	check(c.t, condition())
+	must.Check(c.t, condition())
 }

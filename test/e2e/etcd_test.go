@@ -15,6 +15,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // etcdCredentials are the API server's own, which no test tampers with on the first node.
@@ -23,7 +24,7 @@ func (n *node) etcdCredentials() *tls.Config {
 	const name = "/etc/kubernetes/pki/apiserver-etcd-client"
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(n.read(pkiDir + "/ca.crt")))
-	pair := must(tls.X509KeyPair([]byte(n.read(name+".crt")), []byte(n.read(name+".key"))))(n.c.t)
+	pair := must.Have(tls.X509KeyPair([]byte(n.read(name+".crt")), []byte(n.read(name+".key"))))(n.c.t)
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}
 }
 
@@ -63,7 +64,7 @@ func (c *cluster) expectAllOn(version string) {
 func (c *cluster) expectAllWith(name, value string) {
 	c.t.Helper()
 	for _, n := range c.running() {
-		check(c.t, n.hasFlag(name, value))
+		must.Check(c.t, n.hasFlag(name, value))
 	}
 }
 
@@ -88,11 +89,11 @@ func (n *node) lead() {
 		if answer.Leader == answer.MemberID || i < 0 {
 			return same("the leader", answer.Leader, answer.MemberID)
 		}
-		leader := must(clientv3.New(clientv3.Config{Endpoints: []string{answer.Members[i].ClientURL}, TLS: c.etcdTLS(), Logger: zap.NewNop()}))(c.t)
+		leader := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{answer.Members[i].ClientURL}, TLS: c.etcdTLS(), Logger: zap.NewNop()}))(c.t)
 		defer func() { _ = leader.Close() }()
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 		defer cancel()
-		_, err := leader.MoveLeader(ctx, must(strconv.ParseUint(answer.MemberID, 16, 64))(c.t))
+		_, err := leader.MoveLeader(ctx, must.Have(strconv.ParseUint(answer.MemberID, 16, 64))(c.t))
 		return err
 	})
 }

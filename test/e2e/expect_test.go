@@ -11,21 +11,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
-}
-
 func same[T any](what string, got, want T) error {
 	if difference := cmp.Diff(want, got, cmpopts.EquateEmpty()); difference != "" {
 		return fmt.Errorf("%s (-want +got):\n%s", what, difference)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestFailures climbs from 3.5 to 3.7, and something breaks on each leg.
@@ -27,10 +28,10 @@ func TestFailures(t *testing.T) {
 	c.adopt()
 
 	c.scenario("MemberNamesMayDifferFromNodeNames", func(t *testing.T) {
-		check(t, renamed.hasFlag("name", "odd-one"))
+		must.Check(t, renamed.hasFlag("name", "odd-one"))
 		expect(t, "healthy", c.plan().Status.Healthy, "3/3")
 		expect(t, "the member on "+renamed.name, get(c, namespace, renamed.name, &v1.EtcdMember{}).Status.MemberID, renamed.awaitQuorum().MemberID)
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("FlagMissingInTheTargetIsRefused", func(t *testing.T) {
@@ -39,8 +40,8 @@ func TestFailures(t *testing.T) {
 		c.awaitStalled(v1.ReasonInvalidFlags, "enable-v2")
 		c.edit(back(before))
 		c.awaitReady()
-		check(t, noStep())
-		check(t, untouched())
+		must.Check(t, noStep())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("CrashIsRolledBack", func(t *testing.T) {
@@ -53,11 +54,11 @@ func TestFailures(t *testing.T) {
 		before := c.edit(toVersion(v36), toImage(crashingImages), memberTimeout(short))
 		failed := c.awaitFirstManifestWith(crashingImage(v36))
 		c.awaitStalled(v1.ReasonRolledBack, "told to crash")
-		check(t, manifests())
+		must.Check(t, manifests())
 		c.expectAllOn(v35)
 		expect(t, "API servers down", finish().mostDown, 0)
 		for _, n := range c.running(failed) {
-			check(t, kept[n]())
+			must.Check(t, kept[n]())
 		}
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "imageTag: "+v35)
 		c.edit(back(before))
@@ -85,7 +86,7 @@ func TestFailures(t *testing.T) {
 		c.expectAllOn(v36)
 		finish()
 		expect(t, "member IDs", first.memberIDs(), ids)
-		check(t, renamed.hasFlag("name", "odd-one"))
+		must.Check(t, renamed.hasFlag("name", "odd-one"))
 	})
 
 	c.scenario("CrashPastThePointOfNoReturnHalts", func(t *testing.T) {
@@ -188,5 +189,5 @@ func TestEmptiedFounder(t *testing.T) {
 
 	c.edit(back(before), replacing(id))
 	c.eventually(func() error { return same("the founder is listed", slices.Contains(survivor.memberIDs(), id), false) })
-	check(t, others())
+	must.Check(t, others())
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const guardBudget = "etcdplan-guard"
@@ -147,6 +149,6 @@ func (w *guardWitness) expectDeleted(count int) {
 	w.c.t.Helper()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	check(w.c.t, errors.Join(w.faults...))
+	must.Check(w.c.t, errors.Join(w.faults...))
 	expect(w.c.t, "unready guards that were deleted, and not evicted", len(w.unready), count)
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const namespace, planName = "etcdplan-system", "control-plane"
@@ -103,5 +104,5 @@ func (c *cluster) loadCrashing(nodes []*node, version string, files ...string) {
 
 func (c *cluster) etcdBinary(version string) string {
 	c.t.Helper()
-	return must(must(etcdbin.Open())(c.t).Ensure(c.t.Context(), version))(c.t)
+	return must.Have(must.Have(etcdbin.Open())(c.t).Ensure(c.t.Context(), version))(c.t)
 }

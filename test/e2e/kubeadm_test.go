@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const clusterConfiguration = "ClusterConfiguration"
@@ -27,10 +29,10 @@ func (c *cluster) configureKubeadm(value any, path ...string) {
 	c.t.Helper()
 	before := c.kubeadmConfig()
 	var fields map[string]any
-	check(c.t, yaml.Unmarshal([]byte(before.Data[clusterConfiguration]), &fields))
-	check(c.t, unstructured.SetNestedField(fields, value, path...))
+	must.Check(c.t, yaml.Unmarshal([]byte(before.Data[clusterConfiguration]), &fields))
+	must.Check(c.t, unstructured.SetNestedField(fields, value, path...))
 	after := before.DeepCopy()
-	after.Data[clusterConfiguration] = string(must(yaml.Marshal(fields))(c.t))
+	after.Data[clusterConfiguration] = string(must.Have(yaml.Marshal(fields))(c.t))
 	c.api(func(ctx context.Context, api client.Client) error {
 		return api.Patch(ctx, after, client.MergeFrom(before))
 	})

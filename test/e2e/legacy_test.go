@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const legacyManifest = manifests + "/etcd-member.yaml"
@@ -58,7 +59,7 @@ func TestLegacy(t *testing.T) {
 		c.within(promptly, func() error { return same("etcd's containers", n.containers(etcdPods), running) })
 		c.awaitReady()
 		expectRunning(etcdManifest, legacyManifest, "etcd")
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("HandBack", func(t *testing.T) {
@@ -92,9 +93,9 @@ func (n *node) becomeLegacy() string {
 		return n.read(legacyManifest)
 	}
 	var pod corev1.Pod
-	check(t, yaml.Unmarshal([]byte(n.read(etcdManifest)), &pod))
+	must.Check(t, yaml.Unmarshal([]byte(n.read(etcdManifest)), &pod))
 	pod.Name, pod.Labels, pod.Annotations = "etcd-member", map[string]string{"k8s-app": "etcd"}, nil
-	manifest := "# Written by another tool.\n" + string(must(yaml.Marshal(pod))(t))
+	manifest := "# Written by another tool.\n" + string(must.Have(yaml.Marshal(pod))(t))
 	n.replaceEtcd(legacyManifest, manifest)
 	return manifest
 }

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const hookName, hookOwner, nodeLabel = "etcdplan", "etcdplan.dev/control-plane", "e2e.invalid/node"
@@ -59,7 +61,7 @@ func (d *driver) add(initial hooks, nodes ...*node) {
 				return client.IgnoreAlreadyExists(api.Create(ctx, d.kind.build(object, providerID, initial)))
 			})
 		})
-		link := must(json.Marshal(map[string]any{
+		link := must.Have(json.Marshal(map[string]any{
 			"metadata": map[string]any{"annotations": d.kind.nodeAnnotations(machineOf(n))},
 			"spec":     map[string]any{"providerID": providerID},
 		}))(c.t)
@@ -88,7 +90,7 @@ func (d *driver) awaitHooks(want hooks, nodes ...*node) {
 func (d *driver) delete(nodes ...*node) {
 	c := d.c
 	c.t.Helper()
-	selector := must(labels.Parse(nodeLabel + " in (" + strings.Join(names(nodes), ",") + ")"))(c.t)
+	selector := must.Have(labels.Parse(nodeLabel + " in (" + strings.Join(names(nodes), ",") + ")"))(c.t)
 	c.api(func(ctx context.Context, api client.Client) error {
 		return api.DeleteAllOf(ctx, d.kind.empty(), client.InNamespace(machineNamespace), client.MatchingLabelsSelector{Selector: selector})
 	})

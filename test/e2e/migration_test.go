@@ -15,6 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // chart is a cluster as charts install it: one StatefulSet, behind a headless Service.
@@ -65,13 +66,13 @@ func (c *cluster) expectMigration(t *testing.T) {
 	t.Helper()
 	c.enter(t, "migration")
 	domain := "old." + c.key.Namespace + ".svc.cluster.local"
-	authority := must(pki.NewAuthority("old-ca"))(t)
-	leaf := must(authority.Issue("old", []string{"old-0." + domain, "old-1." + domain, "old-2." + domain, frontAddress}))(t)
+	authority := must.Have(pki.NewAuthority("old-ca"))(t)
+	leaf := must.Have(authority.Issue("old", []string{"old-0." + domain, "old-1." + domain, "old-2." + domain, frontAddress}))(t)
 	c.putSecret("old-tls", map[string]string{"ca.crt": string(authority.CertPEM()), "tls.crt": string(leaf.CertPEM), "tls.key": string(leaf.KeyPEM)})
 	c.kubectl(strings.NewReplacer("DOMAIN", domain, "VERSION", v36).Replace(chart), "-n", c.key.Namespace, "create", "-f", "-")
 	c.inside("rollout", "status", "--timeout=180s", "statefulset/old")
 
-	credentials := must(authority.ClientTLS(leaf))(t)
+	credentials := must.Have(authority.ClientTLS(leaf))(t)
 	urls := []string{fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, "old-client", &corev1.Service{}).Spec.Ports[0].NodePort)}
 	old := etcd.NewClient(credentials)
 	defer old.Close()
@@ -82,7 +83,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 		s.Bootstrap.Join = &v1.Join{Endpoints: []string{"https://old-0." + domain + ":2379"}, SecretRef: &v1.SecretReference{Name: "old-tls"}}
 	}))
 	c.awaitWaiting(v1.ReasonBootstrapUnavailable, "ours would not trust", "spec.pods.tls.secretRef")
-	exported := must(authority.Export())(t)
+	exported := must.Have(authority.Export())(t)
 	c.putSecret("old-ca", map[string]string{"tls.crt": string(exported.CertPEM), "tls.key": string(exported.KeyPEM)})
 	c.edit(ownCA("old-ca"), toVersion(v35))
 	c.awaitStalled(v1.ReasonDowngradeNotAllowed)

@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -45,7 +47,7 @@ func (c *cluster) connect(name string) *node {
 		c.t.Fatalf("%s on %s advertises no address", apiServerManifest, name)
 	}
 	host, _, err := net.SplitHostPort(endpoint[1])
-	check(c.t, err)
+	must.Check(c.t, err)
 	n.etcdURL = "https://" + net.JoinHostPort(host, "2379")
 	n.config = c.restConfig("https://" + endpoint[1])
 	n.client = c.newClient(n.config)
@@ -58,7 +60,7 @@ func (n *node) try(input, script string, arguments ...string) (string, error) {
 
 func (n *node) sh(script string, arguments ...string) string {
 	n.c.t.Helper()
-	return must(n.try("", script, arguments...))(n.c.t)
+	return must.Have(n.try("", script, arguments...))(n.c.t)
 }
 
 func (n *node) read(file string) string {
@@ -69,7 +71,7 @@ func (n *node) read(file string) string {
 // write renames a dot-file into place, which the kubelet never reads half of.
 func (n *node) write(file, content string) {
 	n.c.t.Helper()
-	must(n.try(content, `umask 077; cat >"$1"; mv "$1" "$2"`, path.Dir(file)+"/.e2e", file))(n.c.t)
+	must.Have(n.try(content, `umask 077; cat >"$1"; mv "$1" "$2"`, path.Dir(file)+"/.e2e", file))(n.c.t)
 }
 
 func (n *node) list(dir string) []string {
@@ -157,7 +159,7 @@ func (n *node) hasInManifest(text string) error {
 func (n *node) edited(old, replacement string) string {
 	n.c.t.Helper()
 	manifest := n.read(etcdManifest)
-	check(n.c.t, mentions(manifest, old))
+	must.Check(n.c.t, mentions(manifest, old))
 	return strings.ReplaceAll(manifest, old, replacement)
 }
 

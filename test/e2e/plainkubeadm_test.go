@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestPlainKubeadmReplacement has no Machines, and API servers that use only their own member.
@@ -66,7 +67,7 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 		dying.cutPower()
 		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
 		c.throughout(3*aWhile, kept)
-		check(t, noStep())
+		must.Check(t, noStep())
 	})
 
 	c.scenario("DeadMemberGoesWithItsNode", func(*testing.T) {

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -99,7 +100,7 @@ func (c *cluster) apply(s spec) {
 	c.t.Helper()
 	plan := v1.EtcdLifecyclePlan{Spec: s}
 	plan.APIVersion, plan.Kind, plan.Namespace, plan.Name = v1.GroupVersion.String(), v1.PlanKind, c.key.Namespace, c.key.Name
-	c.kubectl(string(must(json.Marshal(plan))(c.t)), "apply", "-f", "-")
+	c.kubectl(string(must.Have(json.Marshal(plan))(c.t)), "apply", "-f", "-")
 }
 
 // edit changes the plan, and returns its spec as it was.

@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestPodsWithBadInput(t *testing.T) {
@@ -27,7 +28,7 @@ func TestPodsWithBadInput(t *testing.T) {
 	})
 
 	c.scenario("ACAInAnotherNamespace", func(t *testing.T) {
-		pair := must(must(pki.NewAuthority("ours"))(t).Export())(t)
+		pair := must.Have(must.Have(pki.NewAuthority("ours"))(t).Export())(t)
 		data, own := map[string]string{"tls.crt": string(pair.CertPEM), "tls.key": string(pair.KeyPEM)}, c.key.Namespace
 		c.key.Namespace = namespace
 		c.putSecret("company-ca", data)
@@ -88,7 +89,7 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.awaitWarning(v1.ReasonVolumeNotExpanded, "stays at 8Gi")
 		c.edit(back(healthy))
 		c.awaitReady()
-		check(t, undisturbed())
+		must.Check(t, undisturbed())
 	})
 
 	c.scenario("APodTooLargeIsRolledBack", func(*testing.T) {

@@ -16,16 +16,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // age puts a copy of a Secret's leaf in its place, which is a year old and ends at the given time.
 func (c *cluster) age(authority *corev1.Secret, suffix string, end time.Time) {
 	c.t.Helper()
-	ca := must(tls.X509KeyPair(authority.Data["tls.crt"], authority.Data["tls.key"]))(c.t)
+	ca := must.Have(tls.X509KeyPair(authority.Data["tls.crt"], authority.Data["tls.key"]))(c.t)
 	secret := c.secret(suffix)
-	leaf := must(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"]))(c.t).Leaf
+	leaf := must.Have(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"]))(c.t).Leaf
 	leaf.NotBefore, leaf.NotAfter = end.AddDate(-1, 0, 0), end
-	der := must(x509.CreateCertificate(rand.Reader, leaf, ca.Leaf, leaf.PublicKey, ca.PrivateKey))(c.t)
+	der := must.Have(x509.CreateCertificate(rand.Reader, leaf, ca.Leaf, leaf.PublicKey, ca.PrivateKey))(c.t)
 	secret.Data["tls.crt"] = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	c.api(func(ctx context.Context, api client.Client) error { return api.Update(ctx, secret) })
 }
@@ -73,7 +74,7 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 	c.awaitServed(renewed)
 	expect(t, "the client's certificate is renewed", renewed(c.asApplication().Certificates[0].Leaf.NotAfter), true)
 	expect(t, "writes that failed", finish().Failed, 0)
-	check(t, undisturbed())
+	must.Check(t, undisturbed())
 
 	// A member that restarts with an expired certificate cannot rejoin, which is no reason to replace it.
 	withdraw()
@@ -90,5 +91,5 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 	putBack()
 	c.awaitServed(renewed)
 	whole()
-	check(t, noStep())
+	must.Check(t, noStep())
 }

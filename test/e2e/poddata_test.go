@@ -18,12 +18,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 func objectsIn(t testing.TB, store *s3server.Server) (keys []string) {
 	t.Helper()
-	for _, object := range must(store.Client.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: &store.Bucket}))(t).Contents {
+	for _, object := range must.Have(store.Client.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: &store.Bucket}))(t).Contents {
 		keys = append(keys, *object.Key)
 	}
 	return keys
@@ -52,7 +53,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		c.awaitReady()
 		etcd := c.etcdClient()
 		for i := range 200 {
-			must(etcd.Put(t.Context(), fmt.Sprint("/key/", i), rand.Text()))(t)
+			must.Have(etcd.Put(t.Context(), fmt.Sprint("/key/", i), rand.Text()))(t)
 		}
 		saved, revision = c.contents()
 		c.edit(toVersion(v37))
@@ -60,12 +61,12 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 	})
 
 	c.scenario("ALoneMembersNodeCanBeDrained", func(*testing.T) {
-		check(c.t, c.evict(c.oldestMember()))
+		must.Check(c.t, c.evict(c.oldestMember()))
 		c.awaitPods(1, v37)
 	})
 
 	c.scenario("AClusterThatExistsIsNotOverwritten", func(t *testing.T) {
-		must(c.etcdClient().Put(t.Context(), "/later", "stays"))(t)
+		must.Have(c.etcdClient().Put(t.Context(), "/later", "stays"))(t)
 		undisturbed := c.samePods()
 		c.edit(restoring(snapshot))
 		c.awaitReady()
@@ -74,7 +75,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		c.awaitReady()
 		now, _ := c.contents()
 		expect(t, "a later write", now["/later"], "stays")
-		check(t, undisturbed())
+		must.Check(t, undisturbed())
 	})
 
 	c.scenario("ANewControllerRestartsNoEtcd", func(*testing.T) {
@@ -86,8 +87,8 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 
 	c.scenario("BadSnapshotsCreateNothing", func(t *testing.T) {
 		c.key.Name = "copy"
-		whole := must(io.ReadAll(must(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
-		must(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(whole[:len(whole)/2])}))(t)
+		whole := must.Have(io.ReadAll(must.Have(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
+		must.Have(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(whole[:len(whole)/2])}))(t)
 
 		c.apply(inPods(restoring(store.URL("short.db"))))
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "cut short")
@@ -142,7 +143,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 	etcd, value := c.etcdClient(), make([]byte, 1<<20)
 	for i := range size / len(value) {
 		_, _ = rand.Read(value) // it never fails
-		must(etcd.Put(t.Context(), fmt.Sprint("/large/", i), string(value)))(t)
+		must.Have(etcd.Put(t.Context(), fmt.Sprint("/large/", i), string(value)))(t)
 	}
 
 	c.scenario("ASnapshotFitsItsLimit", func(t *testing.T) {
@@ -156,7 +157,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 		})
 		c.awaitReady()
 		c.expectSteps("Snapshot Restart")
-		stored := *must(store.Client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).ContentLength
+		stored := *must.Have(store.Client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).ContentLength
 		expect(t, "the snapshot holds it all", stored > size, true)
 	})
 
@@ -180,7 +181,7 @@ func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	undisturbed := c.untouched(c.nodes)
 	c.edit(toVersion(v37), uploadingTo(store.URL("control-plane"), 5))
 	c.awaitWaiting(v1.ReasonSnapshotFailed, "there is no Secret bucket")
-	check(t, undisturbed())
+	must.Check(t, undisturbed())
 
 	c.putSecret("bucket", store.Secret())
 	location := c.awaitReady().Status.Snapshot

@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
@@ -114,7 +115,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		wrong["AWS_SECRET_ACCESS_KEY"] = "not-the-key"
 		c.putSecret("bucket", wrong)
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "AWS_SECRET_ACCESS_KEY")
-		check(c.t, undisturbed())
+		must.Check(c.t, undisturbed())
 		c.edit(toVersion(v35))
 		c.awaitReady()
 	})
@@ -136,7 +137,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		for _, pod := range c.memberPods() {
 			expect(t, "the label and the limit", pod.Labels["team"]+" "+pod.Spec.Containers[0].Resources.Limits.Memory().String(), "shop 300Mi")
 		}
-		check(t, c.workers[0].hasFlag(freeText, "$(PATH) $$"))
+		must.Check(t, c.workers[0].hasFlag(freeText, "$(PATH) $$"))
 	})
 
 	c.scenario("ReplaceTheLeader", func(t *testing.T) {
@@ -163,7 +164,7 @@ func TestPodsThroughChanges(t *testing.T) {
 				return same("the claim "+name, c.claim(name).Spec.Resources.Requests.Storage().String(), "12Gi")
 			})
 		}
-		check(t, undisturbed())
+		must.Check(t, undisturbed())
 	})
 }
 
@@ -248,7 +249,7 @@ func TestPodsThroughFailures(t *testing.T) {
 		c.apply(declared)
 		whole()
 		c.expectSteps("Adopt")
-		check(t, undisturbed())
+		must.Check(t, undisturbed())
 	})
 
 	c.scenario("StopAndStart", func(t *testing.T) {

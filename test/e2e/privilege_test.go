@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func (c *cluster) expectLeastPrivilege() {
@@ -52,7 +53,7 @@ func (c *cluster) expectAgentConfined() {
 	patch := func(json string) client.Patch { return client.RawPatch(types.MergePatchType, []byte(json)) }
 	report := patch(`{"status": {"error": "made up"}}`)
 
-	check(c.t, agent.Status().Patch(c.t.Context(), member(own), report))
+	must.Check(c.t, agent.Status().Patch(c.t.Context(), member(own), report))
 	for _, other := range c.running(own) {
 		err := agent.Status().Patch(c.t.Context(), member(other), report)
 		if err == nil {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // awaitReplaced waits until nothing is left of the old nodes, and the plan is met by the new.
@@ -49,7 +50,7 @@ func TestReplaceAllWithMachineAPI(t *testing.T) {
 		c.awaitWorkloads()
 		c.awaitReady()
 		c.awaitGuards(old...)
-		check(t, c.hasVoters(old...))
+		must.Check(t, c.hasVoters(old...))
 	})
 
 	c.scenario("AllThreeAreDeleted", func(t *testing.T) {
@@ -156,9 +157,9 @@ func TestReplaceAllInMidRollout(t *testing.T) {
 		c.eventually(func() error {
 			listed := c.awaitRoster()
 			for _, n := range old {
-				check(t, same(n.name+" has a member", listed.has(n), true))
+				must.Check(t, same(n.name+" has a member", listed.has(n), true))
 			}
-			check(t, machines.holds(old...))
+			must.Check(t, machines.holds(old...))
 			return same("members that have restarted", restarted(), len(old))
 		})
 	})

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const snapshotFile = stateDir + "/recovery.db"
@@ -41,7 +42,7 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 
 		untouched := c.untouched(c.nodes)
 		expectText(t, n1.restore(saved, peers...), "Nothing changed")
-		check(t, untouched())
+		must.Check(t, untouched())
 	})
 
 	c.scenario("ThePlanStillRollsOut", func(*testing.T) {
@@ -78,7 +79,7 @@ func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp fun
 	c.kubectl("", "-n", "default", "create", "configmap", before, "--from-literal=key=value")
 	members := etcd.NewClient(c.etcdTLS())
 	defer members.Close()
-	check(c.t, members.Snapshot(context.Background(), first.etcdURL, func(stream io.Reader) error {
+	must.Check(c.t, members.Snapshot(context.Background(), first.etcdURL, func(stream io.Reader) error {
 		content, err := io.ReadAll(stream)
 		saved = string(content)
 		return err
@@ -116,6 +117,6 @@ func (n *node) awaitNoQuorum() {
 func (n *node) restore(saved string, flags ...string) string {
 	n.c.t.Helper()
 	n.write(snapshotFile, saved)
-	command := must(filepath.Abs(project + "/bin/etcdplan"))(n.c.t)
+	command := must.Have(filepath.Abs(project + "/bin/etcdplan"))(n.c.t)
 	return n.sh(`"$@"`, append([]string{command, "restore", snapshotFile}, flags...)...)
 }

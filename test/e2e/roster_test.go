@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // roster is etcd's own member list.
@@ -116,7 +117,7 @@ func (c *cluster) expectRebuiltInPlace(victim *node) {
 	finish()
 	expect(c.t, "the member has its old ID", victim.awaitQuorum().MemberID == lost, false)
 	c.expectStepsAmongOthers("RemoveMember AddLearner Promote")
-	check(c.t, others())
+	must.Check(c.t, others())
 	c.eventually(victim.query)
 	c.awaitGuards(c.nodes...)
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestSingleNode has no API server whenever etcd is down, so the agent is on its own.
@@ -41,10 +42,10 @@ func TestSingleNode(t *testing.T) {
 		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(untilCrashed), drain(v1.DrainNone))
 		awaitCrashing()
 		c.awaitStalled(v1.ReasonRolledBack)
-		check(t, manifest())
+		must.Check(t, manifest())
 		c.expectAllOn(v36)
 		finish()
-		check(t, ours()) // neither has crashed in the outage
+		must.Check(t, ours()) // neither has crashed in the outage
 		c.edit(back(before))
 		c.awaitReady()
 		c.awaitOnlyKubeadmManifests()
@@ -63,7 +64,7 @@ func TestSingleNode(t *testing.T) {
 			return same("the standby", slices.Contains(n.list(manifests), "etcdplan-standby.yaml"), false)
 		})
 		c.awaitStalled(v1.ReasonRolledBack)
-		check(t, manifest())
+		must.Check(t, manifest())
 		c.expectAllOn(v36)
 		finish()
 		c.expectCordon(n, false, false)

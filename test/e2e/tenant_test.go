@@ -27,6 +27,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -147,7 +148,7 @@ func restoring(url string) change {
 func (c *cluster) putSecret(name string, data map[string]string) {
 	c.t.Helper()
 	secret := map[string]any{"apiVersion": "v1", "kind": "Secret", "metadata": map[string]string{"name": name}, "stringData": data}
-	c.kubectl(string(must(json.Marshal(secret))(c.t)), "-n", c.key.Namespace, "apply", "-f", "-")
+	c.kubectl(string(must.Have(json.Marshal(secret))(c.t)), "-n", c.key.Namespace, "apply", "-f", "-")
 }
 
 func (c *cluster) secret(suffix string) *corev1.Secret {
@@ -159,7 +160,7 @@ func (c *cluster) secret(suffix string) *corev1.Secret {
 func (c *cluster) asApplication() *tls.Config {
 	c.t.Helper()
 	data := c.secret("-client").Data
-	return must(pki.ParseClientTLS(data["ca.crt"], data["tls.crt"], data["tls.key"]))(c.t)
+	return must.Have(pki.ParseClientTLS(data["ca.crt"], data["tls.crt"], data["tls.key"]))(c.t)
 }
 
 // front is the client Service, which a node port opens to the test.
@@ -177,7 +178,7 @@ func (c *cluster) front() string {
 
 func (c *cluster) etcdClient() *clientv3.Client {
 	c.t.Helper()
-	connected := must(clientv3.New(clientv3.Config{Endpoints: []string{c.front()}, TLS: c.asApplication(), Logger: zap.NewNop()}))(c.t)
+	connected := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{c.front()}, TLS: c.asApplication(), Logger: zap.NewNop()}))(c.t)
 	c.t.Cleanup(func() { _ = connected.Close() })
 	return connected
 }
@@ -308,7 +309,7 @@ func (c *cluster) withoutManager() (restore func()) {
 // contents are every key and value, with the revision.
 func (c *cluster) contents() (map[string]string, int64) {
 	c.t.Helper()
-	all := must(c.etcdClient().Get(c.t.Context(), "", clientv3.WithPrefix()))(c.t)
+	all := must.Have(c.etcdClient().Get(c.t.Context(), "", clientv3.WithPrefix()))(c.t)
 	contents := map[string]string{}
 	for _, pair := range all.Kvs {
 		contents[string(pair.Key)] = string(pair.Value)

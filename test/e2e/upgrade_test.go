@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // TestAdoptAndUpgrade follows a user from a default kubeadm cluster to the uninstall.
@@ -51,7 +52,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.throughout(aWhile, noStep)
 		c.edit(back(before))
 		c.awaitReady()
-		check(c.t, untouched())
+		must.Check(c.t, untouched())
 	})
 
 	c.scenario("AllMembersRestartsOneAPIServerAtATime", func(t *testing.T) {
@@ -63,7 +64,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.expectAllEndpoints()
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers")
 		c.expectSteps("RestartAPIServer RestartAPIServer RestartAPIServer")
-		check(t, kept())
+		must.Check(t, kept())
 	})
 
 	c.scenario("UpgradeKeepsEveryAPIServerUp", func(t *testing.T) {
@@ -89,7 +90,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 			n.sh(`grep -rqF "moved the watches off" /var/log/pods/etcdplan-system_etcdplan-agent-*`)
 		}
 		c.expectSteps("Snapshot Restart Restart MoveLeader Restart")
-		check(t, kept())
+		must.Check(t, kept())
 	})
 
 	c.scenario("ANewControllerRestartsNoEtcd", func(t *testing.T) {
@@ -100,7 +101,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		for _, guard := range c.guards() {
 			expectText(t, guard.Spec.Containers[0].Image, nextRelease)
 		}
-		check(t, errors.Join(noStep(), untouched()))
+		must.Check(t, errors.Join(noStep(), untouched()))
 	})
 
 	c.scenario("NothingIsWrittenAtRest", func(*testing.T) {
@@ -125,7 +126,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		for _, n := range c.nodes {
 			c.within(promptly, func() error { return same("our containers", n.containers("etcdplan-"), nil) })
 		}
-		check(t, untouched())
+		must.Check(t, untouched())
 
 		c.nodes[1].kubeadmUpgrade()
 		c.expectAllOn(v37)
@@ -141,7 +142,7 @@ func (c *cluster) writeMarks() map[string]string {
 	marks := map[string]string{"kubeadm-config": c.kubeadmConfig().ResourceVersion}
 	for _, n := range c.nodes {
 		marks["files on "+n.name] = n.sh(`find "$@" -printf '%p %C@\n' | sort`, stateDir, manifests, pkiDir)
-		api := must(discovery.NewDiscoveryClientForConfig(n.config))(c.t).RESTClient()
+		api := must.Have(discovery.NewDiscoveryClientForConfig(n.config))(c.t).RESTClient()
 		c.eventually(func() error {
 			metrics, err := api.Get().AbsPath("/metrics").DoRaw(c.t.Context())
 			marks["requests to "+n.name] = strings.Join(writeCounter.FindAllString(string(metrics), -1), "\n")

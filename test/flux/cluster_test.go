@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const writeInterval = 50 * time.Millisecond
@@ -54,7 +55,7 @@ func (c *cluster) awaitWrite() {
 func (c *cluster) plan() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	plan := &v1.EtcdLifecyclePlan{}
-	check(c.t, c.client.Get(c.t.Context(), c.key, plan))
+	must.Check(c.t, c.client.Get(c.t.Context(), c.key, plan))
 	return plan
 }
 

@@ -36,6 +36,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -78,21 +79,21 @@ func TestMain(m *testing.M) {
 
 func newEnv(t *testing.T) *env {
 	e := &env{t: t, logs: filepath.Join(root, "bin/e2e-flux", t.Name()), servers: map[string]*child.Process{}}
-	check(t, os.MkdirAll(e.logs, 0o700))
-	story := must(os.Create(e.logPath("story")))(t)
+	must.Check(t, os.MkdirAll(e.logs, 0o700))
+	story := must.Have(os.Create(e.logPath("story")))(t)
 	e.story = story
 	t.Cleanup(func() {
-		check(t, story.Close())
+		must.Check(t, story.Close())
 		if t.Failed() {
-			t.Logf("see story.log, and the servers' logs, in %s", must(filepath.Abs(e.logs))(t))
+			t.Logf("see story.log, and the servers' logs, in %s", must.Have(filepath.Abs(e.logs))(t))
 		}
 	})
 
-	e.binaries = must(etcdbin.Open())(t)
+	e.binaries = must.Have(etcdbin.Open())(t)
 	e.startAPIServer()
 	scheme := runtime.NewScheme()
-	check(t, v1.AddToScheme(scheme))
-	e.client = must(client.NewWithWatch(e.config, client.Options{Scheme: scheme, FieldOwner: "test"}))(t)
+	must.Check(t, v1.AddToScheme(scheme))
+	e.client = must.Have(client.NewWithWatch(e.config, client.Options{Scheme: scheme, FieldOwner: "test"}))(t)
 	e.apply(namespace(fluxNamespace))
 	e.startFlux()
 	e.watch(kustomizationKind)
@@ -103,19 +104,19 @@ func newEnv(t *testing.T) *env {
 // startEtcdplan runs the plan reconciler, with processes for members.
 func (e *env) startEtcdplan() {
 	t := e.t
-	authority := must(pki.NewAuthority("etcd"))(t)
-	e.etcdTLS = must(authority.ClientTLS(must(authority.Issue("etcdplan", nil))(t)))(t)
+	authority := must.Have(pki.NewAuthority("etcd"))(t)
+	e.etcdTLS = must.Have(authority.ClientTLS(must.Have(authority.Issue("etcdplan", nil))(t)))(t)
 	e.runtime = process.New(process.Options{
 		Dir: t.TempDir(), Address: loopback, Binaries: e.binaries, Authority: authority, ClientTLS: e.etcdTLS, KeepWindows: true,
 		Changed: func([]process.Member) {}, Fault: func(err error) { t.Errorf("the machine failed: %v", err) },
 	})
 	t.Cleanup(e.runtime.Close)
 
-	mgr := must(ctrl.NewManager(e.config, ctrl.Options{
+	mgr := must.Have(ctrl.NewManager(e.config, ctrl.Options{
 		Scheme: e.client.Scheme(), Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 	}))(t)
-	check(t, e.runtime.SetupWithManager(mgr))
-	check(t, controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
+	must.Check(t, e.runtime.SetupWithManager(mgr))
+	must.Check(t, controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
 		Board:    telemetry.NewBoard(),
 		Platform: e.runtime, Recorder: rehearsal.Recorder(e.record), Connect: etcd.Connect,
 		RestInterval: time.Second, BusyInterval: 200 * time.Millisecond,
@@ -123,7 +124,7 @@ func (e *env) startEtcdplan() {
 	ctx, stop := context.WithCancel(context.Background())
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(ctx) }()
-	t.Cleanup(func() { stop(); check(t, <-stopped) })
+	t.Cleanup(func() { stop(); must.Check(t, <-stopped) })
 }
 
 func (e *env) record(event rehearsal.Event) {
@@ -172,21 +173,6 @@ func (e *env) eventually(what string, holds func() bool) {
 		if time.Now().After(deadline) {
 			e.t.Fatalf("gave up waiting for %s", what)
 		}
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/config/crd"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // Those of examples/fleet.
@@ -43,12 +44,12 @@ patches:
 
 func TestFleet(t *testing.T) {
 	e := newEnv(t)
-	for _, file := range must(fs.Glob(crd.Bases, "bases/*.yaml"))(t) {
-		e.installCRD(must(crd.Bases.ReadFile(file))(t))
+	for _, file := range must.Have(fs.Glob(crd.Bases, "bases/*.yaml"))(t) {
+		e.installCRD(must.Have(crd.Bases.ReadFile(file))(t))
 	}
 	for _, name := range []string{"staging", "production"} {
 		e.apply(namespace(name), fmt.Appendf(nil, "{apiVersion: v1, kind: Secret, metadata: {name: %s-kubeconfig, namespace: %s}, stringData: {value: %q}}",
-			name, fluxNamespace, must(os.ReadFile(e.kubeconfig))(t)))
+			name, fluxNamespace, must.Have(os.ReadFile(e.kubeconfig))(t)))
 	}
 	e.watch(planKind)
 	e.startEtcdplan()
@@ -80,7 +81,7 @@ func TestFleet(t *testing.T) {
 func (e *env) commitBase(version string) string {
 	e.t.Helper()
 	const path = "plans/base/plan.yaml"
-	plan := must(os.ReadFile(filepath.Join(e.repository, path)))(e.t)
+	plan := must.Have(os.ReadFile(filepath.Join(e.repository, path)))(e.t)
 	e.write(path, regexp.MustCompile(`version: \S+`).ReplaceAllString(string(plan), "version: "+version))
 	return e.commit()
 }

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // Those of examples/flux.
@@ -110,7 +111,7 @@ func (c *cluster) upgradeWhileADependantWaits() {
 func (c *cluster) noDrift() {
 	// Only the log tells an apply that was skipped from one that changed nothing.
 	applies := func(action string) int {
-		log := must(os.ReadFile(c.logPath("kustomize-controller")))(c.t)
+		log := must.Have(os.ReadFile(c.logPath("kustomize-controller")))(c.t)
 		return strings.Count(string(log), fmt.Sprintf(`"%s/%s":%q`, v1.PlanKind, c.key, action))
 	}
 	before, unchanged, configured := c.plan(), applies("unchanged"), applies("configured")

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // gitEnv keeps the user's configuration, such as hooks and signing, out.
@@ -20,7 +22,7 @@ func (e *env) serveRepository() {
 	e.git("init", "--initial-branch=main")
 	// Flux speaks only git's smart protocol.
 	server := httptest.NewServer(&cgi.Handler{
-		Path: must(exec.LookPath("git"))(e.t), Args: []string{"http-backend"},
+		Path: must.Have(exec.LookPath("git"))(e.t), Args: []string{"http-backend"},
 		Env: append([]string{"GIT_PROJECT_ROOT=" + e.repository, "GIT_HTTP_EXPORT_ALL=1"}, gitEnv...),
 	})
 	e.t.Cleanup(server.Close)
@@ -38,14 +40,14 @@ func (e *env) git(args ...string) string {
 func (e *env) write(path, content string) {
 	e.t.Helper()
 	path = filepath.Join(e.repository, path)
-	check(e.t, os.MkdirAll(filepath.Dir(path), 0o700))
-	check(e.t, os.WriteFile(path, []byte(content), 0o600))
+	must.Check(e.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Check(e.t, os.WriteFile(path, []byte(content), 0o600))
 }
 
 // copyIn copies one of this project's directories to the same place in the repository.
 func (e *env) copyIn(dir string) {
 	e.t.Helper()
-	check(e.t, os.CopyFS(filepath.Join(e.repository, dir), os.DirFS(filepath.Join(root, dir))))
+	must.Check(e.t, os.CopyFS(filepath.Join(e.repository, dir), os.DirFS(filepath.Join(root, dir))))
 }
 
 // commit returns the revision, as Flux spells it.

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // revision is one state of a plan or a Kustomization.
@@ -46,7 +48,7 @@ func (r revision) attempted(commit string) bool {
 // watch records every revision of a kind, so that no wait misses a brief one.
 func (e *env) watch(kind schema.GroupVersionKind) {
 	fromCache := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
-	changes := must(e.client.Watch(context.Background(), listOf(kind), fromCache))(e.t)
+	changes := must.Have(e.client.Watch(context.Background(), listOf(kind), fromCache))(e.t)
 	done := make(chan struct{})
 	e.t.Cleanup(func() { changes.Stop(); <-done })
 	go func() {
@@ -70,8 +72,8 @@ func (e *env) watch(kind schema.GroupVersionKind) {
 func (e *env) now() int64 {
 	e.t.Helper()
 	list := listOf(kustomizationKind)
-	check(e.t, e.client.List(e.t.Context(), list))
-	return must(strconv.ParseInt(list.GetResourceVersion(), 10, 64))(e.t)
+	must.Check(e.t, e.client.List(e.t.Context(), list))
+	return must.Have(strconv.ParseInt(list.GetResourceVersion(), 10, 64))(e.t)
 }
 
 // await returns an object's first revision that is later than since, and fits.

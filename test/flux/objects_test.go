@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 var (
@@ -33,7 +34,7 @@ func namespace(name string) []byte {
 func (e *env) decode(manifest []byte) *unstructured.Unstructured {
 	e.t.Helper()
 	object := &unstructured.Unstructured{}
-	check(e.t, yaml.Unmarshal(manifest, object))
+	must.Check(e.t, yaml.Unmarshal(manifest, object))
 	return object
 }
 
@@ -41,7 +42,7 @@ func (e *env) decode(manifest []byte) *unstructured.Unstructured {
 func (e *env) apply(manifests ...[]byte) {
 	e.t.Helper()
 	for _, manifest := range manifests {
-		check(e.t, e.client.Apply(e.t.Context(), client.ApplyConfigurationFromUnstructured(e.decode(manifest)), client.ForceOwnership))
+		must.Check(e.t, e.client.Apply(e.t.Context(), client.ApplyConfigurationFromUnstructured(e.decode(manifest)), client.ForceOwnership))
 	}
 }
 
@@ -79,7 +80,7 @@ func (e *env) patch(kind schema.GroupVersionKind, name, patch string) {
 	object.SetGroupVersionKind(kind)
 	object.SetNamespace(fluxNamespace)
 	object.SetName(name)
-	check(e.t, e.client.Patch(e.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	must.Check(e.t, e.client.Patch(e.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 // requestReconcile does what `flux reconcile` and a webhook do.
@@ -93,8 +94,8 @@ func (e *env) requestReconcile(kind schema.GroupVersionKind, name string) (reque
 func (e *env) build(dir string) [][]byte {
 	e.t.Helper()
 	var manifests [][]byte
-	for _, resource := range must(krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir))(e.t).Resources() {
-		manifests = append(manifests, must(resource.AsYAML())(e.t))
+	for _, resource := range must.Have(krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir))(e.t).Resources() {
+		manifests = append(manifests, must.Have(resource.AsYAML())(e.t))
 	}
 	return manifests
 }
@@ -109,9 +110,9 @@ func (e *env) example(name string) [][]byte {
 func (e *env) customise(name string, files map[string]string) [][]byte {
 	e.t.Helper()
 	dir := e.t.TempDir()
-	check(e.t, os.CopyFS(filepath.Join(dir, "example"), os.DirFS(filepath.Join(root, "examples", name))))
+	must.Check(e.t, os.CopyFS(filepath.Join(dir, "example"), os.DirFS(filepath.Join(root, "examples", name))))
 	for file, content := range files {
-		check(e.t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
+		must.Check(e.t, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600))
 	}
 	return e.build(dir)
 }
@@ -125,6 +126,6 @@ func (e *env) argumentsOfTheExample() []string {
 	})[0])
 	containers, _, _ := unstructured.NestedSlice(deployment.Object, "spec", "template", "spec", "containers")
 	arguments, _, err := unstructured.NestedStringSlice(containers[0].(map[string]any), "args")
-	check(e.t, err)
+	must.Check(e.t, err)
 	return arguments
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/child"
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const loopback = "127.0.0.1"
@@ -34,10 +35,10 @@ func (e *env) run(cmd *exec.Cmd) string {
 // start runs a server until the test ends. Every wait fails once it has exited.
 func (e *env) start(name string, cmd *exec.Cmd) {
 	e.t.Helper()
-	log := must(os.Create(e.logPath(name)))(e.t)
+	log := must.Have(os.Create(e.logPath(name)))(e.t)
 	e.t.Cleanup(func() { _ = log.Close() })
 	cmd.Stdout, cmd.Stderr = log, log
-	server := must(child.Start(cmd))(e.t)
+	server := must.Have(child.Start(cmd))(e.t)
 	e.servers[name] = server
 	e.t.Cleanup(func() { server.Stop(0) })
 }
@@ -48,7 +49,7 @@ func (e *env) logPath(name string) string { return filepath.Join(e.logs, name+".
 func (e *env) freePorts(n int) []int {
 	ports := make([]int, n)
 	for i := range ports {
-		listener := must(net.Listen("tcp", loopback+":0"))(e.t)
+		listener := must.Have(net.Listen("tcp", loopback+":0"))(e.t)
 		defer func() { _ = listener.Close() }()
 		ports[i] = listener.Addr().(*net.TCPAddr).Port
 	}
@@ -59,7 +60,7 @@ func (e *env) freePorts(n int) []int {
 func (e *env) startAPIServer() {
 	tool := filepath.Join(root, "hack/tool.sh")
 	e.run(exec.Command(tool, "kube-apiserver", "--version"))
-	binary := must(e.binaries.Ensure(e.t.Context(), v36))(e.t)
+	binary := must.Have(e.binaries.Ensure(e.t.Context(), v36))(e.t)
 
 	dir, ports, token := e.t.TempDir(), e.freePorts(3), rand.Text()
 	storage, peer := fmt.Sprintf("http://%s:%d", loopback, ports[0]), fmt.Sprintf("http://%s:%d", loopback, ports[1])
@@ -67,10 +68,10 @@ func (e *env) startAPIServer() {
 		"--listen-client-urls="+storage, "--advertise-client-urls="+storage,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer))
 
-	authority := must(pki.NewAuthority("flux test"))(e.t)
-	check(e.t, must(authority.Issue("kube-apiserver", []string{loopback}))(e.t).Write(dir, "server"))
+	authority := must.Have(pki.NewAuthority("flux test"))(e.t)
+	must.Check(e.t, must.Have(authority.Issue("kube-apiserver", []string{loopback}))(e.t).Write(dir, "server"))
 	cert, key, tokens := filepath.Join(dir, "server.crt"), filepath.Join(dir, "server.key"), filepath.Join(dir, "tokens.csv")
-	check(e.t, os.WriteFile(tokens, []byte(token+",admin,admin,system:masters\n"), 0o600))
+	must.Check(e.t, os.WriteFile(tokens, []byte(token+",admin,admin,system:masters\n"), 0o600))
 	e.start("kube-apiserver", exec.Command(tool, "kube-apiserver", "--etcd-servers="+storage,
 		"--bind-address="+loopback, fmt.Sprint("--secure-port=", ports[2]), "--tls-cert-file="+cert, "--tls-private-key-file="+key,
 		"--token-auth-file="+tokens, "--authorization-mode=RBAC", "--service-cluster-ip-range=192.0.2.0/24",
@@ -79,7 +80,7 @@ func (e *env) startAPIServer() {
 		"--advertise-address="+loopback, "--endpoint-reconciler-type=none"))
 
 	e.kubeconfig = filepath.Join(dir, "kubeconfig")
-	check(e.t, clientcmd.WriteToFile(clientcmdapi.Config{
+	must.Check(e.t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			"test": {Server: fmt.Sprintf("https://%s:%d", loopback, ports[2]), CertificateAuthorityData: authority.CertPEM()},
 		},
@@ -87,18 +88,18 @@ func (e *env) startAPIServer() {
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, e.kubeconfig))
-	e.config = must(clientcmd.BuildConfigFromFlags("", e.kubeconfig))(e.t)
+	e.config = must.Have(clientcmd.BuildConfigFromFlags("", e.kubeconfig))(e.t)
 	e.config.QPS = -1
 
-	probe := must(discovery.NewDiscoveryClientForConfig(e.config))(e.t).RESTClient()
+	probe := must.Have(discovery.NewDiscoveryClientForConfig(e.config))(e.t).RESTClient()
 	e.eventually("the API server", func() bool { return probe.Get().AbsPath("readyz").Do(e.t.Context()).Error() == nil })
 }
 
 // startFlux installs Flux's CRDs, and runs its two controllers.
 func (e *env) startFlux() {
 	flux := e.run(exec.Command(filepath.Join(root, "hack/flux.sh")))
-	for _, file := range must(filepath.Glob(filepath.Join(flux, "crds/*.yaml")))(e.t) {
-		e.installCRD(must(os.ReadFile(file))(e.t))
+	for _, file := range must.Have(filepath.Glob(filepath.Join(flux, "crds/*.yaml")))(e.t) {
+		e.installCRD(must.Have(os.ReadFile(file))(e.t))
 	}
 
 	controller := func(name string, args ...string) {

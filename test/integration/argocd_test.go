@@ -21,6 +21,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -57,10 +58,10 @@ func assessAsArgo(t *testing.T, object map[string]any) argoHealth {
 	state := lua.NewState(lua.Options{SkipOpenLibs: true})
 	defer state.Close()
 	for name, open := range map[string]lua.LGFunction{lua.BaseLibName: lua.OpenBase, lua.TabLibName: lua.OpenTable} {
-		check(t, state.CallByParam(lua.P{Fn: state.NewFunction(open), Protect: true}, lua.LString(name)))
+		must.Check(t, state.CallByParam(lua.P{Fn: state.NewFunction(open), Protect: true}, lua.LString(name)))
 	}
 	state.SetGlobal("obj", toLua(state, object))
-	check(t, state.DoFile(argoCheck+"/health.lua"))
+	must.Check(t, state.DoFile(argoCheck+"/health.lua"))
 	result := state.Get(-1)
 	return argoHealth{state.GetField(result, "status").String(), state.GetField(result, "message").String()}
 }
@@ -131,7 +132,7 @@ func (c *cluster) argoTour() map[string]*v1.EtcdLifecyclePlan {
 func TestArgoCDReadsTheControllersStatuses(t *testing.T) {
 	c := newEnv(t, withHosts(2), keepingWindows).begin("main", planned(3, v36))
 	assess := func(plan *v1.EtcdLifecyclePlan) argoHealth {
-		return assessAsArgo(t, must(patch.ToUnstructured(plan))(t).Object)
+		return assessAsArgo(t, must.Have(patch.ToUnstructured(plan))(t).Object)
 	}
 
 	seen := c.argoTour()
@@ -174,13 +175,13 @@ func keepingWindows(o *rehearsal.SandboxOptions) { o.KeepWindows = true }
 func writeArgoFile(t *testing.T, path string, value any) {
 	const header = "# Recorded by: go test ./test/integration -run ArgoCDReads -record-argocd\n"
 	path = filepath.Join(argoCheck, path)
-	check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	check(t, os.WriteFile(path, append([]byte(header), must(yaml.Marshal(value))(t)...), 0o644))
+	must.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must.Check(t, os.WriteFile(path, append([]byte(header), must.Have(yaml.Marshal(value))(t)...), 0o644))
 }
 
 func readArgoFile(t *testing.T, path string, into any) {
 	t.Helper()
-	check(t, yaml.UnmarshalStrict(must(os.ReadFile(path))(t), into))
+	must.Check(t, yaml.UnmarshalStrict(must.Have(os.ReadFile(path))(t), into))
 }
 
 func TestArgoCDsOwnSuitePasses(t *testing.T) {
@@ -201,5 +202,5 @@ func TestArgoCDsConfigMapHoldsTheScript(t *testing.T) {
 	var configMap corev1.ConfigMap
 	readArgoFile(t, argoExample+"/argocd-cm.yaml", &configMap)
 	key := "resource.customizations.health." + v1.GroupVersion.Group + "_" + v1.PlanKind
-	expect(t, key, configMap.Data[key], string(must(os.ReadFile(argoCheck+"/health.lua"))(t)))
+	expect(t, key, configMap.Data[key], string(must.Have(os.ReadFile(argoCheck+"/health.lua"))(t)))
 }

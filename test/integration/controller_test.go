@@ -21,6 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func (e *env) replaceController(connect etcd.Connector) {
@@ -91,7 +92,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 		})
 	}
 	e.replaceController(controller("first"))
-	t.Cleanup(must(e.StartController(rehearsal.Recorder(e.record), controller("second")))(t))
+	t.Cleanup(must.Have(e.StartController(rehearsal.Recorder(e.record), controller("second")))(t))
 
 	e.wholeLife()
 	mu.Lock()
@@ -119,26 +120,26 @@ func TestDeletingResourcesDestroysNothing(t *testing.T) {
 		expect(t, "processes", c.pids(), pids)
 	}
 
-	check(t, c.Client.Delete(c.deadline(), c.get()))
+	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	expectSameCluster("")
 
 	// With the controller away, so that no last reconcile puts anything back.
 	c.stopController()
 	for _, kind := range []client.Object{&v1.EtcdLifecyclePlan{}, &v1.EtcdJournal{}, &v1.EtcdMember{}} {
-		check(t, c.Client.DeleteAllOf(c.deadline(), kind, client.InNamespace(c.key.Namespace)))
+		must.Check(t, c.Client.DeleteAllOf(c.deadline(), kind, client.InNamespace(c.key.Namespace)))
 	}
 	c.startController(etcd.Connect)
 	expectSameCluster("Adopt")
 
-	crds := must(apiextensions.NewForConfig(c.API.Config()))(t).ApiextensionsV1().CustomResourceDefinitions()
+	crds := must.Have(apiextensions.NewForConfig(c.API.Config()))(t).ApiextensionsV1().CustomResourceDefinitions()
 	for _, resource := range []string{"etcdlifecycleplans", "etcdjournals", "etcdmembers"} {
-		check(t, crds.Delete(c.deadline(), resource+".etcdplan.dev", metav1.DeleteOptions{}))
+		must.Check(t, crds.Delete(c.deadline(), resource+".etcdplan.dev", metav1.DeleteOptions{}))
 		c.eventually(resource+" to go", func() bool {
 			_, err := crds.Get(c.deadline(), resource+".etcdplan.dev", metav1.GetOptions{})
 			return err != nil
 		})
 	}
-	check(t, c.API.InstallCRDs(c.deadline()))
+	must.Check(t, c.API.InstallCRDs(c.deadline()))
 	c.watch()
 	expectSameCluster("Adopt")
 
@@ -151,7 +152,7 @@ func TestMemberThatLosesItsLabelGetsItBack(t *testing.T) {
 	c := newEnv(t).running(planned(1, v35))
 	relabel := func(value string) {
 		patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, v1.ClusterLabel, value)
-		check(t, c.Client.Patch(c.deadline(), c.etcdMember("main-1"), client.RawPatch(types.MergePatchType, patch)))
+		must.Check(t, c.Client.Patch(c.deadline(), c.etcdMember("main-1"), client.RawPatch(types.MergePatchType, patch)))
 	}
 	relabel(`"another"`)
 	c.awaitReason(v1.ReasonProgressing, "main-1", `belongs to the plan "another"`)
@@ -175,7 +176,7 @@ func TestRestoredJournalIsRebuiltNotReplayed(t *testing.T) {
 
 	journal := c.journal()
 	journal.Spec = <-backup
-	check(t, c.Client.Update(c.deadline(), journal))
+	must.Check(t, c.Client.Update(c.deadline(), journal))
 	c.reconcileNow()
 	c.awaitReady()
 	c.expectSteps("Adopt")
@@ -194,16 +195,16 @@ func TestConvergedPlanWritesNothing(t *testing.T) {
 	// Any write to the API server moves the resource version of a list.
 	apiState := func() string {
 		var members v1.EtcdMemberList
-		check(t, c.Client.List(c.deadline(), &members))
+		must.Check(t, c.Client.List(c.deadline(), &members))
 		return fmt.Sprint(members.ResourceVersion, len(c.recorded()))
 	}
 	diskState := func() (state []string) {
-		check(t, filepath.WalkDir(c.dir.Path, func(path string, entry fs.DirEntry, err error) error {
+		must.Check(t, filepath.WalkDir(c.dir.Path, func(path string, entry fs.DirEntry, err error) error {
 			if entry.Name() == "data" || entry.IsDir() && filepath.Dir(path) == c.dir.Run && entry.Name() != c.key.Namespace {
 				return fs.SkipDir
 			}
 			if entry.Name() != "etcd.log" {
-				state = append(state, fmt.Sprint(path, must(entry.Info())(t).ModTime()))
+				state = append(state, fmt.Sprint(path, must.Have(entry.Info())(t).ModTime()))
 			}
 			return err
 		}))
@@ -252,7 +253,7 @@ func TestLateReportCannotMarkANewPlanReady(t *testing.T) {
 	c.stopController()
 
 	// The reconcile reads a plan that is met, and stalls while another takes its place.
-	check(t, c.Client.Delete(c.deadline(), c.get()))
+	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	c.create()
 	read, replaced := make(chan struct{}), make(chan struct{})
 	e.startController(spyOn(spy{observing: func(context.Context) {
@@ -263,7 +264,7 @@ func TestLateReportCannotMarkANewPlanReady(t *testing.T) {
 		}
 	}}))
 	<-read
-	check(t, c.Client.Delete(c.deadline(), c.get()))
+	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	c.spec.Upgrade.Version = v36
 	c.create()
 	close(replaced)

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -46,20 +47,20 @@ func newEnv(t *testing.T, changes ...func(*rehearsal.SandboxOptions)) *env {
 	t.Helper()
 	t.Parallel()
 	e := &env{t: t}
-	e.dir = must(rehearsal.OpenDir(t.TempDir()))(t)
+	e.dir = must.Have(rehearsal.OpenDir(t.TempDir()))(t)
 	options := rehearsal.SandboxOptions{
 		Dir: e.dir, Binaries: wrappedEtcd, Log: logr.Discard(), Fault: func(err error) { t.Errorf("the machine failed: %v", err) },
 	}
 	for _, change := range changes {
 		change(&options)
 	}
-	e.Sandbox = must(rehearsal.OpenSandbox(t.Context(), options))(t)
+	e.Sandbox = must.Have(rehearsal.OpenSandbox(t.Context(), options))(t)
 	e.startController(etcd.Connect)
 
 	t.Cleanup(func() {
 		e.stopController()
 		e.Close()
-		check(t, e.dir.Close())
+		must.Check(t, e.dir.Close())
 		if t.Failed() {
 			t.Logf("what happened:\n%s", strings.Join(e.story, "\n"))
 		}
@@ -68,7 +69,7 @@ func newEnv(t *testing.T, changes ...func(*rehearsal.SandboxOptions)) *env {
 }
 
 func (e *env) startController(connect etcd.Connector) {
-	e.stopController = must(e.StartController(rehearsal.Recorder(e.record), connect))(e.t)
+	e.stopController = must.Have(e.StartController(rehearsal.Recorder(e.record), connect))(e.t)
 }
 
 func (e *env) record(event rehearsal.Event) {
@@ -144,21 +145,6 @@ func (s spy) Do(ctx context.Context, call planner.Call) error {
 		return do()
 	}
 	return s.doing(call, do)
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
 }
 
 func expect[T any](t *testing.T, what string, got, want T) {

@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -64,7 +65,7 @@ type history struct {
 
 func (c *cluster) newHistory() *history {
 	h := &history{started: time.Now(), byKey: map[string][]porcupine.Operation{}, found: map[string]bool{}}
-	h.etcd = must(rehearsal.Dial(c.TLS, c.Runtime.Endpoints(c.key)...))(c.t)
+	h.etcd = must.Have(rehearsal.Dial(c.TLS, c.Runtime.Endpoints(c.key)...))(c.t)
 	c.t.Cleanup(func() { _ = h.etcd.Close() })
 	return h
 }
@@ -179,7 +180,7 @@ func TestHistoryNoticesALostWrite(t *testing.T) {
 	for _, key := range []string{"kept", "lost"} {
 		for _, in := range []call{{write: "old"}, {write: "refused", swap: true}, {write: "new", swap: true, expected: "old"}, {}} {
 			if in.key = key; key == "lost" && in.write == "" {
-				must(h.etcd.Put(c.deadline(), key, "old"))(t)
+				must.Have(h.etcd.Put(c.deadline(), key, "old"))(t)
 			}
 			c.eventually("an answer", func() bool { _, answered := h.do(in); return answered })
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // member is the process on a host, such as main-1.
@@ -96,7 +97,7 @@ func (c *cluster) expectMet() {
 
 func (c *cluster) client(name string) *clientv3.Client {
 	c.t.Helper()
-	client := must(clientv3.New(clientv3.Config{Endpoints: []string{c.member(name).ClientURL}, TLS: c.TLS, Logger: zap.NewNop()}))(c.t)
+	client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{c.member(name).ClientURL}, TLS: c.TLS, Logger: zap.NewNop()}))(c.t)
 	c.t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -104,8 +105,8 @@ func (c *cluster) client(name string) *clientv3.Client {
 func (c *cluster) makeLeader(name string) {
 	c.t.Helper()
 	if leader, _ := c.roles(); leader != name {
-		id := must(strconv.ParseUint(c.ask(name).MemberID, 16, 64))(c.t)
-		must(c.client(leader).MoveLeader(c.deadline(), id))(c.t)
+		id := must.Have(strconv.ParseUint(c.ask(name).MemberID, 16, 64))(c.t)
+		must.Have(c.client(leader).MoveLeader(c.deadline(), id))(c.t)
 	}
 }
 
@@ -117,7 +118,7 @@ func (c *cluster) signal(signal syscall.Signal, names ...string) {
 			c.t.Fatalf("%s is not running", name)
 		}
 		c.note("-- %s to %s", signal, name)
-		check(c.t, syscall.Kill(pid, signal))
+		must.Check(c.t, syscall.Kill(pid, signal))
 	}
 }
 
@@ -127,11 +128,11 @@ func (c *cluster) hostDir(name string) string { return filepath.Join(c.dir.Run, 
 func (c *cluster) crashOn(version string, names ...string) (mend func()) {
 	c.t.Helper()
 	for _, name := range names {
-		check(c.t, os.WriteFile(filepath.Join(c.hostDir(name), "crash-"+version), nil, 0o600))
+		must.Check(c.t, os.WriteFile(filepath.Join(c.hostDir(name), "crash-"+version), nil, 0o600))
 	}
 	return func() {
 		for _, name := range names {
-			check(c.t, os.Remove(filepath.Join(c.hostDir(name), "crash-"+version)))
+			must.Check(c.t, os.Remove(filepath.Join(c.hostDir(name), "crash-"+version)))
 		}
 	}
 }
@@ -150,14 +151,14 @@ func (c *cluster) keepDown(name string, signal syscall.Signal) (release func()) 
 func (c *cluster) wipe(name string) {
 	c.t.Helper()
 	c.note("-- wiping %s", name)
-	check(c.t, os.Rename(c.member(name).DataDir, filepath.Join(c.t.TempDir(), "lost")))
+	must.Check(c.t, os.Rename(c.member(name).DataDir, filepath.Join(c.t.TempDir(), "lost")))
 }
 
 // starts has a line for each time that etcd ran on the host: its version, then its arguments.
 func (c *cluster) starts(name string) []string {
 	log, err := os.ReadFile(filepath.Join(c.hostDir(name), "starts.log"))
 	if !errors.Is(err, fs.ErrNotExist) {
-		check(c.t, err)
+		must.Check(c.t, err)
 	}
 	return slices.Collect(strings.Lines(string(log)))
 }
@@ -176,5 +177,5 @@ func (c *cluster) lastStart(name string) string {
 }
 
 func (c *cluster) setAside(name string) []string {
-	return must(filepath.Glob(filepath.Join(c.hostDir(name), "data.removed-*", "member", "snap", "db")))(c.t)
+	return must.Have(filepath.Glob(filepath.Join(c.hostDir(name), "data.removed-*", "member", "snap", "db")))(c.t)
 }

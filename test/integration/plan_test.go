@@ -22,6 +22,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 type spec = v1.EtcdLifecyclePlanSpec
@@ -115,7 +116,7 @@ func (e *env) running(s spec) *cluster {
 func (c *cluster) create() {
 	c.t.Helper()
 	plan := &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: c.key.Namespace, Name: c.key.Name}, Spec: *c.spec.DeepCopy()}
-	check(c.t, c.Client.Create(c.deadline(), plan))
+	must.Check(c.t, c.Client.Create(c.deadline(), plan))
 	c.generation, c.uid = plan.Generation, plan.UID
 }
 
@@ -131,7 +132,7 @@ func (c *cluster) update(change func(*v1.EtcdLifecyclePlan)) {
 	c.t.Helper()
 	backOff := retry.DefaultRetry
 	backOff.Steps = 100
-	check(c.t, retry.RetryOnConflict(backOff, func() error {
+	must.Check(c.t, retry.RetryOnConflict(backOff, func() error {
 		plan := c.get()
 		change(plan)
 		err := c.Client.Update(c.deadline(), plan)
@@ -154,19 +155,19 @@ func (c *cluster) reconcileNow() *v1.EtcdLifecyclePlan {
 func (c *cluster) get() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	plan := &v1.EtcdLifecyclePlan{}
-	check(c.t, c.Client.Get(c.deadline(), c.key, plan))
+	must.Check(c.t, c.Client.Get(c.deadline(), c.key, plan))
 	return plan
 }
 
 func (c *cluster) journal() *v1.EtcdJournal {
 	c.t.Helper()
 	journal := &v1.EtcdJournal{}
-	check(c.t, c.Client.Get(c.deadline(), c.key, journal))
+	must.Check(c.t, c.Client.Get(c.deadline(), c.key, journal))
 	return journal
 }
 
 func (c *cluster) watch() {
-	changes := must(c.Client.Watch(c.t.Context(), &v1.EtcdLifecyclePlanList{}, client.InNamespace(c.key.Namespace)))(c.t)
+	changes := must.Have(c.Client.Watch(c.t.Context(), &v1.EtcdLifecyclePlanList{}, client.InNamespace(c.key.Namespace)))(c.t)
 	done := make(chan struct{})
 	c.t.Cleanup(func() { changes.Stop(); <-done })
 	go func() {

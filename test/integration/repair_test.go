@@ -18,6 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/child"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const repair = "RemoveMember AddLearner Promote"
@@ -102,7 +103,7 @@ func TestRefoundedMemberIsForeign(t *testing.T) {
 
 	// A manifest that still says "new" founds a second cluster, with the very same IDs.
 	c.wipe("main-1")
-	second := must(child.Start(exec.Command(realEtcd.Path(v35), founding...)))(t)
+	second := must.Have(child.Start(exec.Command(realEtcd.Path(v35), founding...)))(t)
 	t.Cleanup(func() { second.Stop(0) })
 	answer := c.ask("main-1")
 	expect(t, "IDs", []string{answer.ClusterID, answer.MemberID}, []string{clusterID, before["main-1"]})
@@ -177,7 +178,7 @@ func TestLargerQuotaCuresNoSpace(t *testing.T) {
 		return err
 	}
 	c.eventually("80% of the quota", func() bool {
-		check(t, fill())
+		must.Check(t, fill())
 		return c.ask("main-1").DBSize > (4<<20)*82/100
 	})
 	c.await("a warning", func(plan *v1.EtcdLifecyclePlan) bool { return len(plan.Status.Warnings) == 1 })
@@ -187,20 +188,20 @@ func TestLargerQuotaCuresNoSpace(t *testing.T) {
 	c.edit(flag("quota-backend-bytes", 64<<20))
 	c.awaitReady()
 	c.expectSteps("Restart Restart Restart DisarmAlarm")
-	check(t, fill())
+	must.Check(t, fill())
 }
 
 func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
 	c := newEnv(t, withHosts(3)).running(planned(3, v35))
 	const odd, key = "main-2", "a key that one member will lack"
 	client := c.client(odd)
-	must(client.Put(c.deadline(), key, "value"))(t)
-	must(client.Put(c.deadline(), "a later key", "value"))(t)
+	must.Have(client.Put(c.deadline(), key, "value"))(t)
+	must.Have(client.Put(c.deadline(), "a later key", "value"))(t)
 	before := c.ids()
 
 	release := c.keepDown(odd, syscall.SIGTERM)
-	db := must(bolt.Open(runner.Database(c.member(odd).DataDir), 0o600, nil))(t)
-	check(t, db.Update(func(tx *bolt.Tx) error {
+	db := must.Have(bolt.Open(runner.Database(c.member(odd).DataDir), 0o600, nil))(t)
+	must.Check(t, db.Update(func(tx *bolt.Tx) error {
 		keys := tx.Bucket([]byte("key")).Cursor()
 		for revision, value := keys.First(); revision != nil; revision, value = keys.Next() {
 			if bytes.Contains(value, []byte(key)) {
@@ -209,7 +210,7 @@ func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
 		}
 		return errors.New("the key is not there")
 	}))
-	check(t, db.Close())
+	must.Check(t, db.Close())
 	release()
 
 	c.edit(flag("log-level", "warn"))
@@ -220,5 +221,5 @@ func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
 	c.edit(replacing(before[odd]))
 	c.awaitReady()
 	c.expectSteps(repair + " Restart Restart Restart")
-	expect(t, "copies of the key", must(c.client(odd).Get(c.deadline(), key))(t).Count, 1)
+	expect(t, "copies of the key", must.Have(c.client(odd).Get(c.deadline(), key))(t).Count, 1)
 }

@@ -8,6 +8,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // shortTimeout is still ample for a member that does start, on a busy machine.
@@ -50,7 +51,7 @@ func TestFailureOnTheSecondMemberRollsBothBack(t *testing.T) {
 
 	// The plan rests, even when it is applied anew, until a reconcile is requested.
 	c.crashOn(v36, second)()
-	check(t, c.Client.Delete(c.deadline(), c.get()))
+	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	c.create()
 	c.awaitStalled(v1.ReasonRolledBack)
 	c.expectSteps("")

@@ -10,12 +10,13 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func (c *cluster) etcdMember(name string) *v1.EtcdMember {
 	c.t.Helper()
 	member := &v1.EtcdMember{}
-	check(c.t, c.Client.Get(c.deadline(), types.NamespacedName{Namespace: c.key.Namespace, Name: name}, member))
+	must.Check(c.t, c.Client.Get(c.deadline(), types.NamespacedName{Namespace: c.key.Namespace, Name: name}, member))
 	return member
 }
 
@@ -33,7 +34,7 @@ func (c *cluster) instruct(name, etcdVersion string, change func(*v1.Instruction
 	// The check is answered after the instruction has been looked at, even if it is ignored.
 	marker := v1.MemberConfig{Revision: before.ResourceVersion, Version: etcdVersion}
 	member.Spec = v1.EtcdMemberSpec{Instruction: in, Checks: []v1.MemberConfig{marker}}
-	check(c.t, c.Client.Patch(c.deadline(), member, client.MergeFrom(before)))
+	must.Check(c.t, c.Client.Patch(c.deadline(), member, client.MergeFrom(before)))
 	c.eventually("the runner", func() bool {
 		member = c.etcdMember(name)
 		return len(member.Status.Checks) == 1 && member.Status.Checks[0].Revision == marker.Revision

@@ -14,6 +14,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func joining(endpoints ...string) func(*spec) {
@@ -24,16 +25,16 @@ func TestTakingOverFromATemporaryMember(t *testing.T) {
 	e := newEnv(t)
 	old := e.begin("old", planned(1, v35))
 	clusterID := old.awaitReady().Status.ClusterID
-	must(old.client("old-1").Put(e.deadline(), "from", "before"))(t)
+	must.Have(old.client("old-1").Put(e.deadline(), "from", "before"))(t)
 	old.stopWriting()
-	check(t, e.Client.Delete(e.deadline(), old.get()))
+	must.Check(t, e.Client.Delete(e.deadline(), old.get()))
 
 	c := e.begin("main", planned(3, v36, joining(old.member("old-1").ClientURL)))
 	c.await("Bootstrapped", func(plan *v1.EtcdLifecyclePlan) bool { return conditions.IsTrue(plan, v1.BootstrappedCondition) })
 	expect(t, "members when Bootstrapped", len(c.ask("main-3").Members), 3)
 	expect(t, "the cluster", c.awaitReady().Status.ClusterID, clusterID)
 	c.expectSteps("Adopt AddLearner Promote AddLearner Promote AddLearner Promote RemoveMember Snapshot Restart Restart Restart")
-	expect(t, "keys from before", must(c.client("main-1").Get(e.deadline(), "from"))(t).Count, 1)
+	expect(t, "keys from before", must.Have(c.client("main-1").Get(e.deadline(), "from"))(t).Count, 1)
 }
 
 func TestRehearsalNeverAsksARealCluster(t *testing.T) {
@@ -62,7 +63,7 @@ func (f forbidding) Observe(ctx context.Context, clientURLs []string) map[string
 func TestAnnotationReplacesAMemberWithNoCommit(t *testing.T) {
 	c := newEnv(t).running(planned(3, v35))
 	annotation := fmt.Sprintf(`{"metadata": {"annotations": {%q: "dead, 00%s"}}}`, v1.ReplaceAnnotation, c.ids()["main-2"])
-	check(t, c.Client.Patch(c.deadline(), c.get(), client.RawPatch(types.MergePatchType, []byte(annotation))))
+	must.Check(t, c.Client.Patch(c.deadline(), c.get(), client.RawPatch(types.MergePatchType, []byte(annotation))))
 	c.awaitRepair()
 	expect(t, "the removed member", c.expectSteps("AddLearner Promote RemoveMember").only(v1.ActionRemoveMember)[0].Member, "main-2")
 	expect(t, "the generation", c.get().Generation, 1)

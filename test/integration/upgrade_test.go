@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const rollout = "Snapshot Restart Restart Restart"
@@ -45,7 +46,7 @@ func TestUpgradeAcrossMinorsGoesThroughTheFloor(t *testing.T) {
 		}
 	}
 	_, path, _ := strings.Cut(plan.Status.Snapshot, ":")
-	check(t, snapshot.Verify(path))
+	must.Check(t, snapshot.Verify(path))
 }
 
 func TestUpgradeWaitsForAHungMember(t *testing.T) {
@@ -115,8 +116,8 @@ func TestRolloutOnAnIdleCompactedCluster(t *testing.T) {
 	c := newEnv(t).running(planned(3, v36))
 	c.stopWriting()
 	client := c.client("main-1")
-	latest := must(client.Put(c.deadline(), "key", "value"))(t).Header.Revision
-	must(client.Compact(c.deadline(), latest, clientv3.WithCompactPhysical()))(t)
+	latest := must.Have(client.Put(c.deadline(), "key", "value"))(t).Header.Revision
+	must.Have(client.Compact(c.deadline(), latest, clientv3.WithCompactPhysical()))(t)
 
 	c.edit(flag("log-level", "warn"))
 	c.awaitReady()

@@ -7,6 +7,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // Every other test trusts the writer to notice.
@@ -14,14 +15,14 @@ func TestWriterCountsLostWritesAndPauses(t *testing.T) {
 	c := newEnv(t).running(planned(1, v35))
 	c.stopWriting()
 	client := c.client("main-1")
-	must(client.Delete(c.deadline(), "/etcdplan/", clientv3.WithPrefix()))(t)
+	must.Have(client.Delete(c.deadline(), "/etcdplan/", clientv3.WithPrefix()))(t)
 
 	writer := rehearsal.NewWriter(c.TLS, func() []string { return c.Runtime.Endpoints(c.key) })
 	finish := writer.Start(writeInterval)
 	c.eventually("writes", func() bool { return writer.Figures().Acknowledged >= 20 })
-	oldest := must(client.Get(c.deadline(), "/etcdplan/", clientv3.WithPrefix(), clientv3.WithLimit(2)))(t).Kvs
-	must(client.Delete(c.deadline(), string(oldest[0].Key)))(t)
-	must(client.Put(c.deadline(), string(oldest[1].Key), "another value"))(t)
+	oldest := must.Have(client.Get(c.deadline(), "/etcdplan/", clientv3.WithPrefix(), clientv3.WithLimit(2)))(t).Kvs
+	must.Have(client.Delete(c.deadline(), string(oldest[0].Key)))(t)
+	must.Have(client.Put(c.deadline(), string(oldest[1].Key), "another value"))(t)
 	writes := finish(c.deadline())
 	expect(t, "lost, and read back", []any{writes.Lost, writes.ReadBack}, []any{2, true})
 

@@ -20,6 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -46,24 +47,24 @@ func Start(t testing.TB, listenIP string) *Server {
 	t.Helper()
 	dir := t.TempDir()
 	authority, err := pki.NewAuthority("s3-ca")
-	check(t, err)
+	must.Check(t, err)
 	pair, err := authority.Issue("s3", []string{listenIP})
-	check(t, err)
-	check(t, pair.Write(dir, "s3"))
+	must.Check(t, err)
+	must.Check(t, pair.Write(dir, "s3"))
 
 	ports := FreePorts(t, 8)
 	s := &Server{
 		Endpoint: "https://" + net.JoinHostPort(listenIP, ports[0]), CAPEM: authority.CertPEM(),
 		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
 	}
-	check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
+	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
 	at, err := place.Parse(s.URL(""))
-	check(t, err)
+	must.Check(t, err)
 	s.Client, err = bucket.NewClient(at, Mount(t, s.Secret()))
-	check(t, err)
+	must.Check(t, err)
 
 	log, err := os.Create(filepath.Join(dir, "weed.log"))
-	check(t, err)
+	must.Check(t, err)
 	cmd := weed(t, "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
@@ -76,7 +77,7 @@ func Start(t testing.TB, listenIP string) *Server {
 	}
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	process, err := child.Start(cmd)
-	check(t, err)
+	must.Check(t, err)
 	t.Cleanup(func() {
 		process.Stop(0)
 		_ = log.Close() // only the child wrote to it
@@ -107,7 +108,7 @@ func Mount(t testing.TB, secret map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
 	for key, value := range secret {
-		check(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600))
+		must.Check(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600))
 	}
 	return dir
 }
@@ -117,7 +118,7 @@ func FreePorts(t testing.TB, count int) (ports []string) {
 	t.Helper()
 	for range count {
 		listener, err := net.Listen("tcp", loopback+":0")
-		check(t, err)
+		must.Check(t, err)
 		defer func() { _ = listener.Close() }()
 		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	}
@@ -156,7 +157,7 @@ func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error 
 func weed(t testing.TB, arguments ...string) *exec.Cmd {
 	t.Helper()
 	dir, err := os.Getwd()
-	check(t, err)
+	must.Check(t, err)
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		tool := filepath.Join(dir, "hack", "tool.sh")
 		if _, err := os.Stat(tool); err == nil {
@@ -168,11 +169,4 @@ func weed(t testing.TB, arguments ...string) *exec.Cmd {
 	}
 	t.Fatal("hack/tool.sh is not above the working directory; run the test from within the repository")
 	return nil
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

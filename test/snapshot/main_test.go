@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
@@ -88,10 +89,10 @@ type job struct {
 func (w *world) start(arguments ...string) *job {
 	w.Helper()
 	j := &job{t: w.T, resultFile: filepath.Join(w.TempDir(), "termination-log"), secret: w.secret}
-	check(w.T, os.WriteFile(j.resultFile, nil, 0o600))
+	must.Check(w.T, os.WriteFile(j.resultFile, nil, 0o600))
 	j.cmd = exec.Command(controller, append([]string{"snapshot"}, append(arguments, "--result-file="+j.resultFile)...)...)
 	j.cmd.Env, j.cmd.Stderr = append([]string{"TMPDIR=/nonexistent"}, w.env...), &j.log
-	j.process = must(child.Start(j.cmd))(w.T)
+	j.process = must.Have(child.Start(j.cmd))(w.T)
 	w.Cleanup(func() { j.process.Stop(0) })
 	return j
 }
@@ -100,7 +101,7 @@ func (w *world) start(arguments ...string) *job {
 func (j *job) exits(code int) string {
 	j.t.Helper()
 	<-j.process.Done()
-	result := string(must(os.ReadFile(j.resultFile))(j.t))
+	result := string(must.Have(os.ReadFile(j.resultFile))(j.t))
 	if got := j.cmd.ProcessState.ExitCode(); got != code {
 		j.t.Fatalf("%q: exit code %d, want %d; result %q\n%s", j.cmd.Args[1:], got, code, result, &j.log)
 	}
@@ -145,21 +146,6 @@ func (w *world) restore(url string, to *member, version string) *job {
 	return w.start("restore", "--url="+url, w.credentials(), "--data-dir="+to.dataDir, "--name=m", "--peer-url="+to.peerURL, "--version="+version)
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
-}
-
 func expect[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if difference := cmp.Diff(want, got, cmpopts.EquateEmpty()); difference != "" {
@@ -169,7 +155,7 @@ func expect[T any](t *testing.T, what string, got, want T) {
 
 func files(t *testing.T, dir string) (names []string) {
 	t.Helper()
-	for _, entry := range must(os.ReadDir(dir))(t) {
+	for _, entry := range must.Have(os.ReadDir(dir))(t) {
 		names = append(names, entry.Name())
 	}
 	return names

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
@@ -40,9 +41,9 @@ func newMember(t *testing.T) *member {
 	ports := s3server.FreePorts(t, 2)
 	m := &member{t: t, volume: t.TempDir(), tlsDir: t.TempDir(), clientURL: "https://127.0.0.1:" + ports[0], peerURL: "http://127.0.0.1:" + ports[1]}
 	m.dataDir = filepath.Join(m.volume, "data")
-	authority := must(pki.NewAuthority("etcd-ca"))(t)
-	check(t, must(authority.Issue("m", []string{"127.0.0.1"}))(t).Write(m.tlsDir, "tls"))
-	check(t, os.WriteFile(filepath.Join(m.tlsDir, "ca.crt"), authority.CertPEM(), 0o600))
+	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)
+	must.Check(t, must.Have(authority.Issue("m", []string{"127.0.0.1"}))(t).Write(m.tlsDir, "tls"))
+	must.Check(t, os.WriteFile(filepath.Join(m.tlsDir, "ca.crt"), authority.CertPEM(), 0o600))
 	return m
 }
 
@@ -50,21 +51,21 @@ func (m *member) start(version string) *member {
 	t := m.t
 	t.Helper()
 	state := "new"
-	if must(runner.HasData(m.dataDir))(t) {
+	if must.Have(runner.HasData(m.dataDir))(t) {
 		state = "existing"
 	}
 	ca, cert, key := filepath.Join(m.tlsDir, "ca.crt"), filepath.Join(m.tlsDir, "tls.crt"), filepath.Join(m.tlsDir, "tls.key")
-	cmd := exec.Command(must(must(etcdbin.Open())(t).Ensure(t.Context(), version))(t),
+	cmd := exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t),
 		"--name=m", "--data-dir="+m.dataDir, "--log-level=fatal", "--unsafe-no-fsync",
 		"--listen-client-urls="+m.clientURL, "--advertise-client-urls="+m.clientURL,
 		"--listen-peer-urls="+m.peerURL, "--initial-advertise-peer-urls="+m.peerURL,
 		"--initial-cluster=m="+m.peerURL, "--initial-cluster-state="+state, "--initial-cluster-token="+rand.Text(),
 		"--client-cert-auth", "--trusted-ca-file="+ca, "--cert-file="+cert, "--key-file="+key)
 	cmd.Env, cmd.Stderr = []string{}, t.Output()
-	m.process = must(child.Start(cmd))(t)
+	m.process = must.Have(child.Start(cmd))(t)
 	t.Cleanup(func() { m.process.Stop(0) })
 
-	credentials := must(pki.LoadClientTLS(ca, cert, key))(t)
+	credentials := must.Have(pki.LoadClientTLS(ca, cert, key))(t)
 	observer := etcd.NewClient(credentials)
 	defer observer.Close()
 	eventually(t, "etcd serves at its own version", func() bool {
@@ -72,7 +73,7 @@ func (m *member) start(version string) *member {
 		m.clusterID = answer.ClusterID
 		return answer.Quorate && answer.ClusterVersion.Series() == answer.Version.Series()
 	})
-	m.client = must(clientv3.New(clientv3.Config{Endpoints: []string{m.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
+	m.client = must.Have(clientv3.New(clientv3.Config{Endpoints: []string{m.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
 	t.Cleanup(func() { _ = m.client.Close() })
 	return m
 }
@@ -87,13 +88,13 @@ func (m *member) context() context.Context {
 func (m *member) fill(keys, size int) {
 	m.t.Helper()
 	for i := range keys {
-		must(m.client.Put(m.context(), fmt.Sprintf("/key/%d", i), rand.Text()+strings.Repeat("v", size)))(m.t)
+		must.Have(m.client.Put(m.context(), fmt.Sprintf("/key/%d", i), rand.Text()+strings.Repeat("v", size)))(m.t)
 	}
 }
 
 func (m *member) contents() (values map[string]string, revision int64) {
 	m.t.Helper()
-	all := must(m.client.Get(m.context(), "", clientv3.WithPrefix()))(m.t)
+	all := must.Have(m.client.Get(m.context(), "", clientv3.WithPrefix()))(m.t)
 	values = map[string]string{}
 	for _, pair := range all.Kvs {
 		values[string(pair.Key)] = string(pair.Value)

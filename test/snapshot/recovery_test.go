@@ -21,6 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const etcdManifest = `apiVersion: v1
@@ -58,9 +59,9 @@ func newHost(t *testing.T, name, tlsDir string) *host {
 	h := &host{member: newMember(t), name: name, manifestsDir: t.TempDir(), stateDir: t.TempDir()}
 	h.tlsDir = tlsDir
 	path := filepath.Join(h.manifestsDir, "etcd.yaml")
-	check(t, os.WriteFile(path, fmt.Appendf(nil, etcdManifest, v36, name, h.dataDir, h.clientURL, h.peerURL, tlsDir), 0o600))
+	must.Check(t, os.WriteFile(path, fmt.Appendf(nil, etcdManifest, v36, name, h.dataDir, h.clientURL, h.peerURL, tlsDir), 0o600))
 
-	binary := must(must(etcdbin.Open())(t).Ensure(t.Context(), v36))(t)
+	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), v36))(t)
 	var kubelet sync.WaitGroup
 	kubelet.Go(func() {
 		if err := runManifest(t.Context(), path, binary); err != nil {
@@ -112,13 +113,13 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 	source.fill(20, 10)
 	want, _ := source.contents()
 	arguments := []string{(&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)}
-	check(t, source.client.Close())
+	must.Check(t, source.client.Close())
 	source.process.Stop(0)
 
 	pkiFile := func(name string) string { return filepath.Join(source.tlsDir, name) }
-	check(t, os.Link(pkiFile("tls.crt"), pkiFile("healthcheck-client.crt")))
-	check(t, os.Link(pkiFile("tls.key"), pkiFile("healthcheck-client.key")))
-	credentials := must(pki.LoadClientTLS(pkiFile("ca.crt"), pkiFile("tls.crt"), pkiFile("tls.key")))(t)
+	must.Check(t, os.Link(pkiFile("tls.crt"), pkiFile("healthcheck-client.crt")))
+	must.Check(t, os.Link(pkiFile("tls.key"), pkiFile("healthcheck-client.key")))
+	credentials := must.Have(pki.LoadClientTLS(pkiFile("ca.crt"), pkiFile("tls.crt"), pkiFile("tls.key")))(t)
 	awaitQuorum := func(h *host) (answer planner.Answer) {
 		observer := etcd.NewClient(credentials)
 		defer observer.Close()
@@ -145,9 +146,9 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 		answer := awaitQuorum(h)
 		clusters[answer.ClusterID] = true
 		expect(t, "members", len(answer.Members), 3)
-		h.client = must(clientv3.New(clientv3.Config{Endpoints: []string{h.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
+		h.client = must.Have(clientv3.New(clientv3.Config{Endpoints: []string{h.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
 		got, _ := h.contents()
-		check(t, h.client.Close())
+		must.Check(t, h.client.Close())
 		expect(t, "keys and values on "+h.name, got, want)
 		expect(t, "a second run changes nothing", strings.Contains(h.restore(0, arguments...), "Nothing changed"), true)
 	}

@@ -12,13 +12,14 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func roundTrip(w *world) {
 	for taken, versions := range map[string][]string{v35: {v35, v36}, v36: {v36, v37}, v37: {v37}} {
 		source := newMember(w.T).start(taken)
 		source.fill(50, 100)
-		must(source.client.Delete(source.context(), "/key/7"))(w.T)
+		must.Have(source.client.Delete(source.context(), "/key/7"))(w.T)
 		want, revision := source.contents()
 		location := w.saveInBucket(source).exits(0)
 		source.process.Stop(0)
@@ -51,7 +52,7 @@ func roundTrip(w *world) {
 
 func restoreRefusesBadSnapshots(w *world) {
 	from35, from37 := w.saveInBucket(newMember(w.T).start(v35)).exits(0), w.saveInBucket(newMember(w.T).start(v37)).exits(0)
-	whole := w.get(must(place.ParseObject(from37))(w.T).Path)
+	whole := w.get(must.Have(place.ParseObject(from37))(w.T).Path)
 	corrupt := slices.Clone(whole)
 	corrupt[5000] ^= 1
 	stored := func(name string, content []byte) string {
@@ -63,7 +64,7 @@ func restoreRefusesBadSnapshots(w *world) {
 		{stored("truncated", whole[:len(whole)-100]), v37, "cut short"},
 		{stored("empty", nil), v37, "cut short"},
 		{stored("corrupt", corrupt), v37, "corrupt"},
-		{stored("noise", must(os.ReadFile(w.synthetic("noise", 1<<16)))(w.T)), v37, "does not hold a database"},
+		{stored("noise", must.Have(os.ReadFile(w.synthetic("noise", 1<<16)))(w.T)), v37, "does not hold a database"},
 		{w.server.URL(w.prefix + "/missing"), v37, "has no object " + w.prefix + "/missing"},
 		{w.server.URL(""), v37, "must name a snapshot"},
 		{from37, v36, "taken by etcd 3.7, which is newer than " + v36},
@@ -83,17 +84,17 @@ func restoreNeverChangesData(w *world) {
 
 	m := newMember(w.T)
 	leftover := filepath.Join(m.volume, ".restoring")
-	check(w.T, errors.Join(os.Mkdir(m.dataDir, 0o700), os.MkdirAll(filepath.Join(leftover, "data", "member"), 0o700)))
-	check(w.T, os.WriteFile(filepath.Join(leftover, "snapshot.db"), []byte("half"), 0o600))
+	must.Check(w.T, errors.Join(os.Mkdir(m.dataDir, 0o700), os.MkdirAll(filepath.Join(leftover, "data", "member"), 0o700)))
+	must.Check(w.T, os.WriteFile(filepath.Join(leftover, "snapshot.db"), []byte("half"), 0o600))
 	w.restore(location, m, v37).exits(0)
 	expect(w.T, "the volume", files(w.T, m.volume), []string{"data"})
 	m.start(v37).fill(3, 10)
 	m.process.Stop(patience)
 
-	before := must(os.ReadFile(runner.Database(m.dataDir)))(w.T)
+	before := must.Have(os.ReadFile(runner.Database(m.dataDir)))(w.T)
 	expect(w.T, "a second run's result", w.restore(location, m, v37).exits(0), location)
 	w.restore(later, m, v37).fails("holds data that is not from this snapshot")
-	expect(w.T, "the database is unchanged", bytes.Equal(must(os.ReadFile(runner.Database(m.dataDir)))(w.T), before), true)
+	expect(w.T, "the database is unchanged", bytes.Equal(must.Have(os.ReadFile(runner.Database(m.dataDir)))(w.T), before), true)
 }
 
 func readableKnowsTheDataVersion(w *world) {
@@ -107,6 +108,6 @@ func readableKnowsTheDataVersion(w *world) {
 	expect(w.T, "the result", readableBy(v37).exits(0), "")
 	expect(w.T, "the result for an older etcd", readableBy(v36).exits(3), "3.7")
 
-	check(w.T, os.WriteFile(runner.Database(m.dataDir), bytes.Repeat([]byte("junk"), 4096), 0o600))
+	must.Check(w.T, os.WriteFile(runner.Database(m.dataDir), bytes.Repeat([]byte("junk"), 4096), 0o600))
 	readableBy(v37).fails("cannot open the database")
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
@@ -36,11 +37,11 @@ func saveInADirectory(w *world) {
 	dir := filepath.Join(m.volume, "snapshots")
 	w.save(m, "--dir="+dir).exits(0)
 	for _, name := range []string{".partial-123", m.clusterID + "-mine.db"} {
-		check(w.T, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+		must.Check(w.T, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 
 	second, third := w.save(m, "--dir="+dir).exits(0), w.save(m, "--dir="+dir).exits(0)
-	check(w.T, snapshot.Verify(third))
+	must.Check(w.T, snapshot.Verify(third))
 	expect(w.T, "files", files(w.T, dir), []string{filepath.Base(second), filepath.Base(third), m.clusterID + "-mine.db"})
 }
 
@@ -85,9 +86,9 @@ func failurePrunesNothing(w *world) {
 	}
 	for _, size := range []int64{4096, multipart} {
 		file := w.synthetic(named(4), size)
-		check(w.T, os.Truncate(file, size))
+		must.Check(w.T, os.Truncate(file, size))
 		w.upload(file).fails("cut short", "take it again")
-		check(w.T, os.Truncate(file, size+32))
+		must.Check(w.T, os.Truncate(file, size+32))
 		w.upload(file).fails("corrupt", "take it again")
 	}
 	w.expectObjects(older...)
@@ -100,7 +101,7 @@ func nothingIsOverwritten(w *world) {
 	expect(w.T, "the location", location, w.server.URL(w.prefix+"/"+named(1)))
 	expect(w.T, "a second run's location", w.upload(file).exits(0), location)
 	w.upload(w.synthetic(named(1), 4096)).fails("another object has the snapshot's name")
-	expect(w.T, "the object is the first file", bytes.Equal(w.get(w.prefix+"/"+named(1)), must(os.ReadFile(file))(w.T)), true)
+	expect(w.T, "the object is the first file", bytes.Equal(w.get(w.prefix+"/"+named(1)), must.Have(os.ReadFile(file))(w.T)), true)
 
 	// As if the object had come between the listing and the upload.
 	blind := w.through(func(response http.ResponseWriter, request *http.Request) bool {
@@ -149,7 +150,7 @@ func cutStreamLeavesNoObject(w *world) {
 }
 
 func alteredObjectIsDeleted(w *world) {
-	another := must(os.ReadFile(w.synthetic("another", 4096)))(w.T)
+	another := must.Have(os.ReadFile(w.synthetic("another", 4096)))(w.T)
 	for _, served := range [][]byte{another, another[:100]} {
 		w.through(func(response http.ResponseWriter, request *http.Request) bool {
 			reads := request.Method == http.MethodGet && strings.HasSuffix(request.URL.Path, ".db")
@@ -164,7 +165,7 @@ func alteredObjectIsDeleted(w *world) {
 
 func badBucketsAreExplained(w *world) {
 	file := w.synthetic(named(1), 4096)
-	anotherCA := string(must(pki.NewAuthority("another"))(w.T).CertPEM())
+	anotherCA := string(must.Have(pki.NewAuthority("another"))(w.T).CertPEM())
 	closed := "https://127.0.0.1:" + s3server.FreePorts(w, 1)[0]
 	for _, tc := range []struct{ key, value, url, want string }{
 		{key: "AWS_ACCESS_KEY_ID", want: "lacks AWS_ACCESS_KEY_ID;"},
@@ -226,7 +227,7 @@ func memoryStaysFlat(w *world) {
 	run.exits(0)
 	peak := 0
 	for _, heap := range heapAtCollection.FindAllStringSubmatch(run.log.String(), -1) {
-		peak = max(peak, must(strconv.Atoi(heap[1]))(w.T))
+		peak = max(peak, must.Have(strconv.Atoi(heap[1]))(w.T))
 	}
 	if w.Logf("peak heap: %d MiB", peak); peak == 0 || peak > limit {
 		w.Errorf("a snapshot of %d MiB took a heap of %d MiB, want up to %d", size>>20, peak, limit)

@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // multipart is past the size up to which the SDK sends an object in one request.
@@ -30,31 +31,31 @@ func named(day int) string {
 // synthetic is a file that passes for a snapshot: whole pages, then their digest.
 func (w *world) synthetic(name string, size int64) string {
 	w.Helper()
-	file := must(os.Create(filepath.Join(w.TempDir(), name)))(w.T)
+	file := must.Have(os.Create(filepath.Join(w.TempDir(), name)))(w.T)
 	digest := sha256.New()
-	must(io.CopyN(io.MultiWriter(file, digest), rand.NewChaCha8(sha256.Sum256([]byte(file.Name()))), size))(w.T)
-	must(file.Write(digest.Sum(nil)))(w.T)
-	check(w.T, file.Close())
+	must.Have(io.CopyN(io.MultiWriter(file, digest), rand.NewChaCha8(sha256.Sum256([]byte(file.Name()))), size))(w.T)
+	must.Have(file.Write(digest.Sum(nil)))(w.T)
+	must.Check(w.T, file.Close())
 	return file.Name()
 }
 
 func (w *world) put(key string, content []byte) {
 	w.Helper()
-	must(w.server.Client.PutObject(w.Context(), &s3.PutObjectInput{Bucket: &w.server.Bucket, Key: &key, Body: bytes.NewReader(content)}))(w.T)
+	must.Have(w.server.Client.PutObject(w.Context(), &s3.PutObjectInput{Bucket: &w.server.Bucket, Key: &key, Body: bytes.NewReader(content)}))(w.T)
 }
 
 func (w *world) get(key string) []byte {
 	w.Helper()
-	object := must(w.server.Client.GetObject(w.Context(), &s3.GetObjectInput{Bucket: &w.server.Bucket, Key: &key}))(w.T)
+	object := must.Have(w.server.Client.GetObject(w.Context(), &s3.GetObjectInput{Bucket: &w.server.Bucket, Key: &key}))(w.T)
 	defer func() { _ = object.Body.Close() }()
-	return must(io.ReadAll(object.Body))(w.T)
+	return must.Have(io.ReadAll(object.Body))(w.T)
 }
 
 // objects are those whose keys begin with the prefix, less the prefix.
 func (w *world) objects() map[string]bool {
 	w.Helper()
 	objects := map[string]bool{}
-	for _, object := range must(w.server.Client.ListObjectsV2(w.Context(), &s3.ListObjectsV2Input{Bucket: &w.server.Bucket, Prefix: &w.prefix}))(w.T).Contents {
+	for _, object := range must.Have(w.server.Client.ListObjectsV2(w.Context(), &s3.ListObjectsV2Input{Bucket: &w.server.Bucket, Prefix: &w.prefix}))(w.T).Contents {
 		objects[strings.TrimPrefix(*object.Key, w.prefix)] = true
 	}
 	return objects
@@ -71,7 +72,7 @@ func (w *world) expectObjects(keys ...string) {
 
 func (w *world) unfinishedUploads() (count int) {
 	w.Helper()
-	for _, upload := range must(w.server.Client.ListMultipartUploads(w.Context(), &s3.ListMultipartUploadsInput{Bucket: &w.server.Bucket}))(w.T).Uploads {
+	for _, upload := range must.Have(w.server.Client.ListMultipartUploads(w.Context(), &s3.ListMultipartUploadsInput{Bucket: &w.server.Bucket}))(w.T).Uploads {
 		if strings.HasPrefix(*upload.Key, w.prefix+"/") {
 			count++
 		}
@@ -83,7 +84,7 @@ func (w *world) unfinishedUploads() (count int) {
 // intercept has not answered.
 func (w world) through(intercept func(http.ResponseWriter, *http.Request) (answered bool)) *world {
 	w.Helper()
-	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(w.server.Endpoint))(w.T))
+	proxy := httputil.NewSingleHostReverseProxy(must.Have(url.Parse(w.server.Endpoint))(w.T))
 	proxy.Transport = w.server.Client.Options().HTTPClient.(*http.Client).Transport
 	front := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		if !intercept(response, request) {

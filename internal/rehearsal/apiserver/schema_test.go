@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestARejectionNamesTheFieldAndTheFix(t *testing.T) {
@@ -56,7 +57,7 @@ func TestARejectionNamesTheFieldAndTheFix(t *testing.T) {
 
 func TestAMinimalPlanIsDefaulted(t *testing.T) {
 	plan := newPlan(t, minimalSpec)
-	must(t, connect(t, start(t, apiserver.Options{}).Config()).Create(t.Context(), plan))
+	must.Check(t, connect(t, start(t, apiserver.Options{}).Config()).Create(t.Context(), plan))
 	for path, want := range map[string]any{
 		"spec.scaling.strategy":         "HA",
 		"spec.scaling.joinTimeout":      "15m",

@@ -30,6 +30,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -43,19 +44,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, options apiserver.Options) *apiserver.Server {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel() // the server must outlive it
 	server, err := apiserver.Start(ctx, options)
-	must(t, err)
+	must.Check(t, err)
 	t.Cleanup(server.Stop)
 	return server
 }
@@ -63,16 +57,16 @@ func start(t *testing.T, options apiserver.Options) *apiserver.Server {
 func connect(t *testing.T, config *rest.Config) client.WithWatch {
 	t.Helper()
 	scheme := runtime.NewScheme()
-	must(t, errors.Join(v1alpha1.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
+	must.Check(t, errors.Join(v1alpha1.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)))
 	c, err := client.NewWithWatch(config, client.Options{Scheme: scheme})
-	must(t, err)
+	must.Check(t, err)
 	return c
 }
 
 func newPlan(t *testing.T, spec string) *unstructured.Unstructured {
 	t.Helper()
 	var fields map[string]any
-	must(t, yaml.Unmarshal([]byte(spec), &fields))
+	must.Check(t, yaml.Unmarshal([]byte(spec), &fields))
 	plan := &unstructured.Unstructured{Object: map[string]any{"spec": fields}}
 	plan.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.PlanKind))
 	plan.SetNamespace("anywhere")
@@ -88,11 +82,11 @@ func TestAManagerReconcilesAnAppliedPlan(t *testing.T) {
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
-	must(t, err)
+	must.Check(t, err)
 
 	ctx, finish := context.WithTimeout(t.Context(), patience)
 	defer finish()
-	must(t, ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EtcdLifecyclePlan{}).Complete(
+	must.Check(t, ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EtcdLifecyclePlan{}).Complete(
 		reconcile.AsReconciler(manager.GetClient(), reconciler(func(plan *v1alpha1.EtcdLifecyclePlan) error {
 			if plan.Status.ObservedGeneration == plan.Generation {
 				finish() // our own write has come back through the watch
@@ -101,8 +95,8 @@ func TestAManagerReconcilesAnAppliedPlan(t *testing.T) {
 			plan.Status.ObservedGeneration = plan.Generation
 			return manager.GetClient().Status().Update(ctx, plan)
 		}))))
-	must(t, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(newPlan(t, minimalSpec)), client.FieldOwner("test")))
-	must(t, manager.Start(ctx))
+	must.Check(t, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(newPlan(t, minimalSpec)), client.FieldOwner("test")))
+	must.Check(t, manager.Start(ctx))
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		t.Error("the manager never saw its own status update")
 	}
@@ -118,7 +112,7 @@ func TestServersShareNeitherDataNorTokens(t *testing.T) {
 	dir := t.TempDir()
 	first, second := start(t, apiserver.Options{Dir: dir}), start(t, apiserver.Options{Dir: dir})
 	for _, server := range []*apiserver.Server{first, second} {
-		must(t, connect(t, server.Config()).Create(t.Context(), newPlan(t, minimalSpec)))
+		must.Check(t, connect(t, server.Config()).Create(t.Context(), newPlan(t, minimalSpec)))
 	}
 
 	for _, token := range []string{"", second.Config().BearerToken} {
@@ -147,16 +141,16 @@ func TestOnlyLoopbackIsAccepted(t *testing.T) {
 
 func TestAKubeconfigServesWhatKubectlAsksFor(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must(t, os.WriteFile(path, nil, 0o644))
-	must(t, start(t, apiserver.Options{}).WriteKubeconfig(path))
+	must.Check(t, os.WriteFile(path, nil, 0o644))
+	must.Check(t, start(t, apiserver.Options{}).WriteKubeconfig(path))
 	info, err := os.Stat(path)
-	must(t, err)
+	must.Check(t, err)
 	if mode := info.Mode().Perm(); mode != 0o600 {
 		t.Errorf("the kubeconfig's mode is %o, want 600", mode)
 	}
 
 	config, err := clientcmd.BuildConfigFromFlags("", path)
-	must(t, err)
+	must.Check(t, err)
 	api := discovery.NewDiscoveryClientForConfigOrDie(config).RESTClient()
 	for path, want := range map[string]string{
 		"/apis":                       "etcdplan.dev/v1alpha1",
@@ -175,17 +169,17 @@ func TestAKubeconfigServesWhatKubectlAsksFor(t *testing.T) {
 func TestInstallCRDsRestoresADeletedOne(t *testing.T) {
 	server := start(t, apiserver.Options{})
 	c := connect(t, server.Config())
-	must(t, c.Create(t.Context(), newPlan(t, minimalSpec)))
-	must(t, server.InstallCRDs(t.Context()))
+	must.Check(t, c.Create(t.Context(), newPlan(t, minimalSpec)))
+	must.Check(t, server.InstallCRDs(t.Context()))
 	if err := c.Create(t.Context(), newPlan(t, minimalSpec)); !apierrors.IsAlreadyExists(err) {
 		t.Fatalf("after a needless install, Create = %v; want the plan to be there still", err)
 	}
 
 	crd := &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: "etcdlifecycleplans.etcdplan.dev"}}
-	must(t, c.Delete(t.Context(), crd))
-	must(t, server.InstallCRDs(t.Context()))
+	must.Check(t, c.Delete(t.Context(), crd))
+	must.Check(t, server.InstallCRDs(t.Context()))
 	began := time.Now()
-	must(t, c.Create(t.Context(), newPlan(t, minimalSpec)))
+	must.Check(t, c.Create(t.Context(), newPlan(t, minimalSpec)))
 	if took := time.Since(began); took >= 2*time.Second {
 		t.Errorf("the first create took %s: it was held back for a new CRD", took)
 	}
@@ -196,7 +190,7 @@ func TestStopCutsWatchesAndLeavesNothing(t *testing.T) {
 	server := start(t, apiserver.Options{Dir: dir})
 	c := connect(t, server.Config())
 	watch, err := c.Watch(t.Context(), &v1alpha1.EtcdLifecyclePlanList{})
-	must(t, err)
+	must.Check(t, err)
 	defer watch.Stop()
 
 	began := time.Now()
