@@ -44,7 +44,9 @@ func (s *pass) wishesWhileRunning() []*move {
 		return append(wishes, compact(s.apiServerMove())...)
 	}
 	if s.rolloutUnderWay() || s.journal.Failure != nil {
-		if rollout := s.rolloutMove(); rollout != nil || s.route.downgrading() || s.journal.Failure != nil {
+		// etcd ends a downgrade only when no member is left above it, which may take a replacement.
+		endsByItself := s.route.downgrading() && s.voters.first(s.sitsOutRollouts) == nil
+		if rollout := s.rolloutMove(); rollout != nil || endsByItself || s.journal.Failure != nil {
 			// Other endpoints may be what the rollout waits for.
 			return append(wishes, compact(rollout, s.apiServerMove())...)
 		}

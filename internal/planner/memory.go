@@ -91,11 +91,13 @@ func (s *pass) recordBaseline() {
 		return
 	}
 	config := configured[0].config
-	if s.journal.Probation == nil && s.voters.all(func(m *member) bool { return m.healthy() && m.runs(config) }) {
+	proven := s.journal.Probation == nil && s.voters.all((*member).healthy)
+	if proven && s.voters.all(func(m *member) bool { return m.runs(config) }) {
 		s.journal.Baseline = config
 	}
-	if s.journal.Baseline == nil {
-		// The journal was lost in mid-rollout. What is not the plan's came first.
+	if s.journal.Baseline == nil || proven && s.journal.Failure == nil && !s.baselineCanRun() {
+		// The journal was lost in mid-rollout, or an edit has left the members on several
+		// revisions past the point of no return. What is not the plan's came first.
 		slices.SortStableFunc(configured, func(a, b *member) int { return version.Compare(a.version(), b.version()) })
 		planned := s.plan.Config(s.plan.Version)
 		s.journal.Baseline = configured.best(func(m *member) bool { return !m.runs(&planned) }, (*member).healthy).config

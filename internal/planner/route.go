@@ -145,7 +145,10 @@ func (s *pass) path() []version.Version {
 	if floor == 0 {
 		return []version.Version{target}
 	}
-	if s.route.downgrading() && target.Minor <= floor {
+	ahead := s.members.first(func(m *member) bool { return m.version().Minor > floor })
+	// A downgrade that was cancelled for a join goes on from where it was.
+	halfDown := ahead != nil && s.journal.Baseline != nil && minorOf(s.journal.Baseline) > floor
+	if s.route.downgrading() && target.Minor <= floor || halfDown && target.Minor < floor {
 		return s.plan.Path(version.Version{Major: 3, Minor: floor + 1})
 	}
 
@@ -156,7 +159,6 @@ func (s *pass) path() []version.Version {
 	}
 	from.Minor = floor
 	path := s.plan.Path(from)
-	ahead := s.members.first(func(m *member) bool { return m.version().Minor > floor })
 	if target.Minor < floor && ahead != nil && s.baselineCanRun() {
 		// A downgrade starts from one minor, so a half-done upgrade is undone first.
 		path = slices.Insert(path, 0, versionOf(s.journal.Baseline))

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"os"
@@ -53,6 +54,7 @@ func newScript(b *testing.B) *script {
 
 	s.members = []*member{s.newMember()}
 	s.start(s.members[0], "new")
+	s.members[0].id = s.await(s.members[0], serves).MemberID
 	s.publish()
 	return s
 }
@@ -82,7 +84,6 @@ func (s *script) publish() {
 	s.published.Store(&urls)
 }
 
-// start returns once the member answers.
 func (s *script) start(m *member, state string) {
 	var peers []string
 	for _, peer := range s.members {
@@ -96,8 +97,9 @@ func (s *script) start(m *member, state string) {
 		"--peer-cert-file=member.crt", "--peer-key-file=member.key", "--peer-trusted-ca-file=ca.crt", "--peer-client-cert-auth")
 	cmd.Dir = s.dir
 	m.process = must.Have(child.Start(cmd))(s.b)
-	m.id = s.await(m, func(a planner.Answer) bool { return a.Quorate || a.Learner }).MemberID
 }
+
+func serves(a planner.Answer) bool { return a.Quorate || a.Learner }
 
 func (s *script) until(what string, done func() bool) {
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
@@ -140,6 +142,7 @@ func (s *script) upgrade() {
 		}
 		m.process.Stop(time.Minute)
 		s.start(m, "existing")
+		s.await(m, serves)
 	}
 	s.await(followers[0], func(a planner.Answer) bool { return a.ClusterVersion.Minor == version.Of(to).Minor })
 }
@@ -154,9 +157,22 @@ func (s *script) add() {
 	}
 	s.members = append(s.members, joiner)
 	s.start(joiner, "existing")
+	s.endStall(joiner)
+	joiner.id = s.await(joiner, serves).MemberID
 	s.call(leader, planner.Call{Action: v1.ActionPromote, MemberID: joiner.id})
 	s.await(joiner, isQuorate)
 	s.publish()
+}
+
+// endStall restarts a learner that is slow to answer, as the process runner does.
+func (s *script) endStall(joiner *member) {
+	ctx, cancel := context.WithTimeout(s.b.Context(), 400*time.Millisecond)
+	defer cancel()
+	s.until(joiner.name, func() bool { return serves(s.etcd.Ask(ctx, joiner.clientURL)) || ctx.Err() != nil })
+	if ctx.Err() != nil {
+		joiner.process.Stop(time.Minute)
+		s.start(joiner, "existing")
+	}
 }
 
 // remove takes the oldest follower.

@@ -55,6 +55,7 @@ func (c *cluster) everyChange(older, newer string) []change {
 }
 
 func TestControllerKilledAroundEveryStep(t *testing.T) {
+	t.Parallel()
 	for _, moment := range []string{"before it acts", "after it has acted"} {
 		t.Run("whole life, "+moment, func(t *testing.T) {
 			e := newEnv(t)

@@ -156,6 +156,7 @@ func TestDowngradeByProtocol(t *testing.T) {
 }
 
 func TestRevertCancelsADowngrade(t *testing.T) {
+	t.Parallel()
 	for from, to := range map[string]string{v37: v36, v36: v35} {
 		t.Run(from, func(t *testing.T) {
 			c := newEnv(t).running(planned(3, from))
