@@ -15,14 +15,15 @@ PLATFORMS  ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 # Images hold no C library, and one setting for everything lets all targets share a build cache.
 export CGO_ENABLED := 0
 
-GO_TEST       := go test -timeout 25m -count=1
+# `make lint` vets everything, and go test would do much of that again.
+GO_TEST       := go test -vet=off -timeout 25m -count=1
 UNIT_PACKAGES  = $(filter-out $(shell go list -m)/test/%,$(shell go list -e ./...))
 E2E_TEST       = E2E_LAB="$(abspath $(E2E_LAB))" go test -tags e2e -vet=off -count=1 -v -exec "$(abspath $(E2E_LAB)) run"
 E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image dist demo etcd test test-unit soak lab e2e e2e-flux bench bench-upgrade generate lint verify
+.PHONY: help build image dist demo etcd test test-unit soak lab e2e e2e-flux bench bench-local bench-lab generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,8 +58,9 @@ test: etcd test-unit ## Run every test that needs no root
 test-unit: ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
 
-soak: ## Simulate a million histories
-	go test -timeout 0 -count=1 -v -run '^TestHistories$$' ./test/sim/ -histories 1000000
+soak: etcd ## Inject 200 faults into real etcd, and simulate a million histories
+	$(GO_TEST) -timeout 0 -v -parallel 4 -run '^TestRandomFaults$$' ./test/integration/ -faults 200
+	$(GO_TEST) -timeout 0 -v -run '^TestHistories$$' ./test/sim/ -histories 1000000
 
 lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) tools
@@ -75,11 +77,14 @@ e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git, microma
 	hack/flux.sh
 	go test -tags e2e -vet=off -count=1 -v -timeout 40m ./test/flux/
 
-bench-upgrade: lab build image ## Upgrade with kubeadm and with etcdplan; RUN=endpoints/tool picks some
-	$(E2E_TEST) -timeout 60m -run '^$$' -bench 'Upgrade/$(value RUN)' -benchtime 1x ./test/e2e/
+bench: ## Run every benchmark; RUN=regexp picks some
+	$(MAKE) -k bench-local bench-lab
 
-bench: etcd ## Run the benchmarks
-	go test -run '^$$' -bench . -benchtime 5x ./test/bench/
+bench-local: etcd ## Run the benchmarks that need no root
+	$(GO_TEST) -timeout 60m -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 5x ./test/bench/
+
+bench-lab: lab build image ## Run the benchmarks on kubeadm clusters
+	$(E2E_TEST) -timeout 90m -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x ./test/e2e/
 
 generate: $(CONTROLLER_GEN) ## Regenerate deep copies, CRDs, RBAC and the JSON schema
 	hack/generate.sh $(CONTROLLER_GEN)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/figures"
 )
 
 // span is a part of a measurement.
@@ -31,14 +32,14 @@ type measurement struct {
 // tool does a job on a cluster, and says how long that took.
 type tool struct {
 	name                string
-	prepare             func(*cluster)
+	prepare             func(*cluster, endpoints)
 	allMembers, upgrade func(*cluster) measurement
 }
 
 var tools = []tool{
 	{
 		name:    "kubeadm",
-		prepare: func(*cluster) {},
+		prepare: func(*cluster, endpoints) {},
 		allMembers: func(c *cluster) measurement {
 			servers := map[string]any{"name": "etcd-servers", "value": strings.Join(etcdURLs(c.nodes), ",")}
 			return c.measureKubeadm([]any{servers}, "apiServer.extraArgs", "--etcd-upgrade=false")
@@ -46,36 +47,75 @@ var tools = []tool{
 		upgrade: func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") },
 	},
 	{
-		name:       "etcdplan",
-		prepare:    (*cluster).adopt,
+		name: "etcdplan",
+		prepare: func(c *cluster, mode endpoints) {
+			if c.adopt(); mode == allMembers {
+				c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
+				c.awaitReady()
+			}
+			c.awaitGuards(c.nodes...)
+		},
 		allMembers: func(c *cluster) measurement { return c.measurePlan(apiServerEndpoints(v1.EndpointsAllMembers)) },
 		upgrade:    func(c *cluster) measurement { return c.measurePlan(toVersion(v37)) },
 	},
 }
 
-// BenchmarkUpgrade takes a fresh three-node cluster one minor up, with each tool and in each
-// endpoint mode. Every cluster starts as kubeadm's default, and the tool makes the switch itself.
+// BenchmarkUpgrade takes fresh three-node clusters whose API servers list every member one
+// minor up, with each tool in turn.
 func BenchmarkUpgrade(b *testing.B) {
-	var results results
-	for _, mode := range []endpoints{loopback, allMembers} {
-		for _, tool := range tools {
-			b.Run(string(mode)+"/"+tool.name, func(b *testing.B) {
-				c := newCluster(b, 3, v36, loopback)
-				c.lab("etcd", v37)
-				tool.prepare(c)
-				if mode == allMembers {
-					results = append(results, result{"switch to all-members", tool.name, tool.allMembers(c)})
-					c.expectAllEndpoints()
-				}
-				upgrade := tool.upgrade(c)
-				c.expectAllOn(v37)
-				results = append(results, result{"upgrade, " + string(mode), tool.name, upgrade})
-				b.ReportMetric(0, "ns/op") // it would count the set-up
-				b.ReportMetric(upgrade.total.Seconds(), "s")
-			})
+	var all results
+	for range 3 {
+		all = append(all, withEachTool(b, allMembers, upgrade)...)
+	}
+	all.print()
+
+	var seconds, gaps figures.Pair
+	for pair := range slices.Chunk(all, len(tools)) {
+		if len(pair) == len(tools) && pair[0].tool != pair[1].tool {
+			seconds.Add(pair[1].total.Seconds(), pair[0].total.Seconds())
+			gaps.Add(slices.Max(pair[1].longestGaps).Seconds(), slices.Max(pair[0].longestGaps).Seconds())
 		}
 	}
-	results.print()
+	if len(seconds.Ours) > 0 {
+		seconds.Hold(b, "upgrade, s", 0.8*seconds.Baseline.Median())
+		gaps.Hold(b, "longest API gap, s", 0.5)
+	}
+}
+
+// BenchmarkLoopback does the same once from kubeadm's default, and times the switch from that.
+func BenchmarkLoopback(b *testing.B) {
+	slices.Concat(withEachTool(b, loopback, upgrade), withEachTool(b, loopback, switchEndpoints)).print()
+}
+
+type job struct {
+	name string
+	do   func(tool, *cluster) measurement
+}
+
+var (
+	upgrade = job{"upgrade", func(tool tool, c *cluster) measurement {
+		defer c.expectAllOn(v37)
+		return tool.upgrade(c)
+	}}
+	switchEndpoints = job{"switch", func(tool tool, c *cluster) measurement {
+		defer c.expectAllEndpoints()
+		return tool.allMembers(c)
+	}}
+)
+
+func withEachTool(b *testing.B, mode endpoints, job job) (all results) {
+	for _, tool := range tools {
+		b.Run(job.name+"/"+tool.name, func(b *testing.B) {
+			c := newCluster(b, 3, v36, mode)
+			c.lab("etcd", v37)
+			tool.prepare(c, mode)
+			measured := job.do(tool, c)
+			all = append(all, result{job.name, tool.name, measured})
+			b.ReportMetric(0, "ns/op") // it would count the set-up
+			b.ReportMetric(measured.total.Seconds(), "s")
+		})
+	}
+	return all
 }
 
 // measureKubeadm ends when the last API server answers. Unlike a plan's Ready, that does not
@@ -132,7 +172,6 @@ func seconds(durations ...time.Duration) string {
 }
 
 func (all results) print() {
-	slices.SortStableFunc(all, func(a, b result) int { return strings.Compare(b.job, a.job) })
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nJOB\tTOOL\tTOTAL (s)\tPER NODE (s)\tLONGEST API GAPS (s)\tMOST DOWN\tLEADER CHANGES\tWRITES\tLOST")
 	for _, r := range all {
@@ -147,10 +186,6 @@ func (all results) print() {
 	}
 	_ = table.Flush()
 
-	fmt.Println()
-	all.printRatio(loopback, loopback)
-	all.printRatio(allMembers, allMembers)
-	all.printRatio(loopback, allMembers)
 	for _, r := range all {
 		if r.tool == "etcdplan" {
 			fmt.Printf("\nWhere etcdplan's seconds go (%s):\n", r.job)
@@ -158,14 +193,5 @@ func (all results) print() {
 				fmt.Printf("%7s  %s\n", seconds(span.took), span.what)
 			}
 		}
-	}
-}
-
-func (all results) printRatio(kubeadm, etcdplan endpoints) {
-	find := func(mode endpoints, tool string) int {
-		return slices.IndexFunc(all, func(r result) bool { return r.job == "upgrade, "+string(mode) && r.tool == tool })
-	}
-	if theirs, ours := find(kubeadm, "kubeadm"), find(etcdplan, "etcdplan"); theirs >= 0 && ours >= 0 {
-		fmt.Printf("kubeadm (%s) takes %.2f times as long as etcdplan (%s)\n", kubeadm, all[theirs].total.Seconds()/all[ours].total.Seconds(), etcdplan)
 	}
 }
