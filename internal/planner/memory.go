@@ -95,7 +95,8 @@ func (s *pass) recordBaseline() {
 	if proven && s.voters.all(func(m *member) bool { return m.runs(config) }) {
 		s.journal.Baseline = config
 	}
-	if s.journal.Baseline == nil || proven && s.journal.Failure == nil && !s.baselineCanRun() {
+	onItsMinor := func(m *member) bool { return m.version().Minor == minorOf(s.journal.Baseline) }
+	if s.journal.Baseline == nil || proven && s.journal.Failure == nil && s.voters.first(onItsMinor) == nil {
 		// The journal was lost in mid-rollout, or an edit has left the members on several
 		// revisions past the point of no return. What is not the plan's came first.
 		slices.SortStableFunc(configured, func(a, b *member) int { return version.Compare(a.version(), b.version()) })

@@ -24,7 +24,7 @@ func (s *pass) rolloutMove() *move {
 	switch {
 	case s.route.downgrading() && minorOf(target) > s.route.floor:
 		return cancelDowngrade(v1.PhaseRollingBack, "which the plan no longer asks for")
-	case minorOf(target) < s.route.floor:
+	case minorOf(target) < s.route.floor && len(s.behind(target)) > 0:
 		return &move{kind: rollingForward, action: v1.ActionEnableDowngrade, phase: v1.PhaseUpgrading, config: target,
 			summary: fmt.Sprintf("have etcd prepare its data for %s", seriesOf(target))}
 	}

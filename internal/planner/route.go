@@ -148,7 +148,7 @@ func (s *pass) path() []version.Version {
 	ahead := s.members.first(func(m *member) bool { return m.version().Minor > floor })
 	// A downgrade that was cancelled for a join goes on from where it was.
 	halfDown := ahead != nil && s.journal.Baseline != nil && minorOf(s.journal.Baseline) > floor
-	if s.route.downgrading() && target.Minor <= floor || halfDown && target.Minor < floor {
+	if (s.route.downgrading() || halfDown) && target.Minor <= floor {
 		return s.plan.Path(version.Version{Major: 3, Minor: floor + 1})
 	}
 

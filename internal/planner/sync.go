@@ -17,7 +17,7 @@ const (
 // syncGate hashes only once the gates before it are open, since that reads the whole database.
 func (s *pass) syncGate(mv *move, earlierOpen bool) verdict {
 	if s.journal.Divergence != nil {
-		if mv.action == v1.ActionRemoveMember && s.isSuspect(mv.member) {
+		if mv.action == v1.ActionRemoveMember && (s.isSuspect(mv.member) || s.keepsSuspectsIn(mv.member)) {
 			return open
 		}
 		return s.diverged()
@@ -45,6 +45,13 @@ func (s *pass) syncGate(mv *move, earlierOpen bool) verdict {
 		return s.syncGate(mv, earlierOpen)
 	}
 	return open
+}
+
+// keepsSuspectsIn finds a member that is down with the claim, and so must go before any suspect
+// can. It may, if the voters that agree are a quorum without it.
+func (s *pass) keepsSuspectsIn(m *member) bool {
+	step, sound := s.journal.Step, s.voters.healthy().without(s.isSuspect)
+	return step != nil && m.host != nil && step.Host == m.host.Name && !m.healthy() && len(sound) >= quorum(len(s.voters)-1)
 }
 
 func (s *pass) lags(m *member) bool {

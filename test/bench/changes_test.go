@@ -45,8 +45,7 @@ func BenchmarkChanges(b *testing.B) {
 	}
 	for i, change := range changes {
 		seconds[i].Hold(b, change.name+", s", 1.25*seconds[i].Baseline.Median()+1)
-		// A run's longest pause is one draw from the disk's tail, so longer means beyond all of the script's.
-		pauses[i].Hold(b, change.name+", pause in ms", slices.Max(pauses[i].Baseline))
+		pauses[i].Hold(b, change.name+", pause in ms", pauses[i].Baseline.Median()+pauses[i].Baseline.Noise())
 	}
 }
 

@@ -32,10 +32,15 @@ func BenchmarkHungNeighbours(b *testing.B) {
 	each("hung", hung, create)
 	s.awaitReady(sound + hung)
 	each("hung", hung, remove)
+	frozen := 0
 	for _, m := range s.Runtime.Members() {
 		if strings.HasPrefix(m.Name, "hung") && m.PID != 0 {
 			must.Check(b, syscall.Kill(m.PID, syscall.SIGSTOP))
+			frozen++
 		}
+	}
+	if frozen != 3*hung {
+		b.Fatalf("%d members are frozen, not %d", frozen, 3*hung)
 	}
 
 	upgrade := func(withHung bool) float64 {

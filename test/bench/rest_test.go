@@ -38,7 +38,7 @@ func BenchmarkLargeDatabaseAtRest(b *testing.B) {
 		p99.Add(managed, slowCalls(b, etcd))
 		s.startController()
 	}
-	p99.Hold(b, "p99 latency, ms", p99.Baseline.Median()+max(0.05*p99.Baseline.Median(), p99.Baseline.Spread()/2))
+	p99.Hold(b, "p99 latency, ms", p99.Baseline.Median()+max(0.05*p99.Baseline.Median(), p99.Baseline.Noise()))
 }
 
 // slowCalls is the 99th percentile of reads and writes, in milliseconds. They come at a fixed

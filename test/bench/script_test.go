@@ -19,6 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runtime/process"
 	"github.com/etcdplan/etcdplan/internal/version"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -95,7 +96,9 @@ func (s *script) start(m *member, state string) {
 		"--listen-client-urls="+m.clientURL, "--advertise-client-urls="+m.clientURL,
 		"--cert-file=member.crt", "--key-file=member.key", "--trusted-ca-file=ca.crt", "--client-cert-auth",
 		"--peer-cert-file=member.crt", "--peer-key-file=member.key", "--peer-trusted-ca-file=ca.crt", "--peer-client-cert-auth")
-	cmd.Dir = s.dir
+	log := must.Have(os.Create(s.logPath(m)))(s.b)
+	defer func() { _ = log.Close() }() // etcd has its own descriptor
+	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, log, log
 	m.process = must.Have(child.Start(cmd))(s.b)
 }
 
@@ -164,16 +167,24 @@ func (s *script) add() {
 	s.publish()
 }
 
-// endStall restarts a learner that is slow to answer, as the process runner does.
+// endStall restarts a learner by the process runner's rule.
 func (s *script) endStall(joiner *member) {
-	ctx, cancel := context.WithTimeout(s.b.Context(), 400*time.Millisecond)
-	defer cancel()
-	s.until(joiner.name, func() bool { return serves(s.etcd.Ask(ctx, joiner.clientURL)) || ctx.Err() != nil })
-	if ctx.Err() != nil {
-		joiner.process.Stop(time.Minute)
-		s.start(joiner, "existing")
-	}
+	s.until(joiner.name, func() bool {
+		if !process.HasCaughtUp(s.logPath(joiner), 0) {
+			// On a short log, it needs no snapshot.
+			ctx, cancel := context.WithTimeout(s.b.Context(), 30*time.Millisecond)
+			defer cancel()
+			return serves(s.etcd.Ask(ctx, joiner.clientURL))
+		}
+		if process.Stalls(s.b.Context(), s.etcd, joiner.clientURL) {
+			joiner.process.Stop(time.Minute)
+			s.start(joiner, "existing")
+		}
+		return true
+	})
 }
+
+func (s *script) logPath(m *member) string { return filepath.Join(s.dir, m.name+".log") }
 
 // remove takes the oldest follower.
 func (s *script) remove() {

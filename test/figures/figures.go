@@ -16,8 +16,11 @@ func (r Runs) Median() float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// Spread is the distance from the least to the greatest.
-func (r Runs) Spread() float64 { return slices.Max(r) - slices.Min(r) }
+// Noise is the width of the middle half, which no stray run stretches.
+func (r Runs) Noise() float64 {
+	sorted := slices.Sorted(slices.Values(r))
+	return sorted[len(sorted)-1-len(sorted)/4] - sorted[len(sorted)/4]
+}
 
 func (r Runs) String() string {
 	return fmt.Sprintf("%.3g (%.3g to %.3g)", r.Median(), slices.Min(r), slices.Max(r))

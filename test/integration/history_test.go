@@ -61,6 +61,7 @@ type history struct {
 	// unanswered writes may have taken effect, at any later time, or never.
 	unanswered []porcupine.Operation
 	found      map[string]bool
+	swaps      int
 }
 
 func (c *cluster) newHistory() *history {
@@ -94,6 +95,7 @@ func (c *cluster) recordHistory(seed uint64) (finish func() (operations int)) {
 			c.eventually("a last read of "+key, func() bool { _, answered := h.do(call{key: key}); return answered })
 		}
 		operations, violations := h.check()
+		expect(c.t, "enough swaps succeeded to prove anything", h.swaps >= 20, true)
 		expect(c.t, "keys whose history is not linearizable", violations, nil)
 		return operations
 	}
@@ -125,6 +127,9 @@ func (h *history) do(in call) (out reply, answered bool) {
 	switch {
 	case err == nil:
 		h.byKey[in.key], h.found[out.found] = append(h.byKey[in.key], operation), true
+		if in.swap && out.wrote {
+			h.swaps++
+		}
 	case in.write != "":
 		operation.Output, operation.Return = reply{wrote: true}, math.MaxInt64
 		h.unanswered = append(h.unanswered, operation)

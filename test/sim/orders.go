@@ -6,6 +6,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // patchFloors are the lowest patches from which etcd supports an upgrade to the next minor.
@@ -104,6 +105,9 @@ func (w *world) checkVersion(host *model.Host, config *v1.MemberConfig) {
 		require(!w.anyHost(func(h *model.Host) bool {
 			return w.isHealthy(h) && h.Version().Minor == w.ClusterVersion.Minor && h.Version().Patch < patchFloors[h.Version().Minor]
 		}), "a minor was left below its patch floor")
+	}
+	if to := version.Of(config.Version); to.Patch < patchFloors[to.Minor] && !w.tried[config.Version] {
+		require(!w.anyHost(func(h *model.Host) bool { return w.isHealthy(h) && h.Version().Minor > to.Minor }), "a minor was entered below its patch floor")
 	}
 }
 

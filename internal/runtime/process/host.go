@@ -103,7 +103,7 @@ func (h *host) run(ctx context.Context) {
 		h.mu.Unlock()
 
 		h.inspectData()
-		h.superviseProcess()
+		h.superviseProcess(ctx)
 		h.obey(ctx, spec.Instruction)
 		h.fallBackIfDue(ctx)
 		if runner.Stopped(spec) {

@@ -26,9 +26,6 @@ const (
 	firstBackOff   = 100 * time.Millisecond
 	lastBackOff    = 3 * time.Second
 	crashLoopAfter = 3
-
-	// stalledAfter is far longer than a learner takes to answer, once it has its data.
-	stalledAfter = 150 * time.Millisecond
 )
 
 // etcdProcess is one run of etcd.
@@ -38,9 +35,8 @@ type etcdProcess struct {
 	logOffset int64
 	// served is its first answer as a working member.
 	served atomic.Pointer[planner.Answer]
-	// joins is set for a member's first run, and caughtUpAt once that has the leader's snapshot.
-	joins      bool
-	caughtUpAt time.Time
+	// joins is set for a member's first run, until that has caught up.
+	joins bool
 }
 
 func (h *host) logPath() string { return filepath.Join(h.dir, "etcd.log") }
@@ -104,7 +100,7 @@ func (h *host) awaitService(ctx context.Context, process *etcdProcess, want vers
 	}
 }
 
-func (h *host) superviseProcess() {
+func (h *host) superviseProcess(ctx context.Context) {
 	if h.process == nil {
 		return
 	}
@@ -119,7 +115,7 @@ func (h *host) superviseProcess() {
 	select {
 	case <-h.process.Done():
 	default:
-		h.endStall()
+		h.endStall(ctx)
 		return
 	}
 	ending := "exit status 0"
@@ -132,21 +128,6 @@ func (h *host) superviseProcess() {
 	h.process = nil
 	h.noteExit(ending)
 	_ = h.readDataVersion() // only a restart depends on it, and reads it again
-}
-
-// endStall restarts a new learner whose own announcement has come back to it inside the
-// leader's snapshot. etcd would stay silent for 7s before it announced itself again.
-func (h *host) endStall() {
-	switch p := h.process; {
-	case !p.joins || p.served.Load() != nil:
-	case p.caughtUpAt.IsZero():
-		if strings.Contains(runner.LogTail(h.logPath(), p.logOffset), `"msg":"applied snapshot"`) {
-			p.caughtUpAt = time.Now()
-		}
-	case time.Since(p.caughtUpAt) > stalledAfter:
-		p.Stop(stopGrace)
-		h.process = nil
-	}
 }
 
 func (h *host) noteExit(ending string) {

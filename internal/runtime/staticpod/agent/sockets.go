@@ -21,12 +21,8 @@ type socket struct {
 }
 
 // socketsAt lists those on the port of a URL on this host.
-func socketsAt(server string) (sockets []socket) {
-	parsed, err := url.Parse(server)
-	if err != nil {
-		return nil
-	}
-	port, _ := strconv.ParseUint(parsed.Port(), 10, 16) // no socket has port 0
+func socketsAt(server *url.URL) (sockets []socket) {
+	port, _ := strconv.ParseUint(server.Port(), 10, 16) // no socket has port 0
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return nil
@@ -48,7 +44,11 @@ func socketsAt(server string) (sockets []socket) {
 
 // localClients counts the open connections from this host to the port of a URL on it.
 func localClients(server string) (count int) {
-	for _, s := range socketsAt(server) {
+	parsed, err := url.Parse(server)
+	if err != nil {
+		return 0
+	}
+	for _, s := range socketsAt(parsed) {
 		if s.state == established && s.local.Addr() == s.remote.Addr() {
 			count++
 		}
@@ -56,14 +56,19 @@ func localClients(server string) (count int) {
 	return count
 }
 
-// lingering are the connections whose listener has closed, with nothing on its way over them.
-func lingering(server string) (connections []socket) {
-	sockets := socketsAt(server)
+// lingering are the connections of a listener that has closed, with nothing on its way over them.
+func lingering(listener *url.URL) (connections []socket) {
+	address, err := netip.ParseAddr(listener.Hostname())
+	if err != nil {
+		return nil
+	}
+	takes := func(bound netip.Addr, s socket) bool {
+		return bound.IsUnspecified() || bound.Unmap() == s.local.Addr().Unmap()
+	}
+	sockets := socketsAt(listener)
 	for _, s := range sockets {
-		accepts := func(l socket) bool {
-			return l.state == listening && (l.local.Addr().IsUnspecified() || l.local == s.local)
-		}
-		if s.state == established && !s.unacknowledged && !slices.ContainsFunc(sockets, accepts) {
+		stillAccepts := func(l socket) bool { return l.state == listening && takes(l.local.Addr(), s) }
+		if s.state == established && !s.unacknowledged && takes(address, s) && !slices.ContainsFunc(sockets, stillAccepts) {
 			connections = append(connections, s)
 		}
 	}

@@ -8,50 +8,78 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// destroyRequest is the kernel's nlmsghdr and inet_diag_req_v2, as sock_diag(7) gives them.
-type destroyRequest struct {
-	Header                unix.NlMsghdr
-	Family, Protocol      uint8
-	_                     [2]uint8
-	States                uint32
+// socketID is the kernel's inet_diag_sockid. It and the messages below are those of sock_diag(7).
+type socketID struct {
 	LocalPort, RemotePort [2]byte
 	Local, Remote         [16]byte
 	Interface             uint32
 	Cookie                [2]uint32
 }
 
+type diagRequest struct {
+	Header           unix.NlMsghdr
+	Family, Protocol uint8
+	_                [6]uint8
+	ID               socketID
+}
+
+type diagAnswer struct {
+	Header        unix.NlMsghdr
+	Family, State uint8
+	_             [2]uint8
+	ID            socketID
+}
+
 // reset ends a connection at both ends, as `ss --kill` does. It takes CAP_NET_ADMIN.
 func (s socket) reset() error {
 	const anyCookie = ^uint32(0)
-	request := destroyRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: 1 << established, Cookie: [2]uint32{anyCookie, anyCookie}}
-	request.Header = unix.NlMsghdr{Len: uint32(binary.Size(request)), Type: unix.SOCK_DESTROY, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK}
+	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, ID: socketID{Cookie: [2]uint32{anyCookie, anyCookie}}}
 	if s.local.Addr().Is4() {
 		request.Family = unix.AF_INET
 	}
-	binary.BigEndian.PutUint16(request.LocalPort[:], s.local.Port())
-	binary.BigEndian.PutUint16(request.RemotePort[:], s.remote.Port())
-	copy(request.Local[:], s.local.Addr().AsSlice())
-	copy(request.Remote[:], s.remote.Addr().AsSlice())
-	message, err := binary.Append(nil, binary.NativeEndian, request)
-	if err != nil {
-		return err
-	}
+	binary.BigEndian.PutUint16(request.ID.LocalPort[:], s.local.Port())
+	binary.BigEndian.PutUint16(request.ID.RemotePort[:], s.remote.Port())
+	copy(request.ID.Local[:], s.local.Addr().AsSlice())
+	copy(request.ID.Remote[:], s.remote.Addr().AsSlice())
 
+	// For a connection that has gone, the kernel finds the port's listener, which may be the
+	// next etcd's. The cookie names the very socket that was found.
+	found, err := request.send(unix.SOCK_DIAG_BY_FAMILY)
+	if err == nil && found.State == established {
+		request.ID.Cookie = found.ID.Cookie
+		_, err = request.send(unix.SOCK_DESTROY)
+	}
+	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
+		return fmt.Errorf("resetting the connection from %s: %w", s.remote, err)
+	}
+	return nil
+}
+
+func (r diagRequest) send(kind uint16) (answer diagAnswer, err error) {
+	r.Header = unix.NlMsghdr{Len: uint32(binary.Size(r)), Type: kind, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK}
+	message, err := binary.Append(nil, binary.NativeEndian, r)
+	if err != nil {
+		return answer, err
+	}
 	kernel, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
-		return err
+		return answer, err
 	}
 	defer func() { _ = unix.Close(kernel) }()
 	if err := unix.Sendto(kernel, message, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
-		return err
+		return answer, err
 	}
-	// The kernel has answered by now: a header, then an error number, negated.
-	var answer [256]byte
-	if _, err := unix.Read(kernel, answer[:]); err != nil {
-		return err
+
+	// The kernel has answered by now.
+	var reply [512]byte
+	if _, err := unix.Read(kernel, reply[:]); err != nil {
+		return answer, err
 	}
-	if failure := unix.Errno(-int32(binary.NativeEndian.Uint32(answer[unix.SizeofNlMsghdr:]))); failure != 0 && !errors.Is(failure, unix.ENOENT) {
-		return fmt.Errorf("resetting the connection from %s: %w", s.remote, failure)
+	if _, err := binary.Decode(reply[:], binary.NativeEndian, &answer); err != nil || answer.Header.Type != unix.NLMSG_ERROR {
+		return answer, err
 	}
-	return nil
+	if negated := int32(binary.NativeEndian.Uint32(reply[unix.SizeofNlMsghdr:])); negated != 0 {
+		return answer, unix.Errno(-negated)
+	}
+	return answer, nil
 }

@@ -20,8 +20,8 @@ type progress struct {
 	// clients is the most that have connected so far, last at clientsAt.
 	clients   int
 	clientsAt time.Time
-	// idle are the old etcd's connections on which only watches were open, at the last look.
-	idle        []socket
+	// idle is the last look at the old etcd.
+	idle        idleness
 	cannotReset bool
 
 	writtenAt                      time.Time

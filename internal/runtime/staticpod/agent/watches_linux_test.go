@@ -3,6 +3,8 @@ package agent
 import (
 	"fmt"
 	"net"
+	"net/netip"
+	"net/url"
 	"strings"
 	"testing"
 )
@@ -13,7 +15,7 @@ func TestOnlyAClosedListenersConnectionsLinger(t *testing.T) {
 		listener, err := net.Listen("tcp", listen)
 		h.must(err)
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		server := "https://" + net.JoinHostPort(dial, port)
+		server := &url.URL{Host: net.JoinHostPort(dial, port)}
 		client, err := net.Dial("tcp", listener.Addr().String())
 		h.must(err)
 		accepted, err := listener.Accept()
@@ -27,7 +29,18 @@ func TestOnlyAClosedListenersConnectionsLinger(t *testing.T) {
 			remotes = append(remotes, connection.remote.String())
 		}
 		expect(t, "connections that linger", remotes, []string{client.LocalAddr().String()})
+		expect(t, "connections that linger at another address", len(lingering(&url.URL{Host: "127.0.0.2:" + port})), 0)
 	}
+}
+
+func TestResettingAConnectionThatHasGoneSparesTheListener(t *testing.T) {
+	h := newHost(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	h.must(err)
+	defer func() { _ = listener.Close() }()
+
+	h.must(socket{local: netip.MustParseAddrPort(listener.Addr().String()), remote: netip.MustParseAddrPort("127.0.0.1:1")}.reset())
+	expect(t, "it still listens", listens("https://"+listener.Addr().String()), true)
 }
 
 func TestWatchesStayWhileAnyOtherCallIsOpen(t *testing.T) {
@@ -51,6 +64,6 @@ grpc_server_started_total{grpc_method="Other",grpc_type=%[1]q} %[2]d
 		"no such count": {"up 1\n", false},
 		"half a page":   {page("unary", 5, 5) + "etcd_{", false},
 	} {
-		expect(t, "all ended, with "+what, allCallsHaveEnded(strings.NewReader(tc.metrics)), tc.ended)
+		expect(t, "all ended, with "+what, callsIfAllEnded(strings.NewReader(tc.metrics)) > 0, tc.ended)
 	}
 }
