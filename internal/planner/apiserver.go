@@ -36,6 +36,10 @@ func (s *pass) apiServerMove() *move {
 		return nil
 	}
 	host := stale[max(0, slices.IndexFunc(stale, (*Host).apiServerDown))]
+	if !host.RunnerUp && s.plan.Strategy == v1.StrategyUnsafe {
+		// Under Unsafe they do not wait, and may be what a repair needs.
+		host = stale[max(0, slices.IndexFunc(stale, func(h *Host) bool { return h.RunnerUp }))]
+	}
 	return &move{
 		kind: repointing, action: v1.ActionRestartAPIServer, phase: v1.PhaseReconfiguring,
 		host: host, member: s.members.on(host), endpoints: voters,

@@ -50,7 +50,10 @@ func (s *pass) anAPIServerOutlives(m *member) verdict {
 
 func (s *pass) canDoWithout(mv *move) verdict {
 	m := mv.member
-	if s.hasFailed(m) {
+	switch {
+	case s.hasFailed(m) && m.healthy():
+		return s.anAPIServerOutlives(m)
+	case s.hasFailed(m):
 		return open
 	}
 	if stale := s.apiServerMove(); stale != nil {
