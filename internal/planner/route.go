@@ -159,8 +159,9 @@ func (s *pass) path() []version.Version {
 	}
 	from.Minor = floor
 	path := s.plan.Path(from)
-	if target.Minor < floor && ahead != nil && s.baselineCanRun() {
-		// A downgrade starts from one minor, so a half-done upgrade is undone first.
+	tooOld := target.Minor < floor || target.Minor == floor && target.BelowFloor()
+	if tooOld && ahead != nil && s.baselineCanRun() && versionOf(s.journal.Baseline) != target {
+		// The target cannot run beside that member, so the half-done upgrade is undone first.
 		path = slices.Insert(path, 0, versionOf(s.journal.Baseline))
 	}
 	return path

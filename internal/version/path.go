@@ -19,7 +19,8 @@ func (v Version) Supported() bool {
 	return v.Major == 3 && known
 }
 
-func (v Version) belowFloor() bool { return v.Patch < series[v.Minor].floor }
+// BelowFloor reports whether v must not run beside the next minor.
+func (v Version) BelowFloor() bool { return v.Patch < series[v.Minor].floor }
 
 // Path lists the versions that a cluster passes on its way from one supported version
 // to another, ending with the target. It moves one minor at a time, and crosses between
@@ -30,7 +31,7 @@ func Path(from, to Version, preferred []Version) []Version {
 	visit := func(minor int) { path = append(path, waypoint(minor, preferred)) }
 	switch {
 	case from.Minor < to.Minor:
-		if from.belowFloor() {
+		if from.BelowFloor() {
 			visit(from.Minor)
 		}
 		for minor := from.Minor + 1; minor < to.Minor; minor++ {
@@ -40,7 +41,7 @@ func Path(from, to Version, preferred []Version) []Version {
 		for minor := from.Minor - 1; minor > to.Minor; minor-- {
 			visit(minor)
 		}
-		if to.belowFloor() {
+		if to.BelowFloor() {
 			visit(to.Minor)
 		}
 	}
@@ -49,7 +50,7 @@ func Path(from, to Version, preferred []Version) []Version {
 
 func waypoint(minor int, preferred []Version) Version {
 	fitting := slices.DeleteFunc(slices.Clone(preferred), func(v Version) bool {
-		return !v.Supported() || v.Minor != minor || v.belowFloor()
+		return !v.Supported() || v.Minor != minor || v.BelowFloor()
 	})
 	if len(fitting) > 0 {
 		return slices.MaxFunc(fitting, Compare)
