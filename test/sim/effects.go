@@ -185,7 +185,7 @@ func (w *world) checkHooks(before []planner.Machine, p *pass) {
 		}
 		require(machine.Hold.PowerOff || !was.PowerOff, "a member's Machine was let go")
 		_, voters := w.Votes()
-		require(machine.Hold.Drain || !was.Drain || voters > w.plan.Members, "a drain was let go before the successor voted")
+		require(machine.Hold.Drain || !was.Drain || voters > p.plan.Members, "a drain was let go before the successor voted")
 	}
 }
 
