@@ -91,7 +91,12 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 	seen.plan = planner.NewPlan(seen.object)
 
 	var members v1.EtcdMemberList
-	if err := r.client.List(ctx, &members, client.InNamespace(key.Namespace)); err != nil {
+	selection := []client.ListOption{client.InNamespace(key.Namespace)}
+	if seen.plan.Runtime == planner.RuntimePods {
+		// Such plans share namespaces, and would each read all the others' members.
+		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: key.Name})
+	}
+	if err := r.client.List(ctx, &members, selection...); err != nil {
 		return seen, fmt.Errorf("reading the members: %w", err)
 	}
 	platform, err := r.Platform.Observe(ctx, key, seen.plan, members.Items)
@@ -102,7 +107,7 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, Surroundings: platform.Surroundings,
 	}
 	seen.signingRequest = platform.SigningRequest
-	if err := seen.addMembers(members.Items); err != nil {
+	if err := seen.addMembers(ctx, r.client, members.Items); err != nil {
 		return seen, err
 	}
 
@@ -114,11 +119,13 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 }
 
 // addMembers gives each host its EtcdMember, also one that has lost its label, or else an empty one.
-func (seen *observation) addMembers(members []v1.EtcdMember) error {
+func (seen *observation) addMembers(ctx context.Context, api client.Reader, members []v1.EtcdMember) error {
 	for i, host := range seen.Hosts {
 		member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: seen.object.Namespace, Name: host.Name}}
 		if j := slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Name == host.Name }); j >= 0 {
 			member = &members[j]
+		} else if err := api.Get(ctx, client.ObjectKeyFromObject(member), member); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("reading the EtcdMember %s: %w", host.Name, err)
 		}
 		if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != seen.object.Name {
 			return fmt.Errorf("the EtcdMember %s belongs to the plan %q; correct or remove its label %s", host.Name, owner, v1.ClusterLabel)
