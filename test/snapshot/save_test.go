@@ -144,6 +144,9 @@ func cutStreamLeavesNoObject(w *world) {
 
 	cutBy(func(run *job) { run.process.Signal(syscall.SIGTERM) }).fails("stopped before it had finished")
 	expect(w.T, "unfinished uploads", w.unfinishedUploads(), 0)
+	// The store holds a part for longer than the Job waits.
+	cutBy(func(run *job) { run.process.Signal(syscall.SIGTERM); <-run.process.Done() }).fails("stopped before it had finished")
+	expect(w.T, "unfinished uploads", w.unfinishedUploads(), 0)
 	cutBy(func(*job) { m.process.Stop(0) }).fails("broke off")
 	expect(w.T, "unfinished uploads", w.unfinishedUploads(), 0)
 	w.expectObjects()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/s3blob"
 
@@ -26,7 +27,7 @@ const (
 	// partSize is the least that S3 takes. Its 10,000 parts hold more than etcd can.
 	partSize      = 5 << 20
 	partsInFlight = 2
-	// tidyUpWithin is for undoing an interrupted upload, within a pod's grace period.
+	// tidyUpWithin is for the parts in flight, and again for dropping them, within a pod's grace period.
 	tidyUpWithin = 10 * time.Second
 )
 
@@ -36,6 +37,7 @@ var errAltered = errors.New("the store gave back something other than the snapsh
 type Bucket struct {
 	at    place.Place
 	blobs *blob.Bucket
+	store *s3.Client
 }
 
 // Open makes no request yet.
@@ -45,7 +47,7 @@ func Open(ctx context.Context, at place.Place, credentialsDir string) (*Bucket, 
 		return nil, err
 	}
 	blobs, err := s3blob.OpenBucket(ctx, client, at.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
-	return &Bucket{at: at, blobs: blobs}, err
+	return &Bucket{at: at, blobs: blobs, store: client}, err
 }
 
 // Close never fails, since nothing is left to write.
@@ -61,7 +63,7 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 	}
 	key, taken := b.at.Join(name).Path, slices.Contains(existing, name)
 
-	// An upload that is cancelled cannot tell the store to drop its parts, so its stream fails first.
+	// A part that is still in flight could outlast the order to drop it, so the stream fails first.
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(tidyUpWithin, cancel) })()
@@ -74,6 +76,9 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 	if !taken {
 		options := &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: partsInFlight, IfNotExist: true}
 		if err := b.blobs.Upload(lingering, key, verified, options); err != nil {
+			if lingering.Err() != nil {
+				b.dropParts(ctx, key, err)
+			}
 			return cmp.Or(verified.Err(), b.explain("write", err))
 		}
 	}
@@ -92,6 +97,18 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 		_ = b.blobs.Delete(lingering, key) // the first error is the one that matters
 	}
 	return err
+}
+
+// dropParts does for an upload that was cancelled what any other that fails does by itself.
+func (b *Bucket) dropParts(ctx context.Context, key string, failure error) {
+	var upload interface{ UploadID() string }
+	if !errors.As(failure, &upload) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyUpWithin)
+	defer cancel()
+	// The upload's own failure is the one that matters.
+	_, _ = b.store.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &b.at.Bucket, Key: &key, UploadId: new(upload.UploadID())})
 }
 
 // Prune deletes the cluster's oldest snapshots beyond keep, directly under the prefix.

@@ -1,12 +1,14 @@
 package agent
 
 import (
+	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
-
-	"github.com/prometheus/procfs"
+	"strings"
 )
 
 // The kernel's numbers for the states of a TCP socket.
@@ -23,23 +25,31 @@ type socket struct {
 // socketsAt lists those on the port of a URL on this host.
 func socketsAt(server *url.URL) (sockets []socket) {
 	port, _ := strconv.ParseUint(server.Port(), 10, 16) // no socket has port 0
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return nil
-	}
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6() // a host may lack either
-	for _, row := range slices.Concat(v4, v6) {
-		if row.LocalPort == port {
-			local, _ := netip.AddrFromSlice(row.LocalAddr)
-			remote, _ := netip.AddrFromSlice(row.RemAddr)
-			sockets = append(sockets, socket{
-				local: netip.AddrPortFrom(local, uint16(port)), remote: netip.AddrPortFrom(remote, uint16(row.RemPort)),
-				state: row.St, unacknowledged: row.TxQueue > 0,
-			})
+	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		table, _ := os.ReadFile(path) // a host may lack either
+		for line := range strings.Lines(string(table)) {
+			if row := strings.Fields(line); len(row) > 4 && strings.HasSuffix(row[1], fmt.Sprintf(":%04X", port)) {
+				state, _ := strconv.ParseUint(row[3], 16, 8) // the kernel writes no other
+				sockets = append(sockets, socket{
+					local: parseEnd(row[1]), remote: parseEnd(row[2]), state: state, unacknowledged: !strings.HasPrefix(row[4], "00000000:"),
+				})
+			}
 		}
 	}
 	return sockets
+}
+
+// parseEnd reads ADDRESS:PORT in hex, where each four bytes of the address are a number in the host's order.
+func parseEnd(text string) netip.AddrPort {
+	words, portText, _ := strings.Cut(text, ":")
+	var raw []byte
+	for word := range slices.Chunk([]byte(words), 8) {
+		number, _ := strconv.ParseUint(string(word), 16, 32)
+		raw = binary.NativeEndian.AppendUint32(raw, uint32(number))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	port, _ := strconv.ParseUint(portText, 16, 16)
+	return netip.AddrPortFrom(address, uint16(port))
 }
 
 // localClients counts the open connections from this host to the port of a URL on it.
