@@ -51,17 +51,20 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 	return true
 }
 
+// isNew reports whether the kubelet has started a pod other than the one before the step.
+func (s *step) isNew(r run) bool { return r.pod != "" && r.pod != s.OldPod }
+
 // lacks is what keeps the step from being over: first etcd, then its node's API server.
 func (a *agent) lacks(seen *view, s *step) string {
 	if s.Program == manifest.APIServer {
-		if seen.apiServerRun.pod == "" || seen.apiServerRun.pod == s.OldPod || !seen.apiServerReady {
+		if !s.isNew(seen.apiServerRun) || !seen.apiServerReady {
 			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
 		}
 		return ""
 	}
 
 	wasBack := a.progress.etcdIsBack
-	isNew := seen.etcdRun.pod != "" && seen.etcdRun.pod != s.OldPod
+	isNew := s.isNew(seen.etcdRun)
 	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
 	switch {
 	case !isNew:

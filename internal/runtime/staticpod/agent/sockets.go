@@ -25,10 +25,11 @@ type socket struct {
 // socketsAt lists those on the port of a URL on this host.
 func socketsAt(server *url.URL) (sockets []socket) {
 	port, _ := strconv.ParseUint(server.Port(), 10, 16) // no socket has port 0
+	onPort := fmt.Sprintf(":%04X", port)
 	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		table, _ := os.ReadFile(path) // a host may lack either
 		for line := range strings.Lines(string(table)) {
-			if row := strings.Fields(line); len(row) > 4 && strings.HasSuffix(row[1], fmt.Sprintf(":%04X", port)) {
+			if row := strings.Fields(line); len(row) > 4 && strings.HasSuffix(row[1], onPort) {
 				state, _ := strconv.ParseUint(row[3], 16, 8) // the kernel writes no other
 				sockets = append(sockets, socket{
 					local: parseEnd(row[1]), remote: parseEnd(row[2]), state: state, unacknowledged: !strings.HasPrefix(row[4], "00000000:"),

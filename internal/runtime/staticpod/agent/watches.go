@@ -26,7 +26,7 @@ type idleness struct {
 //
 // etcd gets no signal, and goes through the whole of its stop.
 func (a *agent) moveWatchesOff(ctx context.Context, seen *view, s *step) {
-	replaced := a.progress.etcdIsBack || s.OldPod != "" && seen.etcdRun.pod != "" && seen.etcdRun.pod != s.OldPod
+	replaced := a.progress.etcdIsBack || s.OldPod != "" && s.isNew(seen.etcdRun)
 	// An API server with no other member is better off where it is.
 	if s.Program != manifest.Etcd || s.Clients > 0 || replaced || a.progress.cannotReset {
 		return
