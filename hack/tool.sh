@@ -76,4 +76,6 @@ install_tool() {
 }
 
 [[ -x $prefix/bin/$tool ]] || install_tool >&2
+# Its findings are cached with their paths, so another checkout's would miss their nolint comments.
+export GOLANGCI_LINT_CACHE=${prefix%/tools/*}/lint-cache
 exec "$prefix/bin/$tool" "$@"
