@@ -4,27 +4,34 @@ package version
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
+	"strings"
 )
 
 // Version is a release of etcd. The zero value is an unknown one.
 type Version struct{ Major, Minor, Patch int }
 
-var pattern = regexp.MustCompile(`^v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[-+].*)?$`)
-
 // Of reads a version as a plan or etcd spells it, such as v3.6.17 or 3.6. Anything
 // else, such as etcd's "not_decided", is the zero Version.
 func Of(text string) Version {
-	parts := pattern.FindStringSubmatch(text)
-	if parts == nil {
+	// By hand, since a regular expression took a tenth of the planner's time.
+	if suffix := strings.IndexAny(text, "-+"); suffix >= 0 {
+		text = text[:suffix]
+	}
+	var numbers [3]int
+	parts := 0
+	for digits := range strings.SplitSeq(strings.TrimPrefix(text, "v"), ".") {
+		n, err := strconv.Atoi(digits)
+		if err != nil || len(digits) > 4 || parts == len(numbers) {
+			return Version{}
+		}
+		numbers[parts] = n
+		parts++
+	}
+	if parts < 2 {
 		return Version{}
 	}
-	number := func(digits string) int {
-		n, _ := strconv.Atoi(digits) // only a missing patch fails, and that is 0
-		return n
-	}
-	return Version{number(parts[1]), number(parts[2]), number(parts[3])}
+	return Version{numbers[0], numbers[1], numbers[2]}
 }
 
 // Known reports whether v is a version at all.
