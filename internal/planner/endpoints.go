@@ -159,7 +159,8 @@ func (s *pass) isStranded(host *Host) bool {
 }
 
 func (s *pass) canSpare(away []*Host) verdict {
-	if len(away) > 1 && s.plan.Strategy != v1.StrategyUnsafe {
+	several := len(away) > 1 && s.plan.Strategy != v1.StrategyUnsafe
+	if several && !s.plan.AllMembers {
 		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; set staticPods.apiServerEndpoints: AllMembers", hostNames(away))
 	}
 	for _, host := range s.standIns(away) {
@@ -172,6 +173,9 @@ func (s *pass) canSpare(away []*Host) verdict {
 		}
 		return closed(v1.ReasonEndpointsInUse, "the step takes the API server on %s away, and the one on %s is not known to be ready%s",
 			away[0].Name, host.Name, cure)
+	}
+	if several {
+		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; they must first restart, with other endpoints", hostNames(away))
 	}
 	return open
 }
