@@ -27,7 +27,8 @@ type witness struct {
 	// holders are the members that have the last acknowledged write.
 	holders []string
 	// settled are the revisions that every voter has run at once. Going back to one is a repair.
-	settled map[string]bool
+	settled      map[string]bool
+	settledMinor int
 	// largest is the most voters that there have been. Going back to that is a repair.
 	largest int
 	// tried are the versions that have run since the plan was last met. They need no new snapshot.
@@ -130,16 +131,29 @@ func (w *world) remember() {
 		return
 	}
 	w.holders = w.holders[:0]
-	revision, alike := "", serving == voters
-	for _, host := range w.Hosts {
-		if w.Voting(host) {
-			w.holders = append(w.holders, host.Truth.MemberID)
-			alike = alike && (revision == "" || revision == host.Truth.Config.Revision)
-			revision = host.Truth.Config.Revision
-		}
+	voting := w.hostsWhere(w.Voting)
+	for _, host := range voting {
+		w.holders = append(w.holders, host.Truth.MemberID)
 	}
-	if alike {
-		w.settled[revision] = true
+	if serving == voters {
+		w.noteSettled(voting)
+	}
+}
+
+// noteSettled also counts what an edit has overtaken just at the point of no return. It never
+// ran everywhere, but is all that a revert can go back to.
+func (w *world) noteSettled(voting []*model.Host) {
+	first := voting[0].Truth.Config
+	switch {
+	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Truth.Config.Revision != first.Revision }):
+		w.settled[first.Revision], w.settledMinor = true, minorOf(first)
+	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Version().Minor == w.settledMinor }):
+		planned := w.plan.Config(w.plan.Version).Revision
+		for _, host := range voting {
+			if revision := host.Truth.Config.Revision; revision != planned {
+				w.settled[revision] = true
+			}
+		}
 	}
 }
 
