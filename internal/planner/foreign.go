@@ -28,9 +28,10 @@ func (s *pass) markForeign(roster []v1.KnownMember) []v1.KnownMember {
 }
 
 // countPeers counts the voters that the member who answered should know of, and those that it does not.
+// Knowing a foreign one proves nothing, since someone may have joined that.
 func (s *pass) countPeers(answer *Answer, roster []v1.KnownMember) (peers, lacked int) {
 	for _, known := range roster {
-		if known.ID != answer.MemberID && !known.Learner && !s.inFlight(v1.ActionRemoveMember, known.ID) {
+		if known.ID != answer.MemberID && !known.Learner && known.Foreign == nil && !s.inFlight(v1.ActionRemoveMember, known.ID) {
 			if peers++; !answer.lists(known.ID) {
 				lacked++
 			}
@@ -80,7 +81,7 @@ func (s *pass) isAnotherCluster(answer *Answer, roster []v1.KnownMember) bool {
 	// A learner counts for it, though not against it: an old journal's learner may be its only peer by now.
 	knowsLearner := slices.ContainsFunc(roster, func(known v1.KnownMember) bool {
 		return known.ID != answer.MemberID && known.Learner && answer.lists(known.ID)
-	})
+	}) || slices.ContainsFunc(answer.Members, func(listed v1.Peer) bool { return !listed.Learner && s.isBeingAdded(listed) })
 	peers, lacked := s.countPeers(answer, roster)
 	return answer.ClusterID != s.clusterID || peers > 0 && len(answer.Members) > 0 && lacked == peers && !knowsLearner
 }

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -47,6 +48,10 @@ func (s *pass) quorumGate(mv *move) verdict {
 		}
 		if mv.kind == shrinking && careful && mv.member.healthy() && others < voters-1 && (mv.member.Temporary || others < s.plan.Members) {
 			return s.atRisk("%s stays until the members that carry on are healthy", mv.member.name())
+		}
+	case v1.ActionRestartAPIServer:
+		if s.voters.healthy().first(func(m *member) bool { return slices.Contains(mv.endpoints, m.ClientURL) }) == nil {
+			return s.atRisk("the API server on %s would be left with no healthy member", mv.host.Name)
 		}
 	case v1.ActionRestart, v1.ActionEnableDowngrade:
 		if mv.member != nil && !mv.member.healthy() {
