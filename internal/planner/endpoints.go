@@ -11,11 +11,9 @@ import (
 // endpointsGate keeps a removal from stranding clients, and a restart from taking down a
 // second API server.
 func (s *pass) endpointsGate(mv *move) verdict {
-	if mv.kind == removingUnsound {
-		return s.anAPIServerOutlives(mv.member)
-	}
-	// A rollback does not wait for what may have failed along with the rollout.
-	if live := s.liveEndpoints(); live != nil && !slices.Equal(live, s.seen.Endpoints) && mv.kind != rollingBack {
+	// A repair does not wait for what may have failed along with its member.
+	repair := mv.kind == rollingBack || mv.kind == removingUnsound
+	if live := s.liveEndpoints(); live != nil && !slices.Equal(live, s.seen.Endpoints) && !repair {
 		return closed(v1.ReasonEndpointsInUse, "the published endpoints differ from the live voters; they must be published first")
 	}
 	switch mv.action {
@@ -29,7 +27,7 @@ func (s *pass) endpointsGate(mv *move) verdict {
 	return open
 }
 
-// anAPIServerOutlives is the least that a repair must leave, since we can do nothing without one.
+// anAPIServerOutlives is the least that a removal must leave, since we can do nothing without one.
 func (s *pass) anAPIServerOutlives(m *member) verdict {
 	var dependent *Host
 	for i := range s.seen.Hosts {
@@ -41,20 +39,20 @@ func (s *pass) anAPIServerOutlives(m *member) verdict {
 			dependent = host
 		}
 	}
-	if dependent == nil {
+	if dependent == nil || !m.healthy() {
 		return open
 	}
-	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, reaches etcd only through %s; another must work first, with other endpoints",
-		dependent.Name, m.name())
+	cure := "another must work first, with other endpoints"
+	if len(s.apiServers()) == 0 {
+		cure = s.howToAddHost()
+	}
+	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, reaches etcd only through %s; %s", dependent.Name, m.name(), cure)
 }
 
 func (s *pass) canDoWithout(mv *move) verdict {
 	m := mv.member
-	switch {
-	case s.hasFailed(m) && m.healthy():
+	if s.hasFailed(m) {
 		return s.anAPIServerOutlives(m)
-	case s.hasFailed(m):
-		return open
 	}
 	if stale := s.apiServerMove(); stale != nil {
 		return closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart, with the voters that stay as its endpoints", stale.host.Name)
@@ -62,7 +60,7 @@ func (s *pass) canDoWithout(mv *move) verdict {
 	if staying := s.apiServers(); len(staying) > 0 && len(readyAPIServers(staying...)) == 0 {
 		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first", staying[0].Name)
 	}
-	if v := s.othersDoWithout(m); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
+	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
 	}
 	return s.awaitDrain(m.host, m)

@@ -138,7 +138,7 @@ func (w *world) obey(d planner.Decision) bool {
 		w.do("plan members=" + strconv.Itoa(w.plan.Members+1))
 	case says("this takes at least 3 members"):
 		w.do("plan members=3")
-	case d.Reason == v1.ReasonWaitingForHosts, says("add another host"):
+	case d.Reason == v1.ReasonWaitingForHosts, says("add another host"), says("add a node"):
 		hosts := len(w.Hosts)
 		w.do("add-host")
 		return len(w.Hosts) > hosts
