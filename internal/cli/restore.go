@@ -42,11 +42,9 @@ The former data is set aside, never deleted. If it is interrupted, run it again.
 	flags.IntVar(&wanted.Attempt, "attempt", 1, "raise it, on every host, to restore the same snapshot and peers once more")
 	flags.BoolVar(&wanted.Force, "force", false, "restore although this host's etcd has a quorum")
 	flags.StringVar(&wanted.Version, "etcd-version", "", "the version in the manifest's image, if its tag does not say")
-	flags.StringVar(&host.ManifestsDir, "manifests-dir", "/etc/kubernetes/manifests", "the kubelet's static pods")
-	flags.StringVar(&host.PKIDir, "pki-dir", "/etc/kubernetes/pki/etcd", "etcd's certificates")
-	flags.StringVar(&host.DataDir, "data-dir", "/var/lib/etcd", "etcd's data")
-	flags.StringVar(&host.StateDir, "state-dir", "/var/lib/etcdplan", "the agent's journal and backups")
-	flags.StringVar(&host.PodLogsDir, "pod-logs-dir", "/var/log/pods", "the kubelet's logs of pods")
+	for _, dir := range host.Dirs() {
+		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds)
+	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if wanted.Peers, err = parsePeers(*peers); err != nil {

@@ -25,28 +25,18 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&options.Pod, "pod", os.Getenv("POD_NAME"), "the agent's own pod")
 	flags.StringVar(&listen, "listen", "127.0.0.1:9479", "the address of the probes and metrics")
 	flags.BoolVar(&standby, "standby", false, "only finish or undo a step, while no agent runs")
-	dirs := []struct {
-		value                 *string
-		flag, fallback, usage string
-	}{
-		{&options.ManifestsDir, "manifests-dir", "/etc/kubernetes/manifests", "the kubelet's static pods"},
-		{&options.PKIDir, "pki-dir", "/etc/kubernetes/pki/etcd", "etcd's certificates"},
-		{&options.DataDir, "data-dir", "/var/lib/etcd", "etcd's data"},
-		{&options.StateDir, "state-dir", "/var/lib/etcdplan", "the agent's journal, backups and snapshots"},
-		{&options.PodLogsDir, "pod-logs-dir", "/var/log/pods", "the kubelet's logs of pods"},
-	}
-	for _, dir := range dirs {
-		flags.StringVar(dir.value, dir.flag, dir.fallback, dir.usage+", mounted at the same path as on the host")
+	for _, dir := range options.Dirs() {
+		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the host")
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.Node == "" || options.Address == "" || options.Pod == "" && !standby {
 			return errors.New("--node, --address and --pod are needed, or NODE_NAME, NODE_IP and POD_NAME")
 		}
-		for _, dir := range dirs {
-			*dir.value = filepath.Clean(*dir.value)
-			if _, err := os.Stat(*dir.value); err != nil {
-				return fmt.Errorf("--%s: %w; mount it from the host, at the same path", dir.flag, err)
+		for _, dir := range options.Dirs() {
+			*dir.Path = filepath.Clean(*dir.Path)
+			if _, err := os.Stat(*dir.Path); err != nil {
+				return fmt.Errorf("--%s: %w; mount it from the host, at the same path", dir.Flag, err)
 			}
 		}
 		ctx := cmd.Context()

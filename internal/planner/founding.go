@@ -45,12 +45,19 @@ func (s *pass) restoresFrom() *v1.Bucket {
 // adoptMove takes in a voter that someone else added, once the plan has room for it.
 func (s *pass) adoptMove() *move {
 	m := s.voters.first(isUnplanned)
-	// Among nodes, one without a host is still being installed.
-	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || m.host == nil && s.seen.CanDrain {
+	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || s.isBeingInstalled(m) {
 		return nil
 	}
 	return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseScaling, member: m,
 		summary: fmt.Sprintf("adopt %s (%s), which joined from outside", m.name(), m.ID)}
+}
+
+// isBeingInstalled members have no eligible node yet, or no etcd on their host.
+func (s *pass) isBeingInstalled(m *member) bool {
+	if m.host == nil {
+		return s.seen.CanDrain
+	}
+	return m.host.blank() && m.answer == nil
 }
 
 // adopt changes only the journal. Without a member, it is the cluster that is adopted.

@@ -150,8 +150,8 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 		m.dataLost = m.host.Status.Data == v1.DataLost
 		m.Temporary = m.Temporary && (m.config == nil || m.host.Leaving)
 	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
-		// A host rebuilt from nothing. An answer outweighs a report that may be old.
-		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure
+		// A host rebuilt from nothing. The report may be older than an answer, or than someone else's join.
+		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure && !m.Unplanned
 	}
 	return m
 }

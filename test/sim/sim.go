@@ -108,7 +108,9 @@ func Shrink(script []string) []string {
 func Transcript(script []string) string {
 	var transcript strings.Builder
 	play(script, &transcript)
-	return strings.Join(slices.Compact(strings.Split(transcript.String(), "\n")), "\n")
+	// A line of the script counts each time, or the transcript would not replay.
+	sameNews := func(a, b string) bool { return a == b && strings.HasPrefix(a, " ") }
+	return strings.Join(slices.CompactFunc(strings.Split(transcript.String(), "\n"), sameNews), "\n")
 }
 
 func (w *world) printf(format string, args ...any) {

@@ -1,0 +1,18 @@
+package agent
+
+// Dir is one of the host's directories, as a flag sets it.
+type Dir struct {
+	Path                 *string
+	Flag, Default, Holds string
+}
+
+// Dirs lists those of o. The defaults are where kubeadm puts things.
+func (o *Options) Dirs() []Dir {
+	return []Dir{
+		{&o.ManifestsDir, "manifests-dir", "/etc/kubernetes/manifests", "the kubelet's static pods"},
+		{&o.PKIDir, "pki-dir", "/etc/kubernetes/pki/etcd", "etcd's certificates"},
+		{&o.DataDir, "data-dir", "/var/lib/etcd", "etcd's data"},
+		{&o.StateDir, "state-dir", "/var/lib/etcdplan", "the agent's journal, backups and snapshots"},
+		{&o.PodLogsDir, "pod-logs-dir", "/var/log/pods", "the kubelet's logs of pods"},
+	}
+}
