@@ -167,6 +167,11 @@ func (s *pass) call(mv *move) {
 	if via == nil {
 		return
 	}
+	// Otherwise a relapse would leave the journal as it is, and a manager that stalls now could still call.
+	if m := s.members.first(func(m *member) bool { return m.recovered }); m != nil {
+		s.wait = pending("making sure that %s has recovered", m.name())
+		return
+	}
 	if mv.action == v1.ActionRemoveMember {
 		if s.wait = s.takenFromService(mv.member); !s.wait.isOpen() {
 			return

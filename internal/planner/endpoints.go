@@ -43,8 +43,11 @@ func (s *pass) anAPIServerOutlives(m *member) verdict {
 		return open
 	}
 	cure := "another must work first, with other endpoints"
-	if len(s.apiServers()) == 0 {
+	switch {
+	case len(s.apiServers()) == 0:
 		cure = s.howToAddHost()
+	case !s.plan.AllMembers:
+		cure = "bring up another, or set staticPods.apiServerEndpoints: AllMembers"
 	}
 	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, reaches etcd only through %s; %s", dependent.Name, m.name(), cure)
 }

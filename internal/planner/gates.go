@@ -85,6 +85,9 @@ func (v verdict) weight() int {
 		return 0
 	case v.isPending():
 		return 1
+	case v.reason == v1.ReasonDataDiverged:
+		// It is the headline until a suspect is listed. From then on, the news is what holds that removal.
+		return 2
 	case needsPerson(v.reason):
 		return 4
 	case v.reason == v1.ReasonQuorumLost:

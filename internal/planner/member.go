@@ -22,6 +22,8 @@ type member struct {
 	answer *Answer
 	// foreign means that the etcd at its address is not this member of this cluster.
 	foreign bool
+	// recovered means that it answers, and the journal still has it down.
+	recovered bool
 
 	silence    string
 	tlsFailure bool

@@ -32,7 +32,7 @@ func (s *pass) runHealthClocks() {
 	for _, m := range s.members {
 		switch {
 		case m.Learner && (m.answer != nil || m.Name == ""), m.healthy() || !s.quorate || m.foreign || s.lacksTrust(m) || s.isRestarting(m):
-			m.UnhealthySince = nil
+			m.recovered, m.UnhealthySince = m.UnhealthySince != nil && m.answer != nil, nil
 		case m.UnhealthySince == nil:
 			m.UnhealthySince = s.stamp()
 		}
