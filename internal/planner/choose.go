@@ -12,12 +12,10 @@ func (s *pass) wishes() []*move {
 	if !s.plan.Stopped && !s.journal.Stopped || s.route.handsOff {
 		return s.wishesWhileRunning()
 	}
-	mv := s.switchMove()
-	if mv != nil && !s.volumesStay(mv).isOpen() {
-		// A replacement is what opens it.
-		return append(s.wishesWhileRunning(), mv)
+	if s.stopIsHeld() {
+		return append(s.wishesWhileRunning(), s.switchMove())
 	}
-	return compact(mv)
+	return compact(s.switchMove())
 }
 
 func (s *pass) wishesWhileRunning() []*move {

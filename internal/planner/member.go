@@ -54,6 +54,9 @@ func (m *member) version() version.Version {
 	}
 }
 
+// dataMinor is what its runner last read from its database, or 0.
+func (m *member) dataMinor() int { return version.Of(m.host.Status.DataVersion).Minor }
+
 func (m *member) revision() string {
 	if m.config == nil {
 		return ""

@@ -142,8 +142,8 @@ func (s *pass) remedy(m *member) *v1.MemberConfig {
 		return nil
 	case target == nil && !m.crashLooping():
 		return nil
-	case s.baselineCanRun():
-		// Back to what is proven; from there the plan goes on through every gate.
+	case s.baselineCanRun() && m.dataMinor() <= minorOf(s.journal.Baseline):
+		// Back to what is proven, unless it has missed a downgrade. From there the plan goes on through every gate.
 		return s.journal.Baseline
 	case target != nil && minorOf(target) == minorOf(m.config):
 		return target

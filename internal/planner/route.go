@@ -102,7 +102,7 @@ func (s *pass) observeVersions() versions {
 	for _, m := range s.members {
 		if m.answer == nil {
 			if m.config != nil {
-				at.floor = max(at.floor, version.Of(m.host.Status.DataVersion).Minor)
+				at.floor = max(at.floor, m.dataMinor())
 			}
 			continue
 		}

@@ -27,6 +27,12 @@ func (s *pass) volumesStay(mv *move) verdict {
 	return closed(v1.ReasonHostError, "the claim of %s is being deleted, and would go with its pod; list %s in replacement.members to replace it first", m.name(), m.ID)
 }
 
+// stopIsHeld means that a replacement must come first, for which the members must run.
+func (s *pass) stopIsHeld() bool {
+	mv := s.switchMove()
+	return mv != nil && !s.volumesStay(mv).isOpen()
+}
+
 func mayRun(host Host) bool { return host.Status.Config != nil && !host.Status.Pod.Stopped }
 
 // isSwitch tells the steps of switchMove from those for one member.
