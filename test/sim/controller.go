@@ -135,11 +135,9 @@ func (w *world) writeJournal(p *pass) bool {
 	if p.Call != nil {
 		w.hold(p)
 	}
-	if p.Ready() && p.journalVersion == w.journalVersion {
-		w.noteMet(p.plan)
-	}
+	current := p.journalVersion == w.journalVersion
 	if !same(&p.Journal, &p.journalRead) {
-		if !w.apiServerUp() || p.journalVersion != w.journalVersion {
+		if !w.apiServerUp() || !current {
 			return false
 		}
 		w.writes++
@@ -148,6 +146,9 @@ func (w *world) writeJournal(p *pass) bool {
 			w.Steps[p.Journal.Step.Action]++
 			w.subject = cmp.Or(p.Journal.Step.Host, w.subject)
 		}
+	}
+	if p.Ready() && current {
+		w.noteMet(p.plan)
 	}
 	w.stopAskedFor = w.stopAskedFor || p.plan.Stopped
 	if p.Journal.Step != nil && p.plan.Strategy == v1.StrategyUnsafe {
