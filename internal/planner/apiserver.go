@@ -51,8 +51,7 @@ func (s *pass) apiServerMove() *move {
 // restart. One that lists its own member works for as long as that stays.
 func (s *pass) couldLoseEveryEndpoint(m *member) bool {
 	host := m.host
-	return host != nil && host.Leaving && host.Status.APIServer != nil && !host.apiServerDown() && !s.drainHasBegun(m) &&
-		!slices.Contains(host.Status.APIServer.Endpoints, m.ClientURL)
+	return host != nil && host.Leaving && host.Status.APIServer != nil && !host.apiServerDown() && !s.drainHasBegun(m) && !host.lists(m)
 }
 
 func (s *pass) followAPIServerRestart(m *member) {

@@ -28,12 +28,13 @@ func (s *pass) endpointsGate(mv *move) verdict {
 }
 
 // anAPIServerOutlives is the least that a removal must leave, since we can do nothing without one.
+// One on a leaving host lasts only as long as that has a member.
 func (s *pass) anAPIServerOutlives(m *member) verdict {
 	var dependent *Host
 	for i := range s.seen.Hosts {
 		switch host := &s.seen.Hosts[i]; {
 		case host.Status.APIServer == nil || host.apiServerDown():
-		case !s.dependsOn(host, m):
+		case !s.dependsOn(host, m) && (!host.Leaving || s.members.except(m).on(host) != nil):
 			return open
 		default:
 			dependent = host
@@ -49,7 +50,7 @@ func (s *pass) anAPIServerOutlives(m *member) verdict {
 	case !s.plan.AllMembers:
 		cure = "bring up another, or set staticPods.apiServerEndpoints: AllMembers"
 	}
-	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, reaches etcd only through %s; %s", dependent.Name, m.name(), cure)
+	return closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, is leaving, or reaches etcd only through %s; %s", dependent.Name, m.name(), cure)
 }
 
 func (s *pass) canDoWithout(mv *move) verdict {
@@ -61,7 +62,7 @@ func (s *pass) canDoWithout(mv *move) verdict {
 		return closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart, with the voters that stay as its endpoints", stale.host.Name)
 	}
 	if staying := s.apiServers(); len(staying) > 0 && len(readyAPIServers(staying...)) == 0 {
-		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first", staying[0].Name)
+		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first, or retire that node", staying[0].Name)
 	}
 	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
@@ -133,8 +134,12 @@ func readyAPIServers(hosts ...*Host) []*Host {
 
 // dependsOn reports whether the host has an API server with no working member but m.
 func (s *pass) dependsOn(host *Host, m *member) bool {
-	lists := func(m *member) bool { return slices.Contains(host.Status.APIServer.Endpoints, m.ClientURL) }
-	return host != nil && host.Status.APIServer != nil && lists(m) && s.voters.except(m).healthy().first(lists) == nil
+	return host != nil && host.lists(m) && s.voters.except(m).healthy().first(host.lists) == nil
+}
+
+// lists reports whether the host has an API server with m among its endpoints.
+func (h *Host) lists(m *member) bool {
+	return h.Status.APIServer != nil && slices.Contains(h.Status.APIServer.Endpoints, m.ClientURL)
 }
 
 func (s *pass) cutOffBy(m *member) []*Host {
@@ -171,6 +176,8 @@ func (s *pass) canSpare(away []*Host) verdict {
 		cure := "; bring that back first"
 		if m := s.voters.on(host); m != nil && !m.healthy() && s.dependsOn(host, m) {
 			cure = fmt.Sprintf(", since %s %s. %s", m.name(), m.trouble(), s.outlook(m))
+		} else if !s.plan.AllMembers && s.voters.first(host.lists) == nil {
+			cure = "; it lists no voter, so correct its --etcd-servers, or set staticPods.apiServerEndpoints: AllMembers"
 		}
 		return closed(v1.ReasonEndpointsInUse, "the step takes the API server on %s away, and the one on %s is not known to be ready%s",
 			away[0].Name, host.Name, cure)

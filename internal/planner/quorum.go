@@ -108,7 +108,7 @@ func (s *pass) outlook(m *member) string {
 		return fmt.Sprintf("Bring %s back, or have the controller of its membership replace it", m.name())
 	case !s.isStaying(m):
 		return fmt.Sprintf("Unless %s returns, it is removed first", m.name())
-	case m.dataLost || m.foreign:
+	case m.dataLost || m.foreign || s.isSuspect(m):
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
 	case s.isTimed(m) && m.UnhealthySince != nil:
 		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))

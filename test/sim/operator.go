@@ -130,7 +130,8 @@ func (w *world) obey(d planner.Decision) bool {
 		return member != nil && w.list(w.HostOf(member))
 	case says("find the right copy"):
 		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
-	case says("or replace the member"), says("take the host out of service"), says("bring that back first"), says("bring that node back"):
+	case says("or replace the member"), says("take the host out of service"), says("bring that back first"), says("bring that node back"),
+		says("retire that node"):
 		return w.giveUpDeadHost()
 	case says("set staticPods.apiServerEndpoints: AllMembers"):
 		w.do("plan endpoints=AllMembers")
