@@ -121,8 +121,13 @@ func (s *pass) followJoin() {
 	switch {
 	case learner == nil:
 		s.followCall(false)
-	case s.awaitRunner(host, v1.TaskJoin, true):
-		s.supersedeWith(s.dropLearner(learner))
+	case s.awaitRunner(host, v1.TaskJoin, learner.Learner):
+		if learner.Learner {
+			s.supersedeWith(s.dropLearner(learner))
+		} else {
+			// A restored journal, from before the promotion.
+			s.supersedeIfFailed(learner)
+		}
 	case s.wasCarriedOut(host):
 		s.complete()
 	}
