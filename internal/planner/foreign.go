@@ -31,10 +31,12 @@ func (s *pass) markForeign(roster []v1.KnownMember) []v1.KnownMember {
 // Knowing a foreign one proves nothing, since someone may have joined that.
 func (s *pass) countPeers(answer *Answer, roster []v1.KnownMember) (peers, lacked int) {
 	for _, known := range roster {
-		if known.ID != answer.MemberID && !known.Learner && known.Foreign == nil && !s.inFlight(v1.ActionRemoveMember, known.ID) {
-			if peers++; !answer.lists(known.ID) {
-				lacked++
-			}
+		switch {
+		case known.ID == answer.MemberID || known.Learner || s.inFlight(v1.ActionRemoveMember, known.ID):
+		case !answer.lists(known.ID):
+			peers, lacked = peers+1, lacked+1
+		case known.Foreign == nil:
+			peers++
 		}
 	}
 	return peers, lacked
@@ -78,12 +80,25 @@ func (s *pass) witness(roster []v1.KnownMember) *Answer {
 }
 
 func (s *pass) isAnotherCluster(answer *Answer, roster []v1.KnownMember) bool {
-	// A learner counts for it, though not against it: an old journal's learner may be its only peer by now.
-	knowsLearner := slices.ContainsFunc(roster, func(known v1.KnownMember) bool {
-		return known.ID != answer.MemberID && known.Learner && answer.lists(known.ID)
-	}) || slices.ContainsFunc(answer.Members, func(listed v1.Peer) bool { return !listed.Learner && s.isBeingAdded(listed) })
 	peers, lacked := s.countPeers(answer, roster)
-	return answer.ClusterID != s.clusterID || peers > 0 && len(answer.Members) > 0 && lacked == peers && !knowsLearner
+	return answer.ClusterID != s.clusterID || peers > 0 && len(answer.Members) > 0 && lacked == peers && !s.knowsNewcomer(answer, roster)
+}
+
+// knowsNewcomer allows for an old journal, whose learner or joiner may be a member's only peer by now.
+func (s *pass) knowsNewcomer(answer *Answer, roster []v1.KnownMember) bool {
+	others := slices.DeleteFunc(slices.Clone(roster), func(known v1.KnownMember) bool { return known.ID == answer.MemberID })
+	if slices.ContainsFunc(others, func(known v1.KnownMember) bool { return known.Learner && answer.lists(known.ID) }) {
+		return true
+	}
+	// A joiner is known only by its address, so the former peers must really have gone.
+	remains := func(known v1.KnownMember) bool {
+		there := s.answerAt(known.ClientURL)
+		return there != nil && there.MemberID == known.ID
+	}
+	joined := func(listed v1.Peer) bool {
+		return listed.ID != answer.MemberID && !listed.Learner && s.isBeingAdded(listed)
+	}
+	return slices.ContainsFunc(answer.Members, joined) && !slices.ContainsFunc(others, remains)
 }
 
 func (a *Answer) lists(id string) bool {

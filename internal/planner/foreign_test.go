@@ -8,28 +8,59 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// With the real cluster short of a quorum, the joiner's member list would be the only one, and lacks the member with the data.
-func TestWhoeverJoinsAnEmptiedFounderSpeaksForNobody(t *testing.T) {
+// withEmptiedFounder has no quorum but the founder's own, whose member list lacks m2 and its data.
+func withEmptiedFounder() (planner.Plan, *model.Cluster) {
 	plan := planner.NewPlan(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
 	}})
 	c := model.Healthy(plan, 4)
-	founder, joiner := c.Hosts[0], c.Hosts[3]
-	founder.Refounded, c.Hosts[2].Killed = true, true
+	c.Hosts[0].Refounded, c.Hosts[2].Killed = true, true
 	c.React()
+	return plan, c
+}
 
-	seen := c.Observe()
-	answer := seen.Answers[founder.ClientURL]
-	answer.Members = append(answer.Members, v1.Peer{ID: "b1", Name: joiner.Name, PeerURL: joiner.PeerURL, ClientURL: joiner.ClientURL})
-	seen.Answers[founder.ClientURL] = answer
-	answer.MemberID = "b1"
-	seen.Answers[joiner.ClientURL] = answer
-
-	decision := planner.Next(plan, seen, c.Now)
+func expectDisbelief(t *testing.T, decision planner.Decision) {
+	t.Helper()
 	if decision.Claimed {
 		t.Errorf("it would %s", decision.Journal.Step.Summary)
 	}
-	if decision.Reason != v1.ReasonForeignCluster || len(decision.Journal.Members) != 3 || decision.Endpoints != nil {
+	if len(decision.Journal.Members) < 2 || decision.Journal.Members[len(decision.Journal.Members)-1].ID != "a3" || decision.Endpoints != nil {
 		t.Errorf("got %s, with the members %v and the endpoints %v", decision.Reason, decision.Journal.Members, decision.Endpoints)
 	}
+}
+
+func TestWhoeverJoinsAnEmptiedFounderSpeaksForNobody(t *testing.T) {
+	for name, step := range map[string]*v1.Claim{
+		"at rest":                   nil,
+		"while we add its host too": {Step: v1.Step{Action: v1.ActionAddLearner}, Host: "m4"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			plan, c := withEmptiedFounder()
+			founder, joiner := c.Hosts[0], c.Hosts[3]
+			c.Journal.Step = step
+
+			seen := c.Observe()
+			answer := seen.Answers[founder.ClientURL]
+			answer.Members = append(answer.Members, v1.Peer{ID: "b1", Name: joiner.Name, PeerURL: joiner.PeerURL, ClientURL: joiner.ClientURL})
+			seen.Answers[founder.ClientURL] = answer
+			answer.MemberID = "b1"
+			seen.Answers[joiner.ClientURL] = answer
+
+			decision := planner.Next(plan, seen, c.Now)
+			expectDisbelief(t, decision)
+			if decision.Reason != v1.ReasonForeignCluster || len(decision.Journal.Members) != 3 {
+				t.Errorf("got %s, with the members %v", decision.Reason, decision.Journal.Members)
+			}
+		})
+	}
+}
+
+func TestAnEmptiedFounderIsNotTheJoinerOnItsOwnHost(t *testing.T) {
+	plan, c := withEmptiedFounder()
+	c.Hosts[1].Killed = true
+	c.React()
+	c.Journal.Members = c.Journal.Members[1:]
+	c.Journal.Step = &v1.Claim{Step: v1.Step{Action: v1.ActionAddLearner}, Host: "m1"}
+
+	expectDisbelief(t, planner.Next(plan, c.Observe(), c.Now))
 }
