@@ -121,13 +121,11 @@ func (s *pass) followJoin() {
 	switch {
 	case learner == nil:
 		s.followCall(false)
-	case s.awaitRunner(host, v1.TaskJoin, learner.Learner):
-		if learner.Learner {
-			s.supersedeWith(s.dropLearner(learner))
-		} else {
-			// A restored journal, from before the promotion.
-			s.supersedeIfFailed(learner)
-		}
+	case !learner.Learner:
+		// The journal was restored from before the promotion.
+		s.complete()
+	case s.awaitRunner(host, v1.TaskJoin, true):
+		s.supersedeWith(s.dropLearner(learner))
 	case s.wasCarriedOut(host):
 		s.complete()
 	}
