@@ -44,8 +44,8 @@ func (s *pass) restoresFrom() *v1.Bucket {
 
 // adoptMove takes in a voter that someone else added, once the plan has room for it.
 func (s *pass) adoptMove() *move {
-	m := s.voters.first(isUnplanned)
-	if m == nil || !s.unplannedMember().isOpen() || !s.isStaying(m) || s.isBeingInstalled(m) {
+	m := s.voters.where(isUnplanned).without(s.isBeingInstalled).first(s.isStaying)
+	if m == nil || !s.unplannedMember().isOpen() {
 		return nil
 	}
 	return &move{kind: adopting, action: v1.ActionAdopt, phase: v1.PhaseScaling, member: m,

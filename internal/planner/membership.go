@@ -151,7 +151,8 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 		m.Temporary = m.Temporary && (m.config == nil || m.host.Leaving)
 	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
 		// A host rebuilt from nothing. The report may be older than an answer, or than someone else's join.
-		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure && !m.Unplanned
+		joining := m.Unplanned && !s.unhealthyFor(m, s.plan.JoinTimeout)
+		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure && !joining
 	}
 	return m
 }
