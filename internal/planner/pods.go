@@ -39,7 +39,7 @@ func (s *pass) podSettings(host *Host) *v1.PodSettings {
 		return standing
 	}
 	// A host that has not reported may be stopped, and must not start for a moment.
-	stopped := s.journal.Stopped || s.plan.Stopped && (!host.reported() || host.Status.Pod.Stopped) && !s.stopIsHeld()
+	stopped := s.journal.Stopped || s.plan.Stopped && (!host.reported() || host.Status.Pod.Stopped) && (s.plan.Suspend || !s.stopIsHeld())
 	settings := &v1.PodSettings{Storage: s.plan.Storage, Stopped: stopped}
 	if larger := s.largerVolume(); larger != nil {
 		settings.Storage.Size = larger.Status.Pod.VolumeSize
