@@ -58,6 +58,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		saved, revision = c.contents()
 		c.edit(toVersion(v37))
 		snapshot = c.awaitReady().Status.Snapshot
+		expect(t, "status.snapshot", snapshot, store.URL(strings.Join(objectsIn(t, store), " ")))
 	})
 
 	c.scenario("ALoneMembersNodeCanBeDrained", func(*testing.T) {

@@ -149,11 +149,9 @@ func (w *world) noteSettled(voting []*model.Host) {
 		w.settled[first.Revision], w.settledMinor = true, minorOf(first)
 	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Version().Minor == w.settledMinor }):
 		planned := w.plan.Config(w.plan.Version).Revision
-		for _, host := range voting {
-			if revision := host.Truth.Config.Revision; revision != planned {
-				w.settled[revision] = true
-			}
-		}
+		overtaken := slices.DeleteFunc(slices.Clone(voting), func(h *model.Host) bool { return h.Truth.Config.Revision == planned })
+		oldest := slices.MinFunc(overtaken, func(a, b *model.Host) int { return version.Compare(a.Version(), b.Version()) })
+		w.settled[oldest.Truth.Config.Revision] = true
 	}
 }
 

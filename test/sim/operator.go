@@ -31,10 +31,11 @@ func (w *world) converge() {
 	var d planner.Decision
 	for steps, idle := 0, 0; steps < mostSteps && idle < patience; {
 		earlier := d
-		if d = w.reconcile("", 0); d.Ready() && !w.plan.Stopped && !w.machinesAreGoing() {
+		if d = w.reconcile("", 0); d.Ready() && !w.machinesAreGoing() {
 			w.checkRest()
-			w.Converged = true
-			return
+			if w.Converged = !w.plan.Stopped; w.Converged {
+				return
+			}
 		}
 		if idle++; d.Claimed {
 			steps, idle = steps+1, 0
