@@ -1,4 +1,4 @@
-# Needs only Go and GNU make 3.81, the one that macOS ships.
+# Needs Go and GNU make 3.81, the one that macOS ships. The tests also need micromamba.
 
 ETCD_VERSIONS          := 3.5.30 3.5.36 3.6.17 3.7.4
 CONTROLLER_GEN_VERSION := v0.23.0
