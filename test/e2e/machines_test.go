@@ -73,7 +73,15 @@ func (d *driver) add(initial hooks, nodes ...*node) {
 func (d *driver) hasHooks(want hooks, nodes ...*node) error {
 	d.c.t.Helper()
 	for _, n := range nodes {
-		machine := get(d.c, machineNamespace, machineOf(n), d.kind.empty())
+		machine := d.kind.empty()
+		d.c.api(func(ctx context.Context, api client.Client) error {
+			err := api.Get(ctx, client.ObjectKey{Namespace: machineNamespace, Name: machineOf(n)}, machine)
+			if d.departure(n).stage == terminating {
+				// The driver has seen every hook lifted, and may have let the Machine go.
+				return client.IgnoreNotFound(err)
+			}
+			return err
+		})
 		if err := same("hooks on "+machineOf(n), d.kind.hooks(machine), want); err != nil {
 			return err
 		}
