@@ -93,10 +93,10 @@ func (s *pass) watchProbation() {
 	}
 }
 
-// soakMatters is false once the rollout is given up, or nobody is left to restart.
+// soakMatters is false once the rollout is given up, the cluster is stopped, or nobody is left to restart.
 func (s *pass) soakMatters(m *member) bool {
 	final := s.route.final()
-	if final == nil || s.atBaseline(final) || s.atBaseline(m.config) {
+	if final == nil || s.atBaseline(final) || s.atBaseline(m.config) || s.isStopped() {
 		return false
 	}
 	return !s.voters.all(func(m *member) bool { return m.healthy() && m.runs(final) })
