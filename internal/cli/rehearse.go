@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -146,6 +147,7 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 	logger := logr.FromSlogHandler(slog.NewTextHandler(log, nil))
 	apiserver.RedirectKlog(withoutDialNoise{log})
 	ctrl.SetLogger(logger)
+	debug.SetGCPercent(rehearsal.GCPercent)
 
 	binaries, err := etcdbin.Open()
 	if err != nil {

@@ -22,9 +22,11 @@ import (
 const (
 	// WriteInterval is a rehearsal's, and gives 200 writes a second.
 	WriteInterval = 5 * time.Millisecond
-	writeTimeout  = 2 * time.Second
-	readTimeout   = 5 * time.Second
-	readPage      = 10_000
+	// GCPercent is for a process that has a writer. Frequent collections take the members' cores, and count as pauses.
+	GCPercent    = 800
+	writeTimeout = 2 * time.Second
+	readTimeout  = 5 * time.Second
+	readPage     = 10_000
 )
 
 // Writes are a writer's figures.

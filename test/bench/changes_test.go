@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -35,6 +36,7 @@ type outcome struct {
 
 // BenchmarkChanges times each change under the rehearsal's writer.
 func BenchmarkChanges(b *testing.B) {
+	defer debug.SetGCPercent(debug.SetGCPercent(rehearsal.GCPercent))
 	seconds, pauses := make([]figures.Pair, len(changes)), make([]figures.Pair, len(changes))
 	for b.Loop() {
 		planned, scripted := byPlan(b), byScript(b)
