@@ -6,8 +6,8 @@ import (
 
 	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/fluxcd/pkg/runtime/conditions"
-	"github.com/fluxcd/pkg/runtime/patch"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -23,29 +23,31 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	if failure != nil {
 		decision = planner.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
 	}
-	fenced := fence(r.client, plan)
-	patcher := patch.NewSerialPatcher(plan, fenced)
 
 	details := *decision.Status.DeepCopy()
-	details.Conditions, details.ObservedGeneration = plan.Status.Conditions, plan.Status.ObservedGeneration
+	details.Conditions, details.ObservedGeneration = plan.Status.Conditions, plan.Generation
 	details.ReconcileRequestStatus = plan.Status.ReconcileRequestStatus
 	plan.Status = details
-	// The patcher writes conditions first. Whoever waits for a verdict reads the details next.
-	if decision.Ready() || decision.Stalled() {
-		if err := patcher.Patch(ctx, plan); err != nil {
-			return fenced.cause(err)
-		}
-	}
-
 	setConditions(plan, decision)
 	if requestedAt, requested := meta.ReconcileAnnotationValue(plan.Annotations); requested && failure == nil {
 		plan.Status.SetLastHandledReconcileRequest(requestedAt)
 	}
-	if err := patcher.Patch(ctx, plan, patch.WithForceOverwriteConditions{}, patch.WithStatusObservedGeneration{}); err != nil {
-		return fenced.cause(err)
+	if err := r.patchStatus(ctx, before, plan); err != nil {
+		return err
 	}
 	r.announceChanges(before, plan, decision.Warnings)
 	return nil
+}
+
+// patchStatus writes a verdict with its details, and only to the very object that was observed,
+// so that a late report marks no newer plan as Ready. Flux's patcher would take up to three
+// requests for it, and lock only one.
+func (r *planReconciler) patchStatus(ctx context.Context, before, after *v1.EtcdLifecyclePlan) error {
+	// Compared as JSON, which holds times as coarsely as they are stored.
+	if changes, err := client.MergeFrom(before).Data(after); err != nil || string(changes) == "{}" {
+		return err
+	}
+	return r.client.Status().Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
 func setConditions(plan *v1.EtcdLifecyclePlan, decision planner.Decision) {
