@@ -95,6 +95,10 @@ func (s *pass) merge(roster []v1.KnownMember, listed []v1.Peer) []v1.KnownMember
 		if i := slices.IndexFunc(roster, func(k v1.KnownMember) bool { return k.ID == peer.ID }); i >= 0 {
 			known = roster[i]
 		}
+		if !peer.Learner && s.isBeingAdded(peer) {
+			// Promoted by a journal that a restore has undone, along with the host's report.
+			known.Unplanned = true
+		}
 		known.Peer = peer
 		if !peer.Learner {
 			known.LearnerSince = nil
