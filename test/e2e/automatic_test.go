@@ -52,7 +52,7 @@ func TestAutomaticReplacement(t *testing.T) {
 		must.Check(t, kept())
 	})
 
-	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2) })
+	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2, loseDisk) })
 
 	n4 := c.joinSpares("n4")[0]
 	c.awaitWorkloads()

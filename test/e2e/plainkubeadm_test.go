@@ -23,7 +23,7 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 	c.adoptWith(selecting(map[string]string{selected: ""}))
 	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
 
-	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2) })
+	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2, loseDiskUnseen) })
 
 	c.scenario("DeselectedNodeWaitsForItsReplacement", func(*testing.T) {
 		kept := c.sameMembers()

@@ -27,7 +27,7 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 	c.scenario("TwoNodesLoseTheirData", func(t *testing.T) {
 		saved, pickedUp := c.snapshotBetweenWrites("disks")
 		for _, n := range []*node{n2, n3} {
-			n.sh(`pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`)
+			n.sh(loseDisk)
 		}
 		n1.awaitNoQuorum()
 

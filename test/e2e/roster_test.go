@@ -104,13 +104,20 @@ func (n *node) awaitRetired(id string) {
 	})
 }
 
+const (
+	loseDisk = `pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`
+	// loseDiskUnseen holds the agent until the kubelet has started etcd on the empty directory.
+	loseDiskUnseen = `agent=$(pgrep -f '^/etcdplan-controller agent'); kill -STOP $agent; ` + loseDisk + `
+timeout 120 sh -c 'until [ -d /var/lib/etcd/member/wal ]; do sleep 0.1; done'; kill -CONT $agent`
+)
+
 // expectRebuiltInPlace destroys the data of a member that cannot found a cluster, on a cluster
 // that has no spare.
-func (c *cluster) expectRebuiltInPlace(victim *node) {
+func (c *cluster) expectRebuiltInPlace(victim *node, loss string) {
 	c.t.Helper()
 	lost, others := victim.awaitQuorum().MemberID, c.sameContainers(c.running(victim), etcdPods)
 	finish := c.watch(2)
-	victim.sh(`pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`)
+	victim.sh(loss)
 	c.awaitRemoved(lost)
 	c.awaitVoters(c.nodes...)
 	c.awaitReady()

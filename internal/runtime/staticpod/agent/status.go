@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
@@ -55,7 +56,7 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 func (a *agent) dataState(seen *view) v1.DataState {
 	known := a.journal.Member
 	switch {
-	case seen.hasData:
+	case seen.hasData && (!known.HadData || !seen.startedOver()):
 		return v1.DataPresent
 	case len(seen.faults) > 0 || known.Unexplained:
 		return ""
@@ -64,6 +65,12 @@ func (a *agent) dataState(seen *view) v1.DataState {
 	default:
 		return v1.DataNone
 	}
+}
+
+// startedOver finds a loss that the kubelet has covered up. On an empty directory etcd writes a
+// new log and database under its old ID, and dies when the leader names an entry that it once had.
+func (v *view) startedOver() bool {
+	return !v.dataInUse && !v.etcdAnswers() && strings.Contains(v.etcdRun.lastWords(), "is out of range [lastIndex(0)]")
 }
 
 func (a *agent) lastExit(seen *view) string {
