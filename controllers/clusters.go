@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"context"
 	"crypto/tls"
 	"sync"
 	"time"
@@ -22,7 +23,7 @@ const (
 	patience = 25
 )
 
-// clusters keeps what only saves time between reconciles. Nothing is decided from it.
+// clusters keeps connections, and work that outlasts a reconcile. Losing it only costs time.
 type clusters struct {
 	mu    sync.Mutex
 	byKey map[types.NamespacedName]*cluster
@@ -31,6 +32,10 @@ type clusters struct {
 type cluster struct {
 	etcd etcd.Cluster
 	tls  *tls.Config
+	// life ends with end, and takes any hashing with it.
+	life    context.Context
+	end     context.CancelFunc
+	hashing *hashing
 
 	waitingFor   string
 	waitingSince time.Time
@@ -42,20 +47,26 @@ func (cs *clusters) connect(key types.NamespacedName, credentials *tls.Config, c
 	if known, found := cs.byKey[key]; found && known.tls == credentials {
 		return known
 	} else if found {
-		known.etcd.Close()
+		known.close()
 	}
 	if cs.byKey == nil {
 		cs.byKey = map[types.NamespacedName]*cluster{}
 	}
-	cs.byKey[key] = &cluster{etcd: connect(credentials), tls: credentials}
+	life, end := context.WithCancel(context.Background())
+	cs.byKey[key] = &cluster{etcd: connect(credentials), tls: credentials, life: life, end: end}
 	return cs.byKey[key]
+}
+
+func (c *cluster) close() {
+	c.end()
+	c.etcd.Close()
 }
 
 func (cs *clusters) forget(key types.NamespacedName) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if known, found := cs.byKey[key]; found {
-		known.etcd.Close()
+		known.close()
 		delete(cs.byKey, key)
 	}
 }
@@ -64,7 +75,7 @@ func (cs *clusters) forgetAll() {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for _, known := range cs.byKey {
-		known.etcd.Close()
+		known.close()
 	}
 	clear(cs.byKey)
 }

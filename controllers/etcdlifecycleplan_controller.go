@@ -32,7 +32,7 @@ const (
 	fieldOwner = "etcdplan-controller"
 	// workers mostly wait for probes, so there are enough for many plans to hang at once.
 	workers = 64
-	// reconcileTimeout covers hashing a large database more than once.
+	// reconcileTimeout covers etcd's own hash of a large database on each voter.
 	reconcileTimeout = 5 * time.Minute
 )
 

@@ -17,9 +17,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// freshFor is how long hashing may take before the cluster is observed again.
-const freshFor = 500 * time.Millisecond
-
 var (
 	errPlanGone    = errors.New("the plan is gone")
 	errPlanChanged = errors.New("the plan has changed")
@@ -58,11 +55,14 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 		}
 	}
 
-	if len(decision.HashTargets) == 0 {
+	if seen.cluster.dropUnwantedHashing(seen); decision.Hashing == nil {
 		return seen, decision, nil
 	}
 	started, sequence := time.Now(), seen.Journal.Sequence
-	hashes := seen.cluster.etcd.Hashes(ctx, decision.HashTargets)
+	hashes := seen.cluster.awaitHashes(ctx, *decision.Hashing, seen)
+	if hashes == nil {
+		return seen, decision, nil
+	}
 	if time.Since(started) > freshFor {
 		if seen, err = r.observe(ctx, key); err != nil {
 			return seen, planner.Decision{}, err
@@ -115,6 +115,9 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 	if seen.Obstacle == nil {
 		seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
 	}
+	if voters := seen.quorateURLs(); len(voters) > 1 && seen.Journal.Step == nil {
+		seen.CachedHashes = seen.cluster.etcd.CachedHashes(ctx, voters)
+	}
 	return seen, nil
 }
 
@@ -149,6 +152,15 @@ func (seen *observation) clientURLs() []string {
 	for _, member := range seen.Journal.Members {
 		if member.ClientURL != "" {
 			urls = append(urls, member.ClientURL)
+		}
+	}
+	return urls
+}
+
+func (seen *observation) quorateURLs() (urls []string) {
+	for clientURL, answer := range seen.Answers {
+		if answer.Quorate {
+			urls = append(urls, clientURL)
 		}
 	}
 	return urls

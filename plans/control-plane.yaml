@@ -6,9 +6,7 @@ metadata:
   name: control-plane
   namespace: etcdplan-system
 spec:
-  staticPods:
-    # Keeps each API server up while its node's member restarts.
-    apiServerEndpoints: AllMembers
+  staticPods: {}
   scaling:
     members: 3
     strategy: HA

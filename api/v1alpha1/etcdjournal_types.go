@@ -63,6 +63,12 @@ type EtcdJournalSpec struct {
 	Setback *Setback `json:"setback,omitempty"`
 	// +optional
 	Divergence *Divergence `json:"divergence,omitempty"`
+	// +optional
+	Comparison *Comparison `json:"comparison,omitempty"`
+	// CheckedCompaction is the revision of the latest compaction whose hashes differed, once a
+	// comparison has followed that up.
+	// +optional
+	CheckedCompaction int64 `json:"checkedCompaction,omitempty"`
 
 	// Drained is the host that is cordoned for its member's restart or removal.
 	// +optional
@@ -142,6 +148,9 @@ type Sighting struct {
 type SnapshotRecord struct {
 	Location string           `json:"location"`
 	TakenAt  metav1.MicroTime `json:"takenAt"`
+	// MemberID is the member whose data it holds.
+	// +optional
+	MemberID string `json:"memberID,omitempty"`
 	// Before is the version that it was taken for, and empty once that change is over.
 	// +optional
 	Before string `json:"before,omitempty"`
@@ -188,6 +197,24 @@ type Setback struct {
 	Count   int32            `json:"count"`
 	RetryAt metav1.MicroTime `json:"retryAt"`
 	Attempt `json:",inline"`
+}
+
+// Comparison is the latest comparison of the voters' data, while a change is under way.
+type Comparison struct {
+	At metav1.MicroTime `json:"at"`
+	// Members are the IDs of the voters that were compared, and of those that have copied their data since.
+	// +listType=atomic
+	// +optional
+	Members []string `json:"members,omitempty"`
+	// Outdated is true once a member has been restarted, added or removed since.
+	// +optional
+	Outdated bool `json:"outdated,omitempty"`
+	// Failure is why it gave no result. Failures counts those in a row, and sets the pause before the next try.
+	// +optional
+	Failure string `json:"failure,omitempty"`
+	// +optional
+	Failures int32 `json:"failures,omitempty"`
+	Attempt  `json:",inline"`
 }
 
 // Divergence records that members' hashes differed.

@@ -141,8 +141,9 @@ type StaticPods struct {
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
-	// APIServerEndpoints is Unmanaged, or AllMembers, with which an API server stays up
-	// while its node's etcd restarts.
+	// APIServerEndpoints is Unmanaged or AllMembers. With either, an API server stays up while
+	// its node's etcd restarts. AllMembers also lets a node run with no member of its own, and
+	// restarts each API server whenever the voters change.
 	// +kubebuilder:default=Unmanaged
 	// +optional
 	APIServerEndpoints EndpointsPolicy `json:"apiServerEndpoints,omitempty"`
@@ -269,7 +270,8 @@ type Rollout struct {
 	// +optional
 	MemberTimeout *metav1.Duration `json:"memberTimeout,omitempty"`
 
-	// Soak is the time that a restarted member stays healthy before the next restarts.
+	// Soak is the time that a restarted member stays healthy before the next restarts. An API
+	// server that was down gets the same time, and at least a minute.
 	// +kubebuilder:default="0s"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64

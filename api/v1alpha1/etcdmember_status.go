@@ -75,6 +75,10 @@ type EtcdMemberStatus struct {
 	// +optional
 	Restarting bool `json:"restarting,omitempty"`
 
+	// Joining is true while the runner may still restart a new learner, which must not be promoted until then.
+	// +optional
+	Joining bool `json:"joining,omitempty"`
+
 	// Exits counts how often etcd has ended unasked since the last restart.
 	// +optional
 	Exits int32 `json:"exits,omitempty"`
@@ -191,6 +195,9 @@ type APIServerStatus struct {
 	// Ready means that it says so, and has answered a query.
 	// +optional
 	Ready bool `json:"ready,omitempty"`
+	// ReturnedAt is when it last became ready after an outage.
+	// +optional
+	ReturnedAt *metav1.Time `json:"returnedAt,omitempty"`
 }
 
 // SignedCertificate holds no key.

@@ -164,6 +164,15 @@ type Instruction struct {
 	// +optional
 	OtherAPIServers []string `json:"otherAPIServers,omitempty"`
 
+	// RelayTo are the client URLs of the voters, best first, that can serve the host's API
+	// server while its own member restarts.
+	// +listType=atomic
+	// +optional
+	RelayTo []string `json:"relayTo,omitempty"`
+	// StopAPIServer has the host's API server stop before its member does, and start after it.
+	// +optional
+	StopAPIServer bool `json:"stopAPIServer,omitempty"`
+
 	// Endpoints are those that the host's API server is to use.
 	// +listType=atomic
 	// +optional

@@ -50,16 +50,21 @@ spec:
             - DAC_OVERRIDE
             # To move watches off an etcd that is stopping. Without it, each restart takes 7s longer.
             - NET_ADMIN
+        # An agent that hangs while it relays etcd's port keeps etcd from starting, until this ends it.
         livenessProbe:
           httpGet: {host: 127.0.0.1, port: 9479, path: /healthz}
-          timeoutSeconds: 5
-          failureThreshold: 6
+          initialDelaySeconds: 10
+          periodSeconds: 4
+          timeoutSeconds: 4
+          failureThreshold: 4
+          terminationGracePeriodSeconds: 1
         readinessProbe:
           httpGet: {host: 127.0.0.1, port: 9479, path: /readyz}
           periodSeconds: 2
           timeoutSeconds: 5
         resources:
-          requests: {cpu: 10m, memory: 48Mi}
+          # During a restart it carries the API server's calls, so it gets the share that kubeadm gives etcd.
+          requests: {cpu: 100m, memory: 48Mi}
         volumeMounts:
         - {name: manifests, mountPath: /etc/kubernetes/manifests}
         - {name: pki, mountPath: /etc/kubernetes/pki/etcd}

@@ -21,6 +21,10 @@ const (
 	CallTimeout = 3 * time.Second
 	// snapshotTimeout is far above what etcd's largest databases take.
 	snapshotTimeout = 30 * time.Minute
+	// A lull is about as long as leadership takes to move.
+	lull, awaitLullFor = 15 * time.Millisecond, 150 * time.Millisecond
+	// streamIdleTimeout is the silence after which a member that sends a snapshot counts as hung.
+	streamIdleTimeout = 10 * time.Second
 )
 
 // Do makes one change. A change that has been made already is no error.
@@ -54,6 +58,7 @@ func do(ctx context.Context, member *clientv3.Client, call planner.Call) (err er
 	case v1.ActionRemoveMember:
 		_, err = member.MemberRemove(ctx, id)
 	case v1.ActionMoveLeader:
+		awaitLull(ctx, member)
 		_, err = member.MoveLeader(ctx, id)
 	case v1.ActionEnableDowngrade:
 		_, err = member.Downgrade(ctx, clientv3.DowngradeEnable, call.Series)
@@ -70,6 +75,20 @@ func do(ctx context.Context, member *clientv3.Client, call planner.Call) (err er
 		err = fmt.Errorf("%s is not a call to etcd", call.Action)
 	}
 	return err
+}
+
+// awaitLull waits a moment for the leader's log to stand still. etcd drops the writes that
+// arrive while leadership moves, and our own claim and its Event have just set off a burst of them.
+func awaitLull(ctx context.Context, leader *clientv3.Client) {
+	ctx, cancel := context.WithTimeout(ctx, awaitLullFor)
+	defer cancel()
+	for index := uint64(0); ; time.Sleep(lull) {
+		status, err := pb.NewMaintenanceClient(leader.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
+		if err != nil || status.RaftIndex == index {
+			return
+		}
+		index = status.RaftIndex
+	}
 }
 
 // parseID gives 0, which is no member, for a call without one.
@@ -89,12 +108,25 @@ func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Re
 	}
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	ctx, stop := c.whileAnswering(ctx, clientURL)
-	defer stop()
+	// A probe would be no sign of life here: a busy member misses one, and still streams.
+	idle := time.AfterFunc(streamIdleTimeout, cancel)
+	defer idle.Stop()
 
 	snapshot, err := member.SnapshotWithVersion(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(save(snapshot.Snapshot), snapshot.Snapshot.Close())
+	return errors.Join(save(watchedStream{snapshot.Snapshot, idle}), snapshot.Snapshot.Close())
+}
+
+// watchedStream runs a timer only while it waits for the member, and not while its reader is busy.
+type watchedStream struct {
+	io.Reader
+	idle *time.Timer
+}
+
+func (s watchedStream) Read(buffer []byte) (int, error) {
+	s.idle.Reset(streamIdleTimeout)
+	defer s.idle.Stop()
+	return s.Reader.Read(buffer)
 }

@@ -20,7 +20,8 @@ import (
 // Cluster is what the controller needs of etcd.
 type Cluster interface {
 	Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer
-	Hashes(ctx context.Context, clientURLs []string) map[string]planner.Hash
+	Hashes(ctx context.Context, order planner.Hashing) planner.Hashes
+	CachedHashes(ctx context.Context, clientURLs []string) map[string]planner.Hash
 	Do(ctx context.Context, call planner.Call) error
 	Close()
 }
@@ -38,6 +39,7 @@ type Client struct {
 
 	mu      sync.Mutex
 	members map[string]*clientv3.Client
+	caches  map[string]cacheWatch
 }
 
 // NewClient connects lazily.
@@ -46,6 +48,7 @@ func NewClient(config *tls.Config) *Client {
 		tls:     config,
 		http:    &http.Client{Transport: &http.Transport{TLSClientConfig: config.Clone()}},
 		members: map[string]*clientv3.Client{},
+		caches:  map[string]cacheWatch{},
 	}
 }
 

@@ -2,92 +2,139 @@ package etcd
 
 import (
 	"context"
-	"maps"
+	"errors"
 	"math"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// hashTimeout allows for reading a database of several GiB.
-const hashTimeout = time.Minute
+const (
+	// A hash may take hashTimeout, and a second more for each slowestRead bytes.
+	hashTimeout = 5 * time.Second
+	slowestRead = 20 << 20
+	readTimeout = 10 * time.Second
+	// hashTries allows for a compaction or a first write between two members' hashes.
+	hashTries = 3
+)
 
-// Hashes asks the members for their hashes at one revision. A member that gives none is left out.
-func (c *Client) Hashes(ctx context.Context, clientURLs []string) map[string]planner.Hash {
-	hashes := c.hashesAtCommonRevision(ctx, clientURLs)
-	if len(hashes) < len(clientURLs) || len(slices.Compact(slices.Collect(maps.Values(hashes)))) == 1 {
-		return hashes
-	}
-	// Ask once more before calling it a difference. An idle cluster is asked for "now",
-	// because for the revision of its last compaction, only some members answer from a cache.
-	if now := c.hashesAt(ctx, clientURLs, 0); len(now) == len(clientURLs) && atOneRevision(now) {
-		return now
-	}
-	return c.hashesAtCommonRevision(ctx, clientURLs)
+var errOvertaken = errors.New("a compaction came between the members' hashes")
+
+// memberError says which member has failed to give its hash.
+type memberError struct {
+	clientURL string
+	error
 }
 
-func (c *Client) hashesAtCommonRevision(ctx context.Context, clientURLs []string) map[string]planner.Hash {
-	revision := int64(math.MaxInt64)
-	var answering []string
-	for clientURL, answer := range each(clientURLs, func(clientURL string) (planner.Answer, bool) {
-		answer := c.Ask(ctx, clientURL)
-		return answer, answer.Quorate
-	}) {
-		revision, answering = min(revision, answer.Revision), append(answering, clientURL)
+func (e memberError) Unwrap() error { return e.error }
+
+// Hashes has the members read what they store, one member at a time. No result comes from etcd's cache.
+func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hashes {
+	hash := c.hashWhole
+	if order.InPages {
+		hash = c.hashInPages
 	}
-	return c.hashesAt(ctx, answering, revision)
+	hashes, err := hash(ctx, order)
+	for try := 1; try < hashTries && (errors.Is(err, errOvertaken) || isCompacted(err)); try++ {
+		hashes, err = hash(ctx, order)
+	}
+	if failed, is := errors.AsType[memberError](err); is {
+		return planner.Hashes{Failed: failed.clientURL, Why: grpcstatus.Convert(failed.error).Message()}
+	}
+	return hashes
 }
 
-// hashesAt takes revision 0 for each member's latest.
-func (c *Client) hashesAt(ctx context.Context, clientURLs []string, revision int64) map[string]planner.Hash {
-	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
+func isCompacted(err error) bool {
+	failed, is := errors.AsType[memberError](err)
+	return is && errors.Is(rpctypes.Error(failed.error), rpctypes.ErrCompacted)
+}
+
+// hashWhole uses etcd's own hash, during which the member applies no write.
+func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
+	revision, err := c.commonRevision(ctx, order.ClientURLs)
+	if err != nil {
+		return planner.Hashes{}, err
+	}
+	hashes := planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
+	timeout := hashTimeout + time.Duration(order.Size/slowestRead)*time.Second
+	// etcd answers from its cache for the revision of a compaction, which on an idle cluster is
+	// the latest. It never does for revision 0, which also means the latest.
+	asked := revision
+	if compacted, err := c.isCompactedAt(ctx, order.ClientURLs[0], revision); err != nil {
+		return hashes, err
+	} else if compacted {
+		asked = 0
+	}
+
+	var first planner.Hash
+	for i, clientURL := range order.ClientURLs {
+		hash, err := c.hashKV(ctx, clientURL, asked, timeout)
+		if err != nil {
+			return hashes, memberError{clientURL, err}
+		}
+		if i == 0 {
+			first = hash
+		}
+		if hash.Revision != revision || hash.Compaction != first.Compaction {
+			return hashes, memberError{clientURL, errOvertaken}
+		}
+		hashes.Sums[clientURL] = hash.Sum
+	}
+	return hashes, nil
+}
+
+// hashKV takes revision 0 for the member's latest.
+func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, timeout time.Duration) (planner.Hash, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return each(clientURLs, func(clientURL string) (planner.Hash, bool) {
-		member, err := c.member(clientURL)
-		if err != nil {
-			return planner.Hash{}, false
-		}
-		ctx, stop := c.whileAnswering(ctx, clientURL)
-		defer stop()
-		hash, err := pb.NewMaintenanceClient(member.ActiveConnection()).HashKV(ctx, &pb.HashKVRequest{Revision: revision})
-		if err != nil {
-			return planner.Hash{}, false
-		}
-		at := revision
-		if at == 0 {
-			at = hash.GetHeader().GetRevision()
-		}
-		return planner.Hash{Revision: at, Compaction: hash.CompactRevision, Sum: hash.Hash}, true
-	})
-}
-
-func atOneRevision(hashes map[string]planner.Hash) bool {
-	revisions := map[int64]bool{}
-	for _, hash := range hashes {
-		revisions[hash.Revision] = true
+	member, err := c.member(clientURL)
+	if err != nil {
+		return planner.Hash{}, err
 	}
-	return len(revisions) == 1
+	hash, err := pb.NewMaintenanceClient(member.ActiveConnection()).HashKV(ctx, &pb.HashKVRequest{Revision: revision})
+	if revision == 0 {
+		revision = hash.GetHeader().GetRevision()
+	}
+	return planner.Hash{Revision: revision, Compaction: hash.GetCompactRevision(), Sum: hash.GetHash()}, err
 }
 
-// whileAnswering ends a long call early if its member hangs.
-func (c *Client) whileAnswering(ctx context.Context, clientURL string) (context.Context, context.CancelFunc) {
-	call, cancel := context.WithCancel(ctx)
-	go func() {
-		defer cancel()
-		for {
-			select {
-			case <-call.Done():
-				return
-			case <-time.After(probeTimeout):
-			}
-			// The plain context, so that a call that ends meanwhile does not pass for a hang.
-			if c.Ask(context.WithoutCancel(ctx), clientURL).Silence != "" {
-				return
-			}
+// commonRevision is the latest that every member has applied.
+func (c *Client) commonRevision(ctx context.Context, clientURLs []string) (int64, error) {
+	revision := int64(math.MaxInt64)
+	for _, clientURL := range clientURLs {
+		response, err := c.read(ctx, clientURL, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
+		if err != nil {
+			return 0, err
 		}
-	}()
-	return call, cancel
+		revision = min(revision, response.GetHeader().GetRevision())
+	}
+	return revision, nil
+}
+
+// isCompactedAt reports whether the member has no revision before this one.
+func (c *Client) isCompactedAt(ctx context.Context, clientURL string, revision int64) (bool, error) {
+	_, err := c.read(ctx, clientURL, &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Serializable: true, Revision: max(revision-1, 1)})
+	if isCompacted(err) {
+		return true, nil
+	}
+	return revision == 1, err
+}
+
+func (c *Client) read(ctx context.Context, clientURL string, request *pb.RangeRequest, options ...grpc.CallOption) (*pb.RangeResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	member, err := c.member(clientURL)
+	if err != nil {
+		return nil, memberError{clientURL, err}
+	}
+	response, err := pb.NewKVClient(member.ActiveConnection()).Range(ctx, request, options...)
+	if err != nil {
+		return nil, memberError{clientURL, err}
+	}
+	return response, nil
 }

@@ -71,6 +71,11 @@ func (c *Client) Ask(ctx context.Context, clientURL string) planner.Answer {
 	return planner.Answer{Silence: "does not answer"}
 }
 
+// HasQuorum reports whether the member completes a linearizable read.
+func (c *Client) HasQuorum(ctx context.Context, clientURL string) bool {
+	return c.Ask(ctx, clientURL).Quorate
+}
+
 // probe uses the bare gRPC stubs, since clientv3's wait for a connection instead of
 // failing, and its Status dials for every call.
 func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, error) {
@@ -89,7 +94,7 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 	var asking sync.WaitGroup
 	asking.Go(func() { answer.ClusterVersion = c.clusterVersion(ctx, clientURL) })
 	var local []v1.Peer
-	if answer.Learner && !c.readsThroughLeader(ctx, clientURL) {
+	if answer.Learner && !c.ReadsThroughLeader(ctx, clientURL) {
 		// One that is cut off goes on naming the leader that it last heard.
 		answer.Leader = ""
 	}
@@ -170,10 +175,10 @@ func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Ver
 	}
 }
 
-// readsThroughLeader uses the only linearizable read that a learner serves.
-func (c *Client) readsThroughLeader(ctx context.Context, clientURL string) bool {
+// ReadsThroughLeader uses the only linearizable read that a learner serves. It takes a client URL or a metrics URL.
+func (c *Client) ReadsThroughLeader(ctx context.Context, listener string) bool {
 	var report struct{ Health string }
-	return c.get(ctx, clientURL+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) && report.Health == "true"
+	return c.get(ctx, listener+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) && report.Health == "true"
 }
 
 func (c *Client) clusterVersion(ctx context.Context, clientURL string) version.Version {

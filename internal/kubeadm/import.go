@@ -42,8 +42,6 @@ type Description struct {
 	Flags map[string]string
 	// Legacy names the pods that another tool's manifest runs.
 	Legacy []string
-	// ListsAllMembers is true if no API server depends on a single member.
-	ListsAllMembers bool
 	// ExternalMembership is true if the nodes have a MembershipOwner.
 	ExternalMembership bool
 }
@@ -52,7 +50,6 @@ type Description struct {
 // name none.
 func Describe(pods []corev1.Pod, untagged version.Version) (Description, error) {
 	members := map[string]*manifest.Program{}
-	var apiServers []*manifest.Program
 	for i := range pods {
 		pod := &pods[i]
 		if _, mirrored := pod.Annotations[corev1.MirrorPodAnnotationKey]; !mirrored || pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
@@ -63,17 +60,13 @@ func Describe(pods []corev1.Pod, untagged version.Version) (Description, error) 
 				return Description{}, fmt.Errorf("%s has two etcd pods, %s and %s; remove one manifest", pod.Spec.NodeName, earlier.Pod.Name, pod.Name)
 			}
 			members[pod.Spec.NodeName] = etcd
-		} else if server := manifest.Find(pod, manifest.APIServer); server != nil {
-			apiServers = append(apiServers, server)
 		}
 	}
 	if len(members) == 0 {
 		return Description{}, errors.New("no control-plane node runs etcd as a static pod; an external or hosted etcd cannot be imported")
 	}
 
-	described := Description{Members: len(members), ListsAllMembers: !slices.ContainsFunc(apiServers, func(server *manifest.Program) bool {
-		return len(server.URLs("etcd-servers")) < len(members)
-	})}
+	described := Description{Members: len(members)}
 	for i, node := range slices.Sorted(maps.Keys(members)) {
 		etcd := members[node]
 		runs := manifest.ParseImage(etcd.Container.Image).Version()

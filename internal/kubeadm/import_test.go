@@ -37,7 +37,7 @@ func TestDescribe(t *testing.T) {
 	workload, check, byVariable := etcd("b", "3.5.1", ""), etcd("a", "3.7.4", "--version"), etcd("a", "3.6.5", "")
 	workload.Annotations, check.Spec.RestartPolicy = nil, corev1.RestartPolicyNever
 	byVariable.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "ETCD_UNSUPPORTED_ARCH", Value: "arm"}}
-	one := kubeadm.Description{Members: 1, Version: v365, Flags: flags{}, ListsAllMembers: true}
+	one := kubeadm.Description{Members: 1, Version: v365, Flags: flags{}}
 
 	for name, test := range map[string]struct {
 		pods []corev1.Pod
@@ -46,10 +46,6 @@ func TestDescribe(t *testing.T) {
 		"flags that all share": {
 			[]corev1.Pod{etcd("a", "3.6.5-0", "--x=1 --y=1 --z=1"), etcd("b", "v3.6.5", "--x 1 --y=2"), local, both},
 			kubeadm.Description{Members: 2, Version: v365, Flags: flags{"x": "1"}},
-		},
-		"every member listed": {
-			[]corev1.Pod{etcd("a", "3.6.5", ""), etcd("b", "3.6.5", ""), both},
-			kubeadm.Description{Members: 2, Version: v365, Flags: flags{}, ListsAllMembers: true},
 		},
 		"kubeadm's flags in either spelling": {
 			[]corev1.Pod{etcd("a", "3.6.5", "--experimental-initial-corrupt-check=true --watch-progress-notify-interval=5s"), local}, one,
@@ -63,7 +59,7 @@ func TestDescribe(t *testing.T) {
 		}, one},
 		"a legacy manifest": {
 			[]corev1.Pod{mirror("etcd-member", "a", "etcd:v3.6.5", "sh -c exec etcd --x=1 --y=`date` >/log"), local},
-			kubeadm.Description{Members: 1, Version: v365, Flags: flags{"x": "1"}, Legacy: []string{"etcd-member-a"}, ListsAllMembers: true},
+			kubeadm.Description{Members: 1, Version: v365, Flags: flags{"x": "1"}, Legacy: []string{"etcd-member-a"}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,8 +91,8 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 		described         kubeadm.Description
 		strategy, comment string
 	}{
-		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 1, Flags: flags{}}, "Unsafe", "Once there are more members"},
-		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}, ListsAllMembers: true}, "Unsafe", "equal to the voters"},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 1, Flags: flags{}}, "Unsafe", "each restart is an outage"},
+		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}}, "Unsafe", "each restart is an outage"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, ExternalMembership: true}, "HA", "New Machines get"},
 		{kubeadm.Description{Name: "null", Namespace: "1e3", Members: 4, Flags: flags{}, Legacy: []string{"old-a", "old-b"}}, "HA", "runs old-a old-b."},
 		{kubeadm.Description{Name: "main", Namespace: "no", Members: 3, Flags: flags{

@@ -26,6 +26,8 @@ type Cluster struct {
 	planner.Surroundings
 	// Arrangement is the latest that the planner asked for.
 	Arrangement planner.Arrangement
+	// Hashings are those that Decide has carried out.
+	Hashings []planner.Hashing
 	// MinAvailable is the guards' budget, or 0.
 	MinAvailable int
 
@@ -45,8 +47,9 @@ type Cluster struct {
 	// Crashes says whether etcd exits on a configuration that passed its check. Nil means never.
 	Crashes func(host string, config v1.MemberConfig) bool
 
-	term   uint64
-	lastID int
+	term        uint64
+	compactions int64
+	lastID      int
 }
 
 // Host is a host with its runner, and whatever ails its etcd.
@@ -79,6 +82,8 @@ type Host struct {
 	Grafted  bool
 	Lagging  bool
 	Diverged bool
+	// HashFault fails every hash of its data.
+	HashFault string
 	// Unready keeps its pod out of the client Service.
 	Unready bool
 	// DiskFull fails its snapshots.
@@ -88,6 +93,7 @@ type Host struct {
 	// APIServerBroken keeps its API server from getting ready.
 	APIServerBroken bool
 
+	cached     planner.Hash
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
 	fallbackOf int64
@@ -156,15 +162,16 @@ func (h *Host) Recover() {
 	h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
-	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late = false, false, false, false, false
+	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
 // Decide observes, and asks the planner, with hashes if it wants them.
 func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
 	seen := c.Observe()
 	decision := planner.Next(plan, seen, c.Now)
-	if len(decision.HashTargets) > 0 {
-		seen.Hashes = c.Hashes(decision.HashTargets)
+	if decision.Hashing != nil {
+		c.Hashings = append(c.Hashings, *decision.Hashing)
+		seen.Hashes = c.Hashes(*decision.Hashing)
 		decision = planner.Next(plan, seen, c.Now)
 	}
 	return decision

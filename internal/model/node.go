@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -38,6 +39,16 @@ func (c *Cluster) APIServerUp(host *Host) bool {
 	return !host.APIServerBroken && slices.ContainsFunc(c.Hosts, reaches) && c.HasQuorum()
 }
 
+// BalancersNeed is how long load balancers still need to take every API server back.
+func (c *Cluster) BalancersNeed(plan planner.Plan) (wait time.Duration) {
+	for _, host := range c.Hosts {
+		if server := host.Status.APIServer; server != nil && server.ReturnedAt != nil {
+			wait = max(wait, server.ReturnedAt.Add(plan.BalancerPause()).Sub(c.Now))
+		}
+	}
+	return wait
+}
+
 func (h *Host) switchTo(config *v1.MemberConfig) {
 	if manifest := h.Truth.Manifest; manifest != nil {
 		manifest.Image, manifest.Flags = "etcd:"+config.Version, config.Flags
@@ -47,7 +58,7 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Truth.Config}
 		}
 	}
-	h.Truth.Config, h.Hung, h.Killed = config, false, false
+	h.Truth.Config, h.Hung, h.Killed, h.cached = config, false, false, planner.Hash{}
 }
 
 // Arrange does what a Platform would.

@@ -25,6 +25,12 @@ func (c *Cluster) Observe() planner.Cluster {
 			seen.Hosts = append(seen.Hosts, host.Host)
 		}
 		seen.Answers[host.ClientURL] = c.answer(host)
+		if host.cached.Revision != 0 && c.Journal.Step == nil {
+			if seen.CachedHashes == nil {
+				seen.CachedHashes = map[string]planner.Hash{}
+			}
+			seen.CachedHashes[host.ClientURL] = host.cached
+		}
 	}
 	return seen
 }
@@ -77,19 +83,34 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	return answer
 }
 
-// Hashes is what the members at those URLs compute of their data.
-func (c *Cluster) Hashes(clientURLs []string) map[string]planner.Hash {
-	hashes := map[string]planner.Hash{}
-	for i, host := range c.Hosts {
-		if slices.Contains(clientURLs, host.ClientURL) {
-			hash := planner.Hash{Revision: revision}
-			if host.Diverged {
-				hash.Sum = uint32(i + 1)
-			}
-			hashes[host.ClientURL] = hash
+// Hashes is what the members compute of their data.
+func (c *Cluster) Hashes(order planner.Hashing) *planner.Hashes {
+	hashes := &planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
+	for _, host := range c.Hosts {
+		if !slices.Contains(order.ClientURLs, host.ClientURL) {
+			continue
 		}
+		if host.HashFault != "" {
+			return &planner.Hashes{Failed: host.ClientURL, Why: host.HashFault}
+		}
+		hashes.Sums[host.ClientURL] = c.sumOf(host)
 	}
 	return hashes
+}
+
+func (c *Cluster) sumOf(host *Host) uint32 {
+	if host.Diverged {
+		return uint32(slices.Index(c.Hosts, host) + 1)
+	}
+	return 0
+}
+
+// Compact leaves a hash in the cache of each voter that serves, until that restarts.
+func (c *Cluster) Compact() {
+	c.compactions++
+	for _, host := range c.servingVoters() {
+		host.cached = planner.Hash{Revision: c.compactions, Compaction: c.compactions - 1, Sum: c.sumOf(host)}
+	}
 }
 
 // fingerprint changes whenever the planner would see something else.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
@@ -22,6 +24,7 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 
 // Join is a learner's first start. It gets no data if it crashes, or during a downgrade.
 func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
+	host.Diverged, host.cached = false, planner.Hash{}
 	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
 		host.Truth.Data = v1.DataNone
 	}
@@ -132,7 +135,7 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	case v1.TaskRestart:
 		return c.restart(host, in)
 	case v1.TaskRestartAPIServer:
-		host.Truth.APIServer.Endpoints = in.Endpoints
+		host.Truth.APIServer.Endpoints, host.Truth.APIServer.ReturnedAt = in.Endpoints, new(metav1.NewTime(c.Now))
 	case v1.TaskRetire:
 		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{
 			Data: v1.DataNone, Incarnation: host.Truth.Incarnation, Address: host.Truth.Address, APIServer: host.Truth.APIServer,

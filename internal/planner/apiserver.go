@@ -31,7 +31,9 @@ func (s *pass) apiServerMove() *move {
 	for _, m := range s.voters.where(s.couldLoseEveryEndpoint) {
 		kept = append(kept, m.host)
 	}
-	stale := slices.DeleteFunc(kept, func(host *Host) bool { return slices.Equal(host.Status.APIServer.Endpoints, voters) })
+	stale := slices.DeleteFunc(kept, func(host *Host) bool {
+		return slices.Equal(host.Status.APIServer.Endpoints, voters) || s.keepsItsEndpoints(host)
+	})
 	if len(stale) == 0 {
 		return nil
 	}
@@ -45,6 +47,20 @@ func (s *pass) apiServerMove() *move {
 		host: host, member: s.members.on(host), endpoints: voters,
 		summary: fmt.Sprintf("restart the API server on %s, with the voters that stay as its endpoints", host.Name),
 	}
+}
+
+// keepsItsEndpoints spares the only working API server a restart that would take the whole
+// Kubernetes API down, as long as it lists a healthy voter that stays.
+func (s *pass) keepsItsEndpoints(host *Host) bool {
+	anotherWorks := slices.ContainsFunc(s.seen.Hosts, func(other Host) bool {
+		return other.Name != host.Name && other.Status.APIServer != nil && !other.apiServerDown()
+	})
+	// Where another is staying, the Endpoints gate holds the restart until that one works.
+	if host.apiServerDown() || anotherWorks || len(s.standIns([]*Host{host})) > 0 {
+		return false
+	}
+	surplus := s.surplus()
+	return s.voters.healthy().first(func(m *member) bool { return host.lists(m) && !slices.Contains(surplus, m) }) != nil && s.firstForeign() == nil
 }
 
 // couldLoseEveryEndpoint picks the members on leaving hosts whose API server is still worth a

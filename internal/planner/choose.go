@@ -86,7 +86,8 @@ func (s *pass) choose(wishes []*move) *move {
 	return nil
 }
 
-func (s *pass) takeNextStep() {
+// takeNextStep is given the verdict of a comparison that no step has asked for.
+func (s *pass) takeNextStep(comparing verdict) {
 	s.next, s.phase, s.gates, s.wait, s.checks = nil, "", nil, open, map[string][]v1.MemberConfig{}
 	wishes := s.wishes()
 	switch {
@@ -97,8 +98,15 @@ func (s *pass) takeNextStep() {
 		s.wait = s.runnersAtRest()
 	case s.journal.ClusterID != "":
 		s.gates, s.wait = s.consult(&move{kind: resting})
+		if s.wait = gravest(s.wait, comparing); !comparing.isOpen() {
+			s.gates = append(s.gates, v1.GateStatus{Name: v1.GateSync, Reason: comparing.reason, Message: comparing.message})
+		}
 	}
-	if mv := s.choose(wishes); mv != nil && !s.plan.Suspend && len(s.decision.HashTargets) == 0 {
+	if len(wishes) == 0 && comparing.isOpen() {
+		// The change is over, and the next begins with a comparison of its own.
+		s.journal.Comparison = nil
+	}
+	if mv := s.choose(wishes); mv != nil && !s.plan.Suspend {
 		s.claim(mv)
 	}
 }
@@ -112,6 +120,7 @@ func (s *pass) claim(mv *move) {
 	}
 	s.journal.Step, s.decision.Claimed = step, true
 	s.next, s.phase, s.wait = &step.Step, step.Phase, open
+	s.outdateComparison(mv)
 	if mv.kind == switching {
 		s.journal.Stopped, s.journal.Probation = s.plan.Stopped, nil
 		return

@@ -26,8 +26,7 @@ func (s *pass) drainsFirst(mv *move) bool {
 	case policy == v1.DrainNone:
 		return false
 	case mv.kind == rollingForward && mv.action == v1.ActionRestart:
-		lone := len(slices.DeleteFunc(slices.Clone(s.seen.Hosts), func(h Host) bool { return h.Status.APIServer == nil || h.Gone() })) == 1
-		return policy != v1.DrainAuto || lone
+		return policy != v1.DrainAuto || s.hasOneAPIServer()
 	default:
 		return s.cutsKubeletOff(mv) && !s.machineOf(mv.host).Deleting
 	}

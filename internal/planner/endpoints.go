@@ -64,10 +64,18 @@ func (s *pass) canDoWithout(mv *move) verdict {
 	if staying := s.apiServers(); len(staying) > 0 && len(readyAPIServers(staying...)) == 0 {
 		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first, or retire that node", staying[0].Name)
 	}
-	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
+	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m), s.takeOverFrom(m.host)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
 	}
 	return s.awaitDrain(m.host, m)
+}
+
+// takeOverFrom keeps a leaving host's API server until load balancers have the ones that stay.
+func (s *pass) takeOverFrom(host *Host) verdict {
+	if host == nil || !host.Leaving || host.Status.APIServer == nil || host.apiServerDown() {
+		return open
+	}
+	return s.backInBalancers(readyAPIServers(s.standIns([]*Host{host})...))
 }
 
 // othersDoWithout leaves out the member's own host, if that is leaving. It includes a host
@@ -185,7 +193,7 @@ func (s *pass) canSpare(away []*Host) verdict {
 	if several {
 		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; they must first restart, with other endpoints", hostNames(away))
 	}
-	return open
+	return s.backInBalancers(s.standIns(away))
 }
 
 // apiServersNeeded repeats canSpare for the moment at which the runner acts.

@@ -27,8 +27,12 @@ func (s *pass) figures() *Figures {
 	if s.clusterID == "" || s.isStopped() {
 		return nil
 	}
-	voters, healthy := len(s.voters), len(s.voters.healthy())
+	voters, healthy := len(s.voters), len(s.soundVoters())
 	figures := &Figures{Voters: voters, Unhealthy: voters - healthy, SpareVotes: spare(healthy, voters), Quota: s.smallestQuota()}
+	if spare(len(s.voters.healthy()), voters) >= 0 {
+		// Voters with bad data still make a quorum.
+		figures.SpareVotes = max(figures.SpareVotes, 0)
+	}
 	for _, m := range s.members.answering() {
 		lag := int64(-1)
 		if s.leader != nil && s.leader.answer != nil {

@@ -83,7 +83,7 @@ func (s *pass) followCall(tookEffect bool) {
 	mv := s.choose(s.wishes())
 	released := step.HeldUntil == nil || s.now.After(step.HeldUntil.Time)
 	switch {
-	case len(s.decision.HashTargets) > 0:
+	case s.decision.Hashing != nil:
 	case mv != nil && mv.is(step) && !s.plan.Suspend:
 		s.call(mv)
 	case s.quorate && released:

@@ -16,23 +16,28 @@ import (
 
 // hostEvents happen to each of the hosts that a command names.
 var hostEvents = map[string]func(*model.Cluster, *model.Host){
-	"hang":         func(_ *model.Cluster, h *model.Host) { h.Hung = true },
-	"power-off":    func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
-	"runner-down":  func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
-	"wipe":         func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
-	"old-data":     func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
-	"refound":      func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
-	"lag":          func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
-	"diverge":      func(_ *model.Cluster, h *model.Host) { h.Diverged = true },
-	"distrust":     func(_ *model.Cluster, h *model.Host) { h.Distrusted = true },
-	"fill-disk":    func(_ *model.Cluster, h *model.Host) { h.DiskFull = true },
-	"host-error":   func(_ *model.Cluster, h *model.Host) { h.Truth.Error = "read-only file system" },
-	"leave":        func(_ *model.Cluster, h *model.Host) { h.Leaving = true },
-	"lead":         func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
-	"expire":       func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
-	"list-learner": func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
-	"rebuild":      func(_ *model.Cluster, h *model.Host) { h.Rebuild() },
-	"graft":        func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
+	"hang":               func(_ *model.Cluster, h *model.Host) { h.Hung = true },
+	"power-off":          func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
+	"runner-down":        func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
+	"wipe":               func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
+	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
+	"refound":            func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
+	"lag":                func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
+	"diverge":            func(_ *model.Cluster, h *model.Host) { h.Diverged = true },
+	"fail-hash":          func(_ *model.Cluster, h *model.Host) { h.HashFault = "context deadline exceeded" },
+	"joining":            func(_ *model.Cluster, h *model.Host) { h.Truth.Joining = true },
+	"joined":             func(_ *model.Cluster, h *model.Host) { h.Truth.Joining = false },
+	"api-server-returns": func(c *model.Cluster, h *model.Host) { h.Truth.APIServer.ReturnedAt = new(metav1.NewTime(c.Now)) },
+	"no-api-server":      func(_ *model.Cluster, h *model.Host) { h.Truth.APIServer = nil },
+	"distrust":           func(_ *model.Cluster, h *model.Host) { h.Distrusted = true },
+	"fill-disk":          func(_ *model.Cluster, h *model.Host) { h.DiskFull = true },
+	"host-error":         func(_ *model.Cluster, h *model.Host) { h.Truth.Error = "read-only file system" },
+	"leave":              func(_ *model.Cluster, h *model.Host) { h.Leaving = true },
+	"lead":               func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
+	"expire":             func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
+	"list-learner":       func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
+	"rebuild":            func(_ *model.Cluster, h *model.Host) { h.Rebuild() },
+	"graft":              func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
 		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
 	},
@@ -98,6 +103,8 @@ func (s *story) happen(command string, args []string) {
 		c.Now = c.Now.Add(d)
 	case "settle":
 		c.Settle()
+	case "compact":
+		c.Compact()
 	case "kubeadm":
 		c.BecomeKubeadm()
 	case "pods":

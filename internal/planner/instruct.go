@@ -39,6 +39,7 @@ func (s *pass) instruct(task v1.Task) {
 		in.MemberID, in.FromRevision, in.Config, in.Peers = m.ID, step.FromRevision, step.Config, s.peersOf(m)
 		in.RequiredVoters = int32(s.requiredVoters(step))
 		in.OtherAPIServers = s.apiServersNeeded(s.cutOffBy(m))
+		in.RelayTo, in.StopAPIServer = s.relayTargets(m), s.stopsOnlyAPIServer(m)
 		in.Timeout = timeout
 		// At the point of no return, only a lone member's own data tells the whole story.
 		in.FallBack = s.plan.OnFailure == v1.FailureRollback && !s.atBaseline(step.Config) && (!step.Irreversible || len(s.members) == 1)

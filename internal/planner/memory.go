@@ -69,6 +69,7 @@ func (s *pass) recordProgress() {
 	s.journal.Size = int32(max(len(s.voters), min(int(s.journal.Size), s.plan.Members)))
 	s.recordBaseline()
 	s.recordExhaustedQuota()
+	s.discardBadSnapshot()
 
 	if snapshot := s.journal.Snapshot; snapshot != nil && !s.headingFor(snapshot.Before) {
 		snapshot.Before = ""

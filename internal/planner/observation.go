@@ -12,8 +12,10 @@ type Cluster struct {
 	Hosts []Host
 	// Answers holds what each client URL said: the hosts', and any other member's.
 	Answers map[string]Answer
-	// Hashes, by client URL, is nil unless the last decision asked for it.
-	Hashes map[string]Hash
+	// Hashes is nil unless a decision has asked for them, and they have just come.
+	Hashes *Hashes
+	// CachedHashes, by client URL, are those that members have kept from their latest compaction.
+	CachedHashes map[string]Hash
 	// Endpoints are the client URLs that are published now, sorted.
 	Endpoints []string
 	Surroundings

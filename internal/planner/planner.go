@@ -4,8 +4,8 @@
 // for the observation behind it, and the caller owes it this order:
 //
 //  1. Read the journal, and only then the plan, the hosts and etcd.
-//  2. If the decision asks for hashes, or for other endpoints than those published,
-//     see to that, drop the decision, and ask again.
+//  2. If the decision asks for other endpoints than those published, see to that, drop the
+//     decision, and ask again. Do the same once the hashes that it asks for are there.
 //  3. Write the decision's journal by compare-and-swap. If that fails, drop the rest.
 //  4. Write the members' specs, make the call if there is one, and see to the arrangement.
 //
@@ -23,8 +23,8 @@ import (
 
 // Decision is what to record, what to do and what to report.
 type Decision struct {
-	// HashTargets, if any, are the client URLs whose hashes the planner needs first.
-	HashTargets []string
+	// Hashing, if set, is what the planner waits for. The rest of the decision holds meanwhile.
+	Hashing *Hashing
 
 	Journal v1.EtcdJournalSpec
 	// Claimed is true if Journal.Step is new.
@@ -123,8 +123,7 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 		s.watchProbation()
 		s.recordProgress()
 		s.findRoute()
-		s.recheckDivergence()
-		s.takeNextStep()
+		s.takeNextStep(s.watchData())
 	}
 
 	s.recordMembers()

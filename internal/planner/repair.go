@@ -46,7 +46,7 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 // hasFailed members are removed before their successor is added: etcd refuses to add to a
 // cluster without a spare vote, and a learner must not copy bad data.
 func (s *pass) hasFailed(m *member) bool {
-	return m.dataLost || m.foreign || s.isSuspect(m) || s.isCorrupt(m) ||
+	return m.dataLost || m.foreign || s.hasBadData(m) ||
 		m.tlsFailure && s.isListed(m.ID) ||
 		s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m)
 }

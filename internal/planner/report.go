@@ -20,7 +20,7 @@ func (s *pass) report() {
 		ClusterID:      s.journal.ClusterID,
 		Version:        lowestVersion(s.members).String(),
 		ClusterVersion: s.route.agreed.Series(),
-		Healthy:        fmt.Sprintf("%d/%d", len(s.voters.healthy()), s.plan.Members),
+		Healthy:        fmt.Sprintf("%d/%d", len(s.soundVoters()), s.plan.Members),
 		Gates:          s.gateStatuses(),
 		NextStep:       s.next,
 		Conditions:     s.clusterConditions(),
@@ -147,16 +147,18 @@ func (s *pass) gateStatuses() []v1.GateStatus {
 func (s *pass) memberStatus(m *member) v1.MemberStatus {
 	status := v1.MemberStatus{
 		Name: m.name(), ID: m.ID, Version: m.version().String(), Revision: m.revision(), ClientURL: m.ClientURL,
-		Healthy: m.healthy(), Learner: m.Learner, Leader: m == s.leader,
+		Healthy: m.healthy() && !s.hasBadData(m), Learner: m.Learner, Leader: m == s.leader,
 	}
 	if !m.healthy() {
 		status.Message = m.trouble()
+	} else if s.hasBadData(m) {
+		status.Message = "has data that differs from the others'"
 	}
 	return status
 }
 
 func (s *pass) clusterConditions() []metav1.Condition {
-	voters, healthy := len(s.voters), len(s.voters.healthy())
+	voters, healthy := len(s.voters), len(s.soundVoters())
 	tally := fmt.Sprintf("%d of %s healthy", healthy, count(voters, "voter"))
 
 	available, tolerant := open, open

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +35,25 @@ func (s *pass) snapshotGate(mv *move) verdict {
 	return pending("a verified snapshot comes first")
 }
 
+// snapshotIsHeld reports whether the move needs a snapshot that cannot be taken now.
+func (s *pass) snapshotIsHeld(mv *move) bool {
+	v := s.snapshotGate(mv)
+	return !v.isOpen() && !v.isPending()
+}
+
+// discardBadSnapshot forgets a snapshot from a member whose data has proved wrong, so that the
+// rollout takes another before it goes on. A record that names no member may be from any.
+func (s *pass) discardBadSnapshot() {
+	snapshot := s.journal.Snapshot
+	if snapshot == nil {
+		return
+	}
+	if m := s.voters.first(func(m *member) bool { return s.hasBadData(m) && cmp.Or(snapshot.MemberID, m.ID) == m.ID }); m != nil {
+		s.notice(v1.ReasonDataDiverged, "the snapshot %s may hold the bad data of %s, and no longer counts; do not restore it", snapshot.Location, m.name())
+		s.journal.Snapshot = nil
+	}
+}
+
 func (s *pass) needsSnapshot(mv *move) bool {
 	if !slices.Contains(gatesOf[mv.kind], v1.GateSnapshot) || !mv.changesVersion() {
 		return false
@@ -47,7 +67,7 @@ func (s *pass) needsSnapshot(mv *move) bool {
 
 // snapshotSource spares the leader's disk, and is restarted late.
 func (s *pass) snapshotSource() *member {
-	return s.voters.healthy().where(func(m *member) bool { return s.manageable(m).isOpen() }).reversed().best(
+	return s.soundVoters().where(func(m *member) bool { return s.manageable(m).isOpen() }).reversed().best(
 		func(m *member) bool { return !s.hadSetback(v1.ActionSnapshot, m.host) },
 		s.isStaying,
 		s.isFollower,
@@ -104,7 +124,7 @@ func (s *pass) followSnapshot() {
 	default:
 		location = progress.Location
 	}
-	s.journal.Snapshot = &v1.SnapshotRecord{Location: location, TakenAt: step.StartedAt, Before: step.Config.Version}
+	s.journal.Snapshot = &v1.SnapshotRecord{Location: location, MemberID: host.Status.MemberID, TakenAt: step.StartedAt, Before: step.Config.Version}
 	s.complete()
 }
 

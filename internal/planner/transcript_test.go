@@ -2,6 +2,7 @@ package planner_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -121,7 +122,8 @@ func (s *story) plan() planner.Plan {
 }
 
 // run prints each step, and then how the plan stands. With "steps=N" it stops just after the
-// Nth claim; with "waits" it also prints what the plan waited for on the way.
+// Nth claim; with "waits" it also prints what the plan waited for on the way, and with "hashing" each
+// comparison of data. It lets the time for load balancers pass.
 func (s *story) run(args []string) {
 	limit, showWaits, lastWait := -1, false, ""
 	for _, arg := range args {
@@ -131,8 +133,8 @@ func (s *story) run(args []string) {
 		showWaits = showWaits || arg == "waits"
 	}
 
-	passes := 0
-	last := s.cluster.Run(s.plan(), func(d planner.Decision) bool {
+	passes, showHashing := 0, slices.Contains(args, "hashing")
+	each := func(d planner.Decision) bool {
 		if passes++; passes > 500 {
 			s.t.Fatalf("the planner does not come to rest:\n%s", s.out.String())
 		}
@@ -140,16 +142,34 @@ func (s *story) run(args []string) {
 			s.printf("  (%s)", d.Message)
 		}
 		lastWait = d.Message
+		if showHashing {
+			s.printHashings()
+		}
 		s.printEvents(d)
 		if d.Claimed {
 			limit--
 		}
 		s.runMachines()
 		return limit != 0
-	})
+	}
+	s.cluster.Hashings = nil
+	last := s.cluster.Run(s.plan(), each)
+	for limit != 0 && strings.Contains(last.Message, "load balancers have until") {
+		wait := s.cluster.BalancersNeed(s.plan())
+		s.printf("~ load balancers get %s", wait)
+		s.cluster.Now = s.cluster.Now.Add(wait)
+		last = s.cluster.Run(s.plan(), each)
+	}
 	if limit != 0 {
 		s.printOutcome(last)
 	}
+}
+
+func (s *story) printHashings() {
+	for _, order := range s.cluster.Hashings {
+		s.printf("  (hashing %d voters, inPages=%t)", len(order.ClientURLs), order.InPages)
+	}
+	s.cluster.Hashings = nil
 }
 
 func (s *story) printEvents(d planner.Decision) {
@@ -222,6 +242,12 @@ func (s *story) printInstruction(host *model.Host) {
 	}
 	if len(in.OtherAPIServers) > 0 {
 		line += fmt.Sprintf(" otherAPIServers=%v", in.OtherAPIServers)
+	}
+	if len(in.RelayTo) > 0 {
+		line += fmt.Sprintf(" relayTo=%v", in.RelayTo)
+	}
+	if in.StopAPIServer {
+		line += " stopAPIServer"
 	}
 	if in.FallBack {
 		line += " fallbackAfter=" + in.Timeout.Duration.String()

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -44,6 +45,10 @@ func (s *pass) warnings() []Notice {
 		}
 		if end := host.Status.CertificateNotAfter; end != nil && !s.certificateExpired(&host) && end.Sub(s.now) < certificateWarning {
 			warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, clock(end.Time))
+		}
+		if server := host.Status.APIServer; server != nil && s.plan.AllMembers && !s.plan.Released && s.quorate &&
+			s.keepsItsEndpoints(&host) && !slices.Equal(server.Endpoints, s.apiServerEndpoints()) {
+			warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another one works, since its restart would take the Kubernetes API down", host.Name)
 		}
 		if legacy := host.setAside(); legacy != nil && legacy.ReappearedAt != nil && s.now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
 			warn(v1.ReasonLegacyReappeared, "the legacy manifest reappeared on %s at %s, and was set aside again as %s; stop the tool that writes it",

@@ -72,12 +72,11 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 	case n > 0:
 		p.note("On a control plane the API servers restart one at a time, to change their endpoints: %s in all.", Several(n, "restart"))
 	}
-	switch {
-	case slices.Contains(cp.cutOff, cp.nodes):
+	if cp.balanced > 0 {
+		p.note("On a control plane each API server that restarts gets time to return to its load balancer, which adds %s.", roundly(cp.balanced))
+	}
+	if slices.ContainsFunc(cp.steps, func(step *v1.Claim) bool { return step.Action == v1.ActionRestart && step.Tolerates < 0 }) {
 		p.note("On a control plane the Kubernetes API is down while a member restarts.")
-	case slices.ContainsFunc(cp.cutOff, func(down int) bool { return down > 0 }):
-		p.note("On a control plane with kubeadm's endpoints, each API server is down while its node's member restarts; " +
-			"staticPods.apiServerEndpoints: AllMembers keeps them up.")
 	}
 }
 
@@ -94,11 +93,12 @@ func transition(ch change, old planner.Plan) controlPlane {
 	c := runningCluster(ch.next.Name, old, old.Members)
 	c.BecomeKubeadm()
 	c.play(old)
+	c.Now = c.Now.Add(c.BalancersNeed(old))
 
 	var cp controlPlane
 	for plan := ch.newPlan(c); ; cp.joins++ {
 		r := c.play(plan)
-		cp.steps, cp.cutOff, cp.last = append(cp.steps, r.steps...), append(cp.cutOff, r.cutOff...), r.last
+		cp.steps, cp.balanced, cp.last = append(cp.steps, r.steps...), cp.balanced+r.balanced, r.last
 		if cp.nodes = len(c.Hosts); r.last.Reason != v1.ReasonWaitingForHosts || cp.joins == maxJoins {
 			return cp
 		}

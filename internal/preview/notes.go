@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
@@ -34,7 +35,10 @@ func (p *Plan) noteHeldBack(resumed run) {
 
 func (p *Plan) noteRun(ch change, r run) {
 	if r.soaked > 0 {
-		p.note("Soaks add %s.", roundDuration.ReplaceAllString(r.soaked.String(), "$1$2"))
+		p.note("Soaks add %s.", roundly(r.soaked))
+	}
+	if r.pausesForHashes && ch.old != nil {
+		p.note("With two voters, each one's clients pause while its data is hashed, for about a second per GiB.")
 	}
 	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 {
 		p.note("Each step waits for a maintenance window, so the change may span several.")
@@ -79,6 +83,8 @@ func (p *Plan) noteUnknowns(ch change) {
 		p.note("The old side was suspended or released, so its cluster may not meet it. What it has held back adds steps.")
 	}
 }
+
+func roundly(d time.Duration) string { return roundDuration.ReplaceAllString(d.String(), "$1$2") }
 
 // Several gives "1 step", or "2 steps".
 func Several(n int, noun string) string {

@@ -50,9 +50,10 @@ func runningCluster(name string, plan planner.Plan, hosts int) paper {
 // run is what the planner did about a plan.
 type run struct {
 	steps []*v1.Claim
-	// cutOff counts, for each restart of a member, the API servers that lose etcd meanwhile.
-	cutOff []int
-	soaked time.Duration
+	// soaked and balanced are the time spent in soaks, and waiting for load balancers.
+	soaked, balanced time.Duration
+	// pausesForHashes is true if two voters' data was compared.
+	pausesForHashes bool
 	// last is Ready, or says what holds the plan.
 	last planner.Decision
 }
@@ -64,18 +65,19 @@ func (c paper) play(plan planner.Plan) run {
 		earlier := r.last
 		r.last = c.Decide(plan)
 		c.Apply(r.last)
+		r.pausesForHashes = r.pausesForHashes || slices.ContainsFunc(c.Hashings, func(h planner.Hashing) bool { return len(h.ClientURLs) < 3 })
+		c.Hashings = nil
 		switch decision := r.last; {
 		case decision.Claimed:
-			step := decision.Journal.Step
-			if r.steps = append(r.steps, step); step.Action == v1.ActionRestart && step.Host != "" {
-				r.cutOff = append(r.cutOff, c.apiServersNeeding(step.Host))
-			}
+			r.steps = append(r.steps, decision.Journal.Step)
 		case decision.Ready():
 			return r
 		case decision.Reason == v1.ReasonProgressing:
 			c.Settle()
 			if soak := decision.Journal.Probation; soak != nil && soak.HealthySince != nil {
 				c.Now, r.soaked = c.Now.Add(plan.Soak), r.soaked+plan.Soak
+			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message {
+				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
 			}
 		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
 			// Once is not enough: applying a decision may open its gate, as by publishing endpoints.
@@ -83,19 +85,6 @@ func (c paper) play(plan planner.Plan) run {
 		}
 	}
 	return r
-}
-
-// apiServersNeeding stops a member for a moment, since the model's restarts take no time.
-func (c paper) apiServersNeeding(hostName string) (down int) {
-	stopped := c.Hosts[slices.IndexFunc(c.Hosts, func(h *model.Host) bool { return h.Name == hostName })]
-	stopped.Hung = true
-	for _, host := range c.Hosts {
-		if host.Truth.APIServer != nil && !c.APIServerUp(host) {
-			down++
-		}
-	}
-	stopped.Hung = false
-	return down
 }
 
 func (r run) count(action v1.Action) (n int) {

@@ -30,6 +30,7 @@ var stories = map[string][]story{
 	"membership.txt": {
 		{"Growing", plan(three, on36), plan(five, on36)},
 		{"Growing under AllMembers", plan(allMembers, three, on36), plan(allMembers, five, on36)},
+		{"Growing from two voters", plan(pods, "scaling: {members: 2, strategy: Unsafe}", on36), plan(pods, three, on36)},
 		{"From a lone node to HA", plan(lone, on36), plan(three, on36)},
 		{"Shrinking, and then upgrading", plan(five, on36), plan(three, on37)},
 		{"Shrinking under AllMembers", plan(allMembers, five, on36), plan(allMembers, three, on36)},

@@ -5,8 +5,7 @@ metadata:
   name: control-plane
   namespace: etcdplan-system
 spec:
-  staticPods:
-    apiServerEndpoints: AllMembers
+  staticPods: {}
   scaling:
     members: 3
     strategy: HA

@@ -19,7 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/version"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -170,13 +170,13 @@ func (s *script) add() {
 // endStall restarts a learner by the process runner's rule.
 func (s *script) endStall(joiner *member) {
 	s.until(joiner.name, func() bool {
-		if !process.HasCaughtUp(s.logPath(joiner), 0) {
+		if !runner.HasCaughtUp(s.logPath(joiner), 0) {
 			// On a short log, it needs no snapshot.
 			ctx, cancel := context.WithTimeout(s.b.Context(), 30*time.Millisecond)
 			defer cancel()
 			return serves(s.etcd.Ask(ctx, joiner.clientURL))
 		}
-		if process.Stalls(s.b.Context(), s.etcd, joiner.clientURL) {
+		if runner.Stalls(s.b.Context(), s.etcd, joiner.clientURL) {
 			joiner.process.Stop(time.Minute)
 			s.start(joiner, "existing")
 		}

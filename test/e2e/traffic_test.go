@@ -4,8 +4,12 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
+
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
@@ -27,11 +31,12 @@ type traffic struct {
 	writes rehearsal.Writes
 	// longestGaps are by node, in the cluster's order.
 	longestGaps   []time.Duration
+	apiWrites     apiWrites
 	mostDown      int
 	leaderChanges int
 }
 
-// startTraffic writes to etcd and reads from each API server until finish, which fails the test
+// startTraffic writes to etcd, and reads and writes through each API server, until finish, which fails the test
 // if a write was lost.
 func (c *cluster) startTraffic() (finish func() traffic) {
 	c.t.Helper()
@@ -45,8 +50,10 @@ func (c *cluster) startTraffic() (finish func() traffic) {
 	var watchers sync.WaitGroup
 	seen := traffic{longestGaps: make([]time.Duration, len(nodes))}
 	outages := make([][]gap, len(nodes))
+	written := make([]apiWrites, len(nodes))
 	for i, n := range nodes {
 		watchers.Go(func() { seen.longestGaps[i], outages[i] = probe(ctx, n) })
+		watchers.Go(func() { written[i] = n.writeUntil(ctx) })
 	}
 	watchers.Go(func() {
 		members := etcd.NewClient(credentials)
@@ -59,6 +66,11 @@ func (c *cluster) startTraffic() (finish func() traffic) {
 		stop()
 		watchers.Wait()
 		seen.mostDown = mostAtOnce(outages)
+		for i, w := range written {
+			seen.longestGaps[i] = max(seen.longestGaps[i], w.longestGap)
+			seen.apiWrites.succeeded += w.succeeded
+			seen.apiWrites.failures = append(seen.apiWrites.failures, w.failures...)
+		}
 		seen.writes = finishWriting(context.Background())
 	})
 	c.t.Cleanup(end)
@@ -92,6 +104,29 @@ func probe(ctx context.Context, n *node) (longest time.Duration, outages []gap) 
 		}
 	}
 	return longest, outages
+}
+
+// apiWrites are those through one API server, or through all.
+type apiWrites struct {
+	succeeded  int
+	failures   []string
+	longestGap time.Duration
+}
+
+// writeUntil changes a ConfigMap, and never repeats a write that fails. An API server has a
+// connection to etcd for each kind of object, so this uses another than query does.
+func (n *node) writeUntil(ctx context.Context) (w apiWrites) {
+	ticker := time.NewTicker(probeInterval)
+	defer ticker.Stop()
+	for last := time.Now(); ctx.Err() == nil; <-ticker.C {
+		object := corev1ac.ConfigMap("prober-"+n.name, "kube-public").WithData(map[string]string{"at": time.Now().String()})
+		if err := n.client.Apply(context.Background(), object, client.FieldOwner("prober")); err != nil {
+			w.failures = append(w.failures, fmt.Sprintf("%s %s: %v", time.Now().Format(time.StampMilli), n.name, err))
+			continue
+		}
+		w.succeeded, w.longestGap, last = w.succeeded+1, max(w.longestGap, time.Since(last)), time.Now()
+	}
+	return w
 }
 
 // mostAtOnce looks at each outage once it has lasted a probe's timeout, since a gap's ends are

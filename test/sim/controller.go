@@ -98,9 +98,13 @@ func (w *world) decide(c *controller, mishap string) planner.Decision {
 		w.writes++
 		d = planner.Next(w.plan, seen, w.Now)
 	}
-	if len(d.HashTargets) > 0 {
-		seen.Hashes = w.Hashes(d.HashTargets)
+	// Hashes of a large database come in a later pass.
+	if d.Hashing != nil && mishap != "hashes-slowly" {
+		seen.Hashes = w.Hashes(*d.Hashing)
 		w.hashings++
+		if seen.Hashes.Failed == "" {
+			w.noteHashed(*d.Hashing)
+		}
 		d = planner.Next(w.plan, seen, w.Now)
 	}
 	w.printDecision(c, d)
@@ -144,6 +148,7 @@ func (w *world) writeJournal(p *pass) bool {
 		w.setJournal(p.Journal)
 		if p.Claimed {
 			w.Steps[p.Journal.Step.Action]++
+			w.noteClaim(p.Journal.Step)
 			w.subject = cmp.Or(p.Journal.Step.Host, w.subject)
 		}
 	}

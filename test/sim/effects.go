@@ -36,6 +36,10 @@ type witness struct {
 	// snapshotTaken holds from a snapshot until a new version uses it, and hasSnapshot until the plan is met.
 	snapshotTaken, hasSnapshot bool
 	soaking                    soak
+
+	comparisons
+	// apiServerRestartedAt is when each host's last was, by its runner's doing.
+	apiServerRestartedAt map[*model.Host]time.Time
 }
 
 // soak is the latest planned restart.
@@ -49,13 +53,15 @@ type soak struct {
 func newWitness(plan planner.Plan) witness {
 	return witness{
 		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
-		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
+		apiServerRestartedAt: map[*model.Host]time.Time{},
+		settled:              map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
 	}
 }
 
 // noteMet has the next version change start from nothing. A late runner may still hold an
 // instruction from before a restore, which the last rollout's snapshot covers.
 func (w *world) noteMet(plan planner.Plan) {
+	w.comparedAt = time.Time{}
 	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || w.isOutOfDate(h) && h.RunnerUp }) {
 		w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{plan.Version.String(): true}, false, false, false
 	}
@@ -69,10 +75,11 @@ type moment struct {
 }
 
 type hostMoment struct {
-	config   *v1.MemberConfig
-	memberID string
-	sequence int64
-	healthy  bool
+	config    *v1.MemberConfig
+	memberID  string
+	sequence  int64
+	healthy   bool
+	endpoints []string
 }
 
 // watch judges what act, and then the runners and etcd, do. Faults happen outside it.
@@ -82,7 +89,10 @@ func (w *world) watch(act func()) { w.watchCall(nil, act) }
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
-		was.hosts[i] = hostMoment{host.Truth.Config, host.Truth.MemberID, host.Truth.Sequence, w.isHealthy(host)}
+		was.hosts[i] = hostMoment{host.Truth.Config, host.Truth.MemberID, host.Truth.Sequence, w.isHealthy(host), nil}
+		if server := host.Truth.APIServer; server != nil {
+			was.hosts[i].endpoints = server.Endpoints
+		}
 	}
 
 	act()
@@ -95,6 +105,10 @@ func (w *world) watchCall(p *pass, act func()) {
 		now := &host.Truth
 		if now.Sequence != before.sequence && strings.HasPrefix(now.Detail, "snapshot-") {
 			w.snapshotTaken, w.hasSnapshot = true, true
+			w.noteSnapshot(host)
+		}
+		if now.APIServer != nil && before.endpoints != nil && !slices.Equal(now.APIServer.Endpoints, before.endpoints) {
+			w.apiServerRestartedAt[host] = w.Now
 		}
 		outageAccepted = outageAccepted || now.Pod.Stopped && w.stopAskedFor
 		switch {

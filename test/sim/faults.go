@@ -51,6 +51,8 @@ func (w *world) happen(command string, args []string) {
 		if _, voters := w.Votes(); w.HasQuorum() && voters == len(w.Members) && !w.DowngradeTo.Known() {
 			w.AddMember("https://stray:2380", true)
 		}
+	case "compact":
+		w.Compact()
 	case "nospace":
 		if w.HasQuorum() && len(w.Alarms) == 0 {
 			w.Alarms = []planner.Alarm{{Kind: planner.AlarmNoSpace, MemberID: w.Leader}}
@@ -113,6 +115,7 @@ var ailments = map[string]func(*model.Host){
 	"late":             func(h *model.Host) { h.Late = true },
 	"unheard":          func(h *model.Host) { h.Unheard = true },
 	"lag":              func(h *model.Host) { h.Lagging = true },
+	"fail-hash":        func(h *model.Host) { h.HashFault = "context deadline exceeded" },
 	"fill-disk":        func(h *model.Host) { h.DiskFull = true },
 	"host-error":       func(h *model.Host) { h.Truth.Error = "read-only file system" },
 	"leave":            func(h *model.Host) { h.Leaving = true },
@@ -182,9 +185,9 @@ func (w *world) damageData(host *model.Host, how string) {
 	case w.Journal.Step != nil || w.anyHost(func(h *model.Host) bool { return h.Diverged }):
 		// Hashes are compared before a step, and only a majority can say which is right.
 	case how == "diverge":
-		host.Diverged = true
+		host.Diverged, w.unhashed = true, host
 	case how == "corrupt":
-		host.Diverged = true
+		host.Diverged, w.unhashed = true, host
 		w.Alarms = append(slices.Clone(w.Alarms), planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: host.Truth.MemberID})
 	}
 }

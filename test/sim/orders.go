@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/model"
@@ -25,8 +26,9 @@ func (w *world) checkDecision(d planner.Decision) {
 	step := d.Journal.Step
 	require(!w.plan.Suspend || !d.Claimed, "a suspended plan began a step")
 	if d.Claimed && step.Action == v1.ActionRestart && step.Host != "" {
-		w.checkRestart(w.Host(step.Host), step.Config)
+		w.checkRestart(w.Host(step.Host), step.Config, step.Irreversible)
 	}
+	w.checkSnapshot(d)
 	if d.Claimed && step.Action == v1.ActionRestartAPIServer {
 		w.checkAPIServersAway(func(h *model.Host) bool { return h.Name == step.Host })
 	}
@@ -49,7 +51,7 @@ func (w *world) isHealthy(host *model.Host) bool {
 
 func (w *world) careful() bool { return w.plan.Strategy != v1.StrategyUnsafe }
 
-func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig) {
+func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irreversible bool) {
 	require(host.RunnerUp, "a restart was ordered on a host with no runner")
 	informed := !w.anyHost(w.isOutOfDate)
 	if !w.isOutOfDate(host) {
@@ -64,7 +66,10 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig) {
 	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
 	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
 	require(voters == len(w.Members), "a restart began while a member was joining")
-	w.checkSync(host, true)
+	if irreversible {
+		w.checkSync(host, justBefore)
+	}
+	w.checkSync(host, thisChange)
 	w.checkVersion(host, config)
 	if quotaOf(config) > quotaOf(host.Truth.Config) && len(w.Alarms) > 0 {
 		return
@@ -112,13 +117,13 @@ func (w *world) checkVersion(host *model.Host, config *v1.MemberConfig) {
 }
 
 // checkSync is for the voters that must carry on without the subject, which may be nil.
-func (w *world) checkSync(subject *model.Host, hashed bool) {
+func (w *world) checkSync(subject *model.Host, need reliance) {
 	healthy := w.hostsWhere(w.isHealthy)
 	leaderSeen := slices.ContainsFunc(healthy, func(h *model.Host) bool { return h.Truth.MemberID == w.Leader })
 	for _, other := range healthy {
 		if other != subject {
 			require(!other.Lagging || !leaderSeen, "a step relied on a member that lags")
-			require(!other.Diverged || !hashed || len(healthy) < 2, "a step relied on a member whose data differs")
+			require(!other.Diverged || w.couldNotKnow(other, need) || len(healthy) < 2, "a step relied on a member whose data differs")
 		}
 	}
 }
@@ -137,6 +142,10 @@ func (w *world) checkAPIServersAway(away func(*model.Host) bool) {
 	taken := w.hostsWhere(func(h *model.Host) bool { return !h.Leaving && w.servesAPI(h) && away(h) })
 	down := w.anyHost(func(h *model.Host) bool { return !h.Leaving && w.MemberOn(h) != nil && !w.servesAPI(h) })
 	require(len(taken) == 0 || len(taken) == 1 && !down, "a step took a second API server away")
+	returning := w.anyHost(func(h *model.Host) bool {
+		return !h.Leaving && !slices.Contains(taken, h) && w.servesAPI(h) && w.Now.Sub(w.apiServerRestartedAt[h]) < time.Minute
+	})
+	require(len(taken) == 0 || !returning, "a step took an API server away before load balancers had the last one back")
 }
 
 func (w *world) checkCall(d planner.Decision) {
@@ -151,6 +160,10 @@ func (w *world) checkCall(d planner.Decision) {
 		if member := w.Member(call.MemberID); !member.Learner {
 			w.checkRemoval(member, d.Claimed)
 		}
+	case v1.ActionMoveLeader:
+		heir := w.HostOf(w.Member(call.MemberID))
+		listed := len(w.object.Spec.Replacement.Members) > 0 && d.Journal.Divergence != nil
+		require(!heir.Diverged || listed || w.couldNotKnow(heir, ifClaimed(d.Claimed, justBefore)), "leadership moved to a member whose data differs")
 	case v1.ActionEnableDowngrade:
 		require(w.plan.AllowDowngrade, "a downgrade began without leave")
 		require(w.snapshotTaken || w.tried[d.Journal.Step.Config.Version], "a version changed without a snapshot")
@@ -162,7 +175,7 @@ func (w *world) checkAddition(host *model.Host, claimed bool) {
 	require(host != nil && host.RunnerUp && !host.Leaving, "a member was added on a host that is not fit")
 	eligible := w.hostsWhere(func(h *model.Host) bool { return !h.Outside && (!h.Leaving || w.Voting(h)) })
 	require(w.plan.Strategy != v1.StrategyHA || len(eligible) >= 3, "HA scaled on fewer than three hosts")
-	w.checkSync(nil, claimed)
+	w.checkSync(nil, ifClaimed(claimed, thisChange))
 	if _, voters := w.Votes(); claimed && voters == w.largest && voters >= 3 && !w.journalLost {
 		w.checkPlanned()
 	}
@@ -185,7 +198,7 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	}
 
 	require(voters > w.plan.Members, "a healthy voter was removed before its successor voted")
-	w.checkSync(host, claimed)
+	w.checkSync(host, ifClaimed(claimed, justBefore))
 	revisions := map[string]bool{}
 	for _, other := range w.Hosts {
 		if w.isOutOfDate(other) || w.isOutOfDate(host) {

@@ -43,7 +43,7 @@ var (
 		"runner-down VICTIM",
 		"<late|unheard|stale> VICTIM",
 		"wipe VICTIM",
-		"<lag|diverge|corrupt> VICTIM",
+		"<lag VICTIM|diverge VICTIM|corrupt VICTIM|fail-hash VICTIM|compact>",
 		"<fill-disk|host-error|distrust> VICTIM",
 		"lead VICTIM",
 		"<nospace|stray-learner>",
@@ -59,7 +59,7 @@ var (
 		"<pass stalls " + write + "|pass stalls 0|wake|rival>",
 		"pass stalls <0|0|1>; <kill VICTIM|hang VICTIM|revert>; pass; wake",
 		"pass delays-call; <pass|pass dies 0|revert|plan suspend=true>; pass",
-		"pass twice",
+		"pass <twice|hashes-slowly>",
 	}
 	particularTo = map[string][]string{
 		onHosts: {"rebuild VICTIM", "leave VICTIM", "add-host"},

@@ -91,8 +91,49 @@ spec:
               bootstrapped:
                 description: Bootstrapped never turns false again.
                 type: boolean
+              checkedCompaction:
+                description: |-
+                  CheckedCompaction is the revision of the latest compaction whose hashes differed, once a
+                  comparison has followed that up.
+                format: int64
+                type: integer
               clusterID:
                 type: string
+              comparison:
+                description: Comparison is the latest comparison of the voters' data,
+                  while a change is under way.
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Failure is why it gave no result. Failures counts
+                      those in a row, and sets the pause before the next try.
+                    type: string
+                  failures:
+                    format: int32
+                    type: integer
+                  members:
+                    description: Members are the IDs of the voters that were compared,
+                      and of those that have copied their data since.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  outdated:
+                    description: Outdated is true once a member has been restarted,
+                      added or removed since.
+                    type: boolean
+                  requestedAt:
+                    type: string
+                  spec:
+                    description: Spec is the hash of the plan's spec, without suspend
+                      and windows.
+                    type: string
+                required:
+                - at
+                - spec
+                type: object
               divergence:
                 description: Divergence records that members' hashes differed.
                 properties:
@@ -275,6 +316,9 @@ spec:
                       empty once that change is over.
                     type: string
                   location:
+                    type: string
+                  memberID:
+                    description: MemberID is the member whose data it holds.
                     type: string
                   takenAt:
                     format: date-time

@@ -307,8 +307,9 @@ spec:
                     type: string
                   soak:
                     default: 0s
-                    description: Soak is the time that a restarted member stays healthy
-                      before the next restarts.
+                    description: |-
+                      Soak is the time that a restarted member stays healthy before the next restarts. An API
+                      server that was down gets the same time, and at least a minute.
                     maxLength: 64
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
@@ -403,8 +404,9 @@ spec:
                   apiServerEndpoints:
                     default: Unmanaged
                     description: |-
-                      APIServerEndpoints is Unmanaged, or AllMembers, with which an API server stays up
-                      while its node's etcd restarts.
+                      APIServerEndpoints is Unmanaged or AllMembers. With either, an API server stays up while
+                      its node's etcd restarts. AllMembers also lets a node run with no member of its own, and
+                      restarts each API server whenever the voters change.
                     enum:
                     - Unmanaged
                     - AllMembers

@@ -230,6 +230,14 @@ spec:
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
+                  relayTo:
+                    description: |-
+                      RelayTo are the client URLs of the voters, best first, that can serve the host's API
+                      server while its own member restarts.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   requiredVoters:
                     description: |-
                       RequiredVoters is how many other voters must answer the runner just before it
@@ -245,6 +253,10 @@ spec:
                     description: Snapshot is where the latest snapshot is, for the
                       log of a runner that has no API.
                     type: string
+                  stopAPIServer:
+                    description: StopAPIServer has the host's API server stop before
+                      its member does, and start after it.
+                    type: boolean
                   task:
                     description: Task is what an instruction asks for.
                     type: string
@@ -338,6 +350,11 @@ spec:
                   ready:
                     description: Ready means that it says so, and has answered a query.
                     type: boolean
+                  returnedAt:
+                    description: ReturnedAt is when it last became ready after an
+                      outage.
+                    format: date-time
+                    type: string
                   url:
                     description: URL has the address that it is bound to.
                     type: string
@@ -425,6 +442,10 @@ spec:
                   Incarnation changes when the host loses its memory, and with it Sequence, so that it
                   cannot take an old instruction for a new one.
                 type: string
+              joining:
+                description: Joining is true while the runner may still restart a
+                  new learner, which must not be promoted until then.
+                type: boolean
               lastExit:
                 description: LastExit says how etcd last ended, with its last words.
                 type: string

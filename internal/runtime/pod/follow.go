@@ -48,6 +48,11 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 	}
 	defer members.Close()
 
+	if m.mayStall() {
+		if answered, err := m.endStall(ctx, members); !answered {
+			return err
+		}
+	}
 	rec := &m.record
 	answer := members.Ask(ctx, m.clientURL())
 	if !answer.Quorate && !answer.Learner || rec.MemberID != "" && answer.MemberID != rec.MemberID {

@@ -7,6 +7,7 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 )
 
 const (
@@ -48,13 +50,17 @@ type agent struct {
 	journal *journal
 	etcd    *etcd.Client
 	// trusts is the CA that etcd was connected with.
-	trusts []byte
-	api    *http.Client
+	trusts      []byte
+	credentials *tls.Config
+	api         *http.Client
+	// relay is nil until a restart needs one, and again once it has no connection left.
+	relay *relay.Relay
 
 	// vacancy is that of the latest spec.
 	vacancy *v1.Vacancy
 
 	progress progress
+	joiner   joiner
 	changes  map[string]*change
 	checks   map[string]*check
 	signed   signature
@@ -105,7 +111,7 @@ func (a *agent) pause(ctx context.Context) {
 	end := time.Now().Add(idleInterval)
 	for {
 		interval := time.Until(end)
-		busy := a.journal.Step != nil || a.journal.Member.Retiring != ""
+		busy := a.journal.Step != nil || a.journal.Member.Retiring != "" || a.joiner.mayStall()
 		if busy || len(a.pendingChecks()) > 0 {
 			interval = busyInterval
 		}
@@ -144,7 +150,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
 		seen = a.look(ctx)
 	}
+	a.steerRelay(seen)
 	if a.link != nil {
+		a.endLearnerStall(ctx, seen)
 		a.renewCertificates()
 		a.recognise(seen, spec)
 		a.runChecks(ctx, seen, spec)
@@ -153,6 +161,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 			seen = a.look(ctx)
 		}
 	}
+	seen.addFault(a.startAPIServerIfDue())
 	if a.journal.Step == nil {
 		a.dismissStandby()
 	}
@@ -166,6 +175,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 }
 
 func (a *agent) close() {
+	a.closeRelay()
 	if a.etcd != nil {
 		a.etcd.Close()
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -22,6 +23,8 @@ const (
 	etcdServersFlag = "etcd-servers"
 	// apiServerTimeout outlasts the 2 s that the API server's own check gives etcd.
 	apiServerTimeout = 3 * time.Second
+	// outageFrom is longer than an election or one slow probe, for which no load balancer drops a server.
+	outageFrom = 5 * time.Second
 )
 
 // newAPIServerClient reaches one API server by address, whatever names its certificate lists.
@@ -58,6 +61,26 @@ func (a *agent) serves(ctx context.Context, server string) bool {
 	return read == http.StatusOK || read == http.StatusNotFound
 }
 
+// probeAPIServer also notes the end of an outage, from which the next API server's restart waits
+// for load balancers.
+func (a *agent) probeAPIServer(ctx context.Context, server *found) {
+	a.last.apiServerReady = a.serves(ctx, a.apiServerURL(server))
+	switch down := &a.last.apiServerDownSince; {
+	case !a.last.apiServerReady && down.IsZero():
+		*down = time.Now()
+	case a.last.apiServerReady && !down.IsZero():
+		if time.Since(*down) >= outageFrom {
+			a.journal.APIServerReturnedAt = time.Now().Truncate(time.Second)
+		}
+		*down = time.Time{}
+	}
+}
+
+// noteAPIServerOutage is for an outage that the agent has caused, and may not have seen.
+func (a *agent) noteAPIServerOutage() {
+	a.last.apiServerReady, a.last.apiServerDownSince = false, time.Now().Add(-outageFrom)
+}
+
 // get returns the status code, or 0.
 func (a *agent) get(ctx context.Context, target string) int {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
@@ -78,8 +101,11 @@ func (a *agent) apiServerStatus(seen *view) *v1.APIServerStatus {
 		return nil
 	}
 	status := &v1.APIServerStatus{URL: a.apiServerURL(seen.apiServer), Ready: seen.apiServerReady}
+	if returnedAt := a.journal.APIServerReturnedAt; !returnedAt.IsZero() {
+		status.ReturnedAt = new(metav1.NewTime(returnedAt))
+	}
 	for endpoint := range strings.SplitSeq(seen.apiServer.Flags[etcdServersFlag], ",") {
-		if parsed, err := url.Parse(endpoint); err == nil && (parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()) {
+		if loopbackAddress(endpoint).IsValid() {
 			endpoint = seen.clientURL
 		}
 		status.Endpoints = append(status.Endpoints, endpoint)
@@ -111,7 +137,7 @@ func (a *agent) restartAPIServer(ctx context.Context, seen *view, in *v1.Instruc
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err
 	}
-	return a.begin(&step{
+	return a.begin(seen, &step{
 		replacement: replacement{From: side{File: current.File, Content: current.Content}, To: side{File: current.File, Content: content}},
 		Instruction: *in, Program: manifest.APIServer, OldPod: seen.apiServerRun.pod, AwaitAPIServer: true,
 	})

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"slices"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/manifest"
@@ -28,7 +26,7 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
 		return lack == "" && a.unpin(ctx, seen, s)
 	case lack != "" && a.kubeletClings(seen, s):
-		a.pin(s)
+		a.pin(seen, s)
 	case lack == "" && a.isReconnecting(seen, s):
 		return false
 	case lack == "":
@@ -58,6 +56,7 @@ func (s *step) isNew(r run) bool { return r.pod != "" && r.pod != s.OldPod }
 func (a *agent) lacks(seen *view, s *step) string {
 	if s.Program == manifest.APIServer {
 		if !s.isNew(seen.apiServerRun) || !seen.apiServerReady {
+			a.noteAPIServerOutage()
 			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
 		}
 		return ""
@@ -66,6 +65,12 @@ func (a *agent) lacks(seen *view, s *step) string {
 	wasBack := a.progress.etcdIsBack
 	isNew := s.isNew(seen.etcdRun)
 	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
+	if a.progress.etcdIsBack && a.progress.etcdBackAt.IsZero() {
+		a.progress.etcdBackAt, a.progress.keptConnected = time.Now(), 2*a.relayedConnections() > s.Clients
+		if s.Clients > 0 && !a.progress.keptConnected {
+			a.noteAPIServerOutage()
+		}
+	}
 	switch {
 	case !isNew:
 		return "the kubelet has not started it"
@@ -75,6 +80,8 @@ func (a *agent) lacks(seen *view, s *step) string {
 		return "etcd cannot confirm a quorum"
 	case !a.progress.etcdIsBack:
 		return "etcd reports version " + seen.answer.Version.String()
+	case a.isHandingBack():
+		return "its node's API server has yet to connect to it"
 	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
 		return "its node's API server is not ready"
 	default:
@@ -93,13 +100,11 @@ func (a *agent) nudge(seen *view, s *step) {
 		return
 	}
 	a.progress.nudged = true
-	if s.Clients > 0 && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
+	if a.apiServerIsCutOff(s) && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
 		// It may have begun, and be waiting for an API server that waits for this etcd.
 		return
 	}
-	path := a.manifestPath(s.To.File)
-	started := slices.ContainsFunc(a.podLogDirs(seen.etcd.Pod), func(dir string) bool { return uidOf(dir) != s.OldPod })
-	if !started && stage(path, s.To.Content, private) == nil {
-		a.logFailure(errors.Join(os.Remove(path), writeAtomically(path, s.To.Content, private)))
+	if !a.hasBegunNewPod(seen.etcd.Pod, s) {
+		a.logFailure(rewriteAnew(a.manifestPath(s.To.File), s.To.Content))
 	}
 }

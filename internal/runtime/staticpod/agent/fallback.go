@@ -52,7 +52,7 @@ func (a *agent) undo(seen *view, s *step, lack string) {
 	a.judge(s, v1.OutcomeFellBack, lack)
 	a.logFailure(a.journal.save())
 	a.logFailure(os.Rename(a.reservePath(), stagingPath(a.manifestPath(s.To.File))))
-	a.logFailure(a.stopOld(s))
+	a.logFailure(a.stopOld(seen, s))
 }
 
 // kubeletClings reports whether the failed pod is still in the way. A kubelet that has not
@@ -62,7 +62,7 @@ func (a *agent) kubeletClings(seen *view, s *step) bool {
 }
 
 // pin gives the old manifest the failed pod's UID, which makes it that pod's next container.
-func (a *agent) pin(s *step) {
+func (a *agent) pin(seen *view, s *step) {
 	pinned, err := manifest.Pin(s.To.Content, s.FailedPod)
 	if s.FailedPod = ""; err != nil {
 		a.logFailure(err)
@@ -70,7 +70,7 @@ func (a *agent) pin(s *step) {
 	}
 	a.Log.Info("the kubelet has no API server, and keeps the failed pod; running the old manifest in that pod")
 	s.Unpinned = s.To.Content
-	a.rewrite(s, pinned, "")
+	a.rewrite(seen, s, pinned, "")
 }
 
 // unpin costs one more restart, now that the kubelet has its API server back. With its UID
@@ -82,13 +82,13 @@ func (a *agent) unpin(ctx context.Context, seen *view, s *step) bool {
 	a.Log.Info("the API server is back; restoring the old manifest exactly")
 	exact := s.Unpinned
 	s.Unpinned = nil
-	a.rewrite(s, exact, seen.etcdRun.pod)
+	a.rewrite(seen, s, exact, seen.etcdRun.pod)
 	return true
 }
 
-func (a *agent) rewrite(s *step, content []byte, oldPod string) {
+func (a *agent) rewrite(seen *view, s *step, content []byte, oldPod string) {
 	s.From, s.StopFirst, s.OldPod = s.To, false, oldPod
 	s.To.Content = content
 	a.logFailure(a.journal.save())
-	a.logFailure(a.stopOld(s))
+	a.logFailure(a.stopOld(seen, s))
 }

@@ -66,6 +66,14 @@ func writeAtomically(path string, content []byte, mode fs.FileMode) error {
 	return snapshot.Sync(filepath.Dir(path))
 }
 
+// rewriteAnew takes a manifest out and puts it back at once, so that the kubelet starts its pod afresh.
+func rewriteAnew(path string, content []byte) error {
+	if err := stage(path, content, private); err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(path), os.Rename(stagingPath(path), path), snapshot.Sync(filepath.Dir(path)))
+}
+
 func removeDurably(path string) error {
 	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -75,7 +83,7 @@ func removeDurably(path string) error {
 	return snapshot.Sync(filepath.Dir(path))
 }
 
-func (a *agent) manifestPath(file string) string { return filepath.Join(a.ManifestsDir, file) }
+func (o Options) manifestPath(file string) string { return filepath.Join(o.ManifestsDir, file) }
 
 // backUp keeps a copy of a manifest where the kubelet does not look.
 func (a *agent) backUp(file string, content []byte) error {

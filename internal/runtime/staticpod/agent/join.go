@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
@@ -58,6 +59,7 @@ func (a *agent) join(seen *view, in *v1.Instruction) error {
 
 func (a *agent) startNewcomer(content []byte) error {
 	delete(a.changes, manifest.Etcd)
+	a.joiner = joiner{writtenAt: time.Now()}
 	return writeAtomically(a.manifestPath(etcdFile), content, private)
 }
 

@@ -31,6 +31,9 @@ type journal struct {
 	// That has the planner rebuild the journal that came back with the snapshot.
 	RestoredSequence int64 `json:"restoredSequence,omitempty"`
 
+	// APIServerReturnedAt is when the node's API server last became ready after an outage.
+	APIServerReturnedAt time.Time `json:"apiServerReturnedAt,omitzero"`
+
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`
 	// Former is a removed member's manifest, whose edits a successor on this host keeps.
@@ -88,10 +91,14 @@ type step struct {
 	StopFirst bool `json:"stopFirst,omitempty"`
 	// OldPod is the UID that ran before, where only that tells the new process from the old.
 	OldPod string `json:"oldPod,omitempty"`
+	// StoppedAt is when the kubelet was told to stop the old pod.
+	StoppedAt time.Time `json:"stoppedAt,omitzero"`
 	// AwaitAPIServer is false if it was down already, which is then no fault of the step.
 	AwaitAPIServer bool `json:"awaitAPIServer,omitempty"`
 	// Clients is how many connections an API server with no other member had to etcd.
 	Clients int `json:"clients,omitempty"`
+	// RelayTo are the instruction's voters whose certificates the node's API server accepts.
+	RelayTo []string `json:"relayTo,omitempty"`
 	// APIServerCA is for a standby, which has no service account.
 	APIServerCA []byte `json:"apiServerCA,omitempty"`
 	// Undoing means that From and To have changed places.

@@ -46,6 +46,8 @@ func (v *view) etcdServes() bool { return v.answer.Quorate || v.answer.Learner }
 // lastSeen carries over what a single look can miss.
 type lastSeen struct {
 	apiServerReady bool
+	// apiServerDownSince is zero while the API server is ready.
+	apiServerDownSince time.Time
 	// exit outlasts its log, which the kubelet soon deletes.
 	exit, exitOfPod string
 	dataVersion     string
@@ -61,7 +63,7 @@ func (a *agent) look(ctx context.Context) *view {
 	// While etcd is away, so may its API server be, and asking would only hold the step up.
 	step := a.journal.Step
 	if seen.apiServer != nil && (step == nil || step.Program == manifest.APIServer || a.progress.etcdIsBack) {
-		asking.Go(func() { a.last.apiServerReady = a.serves(ctx, a.apiServerURL(seen.apiServer)) })
+		asking.Go(func() { a.probeAPIServer(ctx, seen.apiServer) })
 	}
 	seen.answer = planner.Answer{Silence: "was not asked"}
 	if err := a.connect(); err == nil {
@@ -80,6 +82,9 @@ func (a *agent) look(ctx context.Context) *view {
 
 // bridgeStop goes on seeing the old manifest while a step has it out of the directory.
 func (a *agent) bridgeStop(seen *view) {
+	if seen.apiServer == nil {
+		seen.apiServer = a.stoppedAPIServer()
+	}
 	step := a.journal.Step
 	switch {
 	case step == nil:
@@ -120,8 +125,10 @@ func (a *agent) connect() error {
 	if err != nil {
 		return err
 	}
-	a.close()
-	a.etcd, a.trusts = etcd.NewClient(credentials), authority
+	if a.etcd != nil {
+		a.etcd.Close()
+	}
+	a.etcd, a.trusts, a.credentials = etcd.NewClient(credentials), authority, credentials
 	return nil
 }
 
@@ -130,15 +137,20 @@ func (a *agent) inspectData(seen *view) {
 	seen.hasData, err = runner.HasData(a.DataDir)
 	seen.addFault(err)
 
-	// etcd holds this lock until it exits.
-	unlock, err := snapshot.TryLock(runner.Database(a.DataDir), syscall.LOCK_SH)
+	seen.dataInUse, err = a.dataInUse()
+	seen.addFault(err)
+}
+
+// dataInUse tries the lock that etcd holds on its database until it exits.
+func (o Options) dataInUse() (bool, error) {
+	unlock, err := snapshot.TryLock(runner.Database(o.DataDir), syscall.LOCK_SH)
 	if unlock != nil {
 		unlock()
 	}
-	if missing := errors.Is(err, fs.ErrNotExist); !missing {
-		seen.dataInUse = unlock == nil
-		seen.addFault(err)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
 	}
+	return unlock == nil, err
 }
 
 // learn records who the member is, from its own mouth.

@@ -107,7 +107,7 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 	}
 
 	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
-	next.Clients = a.clientsToAwait(seen)
+	next.Clients, next.RelayTo = a.clientsToAwait(seen), a.relayTargets(ctx, seen, in)
 	// Where it is safe, the manifest is replaced in one move, so that there always is one.
 	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !seen.etcdServes(); !next.StopFirst {
 		next.OldPod = seen.etcdRun.pod
@@ -115,7 +115,7 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 	if earlier := a.journal.Step; earlier != nil {
 		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}
-	return a.begin(next)
+	return a.begin(seen, next)
 }
 
 func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {

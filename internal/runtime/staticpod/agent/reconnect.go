@@ -11,16 +11,17 @@ func (a *agent) clientsToAwait(seen *view) int {
 	if server := a.apiServerStatus(seen); server == nil || !server.Ready || len(server.Endpoints) > 1 || server.Endpoints[0] != seen.clientURL {
 		return 0
 	}
-	return localClients(seen.clientURL)
+	return localClients(seen.apiServer.Flags[etcdServersFlag])
 }
 
 // isReconnecting sees through an API server that is ready and answers a query. It has a
 // connection to etcd for each kind of object, and each comes back in its own time.
 func (a *agent) isReconnecting(seen *view, s *step) bool {
-	if s.Clients == 0 {
+	// A connection that is handed back returns at once, and a new API server starts with all of its own.
+	if s.Clients == 0 || seen.apiServer == nil || a.progress.keptConnected || s.Instruction.StopAPIServer {
 		return false
 	}
-	if now := localClients(seen.clientURL); now > a.progress.clients || a.progress.clientsAt.IsZero() {
+	if now := localClients(seen.apiServer.Flags[etcdServersFlag]); now > a.progress.clients || a.progress.clientsAt.IsZero() {
 		a.progress.clients, a.progress.clientsAt = now, time.Now()
 	}
 	patience := backOffTakes

@@ -142,6 +142,9 @@ func (r *recovery) survey() (err error) {
 	}
 
 	dir := r.readManifests()
+	if dir.apiServer == nil {
+		dir.apiServer = r.stoppedAPIServer()
+	}
 	for _, kept := range away {
 		if kept.File == apiServerFile && dir.apiServer == nil {
 			dir.apiServer, _ = kept.parse(manifest.APIServer) // it was parsed before it left

@@ -3,6 +3,7 @@ package agent
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,13 +24,26 @@ type run struct {
 }
 
 // podLogDirs has one for each UID of a static pod, from before its container starts.
-func (a *agent) podLogDirs(pod *corev1.Pod) []string {
+func (o Options) podLogDirs(pod *corev1.Pod) []string {
 	// Names hold no pattern characters, so the pattern is sound.
-	dirs, _ := filepath.Glob(filepath.Join(a.PodLogsDir, pod.Namespace+"_"+a.mirrorName(pod.Name)+"_*"))
+	dirs, _ := filepath.Glob(filepath.Join(o.PodLogsDir, pod.Namespace+"_"+o.mirrorName(pod.Name)+"_*"))
 	return dirs
 }
 
-func (a *agent) mirrorName(staticPod string) string { return staticPod + "-" + strings.ToLower(a.Node) }
+// hasBegunNewPod reports whether the kubelet has begun to start the step's new pod. It makes the
+// pod's log directory well before it starts etcd, but leaves those of earlier pods for a minute.
+func (o Options) hasBegunNewPod(pod *corev1.Pod, s *step) bool {
+	return slices.ContainsFunc(o.podLogDirs(pod), func(dir string) bool {
+		info, err := os.Stat(dir)
+		// A manifest that has run before gets its old directory again.
+		logs, _ := filepath.Glob(filepath.Join(dir, "*", "*.log"))
+		return uidOf(dir) != s.OldPod && (err == nil && info.ModTime().After(s.StoppedAt) || len(logs) > 0)
+	})
+}
+
+func (o Options) mirrorName(staticPod string) string {
+	return staticPod + "-" + strings.ToLower(o.Node)
+}
 
 func uidOf(podLogDir string) string { return podLogDir[strings.LastIndex(podLogDir, "_")+1:] }
 

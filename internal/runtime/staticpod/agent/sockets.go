@@ -53,14 +53,17 @@ func parseEnd(text string) netip.AddrPort {
 	return netip.AddrPortFrom(address, uint16(port))
 }
 
-// localClients counts the open connections from this host to the port of a URL on it.
-func localClients(server string) (count int) {
+// localClients counts the open connections from this host to the first of an API server's
+// endpoints. For a loopback endpoint that leaves out the agent's own, which go to the node's address.
+func localClients(endpoints string) (count int) {
+	server, _, _ := strings.Cut(endpoints, ",")
 	parsed, err := url.Parse(server)
 	if err != nil {
 		return 0
 	}
+	onlyLoopback := loopbackAddress(server).IsValid()
 	for _, s := range socketsAt(parsed) {
-		if s.state == established && s.local.Addr() == s.remote.Addr() {
+		if s.state == established && s.local.Addr() == s.remote.Addr() && (!onlyLoopback || s.local.Addr().IsLoopback()) {
 			count++
 		}
 	}
@@ -68,7 +71,8 @@ func localClients(server string) (count int) {
 }
 
 // lingering are the connections of a listener that has closed, with nothing on its way over them.
-func lingering(listener *url.URL) (connections []socket) {
+// A loopback listener counts as closed if it is the relay's.
+func lingering(listener *url.URL, relayListens bool) (connections []socket) {
 	address, err := netip.ParseAddr(listener.Hostname())
 	if err != nil {
 		return nil
@@ -78,7 +82,9 @@ func lingering(listener *url.URL) (connections []socket) {
 	}
 	sockets := socketsAt(listener)
 	for _, s := range sockets {
-		stillAccepts := func(l socket) bool { return l.state == listening && takes(l.local.Addr(), s) }
+		stillAccepts := func(l socket) bool {
+			return l.state == listening && takes(l.local.Addr(), s) && (!relayListens || !l.local.Addr().IsLoopback())
+		}
 		if s.state == established && !s.unacknowledged && takes(address, s) && !slices.ContainsFunc(sockets, stillAccepts) {
 			connections = append(connections, s)
 		}

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	standbyName     = ownPrefix + "standby"
-	standbyInterval = 500 * time.Millisecond
+	standbyName      = ownPrefix + "standby"
+	standbyContainer = "standby"
+	standbyInterval  = 500 * time.Millisecond
 )
 
 // postStandby puts a copy of the agent on the node as a static pod. After a reboot with no
@@ -28,7 +29,7 @@ func (a *agent) postStandby() error {
 	agent := own.Spec.Containers[0]
 	onHost := slices.DeleteFunc(slices.Clone(own.Spec.Volumes), func(v corev1.Volume) bool { return v.HostPath == nil })
 	container := corev1.Container{
-		Name: "standby", Image: agent.Image, ImagePullPolicy: corev1.PullIfNotPresent, SecurityContext: agent.SecurityContext,
+		Name: standbyContainer, Image: agent.Image, ImagePullPolicy: corev1.PullIfNotPresent, SecurityContext: agent.SecurityContext,
 		Args: []string{
 			"agent", "--standby", "--node=" + a.Node, "--address=" + a.Address, "--namespace=" + a.Namespace,
 			"--manifests-dir=" + a.ManifestsDir, "--pki-dir=" + a.PKIDir, "--data-dir=" + a.DataDir,

@@ -23,6 +23,7 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 		Config: a.configOf(seen.etcd), Data: a.dataState(seen), DataVersion: a.last.dataVersion,
 		Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
 		Restarting:          a.journal.Step != nil || known.Retiring != "" || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
+		Joining:             a.joiner.mayStall(),
 		Address:             a.address(seen),
 		CertificateNotAfter: a.firstExpiry(), Manifest: a.manifestStatus(seen), APIServer: a.apiServerStatus(seen),
 	}

@@ -20,13 +20,17 @@ type progress struct {
 	// clients is the most that have connected so far, last at clientsAt.
 	clients   int
 	clientsAt time.Time
-	// idle is the last look at the old etcd.
-	idle        idleness
+	// lingering are the old etcd's connections at the last look.
+	lingering   []socket
 	cannotReset bool
+	// keptConnected means that the relay still had the API server's connections when etcd was back.
+	keptConnected bool
+	// stoppingAPIServerSince is set while the old manifest waits for the API server to stop first.
+	stoppingAPIServerSince time.Time
 
-	writtenAt                      time.Time
-	data, ports, log               release
-	removedOld, nudged, etcdIsBack bool
+	writtenAt, etcdBackAt                   time.Time
+	data, ports, log                        release
+	removedOld, nudged, relayed, etcdIsBack bool
 }
 
 func (s side) isIn(seen *view) bool {
@@ -38,7 +42,7 @@ func (s side) isIn(seen *view) bool {
 func (a *agent) reservePath() string { return a.manifestPath(".etcdplan-reserve") }
 
 // begin does everything that can fail for want of room before it stops anything.
-func (a *agent) begin(next *step) error {
+func (a *agent) begin(seen *view, next *step) error {
 	if next.Instruction.Timeout == nil {
 		return errors.New("the instruction has no timeout")
 	}
@@ -49,7 +53,11 @@ func (a *agent) begin(next *step) error {
 	prepared := err == nil
 	if prepared {
 		a.Log.Info("restarting", "program", next.Program, "sequence", next.Instruction.Sequence, "from", next.From.Config, "to", next.To.Config)
-		err = a.stopOld(next)
+		if next.Instruction.StopAPIServer && seen.apiServer != nil {
+			a.progress = progress{stoppingAPIServerSince: time.Now()}
+			return nil
+		}
+		err = a.stopOld(seen, next)
 	}
 	if err == nil || prepared && !a.isOnDisk(next.From) {
 		// Whatever has become of the old manifest, the step sees to it.
@@ -83,8 +91,8 @@ func (a *agent) prepare(s *step) error {
 	return a.postStandby()
 }
 
-func (a *agent) isOnDisk(s side) bool {
-	content, err := os.ReadFile(a.manifestPath(s.File))
+func (o Options) isOnDisk(s side) bool {
+	content, err := os.ReadFile(o.manifestPath(s.File))
 	return err == nil && bytes.Equal(content, s.Content)
 }
 
@@ -95,11 +103,12 @@ func (a *agent) logFailure(err error) {
 }
 
 // stopOld touches only the manifest that the step was planned on.
-func (a *agent) stopOld(s *step) error {
+func (a *agent) stopOld(seen *view, s *step) error {
 	if !a.isOnDisk(s.From) {
 		return fmt.Errorf("%s has just been changed by another tool", s.From.File)
 	}
-	if a.progress = (progress{removedOld: s.StopFirst}); s.StopFirst {
+	a.progress, s.StoppedAt = progress{removedOld: s.StopFirst}, time.Now()
+	if a.startRelay(seen, s); s.StopFirst {
 		return removeDurably(a.manifestPath(s.From.File))
 	}
 	return a.writeNew(s)
@@ -132,6 +141,10 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 	if s == nil || seen.contents == nil {
 		return false
 	}
+	if !a.progress.relayed && !s.From.isIn(seen) {
+		// The agent has restarted in mid-step.
+		a.startRelay(seen, s)
+	}
 	a.moveWatchesOff(ctx, seen, s)
 	_, oldIsThere := seen.contents[s.From.File]
 	_, newIsThere := seen.contents[s.To.File]
@@ -147,7 +160,12 @@ func (a *agent) advance(ctx context.Context, seen *view) bool {
 		}
 		err = a.startNew(s)
 	case s.From.isIn(seen) && s.Undoing:
-		err = a.stopOld(s)
+		err = a.stopOld(seen, s)
+	case s.From.isIn(seen) && !a.progress.stoppingAPIServerSince.IsZero():
+		if !a.stopAPIServer(seen) {
+			return false
+		}
+		err = a.stopOld(seen, s)
 	case oldIsThere && a.progress.removedOld && s.From.Config != nil && s.From.Config.Legacy:
 		a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
 		err = removeDurably(a.manifestPath(s.From.File))
@@ -181,6 +199,9 @@ func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
 }
 
 func (a *agent) end(s *step) {
+	if a.relay != nil {
+		a.relay.ReleasePort()
+	}
 	a.logFailure(errors.Join(removeDurably(stagingPath(a.manifestPath(s.To.File))), removeDurably(a.reservePath())))
 	a.journal.Step, a.progress = nil, progress{}
 	delete(a.changes, s.Program)

@@ -1,0 +1,45 @@
+package runner
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// A new learner announces itself through the raft log, and serves once it has applied that entry.
+// About half get the entry inside the leader's snapshot instead, and so never see it applied. Such
+// a learner serves nobody until it tries again, 7 s after its start, unless it is restarted.
+
+const (
+	// stalledAfter is far longer than a learner takes to answer, once it has its data.
+	stalledAfter = 150 * time.Millisecond
+	// worthRestartingFor leaves the kubelet time to restart a learner before the 7 s are over.
+	worthRestartingFor = 3 * time.Second
+)
+
+// Asker asks one member about itself.
+type Asker interface {
+	Ask(ctx context.Context, clientURL string) planner.Answer
+}
+
+// HasCaughtUp reads from a learner's log whether it has the leader's snapshot.
+func HasCaughtUp(logPath string, offset int64) bool {
+	return strings.Contains(LogTail(logPath, offset), `"msg":"applied snapshot"`)
+}
+
+// Stalls reports whether a learner that has caught up stays silent.
+func Stalls(ctx context.Context, members Asker, clientURL string) bool {
+	ctx, cancel := context.WithTimeout(ctx, stalledAfter)
+	defer cancel()
+	for ; ctx.Err() == nil; time.Sleep(stalledAfter / 6) {
+		if members.Ask(ctx, clientURL).Silence == "" {
+			return false
+		}
+	}
+	return true
+}
+
+// RestartEndsStallSooner is for a learner in a pod that has run for so long.
+func RestartEndsStallSooner(running time.Duration) bool { return running < worthRestartingFor }

@@ -1,0 +1,53 @@
+package relay
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// inTransit is the time allowed for a call to reach a voter's counters, and for its answer to come back.
+	inTransit = 15 * time.Millisecond
+	// longestCall is above etcd's own limit for a request, which is 7 s with default timing.
+	longestCall = 15 * time.Second
+	// The pause between tries grows, since a busy connection may stay for long.
+	firstPause, lastPause = 10 * time.Millisecond, time.Second
+	// betweenCloses spreads the API server's TLS handshakes out.
+	betweenCloses = 3 * time.Millisecond
+)
+
+// handBack closes each connection when it has no call in flight but watches. The API server then
+// connects to its own etcd at once, and resumes its watches there. It would not repeat a write,
+// so no connection is closed by force: one that is never quiet stays until its target restarts.
+func (r *Relay) handBack(ctx context.Context) {
+	for pause := firstPause; sleep(ctx, pause); {
+		if !r.mayHandBack() {
+			pause = 5 * firstPause
+			continue
+		}
+		for target, connections := range r.byTarget() {
+			r.closeQuiet(ctx, target, connections)
+		}
+		pause = min(pause+pause/16, lastPause)
+	}
+}
+
+func (r *Relay) mayHandBack() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.memberIsBack && len(r.connections) > 0
+}
+
+// closeQuiet asks the target, since TLS hides which calls have been answered. If the target has
+// no call in flight at one moment, then a connection has none until its client sends the next.
+func (r *Relay) closeQuiet(ctx context.Context, target string, connections []*connection) {
+	allEndedFrom := time.Now().Add(-longestCall)
+	if asked := time.Now(); r.voters.OnlyWatchesOpen(ctx, target+"/metrics") && sleep(ctx, inTransit) {
+		allEndedFrom = asked.Add(-inTransit)
+	}
+	for _, c := range connections {
+		if r.mayHandBack() && c.closeIfNoCallSince(allEndedFrom) {
+			sleep(ctx, betweenCloses)
+		}
+	}
+}
