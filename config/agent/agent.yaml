@@ -48,7 +48,8 @@ spec:
             # For files that a hardened host has given to an etcd user.
             - CHOWN
             - DAC_OVERRIDE
-            # To move watches off an etcd that is stopping. Without it, each restart takes 7s longer.
+            # To listen beside an etcd that is about to stop, and to move watches off it. Without it,
+            # some calls wait for a second, and each restart takes 7s longer.
             - NET_ADMIN
         # An agent that hangs while it relays etcd's port keeps etcd from starting, until this ends it.
         livenessProbe:

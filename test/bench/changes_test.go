@@ -45,9 +45,15 @@ func BenchmarkChanges(b *testing.B) {
 			pauses[i].Add(float64(planned[i].writes.LongestPauseMs), float64(scripted[i].writes.LongestPauseMs))
 		}
 	}
+	// The longest pause of a run is the machine's worst moment, so five runs say too little of
+	// its noise. This is how far the script's own pauses stray, over all changes.
+	noise := 0.0
+	for _, pause := range pauses {
+		noise = max(noise, slices.Max(pause.Baseline)-pause.Baseline.Median())
+	}
 	for i, change := range changes {
 		seconds[i].Hold(b, change.name+", s", 1.25*seconds[i].Baseline.Median()+1)
-		pauses[i].Hold(b, change.name+", pause in ms", pauses[i].Baseline.Median()+pauses[i].Baseline.Noise())
+		pauses[i].Hold(b, change.name+", pause in ms", pauses[i].Baseline.Median()+noise)
 	}
 }
 
@@ -56,38 +62,51 @@ type silent struct{}
 func (silent) Event(rehearsal.Event)                          {}
 func (silent) Status(*v1.EtcdLifecyclePlan, rehearsal.Writes) {}
 
-func byPlan(b *testing.B) (outcomes []outcome) {
+func startRehearsal(b *testing.B) (r *rehearsal.Rehearsal, stop func()) {
 	options := sandboxOptions(b)
-	defer func() { must.Check(b, options.Dir.Close()) }()
-	r := must.Have(rehearsal.Start(b.Context(), rehearsal.Options{SandboxOptions: options, Timeout: time.Minute, Observer: silent{}}))(b)
-	defer r.Close()
+	r = must.Have(rehearsal.Start(b.Context(), rehearsal.Options{SandboxOptions: options, Timeout: 10 * time.Minute, Observer: silent{}}))(b)
+	return r, func() {
+		r.Close()
+		must.Check(b, options.Dir.Close())
+	}
+}
+
+func play(b *testing.B, r *rehearsal.Rehearsal, plan *v1.EtcdLifecyclePlan) rehearsal.Stage {
+	stage := must.Have(r.Play(b.Context(), "", plan))(b)
+	if !stage.Passed() {
+		b.Fatalf("the stage failed: %+v", stage)
+	}
+	return stage
+}
+
+func byPlan(b *testing.B) (outcomes []outcome) {
+	r, stop := startRehearsal(b)
+	defer stop()
 	members := etcd.NewClient(r.TLS)
 	defer members.Close()
 
 	plan := newPlan("main", from)
-	play := func() rehearsal.Stage {
-		stage := must.Have(r.Play(b.Context(), "", plan))(b)
-		if !stage.Passed() {
-			b.Fatalf("the stage failed: %+v", stage)
-		}
-		return stage
-	}
-	stage := play()
+	stage := play(b, r, plan)
 	for _, change := range changes {
 		time.Sleep(settle)
 		leader := members.Ask(b.Context(), r.Runtime.Members()[0].ClientURL).Leader
 		change.edit(&plan.Spec, stage.Members[slices.IndexFunc(stage.Members, func(m rehearsal.Member) bool { return m.ID != leader })].ID)
-		stage = play()
+		stage = play(b, r, plan)
 		outcomes = append(outcomes, outcome{stage.Seconds, stage.Writes})
 	}
 	return outcomes
 }
 
 func byScript(b *testing.B) (outcomes []outcome) {
+	// A plan's API server and its etcd share the machine with the members, so the script gets the same beside it.
+	options := sandboxOptions(b)
+	defer func() { must.Check(b, options.Dir.Close()) }()
+	defer must.Have(rehearsal.OpenSandbox(b.Context(), options))(b).Close()
+
 	s := newScript(b)
 	defer s.close()
 	writer := rehearsal.NewWriter(s.credentials, s.endpoints)
-	play := func(change func(*script)) outcome {
+	run := func(change func(*script)) outcome {
 		finish, started := writer.Start(rehearsal.WriteInterval), time.Now()
 		change(s)
 		seconds := time.Since(started).Seconds()
@@ -95,10 +114,10 @@ func byScript(b *testing.B) (outcomes []outcome) {
 		return outcome{seconds, finish(b.Context())}
 	}
 	// It grows from one as a plan's does, so that both have a like log.
-	play(func(s *script) { s.add(); s.add() })
+	run(func(s *script) { s.add(); s.add() })
 	for _, change := range changes {
 		time.Sleep(settle)
-		outcomes = append(outcomes, play(change.script))
+		outcomes = append(outcomes, run(change.script))
 	}
 	return outcomes
 }

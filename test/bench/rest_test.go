@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -24,11 +24,7 @@ func BenchmarkLargeDatabaseAtRest(b *testing.B) {
 	s.awaitReady(1)
 	etcd := must.Have(rehearsal.Dial(s.TLS, s.Runtime.Endpoints(client.ObjectKeyFromObject(plan))...))(b)
 	defer func() { _ = etcd.Close() }()
-	value := make([]byte, 1<<20)
-	for i := range 1 << 10 {
-		_, _ = rand.Read(value) // it never fails
-		must.Have(etcd.Put(b.Context(), fmt.Sprint("/large/", i), string(value)))(b)
-	}
+	fill.Etcd(b, etcd, 1<<30, 1<<20)
 	slowCalls(b, etcd) // until the load has reached the disk
 
 	var p99 figures.Pair

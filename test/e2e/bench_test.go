@@ -12,7 +12,10 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/test/figures"
+	"github.com/etcdplan/etcdplan/test/fill"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // span is a part of a measurement.
@@ -29,88 +32,59 @@ type measurement struct {
 	spans []span
 }
 
-// tool does a job on a cluster, and says how long that took.
+// tool takes a fresh cluster one minor up.
 type tool struct {
-	name                string
-	prepare             func(*cluster, endpoints)
-	allMembers, upgrade func(*cluster) measurement
-}
-
-var tools = []tool{
-	{
-		name:    "kubeadm",
-		prepare: func(*cluster, endpoints) {},
-		allMembers: func(c *cluster) measurement {
-			servers := map[string]any{"name": "etcd-servers", "value": strings.Join(etcdURLs(c.nodes), ",")}
-			return c.measureKubeadm([]any{servers}, "apiServer.extraArgs", "--etcd-upgrade=false")
-		},
-		upgrade: func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") },
-	},
-	{
-		name: "etcdplan",
-		prepare: func(c *cluster, mode endpoints) {
-			if c.adopt(); mode == allMembers {
-				c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
-				c.awaitReady()
-			}
-			c.awaitGuards(c.nodes...)
-		},
-		allMembers: func(c *cluster) measurement { return c.measurePlan(apiServerEndpoints(v1.EndpointsAllMembers)) },
-		upgrade:    func(c *cluster) measurement { return c.measurePlan(toVersion(v37)) },
-	},
-}
-
-// BenchmarkUpgrade takes fresh three-node clusters whose API servers list every member one
-// minor up, with each tool in turn.
-func BenchmarkUpgrade(b *testing.B) {
-	var all results
-	for range 3 {
-		all = append(all, withEachTool(b, allMembers, upgrade)...)
-	}
-	all.print()
-
-	var seconds, gaps figures.Pair
-	for pair := range slices.Chunk(all, len(tools)) {
-		if len(pair) == len(tools) && pair[0].tool != pair[1].tool {
-			seconds.Add(pair[1].total.Seconds(), pair[0].total.Seconds())
-			gaps.Add(slices.Max(pair[1].longestGaps).Seconds(), slices.Max(pair[0].longestGaps).Seconds())
-		}
-	}
-	if len(seconds.Ours) > 0 {
-		seconds.Hold(b, "upgrade, s", 0.8*seconds.Baseline.Median())
-		gaps.Hold(b, "longest API gap, s", 0.5)
-	}
-}
-
-// BenchmarkLoopback does the same once from kubeadm's default, and times the switch from that.
-func BenchmarkLoopback(b *testing.B) {
-	slices.Concat(withEachTool(b, loopback, upgrade), withEachTool(b, loopback, switchEndpoints)).print()
-}
-
-type job struct {
-	name string
-	do   func(tool, *cluster) measurement
+	name    string
+	upgrade func(*cluster) measurement
 }
 
 var (
-	upgrade = job{"upgrade", func(tool tool, c *cluster) measurement {
-		defer c.expectAllOn(v37)
-		return tool.upgrade(c)
+	byKubeadm = tool{"kubeadm", func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") }}
+	byPlan    = tool{"etcdplan", func(c *cluster) measurement {
+		c.adopt()
+		c.awaitGuards(c.nodes...)
+		return c.measurePlan(toVersion(v37))
 	}}
-	switchEndpoints = job{"switch", func(tool tool, c *cluster) measurement {
-		defer c.expectAllEndpoints()
-		return tool.allMembers(c)
+	byPlanOverAGiB = tool{"etcdplan-1GiB", func(c *cluster) measurement {
+		etcd := must.Have(rehearsal.Dial(c.etcdTLS(), etcdURLs(c.nodes)...))(c.t)
+		defer func() { _ = etcd.Close() }()
+		fill.Etcd(c.t, etcd, 1<<30, fill.ObjectSize)
+		return byPlan.upgrade(c)
 	}}
 )
 
-func withEachTool(b *testing.B, mode endpoints, job job) (all results) {
+// BenchmarkUpgrade takes fresh three-node clusters with kubeadm's defaults one minor up: by
+// kubeadm, by the plan that import prints, and by that plan over 1 GiB.
+func BenchmarkUpgrade(b *testing.B) {
+	var all results
+	var seconds, gaps, failures, largeGaps figures.Pair
+	for range 3 {
+		round := withEach(b, byKubeadm, byPlan, byPlanOverAGiB)
+		if all = append(all, round...); len(round) < 3 {
+			continue
+		}
+		kubeadm, plan, large := round[0], round[1], round[2]
+		seconds.Add(plan.total.Seconds(), kubeadm.total.Seconds())
+		gaps.Add(slices.Max(plan.longestGaps).Seconds(), slices.Max(kubeadm.longestGaps).Seconds())
+		failures.Add(float64(len(plan.apiWrites.failures)), float64(len(kubeadm.apiWrites.failures)))
+		largeGaps.Add(slices.Max(large.longestGaps).Seconds(), slices.Max(plan.longestGaps).Seconds())
+	}
+	if all.print(); len(seconds.Ours) > 0 {
+		seconds.Hold(b, "upgrade, s", 0.15*seconds.Baseline.Median())
+		gaps.Hold(b, "longest API gap, s", 0.5)
+		failures.Hold(b, "failed API writes", 0)
+		largeGaps.Hold(b, "the gap over 1 GiB, s", largeGaps.Baseline.Median()+0.5)
+	}
+}
+
+func withEach(b *testing.B, tools ...tool) (all results) {
 	for _, tool := range tools {
-		b.Run(job.name+"/"+tool.name, func(b *testing.B) {
-			c := newCluster(b, 3, v36, mode)
+		b.Run(tool.name, func(b *testing.B) {
+			c := newCluster(b, 3, v36, loopback)
 			c.lab("etcd", v37)
-			tool.prepare(c, mode)
-			measured := job.do(tool, c)
-			all = append(all, result{job.name, tool.name, measured})
+			measured := tool.upgrade(c)
+			c.expectAllOn(v37)
+			all = append(all, result{tool.name, measured})
 			b.ReportMetric(0, "ns/op") // it would count the set-up
 			b.ReportMetric(measured.total.Seconds(), "s")
 		})
@@ -120,12 +94,12 @@ func withEachTool(b *testing.B, mode endpoints, job job) (all results) {
 
 // measureKubeadm ends when the last API server answers. Unlike a plan's Ready, that does not
 // wait for etcd's cluster version.
-func (c *cluster) measureKubeadm(value any, field string, options ...string) (m measurement) {
+func (c *cluster) measureKubeadm(value any, field string) (m measurement) {
 	finish, start := c.startTraffic(), time.Now()
 	c.configureKubeadm(value, strings.Split(field, ".")...)
 	for _, n := range c.nodes {
 		began := time.Now()
-		n.kubeadmUpgrade(options...)
+		n.kubeadmUpgrade()
 		m.spans = append(m.spans, span{"kubeadm on " + n.name, time.Since(began), true})
 	}
 	m.total = time.Since(start)
@@ -157,7 +131,7 @@ func (c *cluster) measurePlan(change change) (m measurement) {
 }
 
 type result struct {
-	job, tool string
+	tool string
 	measurement
 }
 
@@ -173,7 +147,7 @@ func seconds(durations ...time.Duration) string {
 
 func (all results) print() {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nJOB\tTOOL\tTOTAL (s)\tPER NODE (s)\tLONGEST API GAPS (s)\tMOST DOWN\tLEADER CHANGES\tWRITES\tLOST")
+	fmt.Fprintln(table, "\nTOOL\tTOTAL (s)\tPER NODE (s)\tLONGEST API GAPS (s)\tFAILED API WRITES\tLEADER CHANGES\tWRITES\tLOST")
 	for _, r := range all {
 		var perNode []time.Duration
 		for _, span := range r.spans {
@@ -181,16 +155,20 @@ func (all results) print() {
 				perNode = append(perNode, span.took)
 			}
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\n", r.job, r.tool, seconds(r.total), seconds(perNode...),
-			seconds(r.longestGaps...), r.mostDown, r.leaderChanges, r.writes.Acknowledged, r.writes.Lost)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d of %d\t%d\t%d\t%d\n", r.tool, seconds(r.total), seconds(perNode...),
+			seconds(r.longestGaps...), len(r.apiWrites.failures), len(r.apiWrites.failures)+r.apiWrites.succeeded,
+			r.leaderChanges, r.writes.Acknowledged, r.writes.Lost)
 	}
 	_ = table.Flush()
 
 	for _, r := range all {
-		if r.tool == "etcdplan" {
-			fmt.Printf("\nWhere etcdplan's seconds go (%s):\n", r.job)
+		if r.tool != byKubeadm.name {
+			fmt.Printf("\nWhere the seconds go (%s):\n", r.tool)
 			for _, span := range r.spans {
 				fmt.Printf("%7s  %s\n", seconds(span.took), span.what)
+			}
+			for _, failure := range r.apiWrites.failures {
+				fmt.Println(" failed ", failure)
 			}
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
@@ -141,11 +142,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 	c.awaitReady()
 
 	const size = 1 << 30
-	etcd, value := c.etcdClient(), make([]byte, 1<<20)
-	for i := range size / len(value) {
-		_, _ = rand.Read(value) // it never fails
-		must.Have(etcd.Put(t.Context(), fmt.Sprint("/large/", i), string(value)))(t)
-	}
+	fill.Etcd(t, c.etcdClient(), size, 1<<20)
 
 	c.scenario("ASnapshotFitsItsLimit", func(t *testing.T) {
 		c.edit(toVersion(v37))

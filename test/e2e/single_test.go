@@ -16,7 +16,7 @@ import (
 
 // TestSingleNode has no API server whenever etcd is down, so the agent is on its own.
 func TestSingleNode(t *testing.T) {
-	// The API server must come back too, which takes over a minute after its only etcd has.
+	// The API server must come back too.
 	const timeout = 150 * time.Second
 	// A crash is certain sooner, and the kubelet's back-off for the API server grows meanwhile.
 	const untilCrashed = 45 * time.Second
@@ -34,6 +34,8 @@ func TestSingleNode(t *testing.T) {
 		if n.query() == nil {
 			c.t.Fatal("the API server answers without etcd")
 		}
+		// So the kubelet's calls are refused, and do not hang.
+		expect(c.t, "the API server's port takes connections", !refusesConnections(n.config.Host), false)
 	}
 
 	c.scenario("CrashIsRolledBackWithNoAPI", func(t *testing.T) {
@@ -73,12 +75,12 @@ func TestSingleNode(t *testing.T) {
 		c.awaitOnlyKubeadmManifests()
 	})
 
-	c.scenario("UpgradeDrainsPastABudget", func(*testing.T) {
+	c.scenario("UpgradeDrainsPastABudget", func(t *testing.T) {
 		remove := c.createPods(n, guarded, stranger, plain)
 		finish := c.startTraffic()
 		c.edit(toVersion(v37), memberTimeout(timeout))
 		c.awaitReady()
-		finish()
+		t.Logf("the API was down for %s", finish().longestGaps[0].Round(time.Second))
 		c.expectAllOn(v37)
 		c.awaitWarning(v1.ReasonDrainIncomplete, guarded)
 		c.expectCordon(n, false, false)

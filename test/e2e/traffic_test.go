@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,10 +31,12 @@ type gap struct{ from, to time.Time }
 type traffic struct {
 	writes rehearsal.Writes
 	// longestGaps are by node, in the cluster's order.
-	longestGaps   []time.Duration
-	apiWrites     apiWrites
-	mostDown      int
-	leaderChanges int
+	longestGaps []time.Duration
+	apiWrites   apiWrites
+	mostDown    int
+	// shortestRespite is the least time between one API server's return and another's outage.
+	shortestRespite time.Duration
+	leaderChanges   int
 }
 
 // startTraffic writes to etcd, and reads and writes through each API server, until finish, which fails the test
@@ -65,7 +68,7 @@ func (c *cluster) startTraffic() (finish func() traffic) {
 	end := sync.OnceFunc(func() {
 		stop()
 		watchers.Wait()
-		seen.mostDown = mostAtOnce(outages)
+		seen.mostDown, seen.shortestRespite = mostAtOnce(outages), shortestRespite(outages)
 		for i, w := range written {
 			seen.longestGaps[i] = max(seen.longestGaps[i], w.longestGap)
 			seen.apiWrites.succeeded += w.succeeded
@@ -132,10 +135,7 @@ func (n *node) writeUntil(ctx context.Context) (w apiWrites) {
 // mostAtOnce looks at each outage once it has lasted a probe's timeout, since a gap's ends are
 // no more exact than that.
 func mostAtOnce(outages [][]gap) (most int) {
-	var all []gap
-	for _, ofOneServer := range outages {
-		all = append(all, ofOneServer...)
-	}
+	all := slices.Concat(outages...)
 	for _, one := range all {
 		instant, down := one.from.Add(requestTimeout), 0
 		for _, other := range all {
@@ -146,6 +146,19 @@ func mostAtOnce(outages [][]gap) (most int) {
 		most = max(most, down)
 	}
 	return most
+}
+
+// shortestRespite is zero unless there were several outages.
+func shortestRespite(outages [][]gap) time.Duration {
+	all := slices.SortedFunc(slices.Values(slices.Concat(outages...)), func(a, b gap) int { return a.from.Compare(b.from) })
+	var respites []time.Duration
+	for i := 1; i < len(all); i++ {
+		respites = append(respites, all[i].from.Sub(all[i-1].to))
+	}
+	if len(respites) == 0 {
+		return 0
+	}
+	return slices.Min(respites)
 }
 
 func countLeaderChanges(ctx context.Context, members *etcd.Client, urls []string) (changes int) {

@@ -35,7 +35,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		plan := c.plan()
 		expect(t, "endpoints policy", plan.Spec.StaticPods.APIServerEndpoints, v1.EndpointsUnmanaged)
 		expect(t, "cluster ID", plan.Status.ClusterID, c.nodes[0].awaitQuorum().ClusterID)
-		expectText(t, c.importPlan(), "#", string(v1.EndpointsAllMembers))
+		expect(t, "import recommends AllMembers", strings.Contains(c.importPlan(), string(v1.EndpointsAllMembers)), false)
 		published := get(c, namespace, planName+"-endpoints", &corev1.ConfigMap{}).Data["endpoints"]
 		expect(t, "published endpoints", sorted(strings.Split(published, ",")), sorted(etcdURLs(c.nodes)))
 	})
@@ -55,18 +55,6 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		must.Check(c.t, untouched())
 	})
 
-	c.scenario("AllMembersRestartsOneAPIServerAtATime", func(t *testing.T) {
-		kept := c.sameContainers(c.nodes, etcdPods, managerPods, agentPods)
-		finish := c.startTraffic()
-		c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
-		c.awaitReady()
-		expect(t, "most API servers down at once", finish().mostDown, 1)
-		c.expectAllEndpoints()
-		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers")
-		c.expectSteps("RestartAPIServer RestartAPIServer RestartAPIServer")
-		must.Check(t, kept())
-	})
-
 	c.scenario("UpgradeKeepsEveryAPIServerUp", func(t *testing.T) {
 		// The active manager's own node goes last, and gives up etcd's leadership on the way.
 		c.node(c.activeManager().Spec.NodeName).lead()
@@ -80,6 +68,11 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.expectAllOn(v37)
 		expect(t, "API servers down", seen.mostDown, 0)
 		expect(t, "leader changes", seen.leaderChanges, 1)
+		// etcd drops what is proposed in the instant in which leadership moves, and each API server has one write in flight.
+		expect(t, "API writes failed beyond that", len(seen.apiWrites.failures) > len(c.nodes), false)
+		expect(t, "API writes succeeded", seen.apiWrites.succeeded > 0, true)
+		c.awaitNothingRelayed()
+		expect(t, "kubeadm-config lists endpoints", strings.Contains(c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers"), false)
 		expect(t, "member IDs", c.nodes[0].memberIDs(), ids)
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "imageTag: "+v37)
 		host, snapshot, _ := strings.Cut(plan.Status.Snapshot, ":")
@@ -130,6 +123,32 @@ func TestAdoptAndUpgrade(t *testing.T) {
 
 		c.nodes[1].kubeadmUpgrade()
 		c.expectAllOn(v37)
+	})
+}
+
+// TestAllMembers is for clusters whose API servers must do without their own member.
+func TestAllMembers(t *testing.T) {
+	c := newCluster(t, 3, v36, loopback)
+	c.adopt()
+
+	c.scenario("OneAPIServerRestartsAtATime", func(t *testing.T) {
+		kept := c.sameContainers(c.nodes, etcdPods, managerPods, agentPods)
+		finish := c.startTraffic()
+		c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
+		c.awaitReady()
+		seen := finish()
+		expect(t, "most API servers down at once", seen.mostDown, 1)
+		// The prober and the agent see a return at slightly different times.
+		expect(t, "a load balancer had its time", seen.shortestRespite > 55*time.Second, true)
+		c.expectAllEndpoints()
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers")
+		c.expectSteps("RestartAPIServer RestartAPIServer RestartAPIServer")
+		must.Check(t, kept())
+	})
+
+	c.scenario("KubeadmUpgradeKeepsTheEndpoints", func(*testing.T) {
+		c.release()
+		c.nodes[1].kubeadmUpgrade()
 		c.expectAllEndpoints()
 	})
 }

@@ -3,6 +3,8 @@ package agent
 import (
 	"net"
 	"testing"
+
+	"github.com/etcdplan/etcdplan/internal/manifest"
 )
 
 func TestAStepWaitsForEveryConnection(t *testing.T) {
@@ -10,7 +12,8 @@ func TestAStepWaitsForEveryConnection(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	h.must(err)
 	defer func() { _ = listener.Close() }()
-	seen, s := &view{clientURL: "https://" + listener.Addr().String()}, &step{Clients: 2}
+	server := &found{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: "https://" + listener.Addr().String()}}}
+	seen, s := &view{directory: directory{apiServer: server}}, &step{Clients: 2}
 
 	for _, want := range []bool{true, false} {
 		client, err := net.Dial("tcp", listener.Addr().String())

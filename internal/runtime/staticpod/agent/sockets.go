@@ -71,7 +71,7 @@ func localClients(endpoints string) (count int) {
 }
 
 // lingering are the connections of a listener that has closed, with nothing on its way over them.
-// A loopback listener counts as closed if it is the relay's.
+// The relay may listen on loopback beside it, or in its place.
 func lingering(listener *url.URL, relayListens bool) (connections []socket) {
 	address, err := netip.ParseAddr(listener.Hostname())
 	if err != nil {
@@ -82,10 +82,16 @@ func lingering(listener *url.URL, relayListens bool) (connections []socket) {
 	}
 	sockets := socketsAt(listener)
 	for _, s := range sockets {
-		stillAccepts := func(l socket) bool {
-			return l.state == listening && takes(l.local.Addr(), s) && (!relayListens || !l.local.Addr().IsLoopback())
+		listeners := 0
+		for _, l := range sockets {
+			if l.state == listening && takes(l.local.Addr(), s) {
+				listeners++
+			}
 		}
-		if s.state == established && !s.unacknowledged && takes(address, s) && !slices.ContainsFunc(sockets, stillAccepts) {
+		if relayListens && s.local.Addr().IsLoopback() {
+			listeners--
+		}
+		if s.state == established && !s.unacknowledged && takes(address, s) && listeners <= 0 {
 			connections = append(connections, s)
 		}
 	}

@@ -34,6 +34,10 @@ type connection struct {
 
 // carry relays a connection until either side ends it.
 func (r *Relay) carry(client *net.TCPConn) {
+	if socket, err := client.SyscallConn(); err != nil || endRepairMode(socket) != nil {
+		_ = client.Close() // its client connects again
+		return
+	}
 	c := &connection{client: client, closed: make(chan struct{}), calledAt: time.Now()}
 	c.close = sync.OnceFunc(func() {
 		_ = client.Close() // nothing can be done about a failure

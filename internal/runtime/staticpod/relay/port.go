@@ -6,35 +6,36 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
-	// A stopping etcd closes its listener and at once tells its clients to go away. A client that
-	// is then refused tries again only a second later, so the port must be taken within that instant.
-	tryPortEvery = 50 * time.Microsecond
-	// refusedUntil is when such a client tries again, at the earliest.
-	refusedUntil = 750 * time.Millisecond
-	// tryHardFor is far more than the kubelet needs to stop etcd.
-	tryHardFor = 30 * time.Second
+	tryPortEvery = time.Millisecond
 	// askEvery is far less than the kubelet needs to start etcd.
 	askEvery = 10 * time.Millisecond
 )
 
-// TakePort takes the order's address as soon as it is free, and holds it until the port
-// is needed or released. Call it just before etcd is told to stop.
+// TakePort holds the order's address until the port is needed or released. Call it just before
+// etcd is told to stop.
+//
+// A stopping etcd closes its listener, and at once tells its clients to go away. A client that is
+// then refused tries again only a second later. So the Relay listens beside etcd where it may,
+// and otherwise takes the port as soon as that is free.
 func (r *Relay) TakePort(order Order) {
 	r.ReleasePort()
 	ctx, cancel := context.WithCancel(context.Background())
 	var holding sync.WaitGroup
+	listener, err := listenBesideEtcd(ctx, order.Address)
+	if err != nil {
+		r.log.Info("the relay must wait for etcd's port, so some calls may take a second longer", "why", err.Error())
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.targets, r.memberIsBack = slices.Clone(order.Targets), false
 	r.release = func() { cancel(); holding.Wait() }
-	holding.Go(func() { r.hold(ctx, order.Address) })
+	holding.Go(func() { r.hold(ctx, order.Address, listener) })
 	r.running.Go(func() {
 		defer cancel()
 		for !order.PortIsNeeded() && sleep(ctx, askEvery) {
@@ -51,23 +52,29 @@ func (r *Relay) ReleasePort() {
 	release()
 }
 
-func (r *Relay) hold(ctx context.Context, address netip.AddrPort) {
-	listener := awaitPort(ctx, address)
-	if listener == nil {
-		return
+func listenBesideEtcd(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error { return share(socket) }}
+	config.SetMultipathTCP(false)
+	return config.Listen(ctx, "tcp", address.String())
+}
+
+// hold waits for the port unless it is given a listener.
+func (r *Relay) hold(ctx context.Context, address netip.AddrPort, listener net.Listener) {
+	for listener == nil {
+		if !sleep(ctx, tryPortEvery) {
+			return
+		}
+		listener, _ = net.Listen("tcp", address.String()) // it fails while etcd has the port
 	}
 	r.setListeningSince(time.Now())
 	defer r.setListeningSince(time.Time{})
 	r.log.Info("took etcd's port, to relay it to another voter", "address", address.String())
 
 	var accepting sync.WaitGroup
-	took, late := time.Now(), 0
 	accepting.Go(func() {
 		for ctx.Err() == nil {
-			if client, err := listener.AcceptTCP(); err == nil {
-				if r.carry(client); time.Since(took) > refusedUntil {
-					late++
-				}
+			if client, err := listener.Accept(); err == nil {
+				r.carry(client.(*net.TCPConn))
 			} else {
 				sleep(ctx, askEvery)
 			}
@@ -76,23 +83,7 @@ func (r *Relay) hold(ctx context.Context, address netip.AddrPort) {
 	<-ctx.Done()
 	_ = listener.Close() // nothing is lost with a listener
 	accepting.Wait()
-	r.log.Info("gave etcd's port back", "address", address.String(), "connections", r.Connections(), "cameLate", late)
-}
-
-// awaitPort returns nil if ctx ends first.
-func awaitPort(ctx context.Context, address netip.AddrPort) *net.TCPListener {
-	for began := time.Now(); ctx.Err() == nil; {
-		if listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)); err == nil {
-			return listener
-		}
-		if time.Since(began) > tryHardFor {
-			sleep(ctx, askEvery)
-			continue
-		}
-		// Go's own timers sleep for a millisecond at least.
-		_, _ = unix.Select(0, nil, nil, nil, new(unix.NsecToTimeval(tryPortEvery.Nanoseconds())))
-	}
-	return nil
+	r.log.Info("gave etcd's port back", "address", address.String(), "connections", r.Connections())
 }
 
 func (r *Relay) setListeningSince(since time.Time) {

@@ -1,6 +1,6 @@
 // Package relay keeps a node's API server working while the node's etcd restarts.
 //
-// A Relay takes etcd's loopback port when etcd gives it up, and passes each TCP connection on
+// A Relay takes over etcd's loopback port, and passes each TCP connection on
 // to another voter. TLS passes end to end, so the relay reads no request and presents no
 // certificate for the API server. It runs on goroutines of its own, so that it gives the port
 // back even while its caller is busy.

@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"crypto/tls"
+	"io"
+	"log"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/pki"
+)
+
+func TestOnlyAVoterThatTheAPIServerWouldTrustIsRelayedTo(t *testing.T) {
+	h := newHost(t)
+	authority, err := pki.NewAuthority("etcd-ca")
+	h.must(err)
+	voter := func(names ...string) string {
+		pair, err := authority.Issue("voter", names)
+		h.must(err)
+		h.credentials, err = authority.ClientTLS(pair)
+		h.must(err)
+		server := httptest.NewUnstartedServer(nil)
+		server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: h.credentials.Certificates}, log.New(io.Discard, "", 0)
+		server.StartTLS()
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	likeKubeadms, withoutLoopback := voter("n2", "localhost", "127.0.0.1"), voter("n3")
+	in := &v1.Instruction{RelayTo: []string{withoutLoopback, h.unusedURL(), likeKubeadms}}
+
+	for endpoints, want := range map[string][]string{
+		"https://127.0.0.1:2379":                        {likeKubeadms},
+		"https://localhost:2379":                        {likeKubeadms},
+		"https://[::1]:2379":                            {},
+		"https://n1:2379":                               nil,
+		"https://127.0.0.1:2379,https://127.0.0.2:2379": nil,
+	} {
+		server := &found{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: endpoints}}}
+		expect(t, "the targets for "+endpoints, h.relayTargets(t.Context(), &view{directory: directory{apiServer: server}}, in), want)
+	}
+}
+
+func TestAnEarlierPodsLogDirectoryIsNoNewPod(t *testing.T) {
+	h := newHost(t)
+	pod, s := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "etcd"}}, &step{OldPod: "old"}
+	dir := func(uid string) string { return filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_"+uid) }
+	h.write(filepath.Join(dir("old"), "etcd", "0.log"), "")
+	h.must(os.MkdirAll(filepath.Join(dir("earlier"), "etcd"), 0o700))
+	s.StoppedAt = time.Now().Add(-time.Minute)
+	h.must(os.Chtimes(dir("earlier"), time.Time{}, s.StoppedAt.Add(-time.Minute)))
+	expect(t, "begun, with only earlier pods", h.hasBegunNewPod(pod, s), false)
+
+	h.must(os.Mkdir(dir("new"), 0o700))
+	expect(t, "begun, with a new directory", h.hasBegunNewPod(pod, s), true)
+	h.must(os.Remove(dir("new")))
+	h.write(filepath.Join(dir("earlier"), "etcd", "1.log"), "")
+	expect(t, "begun, with an earlier manifest that runs again", h.hasBegunNewPod(pod, s), true)
+}
