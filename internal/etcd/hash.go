@@ -33,7 +33,7 @@ type memberError struct {
 
 func (e memberError) Unwrap() error { return e.error }
 
-// Hashes has the members read what they store, one member at a time. No result comes from etcd's cache.
+// Hashes has the members read what they store. No result comes from etcd's cache.
 func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hashes {
 	hash := c.hashWhole
 	if order.InPages {
@@ -54,7 +54,7 @@ func isCompacted(err error) bool {
 	return is && errors.Is(rpctypes.Error(failed.error), rpctypes.ErrCompacted)
 }
 
-// hashWhole uses etcd's own hash, during which the member applies no write.
+// hashWhole uses etcd's own hash, during which a member applies no write. So it asks one at a time.
 func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
 	revision, err := c.commonRevision(ctx, order.ClientURLs)
 	if err != nil {

@@ -2,12 +2,14 @@ package etcd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"math"
 	"slices"
+	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -74,7 +76,7 @@ func (c *cursor) advance(request *pb.RangeRequest, page *pb.RangeResponse) bool 
 // hashInPages reads every key from each member, and hashes what comes back. A member goes on
 // applying writes during such reads. Unlike etcd's own hash, this leaves out earlier revisions.
 //
-// The members are asked for each page in turn, so a compaction only moves the rest to a later revision.
+// All members give a page before the next is read, so a compaction only moves the rest to a later revision.
 func (c *Client) hashInPages(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
 	revision, err := c.commonRevision(ctx, order.ClientURLs)
 	hashes := planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
@@ -110,15 +112,13 @@ func (c *Client) readFromEach(ctx context.Context, clientURLs []string, request 
 	if request.Limit == 1 {
 		limit = math.MaxInt32
 	}
-	var pages []*pb.RangeResponse
-	for _, clientURL := range clientURLs {
-		page, err := c.read(ctx, clientURL, request, grpc.MaxCallRecvMsgSize(limit))
-		if err != nil {
-			return nil, err
-		}
-		pages = append(pages, page)
+	pages, errs := make([]*pb.RangeResponse, len(clientURLs)), make([]error, len(clientURLs))
+	var reading sync.WaitGroup
+	for i, clientURL := range clientURLs {
+		reading.Go(func() { pages[i], errs[i] = c.read(ctx, clientURL, request, grpc.MaxCallRecvMsgSize(limit)) })
 	}
-	return pages, nil
+	reading.Wait()
+	return pages, cmp.Or(errs...)
 }
 
 func isTooLarge(err error) bool {

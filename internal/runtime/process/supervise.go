@@ -115,6 +115,7 @@ func (h *host) superviseProcess(ctx context.Context) {
 	select {
 	case <-h.process.Done():
 	default:
+		h.flushIncomingSnapshot()
 		h.endStall(ctx)
 		return
 	}
