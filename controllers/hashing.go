@@ -30,20 +30,15 @@ type hashing struct {
 	hashes planner.Hashes
 }
 
-// awaitHashes returns nil while the order is still being carried out. It returns each result once.
-func (c *cluster) awaitHashes(ctx context.Context, order planner.Hashing, seen *observation) *planner.Hashes {
-	h := c.hashing
-	if h == nil || !h.isFor(seen) || !slices.Equal(h.order.ClientURLs, order.ClientURLs) {
-		c.stopHashing()
-		working, cancel := context.WithCancel(c.life)
-		h = &hashing{order: order, sequence: seen.Journal.Sequence, generation: seen.object.Generation, cancel: cancel, done: make(chan struct{})}
-		c.hashing = h
-		go func() {
-			defer close(h.done)
-			h.hashes = c.etcd.Hashes(working, order)
-		}()
+// awaitHashes starts the order unless it is under way, and reports whether its result is there.
+func (c *cluster) awaitHashes(ctx context.Context, order planner.Hashing, seen *observation) bool {
+	// One voter's missed probe is no reason to start again.
+	unasked := func(clientURL string) bool { return !slices.Contains(c.hashing.order.ClientURLs, clientURL) }
+	if c.hashing == nil || slices.ContainsFunc(order.ClientURLs, unasked) {
+		c.startHashing(order, seen)
 	}
-	h.wantedAt = time.Now()
+	h := c.hashing
+	defer func() { h.wantedAt = time.Now() }()
 
 	// A member that runs etcd's own hash answers no probe meanwhile, and would pass for failed.
 	var later <-chan time.Time
@@ -52,22 +47,41 @@ func (c *cluster) awaitHashes(ctx context.Context, order planner.Hashing, seen *
 	}
 	select {
 	case <-h.done:
-		c.stopHashing()
-		return &h.hashes
+		return true
 	case <-later:
 	case <-ctx.Done():
 	}
-	return nil
+	return false
 }
 
-func (h *hashing) isFor(seen *observation) bool {
-	return h.sequence == seen.Journal.Sequence && h.generation == seen.object.Generation
+func (c *cluster) startHashing(order planner.Hashing, seen *observation) {
+	c.stopHashing()
+	ctx, cancel := context.WithCancel(c.life)
+	h := &hashing{order: order, sequence: seen.Journal.Sequence, generation: seen.object.Generation, cancel: cancel, done: make(chan struct{})}
+	c.hashing = h
+	go func() {
+		defer close(h.done)
+		h.hashes = c.etcd.Hashes(ctx, order)
+	}()
 }
 
-// dropUnwantedHashing also keeps an old result from being taken for a new one.
-func (c *cluster) dropUnwantedHashing(seen *observation) {
-	if h := c.hashing; h != nil && (!h.isFor(seen) || time.Since(h.wantedAt) > unwantedAfter) {
+// takeHashes returns a result once, or nil. It drops work that a step or an edit has overtaken, or
+// that the planner no longer asks for, so that no old result is taken for a new one.
+func (c *cluster) takeHashes(seen *observation) *planner.Hashes {
+	h := c.hashing
+	if h == nil {
+		return nil
+	}
+	if h.sequence != seen.Journal.Sequence || h.generation != seen.object.Generation || time.Since(h.wantedAt) > unwantedAfter {
 		c.stopHashing()
+		return nil
+	}
+	select {
+	case <-h.done:
+		c.stopHashing()
+		return &h.hashes
+	default:
+		return nil
 	}
 }
 

@@ -43,6 +43,7 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 	if err != nil {
 		return seen, planner.Decision{}, err
 	}
+	seen.Hashes = seen.cluster.takeHashes(seen)
 	decision := planner.Next(seen.plan, seen.Cluster, time.Now())
 
 	if decision.Endpoints != nil && !slices.Equal(decision.Endpoints, seen.Endpoints) {
@@ -55,12 +56,9 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 		}
 	}
 
-	if seen.cluster.dropUnwantedHashing(seen); decision.Hashing == nil {
-		return seen, decision, nil
-	}
-	started, sequence := time.Now(), seen.Journal.Sequence
-	hashes := seen.cluster.awaitHashes(ctx, *decision.Hashing, seen)
-	if hashes == nil {
+	started := time.Now()
+	// A result that this decision holds must reach the journal before the next is asked for.
+	if decision.Hashing == nil || seen.Hashes != nil || !seen.cluster.awaitHashes(ctx, *decision.Hashing, seen) {
 		return seen, decision, nil
 	}
 	if time.Since(started) > freshFor {
@@ -68,9 +66,7 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 			return seen, planner.Decision{}, err
 		}
 	}
-	if seen.Journal.Sequence == sequence {
-		seen.Hashes = hashes
-	}
+	seen.Hashes = seen.cluster.takeHashes(seen)
 	return seen, planner.Next(seen.plan, seen.Cluster, time.Now()), nil
 }
 

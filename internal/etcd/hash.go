@@ -3,7 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
-	"math"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -35,6 +35,18 @@ func (e memberError) Unwrap() error { return e.error }
 
 // Hashes has the members read what they store. No result comes from etcd's cache.
 func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hashes {
+	// A probe that fails closes its connection, which must not take minutes of reading with it.
+	own := NewClient(c.tls)
+	defer own.Close()
+	hashes, err := own.hashes(ctx, order)
+	if failed, is := errors.AsType[memberError](err); is {
+		hashes = planner.Hashes{Failed: failed.clientURL, Why: grpcstatus.Convert(failed.error).Message()}
+	}
+	hashes.Asked = order.ClientURLs
+	return hashes
+}
+
+func (c *Client) hashes(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
 	hash := c.hashWhole
 	if order.InPages {
 		hash = c.hashInPages
@@ -43,10 +55,23 @@ func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hash
 	for try := 1; try < hashTries && (errors.Is(err, errOvertaken) || isCompacted(err)); try++ {
 		hashes, err = hash(ctx, order)
 	}
-	if failed, is := errors.AsType[memberError](err); is {
-		return planner.Hashes{Failed: failed.clientURL, Why: grpcstatus.Convert(failed.error).Message()}
+	if err != nil {
+		return hashes, err
 	}
-	return hashes
+
+	// A member that lacks the latest writes agrees with the others on every revision that it has.
+	// But it shows an earlier revision than they did before, which no linearizable read may.
+	earlier, err := c.revisions(ctx, order.ClientURLs)
+	if err != nil {
+		return hashes, err
+	}
+	later, err := c.revisions(ctx, order.ClientURLs)
+	for i, revision := range later {
+		if revision < slices.Max(earlier) {
+			hashes.Sums[order.ClientURLs[i]]++
+		}
+	}
+	return hashes, err
 }
 
 func isCompacted(err error) bool {
@@ -105,15 +130,23 @@ func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, t
 
 // commonRevision is the latest that every member has applied.
 func (c *Client) commonRevision(ctx context.Context, clientURLs []string) (int64, error) {
-	revision := int64(math.MaxInt64)
+	revisions, err := c.revisions(ctx, clientURLs)
+	if err != nil {
+		return 0, err
+	}
+	return slices.Min(revisions), nil
+}
+
+// revisions are those of a linearizable read from each member in turn.
+func (c *Client) revisions(ctx context.Context, clientURLs []string) (revisions []int64, err error) {
 	for _, clientURL := range clientURLs {
 		response, err := c.read(ctx, clientURL, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		revision = min(revision, response.GetHeader().GetRevision())
+		revisions = append(revisions, response.GetHeader().GetRevision())
 	}
-	return revision, nil
+	return revisions, nil
 }
 
 // isCompactedAt reports whether the member has no revision before this one.

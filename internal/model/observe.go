@@ -85,13 +85,13 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 
 // Hashes is what the members compute of their data.
 func (c *Cluster) Hashes(order planner.Hashing) *planner.Hashes {
-	hashes := &planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
+	hashes := &planner.Hashes{Asked: order.ClientURLs, Revision: revision, Sums: map[string]uint32{}}
 	for _, host := range c.Hosts {
 		if !slices.Contains(order.ClientURLs, host.ClientURL) {
 			continue
 		}
 		if host.HashFault != "" {
-			return &planner.Hashes{Failed: host.ClientURL, Why: host.HashFault}
+			return &planner.Hashes{Asked: order.ClientURLs, Failed: host.ClientURL, Why: host.HashFault}
 		}
 		hashes.Sums[host.ClientURL] = c.sumOf(host)
 	}

@@ -87,7 +87,7 @@ func (s *pass) choose(wishes []*move) *move {
 }
 
 // takeNextStep is given the verdict of a comparison that no step has asked for.
-func (s *pass) takeNextStep(comparing verdict) {
+func (s *pass) takeNextStep(watching verdict) {
 	s.next, s.phase, s.gates, s.wait, s.checks = nil, "", nil, open, map[string][]v1.MemberConfig{}
 	wishes := s.wishes()
 	switch {
@@ -98,11 +98,11 @@ func (s *pass) takeNextStep(comparing verdict) {
 		s.wait = s.runnersAtRest()
 	case s.journal.ClusterID != "":
 		s.gates, s.wait = s.consult(&move{kind: resting})
-		if s.wait = gravest(s.wait, comparing); !comparing.isOpen() {
-			s.gates = append(s.gates, v1.GateStatus{Name: v1.GateSync, Reason: comparing.reason, Message: comparing.message})
+		if s.wait = gravest(s.wait, watching); !watching.isOpen() {
+			s.gates = append(s.gates, v1.GateStatus{Name: v1.GateSync, Reason: watching.reason, Message: watching.message})
 		}
 	}
-	if len(wishes) == 0 && comparing.isOpen() {
+	if len(wishes) == 0 && watching.isOpen() {
 		// The change is over, and the next begins with a comparison of its own.
 		s.journal.Comparison = nil
 	}

@@ -19,6 +19,8 @@ const (
 	firstComparisonPause, lastComparisonPause = time.Second, 5 * time.Minute
 )
 
+var comparing = pending("comparing the members' data")
+
 // Hashing is an order to hash the data of some voters at one revision.
 type Hashing struct {
 	ClientURLs []string
@@ -31,6 +33,8 @@ type Hashing struct {
 
 // Hashes are the result of a Hashing.
 type Hashes struct {
+	// Asked are the order's client URLs.
+	Asked    []string
 	Revision int64
 	// Sums are by client URL.
 	Sums map[string]uint32
@@ -75,42 +79,52 @@ func (s *pass) outdateComparison(mv *move) {
 	}
 }
 
-// compare is open once it has a result, which is then in the journal.
+// takeHashes puts their result in the journal, whichever gates are closed by now.
+func (s *pass) takeHashes() {
+	hashes := s.seen.Hashes
+	if hashes == nil {
+		return
+	}
+	switch asked := s.voters.where(func(m *member) bool { return slices.Contains(hashes.Asked, m.ClientURL) }); {
+	case len(asked) < len(hashes.Asked):
+		// Someone else has changed the members meanwhile.
+	case hashes.Failed != "":
+		s.failComparison(asked, hashes)
+	default:
+		s.judge(asked, hashes)
+	}
+}
+
+// compare asks for hashes. It is open only for a lone voter, which has nobody to be compared with.
 func (s *pass) compare() verdict {
-	voters, hashes := s.voters.healthy(), s.seen.Hashes
+	voters := s.voters.healthy()
 	if len(voters) < 2 {
 		s.recordComparison(voters)
 		return open
-	}
-	if hashes != nil && hashes.Failed != "" {
-		s.failComparison(voters, hashes)
 	}
 	if c := s.journal.Comparison; c != nil && c.Failure != "" && !s.plan.supersedes(c.Attempt) && len(c.Members) == len(voters) && s.comparedEveryVoter() {
 		if retryAt := c.At.Add(min(firstComparisonPause<<min(c.Failures-1, 10), lastComparisonPause)); s.now.Before(retryAt) {
 			return closed(v1.ReasonMemberLagging, "%s; comparing again at %s", c.Failure, clock(retryAt))
 		}
 	}
-
-	hashed := func(m *member) bool {
-		_, has := hashes.Sums[m.ClientURL]
-		return has
+	justMissed := func(m *member) bool { return m.UnhealthySince != nil && !m.dataLost && !s.unhealthyFor(m, deadAfter) }
+	if m := s.voters.first(justMissed); m != nil && s.hashingPausesClients() {
+		return pending("waiting a moment for %s, without which comparing the members' data would pause their clients", m.name())
 	}
-	if hashes == nil || !voters.all(hashed) {
-		s.orderHashing(voters)
-		return pending("comparing the members' data")
-	}
-	s.judge(s.voters.where(hashed), hashes)
-	return open
-}
 
-func (s *pass) orderHashing(voters members) {
-	// etcd exits if a read meets a record that it cannot decode, so pages need a spare vote.
 	order := &Hashing{Size: s.largestDatabase()}
-	order.InPages = order.Size > SmallDatabase && spare(len(voters), len(s.voters)) > 0
+	order.InPages = order.Size > SmallDatabase && !s.hashingPausesClients()
 	for _, m := range voters {
 		order.ClientURLs = append(order.ClientURLs, m.ClientURL)
 	}
 	s.decision.Hashing = order
+	return comparing
+}
+
+// hashingPausesClients is true of a large database that cannot be read in pages. etcd exits if a
+// read meets a record that it cannot decode, so pages need a spare vote.
+func (s *pass) hashingPausesClients() bool {
+	return s.largestDatabase() > SmallDatabase && spare(len(s.voters.healthy()), len(s.voters)) < 1
 }
 
 func (s *pass) recordComparison(voters members) {
@@ -130,21 +144,21 @@ func (s *pass) failComparison(voters members, hashes *Hashes) {
 	}
 	s.recordComparison(voters)
 	s.journal.Comparison.Failure, s.journal.Comparison.Failures = name+" gave no hash of its data ("+hashes.Why+")", failures
-	// The gates may be asked again in this pass, and the failure must count once.
-	s.seen.Hashes = nil
 }
 
 // judge takes those outside the majority for suspects, or all of them where there is none.
 func (s *pass) judge(voters members, hashes *Hashes) {
 	s.recordComparison(voters)
-	if revision := s.compactionThatDiffers(); revision != 0 {
-		s.journal.CheckedCompaction = revision
-	}
+	compaction := s.compactionThatDiffers()
+	s.journal.CheckedCompaction = max(s.journal.CheckedCompaction, compaction)
 	agreeing := map[uint32]int{}
 	for _, m := range voters {
 		agreeing[hashes.Sums[m.ClientURL]]++
 	}
 	if s.journal.Divergence = nil; len(agreeing) == 1 {
+		if compaction != 0 {
+			s.notice(v1.ReasonDataDiverged, "the members' hashes differed at the compaction of revision %d, but their data agrees now; check their disks", compaction)
+		}
 		return
 	}
 	s.journal.Divergence = &v1.Divergence{Revision: hashes.Revision, Voters: int32(len(voters)), RequestedAt: s.plan.attempt.RequestedAt}

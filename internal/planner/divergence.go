@@ -15,7 +15,9 @@ func (s *pass) watchData() verdict {
 	case !s.quorate:
 	case divergence == nil:
 		// A cached hash is old, and covers revisions that have since gone, so it only raises the question.
-		if !s.plan.Released && s.compactionThatDiffers() != 0 {
+		// Nobody has asked for a change, so a cluster that lacks a voter is not made to pause as well.
+		mayCompare := !s.plan.Released && (!s.hashingPausesClients() || s.voters.all((*member).healthy))
+		if mayCompare && s.compactionThatDiffers() != 0 {
 			return s.compare()
 		}
 	case len(s.voters) == 1 || len(suspects) == 0:
@@ -29,9 +31,9 @@ func (s *pass) watchData() verdict {
 	return open
 }
 
-// compactionThatDiffers is the revision at which two voters' cached hashes differ, unless a
+// compactionThatDiffers is the latest revision at which two voters' cached hashes differ, unless a
 // comparison has followed that up. Otherwise it is 0.
-func (s *pass) compactionThatDiffers() int64 {
+func (s *pass) compactionThatDiffers() (revision int64) {
 	if len(s.seen.CachedHashes) < 2 {
 		return 0
 	}
@@ -39,12 +41,12 @@ func (s *pass) compactionThatDiffers() int64 {
 	for _, one := range voters {
 		for _, other := range voters {
 			a, b := s.seen.CachedHashes[one.ClientURL], s.seen.CachedHashes[other.ClientURL]
-			if a.Revision == b.Revision && a.Compaction == b.Compaction && a.Sum != b.Sum && a.Revision != s.journal.CheckedCompaction {
-				return a.Revision
+			if a.Revision == b.Revision && a.Compaction == b.Compaction && a.Sum != b.Sum && a.Revision > s.journal.CheckedCompaction {
+				revision = max(revision, a.Revision)
 			}
 		}
 	}
-	return 0
+	return revision
 }
 
 func (s *pass) isSuspect(m *member) bool {

@@ -20,9 +20,9 @@ func (s *pass) endpointsGate(mv *move) verdict {
 	case v1.ActionRemoveMember:
 		return s.canDoWithout(mv)
 	case v1.ActionRestart:
-		return s.canSpare(s.cutOffBy(mv.member))
+		return s.canSpare(mv, s.cutOffBy(mv.member))
 	case v1.ActionRestartAPIServer:
-		return s.canSpare(readyAPIServers(mv.host))
+		return s.canSpare(mv, readyAPIServers(mv.host))
 	}
 	return open
 }
@@ -64,18 +64,19 @@ func (s *pass) canDoWithout(mv *move) verdict {
 	if staying := s.apiServers(); len(staying) > 0 && len(readyAPIServers(staying...)) == 0 {
 		return closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first, or retire that node", staying[0].Name)
 	}
-	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m), s.takeOverFrom(m.host)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
+	if v := gravest(s.othersDoWithout(m), s.anAPIServerOutlives(m), s.othersTakeOver(mv)); !v.isOpen() || !s.machineDrainsFirst(mv) || !s.drainHasBegun(m) {
 		return v
 	}
 	return s.awaitDrain(m.host, m)
 }
 
-// takeOverFrom keeps a leaving host's API server until load balancers have the ones that stay.
-func (s *pass) takeOverFrom(host *Host) verdict {
+// othersTakeOver keeps a leaving host's API server until load balancers have the ones that stay.
+func (s *pass) othersTakeOver(mv *move) verdict {
+	host := mv.host
 	if host == nil || !host.Leaving || host.Status.APIServer == nil || host.apiServerDown() {
 		return open
 	}
-	return s.backInBalancers(readyAPIServers(s.standIns([]*Host{host})...))
+	return s.backInBalancers(mv, readyAPIServers(s.standIns([]*Host{host})...))
 }
 
 // othersDoWithout leaves out the member's own host, if that is leaving. It includes a host
@@ -172,7 +173,7 @@ func (s *pass) isStranded(host *Host) bool {
 	return host.apiServerDown() && s.members.on(host) == nil && slices.Equal(host.Status.APIServer.Endpoints, []string{host.ClientURL})
 }
 
-func (s *pass) canSpare(away []*Host) verdict {
+func (s *pass) canSpare(mv *move, away []*Host) verdict {
 	several := len(away) > 1 && s.plan.Strategy != v1.StrategyUnsafe
 	if several && !s.plan.AllMembers {
 		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; set staticPods.apiServerEndpoints: AllMembers", hostNames(away))
@@ -193,7 +194,7 @@ func (s *pass) canSpare(away []*Host) verdict {
 	if several {
 		return closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; they must first restart, with other endpoints", hostNames(away))
 	}
-	return s.backInBalancers(s.standIns(away))
+	return s.backInBalancers(mv, s.standIns(away))
 }
 
 // apiServersNeeded repeats canSpare for the moment at which the runner acts.

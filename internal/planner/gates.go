@@ -43,7 +43,7 @@ var gatesOf = map[kind][]v1.Gate{
 	promoting:       {v1.GateQuorum, v1.GateSync},
 	droppingLearner: {v1.GateQuorum},
 	removingFailed:  {v1.GateQuorum, v1.GateRevision, v1.GateSync},
-	removingUnsound: {v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateSync},
+	removingUnsound: {v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateSync, v1.GateSnapshot},
 	shrinking:       {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync},
 	clearingHost:    {v1.GateHosts, v1.GateQuorum},
 	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync, v1.GateSnapshot},

@@ -114,6 +114,7 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 	s.identifyMembers()
 	s.forgetEarlierAttempts()
 	s.runHealthClocks()
+	s.takeHashes()
 	s.findRoute()
 
 	if s.journal.Step != nil {

@@ -55,7 +55,12 @@ func (s *pass) discardBadSnapshot() {
 }
 
 func (s *pass) needsSnapshot(mv *move) bool {
-	if !slices.Contains(gatesOf[mv.kind], v1.GateSnapshot) || !mv.changesVersion() {
+	switch {
+	case !slices.Contains(gatesOf[mv.kind], v1.GateSnapshot):
+		return false
+	case mv.action == v1.ActionRemoveMember:
+		return s.removalEndsUpgrade(mv.member) && s.journal.Snapshot == nil && s.snapshotSource() != nil && s.voters.all((*member).healthy)
+	case !mv.changesVersion():
 		return false
 	}
 	snapshot := s.journal.Snapshot
@@ -63,6 +68,13 @@ func (s *pass) needsSnapshot(mv *move) bool {
 		return true
 	}
 	return !s.rolloutUnderWay() && s.elapsed(&snapshot.TakenAt, snapshotLasts)
+}
+
+// removalEndsUpgrade reports whether the member's removal is an upgrade's point of no return. No
+// restart follows that could take the place of a snapshot which was discarded.
+func (s *pass) removalEndsUpgrade(m *member) bool {
+	target := s.route.target()
+	return target != nil && s.isLastOnOldMinor(m) && minorOf(target) > minorOf(s.journal.Baseline)
 }
 
 // snapshotSource spares the leader's disk, and is restarted late.
@@ -75,14 +87,14 @@ func (s *pass) snapshotSource() *member {
 }
 
 func (s *pass) snapshotBefore(mv *move) *move {
-	host := s.snapshotSource().host
+	host, config := s.snapshotSource().host, cmp.Or(mv.config, s.route.target())
 	what := "save and verify a snapshot on"
 	if s.plan.Bucket != nil {
 		what = "upload and verify a snapshot of"
 	}
 	return &move{
-		kind: mv.kind, action: v1.ActionSnapshot, phase: mv.phase, host: host, config: mv.config,
-		summary: fmt.Sprintf("%s %s, before moving to %s", what, host.Name, mv.config.Version),
+		kind: mv.kind, action: v1.ActionSnapshot, phase: mv.phase, host: host, config: config,
+		summary: fmt.Sprintf("%s %s, before moving to %s", what, host.Name, config.Version),
 	}
 }
 
@@ -99,7 +111,7 @@ func (s *pass) followSnapshot() {
 		return
 	}
 	// No version change could follow, and a Job on a dead node would hold the repair up.
-	if m := s.voters.first(s.hasFailed); m != nil && (m.host == host || s.plan.Strategy != v1.StrategyUnsafe) {
+	if m := s.voters.first(s.hasFailed); m != nil && (m.host == host || s.plan.Strategy != v1.StrategyUnsafe && !m.healthy()) {
 		s.cancel(m.name() + " has failed")
 		return
 	}

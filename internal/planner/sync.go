@@ -15,8 +15,8 @@ const (
 
 // syncGate compares data only once the other gates are open, since that reads the whole database.
 func (s *pass) syncGate(mv *move, earlierOpen bool) verdict {
-	if s.decision.Hashing != nil && mv.kind != promoting {
-		return s.compare()
+	if s.decision.Hashing != nil {
+		return comparing
 	}
 	if s.journal.Divergence != nil {
 		if mv.action == v1.ActionRemoveMember && (s.isSuspect(mv.member) || s.keepsSuspectsIn(mv.member)) {
@@ -43,13 +43,7 @@ func (s *pass) syncGate(mv *move, earlierOpen bool) verdict {
 	case !earlierOpen || s.plan.Suspend || s.snapshotIsHeld(mv):
 		return pending("hashes are compared just before the step")
 	}
-	if v := s.compare(); !v.isOpen() {
-		return v
-	}
-	if s.journal.Divergence != nil {
-		return s.syncGate(mv, earlierOpen)
-	}
-	return open
+	return s.compare()
 }
 
 // keepsSuspectsIn finds a member that is down with the claim, and so must go before any suspect

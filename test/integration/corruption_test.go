@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	bolt "go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -179,4 +181,30 @@ func TestPagesOutlastCompactionsAndLargeValues(t *testing.T) {
 	expect(t, "the failure", hashes.Why, "")
 	expect(t, "hashes", len(hashes.Sums), 3)
 	expect(t, "different hashes", len(slices.Compact(slices.Collect(maps.Values(hashes.Sums)))), 1)
+}
+
+func TestAMemberThatLacksTheLastWriteClearsNoRemoval(t *testing.T) {
+	c := newIdleCluster(t, v36, 0)
+	_, followers := c.roles()
+	c.loseKey(followers[0], c.value)
+	c.edit(toMembers(1), func(s *spec) { s.Scaling.Strategy = v1.StrategyUnsafe })
+	c.expectOnlySuspect(followers[0])
+}
+
+// loseKey deletes the record that holds the text from a member's database, and starts the member again.
+func (c *cluster) loseKey(name, text string) {
+	c.t.Helper()
+	c.eventually(name+" to have every write", func() bool { return c.ask(name).Quorate })
+	defer c.keepDown(name, syscall.SIGTERM)()
+	db := must.Have(bolt.Open(runner.Database(c.member(name).DataDir), 0o600, nil))(c.t)
+	must.Check(c.t, db.Update(func(tx *bolt.Tx) error {
+		keys := tx.Bucket([]byte("key")).Cursor()
+		for revision, value := keys.First(); revision != nil; revision, value = keys.Next() {
+			if bytes.Contains(value, []byte(text)) {
+				return keys.Delete()
+			}
+		}
+		return errors.New("the key is not there")
+	}))
+	must.Check(c.t, db.Close())
 }

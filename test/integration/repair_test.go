@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bytes"
 	"errors"
 	"os/exec"
 	"regexp"
@@ -11,13 +10,11 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/conditions"
-	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/child"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -199,19 +196,7 @@ func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
 	must.Have(client.Put(c.deadline(), "a later key", "value"))(t)
 	before := c.ids()
 
-	release := c.keepDown(odd, syscall.SIGTERM)
-	db := must.Have(bolt.Open(runner.Database(c.member(odd).DataDir), 0o600, nil))(t)
-	must.Check(t, db.Update(func(tx *bolt.Tx) error {
-		keys := tx.Bucket([]byte("key")).Cursor()
-		for revision, value := keys.First(); revision != nil; revision, value = keys.Next() {
-			if bytes.Contains(value, []byte(key)) {
-				return keys.Delete()
-			}
-		}
-		return errors.New("the key is not there")
-	}))
-	must.Check(t, db.Close())
-	release()
+	c.loseKey(odd, key)
 
 	c.edit(flag("log-level", "warn"))
 	c.awaitStalled(v1.ReasonDataDiverged, odd+" ("+before[odd]+")")

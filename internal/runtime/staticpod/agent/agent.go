@@ -161,8 +161,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 			seen = a.look(ctx)
 		}
 	}
-	seen.addFault(a.startAPIServerIfDue())
-	if a.journal.Step == nil {
+	if err := a.startAPIServerIfDue(); err != nil {
+		seen.addFault(err)
+	} else if a.journal.Step == nil {
 		a.dismissStandby()
 	}
 	if err := a.journal.save(); err != nil {

@@ -27,11 +27,10 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 		return lack == "" && a.unpin(ctx, seen, s)
 	case lack != "" && a.kubeletClings(seen, s):
 		a.pin(seen, s)
-	case lack == "" && a.isReconnecting(seen, s):
+	case lack == "" && (a.isHandingBack() || a.isReconnecting(seen, s)):
 		return false
 	case lack == "":
-		a.Log.Info("it has returned", "program", s.Program, "connections", a.progress.clients, "of", s.Clients,
-			"after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
+		a.Log.Info("it has returned", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
 		a.end(s)
 	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
 		a.nudge(seen, s)
@@ -80,8 +79,6 @@ func (a *agent) lacks(seen *view, s *step) string {
 		return "etcd cannot confirm a quorum"
 	case !a.progress.etcdIsBack:
 		return "etcd reports version " + seen.answer.Version.String()
-	case a.isHandingBack():
-		return "its node's API server has yet to connect to it"
 	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
 		return "its node's API server is not ready"
 	default:

@@ -99,6 +99,8 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 			return err
 		}
 	}
+	// This may take a while, and the checks below must be the last thing before the stop.
+	relayTo := a.relayTargets(ctx, seen, in)
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err
 	}
@@ -107,7 +109,7 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 	}
 
 	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
-	next.Clients, next.RelayTo = a.clientsToAwait(seen), a.relayTargets(ctx, seen, in)
+	next.Clients, next.RelayTo = a.clientsToAwait(seen), relayTo
 	// Where it is safe, the manifest is replaced in one move, so that there always is one.
 	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !seen.etcdServes(); !next.StopFirst {
 		next.OldPod = seen.etcdRun.pod

@@ -118,6 +118,12 @@ func (a *agent) steerRelay(seen *view) {
 	}
 }
 
+func (a *agent) releasePort() {
+	if a.relay != nil {
+		a.relay.ReleasePort()
+	}
+}
+
 func (a *agent) closeRelay() {
 	if a.relay != nil {
 		a.relay.Close()

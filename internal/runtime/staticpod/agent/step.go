@@ -64,6 +64,7 @@ func (a *agent) begin(seen *view, next *step) error {
 		a.logFailure(err)
 		return nil
 	}
+	a.releasePort()
 	if a.journal.Step = earlier; earlier == nil {
 		a.end(next)
 	}
@@ -199,9 +200,7 @@ func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
 }
 
 func (a *agent) end(s *step) {
-	if a.relay != nil {
-		a.relay.ReleasePort()
-	}
+	a.releasePort()
 	a.logFailure(errors.Join(removeDurably(stagingPath(a.manifestPath(s.To.File))), removeDurably(a.reservePath())))
 	a.journal.Step, a.progress = nil, progress{}
 	delete(a.changes, s.Program)

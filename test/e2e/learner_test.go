@@ -1,0 +1,92 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// gaveUpAnnouncing is what a learner logs once it has been silent for the whole 7 s.
+const gaveUpAnnouncing = "failed to publish local member to cluster through raft"
+
+// joinUntilOneStalls makes members join until join reports that its learner was restarted. About
+// half of them stall, so the limit is out of reach unless no stall is ever ended.
+func (c *cluster) joinUntilOneStalls(join func() (restarted bool, log string)) {
+	c.t.Helper()
+	const least, most = 4, 16
+	for joins, stalls := 0, 0; joins < least || stalls == 0; joins++ {
+		if joins == most {
+			c.t.Fatalf("none of %d learners was restarted", most)
+		}
+		c.forgetEvents()
+		restarted, log := join()
+		if restarted {
+			stalls++
+		}
+		c.t.Logf("from AddLearner to Promote: %s; restarted: %t", c.between(v1.ActionAddLearner, v1.ActionPromote).Round(100*time.Millisecond), restarted)
+		expect(c.t, "a learner waited its stall out", strings.Contains(log, gaveUpAnnouncing), false)
+	}
+}
+
+func (c *cluster) between(first, second v1.Action) (took time.Duration) {
+	c.t.Helper()
+	c.within(promptly, func() error {
+		steps := c.steps()
+		index := func(action v1.Action) int {
+			return slices.IndexFunc(steps, func(step corev1.Event) bool { return step.Reason == string(action) })
+		}
+		found := index(first) >= 0 && index(second) >= 0
+		if found {
+			took = timeOf(steps[index(second)]).Sub(timeOf(steps[index(first)]))
+		}
+		return same("both steps have their Events", found, true)
+	})
+	return took
+}
+
+func TestAStalledLearnerInAStaticPodIsRestarted(t *testing.T) {
+	c := newCluster(t, 3, v36, allMembers)
+	c.adopt()
+	n := c.nodes[2]
+	restarts := func() int { return strings.Count(n.logs(), "the learner has caught up, but serves nobody") }
+
+	c.joinUntilOneStalls(func() (bool, string) {
+		before, lost := restarts(), n.awaitQuorum().MemberID
+		n.sh(loseDisk)
+		c.awaitRemoved(lost)
+		c.awaitVoters(c.nodes...)
+		c.awaitReady()
+		return restarts() > before, n.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log`)
+	})
+}
+
+func TestPodsRestartAStalledLearner(t *testing.T) {
+	c := newPodCluster(t)
+	c.enter(t, "learner")
+	c.apply(inPods(alone))
+	c.awaitReady()
+	defer c.startWriting()()
+
+	c.joinUntilOneStalls(func() (restarted bool, log string) {
+		c.edit(members(1))
+		c.awaitReady()
+		earlier := c.memberPods()
+		c.edit(members(2))
+		c.awaitReady()
+		for name, pod := range c.memberPods() {
+			if _, known := earlier[name]; !known {
+				record := get(c, c.key.Namespace, name, &corev1.ConfigMap{})
+				restarted, log = strings.Contains(fmt.Sprint(record.Data), `"stallEnded":true`), c.inside("logs", pod.Name)
+			}
+		}
+		return restarted, log
+	})
+}
