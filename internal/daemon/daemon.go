@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/etcdplan/etcdplan/internal/release"
+	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 )
 
 const defaultNamespace = "etcdplan-system"
@@ -38,7 +39,7 @@ func Command() *cobra.Command {
 			klog.SetLogger(log)
 		},
 	}
-	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newSnapshotCommand())
+	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newEndStallCommand(), newSnapshotCommand())
 	return root
 }
 
@@ -46,6 +47,17 @@ func newGuardCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "guard", Short: "Stand for a member under the disruption budget, by waiting", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	}
+}
+
+func newEndStallCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: pod.EndStallCommand, Short: "Restart the new learner in this pod, if it has caught up and serves nobody", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ended, err := pod.EndStall(cmd.Context())
+			ctrl.Log.Info("looked at the learner", "restarted", ended)
+			return err
+		},
 	}
 }
 

@@ -16,6 +16,9 @@ const pinnedSuffix = "-pinned"
 // of the one that it follows.
 func Pin(content []byte, uid string) ([]byte, error) { return setIdentity(content, uid, pinnedSuffix) }
 
+// WithUID makes a manifest of etcd an update of the running pod with this UID, and of its container.
+func WithUID(content []byte, uid string) ([]byte, error) { return setIdentity(content, uid, "") }
+
 // Unpin lets the kubelet derive the UID again, so that any change restarts the pod.
 func Unpin(content []byte) ([]byte, error) { return setIdentity(content, "", "") }
 

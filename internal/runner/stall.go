@@ -13,10 +13,10 @@ import (
 // a learner serves nobody until it tries again, 7 s after its start, unless it is restarted.
 
 const (
-	// stalledAfter is far longer than a learner takes to answer, once it has its data.
-	stalledAfter = 150 * time.Millisecond
-	// worthRestartingFor leaves the kubelet time to restart a learner before the 7 s are over.
-	worthRestartingFor = 3 * time.Second
+	// StalledAfter is far longer than a learner takes to answer, once it has its data.
+	StalledAfter = 150 * time.Millisecond
+	// RestartHelpsFor, from its start, leaves the kubelet time to restart a learner before the 7 s are over.
+	RestartHelpsFor = 3 * time.Second
 )
 
 // Asker asks one member about itself.
@@ -31,15 +31,12 @@ func HasCaughtUp(logPath string, offset int64) bool {
 
 // Stalls reports whether a learner that has caught up stays silent.
 func Stalls(ctx context.Context, members Asker, clientURL string) bool {
-	ctx, cancel := context.WithTimeout(ctx, stalledAfter)
+	ctx, cancel := context.WithTimeout(ctx, StalledAfter)
 	defer cancel()
-	for ; ctx.Err() == nil; time.Sleep(stalledAfter / 6) {
+	for ; ctx.Err() == nil; time.Sleep(StalledAfter / 6) {
 		if members.Ask(ctx, clientURL).Silence == "" {
 			return false
 		}
 	}
 	return true
 }
-
-// RestartEndsStallSooner is for a learner in a pod that has run for so long.
-func RestartEndsStallSooner(running time.Duration) bool { return running < worthRestartingFor }

@@ -56,14 +56,16 @@ var (
 // BenchmarkUpgrade takes fresh three-node clusters with kubeadm's defaults one minor up: by
 // kubeadm, by the plan that import prints, and by that plan over 1 GiB.
 func BenchmarkUpgrade(b *testing.B) {
-	var all results
+	// kubeadm's time is that of timeouts, and hardly varies.
+	all := withEach(b, byKubeadm)
+	baseline := slices.Clone(all)
 	var seconds, gaps, failures, largeGaps figures.Pair
 	for range 3 {
-		round := withEach(b, byKubeadm, byPlan, byPlanOverAGiB)
-		if all = append(all, round...); len(round) < 3 {
+		round := withEach(b, byPlan, byPlanOverAGiB)
+		if all = append(all, round...); len(baseline) < 1 || len(round) < 2 {
 			continue
 		}
-		kubeadm, plan, large := round[0], round[1], round[2]
+		kubeadm, plan, large := baseline[0], round[0], round[1]
 		seconds.Add(plan.total.Seconds(), kubeadm.total.Seconds())
 		gaps.Add(slices.Max(plan.longestGaps).Seconds(), slices.Max(kubeadm.longestGaps).Seconds())
 		failures.Add(float64(len(plan.apiWrites.failures)), float64(len(kubeadm.apiWrites.failures)))

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -21,7 +20,7 @@ const gaveUpAnnouncing = "failed to publish local member to cluster through raft
 // half of them stall, so the limit is out of reach unless no stall is ever ended.
 func (c *cluster) joinUntilOneStalls(join func() (restarted bool, log string)) {
 	c.t.Helper()
-	const least, most = 4, 16
+	const least, most = 6, 16
 	for joins, stalls := 0, 0; joins < least || stalls == 0; joins++ {
 		if joins == most {
 			c.t.Fatalf("none of %d learners was restarted", most)
@@ -83,8 +82,7 @@ func TestPodsRestartAStalledLearner(t *testing.T) {
 		c.awaitReady()
 		for name, pod := range c.memberPods() {
 			if _, known := earlier[name]; !known {
-				record := get(c, c.key.Namespace, name, &corev1.ConfigMap{})
-				restarted, log = strings.Contains(fmt.Sprint(record.Data), `"stallEnded":true`), c.inside("logs", pod.Name)
+				restarted, log = pod.Status.ContainerStatuses[0].RestartCount > 0, c.inside("logs", pod.Name)
 			}
 		}
 		return restarted, log

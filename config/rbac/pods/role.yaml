@@ -38,6 +38,12 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods/ephemeralcontainers
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
   - create

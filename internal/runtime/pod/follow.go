@@ -48,10 +48,8 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 	}
 	defer members.Close()
 
-	if m.mayStall() {
-		if answered, err := m.endStall(ctx, members); !answered {
-			return err
-		}
+	if silent, err := m.watchForStall(ctx, members); silent {
+		return err
 	}
 	rec := &m.record
 	answer := members.Ask(ctx, m.clientURL())

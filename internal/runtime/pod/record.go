@@ -38,8 +38,6 @@ type record struct {
 	Token  string    `json:"token,omitempty"`
 	Peers  []v1.Peer `json:"peers,omitempty"`
 	Served bool      `json:"served,omitempty"`
-	// StallEnded is true once a joiner's pod has been replaced because its learner had stalled.
-	StallEnded bool `json:"stallEnded,omitempty"`
 	// ServedFrom is when the run that first served began, by its node's clock.
 	ServedFrom time.Time `json:"servedFrom,omitzero"`
 	Retired    bool      `json:"retired,omitempty"`

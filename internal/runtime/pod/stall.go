@@ -2,45 +2,85 @@ package pod
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
-	"strconv"
+	"os"
+	"strings"
+	"syscall"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
-// glanceFor keeps a question to a learner that may be stalled from using up the time in which a restart helps.
-const glanceFor = 200 * time.Millisecond
+// EndStallCommand is the command that runs EndStall, and the name of its container.
+const EndStallCommand = "end-stall"
 
-// mayStall reports whether the pod is a new learner's first, and has only just started.
-func (m *member) mayStall() bool {
+// +kubebuilder:rbac:groups="",resources=pods/ephemeralcontainers,verbs=update
+
+// watchForStall gives the pod of a new learner that is silent a container that runs EndStall. The
+// kubelet then restarts etcd within the pod, whereas a new pod would take as long as the stall.
+// It reports whether the learner is silent.
+func (m *member) watchForStall(ctx context.Context, members *etcd.Client) (silent bool, err error) {
 	running := m.now.Sub(m.etcdState().State.Running.StartedAt.Time)
-	return len(m.record.Peers) > 0 && !m.record.StallEnded && runner.RestartEndsStallSooner(running)
-}
-
-// endStall replaces the pod of a new learner that would otherwise stay silent for 7 s. It reports
-// whether the learner has answered instead.
-func (m *member) endStall(ctx context.Context, members *etcd.Client) (answered bool, err error) {
-	glance, cancel := context.WithTimeout(ctx, glanceFor)
-	defer cancel()
-	// The metrics port serves meanwhile. The member's Service does not carry that port.
-	metrics := net.JoinHostPort(m.pod.Status.PodIP, strconv.Itoa(metricsPort))
-	caughtUp := m.pod.Status.PodIP != "" && members.ReadsThroughLeader(glance, "http://"+metrics)
-	if !runner.Stalls(ctx, members, m.clientURL()) {
-		return true, nil
-	}
-	if m.againWithin(glanceFor / 2); !caughtUp {
+	if len(m.record.Peers) == 0 || running > runner.RestartHelpsFor || !runner.Stalls(ctx, members, m.clientURL()) {
 		return false, nil
 	}
-	m.record.StallEnded = true
-	// It has no clients, so its pod need not wait for them to leave.
-	err = m.client.Delete(ctx, m.pod, client.Preconditions{UID: &m.pod.UID}, client.GracePeriodSeconds(1))
-	if err = client.IgnoreNotFound(err); err != nil {
-		return false, fmt.Errorf("restarting the stalled learner: %w", err)
+	if m.againWithin(busyInterval); len(m.pod.Spec.EphemeralContainers) > 0 {
+		return true, nil
 	}
-	return false, nil
+	image, err := m.jobs.Image(ctx)
+	if err != nil {
+		return true, err
+	}
+	pod := m.pod.DeepCopy()
+	pod.Spec.EphemeralContainers = []corev1.EphemeralContainer{{
+		TargetContainerName: podtemplate.Container,
+		EphemeralContainerCommon: corev1.EphemeralContainerCommon{
+			Name: EndStallCommand, Image: image, ImagePullPolicy: corev1.PullIfNotPresent, Args: []string{EndStallCommand},
+			SecurityContext: kube.RestrictedContainer(),
+		},
+	}}
+	err = m.client.SubResource("ephemeralcontainers").Update(ctx, pod)
+	if err != nil && !apierrors.IsConflict(err) {
+		// A policy may forbid it, which only costs the wait.
+		ctrl.LoggerFrom(ctx).Info("a new learner may stay silent for 7s", "why", err.Error())
+	}
+	return true, nil
+}
+
+// EndStall runs beside a new learner, among its processes. It ends that etcd if it has caught up
+// and still serves nobody, and reports whether it has.
+func EndStall(ctx context.Context) (ended bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, runner.RestartHelpsFor)
+	defer cancel()
+	learner := etcd.NewClient(nil)
+	defer learner.Close()
+	// The metrics port serves meanwhile.
+	for !learner.ReadsThroughLeader(ctx, fmt.Sprint("http://127.0.0.1:", metricsPort)) {
+		if time.Sleep(runner.StalledAfter); ctx.Err() != nil {
+			return false, nil
+		}
+	}
+
+	// A learner that serves ends the handshake at once, one way or the other.
+	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: runner.StalledAfter}, "tcp", fmt.Sprint("127.0.0.1:", clientPort), nil)
+	if err == nil {
+		return false, conn.Close()
+	}
+	if timeout, is := errors.AsType[net.Error](err); !is || !timeout.Timeout() {
+		return false, nil
+	}
+	if name, err := os.ReadFile("/proc/1/comm"); err != nil || strings.TrimSpace(string(name)) != podtemplate.Container {
+		return false, errors.Join(errors.New("process 1 is not etcd, so this container does not share its processes"), err)
+	}
+	return true, syscall.Kill(1, syscall.SIGTERM)
 }

@@ -91,6 +91,7 @@ func Run(ctx context.Context, options Options, link *Link) error {
 		return err
 	}
 	defer a.removeCheckPods(nil)
+	a.noteMissedOutage()
 
 	mounts := a.mountSources()
 	for {
@@ -146,6 +147,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	}
 	a.vacancy = spec.Vacancy
 
+	a.logFailure(a.restoreJoiner())
 	seen := a.look(ctx)
 	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
 		seen = a.look(ctx)

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -76,7 +78,20 @@ func (a *agent) probeAPIServer(ctx context.Context, server *found) {
 	}
 }
 
-// noteAPIServerOutage is for an outage that the agent has caused, and may not have seen.
+// noteMissedOutage is for an agent that starts again, as after a reboot, and finds that the
+// API server has just started too.
+func (a *agent) noteMissedOutage() {
+	log := a.runOf(a.readManifests().apiServer).log
+	if log == "" || a.journal.saved == nil {
+		return
+	}
+	// The directory changes when a container starts.
+	if dir, err := os.Stat(filepath.Dir(log)); err == nil && time.Since(dir.ModTime()) < time.Minute {
+		a.noteAPIServerOutage()
+	}
+}
+
+// noteAPIServerOutage is for an outage that the agent may not have seen for long enough.
 func (a *agent) noteAPIServerOutage() {
 	a.last.apiServerReady, a.last.apiServerDownSince = false, time.Now().Add(-outageFrom)
 }

@@ -92,13 +92,17 @@ func (a *agent) nudge(seen *view, s *step) {
 	if a.progress.nudged || s.Program != manifest.Etcd || s.OldPod == "" {
 		return
 	}
+	if seen.dataInUse {
+		a.progress.oldRanAt = time.Now()
+	}
 	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
 	if !a.progress.data.freeFor(seen.dataInUse, nudgeAfterData) && !logGone {
 		return
 	}
 	a.progress.nudged = true
-	if a.apiServerIsCutOff(s) && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
-		// It may have begun, and be waiting for an API server that waits for this etcd.
+	missedTheStop := time.Since(a.progress.oldRanAt) > 2*nudgeAfterData
+	if missedTheStop || a.apiServerIsCutOff(s) && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
+		// The kubelet may have begun, and be waiting for its API server. It would start etcd, and stop it at once.
 		return
 	}
 	if !a.hasBegunNewPod(seen.etcd.Pod, s) {

@@ -112,7 +112,7 @@ func (a *agent) trialOf(seen *view, config v1.MemberConfig) (trial corev1.Contai
 	if current != nil {
 		rendered, err = a.render(current, config)
 	} else if err = a.canCertify(a.address(seen)); err == nil {
-		rendered, err = a.renderNewcomer(seen, config, nil)
+		rendered, err = a.renderNewcomer(seen, config, "", nil)
 	}
 	if err != nil {
 		return trial, v1.ReasonHostError, err

@@ -87,7 +87,7 @@ func (a *agent) unpin(ctx context.Context, seen *view, s *step) bool {
 }
 
 func (a *agent) rewrite(seen *view, s *step, content []byte, oldPod string) {
-	s.From, s.StopFirst, s.OldPod = s.To, false, oldPod
+	s.From, s.StopFirst, s.OldPod, s.BeganAt = s.To, false, oldPod, time.Now()
 	s.To.Content = content
 	a.logFailure(a.journal.save())
 	a.logFailure(a.stopOld(seen, s))

@@ -36,7 +36,7 @@ func (a *agent) join(seen *view, in *v1.Instruction) error {
 	if err := a.passedCheck(in.Config); err != nil {
 		return err
 	}
-	next, err := a.renderNewcomer(seen, *in.Config, in.Peers)
+	next, err := a.renderNewcomer(seen, *in.Config, in.MemberID, in.Peers)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (a *agent) startNewcomer(content []byte) error {
 }
 
 // renderNewcomer is the manifest with which a learner starts.
-func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, peers []v1.Peer) (side, error) {
+func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, memberID string, peers []v1.Peer) (side, error) {
 	base, displaced, err := a.newcomersBase(seen, version.Of(config.Version))
 	if err != nil {
 		return side{}, err
@@ -76,6 +76,8 @@ func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, peers []v1.Pe
 	}
 	own := a.newcomer(seen)
 	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", runner.InitialCluster(own.Name, own.PeerURL, peers)
+	// A joiner's etcd ignores the token. It makes the pod a new one, which inherits no back-off from a predecessor that crashed.
+	flags["initial-cluster-token"] = memberID
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
 	return side{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }

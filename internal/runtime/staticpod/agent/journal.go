@@ -91,8 +91,8 @@ type step struct {
 	StopFirst bool `json:"stopFirst,omitempty"`
 	// OldPod is the UID that ran before, where only that tells the new process from the old.
 	OldPod string `json:"oldPod,omitempty"`
-	// StoppedAt is when the kubelet was told to stop the old pod.
-	StoppedAt time.Time `json:"stoppedAt,omitzero"`
+	// BeganAt tells the new pod's log directory from those of earlier pods.
+	BeganAt time.Time `json:"beganAt,omitzero"`
 	// AwaitAPIServer is false if it was down already, which is then no fault of the step.
 	AwaitAPIServer bool `json:"awaitAPIServer,omitempty"`
 	// Clients is how many connections an API server with no other member had to etcd.

@@ -95,3 +95,16 @@ func TestWithNoStandbyTheAPIServerStays(t *testing.T) {
 	expectText(t, h.manifest(etcdFile), "3.7.4")
 	expect(t, "the API server's manifest", h.manifest(apiServerFile), server)
 }
+
+func TestAnOutageThatTheAgentMissedCountsForLoadBalancers(t *testing.T) {
+	h := newHost(t)
+	h.beginLoneRestart()
+	logs := filepath.Join(h.PodLogsDir, "kube-system_kube-apiserver-n1_uid", "kube-apiserver")
+	h.write(filepath.Join(logs, "1.log"), "")
+	for age, missed := range map[time.Duration]bool{10 * time.Second: true, time.Hour: false} {
+		h.must(os.Chtimes(logs, time.Time{}, time.Now().Add(-age)))
+		h.boot(h.Options)
+		h.noteMissedOutage()
+		expect(t, "an outage, with an API server that started "+age.String()+" ago", !h.last.apiServerDownSince.IsZero(), missed)
+	}
+}

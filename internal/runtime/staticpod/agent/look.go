@@ -67,7 +67,7 @@ func (a *agent) look(ctx context.Context) *view {
 	}
 	seen.answer = planner.Answer{Silence: "was not asked"}
 	if err := a.connect(); err == nil {
-		seen.answer = a.etcd.Ask(ctx, seen.clientURL)
+		seen.answer = a.askEtcd(ctx, seen.clientURL)
 	} else if seen.etcd != nil {
 		seen.addFault(fmt.Errorf("the agent has no client certificate for etcd: %w", err))
 	}
@@ -78,6 +78,16 @@ func (a *agent) look(ctx context.Context) *view {
 	a.followChanges(seen)
 	a.learn(seen)
 	return seen
+}
+
+// askEtcd does not wait long for a new learner, which is worth restarting only early in its stall.
+func (a *agent) askEtcd(ctx context.Context, clientURL string) planner.Answer {
+	if a.joiner.mayStall() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, runner.StalledAfter)
+		defer cancel()
+	}
+	return a.etcd.Ask(ctx, clientURL)
 }
 
 // bridgeStop goes on seeing the old manifest while a step has it out of the directory.

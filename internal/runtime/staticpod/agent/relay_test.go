@@ -54,8 +54,8 @@ func TestAnEarlierPodsLogDirectoryIsNoNewPod(t *testing.T) {
 	dir := func(uid string) string { return filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_"+uid) }
 	h.write(filepath.Join(dir("old"), "etcd", "0.log"), "")
 	h.must(os.MkdirAll(filepath.Join(dir("earlier"), "etcd"), 0o700))
-	s.StoppedAt = time.Now().Add(-time.Minute)
-	h.must(os.Chtimes(dir("earlier"), time.Time{}, s.StoppedAt.Add(-time.Minute)))
+	s.BeganAt = time.Now().Add(-time.Minute)
+	h.must(os.Chtimes(dir("earlier"), time.Time{}, s.BeganAt.Add(-time.Minute)))
 	expect(t, "begun, with only earlier pods", h.hasBegunNewPod(pod, s), false)
 
 	h.must(os.Mkdir(dir("new"), 0o700))

@@ -37,7 +37,7 @@ func (o Options) hasBegunNewPod(pod *corev1.Pod, s *step) bool {
 		info, err := os.Stat(dir)
 		// A manifest that has run before gets its old directory again.
 		logs, _ := filepath.Glob(filepath.Join(dir, "*", "*.log"))
-		return uidOf(dir) != s.OldPod && (err == nil && info.ModTime().After(s.StoppedAt) || len(logs) > 0)
+		return uidOf(dir) != s.OldPod && (err == nil && info.ModTime().After(s.BeganAt) || len(logs) > 0)
 	})
 }
 

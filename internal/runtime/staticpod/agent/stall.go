@@ -2,20 +2,33 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"io/fs"
+	"os"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
-// joinerStartsWithin ends the quick looks at a learner whose pod does not start.
-const joinerStartsWithin = time.Minute
+const (
+	// joinerStartsWithin ends the quick looks at a learner whose pod does not start.
+	joinerStartsWithin = time.Minute
+	// kubeletStopsWithin is several times what the kubelet takes to stop a container.
+	kubeletStopsWithin = 3 * time.Second
+	// joinerFile holds the learner's manifest while its container is being stopped.
+	joinerFile = ".etcdplan-joiner-" + etcdFile
+	// noImage is no valid name, so the kubelet stops the container and pulls nothing.
+	noImage = "RESTARTING"
+)
 
 // joiner follows a new learner's first run, until the learner has answered or has been restarted.
 type joiner struct {
 	// writtenAt is when its manifest was written, and startedAt when its log was first seen.
 	writtenAt, startedAt time.Time
-	// stalledLog is the log of the run that is being ended.
-	stalledLog string
+	// stopping is true while the kubelet has yet to act on the order to stop it.
+	stopping bool
 }
 
 func (j joiner) mayStall() bool { return time.Since(j.writtenAt) < joinerStartsWithin }
@@ -24,22 +37,58 @@ func (j joiner) mayStall() bool { return time.Since(j.writtenAt) < joinerStartsW
 func (a *agent) endLearnerStall(ctx context.Context, seen *view) {
 	j := &a.joiner
 	switch {
-	case !j.mayStall() || seen.etcd == nil || seen.etcdRun.log == "":
+	case !j.mayStall() || seen.etcd == nil || !seen.dataInUse && !j.stopping:
 		return
 	case j.startedAt.IsZero():
 		j.startedAt = time.Now()
 	}
 
+	// A kubelet whose API server hangs would take far longer than the stall.
+	kubeletIsQuick := seen.apiServer == nil || seen.apiServerReady
 	switch {
-	case j.stalledLog != "":
+	case j.stopping:
 		if !seen.dataInUse {
 			*j = joiner{}
 		}
-	case seen.etcdAnswers() || !runner.RestartEndsStallSooner(time.Since(j.startedAt)):
+	case seen.etcdAnswers() || !kubeletIsQuick || time.Since(j.startedAt) > runner.RestartHelpsFor:
 		*j = joiner{}
 	case runner.HasCaughtUp(seen.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, seen.clientURL):
 		a.Log.Info("the learner has caught up, but serves nobody; restarting it")
-		j.stalledLog = seen.etcdRun.log
-		a.logFailure(rewriteAnew(a.manifestPath(seen.etcd.File), seen.etcd.Content))
+		stopped, err := a.stopContainer(seen)
+		seen.addFault(errors.Join(err, a.restoreJoiner()))
+		if j.stopping = true; stopped || err != nil {
+			*j = joiner{}
+		}
 	}
+}
+
+// stopContainer updates the running pod in place, since a new pod would take as long as the stall.
+func (a *agent) stopContainer(seen *view) (stopped bool, err error) {
+	content, err := manifest.Edit(seen.etcd.Content, manifest.Etcd, noImage, seen.etcd.Flags)
+	if err != nil {
+		return false, err
+	}
+	if content, err = manifest.WithUID(content, seen.etcdRun.pod); err != nil {
+		return false, err
+	}
+	if err := writeAtomically(a.manifestPath(joinerFile), seen.etcd.Content, private); err != nil {
+		return false, err
+	}
+	if err := writeAtomically(a.manifestPath(etcdFile), content, private); err != nil {
+		return false, err
+	}
+	for began := time.Now(); time.Since(began) < kubeletStopsWithin; time.Sleep(busyInterval / 5) {
+		if inUse, err := a.dataInUse(); !inUse || err != nil {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// restoreJoiner puts the learner's manifest back. Each tick begins with it, in case the agent has died in between.
+func (a *agent) restoreJoiner() error {
+	if _, err := os.Stat(a.manifestPath(joinerFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(os.Rename(a.manifestPath(joinerFile), a.manifestPath(etcdFile)), snapshot.Sync(a.ManifestsDir))
 }

@@ -28,7 +28,7 @@ type progress struct {
 	// stoppingAPIServerSince is set while the old manifest waits for the API server to stop first.
 	stoppingAPIServerSince time.Time
 
-	writtenAt, etcdBackAt                   time.Time
+	writtenAt, oldRanAt, etcdBackAt         time.Time
 	data, ports, log                        release
 	removedOld, nudged, relayed, etcdIsBack bool
 }
@@ -46,7 +46,7 @@ func (a *agent) begin(seen *view, next *step) error {
 	if next.Instruction.Timeout == nil {
 		return errors.New("the instruction has no timeout")
 	}
-	next.APIServerCA = a.link.authority
+	next.APIServerCA, next.BeganAt = a.link.authority, time.Now()
 	earlier := a.journal.Step
 	a.journal.Step = next
 	err := a.prepare(next)
@@ -108,7 +108,7 @@ func (a *agent) stopOld(seen *view, s *step) error {
 	if !a.isOnDisk(s.From) {
 		return fmt.Errorf("%s has just been changed by another tool", s.From.File)
 	}
-	a.progress, s.StoppedAt = progress{removedOld: s.StopFirst}, time.Now()
+	a.progress = progress{removedOld: s.StopFirst, oldRanAt: time.Now()}
 	if a.startRelay(seen, s); s.StopFirst {
 		return removeDurably(a.manifestPath(s.From.File))
 	}
