@@ -6,8 +6,7 @@ metadata:
   name: control-plane
   namespace: etcdplan-system
 spec:
-  staticPods:
-    apiServerEndpoints: AllMembers
+  staticPods: {}
   scaling:
     members: 3
     # Bootstraps on two hosts. From then on it is HA, and reports WaitingForHosts until the third joins.

@@ -11,10 +11,10 @@ const (
 	// SmallDatabase is the size, in bytes, up to which etcd's own hash takes too little time to notice.
 	SmallDatabase = 32 << 20
 
-	// A comparison clears a step that could destroy or spread data for ComparisonIsFreshFor, and
-	// the other steps of the same change for ComparisonLasts.
-	ComparisonIsFreshFor = time.Minute
-	ComparisonLasts      = 10 * time.Minute
+	// A comparison clears a step that could destroy or spread data for comparisonIsFreshFor, and
+	// the other steps of the same change for comparisonLasts.
+	comparisonIsFreshFor = time.Minute
+	comparisonLasts      = 10 * time.Minute
 
 	firstComparisonPause, lastComparisonPause = time.Second, 5 * time.Minute
 )
@@ -49,9 +49,9 @@ func (s *pass) isCompared(mv *move) bool {
 	case c == nil || c.Failure != "" || s.plan.supersedes(c.Attempt) || !s.comparedEveryVoter():
 		return false
 	case s.needsFreshComparison(mv):
-		return !c.Outdated && !s.elapsed(&c.At, ComparisonIsFreshFor)
+		return !c.Outdated && !s.elapsed(&c.At, comparisonIsFreshFor)
 	default:
-		return !s.elapsed(&c.At, ComparisonLasts)
+		return !s.elapsed(&c.At, comparisonLasts)
 	}
 }
 

@@ -38,7 +38,7 @@ func (p *Plan) noteRun(ch change, r run) {
 		p.note("Soaks add %s.", roundly(r.soaked))
 	}
 	if r.pausesForHashes && ch.old != nil {
-		p.note("With two voters, each one's clients pause while its data is hashed, for about a second per GiB.")
+		p.note("With two voters, each one's clients pause while its data is hashed, for a second or more per GiB.")
 	}
 	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 {
 		p.note("Each step waits for a maintenance window, so the change may span several.")

@@ -15,7 +15,7 @@ import (
 const (
 	// StalledAfter is far longer than a learner takes to answer, once it has its data.
 	StalledAfter = 150 * time.Millisecond
-	// RestartHelpsFor, from its start, leaves the kubelet time to restart a learner before the 7 s are over.
+	// RestartHelpsFor is the time from a learner's start that leaves the kubelet enough to restart it before the 7 s are over.
 	RestartHelpsFor = 3 * time.Second
 )
 

@@ -39,9 +39,9 @@ func (c *cluster) configureKubeadm(value any, path ...string) {
 }
 
 // kubeadmUpgrade regenerates the node's manifests, and waits for its API server.
-func (n *node) kubeadmUpgrade(options ...string) {
+func (n *node) kubeadmUpgrade() {
 	n.c.t.Helper()
-	n.sh(`kubeadm upgrade node phase control-plane --certificate-renewal=false "$@"`, options...)
+	n.sh(`kubeadm upgrade node phase control-plane --certificate-renewal=false`)
 	n.c.eventually(n.query)
 }
 

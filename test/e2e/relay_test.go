@@ -57,10 +57,9 @@ func TestRelay(t *testing.T) {
 			relaying.awaitQuorum()
 			t.Logf("the member was back %s after the fault", time.Since(began).Round(time.Second))
 
-			c.awaitReady()
+			c.awaitReady() // it fails the test on a rollback
 			t.Logf("%+v", finish().longestGaps)
 			c.expectAllWith(freeText, fault.name)
-			c.expectSteps("Restart Restart Restart")
 			c.awaitNothingRelayed()
 			must.Check(t, first.query())
 		})

@@ -195,7 +195,7 @@ func TestAMemberThatLacksTheLastWriteClearsNoRemoval(t *testing.T) {
 func (c *cluster) loseKey(name, text string) {
 	c.t.Helper()
 	c.eventually(name+" to have every write", func() bool { return c.ask(name).Quorate })
-	defer c.keepDown(name, syscall.SIGTERM)()
+	release := c.keepDown(name, syscall.SIGTERM)
 	db := must.Have(bolt.Open(runner.Database(c.member(name).DataDir), 0o600, nil))(c.t)
 	must.Check(c.t, db.Update(func(tx *bolt.Tx) error {
 		keys := tx.Bucket([]byte("key")).Cursor()
@@ -207,4 +207,6 @@ func (c *cluster) loseKey(name, text string) {
 		return errors.New("the key is not there")
 	}))
 	must.Check(c.t, db.Close())
+	release()
+	c.eventually(name+" to return", func() bool { return c.ask(name).Quorate })
 }
