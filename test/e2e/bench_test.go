@@ -39,19 +39,23 @@ type tool struct {
 }
 
 var (
-	byKubeadm = tool{"kubeadm", func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") }}
-	byPlan    = tool{"etcdplan", func(c *cluster) measurement {
-		c.adopt()
-		c.awaitGuards(c.nodes...)
-		return c.measurePlan(toVersion(v37))
-	}}
-	byPlanOverAGiB = tool{"etcdplan-1GiB", func(c *cluster) measurement {
+	byKubeadm      = tool{"kubeadm", func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") }}
+	byPlan         = planTool("etcdplan", 0)
+	byPlanOverAGiB = planTool("etcdplan-1GiB", 1<<30)
+	// withNoStartCheck shows how much of the gap is etcd's own: a member that starts has each peer hash its database.
+	withNoStartCheck = planTool("etcdplan-1GiB-no-start-check", 1<<30, flag("feature-gates", "InitialCorruptCheck=false"))
+)
+
+func planTool(name string, size int64, changes ...change) tool {
+	return tool{name, func(c *cluster) measurement {
 		etcd := must.Have(rehearsal.Dial(c.etcdTLS(), etcdURLs(c.nodes)...))(c.t)
 		defer func() { _ = etcd.Close() }()
-		fill.Etcd(c.t, etcd, 1<<30, fill.ObjectSize)
-		return byPlan.upgrade(c)
+		fill.Etcd(c.t, etcd, size, fill.ObjectSize)
+		c.adopt()
+		c.awaitGuards(c.nodes...)
+		return c.measurePlan(append(changes, toVersion(v37))...)
 	}}
-)
+}
 
 // BenchmarkUpgrade takes fresh three-node clusters with kubeadm's defaults one minor up: by
 // kubeadm, by the plan that import prints, and by that plan over 1 GiB.
@@ -71,6 +75,7 @@ func BenchmarkUpgrade(b *testing.B) {
 		failures.Add(float64(len(plan.apiWrites.failures)), float64(len(kubeadm.apiWrites.failures)))
 		largeGaps.Add(slices.Max(large.longestGaps).Seconds(), slices.Max(plan.longestGaps).Seconds())
 	}
+	all = append(all, withEach(b, withNoStartCheck)...)
 	if all.print(); len(seconds.Ours) > 0 {
 		seconds.Hold(b, "upgrade, s", 0.15*seconds.Baseline.Median())
 		gaps.Hold(b, "longest API gap, s", 0.5)
@@ -110,10 +115,10 @@ func (c *cluster) measureKubeadm(value any, field string) (m measurement) {
 }
 
 // measurePlan charges each step with the time until the next begins, so with that one's gates.
-func (c *cluster) measurePlan(change change) (m measurement) {
+func (c *cluster) measurePlan(changes ...change) (m measurement) {
 	c.forgetEvents()
 	finish, start := c.startTraffic(), time.Now()
-	c.edit(change)
+	c.edit(changes...)
 	c.awaitReady()
 	end := time.Now()
 	m.total, m.traffic = end.Sub(start), finish()

@@ -16,6 +16,10 @@ const (
 	// largestAcknowledgement is the size of a TLS record with HTTP/2 pings and window updates,
 	// with which a client answers a watch's events. Every write of an API server is larger.
 	largestAcknowledgement = 80
+	// callIsDueWithin allows for a timer that fires a little early or late.
+	callIsDueWithin = 25 * time.Millisecond
+	// inUseFor is the time from a connection's last call in which another is likely.
+	inUseFor = time.Second
 )
 
 // connection is one client's, with its counterpart at a target.
@@ -28,8 +32,10 @@ type connection struct {
 	mu sync.Mutex
 	// target is empty until one has been reached.
 	target string
-	// calledAt is when the client last sent something that may be a call.
+	// calledAt is when the client last sent something that may be a call, and pause is how long
+	// it had been quiet before it began that burst of calls.
 	calledAt time.Time
+	pause    time.Duration
 }
 
 // carry relays a connection until either side ends it.
@@ -109,7 +115,16 @@ func (w calls) Write(data []byte) (int, error) {
 func (c *connection) noteCall() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if quiet := time.Since(c.calledAt); quiet > callIsDueWithin {
+		c.pause = quiet
+	}
 	c.calledAt = time.Now()
+}
+
+func (c *connection) isInUse() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.calledAt) < inUseFor
 }
 
 func (c *connection) goesTo() string {
@@ -122,7 +137,9 @@ func (c *connection) goesTo() string {
 func (c *connection) closeIfNoCallSince(since time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.hasUnread() || !c.calledAt.Before(since) {
+	// Much of an API server's work runs on timers, such as the renewal of leases.
+	nextIsDue := (time.Since(c.calledAt) - c.pause).Abs() < callIsDueWithin
+	if nextIsDue || c.hasUnread() || !c.calledAt.Before(since) {
 		return false
 	}
 	c.close()

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -14,6 +15,8 @@ const (
 	firstPause, lastPause = 10 * time.Millisecond, time.Second
 	// betweenCloses spreads the API server's TLS handshakes out.
 	betweenCloses = 3 * time.Millisecond
+	// handshakesEndIn is the time for the API server to have replaced the connections that were closed.
+	handshakesEndIn = 100 * time.Millisecond
 )
 
 // handBack closes each connection when it has no call in flight but watches. The API server then
@@ -40,14 +43,24 @@ func (r *Relay) mayHandBack() bool {
 
 // closeQuiet asks the target, since TLS hides which calls have been answered. If the target has
 // no call in flight at one moment, then a connection has none until its client sends the next.
+//
+// A write still fails if the API server sends it between the close and noticing the close. That
+// takes longer while it is busy with handshakes, so a connection that is in use is closed alone.
 func (r *Relay) closeQuiet(ctx context.Context, target string, connections []*connection) {
 	allEndedFrom := time.Now().Add(-longestCall)
 	if asked := time.Now(); r.voters.OnlyWatchesOpen(ctx, target+"/metrics") && sleep(ctx, inTransit) {
 		allEndedFrom = asked.Add(-inTransit)
 	}
+	closes := func(c *connection) bool { return r.mayHandBack() && c.closeIfNoCallSince(allEndedFrom) }
+
+	closed := false
 	for _, c := range connections {
-		if r.mayHandBack() && c.closeIfNoCallSince(allEndedFrom) {
+		if !c.isInUse() && closes(c) {
+			closed = true
 			sleep(ctx, betweenCloses)
 		}
+	}
+	if closed || slices.ContainsFunc(connections, closes) {
+		sleep(ctx, handshakesEndIn)
 	}
 }
