@@ -81,7 +81,7 @@ bench: ## Run every benchmark; RUN=regexp picks some
 	$(MAKE) -k bench-local bench-lab
 
 bench-local: etcd ## Run the benchmarks that need no root
-	$(GO_TEST) -timeout 60m -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 5x ./test/bench/
+	$(GO_TEST) -timeout 240m -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 5x ./test/bench/
 
 bench-lab: lab build image ## Run the benchmarks on kubeadm clusters
 	$(E2E_TEST) -timeout 90m -run '^$$' -bench '$(or $(value RUN),.)' -benchtime 1x ./test/e2e/

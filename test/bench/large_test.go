@@ -37,7 +37,9 @@ func BenchmarkLargeDatabase(b *testing.B) {
 		b.Run(data.name, func(b *testing.B) {
 			pauses, failures := make([]figures.Pair, len(largeChanges)), make([]figures.Pair, len(largeChanges))
 			for b.Loop() {
-				large, empty := overDatabase(b, data.size, data.valueSize), overDatabase(b, 0, data.valueSize)
+				// The disk is still busy for a while after a large cluster has been deleted.
+				syscall.Sync()
+				empty, large := overDatabase(b, 0, data.valueSize), overDatabase(b, data.size, data.valueSize)
 				for i, change := range largeChanges {
 					pauses[i].Add(float64(large[i].writes.LongestPauseMs), float64(empty[i].writes.LongestPauseMs))
 					failures[i].Add(float64(large[i].writes.Failed), float64(empty[i].writes.Failed))
