@@ -63,6 +63,7 @@ const (
 	ReasonDrainIncomplete     = "DrainIncomplete"
 	ReasonLegacyReappeared    = "LegacyReappeared"
 	ReasonCertificateExpiring = "CertificateExpiring"
+	ReasonKubeadmMismatch     = "KubeadmMismatch"
 	ReasonNotReplaced         = "NotReplaced"
 	ReasonUnguarded           = "Unguarded"
 	ReasonSharedNode          = "SharedNode"

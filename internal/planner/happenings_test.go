@@ -12,6 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // hostEvents happen to each of the hosts that a command names.
@@ -107,6 +108,8 @@ func (s *story) happen(command string, args []string) {
 		c.Compact()
 	case "kubeadm":
 		c.BecomeKubeadm()
+	case "kubernetes":
+		c.Kubeadm = version.KubeadmOf(args[0])
 	case "pods":
 		c.InPods = true
 	case "bucket-fault":

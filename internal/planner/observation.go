@@ -52,6 +52,8 @@ type Surroundings struct {
 	MachineFault string
 	// MembershipOwner names another controller that adds and removes members, if one is known.
 	MembershipOwner string
+	// Kubeadm is the release that kubeadm-config names, if there is one.
+	Kubeadm version.Kubeadm
 }
 
 // DrainProgress is the state of one Drain step.

@@ -203,7 +203,7 @@ func (s *pass) refusePlan() verdict {
 	if problem := plan.NameProblem(); problem != "" {
 		return closed(v1.ReasonInvalidPlan, "%s", problem)
 	}
-	return open
+	return s.refuseForKubeadm()
 }
 
 func sentences[T error](problems []T) string {

@@ -1,0 +1,47 @@
+package version
+
+// Kubeadm is the minor of a kubeadm release, as in 34. Zero is an unknown one, which is taken
+// to start any etcd.
+type Kubeadm int
+
+// KubeadmOf reads a version of Kubernetes, such as v1.34.3.
+func KubeadmOf(kubernetesVersion string) Kubeadm {
+	if v := Of(kubernetesVersion); v.Major == 1 {
+		return Kubeadm(v.Minor)
+	}
+	return 0
+}
+
+func (k Kubeadm) String() string { return Version{Major: 1, Minor: int(k)}.Series() }
+
+// Next is the release that the next `kubeadm upgrade` may be run with.
+func (k Kubeadm) Next() Kubeadm {
+	if k == 0 {
+		return 0
+	}
+	return k + 1
+}
+
+// EtcdMinor is the minor of etcd that it installs by default.
+func (k Kubeadm) EtcdMinor() int {
+	switch {
+	case k == 0:
+		return 0
+	case k <= 33:
+		return 5
+	case k <= 36:
+		return 6
+	default:
+		return 7
+	}
+}
+
+// WritesExperimentalFlags reports whether it gives every etcd the flags of 3.5.
+func (k Kubeadm) WritesExperimentalFlags() bool { return k != 0 && k <= 33 }
+
+// Starts reports whether etcd knows the flags that it writes. 3.7 has no experimental flags,
+// and 3.5 has no --feature-gates, which kubeadm always writes from 1.36.
+func (k Kubeadm) Starts(etcd Version) bool {
+	tooNew, tooOld := k.WritesExperimentalFlags() && etcd.Minor >= 7, k >= 36 && etcd.Minor <= 5
+	return !tooNew && !tooOld
+}
