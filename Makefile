@@ -4,12 +4,13 @@ ETCD_VERSIONS          := 3.5.30 3.5.36 3.6.17 3.7.4
 CONTROLLER_GEN_VERSION := v0.23.0
 CONTROLLER_GEN         := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 
-IMG  ?= etcdplan.dev/etcdplan-controller:dev
+# No image is published, and nobody can hold a name under .invalid, so a node never pulls a stranger's.
+IMG  ?= registry.invalid/etcdplan-controller:dev
 ARCH ?= $(shell go env GOHOSTARCH)
 
 # For a release.
 VERSION    ?= $(shell git describe --tags --always --dirty)
-REPOSITORY ?= etcdplan.dev/etcdplan-controller
+REPOSITORY ?= registry.invalid/etcdplan-controller
 PLATFORMS  ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 
 # Images hold no C library, and one setting for everything lets all targets share a build cache.

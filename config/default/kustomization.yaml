@@ -7,3 +7,5 @@ resources:
 - ../rbac
 - ../manager
 - ../agent
+images:
+- {name: etcdplan.dev/etcdplan-controller, newName: registry.invalid/etcdplan-controller}

@@ -14,3 +14,5 @@ patches:
     - {op: remove, path: /spec/template/spec/affinity}
     - {op: remove, path: /spec/template/spec/priorityClassName}
     - {op: replace, path: /spec/template/spec/topologySpreadConstraints/0/whenUnsatisfiable, value: ScheduleAnyway}
+images:
+- {name: etcdplan.dev/etcdplan-controller, newName: registry.invalid/etcdplan-controller}

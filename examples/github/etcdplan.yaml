@@ -2,9 +2,10 @@
 name: etcdplan
 
 # Not pull_request_target, which would hand a fork's files a token that can write.
+# There is no `paths` filter, so that `review` and `rehearse` can be required checks: a pull request
+# that a filter leaves out would wait for them for ever.
 on:
   pull_request:
-    paths: ["plans/**"]
 
 permissions:
   contents: read
@@ -19,8 +20,10 @@ defaults:
 
 env:
   PLANS: plans
-  # Pin this to the version of your controller, so that both run the same planner.
-  ETCDPLAN: github.com/etcdplan/etcdplan/cmd/etcdplan@latest
+  # Set these to where you keep the archive from `make dist`, and to its sum in checksums.txt.
+  # Take your controller's release, so that both run the same planner.
+  ARCHIVE: https://releases.invalid/etcdplan_v0.1.0_linux_amd64.tar.gz
+  ARCHIVE_SHA256: the archive's sum
   # What is checked out is the merge, so its first parent is the target branch.
   BASE: HEAD^1
 
@@ -30,17 +33,20 @@ jobs:
     timeout-minutes: 20
     outputs:
       report: ${{ steps.report.outputs.artifact-id }}
+      unchanged: ${{ steps.verdicts.outputs.unchanged }}
     steps:
     - uses: actions/checkout@v5
       with:
         fetch-depth: 2
         persist-credentials: false
-    - uses: actions/setup-go@v6
-      with:
-        go-version: "1.26"
-        cache: false
     - id: install
-      run: go install "$ETCDPLAN"
+      run: |
+        cd "$RUNNER_TEMP"
+        curl --fail --silent --show-error --location --output etcdplan.tar.gz "$ARCHIVE"
+        sha256sum --check --strict <<<"$ARCHIVE_SHA256  etcdplan.tar.gz"
+        mkdir bin
+        tar --extract --file etcdplan.tar.gz --directory bin etcdplan
+        echo "$PWD/bin" >>"$GITHUB_PATH"
     - name: Validate
       run: etcdplan validate "$PLANS"
     # An invalid or refused plan fails the job, but its report is the one most worth reading.
@@ -54,6 +60,8 @@ jobs:
         name: diff
         path: ${{ runner.temp }}/diff.md
         overwrite: true
+    - id: verdicts
+      run: etcdplan diff --base "$BASE" -o json "$PLANS" | jq --raw-output '"unchanged=\(all(.plans[]; .verdict == "NoChange"))"' >>"$GITHUB_OUTPUT"
 
   # The only job that may write, so it checks nothing out. A fork's token cannot
   # comment, and its reviewers read the diff in the run's summary instead.
@@ -74,6 +82,7 @@ jobs:
         GH_TOKEN: ${{ github.token }}
         NUMBER: ${{ github.event.pull_request.number }}
         COMMIT: ${{ github.event.pull_request.head.sha }}
+        UNCHANGED: ${{ needs.review.outputs.unchanged }}
         MARKER: <!-- etcdplan diff -->
       run: |
         {
@@ -92,12 +101,14 @@ jobs:
           --jq '.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARKER))) | .id' | tail -n 1)
         if [[ $id ]]; then
           gh api --silent --method PATCH "$api/comments/$id" --field body=@comment.md
-        else
+        elif [[ $UNCHANGED != true ]]; then
           gh api --silent "$api/$NUMBER/comments" --field body=@comment.md
         fi
 
   rehearse:
     needs: review
+    # A job that is skipped passes as a required check.
+    if: ${{ needs.review.outputs.unchanged != 'true' }}
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
@@ -105,11 +116,19 @@ jobs:
       with:
         fetch-depth: 2
         persist-credentials: false
+    # A rehearsal builds etcd.
     - uses: actions/setup-go@v6
       with:
         go-version: "1.26"
         cache: false
-    - run: go install "$ETCDPLAN"
+    - name: Install
+      run: |
+        cd "$RUNNER_TEMP"
+        curl --fail --silent --show-error --location --output etcdplan.tar.gz "$ARCHIVE"
+        sha256sum --check --strict <<<"$ARCHIVE_SHA256  etcdplan.tar.gz"
+        mkdir bin
+        tar --extract --file etcdplan.tar.gz --directory bin etcdplan
+        echo "$PWD/bin" >>"$GITHUB_PATH"
     # A rehearsal takes one plan, so a file or a kustomization that holds several is only named.
     - name: Rehearse each plan that has steps
       run: |

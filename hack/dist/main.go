@@ -22,7 +22,7 @@ import (
 )
 
 // unpinned is the image that config/ names.
-const unpinned = "etcdplan.dev/etcdplan-controller:dev"
+const unpinned = "registry.invalid/etcdplan-controller:dev"
 
 // validVersion is fit for both a tag and a file's name.
 var validVersion = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
