@@ -16,10 +16,14 @@ type Displaced map[string]*string
 
 // Overlay lays a plan's flags over those that were found, and spells the result for a minor.
 // What the plan no longer declares goes back to its displaced value, and what the minor has
-// no word for is left out.
+// no word for is left out. A flag that sets trust stays: plans could once set those, and a
+// person who takes one out of a plan, as we ask, must not thereby let anyone in.
 func Overlay(found map[string]string, displaced Displaced, declared map[string]string, minor int) (map[string]string, Displaced) {
 	settings := settingsOf(found)
 	for key, value := range displaced {
+		if slices.Contains(trust, key) {
+			continue
+		}
 		if delete(settings, key); value != nil {
 			settings[key] = *value
 		}

@@ -125,3 +125,14 @@ func TestIncludesAndEqual(t *testing.T) {
 		}
 	}
 }
+
+func TestTrustStaysWhenAPlanNoLongerSetsIt(t *testing.T) {
+	found := map[string]string{"client-crl-file": "/etc/revoked.crl", "log-level": "debug"}
+	flags, displaced := etcdflags.Overlay(found, etcdflags.Displaced{"client-crl-file": nil, "log-level": nil}, nil, 6)
+	if want := map[string]string{"client-crl-file": "/etc/revoked.crl"}; !maps.Equal(flags, want) || len(displaced) > 0 {
+		t.Errorf("got %v and %v, want %v", flags, displaced, want)
+	}
+	if etcdflags.Owned("client-crl-file") || etcdflags.Harmful("client-crl-file", "/etc/revoked.crl") {
+		t.Error("a new member would not get it")
+	}
+}

@@ -53,6 +53,8 @@ func TestParseRefuses(t *testing.T) {
 		{"initial-cluster-state", `"new"`, "owns it"},
 		{"peer-client-cert-auth", `false`, "owns it"},
 		{"discovery-srv", `"example.com"`, "owns it"},
+		{"peer-cert-allowed-cn", `"etcd"`, "whom etcd trusts"},
+		{"client-cert-allowed-hostname", `"api.example.com"`, "whom etcd trusts"},
 		{"force-new-cluster", `true`, "drop its peers"},
 		{"unsafe-no-fsync", `true`, "loses acknowledged writes"},
 		{"config-file", `"etcd.yaml"`, "ignore every other flag"},

@@ -8,7 +8,10 @@ import (
 	"strings"
 )
 
-// owned are the flags that give a member its identity, addresses, storage and trust.
+// PeerName is the flag that admits only certificates with one common name to the peer port.
+const PeerName = "peer-cert-allowed-cn"
+
+// owned are the flags that give a member its identity, addresses, storage and certificates.
 var owned = []string{
 	"name", "data-dir", "wal-dir",
 	"listen-peer-urls", "listen-client-urls", "listen-client-http-urls",
@@ -18,6 +21,14 @@ var owned = []string{
 	"client-cert-file", "client-key-file",
 	"peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth", "peer-auto-tls",
 	"peer-client-cert-file", "peer-client-key-file",
+}
+
+// trust are the other flags that say whom etcd lets in. A wrong one locks out peers, API servers or
+// the controller, while the member itself looks healthy. No plan can set them, but they are not
+// Owned: those in an adopted manifest stay there, and new members get them too.
+var trust = []string{
+	PeerName, "peer-cert-allowed-hostname", "client-cert-allowed-hostname",
+	"peer-crl-file", "client-crl-file", "auth-token",
 }
 
 // harmful are the flags that break a promise, with what each would do.
@@ -31,18 +42,25 @@ var harmful = map[string]string{
 	"h":                 "it makes etcd exit at once",
 }
 
-// Owned reports whether a flag is one that no plan can set.
+// Owned reports whether the controller sets a flag for each member, so that no plan can.
 func Owned(name string) bool {
 	return slices.Contains(owned, name) || strings.HasPrefix(name, "discovery")
 }
 
 // Harmful reports whether a flag breaks a promise, so that it must not be passed on.
-func Harmful(name, value string) bool { return !Owned(name) && refuse(name, value) != nil }
+func Harmful(name, value string) bool { return harm(name, value) != nil }
 
 func refuse(name, value string) error {
 	if Owned(name) {
 		return errors.New("cannot be set, because the controller owns it; remove it")
 	}
+	if slices.Contains(trust, name) {
+		return errors.New("cannot be set, because it says whom etcd trusts; remove it (on a control plane, set it in each node's etcd.yaml)")
+	}
+	return harm(name, value)
+}
+
+func harm(name, value string) error {
 	if effect, found := harmful[name]; found {
 		return fmt.Errorf("cannot be set, because %s; remove it", effect)
 	}
