@@ -17,6 +17,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/review"
@@ -144,7 +145,7 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 }
 
 func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {
-	logger := logr.FromSlogHandler(slog.NewTextHandler(log, nil))
+	logger := logr.FromSlogHandler(slog.NewTextHandler(log, &slog.HandlerOptions{ReplaceAttr: redact.Attr}))
 	apiserver.RedirectKlog(withoutDialNoise{log})
 	ctrl.SetLogger(logger)
 	debug.SetGCPercent(rehearsal.GCPercent)

@@ -12,9 +12,11 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 // FieldChange is a field whose value differs after defaulting. An empty value is an unset field.
+// Secrets are hidden, so the two values may read alike.
 type FieldChange struct {
 	// Field is a path below spec, such as upgrade.version.
 	Field string `json:"field"`
@@ -96,6 +98,25 @@ func quoted(value string) string {
 // String is the same for equal fields, since fmt sorts a map.
 func (f fields) String() string { return fmt.Sprintf("%q", map[string]string(f)) }
 
+// ownName matches a field whose name the plan's author chose.
+var ownName = regexp.MustCompile(`^(?:flags|pods\.template\.metadata\.\w+)\.(.*)`)
+
+// shown is a field's value without its secrets.
+func (f fields) shown(field string) string {
+	variable, isValue := strings.CutSuffix(field, ".value")
+	secret := isValue && strings.Contains(variable, ".env[") && redact.IsSecretVariable(f[variable+".name"])
+	if name := ownName.FindStringSubmatch(field); name != nil {
+		secret = redact.IsSecret(name[1])
+	}
+	if secret && f[field] != "" {
+		return redact.Mask
+	}
+	if text, err := strconv.Unquote(f[field]); err == nil && f[field][0] == '"' {
+		return quoted(redact.Value(text))
+	}
+	return redact.Value(f[field])
+}
+
 func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
 	old, next := fieldsOf(before), fieldsOf(after)
 	all := maps.Clone(old)
@@ -103,7 +124,7 @@ func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
 	changes := []FieldChange{}
 	for _, field := range slices.Sorted(maps.Keys(all)) {
 		if old[field] != next[field] {
-			changes = append(changes, FieldChange{Field: field, Old: old[field], New: next[field]})
+			changes = append(changes, FieldChange{Field: field, Old: old.shown(field), New: next.shown(field)})
 		}
 	}
 	return changes

@@ -28,7 +28,7 @@ func (s *survey) build() (source, error) {
 	}
 	if err != nil {
 		separator := string(filepath.Separator)
-		cause := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), s.dir+separator, "")
+		cause := strings.ReplaceAll(causeOf(err), s.dir+separator, "")
 		src.problems = []Problem{file.problem("", "kustomize cannot build it: "+cut(cause, maxCause))}
 		return src, nil
 	}

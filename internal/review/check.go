@@ -94,7 +94,7 @@ func (c *check) decode() (*v1alpha1.EtcdLifecyclePlan, error) {
 func (c *check) report(at *node, path, format string, args ...any) {
 	if !c.settled[path] {
 		c.settled[path] = true
-		c.problems = append(c.problems, at.problem(abridge(path), fmt.Sprintf(format, args...)))
+		c.problems = append(c.problems, at.problem(abridge(path), withoutSecretValue(at, path, fmt.Sprintf(format, args...))))
 	}
 }
 

@@ -53,7 +53,7 @@ func (s *survey) readKustomization(dir string) *kustomization {
 				file = n.position
 			}
 		})
-		s.refuse(file, "kustomize cannot read it (%s); correct that field", cut(err.Error(), maxCause))
+		s.refuse(file, "kustomize cannot read it (%s); correct that field", cut(causeOf(err), maxCause))
 		return nil
 	}
 	k.FixKustomization()

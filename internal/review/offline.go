@@ -6,21 +6,17 @@ import (
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
+
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 // remote matches every reference that kustomize would download, or hand to git.
 var remote = regexp.MustCompile(`(?i)^(git::|https?:|[a-z][a-z0-9+.-]*://|github\.com[/:]|[a-z][a-z0-9-]*@[^/:]*[/:])`)
 
-var credentials = regexp.MustCompile(`://[^/]*@|\?.*`)
-
 // withoutCredentials keeps a token in a URL out of the logs of a pull request.
 func withoutCredentials(reference string) string {
-	return abridge(credentials.ReplaceAllStringFunc(reference, func(secret string) string {
-		if strings.HasPrefix(secret, "?") {
-			return ""
-		}
-		return "://"
-	}))
+	address, _, _ := strings.Cut(redact.Value(reference), "?")
+	return abridge(strings.Replace(address, redact.Mask+"@", "", 1))
 }
 
 // dataFiles lists the references of a kustomization that lead to no further ones.

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 // Problem is one fault in a plan, or in the files around it.
@@ -20,13 +22,13 @@ type Problem struct {
 	Message string
 }
 
-// Error renders the problem as one line that is safe to print on a terminal.
+// Error renders the problem as one line that is safe to print on a terminal, and holds no secret.
 func (p Problem) Error() string {
 	place := p.File
 	if p.Line > 0 {
 		place += ":" + strconv.Itoa(p.Line)
 	}
-	parts := slices.DeleteFunc([]string{place, p.Field, p.Message}, func(part string) bool { return part == "" })
+	parts := slices.DeleteFunc([]string{place, redact.Text(p.Field), redact.Text(p.Message)}, func(part string) bool { return part == "" })
 	return Printable(strings.Join(parts, ": "))
 }
 
@@ -43,8 +45,8 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// abridge keeps a value short enough to quote in a message.
-func abridge(text string) string { return cut(text, 80) }
+// abridge makes a value fit to quote in a message: short, and without a secret.
+func abridge(text string) string { return cut(redact.Value(text), 80) }
 
 func cut(text string, limit int) string {
 	if utf8.RuneCountInString(text) <= limit {

@@ -44,6 +44,9 @@ func explainSyntax(text string, err error) (line int, message string) {
 	case anchor != nil:
 		line = firstLineWith(func(text string) bool { return strings.Contains(text, "*"+anchor[1]) })
 		fix = "define it earlier in this document, or put the value in quotes"
+		if mayBeSecret(lines[line-1]) {
+			cause = "unknown anchor referenced"
+		}
 	case strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters"):
 		line, fix = firstLineWith(isNotText), "save it as plain UTF-8 text"
 	case slices.ContainsFunc(lines[:min(line+1, len(lines))], pastedSpace.MatchString):
