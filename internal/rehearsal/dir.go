@@ -1,15 +1,15 @@
 package rehearsal
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/pki"
 )
 
 // Dir is a rehearsal's directory.
@@ -42,7 +42,7 @@ func OpenDir(path string) (dir *Dir, err error) {
 	if err := syscall.Flock(int(dir.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("another rehearsal is using %s", dir.Path), dir.lock.Close())
 	}
-	if err := dir.refuseOthersCredentials(); err != nil {
+	if err := dir.refuseOthersFiles(); err != nil {
 		return nil, errors.Join(err, dir.lock.Close())
 	}
 	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err != nil {
@@ -51,39 +51,43 @@ func OpenDir(path string) (dir *Dir, err error) {
 	return dir, nil
 }
 
-// refuseOthersCredentials keeps a rehearsal from overwriting those of a real cluster.
-func (d *Dir) refuseOthersCredentials() error {
-	if _, err := os.Lstat(d.Members()); err == nil {
-		return nil
-	}
-	for _, path := range []string{d.Kubeconfig(), d.PKI()} {
-		if _, err := os.Lstat(path); err == nil {
-			return fmt.Errorf("%s is not from a rehearsal, and would be overwritten", path)
-		}
-	}
-	return nil
-}
-
 // Kubeconfig is the path of the API server's kubeconfig.
-func (d *Dir) Kubeconfig() string { return filepath.Join(d.Path, "kubeconfig") }
+func (d *Dir) Kubeconfig() string { return filepath.Join(d.Path, kubeconfigFile) }
 
 // PKI holds ca.crt, client.crt and client.key.
-func (d *Dir) PKI() string { return filepath.Join(d.Path, "pki") }
+func (d *Dir) PKI() string { return filepath.Join(d.Path, pkiDir) }
 
 // Members is the path of members.json.
-func (d *Dir) Members() string { return filepath.Join(d.Path, "members.json") }
+func (d *Dir) Members() string { return filepath.Join(d.Path, membersFile) }
 
-// writeMembers renames, so that a reader never sees half a file.
-func (d *Dir) writeMembers(members []process.Member) error {
-	encoded, err := json.MarshalIndent(members, "", "  ")
-	if err != nil {
+// write replaces one of ownFiles, unless someone has put another file there. It renames, so
+// that a reader never sees half a file.
+func (d *Dir) write(name string, content []byte) error {
+	next := filepath.Join(d.Run, "."+filepath.Base(name))
+	if err := os.WriteFile(next, content, 0o600); err != nil {
 		return err
 	}
-	next := filepath.Join(d.Run, ".members.json")
-	if err := os.WriteFile(next, append(encoded, '\n'), 0o600); err != nil {
+	if err := d.refuseOthersFile(name); err != nil {
 		return err
 	}
-	return os.Rename(next, d.Members())
+	return os.Rename(next, filepath.Join(d.Path, name))
+}
+
+// writeCredentials never leaves a key without its certificate, by which the next run knows it.
+func (d *Dir) writeCredentials(ca []byte, client pki.KeyPair) error {
+	if err := os.MkdirAll(d.PKI(), 0o700); err != nil {
+		return err
+	}
+	if err := d.refuseOthersFiles(); err != nil {
+		return err
+	}
+	if err := os.Remove(filepath.Join(d.Path, keyFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := errors.Join(d.write(caFile, ca), d.write(certFile, client.CertPEM)); err != nil {
+		return err
+	}
+	return d.write(keyFile, client.KeyPEM)
 }
 
 // Close lets the directory go.

@@ -12,8 +12,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/events"
@@ -77,13 +75,13 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 		options.Address = process.Loopback()
 	}
 	s := &Sandbox{log: options.Log, board: telemetry.NewBoard(), stopRunners: func() {}}
-	authority, err := s.issueCredentials(options.Dir.PKI())
+	authority, err := s.issueCredentials(options.Dir)
 	if err != nil {
 		return nil, err
 	}
 
 	listMembers := func(members []process.Member) {
-		if err := options.Dir.writeMembers(members); err != nil {
+		if err := options.Dir.write(membersFile, encodeMembers(members)); err != nil {
 			options.Fault(err)
 		}
 	}
@@ -109,7 +107,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	}()
 
 	scheme := runtime.NewScheme()
-	if err := errors.Join(v1.AddToScheme(scheme), s.API.WriteKubeconfig(options.Dir.Kubeconfig())); err != nil {
+	if err := errors.Join(v1.AddToScheme(scheme), options.Dir.write(kubeconfigFile, s.API.Kubeconfig())); err != nil {
 		return nil, err
 	}
 	if s.Client, err = client.NewWithWatch(s.API.Config(), client.Options{Scheme: scheme}); err != nil {
@@ -123,8 +121,8 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	return s, nil
 }
 
-func (s *Sandbox) issueCredentials(dir string) (*pki.Authority, error) {
-	authority, err := pki.NewAuthority("etcdplan rehearsal")
+func (s *Sandbox) issueCredentials(dir *Dir) (*pki.Authority, error) {
+	authority, err := pki.NewAuthority(authorityName)
 	if err != nil {
 		return nil, err
 	}
@@ -132,10 +130,7 @@ func (s *Sandbox) issueCredentials(dir string) (*pki.Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := pair.Write(dir, "client"); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(filepath.Join(dir, "ca.crt"), authority.CertPEM(), 0o600); err != nil {
+	if err := dir.writeCredentials(authority.CertPEM(), pair); err != nil {
 		return nil, err
 	}
 	s.TLS, err = authority.ClientTLS(pair)

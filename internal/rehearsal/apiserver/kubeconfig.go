@@ -1,9 +1,12 @@
 package apiserver
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
+	"net/url"
 	"os"
 	"slices"
 
@@ -28,12 +31,38 @@ func (s *Server) WriteKubeconfig(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("replacing the kubeconfig: %w", err)
 	}
-	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{
-			name: {Server: s.config.Host, CertificateAuthorityData: s.config.CAData},
-		},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: s.config.BearerToken}},
+	return os.WriteFile(path, s.Kubeconfig(), 0o600)
+}
+
+// Kubeconfig is self-contained, and holds the server's token.
+func (s *Server) Kubeconfig() []byte {
+	content, _ := clientcmd.Write(kubeconfig(s.config.Host, s.config.CAData, s.config.BearerToken)) // plain data always encodes
+	return content
+}
+
+func kubeconfig(server string, ca []byte, token string) clientcmdapi.Config {
+	return clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
-	}, path)
+	}
+}
+
+// IsKubeconfig reports whether content is a Server's Kubeconfig, to which nothing was added but a namespace.
+func IsKubeconfig(content []byte) bool {
+	found, err := clientcmd.Load(content)
+	if err != nil || found.Clusters[name] == nil || found.AuthInfos[name] == nil || found.Contexts[name] == nil {
+		return false
+	}
+	server, err := url.Parse(found.Clusters[name].Server)
+	if err != nil || !net.ParseIP(server.Hostname()).IsLoopback() {
+		return false
+	}
+	ours := kubeconfig(server.String(), found.Clusters[name].CertificateAuthorityData, found.AuthInfos[name].Token)
+	ours.Contexts[name].Namespace = found.Contexts[name].Namespace
+	want, _ := clientcmd.Write(ours)
+	got, err := clientcmd.Write(*found)
+	// A comment may be a real cluster's entry.
+	return err == nil && bytes.Equal(got, want) && !bytes.Contains(content, []byte("#"))
 }
