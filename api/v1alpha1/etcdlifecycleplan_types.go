@@ -248,9 +248,9 @@ const (
 	// DrainAuto is BestEffort on a lone control-plane node, and else None.
 	DrainAuto DrainPolicy = "Auto"
 	DrainNone DrainPolicy = "None"
-	// DrainBestEffort tries each pod once, and goes on.
+	// DrainBestEffort tries each pod once, and goes on. It leaves the pods whose eviction would lose data or block the step.
 	DrainBestEffort DrainPolicy = "BestEffort"
-	// DrainStrict waits until every pod has gone.
+	// DrainStrict evicts those too, and waits until every pod has gone.
 	DrainStrict DrainPolicy = "Strict"
 )
 

@@ -61,7 +61,8 @@ func (r *release) write(out string) error {
 		return err
 	}
 	pinned := fmt.Sprintf("%s:%s@%s", r.repository, r.version, digest)
-	err = errors.Join(r.packCommands(), r.render("install.yaml", "config/default", pinned), r.render("install-standalone.yaml", "config/standalone", pinned))
+	err = errors.Join(r.packCommands(), r.render("install.yaml", "config/default", pinned),
+		r.render("install-pods.yaml", "config/rbac/pods", pinned), r.render("install-standalone.yaml", "config/standalone", pinned))
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,8 @@ func TestARelease(t *testing.T) {
 
 	var sums string
 	for _, file := range []string{
-		"etcdplan-controller_v1.2.3.tar", "etcdplan_v1.2.3_darwin_arm64.tar.gz", "etcdplan_v1.2.3_linux_amd64.tar.gz", "install-standalone.yaml", "install.yaml",
+		"etcdplan-controller_v1.2.3.tar", "etcdplan_v1.2.3_darwin_arm64.tar.gz", "etcdplan_v1.2.3_linux_amd64.tar.gz",
+		"install-pods.yaml", "install-standalone.yaml", "install.yaml",
 	} {
 		sums += fmt.Sprintf("%x  %s\n", sha256.Sum256(read(t, out, file)), file)
 	}

@@ -76,8 +76,28 @@ func (r *Runtime) keepCertificates(ctx context.Context, c cluster, plan planner.
 		names = append(names, c.dnsName(slot.name()))
 	}
 	return s, nil, errors.Join(
-		r.keepLeaves(ctx, c, s.server, c.serverName(), authority, trust, leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
-		r.keepLeaves(ctx, c, s.client, c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
+		r.keepLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found), authority, trust,
+			leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
+		r.keepLeaves(ctx, c, s.client, c.clientName(), c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
+}
+
+// peerName is the common name of the members' certificates, and of no client's. It has the
+// namespace, since a CA may be shared with a cluster of the same name in another. A cluster whose
+// members go by the Secret's name keeps that, or those that insist on it would lose their peers.
+func (c cluster) peerName(server *corev1.Secret, found slots) string {
+	short, full := c.serverName(), c.serverName()+"."+c.Namespace
+	if found.admit(short) || !found.admit(full) && commonName(server.Data[certKey]) == short {
+		return short
+	}
+	return full
+}
+
+func commonName(certPEM []byte) string {
+	certs, err := certutil.ParseCertsPEM(certPEM)
+	if err != nil {
+		return ""
+	}
+	return certs[0].Subject.CommonName
 }
 
 // authority also returns the certificates to trust, with its own first.
@@ -145,13 +165,13 @@ type leaf struct {
 	names           []string
 }
 
-func (r *Runtime) keepLeaves(ctx context.Context, c cluster, secret *corev1.Secret, name string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
+func (r *Runtime) keepLeaves(ctx context.Context, c cluster, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
 	data := map[string][]byte{trustKey: trust}
 	for _, l := range leaves {
 		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}
-		if !authority.Stands(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) {
+		if !authority.Stands(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) || commonName(pair.CertPEM) != subject {
 			var err error
-			if pair, err = authority.Issue(name, l.names); err != nil {
+			if pair, err = authority.Issue(subject, l.names); err != nil {
 				return err
 			}
 		}

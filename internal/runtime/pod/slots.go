@@ -6,10 +6,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -20,6 +22,8 @@ type foundSlot struct {
 	member *v1.EtcdMember
 	// used slots have been given a member, and doomed ones have a volume that is being deleted.
 	used, doomed, retired bool
+	// config is what its member is set to run, if that can be read.
+	config *v1.MemberConfig
 }
 
 type slots []*foundSlot
@@ -51,12 +55,12 @@ func (r *Runtime) findSlots(ctx context.Context, c cluster, plan planner.Plan, m
 		// One that cannot be read may be a member's. Its runner says so.
 		record, err := parseRecord(stored.Data[recordKey])
 		s := named(stored.Name)
-		s.used, s.retired = err != nil || record.Config != nil, record.Retired
+		s.used, s.retired, s.config = err != nil || record.Config != nil, record.Retired, record.Config
 	}
 	for _, claim := range claims.Items {
 		s := named(claim.Name)
 		copied, err := parseRecord(claim.Annotations[recordAnnotation])
-		s.used = s.used || err != nil || copied.Config != nil
+		s.used, s.config = s.used || err != nil || copied.Config != nil, cmp.Or(s.config, copied.Config)
 		s.retired = s.retired || claim.Labels[retiredLabel] != "" && !s.hasMember()
 		s.doomed = claim.DeletionTimestamp != nil && claim.Status.Phase == corev1.ClaimBound
 	}
@@ -75,6 +79,13 @@ func (s *foundSlot) hasMember() bool { return s.member != nil && s.member.Status
 func (found slots) lackRoom(strategy v1.Strategy) bool {
 	eligible := slices.DeleteFunc(slices.Clone(found), func(s *foundSlot) bool { return s.retired || s.doomed })
 	return !slices.ContainsFunc(eligible, func(s *foundSlot) bool { return !s.used }) || strategy != v1.StrategyUnsafe && len(eligible) < 3
+}
+
+// admit reports whether some member is set to take peers by this common name.
+func (found slots) admit(name string) bool {
+	return slices.ContainsFunc(found, func(s *foundSlot) bool {
+		return isUsed(s) && s.config != nil && slices.Contains(strings.Split(s.config.Flags[etcdflags.PeerName], ","), name)
+	})
 }
 
 func (found slots) hosts() []planner.Host {

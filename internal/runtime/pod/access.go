@@ -1,0 +1,38 @@
+package pod
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// lacksRole refuses a plan until the manager may read its objects. No restart is needed after that.
+const lacksRole = "spec.pods: the manager lacks the ClusterRole etcdplan-pods, which install.yaml does not grant; " +
+	"apply install-pods.yaml from the same release, or config/rbac/pods"
+
+// afterFirstMember holds a watch back until there is a member in pods. A manager that has only
+// static pods lacks the right to it, and must start all the same.
+func afterFirstMember(members cache.Cache, watch source.Source) source.Source {
+	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		start := sync.OnceFunc(func() {
+			if err := watch.Start(ctx, queue); err != nil {
+				ctrl.LoggerFrom(ctx).Error(err, "could not watch the members' objects")
+			}
+		})
+		onMember := handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, member *v1.EtcdMember) []reconcile.Request {
+			if member.Spec.Pod != nil {
+				start()
+			}
+			return nil
+		})
+		return source.Kind(members, &v1.EtcdMember{}, onMember).Start(ctx, queue)
+	})
+}
