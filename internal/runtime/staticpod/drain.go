@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
@@ -39,6 +40,7 @@ type drainJob struct {
 	latest atomic.Pointer[planner.DrainProgress]
 
 	client       kubernetes.Interface
+	reader       client.Reader
 	ownNamespace string
 }
 
@@ -46,7 +48,7 @@ type drainJob struct {
 type eviction struct {
 	pod     corev1.Pod
 	askedAt time.Time
-	// refusal is empty once the pod has agreed to go.
+	// refusal is why the pod stays. It is empty once the pod has agreed to go.
 	refusal string
 }
 
@@ -56,7 +58,7 @@ func (p *Platform) arrangeDrain(ctx context.Context, key types.NamespacedName, o
 	}
 	p.endDrain()
 	if order != nil {
-		p.drain = &drainJob{plan: key, order: *order, client: p.evictions, ownNamespace: p.options.Namespace}
+		p.drain = &drainJob{plan: key, order: *order, client: p.evictions, reader: p.client, ownNamespace: p.options.Namespace}
 		ctx, p.drain.stop = context.WithCancel(context.WithoutCancel(ctx))
 		go p.drain.run(ctx)
 	}
@@ -76,18 +78,15 @@ func (j *drainJob) progress() planner.DrainProgress {
 	return *j.latest.Load()
 }
 
-// run concerns itself only with the pods that were there at first. One that tolerates the
-// cordon could otherwise come back for ever.
 func (j *drainJob) run(ctx context.Context) {
 	deadline := time.Now().Add(j.order.Patience)
 	var left map[types.UID]*eviction
 	for {
 		progress := planner.DrainProgress{Sequence: j.order.Sequence}
-		pods, err := j.podsOnNode(ctx)
-		if err != nil {
-			progress.Staying = []string{"its pods, which cannot be listed (" + runner.PlainText(err.Error()) + ")"}
+		if there, err := j.stillThere(ctx, left); err != nil {
+			progress.Staying = []string{"its pods, which cannot be examined (" + runner.PlainText(err.Error()) + ")"}
 		} else {
-			left = stillThere(left, pods)
+			left = there
 			j.evict(ctx, left)
 			progress.Staying, progress.Over = j.summarise(left, time.Now().After(deadline))
 		}
@@ -105,8 +104,7 @@ func (j *drainJob) run(ctx context.Context) {
 	}
 }
 
-// helper evicts pods with no known controller and pods with local scratch space, and leaves
-// mirror and DaemonSet pods alone.
+// helper lists every pod that a strict drain evicts, which leaves out mirror and DaemonSet pods.
 func (j *drainJob) helper(ctx context.Context) *drain.Helper {
 	// On a lone node the manager has nowhere to go, and it has the restart still to do.
 	spareOurselves := func(pod corev1.Pod) drain.PodDeleteStatus {
@@ -121,34 +119,37 @@ func (j *drainJob) helper(ctx context.Context) *drain.Helper {
 	}
 }
 
-func (j *drainJob) podsOnNode(ctx context.Context) ([]corev1.Pod, error) {
+// stillThere follows only the pods that were there at first, since one that tolerates the cordon
+// could come back for ever. It goes by UID, so that a successor of the same name counts as gone.
+func (j *drainJob) stillThere(ctx context.Context, left map[types.UID]*eviction) (map[types.UID]*eviction, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	list, errs := j.helper(ctx).GetPodsForDeletion(j.order.Host)
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
 	}
-	return list.Pods(), nil
-}
 
-// stillThere goes by UID, so that a successor of the same name counts as gone.
-func stillThere(left map[types.UID]*eviction, pods []corev1.Pod) map[types.UID]*eviction {
 	there := map[types.UID]*eviction{}
-	for _, pod := range pods {
-		if left == nil {
-			there[pod.UID] = &eviction{pod: pod}
-		} else if left[pod.UID] != nil {
+	for _, pod := range list.Pods() {
+		switch finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed; {
+		case left[pod.UID] != nil:
 			there[pod.UID] = left[pod.UID]
+		case left == nil && (j.order.Strict || !finished):
+			there[pod.UID] = &eviction{pod: pod}
 		}
 	}
-	return there
+	if left == nil && !j.order.Strict {
+		return there, spare(ctx, j.reader, there)
+	}
+	return there, nil
 }
 
 func (j *drainJob) evict(ctx context.Context, left map[types.UID]*eviction) {
 	var asking errgroup.Group
 	asking.SetLimit(parallelEvictions)
 	for e := range maps.Values(left) {
-		if again := j.order.Strict && e.refusal != "" && time.Since(e.askedAt) > evictAgainAfter; !again && !e.askedAt.IsZero() {
+		first := e.askedAt.IsZero() && e.refusal == ""
+		if again := j.order.Strict && e.refusal != "" && time.Since(e.askedAt) > evictAgainAfter; !first && !again {
 			continue
 		}
 		asking.Go(func() error {
