@@ -5,11 +5,11 @@ package kubeadm
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
@@ -29,74 +28,114 @@ const (
 	// ConfigMap is in kube-system.
 	ConfigMap = "kubeadm-config"
 	configKey = "ClusterConfiguration"
-	// displacedAnnotation holds what etcd's extraArgs were before a plan's flags, as JSON.
-	displacedAnnotation = "etcdplan.dev/displaced-flags"
+	// flagsAnnotation holds what etcd's extraArgs were before a plan's flags, as JSON.
+	flagsAnnotation = "etcdplan.dev/displaced-flags"
+	// settingsAnnotation holds the same for the settings below.
+	settingsAnnotation = "etcdplan.dev/displaced-settings"
+
+	imageTag, imageRepository, etcdServers = "imageTag", "imageRepository", "etcd-servers"
 )
 
-// Align edits the ConfigMap in memory, and reports whether there was anything to change.
-// Fields that it does not know stay as they are.
-func Align(configMap *corev1.ConfigMap, running planner.Running) (changed bool, err error) {
-	var config map[string]any
-	if err := yaml.Unmarshal([]byte(configMap.Data[configKey]), &config, keepDigits); err != nil {
-		return false, fmt.Errorf("%s: %w", configKey, err)
-	}
-	if external, _, _ := unstructured.NestedFieldNoCopy(config, "etcd", "external"); external != nil || config == nil {
-		return false, nil
-	}
-	var displaced etcdflags.Displaced
-	if err := json.Unmarshal([]byte(cmp.Or(configMap.Annotations[displacedAnnotation], "{}")), &displaced); err != nil {
-		return false, fmt.Errorf("the annotation %s: %w; remove it", displacedAnnotation, err)
-	}
+var etcdArgs, apiServerArgs = []string{"etcd", "local", "extraArgs"}, []string{"apiServer", "extraArgs"}
 
-	// A key with nothing after it reads as null, under which nothing can be set.
-	for _, path := range [][]string{{"apiServer"}, {"etcd"}, {"etcd", "local"}} {
-		if field, _, _ := unstructured.NestedFieldNoCopy(config, path...); field == nil {
-			unstructured.RemoveNestedField(config, path...)
+// Config is kubeadm's ClusterConfiguration, with the record of what a plan has displaced in it.
+type Config struct {
+	fields          map[string]any
+	flags, settings etcdflags.Displaced
+}
+
+// Read keeps the fields that it does not know. An empty ConfigMap gives an empty Config.
+func Read(configMap *corev1.ConfigMap) (*Config, error) {
+	c := &Config{}
+	if err := yaml.Unmarshal([]byte(configMap.Data[configKey]), &c.fields, keepDigits); err != nil {
+		return nil, fmt.Errorf("%s: %w", configKey, err)
+	}
+	for annotation, record := range c.records() {
+		if err := json.Unmarshal([]byte(cmp.Or(configMap.Annotations[annotation], "{}")), record); err != nil || *record == nil {
+			return nil, fmt.Errorf("the annotation %s is no JSON object of strings; remove it", annotation)
 		}
 	}
+	// A key with nothing after it reads as null, under which nothing can be set.
+	for _, path := range [][]string{{"apiServer"}, {"etcd"}, {"etcd", "local"}} {
+		if field, _, _ := unstructured.NestedFieldNoCopy(c.fields, path...); field == nil {
+			unstructured.RemoveNestedField(c.fields, path...)
+		}
+	}
+	return c, nil
+}
 
-	before := runtime.DeepCopyJSON(config)
-	if err := setImage(config, manifest.ParseImage(running.Image), running.Version); err != nil {
+func (c *Config) records() map[string]*etcdflags.Displaced {
+	return map[string]*etcdflags.Displaced{flagsAnnotation: &c.flags, settingsAnnotation: &c.settings}
+}
+
+// Version is that of the kubeadm which last wrote the configuration, and which a node must join with.
+func (c *Config) Version() version.Kubeadm { return version.KubeadmOf(c.text("kubernetesVersion")) }
+
+func (c *Config) text(path ...string) string {
+	text, _, _ := unstructured.NestedString(c.fields, path...)
+	return text
+}
+
+func (c *Config) hasLocalEtcd() bool {
+	external, _, _ := unstructured.NestedFieldNoCopy(c.fields, "etcd", "external")
+	return c.fields != nil && external == nil
+}
+
+// Align edits the ConfigMap in memory, and reports whether there was anything to change.
+// Either of running and back may be nil.
+func Align(configMap *corev1.ConfigMap, running *planner.Running, back *planner.HandBack) (changed bool, err error) {
+	c, err := Read(configMap)
+	if err != nil || !c.hasLocalEtcd() {
 		return false, err
 	}
-	declared := map[string]string{}
-	maps.Copy(declared, running.Flags)
-	if !running.CanFound {
-		// kubeadm's upgrade would otherwise write manifests that can found a cluster again.
-		declared["initial-cluster-state"] = "existing"
+	before := Config{runtime.DeepCopyJSON(c.fields), c.flags, maps.Clone(c.settings)}
+	if running != nil {
+		err = errors.Join(c.setEtcd(running), c.setEndpoints(running.APIServerEndpoints))
 	}
-	var nowDisplaced etcdflags.Displaced
-	err = editArgs(config, []string{"etcd", "local", "extraArgs"}, func(args map[string]string) (edited map[string]string) {
-		edited, nowDisplaced = etcdflags.Overlay(args, displaced, declared, version.Of(running.Version).Minor)
-		return edited
-	})
-	if err == nil && len(running.APIServerEndpoints) > 0 {
-		err = editArgs(config, []string{"apiServer", "extraArgs"}, func(args map[string]string) map[string]string {
-			if !slices.Equal(slices.Sorted(strings.SplitSeq(args["etcd-servers"], ",")), slices.Sorted(slices.Values(running.APIServerEndpoints))) {
-				args["etcd-servers"] = strings.Join(running.APIServerEndpoints, ",")
-			}
-			return args
-		})
+	if back != nil {
+		err = errors.Join(err, c.handBack(back))
 	}
 	// A record that outlived the plan's flag would undo what a person sets later.
-	outlived := slices.ContainsFunc(slices.Collect(maps.Keys(displaced)), func(key string) bool {
-		_, still := nowDisplaced[key]
+	outlived := slices.ContainsFunc(slices.Collect(maps.Keys(before.flags)), func(key string) bool {
+		_, still := c.flags[key]
 		return !still
 	})
-	if err != nil || reflect.DeepEqual(before, config) && !outlived {
+	if err != nil || reflect.DeepEqual(before.fields, c.fields) && reflect.DeepEqual(before.settings, c.settings) && !outlived {
 		return false, err
 	}
 
-	text, err := yaml.Marshal(config)
+	text, err := yaml.Marshal(c.fields)
 	if err != nil {
 		return false, err
 	}
 	configMap.Data[configKey] = string(text)
-	if delete(configMap.Annotations, displacedAnnotation); len(nowDisplaced) > 0 {
-		record, _ := json.Marshal(nowDisplaced) // strings always encode
-		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, displacedAnnotation, string(record))
+	for annotation, record := range c.records() {
+		if delete(configMap.Annotations, annotation); len(*record) > 0 {
+			encoded, _ := json.Marshal(record) // strings always encode
+			metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, annotation, string(encoded))
+		}
 	}
 	return true, nil
+}
+
+// displace records a setting's value, unless an earlier one is known. Empty stands for none.
+func (c *Config) displace(setting, value string) {
+	if _, known := c.settings[setting]; known {
+		return
+	}
+	if c.settings[setting] = nil; value != "" {
+		c.settings[setting] = &value
+	}
+}
+
+func (c *Config) handBack(back *planner.HandBack) error {
+	// A person who had pinned the tag keeps a pin, and only the present one is true.
+	if former, ours := c.settings[imageTag]; back.Image && ours && former == nil {
+		if err := c.unpin(); err != nil {
+			return err
+		}
+	}
+	return c.handBackEndpoints(back.Endpoints)
 }
 
 func keepDigits(decoder *json.Decoder) *json.Decoder {
@@ -104,37 +143,16 @@ func keepDigits(decoder *json.Decoder) *json.Decoder {
 	return decoder
 }
 
-// setImage sets what kubeadm can express, which is neither a digest nor a name other than etcd.
-// Failing that, it gets the same version from the repository that it has.
-func setImage(config map[string]any, image manifest.Image, etcdVersion string) error {
-	repository, isEtcd := strings.CutSuffix(image.Repository, "/etcd")
-	if !isEtcd || !image.Version().Known() {
-		tag, _, _ := unstructured.NestedString(config, "etcd", "local", "imageTag")
-		if current := (manifest.Image{Tag: tag}); current.Version() != version.Of(etcdVersion) {
-			tag = current.At(etcdVersion).Tag
-		}
-		return unstructured.SetNestedField(config, tag, "etcd", "local", "imageTag")
-	}
-	own, _, _ := unstructured.NestedString(config, "etcd", "local", "imageRepository")
-	shared, _, _ := unstructured.NestedString(config, "imageRepository")
-	if repository != cmp.Or(own, shared, "registry.k8s.io") {
-		if err := unstructured.SetNestedField(config, repository, "etcd", "local", "imageRepository"); err != nil {
-			return err
-		}
-	}
-	return unstructured.SetNestedField(config, image.Tag, "etcd", "local", "imageTag")
-}
-
-// editArgs knows both forms of extraArgs: a map up to v1beta3, and from then on a list, which
-// may repeat a name.
-func editArgs(config map[string]any, path []string, edit func(map[string]string) map[string]string) error {
-	field, _, _ := unstructured.NestedFieldNoCopy(config, path...)
+// args knows both forms of extraArgs: a map up to v1beta3, and from then on a list, which may
+// repeat a name.
+func (c *Config) args(path []string) map[string]string {
+	field, _, _ := unstructured.NestedFieldNoCopy(c.fields, path...)
 	args := map[string]string{}
 	list, _ := field.([]any)
 	for _, entry := range list {
 		name, value := argOf(entry)
 		// These add up when repeated. Of any other, the last counts.
-		if earlier := args[name]; earlier != "" && (name == "feature-gates" || name == "etcd-servers") {
+		if earlier := args[name]; earlier != "" && (name == featureGates || name == etcdServers) {
 			value = earlier + "," + value
 		}
 		args[name] = value
@@ -144,16 +162,20 @@ func editArgs(config map[string]any, path []string, edit func(map[string]string)
 			args[name] = fmt.Sprint(value)
 		}
 	}
+	return args
+}
 
-	edited := edit(maps.Clone(args))
+// setArgs leaves the entries that stay where they are.
+func (c *Config) setArgs(path []string, edited map[string]string) error {
+	args := c.args(path)
 	switch {
 	case etcdflags.Equal(args, edited) && slices.Equal(slices.Sorted(maps.Keys(args)), slices.Sorted(maps.Keys(edited))):
 		return nil
 	case len(edited) == 0:
-		unstructured.RemoveNestedField(config, path...)
+		unstructured.RemoveNestedField(c.fields, path...)
 		return nil
-	case config["apiVersion"] == "kubeadm.k8s.io/v1beta3":
-		return unstructured.SetNestedStringMap(config, edited, path...)
+	case c.fields["apiVersion"] == "kubeadm.k8s.io/v1beta3":
+		return unstructured.SetNestedStringMap(c.fields, edited, path...)
 	}
 
 	stays := func(name string) bool {
@@ -161,6 +183,7 @@ func editArgs(config map[string]any, path []string, edit func(map[string]string)
 		old, had := args[name]
 		return kept && had && value == old
 	}
+	list, _, _ := unstructured.NestedSlice(c.fields, path...)
 	list = slices.DeleteFunc(list, func(entry any) bool {
 		name, _ := argOf(entry)
 		return !stays(name)
@@ -170,7 +193,7 @@ func editArgs(config map[string]any, path []string, edit func(map[string]string)
 			list = append(list, map[string]any{"name": name, "value": edited[name]})
 		}
 	}
-	return unstructured.SetNestedSlice(config, list, path...)
+	return unstructured.SetNestedSlice(c.fields, list, path...)
 }
 
 func argOf(entry any) (name, value string) {

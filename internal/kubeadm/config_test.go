@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 type flags = map[string]string
@@ -47,9 +48,15 @@ const noArgs = "etcd: {local: {imageTag: 3.6.5-0}}\n"
 // aligns expects a change to want, and then no other.
 func aligns(t *testing.T, stored *corev1.ConfigMap, to planner.Running, want string) {
 	t.Helper()
-	if changed, err := kubeadm.Align(stored, to); err != nil || !changed {
+	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || !changed {
 		t.Fatalf("Align = %t, %v; want a change", changed, err)
 	}
+	holds(t, stored, want)
+	leavesAlone(t, stored, to)
+}
+
+func holds(t *testing.T, stored *corev1.ConfigMap, want string) {
+	t.Helper()
 	asJSON := func(text string) string {
 		converted, err := yaml.YAMLToJSON([]byte(text))
 		if err != nil {
@@ -58,13 +65,12 @@ func aligns(t *testing.T, stored *corev1.ConfigMap, to planner.Running, want str
 		return string(converted)
 	}
 	equal(t, asJSON(stored.Data["ClusterConfiguration"]), asJSON(want))
-	leavesAlone(t, stored, to)
 }
 
 func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to planner.Running) {
 	t.Helper()
 	before := stored.DeepCopy()
-	if changed, err := kubeadm.Align(stored, to); err != nil || changed {
+	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || changed {
 		t.Errorf("Align = %t, %v; want no change", changed, err)
 	}
 	equal(t, stored, before)
@@ -75,17 +81,16 @@ func TestAlignLeavesAlone(t *testing.T) {
 		config string
 		to     planner.Running
 	}{
-		"a true list":            {v1beta4 + "# Tuned.\n" + withArgs("[{name: a, value: '1'}]"), running(flags{"a": "1"})},
-		"a true map":             {v1beta3 + withArgs("{a: '1'}"), running(flags{"a": "1"})},
-		"an unquoted number":     {v1beta3 + withArgs("{a: 8589934592}"), running(flags{"a": "8589934592"})},
-		"gates in any order":     {v1beta3 + withArgs("{feature-gates: 'B=true,A=true'}"), running(flags{"feature-gates": "A=true,B=true"})},
-		"endpoints in any order": {v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: 'b,c,a'}}", running(nil, "c", "a", "b")},
-		"unmanaged endpoints":    {v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: a}}", running(nil)},
-		"no live endpoints":      {v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: a}}", running(nil, []string{}...)},
-		"a shared mirror":        {v1beta4 + noArgs + "imageRepository: mirror:5000/k8s", onImage("mirror:5000/k8s/etcd:3.6.5-0")},
-		"a digest alone":         {v1beta4 + noArgs, onImage("mirror/etcd@sha256:ab")},
-		"an external etcd":       {v1beta4 + "etcd: {external: {endpoints: [x]}}", running(flags{"a": "1"}, "a")},
-		"no configuration":       {"", running(flags{"a": "1"})},
+		"a true list":         {v1beta4 + "# Tuned.\n" + withArgs("[{name: a, value: '1'}]"), running(flags{"a": "1"})},
+		"a true map":          {v1beta3 + withArgs("{a: '1'}"), running(flags{"a": "1"})},
+		"an unquoted number":  {v1beta3 + withArgs("{a: 8589934592}"), running(flags{"a": "8589934592"})},
+		"gates in any order":  {v1beta3 + withArgs("{feature-gates: 'B=true,A=true'}"), running(flags{"feature-gates": "A=true,B=true"})},
+		"unmanaged endpoints": {v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: a}}", running(nil)},
+		"no live endpoints":   {v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: a}}", running(nil, []string{}...)},
+		"a shared mirror":     {v1beta4 + noArgs + "imageRepository: mirror:5000/k8s", onImage("mirror:5000/k8s/etcd:3.6.5-0")},
+		"a digest alone":      {v1beta4 + noArgs, onImage("mirror/etcd@sha256:ab")},
+		"an external etcd":    {v1beta4 + "etcd: {external: {endpoints: [x]}}", running(flags{"a": "1"}, "a")},
+		"no configuration":    {"", running(flags{"a": "1"})},
 	} {
 		t.Run(name, func(t *testing.T) { leavesAlone(t, configMap(test.config), test.to) })
 	}
@@ -129,6 +134,15 @@ func TestAlignChanges(t *testing.T) {
 			v1beta4 + noArgs + "apiServer: {extraArgs: [{name: z, value: b}, {name: etcd-servers, value: old}, {name: z, value: a}]}", running(nil, "a", "b"),
 			v1beta4 + noArgs + "apiServer: {extraArgs: [{name: z, value: b}, {name: z, value: a}, {name: etcd-servers, value: 'a,b'}]}",
 		},
+		"endpoints in any order, which are only recorded": {
+			v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: 'b,c,a'}}", running(nil, "c", "a", "b"),
+			v1beta3 + noArgs + "apiServer: {extraArgs: {etcd-servers: 'b,c,a'}}",
+		},
+		"a gate of 3.5, which would hide kubeadm's own": {
+			v1beta3 + withArgs("{experimental-compact-hash-check-enabled: 'true'}"),
+			planner.Running{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0", CanFound: true, Found: flags{"feature-gates": "CompactHashCheck=true,InitialCorruptCheck=true"}},
+			v1beta3 + withArgs("{feature-gates: 'CompactHashCheck=true,InitialCorruptCheck=true'}"),
+		},
 		"empty keys": {
 			v1beta3 + "apiServer:\netcd:\n  external:\n  local:\n", running(nil, "a"),
 			v1beta3 + "apiServer: {extraArgs: {etcd-servers: a}}\netcd: {external: null, local: {imageTag: 3.6.5-0}}",
@@ -164,6 +178,47 @@ func TestAlignForgetsAFlagThatEndedOnItsAdoptedValue(t *testing.T) {
 	leavesAlone(t, stored, running(nil))
 }
 
+func TestAlignReadsTheRecordOfTheFirstRelease(t *testing.T) {
+	stored := configMap(v1beta3 + withArgs("{a: '2', b: '2', initial-cluster-state: existing}"))
+	stored.Annotations = map[string]string{"etcdplan.dev/displaced-flags": `{"a":"1","b":null,"initial-cluster-state":null}`}
+	hardened := running(flags{"a": "2", "b": "2"})
+	hardened.CanFound = false
+	leavesAlone(t, stored, hardened)
+	aligns(t, stored, running(nil), v1beta3+withArgs("{a: '1'}"))
+}
+
+func TestAlignHandsBack(t *testing.T) {
+	const loopback, unpinned = "https://127.0.0.1:2379", "etcd: {local: {}}\n"
+	servers := func(list string) string { return "apiServer: {extraArgs: {etcd-servers: '" + list + "'}}\n" }
+	all, mirrored := planner.HandBack{Image: true, Endpoints: true}, onImage("mirror/etcd:v3.6.5")
+	for name, test := range map[string]struct {
+		adopted string
+		planned planner.Running
+		back    planner.HandBack
+		want    string
+	}{
+		"the version":               {unpinned, running(nil), all, unpinned},
+		"a repository":              {unpinned, mirrored, all, unpinned},
+		"a former repository":       {"etcd: {local: {imageRepository: old}}", mirrored, all, "etcd: {local: {imageRepository: old}}"},
+		"not another minor":         {unpinned, running(nil), planner.HandBack{Endpoints: true}, noArgs},
+		"not a person's pin":        {"etcd: {local: {imageTag: 3.5.21-0}}", running(nil), all, noArgs},
+		"the endpoints":             {noArgs, running(nil, "a", "b"), all, noArgs + "apiServer: {}"},
+		"former endpoints":          {noArgs + servers("proxy"), running(nil, "a", "b"), all, noArgs + servers("proxy")},
+		"not a person's endpoints":  {noArgs + servers("a,b"), running(nil), all, noArgs + servers("a,b")},
+		"a list of unknown origin":  {noArgs + servers("a,b"), running(nil, "a", "b"), all, noArgs + servers(loopback+",a,b")},
+		"a list that a spare needs": {noArgs, running(nil, "a", "b"), planner.HandBack{}, noArgs + servers(loopback+",a,b")},
+		"such a list on IPv6":       {noArgs, running(nil, "https://[fd00::1]:2379"), planner.HandBack{}, noArgs + servers("https://[::1]:2379,https://[fd00::1]:2379")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stored := configMap(v1beta3 + test.adopted)
+			must.Have(kubeadm.Align(stored, &test.planned, nil))(t)
+			must.Have(kubeadm.Align(stored, nil, &test.back))(t)
+			holds(t, stored, v1beta3+test.want)
+			equal(t, must.Have(kubeadm.Align(stored, nil, &test.back))(t), false)
+		})
+	}
+}
+
 func TestAlignNamesWhatItCannotRead(t *testing.T) {
 	annotated := configMap(v1beta4)
 	annotated.Annotations = map[string]string{"etcdplan.dev/displaced-flags": "{"}
@@ -172,7 +227,7 @@ func TestAlignNamesWhatItCannotRead(t *testing.T) {
 		"etcd.local":                   configMap("etcd: {local: yes}"),
 		"etcdplan.dev/displaced-flags": annotated,
 	} {
-		if changed, err := kubeadm.Align(stored, running(nil)); changed || err == nil || !strings.Contains(err.Error(), want) {
+		if changed, err := kubeadm.Align(stored, new(running(nil)), nil); changed || err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Align = %t, %v; want an error with %q", changed, err, want)
 		}
 	}

@@ -48,7 +48,7 @@ type Member struct {
 func (m Member) flags() map[string]string {
 	flags := map[string]string{
 		"name": m.Name, "data-dir": m.DataDir, "advertise-client-urls": m.ClientURL, "initial-advertise-peer-urls": m.PeerURL,
-		"listen-client-urls": DefaultURL(m.loopback(), ClientPort) + "," + m.ClientURL, "listen-peer-urls": m.PeerURL,
+		"listen-client-urls": LoopbackURL(m.ClientURL) + "," + m.ClientURL, "listen-peer-urls": m.PeerURL,
 	}
 	for side, name := range map[string]string{"": "server", "peer-": "peer"} {
 		flags[side+"cert-file"] = path.Join(m.PKIDir, name+".crt")
@@ -59,12 +59,12 @@ func (m Member) flags() map[string]string {
 	return flags
 }
 
-// loopback is of the member's own family, as kubeadm's API server expects.
-func (m Member) loopback() string {
-	if strings.Contains(m.ClientURL, "[") {
-		return "::1"
+// LoopbackURL is where kubeadm's API server looks for etcd, in the family of a member's URL.
+func LoopbackURL(clientURL string) string {
+	if strings.Contains(clientURL, "[") {
+		return DefaultURL("::1", ClientPort)
 	}
-	return probeHost
+	return DefaultURL(probeHost, ClientPort)
 }
 
 // New writes the manifest that kubeadm would have for a member, with the given settable flags.

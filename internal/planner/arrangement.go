@@ -17,8 +17,10 @@ type Arrangement struct {
 	Upload *Upload
 	// Budget is nil unless the members are pods.
 	Budget *Budget
-	// Running is nil unless every voter runs the same.
+	// Running is nil unless every voter runs the same, and no other controller configures the next.
 	Running *Running
+	// HandBack is nil while the plan manages the API servers' endpoints.
+	HandBack *HandBack
 
 	// Holds are by Machine. One that is not named keeps what it has.
 	Holds map[string]Hold
@@ -42,14 +44,27 @@ type Running struct {
 	Version, Image string
 	// Flags are the plan's, with the values that result on a host.
 	Flags map[string]string
+	// Found are all the flags on that host which a plan could set.
+	Found map[string]string
 	// CanFound is true while some member would found a cluster if it were emptied.
 	CanFound bool
 	// APIServerEndpoints is nil unless the plan manages them, and every API server has them.
 	APIServerEndpoints []string
 }
 
+// HandBack says which of an installer's settings can be as they were before the plan.
+type HandBack struct {
+	// Image is true once the plan is released, if every voter runs the installer's own minor.
+	Image bool
+	// Endpoints is true if each API server has a voter on its own host.
+	Endpoints bool
+}
+
 func (s *pass) arrangement() *Arrangement {
-	arrangement := &Arrangement{Cordoned: s.journal.Drained, Running: s.running(), Holds: s.holds(), Upload: s.upload(), Budget: s.budget()}
+	arrangement := &Arrangement{Cordoned: s.journal.Drained, Holds: s.holds(), Upload: s.upload(), Budget: s.budget()}
+	if !s.membershipIsTheirs() {
+		arrangement.Running, arrangement.HandBack = s.running(), s.handBack()
+	}
 	if s.seen.CanDrain {
 		arrangement.Guards = s.guards()
 	}
@@ -78,7 +93,7 @@ func (s *pass) running() *Running {
 		return nil
 	}
 
-	running := &Running{Version: config.Version, Image: manifest.Image, Flags: map[string]string{}}
+	running := &Running{Version: config.Version, Image: manifest.Image, Flags: map[string]string{}, Found: manifest.Flags}
 	// A manifest that met the plan as it was may spell a flag in another way.
 	values, _ := etcdflags.Translate(manifest.Flags, minorOf(config))
 	for name := range config.Flags {
@@ -89,4 +104,11 @@ func (s *pass) running() *Running {
 		running.APIServerEndpoints = s.apiServerEndpoints()
 	}
 	return running
+}
+
+func (s *pass) handBack() *HandBack {
+	if s.plan.AllMembers && !s.plan.Released || len(s.voters) == 0 {
+		return nil
+	}
+	return &HandBack{Image: s.plan.Released && s.runsKubeadmsMinor(), Endpoints: len(s.memberlessAPIServers()) == 0}
 }

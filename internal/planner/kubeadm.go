@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/version"
@@ -31,4 +32,36 @@ func KubeadmMismatch(kubeadm version.Kubeadm, etcd version.Version) string {
 	default:
 		return ""
 	}
+}
+
+func (s *pass) runsKubeadmsMinor() bool {
+	return s.voters.all(func(m *member) bool { return m.version().Minor == s.seen.Kubeadm.EtcdMinor() })
+}
+
+// memberlessAPIServers could not do with kubeadm's default, which is the etcd on their own host.
+func (s *pass) memberlessAPIServers() []*Host {
+	return slices.DeleteFunc(s.apiServers(), func(host *Host) bool { return s.voters.on(host) != nil })
+}
+
+func (s *pass) kubeadmWarnings() (warnings []Notice) {
+	kubeadm, runs := s.seen.Kubeadm, lowestVersion(s.voters)
+	warn := func(format string, args ...any) {
+		warnings = append(warnings, Notice{v1.ReasonKubeadmMismatch, fmt.Sprintf(format, args...)})
+	}
+	switch mismatch := KubeadmMismatch(kubeadm, runs); {
+	case kubeadm == 0 || !runs.Known():
+	case !s.plan.Released:
+		if mismatch != "" && runs.Minor == s.plan.Version.Minor {
+			warn("%s", mismatch)
+		}
+	case !s.membershipIsTheirs():
+		if !s.runsKubeadmsMinor() {
+			warn("etcd %s is not the 3.%d that kubeadm %s comes with, so etcd.local.imageTag in kubeadm-config is left as it is; keep it current",
+				runs.Series(), kubeadm.EtcdMinor(), kubeadm)
+		}
+		if spares := s.memberlessAPIServers(); len(spares) > 0 {
+			warn("no member runs on %s, so kubeadm-config keeps its etcd-servers; keep that list current", hostNames(spares))
+		}
+	}
+	return warnings
 }

@@ -1,44 +1,74 @@
 package staticpod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
-// realignAfter spares a step's many reconciles from reading the same ConfigMap.
-const realignAfter = 5 * time.Second
+// rereadAfter spares a step's many reconciles from reading the same ConfigMap.
+const rereadAfter = 5 * time.Second
 
-type alignment struct {
-	to *planner.Running
-	at time.Time
+// kubeadmConfig is the ConfigMap as it was last read. Static pods that kubeadm did not install
+// have an empty one.
+type kubeadmConfig struct {
+	configMap *corev1.ConfigMap
+	readAt    time.Time
+}
+
+func (k *kubeadmConfig) get(ctx context.Context, api client.Reader) (*corev1.ConfigMap, error) {
+	if time.Since(k.readAt) >= rereadAfter {
+		read := &corev1.ConfigMap{}
+		if err := api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: kubeadm.ConfigMap}, read); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		*k = kubeadmConfig{read, time.Now()}
+	}
+	return k.configMap.DeepCopy(), nil
+}
+
+// observeKubeadm holds planned changes while kubeadm's version is not known. A repair does not need it.
+func (p *Platform) observeKubeadm(ctx context.Context, seen *platform.Observation) {
+	var config *kubeadm.Config
+	configMap, err := p.kubeadm.get(ctx, p.client)
+	if err == nil {
+		config, err = kubeadm.Read(configMap)
+	}
+	if err != nil {
+		seen.Fault = cmp.Or(seen.Fault, &planner.Notice{Reason: v1.ReasonKubeadmMismatch,
+			Message: runner.PlainText(fmt.Sprintf("the ConfigMap %s/%s cannot be read: %v", metav1.NamespaceSystem, kubeadm.ConfigMap, err))})
+		return
+	}
+	seen.Kubeadm = config.Version()
 }
 
 // alignKubeadm keeps kubeadm's next join or upgrade from undoing anything.
-func (p *Platform) alignKubeadm(ctx context.Context, running *planner.Running) error {
-	if running == nil || reflect.DeepEqual(running, p.aligned.to) && time.Since(p.aligned.at) < realignAfter {
+func (p *Platform) alignKubeadm(ctx context.Context, running *planner.Running, back *planner.HandBack) error {
+	if running == nil && back == nil {
 		return nil
 	}
-	config := &corev1.ConfigMap{}
-	if err := p.client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: kubeadm.ConfigMap}, config); err != nil {
-		// Static pods that kubeadm did not install have none.
-		return client.IgnoreNotFound(err)
+	var changed bool
+	configMap, err := p.kubeadm.get(ctx, p.client)
+	if err == nil {
+		changed, err = kubeadm.Align(configMap, running, back)
 	}
-	changed, err := kubeadm.Align(config, *running)
 	if changed {
-		err = p.client.Update(ctx, config)
+		p.kubeadm = kubeadmConfig{}
+		err = p.client.Update(ctx, configMap)
 	}
 	if err != nil {
 		return fmt.Errorf("keeping the ConfigMap %s true: %w", kubeadm.ConfigMap, err)
 	}
-	p.aligned = alignment{running, time.Now()}
 	return nil
 }

@@ -50,7 +50,7 @@ type Platform struct {
 	machines    machine.Finder
 	// sight is the last observation, until it has been acted on.
 	sight   *sight
-	aligned alignment
+	kubeadm kubeadmConfig
 }
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
@@ -101,6 +101,7 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 	}
 	p.source.FillIn(ctx, p.client, &seen, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
 	err = p.FillIn(ctx, key, &seen)
+	p.observeKubeadm(ctx, &seen)
 	return seen, err
 }
 
@@ -163,7 +164,7 @@ func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrang
 			err = errors.Join(err, found.SetHold(ctx, p.client, hold))
 		}
 	}
-	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Running))
+	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Running, arrangement.HandBack))
 }
 
 // Pause ends the drain, for a manager that no longer leads.

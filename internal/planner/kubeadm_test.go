@@ -1,0 +1,39 @@
+package planner_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+func TestWhatKubeadmIsTold(t *testing.T) {
+	const allMembers, released = "plan staticPods.apiServerEndpoints=AllMembers; run; ", "plan managementState=Released"
+	for name, test := range map[string]struct {
+		commands string
+		running  bool
+		back     *planner.HandBack
+	}{
+		"by default":                   {"run", true, &planner.HandBack{Endpoints: true}},
+		"under AllMembers":             {allMembers + "run", true, nil},
+		"on release":                   {allMembers + released, false, &planner.HandBack{Image: true, Endpoints: true}},
+		"on release with a spare":      {allMembers + "join-no-etcd m4; " + released, false, &planner.HandBack{Image: true}},
+		"on release on another minor":  {"kubernetes v1.37.0; " + released, false, &planner.HandBack{Endpoints: true}},
+		"under External membership":    {"plan staticPods.membership=External", false, nil},
+		"under a KubeadmControlPlane":  {"owner a KubeadmControlPlane", false, nil},
+		"on release from such a plane": {"owner a KubeadmControlPlane; " + released, false, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := &story{t: t}
+			for command := range strings.SplitSeq("cluster hosts=4; kubeadm; kubernetes v1.34.3; "+test.commands+"; run", ";") {
+				s.do(strings.Fields(command))
+			}
+			told := s.cluster.Arrangement
+			if diff := cmp.Diff([]any{test.running, test.back}, []any{told.Running != nil, told.HandBack}); diff != "" {
+				t.Errorf("whether it is told what runs, and what is handed back (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
