@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -20,7 +21,8 @@ func newImportCommand() *cobra.Command {
 		Use:   "import",
 		Short: "Print the plan that describes a running kubeadm cluster",
 		Long: `Print the plan that describes a running kubeadm cluster. It only reads, and needs
-nothing installed. Applying the plan restarts nothing.`,
+nothing installed. A comment above the plan says which members restart when it is
+applied, and what the agent must be told first.`,
 		Example: "  etcdplan import > control-plane.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -40,18 +42,25 @@ nothing installed. Applying the plan restarts nothing.`,
 		if etcdVersion != "" && strings.TrimPrefix(etcdVersion, "v") != version.Of(etcdVersion).String() {
 			return usageError(cmd, fmt.Errorf("--etcd-version: %q is not a version with three parts, such as 3.6.17", etcdVersion))
 		}
-		nodes, pods, err := controlPlane(cmd, live)
+		found, err := readControlPlane(cmd, live)
 		if err != nil {
 			return fmt.Errorf("reading the cluster: %w", err)
 		}
 
-		described, err := kubeadm.Describe(pods, version.Of(etcdVersion))
+		described, err := kubeadm.Describe(found.nodes, found.pods, found.config, version.Of(etcdVersion))
 		if err != nil {
 			fmt.Fprintln(cmd.ErrOrStderr(), "etcdplan:", printable(err.Error()))
 			return errPlan
 		}
 		described.Name, described.Namespace = name, live.namespace
-		described.ExternalMembership = kubeadm.MembershipOwner(nodes) != ""
+		described.Warnings = append(described.Warnings, found.warnings...)
+		// The plan usually goes to a file, unread.
+		for _, dir := range described.Dirs {
+			fmt.Fprintf(cmd.ErrOrStderr(), "etcdplan: the agent needs --%s=%s; the comment above the plan has the patch\n", dir.Flag, printable(dir.Path))
+		}
+		for _, warning := range described.Warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "etcdplan: warning:", printable(warning))
+		}
 		plan, err := described.Plan()
 		if err == nil {
 			_, err = cmd.OutOrStdout().Write(plan)
@@ -61,27 +70,46 @@ nothing installed. Applying the plan restarts nothing.`,
 	return cmd
 }
 
-// controlPlane looks for pods in every namespace, since another tool's etcd may be in any.
-func controlPlane(cmd *cobra.Command, live *cluster) ([]corev1.Node, []corev1.Pod, error) {
+type controlPlane struct {
+	nodes    []corev1.Node
+	pods     []corev1.Pod
+	config   *kubeadm.Config
+	warnings []string
+}
+
+// readControlPlane looks for pods in every namespace, since another tool's etcd may be in any.
+func readControlPlane(cmd *cobra.Command, live *cluster) (*controlPlane, error) {
 	config, err := live.config()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	core, err := corev1client.NewForConfig(config)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	nodes, err := core.Nodes().List(cmd.Context(), metav1.ListOptions{LabelSelector: kubeadm.ControlPlaneLabel})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var pods []corev1.Pod
+	found := &controlPlane{nodes: nodes.Items, config: &kubeadm.Config{}}
 	for _, node := range nodes.Items {
 		onNode, err := core.Pods("").List(cmd.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		pods = append(pods, onNode.Items...)
+		found.pods = append(found.pods, onNode.Items...)
 	}
-	return nodes.Items, pods, nil
+
+	switch configMap, err := core.ConfigMaps(metav1.NamespaceSystem).Get(cmd.Context(), kubeadm.ConfigMap, metav1.GetOptions{}); {
+	case apierrors.IsNotFound(err):
+	case apierrors.IsForbidden(err):
+		found.warnings = []string{"you may not read the ConfigMap " + kubeadm.ConfigMap + ", so nothing was checked for nodes that join later"}
+	case err != nil:
+		return nil, err
+	default:
+		if found.config, err = kubeadm.Read(configMap); err != nil {
+			return nil, fmt.Errorf("the ConfigMap %s: %w", kubeadm.ConfigMap, err)
+		}
+	}
+	return found, nil
 }

@@ -30,6 +30,37 @@ func oneNodeCluster(t *testing.T, image, nodeAnnotations string) *httptest.Serve
 	return server
 }
 
+func TestImportTellsWhatTheNodesNeed(t *testing.T) {
+	const pods = `{"items": [{"metadata": {"name": "etcd-cp1", "annotations": {"kubernetes.io/config.mirror": "hash"}}, "spec": {
+		"nodeName": "cp1", "hostNetwork": true, "volumes": [{"name": "data", "hostPath": {"path": "/mnt/etcd"}}],
+		"containers": [{"image": "etcd:3.6.5-0", "command": ["etcd", "--data-dir=/data"], "volumeMounts": [{"name": "data", "mountPath": "/data"}]}]}}]}`
+	for code, warning := range map[int]string{
+		http.StatusOK:        "next join or upgrade would use /var/lib/etcd",
+		http.StatusForbidden: "you may not read the ConfigMap kubeadm-config",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			switch r.URL.Path {
+			case "/api/v1/nodes":
+				fmt.Fprint(w, `{"items": [{"metadata": {"name": "cp1"}}]}`)
+			case "/api/v1/pods":
+				fmt.Fprint(w, pods)
+			case "/api/v1/namespaces/kube-system/configmaps/kubeadm-config":
+				w.WriteHeader(code)
+				fmt.Fprint(w, `{"data": {"ClusterConfiguration": "kind: ClusterConfiguration"}}`)
+			}
+		}))
+		t.Cleanup(server.Close)
+		var stdout, stderr strings.Builder
+		exit := cli.Run(t.Context(), []string{"import", "--kubeconfig", kubeconfigFor(t, server)}, nil, &stdout, &stderr)
+		for _, said := range []string{stdout.String(), stderr.String()} {
+			if exit != 0 || !strings.Contains(said, "--data-dir=/mnt/etcd") || !strings.Contains(said, warning) {
+				t.Errorf("exit code %d, want 0, the directory and %q in:\n%s", exit, warning, said)
+			}
+		}
+	}
+}
+
 func TestImport(t *testing.T) {
 	tagged, untagged, stopped := oneNodeCluster(t, "etcd:3.6.5-0", ""), oneNodeCluster(t, "etcd:stable", ""), oneNodeCluster(t, "", "")
 	owned := oneNodeCluster(t, "etcd:3.6.5-0", `"cluster.x-k8s.io/owner-kind": "KubeadmControlPlane"`)

@@ -51,22 +51,34 @@ func TestDescribe(t *testing.T) {
 			[]corev1.Pod{etcd("a", "3.6.5", "--experimental-initial-corrupt-check=true --watch-progress-notify-interval=5s"), local}, one,
 		},
 		"flags that no plan can say": {[]corev1.Pod{etcd("a", "3.6.5", "--unsafe-no-fsync --x=$(X) --quota-backend-bytes=8G"), local}, one},
-		"variables":                  {[]corev1.Pod{byVariable, local}, one},
-		"a tag with no version":      {[]corev1.Pod{etcd("a", "stable", ""), local}, one},
+		"flags that suit only this node": {[]corev1.Pod{etcd("cp1", "3.6.5",
+			"--advertise-client-urls=https://10.0.0.1:2379 --listen-metrics-urls=http://127.0.0.1:2381,http://10.0.0.1:2381 "+
+				"--distributed-tracing-instance-id=etcd-cp1 --log-outputs=stderr,/var/log/etcd.log")}, one},
+		"flags that suit any": {
+			[]corev1.Pod{etcd("cp1", "3.6.5", "--advertise-client-urls=https://10.0.0.1:2379 --listen-metrics-urls=http://0.0.0.0:2381 --x=10.0.0.10:4317")},
+			kubeadm.Description{Members: 1, Version: v365, Flags: flags{"listen-metrics-urls": "http://0.0.0.0:2381", "x": "10.0.0.10:4317"}},
+		},
+		"manifests that can found a cluster": {
+			[]corev1.Pod{etcd("a", "3.6.5", ""), etcd("b", "3.6.5", "--initial-cluster-state=existing"), etcd("c", "3.6.5", "--initial-cluster-state=new")},
+			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, Founders: []string{"a", "c"}},
+		},
+		"variables":             {[]corev1.Pod{byVariable, local}, one},
+		"a tag with no version": {[]corev1.Pod{etcd("a", "stable", ""), local}, one},
 		"other etcds": {[]corev1.Pod{
 			etcd("a", "3.6.5", ""), local, workload, check,
 			mirror("events", "a", "etcd:3.5.1", "etcd --listen-client-urls=https://$(IP):4002"), mirror("proxy", "a", "etcd:3.5.1", "etcd gateway start"),
 		}, one},
 		"a legacy manifest": {
-			[]corev1.Pod{mirror("etcd-member", "a", "etcd:v3.6.5", "sh -c exec etcd --x=1 --y=`date` >/log"), local},
+			[]corev1.Pod{mirror("etcd-member", "a", "etcd:v3.6.5", "sh -c exec etcd --x=1 --name=`hostname` >/log"), local},
 			kubeadm.Description{Members: 1, Version: v365, Flags: flags{"x": "1"}, Legacy: []string{"etcd-member-a"}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, err := kubeadm.Describe(test.pods, v365)
+			got, err := kubeadm.Describe(nil, test.pods, &kubeadm.Config{}, v365)
 			if err != nil {
 				t.Fatal(err)
 			}
+			got.Assumptions = nil
 			equal(t, got, test.want)
 		})
 	}
@@ -74,13 +86,23 @@ func TestDescribe(t *testing.T) {
 
 func TestDescribeRefuses(t *testing.T) {
 	for want, pods := range map[string][]corev1.Pod{
-		"no control-plane node runs etcd":            {apiServer("a", "https://elsewhere:2379")},
-		"a has two etcd pods, etcd-a and old-a":      {etcd("a", "3.6.5", ""), mirror("old", "a", "etcd:3.6.5", "etcd")},
-		"the image etcd:stable on a names no":        {etcd("a", "stable", "")},
-		"a runs etcd 3.4.13; bring it":               {etcd("a", "3.4.13-0", "")},
-		"b runs etcd 3.7.4 and another node 3.6.5, ": {etcd("b", "3.7.4", ""), etcd("a", "3.6.5", "")},
+		"no control-plane node runs etcd":                {apiServer("a", "https://elsewhere:2379")},
+		"a has two etcd pods, etcd-a and old-a":          {etcd("a", "3.6.5", ""), mirror("old", "a", "etcd:3.6.5", "etcd")},
+		"the API server on b uses its own":               {etcd("a", "3.6.5", ""), apiServer("b", "https://127.0.0.1:2379")},
+		"on b has --config-file=/etc/etcd.conf":          {etcd("a", "3.6.5", ""), etcd("b", "3.6.5", "--config-file /etc/etcd.conf")},
+		"on a has --force-new-cluster":                   {etcd("a", "3.6.5", "--force-new-cluster")},
+		"on a has --wal-dir=/wal":                        {etcd("a", "3.6.5", "--wal-dir=/wal")},
+		"/data, which is on no hostPath":                 {etcd("a", "3.6.5", "--data-dir=/data")},
+		"serves http://a:2379 with no TLS":               {etcd("a", "3.6.5", "--advertise-client-urls=http://a:2379")},
+		"on a trusts /tls/ca.pem":                        {etcd("a", "3.6.5", "--trusted-ca-file=/tls/ca.pem")},
+		"taken over: its script computes --y":            {mirror("old", "a", "etcd:v3.6.5", "sh -c exec etcd --y=`date`")},
+		"data in /mnt on b and in /var/lib/etcd on a, c": {storing("a", "/var/lib/etcd", pki), storing("b", "/mnt", pki), storing("c", "/var/lib/etcd", pki)},
+		"certificates in /one on a and in /two on b":     {storing("a", "/mnt", "/one"), storing("b", "/mnt", "/two")},
+		"the image etcd:stable on a names no":            {etcd("a", "stable", "")},
+		"a runs etcd 3.4.13; bring it":                   {etcd("a", "3.4.13-0", "")},
+		"b runs etcd 3.7.4 and another node 3.6.5, ":     {etcd("b", "3.7.4", ""), etcd("a", "3.6.5", "")},
 	} {
-		if _, err := kubeadm.Describe(pods, version.Version{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := kubeadm.Describe(nil, pods, &kubeadm.Config{}, version.Version{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want one with %q", err, want)
 		}
 	}
@@ -95,6 +117,9 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}}, "Unsafe", "each restart is an outage"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, ExternalMembership: true}, "HA", "New Machines get"},
 		{kubeadm.Description{Name: "null", Namespace: "1e3", Members: 4, Flags: flags{}, Legacy: []string{"old-a", "old-b"}}, "HA", "runs old-a old-b."},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, Founders: []string{"a", "c"}}, "HA", "restarts etcd once on a c,"},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{},
+			Warnings: []string{"one\nkind: Secret"}, Dirs: []kubeadm.Dir{{Path: "/a\nb: c"}}}, "HA", "Warning: one kind: Secret."},
 		{kubeadm.Description{Name: "main", Namespace: "no", Members: 3, Flags: flags{
 			"a": "no", "b": "010", "c": "1.10", "d": `"it's" \n`, "e": "a: b # c", "f": "", "g": " é\u2028{{.Name}}", "y": "~",
 		}}, "HA", "restarts nothing"},
@@ -109,6 +134,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 			if err != nil || len(problems) > 0 || !bytes.Contains(text, []byte(test.comment)) {
 				t.Fatalf("%v, %v for:\n%s", err, problems, text)
 			}
+			equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.Founders) == 0)
 			plan := plans[0].Object
 			declared, _ := etcdflags.Parse(plan.Spec.Flags)
 			equal(t, declared, test.described.Flags)
