@@ -60,6 +60,16 @@ type EtcdMemberStatus struct {
 	// DataVersion is the lowest minor that could read the data when etcd last stopped.
 	// +optional
 	DataVersion string `json:"dataVersion,omitempty"`
+	// DataRevision is the highest key-value revision that the runner knows the member to have had. It is
+	// set only while etcd is stopped or silent, so client traffic does not change it.
+	// +optional
+	DataRevision int64 `json:"dataRevision,omitempty"`
+	// BeforeRestore is what the member was last set to run before the host was restored from a snapshot.
+	// +optional
+	BeforeRestore *MemberConfig `json:"beforeRestore,omitempty"`
+	// KeptData is what a restore has set aside. Only a person deletes it.
+	// +optional
+	KeptData *KeptData `json:"keptData,omitempty"`
 
 	// Sequence is the number of the last instruction that the runner has dealt with.
 	// +optional
@@ -105,6 +115,10 @@ type EtcdMemberStatus struct {
 	// +optional
 	Checks []CheckResult `json:"checks,omitempty"`
 
+	// NoStandby is set while a node needs its standby, and that does not run.
+	// +optional
+	NoStandby *NoStandby `json:"noStandby,omitempty"`
+
 	// Address is where a new static pod would listen, as kubeadm would choose it.
 	// +optional
 	Address string `json:"address,omitempty"`
@@ -125,6 +139,20 @@ type EtcdMemberStatus struct {
 	// that it is there.
 	// +optional
 	ReportedAt *metav1.Time `json:"reportedAt,omitempty"`
+}
+
+// KeptData describes copies of a cluster's former data.
+type KeptData struct {
+	// Where names the directories or the volumes' claims.
+	Where string `json:"where"`
+	Bytes int64  `json:"bytes"`
+}
+
+// NoStandby describes a standby that does not run. After a reboot, nothing else could undo a restart.
+type NoStandby struct {
+	// Error is empty while the standby is starting.
+	// +optional
+	Error string `json:"error,omitempty"`
 }
 
 // PodStatus describes a member's pod and volume.
@@ -198,6 +226,9 @@ type APIServerStatus struct {
 	// ReturnedAt is when it last became ready after an outage.
 	// +optional
 	ReturnedAt *metav1.Time `json:"returnedAt,omitempty"`
+	// CertificateNotAfter is when the first of its certificates expires, which include its client certificate for etcd.
+	// +optional
+	CertificateNotAfter *metav1.Time `json:"certificateNotAfter,omitempty"`
 }
 
 // SignedCertificate holds no key.

@@ -21,6 +21,9 @@ func (s *pass) imageGate(mv *move) verdict {
 			s.checks[host.Name] = append(s.checks[host.Name], config)
 		}
 		worst = gravest(worst, checkResult(host, config))
+		if mv.kind == rollingForward {
+			worst = gravest(worst, standbyRuns(host))
+		}
 	}
 
 	if mv.config != nil {
@@ -34,6 +37,27 @@ func (s *pass) imageGate(mv *move) verdict {
 		}
 	}
 	return worst
+}
+
+// standbyRuns holds a restart that nothing could undo, should the node reboot in the middle of it.
+func standbyRuns(host *Host) verdict {
+	switch missing := host.Status.NoStandby; {
+	case missing == nil:
+		return open
+	case missing.Error == "":
+		return pending("waiting for the standby on %s to start", host.Name)
+	default:
+		return closed(v1.ReasonHostError, "%s: %s; mend the host", host.Name, missing.Error)
+	}
+}
+
+// baselineToKeep has a node keep the image that a rollback needs. Its kubelet deletes unused
+// images once the disk fills, and may have no registry to get them from again.
+func (s *pass) baselineToKeep(host *Host) *v1.MemberConfig {
+	if host.Status.Manifest == nil || s.voters.on(host) == nil || s.isReleased(host) || !s.baselineCanRun() || !s.rolloutUnderWay() {
+		return nil
+	}
+	return s.journal.Baseline
 }
 
 func isSetTo(host *Host, config v1.MemberConfig) bool {

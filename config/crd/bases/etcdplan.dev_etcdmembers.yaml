@@ -340,6 +340,11 @@ spec:
               apiServer:
                 description: APIServer is set where the host runs one.
                 properties:
+                  certificateNotAfter:
+                    description: CertificateNotAfter is when the first of its certificates
+                      expires, which include its client certificate for etcd.
+                    format: date-time
+                    type: string
                   endpoints:
                     description: Endpoints are its --etcd-servers, sorted, with the
                       host's own client URL for loopback.
@@ -361,6 +366,34 @@ spec:
                 required:
                 - endpoints
                 - url
+                type: object
+              beforeRestore:
+                description: BeforeRestore is what the member was last set to run
+                  before the host was restored from a snapshot.
+                properties:
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are spelt as Version knows them.
+                    type: object
+                  image:
+                    description: Image is empty for the runtime's default.
+                    type: string
+                  legacy:
+                    description: Legacy stands for another tool's manifest, as it
+                      is, in place of Image and Flags.
+                    type: boolean
+                  revision:
+                    description: Revision is the hash of the other fields.
+                    type: string
+                  template:
+                    description: Template is the plan's pods.template, as JSON.
+                    type: string
+                  version:
+                    type: string
+                required:
+                - revision
+                - version
                 type: object
               certificateNotAfter:
                 description: CertificateNotAfter is when the first of the member's
@@ -421,6 +454,12 @@ spec:
               data:
                 description: DataState describes a host's data directory.
                 type: string
+              dataRevision:
+                description: |-
+                  DataRevision is the highest key-value revision that the runner knows the member to have had. It is
+                  set only while etcd is stopped or silent, so client traffic does not change it.
+                format: int64
+                type: integer
               dataVersion:
                 description: DataVersion is the lowest minor that could read the data
                   when etcd last stopped.
@@ -446,6 +485,20 @@ spec:
                 description: Joining is true while the runner may still restart a
                   new learner, which must not be promoted until then.
                 type: boolean
+              keptData:
+                description: KeptData is what a restore has set aside. Only a person
+                  deletes it.
+                properties:
+                  bytes:
+                    format: int64
+                    type: integer
+                  where:
+                    description: Where names the directories or the volumes' claims.
+                    type: string
+                required:
+                - bytes
+                - where
+                type: object
               lastExit:
                 description: LastExit says how etcd last ended, with its last words.
                 type: string
@@ -536,6 +589,14 @@ spec:
                 type: object
               memberID:
                 type: string
+              noStandby:
+                description: NoStandby is set while a node needs its standby, and
+                  that does not run.
+                properties:
+                  error:
+                    description: Error is empty while the standby is starting.
+                    type: string
+                type: object
               outcome:
                 description: Outcome is what became of an instruction.
                 type: string

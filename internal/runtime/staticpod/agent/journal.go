@@ -31,8 +31,16 @@ type journal struct {
 	// That has the planner rebuild the journal that came back with the snapshot.
 	RestoredSequence int64 `json:"restoredSequence,omitempty"`
 
+	// BeforeRestore is what the member was last set to run before the host was restored.
+	BeforeRestore *v1.MemberConfig `json:"beforeRestore,omitempty"`
+
 	// APIServerReturnedAt is when the node's API server last became ready after an outage.
 	APIServerReturnedAt time.Time `json:"apiServerReturnedAt,omitzero"`
+
+	// OwnDisk means that the data directory has been a disk of its own, which may mount late.
+	OwnDisk bool `json:"ownDisk,omitempty"`
+	// ClientURLs are the members' as last confirmed. A node that has left asks them whether the cluster works.
+	ClientURLs []string `json:"clientURLs,omitempty"`
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`
