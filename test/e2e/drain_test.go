@@ -16,7 +16,9 @@ const (
 	guarded = "guarded"
 	// stranger has a controller of a kind that does not exist.
 	stranger = "stranger"
-	plain    = "plain"
+	// bare has no controller, scratch has an emptyDir, and policy serves a webhook that fails closed.
+	bare, scratch, policy = "bare", "scratch", "policy"
+	plain                 = "plain"
 )
 
 const podTemplate = `---
@@ -26,7 +28,38 @@ metadata: {name: %[1]s, labels: {app: %[1]s}, ownerReferences: [%[3]s]}
 spec:
   nodeName: %[2]s
   terminationGracePeriodSeconds: 1
+  volumes: [%[4]s]
   containers: [{name: pause, image: "registry.k8s.io/pause:3.10.1", imagePullPolicy: IfNotPresent}]
+`
+
+// controllerTemplate adopts the pod. Its successor is never scheduled.
+const controllerTemplate = `---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: %[1]s}
+spec:
+  selector: {matchLabels: {app: %[1]s}}
+  template:
+    metadata: {labels: {app: %[1]s}}
+    spec: {schedulerName: none, containers: [{name: pause, image: "registry.k8s.io/pause:3.10.1"}]}
+`
+
+// webhookTemplate is asked about nothing that a test does.
+const webhookTemplate = `---
+apiVersion: v1
+kind: Service
+metadata: {name: %[1]s}
+spec: {selector: {app: %[1]s}, ports: [{port: 443}]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: %[1]s}
+webhooks:
+- name: %[1]s.e2e.invalid
+  clientConfig: {service: {namespace: default, name: %[1]s}}
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [podtemplates], operations: [CREATE]}]
+  admissionReviewVersions: [v1]
+  sideEffects: None
 `
 
 const budgetTemplate = `---
@@ -38,18 +71,25 @@ spec: {minAvailable: 1, selector: {matchLabels: {app: %[1]s}}}
 
 func (c *cluster) createPods(n *node, names ...string) (remove func()) {
 	c.t.Helper()
-	var objects strings.Builder
+	var pods, others strings.Builder
 	for _, name := range names {
-		owner := ""
-		if name == stranger {
+		owner, volume := "", ""
+		switch name {
+		case stranger:
 			owner = "{apiVersion: e2e.invalid/v1, kind: Unknown, name: unknown, uid: unknown, controller: true}"
+		case scratch:
+			volume = "{name: scratch, emptyDir: {}}"
+		case guarded:
+			fmt.Fprintf(&others, budgetTemplate, name)
+		case policy:
+			fmt.Fprintf(&others, webhookTemplate, name)
 		}
-		fmt.Fprintf(&objects, podTemplate, name, n.name, owner)
-		if name == guarded {
-			fmt.Fprintf(&objects, budgetTemplate, name)
+		fmt.Fprintf(&pods, podTemplate, name, n.name, owner, volume)
+		if name != stranger && name != bare {
+			fmt.Fprintf(&others, controllerTemplate, name)
 		}
 	}
-	c.kubectl(objects.String(), "apply", "-f", "-")
+	c.kubectl(pods.String()+others.String(), "apply", "-f", "-")
 	for _, name := range names {
 		c.kubectl("", "wait", "--for=condition=Ready", "--timeout=90s", "pod/"+name)
 		if name == guarded {
@@ -58,7 +98,7 @@ func (c *cluster) createPods(n *node, names ...string) (remove func()) {
 			})
 		}
 	}
-	return func() { c.kubectl(objects.String(), "delete", "--ignore-not-found", "-f", "-") }
+	return func() { c.kubectl(others.String()+pods.String(), "delete", "--ignore-not-found", "-f", "-") }
 }
 
 // createWorkloads gives each node a pod whose eviction only its kubelet can complete.

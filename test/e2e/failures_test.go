@@ -159,11 +159,12 @@ func (c *cluster) awaitFirstManifestWith(text string) (first *node) {
 	return first
 }
 
-// TestEmptiedFounder wipes the one member whose manifest, as kubeadm wrote it, founds a cluster.
+// TestEmptiedFounder has another tool wipe a member, and give it a manifest that founds a cluster.
 func TestEmptiedFounder(t *testing.T) {
 	// With all members listed, every API server would also read from the new, empty cluster.
 	c := newCluster(t, 3, v36, loopback)
 	founder, survivor := c.nodes[0], c.nodes[1]
+	founding := founder.read(etcdManifest)
 	c.adopt()
 	// Otherwise the member may be removed for its lost data before the kubelet starts it again.
 	c.edit(func(s *spec) { s.Replacement.Policy = v1.ReplaceManual })
@@ -178,6 +179,7 @@ func TestEmptiedFounder(t *testing.T) {
 	// The leader's heartbeat would crash the new cluster before it served anyone.
 	founder.sh(`iptables -I INPUT -p tcp --dport 2380 -j REJECT`)
 	founder.sh(`mv /var/lib/etcd/member /var/lib/etcd/lost; kill -KILL $(pgrep -f '^etcd .*--data-dir')`)
+	founder.write(etcdManifest, founding)
 	c.eventually(func() error { return same("the members that the founder lists", len(founder.ask().Members), 1) })
 
 	c.await(patience, v1.ReasonForeignCluster, founder.name)

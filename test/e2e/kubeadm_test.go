@@ -38,11 +38,31 @@ func (c *cluster) configureKubeadm(value any, path ...string) {
 	})
 }
 
+// unpinEtcd leaves etcd's version to kubeadm, as most clusters do.
+func (c *cluster) unpinEtcd() {
+	c.t.Helper()
+	c.configureKubeadm(map[string]any{"dataDir": "/var/lib/etcd"}, "etcd", "local")
+}
+
 // kubeadmUpgrade regenerates the node's manifests, and waits for its API server.
 func (n *node) kubeadmUpgrade() {
 	n.c.t.Helper()
 	n.sh(`kubeadm upgrade node phase control-plane --certificate-renewal=false`)
 	n.c.eventually(n.query)
+}
+
+// kubeadmUpgrade upgrades every node to the version that it has, as the lab has no other.
+// The preflight checks would pull images, and the lab runs the add-ons itself.
+func (c *cluster) kubeadmUpgrade() {
+	c.t.Helper()
+	for i, n := range c.nodes {
+		command := "node"
+		if i == 0 {
+			command = `apply "$(kubeadm version -o short)" --yes`
+		}
+		n.sh(`kubeadm upgrade ` + command + ` --certificate-renewal=false --skip-phases=preflight,addon`)
+		c.eventually(n.query)
+	}
 }
 
 // join adds a control-plane node, or rebuilds one that has lost power, on an empty disk.

@@ -75,22 +75,22 @@ func TestSingleNode(t *testing.T) {
 		c.awaitOnlyKubeadmManifests()
 	})
 
-	c.scenario("UpgradeDrainsPastABudget", func(t *testing.T) {
-		remove := c.createPods(n, guarded, stranger, plain)
+	c.scenario("TheDrainLosesNothing", func(t *testing.T) {
+		staying := []string{bare, guarded, policy, scratch, stranger}
+		remove := c.createPods(n, append([]string{plain}, staying...)...)
 		finish := c.startTraffic()
 		c.edit(toVersion(v37), memberTimeout(timeout))
 		c.awaitReady()
 		t.Logf("the API was down for %s", finish().longestGaps[0].Round(time.Second))
 		c.expectAllOn(v37)
-		c.awaitWarning(v1.ReasonDrainIncomplete, guarded)
+		c.awaitWarning(v1.ReasonDrainIncomplete, staying...)
 		c.expectCordon(n, false, false)
 		c.within(promptly, func() error {
 			var left []string
-			for _, pod := range list(c, &corev1.PodList{}, client.InNamespace("default")).Items {
+			for _, pod := range list(c, &corev1.PodList{}, client.InNamespace("default"), client.MatchingFields{"spec.nodeName": n.name}).Items {
 				left = append(left, pod.Name)
 			}
-			// The stranger may go or stay.
-			return same("pods left", slices.DeleteFunc(left, func(name string) bool { return name == stranger }), []string{guarded})
+			return same("pods left", left, staying)
 		})
 		c.awaitWorkloads()
 		remove()

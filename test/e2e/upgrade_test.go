@@ -25,13 +25,18 @@ import (
 func TestAdoptAndUpgrade(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.lab("etcd", v37)
-	untouched, kubeadmConfig := c.untouched(c.nodes), c.kubeadmConfig().Data
+	c.unpinEtcd()
+	joiners, apiServers := c.untouched(c.nodes[1:]), c.sameContainers(c.nodes, apiServerPods)
+	expectText(t, c.importPlan(), "restarts etcd once on "+c.nodes[0].name+",")
 	c.adopt()
+	c.expectSteps("Adopt Restart")
 
-	c.scenario("AdoptionChangesNothing", func(t *testing.T) {
+	c.scenario("AdoptionRestartsOnlyTheFounder", func(t *testing.T) {
+		c.expectAllWith("initial-cluster-state", "existing")
 		c.awaitGuards(c.nodes...)
-		c.throughout(aWhile, untouched)
-		expect(t, "kubeadm-config", c.kubeadmConfig().Data, kubeadmConfig)
+		c.throughout(aWhile, func() error { return errors.Join(joiners(), apiServers()) })
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "imageTag: "+v36, "initial-cluster-state")
+		expectText(t, c.importPlan(), "restarts nothing")
 		plan := c.plan()
 		expect(t, "endpoints policy", plan.Spec.StaticPods.APIServerEndpoints, v1.EndpointsUnmanaged)
 		expect(t, "cluster ID", plan.Status.ClusterID, c.nodes[0].awaitQuorum().ClusterID)
@@ -43,6 +48,17 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	c.scenario("StatusHasTheManagersReadings", func(t *testing.T) {
 		status := c.run("bin/etcdplan", "status")
 		expect(t, "members with a lag and a size in\n"+status, len(regexp.MustCompile(` \d+ +[\d.]+ [KM]iB +healthy`).FindAllString(status, -1)), 3)
+	})
+
+	c.scenario("AnEtcdThatKubeadmCannotStartIsRefused", func(t *testing.T) {
+		noStep, actual := c.noNewStep(), strings.TrimSpace(c.nodes[0].sh(`kubeadm version -o short`))
+		c.configureKubeadm("v1.33.4", "kubernetesVersion")
+		c.edit(toVersion(v37), toImage("e2e.invalid/missing:{version}"))
+		c.await(patience, v1.ReasonUnsupportedVersion, "kubeadm 1.33 cannot start etcd 3.7")
+		c.edit(toVersion(v36), toImage(""))
+		c.configureKubeadm(actual, "kubernetesVersion")
+		c.awaitReady()
+		must.Check(t, noStep())
 	})
 
 	c.scenario("MissingImageStopsNothing", func(*testing.T) {
@@ -123,12 +139,14 @@ func TestAdoptAndUpgrade(t *testing.T) {
 
 		c.nodes[1].kubeadmUpgrade()
 		c.expectAllOn(v37)
+		c.expectAllWith("initial-cluster-state", "existing")
 	})
 }
 
 // TestAllMembers is for clusters whose API servers must do without their own member.
 func TestAllMembers(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
+	c.unpinEtcd()
 	c.adopt()
 
 	c.scenario("OneAPIServerRestartsAtATime", func(t *testing.T) {
@@ -147,8 +165,16 @@ func TestAllMembers(t *testing.T) {
 	})
 
 	c.scenario("KubeadmUpgradeKeepsTheEndpoints", func(*testing.T) {
-		c.release()
 		c.nodes[1].kubeadmUpgrade()
+		c.expectAllEndpoints()
+		c.awaitReady()
+	})
+
+	c.scenario("ReleaseHandsKubeadmConfigBack", func(t *testing.T) {
+		c.release()
+		config := c.kubeadmConfig().Data[clusterConfiguration]
+		expect(t, "kubeadm-config lists endpoints", strings.Contains(config, "etcd-servers"), false)
+		expect(t, "kubeadm-config pins etcd", strings.Contains(config, "imageTag"), false)
 		c.expectAllEndpoints()
 	})
 }
