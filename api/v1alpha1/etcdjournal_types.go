@@ -60,6 +60,14 @@ type EtcdJournalSpec struct {
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`
 	// +optional
+	Recovery *Recovery `json:"recovery,omitempty"`
+	// +optional
+	Rewind *Rewind `json:"rewind,omitempty"`
+	// Highest is the highest key-value revision that was known when a member last failed, or a
+	// step last began. Between those times only the manager's memory follows the revision.
+	// +optional
+	Highest *RevisionMark `json:"highest,omitempty"`
+	// +optional
 	Setback *Setback `json:"setback,omitempty"`
 	// +optional
 	Divergence *Divergence `json:"divergence,omitempty"`
@@ -98,6 +106,9 @@ type Claim struct {
 	// Config is what the member is to run, or what a snapshot or downgrade prepares for.
 	// +optional
 	Config *MemberConfig `json:"config,omitempty"`
+	// Secures marks a restart that only takes away the member's ability to found a cluster.
+	// +optional
+	Secures bool `json:"secures,omitempty"`
 	// Endpoints are those that an API server is to use.
 	// +listType=atomic
 	// +optional
@@ -127,6 +138,14 @@ type KnownMember struct {
 	// UnhealthySince starts unhealthyFor. It runs only while the rest hold a quorum.
 	// +optional
 	UnhealthySince *metav1.MicroTime `json:"unhealthySince,omitempty"`
+	// +optional
+	Lapse *Lapse `json:"lapse,omitempty"`
+	// Exits is its runner's count, as last seen.
+	// +optional
+	Exits int32 `json:"exits,omitempty"`
+	// DataLostSince is when its runner first found its data gone.
+	// +optional
+	DataLostSince *metav1.MicroTime `json:"dataLostSince,omitempty"`
 	// Unplanned marks a member that someone else added, until the plan has room for it.
 	// +optional
 	Unplanned bool `json:"unplanned,omitempty"`
@@ -136,6 +155,57 @@ type KnownMember struct {
 	// Foreign is set once another cluster's etcd has answered at the member's address.
 	// +optional
 	Foreign *Sighting `json:"foreign,omitempty"`
+}
+
+// Lapse is a voter's latest failure, together with the earlier ones that led up to it.
+type Lapse struct {
+	// Since is when the first of them began. Like UnhealthySince, it runs only while the rest hold a quorum.
+	// +optional
+	Since *metav1.MicroTime `json:"since,omitempty"`
+	// RecoveredAt is when the latest ended. It is not set while the voter is down.
+	// +optional
+	RecoveredAt *metav1.MicroTime `json:"recoveredAt,omitempty"`
+	// Repeated is true if there was more than one failure.
+	// +optional
+	Repeated bool `json:"repeated,omitempty"`
+}
+
+// RevisionMark is a key-value revision that a member was seen to have.
+type RevisionMark struct {
+	ClusterID string           `json:"clusterID"`
+	MemberID  string           `json:"memberID"`
+	Revision  int64            `json:"revision"`
+	At        metav1.MicroTime `json:"at"`
+}
+
+// Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
+// a person requests a reconcile.
+type Rewind struct {
+	// From is the revision that had been reached, and To is the one that the quorum then had.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	// Ahead are the IDs of the voters that were not seen to go back, and so may still have those writes.
+	// +listType=atomic
+	// +optional
+	Ahead []string `json:"ahead,omitempty"`
+	// +optional
+	RequestedAt string `json:"requestedAt,omitempty"`
+	// AcceptedAt is when a person gave those writes up.
+	// +optional
+	AcceptedAt *metav1.MicroTime `json:"acceptedAt,omitempty"`
+}
+
+// Recovery records that the cluster was restored from a snapshot, until it is clear that no
+// rollout would undo the restore.
+type Recovery struct {
+	// +optional
+	RequestedAt string `json:"requestedAt,omitempty"`
+	// Holding is true once a rollout has been held.
+	// +optional
+	Holding bool `json:"holding,omitempty"`
+	// Matched is true once the members have run what the plan asks for.
+	// +optional
+	Matched bool `json:"matched,omitempty"`
 }
 
 // Sighting is a finding that stands until a reconcile is requested.
@@ -169,15 +239,25 @@ type Probation struct {
 	FirstLapse *metav1.MicroTime `json:"firstLapse,omitempty"`
 }
 
-// Failure is a rollout that failed. It stands until the plan's spec changes, or a
-// reconcile is requested.
+// Failure is a rollout that failed. It stands until the plan asks for another rollout, the
+// member is listed for replacement, or a reconcile is requested.
 type Failure struct {
 	// Reason is RolledBack or Halted.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
-	Attempt  `json:",inline"`
+	// Rollout is the hash of the fields that decide what members run.
+	// +optional
+	Rollout string `json:"rollout,omitempty"`
+	// OnFailure is the plan's, as last seen.
+	// +optional
+	OnFailure FailurePolicy `json:"onFailure,omitempty"`
+	// Listed are the IDs that were listed for replacement already.
+	// +listType=atomic
+	// +optional
+	Listed  []string `json:"listed,omitempty"`
+	Attempt `json:",inline"`
 }
 
 // Attempt identifies what a person last asked for.

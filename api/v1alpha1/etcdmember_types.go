@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // EtcdMember is the controller's line to the runner on one host, which it is named
 // after. It exists before the host has an etcd, and deleting it stops nothing.
@@ -33,6 +37,10 @@ type EtcdMemberSpec struct {
 	// +optional
 	Checks []MemberConfig `json:"checks,omitempty"`
 
+	// Baseline is what a rollback would restore, while a rollout is under way. A node keeps its image.
+	// +optional
+	Baseline *MemberConfig `json:"baseline,omitempty"`
+
 	// Instruction is the latest thing to do. Without one, the runner keeps what it has.
 	// +optional
 	Instruction *Instruction `json:"instruction,omitempty"`
@@ -54,10 +62,27 @@ type EtcdMemberSpec struct {
 	// +optional
 	Pod *PodSettings `json:"pod,omitempty"`
 
+	// Stall is not for the runner. It is a copy from the journal, for when that must be rebuilt.
+	// +optional
+	Stall *Stall `json:"stall,omitempty"`
+
 	// SigningRequest is the manager's request, in PEM, for a client certificate of etcd.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	SigningRequest string `json:"signingRequest,omitempty"`
+}
+
+// Stall is the part of a journal that waits for a person.
+type Stall struct {
+	// +optional
+	Failure *Failure `json:"failure,omitempty"`
+	// Baseline is what the failed rollout goes back to.
+	// +optional
+	Baseline *MemberConfig `json:"baseline,omitempty"`
+	// +optional
+	Recovery *Recovery `json:"recovery,omitempty"`
+	// +optional
+	Rewind *Rewind `json:"rewind,omitempty"`
 }
 
 // PodSettings are what changes for a member in a pod without being a revision.
@@ -141,7 +166,8 @@ type Instruction struct {
 	// +optional
 	PeerURL string `json:"peerURL,omitempty"`
 
-	// FromRevision is the revision that a restart expects to find.
+	// FromRevision is the revision that a restart expects to find. If it is Config's own, the
+	// restart is for a manifest that could found a cluster.
 	// +optional
 	FromRevision string `json:"fromRevision,omitempty"`
 
@@ -206,10 +232,21 @@ type Peer struct {
 	// +optional
 	Name    string `json:"name,omitempty"`
 	PeerURL string `json:"peerURL"`
+	// OtherPeerURLs are the rest of a member that has several, with commas between them.
+	// +optional
+	OtherPeerURLs string `json:"otherPeerURLs,omitempty"`
 	// +optional
 	ClientURL string `json:"clientURL,omitempty"`
 	// +optional
 	Learner bool `json:"learner,omitempty"`
+}
+
+// PeerURLs are all that etcd lists for the member.
+func (p Peer) PeerURLs() []string {
+	if p.OtherPeerURLs == "" {
+		return []string{p.PeerURL}
+	}
+	return append([]string{p.PeerURL}, strings.Split(p.OtherPeerURLs, ",")...)
 }
 
 // EtcdMemberList is a list of members.

@@ -26,6 +26,8 @@ type Cluster struct {
 	planner.Surroundings
 	// Arrangement is the latest that the planner asked for.
 	Arrangement planner.Arrangement
+	// Highest is the manager's memory of the latest decision's.
+	Highest *v1.RevisionMark
 	// Hashings are those that Decide has carried out.
 	Hashings []planner.Hashing
 	// MinAvailable is the guards' budget, or 0.
@@ -37,6 +39,8 @@ type Cluster struct {
 	DowngradeTo    version.Version
 	Alarms         []planner.Alarm
 	DBSize         int64
+	// Revision is the key-value revision of the members that serve.
+	Revision int64
 	// BucketFault fails every use of a bucket.
 	BucketFault string
 	// StartTime is how long a restarted etcd is away.
@@ -93,6 +97,11 @@ type Host struct {
 	// APIServerBroken keeps its API server from getting ready.
 	APIServerBroken bool
 
+	// EarlierExits counts exits from which its etcd has come back.
+	EarlierExits int32
+	// Revision is the key-value revision of its data.
+	Revision int64
+
 	cached     planner.Hash
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
@@ -110,7 +119,7 @@ type Host struct {
 
 // Empty is a number of hosts, m1 and up, with no cluster.
 func Empty(hosts int) *Cluster {
-	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20}
+	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20, Revision: firstRevision}
 	c.CanCreate, c.CanJoin, c.WindowsOpen = true, true, true
 	for range hosts {
 		c.AddHost()
@@ -179,7 +188,7 @@ func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
 
 // Apply carries a decision out.
 func (c *Cluster) Apply(decision planner.Decision) {
-	c.Journal = *decision.Journal.DeepCopy()
+	c.Journal, c.Highest = *decision.Journal.DeepCopy(), decision.Highest
 	for _, host := range c.Hosts {
 		host.Spec = decision.Members[host.Name]
 		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)
@@ -232,3 +241,13 @@ func (c *Cluster) MemberOn(host *Host) *v1.Peer {
 }
 
 func minor(v version.Version) version.Version { return version.Version{Major: v.Major, Minor: v.Minor} }
+
+// RecoveriesNeed is how long the voters that have failed must still stay healthy, at most.
+func (c *Cluster) RecoveriesNeed() (wait time.Duration) {
+	for _, member := range c.Journal.Members {
+		if lapse := member.Lapse; lapse != nil && lapse.RecoveredAt != nil {
+			wait = max(wait, lapse.RecoveredAt.Add(planner.SteadyAfter).Sub(c.Now))
+		}
+	}
+	return wait
+}

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	raftIndex = 100_000
-	revision  = 90_000
+	raftIndex     = 100_000
+	firstRevision = 90_000
 )
 
 // Observe is what a controller would see now.
 func (c *Cluster) Observe() planner.Cluster {
 	seen := planner.Cluster{
-		Journal: c.Journal, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
+		Journal: c.Journal, Highest: c.Highest, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
 		Hosts: make([]planner.Host, 0, len(c.Hosts)), Answers: make(map[string]planner.Answer, len(c.Hosts)),
 	}
 	seen.Machines = slices.Clone(c.Machines)
@@ -53,7 +53,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 
 	answer := planner.Answer{
 		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
-		Committed: raftIndex, Applied: raftIndex, Revision: revision, DBSize: c.DBSize, Alarms: c.Alarms,
+		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, DBSize: c.DBSize, Alarms: c.Alarms,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,
 		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
 	}
@@ -62,7 +62,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	}
 	switch {
 	case host.Refounded:
-		answer.Quorate, answer.Leader = true, answer.MemberID
+		answer.Quorate, answer.Leader, answer.Revision = true, answer.MemberID, 1
 		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
 	case host.Partitioned:
 		answer.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == answer.MemberID && p.Learner })
@@ -85,7 +85,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 
 // Hashes is what the members compute of their data.
 func (c *Cluster) Hashes(order planner.Hashing) *planner.Hashes {
-	hashes := &planner.Hashes{Asked: order.ClientURLs, Revision: revision, Sums: map[string]uint32{}}
+	hashes := &planner.Hashes{Asked: order.ClientURLs, Revision: c.Revision, Sums: map[string]uint32{}}
 	for _, host := range c.Hosts {
 		if !slices.Contains(order.ClientURLs, host.ClientURL) {
 			continue

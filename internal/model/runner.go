@@ -16,7 +16,7 @@ import (
 // StartMember runs a listed member on a host.
 func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	host.Truth.ClusterID, host.Truth.MemberID, host.Truth.Config = clusterID, id, config
-	host.Truth.Data = v1.DataPresent
+	host.Truth.Data, host.Revision = v1.DataPresent, c.Revision
 	if host.Truth.Address != "" {
 		host.installManifest(config)
 	}
@@ -46,6 +46,7 @@ func (c *Cluster) runRunner(host *Host) {
 		truth.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
 	}
 	if c.Serving(host) {
+		host.Revision = c.Revision
 		listed := c.MemberOn(host)
 		listed.Name, listed.ClientURL = cmp.Or(host.MemberName, host.Name), host.ClientURL
 		truth.DataVersion = c.ClusterVersion.Series()
@@ -56,7 +57,7 @@ func (c *Cluster) runRunner(host *Host) {
 		return
 	}
 
-	truth.CrashLooping, truth.Exits, truth.LastExit = false, 0, ""
+	truth.CrashLooping, truth.Exits, truth.LastExit = false, host.EarlierExits, ""
 	switch {
 	case truth.Config == nil:
 		truth.State = v1.StateAbsent
@@ -68,6 +69,9 @@ func (c *Cluster) runRunner(host *Host) {
 		truth.State = v1.StateStopped
 	default:
 		truth.State = v1.StateRunning
+	}
+	if truth.State == v1.StateStopped && truth.Data == v1.DataPresent {
+		truth.DataRevision = host.Revision
 	}
 	if truth.APIServer != nil {
 		truth.APIServer.Ready = c.APIServerUp(host)
@@ -161,6 +165,9 @@ func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
 	}
 	if c.Leader == host.Truth.MemberID {
 		c.Leader = ""
+	}
+	if manifest := host.Truth.Manifest; manifest != nil {
+		manifest.CanFound = false
 	}
 	c.RestartOn(host, in.Config)
 	return nil

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -81,20 +80,6 @@ func (s *pass) recordExhaustedQuota() {
 	case s.journal.ExhaustedQuota == 0 && s.smallestQuota() < math.MaxInt64:
 		s.journal.ExhaustedQuota = s.smallestQuota()
 	}
-}
-
-// quotaProblems refuses a new quota that the database has outgrown. The one that runs is
-// the Alarms gate's business.
-func (s *pass) quotaProblems() []etcdflags.Problem {
-	quota := s.plannedQuota()
-	changes := s.voters.first(func(m *member) bool { return m.config != nil && etcdflags.QuotaBytes(m.flags()) != quota })
-	if changes == nil || quota > s.largestDatabase() {
-		return nil
-	}
-	return []etcdflags.Problem{{
-		Key:     etcdflags.Quota,
-		Message: fmt.Sprintf("%d bytes is no more than the database takes; raise it, or compact and defragment first", quota),
-	}}
 }
 
 // quotaCures reports whether the plan's quota would cure NOSPACE.

@@ -19,7 +19,8 @@ func (s *pass) wishes() []*move {
 }
 
 func (s *pass) wishesWhileRunning() []*move {
-	if s.failedAs(v1.ReasonHalted) || s.route.handsOff {
+	// A journal that has been rebuilt must still learn which cluster has halted.
+	if s.failedAs(v1.ReasonHalted) && (s.journal.ClusterID != "" || s.clusterID == "") || s.route.handsOff {
 		return nil
 	}
 	if s.plan.Released {
@@ -55,10 +56,17 @@ func (s *pass) wishesWhileRunning() []*move {
 	if refill != nil {
 		return append(wishes, compact(s.apiServerMove())...)
 	}
-	if first := s.scalingMoves(); len(first) > 0 || !s.othersAtWork().isOpen() {
-		return append(wishes, first...)
+	scaling := s.scalingMoves()
+	switch {
+	case !s.othersAtWork().isOpen():
+		return append(wishes, scaling...)
+	case len(scaling) > 0:
+		// An API server that lists a member would also write to the new cluster that it founds.
+		return slices.Concat(wishes, compact(s.securingMove()), scaling)
+	default:
+		// A rollout secures each member that it restarts.
+		return append(wishes, compact(s.rolloutMove(), s.securingMove())...)
 	}
-	return append(wishes, compact(s.rolloutMove())...)
 }
 
 func compact(moves ...*move) []*move {
@@ -109,6 +117,9 @@ func (s *pass) takeNextStep(watching verdict) {
 	if mv := s.choose(wishes); mv != nil && !s.plan.Suspend {
 		s.claim(mv)
 	}
+	if s.wait.reason == v1.ReasonRecovered {
+		s.journal.Recovery.Holding = true
+	}
 }
 
 // claim puts a move in the journal as the step in flight, and begins it.
@@ -121,6 +132,10 @@ func (s *pass) claim(mv *move) {
 	s.journal.Step, s.decision.Claimed = step, true
 	s.next, s.phase, s.wait = &step.Step, step.Phase, open
 	s.outdateComparison(mv)
+	s.recordHighest()
+	if mv.kind == rollingForward {
+		s.journal.Recovery = nil
+	}
 	if mv.kind == switching {
 		s.journal.Stopped, s.journal.Probation = s.plan.Stopped, nil
 		return
@@ -133,8 +148,12 @@ func (s *pass) claim(mv *move) {
 	case v1.ActionAdopt:
 		s.adopt(mv.member)
 	case v1.ActionRestart:
-		step.FromRevision = mv.member.revision()
+		step.FromRevision, step.Secures = mv.member.revision(), mv.kind == securing
 		s.journal.Probation = nil
+		if mv.kind == mending {
+			// Its failure was the configuration's.
+			mv.member.Lapse = nil
+		}
 		s.instruct(v1.TaskRestart)
 	case v1.ActionRestartAPIServer:
 		s.instruct(v1.TaskRestartAPIServer)

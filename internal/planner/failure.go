@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +22,7 @@ func (s *pass) fail(m *member, cause string) {
 	if s.plan.OnFailure == v1.FailureHalt || s.journal.Baseline == nil {
 		reason = v1.ReasonHalted
 	}
-	s.journal.Failure = &v1.Failure{Reason: reason, Message: cause, Attempt: s.plan.attempt}
+	s.journal.Failure = &v1.Failure{Reason: reason, Message: cause, Rollout: s.plan.rollout, OnFailure: s.plan.OnFailure, Listed: s.plan.listed, Attempt: s.plan.attempt}
 	if m != nil {
 		s.journal.Failure.MemberID = m.ID
 	}
@@ -33,13 +34,38 @@ func (s *pass) failedAs(reason string) bool {
 	return s.journal.Failure != nil && s.journal.Failure.Reason == reason
 }
 
-// forgetEarlierAttempts gives a changed plan, or a requested reconcile, a fresh start.
+// asksToRetry reports whether a person has done something about this very failure.
+func (s *pass) asksToRetry(failure *v1.Failure) bool {
+	if failure.MemberID == "" {
+		// The first member never started, so any field may be the cause, and nothing is at stake.
+		return s.plan.supersedes(failure.Attempt)
+	}
+	// A halted plan replaces nobody, so listing any member must end the halt.
+	listed := s.members.first(func(m *member) bool {
+		return s.isListed(m.ID) && !slices.Contains(failure.Listed, m.ID) && (m.ID == failure.MemberID || failure.Reason == v1.ReasonHalted)
+	})
+	return listed != nil || s.plan.rollout != failure.Rollout || s.plan.requestedSince(failure.RequestedAt)
+}
+
+// forgetEarlierAttempts gives a plan a fresh start, if a person has asked for one.
 func (s *pass) forgetEarlierAttempts() {
 	if setback := s.journal.Setback; setback != nil && s.plan.supersedes(setback.Attempt) {
 		s.journal.Setback = nil
 	}
 	failure := s.journal.Failure
-	if failure == nil || !s.plan.supersedes(failure.Attempt) {
+	if failure == nil {
+		return
+	}
+	if failure.Rollout == "" && (s.plan.attempt.Spec == failure.Spec || !s.atBaseline(new(s.plan.Config(s.plan.Version)))) {
+		// The first release did not store which rollout had failed.
+		failure.Rollout, failure.Listed = s.plan.rollout, s.plan.listed
+	}
+	if !s.asksToRetry(failure) {
+		if failure.OnFailure == v1.FailureHalt && s.plan.OnFailure == v1.FailureRollback {
+			// The route halts again where the data rules a rollback out.
+			failure.Reason = v1.ReasonRolledBack
+		}
+		failure.OnFailure = s.plan.OnFailure
 		return
 	}
 	s.journal.Failure = nil
@@ -96,6 +122,9 @@ func (s *pass) watchProbation() {
 // soakMatters is false once the rollout is given up, the cluster is stopped, or nobody is left to restart.
 func (s *pass) soakMatters(m *member) bool {
 	final := s.route.final()
+	if final != nil && s.journal.Failure == nil && len(s.unsecured()) > 0 {
+		return true
+	}
 	if final == nil || s.atBaseline(final) || s.atBaseline(m.config) || s.isStopped() {
 		return false
 	}

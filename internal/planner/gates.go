@@ -24,6 +24,7 @@ const (
 	clearingHost
 	rollingForward
 	rollingBack
+	securing
 	raisingQuota
 	mending
 	undoing
@@ -48,6 +49,7 @@ var gatesOf = map[kind][]v1.Gate{
 	clearingHost:    {v1.GateHosts, v1.GateQuorum},
 	rollingForward:  {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateWindow, v1.GateSync, v1.GateSnapshot},
 	rollingBack:     {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateSync},
+	securing:        {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateEndpoints, v1.GateAlarms, v1.GateWindow, v1.GateSync},
 	raisingQuota:    {v1.GateHosts, v1.GateQuorum, v1.GateRevision, v1.GateImage, v1.GateSync},
 	mending:         {v1.GateHosts, v1.GateImage},
 	undoing:         {v1.GateQuorum},
@@ -57,7 +59,7 @@ var gatesOf = map[kind][]v1.Gate{
 
 // planned kinds are changes that could wait, as opposed to repairs.
 func (k kind) planned() bool {
-	return k == creating || k == growing || k == shrinking || k == rollingForward
+	return k == creating || k == growing || k == shrinking || k == rollingForward || k == securing
 }
 
 // verdict is a gate's answer. Waiting is a value, not an error.
@@ -112,6 +114,7 @@ func needsPerson(reason string) bool {
 	return slices.Contains([]string{
 		v1.ReasonUnsupportedVersion, v1.ReasonDowngradeNotAllowed, v1.ReasonInvalidFlags, v1.ReasonInvalidPlan,
 		v1.ReasonRolledBack, v1.ReasonHalted, v1.ReasonDataDiverged, v1.ReasonForeignCluster,
+		v1.ReasonAccessDenied, v1.ReasonRevisionWentBack, v1.ReasonRecovered, v1.ReasonSnapshotOutdated,
 	}, reason)
 }
 
@@ -146,9 +149,9 @@ func (s *pass) ask(gate v1.Gate, mv *move, earlierOpen bool) verdict {
 	case v1.GateEndpoints:
 		return s.endpointsGate(mv)
 	case v1.GateVersion:
-		return s.versionGate(mv)
+		return gravest(s.versionGate(mv), s.heldAfterRestore(mv))
 	case v1.GateImage:
-		return s.imageGate(mv)
+		return gravest(s.imageGate(mv), s.quotaStays(mv))
 	case v1.GateAlarms:
 		return s.alarmsGate()
 	case v1.GateSnapshot:

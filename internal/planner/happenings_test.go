@@ -2,6 +2,7 @@ package planner_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +21,8 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"hang":               func(_ *model.Cluster, h *model.Host) { h.Hung = true },
 	"power-off":          func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
 	"runner-down":        func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
-	"wipe":               func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
+	"unmount":            func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
+	"wipe":               func(c *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost; lostLongAgo(c, h) },
 	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
 	"refound":            func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
 	"lag":                func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
@@ -37,7 +39,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"lead":               func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
 	"expire":             func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
 	"list-learner":       func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
-	"rebuild":            func(_ *model.Cluster, h *model.Host) { h.Rebuild() },
+	"rebuild":            func(c *model.Cluster, h *model.Host) { h.Rebuild(); lostLongAgo(c, h) },
 	"graft":              func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
 		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
@@ -85,9 +87,21 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"join-no-etcd":   (*model.Cluster).JoinWithoutEtcd,
 	"machine":        (*model.Cluster).AddMachine,
 	"delete-machine": (*model.Cluster).DeleteMachine,
+	"can-found":      func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.CanFound = true },
+	"exit":           func(_ *model.Cluster, h *model.Host) { h.EarlierExits++ },
+	"mount":          func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
 	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },
 	"kill":           func(_ *model.Cluster, h *model.Host) { h.Killed = true },
 	"partition":      (*model.Cluster).Partition,
+}
+
+// lostLongAgo skips the time that a disk gets to mount.
+func lostLongAgo(c *model.Cluster, h *model.Host) {
+	for i, member := range c.Journal.Members {
+		if member.PeerURL == h.PeerURL {
+			c.Journal.Members[i].DataLostSince = new(metav1.NewMicroTime(c.Now.Add(-2 * time.Minute)))
+		}
+	}
 }
 
 type backup struct {
@@ -102,6 +116,20 @@ func (s *story) happen(command string, args []string) {
 		d, err := time.ParseDuration(args[0])
 		s.must(err)
 		c.Now = c.Now.Add(d)
+	case "flap":
+		s.flap(args)
+	case "write":
+		c.Write(int64(s.number(args[0])))
+	case "rewind":
+		c.Rewind(c.Revision-int64(s.number(args[0])), s.hosts(args[1:])...)
+	case "new-manager":
+		c.Highest = nil
+	case "raise-quota":
+		for _, host := range s.hosts(args[1:]) {
+			raiseQuota(host, args[0])
+		}
+	case "restore-snapshot":
+		s.restoreSnapshot(args[0])
 	case "settle":
 		c.Settle()
 	case "compact":
@@ -156,10 +184,17 @@ func (s *story) happen(command string, args []string) {
 		c.Endpoints = nil
 	case "decide":
 		s.printOutcome(c.Decide(s.plan()))
+	case "pass":
+		c.React()
+		c.Apply(c.Decide(s.plan()))
 	case "claim-only":
 		s.claimOnly()
 	case "delete-journal":
 		c.Journal = v1.EtcdJournalSpec{}
+	case "first-release-failure":
+		c.Journal.Failure.Rollout, c.Journal.Failure.OnFailure, c.Journal.Failure.Listed = "", "", nil
+	case "backup-journal":
+		s.backup = backup{journal: *c.Journal.DeepCopy()}
 	case "backup":
 		s.backup = backup{journal: *c.Journal.DeepCopy()}
 		for _, host := range c.Hosts {
@@ -182,6 +217,49 @@ func (s *story) happen(command string, args []string) {
 			event(c, s.host(name))
 		}
 	}
+}
+
+// flap freezes hosts for 6 s in every 7.5, with a decision every 1.5 s, and prints the steps and each new message.
+func (s *story) flap(args []string) {
+	length, err := time.ParseDuration(args[0])
+	s.must(err)
+	c, told := s.cluster, map[string]bool{}
+	for tick, end := 0, c.Now.Add(length); c.Now.Before(end); tick, c.Now = tick+1, c.Now.Add(1500*time.Millisecond) {
+		for _, host := range s.hosts(args[1:]) {
+			host.Hung = tick%5 < 4 && host.Truth.MemberID != "" && s.number(host.Truth.MemberID[1:]) == s.number(host.Name[1:])
+		}
+		c.React()
+		d := c.Decide(s.plan())
+		c.Apply(d)
+		if s.printEvents(d); !told[d.Message] && d.Journal.Step == nil {
+			s.printf("  (%s: %s)", d.Reason, d.Message)
+		}
+		told[d.Message] = true
+	}
+}
+
+// raiseQuota edits a manifest by hand. Its agent then no longer finds the plan's quota in it.
+func raiseQuota(host *model.Host, bytes string) {
+	config, manifest := host.Truth.Config, host.Truth.Manifest
+	declared := maps.Clone(config.Flags)
+	delete(declared, etcdflags.Quota)
+	host.Truth.Config, manifest.Flags = new(planner.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
+	if len(declared) == len(config.Flags) {
+		manifest.AdoptedFlags = manifest.Flags
+	}
+}
+
+// restoreSnapshot is etcdplan restore on every host, with the backup as the snapshot and a version in each manifest.
+func (s *story) restoreSnapshot(etcdVersion string) {
+	c := s.cluster
+	s.happen("restore", nil)
+	c.ClusterVersion = version.Version{Major: 3, Minor: version.Of(etcdVersion).Minor}
+	for _, host := range c.Hosts {
+		host.Truth.Sequence, host.Truth.Incarnation = host.Truth.Sequence+1_000_000_000, host.Truth.Incarnation+"+"
+		host.Truth.BeforeRestore = host.Truth.Config
+		c.RestartOn(host, new(planner.NewConfig(etcdVersion, "", nil)))
+	}
+	c.Settle()
 }
 
 // claimOnly runs up to the next claim, and dies just after writing it to the journal.
@@ -207,6 +285,13 @@ func matches(args []string, host string, config v1.MemberConfig) bool {
 	}
 	_, hasFlag := config.Flags[args[0]]
 	return (hasFlag || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
+}
+
+func (s *story) hosts(names []string) (hosts []*model.Host) {
+	for _, name := range names {
+		hosts = append(hosts, s.host(name))
+	}
+	return hosts
 }
 
 func (s *story) host(name string) *model.Host {

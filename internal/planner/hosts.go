@@ -32,6 +32,9 @@ func (s *pass) hostsGate(mv *move) verdict {
 		verdicts = append(verdicts, s.sourcesAnswer(), s.peersTrust(), s.allHostsHeard(s.quorate && len(s.voters) > 1 && ours))
 	case creating:
 		verdicts = append(verdicts, s.allHostsHeard(false), s.nothingToLose(mv.host), s.roomFor(mv))
+		if gravest(verdicts...).isOpen() {
+			verdicts = append(verdicts, s.snapshotIsMeant())
+		}
 	case growing, refilling:
 		verdicts = append(verdicts, s.peersTrust(), s.roomFor(mv), s.machineHeld(mv.host))
 	case shrinking:
@@ -51,6 +54,8 @@ func (s *pass) hostsGate(mv *move) verdict {
 		for _, m := range s.behind(mv.config).where(func(m *member) bool { return m.healthy() || s.hostExplains(m) }) {
 			verdicts = append(verdicts, s.manageable(m))
 		}
+	case securing:
+		verdicts = append(verdicts, s.manageable(mv.member), s.installerDone(s.voters))
 	case rollingBack, raisingQuota, mending:
 		verdicts = append(verdicts, s.manageable(mv.member))
 	case switching:

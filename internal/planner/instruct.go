@@ -42,7 +42,7 @@ func (s *pass) instruct(task v1.Task) {
 		in.RelayTo, in.StopAPIServer = s.relayTargets(m), s.stopsOnlyAPIServer(m)
 		in.Timeout = timeout
 		// At the point of no return, only a lone member's own data tells the whole story.
-		in.FallBack = s.plan.OnFailure == v1.FailureRollback && !s.atBaseline(step.Config) && (!step.Irreversible || len(s.members) == 1)
+		in.FallBack = s.plan.OnFailure == v1.FailureRollback && (step.Secures || !s.atBaseline(step.Config)) && (!step.Irreversible || len(s.members) == 1)
 		if s.journal.Snapshot != nil {
 			in.Snapshot = s.journal.Snapshot.Location
 		}
@@ -58,9 +58,9 @@ func (s *pass) instruct(task v1.Task) {
 // requiredVoters repeats the Quorum gate for the moment at which the runner acts.
 func (s *pass) requiredVoters(step *v1.Claim) int {
 	switch voters := len(s.voters); {
-	case s.plan.Strategy == v1.StrategyUnsafe:
+	case s.plan.Strategy == v1.StrategyUnsafe && !step.Secures:
 		return quorum(voters) - 1
-	case step.Phase == v1.PhaseUpgrading:
+	case step.Phase == v1.PhaseUpgrading || step.Secures:
 		return max(voters-1, quorum(voters))
 	default:
 		return quorum(voters)
@@ -76,7 +76,7 @@ func (s *pass) peersOf(m *member) []v1.Peer {
 }
 
 func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
-	specs := make(map[string]v1.EtcdMemberSpec, len(s.seen.Hosts))
+	specs, stall := make(map[string]v1.EtcdMemberSpec, len(s.seen.Hosts)), s.stallToKeep()
 	for i := range s.seen.Hosts {
 		host := &s.seen.Hosts[i]
 		checks := host.Spec.Checks
@@ -85,7 +85,7 @@ func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
 		}
 		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
 		specs[host.Name] = v1.EtcdMemberSpec{
-			Checks: checks, Instruction: s.instructionFor(host),
+			Checks: checks, Instruction: s.instructionFor(host), Stall: stall,
 			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host), Vacancy: s.vacancyOn(host), Pod: s.podSettings(host),
 		}
 	}

@@ -80,7 +80,7 @@ func (s *pass) holdFor(machine Machine) Hold {
 // hasNoMember needs proof. A member that we cannot place may be on a host that has not reported.
 func (s *pass) hasNoMember(host *Host) bool {
 	couldBeThere := func(m *member) bool {
-		return m.host == nil && !m.Temporary && (host == nil || !host.reported() || m.PeerURL == host.PeerURL)
+		return m.host == nil && !m.Temporary && (host == nil || !host.reported() || slices.Contains(m.PeerURLs(), host.PeerURL))
 	}
 	return s.quorate && s.members.on(host) == nil && s.members.first(couldBeThere) == nil
 }

@@ -25,9 +25,10 @@ type member struct {
 	// recovered means that it answers, and the journal still has it down.
 	recovered bool
 
-	silence    string
-	tlsFailure bool
-	dataLost   bool
+	silence string
+	// refuses means that its silence is down to a certificate, or to etcd's authentication.
+	refuses  bool
+	dataLost bool
 }
 
 func (m *member) name() string {
@@ -94,8 +95,12 @@ func (m *member) trouble() string {
 		return "has lost its data"
 	case m.answer != nil && m.Learner:
 		return "is a learner"
+	case m.answer != nil && m.answer.ReadError != "":
+		return fmt.Sprintf("answers, but cannot confirm a quorum (%s)", m.answer.ReadError)
 	case m.answer != nil:
 		return "answers, but cannot confirm a quorum"
+	case m.refuses:
+		return m.silence
 	case m.config != nil && m.host.Status.Error != "":
 		return fmt.Sprintf("cannot run (%s)", m.host.Status.Error)
 	case m.config != nil && m.host.Status.Pod.Stopped:

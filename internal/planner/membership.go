@@ -128,7 +128,7 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	m := &member{KnownMember: known}
 	// A node that kubeadm is joining is not eligible yet, and may have the address of one that has left.
 	holds := func(h Host) bool {
-		return h.PeerURL == known.PeerURL && (!h.Leaving || !known.Unplanned || h.Status.MemberID == known.ID)
+		return slices.Contains(known.PeerURLs(), h.PeerURL) && (!h.Leaving || !known.Unplanned || h.Status.MemberID == known.ID)
 	}
 	if i := slices.IndexFunc(s.seen.Hosts, holds); i >= 0 {
 		m.host = &s.seen.Hosts[i]
@@ -139,7 +139,7 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	case m.Foreign != nil:
 		m.foreign = true
 	case answer == nil:
-		m.silence, m.tlsFailure = s.seen.Answers[m.ClientURL].Silence, s.seen.Answers[m.ClientURL].TLSFailure
+		m.silence, m.refuses = s.seen.Answers[m.ClientURL].Silence, s.seen.Answers[m.ClientURL].Refuses()
 	case answer.MemberID != m.ID || answer.ClusterID != s.clusterID || s.quorate && answer.Quorate && s.peersLacked(answer, current) > 0:
 		m.foreign = true
 	default:
@@ -156,7 +156,7 @@ func (s *pass) examine(known v1.KnownMember, current []v1.KnownMember) *member {
 	} else if m.host.blank() && m.host.RunnerUp && !m.Learner {
 		// A host rebuilt from nothing. The report may be older than an answer, or than someone else's join.
 		joining := m.Unplanned && !s.unhealthyFor(m, s.plan.JoinTimeout)
-		m.dataLost = m.answer == nil && !m.foreign && !m.tlsFailure && !joining
+		m.dataLost = m.answer == nil && !m.foreign && !m.refuses && !joining
 	}
 	return m
 }

@@ -1,63 +1,51 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
-	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // rebuildStaleJournal starts afresh when a host has seen a later step than the journal,
-// which was then deleted, or restored from a backup. Its step must not be replayed.
+// which was then deleted, or restored from a backup. Its step must not be replayed, and
+// whatever waited for a person must go on waiting.
 func (s *pass) rebuildStaleJournal() {
-	latest := int64(0)
+	old := *s.journal
+	reported, recorded := int64(0), old.Sequence
+	var copied *v1.Stall
 	for _, host := range s.seen.Hosts {
-		latest = max(latest, host.Status.Sequence)
+		reported, copied = max(reported, host.Status.Sequence), cmp.Or(copied, host.Spec.Stall)
 		if host.Spec.Instruction != nil {
-			latest = max(latest, host.Spec.Instruction.Sequence)
+			recorded = max(recorded, host.Spec.Instruction.Sequence)
 		}
 	}
-	if latest > s.journal.Sequence {
-		s.notice(v1.ReasonJournalRebuilt, "the journal is at step %d, but a host has seen step %d; rebuilding it from the hosts",
-			s.journal.Sequence, latest)
-		*s.journal = v1.EtcdJournalSpec{Sequence: latest, Runtime: s.journal.Runtime, Bootstrapped: s.journal.Bootstrapped}
+	stall := cmp.Or(copied, s.stallToKeep()).DeepCopy()
+	if latest := max(reported, recorded); latest > old.Sequence {
+		s.notice(v1.ReasonJournalRebuilt, "the journal is at step %d, but a host has seen step %d; rebuilding it from the hosts", old.Sequence, latest)
+		*s.journal = v1.EtcdJournalSpec{Sequence: latest, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped}
+	} else if old.Sequence > 0 {
+		return
+	}
+	switch {
+	case reported-recorded > restoreGap:
+		s.journal.Recovery = &v1.Recovery{RequestedAt: s.plan.attempt.RequestedAt}
+	case stall != nil:
+		s.journal.Failure, s.journal.Baseline, s.journal.Recovery, s.journal.Rewind = stall.Failure, stall.Baseline, stall.Recovery, stall.Rewind
 	}
 }
 
-// runHealthClocks times each unhealthy voter. Without a quorum everyone looks unhealthy,
-// so nobody is timed. A learner that has started and fallen silent is noted too, only so that
-// the journal changes under a manager that is still about to claim its promotion.
-func (s *pass) runHealthClocks() {
-	for _, m := range s.members {
-		switch {
-		case m.Learner && (m.answer != nil || m.Name == ""), m.healthy() || !s.quorate || m.foreign || s.lacksTrust(m) || s.isRestarting(m):
-			m.recovered, m.UnhealthySince = m.UnhealthySince != nil && m.answer != nil, nil
-		case m.UnhealthySince == nil:
-			m.UnhealthySince = s.stamp()
-		}
+// stallToKeep is what each EtcdMember keeps a copy of. It is nil while nothing waits for a person.
+func (s *pass) stallToKeep() *v1.Stall {
+	stall := v1.Stall{Failure: s.journal.Failure, Recovery: s.journal.Recovery, Rewind: s.journal.Rewind}
+	if stall == (v1.Stall{}) {
+		return nil
 	}
-}
-
-// unhealthyFor is false for a learner, which has joinTimeout instead.
-func (s *pass) unhealthyFor(m *member, d time.Duration) bool {
-	return !m.Learner && s.elapsed(m.UnhealthySince, d)
-}
-
-// lacksTrust reports whether a member's silence may be down to certificates alone.
-func (s *pass) lacksTrust(m *member) bool {
-	return m.tlsFailure || m.host != nil && s.certificateExpired(m.host)
-}
-
-// isRestarting excuses a member that is down because someone means it to be.
-func (s *pass) isRestarting(m *member) bool {
-	if s.journal.Stopped || isSwitch(s.journal.Step) {
-		return true
+	if stall.Failure != nil {
+		stall.Baseline = s.journal.Baseline
 	}
-	if s.inFlight(v1.ActionRestart, m.ID) {
-		return !s.stepOverdue()
-	}
-	return s.onProbation(m) || m.host != nil && m.host.RunnerUp && m.host.Status.Restarting
+	return stall.DeepCopy()
 }
 
 // recordProgress notes what the cluster has reached. It runs only between steps.

@@ -77,6 +77,7 @@ func (s *pass) prepared(mv *move) *move {
 func (s *pass) heir(mv *move) *member {
 	return s.voters.except(mv.member).healthy().best(
 		func(m *member) bool { return !s.isSuspect(m) },
+		s.isSteady,
 		s.isStaying,
 		func(m *member) bool { return m.runs(mv.config) },
 	)

@@ -16,6 +16,8 @@ type Cluster struct {
 	Hashes *Hashes
 	// CachedHashes, by client URL, are those that members have kept from their latest compaction.
 	CachedHashes map[string]Hash
+	// Highest is that of the latest decision on an earlier observation, if the manager remembers one.
+	Highest *v1.RevisionMark
 	// Endpoints are the client URLs that are published now, sorted.
 	Endpoints []string
 	Surroundings
@@ -39,6 +41,10 @@ type Surroundings struct {
 	SourceFault string
 	// PeerFault is why the members at bootstrap.join and ours could not reach each other.
 	PeerFault string
+	// SnapshotUse is nil unless a cluster of this name has run while its plan had a bootstrap.snapshot.
+	SnapshotUse *SnapshotUse
+	// PeerName, if set, is the common name of every member's certificates, and of no client's.
+	PeerName string
 	// CanDrain is true where hosts are nodes.
 	CanDrain bool
 	// Drain is how far the latest drain has come.
@@ -100,18 +106,23 @@ type Answer struct {
 	Silence string
 	// TLSFailure marks a silence that says nothing about the member's health.
 	TLSFailure bool
+	// Denied names the user that etcd's own authentication refuses, and what that user needs. Some
+	// versions still answer the rest. With a silence, it too says nothing about the member's health.
+	Denied string
 
 	ClusterID, MemberID string
 	Learner             bool
 	// Quorate means that it completed a linearizable read, and so that Members is current.
 	Quorate bool
+	// ReadError is why it did not, if etcd has said why.
+	ReadError string
 	// Members is its own member list. A learner gives none.
 	Members []v1.Peer
 
 	Leader             string
 	Term               uint64
 	Committed, Applied uint64
-	// Revision is the key-value revision.
+	// Revision is the key-value revision. If Quorate, it was read after the linearizable read.
 	Revision int64
 	DBSize   int64
 	Alarms   []Alarm

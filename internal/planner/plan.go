@@ -42,6 +42,8 @@ type Plan struct {
 	Released       bool
 	Stopped        bool
 	Drain          v1.DrainPolicy
+	// Deleted marks what is remembered of a plan that is gone. It is for Upkeep, never for Next.
+	Deleted bool
 	// NodeSelector is empty for the control plane.
 	NodeSelector map[string]string
 	// AllMembers has every API server list every voter.
@@ -72,6 +74,7 @@ type Plan struct {
 	windows          window.Windows
 	windowProblems   []window.Problem
 	attempt          v1.Attempt
+	rollout          string
 }
 
 // NewPlan reads a plan that has passed the CRD's schema.
@@ -130,10 +133,11 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 	}
 	plan.windows, plan.windowProblems = window.Parse(spec.Windows)
 
-	// Saying when mends nothing, so it must not retry what has failed.
+	// Changing suspend or windows does not retry a step that has failed.
 	spec.Suspend, spec.Windows = false, nil
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	plan.attempt = v1.Attempt{Spec: digest(spec), RequestedAt: requestedAt}
+	plan.rollout = plan.hashRollout()
 	return plan
 }
 
@@ -164,6 +168,16 @@ func (p Plan) Path(from version.Version) []version.Version {
 // An annotation that merely vanished, as when the plan is applied anew, asks for nothing.
 func (p Plan) supersedes(earlier v1.Attempt) bool {
 	return p.attempt.Spec != earlier.Spec || p.requestedSince(earlier.RequestedAt)
+}
+
+// hashRollout identifies what members are to run, and how long each gets to return. Changing
+// any other field does not retry a failed rollout.
+func (p Plan) hashRollout() string {
+	images := map[string]string{}
+	for v, image := range p.images {
+		images[v.String()] = image
+	}
+	return digest([]any{p.Config(p.Version).Revision, images, p.MemberTimeout, p.Released})
 }
 
 func (p Plan) requestedSince(requestedAt string) bool {

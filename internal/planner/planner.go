@@ -39,6 +39,10 @@ type Decision struct {
 	Endpoints []string
 	// Arrangement is what the surroundings should be like. It is nil behind an obstacle.
 	Arrangement *Arrangement
+	// Highest is for the next observation, whether or not this decision is carried out.
+	Highest *v1.RevisionMark
+	// Watchful asks for frequent observations, since a voter that has failed is proving itself.
+	Watchful bool
 	// Notices are worth an Event, once Journal is written.
 	Notices []Notice
 	// Warnings are those of Status, with their reasons.
@@ -112,7 +116,9 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 
 	s.rebuildStaleJournal()
 	s.identifyMembers()
+	s.restrictPeers()
 	s.forgetEarlierAttempts()
+	s.watchRevision()
 	s.runHealthClocks()
 	s.takeHashes()
 	s.findRoute()
@@ -124,6 +130,7 @@ func Next(plan Plan, seen Cluster, now time.Time) Decision {
 		s.watchProbation()
 		s.recordProgress()
 		s.findRoute()
+		s.followRecovery()
 		s.takeNextStep(s.watchData())
 	}
 
@@ -145,7 +152,7 @@ func (s *pass) standStill() Decision {
 		specs[host.Name] = host.Spec
 	}
 	obstacle := s.seen.Obstacle
-	decision := Decision{Journal: *s.journal, Members: specs, Reason: obstacle.Reason, Message: obstacle.Message}
+	decision := Decision{Journal: *s.journal, Members: specs, Highest: s.seen.Highest, Reason: obstacle.Reason, Message: obstacle.Message}
 	decision.Status = v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.journal.ClusterID}
 	if s.journal.ClusterID != "" {
 		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {

@@ -13,13 +13,33 @@ func (s *pass) quorumGate(mv *move) verdict {
 	if !s.quorate {
 		return s.quorumLost()
 	}
-	voters, healthy := len(s.voters), len(s.voters.healthy())
-	others := len(s.voters.except(mv.member).healthy())
+	if v := gravest(s.rewound(), s.enoughVotes(mv, (*member).healthy)); !v.isOpen() || s.voters.healthy().all(s.isSteady) {
+		return v
+	}
+	if mv.kind == resting && s.voters.first(s.isFlapping) != nil || s.needsSteadyVoters(mv) && !s.enoughVotes(mv, s.isSteady).isOpen() {
+		return s.awaitSteadiness()
+	}
+	return open
+}
+
+// needsSteadyVoters is true of a planned change, and of any step that takes away a vote that the
+// cluster has at least some of the time.
+func (s *pass) needsSteadyVoters(mv *move) bool {
+	stops := mv.action == v1.ActionRestart || mv.action == v1.ActionRemoveMember
+	return mv.kind.planned() || stops && (mv.member.healthy() || s.isFlapping(mv.member) && !s.unhealthyFor(mv.member, flapWindow))
+}
+
+// enoughVotes judges a step by the voters that count.
+func (s *pass) enoughVotes(mv *move, counts func(*member) bool) verdict {
+	voters, healthy := len(s.voters), len(s.voters.where(counts))
+	others := len(s.voters.except(mv.member).where(counts))
 	careful := s.plan.Strategy != v1.StrategyUnsafe
 
 	switch {
 	case mv.kind == resting && healthy < voters:
 		return s.atRisk("%d of %d voters are healthy", healthy, voters)
+	case mv.kind == securing && healthy < voters:
+		return s.atRisk("%s can found a new cluster from an empty data directory, and its restart needs every member healthy", mv.member.name())
 	case mv.kind == rollingForward && careful && mv.changesVersion() && healthy < voters:
 		return s.atRisk("a version change needs every member healthy")
 	}
@@ -54,7 +74,7 @@ func (s *pass) quorumGate(mv *move) verdict {
 			return s.atRisk("the API server on %s would be left with no healthy member", mv.host.Name)
 		}
 	case v1.ActionRestart, v1.ActionEnableDowngrade:
-		if mv.member != nil && !mv.member.healthy() {
+		if mv.member != nil && !counts(mv.member) {
 			return s.atRisk("only a healthy member is restarted")
 		}
 		if careful && spare(healthy, voters) < 1 {
@@ -74,6 +94,9 @@ func (s *pass) addsBesideADeadVoter() bool {
 }
 
 func (s *pass) quorumLost() verdict {
+	if hidden := s.quorumIsHidden(); !hidden.isOpen() {
+		return hidden
+	}
 	silent := s.voters.without(func(m *member) bool { return m.answer != nil && !m.dataLost })
 	cause := silent.troubles()
 	if cause == "" {
@@ -100,6 +123,8 @@ func (s *pass) atRisk(format string, args ...any) verdict {
 // outlook says how an unhealthy member's story can end.
 func (s *pass) outlook(m *member) string {
 	switch {
+	case m.refuses && s.seen.Answers[m.ClientURL].Denied != "":
+		return "A refused user is never grounds for replacement"
 	case s.lacksTrust(m):
 		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m.name())
 	case len(s.voters.healthy()) < quorum(len(s.voters)-1):
@@ -108,10 +133,16 @@ func (s *pass) outlook(m *member) string {
 		return fmt.Sprintf("Bring %s back, or have the controller of its membership replace it", m.name())
 	case !s.isStaying(m):
 		return fmt.Sprintf("Unless %s returns, it is removed first", m.name())
+	case m.dataLost && s.plan.Policy != v1.ReplaceManual:
+		return fmt.Sprintf("If its disk has yet to mount, mount it; otherwise %s is replaced at %s", m.name(), clock(s.diskDeadline(m)))
 	case m.dataLost || m.foreign || s.isSuspect(m):
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
+	case s.isTimed(m) && s.isFlapping(m) && m.Lapse.Since != nil:
+		return fmt.Sprintf("Mend %s, or it is replaced if it still fails at %s", m.name(), clock(m.Lapse.Since.Add(s.plan.UnhealthyFor)))
 	case s.isTimed(m) && m.UnhealthySince != nil:
 		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))
+	case m.healthy():
+		return fmt.Sprintf("Mend %s, or list %s in replacement.members", m.name(), m.ID)
 	default:
 		return fmt.Sprintf("Bring %s back, or list %s in replacement.members", m.name(), m.ID)
 	}

@@ -22,12 +22,14 @@ func (s *pass) whyReplace(m *member) string {
 		return "which is temporary"
 	case m.foreign || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
 		return ""
-	case m.dataLost:
+	case m.dataLost && (m.Learner || !s.now.Before(s.diskDeadline(m))):
 		return "whose data is gone"
 	case m.host != nil && m.host.Leaving:
 		return "whose host is leaving"
 	case s.isTimed(m) && s.unhealthyFor(m, s.plan.UnhealthyFor):
 		return fmt.Sprintf("which has been unhealthy for %s", s.plan.UnhealthyFor)
+	case s.isTimed(m) && s.flapsFor(m, s.plan.UnhealthyFor):
+		return fmt.Sprintf("which has kept failing for %s", s.plan.UnhealthyFor)
 	default:
 		return ""
 	}
@@ -47,8 +49,8 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 // cluster without a spare vote, and a learner must not copy bad data.
 func (s *pass) hasFailed(m *member) bool {
 	return m.dataLost || m.foreign || s.hasBadData(m) ||
-		m.tlsFailure && s.isListed(m.ID) ||
-		s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m)
+		m.refuses && s.isListed(m.ID) ||
+		(s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) || s.flapsFor(m, min(flapWindow, s.plan.UnhealthyFor))) && !s.servesAnAPIServer(m)
 }
 
 // servesAnAPIServer is proof of life for a member that only we cannot reach.
@@ -66,7 +68,7 @@ func (s *pass) failedMemberMoves() []*move {
 
 // failedRemoval tells a member that is down from one that still serves, with bad data.
 func (s *pass) failedRemoval(m *member) *move {
-	if m.healthy() {
+	if m.healthy() && s.hasBadData(m) {
 		return removal(removingUnsound, v1.PhaseReplacing, m, s.whyReplace(m))
 	}
 	return removal(removingFailed, v1.PhaseReplacing, m, s.whyReplace(m))
@@ -107,6 +109,9 @@ func (s *pass) mendingMoves() []*move {
 		if m.answer != nil || m.foreign || m.config == nil || m.dataLost || s.lacksTrust(m) {
 			continue
 		}
+		if s.mayBeVoting(m) {
+			continue
+		}
 		// Whoever changed it is waiting for it, and kubeadm answers a failure by rolling data back.
 		if manifest := m.host.Status.Manifest; manifest != nil && manifest.Changing {
 			continue
@@ -120,6 +125,12 @@ func (s *pass) mendingMoves() []*move {
 		}
 	}
 	return moves
+}
+
+// mayBeVoting is true of a silent member that runs, while the voters that answer have a quorum that
+// they could not have by themselves. A member that is defragmenting votes, but gives no status.
+func (s *pass) mayBeVoting(m *member) bool {
+	return s.quorate && len(s.voters.answering()) < quorum(len(s.voters)) && m.host.Status.State == v1.StateRunning && !m.crashLooping()
 }
 
 // mayVote includes a learner whose promotion no quorum has been there to confirm.

@@ -20,7 +20,7 @@ func (s *pass) report() {
 		ClusterID:      s.journal.ClusterID,
 		Version:        lowestVersion(s.members).String(),
 		ClusterVersion: s.route.agreed.Series(),
-		Healthy:        fmt.Sprintf("%d/%d", len(s.soundVoters()), s.plan.Members),
+		Healthy:        fmt.Sprintf("%d/%d", len(s.soundVoters().without(s.isFlapping)), s.plan.Members),
 		Gates:          s.gateStatuses(),
 		NextStep:       s.next,
 		Conditions:     s.clusterConditions(),
@@ -82,10 +82,14 @@ func (s *pass) headline() verdict {
 // stall is what needs a person, whatever repairs may go on meanwhile.
 func (s *pass) stall() verdict {
 	failure := s.journal.Failure
-	const retry = "change the plan, or request a reconcile, to try again"
+	const retry = "correct the change, or request a reconcile, to try again"
 	switch {
 	case !s.route.refusal.isOpen():
 		return s.route.refusal
+	case s.plan.Stopped:
+		return open
+	case s.wentBack():
+		return s.rewound()
 	case s.failedAs(v1.ReasonHalted) && s.journal.Baseline != nil && !s.baselineCanRun():
 		return closed(v1.ReasonHalted, "%s. The cluster is past the point of no return, so nothing is rolled back; mend or replace the member%s",
 			failure.Message, s.snapshotHint())
@@ -95,7 +99,7 @@ func (s *pass) stall() verdict {
 		return closed(v1.ReasonRolledBack, "%s. Every member is back on %s; %s", failure.Message, s.journal.Baseline.Version, retry)
 	}
 
-	if s.plan.Released && s.next == nil || s.plan.Stopped {
+	if s.plan.Released && s.next == nil {
 		return open
 	}
 	if m := s.firstForeign(); m != nil && s.isStaying(m) {
@@ -106,7 +110,7 @@ func (s *pass) stall() verdict {
 	if suspects := s.voters.where(s.isSuspect); len(suspects) > 0 && suspects.all(s.isStaying) {
 		return s.diverged()
 	}
-	return open
+	return s.userHasRoot()
 }
 
 func (s *pass) snapshotHint() string {
@@ -147,18 +151,20 @@ func (s *pass) gateStatuses() []v1.GateStatus {
 func (s *pass) memberStatus(m *member) v1.MemberStatus {
 	status := v1.MemberStatus{
 		Name: m.name(), ID: m.ID, Version: m.version().String(), Revision: m.revision(), ClientURL: m.ClientURL,
-		Healthy: m.healthy() && !s.hasBadData(m), Learner: m.Learner, Leader: m == s.leader,
+		Healthy: m.healthy() && !s.hasBadData(m) && !s.isFlapping(m), Learner: m.Learner, Leader: m == s.leader,
 	}
 	if !m.healthy() {
 		status.Message = m.trouble()
 	} else if s.hasBadData(m) {
 		status.Message = "has data that differs from the others'"
+	} else if s.isFlapping(m) {
+		status.Message = "keeps failing"
 	}
 	return status
 }
 
 func (s *pass) clusterConditions() []metav1.Condition {
-	voters, healthy := len(s.voters), len(s.soundVoters())
+	voters, healthy := len(s.voters), len(s.soundVoters().without(s.isFlapping))
 	tally := fmt.Sprintf("%d of %s healthy", healthy, count(voters, "voter"))
 
 	available, tolerant := open, open
@@ -171,7 +177,7 @@ func (s *pass) clusterConditions() []metav1.Condition {
 		tolerant = available
 	case !s.quorate:
 		available = s.quorumLost()
-		tolerant = closed(v1.ReasonQuorumLost, "%s", tally)
+		tolerant = closed(available.reason, "%s", tally)
 	case spare(healthy, voters) < 1:
 		tolerant = closed(v1.ReasonNoSpareVote, "%s; one more failure loses the quorum", tally)
 	}
@@ -201,5 +207,9 @@ func condition(conditionType string, objection verdict, reason, message string) 
 	if objection.isOpen() {
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: reason, Message: message}
 	}
-	return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: objection.reason, Message: objection.message}
+	status := metav1.ConditionFalse
+	if objection.reason == v1.ReasonAccessDenied {
+		status = metav1.ConditionUnknown
+	}
+	return metav1.Condition{Type: conditionType, Status: status, Reason: objection.reason, Message: objection.message}
 }

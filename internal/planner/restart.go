@@ -22,8 +22,8 @@ func (s *pass) followRestart(m *member) {
 		s.cancel("its member is gone")
 		return
 	}
-	forward := !s.atBaseline(step.Config)
-	wanted := !forward || s.isWanted(step.Config)
+	forward := step.Secures || !s.atBaseline(step.Config)
+	wanted := !forward || s.isWanted(step.Config) || step.Secures && !s.plan.Released
 
 	if s.awaitRunner(m.host, v1.TaskRestart, wanted && !s.stepOverdue()) {
 		s.supersedeIfFailed(m)
@@ -37,6 +37,12 @@ func (s *pass) followRestart(m *member) {
 	serves := (m.healthy() || m.Learner && m.answer != nil) && m.runs(step.Config)
 	gaveUp := m.host.gaveUp()
 	if serves && !m.host.Status.Restarting && !gaveUp {
+		if step.Secures && canFound(m) {
+			s.setBack(step.Action, m.host.Name, v1.ReasonHostError,
+				fmt.Sprintf("%s can still found a cluster after its restart; check that its agent is up to date, and that no other tool writes its manifest", m.name()))
+			s.journal.Step = nil
+			return
+		}
 		s.complete()
 		if forward && s.plan.Soak > 0 {
 			s.startProbation(m)

@@ -16,7 +16,7 @@ func (s *pass) revisionGate(mv *move) verdict {
 			s.learners[0].name(), clock(s.joinDeadline(s.learners[0])))
 	}
 	switch mv.kind {
-	case rollingForward:
+	case rollingForward, securing:
 		return s.soaking()
 	case resting, growing, shrinking:
 		return gravest(s.oneRevision(), s.soaking())

@@ -44,6 +44,7 @@ func (s *pass) firstToGo(voters members) []func(*member) bool {
 	}
 	preferences := []func(*member) bool{
 		func(m *member) bool { return !m.healthy() },
+		s.isFlapping,
 		func(m *member) bool { return m.host == nil || m.host.Leaving },
 		// A node that is drained has used the budget up, so that no other could be.
 		s.drainHasBegun,

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/datadriven"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -123,7 +124,7 @@ func (s *story) plan() planner.Plan {
 
 // run prints each step, and then how the plan stands. With "steps=N" it stops just after the
 // Nth claim; with "waits" it also prints what the plan waited for on the way, and with "hashing" each
-// comparison of data. It lets the time for load balancers pass.
+// comparison of data. It lets the time for load balancers pass, and that for a member to prove its recovery.
 func (s *story) run(args []string) {
 	limit, showWaits, lastWait := -1, false, ""
 	for _, arg := range args {
@@ -154,9 +155,17 @@ func (s *story) run(args []string) {
 	}
 	s.cluster.Hashings = nil
 	last := s.cluster.Run(s.plan(), each)
-	for limit != 0 && strings.Contains(last.Message, "load balancers have until") {
-		wait := s.cluster.BalancersNeed(s.plan())
-		s.printf("~ load balancers get %s", wait)
+	for limit != 0 {
+		var wait time.Duration
+		if strings.Contains(last.Message, "load balancers have until") {
+			wait = s.cluster.BalancersNeed(s.plan())
+			s.printf("~ load balancers get %s", wait)
+		} else if strings.Contains(last.Message, "has just recovered") {
+			wait = s.cluster.RecoveriesNeed()
+			s.printf("~ the member that has recovered stays healthy for %s", wait)
+		} else {
+			break
+		}
 		s.cluster.Now = s.cluster.Now.Add(wait)
 		last = s.cluster.Run(s.plan(), each)
 	}

@@ -14,6 +14,7 @@ const maxJoins = 18
 type controlPlane struct {
 	run
 	joins, nodes int
+	strict       bool
 }
 
 // noteControlPlane plays the change again on nodes, and says how that differs from a rehearsal.
@@ -48,6 +49,7 @@ func (p *Plan) noteControlPlane(ch change) {
 			cp = transition(change{ch.next, ch.next}, resized) // with no ID newly listed
 		}
 	}
+	cp.strict = ch.next.Spec.Rollout.Drain == v1.DrainStrict
 	p.noteAPIServers(cp)
 }
 
@@ -56,13 +58,20 @@ func (p *Plan) noteAdoption(plan *v1.EtcdLifecyclePlan) {
 		p.note("These steps are a rehearsal's. A control plane adopts the cluster at bootstrap.join, adds its own members, and then removes the temporary ones.")
 		return
 	}
-	p.note("These steps are a rehearsal's. On a control plane etcd is adopted, never created. That restarts no member if it runs as planned, "+
-		"with %s on %s; whatever differs is then rolled out.", Several(int(plan.Spec.Scaling.Members), "member"), planner.NewPlan(plan).Version)
+	p.note("These steps are a rehearsal's. On a control plane etcd is adopted, never created. The plan expects %s on %s, and whatever differs is rolled out.",
+		Several(int(plan.Spec.Scaling.Members), "member"), planner.NewPlan(plan).Version)
+	if plan.Spec.Scaling.Members >= planner.SecuredFrom {
+		p.note("Before the plan is Ready, each member that could found a new cluster from an empty data directory restarts once, with no outage. " +
+			"That is the first node's member, or after a `kubeadm upgrade`, every member.")
+	}
 }
 
 func (p *Plan) noteAPIServers(cp controlPlane) {
 	if n := cp.count(v1.ActionDrain); n > 0 {
 		p.note("On a control plane a node is drained before its member stops: %s in all.", Several(n, "drain"))
+		if cp.strict {
+			p.note("A Strict drain also deletes pods that have no controller, and emptyDir data.")
+		}
 	}
 	switch n := cp.count(v1.ActionRestartAPIServer); {
 	case n > 0 && cp.nodes == 1:

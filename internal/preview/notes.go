@@ -71,13 +71,13 @@ func (p *Plan) noteUnknowns(ch change) {
 		p.note("The CA cannot be known offline. Unless the Secret holds the one in use, this waits with %s.", v1.ReasonSecretUnavailable)
 	}
 	if ch.old == nil && ch.next.Spec.Pods != nil && ch.next.Spec.Bootstrap.Join != nil {
-		p.note("These steps are a rehearsal's. The controller adopts the cluster at bootstrap.join, adds its own members, and then removes the old ones.")
+		p.note("These steps are a rehearsal's. The controller adopts the cluster at bootstrap.join, adds its own members, removes the old ones, and then restarts each of its own once.")
 	}
 	if ch.old == nil && ch.next.Spec.Bootstrap.Snapshot != nil {
-		p.note("CreateCluster restores the snapshot, unless a cluster of this name exists.")
+		p.note("CreateCluster restores the snapshot, unless a cluster of this name exists, or has run since its plan named this snapshot.")
 	}
 	if touches("flags." + etcdflags.Quota) {
-		p.note("The database's size cannot be known offline. A quota below it is refused.")
+		p.note("The database's size cannot be known offline. A quota below it is refused, and so is a lower quota that leaves under a third free.")
 	}
 	if ch.old != nil && (ch.old.Spec.Suspend || ch.old.Spec.ManagementState == v1.Released) {
 		p.note("The old side was suspended or released, so its cluster may not meet it. What it has held back adds steps.")

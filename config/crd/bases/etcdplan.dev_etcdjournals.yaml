@@ -171,17 +171,34 @@ spec:
                 type: integer
               failure:
                 description: |-
-                  Failure is a rollout that failed. It stands until the plan's spec changes, or a
-                  reconcile is requested.
+                  Failure is a rollout that failed. It stands until the plan asks for another rollout, the
+                  member is listed for replacement, or a reconcile is requested.
                 properties:
+                  listed:
+                    description: Listed are the IDs that were listed for replacement
+                      already.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   memberID:
                     type: string
                   message:
+                    type: string
+                  onFailure:
+                    description: OnFailure is the plan's, as last seen.
+                    enum:
+                    - Rollback
+                    - Halt
                     type: string
                   reason:
                     description: Reason is RolledBack or Halted.
                     type: string
                   requestedAt:
+                    type: string
+                  rollout:
+                    description: Rollout is the hash of the fields that decide what
+                      members run.
                     type: string
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend
@@ -192,6 +209,27 @@ spec:
                 - reason
                 - spec
                 type: object
+              highest:
+                description: |-
+                  Highest is the highest key-value revision that was known when a member last failed, or a
+                  step last began. Between those times only the manager's memory follows the revision.
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  clusterID:
+                    type: string
+                  memberID:
+                    type: string
+                  revision:
+                    format: int64
+                    type: integer
+                required:
+                - at
+                - clusterID
+                - memberID
+                - revision
+                type: object
               members:
                 description: Members is the member list as a quorum last confirmed
                   it.
@@ -201,6 +239,15 @@ spec:
                   properties:
                     clientURL:
                       type: string
+                    dataLostSince:
+                      description: DataLostSince is when its runner first found its
+                        data gone.
+                      format: date-time
+                      type: string
+                    exits:
+                      description: Exits is its runner's count, as last seen.
+                      format: int32
+                      type: integer
                     foreign:
                       description: Foreign is set once another cluster's etcd has
                         answered at the member's address.
@@ -210,6 +257,25 @@ spec:
                       type: object
                     id:
                       type: string
+                    lapse:
+                      description: Lapse is a voter's latest failure, together with
+                        the earlier ones that led up to it.
+                      properties:
+                        recoveredAt:
+                          description: RecoveredAt is when the latest ended. It is
+                            not set while the voter is down.
+                          format: date-time
+                          type: string
+                        repeated:
+                          description: Repeated is true if there was more than one
+                            failure.
+                          type: boolean
+                        since:
+                          description: Since is when the first of them began. Like
+                            UnhealthySince, it runs only while the rest hold a quorum.
+                          format: date-time
+                          type: string
+                      type: object
                     learner:
                       type: boolean
                     learnerSince:
@@ -217,6 +283,10 @@ spec:
                       format: date-time
                       type: string
                     name:
+                      type: string
+                    otherPeerURLs:
+                      description: OtherPeerURLs are the rest of a member that has
+                        several, with commas between them.
                       type: string
                     peerURL:
                       type: string
@@ -259,6 +329,51 @@ spec:
                     type: string
                 required:
                 - memberID
+                type: object
+              recovery:
+                description: |-
+                  Recovery records that the cluster was restored from a snapshot, until it is clear that no
+                  rollout would undo the restore.
+                properties:
+                  holding:
+                    description: Holding is true once a rollout has been held.
+                    type: boolean
+                  matched:
+                    description: Matched is true once the members have run what the
+                      plan asks for.
+                    type: boolean
+                  requestedAt:
+                    type: string
+                type: object
+              rewind:
+                description: |-
+                  Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
+                  a person requests a reconcile.
+                properties:
+                  acceptedAt:
+                    description: AcceptedAt is when a person gave those writes up.
+                    format: date-time
+                    type: string
+                  ahead:
+                    description: Ahead are the IDs of the voters that were not seen
+                      to go back, and so may still have those writes.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  from:
+                    description: From is the revision that had been reached, and To
+                      is the one that the quorum then had.
+                    format: int64
+                    type: integer
+                  requestedAt:
+                    type: string
+                  to:
+                    format: int64
+                    type: integer
+                required:
+                - from
+                - to
                 type: object
               runtime:
                 description: Runtime is staticPods or pods. A cluster never changes
@@ -423,6 +538,10 @@ spec:
                     - secretRef
                     - url
                     type: object
+                  secures:
+                    description: Secures marks a restart that only takes away the
+                      member's ability to found a cluster.
+                    type: boolean
                   startedAt:
                     format: date-time
                     type: string

@@ -77,6 +77,34 @@ spec:
                   AdoptedFlags are what the cluster ran before any plan's flags. A host that joined
                   with those flags already set learns from them what removing one restores.
                 type: object
+              baseline:
+                description: Baseline is what a rollback would restore, while a rollout
+                  is under way. A node keeps its image.
+                properties:
+                  flags:
+                    additionalProperties:
+                      type: string
+                    description: Flags are spelt as Version knows them.
+                    type: object
+                  image:
+                    description: Image is empty for the runtime's default.
+                    type: string
+                  legacy:
+                    description: Legacy stands for another tool's manifest, as it
+                      is, in place of Image and Flags.
+                    type: boolean
+                  revision:
+                    description: Revision is the hash of the other fields.
+                    type: string
+                  template:
+                    description: Template is the plan's pods.template, as JSON.
+                    type: string
+                  version:
+                    type: string
+                required:
+                - revision
+                - version
+                type: object
               checks:
                 description: Checks are configurations to try out, without touching
                   the running etcd.
@@ -185,8 +213,9 @@ spec:
                       where the data allows.
                     type: boolean
                   fromRevision:
-                    description: FromRevision is the revision that a restart expects
-                      to find.
+                    description: |-
+                      FromRevision is the revision that a restart expects to find. If it is Config's own, the
+                      restart is for a manifest that could found a cluster.
                     type: string
                   incarnation:
                     description: Incarnation, ClusterID and MemberID say who is meant.
@@ -221,6 +250,10 @@ spec:
                         learner:
                           type: boolean
                         name:
+                          type: string
+                        otherPeerURLs:
+                          description: OtherPeerURLs are the rest of a member that
+                            has several, with commas between them.
                           type: string
                         peerURL:
                           type: string
@@ -314,6 +347,124 @@ spec:
                   a client certificate of etcd.
                 maxLength: 4096
                 type: string
+              stall:
+                description: Stall is not for the runner. It is a copy from the journal,
+                  for when that must be rebuilt.
+                properties:
+                  baseline:
+                    description: Baseline is what the failed rollout goes back to.
+                    properties:
+                      flags:
+                        additionalProperties:
+                          type: string
+                        description: Flags are spelt as Version knows them.
+                        type: object
+                      image:
+                        description: Image is empty for the runtime's default.
+                        type: string
+                      legacy:
+                        description: Legacy stands for another tool's manifest, as
+                          it is, in place of Image and Flags.
+                        type: boolean
+                      revision:
+                        description: Revision is the hash of the other fields.
+                        type: string
+                      template:
+                        description: Template is the plan's pods.template, as JSON.
+                        type: string
+                      version:
+                        type: string
+                    required:
+                    - revision
+                    - version
+                    type: object
+                  failure:
+                    description: |-
+                      Failure is a rollout that failed. It stands until the plan asks for another rollout, the
+                      member is listed for replacement, or a reconcile is requested.
+                    properties:
+                      listed:
+                        description: Listed are the IDs that were listed for replacement
+                          already.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      memberID:
+                        type: string
+                      message:
+                        type: string
+                      onFailure:
+                        description: OnFailure is the plan's, as last seen.
+                        enum:
+                        - Rollback
+                        - Halt
+                        type: string
+                      reason:
+                        description: Reason is RolledBack or Halted.
+                        type: string
+                      requestedAt:
+                        type: string
+                      rollout:
+                        description: Rollout is the hash of the fields that decide
+                          what members run.
+                        type: string
+                      spec:
+                        description: Spec is the hash of the plan's spec, without
+                          suspend and windows.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    - spec
+                    type: object
+                  recovery:
+                    description: |-
+                      Recovery records that the cluster was restored from a snapshot, until it is clear that no
+                      rollout would undo the restore.
+                    properties:
+                      holding:
+                        description: Holding is true once a rollout has been held.
+                        type: boolean
+                      matched:
+                        description: Matched is true once the members have run what
+                          the plan asks for.
+                        type: boolean
+                      requestedAt:
+                        type: string
+                    type: object
+                  rewind:
+                    description: |-
+                      Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
+                      a person requests a reconcile.
+                    properties:
+                      acceptedAt:
+                        description: AcceptedAt is when a person gave those writes
+                          up.
+                        format: date-time
+                        type: string
+                      ahead:
+                        description: Ahead are the IDs of the voters that were not
+                          seen to go back, and so may still have those writes.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      from:
+                        description: From is the revision that had been reached, and
+                          To is the one that the quorum then had.
+                        format: int64
+                        type: integer
+                      requestedAt:
+                        type: string
+                      to:
+                        format: int64
+                        type: integer
+                    required:
+                    - from
+                    - to
+                    type: object
+                type: object
               vacancy:
                 description: Vacancy is set while etcd lists no member on a host that
                   could get one.

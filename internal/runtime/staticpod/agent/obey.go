@@ -75,17 +75,20 @@ func (a *agent) carryOut(ctx context.Context, seen *view, in *v1.Instruction, ho
 
 func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) error {
 	current := seen.etcd
-	if declared, met := a.meets(current, *in.Config); met {
+	// A restart on the very same revision only replaces a manifest that can found a cluster.
+	declared, met := a.meets(current, *in.Config)
+	secures := in.FromRevision == in.Config.Revision && a.manifestStatus(seen).CanFound
+	if met && !secures {
 		a.journal.Member.Declaration = declared
 		return nil
 	}
-	if err := a.passedCheck(in.Config); err != nil {
+	if err := a.passedCheck(in.Config); err != nil && !secures {
 		return err
 	}
 
 	from := side{File: current.File, Content: current.Content, Config: a.configOf(current), Declaration: a.journal.Member.Declaration}
 	to, isRollback := a.beforeLastRestart(current, in.Config)
-	if !isRollback || in.FallBack {
+	if !isRollback || in.FallBack || secures {
 		var err error
 		if to, err = a.render(current, *in.Config); err != nil {
 			return err
