@@ -151,7 +151,7 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	case etcd.Scripted:
 		d.Assumptions = append(d.Assumptions, fmt.Sprintf(
 			"A script starts etcd on %s. If its manifest is etcd.yaml, rename that file. The plan then takes the member over, with one restart.", node))
-	case d.Members >= 3 && etcd.Flags["initial-cluster-state"] != "existing":
+	case d.Members >= planner.SecuredFrom && etcd.Flags["initial-cluster-state"] != "existing":
 		d.Founders = append(d.Founders, node)
 	}
 	return nil

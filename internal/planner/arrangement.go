@@ -21,6 +21,8 @@ type Arrangement struct {
 	Running *Running
 	// HandBack is nil while the plan manages the API servers' endpoints.
 	HandBack *HandBack
+	// SnapshotUse, if set, replaces the one that is stored.
+	SnapshotUse *SnapshotUse
 
 	// Holds are by Machine. One that is not named keeps what it has.
 	Holds map[string]Hold
@@ -61,7 +63,7 @@ type HandBack struct {
 }
 
 func (s *pass) arrangement() *Arrangement {
-	arrangement := &Arrangement{Cordoned: s.journal.Drained, Holds: s.holds(), Upload: s.upload(), Budget: s.budget()}
+	arrangement := &Arrangement{Cordoned: s.journal.Drained, Holds: s.holds(), Upload: s.upload(), Budget: s.budget(), SnapshotUse: s.snapshotUse()}
 	if !s.membershipIsTheirs() {
 		arrangement.Running, arrangement.HandBack = s.running(), s.handBack()
 	}
