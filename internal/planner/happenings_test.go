@@ -225,8 +225,10 @@ func (s *story) flap(args []string) {
 	s.must(err)
 	c, told := s.cluster, map[string]bool{}
 	for tick, end := 0, c.Now.Add(length); c.Now.Before(end); tick, c.Now = tick+1, c.Now.Add(1500*time.Millisecond) {
-		for _, host := range s.hosts(args[1:]) {
-			host.Hung = tick%5 < 4 && host.Truth.MemberID != "" && s.number(host.Truth.MemberID[1:]) == s.number(host.Name[1:])
+		for _, arg := range args[1:] {
+			name, inBetween := strings.CutPrefix(arg, "!")
+			host := s.host(name)
+			host.Hung = tick%5 < 4 != inBetween && host.Truth.MemberID == "a"+name[1:]
 		}
 		c.React()
 		d := c.Decide(s.plan())

@@ -57,7 +57,7 @@ func (s *pass) higher(highest, mark *v1.RevisionMark) *v1.RevisionMark {
 	if mark == nil || s.clusterID == "" || mark.ClusterID != s.clusterID || highest != nil && mark.Revision <= highest.Revision {
 		return highest
 	}
-	if rewind := s.journal.Rewind; rewind != nil && rewind.AcceptedAt != nil && (mark.At.Before(rewind.AcceptedAt) || slices.Contains(rewind.Ahead, mark.MemberID)) {
+	if rewind := s.journal.Rewind; rewind != nil && rewind.AcceptedAt != nil && (!mark.At.After(rewind.AcceptedAt.Time) || slices.Contains(rewind.Ahead, mark.MemberID)) {
 		return highest
 	}
 	return mark
