@@ -29,7 +29,7 @@ func (s *pass) runHealthClocks() {
 		case m.UnhealthySince == nil:
 			m.UnhealthySince = s.stamp()
 		}
-		if !m.dataLost {
+		if !m.dataLost || s.journal.Stopped {
 			m.DataLostSince = nil
 		} else if m.DataLostSince == nil {
 			m.DataLostSince = s.stamp()
@@ -122,10 +122,8 @@ func (s *pass) unhealthyFor(m *member, d time.Duration) bool {
 	return !m.Learner && s.elapsed(m.UnhealthySince, d)
 }
 
-// diskDeadline is when a member's missing data counts as lost.
-func (s *pass) diskDeadline(m *member) time.Time {
-	return m.DataLostSince.Add(min(lateDisk, s.plan.UnhealthyFor))
-}
+// diskWait is how long a member's data must be missing to count as lost.
+func (s *pass) diskWait() time.Duration { return min(lateDisk, s.plan.UnhealthyFor) }
 
 // lacksTrust reports whether a member's silence may be down to certificates or authentication alone.
 func (s *pass) lacksTrust(m *member) bool {

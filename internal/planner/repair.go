@@ -22,7 +22,7 @@ func (s *pass) whyReplace(m *member) string {
 		return "which is temporary"
 	case m.foreign || s.isSuspect(m) || s.plan.Policy == v1.ReplaceManual:
 		return ""
-	case m.dataLost && (m.Learner || !s.now.Before(s.diskDeadline(m))):
+	case m.dataLost && (m.Learner || s.elapsed(m.DataLostSince, s.diskWait())):
 		return "whose data is gone"
 	case m.host != nil && m.host.Leaving:
 		return "whose host is leaving"

@@ -24,6 +24,7 @@ const (
 // controller is one manager process. It keeps the order of package controllers.
 type controller struct {
 	identity string
+	highest  *v1.RevisionMark
 	// unfinished are the writes that its pass has yet to make. One that returns false ends the pass.
 	unfinished []func() bool
 }
@@ -39,6 +40,10 @@ type pass struct {
 	journalVersion int
 	// accidents is how many of the world's it has to answer for.
 	accidents int
+	// frozen are the flapping voters that it found down, at observedAt.
+	frozen     []string
+	observedAt time.Time
+	showsLoss  bool
 	// callBy is zero without the hold.
 	callBy time.Time
 }
@@ -88,7 +93,8 @@ func (w *world) decide(c *controller, mishap string) planner.Decision {
 		return planner.Decision{}
 	}
 	w.Passes++
-	seen := w.observe()
+	seen, frozen := w.observe(), w.noteLapses()
+	seen.Highest = c.highest
 	if mishap == "twice" {
 		w.checkPurity(seen)
 	}
@@ -109,10 +115,13 @@ func (w *world) decide(c *controller, mishap string) planner.Decision {
 	}
 	w.printDecision(c, d)
 	w.checkDecision(d)
+	w.checkRewind(seen, d)
+	c.highest = d.Highest
 
 	p := &pass{
 		Decision: d, by: c, mishap: mishap, plan: w.plan,
 		journalRead: seen.Journal, journalVersion: w.journalVersion, accidents: w.accidents,
+		frozen: frozen, observedAt: w.Now, showsLoss: w.showsLoss(seen),
 	}
 	c.unfinished = append(c.unfinished, func() bool { return w.writeJournal(p) })
 	for _, host := range w.Hosts {
@@ -150,6 +159,12 @@ func (w *world) writeJournal(p *pass) bool {
 			w.Steps[p.Journal.Step.Action]++
 			w.noteClaim(p.Journal.Step)
 			w.subject = cmp.Or(p.Journal.Step.Host, w.subject)
+		}
+	}
+	if current {
+		w.lossNoticed = w.lossNoticed || p.showsLoss
+		for _, id := range p.frozen {
+			w.seenFrozenAt[id] = p.observedAt
 		}
 	}
 	if p.Ready() && current {

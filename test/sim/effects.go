@@ -38,6 +38,8 @@ type witness struct {
 	soaking                    soak
 
 	comparisons
+	lapses
+	rewinds
 	// apiServerRestartedAt is when each host's last was, by its runner's doing.
 	apiServerRestartedAt map[*model.Host]time.Time
 }
@@ -53,8 +55,8 @@ type soak struct {
 func newWitness(plan planner.Plan) witness {
 	return witness{
 		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
-		apiServerRestartedAt: map[*model.Host]time.Time{},
-		settled:              map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
+		lapses: newLapses(), apiServerRestartedAt: map[*model.Host]time.Time{},
+		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
 	}
 }
 
@@ -144,10 +146,12 @@ func (w *world) remember() {
 	if serving <= voters/2 {
 		return
 	}
+	w.Revision++
 	w.holders = w.holders[:0]
 	voting := w.hostsWhere(w.Voting)
 	for _, host := range voting {
 		w.holders = append(w.holders, host.Truth.MemberID)
+		host.Revision = w.Revision
 	}
 	if serving == voters {
 		w.noteSettled(voting)

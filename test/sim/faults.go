@@ -21,6 +21,7 @@ func (w *world) do(line string) {
 		writes, _ := strconv.Atoi(args[1]) // none is 0
 		w.reconcile(args[0], writes)
 		w.wait(passTakes)
+		w.flap()
 	case "wait":
 		w.wait(must(time.ParseDuration(args[0])))
 	case "wake", "rival":
@@ -132,6 +133,23 @@ func (w *world) befall(host *model.Host, command string) {
 		host.Recover()
 		host.Diverged = diverged
 		delete(w.stale, host.Name)
+		delete(w.flapping, host)
+		if _, unmounted := w.unmountedAt[host]; unmounted && host.Truth.Data == v1.DataLost {
+			host.Truth.Data = v1.DataPresent
+		}
+		delete(w.unmountedAt, host)
+	case "flap":
+		w.flapping[host] = true
+	case "rewind":
+		w.rewind(host)
+	case "unmount":
+		if host.Truth.Data == v1.DataPresent && !host.Refounded && w.Member(host.Truth.MemberID) != nil && !w.lostData[host] {
+			host.Truth.Data, w.unmountedAt[host], w.lostData[host] = v1.DataLost, w.Now, true
+		}
+	case "can-found":
+		if manifest := host.Truth.Manifest; manifest != nil {
+			manifest.CanFound = true
+		}
 	case "power-off":
 		w.powerOff(host)
 	case "runner-down":
@@ -176,10 +194,11 @@ func (w *world) damageData(host *model.Host, how string) {
 	witnessed := w.Voting(host) && w.HasQuorum() && serving >= 3 && len(w.Journal.Members) == len(w.Members)
 	switch {
 	case how == "wipe" && host.Truth.Data == v1.DataPresent && !host.Refounded:
-		host.Truth.Data = v1.DataLost
+		host.Truth.Data, w.lostData[host] = v1.DataLost, true
 	case !witnessed:
 	case how == "rebuild" && host.RunnerUp:
 		host.Rebuild()
+		w.lostData[host] = true
 	case how == "refound":
 		host.Refounded = true
 	case w.Journal.Step != nil || w.anyHost(func(h *model.Host) bool { return h.Diverged }):

@@ -59,10 +59,15 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 		require(w.Check == nil || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
 	}
 	if !w.isHealthy(host) {
+		// Its configuration is taken for the cause.
+		delete(w.seenFrozenAt, host.Truth.MemberID)
 		return
 	}
 
 	serving, voters := w.Votes()
+	if w.careful() {
+		w.checkSteady(host, voters)
+	}
 	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
 	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
 	require(voters == len(w.Members), "a restart began while a member was joining")
@@ -190,13 +195,17 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	require(!lastEndpoint || !w.isHealthy(host), "a removal cut off every API server")
 	require(!seenForeign || listed || voters > w.plan.Members, "a foreign member was not left alone")
 	if voters <= w.plan.Members {
-		gone := host.Truth.Data != v1.DataPresent || host.Leaving
+		unmountedAt, unmounted := w.unmountedAt[host]
+		gone := host.Truth.Data != v1.DataPresent && (!unmounted || w.Now.Sub(unmountedAt) >= 2*time.Minute) || host.Leaving
 		require(listed || w.plan.Policy == v1.ReplaceAutomatic || w.plan.Policy == v1.ReplaceOnDelete && gone, "a voter was removed against the policy")
 	}
 	if !w.isHealthy(host) || host.Diverged || listed && w.anyHost(func(h *model.Host) bool { return h.Diverged }) {
 		return
 	}
 
+	if w.checkSteady(host, voters-1); w.keepsFailing(member.ID) {
+		return
+	}
 	require(voters > w.plan.Members, "a healthy voter was removed before its successor voted")
 	w.checkSync(host, ifClaimed(claimed, justBefore))
 	revisions := map[string]bool{}
@@ -231,6 +240,7 @@ func (w *world) checkMet() {
 	for _, host := range w.hostsWhere(w.Serving) {
 		require(host.Truth.Config.Revision == planned, "Ready with a member on another revision")
 		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || host.Leaving && w.plan.Policy != v1.ReplaceManual
+		require(host.Truth.Manifest == nil || !host.Truth.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
 		require(!mustGo, "Ready with a member that must go")
 	}
 }

@@ -37,6 +37,7 @@ func (w *world) revert() {
 }
 
 func (w *world) request() {
+	w.writesGivenUp = w.rewound
 	metav1.SetMetaDataAnnotation(&w.object.ObjectMeta, meta.ReconcileRequestAnnotation, w.object.Annotations[meta.ReconcileRequestAnnotation]+"+")
 	w.readPlan()
 }

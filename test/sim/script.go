@@ -42,7 +42,9 @@ var (
 		"<partition|unreachable> VICTIM",
 		"runner-down VICTIM",
 		"<late|unheard|stale> VICTIM",
-		"wipe VICTIM",
+		"<wipe|wipe|unmount> VICTIM",
+		"flap VICTIM",
+		"rewind VICTIM",
 		"<lag VICTIM|diverge VICTIM|corrupt VICTIM|fail-hash VICTIM|compact>",
 		"<fill-disk|host-error|distrust> VICTIM",
 		"lead VICTIM",
@@ -65,7 +67,7 @@ var (
 		onHosts: {"rebuild VICTIM", "leave VICTIM", "add-host"},
 		inPods:  {"plan template=<a|b|>", "plan stopped=<true|>", "leave VICTIM", "<unready|unschedulable> VICTIM"},
 		onNodes: {
-			"delete-machine VICTIM", "delete-machine VICTIM", "add-host", "add-host", "refound VICTIM",
+			"delete-machine VICTIM", "delete-machine VICTIM", "add-host", "add-host", "refound VICTIM", "can-found <VICTIM|>",
 			"<break-api-server|unevictable> VICTIM", "plan endpoints=<AllMembers|Unmanaged>", "plan drain=<Auto|BestEffort|Strict>",
 		},
 	}

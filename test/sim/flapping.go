@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/model"
+)
+
+// lapses is what the simulator remembers of members that fail and return.
+type lapses struct {
+	// flapping members freeze or thaw after every pass.
+	flapping map[*model.Host]bool
+	// seenFrozenAt is when a controller last wrote its journal on an observation that had the member frozen.
+	seenFrozenAt map[string]time.Time
+	// failures counts how often controllers have found each member down that they had last found healthy.
+	failures   map[string]int
+	wasDown    map[string]bool
+	seenBackAt map[string]time.Time
+	// unmountedAt is when each host's disk went, for a while.
+	unmountedAt map[*model.Host]time.Time
+	// lostData are the hosts whose data has gone before.
+	lostData map[*model.Host]bool
+}
+
+func newLapses() lapses {
+	return lapses{
+		flapping: map[*model.Host]bool{}, seenFrozenAt: map[string]time.Time{}, failures: map[string]int{}, wasDown: map[string]bool{},
+		seenBackAt: map[string]time.Time{}, unmountedAt: map[*model.Host]time.Time{}, lostData: map[*model.Host]bool{},
+	}
+}
+
+// flap leaves a member frozen for two passes in three.
+func (w *world) flap() {
+	if len(w.flapping) == 0 {
+		return
+	}
+	for host := range w.flapping {
+		host.Hung = host.Truth.Config != nil && (w.Passes%3 != 0 || !host.RunnerUp)
+	}
+	w.accidents++
+	w.watch(func() {})
+}
+
+// noteLapses follows an observation, and returns the flapping voters that nothing excuses.
+func (w *world) noteLapses() (frozen []string) {
+	for _, host := range w.Hosts {
+		id, down := host.Truth.MemberID, !w.isHealthy(host)
+		if down && !w.wasDown[id] {
+			w.failures[id]++
+		}
+		if !down && w.wasDown[id] {
+			w.seenBackAt[id] = w.Now
+		}
+		w.wasDown[id] = down
+		member, step := w.Member(id), w.Journal.Step
+		excused := host.Distrusted || host.Refounded || host.Status.Restarting || w.isOutOfDate(host) || w.Journal.Stopped ||
+			step != nil && (step.MemberID == id || step.Host == "")
+		if w.flapping[host] && host.Hung && member != nil && !member.Learner && !excused && w.Journal.ClusterID != "" {
+			frozen = append(frozen, id)
+		}
+	}
+	return frozen
+}
+
+// checkSteady is for a step that takes a healthy voter away.
+func (w *world) checkSteady(subject *model.Host, votersAfter int) {
+	steady := w.hostsWhere(func(h *model.Host) bool {
+		return h != subject && w.isHealthy(h) && w.Now.Sub(w.seenFrozenAt[h.Truth.MemberID]) >= 30*time.Second
+	})
+	require(len(steady) > votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
+}
+
+// keepsFailing is true of a member that has failed more than once, and has not been back for a minute.
+func (w *world) keepsFailing(id string) bool {
+	return w.failures[id] > 1 && w.Now.Sub(w.seenBackAt[id]) < time.Minute
+}

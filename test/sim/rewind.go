@@ -1,0 +1,44 @@
+package sim
+
+import (
+	"slices"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// rewinds is what the simulator remembers of disks that have gone back in time.
+type rewinds struct {
+	rewound bool
+	// writesGivenUp is true once a reconcile has been requested since.
+	writesGivenUp bool
+	// lossNoticed is true once a controller has written its journal on an observation that showed the loss.
+	lossNoticed bool
+}
+
+// rewind puts every voter but one back to an old disk image, while no step is under way.
+func (w *world) rewind(survivor *model.Host) {
+	serving, voters := w.Votes()
+	if w.rewound || !w.Voting(survivor) || serving < 3 || serving < voters || w.Journal.Step != nil || w.Journal.ClusterID == "" {
+		return
+	}
+	w.rewound = true
+	w.Rewind(w.Revision/2, w.hostsWhere(func(h *model.Host) bool { return h != survivor })...)
+}
+
+// showsLoss reports whether an observation has both a quorum, and proof that a member once had more.
+func (w *world) showsLoss(seen planner.Cluster) bool {
+	hadMore := func(h planner.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Refounded }
+	proven := slices.ContainsFunc(seen.Hosts, hadMore) || seen.Highest != nil && seen.Highest.Revision > w.Revision
+	return w.rewound && proven && w.anyHost(w.isHealthy) && !w.anyHost(func(h *model.Host) bool { return h.Refounded })
+}
+
+func (w *world) checkRewind(seen planner.Cluster, d planner.Decision) {
+	require(d.Reason != v1.ReasonRevisionWentBack || w.rewound, "a revision was said to have gone back, and had not")
+	if w.writesGivenUp || !w.showsLoss(seen) && (!w.lossNoticed || w.journalLost) {
+		return
+	}
+	require(!d.Ready() || w.plan.Stopped, "Ready without acknowledged writes")
+	require(d.Call == nil || d.Call.Action != v1.ActionRemoveMember, "a member was removed after the revision went back")
+}
