@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -14,11 +15,23 @@ import (
 
 // LoadAuthority reads ca.crt and ca.key from dir.
 func LoadAuthority(dir string) (*Authority, error) {
-	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, "ca.crt"), filepath.Join(dir, "ca.key"))
+	pair, err := loadPair(filepath.Join(dir, "ca.crt"), filepath.Join(dir, "ca.key"))
 	if err != nil {
 		return nil, fmt.Errorf("loading the CA: %w", err)
 	}
 	return &Authority{cert: pair.Leaf, key: pair.PrivateKey}, nil
+}
+
+// loadPair names the files, which crypto/tls does not.
+func loadPair(certFile, keyFile string) (tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return pair, err
+	}
+	if cert, certErr := LoadCertificate(certFile); certErr == nil && cert.PublicKeyAlgorithm == x509.UnknownPublicKeyAlgorithm {
+		return pair, fmt.Errorf("%s has a kind of key that etcdplan cannot use, such as ML-DSA; issue it with an RSA, ECDSA or Ed25519 key (%w)", certFile, err)
+	}
+	return pair, fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
 }
 
 // LoadCertificate reads the first certificate in a file.
@@ -34,7 +47,7 @@ func LoadCertificate(path string) (*x509.Certificate, error) {
 // reads the pair at each handshake, so that a renewal takes effect.
 func LoadClientTLS(authorityFile, certFile, keyFile string) (*tls.Config, error) {
 	load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+		pair, err := loadPair(certFile, keyFile)
 		return &pair, err
 	}
 	if _, err := load(nil); err != nil {
@@ -76,9 +89,9 @@ func WithClient(config *tls.Config, authorityPEM, certPEM, keyPEM []byte) (*tls.
 	return both, nil
 }
 
-// Due reports whether a certificate is in the last third of its life.
+// Due reports whether a certificate is in the last third of its life, and in its last four months.
 func Due(cert *x509.Certificate, now time.Time) bool {
-	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/3
+	return cert.NotAfter.Sub(now) < min(cert.NotAfter.Sub(cert.NotBefore), leafLifetime)/3
 }
 
 // Renew returns, in PEM, a certificate like the old one for at least another year. It keeps
@@ -87,7 +100,12 @@ func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
 	if err := old.CheckSignatureFrom(a.cert); err != nil {
 		return nil, fmt.Errorf("another authority issued it: %w", err)
 	}
-	template := newTemplate(old.Subject.CommonName, max(leafLifetime, old.NotAfter.Sub(old.NotBefore)))
+	lifetime := leafLifetime
+	// Older kubeadm dates a certificate from its authority's start, which hides the lifetime that was meant.
+	if old.NotBefore.After(a.cert.NotBefore) {
+		lifetime = max(lifetime, old.NotAfter.Sub(old.NotBefore))
+	}
+	template := newTemplate(old.Subject.CommonName, lifetime)
 	template.RawSubject, template.KeyUsage, template.ExtKeyUsage = old.RawSubject, old.KeyUsage, old.ExtKeyUsage
 	template.DNSNames, template.IPAddresses, template.URIs = old.DNSNames, old.IPAddresses, old.URIs
 	template.EmailAddresses = old.EmailAddresses

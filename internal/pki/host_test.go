@@ -1,12 +1,16 @@
 package pki_test
 
 import (
+	"bytes"
 	"crypto/x509"
+	"encoding/asn1"
+	"encoding/pem"
 	"os"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
 )
@@ -89,4 +93,25 @@ func TestLoadingNamesTheFault(t *testing.T) {
 	}
 	_, err = pki.LoadAuthority(h.dir)
 	failsWith(t, err, "ca.key")
+}
+
+func TestALeafDatedFromItsAuthoritysStartLastsAYear(t *testing.T) {
+	h := newHost(t, ecdsaKey(), 3000*day)
+	old := h.save("peer", &x509.Certificate{NotBefore: h.ca.NotBefore, NotAfter: time.Now().Add(365 * day)}, ecdsaKey())
+	for age, want := range map[time.Duration]bool{0: false, 240 * day: false, 250 * day: true} {
+		if got := pki.Due(old, time.Now().Add(age)); got != want {
+			t.Errorf("%d days after its issue, Due = %t", age/day, got)
+		}
+	}
+	old = h.save("peer", &x509.Certificate{NotBefore: h.ca.NotBefore, NotAfter: time.Now().Add(100 * day)}, ecdsaKey())
+	expiresIn(t, must(certutil.ParseCertsPEM(must(h.authority().Renew(old))))[0], 365*day)
+}
+
+func TestAnUnknownKindOfKeyIsNamed(t *testing.T) {
+	h := newHost(t, rsaKey(), day)
+	// Both algorithms' identifiers have nine bytes.
+	rsa, mlDSA := must(asn1.Marshal(asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 1, 1})), must(asn1.Marshal(asn1.ObjectIdentifier{2, 16, 840, 1, 101, 3, 4, 3, 18}))
+	h.write("ca.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: bytes.Replace(h.ca.Raw, rsa, mlDSA, 1)}))
+	_, err := pki.LoadAuthority(h.dir)
+	failsWith(t, err, "ca.crt has a kind of key that etcdplan cannot use")
 }
