@@ -2,71 +2,86 @@ package runner
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
-	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 const (
 	logTail       = 64 << 10
 	maxTextLength = 300
+	// longestDump may follow etcd's last words, since a crash prints the stack of every goroutine.
+	longestDump = 4 << 20
 )
 
-// LogTail is the end of a log, from offset at the earliest. It is empty if there is none.
+// LogTail is the end of what a program has written to a log, from offset at the earliest. The log
+// may be a container runtime's. It is empty if there is none.
 func LogTail(path string, offset int64) string {
+	tail, _ := readTail(path, offset, logTail) // LastWordsIn reports the error
+	return tail
+}
+
+// LastWordsIn is LastWords for a log on disk, from offset at the earliest.
+func LastWordsIn(path string, offset int64) string {
+	tail, err := readTail(path, offset, logTail)
+	if strings.Contains(tail, "\ngoroutine ") {
+		tail, err = readTail(path, offset, longestDump)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return PlainText("its log cannot be read: " + err.Error())
+	}
+	return LastWords(tail)
+}
+
+func readTail(path string, offset, size int64) (string, error) {
 	log, err := os.Open(path)
 	if err != nil {
-		return ""
+		return "", err
 	}
 	defer func() { _ = log.Close() }()
 	info, err := log.Stat()
 	if err != nil {
-		return ""
+		return "", err
 	}
-	tail, _ := io.ReadAll(io.NewSectionReader(log, max(offset, info.Size()-logTail), logTail)) // a part will do
-	return string(tail)
+	start := max(offset, info.Size()-size)
+	content, err := io.ReadAll(io.NewSectionReader(log, start, size))
+	tail := string(content)
+	if start > offset {
+		_, tail, _ = strings.Cut(tail, "\n")
+	}
+
+	var output strings.Builder
+	for line := range strings.Lines(tail) {
+		output.WriteString(unwrap(line))
+	}
+	return output.String(), err
 }
 
-// LastWords is why an etcd that has ended says that it did.
-func LastWords(log string) string {
-	lines := strings.Split(strings.TrimSpace(log), "\n")
-	last := ""
-	for i, line := range slices.Backward(lines) {
-		var entry struct{ Level, Msg, Error string }
-		structured := json.Unmarshal([]byte(line), &entry) == nil
-		words := strings.TrimSuffix(entry.Msg+": "+entry.Error, ": ")
-		switch {
-		case entry.Level == "fatal" || entry.Level == "panic":
-			return PlainText(words)
-		case strings.HasPrefix(line, "panic: "):
-			// The entry that caused it, further up, also has the error.
-			last = line
-		case i < len(lines)-1:
-		case !structured:
-			last = line
-		case entry.Error != "":
-			last = words
-		}
+// unwrap takes off what Docker or a CRI runtime puts around a line. Both split a long line into parts.
+func unwrap(line string) string {
+	if strings.HasPrefix(line, `{"log":`) {
+		var docker struct{ Log string }
+		_ = json.Unmarshal([]byte(line), &docker) // a line that is half written is empty for now
+		return docker.Log
 	}
-	return PlainText(last)
-}
-
-// Died reports whether etcd's log holds a fatal entry. Lesser errors are everyday.
-func Died(log string) bool {
-	for line := range strings.Lines(log) {
-		var entry struct{ Level string }
-		if json.Unmarshal([]byte(line), &entry) == nil && (entry.Level == "fatal" || entry.Level == "panic") {
-			return true
-		}
+	switch cri := strings.SplitN(line, " ", 4); {
+	case len(cri) < 4 || cri[1] != "stdout" && cri[1] != "stderr":
+		return line
+	case cri[2] == "P":
+		return strings.TrimSuffix(cri[3], "\n")
+	default:
+		return cri[3]
 	}
-	return false
 }
 
 // PlainText makes another program's output fit for a status.
 func PlainText(text string) string {
-	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " "))
+	runes := []rune(strings.Join(strings.FieldsFunc(redact.Text(text), func(r rune) bool { return !unicode.IsPrint(r) }), " "))
 	if len(runes) > maxTextLength {
 		return string(runes[:maxTextLength]) + "..."
 	}

@@ -3,17 +3,17 @@ package pod
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/platform"
@@ -112,12 +112,21 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 		status.Waiting = m.blameClaim(ctx, runner.PlainText(m.whyPending(ctx)))
 	}
 	if m.isCurrent() {
-		m.describeExits(&status)
+		if err := m.describeExits(ctx, &status); err != nil {
+			return status, err
+		}
 	}
 	status.Pod.InService = m.inService()
 	m.describeVolume(&status.Pod)
 	if err := m.describePlace(ctx, &status.Pod); err != nil {
 		return status, err
+	}
+
+	if status.KeptData = m.reported.KeptData; m.record.Served && m.next == restInterval && kube.IsReady(m.pod) {
+		connect := func(ctx context.Context) (etcd.Cluster, error) { return m.connectToEtcd(ctx) }
+		if status.KeptData, err = m.tendRetired(ctx, connect); err != nil {
+			ctrl.LoggerFrom(ctx).Error(err, "could not expire the volumes of removed members")
+		}
 	}
 
 	server, err := read[corev1.Secret](ctx, m.client, m.cluster, m.serverName())
@@ -135,24 +144,11 @@ func (m *member) whyPending(ctx context.Context) string {
 	template := m.set.Spec.Template
 	pod := &corev1.Pod{ObjectMeta: m.meta(m.name() + "-0"), Spec: *template.Spec.DeepCopy()}
 	pod.Labels, pod.Annotations = template.Labels, template.Annotations
-	if err := m.client.Create(ctx, pod, client.DryRunAll); exists(m.set) && apierrors.IsForbidden(err) {
+	if err := m.client.Create(ctx, pod, client.DryRunAll); exists(m.set) && client.IgnoreAlreadyExists(err) != nil {
+		// A webhook may refuse it with any code.
 		return err.Error()
 	}
 	return ""
-}
-
-func (m *member) describeExits(status *v1.EtcdMemberStatus) {
-	etcd := m.etcdState()
-	end := latestEnd(etcd)
-	if end == nil {
-		return
-	}
-	status.Exits = max(etcd.RestartCount, 1)
-	status.LastExit = strings.TrimSuffix(fmt.Sprintf("exit status %d: %s", end.ExitCode, runner.LastWords(end.Message)), ": ")
-	if end.Reason == "OOMKilled" {
-		status.LastExit = "killed for want of memory"
-	}
-	status.CrashLooping = etcd.RestartCount >= crashLoopAfter && !m.hasSettled()
 }
 
 func (m *member) inService() bool {

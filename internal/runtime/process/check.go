@@ -110,7 +110,7 @@ func askVersion(ctx context.Context, binary string, flags map[string]string) (st
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.TrialArgs(etcdflags.Args(flags))))
-	if complaint := firstLine(stderr); err != nil && ctx.Err() == nil && complaint != "" {
+	if complaint := runner.LastWords(string(stderr)); err != nil && ctx.Err() == nil && complaint != "" {
 		return "", errors.New(complaint)
 	}
 	return firstLine(stdout), err

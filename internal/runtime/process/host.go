@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/retention"
 	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
@@ -27,7 +28,7 @@ const (
 // never run on its data directory.
 type host struct {
 	runtime      *Runtime
-	key          types.NamespacedName
+	cluster, key types.NamespacedName
 	dir          string
 	peer, client port
 	etcd         *etcd.Client
@@ -42,14 +43,16 @@ type host struct {
 	failures   int
 	startAt    time.Time
 	fallback   *fallback
+	sweeper    retention.Sweeper
+	sweptAt    time.Time
 
 	mu       sync.Mutex
 	spec     v1.EtcdMemberSpec
 	reported v1.EtcdMemberStatus
 }
 
-func newHost(r *Runtime, key types.NamespacedName, dir string) (*host, error) {
-	h := &host{runtime: r, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
+func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, error) {
+	h := &host{runtime: r, cluster: cluster, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
 	h.checks = newChecks(r.checker, h.nudge)
 
 	pair, err := r.options.Authority.Issue(key.Name, []string{"127.0.0.1", "::1", "localhost"})
@@ -114,6 +117,7 @@ func (h *host) run(ctx context.Context) {
 		h.truth.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.truth)}
 		h.truth.Checks = h.checks.results(ctx, spec.Checks)
 		h.report()
+		h.expireCopies(ctx)
 
 		interval := idleInterval
 		if h.truth.Config != nil && h.truth.Data != v1.DataLost && !h.truth.Pod.Stopped && (h.process == nil || h.process.served.Load() == nil) {

@@ -8,10 +8,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/retention"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
@@ -105,7 +105,7 @@ func (h *host) switchTo(ctx context.Context, config *v1.MemberConfig) error {
 	h.stopGracefully(ctx)
 	h.startAt = time.Time{}
 	if runner.LowersMinor(h.truth.Config, config) {
-		if err := h.readDataVersion(); err != nil {
+		if err := h.readData(); err != nil {
 			return fmt.Errorf("could not tell whether etcd %s can read the data: %w", config.Version, err)
 		}
 		if err := runner.CanRead(config, h.truth.DataVersion); err != nil {
@@ -122,7 +122,9 @@ func (h *host) fallBackIfDue(ctx context.Context) {
 		return
 	}
 	lastExit := h.truth.LastExit
-	if h.switchTo(ctx, h.fallback.config) == nil {
+	if err := h.switchTo(ctx, h.fallback.config); err != nil {
+		h.truth.Detail = runner.PlainText("it has not returned, and " + err.Error())
+	} else {
 		h.truth.Outcome, h.truth.LastExit = v1.OutcomeFellBack, lastExit
 	}
 	h.disarmFallback()
@@ -130,10 +132,10 @@ func (h *host) fallBackIfDue(ctx context.Context) {
 
 func (h *host) disarmFallback() { h.fallback, h.truth.Restarting = nil, false }
 
-// retire sets the data aside, never deletes it, and leaves the host blank.
+// retire sets the data aside, and leaves the host blank.
 func (h *host) retire(ctx context.Context) error {
 	h.stopGracefully(ctx)
-	aside := h.dataDir() + ".removed-" + h.truth.MemberID
+	aside := retention.RemovedPath(h.copies().RemovedPrefix, h.truth.MemberID)
 	if err := os.Rename(h.dataDir(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -144,7 +146,7 @@ func (h *host) retire(ctx context.Context) error {
 
 func (h *host) snapshot(ctx context.Context, keep int) (path string, err error) {
 	err = h.etcd.Snapshot(ctx, h.client.url, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, filepath.Join(h.dir, "snapshots"), h.truth.ClusterID, time.Now(), keep)
+		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.truth.ClusterID, time.Now(), keep)
 		return err
 	})
 	return path, err

@@ -117,7 +117,7 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 	}
 	for len(c.hosts) < wanted {
 		name := types.NamespacedName{Namespace: key.Namespace, Name: fmt.Sprintf("%s-%d", key.Name, len(c.hosts)+1)}
-		h, err := newHost(r, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
+		h, err := newHost(r, key, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
 		if err != nil {
 			r.options.Fault(fmt.Errorf("could not set up a host: %w", err))
 			return platform.Observation{}, err

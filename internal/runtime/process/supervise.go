@@ -105,7 +105,7 @@ func (h *host) superviseProcess(ctx context.Context) {
 		return
 	}
 	if answer := h.process.served.Load(); answer != nil {
-		h.failures, h.truth.CrashLooping, h.truth.DataVersion = 0, false, ""
+		h.failures, h.truth.CrashLooping, h.truth.DataVersion, h.truth.DataRevision = 0, false, "", 0
 		h.disarmFallback()
 		if h.truth.MemberID == "" && h.hadData {
 			h.truth.ClusterID, h.truth.MemberID = answer.ClusterID, answer.MemberID
@@ -123,12 +123,14 @@ func (h *host) superviseProcess(ctx context.Context) {
 	if err := h.process.Err(); err != nil {
 		ending = err.Error()
 	}
-	if words := runner.LastWords(runner.LogTail(h.logPath(), h.process.logOffset)); words != "" {
+	if words := runner.LastWordsIn(h.logPath(), h.process.logOffset); words != "" {
 		ending += ": " + words
 	}
 	h.process = nil
+	if err := h.readData(); err != nil && !strings.Contains(ending, "database") {
+		ending += "; its database cannot be read: " + runner.PlainText(err.Error())
+	}
 	h.noteExit(ending)
-	_ = h.readDataVersion() // only a restart depends on it, and reads it again
 }
 
 func (h *host) noteExit(ending string) {
@@ -164,9 +166,13 @@ func (h *host) stopGracefully(ctx context.Context) {
 	h.report()
 }
 
-func (h *host) readDataVersion() (err error) {
-	if h.truth.Data == v1.DataPresent {
-		h.truth.DataVersion, err = runner.DataVersion(runner.Database(h.dataDir()))
+// readData is for a database that etcd has let go of.
+func (h *host) readData() (err error) {
+	if h.inspectData(); h.truth.Data != v1.DataPresent {
+		return nil
+	}
+	if h.truth.DataVersion, err = runner.DataVersion(runner.Database(h.dataDir())); err == nil {
+		h.truth.DataRevision, err = runner.Revision(runner.Database(h.dataDir()))
 	}
 	return err
 }

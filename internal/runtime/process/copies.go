@@ -1,0 +1,39 @@
+package process
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/retention"
+	"github.com/etcdplan/etcdplan/internal/runner"
+)
+
+func (h *host) copies() retention.Host {
+	return retention.Host{
+		RemovedPrefix: h.dataDir() + ".removed-", Database: runner.Database(""),
+		SnapshotsDir: filepath.Join(h.dir, "snapshots"), MemberID: h.truth.MemberID, ClientURL: h.client.url,
+	}
+}
+
+// expireCopies keeps out of the way of a restart, since a member that hangs takes seconds to ask.
+func (h *host) expireCopies(ctx context.Context) {
+	if h.fallback != nil || time.Since(h.sweptAt) < retention.Interval {
+		return
+	}
+	h.sweptAt = time.Now()
+	copies, err := h.copies().Copies()
+	// A member's snapshots are the plan's to keep.
+	if slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || h.truth.Config == nil }) {
+		members := etcd.NewClient(h.runtime.options.ClientTLS)
+		defer members.Close()
+		_, err = h.sweeper.Sweep(ctx, members, h.runtime.Endpoints(h.cluster), h.copies(), time.Now())
+	}
+	if err != nil {
+		log.FromContext(ctx).Error(err, "could not expire the copies of etcd's data", "host", h.key.Name)
+	}
+}
