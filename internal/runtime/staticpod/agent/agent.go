@@ -8,7 +8,6 @@ package agent
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -18,6 +17,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/retention"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 )
@@ -59,6 +59,15 @@ type agent struct {
 	// vacancy is that of the latest spec.
 	vacancy *v1.Vacancy
 
+	standby posting
+	// aloneSince is when a standby last found the agent gone.
+	aloneSince time.Time
+	// program is the agent's own binary.
+	program string
+
+	sweeper retention.Sweeper
+	sweptAt time.Time
+
 	progress progress
 	joiner   joiner
 	changes  map[string]*change
@@ -67,12 +76,15 @@ type agent struct {
 	last     lastSeen
 	// parsed saves reading the same YAML at every tick.
 	parsed map[string]parsedFile
-	// unrenewable are the certificates that the log has complained of.
-	unrenewable map[string]bool
+	// unrenewable holds the log's last complaint about each certificate.
+	unrenewable map[string]string
 }
 
 func newAgent(options Options, link *Link) *agent {
-	return &agent{Options: options, link: link, changes: map[string]*change{}, checks: map[string]*check{}, unrenewable: map[string]bool{}}
+	return &agent{
+		Options: options, link: link, program: "/proc/self/exe",
+		changes: map[string]*change{}, checks: map[string]*check{}, unrenewable: map[string]string{},
+	}
 }
 
 // Run looks after the node until ctx ends. It returns an error if it must be started anew.
@@ -95,12 +107,12 @@ func Run(ctx context.Context, options Options, link *Link) error {
 
 	mounts := a.mountSources()
 	for {
-		// A bind mount follows a directory that is moved or deleted, and would show stale data.
 		if a.mountSources() != mounts {
-			return errors.New("a directory was replaced on the host; a restart mounts the new one")
+			return errRemounted
 		}
 		link.report(a.tick(ctx, link.spec()))
 		if a.pause(ctx); ctx.Err() != nil {
+			a.handOverCopies()
 			return nil
 		}
 	}
@@ -112,8 +124,9 @@ func (a *agent) pause(ctx context.Context) {
 	end := time.Now().Add(idleInterval)
 	for {
 		interval := time.Until(end)
-		busy := a.journal.Step != nil || a.journal.Member.Retiring != "" || a.joiner.mayStall()
-		if busy || len(a.pendingChecks()) > 0 {
+		busy := a.journal.Step != nil || a.isRetiring() || a.joiner.mayStall()
+		awaitsStandby := a.standbyStatus() != nil
+		if busy || awaitsStandby || len(a.pendingChecks()) > 0 {
 			interval = busyInterval
 		}
 		select {
@@ -123,7 +136,7 @@ func (a *agent) pause(ctx context.Context) {
 			return
 		case <-time.After(interval):
 		}
-		if busy || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) {
+		if busy || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) || awaitsStandby && a.standbyRuns() {
 			return
 		}
 	}
@@ -140,14 +153,15 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	}
 	defer unlock()
 
-	if spec != nil {
+	forgotten := spec == nil
+	if !forgotten {
 		a.journal.Managed = !spec.Released
 	} else {
 		spec = &v1.EtcdMemberSpec{}
 	}
 	a.vacancy = spec.Vacancy
 
-	a.logFailure(a.restoreJoiner())
+	a.logFailure(a.putBack(joinerFile, etcdFile))
 	seen := a.look(ctx)
 	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
 		seen = a.look(ctx)
@@ -163,10 +177,14 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 			seen = a.look(ctx)
 		}
 	}
-	if err := a.startAPIServerIfDue(); err != nil {
+	a.expireCopies(ctx, seen)
+	switch err := a.startAPIServerIfDue(); {
+	case err != nil:
 		seen.addFault(err)
-	} else if a.journal.Step == nil {
-		a.dismissStandby()
+	case a.link != nil:
+		a.keepStandby(ctx, seen, spec, forgotten)
+	default:
+		a.standDownIfDone(seen)
 	}
 	if err := a.journal.save(); err != nil {
 		seen.addFault(fmt.Errorf("the agent cannot write its journal: %w", err))
@@ -174,6 +192,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 
 	status := a.status(seen)
 	status.Checks, status.Signed = a.checkResults(spec.Checks), a.sign(spec.SigningRequest)
+	status.NoStandby, status.KeptData = a.standbyStatus(), a.keptData()
 	return status
 }
 

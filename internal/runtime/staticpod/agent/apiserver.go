@@ -3,6 +3,8 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +22,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/pki"
 )
 
 const (
@@ -49,24 +53,25 @@ func (a *agent) apiServerURL(server *found) string {
 	return manifest.DefaultURL(address, cmp.Or(server.Flags["secure-port"], "6443"))
 }
 
-// serves reports whether an API server is ready, and then reads an object from etcd. A standby
-// has no token, so it makes do with readiness, or with being turned away.
-func (a *agent) serves(ctx context.Context, server string) bool {
-	ready := a.get(ctx, server+"/readyz")
+// serves returns an error unless an API server is ready, and then reads an object from etcd. A standby
+// has no token, so it makes do with readiness, or with being turned away. The time is when the server's certificate expires.
+func (a *agent) serves(ctx context.Context, server string) (notAfter time.Time, err error) {
 	if a.link == nil {
-		return ready == http.StatusOK || ready == http.StatusUnauthorized || ready == http.StatusForbidden
+		return a.get(ctx, server+"/readyz", http.StatusUnauthorized, http.StatusForbidden)
 	}
-	if ready != http.StatusOK {
-		return false
+	if notAfter, err = a.get(ctx, server+"/readyz"); err == nil {
+		_, err = a.get(ctx, fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s", server, a.Namespace, a.Pod), http.StatusNotFound)
 	}
-	read := a.get(ctx, fmt.Sprintf("%s/api/v1/namespaces/%s/pods/%s", server, a.Namespace, a.Pod))
-	return read == http.StatusOK || read == http.StatusNotFound
+	return notAfter, err
 }
 
 // probeAPIServer also notes the end of an outage, from which the next API server's restart waits
 // for load balancers.
 func (a *agent) probeAPIServer(ctx context.Context, server *found) {
-	a.last.apiServerReady = a.serves(ctx, a.apiServerURL(server))
+	notAfter, err := a.serves(ctx, a.apiServerURL(server))
+	if a.last.apiServerReady, a.last.apiServerFault = err == nil, err; !notAfter.IsZero() {
+		a.last.apiServerNotAfter = notAfter
+	}
 	switch down := &a.last.apiServerDownSince; {
 	case !a.last.apiServerReady && down.IsZero():
 		*down = time.Now()
@@ -96,26 +101,63 @@ func (a *agent) noteAPIServerOutage() {
 	a.last.apiServerReady, a.last.apiServerDownSince = false, time.Now().Add(-outageFrom)
 }
 
-// get returns the status code, or 0.
-func (a *agent) get(ctx context.Context, target string) int {
+// get returns an error unless the status is OK, or one of the others.
+func (a *agent) get(ctx context.Context, target string, others ...int) (notAfter time.Time, err error) {
+	if a.api == nil {
+		return notAfter, errors.New("the agent has no client for it")
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
-	if err != nil || a.api == nil {
-		return 0
+	if err != nil {
+		return notAfter, err
 	}
 	response, err := a.api.Do(request)
+	if refused, is := errors.AsType[*tls.CertificateVerificationError](err); is && len(refused.UnverifiedCertificates) > 0 {
+		notAfter = refused.UnverifiedCertificates[0].NotAfter
+	}
 	if err != nil {
-		return 0
+		return notAfter, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	_, _ = io.Copy(io.Discard, response.Body) // so that the connection is kept
-	return response.StatusCode
+	body, _ := io.ReadAll(response.Body) // it only adds to the status code
+	if response.TLS != nil {
+		notAfter = response.TLS.PeerCertificates[0].NotAfter
+	}
+	if response.StatusCode == http.StatusOK || slices.Contains(others, response.StatusCode) {
+		return notAfter, nil
+	}
+	failed := slices.DeleteFunc(strings.Split(string(body), "\n"), func(line string) bool { return !strings.HasPrefix(line, "[-]") })
+	return notAfter, errors.New(strings.Join(slices.Insert(failed, 0, request.URL.Path+" answers "+response.Status), "; "))
+}
+
+// whyNoAPIServer takes a log's last line for the cause only once the server has ended.
+func (a *agent) whyNoAPIServer(seen *view) string {
+	if words := seen.apiServerRun.lastWords(); words != "" && errors.Is(a.last.apiServerFault, syscall.ECONNREFUSED) {
+		return words
+	}
+	if a.last.apiServerFault == nil {
+		return "it has not been asked yet"
+	}
+	return a.last.apiServerFault.Error()
+}
+
+// apiServerNotAfter also covers the client certificate for etcd. That lies beside the Kubernetes CA's key,
+// where the agent does not look. But kubeadm issues and renews it together with the serving certificate.
+func (a *agent) apiServerNotAfter(server *found) *metav1.Time {
+	first := a.last.apiServerNotAfter
+	if client, err := pki.LoadCertificate(server.Flags["etcd-certfile"]); err == nil && (first.IsZero() || client.NotAfter.Before(first)) {
+		first = client.NotAfter
+	}
+	if first.IsZero() {
+		return nil
+	}
+	return new(metav1.NewTime(first))
 }
 
 func (a *agent) apiServerStatus(seen *view) *v1.APIServerStatus {
 	if seen.apiServer == nil {
 		return nil
 	}
-	status := &v1.APIServerStatus{URL: a.apiServerURL(seen.apiServer), Ready: seen.apiServerReady}
+	status := &v1.APIServerStatus{URL: a.apiServerURL(seen.apiServer), Ready: seen.apiServerReady, CertificateNotAfter: a.apiServerNotAfter(seen.apiServer)}
 	if returnedAt := a.journal.APIServerReturnedAt; !returnedAt.IsZero() {
 		status.ReturnedAt = new(metav1.NewTime(returnedAt))
 	}
@@ -132,8 +174,8 @@ func (a *agent) apiServerStatus(seen *view) *v1.APIServerStatus {
 
 func (a *agent) otherAPIServersReady(ctx context.Context, in *v1.Instruction) error {
 	for _, server := range in.OtherAPIServers {
-		if !a.serves(ctx, server) {
-			return fmt.Errorf("just before the stop, the API server at %s was not ready", server)
+		if _, err := a.serves(ctx, server); err != nil {
+			return fmt.Errorf("just before the stop, the API server at %s was not ready: %w", server, err)
 		}
 	}
 	return nil
@@ -148,6 +190,9 @@ func (a *agent) restartAPIServer(ctx context.Context, seen *view, in *v1.Instruc
 	content, err := manifest.Edit(current.Content, manifest.APIServer, current.Container.Image, flags)
 	if err != nil {
 		return fmt.Errorf("%s: %w", current.File, err)
+	}
+	if err := a.awaitStandby(); err != nil {
+		return err
 	}
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err

@@ -54,11 +54,13 @@ func (s *step) isNew(r run) bool { return r.pod != "" && r.pod != s.OldPod }
 // lacks is what keeps the step from being over: first etcd, then its node's API server.
 func (a *agent) lacks(seen *view, s *step) string {
 	if s.Program == manifest.APIServer {
-		if !s.isNew(seen.apiServerRun) || !seen.apiServerReady {
-			a.noteAPIServerOutage()
-			return cmp.Or(seen.apiServerRun.lastWords(), "it is not ready")
+		if s.isNew(seen.apiServerRun) && seen.apiServerReady {
+			return ""
 		}
-		return ""
+		if a.noteAPIServerOutage(); !s.isNew(seen.apiServerRun) {
+			return "the kubelet has not started it"
+		}
+		return a.whyNoAPIServer(seen)
 	}
 
 	wasBack := a.progress.etcdIsBack
@@ -80,7 +82,7 @@ func (a *agent) lacks(seen *view, s *step) string {
 	case !a.progress.etcdIsBack:
 		return "etcd reports version " + seen.answer.Version.String()
 	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
-		return "its node's API server is not ready"
+		return "its node's API server is not ready: " + a.whyNoAPIServer(seen)
 	default:
 		return ""
 	}

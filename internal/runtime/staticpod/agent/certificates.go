@@ -29,15 +29,19 @@ var leaves = []string{"server.crt", "peer.crt", "healthcheck-client.crt"}
 func (a *agent) renewCertificates() {
 	for _, file := range leaves {
 		old, err := pki.LoadCertificate(a.pkiPath(file))
-		if err != nil || !a.journal.Managed || !pki.Due(old, time.Now()) {
+		if !a.journal.Managed || errors.Is(err, fs.ErrNotExist) || err == nil && !pki.Due(old, time.Now()) {
 			continue
 		}
-		switch err := a.renew(file, old); {
+		if err == nil {
+			err = a.renew(file, old)
+		}
+		switch {
 		case err == nil:
 			a.Log.Info("renewed a certificate", "file", file)
-		case !a.unrenewable[file]:
-			a.Log.Error(err, "cannot renew a certificate", "file", file, "expires", old.NotAfter)
-			a.unrenewable[file] = true
+			delete(a.unrenewable, file)
+		case a.unrenewable[file] != err.Error():
+			a.Log.Error(err, "cannot renew a certificate", "file", file)
+			a.unrenewable[file] = err.Error()
 		}
 	}
 }

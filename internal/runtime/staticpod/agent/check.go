@@ -47,6 +47,8 @@ type check struct {
 	settledAt time.Time
 }
 
+func (c *check) hasPod() bool { return c.pod != nil }
+
 func (c *check) settle(reason, message string) {
 	// The kubelet words one failure in several ways, and a status must not churn.
 	if c.result == nil || c.result.Reason != reason || c.pod == nil {
@@ -99,7 +101,7 @@ func (a *agent) runCheck(ctx context.Context, seen *view, c *check) {
 		c.pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a.Namespace, Name: name}}
 		if err := a.writeOwnPod(name, corev1.PodSpec{Containers: []corev1.Container{container}, RestartPolicy: corev1.RestartPolicyNever}); err != nil {
 			c.pod = nil
-			c.settle(v1.ReasonImageUnavailable, "it could not be checked: "+err.Error())
+			c.settle(v1.ReasonHostError, "the manifest of a check cannot be written: "+err.Error())
 		}
 	} else if c.settledAt.IsZero() {
 		a.readCheck(ctx, c)
@@ -151,8 +153,16 @@ func (a *agent) readCheck(ctx context.Context, c *check) {
 	}
 	c.askedAt = time.Now()
 
-	state := a.link.containerState(ctx, a.mirrorName(c.pod.Name))
-	complaint, _, _ := strings.Cut(output, "\n")
+	var state corev1.ContainerState
+	overdue := "the kubelet has yet to pull and run " + c.container.Image
+	if mirror, err := a.link.pod(ctx, a.mirrorName(c.pod.Name)); err != nil {
+		overdue += ", and its pod cannot be read: " + err.Error()
+	} else if mirror.Status.Phase == corev1.PodFailed && mirror.Status.Message != "" {
+		overdue = "the kubelet does not run its check: " + mirror.Status.Message
+	} else if len(mirror.Status.ContainerStatuses) > 0 {
+		state = mirror.Status.ContainerStatuses[0].State
+	}
+	complaint := runner.LastWords(output)
 	switch {
 	case state.Terminated != nil && state.Terminated.ExitCode != 0 && strings.Contains(complaint, "flag"):
 		c.settle(v1.ReasonInvalidFlags, complaint)
@@ -161,7 +171,7 @@ func (a *agent) readCheck(ctx context.Context, c *check) {
 	case state.Waiting != nil && state.Waiting.Reason != "ContainerCreating":
 		c.settle(v1.ReasonImageUnavailable, c.container.Image+": "+cmp.Or(state.Waiting.Message, state.Waiting.Reason))
 	case time.Since(c.startedAt) > checkOverdue && c.result == nil:
-		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: v1.ReasonImageUnavailable, Message: "the kubelet has yet to pull and run " + c.container.Image}
+		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: v1.ReasonImageUnavailable, Message: runner.PlainText(overdue)}
 	}
 }
 

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -85,6 +83,16 @@ func removeDurably(path string) error {
 
 func (o Options) manifestPath(file string) string { return filepath.Join(o.ManifestsDir, file) }
 
+// putBack returns a manifest from the dot-file in which the agent has kept it, if there is one.
+func (o Options) putBack(dotFile, file string) error {
+	// A rename would fail on a read-only disk, even with nothing to put back.
+	if _, err := os.Stat(o.manifestPath(dotFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	o.Log.Info("putting a manifest back", "file", file)
+	return errors.Join(os.Rename(o.manifestPath(dotFile), o.manifestPath(file)), snapshot.Sync(o.ManifestsDir))
+}
+
 // backUp keeps a copy of a manifest where the kubelet does not look.
 func (a *agent) backUp(file string, content []byte) error {
 	dir := filepath.Join(a.StateDir, "backups")
@@ -114,16 +122,4 @@ func awaitLock(ctx context.Context, try func() (unlock func(), err error)) (unlo
 		case <-time.After(busyInterval):
 		}
 	}
-}
-
-// mountSources changes when one of the host's directories is moved or deleted.
-func (a *agent) mountSources() string {
-	table, _ := os.ReadFile("/proc/self/mountinfo") // with no table, nothing ever changes
-	var sources []string
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) > 4 && slices.Contains([]string{a.ManifestsDir, a.PKIDir, a.DataDir}, fields[4]) {
-			sources = append(sources, fields[3])
-		}
-	}
-	return strings.Join(sources, " ")
 }

@@ -15,6 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -79,7 +80,8 @@ spec:
 
 // boot starts an agent that remembers only what is on disk.
 func (h *host) boot(options Options) {
-	link := &Link{}
+	link := &Link{options: options, client: fake.NewClientBuilder().Build()}
+	link.syncedAt.Store(new(time.Now()))
 	link.ownPod.Store(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "controller"}}}})
 	h.agent = newAgent(options, link)
 	h.t.Cleanup(h.close)

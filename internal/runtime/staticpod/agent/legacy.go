@@ -76,7 +76,8 @@ func (a *agent) setAsideSide(config v1.MemberConfig) (side, error) {
 // moved any. It stops no etcd that serves: after a reboot the legacy one may have won the
 // ports, and then ours goes, to be brought back by a handover, through the gates.
 func (a *agent) guardLegacy(seen *view) bool {
-	if len(seen.reappeared) == 0 || !a.journal.Managed {
+	// A standby with no step may have outlasted the controller, and leaves the manifests to their owner.
+	if len(seen.reappeared) == 0 || !a.journal.Managed || a.link == nil && a.journal.Step == nil {
 		return false
 	}
 	loser := seen.reappeared[0]

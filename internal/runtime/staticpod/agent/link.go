@@ -72,7 +72,7 @@ func (l *Link) Run(ctx context.Context) {
 	for complaint := ""; ctx.Err() == nil; {
 		if err := l.follow(ctx); err != nil && err.Error() != complaint && ctx.Err() == nil {
 			complaint = err.Error()
-			l.options.Log.Error(err, "cannot reach the API server; going on without it")
+			l.options.Log.Error(err, "cannot read or report the EtcdMember; going on without the API server")
 		}
 		select {
 		case <-ctx.Done():
@@ -150,15 +150,12 @@ func (l *Link) report(status v1.EtcdMemberStatus) {
 	}
 }
 
-// containerState is the zero value while the pod cannot be read.
-func (l *Link) containerState(ctx context.Context, name string) corev1.ContainerState {
+// pod is one in the agent's namespace.
+func (l *Link) pod(ctx context.Context, name string) (*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	var pod corev1.Pod
-	if err := l.client.Get(ctx, client.ObjectKey{Namespace: l.options.Namespace, Name: name}, &pod); err != nil || len(pod.Status.ContainerStatuses) == 0 {
-		return corev1.ContainerState{}
-	}
-	return pod.Status.ContainerStatuses[0].State
+	pod := &corev1.Pod{}
+	return pod, l.client.Get(ctx, client.ObjectKey{Namespace: l.options.Namespace, Name: name}, pod)
 }
 
 func signal(wake chan struct{}) {

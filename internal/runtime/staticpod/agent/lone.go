@@ -2,14 +2,10 @@ package agent
 
 import (
 	"errors"
-	"io/fs"
 	"net"
 	"net/url"
 	"os"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
@@ -64,24 +60,14 @@ func (a *agent) stopAPIServer(seen *view) bool {
 	return true
 }
 
-func (a *agent) standbyRuns() bool {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a.Namespace, Name: standbyName}}
-	return a.latestRun(pod, standbyContainer).pod != ""
-}
-
 // startAPIServerIfDue puts the manifest back once etcd serves, or once the step has ended in any other way.
 func (a *agent) startAPIServerIfDue() error {
 	if s := a.journal.Step; s != nil && s.Instruction.StopAPIServer && !a.progress.etcdIsBack {
 		return nil
 	}
-	stopped, path := a.manifestPath(stoppedAPIServerFile), a.manifestPath(apiServerFile)
-	if _, err := os.Stat(stopped); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if _, err := os.Stat(path); err == nil {
+	if _, err := os.Stat(a.manifestPath(apiServerFile)); err == nil && a.stoppedAPIServer() != nil {
 		// Another tool has written one meanwhile.
-		return removeDurably(stopped)
+		return removeDurably(a.manifestPath(stoppedAPIServerFile))
 	}
-	a.Log.Info("starting the API server again")
-	return errors.Join(os.Rename(stopped, path), snapshot.Sync(a.ManifestsDir))
+	return a.putBack(stoppedAPIServerFile, apiServerFile)
 }

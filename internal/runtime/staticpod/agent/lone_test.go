@@ -35,10 +35,6 @@ spec:
 	return server
 }
 
-func (h *host) startStandby() {
-	h.write(filepath.Join(h.PodLogsDir, h.Namespace+"_"+standbyName+"-n1_uid", standbyContainer, "0.log"), "")
-}
-
 func TestTheOnlyAPIServerStopsFirstAndAlwaysReturns(t *testing.T) {
 	for name, end := range map[string]func(*host){
 		"a fallback":                func(*host) {},

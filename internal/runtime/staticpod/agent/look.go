@@ -21,6 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/retention"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
@@ -51,6 +52,14 @@ type lastSeen struct {
 	// exit outlasts its log, which the kubelet soon deletes.
 	exit, exitOfPod string
 	dataVersion     string
+
+	// answered is etcd's latest answer, and stored what its database held when that was last read.
+	answered planner.Answer
+	stored   storedRevision
+
+	// apiServerFault is why the API server was not ready, and apiServerNotAfter when its serving certificate expires.
+	apiServerFault    error
+	apiServerNotAfter time.Time
 }
 
 func (a *agent) look(ctx context.Context) *view {
@@ -74,6 +83,7 @@ func (a *agent) look(ctx context.Context) *view {
 	asking.Wait()
 	seen.apiServerReady = seen.apiServer != nil && a.last.apiServerReady
 
+	a.learnDisk(seen)
 	a.inspectData(seen)
 	a.followChanges(seen)
 	a.learn(seen)
@@ -144,7 +154,9 @@ func (a *agent) connect() error {
 
 func (a *agent) inspectData(seen *view) {
 	var err error
-	seen.hasData, err = runner.HasData(a.DataDir)
+	if err = a.missingDisk(); err == nil {
+		seen.hasData, err = runner.HasData(a.DataDir)
+	}
 	seen.addFault(err)
 
 	seen.dataInUse, err = a.dataInUse()
@@ -189,7 +201,7 @@ func (a *agent) learn(seen *view) {
 		known.Unexplained, known.HadData = false, true
 	}
 	if seen.etcdAnswers() {
-		a.last.dataVersion = ""
+		a.last.dataVersion, a.last.answered = "", seen.answer
 		if seen.answer.MemberID != known.Peer.ID {
 			// The node was reset and has joined again, which this journal outlasts.
 			known.ClusterID, known.Peer = "", v1.Peer{}
@@ -200,6 +212,7 @@ func (a *agent) learn(seen *view) {
 			known.ClusterID, known.Peer = answer.ClusterID, answer.Members[i]
 			known.Peer.ClientURL = seen.clientURL
 			a.journal.Sequence = max(a.journal.Sequence, a.journal.RestoredSequence)
+			a.journal.ClientURLs = retention.ClientURLs(answer)
 		}
 	}
 	if seen.etcdServes() {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/retention"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
@@ -45,10 +45,16 @@ func (a *agent) retire(seen *view) error {
 
 // asidePath is inside the data directory, since that may be a disk of its own.
 func (a *agent) asidePath(memberID string) string {
-	return filepath.Join(a.DataDir, fmt.Sprintf("removed-%s-%d", memberID, time.Now().Unix()))
+	return retention.RemovedPath(a.copies().RemovedPrefix, memberID)
 }
 
+// isRetiring is false while the data's disk is away, which may be for ever.
+func (a *agent) isRetiring() bool { return a.journal.Member.Retiring != "" && a.missingDisk() == nil }
+
 func (a *agent) moveDataTo(path string) error {
+	if err := a.missingDisk(); err != nil {
+		return err
+	}
 	if err := os.Rename(filepath.Join(a.DataDir, "member"), path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -75,7 +81,7 @@ func (a *agent) finishRetiring(seen *view) bool {
 		// The retirement was interrupted, or a new member has come. Neither has data to move yet.
 		known.Retiring = ""
 	}
-	if known.Retiring == "" || !a.progress.data.freeFor(seen.dataInUse, a.quietBeforeMoving()) {
+	if !a.isRetiring() || !a.progress.data.freeFor(seen.dataInUse, a.quietBeforeMoving()) {
 		return false
 	}
 	if err := a.moveDataTo(known.Retiring); err != nil {

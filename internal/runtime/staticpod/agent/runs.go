@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,7 +56,11 @@ func (a *agent) latestRun(pod *corev1.Pod, container string) run {
 		logs, _ := filepath.Glob(filepath.Join(dir, container, "*.log"))
 		for _, log := range logs {
 			restarts, err := strconv.Atoi(strings.TrimSuffix(filepath.Base(log), ".log"))
-			if info, statErr := os.Stat(log); err == nil && statErr == nil && !info.ModTime().Before(writtenAt) {
+			info, statErr := os.Stat(log)
+			if statErr != nil {
+				info, statErr = os.Lstat(log)
+			}
+			if err == nil && statErr == nil && !info.ModTime().Before(writtenAt) {
 				latest, writtenAt = run{uidOf(dir), restarts, log}, info.ModTime()
 			}
 		}
@@ -69,15 +75,16 @@ func (a *agent) runOf(manifest *found) run {
 	return a.latestRun(manifest.Pod, manifest.Container.Name)
 }
 
-// output strips the container runtime's time, stream and tag from each line.
-func (r run) output() string {
-	var text strings.Builder
-	for line := range strings.Lines(runner.LogTail(r.log, 0)) {
-		if fields := strings.SplitN(line, " ", 4); len(fields) == 4 {
-			text.WriteString(fields[3])
+func (r run) output() string { return runner.LogTail(r.log, 0) }
+
+func (r run) lastWords() string { return runner.LastWordsIn(r.log, 0) }
+
+// unreachable is for cri-dockerd, which makes each log a link into Docker's own directory.
+func (r run) unreachable() error {
+	if target, err := os.Readlink(r.log); err == nil {
+		if _, err := os.Stat(r.log); err != nil {
+			return fmt.Errorf("etcd's log is a link into %s, which must be mounted in the agent at the same path (%w)", filepath.Dir(filepath.Dir(target)), errors.Unwrap(err))
 		}
 	}
-	return text.String()
+	return nil
 }
-
-func (r run) lastWords() string { return runner.LastWords(r.output()) }

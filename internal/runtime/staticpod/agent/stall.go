@@ -3,13 +3,10 @@ package agent
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 const (
@@ -17,7 +14,8 @@ const (
 	joinerStartsWithin = time.Minute
 	// kubeletStopsWithin is several times what the kubelet takes to stop a container.
 	kubeletStopsWithin = 3 * time.Second
-	// joinerFile holds the learner's manifest while its container is being stopped.
+	// joinerFile holds the learner's manifest while its container is being stopped. Each tick
+	// begins by putting it back, in case the agent has died in between.
 	joinerFile = ".etcdplan-joiner-" + etcdFile
 	// noImage is no valid name, so the kubelet stops the container and pulls nothing.
 	noImage = "RESTARTING"
@@ -55,7 +53,7 @@ func (a *agent) endLearnerStall(ctx context.Context, seen *view) {
 	case runner.HasCaughtUp(seen.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, seen.clientURL):
 		a.Log.Info("the learner has caught up, but serves nobody; restarting it")
 		stopped, err := a.stopContainer(seen)
-		seen.addFault(errors.Join(err, a.restoreJoiner()))
+		seen.addFault(errors.Join(err, a.putBack(joinerFile, etcdFile)))
 		if j.stopping = true; stopped || err != nil {
 			*j = joiner{}
 		}
@@ -83,12 +81,4 @@ func (a *agent) stopContainer(seen *view) (stopped bool, err error) {
 		}
 	}
 	return false, nil
-}
-
-// restoreJoiner puts the learner's manifest back. Each tick begins with it, in case the agent has died in between.
-func (a *agent) restoreJoiner() error {
-	if _, err := os.Stat(a.manifestPath(joinerFile)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return errors.Join(os.Rename(a.manifestPath(joinerFile), a.manifestPath(etcdFile)), snapshot.Sync(a.ManifestsDir))
 }

@@ -1,31 +1,216 @@
 package agent
 
 import (
-	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
+
+// The standby is a copy of the agent as a static pod. After a reboot with no API server, the kubelet
+// starts no other kind. It also outlasts the agent on a node that has left.
+//
+// A static pod has no pull secret, and a kubelet may deny it an image that another pod pulled with one.
+// So the standby can also borrow etcd's image, and run the agent's binary from the state directory.
 
 const (
 	standbyName      = ownPrefix + "standby"
 	standbyContainer = "standby"
-	standbyInterval  = 500 * time.Millisecond
+	// standbyStartsWithin is many times what the kubelet needs for an image that it has.
+	standbyStartsWithin = 30 * time.Second
 )
 
-// postStandby puts a copy of the agent on the node as a static pod. After a reboot with no
-// API server, the kubelet starts no other kind.
+// posting is what the agent knows of its standby.
+type posting struct {
+	// etcdImage runs etcdBinary. If holdsImage is set, a rollback needs that image, and the
+	// standby keeps it in use, so that the kubelet does not delete it.
+	etcdImage, etcdBinary string
+	holdsImage            bool
+	// otherWay is true if the standby is to run in the way that is not the likelier to work.
+	otherWay bool
+
+	// token names the posted standby, which locks a file of that name while it runs. It is empty if there is none.
+	token string
+	// copied is true once the state directory has this agent's binary.
+	copied bool
+	// missingSince is zero while it runs.
+	missingSince time.Time
+	// failures are why it has not started, by whether it borrowed etcd's image.
+	failures map[bool]string
+}
+
+func (o Options) standbyDir() string { return filepath.Join(o.StateDir, "standby") }
+
+// keepStandby posts the standby well before a step, since the planner waits until it runs.
+func (a *agent) keepStandby(ctx context.Context, seen *view, spec *v1.EtcdMemberSpec, forgotten bool) {
+	p := &a.standby
+	if a.journal.Step != nil || forgotten && a.link.syncedAt.Load() == nil {
+		return
+	}
+	inRollout := seen.etcd != nil && (spec.Baseline != nil || slices.ContainsFunc(slices.Collect(maps.Values(a.checks)), (*check).hasPod))
+	if !inRollout && p.holdsImage && len(spec.Checks) > 0 {
+		// The restart is over, and the planner has yet to say whether the rollout is.
+		return
+	}
+	a.noteEtcdImage(seen, spec.Baseline)
+	p.holdsImage = inRollout
+
+	in := spec.Instruction
+	restartsAPIServer := in != nil && in.Task == v1.TaskRestartAPIServer && in.Sequence > a.journal.Sequence
+	if !inRollout && !restartsAPIServer && (!forgotten || seen.etcd != nil || !a.hasCopiesToExpire()) {
+		a.dismissStandby()
+		return
+	}
+
+	switch {
+	case a.standbyRuns():
+		p.missingSince, p.failures = time.Time{}, nil
+	case p.missingSince.IsZero():
+		p.missingSince = time.Now()
+	case time.Since(p.missingSince) > standbyStartsWithin:
+		a.standbyHasFailed(a.whyNoStandby(ctx))
+	}
+	if err := a.postStandby(); err != nil {
+		a.standbyHasFailed(err.Error())
+	}
+}
+
+func (a *agent) noteEtcdImage(seen *view, baseline *v1.MemberConfig) {
+	etcd := seen.etcd
+	if etcd == nil && a.journal.Former != nil {
+		etcd, _ = a.journal.Former.parse(manifest.Etcd) // it was parsed before it left
+	}
+	if etcd == nil {
+		if a.vacancy != nil {
+			a.standby.etcdImage = a.vacancy.Image
+		}
+		return
+	}
+	a.standby.etcdImage, a.standby.etcdBinary = etcd.Container.Image, etcd.Binary
+	if baseline != nil && !baseline.Legacy {
+		a.standby.etcdImage = a.imageFor(*baseline, etcd)
+	}
+}
+
+func (a *agent) standbyBorrowsImage() bool {
+	own := a.link.ownPod.Load()
+	return a.standby.etcdImage != "" && (own != nil && len(own.Spec.ImagePullSecrets) > 0) != a.standby.otherWay
+}
+
+// standbyHasFailed keeps the first cause for each way, since the kubelet words one failure in several.
+func (a *agent) standbyHasFailed(why string) {
+	p, borrowed := &a.standby, a.standbyBorrowsImage()
+	if p.failures == nil {
+		p.failures = map[bool]string{}
+	}
+	if p.failures[borrowed] == "" {
+		a.Log.Error(errors.New(why), "the standby has not started", "inEtcdsImage", borrowed)
+		p.failures[borrowed] = runner.PlainText(why)
+	}
+	p.otherWay, p.missingSince = !p.otherWay, time.Now()
+}
+
+func (a *agent) whyNoStandby(ctx context.Context) string {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a.Namespace, Name: standbyName}}
+	mirror, err := a.link.pod(ctx, a.mirrorName(standbyName))
+	if err != nil {
+		return cmp.Or(a.latestRun(pod, standbyContainer).lastWords(), "its pod cannot be read: "+err.Error())
+	}
+	for _, container := range slices.Concat(mirror.Status.InitContainerStatuses, mirror.Status.ContainerStatuses) {
+		end := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated)
+		if end != nil && end.ExitCode != 0 {
+			return cmp.Or(end.Message, a.latestRun(pod, container.Name).lastWords(), end.Reason)
+		}
+	}
+	return cmp.Or(kube.WhyPending(mirror, time.Now()), mirror.Status.Message, "the kubelet has not started it")
+}
+
+// standbyStatus is nil if the standby runs, or is not needed.
+func (a *agent) standbyStatus() *v1.NoStandby {
+	const what = "the static pod " + standbyName + ", which undoes a restart after a reboot,"
+	switch p := a.standby; {
+	case p.missingSince.IsZero() || a.standbyRuns():
+		return nil
+	case p.etcdImage == "" && len(p.failures) > 0:
+		return &v1.NoStandby{Error: fmt.Sprintf("%s does not start from the agent's image (%s)", what, p.failures[false])}
+	case len(p.failures) < 2:
+		return &v1.NoStandby{}
+	default:
+		return &v1.NoStandby{Error: fmt.Sprintf("%s starts neither from the agent's image (%s) nor from etcd's (%s)", what, p.failures[false], p.failures[true])}
+	}
+}
+
+// awaitStandby is for a step that the planner has not held for it.
+func (a *agent) awaitStandby() error {
+	if a.standbyRuns() {
+		return nil
+	}
+	if missing := a.standbyStatus(); missing != nil && missing.Error != "" {
+		return errors.New(missing.Error)
+	}
+	return errNotYet
+}
+
+// standbyRuns needs the standby's own word. A log may be an earlier pod's, or that of a start that failed.
+func (a *agent) standbyRuns() bool {
+	if a.standby.token == "" {
+		return false
+	}
+	unlock, err := snapshot.TryLock(filepath.Join(a.standbyDir(), a.standby.token), syscall.LOCK_EX)
+	if unlock != nil {
+		unlock()
+	}
+	return unlock == nil && err == nil
+}
+
+// postStandby leaves a standby alone that is posted as it should be.
 func (a *agent) postStandby() error {
 	own := a.link.ownPod.Load()
 	if own == nil {
 		return errors.New("the agent has not yet read its own pod")
 	}
+	spec := a.standbySpec(own)
+	token := fmt.Sprintf("%.8x", sha256.Sum256([]byte(own.Spec.Containers[0].Image+spec.String())))
+	if _, err := os.Stat(a.manifestPath(standbyName + ".yaml")); err == nil && token == a.standby.token {
+		return nil
+	}
+
+	container := &spec.Containers[0]
+	container.Args = append(container.Args, "--pod="+token)
+	if err := errors.Join(os.MkdirAll(a.standbyDir(), 0o700), os.WriteFile(filepath.Join(a.standbyDir(), token), nil, private)); err != nil {
+		return err
+	}
+	if len(container.Command) > 0 && !a.standby.copied {
+		if err := copyProgram(a.program, container.Command[0]); err != nil {
+			return fmt.Errorf("copying the agent's binary: %w", err)
+		}
+		a.standby.copied = true
+	}
+	if err := a.writeOwnPod(standbyName, spec); err != nil {
+		return err
+	}
+	a.standby.token, a.standby.missingSince = token, time.Now()
+	return nil
+}
+
+func (a *agent) standbySpec(own *corev1.Pod) corev1.PodSpec {
 	agent := own.Spec.Containers[0]
 	onHost := slices.DeleteFunc(slices.Clone(own.Spec.Volumes), func(v corev1.Volume) bool { return v.HostPath == nil })
 	container := corev1.Container{
@@ -39,9 +224,39 @@ func (a *agent) postStandby() error {
 			return !slices.ContainsFunc(onHost, func(v corev1.Volume) bool { return v.Name == mount.Name })
 		}),
 	}
-	return a.writeOwnPod(standbyName, corev1.PodSpec{
-		Containers: []corev1.Container{container}, Volumes: onHost, SecurityContext: own.Spec.SecurityContext,
-	})
+	spec := corev1.PodSpec{Volumes: onHost, SecurityContext: own.Spec.SecurityContext}
+	switch p := a.standby; {
+	case a.standbyBorrowsImage():
+		container.Image, container.Command = p.etcdImage, []string{filepath.Join(a.standbyDir(), "etcdplan-controller")}
+	case p.holdsImage:
+		// Even under disk pressure, the kubelet keeps the containers of a pod that still runs.
+		spec.InitContainers = []corev1.Container{{
+			Name: "keep-image", Image: p.etcdImage, ImagePullPolicy: corev1.PullIfNotPresent,
+			Command: append([]string{p.etcdBinary}, runner.TrialArgs(nil)...), SecurityContext: kube.RestrictedContainer(),
+		}}
+	}
+	spec.Containers = []corev1.Container{container}
+	return spec
+}
+
+func copyProgram(from, to string) error {
+	program, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = program.Close() }()
+	info, err := program.Stat()
+	if err != nil {
+		return err
+	}
+	staged := stagingPath(to)
+	if err := errors.Join(os.RemoveAll(staged), snapshot.NeedRoomFor("it", filepath.Dir(to), info.Size())); err != nil {
+		return err
+	}
+	if err := snapshot.WriteFile(staged, program); err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(staged, 0o700), os.Rename(staged, to), snapshot.Sync(filepath.Dir(to)), snapshot.Sync(filepath.Dir(filepath.Dir(to))))
 }
 
 // writeOwnPod uses the host's network, so that the pod needs no network plugin.
@@ -60,46 +275,8 @@ func (a *agent) writeOwnPod(name string, spec corev1.PodSpec) error {
 }
 
 func (a *agent) dismissStandby() {
-	if err := removeDurably(a.manifestPath(standbyName + ".yaml")); err != nil {
-		a.Log.Error(err, "could not remove the standby's manifest")
+	a.standby = posting{etcdImage: a.standby.etcdImage, etcdBinary: a.standby.etcdBinary, otherWay: a.standby.otherWay}
+	if err := errors.Join(removeDurably(a.manifestPath(standbyName+".yaml")), os.RemoveAll(a.standbyDir())); err != nil {
+		a.Log.Error(err, "could not remove the standby")
 	}
-}
-
-// RunStandby carries a step on whenever no agent is there to, and takes no instruction.
-func RunStandby(ctx context.Context, options Options) error {
-	a := newAgent(options, nil)
-	defer a.close()
-	for {
-		if err := a.standIn(ctx); err != nil {
-			a.Log.Error(err, "could not stand in for the agent")
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(standbyInterval):
-		}
-	}
-}
-
-// standIn holds the lock for one tick only, so that an agent that starts gets it.
-func (a *agent) standIn(ctx context.Context) error {
-	unlock, err := a.lockState()
-	if unlock == nil {
-		a.progress = progress{}
-		return err
-	}
-	defer unlock()
-	// What a full disk kept out of the file still holds, unless an agent has written since.
-	if stored, err := a.loadJournal(); err != nil {
-		return err
-	} else if a.journal == nil || !bytes.Equal(stored.saved, a.journal.saved) {
-		a.journal = stored
-	}
-	if step := a.journal.Step; step != nil && a.api == nil {
-		if a.api, err = newAPIServerClient(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: step.APIServerCA}}); err != nil {
-			return err
-		}
-	}
-	a.tick(ctx, nil)
-	return nil
 }

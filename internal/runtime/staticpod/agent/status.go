@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -21,8 +22,9 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 	status := v1.EtcdMemberStatus{
 		State: v1.StateStopped, Incarnation: a.journal.Incarnation, ClusterID: known.ClusterID, MemberID: known.Peer.ID,
 		Config: a.configOf(seen.etcd), Data: a.dataState(seen), DataVersion: a.last.dataVersion,
+		DataRevision: a.dataRevision(seen), BeforeRestore: a.journal.BeforeRestore,
 		Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
-		Restarting:          a.journal.Step != nil || known.Retiring != "" || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
+		Restarting:          a.journal.Step != nil || a.isRetiring() || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
 		Joining:             a.joiner.mayStall(),
 		Address:             a.address(seen),
 		CertificateNotAfter: a.firstExpiry(), Manifest: a.manifestStatus(seen), APIServer: a.apiServerStatus(seen),
@@ -57,7 +59,7 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 func (a *agent) dataState(seen *view) v1.DataState {
 	known := a.journal.Member
 	switch {
-	case seen.hasData && (!known.HadData || !seen.startedOver()):
+	case seen.hasData && (!known.HadData || !a.startedOver(seen)):
 		return v1.DataPresent
 	case len(seen.faults) > 0 || known.Unexplained:
 		return ""
@@ -70,8 +72,45 @@ func (a *agent) dataState(seen *view) v1.DataState {
 
 // startedOver finds a loss that the kubelet has covered up. On an empty directory etcd writes a
 // new log and database under its old ID, and dies when the leader names an entry that it once had.
-func (v *view) startedOver() bool {
-	return !v.dataInUse && !v.etcdAnswers() && strings.Contains(v.etcdRun.lastWords(), "is out of range [lastIndex(0)]")
+// A database with keys is not that one: its disk was mounted after that run.
+func (a *agent) startedOver(seen *view) bool {
+	return !seen.dataInUse && !seen.etcdAnswers() && a.storedRevision(seen) == 0 &&
+		strings.Contains(seen.etcdRun.lastWords(), "is out of range [lastIndex(0)]")
+}
+
+// dataRevision is 0 while etcd answers, so that client traffic changes no status.
+func (a *agent) dataRevision(seen *view) int64 {
+	known, answered := a.journal.Member, a.last.answered
+	switch {
+	case seen.etcdAnswers() || known.Peer.ID == "" || known.Retiring != "":
+		return 0
+	case answered.ClusterID == known.ClusterID && answered.MemberID == known.Peer.ID:
+		return max(answered.Revision, a.storedRevision(seen))
+	default:
+		return a.storedRevision(seen)
+	}
+}
+
+// storedRevision is that of a database, as it was when it last changed.
+type storedRevision struct {
+	database os.FileInfo
+	revision int64
+}
+
+// storedRevision keeps what it has read while an etcd that does not answer has the database open.
+func (a *agent) storedRevision(seen *view) int64 {
+	stored := &a.last.stored
+	info, err := os.Stat(runner.Database(a.DataDir))
+	if err != nil || !seen.hasData || !os.SameFile(info, stored.database) {
+		*stored = storedRevision{}
+	}
+	if err == nil && seen.hasData && !seen.dataInUse && (stored.database == nil || !info.ModTime().Equal(stored.database.ModTime())) {
+		stored.database = info
+		if stored.revision, err = runner.Revision(runner.Database(a.DataDir)); err != nil {
+			a.Log.Error(err, "cannot read the revision of the stopped etcd's database")
+		}
+	}
+	return stored.revision
 }
 
 func (a *agent) lastExit(seen *view) string {
@@ -98,7 +137,10 @@ func (a *agent) fault(seen *view) error {
 	case seen.etcd != nil && seen.etcdServes() && !seen.hasData:
 		faults = append(faults, fmt.Errorf("etcd serves, but %s holds no data", a.DataDir))
 	case seen.etcd != nil && seen.etcdServes() && seen.etcdRun.pod == "" && a.journal.Step == nil && !a.isChanging(manifest.Etcd):
-		faults = append(faults, fmt.Errorf("etcd serves, but %s has no log of the pod in %s", a.PodLogsDir, seen.etcd.File))
+		faults = append(faults, fmt.Errorf("etcd serves, but %s has no log of the pod in %s; set the agent's --pod-logs-dir, or under Docker use the log driver json-file",
+			a.PodLogsDir, seen.etcd.File))
+	case seen.etcdServes() && seen.dataInUse && a.journal.Step == nil:
+		faults = append(faults, seen.etcdRun.unreachable())
 	}
 	return cmp.Or(append(faults,
 		snapshot.NeedRoom(a.StateDir, roomForManifests), snapshot.NeedRoom(a.ManifestsDir, roomForManifests), snapshot.NeedRoom(a.DataDir, snapshot.RoomForEtcd))...)

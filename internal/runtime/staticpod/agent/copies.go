@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"context"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/retention"
+)
+
+func (a *agent) copies() retention.Host {
+	return retention.Host{
+		RemovedPrefix: filepath.Join(a.DataDir, "removed-"), Database: filepath.Join("snap", "db"),
+		SnapshotsDir: filepath.Join(a.StateDir, "snapshots"), MemberID: a.journal.Member.Peer.ID,
+	}
+}
+
+// hasCopiesToExpire is false on a host that has been released.
+func (a *agent) hasCopiesToExpire() bool {
+	copies, _ := a.copies().Copies() // the sweep reports the error
+	return a.journal.Managed && len(copies) > 0
+}
+
+// expireCopies keeps out of the way of a step, since a member that is down takes seconds to ask.
+func (a *agent) expireCopies(ctx context.Context, seen *view) {
+	if a.journal.Step != nil || a.joiner.mayStall() || time.Since(a.sweptAt) < retention.Interval || !a.journal.Managed || a.credentials == nil {
+		return
+	}
+	a.sweptAt = time.Now()
+	host := a.copies()
+	host.ClientURL = seen.clientURL
+	copies, err := host.Copies()
+	// A member's snapshots are the plan's to keep.
+	if err == nil && !slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || !seen.etcdServes() }) {
+		a.sweeper = retention.Sweeper{}
+		return
+	}
+
+	clientURLs := a.journal.ClientURLs
+	if server := a.apiServerStatus(seen); server != nil {
+		clientURLs = slices.Concat(clientURLs, server.Endpoints)
+	}
+	members := etcd.NewClient(a.credentials)
+	defer members.Close()
+	swept, err := a.sweeper.Sweep(ctx, members, clientURLs, host, time.Now())
+	if err != nil {
+		a.Log.Error(err, "could not expire the copies of etcd's data")
+	}
+	if len(swept.Deleted) > 0 {
+		a.Log.Info("deleted expired copies of etcd's data", "paths", swept.Deleted)
+	}
+	if len(swept.ClientURLs) > 0 {
+		a.journal.ClientURLs = swept.ClientURLs
+	}
+}
+
+// handOverCopies is for an agent that is being stopped. It may not return, as when its Node is deleted or loses its label.
+func (a *agent) handOverCopies() {
+	if a.journal.Step != nil || !a.hasCopiesToExpire() {
+		return
+	}
+	a.standby.holdsImage = false
+	if err := a.postStandby(); err != nil {
+		a.Log.Error(err, "could not leave a standby to expire the copies of etcd's data")
+	}
+}
+
+// keptData is what restores have set aside, or nil.
+func (a *agent) keptData() *v1.KeptData {
+	pattern := filepath.Join(a.DataDir, "before-restore-*")
+	dirs, _ := filepath.Glob(pattern) // the pattern is sound
+	if len(dirs) == 0 {
+		return nil
+	}
+	kept := &v1.KeptData{Where: pattern}
+	for _, dir := range dirs {
+		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error { // a person may be deleting it
+			if err == nil && !info.IsDir() {
+				kept.Bytes += info.Size()
+			}
+			return err
+		})
+	}
+	return kept
+}

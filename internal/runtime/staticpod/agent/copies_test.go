@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"k8s.io/client-go/rest"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/retention"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+func (h *host) writeRevision(database string, revision uint64) {
+	h.must(os.MkdirAll(filepath.Dir(database), 0o700))
+	db := must.Have(bolt.Open(database, 0o600, &bolt.Options{NoSync: true}))(h.t)
+	h.must(errors.Join(db.Update(func(tx *bolt.Tx) error {
+		return must.Have(tx.CreateBucketIfNotExists([]byte("key")))(h.t).Put(binary.BigEndian.AppendUint64(nil, revision), nil)
+	}), db.Close()))
+}
+
+// startRealEtcd founds a cluster of one member, which trusts the host's certificates.
+func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
+	t := h.t
+	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)
+	pair := must.Have(authority.Issue("n1", []string{"127.0.0.1"}))(t)
+	h.write(h.pkiPath("ca.crt"), string(authority.CertPEM()))
+	h.must(errors.Join(pair.Write(h.PKIDir, "healthcheck-client"), pair.Write(h.PKIDir, "server"), h.connect()))
+
+	peerURL := "http" + h.unusedURL()[len("https"):]
+	process := must.Have(child.Start(exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), "3.6.17"))(t),
+		"--data-dir="+dataDir, "--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
+		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
+		"--cert-file="+h.pkiPath("server.crt"), "--key-file="+h.pkiPath("server.key"), "--trusted-ca-file="+h.pkiPath("ca.crt"))))(t)
+	t.Cleanup(func() { process.Stop(0) })
+	for deadline := time.Now().Add(time.Minute); !h.etcd.Ask(t.Context(), clientURL).Quorate; time.Sleep(busyInterval) {
+		if time.Now().After(deadline) {
+			t.Fatal("etcd does not serve")
+		}
+	}
+	return process
+}
+
+func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
+	h := newBlankHost(t)
+	h.journal.ClientURLs = []string{h.unusedURL()}
+	longAgo := time.Now().Add(-2 * retention.Age)
+	saved := filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", longAgo))
+	h.writeRevision(saved, 1)
+	h.must(os.Chtimes(saved, time.Time{}, longAgo))
+	for i := range retention.Count + 1 {
+		h.writeRevision(filepath.Join(h.DataDir, fmt.Sprintf("removed-a%d-%d", i, longAgo.Unix()), "snap", "db"), 1)
+	}
+	h.write(filepath.Join(h.DataDir, "before-restore-20200101T000000.000Z", "snap", "db"), "12345")
+	left := func() int { return len(must.Have(h.copies().Copies())(t)) }
+
+	expect(t, "what a restore set aside", h.report(v1.EtcdMemberSpec{}).KeptData, &v1.KeptData{Where: filepath.Join(h.DataDir, "before-restore-*"), Bytes: 5})
+	expect(t, "the files of a spare", h.files(), nil)
+	h.tick(t.Context(), nil)
+	expect(t, "the files once its EtcdMember is gone", h.files(), []string{standbyName + ".yaml"})
+
+	standby := newAgent(h.Options, nil)
+	t.Cleanup(standby.close)
+	sweep := func() {
+		standby.sweptAt = time.Time{}
+		h.must(standby.standIn(t.Context()))
+	}
+	cluster := h.startRealEtcd(t.TempDir(), h.journal.ClientURLs[0])
+	cluster.Signal(syscall.SIGSTOP)
+	sweep()
+	expect(t, "copies while the cluster is down", left(), retention.Count+2)
+
+	// The cluster has been whole for long enough at the last of these sweeps.
+	cluster.Signal(syscall.SIGCONT)
+	for _, ago := range []time.Duration{retention.Settle, retention.Settle / 2} {
+		must.Have(standby.sweeper.Sweep(t.Context(), h.etcd, h.journal.ClientURLs, retention.Host{}, time.Now().Add(-ago)))(t)
+	}
+	sweep()
+	expect(t, "copies while the cluster is whole", left(), 0)
+	expect(t, "the files afterwards", h.files(), nil)
+	expect(t, "what a restore set aside", h.keptData().Bytes, 5)
+}
+
+func TestAnAgentThatIsStoppedLeavesItsCopiesToAStandby(t *testing.T) {
+	for released, want := range map[bool][]string{false: {etcdFile, standbyName + ".yaml"}, true: {etcdFile}} {
+		h := newHost(t)
+		h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", time.Now())), 1)
+		h.link.config = &rest.Config{}
+		h.link.latestSpec.Store(&v1.EtcdMemberSpec{Released: released})
+		stopped, stop := context.WithCancel(t.Context())
+		stop()
+		h.must(Run(stopped, h.Options, h.link))
+		expect(t, "the files", h.files(), want)
+
+		h.report(v1.EtcdMemberSpec{})
+		expect(t, "the files once an agent is back", h.files(), []string{etcdFile})
+	}
+}

@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/manifest"
+)
+
+const adoptedImage = "mirror.example.com/etcd:3.6.5-1"
+
+func (h *host) postedStandby() corev1.PodSpec {
+	h.t.Helper()
+	pod, err := manifest.Parse([]byte(h.manifest(standbyName + ".yaml")))
+	h.must(err)
+	return pod.Spec
+}
+
+// startStandby does in the kubelet's place what the posted standby does first.
+func (h *host) startStandby() (stop func()) {
+	args := h.postedStandby().Containers[0].Args
+	options := h.Options
+	options.Pod = strings.TrimPrefix(args[len(args)-1], "--pod=")
+	stop = newAgent(options, nil).showItRuns()
+	h.t.Cleanup(stop)
+	return stop
+}
+
+func (h *host) useSmallProgram() {
+	h.program = filepath.Join(h.t.TempDir(), "agent")
+	h.write(h.program, "the agent")
+}
+
+func TestAStandbyCountsOnlyWhileItRuns(t *testing.T) {
+	h := newHost(t)
+	spec := v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.7.4")}}
+	expect(t, "at rest", h.report(v1.EtcdMemberSpec{}).NoStandby, nil)
+	h.write(filepath.Join(h.PodLogsDir, h.Namespace+"_"+standbyName+"-n1_uid", standbyContainer, "0.log"), "")
+	expect(t, "with only a log", h.report(spec).NoStandby, &v1.NoStandby{})
+	stop := h.startStandby()
+	expect(t, "while it runs", h.report(spec).NoStandby, nil)
+	stop()
+	expect(t, "once it has ended", h.report(spec).NoStandby, &v1.NoStandby{})
+}
+
+func TestWithAPullSecretTheStandbyBorrowsEtcdsImage(t *testing.T) {
+	h := newHost(t)
+	h.useSmallProgram()
+	h.link.ownPod.Load().Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "registry"}}
+	h.check(config("3.7.4"))
+
+	container := h.postedStandby().Containers[0]
+	expect(t, "the image", container.Image, adoptedImage)
+	program, err := os.ReadFile(container.Command[0])
+	h.must(err)
+	expect(t, "the program", string(program), "the agent")
+
+	h.report(v1.EtcdMemberSpec{})
+	_, err = os.Stat(container.Command[0])
+	expect(t, "the copy is gone", os.IsNotExist(err), true)
+}
+
+func TestAStandbyThatStartsInNeitherWayIsReported(t *testing.T) {
+	h := newHost(t)
+	h.useSmallProgram()
+	spec := v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.7.4")}}
+	mirror := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, Name: h.mirrorName(standbyName)}}
+	h.must(h.link.client.Create(t.Context(), mirror))
+	failWith := func(state corev1.ContainerState) *v1.NoStandby {
+		mirror.Status = corev1.PodStatus{Phase: corev1.PodPending, ContainerStatuses: []corev1.ContainerStatus{{Image: "controller", State: state}}}
+		h.must(h.link.client.Status().Update(t.Context(), mirror))
+		h.standby.missingSince = time.Now().Add(-2 * standbyStartsWithin)
+		return h.report(spec).NoStandby
+	}
+
+	h.report(spec)
+	expect(t, "the first image", h.postedStandby().Containers[0].Image, "controller")
+	expect(t, "after one way", failWith(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}), &v1.NoStandby{})
+	expect(t, "the second image", h.postedStandby().Containers[0].Image, adoptedImage)
+	missing := failWith(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 128, Message: "exec: permission denied"}})
+	expectText(t, missing.Error, "the image controller cannot be pulled", "exec: permission denied")
+	expectText(t, h.awaitStandby().Error(), "after a reboot")
+
+	h.startStandby()
+	expect(t, "once it runs", h.report(spec).NoStandby, nil)
+}
+
+func TestTheOldImageIsInUseUntilTheRolloutEnds(t *testing.T) {
+	h := newHost(t)
+	baseline, next := config("3.6.5"), config("3.7.4")
+	expectHeld := func(when string, spec v1.EtcdMemberSpec) {
+		t.Helper()
+		h.report(spec)
+		expect(t, "the image held "+when, h.postedStandby().InitContainers[0].Image, adoptedImage)
+	}
+	// What a serving etcd would have taught the agent.
+	h.journal.Member.AdoptedImage, h.journal.Member.Images = adoptedImage, map[string]string{"3.6.5": adoptedImage}
+
+	h.restart(next)
+	expectHeld("in the step", v1.EtcdMemberSpec{})
+	h.end(h.journal.Step)
+	expectHeld("before the planner has heard of its end", v1.EtcdMemberSpec{Checks: []v1.MemberConfig{next}})
+	expectHeld("while others restart", v1.EtcdMemberSpec{Baseline: &baseline})
+	h.boot(h.Options)
+	expectHeld("after a reboot", v1.EtcdMemberSpec{Baseline: &baseline})
+
+	h.report(v1.EtcdMemberSpec{})
+	expect(t, "the files afterwards", h.files(), []string{etcdFile})
+}

@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/etcdplan/etcdplan/internal/retention"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+)
+
+const standbyInterval = 500 * time.Millisecond
+
+// RunStandby carries a step on whenever no agent is there to, and expires the copies on a node that
+// has lost its agent. It takes no instruction. It returns an error if it must be started anew.
+func RunStandby(ctx context.Context, options Options) error {
+	a := newAgent(options, nil)
+	defer a.close()
+	unlock := func() {}
+	defer func() { unlock() }()
+	for mounts := a.mountSources(); ctx.Err() == nil; {
+		if a.mountSources() != mounts {
+			return errRemounted
+		}
+		// The agent may make the file anew, so the lock is taken anew too.
+		earlier := unlock
+		unlock = a.showItRuns()
+		earlier()
+
+		pause := standbyInterval
+		if err := a.standIn(ctx); err != nil {
+			a.Log.Error(err, "could not stand in for the agent")
+		} else if !a.aloneSince.IsZero() && a.journal.Step == nil {
+			pause = idleInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+	return nil
+}
+
+func (a *agent) showItRuns() (unlock func()) {
+	unlock, err := snapshot.TryLock(filepath.Join(a.standbyDir(), a.Pod), syscall.LOCK_SH)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		a.Log.Error(err, "cannot show the agent that its standby runs")
+	}
+	if unlock == nil {
+		return func() {}
+	}
+	return unlock
+}
+
+// standIn holds the lock for one tick only, so that an agent that starts gets it.
+func (a *agent) standIn(ctx context.Context) error {
+	unlock, err := a.lockState()
+	if unlock == nil {
+		a.progress, a.aloneSince = progress{}, time.Time{}
+		return err
+	}
+	defer unlock()
+	if a.aloneSince.IsZero() {
+		a.aloneSince = time.Now()
+	}
+	// What a full disk kept out of the file still holds, unless an agent has written since.
+	if stored, err := a.loadJournal(); err != nil {
+		return err
+	} else if a.journal == nil || !bytes.Equal(stored.saved, a.journal.saved) {
+		a.journal = stored
+	}
+	if step := a.journal.Step; step != nil && a.api == nil {
+		if a.api, err = newAPIServerClient(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: step.APIServerCA}}); err != nil {
+			return err
+		}
+	}
+	a.tick(ctx, nil)
+	return nil
+}
+
+// standDownIfDone has the standby remove itself. On a node that keeps its member, it waits only
+// for a while: the agent may have gone because the node is about to leave, or with the controller.
+func (a *agent) standDownIfDone(seen *view) {
+	stays := seen.etcdServes() && time.Since(a.aloneSince) > retention.Age
+	if a.journal.Step == nil && (stays || !a.hasCopiesToExpire()) {
+		a.dismissStandby()
+	}
+}
