@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/go-logr/logr"
+
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -23,6 +25,8 @@ type cacheWatch struct {
 	// settled is the last look at which no compaction was running, if there has been one.
 	settled *compactions
 	hash    planner.Hash
+	// fault is the last one that was logged.
+	fault string
 }
 
 // CachedHashes are those that the members computed during their latest compaction. They cost the
@@ -33,7 +37,10 @@ func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[stri
 		watch := c.caches[clientURL]
 		c.mu.Unlock()
 		if time.Since(watch.lookedAt) >= lookForCompactionEvery {
-			watch = c.lookAtCache(ctx, clientURL, watch)
+			if err := c.lookAtCache(ctx, clientURL, &watch); err != nil && Cause(err) != watch.fault {
+				watch.fault = Cause(err)
+				logr.FromContextOrDiscard(ctx).Error(err, "cannot read the hash of a member's latest compaction", "member", clientURL)
+			}
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -42,17 +49,20 @@ func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[stri
 	})
 }
 
-func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch cacheWatch) cacheWatch {
+func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch *cacheWatch) error {
 	watch.lookedAt = time.Now()
-	page := c.metrics(ctx, clientURL+"/metrics")
+	page, err := c.metrics(ctx, clientURL+"/metrics")
+	if err != nil {
+		return err
+	}
 	now := compactions{
 		revision: int64(page.value("etcd_debugging_mvcc_compact_revision")),
 		begun:    page.value("etcd_debugging_mvcc_index_compaction_pause_duration_milliseconds"),
 		finished: page.value("etcd_debugging_mvcc_db_compaction_total_duration_milliseconds"),
 	}
 	earlier := watch.settled
-	if len(page) == 0 || now.begun != now.finished || earlier != nil && now.finished == earlier.finished {
-		return watch
+	if now.begun != now.finished || earlier != nil && now.finished == earlier.finished {
+		return nil
 	}
 
 	// A compaction that etcd resumes after a restart leaves no hash, and neither does one that
@@ -60,9 +70,11 @@ func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch cacheW
 	sawItRun := earlier != nil && now.finished == earlier.finished+1 && now.revision > earlier.revision
 	watch.settled, watch.hash = &now, planner.Hash{}
 	if now.finished > 0 && (sawItRun || page.value("etcd_mvcc_db_total_size_in_bytes") <= planner.SmallDatabase) {
-		if hash, err := c.hashKV(ctx, clientURL, now.revision, probeTimeout); err == nil {
-			watch.hash = hash
+		hash, err := c.hashKV(ctx, clientURL, now.revision, probeTimeout)
+		if err != nil {
+			return err
 		}
+		watch.hash = hash
 	}
-	return watch
+	return nil
 }

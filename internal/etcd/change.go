@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"time"
 
@@ -19,12 +18,8 @@ import (
 const (
 	// CallTimeout bounds Do.
 	CallTimeout = 3 * time.Second
-	// snapshotTimeout is far above what etcd's largest databases take.
-	snapshotTimeout = 30 * time.Minute
 	// A lull is about as long as leadership takes to move.
 	lull, awaitLullFor = 15 * time.Millisecond, 150 * time.Millisecond
-	// streamIdleTimeout is the silence after which a member that sends a snapshot counts as hung.
-	streamIdleTimeout = 10 * time.Second
 )
 
 // Do makes one change. A change that has been made already is no error.
@@ -37,14 +32,14 @@ func (c *Client) Do(ctx context.Context, call planner.Call) error {
 	}
 
 	switch err := do(ctx, member, call); {
-	case errors.Is(err, rpctypes.ErrPeerURLExist), errors.Is(err, rpctypes.ErrMemberExist),
+	case err == nil, errors.Is(err, rpctypes.ErrPeerURLExist), errors.Is(err, rpctypes.ErrMemberExist),
 		errors.Is(err, rpctypes.ErrMemberNotLearner), errors.Is(err, rpctypes.ErrMemberNotFound),
 		errors.Is(err, rpctypes.ErrDowngradeInProcess), errors.Is(err, rpctypes.ErrNoInflightDowngrade):
 		return nil
 	case errors.Is(err, rpctypes.ErrUnhealthy):
-		return errors.New("etcd first wants its voters connected for 5s")
+		return explained{"etcd answers " + strconv.Quote(Cause(err)) + ", as it does until its voters have been connected for 5s", err}
 	default:
-		return err
+		return c.explain(call.Via, err)
 	}
 }
 
@@ -95,38 +90,4 @@ func awaitLull(ctx context.Context, leader *clientv3.Client) {
 func parseID(id string) uint64 {
 	number, _ := strconv.ParseUint(id, 16, 64)
 	return number
-}
-
-// Snapshot hands save a stream of the member's database, which is no older than the call.
-func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
-	if !c.Ask(ctx, clientURL).Quorate {
-		return errors.New("the member cannot confirm that its data is current")
-	}
-	member, err := c.member(clientURL)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
-	defer cancel()
-	// A probe would be no sign of life here: a busy member misses one, and still streams.
-	idle := time.AfterFunc(streamIdleTimeout, cancel)
-	defer idle.Stop()
-
-	snapshot, err := member.SnapshotWithVersion(ctx)
-	if err != nil {
-		return err
-	}
-	return errors.Join(save(watchedStream{snapshot.Snapshot, idle}), snapshot.Snapshot.Close())
-}
-
-// watchedStream runs a timer only while it waits for the member, and not while its reader is busy.
-type watchedStream struct {
-	io.Reader
-	idle *time.Timer
-}
-
-func (s watchedStream) Read(buffer []byte) (int, error) {
-	s.idle.Reset(streamIdleTimeout)
-	defer s.idle.Stop()
-	return s.Reader.Read(buffer)
 }

@@ -36,6 +36,7 @@ func Connect(config *tls.Config) Cluster { return NewClient(config) }
 type Client struct {
 	tls  *tls.Config
 	http *http.Client
+	user *user
 
 	mu      sync.Mutex
 	members map[string]*clientv3.Client
@@ -47,6 +48,7 @@ func NewClient(config *tls.Config) *Client {
 	return &Client{
 		tls:     config,
 		http:    &http.Client{Transport: &http.Transport{TLSClientConfig: config.Clone()}},
+		user:    &user{},
 		members: map[string]*clientv3.Client{},
 		caches:  map[string]cacheWatch{},
 	}
@@ -59,7 +61,7 @@ func (c *Client) member(clientURL string) (*clientv3.Client, error) {
 		return member, nil
 	}
 	member, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{clientURL}, TLS: c.tls, Logger: zap.NewNop(), MaxUnaryRetries: 1,
+		Endpoints: []string{clientURL}, TLS: c.tlsFor(clientURL), Logger: zap.NewNop(), MaxUnaryRetries: 1,
 	})
 	if err == nil {
 		c.members[clientURL] = member

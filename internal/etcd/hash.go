@@ -9,7 +9,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
@@ -37,10 +36,11 @@ func (e memberError) Unwrap() error { return e.error }
 func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hashes {
 	// A probe that fails closes its connection, which must not take minutes of reading with it.
 	own := NewClient(c.tls)
+	own.user = c.user
 	defer own.Close()
 	hashes, err := own.hashes(ctx, order)
 	if failed, is := errors.AsType[memberError](err); is {
-		hashes = planner.Hashes{Failed: failed.clientURL, Why: grpcstatus.Convert(failed.error).Message()}
+		hashes = planner.Hashes{Failed: failed.clientURL, Why: c.explain(failed.clientURL, failed.error).Error()}
 	}
 	hashes.Asked = order.ClientURLs
 	return hashes
@@ -88,7 +88,7 @@ func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.
 	hashes := planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
 	timeout := hashTimeout + time.Duration(order.Size/slowestRead)*time.Second
 	// etcd answers from its cache for the revision of a compaction, which on an idle cluster is
-	// the latest. It never does for revision 0, which also means the latest.
+	// the latest. Before 3.5.10 it refuses that revision. It does neither for revision 0, which also means the latest.
 	asked := revision
 	if compacted, err := c.isCompactedAt(ctx, order.ClientURLs[0], revision); err != nil {
 		return hashes, err

@@ -3,40 +3,28 @@ package etcd
 import (
 	"context"
 	"io"
-	"net/http"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 )
 
-// metrics are a member's Prometheus metrics, by name. They are empty if the member gave none.
+// metrics are a member's Prometheus metrics, by name.
 type metrics map[string]*dto.MetricFamily
 
-func (c *Client) metrics(ctx context.Context, metricsURL string) metrics {
+func (c *Client) metrics(ctx context.Context, metricsURL string) (page metrics, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, metricsURL, nil)
-	if err != nil {
-		return nil
-	}
-	// Compressing the page would cost etcd more than writing it.
-	request.Header.Set("Accept-Encoding", "identity")
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = response.Body.Close() }()
-	return parseMetrics(response.Body)
+	err = c.get(ctx, metricsURL, func(body io.Reader) (err error) {
+		page, err = parseMetrics(body)
+		return err
+	})
+	return page, err
 }
 
-func parseMetrics(page io.Reader) metrics {
+func parseMetrics(page io.Reader) (metrics, error) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(page)
-	if err != nil {
-		return nil
-	}
-	return families
+	return parser.TextToMetricFamilies(page)
 }
 
 // value is that of a gauge, or the number of samples in a histogram.
@@ -50,7 +38,8 @@ func (m metrics) value(name string) float64 {
 // OnlyWatchesOpen reports whether a member has ended every call that it has begun, except for
 // two-way streams. Those are watches and lease renewals, which clients resume by themselves.
 func (c *Client) OnlyWatchesOpen(ctx context.Context, metricsURL string) bool {
-	return c.metrics(ctx, metricsURL).onlyWatchesOpen()
+	page, err := c.metrics(ctx, metricsURL)
+	return err == nil && page.onlyWatchesOpen()
 }
 
 func (m metrics) onlyWatchesOpen() bool {

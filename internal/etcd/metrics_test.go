@@ -2,7 +2,8 @@ package etcd
 
 import (
 	"fmt"
-	"strings"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 )
 
@@ -27,7 +28,9 @@ grpc_server_started_total{grpc_method="Other",grpc_type=%[1]q} %[2]d
 		"no such count": {"up 1\n", false},
 		"half a page":   {page("unary", 5, 5) + "etcd_{", false},
 	} {
-		if got := parseMetrics(strings.NewReader(tc.metrics)).onlyWatchesOpen(); got != tc.ended {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, tc.metrics) }))
+		t.Cleanup(server.Close)
+		if got := NewClient(nil).OnlyWatchesOpen(t.Context(), server.URL); got != tc.ended {
 			t.Errorf("with %s, only watches are open: got %t", what, got)
 		}
 	}

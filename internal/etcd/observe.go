@@ -2,11 +2,7 @@ package etcd
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
 	"maps"
-	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,8 +13,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	grpcstatus "google.golang.org/grpc/status"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -42,6 +36,7 @@ func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]pl
 		}
 	}
 	maps.Copy(answers, each(others, ask))
+	c.hearLearners(ctx, answers)
 
 	c.disconnect(func(clientURL string) bool {
 		_, asked := answers[clientURL]
@@ -64,11 +59,7 @@ func (c *Client) Ask(ctx context.Context, clientURL string) planner.Answer {
 	if err == nil {
 		return answer
 	}
-	// The error's own text varies from try to try, and would keep rewriting the status.
-	if text := err.Error(); strings.Contains(text, "x509: ") || strings.Contains(text, "tls: ") {
-		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
-	}
-	return planner.Answer{Silence: "does not answer"}
+	return c.silence(ctx, clientURL, err)
 }
 
 // HasQuorum reports whether the member completes a linearizable read.
@@ -76,40 +67,97 @@ func (c *Client) HasQuorum(ctx context.Context, clientURL string) bool {
 	return c.Ask(ctx, clientURL).Quorate
 }
 
-// probe uses the bare gRPC stubs, since clientv3's wait for a connection instead of
+// status uses the bare gRPC stubs, since clientv3's wait for a connection instead of
 // failing, and its Status dials for every call.
-func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, error) {
+func (c *Client) status(ctx context.Context, clientURL string) (*grpc.ClientConn, *pb.StatusResponse, error) {
 	member, err := c.member(clientURL)
 	if err != nil {
-		return planner.Answer{}, err
+		return nil, nil, err
 	}
-	conn := member.ActiveConnection()
-	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	status, err := pb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 	if err != nil {
 		c.disconnect(func(url string) bool { return url == clientURL })
+	}
+	return member.ActiveConnection(), status, err
+}
+
+func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, error) {
+	conn, status, err := c.status(ctx, clientURL)
+	if err != nil {
 		return planner.Answer{}, err
 	}
 	answer := answerOf(status)
 
 	var asking sync.WaitGroup
-	asking.Go(func() { answer.ClusterVersion = c.clusterVersion(ctx, clientURL) })
 	var local []v1.Peer
+	var overHTTP version.Version
+	var httpErr error
+	asking.Go(func() { overHTTP, httpErr = c.clusterVersion(ctx, clientURL) })
 	if answer.Learner && !c.ReadsThroughLeader(ctx, clientURL) {
 		// One that is cut off goes on naming the leader that it last heard.
 		answer.Leader = ""
 	}
 	if !answer.Learner {
-		asking.Go(func() { local, _ = listMembers(ctx, conn, false) })
-		answer.Members, answer.Quorate = listMembers(ctx, conn, true)
-		if answer.Quorate && answer.Version.Minor == 5 {
-			answer.DowngradeTo, answer.Quorate = hiddenDowngrade(ctx, conn)
-		}
+		asking.Go(func() { local, _ = listMembers(ctx, conn, false) }) // the other list's error says more
+		asking.Go(func() { answer.Denied = c.lacksRoot(ctx, clientURL, conn) })
+		err = confirm(ctx, conn, &answer)
 	}
 	asking.Wait()
-	if !answer.Quorate {
+	if answer.ClusterVersion = overHTTP; httpErr != nil && err == nil && !answer.Learner {
+		answer.ClusterVersion, err = clusterVersionOverGRPC(ctx, conn, answer.Version)
+	}
+
+	switch {
+	case err == nil:
+		answer.Quorate = !answer.Learner
+	case c.denial(clientURL, err) != "":
+		return planner.Answer{}, err
+	case isTimeout(err):
 		answer.Members = local
+	default:
+		answer.Members, answer.ReadError = local, Cause(err)
 	}
 	return answer, nil
+}
+
+// confirm adds what only a member with a quorum behind it can say.
+func confirm(ctx context.Context, conn *grpc.ClientConn, answer *planner.Answer) (err error) {
+	if answer.Members, err = listMembers(ctx, conn, true); err != nil {
+		return err
+	}
+	if answer.Version.Minor == 5 {
+		if answer.DowngradeTo, err = hiddenDowngrade(ctx, conn); err != nil {
+			return err
+		}
+	}
+	// After a linearizable read, the revision is at least any that was seen before the probe.
+	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	if err == nil {
+		answer.Revision = status.GetHeader().GetRevision()
+	}
+	return err
+}
+
+// hearLearners gives its leader back to a learner that serves no HTTP, and so cannot show that it
+// reads through one. It must have heard of every entry that a voter had committed a moment before.
+func (c *Client) hearLearners(ctx context.Context, answers map[string]planner.Answer) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	committed := map[string]uint64{}
+	for _, answer := range answers {
+		if answer.Quorate {
+			committed[answer.ClusterID] = max(committed[answer.ClusterID], answer.Committed)
+		}
+	}
+	for clientURL, answer := range answers {
+		if !answer.Learner || answer.Leader != "" || answer.ClusterVersion.Known() || committed[answer.ClusterID] == 0 {
+			continue
+		}
+		if _, status, err := c.status(ctx, clientURL); err == nil && status.RaftIndex >= committed[answer.ClusterID] {
+			answer.Leader = hex(status.Leader)
+			answers[clientURL] = answer
+		}
+	}
 }
 
 var (
@@ -143,66 +191,28 @@ func answerOf(status *pb.StatusResponse) planner.Answer {
 }
 
 // listMembers, when linearizable, is also the proof of a quorum.
-func listMembers(ctx context.Context, conn *grpc.ClientConn, linearizable bool) ([]v1.Peer, bool) {
+func listMembers(ctx context.Context, conn *grpc.ClientConn, linearizable bool) ([]v1.Peer, error) {
 	for {
 		list, err := pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{Linearizable: linearizable})
-		if errors.Is(rpctypes.Error(err), rpctypes.ErrLeaderChanged) {
+		if isAny(err, rpctypes.ErrLeaderChanged) {
 			continue
 		}
 		if err != nil {
-			return nil, false
+			return nil, err
 		}
 		peers := make([]v1.Peer, len(list.Members))
 		for i, m := range list.Members {
-			peers[i] = v1.Peer{ID: hex(m.ID), Name: m.Name, PeerURL: first(m.PeerURLs), ClientURL: first(m.ClientURLs), Learner: m.IsLearner}
+			peers[i] = v1.Peer{ID: hex(m.ID), Name: m.Name, ClientURL: first(m.ClientURLs), Learner: m.IsLearner}
+			peers[i].PeerURL, peers[i].OtherPeerURLs, _ = strings.Cut(strings.Join(m.PeerURLs, ","), ",")
 		}
-		return peers, true
-	}
-}
-
-// hiddenDowngrade asks 3.5, whose Status does not say, whether the downgrade to it is still
-// enabled. Validating is a linearizable read, and changes nothing.
-func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Version, answered bool) {
-	for {
-		_, err := pb.NewMaintenanceClient(conn).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_VALIDATE, Version: "3.4"})
-		switch refusal := rpctypes.Error(err); {
-		case errors.Is(refusal, rpctypes.ErrLeaderChanged):
-		case errors.Is(refusal, rpctypes.ErrDowngradeInProcess):
-			return version.Version{Major: 3, Minor: 5}, true
-		default:
-			return version.Version{}, ctx.Err() == nil && grpcstatus.Code(err) != codes.Unavailable && grpcstatus.Code(err) != codes.DeadlineExceeded
-		}
+		return peers, nil
 	}
 }
 
 // ReadsThroughLeader uses the only linearizable read that a learner serves. It takes a client URL or a metrics URL.
 func (c *Client) ReadsThroughLeader(ctx context.Context, listener string) bool {
 	var report struct{ Health string }
-	return c.get(ctx, listener+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) && report.Health == "true"
-}
-
-func (c *Client) clusterVersion(ctx context.Context, clientURL string) version.Version {
-	var versions struct {
-		Cluster string `json:"etcdcluster"`
-	}
-	if !c.get(ctx, clientURL+"/version", &versions) {
-		return version.Version{}
-	}
-	return version.Of(versions.Cluster)
-}
-
-func (c *Client) get(ctx context.Context, url string, into any) (answered bool) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return false
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, 4096))
-	return err == nil && json.Unmarshal(body, into) == nil
+	return c.getJSON(ctx, listener+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) == nil && report.Health == "true"
 }
 
 func hex(id uint64) string { return strconv.FormatUint(id, 16) }

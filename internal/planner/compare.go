@@ -102,6 +102,9 @@ func (s *pass) compare() verdict {
 		s.recordComparison(voters)
 		return open
 	}
+	if v := s.userHasRoot(); !v.isOpen() {
+		return v
+	}
 	if c := s.journal.Comparison; c != nil && c.Failure != "" && !s.plan.supersedes(c.Attempt) && len(c.Members) == len(voters) && s.comparedEveryVoter() {
 		if retryAt := c.At.Add(min(firstComparisonPause<<min(c.Failures-1, 10), lastComparisonPause)); s.now.Before(retryAt) {
 			return closed(v1.ReasonMemberLagging, "%s; comparing again at %s", c.Failure, clock(retryAt))

@@ -70,7 +70,7 @@ func (s *pass) caughtUp(learner *member) verdict {
 		return closed(v1.ReasonHostError, "%s %s; scaling.joinTimeout gives it until %s", learner.name(), learner.trouble(), clock(s.joinDeadline(learner)))
 	}
 	state := "is catching up"
-	if learner.crashLooping() {
+	if learner.crashLooping() || learner.refuses {
 		state = learner.trouble()
 	}
 	return pending("%s %s; scaling.joinTimeout gives it until %s", learner.name(), state, clock(s.joinDeadline(learner)))

@@ -7,11 +7,13 @@ import (
 )
 
 // InitialCluster is etcd's --initial-cluster for a member and its peers. It names the peers by
-// ID, which each has, and no two share. etcd matches them by URL.
+// ID, which each has, and no two share. etcd matches them by the whole list of their URLs.
 func InitialCluster(name, peerURL string, peers []v1.Peer) string {
 	entries := []string{name + "=" + peerURL}
 	for _, peer := range peers {
-		entries = append(entries, peer.ID+"="+peer.PeerURL)
+		for _, url := range peer.PeerURLs() {
+			entries = append(entries, peer.ID+"="+url)
+		}
 	}
 	return strings.Join(entries, ",")
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,7 +16,8 @@ type Observer interface {
 }
 
 // OtherVotersAnswer repeats the Quorum gate at the last moment, since an instruction can be
-// late. Stopping an etcd that is silent anyway costs no vote.
+// late. A member may vote while it is silent, as during a defragmentation. So a silent one is
+// spared the check only if the others that answer are a quorum without it, or confirm none.
 func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, ownURL string) error {
 	voters := slices.DeleteFunc(slices.Clone(in.Peers), func(peer v1.Peer) bool { return peer.Learner || peer.ClientURL == "" })
 	clientURLs := []string{ownURL}
@@ -24,17 +26,43 @@ func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, o
 	}
 	answers := etcd.Observe(ctx, clientURLs)
 
-	answering := 0
+	answering, quorum, heard, refusing := 0, 0, false, false
 	for _, peer := range voters {
 		answer := answers[peer.ClientURL]
+		heard, refusing = heard || answer.Silence == "", refusing || answer.Refuses()
 		knowsUs := slices.ContainsFunc(answer.Members, func(listed v1.Peer) bool { return listed.ID == in.MemberID })
 		if answer.Quorate && answer.ClusterID == in.ClusterID && answer.MemberID == peer.ID && knowsUs {
-			answering++
+			answering, quorum = answering+1, max(quorum, quorumOf(answer.Members))
 		}
 	}
-	// A failed handshake says nothing of the member, which may well be voting.
-	if own := answers[ownURL]; answering < int(in.RequiredVoters) && (own.Silence == "" || own.TLSFailure) {
-		return fmt.Errorf("just before the stop, %d of the other voters answered, and %d must", answering, in.RequiredVoters)
+
+	tally := fmt.Sprintf("just before the stop, %d of the other voters answered", answering)
+	switch own := answers[ownURL]; {
+	case answering >= int(in.RequiredVoters):
+		return nil
+	case own.Silence == "":
+		return fmt.Errorf("%s, and %d must%s", tally, in.RequiredVoters, refusals(voters, answers))
+	case own.Refuses():
+		return fmt.Errorf("%s, and %d must; this member %s", tally, in.RequiredVoters, own.Silence)
+	case answering < quorum:
+		return fmt.Errorf("%s, too few for the quorum that etcd confirms, so this silent member may still be voting", tally)
+	case refusing && !heard:
+		return fmt.Errorf("%s, so this silent member may still be voting%s", tally, refusals(voters, answers))
+	default:
+		return nil
 	}
-	return nil
+}
+
+func quorumOf(members []v1.Peer) int {
+	return len(slices.DeleteFunc(slices.Clone(members), func(peer v1.Peer) bool { return peer.Learner }))/2 + 1
+}
+
+// refusals continues a sentence with each voter that refuses us.
+func refusals(voters []v1.Peer, answers map[string]planner.Answer) (text string) {
+	for _, peer := range voters {
+		if answer := answers[peer.ClientURL]; answer.Refuses() {
+			text += fmt.Sprintf("; %s %s", cmp.Or(peer.Name, peer.ID), answer.Silence)
+		}
+	}
+	return text
 }

@@ -24,7 +24,7 @@ func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s se
 	}
 	asPeer, err := pki.ParseClientTLS(s.server.Data[trustKey], s.server.Data[peerCertKey], s.server.Data[peerKeyKey])
 	if err != nil {
-		return "the members' own certificates have yet to be issued"
+		return fmt.Sprintf("the members' own certificates have yet to be issued (%v)", err)
 	}
 	// Go would otherwise send none to a server that names another CA, and hide the cause.
 	asPeer.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &asPeer.Certificates[0], nil }
@@ -37,7 +37,9 @@ func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s se
 			continue
 		}
 		for _, peer := range answer.Members {
-			if fault := callPeer(ctx, peer.PeerURL, asPeer); fault != "" && !peer.Learner {
+			// etcd needs only one of a member's URLs to work.
+			works := func(peerURL string) bool { return callPeer(ctx, peerURL, asPeer) == "" }
+			if fault := callPeer(ctx, peer.PeerURL, asPeer); fault != "" && !peer.Learner && !slices.ContainsFunc(peer.PeerURLs()[1:], works) {
 				return fmt.Sprintf("the member %q, at %s, %s", peer.Name, peer.PeerURL, fault)
 			}
 		}
@@ -62,11 +64,13 @@ func callPeer(ctx context.Context, peerURL string, asPeer *tls.Config) string {
 		return ""
 	}
 
-	hungUp := func(sign string) bool { return strings.Contains(err.Error(), sign) }
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return "has a peer certificate that ours would not trust; name its CA in spec.pods.tls.secretRef, or add it to that Secret's ca.crt"
-	} else if slices.ContainsFunc([]string{"tls: ", "EOF", "connection reset", "broken pipe"}, hungUp) {
-		return "does not take our peer certificate; name its CA in spec.pods.tls.secretRef, or add ours to its --peer-trusted-ca-file"
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch fault := etcd.TLSFault(ctx, peerURL, asPeer); {
+	case untrusted:
+		return fmt.Sprintf("has a peer certificate that ours would not trust (%s); name its CA in spec.pods.tls.secretRef, or add it to that Secret's ca.crt", fault)
+	case fault != "":
+		return fmt.Sprintf("does not take our peer certificate (%s); name its CA in spec.pods.tls.secretRef, or add ours to its --peer-trusted-ca-file", fault)
+	default:
+		return fmt.Sprintf("cannot be reached as a peer (%s); every member must be up, and its peer URL reachable from pods", etcd.Cause(err))
 	}
-	return "cannot be reached as a peer; every member must be up, and its peer URL reachable from pods"
 }

@@ -1,0 +1,106 @@
+package members
+
+import (
+	"crypto/tls"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+func discard(stream io.Reader) error {
+	_, err := io.Copy(io.Discard, stream)
+	return err
+}
+
+func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
+	onEach(t, []string{statusNeedsRoot, v35, v36, v37}, func(t *testing.T, version string) {
+		c := newCluster(t).found(version, 1)
+		m, root, ctx := c.members[0], c.root(c.members[0]), c.context()
+		must.Have(root.RoleAdd(ctx, "root"))(t)
+		must.Have(root.UserAddWithOptions(ctx, "root", "", &clientv3.UserAddOptions{NoPassword: true}))(t)
+		must.Have(root.UserGrantRole(ctx, "root", "root"))(t)
+		must.Have(root.AuthEnable(ctx))(t)
+
+		expectRefusal := func(cause string) {
+			t.Helper()
+			want := []string{`refuses the user "controller" (` + cause + ")", "the role root"}
+			mentions(t, "a comparison", c.etcd.Hashes(ctx, planner.Hashing{ClientURLs: c.clientURLs()}).Why, `"controller"`, want[1])
+			answer := c.await(m, "answers or refuses", func(a planner.Answer) bool { return a.Quorate || a.Refuses() })
+			if mentions(t, "a probe", answer.Denied, want...); answer.Refuses() != (version == statusNeedsRoot) {
+				t.Errorf("the answer is %+v", answer)
+			}
+			mentions(t, "a snapshot", c.etcd.Snapshot(ctx, m.clientURL, discard), want...)
+			mentions(t, "a change", c.etcd.Do(ctx, planner.Call{Action: v1.ActionAddLearner, Via: m.clientURL, PeerURL: c.freeURL("http")}), want...)
+		}
+		c.await(m, "shows the refusal before any call needs root", func(a planner.Answer) bool { return a.Denied != "" })
+		expectRefusal("user name not found")
+
+		must.Have(root.RoleAdd(ctx, "writer"))(t)
+		must.Have(root.RoleGrantPermission(ctx, "writer", "\x00", "\x00", clientv3.PermissionType(clientv3.PermReadWrite)))(t)
+		must.Have(root.UserAddWithOptions(ctx, "controller", "", &clientv3.UserAddOptions{NoPassword: true}))(t)
+		must.Have(root.UserGrantRole(ctx, "controller", "writer"))(t)
+		c.etcd = c.client(c.credentials("controller"))
+		expectRefusal("permission denied")
+
+		must.Have(root.UserGrantRole(ctx, "controller", "root"))(t)
+		c.await(m, "takes a user that has root", func(a planner.Answer) bool { return a.Quorate && a.Denied == "" })
+		must.Check(t, c.etcd.Snapshot(ctx, m.clientURL, discard))
+
+		nameless := c.client(c.credentials("")).Ask(ctx, m.clientURL)
+		mentions(t, "a certificate with no name", nameless.Denied, "common name", "the role root")
+	})
+}
+
+// Whether gRPC reads etcd's alert, or first fails to write, is a race.
+func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
+	onEach(t, []string{v35, v37}, func(t *testing.T, version string) {
+		c := newCluster(t).found(version, 1)
+		stranger := must.Have(pki.NewAuthority("other-ca"))(t)
+		untrusting := must.Have(stranger.ClientTLS(must.Have(stranger.Issue("controller", nil))(t)))(t)
+		refused, late := untrusting.Clone(), c.credentials("controller")
+		refused.RootCAs, late.Time = late.RootCAs, func() time.Time { return time.Now().AddDate(30, 0, 0) }
+
+		for want, credentials := range map[string]*tls.Config{
+			`it refuses the client certificate "controller" of the CA "other-ca": unknown certificate authority`: refused,
+			`its certificate "server" of the CA "etcd-ca" is not trusted: certificate signed by unknown`:         untrusting,
+			`its certificate "server" of the CA "etcd-ca" is not trusted: "server" is valid only from`:           late,
+		} {
+			client, answers := c.client(credentials), map[string]int{}
+			for range 100 {
+				answer := client.Ask(t.Context(), c.members[0].clientURL)
+				if answers[answer.Silence]++; !answer.Refuses() || !strings.Contains(answer.Silence, want) {
+					t.Fatalf("got %v, want %s", answers, want)
+				}
+			}
+			if len(answers) > 1 {
+				t.Errorf("the words vary: %v", answers)
+			}
+		}
+	})
+}
+
+func TestMemberThatIsDownIsNoRefusal(t *testing.T) {
+	c := newCluster(t).found(v36, 1)
+	m := c.members[0]
+	for i := range 30 {
+		must.Have(c.root(m).Put(c.context(), string(rune('a'+i)), strings.Repeat("v", 1<<20)))(t)
+	}
+	err := c.etcd.Snapshot(c.context(), m.clientURL, func(stream io.Reader) error {
+		m.process.Stop(0)
+		_ = discard(stream) // Snapshot must not rely on its caller for the error
+		return nil
+	})
+	mentions(t, "a snapshot", err, "the member broke off its snapshot (connection ")
+
+	if answer := c.ask(m); answer.Silence != "does not answer (connection refused)" || answer.Refuses() {
+		t.Errorf("the answer is %+v", answer)
+	}
+}

@@ -1,0 +1,179 @@
+// Package members tests what etcdplan makes of real etcd that is set up in other ways than its own.
+package members
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/test/must"
+	"github.com/etcdplan/etcdplan/test/s3server"
+)
+
+const (
+	// statusNeedsRoot is one of the patches that answer nothing to another user.
+	statusNeedsRoot = "3.5.30"
+	v35, v36, v37   = "3.5.36", "3.6.17", "3.7.4"
+
+	patience = time.Minute
+)
+
+// cluster has mutual TLS for its clients.
+type cluster struct {
+	t         *testing.T
+	authority *pki.Authority
+	tlsDir    string
+	members   []*member
+	// etcd is the client under test, as the user "controller".
+	etcd *etcd.Client
+}
+
+type member struct {
+	name, dataDir, clientURL, peerURLs string
+	flags                              []string
+	process                            *child.Process
+}
+
+func newCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), tlsDir: t.TempDir()}
+	must.Check(t, must.Have(c.authority.Issue("server", []string{"127.0.0.1"}))(t).Write(c.tlsDir, "tls"))
+	must.Check(t, os.WriteFile(filepath.Join(c.tlsDir, "ca.crt"), c.authority.CertPEM(), 0o600))
+	c.etcd = c.client(c.credentials("controller"))
+	return c
+}
+
+func (c *cluster) credentials(user string) *tls.Config {
+	return must.Have(c.authority.ClientTLS(must.Have(c.authority.Issue(user, nil))(c.t)))(c.t)
+}
+
+func (c *cluster) client(credentials *tls.Config) *etcd.Client {
+	client := etcd.NewClient(credentials)
+	c.t.Cleanup(client.Close)
+	return client
+}
+
+func (c *cluster) root(m *member, options ...grpc.DialOption) *clientv3.Client {
+	client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{m.clientURL}, TLS: c.credentials("root"), Logger: zap.NewNop(), DialOptions: options}))(c.t)
+	c.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (c *cluster) freeURL(scheme string) string {
+	return scheme + "://127.0.0.1:" + s3server.FreePorts(c.t, 1)[0]
+}
+
+func (c *cluster) newMember() *member {
+	m := &member{name: fmt.Sprint("m", len(c.members)+1), dataDir: c.t.TempDir(), clientURL: c.freeURL("https"), peerURLs: c.freeURL("http")}
+	c.members = append(c.members, m)
+	return m
+}
+
+// found starts a cluster of the members that there are, and of new ones up to the size.
+func (c *cluster) found(version string, size int) *cluster {
+	var entries []string
+	for len(c.members) < size {
+		c.newMember()
+	}
+	for _, m := range c.members {
+		for url := range strings.SplitSeq(m.peerURLs, ",") {
+			entries = append(entries, m.name+"="+url)
+		}
+	}
+	for _, m := range c.members {
+		c.start(m, version, "--initial-cluster="+strings.Join(entries, ","))
+	}
+	for _, m := range c.members {
+		c.await(m, "serves at its own version", func(a planner.Answer) bool { return a.Quorate && a.ClusterVersion.Series() == a.Version.Series() })
+	}
+	return c
+}
+
+// join adds a learner, with the peers that a runner would give it.
+func (c *cluster) join(m *member, version string) {
+	peers := c.ask(c.members[0]).Members
+	eventually(c.t, "etcd lists the learner", func() bool {
+		return c.etcd.Do(c.t.Context(), planner.Call{Action: v1.ActionAddLearner, Via: c.members[0].clientURL, PeerURL: m.peerURLs}) == nil
+	})
+	c.start(m, version, "--initial-cluster-state=existing", "--initial-cluster="+runner.InitialCluster(m.name, m.peerURLs, peers))
+	c.await(m, "follows the leader as a learner", func(a planner.Answer) bool { return a.Learner && a.Leader != "" })
+}
+
+func (c *cluster) start(m *member, version string, flags ...string) {
+	t := c.t
+	cmd := exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t),
+		"--name="+m.name, "--data-dir="+m.dataDir, "--log-level=fatal", "--unsafe-no-fsync",
+		"--listen-client-urls="+m.clientURL, "--advertise-client-urls="+m.clientURL,
+		"--listen-peer-urls="+m.peerURLs, "--initial-advertise-peer-urls="+m.peerURLs, "--client-cert-auth",
+		"--trusted-ca-file="+filepath.Join(c.tlsDir, "ca.crt"), "--cert-file="+filepath.Join(c.tlsDir, "tls.crt"), "--key-file="+filepath.Join(c.tlsDir, "tls.key"))
+	cmd.Args, cmd.Env, cmd.Stderr = append(append(cmd.Args, flags...), m.flags...), []string{}, t.Output()
+	process := must.Have(child.Start(cmd))(t)
+	m.process = process
+	t.Cleanup(func() { process.Stop(0) })
+}
+
+func (c *cluster) clientURLs() (urls []string) {
+	for _, m := range c.members {
+		urls = append(urls, m.clientURL)
+	}
+	return urls
+}
+
+func (c *cluster) ask(m *member) planner.Answer {
+	return c.etcd.Observe(c.t.Context(), []string{m.clientURL, c.members[0].clientURL})[m.clientURL]
+}
+
+func (c *cluster) await(m *member, what string, fits func(planner.Answer) bool) (answer planner.Answer) {
+	c.t.Helper()
+	eventually(c.t, m.name+" "+what, func() bool {
+		answer = c.ask(m)
+		return fits(answer)
+	})
+	return answer
+}
+
+func (c *cluster) context() context.Context {
+	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	c.t.Cleanup(cancel)
+	return ctx
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func onEach(t *testing.T, versions []string, test func(t *testing.T, version string)) {
+	for _, version := range versions {
+		t.Run(version, func(t *testing.T) { test(t, version) })
+	}
+}
+
+func mentions(t *testing.T, what string, got any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if text := fmt.Sprint(got); !strings.Contains(text, part) {
+			t.Errorf("%s: %q does not mention %q", what, text, part)
+		}
+	}
+}
