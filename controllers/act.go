@@ -14,6 +14,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 const (
@@ -34,11 +35,29 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 	if decision.Call != nil {
 		callBy, mayCall = r.hold(decision.Journal.Step, time.Now())
 	}
-	if err := r.writeJournal(ctx, seen.journal, decision.Journal); err != nil {
-		return fmt.Errorf("writing the journal: %w", err)
+	if err := r.writeJournal(ctx, seen, decision.Journal); err != nil {
+		return err
 	}
 	r.announce(seen, decision)
+	if err := r.writeMembers(ctx, seen, decision); err != nil {
+		return err
+	}
 
+	if mayCall {
+		ctx, cancel := context.WithDeadline(ctx, callBy)
+		defer cancel()
+		// The next observation tells whether it took effect, so an error is only news.
+		if err := seen.cluster.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
+			decision.Message += fmt.Sprintf(" (%s)", err)
+		} else if err != nil {
+			decision.Message += fmt.Sprintf(". The step %s has yet to succeed (%s)", decision.Call.Action, err)
+		}
+	}
+	// Last, so that a failure holds up no repair.
+	return r.arrange(ctx, seen, decision)
+}
+
+func (r *planReconciler) writeMembers(ctx context.Context, seen *observation, decision *planner.Decision) error {
 	for _, host := range seen.Hosts {
 		spec, kept := decision.Members[host.Name]
 		if !kept {
@@ -49,17 +68,10 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 			return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
 		}
 	}
+	return nil
+}
 
-	if mayCall {
-		ctx, cancel := context.WithDeadline(ctx, callBy)
-		defer cancel()
-		// The next observation tells whether it took effect, so an error is only news.
-		if err := seen.cluster.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
-			decision.Message += fmt.Sprintf(" (%s)", err)
-		}
-	}
-	// Last, so that their failure holds up no repair.
-	var err error
+func (r *planReconciler) arrange(ctx context.Context, seen *observation, decision *planner.Decision) (err error) {
 	if decision.Arrangement != nil {
 		err = r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.Arrangement)
 	}
@@ -96,12 +108,19 @@ func (r *planReconciler) hold(step *v1.Claim, now time.Time) (callBy time.Time, 
 	return callBy, true
 }
 
-func (r *planReconciler) writeJournal(ctx context.Context, journal *v1.EtcdJournal, spec v1.EtcdJournalSpec) error {
-	if equality.Semantic.DeepEqual(journal.Spec, spec) {
-		return nil
+func (r *planReconciler) writeJournal(ctx context.Context, seen *observation, spec v1.EtcdJournalSpec) error {
+	journal := seen.journal
+	kept, err := seen.keptPlan(spec)
+	if err != nil || equality.Semantic.DeepEqual(journal.Spec, spec) && journal.Annotations[keptPlanAnnotation] == kept {
+		return err
 	}
-	journal.Spec = *spec.DeepCopy()
-	return r.swap(ctx, journal)
+	if journal.Spec = *spec.DeepCopy(); kept != "" {
+		metav1.SetMetaDataAnnotation(&journal.ObjectMeta, keptPlanAnnotation, kept)
+	}
+	if err := r.swap(ctx, journal); err != nil {
+		return fmt.Errorf("writing the journal: %w", err)
+	}
+	return nil
 }
 
 func (r *planReconciler) writeMember(ctx context.Context, member *v1.EtcdMember, cluster string, spec v1.EtcdMemberSpec) error {
@@ -126,7 +145,7 @@ func (r *planReconciler) announce(seen *observation, decision *planner.Decision)
 		r.Board.StepEnded(client.ObjectKeyFromObject(seen.object), ended.Action, time.Since(ended.StartedAt.Time))
 	}
 	for _, notice := range decision.Notices {
-		r.Recorder.Eventf(seen.object, nil, corev1.EventTypeWarning, notice.Reason, reconcileAction, "%s", notice.Message)
+		r.Recorder.Eventf(seen.object, nil, corev1.EventTypeWarning, notice.Reason, reconcileAction, "%s", redact.Text(notice.Message))
 	}
 	if step := decision.Journal.Step; decision.Claimed {
 		r.Recorder.Eventf(seen.object, seen.journal, corev1.EventTypeNormal, string(step.Action), string(step.Action), "%s", step.Summary)

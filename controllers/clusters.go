@@ -91,6 +91,8 @@ func (c *cluster) nextPoll(decision planner.Decision, busy, rest time.Duration) 
 	switch {
 	case decision.Journal.Step != nil || decision.Reason == v1.ReasonProgressing:
 		return min(max(pause, busy), slowestPoll, rest)
+	case decision.Watchful:
+		return min(slowestPoll, rest)
 	case decision.Ready() || decision.Stalled() || decision.Reason == v1.ReasonSuspended:
 		return rest
 	default:

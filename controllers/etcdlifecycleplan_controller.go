@@ -3,9 +3,11 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/events"
@@ -23,7 +25,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/platform"
 	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
@@ -43,6 +44,8 @@ type PlanOptions struct {
 	Recorder events.Recorder
 	// Board shows each decision as metrics.
 	Board *telemetry.Board
+	// Memory may be shared with the manager that follows this one in the process. Nil starts afresh.
+	Memory *Memory
 	// Connect reaches a cluster's members.
 	Connect etcd.Connector
 	// RestInterval is the time between looks at a cluster where nothing is in flight.
@@ -75,6 +78,7 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 	if err != nil {
 		return err
 	}
+	options.Memory = cmp.Or(options.Memory, &Memory{})
 	r := &planReconciler{PlanOptions: options, client: uncached, identity: rand.Text()}
 
 	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
@@ -108,13 +112,15 @@ func planOfMember(_ context.Context, member client.Object) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
 }
 
-// Reconcile takes at most one step. A plan that is gone only ends its drain: there is no finalizer.
+// Reconcile takes at most one step. There is no finalizer, so a plan may be gone.
 func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	seen, decision, err := r.decide(ctx, request.NamespacedName)
 	if errors.Is(err, errPlanGone) {
-		r.clusters.forget(request.NamespacedName)
-		r.Board.Forget(request.NamespacedName)
-		return ctrl.Result{}, r.Platform.Arrange(ctx, request.NamespacedName, planner.Arrangement{})
+		err = r.keepUp(ctx, request.NamespacedName, seen)
+		if err != nil || seen.journal.ResourceVersion == "" {
+			return retry(err)
+		}
+		return ctrl.Result{RequeueAfter: r.RestInterval}, nil
 	}
 	if err == nil {
 		if ctx.Err() == nil {
@@ -126,17 +132,26 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 		err = errors.Join(err, r.report(ctx, seen.object, decision, err))
 	}
 
-	switch {
-	case isRace(err):
-		return ctrl.Result{RequeueAfter: fastestPoll}, nil
-	case err != nil:
-		return ctrl.Result{}, err
-	default:
-		return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
+	if err != nil {
+		return retry(err)
 	}
+	return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
+}
+
+func retry(err error) (ctrl.Result, error) {
+	if isRace(err) {
+		return ctrl.Result{RequeueAfter: fastestPoll}, nil
+	}
+	return ctrl.Result{}, err
 }
 
 // isRace reports whether someone else wrote first, which only calls for a new observation.
+// That must hold for each of several errors, or one race would hide the rest.
 func isRace(err error) bool {
+	for wrapped := err; wrapped != nil; wrapped = errors.Unwrap(wrapped) {
+		if several, is := wrapped.(interface{ Unwrap() []error }); is { //nolint:errorlint // each level is looked at in turn
+			return !slices.ContainsFunc(several.Unwrap(), func(one error) bool { return !isRace(one) })
+		}
+	}
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || errors.Is(err, errPlanChanged)
 }

@@ -27,6 +27,7 @@ type observation struct {
 	planner.Cluster
 	plan    planner.Plan
 	cluster *cluster
+	memory  *planMemory
 	// signingRequest goes into every member's spec.
 	signingRequest string
 
@@ -44,15 +45,18 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 		return seen, planner.Decision{}, err
 	}
 	seen.Hashes = seen.cluster.takeHashes(seen)
-	decision := planner.Next(seen.plan, seen.Cluster, time.Now())
+	decision := seen.next()
 
 	if decision.Endpoints != nil && !slices.Equal(decision.Endpoints, seen.Endpoints) {
 		if err := r.Platform.Publish(ctx, key, decision.Endpoints); err != nil {
 			// A repair needs no endpoints, and the Endpoints gate holds back what does.
 			ctrl.LoggerFrom(ctx).Error(err, "could not publish the endpoints")
+			if decision.Reason == v1.ReasonEndpointsInUse {
+				decision.Message += fmt.Sprintf(" (publishing the endpoints fails: %s)", err)
+			}
 		} else {
 			seen.Endpoints = decision.Endpoints
-			decision = planner.Next(seen.plan, seen.Cluster, time.Now())
+			decision = seen.next()
 		}
 	}
 
@@ -67,7 +71,14 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 		}
 	}
 	seen.Hashes = seen.cluster.takeHashes(seen)
-	return seen, planner.Next(seen.plan, seen.Cluster, time.Now()), nil
+	return seen, seen.next(), nil
+}
+
+// next keeps the highest revision for later observations only, whose probes begin after this one's have ended.
+func (seen *observation) next() planner.Decision {
+	decision := planner.Next(seen.plan, seen.Cluster, time.Now())
+	seen.memory.highest = decision.Highest
+	return decision
 }
 
 // observe reads the journal first. Swapping it later then proves that no step was taken
@@ -76,7 +87,10 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 	seen := &observation{object: &v1.EtcdLifecyclePlan{}, journal: &v1.EtcdJournal{}, members: map[string]*v1.EtcdMember{}}
 	journalErr := client.IgnoreNotFound(r.client.Get(ctx, key, seen.journal))
 	if err := r.client.Get(ctx, key, seen.object); apierrors.IsNotFound(err) {
-		return nil, errPlanGone
+		if journalErr != nil {
+			return nil, fmt.Errorf("reading the journal: %w", journalErr)
+		}
+		return seen, errPlanGone
 	} else if err != nil {
 		return nil, err
 	}
@@ -84,8 +98,12 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		return seen, fmt.Errorf("reading the journal: %w", journalErr)
 	}
 	seen.journal.Namespace, seen.journal.Name = key.Namespace, key.Name
-	seen.plan = planner.NewPlan(seen.object)
+	seen.plan, seen.memory = planner.NewPlan(seen.object), r.Memory.of(key, seen.object.UID)
+	return seen, r.observeCluster(ctx, key, seen)
+}
 
+// observeCluster adds the hosts and etcd to a journal and a plan.
+func (r *planReconciler) observeCluster(ctx context.Context, key types.NamespacedName, seen *observation) error {
 	var members v1.EtcdMemberList
 	selection := []client.ListOption{client.InNamespace(key.Namespace)}
 	if seen.plan.Runtime == planner.RuntimePods {
@@ -93,28 +111,29 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: key.Name})
 	}
 	if err := r.client.List(ctx, &members, selection...); err != nil {
-		return seen, fmt.Errorf("reading the members: %w", err)
+		return fmt.Errorf("reading the members: %w", err)
 	}
 	platform, err := r.Platform.Observe(ctx, key, seen.plan, members.Items)
 	if err != nil {
-		return seen, fmt.Errorf("observing the hosts: %w", err)
+		return fmt.Errorf("observing the hosts: %w", err)
 	}
 	seen.Cluster = planner.Cluster{
 		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, Surroundings: platform.Surroundings,
+		Highest: seen.memory.highest,
 	}
 	seen.signingRequest = platform.SigningRequest
 	if err := seen.addMembers(ctx, r.client, members.Items); err != nil {
-		return seen, err
+		return err
 	}
 
 	seen.cluster = r.clusters.connect(key, platform.TLS, r.Connect)
 	if seen.Obstacle == nil {
 		seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
 	}
-	if voters := seen.quorateURLs(); len(voters) > 1 && seen.Journal.Step == nil {
+	if voters := seen.quorateURLs(); len(voters) > 1 && seen.Journal.Step == nil && !seen.plan.Deleted {
 		seen.CachedHashes = seen.cluster.etcd.CachedHashes(ctx, voters)
 	}
-	return seen, nil
+	return nil
 }
 
 // addMembers gives each host its EtcdMember, also one that has lost its label, or else an empty one.

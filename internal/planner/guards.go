@@ -26,6 +26,10 @@ func (s *pass) guards() *Guards {
 
 	voters := len(s.voters)
 	guards := &Guards{MinAvailable: max(voters-1, quorum(voters)), Wanted: map[string]string{}}
+	if s.plan.Deleted {
+		// Nobody replaces a member that is down, so a drain that waited for one would wait for ever.
+		guards.MinAvailable = quorum(voters)
+	}
 	guards.MinAvailable = max(1, guards.MinAvailable-len(s.voters.healthy().without(canBeGuarded)))
 	for i := range s.seen.Hosts {
 		host := &s.seen.Hosts[i]

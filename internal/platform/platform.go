@@ -19,8 +19,8 @@ type Platform interface {
 	Observe(ctx context.Context, cluster types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (Observation, error)
 	// Publish tells clients where the voters are.
 	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
-	// Arrange brings the surroundings to the given state, and waits for nothing. A plan
-	// that is gone has the zero Arrangement.
+	// Arrange brings the surroundings to the given state, and waits for nothing. The zero
+	// Arrangement only ends a drain and an upload.
 	Arrange(ctx context.Context, cluster types.NamespacedName, arrangement planner.Arrangement) error
 }
 

@@ -55,7 +55,7 @@ func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
 	})
 	for kind, version := range map[string]string{"Pod": "v1", "PersistentVolumeClaim": "v1", "ConfigMap": "v1", "Service": "v1", "StatefulSet": "apps/v1"} {
 		object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}}
-		builder = builder.WatchesRawSource(source.Kind[client.Object](ours, object, handler.EnqueueRequestsFromMapFunc(slotOfObject)))
+		builder = builder.WatchesRawSource(afterFirstMember(mgr.GetCache(), source.Kind[client.Object](ours, object, handler.EnqueueRequestsFromMapFunc(slotOfObject))))
 	}
 	return builder.Complete(reconcile.Func(r.reconcile))
 }

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -73,8 +75,17 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, plan pl
 	c := cluster(key)
 	seen := platform.Observation{Surroundings: planner.Surroundings{InPods: true, CanCreate: true, CanJoin: true}}
 	slots, err := r.findSlots(ctx, c, plan, members)
-	if err != nil {
+	if apierrors.IsForbidden(err) {
+		return platform.Refused(lacksRole), nil
+	} else if err != nil {
 		return seen, err
+	}
+	if plan.Deleted {
+		// Secrets that a person deletes after the plan must not come back.
+		if secret, err := read[corev1.Secret](ctx, r.client, c, c.clientName()); err != nil || !exists(secret) {
+			seen.Obstacle = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
+			return seen, err
+		}
 	}
 	secrets, fault, err := r.keepCertificates(ctx, c, plan, slots)
 	if err != nil {
@@ -85,7 +96,7 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, plan pl
 		return seen, nil
 	}
 
-	seen.Hosts = slots.hosts()
+	seen.Hosts, seen.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
 	if !slices.ContainsFunc(slots, isUsed) {
 		seen.PeerFault = peerFault(ctx, plan.Join, seen.TLS, secrets)
 	}
@@ -109,7 +120,7 @@ func (r *Runtime) connect(ctx context.Context, c cluster, plan planner.Plan, sec
 	return nil
 }
 
-// Arrange sees to the client Service and the budget. A plan that is gone leaves both.
+// Arrange sees to the client Service and the budget. Without a Budget, it leaves both.
 func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
 	if arrangement.Budget == nil {
 		r.credentials.Delete(cluster(key))

@@ -49,10 +49,12 @@ func (p *Platform) arrangeGuards(ctx context.Context, seen *sight, guards *plann
 
 	wanted := map[string]*corev1.Pod{}
 	for node, healthURL := range guards.Wanted {
+		health, invalid := url.Parse(healthURL)
 		// The agent's image is known to be on the node.
-		if agent := seen.podOn(node, agentComponent); agent != nil {
-			wanted[node] = guardPod(agent, healthURL, budget)
+		if agent := seen.podOn(node, agentComponent); agent != nil && invalid == nil {
+			wanted[node] = guardPod(agent, health, budget)
 		}
+		err = errors.Join(err, invalid)
 	}
 	for _, guard := range seen.podsOf(guardComponent) {
 		node := guard.Spec.NodeName
@@ -105,16 +107,12 @@ func isOutdated(guard, wanted *corev1.Pod) bool {
 
 // guardPod only waits. The kubelet probes etcd in its place, so that its readiness needs
 // neither the manager nor the agent.
-func guardPod(agent *corev1.Pod, healthURL string, budget *policyv1.PodDisruptionBudget) *corev1.Pod {
-	health, err := url.Parse(healthURL)
-	if err != nil {
-		health = &url.URL{} // the API server's refusal of the pod then says so
-	}
+func guardPod(agent *corev1.Pod, health *url.URL, budget *policyv1.PodDisruptionBudget) *corev1.Pod {
 	image := agent.Spec.Containers[0].Image
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: budget.Namespace, Name: guardName + "-" + agent.Spec.NodeName, Labels: guardLabels(),
-			Annotations: map[string]string{guardMadeFor: image + " " + healthURL},
+			Annotations: map[string]string{guardMadeFor: image + " " + health.String()},
 			// kubectl drains a pod that has no controller only with --force.
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: policyv1.SchemeGroupVersion.String(), Kind: "PodDisruptionBudget", Name: budget.Name, UID: budget.UID, Controller: new(true),

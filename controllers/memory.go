@@ -1,0 +1,48 @@
+package controllers
+
+import (
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// Memory is what a process knows of its plans beyond their journals. It outlasts connections, and
+// may outlast a manager. The zero value is ready for use.
+type Memory struct {
+	mu    sync.Mutex
+	byKey map[types.NamespacedName]*planMemory
+}
+
+// planMemory is used by one reconcile at a time.
+type planMemory struct {
+	// uid is empty for a plan that is deleted.
+	uid types.UID
+	// highest is the latest decision's.
+	highest *v1.RevisionMark
+
+	// goneAt is when the plan was first missed, and announced is the last Event since.
+	goneAt    time.Time
+	announced string
+}
+
+// of starts afresh when the plan is deleted, or applied anew.
+func (m *Memory) of(key types.NamespacedName, uid types.UID) *planMemory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byKey == nil {
+		m.byKey = map[types.NamespacedName]*planMemory{}
+	}
+	if known := m.byKey[key]; known == nil || known.uid != uid {
+		m.byKey[key] = &planMemory{uid: uid}
+	}
+	return m.byKey[key]
+}
+
+func (m *Memory) forget(key types.NamespacedName) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.byKey, key)
+}
