@@ -2,6 +2,7 @@ package v1alpha1
 
 // Bootstrap says where the cluster comes from.
 //
+// +structType=atomic
 // +kubebuilder:validation:XValidation:rule="!(has(self.join) && has(self.snapshot))",message="join and snapshot exclude each other; remove one"
 type Bootstrap struct {
 	// Join takes over from a running cluster, whose members are temporary.
@@ -54,6 +55,7 @@ type SecretReference struct {
 
 // Snapshots governs the snapshot taken before each version change.
 //
+// +structType=atomic
 // +kubebuilder:validation:XValidation:rule="has(self.url) == has(self.secretRef)",message="url and secretRef go together; give both, or neither to keep snapshots beside a member's data"
 type Snapshots struct {
 	// URL is s3://BUCKET/PREFIX, with endpoint, region and use_path_style as its query.

@@ -5,6 +5,8 @@ import (
 )
 
 // Pods selects the pod runtime.
+//
+// +structType=atomic
 type Pods struct {
 	// Storage is each member's volume.
 	// +kubebuilder:default={}
@@ -14,10 +16,12 @@ type Pods struct {
 	// Template is part of a pod template, for resources, placement, labels and the like.
 	// A change to it is rolled out. What the members' safety rests on is refused.
 	// +kubebuilder:pruning:PreserveUnknownFields
+	// +nullable
 	// +optional
 	Template *runtime.RawExtension `json:"template,omitempty"`
 
 	// TLS governs the certificates.
+	// +nullable
 	// +optional
 	TLS TLS `json:"tls,omitzero"`
 }
@@ -50,6 +54,7 @@ type TLS struct {
 	// +kubebuilder:validation:items:MaxLength=253
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^(([*][.])?[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$')",message="must be a DNS name or an IP address, with no scheme or port"
 	// +listType=atomic
+	// +nullable
 	// +optional
 	ExtraSANs []string `json:"extraSANs,omitempty"`
 }

@@ -34,6 +34,12 @@ type EtcdLifecyclePlan struct {
 	Status EtcdLifecyclePlanStatus `json:"status,omitzero"`
 }
 
+// Server-side apply turns an object that loses its last field into null, which the schema rejects.
+// So each object and map in the spec is required, has a default, or is atomic. An object whose
+// fields go together is atomic too, or two appliers could each leave a part of it. Server-side
+// apply also keeps a key that has no value, as when its last entry is commented out. So those that
+// may be empty have a default, or are nullable.
+
 // EtcdLifecyclePlanSpec is what a team commits. The controller never writes it.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.staticPods) || has(self.pods)",message="say where members run: add `staticPods: {}` or `pods: {}` (the braces matter; an empty key is dropped)"
@@ -69,11 +75,13 @@ type EtcdLifecyclePlanSpec struct {
 
 	// Flags are extra etcd flags, with strings, numbers or booleans as values.
 	// Flags that the controller owns, or that put data at risk, are refused.
+	// +kubebuilder:default={}
 	// +kubebuilder:validation:MaxProperties=128
 	// +optional
 	Flags map[string]apiextensionsv1.JSON `json:"flags,omitempty"`
 
 	// Bootstrap says where the cluster comes from. It is read only while there is none.
+	// +kubebuilder:default={}
 	// +optional
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 
@@ -86,6 +94,7 @@ type EtcdLifecyclePlanSpec struct {
 	// Repairs do not wait for them.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
+	// +nullable
 	// +optional
 	Windows []Window `json:"windows,omitempty"`
 
@@ -135,9 +144,12 @@ const (
 )
 
 // StaticPods selects the static-pod runtime.
+//
+// +structType=atomic
 type StaticPods struct {
 	// NodeSelector holds the labels of the eligible nodes. The default is the control plane.
 	// +kubebuilder:validation:MaxProperties=32
+	// +nullable
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
@@ -211,9 +223,11 @@ type Upgrade struct {
 
 	// Images maps versions to exact images, for digests and mirrors. An upgrade
 	// across minors prefers these versions to the built-in patches on its way.
+	// +mapType=atomic
 	// +kubebuilder:validation:MaxProperties=32
 	// +kubebuilder:validation:XValidation:rule="self.all(v, v.matches('^v?(0|[1-9][0-9]{0,3})([.](0|[1-9][0-9]{0,3})){2}$'))",message="each key must be a version with three parts, such as 3.6.17"
 	// +kubebuilder:validation:XValidation:rule="self.all(v, !(('v' + v) in self))",message="a version is given twice, with and without a leading v; remove one"
+	// +nullable
 	// +optional
 	Images map[string]Image `json:"images,omitempty"`
 
@@ -322,6 +336,7 @@ type Replacement struct {
 	// +kubebuilder:validation:items:MaxLength=253
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^[0-9a-fA-F]{1,16}$')",message="must be a member's hex ID, such as 8e9e05c52164694d; copy it from status.members"
 	// +listType=atomic
+	// +nullable
 	// +optional
 	Members []string `json:"members,omitempty"`
 }

@@ -92,7 +92,7 @@ func strict(s props) props {
 		}
 	}
 	s.XValidations, s.XPreserveUnknownFields, s.XListType, s.XListMapKeys, s.XMapType = nil, nil, nil, nil, nil
-	s.XIntOrString = false
+	s.XIntOrString, s.Nullable = false, false
 	if s.Type == "integer" {
 		s.Format = "" // int32 and int64 are OpenAPI's
 	}

@@ -79,6 +79,7 @@ spec:
               never writes it.
             properties:
               bootstrap:
+                default: {}
                 description: Bootstrap says where the cluster comes from. It is read
                   only while there is none.
                 properties:
@@ -147,12 +148,14 @@ spec:
                     - url
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
                 - message: join and snapshot exclude each other; remove one
                   rule: '!(has(self.join) && has(self.snapshot))'
               flags:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
+                default: {}
                 description: |-
                   Flags are extra etcd flags, with strings, numbers or booleans as values.
                   Flags that the controller owns, or that put data at risk, are refused.
@@ -197,10 +200,12 @@ spec:
                     description: |-
                       Template is part of a pod template, for resources, placement, labels and the like.
                       A change to it is rolled out. What the members' safety rests on is refused.
+                    nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   tls:
                     description: TLS governs the certificates.
+                    nullable: true
                     properties:
                       extraSANs:
                         description: ExtraSANs are further DNS names and IP addresses
@@ -213,6 +218,7 @@ spec:
                               scheme or port
                             rule: self.matches('^(([*][.])?[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*)$')
                         maxItems: 32
+                        nullable: true
                         type: array
                         x-kubernetes-list-type: atomic
                       secretRef:
@@ -232,6 +238,7 @@ spec:
                         type: object
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
               replacement:
                 default: {}
                 description: Replacement says which members are replaced.
@@ -248,6 +255,7 @@ spec:
                           copy it from status.members
                         rule: self.matches('^[0-9a-fA-F]{1,16}$')
                     maxItems: 256
+                    nullable: true
                     type: array
                     x-kubernetes-list-type: atomic
                   policy:
@@ -393,6 +401,7 @@ spec:
                     minLength: 1
                     type: string
                 type: object
+                x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
                 - message: url and secretRef go together; give both, or neither to
                     keep snapshots beside a member's data
@@ -426,8 +435,10 @@ spec:
                     description: NodeSelector holds the labels of the eligible nodes.
                       The default is the control plane.
                     maxProperties: 32
+                    nullable: true
                     type: object
                 type: object
+                x-kubernetes-map-type: atomic
               suspend:
                 description: Suspend starts no new step, not even a repair. Status
                   stays current.
@@ -463,7 +474,9 @@ spec:
                       Images maps versions to exact images, for digests and mirrors. An upgrade
                       across minors prefers these versions to the built-in patches on its way.
                     maxProperties: 32
+                    nullable: true
                     type: object
+                    x-kubernetes-map-type: atomic
                     x-kubernetes-validations:
                     - message: each key must be a version with three parts, such as
                         3.6.17
@@ -515,6 +528,7 @@ spec:
                   - schedule
                   type: object
                 maxItems: 32
+                nullable: true
                 type: array
                 x-kubernetes-list-type: atomic
             required:

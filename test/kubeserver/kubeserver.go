@@ -1,0 +1,117 @@
+// Package kubeserver runs a real kube-apiserver for a test, with RBAC, on loopback.
+package kubeserver
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+const (
+	loopback = "127.0.0.1"
+	// tool is relative to a package under test/.
+	tool     = "../../hack/tool.sh"
+	patience = 5 * time.Minute
+)
+
+// Server runs until its test ends, on an etcd that no plan manages.
+type Server struct {
+	// Config and the file Kubeconfig are an administrator's.
+	Config     *rest.Config
+	Kubeconfig string
+	// Processes are by the names of their logs.
+	Processes map[string]*child.Process
+}
+
+// Start returns once the server is ready. Its logs go to a directory.
+func Start(t *testing.T, logs string) *Server {
+	t.Helper()
+	if _, stderr, err := child.Output(t.Context(), exec.Command(tool, "kube-apiserver", "--version")); err != nil {
+		t.Fatalf("installing kube-apiserver: %v\n%s", err, stderr)
+	}
+	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), "3.6.17"))(t)
+	dir, ports, token := t.TempDir(), FreePorts(t, 3), rand.Text()
+	s := &Server{Kubeconfig: filepath.Join(dir, "kubeconfig"), Processes: map[string]*child.Process{}}
+	start := func(name string, cmd *exec.Cmd) {
+		log := must.Have(os.Create(filepath.Join(logs, name+".log")))(t)
+		cmd.Stdout, cmd.Stderr = log, log
+		process := must.Have(child.Start(cmd))(t)
+		s.Processes[name] = process
+		t.Cleanup(func() { process.Stop(0); _ = log.Close() })
+	}
+
+	storage, peer := fmt.Sprintf("http://%s:%d", loopback, ports[0]), fmt.Sprintf("http://%s:%d", loopback, ports[1])
+	start("etcd", exec.Command(binary, "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls="+storage, "--advertise-client-urls="+storage,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer))
+
+	authority := must.Have(pki.NewAuthority("test"))(t)
+	must.Check(t, must.Have(authority.Issue("kube-apiserver", []string{loopback}))(t).Write(dir, "server"))
+	cert, key, tokens := filepath.Join(dir, "server.crt"), filepath.Join(dir, "server.key"), filepath.Join(dir, "tokens.csv")
+	must.Check(t, os.WriteFile(tokens, []byte(token+",admin,admin,system:masters\n"), 0o600))
+	start("kube-apiserver", exec.Command(tool, "kube-apiserver", "--etcd-servers="+storage,
+		"--bind-address="+loopback, fmt.Sprint("--secure-port=", ports[2]), "--tls-cert-file="+cert, "--tls-private-key-file="+key,
+		"--token-auth-file="+tokens, "--authorization-mode=RBAC", "--service-cluster-ip-range=192.0.2.0/24",
+		"--service-account-issuer=test", "--service-account-key-file="+cert, "--service-account-signing-key-file="+key,
+		// A Service's endpoint may not be on loopback.
+		"--advertise-address="+loopback, "--endpoint-reconciler-type=none"))
+
+	must.Check(t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"test": {Server: fmt.Sprintf("https://%s:%d", loopback, ports[2]), CertificateAuthorityData: authority.CertPEM()},
+		},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, s.Kubeconfig))
+	s.Config = must.Have(clientcmd.BuildConfigFromFlags("", s.Kubeconfig))(t)
+	s.Config.QPS = -1
+
+	probe := must.Have(discovery.NewDiscoveryClientForConfig(s.Config))(t).RESTClient()
+	s.Await(t, func() error { return probe.Get().AbsPath("readyz").Do(t.Context()).Error() })
+	return s
+}
+
+// Await tries until there is no error. It fails at once if the server has exited.
+func (s *Server) Await(t *testing.T, try func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for err := try(); err != nil; err = try() {
+		for name, process := range s.Processes {
+			select {
+			case <-process.Done():
+				t.Fatalf("%s has exited: %v", name, process.Err())
+			default:
+			}
+		}
+		if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {
+			t.Fatalf("gave up waiting: %v", err)
+		}
+	}
+}
+
+// FreePorts holds all of them at once, so that they differ.
+func FreePorts(t *testing.T, n int) []int {
+	ports := make([]int, n)
+	for i := range ports {
+		listener := must.Have(net.Listen("tcp", loopback+":0"))(t)
+		defer func() { _ = listener.Close() }()
+		ports[i] = listener.Addr().(*net.TCPAddr).Port
+	}
+	return ports
+}
