@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/fluxcd/pkg/apis/meta"
@@ -11,18 +12,20 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 // reconcileAction is the action of the Events that are not steps.
 const reconcileAction = "Reconcile"
 
 // report is the one place where status is written. With a failure, the decision was not
-// carried out, so only the failure is reported.
+// carried out, so only the failure is reported, and the rest of the status goes on ageing.
 func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision planner.Decision, failure error) error {
 	before := plan.DeepCopy()
 	if failure != nil {
 		decision = planner.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
 	}
+	redact.InPlace(&decision.Message, &decision.Status, &decision.Warnings)
 
 	details := *decision.Status.DeepCopy()
 	details.Conditions, details.ObservedGeneration = plan.Status.Conditions, plan.Generation
@@ -32,7 +35,12 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	if requestedAt, requested := meta.ReconcileAnnotationValue(plan.Annotations); requested && failure == nil {
 		plan.Status.SetLastHandledReconcileRequest(requestedAt)
 	}
-	if err := r.patchStatus(ctx, before, plan); err != nil {
+	err := r.patchStatus(ctx, before, plan)
+	// A manager that has lost its lease must show nothing, but a reconcile that has timed out counts.
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		r.Board.Reported(before, failure == nil && err == nil)
+	}
+	if err != nil {
 		return err
 	}
 	r.announceChanges(before, plan, decision.Warnings)

@@ -32,10 +32,12 @@ type cluster struct {
 	overrides clientcmd.ConfigOverrides
 	// namespace and plan are empty unless they were given.
 	namespace, plan string
+	// given reports whether a flag is on the command line.
+	given func(flag string) bool
 }
 
 func addClusterFlags(cmd *cobra.Command) *cluster {
-	c := &cluster{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
+	c := &cluster{rules: clientcmd.NewDefaultClientConfigLoadingRules(), given: cmd.Flags().Changed}
 	flags := cmd.Flags()
 	flags.StringVar(&c.rules.ExplicitPath, "kubeconfig", "", "the kubeconfig file, if not the usual one")
 	flags.StringVar(&c.overrides.CurrentContext, "context", "", "the kubeconfig's context, if not the current one")
@@ -128,7 +130,15 @@ func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.Etc
 }
 
 // findPlan reads the one plan that the flags can mean, and never guesses among several.
-func (c *cluster) findPlan(ctx context.Context, plans client.Reader) (*v1.EtcdLifecyclePlan, error) {
+func (c *cluster) findPlan(ctx context.Context, plans client.Reader) (plan *v1.EtcdLifecyclePlan, err error) {
+	err = c.promptly(ctx, func(ctx context.Context) error {
+		plan, err = c.onlyPlan(ctx, plans)
+		return err
+	})
+	return plan, err
+}
+
+func (c *cluster) onlyPlan(ctx context.Context, plans client.Reader) (*v1.EtcdLifecyclePlan, error) {
 	if c.plan != "" && c.namespace != "" {
 		plan := &v1.EtcdLifecyclePlan{}
 		if err := plans.Get(ctx, client.ObjectKey{Namespace: c.namespace, Name: c.plan}, plan); err == nil {

@@ -2,14 +2,19 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/telemetry"
@@ -19,6 +24,11 @@ import (
 type screen struct {
 	plan     *v1.EtcdLifecyclePlan
 	readings telemetry.Readings
+	// age is nil if it is unknown. stale says why the report is not to be trusted, if it is not.
+	age   *time.Duration
+	stale string
+	// nodes are what the agents say now, by node.
+	nodes map[string]string
 	// trouble says what could not be read.
 	trouble string
 }
@@ -29,7 +39,7 @@ func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
 func (s screen) String() string {
 	var tables []string
-	for _, rows := range []table{s.summary(), s.members(), s.gates(), s.remarks()} {
+	for _, rows := range []table{s.summary(), s.agents(), s.members(), s.gates(), s.remarks()} {
 		var text strings.Builder
 		columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 		for _, cells := range rows {
@@ -50,7 +60,7 @@ func (s screen) summary() (rows table) {
 	rows.add("Plan", fmt.Sprintf("%s/%s: %d on etcd %s", s.plan.Namespace, s.plan.Name, spec.Scaling.Members, spec.Upgrade.Version))
 	ready := apimeta.FindStatusCondition(status.Conditions, meta.ReadyCondition)
 	if ready == nil {
-		rows.add("State", "The controller has not reported; check that it runs")
+		rows.add("State", "The controller has not reported"+prefixed(". ", s.stale))
 		return rows
 	}
 
@@ -63,18 +73,55 @@ func (s screen) summary() (rows table) {
 	if !isCurrent(s.plan) {
 		state = "The controller has yet to see the latest spec. Before it: " + state
 	}
-	rows.add("State", state+": "+ready.Message)
+	if s.stale == "" {
+		rows.add("State", state+": "+ready.Message)
+		rows.add("Report", describeAge(s.age))
+	} else {
+		rows.add("State", "Unknown: the report is stale. "+s.stale)
+		rows.add("Report", describeAge(s.age)+", and so is what follows")
+		if ready.Status != metav1.ConditionTrue {
+			rows.add("Last state", state+": "+ready.Message)
+		}
+	}
 	if spec.Suspend {
 		rows.add("Phase", string(status.Phase)+", suspended")
 	} else {
 		rows.add("Phase", string(status.Phase))
 	}
 	if tolerance := apimeta.FindStatusCondition(status.Conditions, v1.FaultTolerantCondition); tolerance != nil && status.ClusterID != "" {
-		rows.add("Cluster", fmt.Sprintf("%s, version %s; %s", status.ClusterID, cmp.Or(status.ClusterVersion, "unknown"), tolerance.Message))
+		text := status.ClusterID + ", version " + cmp.Or(status.ClusterVersion, "unknown")
+		if s.stale == "" {
+			text += "; " + tolerance.Message
+		}
+		rows.add("Cluster", text)
 	}
 	rows.add("Next step", describeStep(status.NextStep))
 	if status.Snapshot != "" {
 		rows.add("Snapshot", status.Snapshot)
+	}
+	return rows
+}
+
+func prefixed(prefix, text string) string {
+	if text == "" {
+		return ""
+	}
+	return prefix + text
+}
+
+func describeAge(age *time.Duration) string {
+	if age == nil {
+		return "Of unknown age"
+	}
+	return duration.HumanDuration(*age) + " old"
+}
+
+func (s screen) agents() (rows table) {
+	if len(s.nodes) > 0 {
+		rows.add("NODE", "ITS AGENT SAYS NOW")
+	}
+	for _, node := range slices.Sorted(maps.Keys(s.nodes)) {
+		rows.add(node, s.nodes[node])
 	}
 	return rows
 }
@@ -111,6 +158,9 @@ func (s screen) members() (rows table) {
 		}
 		if m.Healthy {
 			health = "healthy"
+			if s.stale != "" {
+				health = "unknown"
+			}
 		}
 		if entries, known := s.readings.Lag[m.ID]; known {
 			lag = strconv.FormatInt(entries, 10)
@@ -134,7 +184,11 @@ func byteSize(bytes int64) string {
 	}
 }
 
+// gates are left out of a stale report, where an open one would be false comfort.
 func (s screen) gates() (rows table) {
+	if s.stale != "" {
+		return nil
+	}
 	if len(s.plan.Status.Gates) > 0 {
 		rows.add("GATE", "STATE")
 	}
@@ -159,4 +213,34 @@ func (s screen) remarks() (rows table) {
 		rows.add(s.trouble)
 	}
 	return rows
+}
+
+func (s screen) stalled() bool {
+	return isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.StalledCondition)
+}
+
+// JSON is the screen on one line. Ready and stalled are false for a stale report.
+func (s screen) JSON() ([]byte, error) {
+	document := struct {
+		Namespace        string                     `json:"namespace"`
+		Name             string                     `json:"name"`
+		Ready            bool                       `json:"ready"`
+		Stalled          bool                       `json:"stalled"`
+		Stale            bool                       `json:"stale"`
+		StaleBecause     string                     `json:"staleBecause,omitempty"`
+		ReportAgeSeconds *int64                     `json:"reportAgeSeconds"`
+		Agents           map[string]string          `json:"agents,omitempty"`
+		Lag              map[string]int64           `json:"lag,omitempty"`
+		DatabaseBytes    map[string]int64           `json:"databaseBytes,omitempty"`
+		Trouble          string                     `json:"trouble,omitempty"`
+		Status           v1.EtcdLifecyclePlanStatus `json:"status"`
+	}{
+		Namespace: s.plan.Namespace, Name: s.plan.Name, Stale: s.stale != "", StaleBecause: s.stale, Stalled: s.stale == "" && s.stalled(),
+		Ready:  s.stale == "" && isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.ReadyCondition),
+		Agents: s.nodes, Lag: s.readings.Lag, DatabaseBytes: s.readings.DatabaseBytes, Trouble: s.trouble, Status: s.plan.Status,
+	}
+	if s.age != nil {
+		document.ReportAgeSeconds = new(int64(s.age.Seconds()))
+	}
+	return json.Marshal(document)
 }

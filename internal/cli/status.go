@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,64 +9,78 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fluxcd/pkg/apis/meta"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	apimeta "k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 const (
 	// A watch would hang on an API server that has lost its etcd, so the plan is polled.
 	watchInterval = time.Second
 	// patienceWhileWatching is short, since the next try may reach another API server.
-	patienceWhileWatching = 5 * time.Second
-	readingsTimeout       = 2 * time.Second
+	patienceWhileWatching = 8 * time.Second
+	// refusalsTake is how long an API server that is starting may refuse a user who has every right.
+	refusalsTake    = 20 * time.Second
+	readingsTimeout = 2 * time.Second
 
 	clearScreen = "\x1b[H\x1b[2J"
 )
+
+// follower reads one plan, and shows it.
+type follower struct {
+	live     *cluster
+	plans    client.Reader
+	managers *managers
+	out      io.Writer
+	json     bool
+	// plan is as it was last read.
+	plan *v1.EtcdLifecyclePlan
+}
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PLAN]",
 		Short: "Show a plan's members, gates and next step",
-		Long: `Show a plan's members, leader, versions, lag and database size, each gate, and the
-next step. Lag and size come from the manager's metrics, through the API server.
+		Long: `Show a plan's members, leader, versions, lag and database size, each gate, the next
+step, and the age of that report. Lag and size come from the manager's metrics,
+through the API server.
 
-Exit 0: the plan is Ready, or on its way. Exit 1: it is Stalled, and needs a person.
-Exit 2: usage, or the plan could not be read.`,
-		Example: "  etcdplan status\n  etcdplan status events -n tenants --watch",
+Exit 0: the plan is Ready, or on its way. Exit 1: it is Stalled, or its report is
+stale, since no manager keeps it true. Exit 2: usage, or the plan could not be read.`,
+		Example: "  etcdplan status\n  etcdplan status events -n tenants --watch\n  etcdplan status -o json",
 	}
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "follow the plan until interrupted, also while the API is away")
+	output := cmd.Flags().StringP("output", "o", "text", "format: text or json")
+	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the namespace that etcdplan is installed in")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	offerNoFiles(cmd, "manager-namespace")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		plans, err := live.plans(cmd)
-		if err != nil {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if *output != "text" && *output != "json" {
+			return usageError(cmd, fmt.Errorf("--output: %q is not text or json", *output))
+		}
+		f := &follower{live: live, out: cmd.OutOrStdout(), json: *output == "json"}
+		if f.plans, err = live.plans(cmd); err != nil {
 			return err
 		}
-		plan, err := live.findPlan(cmd.Context(), plans)
-		if err != nil {
+		if f.managers, err = live.managers(*namespace); err != nil {
 			return err
 		}
-		if *watch {
-			return watchPlan(cmd.Context(), cmd.OutOrStdout(), live, plans, plan)
+		if !*watch {
+			return f.showOnce(cmd.Context())
 		}
-		if _, err := fmt.Fprint(cmd.OutOrStdout(), live.screenOf(cmd.Context(), plan)); err != nil {
-			return err
+		if err = f.awaitPlan(cmd.Context(), cmd.ErrOrStderr()); err == nil {
+			err = f.watch(cmd.Context())
 		}
-		if isCurrent(plan) && apimeta.IsStatusConditionTrue(plan.Status.Conditions, meta.StalledCondition) {
-			return errPlan
+		if cmd.Context().Err() != nil {
+			return nil //nolint:nilerr // an interrupt is how a watch ends
 		}
-		return nil
+		return err
 	}
 	return cmd
 }
@@ -76,85 +89,154 @@ func isCurrent(plan *v1.EtcdLifecyclePlan) bool {
 	return plan.Status.ObservedGeneration == plan.Generation
 }
 
-// watchPlan redraws a terminal. Anything else gets a screen for each change but that of the readings.
-func watchPlan(ctx context.Context, out io.Writer, live *cluster, plans client.Reader, plan *v1.EtcdLifecyclePlan) error {
-	file, isFile := out.(*os.File)
-	redraws := isFile && term.IsTerminal(int(file.Fd()))
-	shown := ""
-	err := wait.PollUntilContextCancel(ctx, watchInterval, true, func(ctx context.Context) (bool, error) {
-		asking, cancel := context.WithTimeout(ctx, patienceWhileWatching)
-		defer cancel()
-		now, trouble := &v1.EtcdLifecyclePlan{}, ""
-		switch err := plans.Get(asking, client.ObjectKeyFromObject(plan), now); {
-		case ctx.Err() != nil:
-			return true, nil
-		case apierrors.IsNotFound(err):
-			trouble = "The plan has been deleted, and its cluster keeps running. This was its last report."
-		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
-			return false, fmt.Errorf("reading the plan: %w", err)
-		case err != nil:
-			trouble = "The API server does not answer, so this is the last report. A step in flight carries on without it."
-		default:
-			plan = now
-		}
-
-		view := screen{plan: plan, trouble: trouble}
-		if !redraws && view.String() == shown {
-			return false, nil
-		}
-		if shown = view.String(); trouble == "" {
-			view = live.screenOf(ctx, plan)
-		}
-		heading := "--- " + time.Now().Format(time.TimeOnly) + "\n"
-		if redraws {
-			heading = clearScreen
-		}
-		_, err := fmt.Fprint(out, heading, view)
-		return false, err
-	})
-	if ctx.Err() != nil {
-		return nil //nolint:nilerr // an interrupt is how a watch ends
+func (f *follower) showOnce(ctx context.Context) (err error) {
+	if f.plan, err = f.live.findPlan(ctx, f.plans); err != nil {
+		return err
 	}
-	return err
-}
-
-func (c *cluster) screenOf(ctx context.Context, plan *v1.EtcdLifecyclePlan) screen {
-	s := screen{plan: plan}
-	if len(plan.Status.Members) == 0 {
-		return s
-	}
-	ctx, cancel := context.WithTimeout(ctx, readingsTimeout)
-	defer cancel()
-	page, err := c.managerMetrics(ctx)
-	if err == nil {
-		s.readings, err = telemetry.Read(bytes.NewReader(page), client.ObjectKeyFromObject(plan))
+	verdict, err := f.look(ctx)
+	// A renewal proves a manager alive, whatever its clock says.
+	for end := time.Now().Add(renewalTakes); err == nil && verdict.stale != "" && verdict.mayClear && time.Now().Before(end); {
+		if err = pause(ctx, watchInterval/2); err == nil {
+			verdict, err = f.look(ctx)
+		}
 	}
 	if err != nil {
-		s.trouble = "Lag and database size are unknown, since the manager's metrics cannot be read: " + err.Error()
+		return err
+	}
+	view := f.screenOf(ctx, verdict)
+	if err := f.show("", view); err != nil {
+		return err
+	}
+	if view.stale != "" || view.stalled() {
+		return errPlan
+	}
+	return nil
+}
+
+func pause(ctx context.Context, interval time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(interval):
+		return nil
+	}
+}
+
+// look reads the plan after the Lease, so that the status is no older than the verdict says.
+func (f *follower) look(ctx context.Context) (verdict freshness, err error) {
+	err = f.live.promptly(ctx, func(ctx context.Context) error {
+		if verdict, err = f.managers.judge(ctx, f.plan); err != nil {
+			return err
+		}
+		now := &v1.EtcdLifecyclePlan{}
+		if err := f.plans.Get(ctx, client.ObjectKeyFromObject(f.plan), now); err != nil {
+			return fmt.Errorf("reading the plan: %w", err)
+		}
+		f.plan = now
+		return nil
+	})
+	return verdict, err
+}
+
+// screenOf adds what the manager's metrics say, or with a stale report, what the agents' do.
+func (f *follower) screenOf(ctx context.Context, verdict freshness) screen {
+	s := screen{plan: f.plan, age: verdict.age, stale: verdict.stale}
+	ctx, cancel := context.WithTimeout(ctx, readingsTimeout)
+	defer cancel()
+	var err error
+	switch {
+	case s.stale == "" && len(f.plan.Status.Members) > 0:
+		if s.readings, err = f.managers.readings(ctx, verdict.leader, f.plan); err != nil {
+			s.trouble = "Lag and database size are unknown, since the manager's metrics cannot be read: " + err.Error()
+		}
+	case s.stale != "" && f.plan.Spec.StaticPods != nil:
+		// A rehearsal has no pods.
+		if s.nodes, err = f.managers.askAgents(ctx); client.IgnoreNotFound(err) != nil {
+			s.trouble = "The agents cannot be asked: " + err.Error()
+		}
 	}
 	return s
 }
 
-// managerMetrics asks the manager that leads.
-func (c *cluster) managerMetrics(ctx context.Context) ([]byte, error) {
-	config, err := c.config()
-	if err != nil {
-		return nil, err
+func (f *follower) show(heading string, view screen) error {
+	if !f.json {
+		_, err := fmt.Fprint(f.out, heading, view)
+		return err
 	}
-	api, err := coordination.NewForConfig(config)
-	if err != nil {
-		return nil, err
+	line, err := view.JSON()
+	if err == nil {
+		_, err = fmt.Fprintf(f.out, "%s\n", line)
 	}
-	lease, err := api.Leases(controllerNamespace).Get(ctx, telemetry.Lease, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return api.RESTClient().Get().AbsPath(telemetry.RehearsalPath).DoRaw(ctx)
-	} else if err != nil {
-		return nil, err
+	return err
+}
+
+// awaitPlan outlasts an outage, and the refusals of an API server that has yet to load its roles.
+func (f *follower) awaitPlan(ctx context.Context, progress io.Writer) (err error) {
+	for said, since := "", time.Now(); ; {
+		f.plan, err = f.live.findPlan(ctx, f.plans)
+		_, isRefusal := errors.AsType[*apierrors.StatusError](err)
+		if _, isOutage := errors.AsType[outage](err); isOutage {
+			since = time.Now()
+		} else if !isRefusal || time.Since(since) > refusalsTake {
+			return err
+		}
+		if err.Error() != said {
+			said = err.Error()
+			say(progress, "Still trying: %s", said)
+		}
+		if err := pause(ctx, watchInterval); err != nil {
+			return err
+		}
 	}
-	if lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" {
-		return nil, errors.New("no manager leads")
+}
+
+// watch redraws a terminal. Anything else gets a screen for each change but that of the age and
+// the readings. No answer of the API server ends it.
+func (f *follower) watch(ctx context.Context) error {
+	file, isFile := f.out.(*os.File)
+	redraws := isFile && term.IsTerminal(int(file.Fd())) && !f.json
+	var confirmedAt time.Time
+	for shown := ""; ; {
+		asking, cancel := context.WithTimeout(ctx, patienceWhileWatching)
+		verdict, err := f.look(asking)
+		if cancel(); ctx.Err() != nil {
+			return ctx.Err()
+		}
+
+		view := screen{plan: f.plan, stale: verdict.stale}
+		if err != nil {
+			view.stale = whyUnread(err)
+		} else if confirmedAt = (time.Time{}); verdict.age != nil {
+			confirmedAt = time.Now().Add(-*verdict.age)
+		}
+		if gist := view.String(); redraws || gist != shown {
+			if shown = gist; err == nil {
+				view = f.screenOf(ctx, verdict)
+			} else if !confirmedAt.IsZero() {
+				view.age = new(time.Since(confirmedAt))
+			}
+			heading := "--- " + time.Now().Format(time.TimeOnly) + "\n"
+			if redraws {
+				heading = clearScreen
+			}
+			if err := f.show(heading, view); err != nil {
+				return err
+			}
+		}
+		if err := pause(ctx, watchInterval); err != nil {
+			return err
+		}
 	}
-	pod, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
-	return api.RESTClient().Get().AbsPath("/api/v1").Namespace(controllerNamespace).
-		Resource("pods").Name(pod + ":8080").SubResource("proxy").Suffix("metrics").DoRaw(ctx)
+}
+
+func whyUnread(err error) string {
+	switch {
+	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+		return "The plan has been deleted, and its cluster keeps running"
+	case isSilence(err):
+		return "The API server does not answer. A step in flight carries on without it"
+	default:
+		text := err.Error()
+		return strings.ToUpper(text[:1]) + text[1:]
+	}
 }

@@ -1,12 +1,9 @@
 package cli_test
 
 import (
-	"bufio"
-	"context"
 	"io"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,6 +53,7 @@ etcdplan_member_database_bytes{id="b2",plan="main",plan_namespace="etcdplan-syst
 
 const upgradeScreen = `Plan       etcdplan-system/main: 3 on etcd 3.7.4
 State      Not ready (QuorumAtRisk): cp3 does not answer
+Report     4s old
 Phase      Upgrading
 Cluster    c1d, version 3.6; 2 of 3 voters healthy
 Next step  Restart cp1 (3.7.4), with an outage; point of no return
@@ -76,18 +74,13 @@ Warning: a certificate expires
 
 func TestStatusAsksTheManagerThatLeads(t *testing.T) {
 	c := startCluster(t)
-	c.addPlan(t, inMidUpgrade)
+	p := c.addPlan(t, inMidUpgrade)
 	code, stdout, stderr := c.behind(t, func(w http.ResponseWriter, r *http.Request) bool {
-		switch r.URL.Path {
-		case "/apis/coordination.k8s.io/v1/namespaces/etcdplan-system/leases/etcdplan-manager":
-			w.Header().Set("Content-Type", "application/json")
-			_, _ = io.WriteString(w, `{"spec": {"holderIdentity": "manager-b_XYZ"}}`)
-		case "/api/v1/namespaces/etcdplan-system/pods/manager-b:8080/proxy/metrics":
+		if r.URL.Path == "/api/v1/namespaces/etcdplan-system/pods/manager-b:8080/proxy/metrics" {
 			_, _ = io.WriteString(w, managerPage)
-		default:
-			return false
+			return true
 		}
-		return true
+		return leading(p).answer(w, r)
 	}).run(t, "status")
 	if code != 0 || stdout != upgradeScreen {
 		t.Errorf("exit code %d\n%s%s", code, stderr, stdout)
@@ -113,59 +106,17 @@ func TestStatus(t *testing.T) {
 		"stalled":            {edits{inMidUpgrade, refused}, "", 1, "Stalled (", ""},
 		"stalled, and since": {edits{inMidUpgrade, refused, outdated}, "", 0, "yet to see the latest spec", ""},
 		"another name":       {nil, "other", 2, "", `no plan "other"; it has etcdplan-system/main`},
+		"as JSON":            {edits{inMidUpgrade, refused}, "-o json", 1, `"ready":false,"stalled":true,"stale":false,"reportAgeSeconds":4,`, ""},
+		"as YAML":            {nil, "-o yaml", 2, "", "not text or json"},
 		"two names":          {nil, "main --plan main", 2, "", "name one plan"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c.addPlan(t, test.plan...)
-			code, stdout, stderr := c.run(t, "status", strings.Fields(test.args)...)
+			p := c.addPlan(t, test.plan...)
+			code, stdout, stderr := c.behind(t, leading(p).answer).run(t, "status", strings.Fields(test.args)...)
 			if code != test.code || !says(stdout, test.stdout) || !says(stderr, test.stderr) {
 				t.Errorf("exit code %d, want %d, %q and %q\nstdout: %s\nstderr: %s", code, test.code, test.stdout, test.stderr, stdout, stderr)
 			}
 		})
-	}
-}
-
-func TestWatchOutlastsTheAPIServer(t *testing.T) {
-	c := startCluster(t)
-	p := c.addPlan(t, inMidUpgrade)
-	var away atomic.Bool
-	flaky := c.behind(t, func(w http.ResponseWriter, _ *http.Request) bool {
-		down := away.Load()
-		if down {
-			w.WriteHeader(http.StatusBadGateway)
-		}
-		return down
-	})
-
-	ctx, interrupt := context.WithCancel(t.Context())
-	defer interrupt()
-	screens, out := io.Pipe()
-	exit := make(chan int, 1)
-	go func() {
-		exit <- cli.Run(ctx, []string{"status", "-w", "--kubeconfig", flaky.kubeconfig}, nil, out, out)
-		_ = out.Close()
-	}()
-	lines := bufio.NewScanner(screens)
-	await := func(text string) {
-		t.Helper()
-		for !strings.Contains(lines.Text(), text) {
-			if !lines.Scan() {
-				t.Fatalf("it ended before %q", text)
-			}
-		}
-	}
-
-	await("Upgrading")
-	away.Store(true)
-	await("The API server does not answer")
-	p.Status.Phase = v1.PhaseSteady
-	must.Check(t, c.Status().Update(t.Context(), p))
-	away.Store(false)
-	await("Steady")
-	interrupt()
-	go func() { _, _ = io.Copy(io.Discard, screens) }()
-	if code := <-exit; code != 0 {
-		t.Errorf("exit code %d", code)
 	}
 }
 

@@ -93,3 +93,8 @@ func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 func SecretVolume(name, secret string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, DefaultMode: new(int32(0o440))}}}
 }
+
+// Component has the labels of the pods of the manager or the agent.
+func Component(name string) map[string]string {
+	return map[string]string{"app.kubernetes.io/name": "etcdplan", "app.kubernetes.io/component": name}
+}

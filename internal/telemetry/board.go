@@ -1,8 +1,10 @@
-// Package telemetry shows the latest decision about each plan as Prometheus metrics, and
-// reads the members' figures back for the status command.
+// Package telemetry shows what is no part of a plan's status: the latest decision and each
+// node's member as Prometheus metrics, and each report's age in the manager's Lease. It also
+// reads them back for the status command.
 package telemetry
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -19,6 +21,7 @@ const namespaceLabel, planLabel = "plan_namespace", "plan"
 const (
 	lagMetric      = "etcdplan_member_lag_entries"
 	databaseMetric = "etcdplan_member_database_bytes"
+	ageMetric      = "etcdplan_plan_report_age_seconds"
 )
 
 var (
@@ -37,6 +40,10 @@ var (
 	expiry    = gauge("etcdplan_certificate_expiry_timestamp_seconds", "When the first of the members' certificates expires.")
 	lag       = gauge(lagMetric, "The leader's entries that a member has yet to apply.", "member", "id")
 	database  = gauge(databaseMetric, "The size of a member's database.", "member", "id")
+	planless  = gauge("etcdplan_journal_without_plan", "1 for a cluster whose plan has been deleted, so that nothing repairs it.")
+	age       = gauge(ageMetric, "The time since the manager last found the plan's status true, or made it so.")
+
+	leading = prometheus.NewDesc("etcdplan_manager_leading", "1 while this manager holds the lease and watches the plans.", nil, nil)
 )
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
@@ -49,14 +56,24 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 type Board struct {
 	steps *prometheus.HistogramVec
 
-	mu     sync.Mutex
-	series map[types.NamespacedName][]prometheus.Metric
+	mu      sync.Mutex
+	series  map[types.NamespacedName][]prometheus.Metric
+	reports map[types.NamespacedName]report
+	leads   bool
+}
+
+// report is when a plan's status was last confirmed. Until it has been, at is the first attempt.
+type report struct {
+	uid       types.UID
+	at        time.Time
+	confirmed bool
 }
 
 // NewBoard has no series until a plan is recorded.
 func NewBoard() *Board {
 	return &Board{
-		series: map[types.NamespacedName][]prometheus.Metric{},
+		series:  map[types.NamespacedName][]prometheus.Metric{},
+		reports: map[types.NamespacedName]report{},
 		steps: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "etcdplan_step_duration_seconds", Help: "The time from a step's claim to its end.",
 			Buckets: []float64{0.1, 0.5, 2, 5, 15, 30, 60, 120, 300, 900},
@@ -66,40 +83,87 @@ func NewBoard() *Board {
 
 // Record replaces all that was shown of a plan, so that no old reason or member lingers.
 func (b *Board) Record(key types.NamespacedName, plan planner.Plan, decision planner.Decision) {
-	var series []prometheus.Metric
-	set := func(desc *prometheus.Desc, value float64, labels ...string) {
-		// Only a member's name that is not UTF-8 fails, which costs that one series.
-		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, append([]string{key.Namespace, key.Name}, labels...)...); err == nil {
-			series = append(series, metric)
-		}
-	}
-	set(ready, oneIf(decision.Ready()), decision.Reason)
-	set(stalled, oneIf(decision.Stalled()))
-	set(suspended, oneIf(plan.Suspend))
-	set(planned, float64(plan.Members))
-	set(phase, 1, string(decision.Status.Phase))
+	s := &sheet{key: key}
+	s.set(ready, oneIf(decision.Ready()), decision.Reason)
+	s.set(stalled, oneIf(decision.Stalled()))
+	s.set(suspended, oneIf(plan.Suspend))
+	s.set(planned, float64(plan.Members))
+	s.set(phase, 1, string(decision.Status.Phase))
 	for _, gate := range decision.Status.Gates {
-		set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
+		s.set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
 	}
-	if figures := decision.Figures; figures != nil {
-		set(voters, float64(figures.Voters))
-		set(unhealthy, float64(figures.Unhealthy))
-		set(spare, float64(figures.SpareVotes))
-		set(quota, float64(figures.Quota))
-		if !figures.CertificateNotAfter.IsZero() {
-			set(expiry, float64(figures.CertificateNotAfter.Unix()))
-		}
-		for _, m := range figures.Members {
-			set(database, float64(m.DBSize), m.Name, m.ID)
-			if m.Lag >= 0 {
-				set(lag, float64(m.Lag), m.Name, m.ID)
-			}
-		}
-	}
+	s.setFigures(decision.Figures)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.series[key] = series
+	b.series[key] = s.series
+}
+
+// RecordWithoutPlan replaces all that was shown of a cluster whose plan has been deleted. The figures may be nil.
+func (b *Board) RecordWithoutPlan(key types.NamespacedName, figures *planner.Figures) {
+	s := &sheet{key: key}
+	s.set(planless, 1)
+	s.setFigures(figures)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.series[key] = s.series
+	delete(b.reports, key)
+}
+
+// sheet gathers the series of one plan.
+type sheet struct {
+	key    types.NamespacedName
+	series []prometheus.Metric
+}
+
+func (s *sheet) set(desc *prometheus.Desc, value float64, labels ...string) {
+	// Only a member's name that is not UTF-8 fails, which costs that one series.
+	if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, append([]string{s.key.Namespace, s.key.Name}, labels...)...); err == nil {
+		s.series = append(s.series, metric)
+	}
+}
+
+func (s *sheet) setFigures(figures *planner.Figures) {
+	if figures == nil {
+		return
+	}
+	s.set(voters, float64(figures.Voters))
+	s.set(unhealthy, float64(figures.Unhealthy))
+	s.set(spare, float64(figures.SpareVotes))
+	s.set(quota, float64(figures.Quota))
+	if !figures.CertificateNotAfter.IsZero() {
+		s.set(expiry, float64(figures.CertificateNotAfter.Unix()))
+	}
+	for _, m := range figures.Members {
+		s.set(database, float64(m.DBSize), m.Name, m.ID)
+		if m.Lag >= 0 {
+			s.set(lag, float64(m.Lag), m.Name, m.ID)
+		}
+	}
+}
+
+// Reported notes an attempt to report on a plan. It is confirmed if the stored status now
+// agrees with a complete observation, whether or not that took a write.
+func (b *Board) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
+	key := types.NamespacedName{Namespace: plan.Namespace, Name: plan.Name}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if last, known := b.reports[key]; confirmed || !known || last.uid != plan.UID {
+		b.reports[key] = report{uid: plan.UID, at: time.Now(), confirmed: confirmed}
+	}
+}
+
+// Lead shows the manager as the one that leads, until ctx ends.
+func (b *Board) Lead(ctx context.Context) {
+	set := func(leads bool) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.leads = leads
+	}
+	set(true)
+	<-ctx.Done()
+	set(false)
 }
 
 func oneIf(fact bool) float64 {
@@ -119,6 +183,7 @@ func (b *Board) Forget(key types.NamespacedName) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.series, key)
+	delete(b.reports, key)
 	b.steps.DeletePartialMatch(prometheus.Labels{namespaceLabel: key.Namespace, planLabel: key.Name})
 }
 
@@ -127,6 +192,7 @@ func (b *Board) Clear() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.series)
+	clear(b.reports)
 	b.steps.Reset()
 }
 
@@ -135,6 +201,7 @@ func (b *Board) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range gauges {
 		descs <- desc
 	}
+	descs <- leading
 	b.steps.Describe(descs)
 }
 
@@ -146,6 +213,12 @@ func (b *Board) Collect(metrics chan<- prometheus.Metric) {
 		for _, metric := range series {
 			metrics <- metric
 		}
+	}
+	for key, last := range b.reports {
+		metrics <- prometheus.MustNewConstMetric(age, prometheus.GaugeValue, time.Since(last.at).Seconds(), key.Namespace, key.Name)
+	}
+	if b.leads {
+		metrics <- prometheus.MustNewConstMetric(leading, prometheus.GaugeValue, 1)
 	}
 	b.steps.Collect(metrics)
 }

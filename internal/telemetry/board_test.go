@@ -6,10 +6,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -19,16 +21,21 @@ import (
 
 var one, other = types.NamespacedName{Namespace: "n", Name: "one"}, types.NamespacedName{Namespace: "n", Name: "other"}
 
-func pageOf(board *telemetry.Board) string {
+func pageOf(board prometheus.Collector) string {
 	registry, page := prometheus.NewPedanticRegistry(), httptest.NewRecorder()
 	registry.MustRegister(board)
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest("GET", "/", nil))
 	return page.Body.String()
 }
 
+func planAt(key types.NamespacedName) *v1.EtcdLifecyclePlan {
+	return &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: types.UID(key.Name + "-0123456789")}}
+}
+
 func fullBoard() *telemetry.Board {
 	board := telemetry.NewBoard()
 	for i, key := range []types.NamespacedName{one, other} {
+		board.Reported(planAt(key), true)
 		board.StepEnded(key, v1.ActionRestart, time.Second)
 		board.Record(key, planner.Plan{Members: 3}, planner.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
@@ -63,7 +70,15 @@ func TestNoSeriesLingers(t *testing.T) {
 }
 
 func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
-	name, page := regexp.MustCompile(`etcdplan_\w+`), pageOf(fullBoard())
+	name, page := regexp.MustCompile(`etcdplan_\w+`), ""
+	synctest.Test(t, func(t *testing.T) {
+		board, member := fullBoard(), telemetry.NewMemberBoard("n1")
+		board.RecordWithoutPlan(other, nil)
+		member.Record(telemetry.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1})
+		go board.Lead(t.Context())
+		synctest.Wait()
+		page = pageOf(board) + pageOf(member)
+	})
 	read := func(path string) string {
 		content, err := os.ReadFile("../../" + path)
 		if err != nil {

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
+)
+
+// askAgents has a sentence for each node. It needs no manager and no write, so it works under NOSPACE.
+func (m *managers) askAgents(ctx context.Context) (map[string]string, error) {
+	pods, err := m.api.CoreV1().Pods(m.namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(kube.Component("agent"))})
+	if err != nil {
+		return nil, err
+	}
+	nodes := map[string]string{}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, pod := range pods.Items {
+		if pod.Spec.NodeName == "" {
+			continue
+		}
+		asking.Go(func() {
+			words := m.askAgent(ctx, &pod)
+			mu.Lock()
+			defer mu.Unlock()
+			nodes[pod.Spec.NodeName] = words
+		})
+	}
+	asking.Wait()
+	return nodes, nil
+}
+
+func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
+	port := telemetry.AgentPort
+	for _, declared := range pod.Spec.Containers[0].Ports {
+		if declared.Name == "http" {
+			port = int(declared.ContainerPort)
+		}
+	}
+	var member telemetry.Member
+	page, err := m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod.Name, strconv.Itoa(port), "metrics", nil).DoRaw(ctx)
+	if err == nil {
+		member, err = telemetry.ReadMember(bytes.NewReader(page))
+	}
+	switch {
+	case isSilence(err):
+		return "nothing: it does not answer"
+	case err != nil:
+		return "nothing: " + err.Error()
+	case !member.Exists:
+		return "the node has no member"
+	case len(member.Alarms) > 0:
+		slices.Sort(member.Alarms)
+		return "etcd has raised " + strings.Join(member.Alarms, " and ") + ", and refuses writes"
+	case member.Healthy:
+		return "its member serves"
+	case member.Up:
+		return "its member has no quorum"
+	default:
+		return "its member does not answer"
+	}
+}

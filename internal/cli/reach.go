@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+
+	"github.com/etcdplan/etcdplan/internal/telemetry"
+)
+
+const (
+	// suspectAfter is how long a read may take before the API server is asked how it is.
+	suspectAfter = 2 * time.Second
+	// checkupTimeout outlasts the 2 s that the API server gives etcd in its own check.
+	checkupTimeout = 3 * time.Second
+)
+
+// outage is the error of an API server that serves nobody for now. It names the likely cause.
+type outage string
+
+func (o outage) Error() string { return string(o) }
+
+func lostEtcd(symptom string) outage {
+	return outage(fmt.Sprintf("%s. The likely cause is that etcd has lost its quorum. On each control-plane node, run "+
+		"'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. If most members are gone for good, see 'etcdplan restore --help'",
+		symptom, telemetry.AgentPort))
+}
+
+// promptly runs a read, and ends it once the API server proves unable to answer. One that has
+// lost its etcd holds each request open. A slow one that is ready has the whole request timeout.
+func (c *cluster) promptly(ctx context.Context, read func(context.Context) error) error {
+	reading, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	// The clock starts with the connection, since a credential plugin may first wait for a person.
+	guard := sync.OnceFunc(func() {
+		if !c.given("request-timeout") {
+			go c.guard(reading, stop)
+		}
+	})
+	err := read(httptrace.WithClientTrace(reading, &httptrace.ClientTrace{GetConn: func(string) { guard() }}))
+
+	_, refused := errors.AsType[*apierrors.StatusError](err)
+	_, unanswered := errors.AsType[*url.Error](err)
+	switch {
+	case err == nil || ctx.Err() != nil || apierrors.IsNotFound(err):
+		return err
+	case reading.Err() != nil:
+		return context.Cause(reading)
+	case !refused && !unanswered && !isSilence(err):
+		return err
+	}
+	if found := c.checkup(ctx); found != nil && refused {
+		return fmt.Errorf("%w (%w)", found, err)
+	} else if found != nil {
+		return found
+	}
+	if isSilence(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || strings.Contains(err.Error(), "etcdserver: ") {
+		return lostEtcd("the API server could not read from etcd in time (" + err.Error() + ")")
+	}
+	return err
+}
+
+func (c *cluster) guard(ctx context.Context, stop context.CancelCauseFunc) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(suspectAfter):
+			if found := c.checkup(ctx); found != nil {
+				stop(found)
+			}
+		}
+	}
+}
+
+// checkup returns an outage if the API server's readiness shows one, and otherwise nil.
+func (c *cluster) checkup(ctx context.Context) error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	code, page, err := readiness(ctx, config)
+	dial, isDial := errors.AsType[*net.OpError](err)
+	_, isLookup := errors.AsType[*net.DNSError](err)
+	const silent = "the API server does not answer at %s (%s)"
+	switch {
+	case isLookup:
+		return nil
+	case isDial && dial.Op == "dial" && !dial.Timeout():
+		return lostEtcd(fmt.Sprintf(silent, config.Host, dial.Err)) + ". If the cluster is well, check the kubeconfig and the network"
+	case isSilence(err):
+		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is well, check the kubeconfig and the network"
+	case strings.Contains(page, "[-]etcd"):
+		return lostEtcd("the API server does not answer, because it cannot read from etcd")
+	case strings.Contains(page, "[-]"):
+		return outage("the API server does not answer, because it is starting or stopping; try again, or use 'etcdplan status --watch'")
+	case code >= http.StatusInternalServerError:
+		return lostEtcd(fmt.Sprintf(silent, config.Host, http.StatusText(code)))
+	default:
+		return nil
+	}
+}
+
+// readiness uses plain HTTP, since a Kubernetes client would retry, and cut the page short.
+func readiness(ctx context.Context, config *rest.Config) (code int, page string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
+	defer cancel()
+	config.Timeout = 0
+	web, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return 0, "", err
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return 0, "", err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, server.JoinPath("readyz").String(), nil)
+	if err != nil {
+		return 0, "", err
+	}
+	response, err := web.Do(request)
+	if err != nil {
+		return 0, "", err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(response.Body, 1<<16))
+	return response.StatusCode, string(body), err
+}
+
+// isSilence is true of a request that timed out or was cut off. HTTP/2's errors have no type to ask for.
+func isSilence(err error) bool {
+	return err != nil && (utilnet.IsTimeout(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || strings.Contains(err.Error(), "stream error: "))
+}
