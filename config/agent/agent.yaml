@@ -28,9 +28,12 @@ spec:
         seLinuxOptions: {type: spc_t}
       containers:
       - name: agent
-        image: etcdplan.dev/etcdplan-controller:dev
+        image: registry.invalid/etcdplan-controller:dev
         imagePullPolicy: IfNotPresent
         args: [agent]
+        ports:
+        # The member's metrics, on the node's address.
+        - {name: http, containerPort: 9480}
         env:
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -69,9 +72,12 @@ spec:
         volumeMounts:
         - {name: manifests, mountPath: /etc/kubernetes/manifests}
         - {name: pki, mountPath: /etc/kubernetes/pki/etcd}
-        - {name: data, mountPath: /var/lib/etcd}
+        # So that the agent sees a disk that the host mounts later.
+        - {name: data, mountPath: /var/lib/etcd, mountPropagation: HostToContainer}
         - {name: state, mountPath: /var/lib/etcdplan}
         - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+        # Under cri-dockerd, each pod's log is a link into this directory.
+        - {name: docker-logs, mountPath: /var/lib/docker/containers, readOnly: true, mountPropagation: HostToContainer}
       volumes:
       - name: manifests
         hostPath: {path: /etc/kubernetes/manifests, type: Directory}
@@ -83,3 +89,5 @@ spec:
         hostPath: {path: /var/lib/etcdplan, type: DirectoryOrCreate}
       - name: pod-logs
         hostPath: {path: /var/log/pods, type: Directory}
+      - name: docker-logs
+        hostPath: {path: /var/lib/docker/containers, type: DirectoryOrCreate}

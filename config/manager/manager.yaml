@@ -13,7 +13,11 @@ spec:
     matchLabels: *labels
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: etcdplan
+        app.kubernetes.io/component: manager
+        # It tolerates a cordon, and Cluster API would evict it again and again.
+        cluster.x-k8s.io/drain: skip
     spec:
       serviceAccountName: etcdplan-manager
       priorityClassName: system-cluster-critical
@@ -21,7 +25,12 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
+      # Kubernetes would leave it on a dead node for five minutes.
+      - {key: node.kubernetes.io/not-ready, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
+      - {key: node.kubernetes.io/unreachable, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule, operator: Exists}
+      - {key: node-role.kubernetes.io/master, effect: NoSchedule, operator: Exists}
+      - {key: CriticalAddonsOnly, operator: Exists}
       # It must be able to come back on a lone node that it has cordoned.
       - {key: node.kubernetes.io/unschedulable, effect: NoSchedule, operator: Exists}
       # So it marks the nodes that are cordoned or leaving, and goes elsewhere when it can.
@@ -32,21 +41,22 @@ spec:
             preference:
               matchExpressions:
               - {key: etcdplan.dev/shunned-by, operator: DoesNotExist}
+      # Only a preference, so that both run on a lone node and none is forced onto a drained one. The leader
+      # parts them later. With a skew of 1, a free node that is marked would score as high as a shared one.
       topologySpreadConstraints:
-      - maxSkew: 1
+      - maxSkew: 2
         topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: DoNotSchedule
+        whenUnsatisfiable: ScheduleAnyway
         matchLabelKeys: [pod-template-hash]
         labelSelector:
           matchLabels: *labels
       securityContext:
+        # The image names its user, and OpenShift may choose another.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: manager
-        image: etcdplan.dev/etcdplan-controller:dev
+        image: registry.invalid/etcdplan-controller:dev
         imagePullPolicy: IfNotPresent
         args: [manager, --etcd-client-dir=/etc/etcdplan/etcd-client]
         ports:

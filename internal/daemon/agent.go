@@ -3,18 +3,23 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
+	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 func newAgentCommand() *cobra.Command {
 	var options agent.Options
 	var listen string
+	var metricsPort uint16
 	var standby bool
 	cmd := &cobra.Command{Use: "agent", Short: "Look after the etcd of one node", Args: cobra.NoArgs}
 
@@ -24,6 +29,7 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&options.Namespace, "namespace", defaultNamespace, "the controller's namespace")
 	flags.StringVar(&options.Pod, "pod", os.Getenv("POD_NAME"), "the agent's own pod")
 	flags.StringVar(&listen, "listen", "127.0.0.1:9479", "the address of the probes and metrics")
+	flags.Uint16Var(&metricsPort, "metrics-port", telemetry.AgentPort, "the port of the member's metrics on the node's address, or 0 for none")
 	flags.BoolVar(&standby, "standby", false, "only finish or undo a step, while no agent runs")
 	for _, dir := range options.Dirs() {
 		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the host")
@@ -51,6 +57,12 @@ func newAgentCommand() *cobra.Command {
 		link, err := agent.NewLink(config, options)
 		if err != nil {
 			return err
+		}
+		member := telemetry.NewMemberBoard(options.Node)
+		metrics.Registry.MustRegister(member)
+		go agent.Monitor(ctx, options, member.Record)
+		if metricsPort != 0 {
+			go export(ctx, net.JoinHostPort(options.Address, strconv.Itoa(int(metricsPort))), member)
 		}
 		if err := serve(ctx, listen, link.Ready); err != nil {
 			return err

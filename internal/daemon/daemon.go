@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/release"
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 )
@@ -34,7 +35,7 @@ func Command() *cobra.Command {
 		SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRun: func(*cobra.Command, []string) {
-			log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
+			log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: redact.Attr}))
 			ctrl.SetLogger(log)
 			klog.SetLogger(log)
 		},

@@ -17,9 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/controllers"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
@@ -70,7 +72,9 @@ func newManagerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options.Image = ownImage(api, client.ObjectKey{Namespace: options.Namespace, Name: hostname}, image)
+		self := client.ObjectKey{Namespace: options.Namespace, Name: hostname}
+		spread := &spreader{api: api, self: self}
+		options.Image = ownImage(api, self, image)
 		staticPods, err := staticpod.New(apiConfig, options)
 		if err != nil {
 			return err
@@ -97,7 +101,7 @@ func newManagerCommand() *cobra.Command {
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
-			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, pods, options.Namespace, identity)
+			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, pods, spread.run, options.Namespace, identity)
 			staticPods.Pause()
 			ctrl.Log.Info("the manager has stopped", "cause", cmp.Or(err, ctx.Err()))
 			select {
@@ -130,7 +134,9 @@ func ownImage(api client.Reader, self client.ObjectKey, given string) func(conte
 
 // leadOnce returns when the lease is lost. A reconcile that outlives it does no harm, since
 // every step is claimed by compare-and-swap.
-func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, pods *pod.Runtime, namespace, identity string) error {
+func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, pods *pod.Runtime,
+	spread func(context.Context), namespace, identity string,
+) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, managerName,
@@ -138,6 +144,8 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 	if err != nil {
 		return err
 	}
+	leases := lock.(*resourcelock.LeaseLock)
+	leases.Client = plans.Board.Vouching(leases.Client)
 	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller:     config.Controller{SkipNameValidation: new(true)},
@@ -148,6 +156,20 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 		return err
 	}
 	if err := controllers.SetupPlanReconciler(mgr, plans); err != nil {
+		return err
+	}
+	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		// Each call waits for a first list, without which no plan is reconciled.
+		for _, kind := range []client.Object{&v1.EtcdLifecyclePlan{}, &v1.EtcdJournal{}, &v1.EtcdMember{}} {
+			if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
+				return err
+			}
+		}
+		go spread(ctx)
+		plans.Board.Lead(ctx)
+		return nil
+	}))
+	if err != nil {
 		return err
 	}
 	if pods != nil {

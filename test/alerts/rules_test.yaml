@@ -56,3 +56,85 @@ tests:
     alertname: EtcdCertificateExpiring
     exp_alerts:
     - {exp_labels: *warning, exp_annotations: {summary: "A certificate of n/bad expires within 14 days, or has expired."}}
+# NOSPACE at 10m. The manager's series vanish, and the agents' go on.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_manager_leading{pod="a"}', values: 1x9 stale}
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="bad"}', values: 1x9 stale}
+  - {series: 'etcdplan_agent_member_healthy{node="n1"}', values: 1x20}
+  - {series: 'etcdplan_agent_member_alarm{node="n1", alarm="NOSPACE"}', values: 0x9 1x2 stale 1x3 0x5}
+  - {series: 'etcdplan_agent_member_alarm{node="n1", alarm="CORRUPT"}', values: 0x25}
+  - {series: 'etcdplan_agent_member_database_bytes{node="n1"}', values: 99x20}
+  - {series: 'etcdplan_agent_member_quota_bytes{node="n1"}', values: 100x20}
+  - {series: 'etcdplan_agent_member_database_bytes{node="roomy"}', values: 99x20}
+  - {series: 'etcdplan_agent_member_quota_bytes{node="roomy"}', values: 200x20}
+  alert_rule_test:
+  - {eval_time: 9m, alertname: EtcdAlarmActive}
+  - {eval_time: 9m, alertname: EtcdNoManagerReports}
+  - eval_time: 10m
+    alertname: EtcdAlarmActive
+    exp_alerts: &nospace
+    - exp_labels: {severity: critical, alarm: NOSPACE}
+      exp_annotations: {summary: "The control plane's etcd has raised NOSPACE, and refuses writes."}
+  - {eval_time: 13m, alertname: EtcdAlarmActive, exp_alerts: *nospace}
+  - {eval_time: 18m, alertname: EtcdAlarmActive}
+  - {eval_time: 13m, alertname: EtcdControlPlaneQuorumLost}
+  - eval_time: 13m
+    alertname: EtcdMemberQuotaNearlyFull
+    exp_alerts:
+    - exp_labels: &n1 {severity: warning, node: n1}
+      exp_annotations: {summary: The etcd member on n1 has used 99% of its quota.}
+  - eval_time: 13m
+    alertname: EtcdNoManagerReports
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: No etcdplan manager reports, so nothing is repaired and every plan's status is stale. The managers are down, or the control plane's etcd takes no writes.
+# n1's member fails at 2m. n2 loses its power at 10m, and the quorum goes. n4 left the cluster at 2m.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_agent_member_healthy{node="n1"}', values: 1 1 0x20}
+  - {series: 'etcdplan_agent_member_healthy{node="n2"}', values: 1x9 stale}
+  - {series: 'etcdplan_agent_member_healthy{node="n3"}', values: 1x9 0x12}
+  - {series: 'etcdplan_agent_has_member{node="n2", job="j", instance="2"}', values: 1x9 stale}
+  - {series: 'etcdplan_agent_has_member{node="n3", job="j", instance="3"}', values: 1x22}
+  - {series: 'etcdplan_agent_has_member{node="n4", job="j", instance="4"}', values: 1 1 stale}
+  - {series: 'up{job="j", instance="2"}', values: 1x9 0x12}
+  - {series: 'up{job="j", instance="3"}', values: 1x22}
+  - {series: 'up{job="j", instance="4"}', values: 1 1 stale}
+  - {series: 'up{job="another", instance="3"}', values: 0x22}
+  alert_rule_test:
+  - {eval_time: 9m, alertname: EtcdControlPlaneQuorumLost}
+  - eval_time: 9m
+    alertname: EtcdMemberUnhealthy
+    exp_alerts:
+    - {exp_labels: *n1, exp_annotations: {summary: The etcd member on n1 does not serve.}}
+  - eval_time: 11m
+    alertname: EtcdControlPlaneQuorumLost
+    exp_alerts:
+    - {exp_labels: {severity: critical}, exp_annotations: {summary: No member of the control plane's etcd has a quorum behind it.}}
+  - eval_time: 16m
+    alertname: EtcdAgentUnreachable
+    exp_alerts:
+    - exp_labels: {severity: warning, node: n2}
+      exp_annotations: {summary: "The agent on n2 cannot be scraped, so its member's health is unknown."}
+# A change of leader is no alert, and neither is an install with no plan, or with no agent.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_manager_leading{pod="a"}', values: 1x4 stale}
+  - {series: 'etcdplan_manager_leading{pod="b"}', values: _x6 1x20}
+  - {series: 'etcdplan_plan_report_age_seconds{plan_namespace="n", plan="bad"}', values: 5+60x20}
+  - {series: 'etcdplan_plan_report_age_seconds{plan_namespace="n", plan="resting"}', values: 9x20}
+  - {series: 'etcdplan_journal_without_plan{plan_namespace="n", plan="bad"}', values: 1x20}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: EtcdNoManagerReports}
+  - {eval_time: 16m, alertname: EtcdNoManagerReports}
+  - {eval_time: 16m, alertname: EtcdControlPlaneQuorumLost}
+  - eval_time: 4m
+    alertname: EtcdPlanReportStale
+    exp_alerts:
+    - {exp_labels: *critical, exp_annotations: {summary: "The manager does not get through n/bad, so its status is stale; see the manager's log."}}
+  - eval_time: 16m
+    alertname: EtcdPlanDeleted
+    exp_alerts:
+    - {exp_labels: *warning, exp_annotations: {summary: "The plan n/bad was deleted, so no member is repaired. Apply it again, or delete its EtcdJournal."}}

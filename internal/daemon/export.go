@@ -1,0 +1,36 @@
+package daemon
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/apimachinery/pkg/util/wait"
+	ctrl "sigs.k8s.io/controller-runtime"
+)
+
+const (
+	exportAgainAfter = 2 * time.Second
+	scrapeTimeout    = 10 * time.Second
+)
+
+// export serves one collector's series and nothing else, since the node's whole network can ask.
+// It waits for a port that is taken: metrics are no reason to stop looking after etcd.
+func export(ctx context.Context, address string, collector prometheus.Collector) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	server := &http.Server{Addr: address, Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, MaxHeaderBytes: 1 << 14}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+
+	complaint := ""
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := server.ListenAndServe(); ctx.Err() == nil && err.Error() != complaint {
+			complaint = err.Error()
+			ctrl.LoggerFrom(ctx).Error(err, "the member's metrics are not served; free the port, or choose another with --metrics-port")
+		}
+	}, exportAgainAfter)
+}

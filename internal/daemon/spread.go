@@ -1,0 +1,114 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/internal/kube"
+)
+
+const (
+	spreadInterval = 10 * time.Second
+	// The pause after an eviction doubles, since the scheduler may know a reason to put the pod back.
+	firstPause = 20 * time.Second
+	lastPause  = 30 * time.Minute
+
+	shunnedLabel = "etcdplan.dev/shunned-by"
+)
+
+// spreader keeps the managers from staying on one node, where an install on one node or a drain
+// has left them. The scheduler moves no pod that runs, so the leader evicts its neighbour.
+type spreader struct {
+	api  client.Client
+	self client.ObjectKey
+
+	evictedAt time.Time
+	pause     time.Duration
+}
+
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=list
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list,namespace=etcdplan-system
+// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create,namespace=etcdplan-system
+
+func (s *spreader) run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := s.spread(ctx); err != nil && ctx.Err() == nil {
+			ctrl.Log.Error(err, "could not see to it that the managers are on different nodes")
+		}
+	}, spreadInterval)
+}
+
+func (s *spreader) spread(ctx context.Context) error {
+	var pods corev1.PodList
+	if err := s.api.List(ctx, &pods, client.InNamespace(s.self.Namespace), client.MatchingLabels(kube.Component("manager"))); err != nil {
+		return err
+	}
+	managers := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+	})
+	neighbour, apart := neighbourOf(s.self.Name, managers)
+	if apart {
+		s.pause = 0
+	}
+	if neighbour == nil || time.Since(s.evictedAt) < s.pause {
+		return nil
+	}
+
+	var nodes corev1.NodeList
+	if err := s.api.List(ctx, &nodes, client.MatchingLabels(neighbour.Spec.NodeSelector)); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return couldTake(&node, neighbour) }) {
+		return nil
+	}
+	s.evictedAt, s.pause = time.Now(), min(max(2*s.pause, firstPause), lastPause)
+	eviction := &policyv1.Eviction{DeleteOptions: metav1.NewPreconditionDeleteOptions(string(neighbour.UID))}
+	if err := s.api.SubResource("eviction").Create(ctx, neighbour, eviction); err != nil {
+		return fmt.Errorf("evicting %s: %w", neighbour.Name, err)
+	}
+	ctrl.Log.Info("evicted the other manager, so that it goes to another node", "pod", neighbour.Name, "node", neighbour.Spec.NodeName)
+	return nil
+}
+
+// neighbourOf returns another manager if all are on the leader's node. It returns none during a
+// rollout, which places them all anew.
+func neighbourOf(leader string, managers []corev1.Pod) (neighbour *corev1.Pod, apart bool) {
+	i := slices.IndexFunc(managers, func(pod corev1.Pod) bool { return pod.Name == leader })
+	if i < 0 || metav1.GetControllerOf(&managers[i]) == nil {
+		return nil, false
+	}
+	node, owner := managers[i].Spec.NodeName, metav1.GetControllerOf(&managers[i])
+	for _, pod := range managers {
+		switch its := metav1.GetControllerOf(&pod); {
+		case its == nil || its.UID != owner.UID || pod.Spec.NodeName == "":
+			return nil, false
+		case pod.Spec.NodeName != node:
+			return nil, true
+		case pod.Name != leader:
+			neighbour = &pod
+		}
+	}
+	return neighbour, false
+}
+
+// couldTake reports whether the pod's successor has another node that is ready, and is staying.
+func couldTake(node *corev1.Node, pod *corev1.Pod) bool {
+	repels := func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(ctrl.Log, &taint, false) })
+	}
+	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+	return node.Name != pod.Spec.NodeName && ready && !node.Spec.Unschedulable &&
+		!metav1.HasLabel(node.ObjectMeta, shunnedLabel) && !slices.ContainsFunc(node.Spec.Taints, repels)
+}

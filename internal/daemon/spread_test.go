@@ -1,0 +1,121 @@
+package daemon
+
+import (
+	"os"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+// crowd is two managers, as they are installed, on one node, and another node. test/e2e has the scheduler.
+type crowd struct {
+	leader, standby corev1.Pod
+	shared, other   corev1.Node
+}
+
+func newCrowd(t *testing.T) *crowd {
+	var installed appsv1.Deployment
+	must.Check(t, yaml.UnmarshalStrict(must.Have(os.ReadFile("../../config/manager/manager.yaml"))(t), &installed))
+	pod := func(name string) corev1.Pod {
+		template := installed.Spec.Template.DeepCopy()
+		template.Namespace, template.Name, template.Spec.NodeName = defaultNamespace, name, "n1"
+		template.OwnerReferences = []metav1.OwnerReference{{UID: "replicas", Controller: new(true)}}
+		return corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	}
+	node := func(name string) corev1.Node {
+		const role = "node-role.kubernetes.io/control-plane"
+		return corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{role: ""}},
+			Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: role, Effect: corev1.TaintEffectNoSchedule}}},
+			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		}
+	}
+	return &crowd{pod("leader"), pod("standby"), node("n1"), node("n2")}
+}
+
+func (c *crowd) spreader() *spreader {
+	api := fake.NewClientBuilder().WithScheme(kube.Scheme()).WithObjects(&c.leader, &c.standby, &c.shared, &c.other).Build()
+	return &spreader{api: api, self: client.ObjectKeyFromObject(&c.leader)}
+}
+
+func evicts(t *testing.T, s *spreader) bool {
+	must.Check(t, s.spread(t.Context()))
+	var left corev1.PodList
+	must.Check(t, s.api.List(t.Context(), &left))
+	if !slices.ContainsFunc(left.Items, func(pod corev1.Pod) bool { return pod.Name == "leader" }) {
+		t.Fatal("the leader has evicted itself")
+	}
+	return len(left.Items) == 1
+}
+
+func TestTheLeaderEvictsItsNeighbourOnlyIfThatCanHelp(t *testing.T) {
+	taint := func(key string, effect corev1.TaintEffect) func(*crowd) {
+		return func(c *crowd) {
+			c.other.Spec.Taints = append(c.other.Spec.Taints, corev1.Taint{Key: key, Effect: effect})
+		}
+	}
+	for name, test := range map[string]struct {
+		change func(*crowd)
+		want   bool
+	}{
+		"a node has joined":         {func(*crowd) {}, true},
+		"with the old taint":        {taint("node-role.kubernetes.io/master", corev1.TaintEffectNoSchedule), true},
+		"for critical pods only":    {taint("CriticalAddonsOnly", corev1.TaintEffectNoExecute), true},
+		"with a taint of its own":   {taint("example.com/reserved", corev1.TaintEffectNoSchedule), false},
+		"it is a worker":            {func(c *crowd) { c.other.Labels = nil }, false},
+		"it is not ready":           {func(c *crowd) { c.other.Status.Conditions[0].Status = corev1.ConditionUnknown }, false},
+		"it is cordoned":            {func(c *crowd) { c.other.Spec.Unschedulable = true }, false},
+		"it is leaving":             {func(c *crowd) { c.other.Labels[shunnedLabel] = "plan" }, false},
+		"they are apart":            {func(c *crowd) { c.standby.Spec.NodeName = "n2" }, false},
+		"one is being scheduled":    {func(c *crowd) { c.standby.Spec.NodeName = "" }, false},
+		"a rollout is replacing it": {func(c *crowd) { c.standby.OwnerReferences[0].UID = "newer" }, false},
+	} {
+		c := newCrowd(t)
+		test.change(c)
+		if got := evicts(t, c.spreader()); got != test.want {
+			t.Errorf("%s: evicted = %t", name, got)
+		}
+	}
+}
+
+func TestANeighbourThatReturnsIsEvictedLessAndLessOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, start := newCrowd(t).spreader(), time.Now()
+		var seconds []float64
+		for ; time.Since(start) < 5*time.Minute; time.Sleep(spreadInterval) {
+			if evicts(t, s) {
+				seconds = append(seconds, time.Since(start).Seconds())
+				must.Check(t, s.api.Create(t.Context(), &newCrowd(t).standby))
+			}
+		}
+		if want := []float64{0, 20, 60, 140}; !slices.Equal(seconds, want) {
+			t.Errorf("evicted after %v seconds, want %v", seconds, want)
+		}
+	})
+}
+
+func TestTheManagerHoldsUpNoDrainAndLeavesADeadNode(t *testing.T) {
+	pod := newCrowd(t).leader
+	if pod.Labels["cluster.x-k8s.io/drain"] != "skip" || pod.Spec.TopologySpreadConstraints[0].WhenUnsatisfiable != corev1.ScheduleAnyway {
+		t.Error("it can be forced back onto a node that is being drained")
+	}
+	if security := pod.Spec.SecurityContext; security.RunAsUser != nil || security.RunAsGroup != nil || !*security.RunAsNonRoot {
+		t.Error("OpenShift's restricted profile would refuse it")
+	}
+	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == key && *t.TolerationSeconds <= 30 }) {
+			t.Errorf("it stays for five minutes on a node with %s", key)
+		}
+	}
+}
