@@ -12,6 +12,7 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback" // the image has no root certificates of its own
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
 	"github.com/etcdplan/etcdplan/internal/version"
@@ -44,13 +45,15 @@ func newSaveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "save", Short: "Save a member's snapshot in a directory or a bucket"}
 	shelf := shelfFlags(cmd)
 	cmd.Flags().StringVar(&shelf.Dir, "dir", "", "the directory to keep snapshots in, instead of a bucket")
+	cmd.Flags().StringVar(&shelf.SpoolDir, "spool-dir", "", "holds the snapshot on its way to the bucket, if it has the room")
+	quota := quotaFlag(cmd)
 	endpoint := cmd.Flags().String("endpoint", "", "the member's client URL")
 	tlsDir := cmd.Flags().String("tls-dir", "", "holds ca.crt, tls.crt and tls.key, for etcd")
 	return asTask(cmd, []string{"endpoint", "tls-dir"}, func(ctx context.Context) (string, error) {
 		if err := checkShelf(shelf); err != nil {
 			return "", err
 		}
-		return task.Save(ctx, *endpoint, *tlsDir, *shelf)
+		return task.Save(ctx, *endpoint, *tlsDir, *quota, *shelf)
 	})
 }
 
@@ -74,10 +77,13 @@ func newRestoreCommand() *cobra.Command {
 	dataFlags(cmd, &founder.DataDir, &founder.Version)
 	cmd.Flags().StringVar(&founder.Name, "name", "", "the member's name")
 	cmd.Flags().StringVar(&founder.PeerURL, "peer-url", "", "the member's peer URL")
+	cmd.Flags().StringArrayVar(&founder.Admins, "admin", nil, "a common name that needs the role root, should the snapshot have etcd's auth on")
+	quota := quotaFlag(cmd)
 	return asTask(cmd, []string{"url", "credentials-dir", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
 		if err := checkVersion(founder.Version); err != nil {
 			return "", err
 		}
+		founder.Quota = *quota
 		return task.Restore(ctx, url, credentialsDir, founder)
 	})
 }
@@ -97,6 +103,10 @@ func newReadableCommand() *cobra.Command {
 func bucketFlags(cmd *cobra.Command, url, credentialsDir *string) {
 	cmd.Flags().StringVar(url, "url", "", "s3://BUCKET/PATH, with endpoint, region and use_path_style as its query")
 	cmd.Flags().StringVar(credentialsDir, "credentials-dir", "", "where the bucket's Secret is mounted")
+}
+
+func quotaFlag(cmd *cobra.Command) *int64 {
+	return cmd.Flags().Int64("quota", etcdflags.QuotaBytes(nil), "etcd's limit on the database's size, in bytes")
 }
 
 func dataFlags(cmd *cobra.Command, dataDir, etcdVersion *string) {

@@ -1,7 +1,10 @@
 package snapshot
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -14,17 +17,29 @@ func Name(clusterID string, at time.Time) string {
 	return clusterID + "-" + at.UTC().Format(stampLayout) + ".db"
 }
 
-// IsOf reports whether Name could have given a name to one of the cluster's snapshots.
-func IsOf(clusterID, name string) bool {
-	at, err := time.Parse(stampLayout, strings.TrimSuffix(strings.TrimPrefix(name, clusterID+"-"), ".db"))
-	return err == nil && name == Name(clusterID, at)
+// parseName reports whether Name could have given a name.
+func parseName(name string) (clusterID string, at time.Time, ours bool) {
+	clusterID, stamp, _ := strings.Cut(strings.TrimSuffix(name, ".db"), "-")
+	at, err := time.Parse(stampLayout, stamp)
+	_, notID := strconv.ParseUint(clusterID, 16, 64)
+	return clusterID, at, err == nil && notID == nil && name == Name(clusterID, at)
 }
 
-// Surplus are the cluster's oldest snapshots beyond keep. The newest is never among them,
-// whatever the clock did to the order of the names.
-func Surplus(names []string, clusterID, newest string, keep int) []string {
-	older := slices.DeleteFunc(slices.Sorted(slices.Values(names)), func(name string) bool {
-		return name == newest || !IsOf(clusterID, name)
-	})
+// IsOf reports whether Name could have given a name to one of the cluster's snapshots.
+func IsOf(clusterID, name string) bool {
+	of, _, ours := parseName(name)
+	return ours && of == clusterID
+}
+
+// Surplus are the oldest snapshots beyond keep. The newest is never among them, whatever the
+// clock did to the order of the names, and neither is a file that Name did not name.
+func Surplus(names []string, newest string, keep int) []string {
+	taken := map[string]time.Time{}
+	for _, name := range names {
+		if _, at, ours := parseName(name); ours && name != newest {
+			taken[name] = at
+		}
+	}
+	older := slices.SortedFunc(maps.Keys(taken), func(a, b string) int { return cmp.Or(taken[a].Compare(taken[b]), cmp.Compare(a, b)) })
 	return older[:max(0, len(older)-max(keep-1, 0))]
 }

@@ -5,19 +5,24 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const partialPrefix = ".partial-"
 
 // Save writes etcd's snapshot stream into dir, checks what reached the disk, and only
-// then deletes the cluster's oldest snapshots beyond keep. It returns the new file's path.
+// then deletes the oldest snapshots beyond keep. Those from before a restore count too, although
+// they have another cluster's ID. It returns the new file's path.
 func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (string, error) {
 	unlock, err := claim(dir)
 	if err != nil {
@@ -43,7 +48,7 @@ func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (stri
 	if err := Sync(dir); err != nil {
 		return "", err
 	}
-	return path, prune(dir, clusterID, name, keep)
+	return path, prune(dir, name, keep)
 }
 
 // MakeRoom readies dir for the snapshot of a database of this size. The disk may be etcd's
@@ -54,7 +59,49 @@ func MakeRoom(dir string, size int64) error {
 		return err
 	}
 	defer unlock()
-	return NeedRoomFor("a snapshot, as much again", dir, 2*size)
+	if err := unix.Access(dir, unix.W_OK); err != nil {
+		return fmt.Errorf("cannot write in %s: %w", dir, err)
+	}
+	return cmp.Or(NeedRoomFor("a snapshot, as much again", dir, 2*size), needNoPressure(dir, size))
+}
+
+// Spool holds a stream in a file in dir that has no name, so that nothing of it outlasts the process.
+func Spool(stream io.Reader, dir string) (io.ReadCloser, error) {
+	file, err := os.CreateTemp(dir, partialPrefix)
+	if err != nil {
+		return nil, err
+	}
+	if err = os.Remove(file.Name()); err == nil {
+		err = fill(file, stream)
+	}
+	if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		_ = file.Close() // the first error is the one that matters
+		return nil, err
+	}
+	return file, nil
+}
+
+// ClearPartial deletes what a killed Save has left. It makes no directory, and leaves a Save alone that is running.
+func ClearPartial(dir string) error {
+	if names, _ := namesIn(dir); !slices.ContainsFunc(names, isPartial) {
+		return nil
+	}
+	unlock, err := TryLock(dir, unix.LOCK_EX)
+	if unlock == nil {
+		return err
+	}
+	defer unlock()
+	return removePartial(dir)
+}
+
+func isPartial(name string) bool { return strings.HasPrefix(name, partialPrefix) }
+
+func removePartial(dir string) error {
+	names, err := namesIn(dir)
+	return errors.Join(err, remove(dir, slices.DeleteFunc(names, func(name string) bool { return !isPartial(name) })))
 }
 
 // claim makes the caller the only writer in dir, and clears what a killed one has left.
@@ -62,34 +109,31 @@ func claim(dir string) (unlock func(), err error) {
 	if unlock, err = LockDir(dir); err != nil {
 		return nil, err
 	}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), partialPrefix) {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
-		}
-	}
-	if err != nil {
+	if err := removePartial(dir); err != nil {
 		unlock()
 		return nil, err
 	}
 	return unlock, nil
 }
 
-func prune(dir, clusterID, newest string, keep int) error {
+func prune(dir, newest string, keep int) error {
+	names, err := namesIn(dir)
+	return errors.Join(err, remove(dir, Surplus(names, newest, keep)))
+}
+
+func namesIn(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
-	var names []string
 	for _, entry := range entries {
 		if entry.Type().IsRegular() {
 			names = append(names, entry.Name())
 		}
 	}
-	for _, name := range Surplus(names, clusterID, newest, keep) {
-		if err := os.Remove(filepath.Join(dir, name)); err != nil {
-			return err
-		}
+	return names, err
+}
+
+func remove(dir string, names []string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 	}
-	return nil
+	return err
 }

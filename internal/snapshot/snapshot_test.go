@@ -108,7 +108,7 @@ func TestAStreamThatFailsLeavesNoFile(t *testing.T) {
 	expectFiles(t, dir)
 }
 
-func TestSaveKeepsThisClustersNewest(t *testing.T) {
+func TestSaveKeepsTheNewest(t *testing.T) {
 	for name, tc := range map[string]struct {
 		hours []int
 		keep  int
@@ -122,13 +122,12 @@ func TestSaveKeepsThisClustersNewest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			want := []string{"c1-notes.txt", "c1-0-mine.db", "c1-20200102T120000Z.db", "20200102T120000.000Z.db"}
+			want := []string{"c1-notes.txt", "c1-0-mine.db", "c1-20200102T120000Z.db", "20200102T120000.000Z.db", "mine-20200102T120000.000Z.db"}
 			for _, name := range want {
 				if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
 					t.Fatal(err)
 				}
 			}
-			want = append(want, save(t, dir, "c", 0, 1), save(t, dir, "c12", 0, 1))
 			for _, hour := range tc.hours {
 				if file := save(t, dir, "c1", hour, tc.keep); slices.Contains(tc.kept, hour) {
 					want = append(want, file)
@@ -137,6 +136,36 @@ func TestSaveKeepsThisClustersNewest(t *testing.T) {
 			expectFiles(t, dir, want...)
 		})
 	}
+}
+
+func TestKeepCountsSnapshotsFromBeforeARestore(t *testing.T) {
+	dir := t.TempDir()
+	save(t, dir, "ff", 1, 2)
+	save(t, dir, "ff", 2, 2)
+	expectFiles(t, dir, save(t, dir, "a0", 3, 2), save(t, dir, "c1", 4, 2))
+}
+
+func TestASpooledSnapshotHasNoName(t *testing.T) {
+	dir := t.TempDir()
+	spooled := must.Have(snapshot.Spool(bytes.NewReader(stream()), dir))(t)
+	defer func() { _ = spooled.Close() }()
+	expectFiles(t, dir)
+	if !bytes.Equal(must.Have(io.ReadAll(spooled))(t), stream()) {
+		t.Error("the file differs from the stream")
+	}
+}
+
+func TestClearPartialLeavesALiveRunAlone(t *testing.T) {
+	dir := t.TempDir()
+	whole := save(t, dir, "c1", 0, 1)
+	must.Check(t, os.WriteFile(filepath.Join(dir, ".partial-c1"), nil, 0o600))
+	unlock := must.Have(snapshot.LockDir(dir))(t)
+	must.Check(t, snapshot.ClearPartial(dir))
+	expectFiles(t, dir, ".partial-c1", whole)
+
+	unlock()
+	must.Check(t, errors.Join(snapshot.ClearPartial(dir), snapshot.ClearPartial(filepath.Join(dir, "missing"))))
+	expectFiles(t, dir, whole)
 }
 
 func TestVerifierTakesReadsOfAnySize(t *testing.T) {

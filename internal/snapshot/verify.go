@@ -16,8 +16,8 @@ import (
 
 // The ways in which a snapshot is damaged.
 var (
-	ErrCutShort = errors.New("the snapshot is cut short, or was not saved by etcd's snapshot call")
-	ErrCorrupt  = errors.New("the snapshot is corrupt, since it does not match its digest")
+	ErrCutShort = errors.New("the snapshot is cut short")
+	ErrCorrupt  = errors.New("the snapshot is corrupt")
 )
 
 // IsDamage reports whether an error is the fault of the snapshot's own bytes.
@@ -51,7 +51,7 @@ func (v *Verifier) Read(buffer []byte) (int, error) {
 		if pages := v.size - sha256.Size; pages <= 0 || pages%512 != 0 {
 			v.end = ErrCutShort
 		} else if !bytes.Equal(v.hash.Sum(nil), v.tail) {
-			v.end = ErrCorrupt
+			v.end = fmt.Errorf("%w, since it does not match its digest", ErrCorrupt)
 		}
 	}
 	return n, v.end
@@ -71,11 +71,14 @@ func (v *Verifier) take(data []byte) {
 
 // Err is what the stream has failed with so far, as opposed to whatever was reading it.
 func (v *Verifier) Err() error {
-	if errors.Is(v.end, io.EOF) {
+	if v.Whole() {
 		return nil
 	}
 	return v.end
 }
+
+// Whole reports whether the stream has been read to its end, and has matched its digest.
+func (v *Verifier) Whole() bool { return errors.Is(v.end, io.EOF) }
 
 // Finish reads what is left, and returns the digest of a snapshot that is whole.
 func (v *Verifier) Finish() (digest string, err error) {
@@ -85,19 +88,14 @@ func (v *Verifier) Finish() (digest string, err error) {
 	return hex.EncodeToString(v.tail), nil
 }
 
-// Digest verifies a file, and returns what tells it from any other snapshot.
-func Digest(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	return NewVerifier(file).Finish()
-}
-
 // Verify checks a file against the digest at its end.
 func Verify(path string) error {
-	_, err := Digest(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	_, err = NewVerifier(file).Finish()
 	return err
 }
 

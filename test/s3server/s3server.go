@@ -60,7 +60,7 @@ func Start(t testing.TB, listenIP string) *Server {
 	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
 	at, err := place.Parse(s.URL(""))
 	must.Check(t, err)
-	s.Client, err = bucket.NewClient(at, Mount(t, s.Secret()))
+	s.Client, err = bucket.NewClient(at, s.Secret())
 	must.Check(t, err)
 
 	log, err := os.Create(filepath.Join(dir, "weed.log"))

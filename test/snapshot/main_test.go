@@ -57,6 +57,21 @@ func TestCommands(t *testing.T) {
 		"MemoryStaysFlat":             memoryStaysFlat,
 		"RestoreRefusesBadSnapshots":  restoreRefusesBadSnapshots,
 		"RestoreNeverChangesData":     restoreNeverChangesData,
+		"LaterRestoreIsAhead":         laterRestoreIsAhead,
+		"RestoreTakesOtherForms":      restoreTakesOtherForms,
+		"RestoreClearsAFullDatabase":  restoreClearsAFullDatabase,
+		"RestoreAsksAboutCorruption":  restoreAsksAboutCorruption,
+		"RestoreLetsItsClientIn":      restoreLetsItsClientIn,
+		"ObjectLockTakesUploads":      objectLockTakesUploads,
+		"VersionsArePruned":           versionsArePruned,
+		"KilledUploadsAreDropped":     killedUploadsAreDropped,
+		"LostAnswerCostsNoUpload":     lostAnswerCostsNoUpload,
+		"BrokenReadIsResumed":         brokenReadIsResumed,
+		"UnreadObjectStays":           unreadObjectStays,
+		"BusyStoreIsAskedAgain":       busyStoreIsAskedAgain,
+		"RefusalsAreExplained":        refusalsAreExplained,
+		"ProxyComesFromTheSecret":     proxyComesFromTheSecret,
+		"SlowBucketDoesNotHoldEtcd":   slowBucketDoesNotHoldEtcd,
 		"ReadableKnowsTheDataVersion": readableKnowsTheDataVersion,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -141,9 +156,9 @@ func (w *world) upload(file string) *job {
 	return w.start("upload", "--file="+file, "--cluster-id=c1", "--keep=2", "--url="+w.url, w.credentials())
 }
 
-func (w *world) restore(url string, to *member, version string) *job {
+func (w *world) restore(url string, to *member, version string, arguments ...string) *job {
 	w.Helper()
-	return w.start("restore", "--url="+url, w.credentials(), "--data-dir="+to.dataDir, "--name=m", "--peer-url="+to.peerURL, "--version="+version)
+	return w.start(append([]string{"restore", "--url=" + url, w.credentials(), "--data-dir=" + to.dataDir, "--name=m", "--peer-url=" + to.peerURL, "--version=" + version}, arguments...)...)
 }
 
 func expect[T any](t *testing.T, what string, got, want T) {

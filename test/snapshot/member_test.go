@@ -47,7 +47,7 @@ func newMember(t *testing.T) *member {
 	return m
 }
 
-func (m *member) start(version string) *member {
+func (m *member) start(version string, flags ...string) *member {
 	t := m.t
 	t.Helper()
 	state := "new"
@@ -61,7 +61,7 @@ func (m *member) start(version string) *member {
 		"--listen-peer-urls="+m.peerURL, "--initial-advertise-peer-urls="+m.peerURL,
 		"--initial-cluster=m="+m.peerURL, "--initial-cluster-state="+state, "--initial-cluster-token="+rand.Text(),
 		"--client-cert-auth", "--trusted-ca-file="+ca, "--cert-file="+cert, "--key-file="+key)
-	cmd.Env, cmd.Stderr = []string{}, t.Output()
+	cmd.Args, cmd.Env, cmd.Stderr = append(cmd.Args, flags...), []string{}, t.Output()
 	m.process = must.Have(child.Start(cmd))(t)
 	t.Cleanup(func() { m.process.Stop(0) })
 

@@ -2,12 +2,14 @@ package snapshot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -72,6 +74,15 @@ func newHost(t *testing.T, name, tlsDir string) *host {
 	return h
 }
 
+// newIdleHost has no kubelet. Its manifest has these security contexts, and its data directory is missing.
+func newIdleHost(t *testing.T, version, pod, container string) *host {
+	h := &host{member: newMember(t), name: "m", manifestsDir: t.TempDir(), stateDir: t.TempDir()}
+	content := strings.NewReplacer("  hostNetwork:", "  securityContext: {"+pod+"}\n  hostNetwork:", "    command:", "    securityContext: {"+container+"}\n    command:").
+		Replace(fmt.Sprintf(etcdManifest, version, h.name, h.dataDir, h.clientURL, h.peerURL, h.tlsDir))
+	must.Check(t, os.WriteFile(filepath.Join(h.manifestsDir, "etcd.yaml"), []byte(content), 0o600))
+	return h
+}
+
 // runManifest has an etcd running whenever the file exists, until ctx ends.
 func runManifest(ctx context.Context, path, binary string) error {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
@@ -111,6 +122,9 @@ func (h *host) restore(code int, arguments ...string) string {
 func TestRestoredHostsFormOneCluster(t *testing.T) {
 	source := newMember(t).start(v36)
 	source.fill(20, 10)
+	wantOlder, _ := source.contents()
+	older := (&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)
+	source.fill(30, 10)
 	want, _ := source.contents()
 	arguments := []string{(&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)}
 	must.Check(t, source.client.Close())
@@ -141,18 +155,66 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 		expect(t, "it tells of the former data", strings.Contains(h.restore(0, append(arguments, "--force")...), "before-restore-"), true)
 	}
 
-	clusters := map[string]bool{}
-	for _, h := range hosts {
-		answer := awaitQuorum(h)
-		clusters[answer.ClusterID] = true
-		expect(t, "members", len(answer.Members), 3)
-		h.client = must.Have(clientv3.New(clientv3.Config{Endpoints: []string{h.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
-		got, _ := h.contents()
-		must.Check(t, h.client.Close())
-		expect(t, "keys and values on "+h.name, got, want)
-		expect(t, "a second run changes nothing", strings.Contains(h.restore(0, arguments...), "Nothing changed"), true)
+	formers := map[string]bool{source.clusterID: true}
+	expectOneNewCluster := func(want map[string]string) (revision int64) {
+		clusterID := awaitQuorum(hosts[0]).ClusterID
+		expect(t, "the cluster's ID has been used", formers[clusterID], false)
+		formers[clusterID] = true
+		for _, h := range hosts {
+			answer := awaitQuorum(h)
+			expect(t, "the cluster of "+h.name, answer.ClusterID, clusterID)
+			expect(t, "members", len(answer.Members), 3)
+			h.client = must.Have(clientv3.New(clientv3.Config{Endpoints: []string{h.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
+			got, served := h.contents()
+			must.Check(t, h.client.Close())
+			expect(t, "keys and values on "+h.name, got, want)
+			expect(t, "a second run changes nothing", strings.Contains(h.restore(0, arguments...), "Nothing changed"), true)
+			revision = served
+		}
+		return revision
 	}
-	if len(clusters) != 1 || clusters[source.clusterID] {
-		t.Errorf("the hosts are of the clusters %v, want one other than %s", clusters, source.clusterID)
+	served := expectOneNewCluster(want)
+
+	// The first snapshot proves bad. The last host has lost every trace of it, and must ask the others.
+	forgetful := hosts[2]
+	must.Check(t, errors.Join(os.RemoveAll(forgetful.dataDir), os.Remove(filepath.Join(forgetful.stateDir, "restore.json"))))
+	arguments[0] = older
+	for _, h := range hosts {
+		if h == forgetful {
+			awaitQuorum(hosts[0])
+		}
+		h.restore(0, append(arguments, "--force")...)
+	}
+	if again := expectOneNewCluster(wantOlder); again <= served {
+		t.Errorf("the second restore serves revision %d, after %d", again, served)
+	}
+}
+
+func TestRestoredDataBelongsToEtcdsUser(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give files away")
+	}
+	source := newMember(t).start(v36)
+	source.process.Stop(patience)
+	for name, tc := range map[string]struct {
+		pod, container string
+		owner          int
+		want           [2]uint32
+	}{
+		"the pod's user, on a new disk": {pod: "runAsUser: 1500, runAsGroup: 1600", want: [2]uint32{1500, 1600}},
+		"the container's user":          {pod: "runAsUser: 1500, runAsGroup: 1600", container: "runAsUser: 1700", want: [2]uint32{1700, 1600}},
+		"the image's user":              {owner: 1800, want: [2]uint32{1800, 1800}},
+	} {
+		h := newIdleHost(t, v36, tc.pod, tc.container)
+		must.Check(t, errors.Join(os.Mkdir(h.dataDir, 0o700), os.Chown(h.dataDir, tc.owner, tc.owner)))
+
+		h.restore(0, source.dataDir)
+		must.Check(t, filepath.Walk(h.dataDir, func(path string, info os.FileInfo, err error) error {
+			if err == nil {
+				owner := info.Sys().(*syscall.Stat_t)
+				expect(t, name+": the owner of "+path, [2]uint32{owner.Uid, owner.Gid}, tc.want)
+			}
+			return err
+		}))
 	}
 }

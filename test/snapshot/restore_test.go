@@ -50,21 +50,33 @@ func roundTrip(w *world) {
 	}
 }
 
+func laterRestoreIsAhead(w *world) {
+	served := int64(0)
+	restoreFrom := func(location string) *member {
+		m := newMember(w.T)
+		w.restore(location, m, v37).exits(0)
+		m.start(v37).fill(3, 10)
+		_, revision := m.contents()
+		expect(w.T, "the revision is above any served before", revision > served, true)
+		served = revision
+		return m
+	}
+	original := w.saveInBucket(newMember(w.T).start(v37)).exits(0)
+	restoreFrom(w.saveInBucket(restoreFrom(original)).exits(0))
+	restoreFrom(original)
+}
+
 func restoreRefusesBadSnapshots(w *world) {
 	from35, from37 := w.saveInBucket(newMember(w.T).start(v35)).exits(0), w.saveInBucket(newMember(w.T).start(v37)).exits(0)
 	whole := w.get(must.Have(place.ParseObject(from37))(w.T).Path)
 	corrupt := slices.Clone(whole)
 	corrupt[5000] ^= 1
-	stored := func(name string, content []byte) string {
-		w.put(w.prefix+"/"+name, content)
-		return w.server.URL(w.prefix + "/" + name)
-	}
 
 	for _, tc := range []struct{ url, version, want string }{
-		{stored("truncated", whole[:len(whole)-100]), v37, "cut short"},
-		{stored("empty", nil), v37, "cut short"},
-		{stored("corrupt", corrupt), v37, "corrupt"},
-		{stored("noise", must.Have(os.ReadFile(w.synthetic("noise", 1<<16)))(w.T)), v37, "does not hold a database"},
+		{w.stored("truncated", whole[:len(whole)-100]), v37, "cut short"},
+		{w.stored("empty", nil), v37, "cut short"},
+		{w.stored("corrupt", corrupt), v37, "corrupt"},
+		{w.stored("noise", must.Have(os.ReadFile(w.synthetic("noise", 1<<16)))(w.T)), v37, "does not hold a database"},
 		{w.server.URL(w.prefix + "/missing"), v37, "has no object " + w.prefix + "/missing"},
 		{w.server.URL(""), v37, "must name a snapshot"},
 		{from37, v36, "taken by etcd 3.7, which is newer than " + v36},

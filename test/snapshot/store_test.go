@@ -80,12 +80,24 @@ func (w *world) unfinishedUploads() (count int) {
 	return count
 }
 
+func (w *world) proxy() http.Handler {
+	proxy := httputil.NewSingleHostReverseProxy(must.Have(url.Parse(w.server.Endpoint))(w.T))
+	proxy.Transport = w.server.Client.Options().HTTPClient.(*http.Client).Transport
+	return proxy
+}
+
+// stored puts an object under the prefix, and returns its URL.
+func (w *world) stored(name string, content []byte) string {
+	w.Helper()
+	w.put(w.prefix+"/"+name, content)
+	return w.server.URL(w.prefix + "/" + name)
+}
+
 // through has the commands reach the server by a proxy, which passes on each request that
 // intercept has not answered.
 func (w world) through(intercept func(http.ResponseWriter, *http.Request) (answered bool)) *world {
 	w.Helper()
-	proxy := httputil.NewSingleHostReverseProxy(must.Have(url.Parse(w.server.Endpoint))(w.T))
-	proxy.Transport = w.server.Client.Options().HTTPClient.(*http.Client).Transport
+	proxy := w.proxy()
 	front := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		if !intercept(response, request) {
 			proxy.ServeHTTP(response, request)

@@ -11,9 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
+
+const snapshotsDir = "snapshots"
 
 func (m *member) jobMeta(sequence int64) metav1.ObjectMeta {
 	return m.metaOf(fmt.Sprint("-step-", sequence), roleSnapshot)
@@ -22,6 +25,7 @@ func (m *member) jobMeta(sequence int64) metav1.ObjectMeta {
 // newJob leaves the template's labels out, since a user's Service may select by them.
 func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...string) (job.Job, error) {
 	template, err := templateOf(config)
+	args = append(args, fmt.Sprint("--quota=", etcdflags.QuotaBytes(config.Flags)))
 	meta := m.jobMeta(in.Sequence)
 	meta.Annotations = template.Metadata.Annotations
 	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template), Admitted: new(resourcesOf(template))}, refuse(err)
@@ -42,20 +46,28 @@ func (m *member) follow(ctx context.Context, wanted job.Job) (location string, e
 }
 
 func (m *member) snapshot(ctx context.Context, in *v1.Instruction) (location string, err error) {
-	wanted, err := m.newJob(in, m.record.Config,
-		"save", "--endpoint="+m.clientURL(), "--tls-dir="+tlsDir, "--cluster-id="+m.record.ClusterID, fmt.Sprint("--keep=", in.Keep))
+	wanted, err := m.snapshotJob(in)
 	if err != nil {
 		return "", err
 	}
-	wanted.Pod.Volumes = []corev1.Volume{kube.SecretVolume("tls", m.clientName())}
-	wanted.Mounts = []corev1.VolumeMount{{Name: "tls", MountPath: tlsDir, ReadOnly: true}}
-	if in.Bucket == nil {
-		// Only on its node can a second pod mount the volume.
-		wanted.Pod.NodeName = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node)
-		wanted.Pod.Volumes, wanted.Mounts = append(wanted.Pod.Volumes, m.dataVolume()), append(wanted.Mounts, dataMount)
-		wanted.Args = append(wanted.Args, "--dir="+path.Join(volumeDir, "snapshots"))
-	}
 	return m.follow(ctx, wanted)
+}
+
+func (m *member) snapshotJob(in *v1.Instruction) (job.Job, error) {
+	wanted, err := m.newJob(in, m.record.Config,
+		"save", "--endpoint="+m.clientURL(), "--tls-dir="+tlsDir, "--cluster-id="+m.record.ClusterID, fmt.Sprint("--keep=", in.Keep))
+	// Only on its node can a second pod mount the volume. Under SELinux, the runtime relabels all that
+	// a pod mounts for that pod alone, so the Job must not mount what etcd has open.
+	dir := path.Join(volumeDir, snapshotsDir)
+	wanted.Pod.NodeName = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node)
+	wanted.Pod.Volumes = []corev1.Volume{kube.SecretVolume("tls", m.clientName()), m.dataVolume()}
+	wanted.Mounts = []corev1.VolumeMount{{Name: "tls", MountPath: tlsDir, ReadOnly: true}, {Name: dataMount.Name, MountPath: dir, SubPath: snapshotsDir}}
+	if in.Bucket == nil {
+		wanted.Args = append(wanted.Args, "--dir="+dir)
+	} else {
+		wanted.Args = append(wanted.Args, "--spool-dir="+dir)
+	}
+	return wanted, err
 }
 
 // restore fills a new directory, so it can overwrite nothing.
@@ -69,7 +81,7 @@ func (m *member) restore(ctx context.Context, in *v1.Instruction, dataDir string
 		return err
 	}
 	wanted, err := m.newJob(in, in.Config,
-		"restore", "--data-dir="+dataDir, "--name="+m.name(), "--peer-url="+m.peerURL(), "--version="+in.Config.Version)
+		"restore", "--data-dir="+dataDir, "--name="+m.name(), "--peer-url="+m.peerURL(), "--version="+in.Config.Version, "--admin="+m.clientName())
 	if err != nil {
 		return err
 	}

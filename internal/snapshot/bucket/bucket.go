@@ -35,19 +35,24 @@ var errAltered = errors.New("the store gave back something other than the snapsh
 
 // Bucket is open at a place: a prefix to save and prune under, or an object to read.
 type Bucket struct {
-	at    place.Place
-	blobs *blob.Bucket
-	store *s3.Client
+	at      place.Place
+	blobs   *blob.Bucket
+	store   *s3.Client
+	proxied bool
 }
 
 // Open makes no request yet.
 func Open(ctx context.Context, at place.Place, credentialsDir string) (*Bucket, error) {
-	client, err := NewClient(at, credentialsDir)
+	secret, err := readSecret(credentialsDir)
+	if err != nil {
+		return nil, err
+	}
+	client, err := NewClient(at, secret)
 	if err != nil {
 		return nil, err
 	}
 	blobs, err := s3blob.OpenBucket(ctx, client, at.Bucket, &s3blob.Options{RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired})
-	return &Bucket{at: at, blobs: blobs, store: client}, err
+	return &Bucket{at: at, blobs: blobs, store: client, proxied: secret[proxyURL] != ""}, err
 }
 
 // Close never fails, since nothing is left to write.
@@ -73,13 +78,17 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 		}
 		return stream.Read(buffer)
 	}))
+	var unsure error
 	if !taken {
 		options := &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: partsInFlight, IfNotExist: true}
 		if err := b.blobs.Upload(lingering, key, verified, options); err != nil {
 			if lingering.Err() != nil {
 				b.dropParts(ctx, key, err)
 			}
-			return cmp.Or(verified.Err(), b.explain("write", err))
+			// If only the store's answer was lost, the next attempt was refused, and the object is ours.
+			if unsure = cmp.Or(verified.Err(), b.explain("write", err)); !verified.Whole() {
+				return unsure
+			}
 		}
 	}
 	sent, err := verified.Finish()
@@ -88,12 +97,20 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 	}
 
 	stored, err := b.digest(ctx, key)
-	if snapshot.IsDamage(err) || err == nil && stored != sent {
-		if err = errAltered; taken {
-			err = errTaken
-		}
+	differs := snapshot.IsDamage(err) || err == nil && stored != sent
+	switch {
+	case err == nil && !differs:
+		return nil
+	case unsure != nil:
+		return unsure
+	case taken && differs:
+		return errTaken
+	case differs:
+		err = errAltered
 	}
-	if err != nil && !taken {
+	// An object that could not be read back this time may be the only good snapshot. But keys that
+	// may never read would add one with each try.
+	if !taken && (differs || errors.Is(err, errForbidden)) {
 		_ = b.blobs.Delete(lingering, key) // the first error is the one that matters
 	}
 	return err
@@ -109,48 +126,6 @@ func (b *Bucket) dropParts(ctx context.Context, key string, failure error) {
 	defer cancel()
 	// The upload's own failure is the one that matters.
 	_, _ = b.store.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &b.at.Bucket, Key: &key, UploadId: new(upload.UploadID())})
-}
-
-// Prune deletes the cluster's oldest snapshots beyond keep, directly under the prefix.
-func (b *Bucket) Prune(ctx context.Context, clusterID, newest string, keep int) error {
-	names, err := b.list(ctx, clusterID+"-")
-	if err != nil {
-		return err
-	}
-	for _, name := range snapshot.Surplus(names, clusterID, newest, keep) {
-		if err := b.blobs.Delete(ctx, b.at.Join(name).Path); err != nil {
-			return b.explain("delete", err)
-		}
-	}
-	return nil
-}
-
-// Read hands use the object at the place, as it is.
-func (b *Bucket) Read(ctx context.Context, use func(stream io.Reader, size int64) error) error {
-	return b.read(ctx, b.at.Path, use)
-}
-
-func (b *Bucket) read(ctx context.Context, key string, use func(io.Reader, int64) error) error {
-	object, err := b.blobs.NewReader(ctx, key, nil)
-	if err != nil {
-		return b.explain("read", err)
-	}
-	defer func() { _ = object.Close() }()
-	return use(readerFunc(func(buffer []byte) (int, error) {
-		n, err := object.Read(buffer)
-		if err != nil && !errors.Is(err, io.EOF) {
-			err = b.explain("read", err)
-		}
-		return n, err
-	}), object.Size())
-}
-
-func (b *Bucket) digest(ctx context.Context, key string) (digest string, err error) {
-	err = b.read(ctx, key, func(stream io.Reader, _ int64) error {
-		digest, err = snapshot.NewVerifier(stream).Finish()
-		return err
-	})
-	return digest, err
 }
 
 // list returns the names directly under the prefix that begin in a given way.
@@ -169,7 +144,3 @@ func (b *Bucket) list(ctx context.Context, beginning string) ([]string, error) {
 		}
 	}
 }
-
-type readerFunc func([]byte) (int, error)
-
-func (f readerFunc) Read(buffer []byte) (int, error) { return f(buffer) }

@@ -9,13 +9,16 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/middleware"
 
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 )
@@ -26,30 +29,30 @@ const (
 	secretAccessKey = "AWS_SECRET_ACCESS_KEY"
 	sessionToken    = "AWS_SESSION_TOKEN"
 	authority       = "ca.crt"
+	proxyURL        = "HTTPS_PROXY"
 )
 
-const (
-	connectTimeout = 10 * time.Second
-	// answerTimeout allows for a store that joins the parts of an upload before it answers.
-	answerTimeout = 5 * time.Minute
-)
+const connectTimeout = 10 * time.Second
 
-// NewClient takes all that it knows from the place and from a mounted Secret. It reads no
+// NewClient takes all that it knows from the place and from a Secret's data. It reads no
 // variable, profile or instance metadata, so a plan cannot borrow its node's identity.
-func NewClient(at place.Place, credentialsDir string) (*s3.Client, error) {
-	secret, err := readSecret(credentialsDir)
-	if err != nil {
-		return nil, err
-	}
+func NewClient(at place.Place, secret map[string]string) (*s3.Client, error) {
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}
 	if secret[authority] != "" {
 		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM([]byte(secret[authority])) {
 			return nil, errors.New("the Secret's ca.crt holds no certificate; put the store's CA there, in PEM")
 		}
 	}
+	var proxy *url.URL
+	if secret[proxyURL] != "" {
+		// The parser's error would quote the password.
+		if proxy, _ = url.Parse(secret[proxyURL]); proxy == nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
+			return nil, fmt.Errorf("the Secret's %s must look like http://proxy.example.com:3128; correct or remove it", proxyURL)
+		}
+	}
 
 	options := s3.Options{
-		Region: at.Region, UsePathStyle: at.PathStyle,
+		Region: at.Region, UsePathStyle: at.PathStyle, Retryer: newRetryer(), APIOptions: []func(*middleware.Stack) error{addContentMD5},
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: secret[accessKeyID], SecretAccessKey: secret[secretAccessKey], SessionToken: secret[sessionToken]}, nil
 		}),
@@ -57,10 +60,10 @@ func NewClient(at place.Place, credentialsDir string) (*s3.Client, error) {
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 		HTTPClient: &http.Client{
-			Transport: &http.Transport{
+			Transport: impatient{&http.Transport{
 				DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSClientConfig: trust, DisableCompression: true,
-				TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: answerTimeout, ExpectContinueTimeout: time.Second,
-			},
+				TLSHandshakeTimeout: connectTimeout, ExpectContinueTimeout: time.Second, Proxy: http.ProxyURL(proxy),
+			}},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}
@@ -73,7 +76,7 @@ func NewClient(at place.Place, credentialsDir string) (*s3.Client, error) {
 func readSecret(dir string) (map[string]string, error) {
 	secret := map[string]string{}
 	var missing []string
-	for _, key := range []string{accessKeyID, secretAccessKey, sessionToken, authority} {
+	for _, key := range []string{accessKeyID, secretAccessKey, sessionToken, authority, proxyURL} {
 		content, err := os.ReadFile(filepath.Join(dir, key))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("cannot read the Secret: %w", err)

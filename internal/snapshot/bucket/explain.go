@@ -9,15 +9,19 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"strings"
 
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-var errTaken = errors.New("another object has the snapshot's name, and is left as it is; move it, or use another path in the URL")
+var (
+	errTaken     = errors.New("another object has the snapshot's name, and is left as it is; move it, or use another path in the URL")
+	errForbidden = errors.New("the credentials may not")
+)
 
 // plainCode keeps out whatever else a server may put in an error's code.
-var plainCode = regexp.MustCompile(`^[A-Z][a-z][A-Za-z.]{1,60}$`)
+var plainCode = regexp.MustCompile(`^(KMS\.)?[A-Z][a-z][A-Za-z.]{1,60}$`)
 
 // explain replaces the SDK's error, which varies from try to try and quotes the server.
 func (b *Bucket) explain(verb string, err error) error {
@@ -41,16 +45,26 @@ func (b *Bucket) explain(verb string, err error) error {
 		return fmt.Errorf("the store rejects the session token; renew or remove %s in the Secret", sessionToken)
 	case code == "RequestTimeTooSkewed":
 		return errors.New("the store's clock and this node's are too far apart; set them right")
+	case code == "InvalidObjectState":
+		return fmt.Errorf("the snapshot in the bucket %s is archived, and cannot be read; have the store restore it from its archive first", b.at.Bucket)
+	case strings.HasPrefix(code, "KMS.") || status == http.StatusForbidden && strings.Contains(err.Error(), "kms:"):
+		return fmt.Errorf("%w use the KMS key of the bucket %s (%s); see that the key is enabled, and allow kms:GenerateDataKey and kms:Decrypt", errForbidden, b.at.Bucket, code)
 	case status == http.StatusForbidden:
-		return fmt.Errorf("the credentials may not %s objects in the bucket %s; allow that, or correct the Secret", verb, b.at.Bucket)
+		return fmt.Errorf("%w %s objects in the bucket %s; allow that, or correct the Secret", errForbidden, verb, b.at.Bucket)
+	case status == http.StatusProxyAuthRequired:
+		return fmt.Errorf("the proxy rejects the user or the password; correct %s in the Secret", proxyURL)
 	case code == "NoSuchBucket":
 		return fmt.Errorf("the bucket %s does not exist; create it, or correct the URL", b.at.Bucket)
 	case code == "NoSuchKey":
 		return fmt.Errorf("the bucket %s has no object %s; correct the URL", b.at.Bucket, b.at.Path)
 	case code == "AuthorizationHeaderMalformed" || status/100 == 3:
 		return fmt.Errorf("the bucket %s is not in the region %s at %s; correct region or endpoint in the URL", b.at.Bucket, b.at.Region, b.server())
+	case status == http.StatusPreconditionFailed && verb == "read":
+		return errors.New("the snapshot was replaced while it was being read; try again")
 	case status == http.StatusPreconditionFailed:
 		return errTaken
+	case status == http.StatusNotImplemented && verb == "write":
+		return fmt.Errorf("%s does not take conditional writes (%s), which keep a snapshot from being overwritten; upgrade the store, or use another", b.server(), code)
 	default:
 		return fmt.Errorf("%s could not %s objects in the bucket %s (%s); check the store, and the endpoint in the URL", b.server(), verb, b.at.Bucket, code)
 	}
@@ -67,8 +81,10 @@ func (b *Bucket) explainSilence(err error) error {
 		return fmt.Errorf("the certificate of %s has expired or is not valid; renew it", b.server())
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return fmt.Errorf("%s does not speak TLS; correct the endpoint in the URL", b.server())
-	case dns != nil && dns.IsNotFound:
+	case dns != nil && dns.IsNotFound && !b.proxied:
 		return fmt.Errorf("the name of %s does not resolve; correct the URL", b.server())
+	case b.proxied:
+		return fmt.Errorf("%s does not answer through the proxy, or the proxy refuses; check %s in the Secret, and the endpoint in the URL", b.server(), proxyURL)
 	default:
 		return fmt.Errorf("%s does not answer, or broke the connection; check the network, and the endpoint in the URL", b.server())
 	}

@@ -23,6 +23,8 @@ type Place struct {
 	// Endpoint is empty for Amazon's own.
 	Endpoint, Region string
 	PathStyle        bool
+	// AllowCorrupt has a restore take a snapshot of a cluster that had a CORRUPT alarm.
+	AllowCorrupt bool
 
 	query string
 }
@@ -34,8 +36,16 @@ var (
 	pathPart = regexp.MustCompile(`^[A-Za-z0-9._=+@:-]+$`)
 )
 
-// Parse never quotes the text, which may hold a password by mistake.
+// Parse is for a URL to save under. It never quotes the text, which may hold a password by mistake.
 func Parse(text string) (Place, error) {
+	p, err := parse(text)
+	if err == nil && strings.HasSuffix(p.Bucket, "--x-s3") {
+		err = errors.New("cannot name a directory bucket, which lists no objects by the start of their names; use a general purpose bucket")
+	}
+	return p, err
+}
+
+func parse(text string) (Place, error) {
 	parsed, err := url.Parse(text)
 	switch {
 	case err != nil || parsed.Scheme != "s3" || parsed.Opaque != "" || parsed.Fragment != "":
@@ -72,7 +82,7 @@ func Parse(text string) (Place, error) {
 
 // ParseObject is for a URL that must name one object.
 func ParseObject(text string) (Place, error) {
-	p, err := Parse(text)
+	p, err := parse(text)
 	if err == nil && p.Path == "" {
 		err = errors.New("must name a snapshot, and not only its bucket; copy it from status.snapshot")
 	}
@@ -95,8 +105,12 @@ func (p *Place) set(name, value string) (err error) {
 		if p.PathStyle, err = strconv.ParseBool(value); err != nil {
 			return errors.New("must have true or false for use_path_style")
 		}
+	case "allow_corrupt":
+		if p.AllowCorrupt, err = strconv.ParseBool(value); err != nil {
+			return errors.New("must have true or false for allow_corrupt")
+		}
 	default:
-		return fmt.Errorf("cannot have the parameter %q; only endpoint, region and use_path_style are known", name)
+		return fmt.Errorf("cannot have the parameter %q; only endpoint, region, use_path_style and allow_corrupt are known", name)
 	}
 	return nil
 }
@@ -107,7 +121,7 @@ func (p Place) Join(name string) Place {
 	return p
 }
 
-// String is a URL that Parse reads as the same place.
+// String is a URL that is read as the same place.
 func (p Place) String() string {
 	return strings.TrimSuffix("s3://"+p.Bucket+"/"+p.Path+"?"+p.query, "?")
 }

@@ -28,6 +28,16 @@ func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
 	}
 }
 
+func TestADirectoryBucketIsOnlyRead(t *testing.T) {
+	const text = "s3://backups--use1-az4--x-s3/a"
+	if _, err := place.Parse(text); err == nil || !strings.Contains(err.Error(), "directory bucket") {
+		t.Errorf("to save in, got %v", err)
+	}
+	if _, err := place.ParseObject(text); err != nil {
+		t.Errorf("to restore from, got %v", err)
+	}
+}
+
 func TestRefusalsNameTheFixAndNoSecret(t *testing.T) {
 	for text, want := range map[string]string{
 		"file:///etc/hunter2":                                 "must look like s3://",

@@ -1,11 +1,11 @@
-// Package restore turns a verified snapshot into the data directory of a new cluster's member.
+// Package restore turns a snapshot into the data directory of a new cluster's member.
 //
 // The revision is raised and marked compacted, so that no client sees it go back, and every
-// watcher reads afresh.
+// watcher reads afresh. The new cluster has none of the old one's alarms.
 package restore
 
 import (
-	"encoding/binary"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -14,13 +14,15 @@ import (
 	"slices"
 	"strings"
 
-	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 // RevisionBump is more than a cluster writes between a snapshot and its restore.
@@ -32,9 +34,19 @@ type Member struct {
 	// Peers are the peer URLs by name, the member's own included.
 	Peers map[string]string
 	Token string
-	// Lead adds to RevisionBump, to stay ahead of an earlier restore of the same snapshot.
-	Lead uint64
+	// Lead is added to RevisionBump, to stay ahead of an earlier restore.
+	Lead int64
+	// Admins are the common names of the certificates by which the cluster is run. If the snapshot
+	// has etcd's auth on, those that it has no user for get one, with the role root.
+	Admins []string
+	// Quota is the limit that etcd will put on the database's size, or 0 if that is not known.
+	Quota int64
+	// Owner is given the staged data, if etcd runs as another user than the restore does.
+	Owner *Owner
 }
+
+// Owner is a user and a group, by number.
+type Owner struct{ User, Group int }
 
 // Alone is the only member of its cluster.
 func Alone(name, peerURL, token string) Member {
@@ -50,19 +62,50 @@ func (m Member) Cluster() string {
 	return strings.Join(entries, ",")
 }
 
-// Into fills a data directory that is missing or empty. A failure leaves it half filled.
-func Into(dataDir, snapshotPath string, member Member) (err error) {
-	// etcdutl answers a failure of the disk with a panic, or by logging it as fatal.
+// ClusterID is the one that etcd derives from the peers and the token, or "" if it takes no such peers.
+func (m Member) ClusterID() string {
+	peers, err := types.NewURLsMap(m.Cluster())
+	if err != nil {
+		return ""
+	}
+	cluster, err := membership.NewClusterFromURLsMap(zap.NewNop(), m.Token, peers)
+	if err != nil {
+		return ""
+	}
+	return cluster.ID().String()
+}
+
+// Revision is the one at which the member starts from a database.
+func (m Member) Revision(db *source.Database) int64 { return db.Revision + RevisionBump + m.Lead }
+
+// Into fills a data directory that is missing or empty, from any source. A failure leaves it half filled.
+func Into(dataDir, from string, member Member) error {
+	scratch := dataDir + ".unpacked"
+	defer func() { _ = os.RemoveAll(scratch) }()
+	db, err := source.Open(from, scratch)
+	if err != nil {
+		return err
+	}
+	return fill(dataDir, db, member)
+}
+
+func fill(dataDir string, db *source.Database, member Member) (err error) {
+	// etcd's libraries answer a failure of the disk with a panic, or by logging it as fatal.
+	log := zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("could not write the restored database (%v); check the disk that holds %s", failure, dataDir)
 		}
 	}()
-	return etcdutl.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
-		SnapshotPath: snapshotPath, OutputDataDir: dataDir, Name: member.Name, PeerURLs: []string{member.Peers[member.Name]},
+	err = etcdutl.NewV3(log).Restore(etcdutl.RestoreConfig{
+		SnapshotPath: db.Path, SkipHashCheck: !db.Sealed, OutputDataDir: dataDir, Name: member.Name, PeerURLs: []string{member.Peers[member.Name]},
 		InitialCluster: member.Cluster(), InitialClusterToken: member.Token,
-		RevisionBump: RevisionBump + member.Lead, MarkCompacted: true,
+		RevisionBump: uint64(member.Revision(db) - db.LastRow), MarkCompacted: true,
 	})
+	if err := cmp.Or(db.Unchanged(), err); err != nil {
+		return err
+	}
+	return ready(log, runner.Database(dataDir), db, member)
 }
 
 // MemberDir holds all of etcd's data, so that one rename moves it.
@@ -71,35 +114,25 @@ func MemberDir(dataDir string) string { return filepath.Join(dataDir, "member") 
 func originPath(dataDir string) string { return filepath.Join(MemberDir(dataDir), "restored-from") }
 
 // Stage restores into a directory of its own, durably, and notes an origin with the data.
-func Stage(stagingDir, snapshotPath string, member Member, origin string) error {
-	if err := Into(stagingDir, snapshotPath, member); err != nil {
+func Stage(stagingDir string, db *source.Database, member Member, origin string) error {
+	if err := snapshot.NeedRoomFor("the restored data", filepath.Dir(stagingDir), db.Size); err != nil {
+		return err
+	}
+	if err := fill(stagingDir, db, member); err != nil {
 		return err
 	}
 	if err := os.WriteFile(originPath(stagingDir), []byte(origin), 0o600); err != nil {
 		return err
 	}
 	return filepath.WalkDir(stagingDir, func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && member.Owner != nil {
+			err = os.Chown(path, member.Owner.User, member.Owner.Group)
+		}
 		if err != nil {
 			return err
 		}
 		return snapshot.Sync(path)
 	})
-}
-
-// Revision is that of staged data.
-func Revision(stagingDir string) (revision int64, err error) {
-	db, err := bolt.Open(runner.Database(stagingDir), 0o400, &bolt.Options{ReadOnly: true})
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = db.Close() }()
-	err = db.View(func(tx *bolt.Tx) error {
-		// The bump has put the last key there, and each begins with its revision.
-		last, _ := tx.Bucket([]byte("key")).Cursor().Last()
-		revision = int64(binary.BigEndian.Uint64(last))
-		return nil
-	})
-	return revision, err
 }
 
 // Install moves staged data into a data directory on the same disk, whole or not at all.
@@ -117,8 +150,8 @@ func Install(stagingDir, dataDir string) error {
 	return snapshot.Sync(dataDir)
 }
 
-// IsFrom reports whether the data in a directory was staged with this origin.
-func IsFrom(dataDir, origin string) bool {
-	noted, err := os.ReadFile(originPath(dataDir))
-	return err == nil && string(noted) == origin
+// Origin is what the data in a directory was staged with, or "" if it is not from a restore.
+func Origin(dataDir string) string {
+	noted, _ := os.ReadFile(originPath(dataDir))
+	return string(noted)
 }

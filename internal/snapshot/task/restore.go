@@ -15,12 +15,18 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
-var leadSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+var revisionsSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Founder is the first member of a cluster that starts from a snapshot.
-type Founder struct{ DataDir, Name, PeerURL, Version string }
+type Founder struct {
+	DataDir, Name, PeerURL, Version string
+	// Admins and Quota are as in restore.Member.
+	Admins []string
+	Quota  int64
+}
 
 // Restore gives the founder its data, whole or not at all, and returns the snapshot's location.
 // It never changes data that is there.
@@ -42,11 +48,10 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 	}
 
 	member := restore.Alone(founder.Name, founder.PeerURL, rand.Text())
-	// No etcd writes this fast, so a later restore is ahead of whatever an earlier one has served.
-	member.Lead = uint64(max(time.Since(leadSince), 0) / (10 * time.Microsecond))
+	member.Admins, member.Quota = founder.Admins, founder.Quota
 	origin := object.String() + "\n" + member.Cluster() + "\n"
 	switch _, err := os.Lstat(restore.MemberDir(dataDir)); {
-	case restore.IsFrom(dataDir, origin):
+	case restore.Origin(dataDir) == origin:
 		return object.String(), nil
 	case err == nil:
 		return "", fmt.Errorf("%s holds data that is not from this snapshot, and is left as it is; restore onto an empty volume", dataDir)
@@ -58,14 +63,29 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }() // or else the next run does
-	file, staged := filepath.Join(scratch, "snapshot.db"), filepath.Join(scratch, "data")
+	file, staged := filepath.Join(scratch, "snapshot"), filepath.Join(scratch, "data")
 	if err := download(ctx, object, credentialsDir, file); err != nil {
-		return "", advise(err, "use another snapshot")
-	}
-	if err := snapshot.CheckVersion(file, founder.Version); err != nil {
 		return "", err
 	}
-	if err := restore.Stage(staged, file, member, origin); err != nil {
+	db, err := source.Open(file, scratch)
+	if err != nil {
+		return "", advise(err, "use another snapshot")
+	}
+	if db.Path != file {
+		_ = os.Remove(file) // only to make room
+	}
+	if err := db.CheckVersion(founder.Version); err != nil {
+		return "", err
+	}
+	if db.Alarmed && !object.AllowCorrupt {
+		return "", fmt.Errorf("%w; use an earlier snapshot, or add allow_corrupt=true to the URL if this one is from a sound member", restore.ErrAlarmed)
+	}
+	// The revision is the clock's, which no etcd keeps up with. So it is ahead of whatever an earlier
+	// restore has served, whichever snapshots the two are from.
+	if now := time.Since(revisionsSince).Microseconds(); now > max(db.Revision, restore.RevisionBump) {
+		member.Lead = now - member.Revision(db)
+	}
+	if err := restore.Stage(staged, db, member, origin); err != nil {
 		return "", err
 	}
 	return object.String(), restore.Install(staged, dataDir)
@@ -81,6 +101,6 @@ func download(ctx context.Context, object place.Place, credentialsDir, path stri
 		if err := snapshot.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*size); err != nil {
 			return err
 		}
-		return snapshot.WriteFile(path, snapshot.NewVerifier(stream))
+		return snapshot.WriteFile(path, stream)
 	})
 }

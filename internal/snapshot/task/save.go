@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -23,7 +24,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 )
 
-var errBrokeOff = errors.New("the member broke off its snapshot; try again once it is healthy")
+var errGrowing = errors.New("the member's database neared its quota while it waited for the bucket; " +
+	"enlarge its volume, so that the snapshot can wait there instead, or raise quota-backend-bytes")
 
 // Shelf is where a cluster's snapshots are kept: in Dir, or else at URL.
 type Shelf struct {
@@ -32,12 +34,14 @@ type Shelf struct {
 
 	Dir                 string
 	URL, CredentialsDir string
+	// SpoolDir holds a snapshot on its way to URL, if it has the room.
+	SpoolDir string
 
 	Log logr.Logger
 }
 
-// Save takes a snapshot from a member, and returns where it is.
-func Save(ctx context.Context, endpoint, tlsDir string, shelf Shelf) (location string, err error) {
+// Save takes a snapshot from a member whose database has this quota, and returns where it is.
+func Save(ctx context.Context, endpoint, tlsDir string, quota int64, shelf Shelf) (location string, err error) {
 	credentials, err := pki.LoadClientTLS(filepath.Join(tlsDir, "ca.crt"), filepath.Join(tlsDir, "tls.crt"), filepath.Join(tlsDir, "tls.key"))
 	if err != nil {
 		return "", fmt.Errorf("cannot load etcd's client certificate (%w); it needs ca.crt, tls.crt and tls.key", err)
@@ -49,28 +53,74 @@ func Save(ctx context.Context, endpoint, tlsDir string, shelf Shelf) (location s
 	if err := checkMember(answer, endpoint, shelf.ClusterID); err != nil {
 		return "", err
 	}
-	if shelf.Dir != "" {
-		if err := snapshot.MakeRoom(shelf.Dir, answer.DBSize); err != nil {
+	name := snapshot.Name(shelf.ClusterID, time.Now())
+	switch {
+	case shelf.Dir != "":
+		if err := snapshot.MakeRoom(shelf.Dir, answer.DBSize); errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("%w; give the directory to the user that etcd runs as", err)
+		} else if err != nil {
 			return "", err
 		}
-	}
-
-	err = errBrokeOff
-	_ = client.Snapshot(ctx, endpoint, func(stream io.Reader) error { // gRPC's errors vary from try to try
-		if stream = (memberStream{stream}); shelf.Dir != "" {
+		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {
 			location, err = snapshot.Save(stream, shelf.Dir, shelf.ClusterID, time.Now(), shelf.Keep)
-		} else {
-			location, err = shelf.upload(ctx, stream, snapshot.Name(shelf.ClusterID, time.Now()))
+			return err
+		})
+	case shelf.canSpool(answer.DBSize):
+		var spooled io.ReadCloser
+		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {
+			spooled, err = snapshot.Spool(stream, shelf.SpoolDir)
+			return err
+		})
+		if err == nil {
+			defer func() { _ = spooled.Close() }()
+			location, err = shelf.upload(ctx, spooled, name)
 		}
-		return err
-	})
+	default:
+		// The database may take half of the room that it has left.
+		err = streamBelow(ctx, client, endpoint, max(answer.DBSize, answer.DBSize+(quota-answer.DBSize)/2), func(stream io.Reader) (err error) {
+			location, err = shelf.upload(ctx, stream, name)
+			return err
+		})
+	}
 	return location, advise(err, "check the member's disk")
+}
+
+// canSpool spares etcd the wait for the bucket, during which it can reuse none of its free pages.
+func (s Shelf) canSpool(size int64) bool {
+	if s.SpoolDir == "" {
+		return false
+	}
+	err := snapshot.MakeRoom(s.SpoolDir, size)
+	if err != nil {
+		s.Log.Info("streaming the snapshot straight to the bucket", "because", err.Error())
+	}
+	return err == nil
+}
+
+// streamBelow is for a use that may be slow. It gives up once the database has grown past a size.
+func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size int64, use func(io.Reader) error) error {
+	streaming, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		for ticks := time.Tick(time.Second); streaming.Err() == nil; <-ticks {
+			if client.Ask(streaming, endpoint).DBSize > size {
+				stop(errGrowing)
+			}
+		}
+	}()
+	err := client.Snapshot(streaming, endpoint, use)
+	if err != nil && errors.Is(context.Cause(streaming), errGrowing) {
+		return errGrowing
+	}
+	return err
 }
 
 func checkMember(answer planner.Answer, endpoint, clusterID string) error {
 	switch {
+	case answer.Denied != "":
+		return errors.New(answer.Denied)
 	case answer.TLSFailure:
-		return fmt.Errorf("%s fails the TLS handshake; check that its certificate and the client's are from one CA, and in date", endpoint)
+		return fmt.Errorf("%s %s; check that its certificate and the client's are from one CA, and in date", endpoint, answer.Silence)
 	case answer.Silence != "":
 		return fmt.Errorf("%s %s; check that the member runs, and that the network lets this pod reach it", endpoint, answer.Silence)
 	case answer.ClusterID != clusterID:
@@ -80,16 +130,6 @@ func checkMember(answer planner.Answer, endpoint, clusterID string) error {
 	default:
 		return nil
 	}
-}
-
-type memberStream struct{ stream io.Reader }
-
-func (m memberStream) Read(buffer []byte) (int, error) {
-	n, err := m.stream.Read(buffer)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = errBrokeOff
-	}
-	return n, err
 }
 
 // Upload copies a snapshot's file to the bucket, and returns where it is. One that Save named
@@ -123,7 +163,7 @@ func (s Shelf) upload(ctx context.Context, stream io.Reader, name string) (locat
 	}
 	// To fail now would have each new try add a snapshot to a bucket that lets none go.
 	if err := store.Prune(ctx, s.ClusterID, name, s.Keep); err != nil {
-		s.Log.Error(err, "the snapshot is saved, but older ones could not be pruned")
+		s.Log.Error(err, "the snapshot is saved, but not all of the older ones could be pruned")
 	}
 	return prefix.Join(name).String(), nil
 }

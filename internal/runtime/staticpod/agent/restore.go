@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,9 +11,15 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 const (
@@ -24,17 +29,21 @@ const (
 	apiServerStopsWithin = time.Minute
 )
 
+// controlPlaneUsers are the common names that etcd's auth must let in. They are not read from
+// the certificates, since every host must end with the same database.
+var controlPlaneUsers = []string{"kube-apiserver-etcd-client", "kube-etcd-healthcheck-client", managerName}
+
 // Recovery asks for a host's etcd to start again from a snapshot. Hosts that are given the
-// same snapshot, Peers and Attempt form one new cluster.
+// same snapshot and Peers form one new cluster.
 type Recovery struct {
 	Snapshot string
 	// Peers are the new cluster's peer URLs by name. With none, it is this host alone.
 	Peers map[string]string
-	// Attempt gives other IDs to a cluster that is restored from the same snapshot again.
+	// Attempt is how many bumps the revision is raised by, and goes into the IDs. With 0, the host works it out.
 	Attempt int
 	// Version is etcd's, for an image whose tag does not say.
 	Version string
-	// Force goes ahead although the host's etcd has a quorum.
+	// Force goes ahead although the host's etcd has a quorum, or the snapshot a CORRUPT alarm.
 	Force bool
 	// Progress is told of each part as it begins.
 	Progress func(string)
@@ -42,7 +51,11 @@ type Recovery struct {
 
 // Recovered is what Restore has done.
 type Recovered struct {
-	Member restore.Member
+	Member   restore.Member
+	Database *source.Database
+	Attempt  int
+	// Behind are the peers that were restored as a lower attempt, and so must be restored again.
+	Behind []string
 	// Already means that an earlier run had finished, and nothing was changed.
 	Already bool
 	// Aside is where this run has put the former data, if there was any.
@@ -58,6 +71,8 @@ type recovery struct {
 	manifests directory
 	// unfinished is an earlier run's, or nil.
 	unfinished *restoreNote
+	// noted is the revision of the last restore that finished, until the agent has taken it up.
+	noted int64
 }
 
 // Restore needs no API server, and the agent may be running or not. It stops nothing until
@@ -65,12 +80,6 @@ type recovery struct {
 func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, error) {
 	r := &recovery{agent: newAgent(options, nil), Recovery: wanted}
 	defer r.close()
-	digest, err := snapshot.Digest(r.Snapshot)
-	if snapshot.IsDamage(err) {
-		return Recovered{}, fmt.Errorf("%w; copy it again, or use another", err)
-	} else if err != nil {
-		return Recovered{}, err
-	}
 	unlock, err := awaitLock(ctx, func() (func(), error) { return snapshot.TryLock(r.ManifestsDir, syscall.LOCK_EX) })
 	if err != nil {
 		return Recovered{}, err
@@ -80,11 +89,37 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 	if err := r.survey(); err != nil {
 		return Recovered{}, err
 	}
-	if err := r.identify(digest); err != nil {
+	if err := r.identify(); err != nil {
+		return Recovered{}, err
+	}
+	if err := os.RemoveAll(r.scratchDir()); err != nil {
+		return Recovered{}, err
+	}
+	defer func() { _ = os.RemoveAll(r.scratchDir()) }() // or else the next run does
+	if err := r.openSnapshot(); err != nil {
+		return Recovered{}, err
+	}
+	if err := r.chooseAttempt(ctx); err != nil {
 		return Recovered{}, err
 	}
 	err = r.run(ctx)
 	return r.Recovered, err
+}
+
+// scratchDir is inside the data directory, since that may be a disk of its own.
+func (r *recovery) scratchDir() string { return filepath.Join(r.DataDir, ".restoring") }
+
+func (r *recovery) openSnapshot() (err error) {
+	if r.Database, err = source.Open(r.Snapshot, r.scratchDir()); snapshot.IsDamage(err) {
+		return fmt.Errorf("%w; copy it again, or use another", err)
+	} else if err != nil {
+		return err
+	}
+	given, err := os.Stat(r.Database.Path)
+	if own, _ := os.Stat(runner.Database(r.DataDir)); os.SameFile(given, own) && len(r.Member.Peers) > 1 {
+		return fmt.Errorf("%s is this host's own database, and every host needs the same one; copy it out of the data directory, and to each host", r.Database.Path)
+	}
+	return err
 }
 
 func (r *recovery) run(ctx context.Context) error {
@@ -93,7 +128,7 @@ func (r *recovery) run(ctx context.Context) error {
 		return err
 	}
 	note := r.unfinished
-	if !restore.IsFrom(r.DataDir, r.Member.Token) {
+	if restore.Origin(r.DataDir) != r.Member.Token {
 		if err := r.admit(ctx); err != nil {
 			return err
 		}
@@ -133,7 +168,9 @@ func (r *recovery) survey() (err error) {
 	}
 	var away []side
 	if note != nil && !note.Done {
-		r.unfinished, away = note, note.Manifests
+		r.unfinished, away, r.noted = note, note.Manifests, note.Earlier
+	} else if note != nil {
+		r.noted = note.Sequence
 	}
 	if step := r.journal.Step; step != nil && step.Undoing {
 		away = append(away, step.To)
@@ -166,8 +203,8 @@ func (r *recovery) survey() (err error) {
 	}
 }
 
-// identify derives the token, so that hosts agree on it without a word between them.
-func (r *recovery) identify(digest string) error {
+// identify reads from the manifest which member the host is to be.
+func (r *recovery) identify() error {
 	etcd := r.manifests.etcd
 	name, peerURL := etcd.Flags["name"], etcd.FirstURL("initial-advertise-peer-urls")
 	if name == "" || peerURL == "" {
@@ -179,12 +216,30 @@ func (r *recovery) identify(digest string) error {
 	if r.Member.Peers[name] != peerURL {
 		return fmt.Errorf("the peers lack this host; add --peer %s=%s, on every host", name, peerURL)
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", digest, r.Member.Cluster(), r.Attempt))
-	r.Member.Token = fmt.Sprintf("restored-%x", sum[:12])
-	r.Member.Lead = uint64(max(r.Attempt-1, 0)) * restore.RevisionBump
+	r.Member.Admins, r.Member.Quota, r.Member.Owner = controlPlaneUsers, etcdflags.QuotaBytes(etcd.Flags), r.etcdUser()
 	// kubeadm names a member after its node.
 	r.Node = cmp.Or(r.Node, name)
 	return nil
+}
+
+// etcdUser is the one in the manifest. An image can name one too, so without that it is the
+// owner of the data. It is nil if the restore runs as that user.
+func (r *recovery) etcdUser() *restore.Owner {
+	own := restore.Owner{User: os.Geteuid(), Group: os.Getegid()}
+	owner := own
+	for _, dir := range []string{r.DataDir, restore.MemberDir(r.DataDir)} {
+		if info, err := os.Stat(dir); err == nil && info.Sys().(*syscall.Stat_t).Uid != 0 {
+			owner = restore.Owner{User: int(info.Sys().(*syscall.Stat_t).Uid), Group: int(info.Sys().(*syscall.Stat_t).Gid)}
+		}
+	}
+	pod := cmp.Or(r.manifests.etcd.Pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	container := cmp.Or(r.manifests.etcd.Container.SecurityContext, &corev1.SecurityContext{})
+	owner.User = int(ptr.Deref(cmp.Or(container.RunAsUser, pod.RunAsUser), int64(owner.User)))
+	owner.Group = int(ptr.Deref(cmp.Or(container.RunAsGroup, pod.RunAsGroup), int64(owner.Group)))
+	if owner == own {
+		return nil
+	}
+	return &owner
 }
 
 // startingManifest can neither found a cluster nor rejoin one, should the data go. The token
@@ -207,26 +262,36 @@ func (r *recovery) admit(ctx context.Context) error {
 	if runs == "" {
 		return fmt.Errorf("the image %s does not say which etcd it has; give --etcd-version", r.manifests.etcd.Container.Image)
 	}
-	if err := snapshot.CheckVersion(r.Snapshot, runs); err != nil {
+	if err := r.Database.CheckVersion(runs); err != nil || r.Force {
 		return err
 	}
-	if _, err := os.Stat(r.restoreDir(r.Member.Token)); err == nil {
-		return fmt.Errorf("this host was restored in just this way before, and would vote under the same ID; run it with --attempt %d, on every host", r.Attempt+1)
+	// One flag overrides both, so both are told at once.
+	var alarmed, quorate error
+	if r.Database.Alarmed {
+		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this one is from a sound member", restore.ErrAlarmed)
 	}
-	if !r.Force && r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).Quorate {
-		return errors.New("etcd on this host has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
+	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).Quorate {
+		quorate = errors.New("etcd on this host has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
 	}
-	return nil
+	return errors.Join(alarmed, quorate)
 }
 
 func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
-	// Inside the data directory, since that may be a disk of its own.
-	staged := filepath.Join(r.DataDir, ".restoring")
-	defer func() { _ = os.RemoveAll(staged) }() // or else the next run does
-	note, err := r.stageData(staged)
-	if err != nil {
+	r.Progress("Preparing the new data")
+	staged := filepath.Join(r.scratchDir(), "data")
+	if err := os.MkdirAll(staged, 0o700); err != nil {
 		return nil, err
 	}
+	if err := restore.Stage(staged, r.Database, r.Member, r.Member.Token); err != nil {
+		return nil, err
+	}
+	// A new disk's directory is root's.
+	if owner := r.Member.Owner; owner != nil && owner.User != 0 {
+		if err := os.Chown(r.DataDir, owner.User, owner.Group); err != nil {
+			return nil, err
+		}
+	}
+	note := &restoreNote{Token: r.Member.Token, Sequence: r.Member.Revision(r.Database), Earlier: r.noted}
 	if err := r.stopPods(ctx, note); err != nil {
 		return nil, err
 	}
@@ -237,25 +302,6 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 		}
 	}
 	return note, restore.Install(staged, r.DataDir)
-}
-
-func (r *recovery) stageData(dir string) (*restoreNote, error) {
-	r.Progress("Preparing the new data")
-	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)); err != nil {
-		return nil, err
-	}
-	file, err := os.Stat(r.Snapshot)
-	if err != nil {
-		return nil, err
-	}
-	if err := snapshot.NeedRoomFor("the restored data", r.DataDir, file.Size()); err != nil {
-		return nil, err
-	}
-	if err := restore.Stage(dir, r.Snapshot, r.Member, r.Member.Token); err != nil {
-		return nil, err
-	}
-	revision, err := restore.Revision(dir)
-	return &restoreNote{Token: r.Member.Token, Sequence: revision}, err
 }
 
 // stopPods takes the API server down too, so that it serves nothing from its caches.

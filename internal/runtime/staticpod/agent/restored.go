@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -21,6 +22,8 @@ type restoreNote struct {
 	Token string `json:"token"`
 	// Sequence is the restored revision. Each step is a write, so no restored journal is as far.
 	Sequence int64 `json:"sequence"`
+	// Earlier is the Sequence of a note that this one has replaced.
+	Earlier int64 `json:"earlier,omitempty"`
 	// Manifests are those that Restore has taken from the kubelet.
 	Manifests []side `json:"manifests"`
 	Done      bool   `json:"done,omitempty"`
@@ -94,7 +97,7 @@ func (a *agent) takeUp(note *restoreNote) error {
 	known.ClusterID, known.Peer, known.Retiring, known.LastRestart = "", v1.Peer{}, "", nil
 	known.HadData, known.Unexplained = true, false
 	a.journal = &journal{
-		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed,
+		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
 	}
 	a.changes, a.last = map[string]*change{}, lastSeen{}

@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
+)
+
+const (
+	// attemptsSearched is how far from its own a host looks for the attempt behind a token or an ID.
+	attemptsSearched = 1000
+	askPeerWithin    = 2 * time.Second
+)
+
+// memberAt derives the token, so that hosts with the same snapshot, peers and attempt agree on it.
+func (r *recovery) memberAt(attempt int) restore.Member {
+	member := r.Member
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", r.Database.Digest, member.Cluster(), attempt))
+	member.Token, member.Lead = fmt.Sprintf("restored-%x", sum[:12]), int64(attempt-1)*restore.RevisionBump
+	return member
+}
+
+// chooseAttempt settles how many bumps the new cluster starts above the snapshot. A host
+// finishes what it has begun, and follows a peer that has had to go higher.
+func (r *recovery) chooseAttempt(ctx context.Context) error {
+	// Former members differ by a few writes, and restores by whole bumps. So rounding to the
+	// nearest bump gives all the same answer, and leaves half a bump for writes that none has seen.
+	least := 1 + int(max(r.highestRevision()-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
+	find := func(matches func(restore.Member) bool) int {
+		for attempt := least + attemptsSearched; attempt > max(least-attemptsSearched, 0); attempt-- {
+			if matches(r.memberAt(attempt)) {
+				return attempt
+			}
+		}
+		return 0
+	}
+	holds := restore.Origin(r.DataDir)
+	begun := find(func(m restore.Member) bool { return m.Token == holds || r.unfinished != nil && m.Token == r.unfinished.Token })
+	peers, highest := map[string]int{}, 0
+	for name, clusterID := range r.peersClusters(ctx) {
+		peers[name] = find(func(m restore.Member) bool { return m.ClusterID() == clusterID })
+		highest = max(highest, peers[name])
+	}
+
+	attempt := r.Recovery.Attempt
+	_, neverVoted := os.Stat(r.restoreDir(r.memberAt(least - 1).Token))
+	switch {
+	case attempt > 0:
+	case begun > 0:
+		attempt = max(begun, highest)
+	case neverVoted == nil && len(r.Member.Peers) > 1 && highest < least:
+		// The peers may still run that cluster, and would see nothing to do.
+		attempt = least - 1
+	default:
+		attempt = max(least, highest)
+	}
+	r.Member, r.Recovered.Attempt = r.memberAt(attempt), attempt
+	r.Behind = slices.DeleteFunc(slices.Sorted(maps.Keys(peers)), func(name string) bool { return peers[name] == 0 || peers[name] >= attempt })
+
+	_, neverVoted = os.Stat(r.restoreDir(r.Member.Token))
+	switch {
+	case holds == r.Member.Token:
+		return nil
+	case neverVoted == nil:
+		return fmt.Errorf("this host was restored in just this way before, and would vote under the same ID; run it with --attempt %d, on every host", max(least, attempt+1))
+	case attempt < least && attempt != begun:
+		return fmt.Errorf("attempt %d would start below revisions that this host has served; run it with --attempt %d, on every host", attempt, least)
+	default:
+		return nil
+	}
+}
+
+// highestRevision is the highest that the host has any trace of, also once its data is lost.
+func (r *recovery) highestRevision() int64 {
+	highest := max(r.journal.Sequence, r.journal.RestoredSequence, r.noted)
+	// The member's database, and those that were set aside.
+	databases, _ := fs.Glob(os.DirFS(r.DataDir), "*/snap/db") // only a bad pattern fails
+	for _, database := range databases {
+		highest = max(highest, source.RevisionOf(filepath.Join(r.DataDir, database)))
+	}
+	return highest
+}
+
+// peersClusters are the IDs that the other hosts' etcds give, as they do even without a quorum.
+func (r *recovery) peersClusters(ctx context.Context) map[string]string {
+	// Without these, only peers that have no TLS answer.
+	credentials, _ := pki.LoadClientTLS(r.pkiPath("ca.crt"), r.pkiPath("peer.crt"), r.pkiPath("peer.key"))
+	client := http.Client{Timeout: askPeerWithin, Transport: &http.Transport{TLSClientConfig: credentials, DisableKeepAlives: true}}
+	clusters := map[string]string{}
+	for name, peerURL := range r.Member.Peers {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL+"/members", nil)
+		if err != nil || name == r.Member.Name {
+			continue
+		}
+		if response, err := client.Do(request); err == nil {
+			clusters[name] = response.Header.Get("X-Etcd-Cluster-ID")
+			_ = response.Body.Close()
+		}
+	}
+	return clusters
+}

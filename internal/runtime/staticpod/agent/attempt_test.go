@@ -1,0 +1,146 @@
+package agent
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	bolt "go.etcd.io/bbolt"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
+)
+
+// writeUpTo stands in for an etcd that has run on a database.
+func (h *host) writeUpTo(database string, revision int64) {
+	db, err := bolt.Open(database, 0o600, &bolt.Options{NoSync: true})
+	h.must(err)
+	h.must(db.Update(func(tx *bolt.Tx) error {
+		keys, err := tx.CreateBucketIfNotExists([]byte("key"))
+		h.must(err)
+		return keys.Put(append(binary.BigEndian.AppendUint64(nil, uint64(revision)), "_\x00\x00\x00\x00\x00\x00\x00\x00"...), nil)
+	}))
+	h.must(db.Close())
+}
+
+// databaseAt is a copy of a member's own.
+func (h *host) databaseAt(revision int64) string {
+	path := h.snapshotBy("3.6.0")
+	h.writeUpTo(path, revision)
+	info, err := os.Stat(path)
+	h.must(err)
+	h.must(os.Truncate(path, info.Size()/512*512))
+	return path
+}
+
+func (h *host) revision() int64 { return source.RevisionOf(runner.Database(h.DataDir)) }
+
+func (h *host) loseData() { h.must(os.RemoveAll(h.DataDir)) }
+
+// peer is a host whose peer port gives the cluster ID of its last restore, if it is up.
+type peer struct {
+	*host
+	clusterID string
+	up        bool
+}
+
+func newPeers(t *testing.T, names ...string) (hosts []*peer, peers map[string]string) {
+	t.Parallel()
+	peers = map[string]string{}
+	for _, name := range names {
+		p := &peer{host: newHost(t)}
+		port := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, _ *http.Request) {
+			if p.up {
+				response.Header().Set("X-Etcd-Cluster-ID", p.clusterID)
+			}
+		}))
+		t.Cleanup(port.Close)
+		p.write(p.manifestPath(etcdFile), strings.Replace(p.original, "    - --data-dir", "    - --name="+name+"\n    - --initial-advertise-peer-urls="+port.URL+"\n    - --data-dir", 1))
+		hosts, peers[name] = append(hosts, p), port.URL
+	}
+	return hosts, peers
+}
+
+func (p *peer) mustRestore(wanted Recovery) Recovered {
+	p.t.Helper()
+	done, err := p.restore(wanted)
+	p.must(err)
+	p.clusterID = done.Member.ClusterID()
+	return done
+}
+
+func TestASecondRestoreRaisesTheRevisionAlikeOnEveryHost(t *testing.T) {
+	hosts, peers := newPeers(t, "a", "b", "c", "d")
+	newer, older := Recovery{Snapshot: hosts[0].databaseAt(5000), Peers: peers}, Recovery{Snapshot: hosts[0].databaseAt(70), Peers: peers}
+	for round, wanted := range []Recovery{newer, older, newer} {
+		var first Recovered
+		for i, h := range hosts {
+			done := h.mustRestore(wanted)
+			if i == 0 {
+				first = done
+			}
+			expect(t, "the token", done.Member.Token, first.Member.Token)
+			expect(t, "the revision", h.revision(), first.Database.Revision+int64(round+1)*1_000_000_000)
+			expect(t, "a second run changes nothing", h.mustRestore(wanted).Already, true)
+			h.writeUpTo(runner.Database(h.DataDir), h.revision()+int64(i)*1000)
+		}
+		// One is left with only the note, one with only the agent's journal, and one with only its data.
+		hosts[1].loseData()
+		hosts[2].report(v1.EtcdMemberSpec{})
+		hosts[2].loseData()
+		hosts[3].must(os.RemoveAll(filepath.Join(hosts[3].StateDir, "restore.json")))
+	}
+}
+
+func TestAHostThatMissedARestoreFollowsItsPeers(t *testing.T) {
+	hosts, peers := newPeers(t, "a", "b", "c")
+	a, b, c := hosts[0], hosts[1], hosts[2]
+	b.mustRestore(Recovery{Snapshot: b.databaseAt(5000)})
+	a.up, b.up, c.up = true, true, true
+
+	wanted := Recovery{Snapshot: a.databaseAt(70), Peers: peers}
+	expect(t, "a's attempt, with nothing to go by", a.mustRestore(wanted).Attempt, 1)
+	done := b.mustRestore(wanted)
+	expect(t, "b's attempt", done.Attempt, 2)
+	expect(t, "the peers that are behind", done.Behind, []string{"a"})
+	expect(t, "c's token", c.mustRestore(wanted).Member.Token, done.Member.Token)
+	expect(t, "a's token, from the same command", a.mustRestore(wanted).Member.Token, done.Member.Token)
+}
+
+func TestAnAttemptThatIsTooLowIsRefused(t *testing.T) {
+	h := newMemberHost(t)
+	h.writeUpTo(runner.Database(h.DataDir), 3_000_000_123)
+	_, err := h.restore(Recovery{Snapshot: h.databaseAt(70), Attempt: 3})
+	expectText(t, fmt.Sprint(err), "--attempt 4")
+	expect(t, "the revision", h.revision(), 3_000_000_123)
+}
+
+func TestAHostThatLostItsRestoredDataStartsNoClusterUnlessItIsAlone(t *testing.T) {
+	hosts, peers := newPeers(t, "a", "b")
+	together, alone := Recovery{Snapshot: hosts[0].databaseAt(70), Peers: peers}, Recovery{Snapshot: hosts[0].databaseAt(70)}
+	hosts[0].mustRestore(together)
+	hosts[0].loseData()
+	_, err := hosts[0].restore(together)
+	expectText(t, fmt.Sprint(err), "the same ID", "--attempt 2")
+
+	hosts[1].mustRestore(alone)
+	hosts[1].loseData()
+	expect(t, "the attempt", hosts[1].mustRestore(alone).Attempt, 2)
+}
+
+func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
+	hosts, peers := newPeers(t, "a", "b")
+	h := hosts[0]
+	h.must(os.Rename(h.databaseAt(70), runner.Database(h.DataDir)))
+	_, err := h.restore(Recovery{Snapshot: h.DataDir, Peers: peers})
+	expectText(t, fmt.Sprint(err), "this host's own database")
+	done := h.mustRestore(Recovery{Snapshot: h.DataDir})
+	expect(t, "the revision", h.revision(), 1_000_000_070)
+	expect(t, "that of the former data", source.RevisionOf(filepath.Join(done.Aside, "snap", "db")), 70)
+}

@@ -1,0 +1,86 @@
+package restore
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/pkg/v3/traceutil"
+	"go.etcd.io/etcd/server/v3/lease"
+	"go.etcd.io/etcd/server/v3/storage/backend"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.uber.org/zap"
+
+	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
+)
+
+// Shares of the quota: a larger database is shrunk, and one that stays larger is refused.
+const shrinkAbove, refuseAbove = 0.8, 0.95
+
+// ErrAlarmed is for a caller to refuse a database with, since only a person can tell which member it is from.
+var ErrAlarmed = errors.New("the cluster had a CORRUPT alarm when the snapshot was taken, so it may hold a member's bad data")
+
+// NewAdmins are the users that a restore from a database adds.
+func (m Member) NewAdmins(db *source.Database) []string {
+	return slices.DeleteFunc(slices.Clone(m.Admins), func(name string) bool { return !db.Auth || slices.Contains(db.Users, name) })
+}
+
+// ready removes from a restored database what would keep the new cluster from taking writes.
+func ready(log *zap.Logger, path string, db *source.Database, member Member) (err error) {
+	store := backend.NewDefaultBackend(log, path)
+	defer func() { err = cmp.Or(err, store.Close()) }()
+
+	tx := store.BatchTx()
+	tx.LockOutsideApply()
+	tx.UnsafeDeleteBucket(schema.Alarm)
+	tx.UnsafeCreateBucket(schema.Alarm)
+	tx.Unlock()
+
+	auth := schema.NewAuthBackend(log, store).BatchTx()
+	auth.Lock()
+	for _, name := range member.NewAdmins(db) {
+		auth.UnsafePutUser(&authpb.User{Name: []byte(name), Roles: []string{"root"}, Options: &authpb.UserAddOptions{NoPassword: true}})
+	}
+	auth.Unlock()
+	store.ForceCommit()
+
+	exceeds := func(share float64) bool {
+		return member.Quota > 0 && float64(store.Size()) > share*float64(member.Quota)
+	}
+	if !exceeds(shrinkAbove) {
+		return nil
+	}
+	if err := shrink(log, store, filepath.Dir(path), member.Revision(db)); err != nil || !exceeds(refuseAbove) {
+		return err
+	}
+	return fmt.Errorf("the snapshot's keys alone take %d MiB, so etcd would refuse writes under its quota of %d MiB; raise %s to %d or more",
+		store.Size()>>20, member.Quota>>20, etcdflags.Quota, (store.Size()>>20+1)<<21)
+}
+
+// shrink loses nothing, since the restore has marked all history compacted. Left to etcd, the
+// file would keep its size, and the first write would raise NOSPACE again.
+func shrink(log *zap.Logger, store backend.Backend, dir string, revision int64) error {
+	keys := mvcc.NewStore(log, store, &lease.FakeLessor{}, mvcc.StoreConfig{CompactionBatchLimit: 10_000, CompactionSleepInterval: time.Millisecond})
+	// The store has begun this compaction by itself, and then only says when it has ended.
+	done, err := keys.Compact(traceutil.TODO(), revision)
+	if err == nil || errors.Is(err, mvcc.ErrCompacted) {
+		<-done
+		err = nil
+	}
+	if err := cmp.Or(err, keys.Close()); err != nil {
+		return err
+	}
+	// Freed pages count as in use until the transaction after theirs.
+	store.ForceCommit()
+	if err := snapshot.NeedRoomFor("a defragmented copy of the restored data", dir, store.SizeInUse()); err != nil {
+		return err
+	}
+	return store.Defrag()
+}

@@ -1,0 +1,126 @@
+package source
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/version"
+)
+
+var errRows = fmt.Errorf("%w, since etcd could not read some of its records", snapshot.ErrCorrupt)
+
+// Contents are what a restore must know of a database.
+type Contents struct {
+	// Revision is the one that etcd would serve. LastRow is lower if a compaction has taken the last rows.
+	Revision, LastRow int64
+	// Version is the lowest that can read it, if the database says.
+	Version version.Version
+	// Alarmed means that the cluster had a CORRUPT alarm.
+	Alarmed bool
+	// Auth means that etcd's own auth is on, with these Users.
+	Auth  bool
+	Users []string
+}
+
+// RevisionOf is that of a member's database, which an etcd may have open. It is as much as
+// can be read, and so 0 for a file that is missing or ruined.
+func RevisionOf(path string) int64 {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = file.Close() }()
+	var contents Contents
+	if info, err := file.Stat(); err == nil {
+		if p, err := openPages(file, info.Size()); err == nil {
+			_ = contents.read(p, true)
+		}
+	}
+	return contents.Revision
+}
+
+// read checks every page and record, unless it is to skim the keys.
+func (c *Contents) read(p *pages, skim bool) error {
+	isEtcds := false
+	buckets := &walk{pages: p, visit: func(bucket entry) error {
+		name := string(bucket.key)
+		if isEtcds = isEtcds || name == "key"; !bucket.isBucket {
+			return errPages
+		}
+		return (&walk{pages: p, onlyLast: skim && name == "key", visit: func(row entry) error { return c.note(name, row) }}).bucket(bucket.value)
+	}}
+	if err := buckets.from(p.root); err != nil {
+		return err
+	}
+	if !isEtcds {
+		return errNoDatabase
+	}
+	return p.takeFree()
+}
+
+func (c *Contents) note(bucket string, row entry) error {
+	sound := !row.isBucket // etcd has no bucket within another
+	switch bucket {
+	case "key":
+		// Deletions, and the mark that a restore leaves, have no revision in their value.
+		var pair mvccpb.KeyValue
+		c.LastRow = revisionIn(row.key)
+		if sound = sound && c.LastRow > 0 && proto.Unmarshal(row.value, &pair) == nil && (pair.ModRevision == c.LastRow || pair.ModRevision == 0); sound {
+			c.Revision = max(c.Revision, c.LastRow)
+		}
+	case "alarm":
+		var alarm pb.AlarmMember
+		sound = sound && proto.Unmarshal(row.key, &alarm) == nil
+		c.Alarmed = c.Alarmed || alarm.Alarm == pb.AlarmType_CORRUPT
+	case "authUsers":
+		c.Users = append(c.Users, string(row.key))
+	case "auth", "cluster", "meta":
+		c.noteSetting(string(row.key), row.value)
+	}
+	if !sound {
+		return errRows
+	}
+	return nil
+}
+
+func (c *Contents) noteSetting(name string, value []byte) {
+	switch name {
+	case "scheduledCompactRev", "finishedCompactRev":
+		c.Revision = max(c.Revision, revisionIn(value))
+	case "clusterVersion", "storageVersion":
+		if v := version.Of(string(value)); c.Version.Less(v) {
+			c.Version = v
+		}
+	case "authEnabled":
+		c.Auth = string(value) == "\x01"
+	}
+}
+
+// revisionIn is 0 for bytes that are no revision, or one that no cluster could have reached.
+func revisionIn(spelt []byte) int64 {
+	if len(spelt) < 17 || spelt[8] != '_' || spelt[0] != 0 {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint64(spelt))
+}
+
+// CheckVersion returns why a version of etcd cannot start from the database, or nil. etcd
+// itself would take a skipped minor, and 3.5 a newer one, without a word.
+func (c *Contents) CheckVersion(etcdVersion string) error {
+	switch taken, runs := c.Version, version.Of(etcdVersion); {
+	case !taken.Known():
+		return nil
+	case runs.Minor < taken.Minor:
+		return fmt.Errorf("the snapshot was taken by etcd %s, which is newer than %s; restore it with etcd %[1]s", taken.Series(), runs)
+	case runs.Minor > taken.Minor+1:
+		return fmt.Errorf("the snapshot was taken by etcd %s, more than one minor before %s; restore it with etcd %[1]s, and then upgrade", taken.Series(), runs)
+	default:
+		return nil
+	}
+}

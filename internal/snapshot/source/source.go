@@ -1,0 +1,204 @@
+// Package source finds the database in a snapshot as people and other tools keep it, and checks it.
+//
+// A source is a snapshot, a member's own database or a data directory. It may be compressed, or
+// be in an archive or a directory beside other files. It is only ever read.
+package source
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdplan/etcdplan/internal/snapshot"
+)
+
+var errNoDatabase = errors.New("the snapshot is cut short, or does not hold a database that etcd can open; decrypt it if it is encrypted, or else use another full snapshot")
+
+// dataLayouts are where the database is in a data directory, in its member directory or one that
+// was set aside, and in the directory above, as with k3s and etcd-druid.
+var dataLayouts = []string{"member/snap/db", "snap/db", "*/member/snap/db"}
+
+// Database is a plain file that has passed every check.
+type Database struct {
+	Contents
+	Path string
+	Size int64
+	// From names the file that it is or was in, and its name within an archive.
+	From string
+	// Digest tells it from any other, however it was packed.
+	Digest string
+	// Sealed means that it came with etcd's digest. A member's own database has none, so damage
+	// within a value cannot be seen.
+	Sealed bool
+
+	checked fs.FileInfo
+}
+
+// found is a database in a file. Its name is "." unless the file is an archive.
+type found struct{ file, name string }
+
+func (f found) String() string { return path.Join(f.file, f.name) }
+
+// Open unpacks into scratchDir if it must, and makes that then. The caller removes it.
+func Open(source, scratchDir string) (*Database, error) {
+	chosen, err := choose(source)
+	if err != nil {
+		return nil, err
+	}
+	db := &Database{Path: chosen.file, From: chosen.String()}
+	if !isPlain(chosen.file) {
+		db.Path = filepath.Join(scratchDir, "unpacked.db")
+		if err := os.MkdirAll(scratchDir, 0o700); err != nil {
+			return nil, err
+		}
+		err := scanner(func(name string, database io.Reader) error {
+			if name != chosen.name {
+				return nil
+			}
+			return snapshot.WriteFile(db.Path, database)
+		}).file(chosen.file)
+		if err != nil {
+			return nil, err
+		}
+	}
+	err = db.check()
+	if changed := db.Unchanged(); changed != nil {
+		return nil, changed
+	}
+	return db, err
+}
+
+// Check returns why a version of etcd cannot start from a source, or nil.
+func Check(source, etcdVersion string) error {
+	scratch, err := os.MkdirTemp("", "etcdplan-snapshot-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	db, err := Open(source, scratch)
+	if err != nil {
+		return err
+	}
+	return db.CheckVersion(etcdVersion)
+}
+
+// Unchanged returns an error if the file has been written to since its check began.
+func (d *Database) Unchanged() error {
+	now, err := os.Stat(d.Path)
+	if err == nil && d.checked != nil && !now.ModTime().Equal(d.checked.ModTime()) {
+		return fmt.Errorf("%s is being written to; if an etcd runs on it, take a snapshot with etcdctl snapshot save", d.Path)
+	}
+	return err
+}
+
+func (d *Database) check() error {
+	file, err := os.Open(d.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if d.checked, err = file.Stat(); err != nil {
+		return err
+	}
+	// A database is whole pages, and etcd's snapshot call adds their digest.
+	d.Size = d.checked.Size()
+	if d.Sealed = d.Size%512 == sha256.Size; !d.Sealed && d.Size%512 != 0 {
+		return snapshot.ErrCutShort
+	}
+	p, err := openPages(file, d.Size)
+	if err != nil {
+		return err
+	}
+
+	if d.Sealed {
+		d.Digest, err = snapshot.NewVerifier(file).Finish()
+	} else {
+		sum := sha256.New()
+		_, err = io.Copy(sum, file)
+		d.Digest = hex.EncodeToString(sum.Sum(nil))
+	}
+	if err != nil {
+		return err
+	}
+	return d.read(p, false)
+}
+
+func isPlain(name string) bool {
+	file, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	head := make([]byte, headSize)
+	n, _ := io.ReadFull(file, head)
+	return isDatabase(head[:n])
+}
+
+// choose never guesses which of several snapshots is meant.
+func choose(source string) (found, error) {
+	files, err := filesOf(source)
+	if err != nil {
+		return found{}, err
+	}
+	var all []found
+	for _, file := range files {
+		err := scanner(func(name string, _ io.Reader) error {
+			all = append(all, found{file, name})
+			return nil
+		}).file(file)
+		if err != nil {
+			return found{}, err
+		}
+	}
+
+	// A data directory also holds what was set aside, and databases that a leader has sent.
+	members := slices.DeleteFunc(slices.Clone(all), func(f found) bool { return !strings.HasSuffix("/"+f.name, "/"+dataLayouts[0]) })
+	switch {
+	case len(all) == 1:
+		return all[0], nil
+	case len(members) == 1 && !slices.ContainsFunc(all, func(f found) bool { return f.file != members[0].file }):
+		return members[0], nil
+	case len(all) == 0:
+		return found{}, errNoDatabase
+	default:
+		return found{}, fmt.Errorf("there are %d databases to choose from, such as %s and %s; give only the one that you mean", len(all), all[0], all[len(all)-1])
+	}
+}
+
+// filesOf are a data directory's database, or else the files directly in a directory.
+func filesOf(source string) (files []string, err error) {
+	switch info, err := os.Stat(source); {
+	case err != nil:
+		return nil, err
+	case info.Mode().IsRegular() && info.Size() == 0:
+		return nil, snapshot.ErrCutShort
+	case info.Mode().IsRegular():
+		return []string{source}, nil
+	case !info.IsDir():
+		return nil, fmt.Errorf("%s is neither a file nor a directory; save the snapshot in a file first", source)
+	}
+	if _, err := os.ReadDir(source); err != nil {
+		return nil, err // Glob would take a directory that it may not read for an empty one
+	}
+	for _, pattern := range append(dataLayouts, "*") {
+		names, _ := fs.Glob(os.DirFS(source), pattern) // only a bad pattern fails
+		for _, name := range names {
+			name = filepath.Join(source, name)
+			if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+				files = append(files, name)
+			}
+		}
+		if files != nil {
+			break
+		}
+	}
+	return files, nil
+}
