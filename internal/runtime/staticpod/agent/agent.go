@@ -161,8 +161,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	}
 	a.vacancy = spec.Vacancy
 
-	a.logFailure(a.putBack(joinerFile, etcdFile))
+	err = a.putBack(joinerFile, etcdFile)
 	seen := a.look(ctx)
+	seen.addFault(err)
 	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
 		seen = a.look(ctx)
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -53,7 +54,7 @@ func (a *agent) setAside() *v1.SetAsideManifest {
 	if kept == nil {
 		return nil
 	}
-	if _, err := os.Stat(a.legacyPath(kept.File)); err != nil {
+	if _, err := os.Stat(a.legacyPath(kept.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	report := &v1.SetAsideManifest{Path: a.legacyPath(kept.File), Config: planner.LegacyConfig(kept.Version)}

@@ -1,0 +1,79 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+const standbyManifest = manifests + "/etcdplan-standby.yaml"
+
+// TestHosts has nodes that are less plain than the lab's own.
+func TestHosts(t *testing.T) {
+	c := newCluster(t, 3, v36, loopback)
+	c.adopt()
+	n := c.nodes[2]
+	status := func() v1.EtcdMemberStatus { return get(c, namespace, n.name, &v1.EtcdMember{}).Status }
+
+	// The rollout waits for every standby, so its end shows that they ran.
+	c.scenario("WithAPullSecretTheStandbyRunsFromEtcdsImage", func(t *testing.T) {
+		c.kubectl("", "-n", namespace, "patch", "daemonset/etcdplan-agent", "-p", `{"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "registry"}]}}}}`)
+		c.awaitWorkloads()
+		c.edit(flag("log-level", "warn"))
+		first := c.awaitFirstManifestWith("--log-level=warn")
+		expectText(t, first.read(standbyManifest), "image: "+status().Manifest.Image, stateDir+"/standby/etcdplan-controller")
+		c.awaitReady()
+		c.awaitOnlyKubeadmManifests()
+	})
+
+	c.scenario("ADiskThatMountsLate", func(t *testing.T) {
+		// A disk is a new tmpfs with the data of the last one.
+		const mount = `mkdir -p /run/disk; mount -t tmpfs e2e-disk /run/disk; cp -a "$1"/member /run/disk/; mount --bind /run/disk /var/lib/etcd; umount /run/disk`
+		const saved = stateDir + "/saved"
+		id, manifest, members := n.awaitQuorum().MemberID, n.read(etcdManifest), c.sameMembers()
+		stopAndSave := func() {
+			n.stopEtcd()
+			n.sh(`rm -rf "$1"; mkdir "$1"; mv /var/lib/etcd/member "$1"`, saved)
+		}
+		stopAndSave()
+		n.sh(mount, saved)
+		n.write(etcdManifest, manifest)
+		n.awaitQuorum()
+		c.eventually(func() error { return mentions(n.read(stateDir+"/journal.json"), "ownDisk") })
+
+		stopAndSave()
+		n.sh(`umount /var/lib/etcd`)
+		c.eventually(func() error {
+			return same("processes that keep the disk busy", n.sh(`grep -ls e2e-disk /proc/[0-9]*/mountinfo || true`), "")
+		})
+		n.write(etcdManifest, manifest)
+		c.eventually(func() error { return mentions(status().Error, "is not mounted") })
+		c.throughout(10*time.Second, func() error { return errors.Join(members(), same("the data", status().Data, "")) })
+
+		n.sh(mount, saved)
+		expect(t, "the member", n.awaitQuorum().MemberID, id)
+		c.awaitReady()
+		must.Check(t, members())
+	})
+
+	c.scenario("ANodeThatLosesItsAgentKeepsAStandby", func(t *testing.T) {
+		const label = "node-role.kubernetes.io/control-plane"
+		snapshot := stateDir + "/snapshots/c1-20300101T000000.000Z.db"
+		n.sh(`mkdir -p "$(dirname "$1")"; touch "$1"`, snapshot)
+		c.kubectl("", "label", "node", n.name, label+"-")
+		c.eventually(func() error {
+			agents := n.sh(`pgrep -fa 'etcdplan-controller [a]gent' || true`)
+			return errors.Join(mentions(agents, "--standby"), same("agents", strings.Count(agents, "controller agent"), 1))
+		})
+		n.sh(`rm "$1"`, snapshot)
+		c.awaitOnlyKubeadmManifests()
+		c.kubectl("", "label", "node", n.name, label+"=")
+		c.awaitReady()
+	})
+}
