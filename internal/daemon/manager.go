@@ -93,7 +93,7 @@ func newManagerCommand() *cobra.Command {
 		events := newRecorder(api, hostname)
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
-			Platform: router, Recorder: events, Board: telemetry.NewBoard(), Connect: etcd.Connect,
+			Platform: router, Recorder: events, Board: telemetry.NewBoard(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
 			RestInterval: restInterval, BusyInterval: busyInterval,
 		}
 		metrics.Registry.MustRegister(plans.Board)

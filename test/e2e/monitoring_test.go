@@ -1,0 +1,140 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+func TestMonitoring(t *testing.T) {
+	c := newCluster(t, 3, v36, loopback)
+	// The first node is the control plane's endpoint, so it stays up, and gets no manager.
+	first, second, third := c.nodes[0], c.nodes[1], c.nodes[2]
+	const reserved = "example.com/reserved:NoSchedule"
+	c.kubectl("", "taint", "nodes", first.name, second.name, reserved)
+	c.adopt()
+
+	c.scenario("ManagersPartOnceThereIsAnotherNode", func(*testing.T) {
+		c.awaitManagersOn(third, third)
+		c.kubectl("", "taint", "nodes", second.name, reserved+"-")
+		c.awaitManagersOn(second, third)
+		c.awaitStatus(promptly, "", "all healthy", "s old")
+	})
+
+	c.scenario("ManagersLeaveADrainedNodeAndPartAgain", func(*testing.T) {
+		c.kubectl("", "cordon", second.name)
+		c.within(promptly, func() error {
+			return same("the mark", get(c, "", second.name, &corev1.Node{}).Labels["etcdplan.dev/shunned-by"], planName)
+		})
+		c.kubectl("", "drain", second.name, "--pod-selector=app.kubernetes.io/component=manager", "--timeout=60s")
+		c.awaitManagersOn(third, third)
+		c.kubectl("", "uncordon", second.name)
+		c.awaitManagersOn(second, third)
+	})
+
+	c.scenario("NoSpaceIsSeenWithNoManager", func(*testing.T) {
+		first.setNoSpace(pb.AlarmRequest_ACTIVATE)
+		c.awaitStatus(time.Minute, "exit status 1", "the report is stale", "etcd has raised NOSPACE")
+		for _, n := range c.nodes {
+			n.awaitMetric(`etcdplan_agent_member_alarm{alarm="NOSPACE",node="%s"} 1`)
+		}
+		first.setNoSpace(pb.AlarmRequest_DEACTIVATE)
+		c.awaitStatus(2*time.Minute, "", "all healthy")
+	})
+
+	c.scenario("TheLeadersDeadNodeIsSoonReported", func(*testing.T) {
+		c.awaitManagersOn(second, third)
+		c.node(c.activeManager().Spec.NodeName).cutPower()
+		c.awaitStatus(2*time.Minute, "", "2 of 3 voters healthy")
+	})
+
+	c.scenario("LostQuorumIsSeenWithNoAPIServer", func(t *testing.T) {
+		c.running(first)[0].cutPower()
+		first.awaitMetric(`etcdplan_agent_member_healthy{node="%s"} 0`)
+		first.awaitMetric(`etcdplan_agent_member_up{node="%s"} 1`)
+		c.awaitStatus(15*time.Second, "exit status 2", "lost its quorum")
+	})
+
+	c.scenario("TheAgentSeesADiskThatIsMountedLate", func(*testing.T) {
+		first.sh(`mount -t tmpfs late /var/lib/etcd; touch /var/lib/etcd/late`)
+		c.within(promptly, func() error {
+			_, err := first.try("", `test -e "/proc/$(pgrep -f '^/etcdplan-controller agent')/root/var/lib/etcd/late"`)
+			return err
+		})
+	})
+}
+
+func (c *cluster) awaitManagersOn(nodes ...*node) {
+	c.t.Helper()
+	c.within(2*time.Minute, func() error {
+		var on []string
+		for _, pod := range c.pods("manager") {
+			if pod.Status.Phase == corev1.PodRunning {
+				on = append(on, pod.Spec.NodeName)
+			}
+		}
+		return same("the managers' nodes", sorted(on), names(nodes))
+	})
+}
+
+// awaitStatus waits for etcdplan status to say these things, and to fail in that way, if any.
+func (c *cluster) awaitStatus(limit time.Duration, failure string, parts ...string) {
+	c.t.Helper()
+	start := time.Now()
+	c.within(limit, func() error {
+		output, err := execute("", "bin/etcdplan", "status")
+		if err != nil {
+			output = err.Error()
+		}
+		if (err != nil) != (failure != "") || time.Since(start) > limit {
+			return fmt.Errorf("after %s, etcdplan status says:\n%s", time.Since(start), output)
+		}
+		if err = mentions(output, append(parts, failure)...); err == nil {
+			c.t.Logf("after %s:\n%s", time.Since(start).Round(time.Second), output)
+		}
+		return err
+	})
+}
+
+// awaitMetric scrapes the node's agent from outside. The series names the node as %s.
+func (n *node) awaitMetric(series string) {
+	n.c.t.Helper()
+	page := "http://" + must.Have(url.Parse(n.etcdURL))(n.c.t).Hostname() + ":9480/metrics"
+	n.c.within(promptly, func() error {
+		response, err := (&http.Client{Timeout: requestTimeout}).Get(page)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = response.Body.Close() }()
+		body, err := io.ReadAll(response.Body)
+		if err != nil {
+			return err
+		}
+		return mentions(string(body), fmt.Sprintf(series, n.name))
+	})
+}
+
+func (n *node) setNoSpace(action pb.AlarmRequest_AlarmAction) {
+	t := n.c.t
+	t.Helper()
+	member := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{n.etcdURL}, TLS: n.c.etcdTLS(), Logger: zap.NewNop()}))(t)
+	defer func() { _ = member.Close() }()
+	ctx, cancel := context.WithTimeout(context.Background(), promptly)
+	defer cancel()
+	id := must.Have(strconv.ParseUint(n.awaitQuorum().MemberID, 16, 64))(t)
+	must.Have(pb.NewMaintenanceClient(member.ActiveConnection()).Alarm(ctx, &pb.AlarmRequest{Action: action, MemberID: id, Alarm: pb.AlarmType_NOSPACE}))(t)
+}
