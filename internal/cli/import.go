@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -42,7 +43,11 @@ applied, and what the agent must be told first.`,
 		if etcdVersion != "" && strings.TrimPrefix(etcdVersion, "v") != version.Of(etcdVersion).String() {
 			return usageError(cmd, fmt.Errorf("--etcd-version: %q is not a version with three parts, such as 3.6.17", etcdVersion))
 		}
-		found, err := readControlPlane(cmd, live)
+		var found *controlPlane
+		err := live.promptly(cmd.Context(), func(ctx context.Context) (err error) {
+			found, err = readControlPlane(ctx, live)
+			return err
+		})
 		if err != nil {
 			return fmt.Errorf("reading the cluster: %w", err)
 		}
@@ -78,7 +83,7 @@ type controlPlane struct {
 }
 
 // readControlPlane looks for pods in every namespace, since another tool's etcd may be in any.
-func readControlPlane(cmd *cobra.Command, live *cluster) (*controlPlane, error) {
+func readControlPlane(ctx context.Context, live *cluster) (*controlPlane, error) {
 	config, err := live.config()
 	if err != nil {
 		return nil, err
@@ -87,20 +92,20 @@ func readControlPlane(cmd *cobra.Command, live *cluster) (*controlPlane, error) 
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := core.Nodes().List(cmd.Context(), metav1.ListOptions{LabelSelector: kubeadm.ControlPlaneLabel})
+	nodes, err := core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: kubeadm.ControlPlaneLabel})
 	if err != nil {
 		return nil, err
 	}
 	found := &controlPlane{nodes: nodes.Items, config: &kubeadm.Config{}}
 	for _, node := range nodes.Items {
-		onNode, err := core.Pods("").List(cmd.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
+		onNode, err := core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
 		if err != nil {
 			return nil, err
 		}
 		found.pods = append(found.pods, onNode.Items...)
 	}
 
-	switch configMap, err := core.ConfigMaps(metav1.NamespaceSystem).Get(cmd.Context(), kubeadm.ConfigMap, metav1.GetOptions{}); {
+	switch configMap, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, kubeadm.ConfigMap, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err):
 	case apierrors.IsForbidden(err):
 		found.warnings = []string{"you may not read the ConfigMap " + kubeadm.ConfigMap + ", so nothing was checked for nodes that join later"}

@@ -55,5 +55,5 @@ func (s *pass) warnings() []Notice {
 				host.Name, clock(legacy.ReappearedAt.Time), legacy.Path)
 		}
 	}
-	return slices.Concat(warnings, s.kubeadmWarnings(), s.podWarnings())
+	return slices.Concat(warnings, s.kubeadmWarnings(), s.podWarnings(), s.hostWarnings())
 }
