@@ -84,7 +84,7 @@ func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) er
 		return err
 	}
 	var members v1.EtcdMemberList
-	if err := r.client.List(ctx, &members, client.InNamespace(key.Namespace)); err != nil {
+	if err := r.client.List(ctx, &members, client.InNamespace(key.Namespace)); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading the members: %w", err)
 	}
 	_, plan := deletedPlan(key, v1.EtcdLifecyclePlanSpec{StaticPods: &v1.StaticPods{}, ManagementState: v1.Released})

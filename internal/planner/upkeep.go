@@ -10,7 +10,7 @@ import (
 )
 
 // machinesWaitForPlan lets a plan that is only being applied anew find its Machines still held.
-const machinesWaitForPlan = 30 * time.Second
+const machinesWaitForPlan = time.Minute
 
 // Upkeep is Next for a cluster whose plan has been gone for a while. It takes no step, and changes
 // no instruction. It keeps the guards and the budget true, and lets a Machine go once the quorum
@@ -51,6 +51,12 @@ func (s *pass) keepNodes(goneFor time.Duration) {
 	}
 	if s.plan.Released {
 		arrangement.Guards, arrangement.Holds = &Guards{}, s.holds()
+		for _, machine := range s.seen.Machines {
+			// Without a journal, nobody has released a Machine that was waiting for the quorum's sake.
+			if machine.Deleting && s.journal.ClusterID == "" {
+				delete(arrangement.Holds, machine.Name)
+			}
+		}
 		return
 	}
 
