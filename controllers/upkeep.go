@@ -61,12 +61,12 @@ func (r *planReconciler) keepUp(ctx context.Context, key types.NamespacedName, s
 		seen.Journal, seen.Obstacle = seen.journal.Spec, &planner.Notice{Message: fmt.Sprintf(
 			"Neither guards nor certificates in pods are kept up, since the journal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
 	} else if err := r.observeCluster(ctx, key, seen); err != nil {
-		r.Board.Forget(key)
+		r.Board.RecordWithoutPlan(key, nil)
 		return errors.Join(err, r.Platform.Arrange(ctx, key, planner.Arrangement{}))
 	}
 
 	decision := planner.Upkeep(seen.plan, seen.Cluster, time.Since(memory.goneAt), time.Now())
-	r.Board.Forget(key)
+	r.Board.RecordWithoutPlan(key, decision.Figures)
 	if decision.Message != memory.announced {
 		memory.announced = decision.Message
 		r.Recorder.Eventf(seen.journal, nil, corev1.EventTypeWarning, decision.Reason, reconcileAction, "%s", redact.Text(decision.Message))
