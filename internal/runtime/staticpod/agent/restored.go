@@ -97,7 +97,8 @@ func (a *agent) takeUp(note *restoreNote) error {
 	known.ClusterID, known.Peer, known.Retiring, known.LastRestart = "", v1.Peer{}, "", nil
 	known.HadData, known.Unexplained = true, false
 	a.journal = &journal{
-		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
+		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, OwnDisk: old.OwnDisk,
+		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
 	}
 	a.changes, a.last = map[string]*change{}, lastSeen{}
