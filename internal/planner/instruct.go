@@ -85,7 +85,7 @@ func (s *pass) memberSpecs() map[string]v1.EtcdMemberSpec {
 		}
 		checks = slices.DeleteFunc(slices.Clone(checks), func(config v1.MemberConfig) bool { return isSetTo(host, config) })
 		specs[host.Name] = v1.EtcdMemberSpec{
-			Checks: checks, Instruction: s.instructionFor(host), Stall: stall,
+			Checks: checks, Baseline: s.baselineToKeep(host), Instruction: s.instructionFor(host), Stall: stall,
 			Released: s.isReleased(host), AdoptedFlags: s.adoptedFlagsFor(host), Vacancy: s.vacancyOn(host), Pod: s.podSettings(host),
 		}
 	}

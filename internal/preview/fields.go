@@ -103,8 +103,8 @@ var ownName = regexp.MustCompile(`^(?:flags|pods\.template\.metadata\.\w+)\.(.*)
 
 // shown is a field's value without its secrets.
 func (f fields) shown(field string) string {
-	variable, isValue := strings.CutSuffix(field, ".value")
-	secret := isValue && strings.Contains(variable, ".env[") && redact.IsSecretVariable(f[variable+".name"])
+	secret := strings.Contains(field, "].env") && !strings.HasSuffix(field, "].name") &&
+		redact.IsSecretVariable(f[strings.TrimSuffix(field, ".value")+".name"])
 	if name := ownName.FindStringSubmatch(field); name != nil {
 		secret = redact.IsSecret(name[1])
 	}

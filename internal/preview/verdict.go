@@ -9,6 +9,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/review"
 )
 
@@ -39,6 +40,7 @@ func (p pair) preview() Plan {
 	if p.unsure {
 		plan.note("The other side has a source that is invalid. If this plan is in there, it has only moved.")
 	}
+	redact.InPlace(&plan.Message, &plan.Images, &plan.Notes)
 	return plan
 }
 
