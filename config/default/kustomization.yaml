@@ -7,5 +7,3 @@ resources:
 - ../rbac
 - ../manager
 - ../agent
-images:
-- {name: etcdplan.dev/etcdplan-controller, newName: registry.invalid/etcdplan-controller}

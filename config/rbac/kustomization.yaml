@@ -3,4 +3,3 @@ kind: Kustomization
 resources:
 - role.yaml
 - bindings.yaml
-- pods

@@ -5,14 +5,16 @@ resources:
 - namespace.yaml
 - ../crd
 - ../rbac
+- ../rbac/pods
 - ../manager
 patches:
 - target: {kind: Deployment, name: etcdplan-manager}
   patch: |
     - {op: remove, path: /spec/template/spec/nodeSelector}
-    - {op: remove, path: /spec/template/spec/tolerations}
+    - op: replace
+      path: /spec/template/spec/tolerations
+      value:
+      - {key: node.kubernetes.io/not-ready, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
+      - {key: node.kubernetes.io/unreachable, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
     - {op: remove, path: /spec/template/spec/affinity}
     - {op: remove, path: /spec/template/spec/priorityClassName}
-    - {op: replace, path: /spec/template/spec/topologySpreadConstraints/0/whenUnsatisfiable, value: ScheduleAnyway}
-images:
-- {name: etcdplan.dev/etcdplan-controller, newName: registry.invalid/etcdplan-controller}

@@ -1,4 +1,5 @@
-// Package install tries the manifests on a real kube-apiserver: what they grant, and how plans are applied.
+// Package install tries what is installed on a real kube-apiserver and real etcd: how plans are
+// applied, what the roles grant, and whom members trust.
 package install
 
 import (
