@@ -18,6 +18,8 @@ import (
 	"unicode"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 // Problem is a flag that cannot be used.
@@ -74,7 +76,7 @@ func parseFlag(name string, raw []byte) (string, error) {
 	switch name {
 	case Quota:
 		if _, err := strconv.ParseInt(value, 0, 64); err != nil {
-			return "", fmt.Errorf("%q is not a number of bytes; for 8 GiB, write 8589934592", value)
+			return "", fmt.Errorf("%q is not a number of bytes; for 8 GiB, write 8589934592", redact.Value(value))
 		}
 	case featureGates:
 		if _, err := parseGates(value); err != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 const (
@@ -125,7 +127,7 @@ func (t *translation) addGate(key, gate, value string) {
 
 func (t *translation) set(into map[string]string, key, name, value string) {
 	if earlier, found := into[name]; found && earlier != value {
-		t.fail(key, "sets %s, which another flag sets to %q; remove one", name, earlier)
+		t.fail(key, "sets %s, which another flag sets to %q; remove one", name, redact.Value(earlier))
 		return
 	}
 	into[name] = value
@@ -144,7 +146,7 @@ func parseGates(value string) (map[string]string, error) {
 		gate, setting, _ := strings.Cut(pair, "=")
 		gate, setting = strings.TrimSpace(gate), strings.TrimSpace(setting)
 		if _, err := strconv.ParseBool(setting); err != nil || gate == "" {
-			return nil, fmt.Errorf("%q is not a setting; write gates as A=true,B=false", pair)
+			return nil, fmt.Errorf("%q is not a setting; write gates as A=true,B=false", redact.Value(value))
 		}
 		gates[gate] = setting
 	}

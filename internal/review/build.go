@@ -1,6 +1,7 @@
 package review
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -89,6 +90,10 @@ func kustomize(dir string, ownSchema bool) (objects []string, err error) {
 type boundedDisk struct{ filesys.FileSystem }
 
 func (boundedDisk) ReadFile(path string) ([]byte, error) {
+	if strings.Contains(path, "\n") {
+		// Kustomize takes an inline patch that it cannot read for a file's name.
+		return nil, errors.New("an inline patch is not valid; give it an apiVersion, a kind and a name")
+	}
 	if !isRegular(path) {
 		return nil, fmt.Errorf("%s is missing, or not a regular file", path)
 	}

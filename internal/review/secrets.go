@@ -23,7 +23,9 @@ func mayBeSecret(line string) bool {
 }
 
 // quotedDocument matches the ways in which kustomize quotes a whole patch, object or file.
-var quotedDocument = regexp.MustCompile("(?s)\\[patch: \".*\"\\]|with config: `.*\n`")
+var quotedDocument = regexp.MustCompile("(?s)" + strings.Join([]string{
+	`\[patch: ".*"\]`, "with config: `.*\n`", `\{.*\}`, `map\[.*\]`, "!!\\w+ `[^`]*`", `literal sources \[.*, expected`,
+}, "|"))
 
 // causeOf is an error of kustomize on one line, without what it quotes, which may be a Secret.
 func causeOf(err error) string {
