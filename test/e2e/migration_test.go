@@ -101,8 +101,9 @@ func (c *cluster) expectMigration(t *testing.T) {
 	t.Logf("%+v", writes)
 	c.expectNoneLost(writes)
 
-	c.expectSteps("Adopt AddLearner Promote AddLearner Promote AddLearner Promote RemoveMember RemoveMember MoveLeader RemoveMember")
+	c.expectSteps("Adopt AddLearner Promote AddLearner Promote AddLearner Promote RemoveMember RemoveMember MoveLeader RemoveMember Restart Restart MoveLeader Restart")
 	c.awaitPods(3, v36)
+	c.expectPeersOnly()
 	expect(t, "the cluster's ID", plan.Status.ClusterID, clusterID)
 	expect(t, "Bootstrapped", meta.IsStatusConditionTrue(plan.Status.Conditions, v1.BootstrappedCondition), true)
 }

@@ -31,7 +31,7 @@ func (c *cluster) expectOneOnEachNode() {
 	for _, pod := range c.memberPods() {
 		nodes = append(nodes, pod.Spec.NodeName)
 	}
-	expect(c.t, "the members' nodes", sorted(nodes), names(c.allNodes()))
+	expect(c.t, "the members' nodes", sorted(nodes), names(c.workers))
 }
 
 func (c *cluster) expectRetired(member string) {
@@ -65,6 +65,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		stranger := etcd.NewClient(anonymous)
 		defer stranger.Close()
 		expect(t, "a client with no certificate is served", stranger.Ask(t.Context(), c.front()).Silence == "", false)
+		c.expectPeersOnly()
 	})
 
 	c.scenario("Grow", func(t *testing.T) {
@@ -201,8 +202,8 @@ func TestPodsThroughFailures(t *testing.T) {
 	c.scenario("TwoDrainsAtOnce", func(t *testing.T) {
 		finish := c.startWriting()
 		var draining sync.WaitGroup
-		results := make([]error, len(c.workers))
-		for i, n := range c.workers {
+		results := make([]error, 2)
+		for i, n := range c.workers[:2] {
 			draining.Go(func() { _, results[i] = execute("", "kubectl", "drain", n.name, "--timeout=20s") })
 		}
 		draining.Wait()

@@ -39,14 +39,14 @@ const (
 	longestPause             = time.Second
 )
 
-// newPodCluster has three nodes with local volumes, and the controller without its agent.
+// newPodCluster has three workers with local volumes, and the controller without its agent.
 func newPodCluster(t testing.TB) *cluster {
 	t.Helper()
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v35, v37)
 	if len(c.workers) == 0 {
 		var joining sync.WaitGroup
-		for _, name := range []string{"n2", "n3"} {
+		for _, name := range []string{"n2", "n3", "n4"} {
 			c.workers = append(c.workers, &node{c: c, name: name})
 			joining.Go(func() {
 				if _, err := execute("", labCommand("join", name, "worker")...); err != nil {
@@ -75,7 +75,7 @@ func (c *cluster) provideVolumes() {
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: %s}, provisioner: kubernetes.io/no-provisioner,
  volumeBindingMode: WaitForFirstConsumer, allowVolumeExpansion: %t}
 `, class, class == growingClass)
-		for _, n := range c.allNodes() {
+		for _, n := range c.workers {
 			var dirs []string
 			for i := range count {
 				name := fmt.Sprintf("%s-%s-%d", class, n.name, i)

@@ -160,7 +160,7 @@ func (m *member) judgeTrial(ctx context.Context, config *v1.MemberConfig, pod *c
 	}
 
 	output, err := m.logs.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: podtemplate.Container, LimitBytes: new(int64(4096))}).DoRaw(ctx)
-	complaint, _, _ := strings.Cut(string(output), "\n")
+	complaint := runner.LastWords(string(output))
 	switch {
 	case err != nil:
 		return verdict(config, v1.ReasonHostError, "the log of its check cannot be read: "+err.Error())
