@@ -22,8 +22,8 @@ type Bucket struct {
 	// +required
 	URL string `json:"url"`
 
-	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
-	// if the store has a private CA.
+	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
+	// if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
 	// +required
 	SecretRef SecretReference `json:"secretRef"`
 }
@@ -65,8 +65,8 @@ type Snapshots struct {
 	// +optional
 	URL string `json:"url,omitempty"`
 
-	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
-	// if the store has a private CA.
+	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
+	// if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 

@@ -109,6 +109,13 @@ rules:
   - create
   - delete
   - get
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
 - apiGroups:
   - ""
   resources:

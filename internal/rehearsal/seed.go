@@ -2,13 +2,10 @@ package rehearsal
 
 import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 // CheckSeed returns why the first plan cannot start from a snapshot, or nil.
 func CheckSeed(path string, first *v1.EtcdLifecyclePlan) error {
-	if err := snapshot.Verify(path); err != nil {
-		return err
-	}
-	return snapshot.CheckVersion(path, first.Spec.Upgrade.Version)
+	return source.Check(path, first.Spec.Upgrade.Version)
 }

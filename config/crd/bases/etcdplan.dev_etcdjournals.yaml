@@ -515,8 +515,8 @@ spec:
                     properties:
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and ca.crt
-                          if the store has a private CA.
+                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
+                          if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
                         properties:
                           name:
                             maxLength: 253
