@@ -2,7 +2,6 @@ package planner
 
 import (
 	"fmt"
-	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/version"
@@ -39,8 +38,14 @@ func (s *pass) runsKubeadmsMinor() bool {
 }
 
 // memberlessAPIServers could not do with kubeadm's default, which is the etcd on their own host.
-func (s *pass) memberlessAPIServers() []*Host {
-	return slices.DeleteFunc(s.apiServers(), func(host *Host) bool { return s.voters.on(host) != nil })
+// One that is down may return.
+func (s *pass) memberlessAPIServers() (hosts []*Host) {
+	for i := range s.seen.Hosts {
+		if host := &s.seen.Hosts[i]; host.Status.APIServer != nil && !host.Leaving && s.voters.on(host) == nil {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
 }
 
 func (s *pass) kubeadmWarnings() (warnings []Notice) {

@@ -20,6 +20,7 @@ func TestWhatKubeadmIsTold(t *testing.T) {
 		"under AllMembers":             {allMembers + "run", true, nil},
 		"on release":                   {allMembers + released, false, &planner.HandBack{Image: true, Endpoints: true}},
 		"on release with a spare":      {allMembers + "join-no-etcd m4; " + released, false, &planner.HandBack{Image: true}},
+		"with a spare that is down":    {allMembers + "join-no-etcd m4; run; runner-down m4; " + released, false, &planner.HandBack{Image: true}},
 		"on release on another minor":  {"kubernetes v1.37.0; " + released, false, &planner.HandBack{Endpoints: true}},
 		"under External membership":    {"plan staticPods.membership=External", false, nil},
 		"under a KubeadmControlPlane":  {"owner a KubeadmControlPlane", false, nil},
