@@ -10,6 +10,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/retention"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 func (a *agent) copies() retention.Host {
@@ -33,6 +34,9 @@ func (a *agent) expireCopies(ctx context.Context, seen *view) {
 	a.sweptAt = time.Now()
 	host := a.copies()
 	host.ClientURL = seen.clientURL
+	if err := snapshot.ClearPartial(host.SnapshotsDir); err != nil {
+		a.Log.Error(err, "could not delete an unfinished snapshot")
+	}
 	copies, err := host.Copies()
 	// A member's snapshots are the plan's to keep.
 	if err == nil && !slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || !seen.etcdServes() }) {
