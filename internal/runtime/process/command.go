@@ -72,6 +72,11 @@ func etcdCommand(binary string, args []string) *exec.Cmd {
 }
 
 // restore fills the data directory from a snapshot, as a cluster of this member alone.
-func (h *host) restore(path string) error {
-	return restore.Into(h.dataDir(), path, restore.Alone(h.key.Name, h.peer.url, h.membership.token))
+func (h *host) restore(path string, config *v1.MemberConfig) error {
+	member := restore.Alone(h.key.Name, h.peer.url, h.membership.token)
+	member.Quota = etcdflags.QuotaBytes(config.Flags)
+	for _, pair := range h.runtime.options.ClientTLS.Certificates {
+		member.Admins = append(member.Admins, pair.Leaf.Subject.CommonName)
+	}
+	return restore.Into(h.dataDir(), path, member)
 }

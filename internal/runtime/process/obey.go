@@ -73,7 +73,7 @@ func (h *host) found(ctx context.Context, config *v1.MemberConfig) error {
 	// A random token gives a cluster that is founded again other IDs.
 	h.membership = membership{token: rand.Text()}
 	if seed := h.runtime.options.Seed; seed != "" && h.truth.Data == v1.DataNone {
-		if err := h.restore(seed); err != nil {
+		if err := h.restore(seed, config); err != nil {
 			return err
 		}
 	}
