@@ -32,7 +32,7 @@ func (e *env) replaceController(connect etcd.Connector) {
 // wholeLife creates, upgrades, repairs and shrinks a cluster, and expects no step to be
 // skipped or taken twice.
 func (e *env) wholeLife() {
-	c := e.begin("main", planned(3, v35))
+	c := e.begin("main", planned(3, v35, noLateDisks))
 	c.awaitReady()
 	c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 

@@ -74,6 +74,9 @@ func automaticAfter(d time.Duration) func(*spec) {
 	}
 }
 
+// noLateDisks has missing data count as lost after a second.
+func noLateDisks(s *spec) { s.Replacement.UnhealthyFor = &metav1.Duration{Duration: time.Second} }
+
 func flag(name string, value any) func(*spec) {
 	return func(s *spec) {
 		raw, _ := json.Marshal(value)

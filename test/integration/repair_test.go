@@ -28,7 +28,7 @@ func (c *cluster) expectReplaced(name string, before map[string]string) {
 }
 
 func TestLostDataComesBackUnderANewID(t *testing.T) {
-	c := newEnv(t, withHosts(3)).running(planned(3, v35))
+	c := newEnv(t, withHosts(3)).running(planned(3, v35, noLateDisks))
 	clusterID := c.ask("main-1").ClusterID
 
 	// The founder still runs on its open files, and leads.
@@ -54,7 +54,7 @@ func TestLostDataComesBackUnderANewID(t *testing.T) {
 }
 
 func TestNothingIsRemovedWhenMostMembersRunWithoutTheirData(t *testing.T) {
-	c := newEnv(t).running(planned(3, v35))
+	c := newEnv(t).running(planned(3, v35, noLateDisks))
 	c.stopWriting()
 	// Both at once, as far as the controller can tell.
 	c.stopController()

@@ -55,6 +55,19 @@ func TestFailureOnTheSecondMemberRollsBothBack(t *testing.T) {
 	c.create()
 	c.awaitStalled(v1.ReasonRolledBack)
 	c.expectSteps("")
+
+	// An edit that is not about the rollout does not retry it, and nor does a lost journal.
+	c.edit(func(s *spec) { s.Snapshots.Keep = 3 })
+	c.awaitStalled(v1.ReasonRolledBack)
+	must.Check(t, c.Client.Delete(c.deadline(), c.journal()))
+	c.eventually("a new journal", func() bool {
+		var journal v1.EtcdJournal
+		return c.Client.Get(c.deadline(), c.key, &journal) == nil && journal.Spec.ClusterID != "" && journal.Spec.Step == nil
+	})
+	c.edit(func(s *spec) { s.Snapshots.Keep = 4 })
+	c.awaitStalled(v1.ReasonRolledBack)
+	c.expectSteps("Adopt")
+
 	c.reconcileNow()
 	c.awaitReady()
 	c.expectSteps(rollout)

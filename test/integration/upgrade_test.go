@@ -173,7 +173,7 @@ func TestRevertCancelsADowngrade(t *testing.T) {
 }
 
 func TestRepairDuringADowngradeCancelsItFirst(t *testing.T) {
-	c := newEnv(t).running(planned(3, v36))
+	c := newEnv(t).running(planned(3, v36, noLateDisks))
 	_, followers := c.roles()
 	c.edit(toVersion(v35), allowDowngrade, soak(time.Hour))
 	c.awaitReason(v1.ReasonProgressing, "is soaking until")
