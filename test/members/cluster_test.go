@@ -28,6 +28,8 @@ import (
 )
 
 const (
+	// noHashAtCompaction refuses to hash the revision of its latest compaction.
+	noHashAtCompaction = "3.5.9"
 	// statusNeedsRoot is one of the patches that answer nothing to another user.
 	statusNeedsRoot = "3.5.30"
 	v35, v36, v37   = "3.5.36", "3.6.17", "3.7.4"

@@ -86,7 +86,7 @@ func TestLearnerWhoseHTTPIsServedApartFollowsOnlyWhileItHearsTheLeader(t *testin
 }
 
 func TestIdleClusterIsComparedAtItsCompaction(t *testing.T) {
-	onEach(t, []string{v35, v37}, func(t *testing.T, version string) {
+	onEach(t, []string{noHashAtCompaction, v37}, func(t *testing.T, version string) {
 		c := newCluster(t).found(version, 2)
 		root := c.root(c.members[0])
 		revision := must.Have(root.Put(c.context(), "key", "value"))(t).Header.Revision
