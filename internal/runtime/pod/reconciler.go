@@ -3,6 +3,7 @@ package pod
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -167,9 +168,11 @@ func (m *member) look(ctx context.Context) error {
 	return errors.Join(errs[:]...)
 }
 
-// noteRefusal turns what a quota or a policy forbids into news for the plan.
+// noteRefusal turns what a quota, a policy or a webhook forbids into news for the plan.
 func (m *member) noteRefusal(err error) error {
-	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) || m.record.Retired {
+	// A webhook's denial is a bad request, unless it says otherwise.
+	byWebhook := apierrors.IsBadRequest(err) || apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")
+	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !byWebhook || m.record.Retired {
 		return err
 	}
 	m.waiting = runner.PlainText(err.Error())

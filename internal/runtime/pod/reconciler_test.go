@@ -1,0 +1,21 @@
+package pod
+
+import (
+	"errors"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+func TestWebhooksRefusalReachesThePlan(t *testing.T) {
+	for err, isNews := range map[error]bool{
+		apierrors.NewBadRequest(`admission webhook "policy" denied the request`):  true,
+		apierrors.NewInternalError(errors.New(`failed calling webhook "policy"`)): true,
+		apierrors.NewInternalError(errors.New("etcdserver: leader changed")):      false,
+	} {
+		m := &member{}
+		if retried := m.noteRefusal(err); (retried == nil) != isNews || (m.waiting == err.Error()) != isNews {
+			t.Errorf("%v: the status says %q, and the error is %v", err, m.waiting, retried)
+		}
+	}
+}
