@@ -101,7 +101,7 @@ func (c *cluster) checkup(ctx context.Context) error {
 	case isDial && dial.Op == "dial" && !dial.Timeout():
 		return lostEtcd(fmt.Sprintf(silent, config.Host, dial.Err)) + ". If the cluster is well, check the kubeconfig and the network"
 	case isSilence(err):
-		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is well, check the kubeconfig and the network"
+		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is well, check the network, or wait longer with --request-timeout"
 	case strings.Contains(page, "[-]etcd"):
 		return lostEtcd("the API server does not answer, because it cannot read from etcd")
 	case strings.Contains(page, "[-]"):

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
 )
 
 const (
@@ -21,8 +22,6 @@ const (
 	// The pause after an eviction doubles, since the scheduler may know a reason to put the pod back.
 	firstPause = 20 * time.Second
 	lastPause  = 30 * time.Minute
-
-	shunnedLabel = "etcdplan.dev/shunned-by"
 )
 
 // spreader keeps the managers from staying on one node, where an install on one node or a drain
@@ -100,15 +99,11 @@ func neighbourOf(leader string, managers []corev1.Pod) (neighbour *corev1.Pod, a
 	return neighbour, false
 }
 
-// couldTake reports whether the pod's successor has another node that is ready, and is staying.
+// couldTake reports whether the pod's successor would be better off on this node.
 func couldTake(node *corev1.Node, pod *corev1.Pod) bool {
 	repels := func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
 			!slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(ctrl.Log, &taint, false) })
 	}
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-	return node.Name != pod.Spec.NodeName && ready && !node.Spec.Unschedulable &&
-		!metav1.HasLabel(node.ObjectMeta, shunnedLabel) && !slices.ContainsFunc(node.Spec.Taints, repels)
+	return node.Name != pod.Spec.NodeName && staticpod.WelcomesManager(node) && !slices.ContainsFunc(node.Spec.Taints, repels)
 }

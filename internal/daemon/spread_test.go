@@ -76,7 +76,7 @@ func TestTheLeaderEvictsItsNeighbourOnlyIfThatCanHelp(t *testing.T) {
 		"it is a worker":            {func(c *crowd) { c.other.Labels = nil }, false},
 		"it is not ready":           {func(c *crowd) { c.other.Status.Conditions[0].Status = corev1.ConditionUnknown }, false},
 		"it is cordoned":            {func(c *crowd) { c.other.Spec.Unschedulable = true }, false},
-		"it is leaving":             {func(c *crowd) { c.other.Labels[shunnedLabel] = "plan" }, false},
+		"it is leaving":             {func(c *crowd) { c.other.Labels["etcdplan.dev/shunned-by"] = "plan" }, false},
 		"they are apart":            {func(c *crowd) { c.standby.Spec.NodeName = "n2" }, false},
 		"one is being scheduled":    {func(c *crowd) { c.standby.Spec.NodeName = "" }, false},
 		"a rollout is replacing it": {func(c *crowd) { c.standby.OwnerReferences[0].UID = "newer" }, false},

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,6 +36,15 @@ func TestMonitoring(t *testing.T) {
 		c.awaitStatus(promptly, "", "all healthy", "s old")
 	})
 
+	c.scenario("WhoeverMayReadAPlanSeesItsAge", func(*testing.T) {
+		c.kubectl("", "create", "clusterrole", "plan-reader", "--verb=get,list", "--resource=etcdlifecycleplans")
+		c.kubectl("", "create", "clusterrolebinding", "plan-reader", "--clusterrole=plan-reader", "--user=reader")
+		c.within(promptly, func() error {
+			output, err := execute("", "bin/etcdplan", "status", "--as=reader")
+			return errors.Join(err, mentions(output, "all healthy", "s old", "Lag and database size are unknown"))
+		})
+	})
+
 	c.scenario("ManagersLeaveADrainedNodeAndPartAgain", func(*testing.T) {
 		c.kubectl("", "cordon", second.name)
 		c.within(promptly, func() error {
@@ -62,19 +72,21 @@ func TestMonitoring(t *testing.T) {
 		c.awaitStatus(2*time.Minute, "", "2 of 3 voters healthy")
 	})
 
-	c.scenario("LostQuorumIsSeenWithNoAPIServer", func(t *testing.T) {
+	c.scenario("TheAgentSeesADiskThatIsMountedLate", func(*testing.T) {
+		n := c.running(first)[0]
+		n.sh(`mount -t tmpfs late /var/lib/etcd; touch /var/lib/etcd/late`)
+		c.within(promptly, func() error {
+			_, err := n.try("", `test -e "/proc/$(pgrep -f '^/etcdplan-controller agent')/root/var/lib/etcd/late"`)
+			return err
+		})
+	})
+
+	// Last, since a scenario needs an API server to begin.
+	c.scenario("LostQuorumIsSeenWithNoAPIServer", func(*testing.T) {
 		c.running(first)[0].cutPower()
 		first.awaitMetric(`etcdplan_agent_member_healthy{node="%s"} 0`)
 		first.awaitMetric(`etcdplan_agent_member_up{node="%s"} 1`)
 		c.awaitStatus(15*time.Second, "exit status 2", "lost its quorum")
-	})
-
-	c.scenario("TheAgentSeesADiskThatIsMountedLate", func(*testing.T) {
-		first.sh(`mount -t tmpfs late /var/lib/etcd; touch /var/lib/etcd/late`)
-		c.within(promptly, func() error {
-			_, err := first.try("", `test -e "/proc/$(pgrep -f '^/etcdplan-controller agent')/root/var/lib/etcd/late"`)
-			return err
-		})
 	})
 }
 

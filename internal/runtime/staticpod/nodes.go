@@ -55,6 +55,11 @@ func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement pl
 	return nil
 }
 
+// WelcomesManager reports whether a node is ready, and is neither cordoned nor leaving.
+func WelcomesManager(node *corev1.Node) bool {
+	return nodeIsReady(node) && !node.Spec.Unschedulable && !metav1.HasLabel(node.ObjectMeta, shunnedBy)
+}
+
 func nodeIsReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
