@@ -65,13 +65,14 @@ func (c *Client) silence(ctx context.Context, clientURL string, err error) plann
 	if denied := c.denial(clientURL, err); denied != "" {
 		return planner.Answer{Silence: "gives no status, since " + denied, Denied: denied}
 	}
-	if grpcstatus.Code(err) == codes.Unavailable && !strings.Contains(err.Error(), "while dialing") {
+	text := err.Error()
+	if grpcstatus.Code(err) == codes.Unavailable && !strings.Contains(text, "while dialing") && !strings.Contains(text, "etcdserver: ") {
 		// gRPC keeps only the text of a failed handshake, and often not even that.
 		if fault := TLSFault(ctx, clientURL, c.tlsFor(clientURL)); fault != "" {
 			return planner.Answer{Silence: "fails the TLS handshake (" + fault + ")", TLSFailure: true}
 		}
 	}
-	switch text := err.Error(); {
+	switch {
 	case strings.Contains(text, "x509: ") || strings.Contains(text, "tls: "):
 		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
 	case isTimeout(err):
