@@ -82,7 +82,7 @@ func newManagerCommand() *cobra.Command {
 		router := platform.Router{Endpoints: staticPods.Endpoints, StaticPods: staticPods}
 		var pods *pod.Runtime
 		if runsPods {
-			if pods, err = pod.New(apiConfig, options.Image); err != nil {
+			if pods, err = pod.New(apiConfig, options.Namespace, options.Image); err != nil {
 				return err
 			}
 			router.Pods = pods

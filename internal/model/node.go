@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -83,7 +84,7 @@ func (c *Cluster) Arrange(arrangement planner.Arrangement) {
 			c.Machines[i].Hold = hold
 		}
 	}
-	c.Arrangement = arrangement
+	c.Arrangement, c.SnapshotUse = arrangement, cmp.Or(arrangement.SnapshotUse, c.SnapshotUse)
 	for _, host := range c.Hosts {
 		if guards := arrangement.Guards; guards != nil {
 			stays := host.Node.Guarded && guards.MinAvailable > 0 && !slices.Contains(guards.Unwanted, host.Name)

@@ -122,6 +122,11 @@ func (s *story) happen(command string, args []string) {
 		c.Write(int64(s.number(args[0])))
 	case "rewind":
 		c.Rewind(c.Revision-int64(s.number(args[0])), s.hosts(args[1:])...)
+	case "lose-everything":
+		s.cluster = model.Empty(len(c.Hosts))
+		s.cluster.InPods, s.cluster.SnapshotUse = true, c.SnapshotUse
+	case "retire-claims":
+		c.SnapshotUse.SetAside = true
 	case "new-manager":
 		c.Highest = nil
 	case "raise-quota":

@@ -127,6 +127,17 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		expect(t, "it has the old ID", c.plan().Status.ClusterID == lost, false)
 		expect(t, "the applications' Secret", c.secret("-client").Data, credentials)
 		c.expectRetired(survivor)
+	})
+
+	c.scenario("ALineLeftInGitRestoresNothingByItself", func(*testing.T) {
+		declared, ran := c.plan().Spec, c.plan().Status.ClusterID
+		c.kubectl("", "delete", "namespace", c.key.Namespace)
+		c.kubectl("", "create", "namespace", c.key.Namespace)
+		c.putSecret("bucket", store.Secret())
+		c.apply(declared)
+		c.awaitStalled(v1.ReasonSnapshotOutdated, ran)
+		c.inside("annotate", "etcdlifecycleplan", c.key.Name, "reconcile.fluxcd.io/requestedAt=now")
+		expectRestored(v36)
 		c.leave()
 	})
 

@@ -52,7 +52,7 @@ func (n tenant) issue(t *testing.T) string {
 	plan := planner.NewPlan(&v1.EtcdLifecyclePlan{ObjectMeta: n.meta("store"), Spec: v1.EtcdLifecyclePlanSpec{
 		Pods: &v1.Pods{TLS: v1.TLS{SecretRef: &v1.SecretReference{Name: "shared-ca"}}},
 	}})
-	return must.Have(must.Have(pod.New(n.Config, nil))(t).Observe(t.Context(), client.ObjectKey{Namespace: n.namespace, Name: "store"}, plan, nil))(t).PeerName
+	return must.Have(must.Have(pod.New(n.Config, "default", nil))(t).Observe(t.Context(), client.ObjectKey{Namespace: n.namespace, Name: "store"}, plan, nil))(t).PeerName
 }
 
 func (n tenant) secret(t *testing.T, name string) map[string][]byte {

@@ -33,6 +33,8 @@ type Runtime struct {
 	client client.Client
 	logs   kubernetes.Interface
 	jobs   job.Runner
+	// namespace is the manager's.
+	namespace string
 
 	// credentials holds a *credentials for each cluster, so that its connections last.
 	credentials sync.Map
@@ -57,14 +59,14 @@ type credentials struct {
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;create;update;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=get
 
-// New does not need the API server to be up. The image is the controller's own.
-func New(config *rest.Config, image func(context.Context) (string, error)) (*Runtime, error) {
+// New does not need the API server to be up. The namespace and the image are the controller's own.
+func New(config *rest.Config, namespace string, image func(context.Context) (string, error)) (*Runtime, error) {
 	c, err := client.New(kube.Redialing(config), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
 	if err != nil {
 		return nil, err
 	}
 	logs, err := kubernetes.NewForConfig(config)
-	return &Runtime{Endpoints: platform.Endpoints{Client: c}, client: c, logs: logs, jobs: job.Runner{Client: c, Image: image}}, err
+	return &Runtime{Endpoints: platform.Endpoints{Client: c}, client: c, logs: logs, jobs: job.Runner{Client: c, Image: image}, namespace: namespace}, err
 }
 
 // Observe also keeps the certificates current, since nothing can be asked without them.
@@ -100,6 +102,9 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, plan pl
 	if !slices.ContainsFunc(slots, isUsed) {
 		seen.PeerFault = peerFault(ctx, plan.Join, seen.TLS, secrets)
 	}
+	if seen.SnapshotUse, err = r.snapshotUse(ctx, c, plan); err != nil {
+		return seen, err
+	}
 	taken, err := r.frontTaken(ctx, c)
 	err = errors.Join(err, r.FillIn(ctx, key, &seen))
 	seen.Fault = cmp.Or(fault, seen.Fault, taken, slots.taken())
@@ -126,7 +131,8 @@ func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrange
 		r.credentials.Delete(cluster(key))
 		return nil
 	}
-	return errors.Join(r.keepBudget(ctx, cluster(key), arrangement.Budget.MinAvailable), r.keepClientService(ctx, cluster(key)))
+	c := cluster(key)
+	return errors.Join(r.keepBudget(ctx, c, arrangement.Budget.MinAvailable), r.keepClientService(ctx, c), r.keepSnapshotUse(ctx, c, arrangement.SnapshotUse))
 }
 
 // read gives an empty object for one that does not exist.

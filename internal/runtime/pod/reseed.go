@@ -1,0 +1,59 @@
+package pod
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
+)
+
+// The keys of a SnapshotUse's ConfigMap.
+const planKey, sourceKey, clusterIDKey, requestedAtKey = "plan", "source", "clusterID", "requestedAt"
+
+// readSnapshotUse reads from the manager's namespace, since the plan's may have been deleted and applied again.
+func (r *Runtime) readSnapshotUse(ctx context.Context, c cluster) (*corev1.ConfigMap, error) {
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Namespace: r.namespace, Name: fmt.Sprintf("etcdplan-bootstrap-%.8x", sha256.Sum256([]byte(c.Namespace+"/"+c.Name))),
+		Labels: map[string]string{podtemplate.ManagedByLabel: manager},
+	}}
+	return stored, client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKeyFromObject(stored), stored))
+}
+
+// snapshotUse is nil unless the plan has a bootstrap.snapshot, and a cluster has run under such a plan.
+func (r *Runtime) snapshotUse(ctx context.Context, c cluster, plan planner.Plan) (*planner.SnapshotUse, error) {
+	if plan.Restore == nil {
+		return nil, nil
+	}
+	stored, err := r.readSnapshotUse(ctx, c)
+	if err != nil || !exists(stored) {
+		return nil, err
+	}
+	use := &planner.SnapshotUse{Source: stored.Data[sourceKey], ClusterID: stored.Data[clusterIDKey], RequestedAt: stored.Data[requestedAtKey]}
+	var retired corev1.PersistentVolumeClaimList
+	err = r.client.List(ctx, &retired, client.InNamespace(c.Namespace), client.MatchingLabels(c.labels()), client.HasLabels{retiredLabel})
+	use.SetAside = slices.ContainsFunc(retired.Items, func(claim corev1.PersistentVolumeClaim) bool {
+		// The runner labels only the claims of members that it has removed.
+		copied, _ := parseRecord(claim.Annotations[recordAnnotation])
+		return copied.ClusterID == use.ClusterID && !copied.Retired
+	})
+	return use, err
+}
+
+func (r *Runtime) keepSnapshotUse(ctx context.Context, c cluster, use *planner.SnapshotUse) error {
+	if use == nil {
+		return nil
+	}
+	stored, err := r.readSnapshotUse(ctx, c)
+	if err != nil {
+		return err
+	}
+	stored.Data = map[string]string{planKey: c.Namespace + "/" + c.Name, sourceKey: use.Source, clusterIDKey: use.ClusterID, requestedAtKey: use.RequestedAt}
+	return r.write(ctx, stored)
+}
