@@ -21,7 +21,14 @@ func TestHosts(t *testing.T) {
 	n := c.nodes[2]
 	status := func() v1.EtcdMemberStatus { return get(c, namespace, n.name, &v1.EtcdMember{}).Status }
 
-	// The rollout waits for every standby, so its end shows that they ran.
+	// A rollout waits for every standby, so its end shows that they ran.
+	c.scenario("TheStandbyKeepsTheOldImage", func(t *testing.T) {
+		c.edit(flag("log-level", "error"))
+		expectText(t, c.awaitFirstManifestWith("--log-level=error").read(standbyManifest), "name: keep-image", "image: "+status().Manifest.Image)
+		c.awaitReady()
+		c.awaitOnlyKubeadmManifests()
+	})
+
 	c.scenario("WithAPullSecretTheStandbyRunsFromEtcdsImage", func(t *testing.T) {
 		c.kubectl("", "-n", namespace, "patch", "daemonset/etcdplan-agent", "-p", `{"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "registry"}]}}}}`)
 		c.awaitWorkloads()
@@ -46,13 +53,17 @@ func TestHosts(t *testing.T) {
 		n.write(etcdManifest, manifest)
 		n.awaitQuorum()
 		c.eventually(func() error { return mentions(n.read(stateDir+"/journal.json"), "ownDisk") })
+		// As after a boot, the next agent's container begins on the disk.
+		c.kubectl("", "-n", namespace, "delete", "pods", "--selector=app.kubernetes.io/component=agent", "--field-selector=spec.nodeName="+n.name)
+		c.awaitWorkloads()
 
 		stopAndSave()
 		n.sh(`umount /var/lib/etcd`)
 		c.eventually(func() error {
 			return same("processes that keep the disk busy", n.sh(`grep -ls e2e-disk /proc/[0-9]*/mountinfo || true`), "")
 		})
-		n.write(etcdManifest, manifest)
+		// As another pod, it has no back-off from the earlier stops.
+		n.write(etcdManifest, strings.Replace(manifest, "  labels:\n", "  labels:\n    e2e: late\n", 1))
 		c.eventually(func() error { return mentions(status().Error, "is not mounted") })
 		c.throughout(10*time.Second, func() error { return errors.Join(members(), same("the data", status().Data, "")) })
 

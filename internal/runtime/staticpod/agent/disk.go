@@ -13,16 +13,17 @@ import (
 // useThisDisk is how a person says that the data directory no longer has a disk of its own.
 const useThisDisk = "use-this-disk"
 
-var errRemounted = errors.New("a directory was replaced, mounted or unmounted on the host; a restart mounts it as it is now")
+var errRemounted = errors.New("a directory was replaced or unmounted on the host; a restart mounts it as it is now")
 
-// mountSources changes when one of the host's directories is moved or deleted, or when the host mounts
-// or unmounts a disk there. The container's own mount would show stale data, and keep that disk busy.
+// mountSources changes when one of the host's directories is moved or deleted, or when the host
+// unmounts its disk. The container's own mount would show stale data, and keep that disk busy.
 func (a *agent) mountSources() string {
 	table, _ := os.ReadFile("/proc/self/mountinfo") // with no table, nothing ever changes
 	return sourcesIn(string(table), a.ManifestsDir, a.PKIDir, a.DataDir)
 }
 
 // sourcesIn includes the host's mount that each one follows, since only that tells of an unmount.
+// It leaves out what the host has mounted on top since, which comes and goes in the container too.
 func sourcesIn(table string, dirs ...string) string {
 	var sources []string
 	for line := range strings.Lines(table) {
@@ -30,6 +31,7 @@ func sourcesIn(table string, dirs ...string) string {
 		if fields := strings.Fields(mount); len(fields) > 5 && slices.Contains(dirs, fields[4]) {
 			follows := slices.DeleteFunc(fields[6:], func(tag string) bool { return !strings.HasPrefix(tag, "master:") })
 			sources = append(append(sources, fields[3]), follows...)
+			dirs = slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool { return dir == fields[4] })
 		}
 	}
 	return strings.Join(sources, " ")

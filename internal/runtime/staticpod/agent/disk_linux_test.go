@@ -84,7 +84,7 @@ func TestAPersonGivesADiskUp(t *testing.T) {
 	}
 }
 
-func TestTheHostsMountsAndUnmountsRestartTheAgent(t *testing.T) {
+func TestOnlyAnUnmountRestartsTheAgent(t *testing.T) {
 	const (
 		onRoot    = "90 80 8:1 /var/lib/etcd /var/lib/etcd rw,relatime master:1 - ext4 /dev/sda1 rw\n"
 		onDisk    = "91 90 8:16 / /var/lib/etcd rw,relatime master:7 - ext4 /dev/sdb rw\n"
@@ -94,7 +94,7 @@ func TestTheHostsMountsAndUnmountsRestartTheAgent(t *testing.T) {
 	changes := func(before, after string) bool {
 		return sourcesIn(before, "/var/lib/etcd") != sourcesIn(after, "/var/lib/etcd")
 	}
-	expect(t, "a late mount", changes(onRoot, onRoot+onDisk), true)
+	expect(t, "a late mount", changes(onRoot, onRoot+onDisk), false)
 	expect(t, "an unmount", changes(onDisk, abandoned), true)
 	expect(t, "another mount", changes(onDisk, onDisk+another), false)
 }

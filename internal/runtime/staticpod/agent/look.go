@@ -77,6 +77,9 @@ func (a *agent) look(ctx context.Context) *view {
 	seen.answer = planner.Answer{Silence: "was not asked"}
 	if err := a.connect(); err == nil {
 		seen.answer = a.askEtcd(ctx, seen.clientURL)
+		if seen.etcd != nil && !seen.etcdAnswers() && seen.answer.Denied != "" {
+			seen.addFault(errors.New(seen.answer.Denied))
+		}
 	} else if seen.etcd != nil {
 		seen.addFault(fmt.Errorf("the agent has no client certificate for etcd: %w", err))
 	}
