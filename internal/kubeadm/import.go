@@ -66,7 +66,7 @@ type Description struct {
 // Describe reads the control plane's nodes, their mirror pods and kubeadm's configuration. The
 // given version stands in for tags that name none.
 func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged version.Version) (Description, error) {
-	members, err := membersIn(pods)
+	members, err := membersIn(nodes, pods)
 	if err != nil {
 		return Description{}, err
 	}
@@ -91,10 +91,11 @@ func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged v
 	return d, nil
 }
 
-// membersIn finds each node's etcd.
-func membersIn(pods []corev1.Pod) (map[string]*manifest.Program, error) {
+// membersIn finds each node's etcd. A node may lack one only if its API server uses others, since
+// the mirror pods of a node that is new, or down, can be missing.
+func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Program, error) {
 	members := map[string]*manifest.Program{}
-	var needOwn []string
+	usesOthers := map[string]bool{}
 	for i := range pods {
 		pod := &pods[i]
 		if _, mirrored := pod.Annotations[corev1.MirrorPodAnnotationKey]; !mirrored || pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
@@ -106,17 +107,17 @@ func membersIn(pods []corev1.Pod) (map[string]*manifest.Program, error) {
 			}
 			members[pod.Spec.NodeName] = etcd
 		}
-		if server := manifest.Find(pod, manifest.APIServer); server != nil && server.Flags[etcdServers] == manifest.LoopbackURL(server.Flags[etcdServers]) {
-			needOwn = append(needOwn, pod.Spec.NodeName)
+		if server := manifest.Find(pod, manifest.APIServer); server != nil {
+			usesOthers[pod.Spec.NodeName] = server.Flags[etcdServers] != manifest.LoopbackURL(server.Flags[etcdServers])
 		}
 	}
 	if len(members) == 0 {
 		return nil, errors.New("no control-plane node runs etcd as a static pod; an external or hosted etcd cannot be imported")
 	}
-	for _, node := range needOwn {
-		if members[node] == nil {
-			return nil, fmt.Errorf("the API server on %s uses its own node's etcd, but no etcd pod shows there, so the plan could miss a member; "+
-				"bring that pod back, or delete the Node", node)
+	for _, node := range nodes {
+		if members[node.Name] == nil && !usesOthers[node.Name] {
+			return nil, fmt.Errorf("the control-plane node %s shows no etcd pod, so the plan could miss a member; "+
+				"try again once that pod is there, or delete the Node if it is gone", node.Name)
 		}
 	}
 	return members, nil

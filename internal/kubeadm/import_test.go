@@ -88,7 +88,6 @@ func TestDescribeRefuses(t *testing.T) {
 	for want, pods := range map[string][]corev1.Pod{
 		"no control-plane node runs etcd":                {apiServer("a", "https://elsewhere:2379")},
 		"a has two etcd pods, etcd-a and old-a":          {etcd("a", "3.6.5", ""), mirror("old", "a", "etcd:3.6.5", "etcd")},
-		"the API server on b uses its own":               {etcd("a", "3.6.5", ""), apiServer("b", "https://127.0.0.1:2379")},
 		"on b has --config-file=/etc/etcd.conf":          {etcd("a", "3.6.5", ""), etcd("b", "3.6.5", "--config-file /etc/etcd.conf")},
 		"on a has --force-new-cluster":                   {etcd("a", "3.6.5", "--force-new-cluster")},
 		"on a has --wal-dir=/wal":                        {etcd("a", "3.6.5", "--wal-dir=/wal")},
@@ -105,6 +104,25 @@ func TestDescribeRefuses(t *testing.T) {
 		if _, err := kubeadm.Describe(nil, pods, &kubeadm.Config{}, version.Version{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want one with %q", err, want)
 		}
+	}
+}
+
+func TestDescribeMissesNoMember(t *testing.T) {
+	nodes := []corev1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
+	for name, test := range map[string]struct {
+		onB     []corev1.Pod
+		refused bool
+	}{
+		"a node that has only just joined": {nil, true},
+		"an API server with no etcd":       {[]corev1.Pod{apiServer("b", "https://127.0.0.1:2379")}, true},
+		"a spare":                          {[]corev1.Pod{apiServer("b", "https://a:2379")}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := kubeadm.Describe(nodes, append(test.onB, etcd("a", "3.6.5", "")), &kubeadm.Config{}, v365)
+			if (err != nil) != test.refused || err != nil && !strings.Contains(err.Error(), "b shows no etcd pod") {
+				t.Errorf("got the error %v, want one: %t", err, test.refused)
+			}
+		})
 	}
 }
 

@@ -33,9 +33,14 @@ func (c *cluster) awaitWorkloads() {
 	}
 }
 
-func (c *cluster) importPlan() string {
+// importPlan allows for mirror pods, which may trail their node by half a minute.
+func (c *cluster) importPlan() (plan string) {
 	c.t.Helper()
-	return c.run("bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
+	c.within(promptly, func() (err error) {
+		plan, err = execute("", "bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
+		return err
+	})
+	return plan
 }
 
 // adopt does what a new user does.

@@ -27,8 +27,11 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	c.lab("etcd", v37)
 	c.unpinEtcd()
 	joiners, apiServers := c.untouched(c.nodes[1:]), c.sameContainers(c.nodes, apiServerPods)
-	expectText(t, c.importPlan(), "restarts etcd once on "+c.nodes[0].name+",")
-	c.adopt()
+	c.install()
+	imported := c.importPlan()
+	expectText(t, imported, "restarts etcd once on "+c.nodes[0].name+",")
+	c.kubectl(imported, "apply", "-f", "-")
+	c.awaitReady()
 	c.expectSteps("Adopt Restart")
 
 	c.scenario("AdoptionRestartsOnlyTheFounder", func(t *testing.T) {
