@@ -159,15 +159,17 @@ type KnownMember struct {
 
 // Lapse is a voter's latest failure, together with the earlier ones that led up to it.
 type Lapse struct {
+	Failures int32 `json:"failures"`
 	// Since is when the first of them began. Like UnhealthySince, it runs only while the rest hold a quorum.
 	// +optional
 	Since *metav1.MicroTime `json:"since,omitempty"`
-	// RecoveredAt is when the latest ended. It is not set while the voter is down.
+	// FailedAt is when the latest began. RecoveredAt is when it ended, and is not set while the voter is down.
+	FailedAt metav1.MicroTime `json:"failedAt"`
 	// +optional
 	RecoveredAt *metav1.MicroTime `json:"recoveredAt,omitempty"`
-	// Repeated is true if there was more than one failure.
+	// ExitPending is true until its runner reports an exit, which is then taken for the latest failure's.
 	// +optional
-	Repeated bool `json:"repeated,omitempty"`
+	ExitPending bool `json:"exitPending,omitempty"`
 }
 
 // RevisionMark is a key-value revision that a member was seen to have.
@@ -193,6 +195,10 @@ type Rewind struct {
 	// AcceptedAt is when a person gave those writes up.
 	// +optional
 	AcceptedAt *metav1.MicroTime `json:"acceptedAt,omitempty"`
+	// GivenUp are the revisions of those writes that runners still report of their members' data.
+	// +listType=atomic
+	// +optional
+	GivenUp []int64 `json:"givenUp,omitempty"`
 }
 
 // Recovery records that the cluster was restored from a snapshot, until it is clear that no
@@ -247,9 +253,14 @@ type Failure struct {
 	Message string `json:"message"`
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
-	// Rollout is the hash of the fields that decide what members run.
+	// Rollout is the hash of the fields that decide what members run, on their way from the version From.
 	// +optional
 	Rollout string `json:"rollout,omitempty"`
+	// +optional
+	From string `json:"from,omitempty"`
+	// Secures is true if a restart failed that only took away a member's ability to found a cluster.
+	// +optional
+	Secures bool `json:"secures,omitempty"`
 	// OnFailure is the plan's, as last seen.
 	// +optional
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`

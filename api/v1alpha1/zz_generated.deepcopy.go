@@ -819,6 +819,7 @@ func (in *Lapse) DeepCopyInto(out *Lapse) {
 		in, out := &in.Since, &out.Since
 		*out = (*in).DeepCopy()
 	}
+	in.FailedAt.DeepCopyInto(&out.FailedAt)
 	if in.RecoveredAt != nil {
 		in, out := &in.RecoveredAt, &out.RecoveredAt
 		*out = (*in).DeepCopy()
@@ -1079,6 +1080,11 @@ func (in *Rewind) DeepCopyInto(out *Rewind) {
 	if in.AcceptedAt != nil {
 		in, out := &in.AcceptedAt, &out.AcceptedAt
 		*out = (*in).DeepCopy()
+	}
+	if in.GivenUp != nil {
+		in, out := &in.GivenUp, &out.GivenUp
+		*out = make([]int64, len(*in))
+		copy(*out, *in)
 	}
 }
 

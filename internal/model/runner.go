@@ -126,7 +126,7 @@ func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
 	if in.Bucket != nil && c.BucketFault != "" {
 		return errors.New(c.BucketFault)
 	}
-	if in.Config != nil && c.Check != nil {
+	if in.Config != nil && c.Check != nil && in.FromRevision != in.Config.Revision {
 		if result := c.Check(host.Name, *in.Config); result.Reason != "" {
 			return errors.New(result.Message)
 		}

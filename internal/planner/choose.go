@@ -36,7 +36,7 @@ func (s *pass) wishesWhileRunning() []*move {
 	}
 	wishes := slices.Concat(s.failedMemberMoves(), s.mendingMoves(), compact(learner, clearing, s.adoptMove(), s.alarmMove(), refill))
 	if s.route.target() == nil {
-		return wishes
+		return append(wishes, compact(s.securingMove())...)
 	}
 	if s.firstForeign() != nil {
 		// An API server cannot tell another cluster's answers from this one's.
@@ -46,6 +46,9 @@ func (s *pass) wishesWhileRunning() []*move {
 		// etcd ends a downgrade only when no member is left above it, which may take a replacement.
 		endsByItself := s.route.downgrading() && s.voters.first(s.sitsOutRollouts) == nil
 		if rollout := s.rolloutMove(); rollout != nil || endsByItself || s.journal.Failure != nil {
+			if rollout == nil && !endsByItself {
+				rollout = s.securingMove()
+			}
 			// Other endpoints may be what the rollout waits for.
 			return append(wishes, compact(rollout, s.apiServerMove())...)
 		}
@@ -56,17 +59,12 @@ func (s *pass) wishesWhileRunning() []*move {
 	if refill != nil {
 		return append(wishes, compact(s.apiServerMove())...)
 	}
-	scaling := s.scalingMoves()
-	switch {
-	case !s.othersAtWork().isOpen():
-		return append(wishes, scaling...)
-	case len(scaling) > 0:
+	if scaling := s.scalingMoves(); len(scaling) > 0 || !s.othersAtWork().isOpen() {
 		// An API server that lists a member would also write to the new cluster that it founds.
 		return slices.Concat(wishes, compact(s.securingMove()), scaling)
-	default:
-		// A rollout secures each member that it restarts.
-		return append(wishes, compact(s.rolloutMove(), s.securingMove())...)
 	}
+	// A rollout secures each member that it restarts.
+	return append(wishes, compact(s.rolloutMove(), s.securingMove())...)
 }
 
 func compact(moves ...*move) []*move {

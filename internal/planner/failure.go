@@ -22,12 +22,20 @@ func (s *pass) fail(m *member, cause string) {
 	if s.plan.OnFailure == v1.FailureHalt || s.journal.Baseline == nil {
 		reason = v1.ReasonHalted
 	}
-	s.journal.Failure = &v1.Failure{Reason: reason, Message: cause, Rollout: s.plan.rollout, OnFailure: s.plan.OnFailure, Listed: s.plan.listed, Attempt: s.plan.attempt}
+	s.journal.Failure = &v1.Failure{Reason: reason, Message: cause, OnFailure: s.plan.OnFailure, Attempt: s.plan.attempt}
+	s.identifyRollout(s.journal.Failure)
 	if m != nil {
 		s.journal.Failure.MemberID = m.ID
 	}
 	s.journal.Probation = nil
 	s.notice(v1.ReasonMemberFailed, "%s", cause)
+}
+
+func (s *pass) identifyRollout(failure *v1.Failure) {
+	if failure.From = s.plan.Version.String(); s.journal.Baseline != nil {
+		failure.From = s.journal.Baseline.Version
+	}
+	failure.Rollout, failure.Listed = s.plan.rolloutFrom(failure.From), s.plan.listed
 }
 
 func (s *pass) failedAs(reason string) bool {
@@ -44,7 +52,7 @@ func (s *pass) asksToRetry(failure *v1.Failure) bool {
 	listed := s.members.first(func(m *member) bool {
 		return s.isListed(m.ID) && !slices.Contains(failure.Listed, m.ID) && (m.ID == failure.MemberID || failure.Reason == v1.ReasonHalted)
 	})
-	return listed != nil || s.plan.rollout != failure.Rollout || s.plan.requestedSince(failure.RequestedAt)
+	return listed != nil || s.plan.rolloutFrom(failure.From) != failure.Rollout || s.plan.requestedSince(failure.RequestedAt)
 }
 
 // forgetEarlierAttempts gives a plan a fresh start, if a person has asked for one.
@@ -58,7 +66,7 @@ func (s *pass) forgetEarlierAttempts() {
 	}
 	if failure.Rollout == "" && (s.plan.attempt.Spec == failure.Spec || !s.atBaseline(new(s.plan.Config(s.plan.Version)))) {
 		// The first release did not store which rollout had failed.
-		failure.Rollout, failure.Listed = s.plan.rollout, s.plan.listed
+		s.identifyRollout(failure)
 	}
 	if !s.asksToRetry(failure) {
 		if failure.OnFailure == v1.FailureHalt && s.plan.OnFailure == v1.FailureRollback {

@@ -3,6 +3,7 @@ package planner_test
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -224,6 +225,8 @@ func (s *story) happen(command string, args []string) {
 	}
 }
 
+var deadline = regexp.MustCompile(`answered until \S+Z`)
+
 // flap freezes hosts for 6 s in every 7.5, with a decision every 1.5 s, and prints the steps and each new message.
 func (s *story) flap(args []string) {
 	length, err := time.ParseDuration(args[0])
@@ -238,10 +241,11 @@ func (s *story) flap(args []string) {
 		c.React()
 		d := c.Decide(s.plan())
 		c.Apply(d)
-		if s.printEvents(d); !told[d.Message] && d.Journal.Step == nil {
-			s.printf("  (%s: %s)", d.Reason, d.Message)
+		gist := deadline.ReplaceAllString(d.Message, "answered for long enough")
+		if s.printEvents(d); !told[gist] && d.Journal.Step == nil {
+			s.printf("  (%s: %s)", d.Reason, gist)
 		}
-		told[d.Message] = true
+		told[gist] = true
 	}
 }
 
@@ -251,9 +255,7 @@ func raiseQuota(host *model.Host, bytes string) {
 	declared := maps.Clone(config.Flags)
 	delete(declared, etcdflags.Quota)
 	host.Truth.Config, manifest.Flags = new(planner.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
-	if len(declared) == len(config.Flags) {
-		manifest.AdoptedFlags = manifest.Flags
-	}
+	manifest.AdoptedFlags = manifest.Flags
 }
 
 // restoreSnapshot is etcdplan restore on every host, with the backup as the snapshot and a version in each manifest.

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -9,11 +10,11 @@ import (
 const (
 	// SteadyAfter is how long a voter must stay healthy after a failure, before a change counts on its vote.
 	SteadyAfter = 30 * time.Second
-	// flapWindow is how soon a second failure makes a voter a flapping one, and how long that voter
-	// must then stay healthy.
-	flapWindow = time.Minute
-	// exitsReportedWithin keeps a runner's late report of an exit from counting as another failure.
-	exitsReportedWithin = 10 * time.Second
+	// A voter that fails again within its flap window is flapping, until it has stayed healthy for that long. The
+	// window is as long as its latest outage, within these limits. The longest is the kubelet's back-off.
+	shortestFlapWindow, longestFlapWindow = time.Minute, 5 * time.Minute
+	// flapsReplacedFrom is a number of failures that two reboots do not reach.
+	flapsReplacedFrom = 3
 	// lateDisk is how long a member's data may be missing, and still be on a disk that has yet to mount.
 	lateDisk = 2 * time.Minute
 )
@@ -35,7 +36,7 @@ func (s *pass) runHealthClocks() {
 			m.DataLostSince = s.stamp()
 		}
 		s.followLapse(m)
-		s.decision.Watchful = s.decision.Watchful || m.healthy() && m.Lapse != nil && !s.elapsed(m.Lapse.RecoveredAt, flapWindow)
+		s.decision.Watchful = s.decision.Watchful || m.healthy() && s.isRecent(m.Lapse)
 	}
 }
 
@@ -54,8 +55,10 @@ func (s *pass) followLapse(m *member) {
 		s.noteFailure(m)
 	case !m.healthy():
 	case m.Lapse != nil && m.Lapse.RecoveredAt == nil:
-		m.Lapse.RecoveredAt = s.stamp()
-	case exited && (m.Lapse == nil || s.elapsed(m.Lapse.RecoveredAt, exitsReportedWithin)):
+		m.Lapse.RecoveredAt, m.Lapse.ExitPending = s.stamp(), true
+	case exited && s.isRecent(m.Lapse) && m.Lapse.ExitPending:
+		m.Lapse.ExitPending = false
+	case exited:
 		s.noteFailure(m)
 		m.Lapse.RecoveredAt = s.stamp()
 	}
@@ -65,17 +68,24 @@ func (s *pass) followLapse(m *member) {
 }
 
 func (s *pass) noteFailure(m *member) {
-	switch {
-	case m.Lapse == nil || s.elapsed(m.Lapse.RecoveredAt, flapWindow):
+	if !s.isRecent(m.Lapse) {
 		m.Lapse = &v1.Lapse{}
-		s.recordHighest()
-	case m.Lapse.RecoveredAt != nil:
-		m.Lapse.RecoveredAt, m.Lapse.Repeated = nil, true
+	}
+	if m.Lapse.Failures == 0 || m.Lapse.RecoveredAt != nil {
+		m.Lapse = &v1.Lapse{Failures: m.Lapse.Failures + 1, Since: m.Lapse.Since, FailedAt: *s.stamp()}
 		s.recordHighest()
 	}
-	if m.Lapse.Since == nil {
-		m.Lapse.Since = s.stamp()
-	}
+	m.Lapse.Since = cmp.Or(m.Lapse.Since, s.stamp())
+}
+
+// isRecent is true of a lapse that goes on, or whose flap window has yet to pass.
+func (s *pass) isRecent(lapse *v1.Lapse) bool {
+	return lapse != nil && (lapse.RecoveredAt == nil || !s.elapsed(lapse.RecoveredAt, flapWindow(lapse)))
+}
+
+// flapWindow is for a lapse that has ended.
+func flapWindow(lapse *v1.Lapse) time.Duration {
+	return min(max(lapse.RecoveredAt.Sub(lapse.FailedAt.Time), shortestFlapWindow), longestFlapWindow)
 }
 
 // isFailing is true of a voter that is unhealthy by its own fault. Without a quorum, the voters
@@ -89,12 +99,12 @@ func (s *pass) isFailing(m *member) bool {
 
 // isFlapping is true of a voter that has failed again soon after it recovered, until it has stayed healthy.
 func (s *pass) isFlapping(m *member) bool {
-	return m.Lapse != nil && m.Lapse.Repeated && !s.elapsed(m.Lapse.RecoveredAt, flapWindow)
+	return s.isRecent(m.Lapse) && m.Lapse.Failures > 1
 }
 
 // flapsFor is true of a voter that has failed again and again for d. The health since its latest failure does not count.
 func (s *pass) flapsFor(m *member, d time.Duration) bool {
-	if !s.isFlapping(m) || m.Lapse.Since == nil || s.lacksTrust(m) || s.isRestarting(m) {
+	if !s.isFlapping(m) || m.Lapse.Failures < flapsReplacedFrom || m.Lapse.Since == nil || s.lacksTrust(m) || s.isRestarting(m) {
 		return false
 	}
 	if m.Lapse.RecoveredAt != nil {
@@ -108,10 +118,28 @@ func (s *pass) isSteady(m *member) bool {
 	return m.healthy() && (m.Lapse == nil || s.elapsed(m.Lapse.RecoveredAt, SteadyAfter) && !s.isFlapping(m))
 }
 
+// mayCure reports whether a restart on config may be what ends its member's failures, and so must not wait for their end.
+func (s *pass) mayCure(m *member, config *v1.MemberConfig) bool {
+	if !m.healthy() || s.isSteady(m) || m.runs(config) {
+		return false
+	}
+	return s.atBaseline(config) || s.isQuotaCure(config) || m.Exits > 0 && m.version() == versionOf(config)
+}
+
+// steadyFor says whose vote a step may count on. If a configuration makes several members
+// fail, a rollback of one counts on the others, or none could ever be rolled back.
+func (s *pass) steadyFor(mv *move) func(*member) bool {
+	cures := mv.action == v1.ActionRestart && s.mayCure(mv.member, mv.config)
+	return func(m *member) bool {
+		return s.isSteady(m) || cures && m.healthy() && (m == mv.member || mv.kind == rollingBack && m.runs(mv.member.config))
+	}
+}
+
 // awaitSteadiness is the verdict on a step that needs the vote of a healthy voter that is not steady.
 func (s *pass) awaitSteadiness() verdict {
 	if m := s.voters.healthy().first(s.isFlapping); m != nil {
-		return closed(v1.ReasonQuorumAtRisk, "%s keeps failing, so it counts as healthy only once it has answered for a minute. %s", m.name(), s.outlook(m))
+		return closed(v1.ReasonQuorumAtRisk, "%s keeps failing, so it counts as healthy only once it has answered until %s. %s",
+			m.name(), clock(m.Lapse.RecoveredAt.Add(flapWindow(m.Lapse))), s.outlook(m))
 	}
 	m := s.voters.healthy().without(s.isSteady)[0]
 	return pending("%s has just recovered, and must stay healthy until %s", m.name(), clock(m.Lapse.RecoveredAt.Add(SteadyAfter)))

@@ -22,8 +22,11 @@ type membership struct {
 func (s *pass) identifyMembers() {
 	s.clusterID = s.journal.ClusterID
 	roster := s.journal.Members
-	if s.clusterID == "" {
-		s.clusterID, roster = s.rosterFromHosts()
+	if len(roster) == 0 {
+		// A cluster that was adopted while no host had its data has no members on record either.
+		if id, onHosts := s.rosterFromHosts(); s.clusterID == "" || s.clusterID == id {
+			s.clusterID, roster = id, onHosts
+		}
 	}
 	if s.clusterID == "" {
 		s.clusterID, roster = s.rosterFromSources()

@@ -74,7 +74,8 @@ type Plan struct {
 	windows          window.Windows
 	windowProblems   []window.Problem
 	attempt          v1.Attempt
-	rollout          string
+	// declaredRevision is that of the plan's own fields, with no flag that the planner adds.
+	declaredRevision string
 }
 
 // NewPlan reads a plan that has passed the CRD's schema.
@@ -137,7 +138,7 @@ func NewPlan(object *v1.EtcdLifecyclePlan) Plan {
 	spec.Suspend, spec.Windows = false, nil
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	plan.attempt = v1.Attempt{Spec: digest(spec), RequestedAt: requestedAt}
-	plan.rollout = plan.hashRollout()
+	plan.declaredRevision = plan.Config(plan.Version).Revision
 	return plan
 }
 
@@ -170,14 +171,16 @@ func (p Plan) supersedes(earlier v1.Attempt) bool {
 	return p.attempt.Spec != earlier.Spec || p.requestedSince(earlier.RequestedAt)
 }
 
-// hashRollout identifies what members are to run, and how long each gets to return. Changing
-// any other field does not retry a failed rollout.
-func (p Plan) hashRollout() string {
-	images := map[string]string{}
-	for v, image := range p.images {
-		images[v.String()] = image
+// rolloutFrom identifies what members are to run on their way from a version, and how long each gets
+// to return. Changing any other field does not retry a failed rollout.
+func (p Plan) rolloutFrom(from string) string {
+	parts := []any{p.declaredRevision, p.MemberTimeout, p.Released}
+	if start := version.Of(from); start.Supported() && p.Version.Supported() {
+		for _, hop := range p.Path(start) {
+			parts = append(parts, hop.String(), p.Config(hop).Image)
+		}
 	}
-	return digest([]any{p.Config(p.Version).Revision, images, p.MemberTimeout, p.Released})
+	return digest(parts)
 }
 
 func (p Plan) requestedSince(requestedAt string) bool {

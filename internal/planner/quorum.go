@@ -16,7 +16,7 @@ func (s *pass) quorumGate(mv *move) verdict {
 	if v := gravest(s.rewound(), s.enoughVotes(mv, (*member).healthy)); !v.isOpen() || s.voters.healthy().all(s.isSteady) {
 		return v
 	}
-	if mv.kind == resting && s.voters.first(s.isFlapping) != nil || s.needsSteadyVoters(mv) && !s.enoughVotes(mv, s.isSteady).isOpen() {
+	if mv.kind == resting && s.voters.first(s.isFlapping) != nil || s.needsSteadyVoters(mv) && !s.enoughVotes(mv, s.steadyFor(mv)).isOpen() {
 		return s.awaitSteadiness()
 	}
 	return open
@@ -26,7 +26,7 @@ func (s *pass) quorumGate(mv *move) verdict {
 // cluster has at least some of the time.
 func (s *pass) needsSteadyVoters(mv *move) bool {
 	stops := mv.action == v1.ActionRestart || mv.action == v1.ActionRemoveMember
-	return mv.kind.planned() || stops && (mv.member.healthy() || s.isFlapping(mv.member) && !s.unhealthyFor(mv.member, flapWindow))
+	return mv.kind.planned() || stops && (mv.member.healthy() || s.isFlapping(mv.member) && !s.unhealthyFor(mv.member, shortestFlapWindow))
 }
 
 // enoughVotes judges a step by the voters that count.
@@ -137,7 +137,7 @@ func (s *pass) outlook(m *member) string {
 		return fmt.Sprintf("If its disk has yet to mount, mount it; otherwise %s is replaced at %s", m.name(), clock(m.DataLostSince.Add(s.diskWait())))
 	case m.dataLost || m.foreign || s.isSuspect(m):
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())
-	case s.isTimed(m) && s.isFlapping(m) && m.Lapse.Since != nil:
+	case s.isTimed(m) && s.isFlapping(m) && m.Lapse.Failures >= flapsReplacedFrom && m.Lapse.Since != nil:
 		return fmt.Sprintf("Mend %s, or it is replaced if it still fails at %s", m.name(), clock(m.Lapse.Since.Add(s.plan.UnhealthyFor)))
 	case s.isTimed(m) && m.UnhealthySince != nil:
 		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m.name(), clock(m.UnhealthySince.Add(s.plan.UnhealthyFor)))

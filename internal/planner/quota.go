@@ -15,13 +15,13 @@ func (m *member) quotaUnder(config *v1.MemberConfig) int64 {
 	return etcdflags.QuotaBytes(config.Flags)
 }
 
+func (m *member) hasLowerQuotaUnder(config *v1.MemberConfig) bool {
+	return m.config != nil && !config.Legacy && m.quotaUnder(config) < etcdflags.QuotaBytes(m.flags())
+}
+
 // cramps reports whether config would lower the member's quota, and leave under a third of it free.
 func (s *pass) cramps(m *member, config *v1.MemberConfig) bool {
-	if m.config == nil || config.Legacy {
-		return false
-	}
-	quota := m.quotaUnder(config)
-	return quota < etcdflags.QuotaBytes(m.flags()) && s.largestDatabase() > quota/3*2
+	return m.hasLowerQuotaUnder(config) && s.largestDatabase() > m.quotaUnder(config)/3*2
 }
 
 // quotaProblems refuses a new quota that the database has outgrown, and a lower one that it would
@@ -52,12 +52,16 @@ func crampedBy(m *member, config *v1.MemberConfig) etcdflags.Problem {
 // had raised on only some members may go back, since the others still have the old one.
 func (s *pass) quotaStays(mv *move) verdict {
 	m := mv.member
-	if mv.action != v1.ActionRestart || !s.cramps(m, mv.config) {
+	if mv.action != v1.ActionRestart || !m.hasLowerQuotaUnder(mv.config) {
 		return open
 	}
 	raisedByHand := m.flags()[etcdflags.Quota] != m.config.Flags[etcdflags.Quota]
-	if !raisedByHand && m.quotaUnder(mv.config) >= s.smallestQuota() {
+	switch {
+	case raisedByHand && len(s.members.answering()) == 0:
+		return closed(v1.ReasonQuorumLost, "no member tells the database's size, so the quota that was raised by hand on %s is not lowered; bring a member back", m.name())
+	case s.cramps(m, mv.config) && (raisedByHand || m.quotaUnder(mv.config) < s.smallestQuota()):
+		return closed(v1.ReasonInvalidFlags, "%s", crampedBy(m, mv.config).Error())
+	default:
 		return open
 	}
-	return closed(v1.ReasonInvalidFlags, "%s", crampedBy(m, mv.config).Error())
 }

@@ -50,7 +50,8 @@ func (s *pass) isStaying(m *member) bool { return s.whyReplace(m) == "" }
 func (s *pass) hasFailed(m *member) bool {
 	return m.dataLost || m.foreign || s.hasBadData(m) ||
 		m.refuses && s.isListed(m.ID) ||
-		(s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) || s.flapsFor(m, min(flapWindow, s.plan.UnhealthyFor))) && !s.servesAnAPIServer(m)
+		s.unhealthyFor(m, min(deadAfter, s.plan.UnhealthyFor)) && !s.servesAnAPIServer(m) ||
+		s.flapsFor(m, min(shortestFlapWindow, s.plan.UnhealthyFor)) && (m.Exits > 1 || !s.servesAnAPIServer(m))
 }
 
 // servesAnAPIServer is proof of life for a member that only we cannot reach.

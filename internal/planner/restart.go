@@ -73,6 +73,7 @@ func (s *pass) followRestart(m *member) {
 	case forward && (m.host.RunnerUp || gaveUp):
 		s.journal.Step = nil
 		s.fail(m, fmt.Sprintf("%s did not return on %s, within %s%s", m.name(), describe(step.Config), s.plan.MemberTimeout, failureCause(m)))
+		s.journal.Failure.Secures = step.Secures
 	default:
 		// A dead host, or a member that fails on what is proven, is a case for replacement.
 		s.cancel(m.name() + " " + m.trouble())

@@ -10,8 +10,9 @@ import (
 // back to old disk images. Such a quorum looks healthy, and the member that has the writes does not.
 func (s *pass) watchRevision() {
 	if s.wentBack() && s.plan.requestedSince(s.journal.Rewind.RequestedAt) {
-		s.journal.Rewind.AcceptedAt = s.stamp()
+		s.acceptRewind()
 	}
+	s.trustMembersThatRejoined()
 	known := s.highestBeforeProbes()
 	healthy := s.voters.healthy()
 	behind := healthy.where(func(m *member) bool { return known != nil && m.answer.Revision < known.Revision })
@@ -33,6 +34,42 @@ func (s *pass) watchRevision() {
 	}
 }
 
+// acceptRewind gives the missing writes up. The request that does so asks for nothing else.
+func (s *pass) acceptRewind() {
+	rewind, requestedAt := s.journal.Rewind, s.plan.attempt.RequestedAt
+	rewind.AcceptedAt = s.stamp()
+	for _, host := range s.seen.Hosts {
+		if host.Status.DataRevision > rewind.To {
+			rewind.GivenUp = append(rewind.GivenUp, host.Status.DataRevision)
+		}
+	}
+	if s.journal.Failure != nil {
+		s.journal.Failure.RequestedAt = requestedAt
+	}
+	if s.journal.Recovery != nil {
+		s.journal.Recovery.RequestedAt = requestedAt
+	}
+}
+
+// trustMembersThatRejoined lets a member's revision count again, once it is no longer ahead of the others'.
+func (s *pass) trustMembersThatRejoined() {
+	rewind := s.journal.Rewind
+	if rewind == nil || rewind.AcceptedAt == nil {
+		return
+	}
+	isAhead := func(m *member) bool { return slices.Contains(rewind.Ahead, m.ID) }
+	others := s.voters.healthy().without(isAhead)
+	for _, m := range s.voters.healthy().where(isAhead) {
+		if len(others) > 0 && others.all(func(other *member) bool { return other.answer.Revision < m.answer.Revision }) {
+			continue
+		}
+		rewind.Ahead = slices.DeleteFunc(rewind.Ahead, func(id string) bool { return id == m.ID })
+		if m.host != nil && m.host.Status.DataRevision > m.answer.Revision {
+			rewind.GivenUp = append(rewind.GivenUp, m.host.Status.DataRevision)
+		}
+	}
+}
+
 // highestBeforeProbes leaves this observation's answers out. Clients write between two probes,
 // so only a revision from before them all binds every voter that has confirmed a quorum.
 func (s *pass) highestBeforeProbes() *v1.RevisionMark {
@@ -40,7 +77,7 @@ func (s *pass) highestBeforeProbes() *v1.RevisionMark {
 	for i := range s.seen.Hosts {
 		host := &s.seen.Hosts[i]
 		m, rewind := s.members.on(host), s.journal.Rewind
-		givenUp := rewind != nil && host.Status.DataRevision <= rewind.From
+		givenUp := rewind != nil && slices.Contains(rewind.GivenUp, host.Status.DataRevision)
 		if host.Status.DataRevision > 0 && host.Status.ClusterID == s.clusterID && !givenUp && (m == nil || !m.foreign) {
 			highest = s.higher(highest, s.markOf(host.Status.MemberID, host.Status.DataRevision))
 		}

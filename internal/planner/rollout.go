@@ -31,7 +31,8 @@ func (s *pass) rolloutMove() *move {
 
 	// What is rolled back may be what keeps an API server down, and the others wait for that one.
 	culprit := func(m *member) bool { return s.atBaseline(target) && m.host != nil && m.host.apiServerDown() }
-	m := s.behind(target).best((*member).healthy, s.isSteady, s.isDrained, culprit, s.isFollower)
+	cured := func(m *member) bool { return s.mayCure(m, target) }
+	m := s.behind(target).best((*member).healthy, cured, s.isSteady, s.isDrained, culprit, s.isFollower)
 	switch {
 	case m == nil:
 		return nil

@@ -16,13 +16,13 @@ func (s *pass) unsecured() members {
 	if min(len(s.voters), s.plan.Members) < SecuredFrom {
 		return nil
 	}
-	return s.voters.where(canFound).where(s.isStaying)
+	return s.voters.where(canFound).where(func(m *member) bool { return s.isStaying(m) && m.version().Supported() })
 }
 
 // securingMove restarts one of them on what it runs. Every manifest that a restart writes is safe.
 func (s *pass) securingMove() *move {
 	m := s.unsecured().best(s.isFollower)
-	if m == nil {
+	if failure := s.journal.Failure; m == nil || failure != nil && failure.Secures || !s.othersAtWork().isOpen() {
 		return nil
 	}
 	return restart(securing, v1.PhaseReconfiguring, m, m.config, "restart %s, so that it cannot found a new cluster from an empty data directory", m.name())

@@ -81,6 +81,7 @@ func (s *pass) removalEndsUpgrade(m *member) bool {
 func (s *pass) snapshotSource() *member {
 	return s.soundVoters().where(func(m *member) bool { return s.manageable(m).isOpen() }).reversed().best(
 		func(m *member) bool { return !s.hadSetback(v1.ActionSnapshot, m.host) },
+		s.isSteady,
 		s.isStaying,
 		s.isFollower,
 	)
@@ -111,7 +112,8 @@ func (s *pass) followSnapshot() {
 		return
 	}
 	// No version change could follow, and a Job on a dead node would hold the repair up.
-	if m := s.voters.first(s.hasFailed); m != nil && (m.host == host || s.plan.Strategy != v1.StrategyUnsafe && !m.healthy()) {
+	unsound := func(m *member) bool { return !m.healthy() || s.hasBadData(m) }
+	if m := s.voters.where(unsound).first(s.hasFailed); m != nil && (m.host == host || s.plan.Strategy != v1.StrategyUnsafe && !m.healthy()) {
 		s.cancel(m.name() + " has failed")
 		return
 	}

@@ -70,7 +70,7 @@ func (w *world) checkSteady(subject *model.Host, votersAfter int) {
 	require(len(steady) > votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
 }
 
-// keepsFailing is true of a member that has failed more than once, and has not been back for a minute.
+// keepsFailing is true of a member that has failed three times, and has not been back for five minutes.
 func (w *world) keepsFailing(id string) bool {
-	return w.failures[id] > 1 && w.Now.Sub(w.seenBackAt[id]) < time.Minute
+	return w.failures[id] >= 3 && w.Now.Sub(w.seenBackAt[id]) < 5*time.Minute
 }

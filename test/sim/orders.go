@@ -56,7 +56,7 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	informed := !w.anyHost(w.isOutOfDate)
 	if !w.isOutOfDate(host) {
 		require(host.Truth.Error == "", "a restart was ordered on a faulty host")
-		require(w.Check == nil || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
+		require(w.Check == nil || config.Revision == host.Truth.Config.Revision || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
 	}
 	if !w.isHealthy(host) {
 		// Its configuration is taken for the cause.
@@ -65,7 +65,8 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	}
 
 	serving, voters := w.Votes()
-	if w.careful() {
+	// Members that fail on one configuration are rolled back, although they count on each other.
+	if w.careful() && (!w.settled[config.Revision] || w.failures[host.Truth.MemberID] == 0) {
 		w.checkSteady(host, voters)
 	}
 	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")

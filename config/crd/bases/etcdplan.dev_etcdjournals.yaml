@@ -174,6 +174,8 @@ spec:
                   Failure is a rollout that failed. It stands until the plan asks for another rollout, the
                   member is listed for replacement, or a reconcile is requested.
                 properties:
+                  from:
+                    type: string
                   listed:
                     description: Listed are the IDs that were listed for replacement
                       already.
@@ -198,8 +200,12 @@ spec:
                     type: string
                   rollout:
                     description: Rollout is the hash of the fields that decide what
-                      members run.
+                      members run, on their way from the version From.
                     type: string
+                  secures:
+                    description: Secures is true if a restart failed that only took
+                      away a member's ability to found a cluster.
+                    type: boolean
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend
                       and windows.
@@ -261,20 +267,29 @@ spec:
                       description: Lapse is a voter's latest failure, together with
                         the earlier ones that led up to it.
                       properties:
-                        recoveredAt:
-                          description: RecoveredAt is when the latest ended. It is
-                            not set while the voter is down.
+                        exitPending:
+                          description: ExitPending is true until its runner reports
+                            an exit, which is then taken for the latest failure's.
+                          type: boolean
+                        failedAt:
+                          description: FailedAt is when the latest began. RecoveredAt
+                            is when it ended, and is not set while the voter is down.
                           format: date-time
                           type: string
-                        repeated:
-                          description: Repeated is true if there was more than one
-                            failure.
-                          type: boolean
+                        failures:
+                          format: int32
+                          type: integer
+                        recoveredAt:
+                          format: date-time
+                          type: string
                         since:
                           description: Since is when the first of them began. Like
                             UnhealthySince, it runs only while the rest hold a quorum.
                           format: date-time
                           type: string
+                      required:
+                      - failedAt
+                      - failures
                       type: object
                     learner:
                       type: boolean
@@ -366,6 +381,14 @@ spec:
                       is the one that the quorum then had.
                     format: int64
                     type: integer
+                  givenUp:
+                    description: GivenUp are the revisions of those writes that runners
+                      still report of their members' data.
+                    items:
+                      format: int64
+                      type: integer
+                    type: array
+                    x-kubernetes-list-type: atomic
                   requestedAt:
                     type: string
                   to:

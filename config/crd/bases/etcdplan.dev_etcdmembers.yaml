@@ -383,6 +383,8 @@ spec:
                       Failure is a rollout that failed. It stands until the plan asks for another rollout, the
                       member is listed for replacement, or a reconcile is requested.
                     properties:
+                      from:
+                        type: string
                       listed:
                         description: Listed are the IDs that were listed for replacement
                           already.
@@ -407,8 +409,12 @@ spec:
                         type: string
                       rollout:
                         description: Rollout is the hash of the fields that decide
-                          what members run.
+                          what members run, on their way from the version From.
                         type: string
+                      secures:
+                        description: Secures is true if a restart failed that only
+                          took away a member's ability to found a cluster.
+                        type: boolean
                       spec:
                         description: Spec is the hash of the plan's spec, without
                           suspend and windows.
@@ -455,6 +461,14 @@ spec:
                           To is the one that the quorum then had.
                         format: int64
                         type: integer
+                      givenUp:
+                        description: GivenUp are the revisions of those writes that
+                          runners still report of their members' data.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                        x-kubernetes-list-type: atomic
                       requestedAt:
                         type: string
                       to:

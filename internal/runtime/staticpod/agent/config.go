@@ -110,6 +110,7 @@ func (a *agent) recognise(seen *view, spec *v1.EtcdMemberSpec) {
 	if seen.etcd == nil || a.journal.Step != nil {
 		return
 	}
+	a.adoptRaisedQuota(seen.etcd)
 	for _, config := range spec.Checks {
 		declared, met := a.meets(seen.etcd, config)
 		if !met {
@@ -119,6 +120,16 @@ func (a *agent) recognise(seen *view, spec *v1.EtcdMemberSpec) {
 			_, declared.Displaced = etcdflags.Overlay(spec.AdoptedFlags, nil, config.Flags, version.Of(config.Version).Minor)
 		}
 		a.journal.Member.Declaration = declared
+	}
+}
+
+// adoptRaisedQuota takes a quota that a person has raised above the plan's for the host's own. So a
+// configuration that names no quota keeps it, as that of a repair or of a new member does.
+func (a *agent) adoptRaisedQuota(current *found) {
+	declared := &a.journal.Member.Declaration
+	if _, displaced := declared.Displaced[etcdflags.Quota]; displaced && etcdflags.QuotaBytes(current.Flags) > etcdflags.QuotaBytes(declared.Config.Flags) {
+		declared.Displaced = maps.Clone(declared.Displaced)
+		delete(declared.Displaced, etcdflags.Quota)
 	}
 }
 

@@ -4,6 +4,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
@@ -51,6 +54,34 @@ func TestDriftIsAnotherRevision(t *testing.T) {
 			expect(t, "restarting", status.Restarting, true)
 		})
 	}
+}
+
+func TestAQuotaThatWasRaisedByHandOutlastsARestart(t *testing.T) {
+	h := newHost(t)
+	h.restart(config("3.6.5", "quota-backend-bytes=4000000000"))
+	h.end(h.journal.Step)
+	h.write(h.manifestPath(etcdFile), strings.Replace(h.manifest(etcdFile), "=4000000000", "=8000000000", 1))
+
+	status := h.report(v1.EtcdMemberSpec{})
+	expect(t, "the configuration", *status.Config, config("3.6.5"))
+	expect(t, "what a new member gets", status.Manifest.AdoptedFlags["quota-backend-bytes"], "8000000000")
+	expectText(t, strings.Join(h.check(config("3.6.9")), " "), "--quota-backend-bytes=8000000000")
+}
+
+func TestARestartOnTheSameRevisionSecuresTheManifest(t *testing.T) {
+	h := newHost(t)
+	before := h.report(v1.EtcdMemberSpec{})
+	expect(t, "it can found", before.Manifest.CanFound, true)
+	restart := v1.Instruction{
+		Sequence: 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
+		FromRevision: before.Config.Revision, Config: before.Config, Timeout: &metav1.Duration{Duration: time.Minute},
+	}
+	h.report(v1.EtcdMemberSpec{Instruction: &restart})
+
+	after := h.waitOut()
+	expect(t, "the configuration", after.Config, before.Config)
+	expect(t, "it can found", after.Manifest.CanFound, false)
+	expectText(t, h.manifest(etcdFile), "--initial-cluster-state=existing", "--snapshot-count=10000 # tuned")
 }
 
 func TestFaultsAreNamed(t *testing.T) {

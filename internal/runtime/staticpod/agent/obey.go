@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"path/filepath"
-	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // errNotYet leaves an instruction unanswered until the next tick.
@@ -121,16 +117,4 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}
 	return a.begin(seen, next)
-}
-
-func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {
-	dir := filepath.Join(a.StateDir, "snapshots")
-	if err := snapshot.MakeRoom(dir, seen.answer.DBSize); err != nil {
-		return "", err
-	}
-	err = a.etcd.Snapshot(ctx, seen.clientURL, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, dir, a.journal.Member.ClusterID, time.Now(), keep)
-		return err
-	})
-	return path, err
 }
