@@ -1,6 +1,6 @@
 # Needs Go and GNU make 3.81, the one that macOS ships. The tests also need micromamba.
 
-ETCD_VERSIONS          := 3.5.30 3.5.36 3.6.17 3.7.4
+ETCD_VERSIONS          := 3.5.9 3.5.30 3.5.36 3.6.17 3.7.4
 CONTROLLER_GEN_VERSION := v0.23.0
 CONTROLLER_GEN         := bin/tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 
