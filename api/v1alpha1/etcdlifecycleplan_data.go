@@ -6,10 +6,12 @@ package v1alpha1
 // +kubebuilder:validation:XValidation:rule="!(has(self.join) && has(self.snapshot))",message="join and snapshot exclude each other; remove one"
 type Bootstrap struct {
 	// Join takes over from a running cluster, whose members are temporary.
+	// +nullable
 	// +optional
 	Join *Join `json:"join,omitempty"`
 
 	// Snapshot is the object to restore a cluster in pods from.
+	// +nullable
 	// +optional
 	Snapshot *Bucket `json:"snapshot,omitempty"`
 }
@@ -41,6 +43,7 @@ type Join struct {
 
 	// SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
 	// they do not take the cluster's own client certificates.
+	// +nullable
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 }
@@ -67,6 +70,7 @@ type Snapshots struct {
 
 	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
 	// if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+	// +nullable
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 

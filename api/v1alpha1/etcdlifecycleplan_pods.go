@@ -46,6 +46,7 @@ type Storage struct {
 type TLS struct {
 	// SecretRef names a Secret with your own CA, as tls.crt and tls.key. Its ca.crt, if
 	// any, is trusted too. The default is a CA made for this cluster.
+	// +nullable
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 

@@ -37,8 +37,8 @@ type EtcdLifecyclePlan struct {
 // Server-side apply turns an object that loses its last field into null, which the schema rejects.
 // So each object and map in the spec is required, has a default, or is atomic. An object whose
 // fields go together is atomic too, or two appliers could each leave a part of it. Server-side
-// apply also keeps a key that has no value, as when its last entry is commented out. So those that
-// may be empty have a default, or are nullable.
+// apply also keeps a key that has no value, as when its last entry is commented out. So each optional
+// object, map and list has a default or is nullable, but for the two runtimes.
 
 // EtcdLifecyclePlanSpec is what a team commits. The controller never writes it.
 //

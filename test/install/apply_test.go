@@ -34,6 +34,7 @@ var reverts = [][2]string{
 	{"pods: {}\nflags: {}", "pods: {}\nflags: {log-level: warn}"},
 	{"pods: {}\nflags:", "pods: {}\nflags: {log-level: warn}"},
 	{"pods: {tls: , template: }\nwindows:", "pods: {tls: {extraSANs: [a]}}\nwindows: [{schedule: 0 2 * * 6, duration: 4h}]"},
+	{"pods: {tls: {secretRef: }}\nbootstrap: {join: , snapshot: }\nsnapshots: {secretRef: }", "pods: {}\nbootstrap: {snapshot: {url: 's3://one/etcd.db', secretRef: {name: keys}}}"},
 	{"pods: {}\nbootstrap: {}", "pods: {}\nbootstrap: {join: {endpoints: ['https://old:2379']}}"},
 	{"pods: {}\nupgrade: {version: 3.6.17, images: {}}", "pods: {}\nupgrade: {version: 3.6.17, images: {3.6.17: example.com/etcd}}"},
 	{"pods: {}\nsnapshots: {}\nrollout: {}\nreplacement: {}", "pods: {}\nsnapshots: {keep: 2}\nrollout: {soak: 1m}\nreplacement: {members: [a1]}"},
@@ -218,15 +219,17 @@ func (g generator) sample(path string) (value any, found bool) {
 
 // value leaves objects, maps and lists empty often, since that is what appliers stumble on.
 func (g generator) value(path string, schema apiextensionsv1.JSONSchemaProps) any {
-	mayBeEmpty := schema.Nullable || schema.Default != nil && schema.Type == "object"
 	switch {
-	case mayBeEmpty && g.IntN(8) == 0:
-		return nil
 	case schema.Properties != nil:
 		fields, bare := object{}, path != "" && g.IntN(3) == 0
 		for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
-			if slices.Contains(schema.Required, name) || !bare && g.IntN(3) > 0 {
-				fields[name] = g.value(path+"."+name, schema.Properties[name])
+			field, optional := schema.Properties[name], !slices.Contains(schema.Required, name)
+			switch {
+			case optional && (bare || g.IntN(3) == 0):
+			case optional && (field.Type == "object" || field.Type == "array") && g.IntN(8) == 0:
+				fields[name] = nil
+			default:
+				fields[name] = g.value(path+"."+name, field)
 			}
 		}
 		return fields

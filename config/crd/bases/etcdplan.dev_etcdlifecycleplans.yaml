@@ -86,6 +86,7 @@ spec:
                   join:
                     description: Join takes over from a running cluster, whose members
                       are temporary.
+                    nullable: true
                     properties:
                       endpoints:
                         description: Endpoints are client URLs of its members.
@@ -104,6 +105,7 @@ spec:
                         description: |-
                           SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
                           they do not take the cluster's own client certificates.
+                        nullable: true
                         properties:
                           name:
                             maxLength: 253
@@ -121,6 +123,7 @@ spec:
                   snapshot:
                     description: Snapshot is the object to restore a cluster in pods
                       from.
+                    nullable: true
                     properties:
                       secretRef:
                         description: |-
@@ -225,6 +228,7 @@ spec:
                         description: |-
                           SecretRef names a Secret with your own CA, as tls.crt and tls.key. Its ca.crt, if
                           any, is trusted too. The default is a CA made for this cluster.
+                        nullable: true
                         properties:
                           name:
                             maxLength: 253
@@ -383,6 +387,7 @@ spec:
                     description: |-
                       SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
                       if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+                    nullable: true
                     properties:
                       name:
                         maxLength: 253
