@@ -28,15 +28,17 @@ type planMemory struct {
 	announced string
 }
 
-// of starts afresh when the plan is deleted, or applied anew.
+// of keeps only the highest revision when the plan is deleted, or applied anew, since that is the cluster's.
 func (m *Memory) of(key types.NamespacedName, uid types.UID) *planMemory {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.byKey == nil {
 		m.byKey = map[types.NamespacedName]*planMemory{}
 	}
-	if known := m.byKey[key]; known == nil || known.uid != uid {
+	if known := m.byKey[key]; known == nil {
 		m.byKey[key] = &planMemory{uid: uid}
+	} else if known.uid != uid {
+		m.byKey[key] = &planMemory{uid: uid, highest: known.highest}
 	}
 	return m.byKey[key]
 }
