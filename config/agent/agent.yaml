@@ -31,9 +31,6 @@ spec:
         image: registry.invalid/etcdplan-controller:dev
         imagePullPolicy: IfNotPresent
         args: [agent]
-        ports:
-        # The member's metrics, on the node's address.
-        - {name: http, containerPort: 9480}
         env:
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

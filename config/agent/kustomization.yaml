@@ -4,3 +4,4 @@ resources:
 - rbac.yaml
 - policy.yaml
 - agent.yaml
+- service.yaml

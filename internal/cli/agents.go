@@ -41,14 +41,14 @@ func (m *managers) askAgents(ctx context.Context) (map[string]string, error) {
 }
 
 func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
-	port := telemetry.AgentPort
-	for _, declared := range pod.Spec.Containers[0].Ports {
-		if declared.Name == "http" {
-			port = int(declared.ContainerPort)
+	port := strconv.Itoa(telemetry.AgentPort)
+	for _, arg := range pod.Spec.Containers[0].Args {
+		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
+			port = other
 		}
 	}
 	var member telemetry.Member
-	page, err := m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod.Name, strconv.Itoa(port), "metrics", nil).DoRaw(ctx)
+	page, err := m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod.Name, port, "metrics", nil).DoRaw(ctx)
 	if err == nil {
 		member, err = telemetry.ReadMember(bytes.NewReader(page))
 	}

@@ -88,6 +88,15 @@ func firstOf(handlers ...handler) handler {
 	}
 }
 
+// agentWith plays the agent on cp1, which has been given another port.
+func agentWith(series string) handler {
+	name := series[:strings.IndexAny(series, "{ ")]
+	return firstOf(
+		answering("/pods/agent-1:9999/proxy/metrics", 200,
+			"# TYPE etcdplan_agent_has_member gauge\netcdplan_agent_has_member 1\n# TYPE "+name+" gauge\n"+series+"\n"),
+		answering("/pods", 200, `{"items": [{"metadata": {"name": "agent-1"}, "spec": {"nodeName": "cp1", "containers": [{"args": ["--metrics-port=9999"]}]}}]}`))
+}
+
 // together runs subtests that mostly wait, however few cores there are.
 func together[T any](t *testing.T, tests map[string]T, run func(*testing.T, T)) {
 	var running sync.WaitGroup
@@ -111,10 +120,7 @@ func TestAReportThatNobodyKeepsTrueIsStale(t *testing.T) {
 		return answering("/etcdplan/metrics", 200, "# TYPE etcdplan_plan_report_age_seconds gauge\n"+
 			`etcdplan_plan_report_age_seconds{plan="main",plan_namespace="etcdplan-system"} `+age+"\n")
 	}
-	agents := firstOf(
-		answering("/pods/agent-1:9480/proxy/metrics", 200, "# TYPE etcdplan_agent_has_member gauge\netcdplan_agent_has_member 1\n"+
-			"# TYPE etcdplan_agent_member_alarm gauge\n"+`etcdplan_agent_member_alarm{alarm="NOSPACE"} 1`+"\n"),
-		answering("/pods", 200, `{"items": [{"metadata": {"name": "agent-1"}, "spec": {"nodeName": "cp1", "containers": [{}]}}]}`))
+	agents := agentWith(`etcdplan_agent_member_alarm{alarm="NOSPACE"} 1`)
 
 	type verdict struct {
 		cluster handler

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -32,10 +33,14 @@ type outage string
 
 func (o outage) Error() string { return string(o) }
 
+var (
+	lookAtEtcd = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
+		"If most members are gone for good, see 'etcdplan restore --help'", telemetry.AgentPort)
+	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
+)
+
 func lostEtcd(symptom string) outage {
-	return outage(fmt.Sprintf("%s. The likely cause is that etcd has lost its quorum. On each control-plane node, run "+
-		"'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. If most members are gone for good, see 'etcdplan restore --help'",
-		symptom, telemetry.AgentPort))
+	return outage(symptom + ". The likely cause is that etcd has lost its quorum. " + lookAtEtcd)
 }
 
 // promptly runs a read, and ends it once the API server proves unable to answer. One that has
@@ -99,13 +104,15 @@ func (c *cluster) checkup(ctx context.Context) error {
 	case isLookup:
 		return nil
 	case isDial && dial.Op == "dial" && !dial.Timeout():
-		return lostEtcd(fmt.Sprintf(silent, config.Host, dial.Err)) + ". If the cluster is well, check the kubeconfig and the network"
+		return outage(fmt.Sprintf(silent+". Check that this is the cluster that you mean, with 'kubectl config view --minify'. "+
+			"If it is, the API server has stopped, as it does once etcd has lost its quorum. %s", config.Host, dial.Err, lookAtEtcd))
 	case isSilence(err):
 		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is well, check the network, or wait longer with --request-timeout"
 	case strings.Contains(page, "[-]etcd"):
 		return lostEtcd("the API server does not answer, because it cannot read from etcd")
-	case strings.Contains(page, "[-]"):
-		return outage("the API server does not answer, because it is starting or stopping; try again, or use 'etcdplan status --watch'")
+	case failedCheck.MatchString(page):
+		return outage(fmt.Sprintf("the API server is not ready: its check %s fails. If it is starting, use 'etcdplan status --watch'. "+
+			"Otherwise read its log", failedCheck.FindStringSubmatch(page)[1]))
 	case code >= http.StatusInternalServerError:
 		return lostEtcd(fmt.Sprintf(silent, config.Host, http.StatusText(code)))
 	default:

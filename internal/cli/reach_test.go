@@ -36,11 +36,11 @@ func TestWithoutAQuorumCommandsFailFastAndSayWhy(t *testing.T) {
 		"also for suspend":       {at(firstOf(withoutEtcd, hanging)), "suspend", quorum},
 		"everything hangs":       {at(hanging), "status", quorum},
 		"a timeout of one's own": {at(firstOf(withoutEtcd, hanging)), "status --request-timeout=1s", quorum},
-		"the server has exited":  {kubeconfigFor(t, gone), "status", "connection refused). " + quorum},
+		"the server has exited":  {kubeconfigFor(t, gone), "status", "connection refused). Check that this is the cluster that you mean"},
 		"behind a balancer":      {at(answering("/", 502, "")), "status", quorum},
 		"etcd has no leader":     {at(firstOf(answering("/readyz", 200, "ok"), answering("/", 500, "etcdserver: no leader"))), "status", quorum},
 		"the server is starting": {
-			at(firstOf(answering("/readyz", 500, "[-]poststarthook/rbac/bootstrap-roles failed"), answering("/", 403, "not yet"))), "status", "it is starting",
+			at(firstOf(answering("/readyz", 500, "[-]poststarthook/rbac/bootstrap-roles failed"), answering("/", 403, "not yet"))), "status", "its check poststarthook/rbac/bootstrap-roles fails",
 		},
 		"a true refusal": {at(firstOf(answering("/readyz", 200, "ok"), answering("/", 403, "not you"))), "status", "etcdplan: reading the plans: not you"},
 	}, func(t *testing.T, want failure) {
@@ -96,6 +96,7 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 		t.Fatalf("it ended before %q", text)
 	}
 
+	dead := election{holder: "m", confirmed: p, stoppedAt: time.Now().Add(-time.Hour)}.answer
 	await("Still trying")
 	server.Store(handler(leading(p).answer))
 	await("State      Not ready")
@@ -107,7 +108,8 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 		{answering("/", 403, "roles are not loaded"), "roles are not loaded"},
 		{answering("/", 401, ""), "to provide credentials"},
 		{answering("/", 404, "no such path yet"), "Reading the plan"},
-		{election{holder: "m", confirmed: p, stoppedAt: time.Now().Add(-time.Hour)}.answer, "No manager renews"},
+		{firstOf(dead, agentWith(`etcdplan_agent_member_up 1`)), "its member has no quorum"},
+		{firstOf(dead, agentWith(`etcdplan_agent_member_healthy 1`)), "its member serves"},
 	} {
 		server.Store(trouble.server)
 		await(trouble.shows)

@@ -209,8 +209,12 @@ func (f *follower) watch(ctx context.Context) error {
 		} else if confirmedAt = (time.Time{}); verdict.age != nil {
 			confirmedAt = time.Now().Add(-*verdict.age)
 		}
+		// While the report is stale, only the agents have news.
+		if err == nil && view.stale != "" {
+			view = f.screenOf(ctx, freshness{stale: view.stale})
+		}
 		if gist := view.String(); redraws || gist != shown {
-			if shown = gist; err == nil {
+			if shown = gist; view.stale == "" {
 				view = f.screenOf(ctx, verdict)
 			} else if !confirmedAt.IsZero() {
 				view.age = new(time.Since(confirmedAt))

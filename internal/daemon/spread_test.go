@@ -1,20 +1,20 @@
 package daemon
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/test/kubeserver"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -30,7 +30,7 @@ func newCrowd(t *testing.T) *crowd {
 	pod := func(name string) corev1.Pod {
 		template := installed.Spec.Template.DeepCopy()
 		template.Namespace, template.Name, template.Spec.NodeName = defaultNamespace, name, "n1"
-		template.OwnerReferences = []metav1.OwnerReference{{UID: "replicas", Controller: new(true)}}
+		template.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "managers", UID: "replicas", Controller: new(true)}}
 		return corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
 	}
 	node := func(name string) corev1.Node {
@@ -44,22 +44,45 @@ func newCrowd(t *testing.T) *crowd {
 	return &crowd{pod("leader"), pod("standby"), node("n1"), node("n2")}
 }
 
-func (c *crowd) spreader() *spreader {
-	api := fake.NewClientBuilder().WithScheme(kube.Scheme()).WithObjects(&c.leader, &c.standby, &c.shared, &c.other).Build()
-	return &spreader{api: api, self: client.ObjectKeyFromObject(&c.leader)}
+func startAPI(t *testing.T) client.Client {
+	api := must.Have(client.New(kubeserver.Start(t, t.TempDir()).Config, client.Options{Scheme: kube.Scheme()}))(t)
+	must.Check(t, api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: defaultNamespace}}))
+	must.Check(t, api.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: defaultNamespace, Name: managerName}}))
+	return api
+}
+
+// place replaces the pods and nodes that are there.
+func (c *crowd) place(t *testing.T, api client.Client) {
+	must.Check(t, api.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(defaultNamespace), client.GracePeriodSeconds(0)))
+	must.Check(t, api.DeleteAllOf(t.Context(), &corev1.Node{}))
+	for _, node := range []*corev1.Node{&c.shared, &c.other} {
+		// A new node is tainted as not ready, and no controller is here to lift that.
+		stored := node.DeepCopy()
+		must.Check(t, api.Create(t.Context(), stored))
+		stored.Spec.Taints = node.Spec.Taints
+		must.Check(t, api.Update(t.Context(), stored))
+	}
+	must.Check(t, errors.Join(api.Create(t.Context(), &c.leader), api.Create(t.Context(), &c.standby)))
 }
 
 func evicts(t *testing.T, s *spreader) bool {
 	must.Check(t, s.spread(t.Context()))
-	var left corev1.PodList
-	must.Check(t, s.api.List(t.Context(), &left))
-	if !slices.ContainsFunc(left.Items, func(pod corev1.Pod) bool { return pod.Name == "leader" }) {
+	isGoing := func(name string) bool {
+		var pod corev1.Pod
+		err := s.api.Get(t.Context(), client.ObjectKey{Namespace: defaultNamespace, Name: name}, &pod)
+		must.Check(t, client.IgnoreNotFound(err))
+		return err != nil || pod.DeletionTimestamp != nil
+	}
+	if isGoing("leader") {
 		t.Fatal("the leader has evicted itself")
 	}
-	return len(left.Items) == 1
+	return isGoing("standby")
 }
 
+var leader = client.ObjectKey{Namespace: defaultNamespace, Name: "leader"}
+
 func TestTheLeaderEvictsItsNeighbourOnlyIfThatCanHelp(t *testing.T) {
+	api := startAPI(t)
 	taint := func(key string, effect corev1.TaintEffect) func(*crowd) {
 		return func(c *crowd) {
 			c.other.Spec.Taints = append(c.other.Spec.Taints, corev1.Taint{Key: key, Effect: effect})
@@ -83,26 +106,25 @@ func TestTheLeaderEvictsItsNeighbourOnlyIfThatCanHelp(t *testing.T) {
 	} {
 		c := newCrowd(t)
 		test.change(c)
-		if got := evicts(t, c.spreader()); got != test.want {
+		c.place(t, api)
+		if got := evicts(t, &spreader{api: api, self: leader}); got != test.want {
 			t.Errorf("%s: evicted = %t", name, got)
 		}
 	}
 }
 
 func TestANeighbourThatReturnsIsEvictedLessAndLessOften(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, start := newCrowd(t).spreader(), time.Now()
-		var seconds []float64
-		for ; time.Since(start) < 5*time.Minute; time.Sleep(spreadInterval) {
-			if evicts(t, s) {
-				seconds = append(seconds, time.Since(start).Seconds())
-				must.Check(t, s.api.Create(t.Context(), &newCrowd(t).standby))
-			}
+	s := &spreader{api: startAPI(t), self: leader}
+	newCrowd(t).place(t, s.api)
+	for _, pause := range []time.Duration{20 * time.Second, 40 * time.Second, 80 * time.Second} {
+		if !evicts(t, s) || s.pause != pause {
+			t.Fatalf("no eviction, or a pause of %s in place of %s", s.pause, pause)
 		}
-		if want := []float64{0, 20, 60, 140}; !slices.Equal(seconds, want) {
-			t.Errorf("evicted after %v seconds, want %v", seconds, want)
+		if newCrowd(t).place(t, s.api); evicts(t, s) {
+			t.Fatalf("it did not pause for %s", pause)
 		}
-	})
+		s.evictedAt = s.evictedAt.Add(-pause)
+	}
 }
 
 func TestTheManagerHoldsUpNoDrainAndLeavesADeadNode(t *testing.T) {

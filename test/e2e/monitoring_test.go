@@ -57,6 +57,8 @@ func TestMonitoring(t *testing.T) {
 	})
 
 	c.scenario("NoSpaceIsSeenWithNoManager", func(*testing.T) {
+		expectText(c.t, c.kubectl("", "-n", namespace, "get", "endpointslices", "-l", "kubernetes.io/service-name=etcdplan-agent", "-o", "yaml"),
+			"port: 9480", "nodeName: "+first.name, "nodeName: "+second.name, "nodeName: "+third.name)
 		first.setNoSpace(pb.AlarmRequest_ACTIVATE)
 		c.awaitStatus(time.Minute, "exit status 1", "the report is stale", "etcd has raised NOSPACE")
 		for _, n := range c.nodes {
