@@ -67,7 +67,7 @@ type EtcdMemberStatus struct {
 	// BeforeRestore is what the member was last set to run before the host was restored from a snapshot.
 	// +optional
 	BeforeRestore *MemberConfig `json:"beforeRestore,omitempty"`
-	// KeptData is what a restore has set aside. Only a person deletes it.
+	// KeptData is what only a person deletes, such as what a restore has set aside.
 	// +optional
 	KeptData *KeptData `json:"keptData,omitempty"`
 

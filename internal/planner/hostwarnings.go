@@ -31,7 +31,7 @@ func (s *pass) hostWarnings() []Notice {
 		}
 		if !told[where] {
 			warnings = append(warnings, Notice{v1.ReasonDataSetAside, fmt.Sprintf(
-				"data from before a restore takes %d MiB in %s, and holds every key and Secret; delete it once you no longer need it", (kept.Bytes+1<<20-1)>>20, where)})
+				"data that does not expire, such as that from before a restore, takes %d MiB in %s, and holds every key and Secret; delete it once you no longer need it", (kept.Bytes+1<<20-1)>>20, where)})
 		}
 		told[where] = true
 	}

@@ -1,35 +1,47 @@
 package retention
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"google.golang.org/protobuf/proto"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // Host says where a host keeps its copies, and which member is its own.
 type Host struct {
-	// RemovedPrefix begins the path of each removed member's data, and Database is the file within.
-	RemovedPrefix, Database string
-	SnapshotsDir            string
-	MemberID, ClientURL     string
+	// RemovedPrefix begins the path of each removed member's data, and MemberDir is where it has wal and snap.
+	RemovedPrefix, MemberDir string
+	SnapshotsDir             string
+	MemberID, ClientURL      string
 }
 
 // Copy is a removed member's data, or a snapshot.
 type Copy struct {
 	Path     string
-	MadeAt   time.Time
 	Snapshot bool
 
-	database string
+	memberDir string
+	removedAt time.Time
+	// These are known once it has been read. A copy with no key has revision 0.
+	clusterID string
+	revision  int64
 }
 
 // removedSuffix follows the prefix. A copy that a person has renamed is theirs.
@@ -53,19 +65,59 @@ func (h Host) Copies() (copies []Copy, err error) {
 		if stamp := removedSuffix.FindStringSubmatch(suffix); found && stamp != nil && entry.IsDir() {
 			seconds, _ := strconv.ParseInt(stamp[1], 10, 64) // they are ten digits
 			path := filepath.Join(dir, entry.Name())
-			copies = append(copies, Copy{Path: path, MadeAt: time.Unix(seconds, 0), database: filepath.Join(path, h.Database)})
+			copies = append(copies, Copy{Path: path, removedAt: time.Unix(seconds, 0), memberDir: filepath.Join(path, h.MemberDir)})
 		}
 	}
 
 	snapshots, err := readDir(h.SnapshotsDir)
 	for _, entry := range snapshots {
 		clusterID, _, _ := strings.Cut(entry.Name(), "-")
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && isID(clusterID) && snapshot.IsOf(clusterID, entry.Name()) {
-			path := filepath.Join(h.SnapshotsDir, entry.Name())
-			copies = append(copies, Copy{Path: path, MadeAt: info.ModTime(), Snapshot: true, database: path})
+		if entry.Type().IsRegular() && isID(clusterID) && snapshot.IsOf(clusterID, entry.Name()) {
+			copies = append(copies, Copy{Path: filepath.Join(h.SnapshotsDir, entry.Name()), Snapshot: true, clusterID: clusterID})
 		}
 	}
 	return copies, errors.Join(removedErr, err)
+}
+
+// read takes a missing database for an empty one, as a failed join leaves it.
+func (c *Copy) read() (err error) {
+	if c.Snapshot {
+		c.revision, err = runner.Revision(c.Path)
+		return err
+	}
+	if c.revision, err = runner.Revision(filepath.Join(c.memberDir, "snap", "db")); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && c.revision > 0 {
+		c.clusterID, err = clusterOf(filepath.Join(c.memberDir, "wal"))
+	}
+	return err
+}
+
+// clusterOf reads the head of a raft log's file, since the database does not name its cluster.
+func clusterOf(walDir string) (string, error) {
+	entries, err := os.ReadDir(walDir)
+	i := slices.IndexFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".wal") })
+	if i < 0 {
+		return "", cmp.Or(err, errors.New("it has no log that names its cluster"))
+	}
+	file, err := os.Open(filepath.Join(walDir, entries[i].Name()))
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+
+	// Each file begins with the checksum so far, and then the metadata.
+	decoder, record, metadata := wal.NewDecoder(fileutil.NewFileReader(file)), &walpb.Record{}, &etcdserverpb.Metadata{}
+	if err = decoder.Decode(record); err == nil {
+		decoder.UpdateCRC(record.GetCrc())
+		err = decoder.Decode(record)
+	}
+	if err != nil || record.GetType() != wal.MetadataType {
+		return "", cmp.Or(err, errors.New("its log does not name its cluster"))
+	}
+	err = proto.Unmarshal(record.GetData(), metadata)
+	return strconv.FormatUint(metadata.GetClusterID(), 16), err
 }
 
 func isID(text string) bool {

@@ -1,7 +1,6 @@
 package retention_test
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +11,10 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner"
@@ -28,22 +31,23 @@ type host struct {
 	t       *testing.T
 	now     time.Time
 	sweeper retention.Sweeper
+	clocks  retention.Clocks
+	kept    []string
 	answers map[string]planner.Answer
 }
 
 func newHost(t *testing.T, memberID string) *host {
 	dir := t.TempDir()
 	h := &host{t: t, now: time.Now(), answers: map[string]planner.Answer{}, Host: retention.Host{
-		RemovedPrefix: filepath.Join(dir, "removed-"), Database: "db", SnapshotsDir: filepath.Join(dir, "snapshots"), MemberID: memberID, ClientURL: "own",
+		RemovedPrefix: filepath.Join(dir, "removed-"), SnapshotsDir: filepath.Join(dir, "snapshots"), MemberID: memberID, ClientURL: "own",
 	}}
+	h.clocks.Begin(h.now.Add(-100 * day))
 	peers := []v1.Peer{{ID: "a1", ClientURL: "m1"}, {ID: "a2", ClientURL: "m2"}, {ID: "a3", ClientURL: "m3"}}
 	for _, peer := range peers {
 		h.answers[peer.ClientURL] = planner.Answer{ClusterID: "c1", MemberID: peer.ID, Quorate: true, Members: peers, Revision: 100}
 	}
 	return h
 }
-
-func (h *host) Observe(context.Context, []string) map[string]planner.Answer { return h.answers }
 
 func (h *host) database(path string, revision uint64) {
 	must.Check(h.t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -55,8 +59,19 @@ func (h *host) database(path string, revision uint64) {
 
 func (h *host) removed(age time.Duration, revision uint64) string {
 	path := fmt.Sprintf("%sb%d-%d", h.RemovedPrefix, revision, h.now.Add(-age).Unix())
-	h.database(filepath.Join(path, "db"), revision)
+	h.database(filepath.Join(path, "snap", "db"), revision)
+	h.log(path, 0xc1)
 	return path
+}
+
+// log writes a raft log with etcd's own package, and keeps only a file that is not its first.
+func (h *host) log(memberDir string, clusterID uint64) {
+	dir := filepath.Join(memberDir, "wal")
+	must.Check(h.t, os.RemoveAll(dir))
+	wal.SegmentSizeBytes = 1
+	firstTerm := wal.MustUnmarshalState([]byte{0x08, 0x01})
+	log := must.Have(wal.Create(zap.NewNop(), dir, must.Have(proto.Marshal(&etcdserverpb.Metadata{ClusterID: &clusterID}))(h.t)))(h.t)
+	must.Check(h.t, errors.Join(log.Save(firstTerm, nil), log.Close(), os.Remove(filepath.Join(dir, "0000000000000000-0000000000000000.wal"))))
 }
 
 func (h *host) snapshot(age time.Duration, revision uint64) string {
@@ -71,7 +86,10 @@ func (h *host) sweepFor(d time.Duration, want ...string) {
 	h.t.Helper()
 	var deleted []string
 	for end := h.now.Add(d); !h.now.After(end); h.now = h.now.Add(retention.Settle / 2) {
-		deleted = append(deleted, must.Have(h.sweeper.Sweep(h.t.Context(), h, nil, h.Host, h.now))(h.t).Deleted...)
+		swept, err := h.sweeper.Sweep(h.answers, h.Host, &h.clocks, h.now)
+		if deleted, h.kept = append(deleted, swept.Deleted...), swept.Kept; len(h.kept) == 0 {
+			must.Check(h.t, err)
+		}
 	}
 	slices.Sort(want)
 	if slices.Sort(deleted); !slices.Equal(deleted, want) {
@@ -94,15 +112,36 @@ func TestRemovedMembersAreBoundedByCountAndAge(t *testing.T) {
 	h.sweepFor(3*day, third)
 }
 
-func TestSnapshotsExpireOnceTheHostHasLeft(t *testing.T) {
+func TestCopiesFromBeforeRetentionGetAWholeAge(t *testing.T) {
 	h := newHost(t, "a1")
-	old, recent := h.snapshot(300*day, 10), h.snapshot(day, 90)
-	h.sweepFor(2 * retention.Settle)
+	h.clocks = retention.Clocks{}
+	copies := []string{h.removed(300*day, 1), h.removed(200*day, 2), h.removed(100*day, 3), h.removed(time.Minute, 4)}
+	h.sweepFor(retention.Age - retention.Settle)
+	h.sweepFor(2*retention.Settle, copies...)
+}
+
+func TestSnapshotsExpireAnAgeAfterTheHostHasLeft(t *testing.T) {
+	h := newHost(t, "")
+	saved := h.snapshot(300*day, 10)
+	h.sweepFor(retention.Age - retention.Settle)
+	h.MemberID = "a1"
+	h.sweepFor(day)
 
 	h.MemberID = ""
-	h.sweepFor(retention.Settle / 2)
-	h.sweepFor(0, old)
-	h.sweepFor(retention.Age, recent)
+	h.sweepFor(retention.Age - retention.Settle)
+	h.sweepFor(2*retention.Settle, saved)
+}
+
+func TestAnotherClustersCopiesAndDamagedOnesAreLeftToAPerson(t *testing.T) {
+	h := newHost(t, "")
+	former, damaged, logless := h.removed(30*day, 1), h.removed(30*day, 2), h.removed(30*day, 3)
+	saved := filepath.Join(h.SnapshotsDir, snapshot.Name("c0", h.now))
+	h.database(saved, 4)
+	h.log(former, 0xc0)
+	must.Check(t, errors.Join(os.WriteFile(filepath.Join(damaged, "snap", "db"), []byte("x"), 0o600), os.RemoveAll(filepath.Join(logless, "wal"))))
+	if h.sweepFor(2 * retention.Age); !slices.Equal(h.kept, []string{former, damaged, logless, saved}) {
+		t.Errorf("it reports %q", h.kept)
+	}
 }
 
 func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
@@ -114,6 +153,7 @@ func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t, "")
+			h.clocks.LeftAt = h.now.Add(-30 * day)
 			copies := []string{h.removed(30*day, 1), h.removed(30*day, 2), h.removed(30*day, 3), h.snapshot(30*day, 4)}
 			sound, spoilt := h.answers["m2"], h.answers["m2"]
 			spoil(&spoilt)
@@ -129,7 +169,7 @@ func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
 		h := newHost(t, "")
 		h.snapshot(30*day, 4)
 		h.answers = nil
-		h.sweepFor(day)
+		h.sweepFor(2 * retention.Age)
 	})
 	t.Run("the cluster has gone back", func(t *testing.T) {
 		h := newHost(t, "")
@@ -137,7 +177,7 @@ func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
 			h.removed(30*day, 600+revision)
 		}
 		h.snapshot(30*day, 101)
-		h.sweepFor(day)
+		h.sweepFor(2 * retention.Age)
 	})
 }
 

@@ -651,8 +651,8 @@ spec:
                   new learner, which must not be promoted until then.
                 type: boolean
               keptData:
-                description: KeptData is what a restore has set aside. Only a person
-                  deletes it.
+                description: KeptData is what only a person deletes, such as what
+                  a restore has set aside.
                 properties:
                   bytes:
                     format: int64

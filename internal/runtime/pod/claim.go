@@ -55,6 +55,9 @@ func (m *member) keepClaim(ctx context.Context) error {
 
 	err = m.patchClaim(ctx, func(claim *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, recordAnnotation, m.record.lasting().String())
+		if claim.Annotations[servedAs] = cmp.Or(claim.Annotations[servedAs], learner); m.spec.Pod.Serving {
+			claim.Annotations[servedAs] = voter
+		}
 	})
 	if err != nil || m.claim.Status.Phase != corev1.ClaimBound || m.claim.Spec.Resources.Requests.Storage().Cmp(size) >= 0 {
 		return err

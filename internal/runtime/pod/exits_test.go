@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/test/endings"
@@ -29,9 +28,9 @@ func TestLastExitIsEtcdsReason(t *testing.T) {
 	defer kubelet.Close()
 
 	m := servedMember(t)
-	m.pod = decode[corev1.Pod](t, `{metadata: {name: store-1-0, namespace: default}}`)
+	m.pod = decode[corev1.Pod](t, `{metadata: {name: store-1-0, namespace: store}, spec: {containers: [{name: etcd, image: etcd}]}}`)
 	m.Runtime = &Runtime{
-		client: fake.NewClientBuilder().WithObjects(m.pod).Build(),
+		client: realAPI(t, m.pod),
 		logs:   must.Have(kubernetes.NewForConfig(&rest.Config{Host: kubelet.URL, QPS: -1}))(t),
 	}
 	for i, ending := range endings.All(t) {

@@ -13,19 +13,33 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/retention"
 )
 
-// retiredAt is when a removed member's claim was first found, from which its age counts.
-const retiredAt = "etcdplan.dev/retired-at"
+const (
+	// retiredAt is when a removed member's claim was first found, from which its age counts.
+	retiredAt = "etcdplan.dev/retired-at"
+	// servedAs is the most that a claim's member has been. A claim that was retired without it goes only by age.
+	servedAs       = "etcdplan.dev/served-as"
+	voter, learner = "voter", "learner"
+)
 
-// connector reaches the member's cluster.
-type connector func(context.Context) (etcd.Cluster, error)
+// observer asks every member of the cluster.
+type observer func(context.Context) (map[string]planner.Answer, error)
+
+func (m *member) observe(ctx context.Context) (map[string]planner.Answer, error) {
+	members, err := m.connectToEtcd(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer members.Close()
+	return members.Observe(ctx, []string{m.clientURL()}), nil
+}
 
 // tendRetired expires the claims of removed members, and reports those that only a person may delete:
 // a former cluster's, and any that a person has labelled. Each member at rest does so, also with no plan.
-func (m *member) tendRetired(ctx context.Context, connect connector) (*v1.KeptData, error) {
+func (m *member) tendRetired(ctx context.Context, observe observer) (*v1.KeptData, error) {
 	var claims corev1.PersistentVolumeClaimList
 	if err := m.client.List(ctx, &claims, append(m.selection(), client.HasLabels{retiredLabel})...); err != nil {
 		return m.reported.KeptData, err
@@ -47,11 +61,15 @@ func (m *member) tendRetired(ctx context.Context, connect connector) (*v1.KeptDa
 	if len(names) > 0 {
 		kept = &v1.KeptData{Where: "the claims " + strings.Join(names, ", "), Bytes: bytes}
 	}
-	return kept, m.expire(ctx, connect, removed)
+	if m.spec.Released {
+		return kept, nil
+	}
+	return kept, m.expire(ctx, observe, removed)
 }
 
 // expire keeps a claim for each voter, so that one replacement of all members deletes none.
-func (m *member) expire(ctx context.Context, connect connector, removed []corev1.PersistentVolumeClaim) error {
+// Learners are counted apart, so that failed joins do not push out a voter's data.
+func (m *member) expire(ctx context.Context, observe observer, removed []corev1.PersistentVolumeClaim) error {
 	since := map[string]time.Time{}
 	for i := range removed {
 		claim := &removed[i]
@@ -73,24 +91,26 @@ func (m *member) expire(ctx context.Context, connect connector, removed []corev1
 	}
 
 	journal, err := read[v1.EtcdJournal](ctx, m.client, m.cluster, m.Name)
-	if err != nil || journal.Spec.ClusterID != m.record.ClusterID {
+	// Nothing here can read a claim's revision, so any doubt about the cluster's data keeps them all.
+	if rewind := journal.Spec.Rewind; err != nil || journal.Spec.ClusterID != m.record.ClusterID || journal.Spec.Divergence != nil || rewind != nil && rewind.AcceptedAt == nil {
 		return err
 	}
-	members, err := connect(ctx)
+	answers, err := observe(ctx)
 	if err != nil {
 		return err
 	}
-	defer members.Close()
-	live, whole := retention.Whole(members.Observe(ctx, []string{m.clientURL()}))
+	live, whole := retention.Whole(answers)
 	if !whole || live.ClusterID != m.record.ClusterID {
 		return nil
 	}
 	slices.SortFunc(removed, func(a, b corev1.PersistentVolumeClaim) int {
 		return cmp.Or(since[b.Name].Compare(since[a.Name]), b.CreationTimestamp.Compare(a.CreationTimestamp.Time))
 	})
-	for i, claim := range removed {
+	room := map[string]int{voter: max(retention.Count, len(live.Members)), learner: retention.Count, "": len(removed)}
+	for _, claim := range removed {
+		room[claim.Annotations[servedAs]]--
 		hasLastSnapshot := journal.Spec.Snapshot != nil && strings.HasPrefix(journal.Spec.Snapshot.Location, claim.Name+":")
-		if !hasLastSnapshot && (isOld(claim) || i >= max(retention.Count, len(live.Members))) {
+		if !hasLastSnapshot && (isOld(claim) || room[claim.Annotations[servedAs]] < 0) {
 			ctrl.LoggerFrom(ctx).Info("deleting the expired volume of a removed member", "claim", claim.Name)
 			err = errors.Join(err, m.remove(ctx, &claim))
 		}

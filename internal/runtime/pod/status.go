@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/platform"
@@ -123,8 +122,7 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	}
 
 	if status.KeptData = m.reported.KeptData; m.record.Served && m.next == restInterval && kube.IsReady(m.pod) {
-		connect := func(ctx context.Context) (etcd.Cluster, error) { return m.connectToEtcd(ctx) }
-		if status.KeptData, err = m.tendRetired(ctx, connect); err != nil {
+		if status.KeptData, err = m.tendRetired(ctx, m.observe); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "could not expire the volumes of removed members")
 		}
 	}

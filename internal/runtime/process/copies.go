@@ -10,12 +10,11 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/retention"
-	"github.com/etcdplan/etcdplan/internal/runner"
 )
 
 func (h *host) copies() retention.Host {
 	return retention.Host{
-		RemovedPrefix: h.dataDir() + ".removed-", Database: runner.Database(""),
+		RemovedPrefix: h.dataDir() + ".removed-", MemberDir: "member",
 		SnapshotsDir: filepath.Join(h.dir, "snapshots"), MemberID: h.truth.MemberID, ClientURL: h.client.url,
 	}
 }
@@ -31,7 +30,9 @@ func (h *host) expireCopies(ctx context.Context) {
 	if slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || h.truth.Config == nil }) {
 		members := etcd.NewClient(h.runtime.options.ClientTLS)
 		defer members.Close()
-		_, err = h.sweeper.Sweep(ctx, members, h.runtime.Endpoints(h.cluster), h.copies(), time.Now())
+		_, err = h.sweeper.Sweep(members.Observe(ctx, h.runtime.Endpoints(h.cluster)), h.copies(), &h.clocks, time.Now())
+	} else {
+		h.clocks.LeftAt = time.Time{}
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "could not expire the copies of etcd's data", "host", h.key.Name)

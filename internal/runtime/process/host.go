@@ -44,6 +44,7 @@ type host struct {
 	startAt    time.Time
 	fallback   *fallback
 	sweeper    retention.Sweeper
+	clocks     retention.Clocks
 	sweptAt    time.Time
 
 	mu       sync.Mutex
@@ -53,6 +54,7 @@ type host struct {
 
 func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, error) {
 	h := &host{runtime: r, cluster: cluster, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
+	h.clocks.Begin(time.Now())
 	h.checks = newChecks(r.checker, h.nudge)
 
 	pair, err := r.options.Authority.Issue(key.Name, []string{"127.0.0.1", "::1", "localhost"})

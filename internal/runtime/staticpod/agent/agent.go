@@ -60,13 +60,16 @@ type agent struct {
 	vacancy *v1.Vacancy
 
 	standby posting
-	// aloneSince is when a standby last found the agent gone.
-	aloneSince time.Time
+	// standsIn is true in a standby that has found no agent at its last look.
+	standsIn bool
 	// program is the agent's own binary.
 	program string
 
 	sweeper retention.Sweeper
 	sweptAt time.Time
+	// kept are the copies that the last sweep has left to a person, and sweepFault is its error.
+	kept       []string
+	sweepFault string
 
 	progress progress
 	joiner   joiner
@@ -160,6 +163,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		spec = &v1.EtcdMemberSpec{}
 	}
 	a.vacancy = spec.Vacancy
+	if a.journal.Retention.Begin(time.Now()); a.link != nil {
+		a.journal.AloneSince = time.Time{}
+	}
 
 	err = a.putBack(joinerFile, etcdFile)
 	seen := a.look(ctx)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -15,15 +16,15 @@ import (
 
 func (a *agent) copies() retention.Host {
 	return retention.Host{
-		RemovedPrefix: filepath.Join(a.DataDir, "removed-"), Database: filepath.Join("snap", "db"),
-		SnapshotsDir: filepath.Join(a.StateDir, "snapshots"), MemberID: a.journal.Member.Peer.ID,
+		RemovedPrefix: filepath.Join(a.DataDir, "removed-"),
+		SnapshotsDir:  filepath.Join(a.StateDir, "snapshots"), MemberID: a.journal.Member.Peer.ID,
 	}
 }
 
 // hasCopiesToExpire is false on a host that has been released.
 func (a *agent) hasCopiesToExpire() bool {
 	copies, _ := a.copies().Copies() // the sweep reports the error
-	return a.journal.Managed && len(copies) > 0
+	return a.journal.Managed && slices.ContainsFunc(copies, func(c retention.Copy) bool { return !slices.Contains(a.kept, c.Path) })
 }
 
 // expireCopies keeps out of the way of a step, since a member that is down takes seconds to ask.
@@ -40,7 +41,7 @@ func (a *agent) expireCopies(ctx context.Context, seen *view) {
 	copies, err := host.Copies()
 	// A member's snapshots are the plan's to keep.
 	if err == nil && !slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || !seen.etcdServes() }) {
-		a.sweeper = retention.Sweeper{}
+		a.sweeper, a.kept, a.journal.Retention.LeftAt = retention.Sweeper{}, nil, time.Time{}
 		return
 	}
 
@@ -50,9 +51,13 @@ func (a *agent) expireCopies(ctx context.Context, seen *view) {
 	}
 	members := etcd.NewClient(a.credentials)
 	defer members.Close()
-	swept, err := a.sweeper.Sweep(ctx, members, clientURLs, host, time.Now())
-	if err != nil {
-		a.Log.Error(err, "could not expire the copies of etcd's data")
+	swept, err := a.sweeper.Sweep(members.Observe(ctx, clientURLs), host, &a.journal.Retention, time.Now())
+	if err != nil && err.Error() != a.sweepFault {
+		a.sweepFault = err.Error()
+		a.Log.Error(err, "could not expire every copy of etcd's data")
+	}
+	if swept.Whole {
+		a.kept = swept.Kept
 	}
 	if len(swept.Deleted) > 0 {
 		a.Log.Info("deleted expired copies of etcd's data", "paths", swept.Deleted)
@@ -73,21 +78,26 @@ func (a *agent) handOverCopies() {
 	}
 }
 
-// keptData is what restores have set aside, or nil.
+// keptData is what restores have set aside, with the copies that do not expire. It is nil if there is none.
 func (a *agent) keptData() *v1.KeptData {
-	pattern := filepath.Join(a.DataDir, "before-restore-*")
-	dirs, _ := filepath.Glob(pattern) // the pattern is sound
-	if len(dirs) == 0 {
+	var kept v1.KeptData
+	var places []string
+	for _, pattern := range slices.Concat([]string{filepath.Join(a.DataDir, "before-restore-*")}, a.kept) {
+		paths, _ := filepath.Glob(pattern) // the pattern is sound
+		if len(paths) > 0 {
+			places = append(places, pattern)
+		}
+		for _, path := range paths {
+			_ = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error { // a person may be deleting it
+				if err == nil && !info.IsDir() {
+					kept.Bytes += info.Size()
+				}
+				return err
+			})
+		}
+	}
+	if kept.Where = strings.Join(places, ", "); kept.Where == "" {
 		return nil
 	}
-	kept := &v1.KeptData{Where: pattern}
-	for _, dir := range dirs {
-		_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error { // a person may be deleting it
-			if err == nil && !info.IsDir() {
-				kept.Bytes += info.Size()
-			}
-			return err
-		})
-	}
-	return kept
+	return &kept
 }

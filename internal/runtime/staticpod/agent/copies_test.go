@@ -13,7 +13,6 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
-	"k8s.io/client-go/rest"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/child"
@@ -57,13 +56,16 @@ func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
 func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	h := newBlankHost(t)
 	h.journal.ClientURLs = []string{h.unusedURL()}
-	longAgo := time.Now().Add(-2 * retention.Age)
-	saved := filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", longAgo))
-	h.writeRevision(saved, 1)
-	h.must(os.Chtimes(saved, time.Time{}, longAgo))
-	for i := range retention.Count + 1 {
-		h.writeRevision(filepath.Join(h.DataDir, fmt.Sprintf("removed-a%d-%d", i, longAgo.Unix()), "snap", "db"), 1)
+	longAgo, live := time.Now().Add(-2*retention.Age), t.TempDir()
+	h.journal.Retention = retention.Clocks{Since: longAgo, LeftAt: longAgo}
+	cluster := h.startRealEtcd(live, h.journal.ClientURLs[0])
+	h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name(h.etcd.Ask(t.Context(), h.journal.ClientURLs[0]).ClusterID, longAgo)), 1)
+	for i, wal := range []string{filepath.Join(live, "member", "wal"), "lost"} {
+		removed := filepath.Join(h.DataDir, fmt.Sprintf("removed-a%d-%d", i, longAgo.Unix()))
+		h.writeRevision(filepath.Join(removed, "snap", "db"), 1)
+		h.must(os.Symlink(wal, filepath.Join(removed, "wal")))
 	}
+	cluster.Signal(syscall.SIGSTOP)
 	h.write(filepath.Join(h.DataDir, "before-restore-20200101T000000.000Z", "snap", "db"), "12345")
 	left := func() int { return len(must.Have(h.copies().Copies())(t)) }
 
@@ -78,27 +80,41 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 		standby.sweptAt = time.Time{}
 		h.must(standby.standIn(t.Context()))
 	}
-	cluster := h.startRealEtcd(t.TempDir(), h.journal.ClientURLs[0])
-	cluster.Signal(syscall.SIGSTOP)
 	sweep()
-	expect(t, "copies while the cluster is down", left(), retention.Count+2)
+	expect(t, "copies while the cluster is down", left(), 3)
 
 	// The cluster has been whole for long enough at the last of these sweeps.
 	cluster.Signal(syscall.SIGCONT)
 	for _, ago := range []time.Duration{retention.Settle, retention.Settle / 2} {
-		must.Have(standby.sweeper.Sweep(t.Context(), h.etcd, h.journal.ClientURLs, retention.Host{}, time.Now().Add(-ago)))(t)
+		must.Have(standby.sweeper.Sweep(h.etcd.Observe(t.Context(), h.journal.ClientURLs), retention.Host{}, &retention.Clocks{}, time.Now().Add(-ago)))(t)
 	}
 	sweep()
-	expect(t, "copies while the cluster is whole", left(), 0)
+	expect(t, "copies while the cluster is whole", left(), 1)
 	expect(t, "the files afterwards", h.files(), nil)
-	expect(t, "what a restore set aside", h.keptData().Bytes, 5)
+	expectText(t, standby.keptData().Where, "before-restore-*", "removed-a1-")
+}
+
+func TestAStandbyLeavesAMemberAfterAnAgeDespiteReboots(t *testing.T) {
+	h := newHost(t)
+	h.must(os.RemoveAll(filepath.Join(h.DataDir, "member")))
+	h.startRealEtcd(h.DataDir, h.journal.Member.Peer.ClientURL)
+	h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", time.Now())), 1)
+	h.report(v1.EtcdMemberSpec{})
+	h.handOverCopies()
+	for _, want := range [][]string{{etcdFile, standbyName + ".yaml"}, {etcdFile}} {
+		standby := newAgent(h.Options, nil)
+		t.Cleanup(standby.close)
+		h.must(standby.standIn(t.Context()))
+		expect(t, "the files", h.files(), want)
+		standby.journal.AloneSince = standby.journal.AloneSince.Add(-retention.Age)
+		h.must(standby.journal.save())
+	}
 }
 
 func TestAnAgentThatIsStoppedLeavesItsCopiesToAStandby(t *testing.T) {
 	for released, want := range map[bool][]string{false: {etcdFile, standbyName + ".yaml"}, true: {etcdFile}} {
 		h := newHost(t)
 		h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", time.Now())), 1)
-		h.link.config = &rest.Config{}
 		h.link.latestSpec.Store(&v1.EtcdMemberSpec{Released: released})
 		stopped, stop := context.WithCancel(t.Context())
 		stop()

@@ -15,7 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"k8s.io/client-go/rest"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -80,12 +80,12 @@ spec:
 
 // boot starts an agent that remembers only what is on disk.
 func (h *host) boot(options Options) {
-	link := &Link{options: options, client: fake.NewClientBuilder().Build()}
+	link, err := NewLink(&rest.Config{Host: h.unusedURL()}, options)
+	h.must(err)
 	link.syncedAt.Store(new(time.Now()))
 	link.ownPod.Store(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "controller"}}}})
 	h.agent = newAgent(options, link)
 	h.t.Cleanup(h.close)
-	var err error
 	h.journal, err = h.loadJournal()
 	h.must(err)
 }

@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/retention"
 )
 
 const journalFormat = 1
@@ -40,7 +41,10 @@ type journal struct {
 	// OwnDisk means that the data directory has been a disk of its own, which may mount late.
 	OwnDisk bool `json:"ownDisk,omitempty"`
 	// ClientURLs are the members' as last confirmed. A node that has left asks them whether the cluster works.
-	ClientURLs []string `json:"clientURLs,omitempty"`
+	ClientURLs []string         `json:"clientURLs,omitempty"`
+	Retention  retention.Clocks `json:"retention,omitzero"`
+	// AloneSince is when a standby first found the agent gone.
+	AloneSince time.Time `json:"aloneSince,omitzero"`
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`

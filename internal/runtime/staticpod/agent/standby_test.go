@@ -9,9 +9,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const adoptedImage = "mirror.example.com/etcd:3.6.5-1"
@@ -72,9 +75,16 @@ func TestAStandbyThatStartsInNeitherWayIsReported(t *testing.T) {
 	h.useSmallProgram()
 	spec := v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.7.4")}}
 	mirror := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, Name: h.mirrorName(standbyName)}}
-	h.must(h.link.client.Create(t.Context(), mirror))
+	mirror.Spec.Containers = []corev1.Container{{Name: standbyContainer, Image: "controller"}}
+	t.Chdir("../../../../test/kubeserver")
+	h.link.client = must.Have(client.NewWithWatch(kubeserver.Start(t, t.TempDir()).Config, client.Options{}))(t)
+	for _, object := range []client.Object{
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: h.Namespace}}, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, Name: "default"}}, mirror,
+	} {
+		h.must(h.link.client.Create(t.Context(), object))
+	}
 	failWith := func(state corev1.ContainerState) *v1.NoStandby {
-		mirror.Status = corev1.PodStatus{Phase: corev1.PodPending, ContainerStatuses: []corev1.ContainerStatus{{Image: "controller", State: state}}}
+		mirror.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: standbyContainer, Image: "controller", State: state}}
 		h.must(h.link.client.Status().Update(t.Context(), mirror))
 		h.standby.missingSince = time.Now().Add(-2 * standbyStartsWithin)
 		return h.report(spec).NoStandby

@@ -36,7 +36,7 @@ func RunStandby(ctx context.Context, options Options) error {
 		pause := standbyInterval
 		if err := a.standIn(ctx); err != nil {
 			a.Log.Error(err, "could not stand in for the agent")
-		} else if !a.aloneSince.IsZero() && a.journal.Step == nil {
+		} else if a.standsIn && a.journal.Step == nil {
 			pause = idleInterval
 		}
 		select {
@@ -61,14 +61,11 @@ func (a *agent) showItRuns() (unlock func()) {
 // standIn holds the lock for one tick only, so that an agent that starts gets it.
 func (a *agent) standIn(ctx context.Context) error {
 	unlock, err := a.lockState()
-	if unlock == nil {
-		a.progress, a.aloneSince = progress{}, time.Time{}
+	if a.standsIn = unlock != nil; !a.standsIn {
+		a.progress = progress{}
 		return err
 	}
 	defer unlock()
-	if a.aloneSince.IsZero() {
-		a.aloneSince = time.Now()
-	}
 	// What a full disk kept out of the file still holds, unless an agent has written since.
 	if stored, err := a.loadJournal(); err != nil {
 		return err
@@ -87,7 +84,10 @@ func (a *agent) standIn(ctx context.Context) error {
 // standDownIfDone has the standby remove itself. On a node that keeps its member, it waits only
 // for a while: the agent may have gone because the node is about to leave, or with the controller.
 func (a *agent) standDownIfDone(seen *view) {
-	stays := seen.etcdServes() && time.Since(a.aloneSince) > retention.Age
+	if a.journal.AloneSince.IsZero() {
+		a.journal.AloneSince = time.Now()
+	}
+	stays := seen.etcdServes() && time.Since(a.journal.AloneSince) > retention.Age
 	if a.journal.Step == nil && (stays || !a.hasCopiesToExpire()) {
 		a.dismissStandby()
 	}
