@@ -30,9 +30,10 @@ func (s *pass) runHealthClocks() {
 		case m.UnhealthySince == nil:
 			m.UnhealthySince = s.stamp()
 		}
-		if !m.dataLost || s.journal.Stopped {
+		// Each start of etcd on an empty directory makes it look present for a moment, which does not stop this clock.
+		if s.journal.Stopped || !m.dataLost && (m.answer != nil || m.host == nil || !m.host.RunnerUp) {
 			m.DataLostSince = nil
-		} else if m.DataLostSince == nil {
+		} else if m.dataLost && m.DataLostSince == nil {
 			m.DataLostSince = s.stamp()
 		}
 		s.followLapse(m)

@@ -133,7 +133,7 @@ func (s *pass) outlook(m *member) string {
 		return fmt.Sprintf("Bring %s back, or have the controller of its membership replace it", m.name())
 	case !s.isStaying(m):
 		return fmt.Sprintf("Unless %s returns, it is removed first", m.name())
-	case m.DataLostSince != nil && s.plan.Policy != v1.ReplaceManual:
+	case m.dataLost && m.DataLostSince != nil && s.plan.Policy != v1.ReplaceManual:
 		return fmt.Sprintf("If its disk has yet to mount, mount it; otherwise %s is replaced at %s", m.name(), clock(m.DataLostSince.Add(s.diskWait())))
 	case m.dataLost || m.foreign || s.isSuspect(m):
 		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m.name())

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -54,6 +55,8 @@ func (c *cluster) between(first, second v1.Action) (took time.Duration) {
 func TestAStalledLearnerInAStaticPodIsRestarted(t *testing.T) {
 	c := newCluster(t, 3, v36, allMembers)
 	c.adopt()
+	// No disk mounts late here.
+	c.edit(func(s *spec) { s.Replacement.UnhealthyFor = &metav1.Duration{Duration: time.Second} })
 	n := c.nodes[2]
 	restarts := func() int { return strings.Count(n.logs(), "the learner has caught up, but serves nobody") }
 
