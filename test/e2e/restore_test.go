@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/test/must"
+	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 const snapshotFile = stateDir + "/recovery.db"
@@ -24,6 +25,12 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 	c.adoptWith()
 	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
 
+	var peers []string
+	for _, n := range c.nodes {
+		peers = append(peers, "--peer", n.name+"="+strings.TrimSuffix(n.etcdURL, "2379")+"2380")
+	}
+	older, olderPickedUp := c.snapshotBetweenWrites("older")
+
 	c.scenario("TwoNodesLoseTheirData", func(t *testing.T) {
 		saved, pickedUp := c.snapshotBetweenWrites("disks")
 		for _, n := range []*node{n2, n3} {
@@ -31,10 +38,6 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		}
 		n1.awaitNoQuorum()
 
-		var peers []string
-		for _, n := range c.nodes {
-			peers = append(peers, "--peer", n.name+"="+strings.TrimSuffix(n.etcdURL, "2379")+"2380")
-		}
 		expectText(t, n1.restore(saved, peers...), "Its former data is in /var/lib/etcd/before-restore-")
 		n2.restore(saved, peers...)
 		n3.restore(saved, peers...)
@@ -43,6 +46,16 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		untouched := c.untouched(c.nodes)
 		expectText(t, n1.restore(saved, peers...), "Nothing changed")
 		must.Check(t, untouched())
+	})
+
+	c.scenario("AnOlderSnapshotIsRestoredNext", func(t *testing.T) {
+		served := n1.awaitQuorum().Revision
+		n3.sh(loseDisk)
+		for _, n := range c.nodes {
+			n.restore(older, append(peers, "--force")...)
+		}
+		olderPickedUp(n1, n2, n3)
+		expect(t, "the revision has risen", n1.awaitQuorum().Revision > served, true)
 	})
 
 	c.scenario("ThePlanStillRollsOut", func(*testing.T) {
@@ -68,6 +81,24 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		}
 		pickedUp(n1, c.join("n4"), c.join("n5"))
 	})
+}
+
+// The kubelet makes the Job's directory, which must be open to etcd's user.
+func TestPodsSnapshotOnTheirVolume(t *testing.T) {
+	c := newPodCluster(t)
+	store := s3server.Start(t, hubAddress)
+	c.enter(t, "volume")
+	c.putSecret("bucket", store.Secret())
+	c.apply(inPods(alone, toVersion(v35)))
+	c.awaitReady()
+	n, dir := c.volumeOf(c.oldestMember())
+
+	c.edit(toVersion(v36))
+	kept := filepath.Base(c.awaitReady().Status.Snapshot)
+	c.edit(toVersion(v37), uploadingTo(store.URL("etcd"), 5))
+	c.awaitReady()
+	expect(t, "objects", len(objectsIn(t, store)), 1)
+	expect(t, "the volume's snapshots", strings.Fields(n.sh(`ls -A "$1"/snapshots`, dir)), []string{kept})
 }
 
 // snapshotBetweenWrites returns a snapshot, and a check that the plan is met by a new

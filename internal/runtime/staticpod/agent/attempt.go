@@ -46,7 +46,9 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 		return 0
 	}
 	holds := restore.Origin(r.DataDir)
-	begun := find(func(m restore.Member) bool { return m.Token == holds || r.unfinished != nil && m.Token == r.unfinished.Token })
+	begun := find(func(m restore.Member) bool {
+		return m.Token == holds || r.unfinished != nil && m.Token == r.unfinished.Token
+	})
 	peers, highest := map[string]int{}, 0
 	for name, clusterID := range r.peersClusters(ctx) {
 		peers[name] = find(func(m restore.Member) bool { return m.ClusterID() == clusterID })

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"net/http"
@@ -13,8 +14,10 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // writeUpTo stands in for an etcd that has run on a database.
@@ -53,13 +56,20 @@ type peer struct {
 func newPeers(t *testing.T, names ...string) (hosts []*peer, peers map[string]string) {
 	t.Parallel()
 	peers = map[string]string{}
+	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)
 	for _, name := range names {
 		p := &peer{host: newHost(t)}
-		port := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, _ *http.Request) {
+		port := httptest.NewUnstartedServer(http.HandlerFunc(func(response http.ResponseWriter, _ *http.Request) {
 			if p.up {
 				response.Header().Set("X-Etcd-Cluster-ID", p.clusterID)
 			}
 		}))
+		p.write(p.pkiPath("ca.crt"), string(authority.CertPEM()))
+		p.must(must.Have(authority.Issue(name, []string{"127.0.0.1"}))(t).Write(p.PKIDir, "peer"))
+		own := must.Have(pki.LoadClientTLS(p.pkiPath("ca.crt"), p.pkiPath("peer.crt"), p.pkiPath("peer.key")))(t)
+		pair := must.Have(tls.LoadX509KeyPair(p.pkiPath("peer.crt"), p.pkiPath("peer.key")))(t)
+		port.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: own.RootCAs, ClientAuth: tls.RequireAndVerifyClientCert}
+		port.StartTLS()
 		t.Cleanup(port.Close)
 		p.write(p.manifestPath(etcdFile), strings.Replace(p.original, "    - --data-dir", "    - --name="+name+"\n    - --initial-advertise-peer-urls="+port.URL+"\n    - --data-dir", 1))
 		hosts, peers[name] = append(hosts, p), port.URL

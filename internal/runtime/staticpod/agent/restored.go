@@ -98,8 +98,8 @@ func (a *agent) takeUp(note *restoreNote) error {
 	known.HadData, known.Unexplained = true, false
 	a.journal = &journal{
 		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, OwnDisk: old.OwnDisk,
-		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
+		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 	}
 	a.changes, a.last = map[string]*change{}, lastSeen{}
 	if err := a.journal.save(); err != nil {
