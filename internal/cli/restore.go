@@ -106,7 +106,7 @@ func printRecovered(out io.Writer, done agent.Recovered) {
 	if !db.Sealed {
 		say(out, "That is a member's own database, which has no digest. Its pages and records were checked instead.")
 	}
-	if db.Alarmed {
+	if db.Corrupt {
 		say(out, "The snapshot's CORRUPT alarm is cleared.")
 	}
 	if added := member.NewAdmins(db); len(added) > 0 {

@@ -101,6 +101,8 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 	switch {
 	case err == nil && !differs:
 		return nil
+	case errors.Is(unsure, errTaken) && !differs:
+		return err // whose it is cannot be told yet
 	case unsure != nil:
 		return unsure
 	case taken && differs:

@@ -21,11 +21,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
-// Shares of the quota: a larger database is shrunk, and one that stays larger is refused.
-const shrinkAbove, refuseAbove = 0.8, 0.95
+// fullAbove is the share of its quota above which a database has no room to speak of.
+const fullAbove = 0.95
 
-// ErrAlarmed is for a caller to refuse a database with, since only a person can tell which member it is from.
-var ErrAlarmed = errors.New("the cluster had a CORRUPT alarm when the snapshot was taken, so it may hold a member's bad data")
+// ErrCorruptAlarm is for a caller to refuse a database with, since only a person can tell which member it is from.
+var ErrCorruptAlarm = errors.New("the cluster had a CORRUPT alarm when the snapshot was taken, so it may hold a member's bad data")
 
 // NewAdmins are the users that a restore from a database adds.
 func (m Member) NewAdmins(db *source.Database) []string {
@@ -51,13 +51,12 @@ func ready(log *zap.Logger, path string, db *source.Database, member Member) (er
 	auth.Unlock()
 	store.ForceCommit()
 
-	exceeds := func(share float64) bool {
-		return member.Quota > 0 && float64(store.Size()) > share*float64(member.Quota)
-	}
-	if !exceeds(shrinkAbove) {
+	isFull := func() bool { return member.Quota > 0 && float64(store.Size()) > fullAbove*float64(member.Quota) }
+	// A quota that has been raised well above the size has cured the alarm already.
+	if !isFull() && (!db.NoSpace || store.Size() < member.Quota/2) {
 		return nil
 	}
-	if err := shrink(log, store, filepath.Dir(path), member.Revision(db)); err != nil || !exceeds(refuseAbove) {
+	if err := shrink(log, store, filepath.Dir(path), member.Revision(db)); err != nil || !isFull() {
 		return err
 	}
 	return fmt.Errorf("the snapshot's keys alone take %d MiB, so etcd would refuse writes under its quota of %d MiB; raise %s to %d or more",

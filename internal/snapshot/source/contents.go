@@ -21,8 +21,8 @@ type Contents struct {
 	Revision, LastRow int64
 	// Version is the lowest that can read it, if the database says.
 	Version version.Version
-	// Alarmed means that the cluster had a CORRUPT alarm.
-	Alarmed bool
+	// NoSpace and Corrupt are the alarms that the cluster had.
+	NoSpace, Corrupt bool
 	// Auth means that etcd's own auth is on, with these Users.
 	Auth  bool
 	Users []string
@@ -77,7 +77,8 @@ func (c *Contents) note(bucket string, row entry) error {
 	case "alarm":
 		var alarm pb.AlarmMember
 		sound = sound && proto.Unmarshal(row.key, &alarm) == nil
-		c.Alarmed = c.Alarmed || alarm.Alarm == pb.AlarmType_CORRUPT
+		c.NoSpace = c.NoSpace || alarm.Alarm == pb.AlarmType_NOSPACE
+		c.Corrupt = c.Corrupt || alarm.Alarm == pb.AlarmType_CORRUPT
 	case "authUsers":
 		c.Users = append(c.Users, string(row.key))
 	case "auth", "cluster", "meta":

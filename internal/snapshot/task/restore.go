@@ -77,8 +77,8 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 	if err := db.CheckVersion(founder.Version); err != nil {
 		return "", err
 	}
-	if db.Alarmed && !object.AllowCorrupt {
-		return "", fmt.Errorf("%w; use an earlier snapshot, or add allow_corrupt=true to the URL if this one is from a sound member", restore.ErrAlarmed)
+	if db.Corrupt && !object.AllowCorrupt {
+		return "", fmt.Errorf("%w; use an earlier snapshot, or add allow_corrupt=true to the URL if this one is from a sound member", restore.ErrCorruptAlarm)
 	}
 	// The revision is the clock's, which no etcd keeps up with. So it is ahead of whatever an earlier
 	// restore has served, whichever snapshots the two are from.

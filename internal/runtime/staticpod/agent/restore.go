@@ -267,8 +267,8 @@ func (r *recovery) admit(ctx context.Context) error {
 	}
 	// One flag overrides both, so both are told at once.
 	var alarmed, quorate error
-	if r.Database.Alarmed {
-		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this one is from a sound member", restore.ErrAlarmed)
+	if r.Database.Corrupt {
+		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this one is from a sound member", restore.ErrCorruptAlarm)
 	}
 	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).Quorate {
 		quorate = errors.New("etcd on this host has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
