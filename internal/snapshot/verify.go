@@ -9,9 +9,6 @@ import (
 	"hash"
 	"io"
 	"os"
-
-	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // The ways in which a snapshot is damaged.
@@ -97,23 +94,4 @@ func Verify(path string) error {
 	defer func() { _ = file.Close() }()
 	_, err = NewVerifier(file).Finish()
 	return err
-}
-
-// CheckVersion returns why a version of etcd cannot start from a verified snapshot, or nil.
-// etcd itself would take a skipped minor, and 3.5 a newer one, without a word.
-func CheckVersion(path, etcdVersion string) error {
-	series, err := runner.DataVersion(path)
-	if err != nil {
-		return errors.New("the snapshot does not hold a database that etcd can open; use another snapshot")
-	}
-	switch taken, runs := version.Of(series), version.Of(etcdVersion); {
-	case !taken.Known():
-		return nil
-	case runs.Minor < taken.Minor:
-		return fmt.Errorf("the snapshot was taken by etcd %s, which is newer than %s; restore it with etcd %[1]s", series, runs)
-	case runs.Minor > taken.Minor+1:
-		return fmt.Errorf("the snapshot was taken by etcd %s, more than one minor before %s; restore it with etcd %[1]s, and then upgrade", series, runs)
-	default:
-		return nil
-	}
 }
