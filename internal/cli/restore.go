@@ -106,6 +106,13 @@ func printRecovered(out io.Writer, done agent.Recovered) {
 	if !db.Sealed {
 		say(out, "That is a member's own database, which has no digest. Its pages and records were checked instead.")
 	}
+	if db.OneMeta {
+		say(out, "One of its two meta pages is damaged, so it may lack its last 100 ms of writes.")
+	}
+	if done.Unapplied > 0 {
+		say(out, "Its log has %d committed entries that the database lacks, which are NOT restored. To keep them, start etcd on a copy of that data directory, "+
+			"cut off from its peers, which applies them. Stop it, and restore that copy.", done.Unapplied)
+	}
 	if db.Corrupt {
 		say(out, "The snapshot's CORRUPT alarm is cleared.")
 	}

@@ -60,6 +60,7 @@ func newSaveCommand() *cobra.Command {
 func newUploadCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "upload", Short: "Copy a snapshot's file to a bucket"}
 	shelf := shelfFlags(cmd)
+	cmd.Flags().StringVar(&shelf.Owner, "owner", "", "tells the cluster's objects from those of another with the same ID")
 	file := cmd.Flags().String("file", "", "the snapshot")
 	return asTask(cmd, []string{"file", "url"}, func(ctx context.Context) (string, error) {
 		if err := checkShelf(shelf); err != nil {

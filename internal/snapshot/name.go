@@ -2,6 +2,10 @@ package snapshot
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -42,4 +46,18 @@ func Surplus(names []string, newest string, keep int) []string {
 	}
 	older := slices.SortedFunc(maps.Keys(taken), func(a, b string) int { return cmp.Or(taken[a].Compare(taken[b]), cmp.Compare(a, b)) })
 	return older[:max(0, len(older)-max(keep-1, 0))]
+}
+
+// Owner tells clusters of one ID apart, by the key of etcd's CA, which a renewal keeps. It is ""
+// for anything but a certificate.
+func Owner(authorityPEM []byte) string {
+	block, _ := pem.Decode(authorityPEM)
+	if block == nil {
+		return ""
+	}
+	authority, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256(authority.RawSubjectPublicKeyInfo))
 }

@@ -40,6 +40,24 @@ func restoreTakesOtherForms(w *world) {
 	}
 }
 
+func restoreTellsOfTheLog(w *world) {
+	source := newMember(w.T).start(v37)
+	source.process.Stop(patience)
+	behind := must.Have(os.ReadFile(runner.Database(source.dataDir)))(w.T)
+	source.start(v37).fill(20, 10)
+	want, _ := source.contents()
+	source.process.Stop(patience)
+	must.Check(w.T, os.WriteFile(runner.Database(source.dataDir), behind, 0o600))
+	expect(w.T, "it tells of the log", strings.Contains(newIdleHost(w.T, v37, "", "").restore(0, source.dataDir), "entries that the database lacks"), true)
+
+	// This is the command's advice.
+	source.start(v37).process.Stop(patience)
+	h := newIdleHost(w.T, v37, "", "")
+	expect(w.T, "it tells of the log", strings.Contains(h.restore(0, source.dataDir), "entries that the database lacks"), false)
+	got, _ := h.start(v37).contents()
+	expect(w.T, "keys and values", got, want)
+}
+
 func (m *member) expectWritableWithNoAlarm() {
 	m.t.Helper()
 	must.Have(m.client.Put(m.context(), "/after", "the restore"))(m.t)

@@ -13,10 +13,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -79,11 +82,22 @@ func versionsArePruned(w *world) {
 }
 
 func killedUploadsAreDropped(w *world) {
-	for _, name := range []string{named(1), strings.Replace(named(1), "c1", "c2", 1)} {
+	for _, name := range []string{named(1), strings.Replace(named(1), "c1", "c2", 1), snapshot.Name("c1", time.Now())} {
 		must.Have(w.server.Client.CreateMultipartUpload(w.Context(), &s3.CreateMultipartUploadInput{Bucket: &w.server.Bucket, Key: new(w.prefix + "/" + name)}))(w.T)
 	}
 	w.upload(w.synthetic(named(2), 4096)).exits(0)
-	expect(w.T, "unfinished uploads, of which one is another cluster's", w.unfinishedUploads(), 1)
+	expect(w.T, "unfinished uploads, another cluster's and one that may be in flight", w.unfinishedUploads(), 2)
+}
+
+// Two kubeadm clusters whose first nodes had the same address have the same ID.
+func twinsShareAPrefix(w *world) {
+	w.stored(named(1), []byte("with no owner"))
+	ours, theirs := snapshot.Owner(w.server.CAPEM), snapshot.Owner(must.Have(pki.NewAuthority("etcd-ca"))(w.T).CertPEM())
+	for day, owner := range []string{theirs, ours, ours, ours} {
+		size := []int64{4096, multipart}[day%2]
+		w.start("upload", "--file="+w.synthetic(named(day+2), size), "--cluster-id=c1", "--owner="+owner, "--keep=2", "--url="+w.url, w.credentials()).exits(0)
+	}
+	w.expectObjects("/"+named(1), "/"+named(2), "/"+named(4), "/"+named(5))
 }
 
 func lostAnswerCostsNoUpload(w *world) {

@@ -64,6 +64,8 @@ func TestCommands(t *testing.T) {
 		"RestoreLetsItsClientIn":      restoreLetsItsClientIn,
 		"ObjectLockTakesUploads":      objectLockTakesUploads,
 		"VersionsArePruned":           versionsArePruned,
+		"TwinsShareAPrefix":           twinsShareAPrefix,
+		"RestoreTellsOfTheLog":        restoreTellsOfTheLog,
 		"KilledUploadsAreDropped":     killedUploadsAreDropped,
 		"LostAnswerCostsNoUpload":     lostAnswerCostsNoUpload,
 		"BrokenReadIsResumed":         brokenReadIsResumed,

@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
@@ -45,7 +46,7 @@ func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, 
 	if err := p.client.List(ctx, &agents, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName, componentLabel: agentComponent}); err != nil {
 		return fmt.Errorf("uploading the snapshot: %w", err)
 	}
-	progress, err := jobs.Follow(ctx, uploadJob(meta, order, (&sight{pods: agents.Items}).podOn(order.Host, agentComponent)))
+	progress, err := jobs.Follow(ctx, uploadJob(meta, order, snapshot.Owner(p.credentials.authority), (&sight{pods: agents.Items}).podOn(order.Host, agentComponent)))
 	if err != nil {
 		return fmt.Errorf("uploading the snapshot: %w", err)
 	}
@@ -56,7 +57,7 @@ func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, 
 }
 
 // uploadJob is root only to own the file, and sees nothing else of the host.
-func uploadJob(meta metav1.ObjectMeta, order *planner.Upload, agent *corev1.Pod) job.Job {
+func uploadJob(meta metav1.ObjectMeta, order *planner.Upload, owner string, agent *corev1.Pod) job.Job {
 	pod := corev1.PodSpec{
 		NodeName: order.Host, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, SecurityContext: kube.RestrictedPod(),
 		Volumes: []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
@@ -73,7 +74,7 @@ func uploadJob(meta metav1.ObjectMeta, order *planner.Upload, agent *corev1.Pod)
 	file := path.Join("/snapshots", path.Base(order.File))
 	return job.Job{
 		Meta: meta, Bucket: &order.Bucket, Pod: pod,
-		Args:   []string{"upload", "--file=" + file, "--cluster-id=" + order.ClusterID, fmt.Sprint("--keep=", order.Keep)},
+		Args:   []string{"upload", "--file=" + file, "--cluster-id=" + order.ClusterID, "--owner=" + owner, fmt.Sprint("--keep=", order.Keep)},
 		Mounts: []corev1.VolumeMount{{Name: "snapshot", MountPath: file, ReadOnly: true}},
 	}
 }

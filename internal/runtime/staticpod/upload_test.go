@@ -12,7 +12,7 @@ import (
 
 func TestTheUploadCanPullAndReadAsTheAgentCan(t *testing.T) {
 	agent := &corev1.Pod{Spec: corev1.PodSpec{ImagePullSecrets: []corev1.LocalObjectReference{{Name: "registry"}}}}
-	wanted := uploadJob(metav1.ObjectMeta{}, &planner.Upload{Host: "n1", File: "/var/lib/etcdplan/snapshots/c1-20300102T120000.000Z.db"}, agent)
+	wanted := uploadJob(metav1.ObjectMeta{}, &planner.Upload{Host: "n1", File: "/var/lib/etcdplan/snapshots/c1-20300102T120000.000Z.db"}, "ours", agent)
 	if !slices.Equal(wanted.Pod.ImagePullSecrets, agent.Spec.ImagePullSecrets) {
 		t.Errorf("its pull secrets are %v", wanted.Pod.ImagePullSecrets)
 	}

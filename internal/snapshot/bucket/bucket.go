@@ -60,7 +60,7 @@ func (b *Bucket) Close() { _ = b.blobs.Close() }
 
 // Save uploads a snapshot under the prefix, and reads it back. It succeeds without writing
 // if the very same snapshot has that name already.
-func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error {
+func (b *Bucket) Save(ctx context.Context, stream io.Reader, name, owner string) error {
 	// Some stores ignore the condition on the upload.
 	existing, err := b.list(ctx, name)
 	if err != nil {
@@ -81,6 +81,9 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name string) error 
 	var unsure error
 	if !taken {
 		options := &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: partsInFlight, IfNotExist: true}
+		if owner != "" {
+			options.Metadata = map[string]string{ownerKey: owner}
+		}
 		if err := b.blobs.Upload(lingering, key, verified, options); err != nil {
 			if lingering.Err() != nil {
 				b.dropParts(ctx, key, err)

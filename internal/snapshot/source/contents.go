@@ -26,23 +26,32 @@ type Contents struct {
 	// Auth means that etcd's own auth is on, with these Users.
 	Auth  bool
 	Users []string
+	// Members is how many the cluster had.
+	Members int
+
+	// applied is the index of the last entry of the log that is in the database.
+	applied uint64
 }
 
-// RevisionOf is that of a member's database, which an etcd may have open. It is as much as
-// can be read, and so 0 for a file that is missing or ruined.
-func RevisionOf(path string) int64 {
+// Revision is that of a snapshot or a member's database, which an etcd may have open. With an
+// error, it is as much as could be read.
+func Revision(path string) (int64, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return 0
+		return 0, err
 	}
 	defer func() { _ = file.Close() }()
-	var contents Contents
-	if info, err := file.Stat(); err == nil {
-		if p, err := openPages(file, info.Size()); err == nil {
-			_ = contents.read(p, true)
-		}
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
 	}
-	return contents.Revision
+	p, err := openPages(file, info.Size())
+	if err != nil {
+		return 0, err
+	}
+	var contents Contents
+	err = contents.read(p, true)
+	return contents.Revision, err
 }
 
 // read checks every page and record, unless it is to skim the keys.
@@ -79,6 +88,8 @@ func (c *Contents) note(bucket string, row entry) error {
 		sound = sound && proto.Unmarshal(row.key, &alarm) == nil
 		c.NoSpace = c.NoSpace || alarm.Alarm == pb.AlarmType_NOSPACE
 		c.Corrupt = c.Corrupt || alarm.Alarm == pb.AlarmType_CORRUPT
+	case "members":
+		c.Members++
 	case "authUsers":
 		c.Users = append(c.Users, string(row.key))
 	case "auth", "cluster", "meta":
@@ -97,6 +108,10 @@ func (c *Contents) noteSetting(name string, value []byte) {
 	case "clusterVersion", "storageVersion":
 		if v := version.Of(string(value)); c.Version.Less(v) {
 			c.Version = v
+		}
+	case "consistent_index":
+		if len(value) == 8 {
+			c.applied = binary.BigEndian.Uint64(value)
 		}
 	case "authEnabled":
 		c.Auth = string(value) == "\x01"

@@ -14,8 +14,9 @@ import (
 const (
 	magic = 0xED0CDAED
 	// headerSize is that of a page's header, of each entry after it, and of a bucket's header.
-	headerSize = 16
-	metaSize   = 64
+	headerSize    = 16
+	metaSize      = 64
+	usualPageSize = 4096
 
 	branchPage, leafPage, metaPage, freelistPage = 0x01, 0x02, 0x04, 0x10
 	bucketEntry                                  = 0x01
@@ -36,6 +37,8 @@ type pages struct {
 	root, freelist uint64
 	// taken has an entry for each page, so that none is reached twice.
 	taken []bool
+	// oneMeta means that the other meta page is damaged.
+	oneMeta bool
 }
 
 // entry is a key with its value. A bucket's value says where its entries are.
@@ -48,9 +51,9 @@ func isDatabase(head []byte) bool {
 	return len(head) >= headerSize+4 && native.Uint32(head[headerSize:]) == magic
 }
 
-// openPages takes the later of the two meta pages.
+// openPages takes the later of the meta pages that are whole, as bbolt does.
 func openPages(file io.ReaderAt, size int64) (*pages, error) {
-	p := &pages{file: file}
+	p := &pages{file: file, pageSize: usualPageSize}
 	var count, latest uint64
 	for id := range uint64(2) {
 		page := make([]byte, headerSize+metaSize)
@@ -59,6 +62,10 @@ func openPages(file io.ReaderAt, size int64) (*pages, error) {
 		}
 		meta, sum := page[headerSize:], fnv.New64a()
 		_, _ = sum.Write(meta[:56])
+		if sum.Sum64() != native.Uint64(meta[56:]) && !p.oneMeta {
+			p.oneMeta = true
+			continue
+		}
 		p.pageSize = uint64(native.Uint32(meta[8:]))
 		if native.Uint64(page) != id || native.Uint16(page[8:]) != metaPage || sum.Sum64() != native.Uint64(meta[56:]) || p.pageSize < 512 {
 			return nil, errPages

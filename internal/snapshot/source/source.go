@@ -14,6 +14,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,9 +23,11 @@ import (
 
 var errNoDatabase = errors.New("the snapshot is cut short, or does not hold a database that etcd can open; decrypt it if it is encrypted, or else use another full snapshot")
 
-// dataLayouts are where the database is in a data directory, in its member directory or one that
-// was set aside, and in the directory above, as with k3s and etcd-druid.
-var dataLayouts = []string{"member/snap/db", "snap/db", "*/member/snap/db"}
+// layouts are where a directory has databases: as its own files, as a data directory, as a member
+// directory or one that was set aside, and as the directory above, as with k3s and etcd-druid.
+var layouts = []string{"*", "member/snap/db", "snap/db", "*/member/snap/db"}
+
+var besideMember = regexp.MustCompile(`^/(member/snap|removed-[^/]*|before-restore-[^/]*)/`)
 
 // Database is a plain file that has passed every check.
 type Database struct {
@@ -38,6 +41,8 @@ type Database struct {
 	// Sealed means that it came with etcd's digest. A member's own database has none, so damage
 	// within a value cannot be seen.
 	Sealed bool
+	// OneMeta means that one of its two meta pages is damaged, so that it may lack its last transaction.
+	OneMeta bool
 
 	checked fs.FileInfo
 }
@@ -118,7 +123,7 @@ func (d *Database) check() error {
 		return err
 	}
 
-	if d.Sealed {
+	if d.OneMeta = p.oneMeta; d.Sealed {
 		d.Digest, err = snapshot.NewVerifier(file).Finish()
 	} else {
 		sum := sha256.New()
@@ -159,13 +164,18 @@ func choose(source string) (found, error) {
 		}
 	}
 
-	// A data directory also holds what was set aside, and databases that a leader has sent.
-	members := slices.DeleteFunc(slices.Clone(all), func(f found) bool { return !strings.HasSuffix("/"+f.name, "/"+dataLayouts[0]) })
+	for _, member := range all {
+		// A data directory also holds what was set aside, and databases that a leader has sent.
+		dataDir, isMember := strings.CutSuffix("/"+member.String(), "/member/snap/db")
+		if isMember && !slices.ContainsFunc(all, func(other found) bool {
+			return !besideMember.MatchString(strings.TrimPrefix("/"+other.String(), dataDir))
+		}) {
+			return member, nil
+		}
+	}
 	switch {
 	case len(all) == 1:
 		return all[0], nil
-	case len(members) == 1 && !slices.ContainsFunc(all, func(f found) bool { return f.file != members[0].file }):
-		return members[0], nil
 	case len(all) == 0:
 		return found{}, errNoDatabase
 	default:
@@ -173,7 +183,7 @@ func choose(source string) (found, error) {
 	}
 }
 
-// filesOf are a data directory's database, or else the files directly in a directory.
+// filesOf are those that may hold a database.
 func filesOf(source string) (files []string, err error) {
 	switch info, err := os.Stat(source); {
 	case err != nil:
@@ -188,16 +198,13 @@ func filesOf(source string) (files []string, err error) {
 	if _, err := os.ReadDir(source); err != nil {
 		return nil, err // Glob would take a directory that it may not read for an empty one
 	}
-	for _, pattern := range append(dataLayouts, "*") {
+	for _, pattern := range layouts {
 		names, _ := fs.Glob(os.DirFS(source), pattern) // only a bad pattern fails
 		for _, name := range names {
 			name = filepath.Join(source, name)
 			if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
 				files = append(files, name)
 			}
-		}
-		if files != nil {
-			break
 		}
 	}
 	return files, nil

@@ -191,15 +191,26 @@ func TestDamageIsRefused(t *testing.T) {
 	}
 	row, packed := bytes.LastIndex(pages, slices.Concat(revision(20), []byte("\x0a"))), compressed(t, "gzip", pages)
 	for name, content := range (files{
-		"a value in a snapshot": altered(sealed(pages), row+60, 0xFF),
-		"either meta page":      altered(pages, pageSize+40, 0xFF),
-		"a zeroed page":         altered(pages, row/pageSize*pageSize, make([]byte, pageSize)...),
-		"a revision":            altered(pages, row+7, 99),
-		"a record":              altered(pages, row+17, 0xFF, 0xFF),
-		"gzip's checksum":       altered(packed, len(packed)-8, ^packed[len(packed)-8]),
+		"a value in a snapshot":  altered(sealed(pages), row+60, 0xFF),
+		"both meta pages":        altered(altered(pages, 40, 0xFF), pageSize+40, 0xFF),
+		"a snapshot's meta page": altered(sealed(pages), pageSize+40, 0xFF),
+		"a zeroed page":          altered(pages, row/pageSize*pageSize, make([]byte, pageSize)...),
+		"a revision":             altered(pages, row+7, 99),
+		"a record":               altered(pages, row+17, 0xFF, 0xFF),
+		"gzip's checksum":        altered(packed, len(packed)-8, ^packed[len(packed)-8]),
 	}) {
 		if _, err := open(t, files{"source": content}); !errors.Is(err, snapshot.ErrCorrupt) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestEitherMetaPageWillDo(t *testing.T) {
+	for _, at := range []int{40, pageSize + 40} {
+		pages := database(t, 200, false)
+		pages[at] ^= 0xFF
+		if db := must.Have(open(t, files{"source": pages}))(t); !db.OneMeta || db.Revision != 200 {
+			t.Errorf("got %+v", db)
 		}
 	}
 }
@@ -233,11 +244,14 @@ func TestItNeverGuesses(t *testing.T) {
 		contents files
 		want     string
 	}{
-		"two snapshots":        {files{"source/a.db": one, "source/b.zip": zipped(t, files{"b": two})}, "2 databases"},
-		"two in an archive":    {files{"source": tarred(t, files{"a.db": one, "b.db": two})}, "2 databases"},
-		"two data directories": {files{"source/a/member/snap/db": one, "source/b/member/snap/db": two}, "2 databases"},
-		"etcd-druid's delta":   {files{"source": compressed(t, "gzip", []byte(`[{"etcdEvent":{}}]`))}, "full snapshot"},
-		"an encrypted one":     {files{"source": []byte("age-encryption.org/v1\n")}, "decrypt it"},
+		"two snapshots":            {files{"source/a.db": one, "source/b.zip": zipped(t, files{"b": two})}, "2 databases"},
+		"two in an archive":        {files{"source": tarred(t, files{"a.db": one, "b.db": two})}, "2 databases"},
+		"two data directories":     {files{"source/a/member/snap/db": one, "source/b/member/snap/db": two}, "2 databases"},
+		"beside old data":          {files{"source/today.db": two, "source/old/member/snap/db": one}, "2 databases"},
+		"in a data directory":      {files{"source/today.db": two, "source/member/snap/db": one}, "2 databases"},
+		"archived beside old data": {files{"source": tarred(t, files{"today.db": two, "old/member/snap/db": one})}, "2 databases"},
+		"etcd-druid's delta":       {files{"source": compressed(t, "gzip", []byte(`[{"etcdEvent":{}}]`))}, "full snapshot"},
+		"an encrypted one":         {files{"source": []byte("age-encryption.org/v1\n")}, "decrypt it"},
 	} {
 		if _, err := open(t, tc.contents); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got %v, want %q", name, err, tc.want)
@@ -261,7 +275,7 @@ func TestADatabaseThatEtcdHasOpen(t *testing.T) {
 	if err := db.Unchanged(); err == nil || !strings.Contains(err.Error(), "being written to") {
 		t.Errorf("after a write, got %v", err)
 	}
-	if got := source.RevisionOf(path); got != 300 {
+	if got := must.Have(source.Revision(path))(t); got != 300 {
 		t.Errorf("the revision is %d, want 300", got)
 	}
 }

@@ -31,6 +31,8 @@ var errGrowing = errors.New("the member's database neared its quota while it wai
 type Shelf struct {
 	ClusterID string
 	Keep      int
+	// Owner marks the cluster's objects in a bucket. Save takes it from the CA.
+	Owner string
 
 	Dir                 string
 	URL, CredentialsDir string
@@ -46,6 +48,8 @@ func Save(ctx context.Context, endpoint, tlsDir string, quota int64, shelf Shelf
 	if err != nil {
 		return "", fmt.Errorf("cannot load etcd's client certificate (%w); it needs ca.crt, tls.crt and tls.key", err)
 	}
+	authority, _ := os.ReadFile(filepath.Join(tlsDir, "ca.crt")) // it has just been read
+	shelf.Owner = snapshot.Owner(authority)
 	client := etcd.NewClient(credentials)
 	defer client.Close()
 
@@ -158,7 +162,7 @@ func (s Shelf) upload(ctx context.Context, stream io.Reader, name string) (locat
 		return "", err
 	}
 	defer store.Close()
-	if err := store.Save(ctx, stream, name); err != nil {
+	if err := store.Save(ctx, stream, name, s.Owner); err != nil {
 		return "", err
 	}
 	// To fail now would have each new try add a snapshot to a bucket that lets none go.

@@ -89,7 +89,8 @@ func (r *recovery) highestRevision() int64 {
 	// The member's database, and those that were set aside.
 	databases, _ := fs.Glob(os.DirFS(r.DataDir), "*/snap/db") // only a bad pattern fails
 	for _, database := range databases {
-		highest = max(highest, source.RevisionOf(filepath.Join(r.DataDir, database)))
+		revision, _ := source.Revision(filepath.Join(r.DataDir, database)) // damage may be why it is restored
+		highest = max(highest, revision)
 	}
 	return highest
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"crypto/tls"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -42,7 +43,7 @@ func (h *host) databaseAt(revision int64) string {
 	return path
 }
 
-func (h *host) revision() int64 { return source.RevisionOf(runner.Database(h.DataDir)) }
+func (h *host) revision() int64 { return must.Have(source.Revision(runner.Database(h.DataDir)))(h.t) }
 
 func (h *host) loseData() { h.must(os.RemoveAll(h.DataDir)) }
 
@@ -152,5 +153,39 @@ func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 	expectText(t, fmt.Sprint(err), "this host's own database")
 	done := h.mustRestore(Recovery{Snapshot: h.DataDir})
 	expect(t, "the revision", h.revision(), 1_000_000_070)
-	expect(t, "that of the former data", source.RevisionOf(filepath.Join(done.Aside, "snap", "db")), 70)
+	expect(t, "that of the former data", must.Have(source.Revision(filepath.Join(done.Aside, "snap", "db")))(t), 70)
+}
+
+func TestARestoreOfAHostsOwnDataIsFinishedOnceAndOnlyOnce(t *testing.T) {
+	h := newMemberHost(t)
+	h.must(os.Rename(h.databaseAt(70), runner.Database(h.DataDir)))
+	wanted, obstacle := Recovery{Snapshot: h.DataDir}, stagingPath(h.manifestPath(etcdFile))
+	h.write(filepath.Join(obstacle, "file"), "")
+	if _, err := h.restore(wanted); err == nil {
+		t.Fatal("it finished with no manifest")
+	}
+	// As if it had ended between setting the data aside and installing the new.
+	h.must(errors.Join(os.RemoveAll(obstacle), os.RemoveAll(filepath.Join(h.DataDir, "member")), os.RemoveAll(h.restoreDir(""))))
+	for _, already := range []bool{false, true} {
+		done, err := h.restore(wanted)
+		h.must(err)
+		expect(t, "it had finished already", done.Already, already)
+		expect(t, "the revision", h.revision(), 1_000_000_070)
+		expect(t, "directories", len(h.dataFiles()), 2)
+	}
+}
+
+func TestARestoreWaitsForTheDataDisk(t *testing.T) {
+	h := newMemberHost(t)
+	h.journal.OwnDisk = true
+	h.must(h.journal.save())
+	wanted := Recovery{Snapshot: h.databaseAt(70)}
+	_, err := h.restore(wanted)
+	expectText(t, fmt.Sprint(err), "is not mounted")
+	expect(t, "the manifest", h.manifest(etcdFile), h.original)
+
+	h.write(filepath.Join(h.DataDir, useThisDisk), "")
+	_, err = h.restore(wanted)
+	h.must(err)
+	expect(t, "the data's state", h.report(v1.EtcdMemberSpec{}).Data, v1.DataPresent)
 }

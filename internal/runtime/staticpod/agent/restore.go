@@ -54,6 +54,8 @@ type Recovered struct {
 	Member   restore.Member
 	Database *source.Database
 	Attempt  int
+	// Unapplied is how many committed entries the database lacks, by the log beside it.
+	Unapplied int
 	// Behind are the peers that were restored as a lower attempt, and so must be restored again.
 	Behind []string
 	// Already means that an earlier run had finished, and nothing was changed.
@@ -73,6 +75,8 @@ type recovery struct {
 	unfinished *restoreNote
 	// noted is the revision of the last restore that finished, until the agent has taken it up.
 	noted int64
+	// fromOwnData means that the database is the very one that is to be set aside.
+	fromOwnData bool
 }
 
 // Restore needs no API server, and the agent may be running or not. It stops nothing until
@@ -99,6 +103,10 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 	if err := r.openSnapshot(); err != nil {
 		return Recovered{}, err
 	}
+	if r.isOwnRestore() {
+		r.Member.Token, r.Already = restore.Origin(r.DataDir), true
+		return r.Recovered, nil
+	}
 	if err := r.chooseAttempt(ctx); err != nil {
 		return Recovered{}, err
 	}
@@ -110,16 +118,31 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 func (r *recovery) scratchDir() string { return filepath.Join(r.DataDir, ".restoring") }
 
 func (r *recovery) openSnapshot() (err error) {
-	if r.Database, err = source.Open(r.Snapshot, r.scratchDir()); snapshot.IsDamage(err) {
+	from := r.Snapshot
+	if note := r.unfinished; note != nil && note.OwnData == r.Snapshot {
+		if _, err := os.Stat(note.Aside); err == nil {
+			from = note.Aside
+		}
+	}
+	if r.Database, err = source.Open(from, r.scratchDir()); snapshot.IsDamage(err) {
 		return fmt.Errorf("%w; copy it again, or use another", err)
 	} else if err != nil {
 		return err
 	}
 	given, err := os.Stat(r.Database.Path)
-	if own, _ := os.Stat(runner.Database(r.DataDir)); os.SameFile(given, own) && len(r.Member.Peers) > 1 {
+	own, _ := os.Stat(runner.Database(r.DataDir))
+	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
 		return fmt.Errorf("%s is this host's own database, and every host needs the same one; copy it out of the data directory, and to each host", r.Database.Path)
 	}
+	r.Unapplied = r.Database.Unapplied()
 	return err
+}
+
+// isOwnRestore reports whether the host is asked to restore data that a restore has left it, and
+// that has nothing to cure.
+func (r *recovery) isOwnRestore() bool {
+	db := r.Database
+	return r.fromOwnData && r.unfinished == nil && r.Recovery.Attempt == 0 && restore.Origin(r.DataDir) != "" && db.Members == 1 && !db.NoSpace && !db.Corrupt
 }
 
 func (r *recovery) run(ctx context.Context) error {
@@ -160,6 +183,13 @@ func (r *recovery) run(ctx context.Context) error {
 // survey finds the manifests, also while an earlier run or the agent's step has one out.
 func (r *recovery) survey() (err error) {
 	if r.journal, err = r.loadJournal(); err != nil {
+		return err
+	}
+	// The file is left for the agent, which alone writes the journal.
+	if _, err := os.Stat(filepath.Join(r.DataDir, useThisDisk)); err == nil {
+		r.journal.OwnDisk = false
+	}
+	if err := r.missingDisk(); err != nil {
 		return err
 	}
 	note, err := r.loadRestoreNote()
@@ -292,11 +322,17 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 		}
 	}
 	note := &restoreNote{Token: r.Member.Token, Sequence: r.Member.Revision(r.Database), Earlier: r.noted}
+	aside := filepath.Join(r.DataDir, "before-restore-"+time.Now().UTC().Format("20060102T150405.000Z"))
+	if r.fromOwnData {
+		note.OwnData, note.Aside = r.Snapshot, aside
+	} else if r.unfinished != nil {
+		note.OwnData, note.Aside = r.unfinished.OwnData, r.unfinished.Aside
+	}
 	if err := r.stopPods(ctx, note); err != nil {
 		return nil, err
 	}
 	if _, err := os.Lstat(restore.MemberDir(r.DataDir)); err == nil {
-		r.Aside = filepath.Join(r.DataDir, "before-restore-"+time.Now().UTC().Format("20060102T150405.000Z"))
+		r.Aside = aside
 		if err := r.moveDataTo(r.Aside); err != nil {
 			return nil, err
 		}

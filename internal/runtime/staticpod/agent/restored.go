@@ -24,6 +24,9 @@ type restoreNote struct {
 	Sequence int64 `json:"sequence"`
 	// Earlier is the Sequence of a note that this one has replaced.
 	Earlier int64 `json:"earlier,omitempty"`
+	// OwnData is the source, if that was the host's own data, which the restore moves to Aside.
+	OwnData string `json:"ownData,omitempty"`
+	Aside   string `json:"aside,omitempty"`
 	// Manifests are those that Restore has taken from the kubelet.
 	Manifests []side `json:"manifests"`
 	Done      bool   `json:"done,omitempty"`
