@@ -58,6 +58,7 @@ func (s *pass) recordProgress() {
 	s.recordBaseline()
 	s.recordExhaustedQuota()
 	s.discardBadSnapshot()
+	s.forgetSnapshotOnFormerNode()
 
 	if snapshot := s.journal.Snapshot; snapshot != nil && !s.headingFor(snapshot.Before) {
 		snapshot.Before = ""

@@ -54,6 +54,17 @@ func (s *pass) discardBadSnapshot() {
 	}
 }
 
+// forgetSnapshotOnFormerNode keeps status from naming a file that has left with its node, and expires there.
+func (s *pass) forgetSnapshotOnFormerNode() {
+	snapshot := s.journal.Snapshot
+	if snapshot == nil || !s.seen.CanDrain || snapshot.Before != "" || strings.HasPrefix(snapshot.Location, "s3://") {
+		return
+	}
+	if node, _, _ := strings.Cut(snapshot.Location, ":"); s.host(node) == nil {
+		s.journal.Snapshot = nil
+	}
+}
+
 func (s *pass) needsSnapshot(mv *move) bool {
 	switch {
 	case !slices.Contains(gatesOf[mv.kind], v1.GateSnapshot):
