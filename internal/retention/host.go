@@ -20,8 +20,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 // Host says where a host keeps its copies, and which member is its own.
@@ -82,10 +82,10 @@ func (h Host) Copies() (copies []Copy, err error) {
 // read takes a missing database for an empty one, as a failed join leaves it.
 func (c *Copy) read() (err error) {
 	if c.Snapshot {
-		c.revision, err = runner.Revision(c.Path)
+		c.revision, err = source.Revision(c.Path)
 		return err
 	}
-	if c.revision, err = runner.Revision(filepath.Join(c.memberDir, "snap", "db")); errors.Is(err, fs.ErrNotExist) {
+	if c.revision, err = source.Revision(filepath.Join(c.memberDir, "snap", "db")); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err == nil && c.revision > 0 {

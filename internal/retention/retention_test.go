@@ -53,7 +53,11 @@ func (h *host) database(path string, revision uint64) {
 	must.Check(h.t, os.MkdirAll(filepath.Dir(path), 0o700))
 	db := must.Have(bolt.Open(path, 0o600, &bolt.Options{NoSync: true}))(h.t)
 	must.Check(h.t, errors.Join(db.Update(func(tx *bolt.Tx) error {
-		return must.Have(tx.CreateBucket([]byte("key")))(h.t).Put(binary.BigEndian.AppendUint64(nil, revision), nil)
+		keys := must.Have(tx.CreateBucket([]byte("key")))(h.t)
+		if revision == 0 {
+			return nil
+		}
+		return keys.Put(append(binary.BigEndian.AppendUint64(nil, revision), "_\x00\x00\x00\x00\x00\x00\x00\x00"...), nil)
 	}), db.Close()))
 }
 

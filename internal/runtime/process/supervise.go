@@ -16,6 +16,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 	"github.com/etcdplan/etcdplan/internal/version"
 )
 
@@ -172,7 +173,7 @@ func (h *host) readData() (err error) {
 		return nil
 	}
 	if h.truth.DataVersion, err = runner.DataVersion(runner.Database(h.dataDir())); err == nil {
-		h.truth.DataRevision, err = runner.Revision(runner.Database(h.dataDir()))
+		h.truth.DataRevision, err = source.Revision(runner.Database(h.dataDir()))
 	}
 	return err
 }

@@ -27,7 +27,7 @@ func (h *host) writeRevision(database string, revision uint64) {
 	h.must(os.MkdirAll(filepath.Dir(database), 0o700))
 	db := must.Have(bolt.Open(database, 0o600, &bolt.Options{NoSync: true}))(h.t)
 	h.must(errors.Join(db.Update(func(tx *bolt.Tx) error {
-		return must.Have(tx.CreateBucketIfNotExists([]byte("key")))(h.t).Put(binary.BigEndian.AppendUint64(nil, revision), nil)
+		return must.Have(tx.CreateBucketIfNotExists([]byte("key")))(h.t).Put(append(binary.BigEndian.AppendUint64(nil, revision), "_\x00\x00\x00\x00\x00\x00\x00\x00"...), nil)
 	}), db.Close()))
 }
 

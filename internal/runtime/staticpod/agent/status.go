@@ -12,6 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 // crashLoopAfter is the number of restarts at which the kubelet's back-off has begun.
@@ -106,7 +107,7 @@ func (a *agent) storedRevision(seen *view) int64 {
 	}
 	if err == nil && seen.hasData && !seen.dataInUse && (stored.database == nil || !info.ModTime().Equal(stored.database.ModTime())) {
 		stored.database = info
-		if stored.revision, err = runner.Revision(runner.Database(a.DataDir)); err != nil {
+		if stored.revision, err = source.Revision(runner.Database(a.DataDir)); err != nil {
 			a.Log.Error(err, "cannot read the revision of the stopped etcd's database")
 		}
 	}
