@@ -17,6 +17,8 @@ const maxPodsName = 40
 type Budget struct {
 	// MinAvailable is 0 for no budget, and -1 for the one that there is.
 	MinAvailable int
+	// Upkeep only corrects a budget that exists, since a person may be deleting the cluster after its plan.
+	Upkeep bool
 }
 
 // NameProblem is why no object can be named after the plan, or empty.

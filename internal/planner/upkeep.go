@@ -35,8 +35,8 @@ func Upkeep(plan Plan, seen Cluster, goneFor time.Duration, now time.Time) Decis
 	switch {
 	case seen.CanDrain:
 		s.keepNodes(goneFor)
-	case s.quorate:
-		s.decision.Arrangement.Budget = s.budget()
+	case s.quorate && s.seen.InPods:
+		s.decision.Arrangement.Budget = &Budget{MinAvailable: s.budget().MinAvailable, Upkeep: true}
 	}
 	return s.decision
 }

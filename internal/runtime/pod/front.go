@@ -53,14 +53,15 @@ func (r *Runtime) keepClientService(ctx context.Context, c cluster) error {
 	return r.write(ctx, service)
 }
 
-func (r *Runtime) keepBudget(ctx context.Context, c cluster, minAvailable int) error {
+func (r *Runtime) keepBudget(ctx context.Context, c cluster, wanted planner.Budget) error {
+	minAvailable := wanted.MinAvailable
 	if minAvailable < 0 {
 		return nil
 	}
 	budget, err := read[policyv1.PodDisruptionBudget](ctx, r.client, c, c.Name)
 	spec := policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt(minAvailable)), Selector: &metav1.LabelSelector{MatchLabels: c.serving()}}
 	switch {
-	case err != nil || c.inTheWay(budget) || equality.Semantic.DeepEqual(budget.Spec, spec):
+	case err != nil || c.inTheWay(budget) || wanted.Upkeep && !exists(budget) || equality.Semantic.DeepEqual(budget.Spec, spec):
 		return err
 	case minAvailable == 0:
 		return r.remove(ctx, budget)

@@ -132,7 +132,10 @@ func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrange
 		return nil
 	}
 	c := cluster(key)
-	return errors.Join(r.keepBudget(ctx, c, arrangement.Budget.MinAvailable), r.keepClientService(ctx, c), r.keepSnapshotUse(ctx, c, arrangement.SnapshotUse))
+	if arrangement.Budget.Upkeep {
+		return r.keepBudget(ctx, c, *arrangement.Budget)
+	}
+	return errors.Join(r.keepBudget(ctx, c, *arrangement.Budget), r.keepClientService(ctx, c), r.keepSnapshotUse(ctx, c, arrangement.SnapshotUse))
 }
 
 // read gives an empty object for one that does not exist.
