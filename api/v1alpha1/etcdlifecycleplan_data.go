@@ -74,7 +74,7 @@ type Snapshots struct {
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 
-	// Keep is how many of this cluster's snapshots stay.
+	// Keep is how many snapshots stay on each host or volume, and how many of this cluster's in the bucket.
 	// +kubebuilder:default=5
 	// +kubebuilder:validation:XValidation:rule="self >= 1",message="must be at least 1, since a version change needs its snapshot"
 	// +optional

@@ -376,7 +376,8 @@ spec:
                 properties:
                   keep:
                     default: 5
-                    description: Keep is how many of this cluster's snapshots stay.
+                    description: Keep is how many snapshots stay on each host or volume,
+                      and how many of this cluster's in the bucket.
                     format: int32
                     type: integer
                     x-kubernetes-validations:
