@@ -65,11 +65,11 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	}
 
 	serving, voters := w.Votes()
+	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
 	// Members that fail on one configuration are rolled back, although they count on each other.
 	if w.careful() && (!w.settled[config.Revision] || w.failures[host.Truth.MemberID] == 0) {
 		w.checkSteady(host, voters)
 	}
-	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
 	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
 	require(voters == len(w.Members), "a restart began while a member was joining")
 	if irreversible {
