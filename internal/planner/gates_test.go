@@ -11,7 +11,7 @@ import (
 // harms are what each gate is there to prevent, in the simulator's words.
 var harms = map[v1.Gate][]string{
 	v1.GateHosts:    {"HA scaled on fewer than three hosts", "a restart was ordered on a host with no runner"},
-	v1.GateQuorum:   {"a step cost the quorum", "a restart began without a spare vote", "a step relied on a member that flaps", "Ready without acknowledged writes"},
+	v1.GateQuorum:   {"a step cost the quorum", "a restart began without a spare vote", "a step relied on a member that flaps", "a member was removed after the revision went back"},
 	v1.GateRevision: {"a restart began while a member was joining", "a member restarted before the last had soaked"},
 	v1.GateSync:     {"a step relied on a member whose data differs", "a step relied on a member that lags", "a learner was promoted that was down or behind"},
 	v1.GateEndpoints: {

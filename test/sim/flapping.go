@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/model"
@@ -62,12 +63,11 @@ func (w *world) noteLapses() (frozen []string) {
 	return frozen
 }
 
-// checkSteady is for a step that takes a healthy voter away.
+// checkSteady is for a step that takes a healthy voter away. One that leaves too few healthy voters breaks another promise.
 func (w *world) checkSteady(subject *model.Host, votersAfter int) {
-	steady := w.hostsWhere(func(h *model.Host) bool {
-		return h != subject && w.isHealthy(h) && w.Now.Sub(w.seenFrozenAt[h.Truth.MemberID]) >= 30*time.Second
-	})
-	require(len(steady) > votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
+	healthy := w.hostsWhere(func(h *model.Host) bool { return h != subject && w.isHealthy(h) })
+	steady := slices.DeleteFunc(slices.Clone(healthy), func(h *model.Host) bool { return w.Now.Sub(w.seenFrozenAt[h.Truth.MemberID]) < 30*time.Second })
+	require(len(steady) > votersAfter/2 || len(healthy) <= votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
 }
 
 // keepsFailing is true of a member that has failed three times, and has not been back for five minutes.
