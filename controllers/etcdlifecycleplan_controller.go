@@ -149,7 +149,7 @@ func retry(err error) (ctrl.Result, error) {
 // That must hold for each of several errors, or one race would hide the rest.
 func isRace(err error) bool {
 	for wrapped := err; wrapped != nil; wrapped = errors.Unwrap(wrapped) {
-		if several, is := wrapped.(interface{ Unwrap() []error }); is { //nolint:errorlint // each level is looked at in turn
+		if several, is := wrapped.(interface{ Unwrap() []error }); is {
 			return !slices.ContainsFunc(several.Unwrap(), func(one error) bool { return !isRace(one) })
 		}
 	}

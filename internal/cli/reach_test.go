@@ -98,7 +98,7 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 
 	dead := election{holder: "m", confirmed: p, stoppedAt: time.Now().Add(-time.Hour)}.answer
 	await("Still trying")
-	server.Store(handler(leading(p).answer))
+	server.Store(leading(p).answer)
 	await("State      Not ready")
 	for _, trouble := range []struct {
 		server handler
@@ -116,7 +116,7 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 	}
 	p.Status.Phase = v1.PhaseSteady
 	must.Check(t, c.Status().Update(t.Context(), p))
-	server.Store(handler(leading(p).answer))
+	server.Store(leading(p).answer)
 	await("Phase      Steady")
 	interrupt()
 	go func() { _, _ = io.Copy(io.Discard, screens) }()

@@ -153,11 +153,12 @@ func (s *pass) memberStatus(m *member) v1.MemberStatus {
 		Name: m.name(), ID: m.ID, Version: m.version().String(), Revision: m.revision(), ClientURL: m.ClientURL,
 		Healthy: m.healthy() && !s.hasBadData(m) && !s.isFlapping(m), Learner: m.Learner, Leader: m == s.leader,
 	}
-	if !m.healthy() {
+	switch {
+	case !m.healthy():
 		status.Message = m.trouble()
-	} else if s.hasBadData(m) {
+	case s.hasBadData(m):
 		status.Message = "has data that differs from the others'"
-	} else if s.isFlapping(m) {
+	case s.isFlapping(m):
 		status.Message = "keeps failing"
 	}
 	return status

@@ -155,23 +155,29 @@ func (s *story) run(args []string) {
 	}
 	s.cluster.Hashings = nil
 	last := s.cluster.Run(s.plan(), each)
-	for limit != 0 {
-		var wait time.Duration
-		if strings.Contains(last.Message, "load balancers have until") {
-			wait = s.cluster.BalancersNeed(s.plan())
-			s.printf("~ load balancers get %s", wait)
-		} else if strings.Contains(last.Message, "has just recovered") {
-			wait = s.cluster.RecoveriesNeed()
-			s.printf("~ the member that has recovered stays healthy for %s", wait)
-		} else {
-			break
-		}
-		s.cluster.Now = s.cluster.Now.Add(wait)
+	for limit != 0 && s.letTimePass(last.Message) {
 		last = s.cluster.Run(s.plan(), each)
 	}
 	if limit != 0 {
 		s.printOutcome(last)
 	}
+}
+
+// letTimePass reports whether the plan was waiting for load balancers, or for a member to prove its recovery.
+func (s *story) letTimePass(message string) bool {
+	var wait time.Duration
+	switch {
+	case strings.Contains(message, "load balancers have until"):
+		wait = s.cluster.BalancersNeed(s.plan())
+		s.printf("~ load balancers get %s", wait)
+	case strings.Contains(message, "has just recovered"):
+		wait = s.cluster.RecoveriesNeed()
+		s.printf("~ the member that has recovered stays healthy for %s", wait)
+	default:
+		return false
+	}
+	s.cluster.Now = s.cluster.Now.Add(wait)
+	return true
 }
 
 func (s *story) printHashings() {

@@ -73,7 +73,7 @@ func TestHosts(t *testing.T) {
 		must.Check(t, members())
 	})
 
-	c.scenario("ANodeThatLosesItsAgentKeepsAStandby", func(t *testing.T) {
+	c.scenario("ANodeThatLosesItsAgentKeepsAStandby", func(*testing.T) {
 		const label = "node-role.kubernetes.io/control-plane"
 		snapshot := stateDir + "/snapshots/c1-20300101T000000.000Z.db"
 		n.sh(`mkdir -p "$(dirname "$1")"; touch "$1"`, snapshot)

@@ -77,7 +77,9 @@ func TestAHostBoundsItsCopiesAndKnowsItsRevision(t *testing.T) {
 
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: h.runtime.options.ClientTLS.Clone(), DisableKeepAlives: true}}
 	for range 5 {
-		must.Check(t, must.Have(client.Post(h.client.url+"/v3/kv/put", "application/json", strings.NewReader(`{"key": "a2V5"}`)))(t).Body.Close())
+		response, err := client.Post(h.client.url+"/v3/kv/put", "application/json", strings.NewReader(`{"key": "a2V5"}`))
+		must.Check(t, err)
+		must.Check(t, response.Body.Close())
 	}
 	h.process.Stop(time.Minute)
 	if h.superviseProcess(t.Context()); h.truth.DataRevision != 6 {
