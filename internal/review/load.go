@@ -30,16 +30,15 @@ type Options struct {
 	Stdin io.Reader
 	// Vars fills Flux's ${K}.
 	Vars map[string]string
+	// Done ends the reading with an error, once it is closed.
+	Done <-chan struct{}
 }
 
-// Plan is a valid plan, and where it came from.
-type Plan struct {
-	// Source is the file or the kustomization's directory, as the user would name it;
-	// "-" for standard input.
-	Source string
-	// Object is defaulted as the API server would. It has no status and none of the
-	// metadata that a server sets. Its namespace is "default" if none was given.
-	Object *v1alpha1.EtcdLifecyclePlan
+// Read is Load with all that a comparison of two trees needs. Finding no plan is no problem.
+func Read(path string, opts Options) (Report, error) {
+	found, err := judge{vars: opts.Vars}.path(path, opts.Stdin)
+	found.Problems = inReadingOrder(found.Problems)
+	return found, err
 }
 
 // Load reads a file, "-" for standard input, or a directory. A directory with a
@@ -56,15 +55,6 @@ func Load(path string, opts Options) (plans []Plan, problems []Problem, err erro
 		return nil, []Problem{noPlan(path)}, nil
 	}
 	return found.Plans, inReadingOrder(found.Problems), nil
-}
-
-// Report is what Validate found.
-type Report struct {
-	// Plans are the valid ones.
-	Plans    []Plan
-	Problems []Problem
-	// Warnings are about what is allowed, but seldom meant.
-	Warnings []Problem
 }
 
 // Validate is Load for several paths, and also reports what the planner would refuse in
@@ -89,14 +79,6 @@ func Validate(paths []string, opts Options) (Report, error) {
 	all.Problems, all.Warnings = inReadingOrder(all.Problems), inReadingOrder(all.Warnings)
 	return all, nil
 }
-
-func (r *Report) add(more Report) {
-	r.Plans = append(r.Plans, more.Plans...)
-	r.Problems = append(r.Problems, more.Problems...)
-	r.Warnings = append(r.Warnings, more.Warnings...)
-}
-
-func (r *Report) empty() bool { return len(r.Plans) == 0 && len(r.Problems) == 0 }
 
 func noPlan(path string) Problem {
 	if slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
@@ -128,7 +110,15 @@ func (j judge) path(path string, stdin io.Reader) (all Report, err error) {
 	for _, found := range inParallel(readers, func(i int, read sourceReader) Report {
 		src, err := read()
 		errs[i] = err
-		return j.source(src)
+		found := j.source(src)
+		place, _ := filepath.Rel(path, src.name)
+		for i := range found.Plans {
+			found.Plans[i].Place = place
+		}
+		if len(found.Problems) > 0 {
+			found.Faults = map[string][]Problem{place: inReadingOrder(found.Problems)}
+		}
+		return found
 	}) {
 		all.add(found)
 	}
