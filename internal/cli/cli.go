@@ -29,6 +29,9 @@ const (
 // errPlan ends a command with exitPlan, once it has said why.
 var errPlan = errors.New("a plan has failed")
 
+// ErrSignal is the cause to give to the context of Run, when a signal ends it.
+var ErrSignal = errors.New("interrupted")
+
 // Run runs a command line, and returns its exit code.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
@@ -51,7 +54,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 	refuseUnknownShells(root)
 
-	switch err := root.ExecuteContext(ctx); {
+	switch cmd, err := root.ExecuteContextC(ctx); {
+	// A rehearsal that is held has given its verdict by then.
+	case err == nil && errors.Is(context.Cause(ctx), ErrSignal) && !cmd.Flags().Changed("hold"):
+		return exitUnable
 	case err == nil:
 		return exitFine
 	case errors.Is(err, errPlan):

@@ -30,7 +30,9 @@ func namesStdinTwice(paths []string) bool {
 }
 
 func loadOptions(cmd *cobra.Command, vars []string) review.Options {
-	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}}
+	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}, Done: cmd.Context().Done()}
+	// The two sides of a diff are copies of one repository, wherever they are kept.
+	options.Copy = cmd.Name() == "diff" && !cmd.Flags().Changed("base")
 	for _, pair := range vars {
 		name, value, _ := strings.Cut(pair, "=")
 		options.Vars[name] = value

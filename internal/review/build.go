@@ -1,105 +1,112 @@
 package review
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"log"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 
-	"sigs.k8s.io/kustomize/api/krusty"
-	"sigs.k8s.io/kustomize/api/types"
-	"sigs.k8s.io/kustomize/kyaml/filesys"
-	"sigs.k8s.io/kustomize/kyaml/openapi"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
-
-// build runs kustomize, unless the survey found a reason not to.
-func (s *survey) build() (source, error) {
-	src := source{name: s.tree.show(s.dir), problems: s.problems, warnings: s.warnings}
-	if s.err != nil || len(s.problems) > 0 || !s.relevant {
-		return src, s.err
-	}
-	file := position{file: s.tree.show(kustomizationFile(s.dir))}
-	objects, err := kustomize(s.dir, s.ownSchema)
-	if err != nil && len(s.suspects) > 0 && isMismatch(err.Error()) {
-		src.problems = s.suspects
-		return src, nil
-	}
-	if err != nil {
-		separator := string(filepath.Separator)
-		cause := strings.ReplaceAll(causeOf(err), s.dir+separator, "")
-		src.problems = []Problem{file.problem("", "kustomize cannot build it: "+cut(cause, maxCause))}
-		return src, nil
-	}
-	for _, object := range objects {
-		if !mentionsPlans(object) {
-			continue
-		}
-		documents, problems := parse(file.file, object)
-		src.documents, src.problems = append(src.documents, planDocuments(documents)...), append(src.problems, problems...)
-	}
-	traceAll(src.documents, s.plans, file)
-	return src, nil
-}
 
 // maxCause cuts kustomize's errors short, since some quote whole files.
 const maxCause = 1000
 
-// kustomizeLock guards the OpenAPI schema that kustomize keeps in a global.
-var kustomizeLock sync.Mutex
-
-// kustomize returns each object of a build as JSON, which is what Flux would apply.
-func kustomize(dir string, ownSchema bool) (objects []string, err error) {
-	kustomizeLock.Lock()
-	defer kustomizeLock.Unlock()
-	defer func() {
-		// Kustomize panics on some malformed input.
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
+// build runs kustomize, unless the survey found a reason not to. Only one call does the work.
+func (s *survey) build() {
+	s.once.Do(func() {
+		if s.err != nil || len(s.problems) > 0 || s.blind > 0 || s.found == 0 {
+			return
 		}
-	}()
-
-	// Kustomize logs names and values as they are, terminal escapes included.
-	defer log.SetOutput(log.Writer())
-	log.SetOutput(io.Discard)
-	if ownSchema {
-		// As under Flux, it adds to the built-in one, and ends with the build.
-		openapi.Schema()
-		defer openapi.ResetOpenAPI()
-	}
-
-	options := krusty.MakeDefaultOptions()
-	options.LoadRestrictions = types.LoadRestrictionsNone // as under Flux, a file may lie above its kustomization
-	resources, err := krusty.MakeKustomizer(options).Run(boundedDisk{filesys.MakeFsOnDisk()}, dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, resource := range resources.Resources() {
-		object, err := resource.MarshalJSON()
-		if err != nil {
-			return nil, fmt.Errorf("%s %s: %w", resource.GetKind(), resource.GetName(), err)
+		for _, path := range s.unparsed {
+			s.readFile(path) // it must keep to the limits too
 		}
-		objects = append(objects, string(object))
-	}
-	return objects, nil
+		if s.files = nil; s.err != nil || len(s.problems) > 0 {
+			return
+		}
+		objects, err := s.tree.Build(s.Path, s.overlay, s.ownSchema)
+		switch {
+		case err == nil:
+			s.built, s.objects = true, slices.DeleteFunc(objects, func(o string) bool { return !gitops.MentionsPlans(o) && !s.tree.MayWant(o) })
+		case errors.Is(err, gitops.ErrRunaway):
+			s.refuse(s.file, "%v", err)
+			s.forPlans = true
+		case len(s.gaps) > 0: // a patch may be meant for what was left out
+		case len(s.suspects) > 0 && isMismatch(err.Error()):
+			s.problems = s.suspects
+		default:
+			s.refuse(s.file, "kustomize cannot build it: %s", cut(strings.ReplaceAll(causeOf(err), s.Path+string(filepath.Separator), ""), maxCause))
+		}
+	})
 }
 
-// boundedDisk gives kustomize the same limits and encodings that a loose file has.
-type boundedDisk struct{ filesys.FileSystem }
+func (s *survey) Includes() map[string]bool { return s.includes }
+func (s *survey) Component() bool           { return s.component }
+func (s *survey) OnlyGathers() bool         { return s.onlyGathers }
 
-func (boundedDisk) ReadFile(path string) ([]byte, error) {
-	if strings.Contains(path, "\n") {
-		// Kustomize takes an inline patch that it cannot read for a file's name.
-		return nil, errors.New("an inline patch is not valid; give it an apiVersion, a kind and a name")
+// Objects are as they are written, if they cannot be built.
+func (s *survey) Objects() []gitops.Object {
+	if len(s.wanted) == 0 && !s.generatesVariables {
+		return nil
 	}
-	if !isRegular(path) {
-		return nil, fmt.Errorf("%s is missing, or not a regular file", path)
+	if s.build(); !s.built {
+		return objectsOf(s.wanted, func(n *node) string { return n.file })
 	}
-	text, err := readFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	files := map[string]string{}
+	name := func(n *node) string { return n.get("kind").scalarText() + "/" + n.get("metadata", "name").scalarText() }
+	for _, document := range s.wanted {
+		files[name(document)] = document.file
 	}
-	return []byte(text), nil
+	documents, _ := parseJSON(s.file.file, strings.Join(s.objects, "\n"))
+	return objectsOf(wantedOf(s.tree, documents), func(n *node) string { return cmp.Or(files[name(n)], n.file) })
+}
+
+func wantedOf(tree *gitops.Tree, documents []*node) (wanted []*node) {
+	for _, document := range documents {
+		if items := document.get("items"); items != nil {
+			wanted = append(wanted, wantedOf(tree, items.children)...)
+		} else if tree.Wants(func(path ...string) string { return document.get(path...).scalarText() }) {
+			wanted = append(wanted, document)
+		}
+	}
+	return wanted
+}
+
+func objectsOf(documents []*node, file func(*node) string) (objects []gitops.Object) {
+	for _, document := range documents {
+		objects = append(objects, gitops.Object{JSON: document.json(), File: gitops.RealPath(file(document))})
+	}
+	return objects
+}
+
+func (s *survey) read() (source, error) {
+	s.build()
+	src := source{problems: s.problems, warnings: s.warnings, explained: s.explained}
+	if s.built {
+		for _, object := range s.objects {
+			if gitops.MentionsPlans(object) {
+				documents, problems := parse(s.file.file, object)
+				src.documents, src.problems = append(src.documents, planDocuments(documents)...), append(slices.Clip(src.problems), problems...)
+			}
+		}
+		traceAll(src.documents, s.plans, s.file)
+	}
+	if src.neighbour = !s.forPlans && len(src.documents) == 0; len(s.gaps)+len(s.problems) == 0 {
+		return src, s.err
+	}
+
+	// With nothing built, any change may matter. Otherwise only those near a gap do, and the patches for plans.
+	src.key = s.patches
+	if !s.built {
+		settings, _ := json.Marshal(s.Kustomization) // it was JSON before
+		files := slices.DeleteFunc(slices.Sorted(maps.Keys(s.includes)), func(path string) bool { return !gitops.IsRegular(path) })
+		src.key = s.tree.Key(string(settings), files...)
+	}
+	for _, g := range s.gaps {
+		src.unread = append(src.unread, Unread{Problem: g.Problem, Key: s.tree.Key(src.key+g.Message, g.inputs...), quiet: src.neighbour})
+	}
+	return src, s.err
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // check judges one document.
@@ -36,9 +37,12 @@ type check struct {
 type verdict struct {
 	plan               *v1alpha1.EtcdLifecyclePlan
 	problems, warnings []Problem
+	// unsure lists its variables that an unknown source may set. unset is set if one has no value at all.
+	unsure []string
+	unset  bool
 }
 
-func (j judge) document(document *node) verdict {
+func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
 	if problems := oversize(document); problems != nil {
 		return verdict{problems: problems}
 	}
@@ -48,11 +52,17 @@ func (j judge) document(document *node) verdict {
 		return verdict{problems: c.problems} // two documents have run together, and their fields are mixed
 	}
 	dropServerFields(document)
-	j.vars.substitute(document)
+	if len(u.Vars.Unknown) > 0 {
+		unsure := u.Vars.Unsure(document.json())
+		defer func() {
+			v.unsure, v.unset = unsure, slices.ContainsFunc(v.problems, func(p Problem) bool { return strings.HasPrefix(p.Message, hasNoValue) })
+		}()
+	}
+	variables{u.Vars}.substitute(document)
 	if problems := oversize(document); problems != nil {
 		return verdict{problems: problems}
 	}
-	defaultNamespace(document)
+	addMetadata(document, u)
 	document.walk("", func(path string, n *node) {
 		if n.fault != "" {
 			c.report(n, path, "%s", n.fault)
@@ -172,8 +182,7 @@ func (c *check) checkFlags() {
 	}
 	declared := map[string]apiextensionsv1.JSON{}
 	for _, flag := range flags.children {
-		raw, _ := json.Marshal(flag.unstructured()) // nodes hold only JSON's types
-		declared[flag.key] = apiextensionsv1.JSON{Raw: raw}
+		declared[flag.key] = apiextensionsv1.JSON{Raw: []byte(flag.json())}
 	}
 	// This comes first, since any other message would quote the rounded number.
 	for _, flag := range flags.children {

@@ -77,6 +77,7 @@ func TestWalk(t *testing.T) {
 	equal(t, messages, nil)
 	equal(t, summaries(plans), []string{
 		"a: etcdplan-system/main of 5",
+		"a/below/unlisted.yaml: etcdplan-system/main of 3",
 		"a/canary: etcdplan-system/shared of 3",
 		"b: etcdplan-system/main of 7",
 		"loose/one.yaml: etcdplan-system/main of 3",
@@ -110,19 +111,17 @@ func TestFaultsInADirectory(t *testing.T) {
 			`base/plan.yaml:2: kind: must be EtcdLifecyclePlan, not "EtcdLifeCyclePlan"`},
 		{"the same plan twice", files{"base/kustomization.yaml": "resources: [plan.yaml, copy.yaml]\n", "base/copy.yaml": clean},
 			"base/copy.yaml:4: metadata.name: the plan etcdplan-system/main is given twice, first at base/plan.yaml:4; remove or rename one"},
-		{"alias bomb", files{"base/plan.yaml": aliasBomb}, "base/plan.yaml:1: its aliases expand to more than 4 MiB; use fewer"},
+		{"alias bomb", files{"base/kustomization.yaml": "resources: [plan.yaml, more.yaml]\n", "base/more.yaml": aliasBomb}, "base/more.yaml:1: its aliases expand to more than 4 MiB; use fewer"},
 		{"alias bomb in a plugin's patch", files{overlay: onBase + "transformers: [t.yaml]\n", "prod/p.yaml": aliasBomb,
 			"prod/t.yaml": "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: a}, path: p.yaml}"},
 			"prod/p.yaml:1: its aliases expand to more than 4 MiB; use fewer"},
 		{"broken loose plan", files{"loose.yaml": edited("  name:", "\tname:")}, "loose.yaml:4: is indented with a tab, which YAML forbids; use spaces"},
 		{"missing file", files{overlay: onBase + "- gone.yaml\n"}, overlay + `:3: "gone.yaml" does not exist; correct the path, or remove it`},
-		{"plain directory", files{overlay: "resources: [more]\n", "prod/more/a.yaml": ""}, overlay + `:1: "more" has no kustomization.yaml; add one, or list its files`},
-		{"includes itself", files{overlay: "resources: [.]\n"}, overlay + `:1: "." leads back to this kustomization; remove it`},
-		{"empty kustomization", files{overlay: ""}, overlay + ": is empty; list the plan's file under resources"},
-		{"unknown field", files{overlay: "resource: []\n"},
+		{"plain directory", files{overlay: "resources: [more, ../base]\n", "prod/more/a.yaml": ""}, overlay + `:1: "more" has no kustomization.yaml; add one, or list its files`},
+		{"includes itself", files{overlay: "resources: [., ../base]\n"}, overlay + `:1: "." leads back to this kustomization; remove it`},
+		{"empty kustomization", files{overlay: "", "prod/plan.yaml": clean}, overlay + ": is empty; list the plan's file under resources"},
+		{"unknown field", files{overlay: "resource: [../base]\n"},
 			overlay + `:1: kustomize cannot read it (invalid Kustomization: json: unknown field "resource"); correct that field`},
-		{"chart", files{overlay: "helmCharts: [{name: a}]\n"},
-			overlay + ": helmCharts needs helm and a network, and plans are read offline; render the chart, and pass the result"},
 		{"failed build", files{overlay: onBase + "patches:\n- target: {name: main}\n  patch: '- {op: remove, path: /spec/pods}'\n"},
 			overlay + ": kustomize cannot build it: error in remove for path: '/spec/pods': Unable to remove nonexistent key: pods: missing value"},
 		{"no plan", files{"base/plan.yaml": "kind: Namespace\nmetadata: {name: a}\n"}, "." + noPlan[1:]},
@@ -135,7 +134,7 @@ func TestFaultsInADirectory(t *testing.T) {
 	}
 }
 
-func TestRemoteReferencesAreRefused(t *testing.T) {
+func TestRemoteReferencesAreNeverFetched(t *testing.T) {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
 	defer server.Close()
@@ -173,8 +172,7 @@ func TestRemoteReferencesAreRefused(t *testing.T) {
 				contents[name] = fill(text)
 			}
 			checkout(t, contents)
-			_, messages := load(t, "prod", review.Options{})
-			equal(t, messages, []string{fill(tc.want)})
+			equal(t, unread(read(t, "prod")), []string{fill(tc.want)})
 			equal(t, requests.Load(), 0)
 		})
 	}

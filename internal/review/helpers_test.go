@@ -81,3 +81,19 @@ func checkout(t testing.TB, contents files) {
 		}
 	}
 }
+
+func read(t *testing.T, path string) review.Report {
+	t.Helper()
+	report, err := review.Read(path, review.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func unread(report review.Report) (messages []string) {
+	for _, u := range report.Unread {
+		messages = append(messages, u.Error())
+	}
+	return messages
+}

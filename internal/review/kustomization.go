@@ -1,86 +1,106 @@
 package review
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
+
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
-// kustomization is one kustomization file.
+// kustomization is one kustomization file, with whatever Flux or Argo CD adds to it.
 type kustomization struct {
 	types.Kustomization
-	dir      string
-	document *node
-	// lines holds the first line of each value.
-	lines map[string]int
+	dir, path string
+	file      position
+	// places holds where each value is first written.
+	places map[string]position
 }
 
-func kustomizationFile(dir string) string {
-	for _, name := range konfig.RecognizedKustomizationFileNames() {
-		if path := filepath.Join(dir, name); isRegular(path) {
-			return path
-		}
-	}
-	return ""
-}
-
-var unknownField = regexp.MustCompile(`unknown field "(.*)"`)
+var (
+	unknownField = regexp.MustCompile(`unknown field "(.*)"`)
+	pathLike     = regexp.MustCompile(`[\w./-]+`)
+)
 
 func (s *survey) readKustomization(dir string) *kustomization {
-	path := kustomizationFile(dir)
-	before := len(s.problems)
-	documents := s.readFile(path)
+	k := &kustomization{dir: dir, path: gitops.KustomizationFile(dir), places: map[string]position{}}
+	before, given := len(s.problems), dir == s.Path && s.Holder != ""
+	var text string
+	var documents []*node
+	if k.file.file = s.tree.Show(cmp.Or(k.path, s.Holder)); k.path == "" {
+		k.path = filepath.Join(dir, konfig.DefaultKustomizationFileName())
+	} else if path := s.resolve(k, k.file, k.path); path != "" {
+		documents, s.explained[path] = s.readFile(path), true
+		text, _ = gitops.ReadFile(path) // readFile has reported any error
+	}
+	switch {
+	case s.err != nil || len(s.problems) > before:
+	case given && s.Err != nil:
+		s.refuse(position{file: s.tree.Show(s.Holder)}, "its settings cannot be applied (%s); correct them", cut(causeOf(s.Err), maxCause))
+	case given:
+		k.Kustomization = *s.Kustomization
+		// Only for its lines: it need not be valid before its own variables are filled in.
+		holder, _ := gitops.ReadFile(s.Holder)
+		settings, _ := parse(s.tree.Show(s.Holder), holder)
+		documents = append(slices.Clip(documents), settings...)
+	case len(documents) == 0:
+		s.refuse(k.file, "is empty; list the plan's file under resources")
+	default:
+		if err := k.Unmarshal([]byte(text)); err != nil {
+			at, unknown := k.file, unknownField.FindStringSubmatch(err.Error())
+			documents[0].each(func(n *node) {
+				if unknown != nil && n.key == unknown[1] {
+					at = n.position
+				}
+			})
+			s.refuse(at, "kustomize cannot read it (%s); correct that field", cut(causeOf(err), maxCause))
+		}
+	}
 	if s.err != nil || len(s.problems) > before {
-		return nil
-	}
-	file := position{file: s.tree.show(path)}
-	if len(documents) == 0 {
-		s.refuse(file, "is empty; list the plan's file under resources")
-		return nil
-	}
-	k := &kustomization{dir: dir, document: documents[0], lines: map[string]int{}}
-	data, err := boundedDisk{}.ReadFile(path)
-	if err == nil {
-		err = k.Unmarshal(data)
-	}
-	if err != nil {
-		unknown := unknownField.FindStringSubmatch(err.Error())
-		k.document.each(func(n *node) {
-			if unknown != nil && n.key == unknown[1] {
-				file = n.position
-			}
+		// Any word may be the path of a plan.
+		s.forPlans = s.forPlans || s.tree.HasPlans(dir) || slices.ContainsFunc(pathLike.FindAllString(text, maxInclusions), func(word string) bool {
+			return strings.Trim(word, "./") != "" && s.tree.HasPlans(filepath.Join(dir, word))
 		})
-		s.refuse(file, "kustomize cannot read it (%s); correct that field", cut(causeOf(err), maxCause))
 		return nil
 	}
 	k.FixKustomization()
-	k.document.each(func(n *node) {
-		for _, text := range []string{n.text, withoutKey(n.text)} {
-			if k.lines[text] == 0 {
-				k.lines[text] = n.line
+	for _, document := range documents {
+		document.each(func(n *node) {
+			for _, text := range []string{n.text, withoutKey(n.text)} {
+				k.places[text] = cmp.Or(k.places[text], n.position)
 			}
-		}
-	})
+		})
+	}
 	return k
 }
 
-// find returns the position of a value in the file.
-func (k *kustomization) find(text string) position { return position{k.document.file, k.lines[text]} }
+// find returns the position of a value.
+func (k *kustomization) find(text string) position { return cmp.Or(k.places[text], k.file) }
+
+// onlyGathers reports whether it leaves its resources as they are.
+func (k *kustomization) onlyGathers() bool {
+	rest := k.Kustomization
+	rest.Resources, rest.MetaData = nil, nil
+	return rest.CheckEmpty() != nil
+}
 
 // locate returns the real path of a local reference.
 func (k *kustomization) locate(reference string) string {
 	if filepath.IsAbs(reference) {
-		return realPath(reference)
+		return gitops.RealPath(reference)
 	}
 	path := filepath.Join(k.dir, reference)
 	// The directories down to k.dir are real already, and most references lie right in one.
-	if isWithin(k.dir, filepath.Dir(path)) {
+	if gitops.IsWithin(k.dir, filepath.Dir(path)) {
 		if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink == 0 {
 			return path
 		}
 	}
-	return realPath(path)
+	return gitops.RealPath(path)
 }

@@ -7,54 +7,48 @@
 package review
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 const stdinPath = "-"
 
-// Options holds what Load needs besides a path.
+// Options holds what Read needs besides a path.
 type Options struct {
 	// Stdin is read when the path is "-".
 	Stdin io.Reader
-	// Vars fills Flux's ${K}.
+	// Vars fills Flux's ${K}, where the tree gives no value.
 	Vars map[string]string
+	// Copy is set if the path may be a copy of a repository that lies inside another.
+	Copy bool
 	// Done ends the reading with an error, once it is closed.
 	Done <-chan struct{}
 }
 
-// Read is Load with all that a comparison of two trees needs. Finding no plan is no problem.
-func Read(path string, opts Options) (Report, error) {
-	found, err := judge{vars: opts.Vars}.path(path, opts.Stdin)
-	found.Problems = inReadingOrder(found.Problems)
-	return found, err
-}
+// Read reads a file, "-" for standard input, or a directory, as Flux, Argo CD or kubectl would.
+// An error means that the path could not be read, or that opts is unusable.
+func Read(path string, opts Options) (Report, error) { return judge{Options: opts}.read(path) }
 
-// Load reads a file, "-" for standard input, or a directory. A directory with a
-// kustomization is built, and any other is walked.
-//
-// It returns the valid plans and every fault of the others. Finding no plan is a
-// Problem too. An error means that the path could not be read, or that opts is unusable.
+// Load returns the valid plans of Read, and every fault of the others. Finding no plan is a Problem too.
 func Load(path string, opts Options) (plans []Plan, problems []Problem, err error) {
-	found, err := judge{vars: opts.Vars}.path(path, opts.Stdin)
+	found, err := Read(path, opts)
 	if err != nil {
 		return nil, nil, err
 	}
-	if found.empty() {
-		return nil, []Problem{noPlan(path)}, nil
+	if found.dropBases(); found.empty() {
+		return nil, found.whyEmpty(path), nil
 	}
-	return found.Plans, inReadingOrder(found.Problems), nil
+	return found.Plans, found.Problems, nil
 }
 
 // Validate is Load for several paths, and also reports what the planner would refuse in
@@ -63,96 +57,92 @@ func Validate(paths []string, opts Options) (Report, error) {
 	var all Report
 	var barren []Problem
 	for _, path := range paths {
-		found, err := judge{vars: opts.Vars, askPlanner: true}.path(path, opts.Stdin)
+		found, err := judge{Options: opts, askPlanner: true}.read(path)
 		if err != nil {
 			return Report{}, err
 		}
-		if all.add(found); found.empty() {
-			barren = append(barren, noPlan(path))
+		if found.dropBases(); found.empty() {
+			barren = append(barren, found.whyEmpty(path)...)
 		}
+		all.add(found)
 	}
 	if all.empty() {
-		all.Problems = barren
-	} else {
-		all.Warnings = append(all.Warnings, barren...) // a shell's * also names a plan's neighbours
+		return Report{Problems: inReadingOrder(barren)}, nil
+	}
+	all.Warnings = append(all.Warnings, barren...) // a shell's * also names a plan's neighbours
+	for _, unread := range all.Unread {
+		if !unread.quiet {
+			all.Warnings = append(all.Warnings, unread.Problem)
+		}
 	}
 	all.Problems, all.Warnings = inReadingOrder(all.Problems), inReadingOrder(all.Warnings)
 	return all, nil
 }
 
-func noPlan(path string) Problem {
-	if slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
-		return Problem{File: path, Message: "holds no plan; to build it, name its directory"}
+func (r *Report) whyEmpty(path string) (problems []Problem) {
+	if problems = slices.Concat(slices.Collect(maps.Values(r.Faults))...); len(problems) == 0 {
+		for _, unread := range r.Unread {
+			problems = append(problems, unread.Problem)
+		}
 	}
-	return Problem{File: path, Message: fmt.Sprintf(
-		"holds no plan; one starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}
+	switch {
+	case len(problems) > 0:
+		return inReadingOrder(problems)
+	case slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)):
+		return []Problem{{File: path, Message: "holds no plan; to build it, name its directory"}}
+	default:
+		return []Problem{{File: path, Message: fmt.Sprintf(
+			"holds no plan; one starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}}
+	}
 }
 
 // judge holds what is the same for every document of a run.
 type judge struct {
+	Options
 	rules      *rules
-	vars       variables
 	askPlanner bool
 }
 
-func (j judge) path(path string, stdin io.Reader) (all Report, err error) {
-	if err := checkVariableNames(j.vars); err != nil {
+// read does not wait for its work once Done is closed, since neither kustomize nor a pipe can be interrupted.
+func (j judge) read(path string) (Report, error) {
+	var found Report
+	finished := make(chan error, 1)
+	go func() {
+		var err error
+		found, err = j.path(path)
+		finished <- err
+	}()
+	select {
+	case err := <-finished:
+		found.Problems = inReadingOrder(found.Problems)
+		return found, err
+	case <-j.Done:
+		return Report{}, errors.New("interrupted")
+	}
+}
+
+func (j judge) path(path string) (all Report, err error) {
+	if err := checkVariableNames(j.Vars); err != nil {
 		return all, err
 	}
 	if j.rules, err = planRules(); err != nil {
 		return all, fmt.Errorf("read the embedded CRD: %w", err)
 	}
-	readers, err := findSources(path, stdin)
-	if err != nil {
-		return all, err
-	}
-	errs := make([]error, len(readers))
-	for _, found := range inParallel(readers, func(i int, read sourceReader) Report {
-		src, err := read()
-		errs[i] = err
-		found := j.source(src)
-		place, _ := filepath.Rel(path, src.name)
-		for i := range found.Plans {
-			found.Plans[i].Place = place
+	var text string
+	switch info, missing := os.Stat(path); {
+	case path == stdinPath && j.Stdin == nil:
+		return all, errors.New("there is no standard input to read; name a file")
+	case path == stdinPath:
+		text, err = gitops.ReadText(j.Stdin)
+	case missing != nil:
+		return all, missing
+	case info.IsDir():
+		return j.tree(path)
+	default:
+		if text, err = gitops.ReadFile(path); info.Mode().IsRegular() && gitops.MentionsAppliers(text) {
+			return j.tree(path)
 		}
-		if len(found.Problems) > 0 {
-			found.Faults = map[string][]Problem{place: inReadingOrder(found.Problems)}
-		}
-		return found
-	}) {
-		all.add(found)
 	}
-	return all, cmp.Or(errs...)
-}
-
-func findSources(path string, stdin io.Reader) ([]sourceReader, error) {
-	if path == stdinPath {
-		if stdin == nil {
-			return nil, errors.New("there is no standard input to read; name a file")
-		}
-		return []sourceReader{func() (source, error) { return readSource(path, stdin) }}, nil
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	if info.IsDir() {
-		return findInDirectory(path)
-	}
-	return []sourceReader{func() (source, error) { return readFileSource(path) }}, nil
-}
-
-// inParallel keeps the order of items.
-func inParallel[T, R any](items []T, do func(int, T) R) []R {
-	results := make([]R, len(items))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, item := range items {
-		group.Go(func() error {
-			results[i] = do(i, item)
-			return nil
-		})
-	}
-	_ = group.Wait() // no task fails
-	return results
+	src, err := newSource(path, text, err)
+	return j.unit(&gitops.Unit{Name: path, Place: ".", Vars: gitops.Variables{Values: j.Vars}}, src), err
 }

@@ -1,12 +1,15 @@
 package review
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // dropServerFields turns what kubectl get prints back into what was applied.
@@ -23,13 +26,22 @@ func dropServerFields(document *node) {
 	}
 }
 
-func defaultNamespace(document *node) {
+// addMetadata does what Flux and Argo CD do as they apply an object.
+func addMetadata(document *node, u *gitops.Unit) {
 	metadata := document.get("metadata")
 	if metadata == nil || metadata.shape != mapping {
 		return
 	}
 	if n := metadata.get("namespace"); n == nil || n.fault == "" && (n.isNull() || n.value == "") {
-		metadata.set("namespace", stringNode(metadata.position, metav1.NamespaceDefault))
+		metadata.set("namespace", stringNode(metadata.position, cmp.Or(u.Namespace, metav1.NamespaceDefault)))
+	}
+	for section, values := range map[string]map[string]string{"labels": u.Labels, "annotations": u.Annotations} {
+		for key, value := range values {
+			if n := metadata.get(section); n == nil || n.isNull() {
+				metadata.set(section, &node{position: metadata.position, shape: mapping})
+			}
+			metadata.get(section).set(key, stringNode(position{file: u.Holder}, value))
+		}
 	}
 }
 

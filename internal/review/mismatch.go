@@ -8,12 +8,13 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // isMismatch recognizes kustomize's error for a patch that finds no plan, which has no line
 // and does not say which of the two is misspelt.
 func isMismatch(cause string) bool {
-	return strings.Contains(cause, "no matches for Id") && mentionsPlans(cause)
+	return strings.Contains(cause, "no matches for Id") && gitops.MentionsPlans(cause)
 }
 
 // suspectKind looks at a plan, or at a patch that has no target and so is matched by its own kind.

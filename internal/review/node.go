@@ -1,6 +1,7 @@
 package review
 
 import (
+	"encoding/json"
 	"slices"
 	"strconv"
 )
@@ -147,6 +148,11 @@ func (n *node) unstructured() any {
 	default:
 		return n.value
 	}
+}
+
+func (n *node) json() string {
+	data, _ := json.Marshal(n.unstructured()) // nodes hold only JSON's types
+	return string(data)
 }
 
 // describe shows the value in a message, as it was typed.

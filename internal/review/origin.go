@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // lineage follows one plan from its file up through the overlays. Kustomize does not say
@@ -42,7 +43,7 @@ func (l *lineage) become(id planID) {
 
 // admit reports the faults that a build would hide, or trip over.
 func (s *survey) admit(document *node) {
-	s.relevant = true
+	s.found, s.forPlans, s.explained[gitops.RealPath(document.file)] = s.found+1, true, true
 	problems := oversize(document)
 	if problems == nil {
 		problems = document.dropRepeatedKeys()
@@ -63,8 +64,8 @@ func (s *survey) declare(documents []*node, declared declarations) []*lineage {
 
 func (k *kustomization) rename(plans []*lineage) {
 	for _, plan := range plans {
-		if at := k.document.get("namespace"); at != nil {
-			plan.origins = append(plan.origins, nested(at, "metadata", "namespace"))
+		if k.Namespace != "" {
+			plan.origins = append(plan.origins, nested(stringNode(k.find(k.Namespace), k.Namespace), "metadata", "namespace"))
 		}
 		plan.become(planID{cmp.Or(k.Namespace, plan.id().namespace), k.NamePrefix + plan.id().name + k.NameSuffix})
 	}
@@ -78,7 +79,12 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 		if target == nil && !meantAsPlan(document) {
 			continue
 		}
+		// A patch for every kind does not make a neighbour a plan.
+		if target != nil && target.Kind == "" && len(plans) == 0 {
+			continue
+		}
 		s.admit(document)
+		s.patches = digest(s.patches + document.json())
 		namespace, name := document.get("metadata", "namespace").scalarText(), document.get("metadata", "name").scalarText()
 		if target != nil {
 			namespace, name = target.Namespace, target.Name

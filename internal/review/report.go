@@ -2,6 +2,7 @@ package review
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 )
@@ -33,9 +34,16 @@ type Plan struct {
 	Twin *Problem
 	// Notes say what cannot be known offline.
 	Notes []string
+	// HeldBy names the suspended Flux Kustomization that applies it, or applies its Via, without a file.
+	HeldBy string
+	// Files lists the real paths of the files that were read to make it.
+	Files func() []string
 	// Object is defaulted as the API server would. It has no status and none of the
 	// metadata that a server sets. Its namespace is "default" if none was given.
 	Object *v1alpha1.EtcdLifecyclePlan
+
+	named position
+	loose bool
 }
 
 // Unread is something that may hold or change a plan, and could not be read.
@@ -57,6 +65,10 @@ func (r *Report) add(more Report) {
 		r.Faults = map[string][]Problem{}
 	}
 	maps.Copy(r.Faults, more.Faults)
+}
+
+func (r *Report) dropBases() {
+	r.Plans = slices.DeleteFunc(r.Plans, func(plan Plan) bool { return plan.Base })
 }
 
 func (r *Report) empty() bool { return len(r.Plans) == 0 && len(r.Problems) == 0 }

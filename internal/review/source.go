@@ -1,92 +1,107 @@
 package review
 
 import (
-	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
+	"regexp"
+	"slices"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sync"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // source is a set of documents that are applied together: a file, or a build.
 type source struct {
-	name      string
-	documents []*node
-	problems  []Problem
-	warnings  []Problem
+	documents          []*node
+	problems, warnings []Problem
+	unread             []Unread
+	// neighbour is set if it has nothing to do with plans, so that its problems fail nothing.
+	neighbour bool
+	// key changes with whatever has the problems.
+	key string
+	// explained holds the files whose mention of plans is understood.
+	explained map[string]bool
+	// ifFaulty takes the place of its problems, which only follow from that.
+	ifFaulty *Unread
 }
 
-// sourceReader puts off reading, so that only the sources being judged are in memory.
-type sourceReader func() (source, error)
+// reader puts off parsing plans, so that only the sources being judged are in memory.
+type reader interface{ read() (source, error) }
 
-func readFileSource(path string) (source, error) {
-	text, err := readFile(path)
-	return newSource(path, text, err)
-}
+// templateAction is where YAML would take Go's {{ for two mappings.
+var templateAction = regexp.MustCompile(`(?m)^[ -]*([\w./-]+: +)?\{\{`)
 
-func readSource(name string, reader io.Reader) (source, error) {
-	text, err := readText(reader)
-	return newSource(name, text, err)
-}
+const isTemplate = "is a Helm template, so render it first: helm template CHART | etcdplan validate -"
 
-// readLooseSource passes over a repository's templates and other files, which need not be YAML.
-func readLooseSource(path string) (source, error) {
-	text, err := readFile(path)
-	if err == nil && !mentionsPlans(text) {
-		return source{}, nil
-	}
-	return newSource(path, text, err)
-}
-
-func mentionsPlans(text string) bool {
-	lower := strings.ToLower(strings.ReplaceAll(text, "\x00", "")) // UTF-32, and UTF-16 with no mark, pad each letter
-	return strings.Contains(lower, v1alpha1.GroupVersion.Group) || strings.Contains(lower, strings.ToLower(v1alpha1.PlanKind))
-}
-
-func newSource(name, text string, readErr error) (source, error) {
-	src := source{name: name}
+func newSource(name, text string, readErr error) (src source, err error) {
 	switch {
-	case errors.Is(readErr, errTooLarge):
+	case errors.Is(readErr, gitops.ErrTooLarge):
 		src.problems = []Problem{{File: name, Message: readErr.Error()}}
 	case readErr != nil:
 		return src, readErr
 	default:
 		src.documents, src.problems = parse(name, text)
+		if strings.Contains(text, "{{") && templateAction.MatchString(text) {
+			src.ifFaulty = &Unread{Problem: Problem{File: name, Message: isTemplate}, Key: digest(text)}
+		}
 	}
 	return src, nil
 }
 
-// source judges each document that is meant as a plan.
-func (j judge) source(s source) Report {
-	found := Report{Problems: s.problems, Warnings: s.warnings}
-	declared := declarations{}
-	documents := planDocuments(s.documents)
-	for i, v := range inParallel(documents, func(_ int, document *node) verdict { return j.document(document) }) {
-		if v.problems = append(v.problems, declared.add(documents[i])...); len(v.problems) == 0 {
-			found.Plans = append(found.Plans, Plan{Source: s.name, Object: v.plan})
+// looseFile is a file that no kustomization includes.
+type looseFile struct {
+	tree    *gitops.Tree
+	path    string
+	objects func() []gitops.Object
+}
+
+func newLooseFile(tree *gitops.Tree, path string) looseFile {
+	return looseFile{tree, path, sync.OnceValue(func() []gitops.Object {
+		text, err := gitops.ReadFile(path)
+		if err != nil || !tree.MayWant(text) || gitops.ChartOf(path) != "" {
+			return nil
 		}
-		found.add(Report{Problems: v.problems, Warnings: v.warnings})
-	}
-	return found
+		documents, _ := parse(path, text)
+		return objectsOf(wantedOf(tree, documents), func(*node) string { return path })
+	})}
 }
 
-// declarations holds where each plan of one source is named.
-type declarations map[string]position
+func (f looseFile) Includes() map[string]bool { return nil }
+func (f looseFile) Component() bool           { return false }
+func (f looseFile) OnlyGathers() bool         { return false }
+func (f looseFile) Objects() []gitops.Object  { return f.objects() }
 
-func (d declarations) add(plan *node) []Problem {
-	name := plan.get("metadata", "name")
-	if name.scalarText() == "" {
-		return nil
+// read passes over a repository's other files, which need not be YAML.
+func (f looseFile) read() (source, error) {
+	name := f.tree.Show(f.path)
+	text, err := gitops.ReadFile(f.path)
+	plans := gitops.MentionsPlans(text)
+	if chart := gitops.ChartOf(f.path); chart != "" && strings.Contains(text, "{{") {
+		template := Unread{Problem: Problem{File: name, Message: isTemplate}, quiet: !strings.Contains(text, v1alpha1.PlanKind)}
+		if !plans {
+			return source{}, nil
+		}
+		template.Key = f.tree.Key(text, chart)
+		return source{unread: []Unread{template}, explained: map[string]bool{f.path: true}}, nil
 	}
-	id := cmp.Or(plan.get("metadata", "namespace").scalarText(), metav1.NamespaceDefault) + "/" + name.text
-	if first, twice := d[id]; twice {
-		return []Problem{name.problem("metadata.name",
-			fmt.Sprintf("the plan %s is given twice, first at %s; remove or rename one", abridge(id), first))}
+	if err == nil && !plans && !gitops.MentionsAppliers(text) {
+		return source{}, nil
 	}
-	d[id] = name.position
-	return nil
+	src, err := newSource(name, text, err)
+	if src.neighbour, src.key = !plans, digest(text); !plans {
+		src.ifFaulty = nil
+	}
+	src.explained = map[string]bool{f.path: len(src.problems)+len(planDocuments(src.documents)) > 0 || slices.ContainsFunc(src.documents, appliesPlans)}
+	return src, err
 }
+
+// appliesPlans recognizes the objects in which the kind of a plan is the target of a patch or of a health check.
+func appliesPlans(document *node) bool {
+	kind := document.get("kind").scalarText()
+	return (kind == "Kustomization" || kind == "Application") && gitops.MentionsAppliers(document.get("apiVersion").scalarText())
+}
+
+func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }

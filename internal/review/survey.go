@@ -7,34 +7,53 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 // survey reads everything that a kustomization refers to, before kustomize does. No
 // option keeps kustomize offline, and its errors have no lines.
 type survey struct {
-	tree      tree
-	dir       string
-	component bool
-	// includes holds the real paths of the files and directories that a build would read.
-	includes map[string]bool
-	// plans are those that a build should yield.
-	plans []*lineage
-	// relevant is false if nothing could make or change a plan, which spares the build.
-	relevant  bool
-	ownSchema bool
-	problems  []Problem
-	warnings  []Problem
-	err       error
+	gitops.Target
+	tree *gitops.Tree
+	// file is where to put a fault of the whole.
+	file                                                  position
+	component, onlyGathers, ownSchema, generatesVariables bool
+	// includes holds the real paths that a build would read, and explained those whose mention of plans is understood.
+	includes, explained map[string]bool
+	// plans are those that a build should yield, and wanted the other documents that matter.
+	plans  []*lineage
+	wanted []*node
+	// found counts whatever is worth a build. forPlans is set if any of that is a plan, or a patch for one.
+	found    int
+	forPlans bool
+	// patches is a digest of those for plans.
+	patches string
+
+	problems, warnings []Problem
+	err                error
 	// suspects count only if the build fails on a patch that matches nothing.
 	suspects []Problem
+	// blind counts the gaps that overlay, which replaces kustomization files, does not take out.
+	gaps    []gap
+	blind   int
+	overlay map[string][]byte
 
 	entered    []string
 	inclusions int
-	// kustomizations and files are read once, however many overlays share them.
+	// kustomizations and files are read once, however many overlays share them. Files
+	// of no interest stay unparsed, unless there is a build.
 	kustomizations map[string]*kustomization
 	files          map[string][]*node
+	unparsed       []string
+
+	once    sync.Once
+	built   bool
+	objects []string
 }
 
 // role is what a kustomization takes a file or a directory for.
@@ -46,10 +65,18 @@ const (
 	asPlugin
 )
 
-func surveyKustomization(t tree, dir string) *survey {
-	s := &survey{tree: t, dir: dir, includes: map[string]bool{}, kustomizations: map[string]*kustomization{}, files: map[string][]*node{}}
-	s.plans = s.enter(dir, asResource, nil)
-	s.kustomizations, s.files = nil, nil // a walk keeps every survey
+func newSurvey(tree *gitops.Tree, target gitops.Target) *survey {
+	s := &survey{
+		Target: target, tree: tree, file: position{file: tree.Show(cmp.Or(target.Holder, gitops.KustomizationFile(target.Path)))},
+		includes: map[string]bool{}, explained: map[string]bool{}, overlay: map[string][]byte{},
+		kustomizations: map[string]*kustomization{}, files: map[string][]*node{},
+	}
+	for _, path := range target.Ignored {
+		s.includes[path] = true // so that it is not taken for a loose plan
+	}
+	s.plans = s.enter(target.Path, asResource, nil)
+	s.forPlans = s.forPlans || len(s.problems) > 0 && tree.HasPlans(target.Path)
+	s.kustomizations, s.files = nil, map[string][]*node{} // a walk keeps every survey
 	return s
 }
 
@@ -60,7 +87,7 @@ func (s *survey) refuse(at position, format string, args ...any) {
 // enter returns the plans that a kustomization yields. A component is given those of its parent.
 func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	if s.inclusions++; s.inclusions > maxInclusions {
-		s.refuse(position{file: s.tree.show(kustomizationFile(s.dir))}, "includes more than %d kustomizations; split it", maxInclusions)
+		s.refuse(s.file, "includes more than %d kustomizations; split it", maxInclusions)
 		return plans
 	}
 	k, read := s.kustomizations[dir]
@@ -71,58 +98,120 @@ func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	if k == nil {
 		return plans
 	}
-	if dir == s.dir {
-		s.component = k.Kind == types.ComponentKind
+	if dir == s.Path {
+		s.component, s.onlyGathers = k.Kind == types.ComponentKind, k.onlyGathers()
 	}
 	s.ownSchema = s.ownSchema || len(k.OpenAPI) > 0
 	s.entered = append(s.entered, dir)
 	defer func() { s.entered = s.entered[:len(s.entered)-1] }()
 
-	s.refuseUnbuildable(k, as)
-	declared := declarations{}
-	for _, reference := range k.Resources {
-		plans = append(plans, s.follow(k, reference, as, declared, nil)...)
+	// Rewriting a plugin's configuration could give it a reference that no file shows.
+	if as == asPlugin && !k.onlyGathers() {
+		s.leaveOut(k, k.file, "changes the configuration of a plugin, which cannot be checked for remote references; list only resources here")
 	}
+	kept, gaps, declared := k.Kustomization, len(s.gaps), declarations{}
+	if len(k.HelmCharts) > 0 && !s.optional(func() { s.leaveOutCharts(k) }) {
+		kept.HelmCharts = nil
+	}
+	kept.Resources = slices.DeleteFunc(slices.Clone(k.Resources), func(reference string) bool {
+		follow := func() { plans = append(plans, s.follow(k, reference, as, declared, nil)...) }
+		if as == asPlugin {
+			follow()
+			return false
+		}
+		return !s.optional(follow)
+	})
 	for _, reference := range k.Components {
 		plans = s.follow(k, reference, as, declared, plans)
 	}
 	s.readPatches(k, plans)
 	k.rename(plans)
-	for _, entry := range slices.Concat(k.Generators, k.Transformers, k.Validators) {
-		s.relevant = true
-		documents, inline := s.readInline(k, entry)
-		s.checkPlugins(k, documents)
-		// A file's name can also be valid YAML, and kustomize tries both readings.
-		if _, err := os.Stat(k.locate(entry)); !inline || err == nil {
-			s.follow(k, entry, asPlugin, declared, nil)
-		}
+	kept.Generators = slices.DeleteFunc(slices.Clone(k.Generators), func(entry string) bool { return !s.optional(func() { s.followPlugin(k, entry) }) })
+	for _, entry := range slices.Concat(k.Transformers, k.Validators) {
+		s.followPlugin(k, entry)
 	}
-	for _, reference := range dataFiles(&k.Kustomization) {
-		s.resolve(k, k.find(reference), reference)
+	s.resolveData(k, &types.Kustomization{Crds: k.Crds, Configurations: k.Configurations, OpenAPI: k.OpenAPI, Replacements: k.Replacements, ConfigMapGenerator: k.ConfigMapGenerator})
+	if !s.optional(func() { s.resolveData(k, &types.Kustomization{SecretGenerator: k.SecretGenerator}) }) {
+		kept.SecretGenerator = nil
+	}
+	if slices.ContainsFunc(k.ConfigMapGenerator, func(g types.ConfigMapArgs) bool { return s.tree.MaySubstitute(g.Name) }) ||
+		slices.ContainsFunc(k.SecretGenerator, func(g types.SecretArgs) bool { return s.tree.MaySubstitute(g.Name) }) {
+		s.found, s.generatesVariables = s.found+1, true
+	}
+
+	if len(s.gaps) > gaps || dir == s.Path && s.Holder != "" {
+		kept.MetaData = cmp.Or(kept.MetaData, &types.ObjectMeta{Name: "offline"}) // kustomize refuses an empty one
+		s.overlay[k.path], _ = yaml.Marshal(kept)                                 // it was JSON before
 	}
 	return plans
+}
+
+func (s *survey) followPlugin(k *kustomization, entry string) {
+	documents, inline := s.readInline(k, entry)
+	s.checkPlugins(k, documents)
+	// A file's name can also be valid YAML, and kustomize tries both readings.
+	if _, err := os.Stat(k.locate(entry)); !inline || err == nil {
+		s.follow(k, entry, asPlugin, nil, nil)
+	}
+}
+
+func (s *survey) resolveData(k *kustomization, part *types.Kustomization) {
+	for _, reference := range dataFiles(part) {
+		if path := s.resolve(k, k.find(reference), reference); gitops.IsRegular(path) {
+			s.peek(k, path)
+		}
+	}
+}
+
+// peek returns the text of a file, unless it is encrypted.
+func (s *survey) peek(k *kustomization, path string) (text string, plain bool) {
+	if text, _ = gitops.ReadFile(path); gitops.IsEncrypted(text) { // whoever parses it reports any error
+		s.leaveOut(k, position{file: s.tree.Show(path)}, "is encrypted; decrypt it, and pass the result", path)
+		return "", false
+	}
+	return text, true
+}
+
+func (s *survey) readResources(k *kustomization, path string, declared declarations) []*lineage {
+	if _, read := s.files[path]; !read {
+		text, plain := s.peek(k, path)
+		if !plain {
+			return nil
+		}
+		if !gitops.MentionsPlans(text) && !s.tree.MayWant(text) {
+			s.unparsed = append(s.unparsed, path)
+			return nil
+		}
+	}
+	documents := s.readFile(path)
+	wanted := wantedOf(s.tree, documents)
+	s.wanted, s.found = append(s.wanted, wanted...), s.found+len(wanted)
+	s.explained[path] = s.explained[path] || slices.ContainsFunc(wanted, appliesPlans)
+	return s.declare(documents, declared)
 }
 
 func (s *survey) readFile(path string) []*node {
 	if documents, read := s.files[path]; read {
 		return documents
 	}
-	src, err := readFileSource(s.tree.show(path))
+	text, err := gitops.ReadFile(path)
+	src, err := newSource(s.tree.Show(path), text, err)
 	s.files[path] = src.documents
 	s.err = cmp.Or(s.err, err)
-	s.problems = append(s.problems, src.problems...)
+	if s.problems = append(s.problems, src.problems...); len(src.problems) > 0 && gitops.MentionsPlans(text) {
+		s.forPlans, s.explained[path] = true, true
+	}
 	return src.documents
 }
 
 // resolve returns the real path of a reference, or refuses it and returns "".
 func (s *survey) resolve(k *kustomization, at position, reference string) string {
 	if remote.MatchString(reference) {
-		s.refuse(at, "%s is remote, and plans are read offline; copy it into the repository, as `kustomize localize` does", withoutCredentials(reference))
+		s.leaveOut(k, at, withoutCredentials(reference)+" is remote, and plans are read offline; copy it into the repository, as `kustomize localize` does")
 		return ""
 	}
 	path := k.locate(reference)
-	// Flux would not find it, and an error about it could show its content in a pull request.
-	if root := s.tree.repository; root != "" && !isWithin(path, root) {
+	if !s.tree.Allows(path) {
 		s.refuse(at, "%q is outside the repository, where Flux cannot read it; copy it in", abridge(reference))
 		return ""
 	}
@@ -153,13 +242,13 @@ func (s *survey) follow(k *kustomization, reference string, as role, declared de
 	}
 	switch path := s.existing(k, reference); {
 	case path == "":
-	case isRegular(path) && as == asPlugin:
+	case gitops.IsRegular(path) && as == asPlugin:
 		s.checkPlugins(k, s.readFile(path))
-	case isRegular(path):
-		return append(plans, s.declare(s.readFile(path), declared)...)
+	case gitops.IsRegular(path):
+		return append(plans, s.readResources(k, path, declared)...)
 	case slices.Contains(s.entered, path):
 		s.refuse(k.find(reference), "%q leads back to this kustomization; remove it", abridge(reference))
-	case kustomizationFile(path) == "":
+	case gitops.KustomizationFile(path) == "":
 		s.refuse(k.find(reference), "%q has no kustomization.yaml; add one, or list its files", abridge(reference))
 	default:
 		return s.enter(path, as, plans)
@@ -206,7 +295,7 @@ func (s *survey) readPatches(k *kustomization, plans []*lineage) {
 	for _, patch := range slices.Concat(patches, k.Patches, k.PatchesJson6902) { //nolint:staticcheck // as above
 		documents, _ := s.readInline(k, patch.Patch)
 		if patch.Path != "" {
-			if path := s.existing(k, patch.Path); isRegular(path) {
+			if path := s.existing(k, patch.Path); gitops.IsRegular(path) {
 				documents = s.readFile(path)
 			}
 		}

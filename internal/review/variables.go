@@ -9,12 +9,15 @@ import (
 
 	"github.com/fluxcd/pkg/envsubst"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 const (
 	substituteSwitch = "kustomize.toolkit.fluxcd.io/substitute"
 	// maxUnsetNamed is how many variables one message names.
 	maxUnsetNamed = 8
+	hasNoValue    = "has no value for "
 )
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -29,18 +32,18 @@ func checkVariableNames(vars map[string]string) error {
 }
 
 // variables fills ${K} as Flux does in strict mode, one node at a time, so that lines survive.
-type variables map[string]string
+type variables struct{ gitops.Variables }
 
 func (v variables) substitute(document *node) {
 	for _, section := range []string{"labels", "annotations"} {
-		if document.get("metadata", section, substituteSwitch).scalarText() == "disabled" {
+		if v.Off || document.get("metadata", section, substituteSwitch).scalarText() == "disabled" {
 			return
 		}
 	}
-	values := 0
+	values, size := 0, 0
 	document.each(func(n *node) {
 		// A default can hold aliases, and so make the plan oversize.
-		if values++; n.substituted || values > maxPlanValues {
+		if values, size = values+1, size+len(n.text); n.substituted || values > maxPlanValues || size > maxPlanBytes {
 			return
 		}
 		if v.appliesTo(n.key) {
@@ -53,13 +56,14 @@ func (v variables) substitute(document *node) {
 		}
 		if text, isString := n.value.(string); isString && v.appliesTo(text) {
 			v.replaceValue(n, text)
+			size += len(n.text)
 		}
 	})
 }
 
 // appliesTo leaves $$ alone when there are no variables, since Flux then substitutes nothing.
 func (v variables) appliesTo(text string) bool {
-	return strings.Contains(text, "${") || len(v) > 0 && strings.Contains(text, "$$")
+	return strings.Contains(text, "${") || len(v.Values) > 0 && strings.Contains(text, "$$")
 }
 
 // replaceValue writes the value out again before filling it in, as Flux does. That drops
@@ -88,6 +92,9 @@ func (v variables) replaceValue(n *node, text string) {
 }
 
 func (v variables) expand(text string) (filled, fault string) {
+	if !v.Fits(text) {
+		return "", "grows too large once its variables are filled in; shorten them"
+	}
 	template, err := envsubst.Parse(text)
 	if err != nil {
 		return "", fmt.Sprintf("has a malformed variable (%v); write ${NAME}, or $${ for a literal ${", err)
@@ -99,7 +106,7 @@ func (v variables) expand(text string) (filled, fault string) {
 		var asked string
 		filled, err = template.Execute(func(name string) (string, bool) {
 			asked = name
-			value, set := v[name]
+			value, set := v.Values[name]
 			return strings.ReplaceAll(value, "\n", ""), set || slices.Contains(unset, name)
 		})
 		if err == nil || slices.Contains(unset, asked) || len(unset) == maxUnsetNamed {
@@ -110,6 +117,6 @@ func (v variables) expand(text string) (filled, fault string) {
 	if len(unset) == 0 {
 		return filled, ""
 	}
-	return "", fmt.Sprintf("has no value for ${%s}; pass --var %s=VALUE",
+	return "", hasNoValue + fmt.Sprintf("${%s}; pass --var %s=VALUE",
 		strings.Join(unset, "} and ${"), strings.Join(unset, "=VALUE --var "))
 }

@@ -28,6 +28,10 @@ func Advise(plan *v1alpha1.EtcdLifecyclePlan, warn func(path, format string, arg
 		warn("spec.scaling.strategy", "Unsafe lets a planned restart cost the cluster its quorum; use HA, with 3 members or more")
 	}
 	planned := version.Of(plan.Spec.Upgrade.Version)
+	if planned.Supported() && planned.BelowFloor() {
+		warn("spec.upgrade.version", "%s is below the patch floor, so it lacks fixes that protect the data, and must be patched before the next minor; use %s or later",
+			planned, version.Path(planned, version.Version{Major: 3, Minor: planned.Minor + 1}, nil)[0])
+	}
 	if tagged := manifest.ParseImage(planner.NewPlan(plan).Config(planned).Image).Version(); tagged.Known() && tagged != planned {
 		warn("spec.upgrade.version", "its image is tagged %s, so the Image gate is likely to stay closed; write {version} in upgrade.image, or correct upgrade.images", tagged)
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
 var documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
@@ -16,6 +18,9 @@ var documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 // parse reads a stream of YAML or JSON documents. It returns those that it could read,
 // and the faults of the others.
 func parse(file, text string) (documents []*node, problems []Problem) {
+	if err := gitops.CheckValues(text); err != nil {
+		return nil, []Problem{{File: file, Message: err.Error()}}
+	}
 	if documents, ok := parseJSON(file, text); ok {
 		return documents, nil
 	}

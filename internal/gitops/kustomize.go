@@ -1,0 +1,141 @@
+package gitops
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"runtime/metrics"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+	"sigs.k8s.io/kustomize/kyaml/openapi"
+)
+
+const (
+	// maxCopied is what the copy operations of one JSON patch may add to an object.
+	maxCopied = 32 << 10
+
+	// A build may hold baseMemory, and memoryPerByte for each byte that it reads, up to maxMemory.
+	baseMemory    = 96 << 20
+	memoryPerByte = 200
+	maxMemory     = 768 << 20
+)
+
+func init() { jsonpatch.AccumulatedCopySizeLimit = maxCopied }
+
+// ErrRunaway is for a build that outgrew its memory. Nothing can stop kustomize, so every
+// later build fails with the same error, and the process must end soon.
+var ErrRunaway = errors.New("takes far more memory than its files explain; remove the patches or replacements that copy a value into itself")
+
+var (
+	// kustomizeLock guards runaway, and the OpenAPI schema that kustomize keeps in a global.
+	kustomizeLock sync.Mutex
+	runaway       error
+)
+
+// Build returns each object of a kustomization as JSON. Kustomize reads the overlay's files
+// in place of those on the disk. ownSchema must be set if any kustomization has `openapi`.
+//
+// The options are those of Flux's own Build, which parses the whole schema of Kubernetes
+// again for each call, and so takes minutes for a fleet.
+func (t *Tree) Build(dir string, overlay map[string][]byte, ownSchema bool) ([]string, error) {
+	kustomizeLock.Lock()
+	defer kustomizeLock.Unlock()
+	if runaway != nil {
+		return nil, runaway
+	}
+	// Kustomize logs names and values as they are, terminal escapes included.
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(io.Discard)
+
+	files := &disk{FileSystem: filesys.MakeFsOnDisk(), tree: t, overlay: overlay}
+	var objects []string
+	done := make(chan error, 1)
+	before := liveHeap()
+	go func() {
+		var err error
+		objects, err = run(files, dir, ownSchema)
+		done <- err
+	}()
+	watch := time.NewTicker(10 * time.Millisecond)
+	defer watch.Stop()
+	for {
+		select {
+		case err := <-done:
+			return objects, err
+		case <-watch.C:
+			if liveHeap()-before > min(baseMemory+memoryPerByte*files.read.Load(), maxMemory) {
+				runaway = fmt.Errorf("%s %w", t.Show(dir), ErrRunaway)
+				return nil, runaway
+			}
+		}
+	}
+}
+
+func liveHeap() int64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return int64(sample[0].Value.Uint64())
+}
+
+func run(files filesys.FileSystem, dir string, ownSchema bool) (objects []string, err error) {
+	defer func() {
+		// Kustomize panics on some malformed input.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	if ownSchema {
+		// As under Flux, it adds to the built-in one, and ends with the build.
+		openapi.Schema()
+		defer openapi.ResetOpenAPI()
+	}
+	options := krusty.MakeDefaultOptions()
+	options.LoadRestrictions = types.LoadRestrictionsNone // as under Flux, a file may lie above its kustomization
+	resources, err := krusty.MakeKustomizer(options).Run(files, dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, resource := range resources.Resources() {
+		object, err := resource.MarshalJSON()
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", resource.GetKind(), resource.GetName(), err)
+		}
+		objects = append(objects, string(object))
+	}
+	return objects, nil
+}
+
+// disk gives kustomize the same limits and encodings that a loose file has.
+type disk struct {
+	filesys.FileSystem
+	tree    *Tree
+	overlay map[string][]byte
+	read    atomic.Int64
+}
+
+func (d *disk) ReadFile(path string) ([]byte, error) {
+	if data, replaced := d.overlay[path]; replaced {
+		return data, nil
+	}
+	if strings.Contains(path, "\n") {
+		// Kustomize takes an inline patch that it cannot read for a file's name.
+		return nil, errors.New("an inline patch is not valid; give it an apiVersion, a kind and a name")
+	}
+	if !IsRegular(path) || !d.tree.Allows(RealPath(path)) {
+		return nil, fmt.Errorf("%s is missing, or not a regular file of the repository", path)
+	}
+	text, err := ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	d.read.Add(int64(len(text)))
+	return []byte(text), nil
+}

@@ -1,0 +1,124 @@
+package gitops
+
+import (
+	"cmp"
+	"encoding/json"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	fluxGroups = ".toolkit.fluxcd.io/"
+	argoGroup  = "argoproj.io/"
+)
+
+// Object is one that applies plans, or that such an object refers to.
+type Object struct {
+	JSON string
+	// File is the real path of the file that declares it.
+	File string
+
+	head
+	// doubts are those of the variables that went into it.
+	doubts Doubts
+	// root is the path of the source that it descends from.
+	root string
+}
+
+type head struct {
+	Kind     string
+	Metadata struct{ Name, Namespace string }
+}
+
+// decode fills in what it can, even if it returns an error.
+func (o Object) decode(into any) error { return json.Unmarshal([]byte(o.JSON), into) }
+
+func (o Object) String() string {
+	return o.Kind + " " + strings.TrimPrefix(o.Metadata.Namespace+"/", "/") + o.Metadata.Name
+}
+
+// MentionsAppliers is true of any text that holds an object of Flux or of Argo CD.
+func MentionsAppliers(text string) bool {
+	return strings.Contains(text, fluxGroups) || strings.Contains(text, argoGroup)
+}
+
+func mentionsSettings(text string) bool {
+	return strings.Contains(text, "ConfigMap") || strings.Contains(text, "Secret")
+}
+
+// MayWant spares parsing a text in which Wants would find nothing.
+func (t *Tree) MayWant(text string) bool {
+	return MentionsAppliers(text) || t.substitutions != "" && mentionsSettings(text)
+}
+
+// Wants reports whether Resolve needs an object, of which field gives the text at a path.
+func (t *Tree) Wants(field func(path ...string) string) bool {
+	switch version := field("apiVersion"); field("kind") {
+	case "Kustomization", "GitRepository", "OCIRepository", "Bucket":
+		return strings.Contains(version, fluxGroups)
+	case "HelmRelease":
+		return field("spec", "chart", "spec", "sourceRef", "kind") == "GitRepository"
+	case "Application", "ApplicationSet":
+		return strings.HasPrefix(version, argoGroup)
+	case "ConfigMap", "Secret":
+		return version == "v1" && t.MaySubstitute(field("metadata", "name"))
+	default:
+		return false
+	}
+}
+
+// MaySubstitute reports whether a ConfigMap or a Secret of some name may hold variables.
+func (t *Tree) MaySubstitute(name string) bool {
+	return name != "" && strings.Contains(t.substitutions, name)
+}
+
+// find looks for an object that another refers to. A tree may serve many clusters, each with
+// its own of that name, so the nearest counts. If the nearest differ, it finds none.
+func (r *resolver) find(from Object, kind, namespace, name string) (found Object, ok bool) {
+	best := -1
+	for _, o := range r.known[kind+"/"+name] {
+		if theirs := o.Metadata.Namespace; theirs != "" && theirs != cmp.Or(namespace, theirs) {
+			continue
+		}
+		nearness := 0
+		if o.root == from.root {
+			nearness = len(from.root) + 1
+		}
+		for dir := from.root; nearness == 0; dir = filepath.Dir(dir) {
+			if IsWithin(o.root, dir) || dir == filepath.Dir(dir) {
+				nearness = len(dir)
+			}
+		}
+		if nearness > best {
+			found, ok, best = o, true, nearness
+		} else if nearness == best && o.JSON != found.JSON {
+			// Both count towards the key of what is unknown.
+			found.JSON, ok = found.JSON+o.JSON, false
+		}
+	}
+	return found, ok
+}
+
+// locate finds the directory that an object names by its path from the top of its repository.
+// Without a checkout to tell, any directory of the tree above the object may be that top.
+func (r *resolver) locate(o Object, path string) (top, dir string) {
+	last := cmp.Or(r.checkout, r.root)
+	if !isDir(last) {
+		last = filepath.Dir(last)
+	}
+	from := filepath.Dir(o.File)
+	if !IsWithin(from, last) {
+		from = last
+	}
+	for above := from; ; above = filepath.Dir(above) {
+		if candidate := RealPath(filepath.Join(above, filepath.Join(separator, path))); isDir(candidate) && r.Allows(candidate) {
+			if top, dir = above, candidate; above == r.root && r.Copy {
+				break
+			}
+		}
+		if above == last {
+			break
+		}
+	}
+	return top, dir
+}

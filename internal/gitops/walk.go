@@ -1,0 +1,151 @@
+package gitops
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/api/konfig"
+
+	"github.com/etcdplan/etcdplan/api/v1alpha1"
+)
+
+// maxLinked bounds the directories entered through links, which can multiply a tree.
+const maxLinked = 10_000
+
+var manifestExtensions = []string{".yaml", ".yml", ".json"}
+
+// File is a file of a tree that has to do with plans, or with applying them.
+type File struct {
+	// Path may lead through links, and Real does not.
+	Path, Real string
+	// Obstacle says why nothing looks for a plan in it, if that is so.
+	Obstacle string
+	// Likely is set if it may well be a plan.
+	Likely bool
+
+	kustomization, namesKind bool
+	// manifest is set if it may hold a plan, or an object that applies one or gives it variables.
+	manifest bool
+	// outside is set if it lies in the repository, but not in the tree.
+	outside bool
+}
+
+// Suspects are the files that name the kind of a plan, and the links that were not followed.
+func (t *Tree) Suspects() []File {
+	return slices.DeleteFunc(slices.Clone(t.files), func(f File) bool { return f.outside || !f.namesKind })
+}
+
+type walker struct {
+	*Tree
+	outside bool
+	entered []string
+	linked  int
+	// appliers is set once a file may hold a Flux Kustomization or an Argo CD Application.
+	appliers      bool
+	substitutions strings.Builder
+}
+
+func (t *Tree) list() error {
+	w := &walker{Tree: t}
+	if err := w.visit(t.root, t.root, false); err != nil {
+		return err
+	}
+	if own := len(t.files); t.checkout != "" && t.checkout != t.root {
+		// What cannot be read out there was not asked for.
+		w.outside = true
+		if _ = w.visit(t.checkout, t.checkout, false); !w.appliers {
+			t.files = t.files[:own]
+		}
+	}
+	t.substitutions = w.substitutions.String()
+	return nil
+}
+
+func (w *walker) visit(path, target string, hidden bool) error {
+	info, err := os.Lstat(target)
+	if err == nil && info.Mode()&os.ModeSymlink != 0 {
+		if target = RealPath(target); !w.Allows(target) {
+			w.files = append(w.files, File{Path: path, Real: path, namesKind: true, outside: w.outside,
+				Likely:   slices.Contains(manifestExtensions, filepath.Ext(path)),
+				Obstacle: "is a link out of the repository, where Flux cannot read; copy its target in"})
+			return nil
+		}
+		if info, err = os.Stat(target); err != nil {
+			return nil //nolint:nilerr // a link to nothing holds no plan
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case w.outside && (path == w.root || path != target):
+		return nil
+	case info.Mode().IsRegular():
+		return w.read(path, target, hidden)
+	case !info.IsDir(), slices.ContainsFunc(w.entered, func(dir string) bool { return IsWithin(dir, target) }):
+		return nil
+	}
+	if path != target {
+		if w.linked++; w.linked > maxLinked {
+			return fmt.Errorf("%s: links lead to more than %d directories; use fewer", w.name, maxLinked)
+		}
+	}
+	w.entered = append(w.entered, target)
+	defer func() { w.entered = w.entered[:len(w.entered)-1] }()
+	entries, err := os.ReadDir(target)
+	for _, entry := range entries {
+		name := entry.Name()
+		hidden := hidden || entry.IsDir() && strings.HasPrefix(name, ".")
+		if name == ".git" || hidden && w.outside {
+			continue
+		}
+		if err := w.visit(filepath.Join(path, name), filepath.Join(target, name), hidden); err != nil && !hidden && !w.outside {
+			return err
+		}
+	}
+	return err
+}
+
+func (w *walker) read(path, target string, hidden bool) error {
+	extension := strings.ToLower(filepath.Ext(path))
+	f := File{Path: path, Real: target, outside: w.outside}
+	f.kustomization = !hidden && path != w.root && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path))
+	manifest := f.kustomization || path == w.root || slices.Contains(manifestExtensions, extension)
+	if !manifest && (w.outside || extension == ".md") {
+		return nil
+	}
+	text, err := ReadFile(target)
+	if manifest && err != nil && !errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	f.namesKind = strings.Contains(text, v1alpha1.PlanKind)
+	switch {
+	case hidden:
+		f.Obstacle = "mentions " + v1alpha1.PlanKind + ", but lies in a hidden directory; to read it, name it"
+	case manifest:
+		plans, appliers := MentionsPlans(text), MentionsAppliers(text)
+		f.manifest = !f.kustomization && (plans || appliers || mentionsSettings(text))
+		if w.appliers = w.appliers || appliers; strings.Contains(text, "substituteFrom") {
+			w.substitutions.WriteString(text)
+		}
+		// The plan of a neighbour's chart counts too, but not the patch in a Flux Kustomization.
+		if plans && (!appliers || strings.Contains(text, v1alpha1.GroupVersion.String())) {
+			for above := target; !w.withPlans[above]; above = filepath.Dir(above) {
+				w.withPlans[above] = true
+			}
+		}
+		if errors.Is(err, ErrTooLarge) && !plans {
+			f.manifest = false
+			if len(text) > maxFileSize {
+				f.namesKind, f.Obstacle = true, err.Error() // a plan may follow what was read
+			}
+		}
+	}
+	if f.kustomization || f.manifest || f.namesKind {
+		w.files = append(w.files, f)
+	}
+	return nil
+}
