@@ -37,18 +37,51 @@ func BenchmarkDiff(b *testing.B) {
 
 	b.ReportMetric(0, "ns/op") // it would count the baseline
 	b.ReportMetric(seconds.Median(), "500-plans-s")
-	for _, figure := range []struct {
-		unit         string
-		value, limit float64
-	}{
-		{"1-plan-s", single.Median(), 1},
-		{"x-kustomize", versusKustomize.Median(), 2},
-		{"x-time-a-plan", timeGrowth.Median(), 1.5},
-		{"x-memory-a-plan", memoryGrowth.Median(), 1.5},
-	} {
-		if b.ReportMetric(figure.value, figure.unit); figure.value > figure.limit {
-			b.Errorf("%s is %.2f, above %g", figure.unit, figure.value, figure.limit)
+	reportWithin(b, "1-plan-s", single.Median(), 1)
+	reportWithin(b, "x-kustomize", versusKustomize.Median(), 2)
+	reportWithin(b, "x-time-a-plan", timeGrowth.Median(), 1.5)
+	reportWithin(b, "x-memory-a-plan", memoryGrowth.Median(), 1.5)
+}
+
+// BenchmarkDiffUnderFlux is the same fleet, with each overlay as a Flux Kustomization that patches the base.
+func BenchmarkDiffUnderFlux(b *testing.B) {
+	one, plain, synced := newOverlays(b, 1), newOverlays(b, 500), newFleet(b, 500, func(write writer, plan string) {
+		write("base/kustomization.yaml", "resources: [plan.yaml]\n")
+		write("base/plan.yaml", plan)
+		for i := range 500 {
+			write(fmt.Sprintf("c%d/sync.yaml", i), fmt.Sprintf(`{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: etcd},
+  spec: {sourceRef: {kind: GitRepository, name: flux-system}, path: ./base, patches: [{patch: %q}]}}`, ownPatch(i)))
 		}
+	})
+	one.diff(b)
+	one.kustomize(b)
+	var versusKustomize figures.Runs
+	for b.Loop() {
+		versusKustomize = append(versusKustomize, costOf(b, synced.diff).seconds/costOf(b, plain.kustomize).seconds)
+	}
+	b.ReportMetric(0, "ns/op")
+	reportWithin(b, "x-kustomize", versusKustomize.Median(), 2)
+}
+
+// BenchmarkDiffOfOneKustomization has every plan in one build, for which kustomize needs
+// quadratic time. Its ratio compares the growth from 500 plans to 5,000 with kustomize's own.
+func BenchmarkDiffOfOneKustomization(b *testing.B) {
+	one, small, large := newGathered(b, 1), newGathered(b, 500), newGathered(b, 5000)
+	one.diff(b)
+	one.kustomize(b)
+	var growth, kustomizeGrowth figures.Runs
+	for b.Loop() {
+		growth = append(growth, costOf(b, large.diff).seconds/costOf(b, small.diff).seconds)
+		kustomizeGrowth = append(kustomizeGrowth, costOf(b, large.kustomize).seconds/costOf(b, small.kustomize).seconds)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(growth.Median(), "x-500-plans")
+	reportWithin(b, "x-kustomize-growth", growth.Median()/kustomizeGrowth.Median(), 1)
+}
+
+func reportWithin(b *testing.B, unit string, value, limit float64) {
+	if b.ReportMetric(value, unit); value > limit {
+		b.Errorf("%s is %.2f, above %g", unit, value, limit)
 	}
 }
 
@@ -67,26 +100,52 @@ func costOf(b *testing.B, work func(*testing.B)) cost {
 
 // overlays is a directory with the sides "old" and "new".
 type overlays struct {
-	dir   string
-	plans int
+	dir           string
+	plans, builds int
+}
+
+type writer func(name, content string)
+
+const planHead = "apiVersion: etcdplan.dev/v1alpha1\nkind: EtcdLifecyclePlan\nmetadata: {name: main}\n"
+
+// ownPatch makes no two plans alike.
+func ownPatch(i int) string {
+	return planHead + fmt.Sprintf("spec: {flags: {snapshot-count: %d}}\n", 10_000+i)
+}
+
+func newFleet(b *testing.B, plans int, layOut func(write writer, plan string)) overlays {
+	o := overlays{b.TempDir(), plans, plans}
+	for side, version := range map[string]string{"old": from, "new": to} {
+		layOut(func(name, content string) {
+			path := filepath.Join(o.dir, side, name)
+			must.Check(b, os.MkdirAll(filepath.Dir(path), 0o700))
+			must.Check(b, os.WriteFile(path, []byte(content), 0o600))
+		}, planHead+"spec: {staticPods: {}, scaling: {members: 3}, upgrade: {version: "+version+"}}\n")
+	}
+	return o
 }
 
 func newOverlays(b *testing.B, plans int) overlays {
-	const head = "apiVersion: etcdplan.dev/v1alpha1\nkind: EtcdLifecyclePlan\nmetadata: {name: main}\n"
-	o := overlays{b.TempDir(), plans}
-	for side, version := range map[string]string{"old": from, "new": to} {
-		write := func(dir, name, content string) {
-			must.Check(b, os.MkdirAll(filepath.Join(o.dir, side, dir), 0o700))
-			must.Check(b, os.WriteFile(filepath.Join(o.dir, side, dir, name), []byte(content), 0o600))
-		}
-		write("base", "kustomization.yaml", "resources: [plan.yaml]\n")
-		write("base", "plan.yaml", head+"spec: {staticPods: {}, scaling: {members: 3}, upgrade: {version: "+version+"}}\n")
+	return newFleet(b, plans, func(write writer, plan string) {
+		write("base/kustomization.yaml", "resources: [plan.yaml]\n")
+		write("base/plan.yaml", plan)
 		for i := range plans {
-			// No two plans are alike.
-			write(fmt.Sprint("c", i), "kustomization.yaml", "resources: [../base]\npatches: [{path: patch.yaml}]\n")
-			write(fmt.Sprint("c", i), "patch.yaml", head+fmt.Sprintf("spec: {flags: {snapshot-count: %d}}\n", 10_000+i))
+			write(fmt.Sprintf("c%d/kustomization.yaml", i), "resources: [../base]\npatches: [{path: patch.yaml}]\n")
+			write(fmt.Sprintf("c%d/patch.yaml", i), ownPatch(i))
 		}
-	}
+	})
+}
+
+func newGathered(b *testing.B, plans int) overlays {
+	o := newFleet(b, plans, func(write writer, plan string) {
+		resources := "resources:\n"
+		for i := range plans {
+			write(fmt.Sprintf("c0/%d.yaml", i), strings.Replace(plan, "main", fmt.Sprint("p", i), 1))
+			resources += fmt.Sprintf("- %d.yaml\n", i)
+		}
+		write("c0/kustomization.yaml", resources)
+	})
+	o.builds = 1
 	return o
 }
 
@@ -101,7 +160,7 @@ func (o overlays) diff(b *testing.B) {
 // kustomize does what `kustomize build` does for each overlay, without the cost of starting it.
 func (o overlays) kustomize(b *testing.B) {
 	for _, side := range []string{"old", "new"} {
-		for i := range o.plans {
+		for i := range o.builds {
 			built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), filepath.Join(o.dir, side, fmt.Sprint("c", i)))
 			must.Check(b, err)
 			_, err = built.AsYaml()
