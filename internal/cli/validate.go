@@ -19,9 +19,10 @@ func newValidateCommand() *cobra.Command {
 		Long: `Check every plan with the CRD's own schema and rules, and the controller's own
 checks. Each error is one line, with its file, line and field.
 
-A PATH is a file, a directory or - for standard input. A directory with a
-kustomization is built as Flux builds it; any other is walked. Other kinds are
-skipped. It needs no cluster and no network.
+A PATH is a file, a directory or - for standard input. A directory is read as Flux,
+Argo CD or kubectl would apply it, with the patches and variables of each Flux
+Kustomization and Argo CD Application in its repository. It needs no cluster and
+no network.
 
 Exit 0: every plan is valid, with or without warnings.
 Exit 1: a plan is invalid, or there is none.

@@ -22,10 +22,11 @@ const (
 	// maxCopied is what the copy operations of one JSON patch may add to an object.
 	maxCopied = 32 << 10
 
-	// A build may hold baseMemory, and memoryPerByte for each byte that it reads, up to maxMemory.
-	baseMemory    = 96 << 20
-	memoryPerByte = 200
-	maxMemory     = 768 << 20
+	// During a build the heap may double, and grow by baseMemory and by what the texts explain, up to maxMemory.
+	baseMemory     = 64 << 20
+	memoryPerValue = 2 << 10
+	memoryPerByte  = 8
+	maxMemory      = 768 << 20
 )
 
 func init() { jsonpatch.AccumulatedCopySizeLimit = maxCopied }
@@ -38,6 +39,8 @@ var (
 	// kustomizeLock guards runaway, and the OpenAPI schema that kustomize keeps in a global.
 	kustomizeLock sync.Mutex
 	runaway       error
+	// explainedMemory is for the texts that were admitted since the last build.
+	explainedMemory atomic.Int64
 )
 
 // Build returns each object of a kustomization as JSON. Kustomize reads the overlay's files
@@ -59,6 +62,7 @@ func (t *Tree) Build(dir string, overlay map[string][]byte, ownSchema bool) ([]s
 	var objects []string
 	done := make(chan error, 1)
 	before := liveHeap()
+	defer explainedMemory.Store(0)
 	go func() {
 		var err error
 		objects, err = run(files, dir, ownSchema)
@@ -71,7 +75,7 @@ func (t *Tree) Build(dir string, overlay map[string][]byte, ownSchema bool) ([]s
 		case err := <-done:
 			return objects, err
 		case <-watch.C:
-			if liveHeap()-before > min(baseMemory+memoryPerByte*files.read.Load(), maxMemory) {
+			if liveHeap() > 2*before+min(baseMemory+explainedMemory.Load(), maxMemory) {
 				runaway = fmt.Errorf("%s %w", t.Show(dir), ErrRunaway)
 				return nil, runaway
 			}
@@ -118,7 +122,6 @@ type disk struct {
 	filesys.FileSystem
 	tree    *Tree
 	overlay map[string][]byte
-	read    atomic.Int64
 }
 
 func (d *disk) ReadFile(path string) ([]byte, error) {
@@ -136,6 +139,5 @@ func (d *disk) ReadFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	d.read.Add(int64(len(text)))
-	return []byte(text), nil
+	return []byte(text), Admit(text)
 }

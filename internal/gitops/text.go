@@ -49,12 +49,22 @@ func ReadText(reader io.Reader) (string, error) {
 	}
 	text := strings.ReplaceAll(string(data), "\r\n", "\n")
 	text = strings.ReplaceAll(text, "\n\ufeff", "\n") // files that were joined keep their marks
-	return text, CheckValues(text)
+	_, err = countValues(text)
+	return text, err
 }
 
-// CheckValues counts the marks that can start a value in YAML, without parsing it.
-func CheckValues(text string) error {
-	values := 0
+// Admit must be called before a text is parsed. It refuses one that is beyond the limits, and
+// keeps a build from being blamed for the memory that the others take.
+func Admit(text string) error {
+	values, err := countValues(text)
+	if err == nil {
+		explainedMemory.Add(int64(values*memoryPerValue + len(text)*memoryPerByte))
+	}
+	return err
+}
+
+// countValues counts the marks that can start a value in YAML.
+func countValues(text string) (values int, err error) {
 	for i := range len(text) {
 		switch text[i] {
 		case ',', '[', '{', '?':
@@ -66,9 +76,9 @@ func CheckValues(text string) error {
 		}
 	}
 	if values > maxFileValues {
-		return fmt.Errorf("holds more than %d values; %w", maxFileValues, ErrTooLarge)
+		return values, fmt.Errorf("holds more than %d values; %w", maxFileValues, ErrTooLarge)
 	}
-	return nil
+	return values, nil
 }
 
 // MentionsPlans is true of any text that holds a plan, and of many others.

@@ -18,7 +18,7 @@ var documentStart = regexp.MustCompile(`(?m)^---(\s|$)`)
 // parse reads a stream of YAML or JSON documents. It returns those that it could read,
 // and the faults of the others.
 func parse(file, text string) (documents []*node, problems []Problem) {
-	if err := gitops.CheckValues(text); err != nil {
+	if err := gitops.Admit(text); err != nil {
 		return nil, []Problem{{File: file, Message: err.Error()}}
 	}
 	if documents, ok := parseJSON(file, text); ok {
