@@ -31,8 +31,9 @@ func namesStdinTwice(paths []string) bool {
 
 func loadOptions(cmd *cobra.Command, vars []string) review.Options {
 	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}, Done: cmd.Context().Done()}
-	// The two sides of a diff are copies of one repository, wherever they are kept.
-	options.Copy = cmd.Name() == "diff" && !cmd.Flags().Changed("base")
+	// Without --base, the two sides of a diff are copies of one repository, wherever they are kept.
+	options.InPlace = cmd.Flags().Changed("base")
+	options.Copy = cmd.Name() == "diff" && !options.InPlace
 	for _, pair := range vars {
 		name, value, _ := strings.Cut(pair, "=")
 		options.Vars[name] = value

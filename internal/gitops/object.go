@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -42,6 +44,13 @@ func MentionsAppliers(text string) bool {
 	return strings.Contains(text, fluxGroups) || strings.Contains(text, argoGroup)
 }
 
+var applierKind = regexp.MustCompile(`kind["']?\s*[:=]\s*["']?(Kustomization|Application)\b`)
+
+// NamesApplier reports whether a text, in whatever language, seems to make a Flux Kustomization or an Argo CD Application.
+func NamesApplier(text string) bool {
+	return (strings.Contains(text, "kustomize"+fluxGroups+"v") || strings.Contains(text, argoGroup+"v")) && applierKind.MatchString(text)
+}
+
 func mentionsSettings(text string) bool {
 	return strings.Contains(text, "ConfigMap") || strings.Contains(text, "Secret")
 }
@@ -75,7 +84,7 @@ func (t *Tree) MaySubstitute(name string) bool {
 // find looks for an object that another refers to. A tree may serve many clusters, each with
 // its own of that name, so the nearest counts. If the nearest differ, it finds none.
 func (r *resolver) find(from Object, kind, namespace, name string) (found Object, ok bool) {
-	best := -1
+	best, nearest := -1, []Object(nil)
 	for _, o := range r.known[kind+"/"+name] {
 		if theirs := o.Metadata.Namespace; theirs != "" && theirs != cmp.Or(namespace, theirs) {
 			continue
@@ -90,13 +99,23 @@ func (r *resolver) find(from Object, kind, namespace, name string) (found Object
 			}
 		}
 		if nearness > best {
-			found, ok, best = o, true, nearness
-		} else if nearness == best && o.JSON != found.JSON {
-			// Both count towards the key of what is unknown.
-			found.JSON, ok = found.JSON+o.JSON, false
+			best, nearest = nearness, nearest[:0]
+		}
+		if nearness == best {
+			nearest = append(nearest, o)
 		}
 	}
-	return found, ok
+	if len(nearest) == 0 {
+		return found, false
+	}
+	var texts []string
+	for _, o := range nearest {
+		texts = append(texts, o.JSON)
+	}
+	// If they differ, all are evidence of what is unknown.
+	found, texts = nearest[0], slices.Compact(texts)
+	found.JSON = strings.Join(texts, "")
+	return found, len(texts) == 1
 }
 
 // locate finds the directory that an object names by its path from the top of its repository.

@@ -22,21 +22,30 @@ var manifestExtensions = []string{".yaml", ".yml", ".json"}
 type File struct {
 	// Path may lead through links, and Real does not.
 	Path, Real string
-	// Obstacle says why nothing looks for a plan in it, if that is so.
-	Obstacle string
-	// Likely is set if it may well be a plan.
-	Likely bool
+	// Suspicion says why to name it, if no plan is read from it. Likely is set if it may well be one.
+	Suspicion string
+	Likely    bool
+	// link is what it points to, if it was not followed.
+	link string
 
-	kustomization, namesKind bool
+	kustomization bool
 	// manifest is set if it may hold a plan, or an object that applies one or gives it variables.
 	manifest bool
 	// outside is set if it lies in the repository, but not in the tree.
 	outside bool
 }
 
-// Suspects are the files that name the kind of a plan, and the links that were not followed.
+// Suspects are the files that name a plan or what applies one, and the links that were not followed.
 func (t *Tree) Suspects() []File {
-	return slices.DeleteFunc(slices.Clone(t.files), func(f File) bool { return f.outside || !f.namesKind })
+	return slices.DeleteFunc(slices.Clone(t.files), func(f File) bool { return f.outside || f.Suspicion == "" })
+}
+
+// KeyOf is Key for a suspect.
+func (t *Tree) KeyOf(f File) string {
+	if f.link != "" {
+		return t.Key(t.Place(f.Path) + f.link)
+	}
+	return t.Key("", f.Path)
 }
 
 type walker struct {
@@ -68,10 +77,12 @@ func (t *Tree) list() error {
 func (w *walker) visit(path, target string, hidden bool) error {
 	info, err := os.Lstat(target)
 	if err == nil && info.Mode()&os.ModeSymlink != 0 {
-		if target = RealPath(target); !w.Allows(target) {
-			w.files = append(w.files, File{Path: path, Real: path, namesKind: true, outside: w.outside,
-				Likely:   slices.Contains(manifestExtensions, filepath.Ext(path)),
-				Obstacle: "is a link out of the repository, where Flux cannot read; copy its target in"})
+		link, _ := os.Readlink(target) // it is one
+		// Without a repository, nothing says where the tree ends. A directory may then be a sibling.
+		if target = RealPath(target); !w.Allows(target) || w.repository == "" && isDir(target) && !IsWithin(target, filepath.Dir(w.root)) {
+			w.files = append(w.files, File{Path: path, Real: path, link: link, outside: w.outside,
+				Likely:    slices.Contains(manifestExtensions, filepath.Ext(path)),
+				Suspicion: "is a link out of the repository, where Flux cannot read; copy its target in"})
 			return nil
 		}
 		if info, err = os.Stat(target); err != nil {
@@ -121,11 +132,16 @@ func (w *walker) read(path, target string, hidden bool) error {
 	if manifest && err != nil && !errors.Is(err, ErrTooLarge) {
 		return err
 	}
-	f.namesKind = strings.Contains(text, v1alpha1.PlanKind)
-	switch {
-	case hidden:
-		f.Obstacle = "mentions " + v1alpha1.PlanKind + ", but lies in a hidden directory; to read it, name it"
-	case manifest:
+	fix := "if it holds one, render it, or list it in its kustomization"
+	if hidden {
+		fix = "it lies in a hidden directory, so name it"
+	}
+	if strings.Contains(text, v1alpha1.PlanKind) {
+		f.Suspicion = "mentions " + v1alpha1.PlanKind + ", but no plan is read from it; " + fix
+	} else if NamesApplier(text) {
+		f.Suspicion = "mentions a Kustomization or an Application, but none is read from it; " + fix
+	}
+	if manifest && !hidden {
 		plans, appliers := MentionsPlans(text), MentionsAppliers(text)
 		f.manifest = !f.kustomization && (plans || appliers || mentionsSettings(text))
 		if w.appliers = w.appliers || appliers; strings.Contains(text, "substituteFrom") {
@@ -140,11 +156,11 @@ func (w *walker) read(path, target string, hidden bool) error {
 		if errors.Is(err, ErrTooLarge) && !plans {
 			f.manifest = false
 			if len(text) > maxFileSize {
-				f.namesKind, f.Obstacle = true, err.Error() // a plan may follow what was read
+				f.Suspicion = err.Error() // a plan may follow what was read
 			}
 		}
 	}
-	if f.kustomization || f.manifest || f.namesKind {
+	if f.kustomization || f.manifest || f.Suspicion != "" {
 		w.files = append(w.files, f)
 	}
 	return nil

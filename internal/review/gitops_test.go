@@ -152,7 +152,7 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 		"a plan inside another object": {files{"a/kustomization.yaml": "resources: [b.yaml]", "a/b.yaml": "{kind: A, metadata: {name: hunter2}, extra: {kind: EtcdLifecyclePlan}}"},
 			"a/b.yaml: mentions EtcdLifecyclePlan"},
 		"an unlisted plan":   {files{"a/kustomization.yaml": "resources: []", "a/plan.yaml": edited("main", "hunter2")}, "a/plan.yaml: mentions EtcdLifecyclePlan"},
-		"a hidden plan":      {files{".a/plan.yaml": edited("main", "hunter2")}, ".a/plan.yaml: mentions EtcdLifecyclePlan, but lies in a hidden directory"},
+		"a hidden plan":      {files{".a/plan.yaml": edited("main", "hunter2")}, ".a/plan.yaml: mentions EtcdLifecyclePlan"},
 		"an encrypted plan":  {files{"plan.yaml": clean + "sops: {mac: hunter2}"}, "plan.yaml:1: is encrypted"},
 		"a broken neighbour": {files{"a/kustomization.yaml": "resources: [gone.yaml]\nnamePrefix: hunter2"}, `a/kustomization.yaml:1: "gone.yaml" does not exist`},
 		"a patch for a remote base": {files{"base/kustomization.yaml": farAway, "a/kustomization.yaml": onBase + "patches: [{path: p.yaml}]", "a/p.yaml": patchHead + "spec: {a: hunter2}"},
@@ -169,7 +169,10 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 		"a source's tag": {files{"sync.yaml": syncs("a", "etcd"), "etcd/plan.yaml": clean,
 			"source.yaml": "{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: flux-system}, spec: {ref: {tag: hunter2}}}"},
 			"sync.yaml: Kustomization flux-system/a applies the revision that GitRepository flux-system selects"},
-		"an ApplicationSet": {files{"set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, spec: {a: hunter2}}"}, "set.yaml: ApplicationSet a makes its Applications"},
+		"a Kustomization inside another object": {files{"set.yaml": "kind: ResourceSet\nresources:\n- " + strings.ReplaceAll(syncs("a", "hunter2"), "\n", "\n  ")},
+			"set.yaml: mentions a Kustomization or an Application"},
+		"a chart of Kustomizations": {with(chart, files{"chart/templates/plan.yaml": syncs("a", "{{ .Values.a }}")}), "chart/templates/plan.yaml: is a Helm template"},
+		"an ApplicationSet":         {files{"set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, spec: {a: hunter2}}"}, "set.yaml: ApplicationSet a makes its Applications"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			news := func(old review.Report, contents files) (messages []string) {
@@ -207,4 +210,23 @@ func TestAPlanKnowsWhatAppliesIt(t *testing.T) {
 	plan := read(t, ".").Plans[0]
 	equal(t, []string{plan.Via, plan.HeldBy}, []string{"Kustomization flux-system/b in children/b.yaml, for sync.yaml", "Kustomization flux-system/a"})
 	equal(t, len(plan.Files()), 4)
+}
+
+func TestAFileIsReadInPlaceOnRequest(t *testing.T) {
+	checkout(t, files{".git": "", "sync.yaml": syncs("a", "etcd", "patches: "+toFive), "etcd/plan.yaml": clean, "etcd/other.yaml": edited("main", "other")})
+	equal(t, onlyPlan(t, "etcd/plan.yaml", review.Options{}).Spec.Scaling.Members, 3)
+	equal(t, onlyPlan(t, "etcd/plan.yaml", review.Options{InPlace: true}).Spec.Scaling.Members, 5)
+}
+
+func TestAPlanThatFluxSkipsSaysSo(t *testing.T) {
+	checkout(t, files{"plan.yaml": edited("spec:", "  annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent}\nspec:")})
+	equal(t, read(t, ".").Plans[0].Notes, []string{"it has kustomize.toolkit.fluxcd.io/ssa: IfNotPresent, so Flux leaves the plan in the cluster as it is"})
+}
+
+func TestALinkOutOfTheRepositoryIsNamedAndNotRead(t *testing.T) {
+	checkoutWithLinks(t, files{"repo/.git": "", "repo/a.yaml": "-> ../out/plan.yaml", "repo/b": "-> ../out", "out/plan.yaml": clean})
+	const out = ": is a link out of the repository, where Flux cannot read; copy its target in"
+	report := read(t, "repo")
+	equal(t, len(report.Plans), 0)
+	equal(t, unread(report), []string{"repo/a.yaml" + out, "repo/b" + out})
 }

@@ -20,7 +20,7 @@ type kustomization struct {
 	dir, path string
 	file      position
 	// places holds where each value is first written.
-	places map[string]position
+	places, holderPlaces map[string]position
 }
 
 var (
@@ -29,7 +29,7 @@ var (
 )
 
 func (s *survey) readKustomization(dir string) *kustomization {
-	k := &kustomization{dir: dir, path: gitops.KustomizationFile(dir), places: map[string]position{}}
+	k := &kustomization{dir: dir, path: gitops.KustomizationFile(dir)}
 	before, given := len(s.problems), dir == s.Path && s.Holder != ""
 	var text string
 	var documents []*node
@@ -45,10 +45,14 @@ func (s *survey) readKustomization(dir string) *kustomization {
 		s.refuse(position{file: s.tree.Show(s.Holder)}, "its settings cannot be applied (%s); correct them", cut(causeOf(s.Err), maxCause))
 	case given:
 		k.Kustomization = *s.Kustomization
-		// Only for its lines: it need not be valid before its own variables are filled in.
-		holder, _ := gitops.ReadFile(s.Holder)
-		settings, _ := parse(s.tree.Show(s.Holder), holder)
-		documents = append(slices.Clip(documents), settings...)
+		places, read := s.holders.Load(s.Holder)
+		if !read {
+			// Only for its lines: it need not be valid before its own variables are filled in.
+			holder, _ := gitops.ReadFile(s.Holder)
+			settings, _ := parse(s.tree.Show(s.Holder), holder)
+			places, _ = s.holders.LoadOrStore(s.Holder, placesIn(settings))
+		}
+		k.holderPlaces = places.(map[string]position)
 	case len(documents) == 0:
 		s.refuse(k.file, "is empty; list the plan's file under resources")
 	default:
@@ -70,18 +74,26 @@ func (s *survey) readKustomization(dir string) *kustomization {
 		return nil
 	}
 	k.FixKustomization()
-	for _, document := range documents {
-		document.each(func(n *node) {
-			for _, text := range []string{n.text, withoutKey(n.text)} {
-				k.places[text] = cmp.Or(k.places[text], n.position)
-			}
-		})
-	}
+	k.places = placesIn(documents)
 	return k
 }
 
+func placesIn(documents []*node) map[string]position {
+	places := map[string]position{}
+	for _, document := range documents {
+		document.each(func(n *node) {
+			for _, text := range []string{n.text, withoutKey(n.text)} {
+				places[text] = cmp.Or(places[text], n.position)
+			}
+		})
+	}
+	return places
+}
+
 // find returns the position of a value.
-func (k *kustomization) find(text string) position { return cmp.Or(k.places[text], k.file) }
+func (k *kustomization) find(text string) position {
+	return cmp.Or(k.places[text], k.holderPlaces[text], k.file)
+}
 
 // onlyGathers reports whether it leaves its resources as they are.
 func (k *kustomization) onlyGathers() bool {

@@ -31,6 +31,8 @@ type Options struct {
 	Vars map[string]string
 	// Copy is set if the path may be a copy of a repository that lies inside another.
 	Copy bool
+	// InPlace is set if a file is to be read as its repository applies it, and not as it is written.
+	InPlace bool
 	// Done ends the reading with an error, once it is closed.
 	Done <-chan struct{}
 }
@@ -139,7 +141,7 @@ func (j judge) path(path string) (all Report, err error) {
 	case info.IsDir():
 		return j.tree(path)
 	default:
-		if text, err = gitops.ReadFile(path); info.Mode().IsRegular() && gitops.MentionsAppliers(text) {
+		if text, err = gitops.ReadFile(path); info.Mode().IsRegular() && (j.InPlace || gitops.MentionsAppliers(text)) {
 			return j.tree(path)
 		}
 	}

@@ -72,3 +72,14 @@ func (c *check) checkMetadata() {
 		c.report(f.node, f.path, "is not valid: %s", rule)
 	}
 }
+
+// skipMark is the label or annotation for which Flux applies no change to an object, or "".
+func skipMark(meta metav1.ObjectMeta) string {
+	for _, mark := range []string{"reconcile: disabled", "ssa: Ignore", "ssa: IfNotPresent"} {
+		key, value, _ := strings.Cut("kustomize.toolkit.fluxcd.io/"+mark, ": ")
+		if strings.EqualFold(meta.Annotations[key], value) || strings.EqualFold(meta.Labels[key], value) {
+			return key + ": " + value
+		}
+	}
+	return ""
+}

@@ -80,11 +80,10 @@ func (f looseFile) read() (source, error) {
 	text, err := gitops.ReadFile(f.path)
 	plans := gitops.MentionsPlans(text)
 	if chart := gitops.ChartOf(f.path); chart != "" && strings.Contains(text, "{{") {
-		template := Unread{Problem: Problem{File: name, Message: isTemplate}, quiet: !strings.Contains(text, v1alpha1.PlanKind)}
-		if !plans {
+		if !plans && !gitops.NamesApplier(text) {
 			return source{}, nil
 		}
-		template.Key = f.tree.Key(text, chart)
+		template := Unread{Problem{File: name, Message: isTemplate}, "", f.tree.Key(text, chart), !strings.Contains(text, v1alpha1.PlanKind)}
 		return source{unread: []Unread{template}, explained: map[string]bool{f.path: true}}, nil
 	}
 	if err == nil && !plans && !gitops.MentionsAppliers(text) {
@@ -101,7 +100,7 @@ func (f looseFile) read() (source, error) {
 // appliesPlans recognizes the objects in which the kind of a plan is the target of a patch or of a health check.
 func appliesPlans(document *node) bool {
 	kind := document.get("kind").scalarText()
-	return (kind == "Kustomization" || kind == "Application") && gitops.MentionsAppliers(document.get("apiVersion").scalarText())
+	return (kind == "Kustomization" || strings.HasPrefix(kind, "Application")) && gitops.MentionsAppliers(document.get("apiVersion").scalarText())
 }
 
 func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }

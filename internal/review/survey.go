@@ -20,6 +20,8 @@ import (
 type survey struct {
 	gitops.Target
 	tree *gitops.Tree
+	// holders has the places of each Holder, which many surveys may share.
+	holders *sync.Map
 	// file is where to put a fault of the whole.
 	file                                                  position
 	component, onlyGathers, ownSchema, generatesVariables bool
@@ -65,9 +67,9 @@ const (
 	asPlugin
 )
 
-func newSurvey(tree *gitops.Tree, target gitops.Target) *survey {
+func newSurvey(tree *gitops.Tree, target gitops.Target, holders *sync.Map) *survey {
 	s := &survey{
-		Target: target, tree: tree, file: position{file: tree.Show(cmp.Or(target.Holder, gitops.KustomizationFile(target.Path)))},
+		Target: target, tree: tree, holders: holders, file: position{file: tree.Show(cmp.Or(target.Holder, gitops.KustomizationFile(target.Path)))},
 		includes: map[string]bool{}, explained: map[string]bool{}, overlay: map[string][]byte{},
 		kustomizations: map[string]*kustomization{}, files: map[string][]*node{},
 	}
@@ -296,7 +298,7 @@ func (s *survey) readPatches(k *kustomization, plans []*lineage) {
 		documents, _ := s.readInline(k, patch.Patch)
 		if patch.Path != "" {
 			if path := s.existing(k, patch.Path); gitops.IsRegular(path) {
-				documents = s.readFile(path)
+				documents, s.explained[path] = s.readFile(path), true
 			}
 		}
 		if patch.Target != nil {

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/gitops"
 )
 
@@ -19,11 +19,12 @@ func (j judge) tree(path string) (all Report, err error) {
 	if err != nil {
 		return all, err
 	}
+	holders := &sync.Map{}
 	units, err := tree.Resolve(gitops.Options{Vars: j.Vars, Copy: j.Copy, Read: func(target gitops.Target) gitops.Source {
 		if gitops.IsRegular(target.Path) {
 			return newLooseFile(tree, target.Path)
 		}
-		return newSurvey(tree, target)
+		return newSurvey(tree, target, holders)
 	}})
 	type result struct {
 		Report
@@ -47,8 +48,7 @@ func (j judge) tree(path string) (all Report, err error) {
 	}
 	for _, f := range tree.Suspects() {
 		if !explained[f.Real] {
-			why := cmp.Or(f.Obstacle, "mentions "+v1alpha1.PlanKind+", but no plan is read from it; if it holds one, render it, or list it in its kustomization")
-			all.Unread = append(all.Unread, Unread{Problem{File: tree.Show(f.Path), Message: why}, tree.Place(f.Path), tree.Key(tree.Place(f.Path), f.Path), !f.Likely})
+			all.Unread = append(all.Unread, Unread{Problem{File: tree.Show(f.Path), Message: f.Suspicion}, tree.Place(f.Path), tree.KeyOf(f), !f.Likely})
 		}
 	}
 	markTwins(all.Plans)
@@ -91,6 +91,9 @@ func (j judge) unit(u *gitops.Unit, src source) Report {
 			found.Unread = append(found.Unread, unread)
 		}
 		if v.problems = append(v.problems, declared.add(documents[i])...); len(v.problems) == 0 {
+			if mark := skipMark(v.plan.ObjectMeta); mark != "" {
+				plan.Notes = append(slices.Clip(plan.Notes), "it has "+mark+", so Flux leaves the plan in the cluster as it is")
+			}
 			plan.named = documents[i].get("metadata", "name").position
 			plan.loose = u.Via == "" && plan.named.file == u.Name
 			found.Plans = append(found.Plans, plan)
