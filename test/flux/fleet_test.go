@@ -19,17 +19,24 @@ import (
 
 // Those of examples/fleet.
 const (
-	stagingSync    kustomization = "etcd-staging"
-	productionSync kustomization = "etcd-production"
+	stagingReady    kustomization = "etcd-staging-ready"
+	productionSync  kustomization = "etcd-production"
+	productionReady kustomization = "etcd-production-ready"
 )
 
-// inOneAPIServer gives each of the fleet's clusters a namespace, and has production wait for nothing but staging.
+// inOneAPIServer gives each of the fleet's clusters a namespace, and takes production's windows away.
 const inOneAPIServer = `
 resources: [example]
 patches:
 - target: {name: etcd-staging}
   patch: |
     - {op: add, path: /spec/targetNamespace, value: staging}
+- target: {name: etcd-staging-ready}
+  patch: |
+    - {op: add, path: /spec/healthChecks/0/namespace, value: staging}
+- target: {name: etcd-production-ready}
+  patch: |
+    - {op: add, path: /spec/healthChecks/0/namespace, value: production}
 - target: {name: etcd-production}
   patch: |
     - {op: add, path: /spec/targetNamespace, value: production}
@@ -39,7 +46,6 @@ patches:
       - target: {kind: EtcdLifecyclePlan}
         patch: |
           - {op: remove, path: /spec/windows}
-          - {op: remove, path: /spec/rollout/soak}
 `
 
 func TestFleet(t *testing.T) {
@@ -60,21 +66,32 @@ func TestFleet(t *testing.T) {
 	scenario := func(name string, body func()) {
 		e.scenario(name, func() { staging.underWriter(func() { production.underWriter(body) }) })
 	}
-	promote := func(version, steps string) {
-		commit := e.commitBase(version)
-		e.awaitApplied(productionSync, commit)
+	scenario("StagingIsCreatedFirst", func() {
+		commit := e.commitBase(v36)
+		e.awaitApplied(productionReady, commit)
 		e.expectInOrder("staging is met before production begins", staging.awaitReason(0, v1.ReasonReconciled, ""), e.awaitAttempt(productionSync, commit))
 		for _, c := range []*cluster{staging, production} {
-			c.expect(c.key.Namespace+"'s versions", c.versions(), []string{version, version, version})
-			c.expectSteps(steps)
+			c.expect(c.key.Namespace+"'s versions", c.versions(), []string{v36, v36, v36})
+			c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 		}
-	}
-	scenario("StagingIsCreatedFirst", func() { promote(v36, "CreateCluster AddLearner Promote AddLearner Promote") })
-	scenario("StagingIsUpgradedFirst", func() { promote(v37, upgrade) })
+	})
+	scenario("ARevertThatStagingRefusesStopsProduction", func() {
+		commit := e.commitBase(v37)
+		e.awaitApplied(productionSync, commit)
+		production.awaitReason(0, v1.ReasonProgressing, "is soaking until")
+		e.expect("production in mid-rollout", production.versions(), []string{v36, v36, v37})
+		staging.expectSteps(upgrade)
+		e.expectInOrder("staging is upgraded before production begins", staging.awaitReason(0, v1.ReasonReconciled, ""), e.awaitAttempt(productionSync, commit))
+
+		e.awaitApplied(productionReady, e.revert())
+		e.expect("production after the revert", production.versions(), []string{v36, v36, v36})
+		production.expectSteps("Snapshot Restart Restart")
+		staging.awaitReason(0, v1.ReasonDowngradeNotAllowed, "")
+	})
 	scenario("WhatStagingRefusesGoesNoFurther", func() {
-		e.awaitFailure(stagingSync, e.commitBase(v36), meta.HealthCheckFailedReason, failedEarly)
+		e.awaitFailure(stagingReady, e.commitBase("3.8.0"), meta.HealthCheckFailedReason, failedEarly)
 		e.expect("production's verdict", e.reconcile(productionSync).ready().Reason, meta.DependencyNotReadyReason)
-		e.expect("production's plan", production.plan().Spec.Upgrade.Version, v37)
+		e.expect("production's plan", production.plan().Spec.Upgrade.Version, v36)
 	})
 }
 

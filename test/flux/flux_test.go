@@ -20,7 +20,14 @@ import (
 const (
 	installer kustomization = "etcdplan"
 	etcdSync  kustomization = "etcd"
-	apps      kustomization = "apps"
+	etcdReady kustomization = "etcd-ready"
+)
+
+// apps is a user's own, which waits for etcd.
+const (
+	apps     kustomization = "apps"
+	appsText               = `{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps, namespace: flux-system},
+		spec: {dependsOn: [{name: etcd-ready}], sourceRef: {kind: GitRepository, name: flux-system}, path: ./apps, interval: 10m, prune: true}}`
 )
 
 const (
@@ -48,11 +55,12 @@ func TestOneCluster(t *testing.T) {
 	e.write("apps/settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: default}}")
 	e.write("plans/production/README", "Keeps the directory when its plan is removed.")
 	first := e.commitPlan(v35)
-	e.apply(e.example("flux/cluster")...)
+	e.apply(append(e.example("flux/cluster"), []byte(appsText))...)
 	e.awaitApplied(installer, first)
+	e.reconcile(etcdSync) // in place of its retryInterval
 	e.watch(planKind)
 	// Flux looks at the plan while it has no controller, and so no status.
-	e.awaitHealthCheck(etcdSync, first)
+	e.awaitHealthCheck(etcdReady, first)
 	e.startEtcdplan()
 
 	c := e.cluster("etcdplan-system")
@@ -92,7 +100,7 @@ func closedWindow() string {
 // expectMetBeforeReady follows a commit that changes the plan until the dependant has taken it too.
 func (c *cluster) expectMetBeforeReady(commit, version string) {
 	c.t.Helper()
-	ready := c.awaitApplied(etcdSync, commit)
+	ready := c.awaitApplied(etcdReady, commit)
 	c.expect("versions once Flux is Ready", c.versions(), []string{version, version, version})
 	met := c.awaitReason(c.awaitAttempt(etcdSync, commit).order, v1.ReasonReconciled, "")
 	c.expectInOrder("the plan is met before Flux is Ready", met, ready)
@@ -127,7 +135,7 @@ func (c *cluster) noDrift() {
 func (c *cluster) refusal() {
 	before := c.now()
 	commit := c.commitPlan(v35)
-	failed := c.awaitFailure(etcdSync, commit, meta.HealthCheckFailedReason, failedEarly)
+	failed := c.awaitFailure(etcdReady, commit, meta.HealthCheckFailedReason, failedEarly)
 	c.expectInOrder("the plan is refused before Flux fails", c.awaitReason(before, v1.ReasonDowngradeNotAllowed, ""), failed)
 	c.expect("the dependant has taken the commit", c.reconcile(apps).attempted(commit), false)
 
@@ -135,18 +143,16 @@ func (c *cluster) refusal() {
 	c.expectSteps("")
 }
 
+// Flux runs with no feature gate, so the health check would go on for the whole soak.
 func (c *cluster) revertInMidRollout() {
 	commit := c.commitPlan(v37, "rollout: {soak: 1h}")
-	checking := c.awaitHealthCheck(etcdSync, commit)
+	c.awaitHealthCheck(etcdReady, commit)
 	c.awaitReason(0, v1.ReasonProgressing, "is soaking until")
 	c.expect("versions in mid-rollout", c.versions(), []string{v36, v36, v37})
 	c.expectSteps("Snapshot Restart")
 
 	c.expectMetBeforeReady(c.revert(), v36)
 	c.expectSteps("Restart")
-	c.await("the cancelled health check", etcdSync.key(), checking.order, func(r revision) bool {
-		return r.ready().Reason == meta.HealthCheckCanceledReason
-	})
 }
 
 // survivesDeletion has a commit make Flux delete the plan, and then reverts it.
@@ -185,9 +191,9 @@ func (c *cluster) force() {
 
 // This is why examples/flux/windows exists. The timeout is cut, to see the health check run into it.
 func (c *cluster) closedWindowWithoutExpressions() {
-	c.patch(kustomizationKind, string(etcdSync), `{"spec": {"timeout": "30s"}}`)
+	c.patch(kustomizationKind, string(etcdReady), `{"spec": {"timeout": "30s"}}`)
 	commit := c.commitPlan(v37, closedWindow())
-	failed := c.awaitFailure(etcdSync, commit, meta.HealthCheckFailedReason, "timeout waiting")
+	failed := c.awaitFailure(etcdReady, commit, meta.HealthCheckFailedReason, "timeout waiting")
 	c.expectInOrder("the plan waits before Flux gives up", c.awaitReason(0, v1.ReasonOutsideWindow, ""), failed)
 
 	c.apply(c.example("flux/cluster")...)
@@ -197,7 +203,7 @@ func (c *cluster) closedWindowWithoutExpressions() {
 
 func (c *cluster) closedWindowWithExpressions() {
 	commit := c.commitPlan(v37, closedWindow())
-	ready := c.awaitApplied(etcdSync, commit)
+	ready := c.awaitApplied(etcdReady, commit)
 	c.expectInOrder("the plan waits before Flux is Ready", c.awaitReason(c.awaitAttempt(etcdSync, commit).order, v1.ReasonOutsideWindow, ""), ready)
 	c.awaitApplied(apps, commit)
 	c.expect("versions", c.versions(), []string{v36, v36, v36})

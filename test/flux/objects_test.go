@@ -116,16 +116,3 @@ func (e *env) customise(name string, files map[string]string) [][]byte {
 	}
 	return e.build(dir)
 }
-
-// argumentsOfTheExample are those that examples/flux/flux-system adds to the kustomize controller.
-func (e *env) argumentsOfTheExample() []string {
-	deployment := e.decode(e.customise("flux/flux-system", map[string]string{
-		"kustomization.yaml": "{resources: [deployment.yaml], components: [example]}",
-		"deployment.yaml": `{apiVersion: apps/v1, kind: Deployment, metadata: {name: kustomize-controller},
-			spec: {template: {spec: {containers: [{name: manager, args: [--log-level=info]}]}}}}`,
-	})[0])
-	containers, _, _ := unstructured.NestedSlice(deployment.Object, "spec", "template", "spec", "containers")
-	arguments, _, err := unstructured.NestedStringSlice(containers[0].(map[string]any), "args")
-	must.Check(e.t, err)
-	return arguments
-}

@@ -61,5 +61,5 @@ func (e *env) startFlux() {
 	}
 	artifacts := fmt.Sprintf("%s:%d", loopback, kubeserver.FreePorts(e.t, 1)[0])
 	controller("source-controller", "--storage-path="+e.t.TempDir(), "--storage-addr="+artifacts, "--storage-adv-addr="+artifacts)
-	controller("kustomize-controller", append(e.argumentsOfTheExample(), "--no-remote-bases", "--requeue-dependency=1s")...)
+	controller("kustomize-controller", "--no-remote-bases", "--requeue-dependency=1s")
 }

@@ -1,20 +1,17 @@
-# The plan. This turns Ready when etcd has met it, and fails at once when it is Stalled.
+# The plan. Give this no `wait`, `healthChecks` or `dependsOn`: Flux applies no commit while it
+# waits, so a revert would queue behind the very rollout that it should stop.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
   name: etcd
   namespace: flux-system
 spec:
-  dependsOn:
-  - name: etcdplan
   sourceRef:
     kind: GitRepository
     name: flux-system
   path: ./plans/production
   interval: 10m
+  # The first apply fails until `etcdplan` has installed the CRD.
   retryInterval: 1m
-  wait: true
-  # Allow members × versions on the way × (memberTimeout + soak). The default is less than the interval.
-  timeout: 2h
   # Deleting a plan destroys nothing.
   prune: true

@@ -17,4 +17,4 @@ spec:
   interval: 10m
   # Without the controller nothing lifts its hooks and guards, so uninstall it by hand.
   prune: false
-  # There is no `wait`: the agent of a dead node would hold back the plan that replaces it.
+  # There is no `wait`: the agent of a dead node would hold back the next commit.

@@ -4,4 +4,4 @@ kind: Kustomization
 resources:
 - etcdplan.yaml
 - etcd.yaml
-- apps.yaml
+- etcd-ready.yaml

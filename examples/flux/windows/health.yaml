@@ -1,9 +1,9 @@
 # Counts a plan that waits for its window as healthy. Otherwise the health check would
-# time out, and hold back what depends on it, for days.
+# time out, and fail until the window opens.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
-  name: etcd
+  name: etcd-ready
   namespace: flux-system
 spec:
   healthCheckExprs:
