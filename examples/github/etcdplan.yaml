@@ -37,7 +37,8 @@ jobs:
     steps:
     - uses: actions/checkout@v5
       with:
-        fetch-depth: 2
+        # After a suspension or a refusal, the history says which steps follow.
+        fetch-depth: 0
         persist-credentials: false
     - id: install
       run: |
@@ -61,7 +62,7 @@ jobs:
         path: ${{ runner.temp }}/diff.md
         overwrite: true
     - id: verdicts
-      run: etcdplan diff --base "$BASE" -o json "$PLANS" | jq --raw-output '"unchanged=\(all(.plans[]; .verdict == "NoChange"))"' >>"$GITHUB_OUTPUT"
+      run: etcdplan diff --base "$BASE" -o json "$PLANS" | jq --raw-output '"unchanged=\(.unread == [] and all(.plans[]; .verdict == "NoChange"))"' >>"$GITHUB_OUTPUT"
 
   # The only job that may write, so it checks nothing out. A fork's token cannot
   # comment, and its reviewers read the diff in the run's summary instead.
@@ -114,7 +115,7 @@ jobs:
     steps:
     - uses: actions/checkout@v5
       with:
-        fetch-depth: 2
+        fetch-depth: 0
         persist-credentials: false
     # A rehearsal builds etcd.
     - uses: actions/setup-go@v6
@@ -129,11 +130,11 @@ jobs:
         mkdir bin
         tar --extract --file etcdplan.tar.gz --directory bin etcdplan
         echo "$PWD/bin" >>"$GITHUB_PATH"
-    # A rehearsal takes one plan, so a file or a kustomization that holds several is only named.
-    - name: Rehearse each plan that has steps
+    # The stages are the plans as the cluster gets them, with Flux's patches and variables.
+    - name: Rehearse each change that can take a step
       run: |
-        etcdplan diff --base "$BASE" -o json "$PLANS" |
-          jq '.plans | group_by(.source)[] | select(any(.steps != []))' >"$RUNNER_TEMP/sources.json"
-        jq --raw-output 'select(length > 1) | "::warning::Not rehearsed, since it holds several plans: " + (.[0].source | @json)' "$RUNNER_TEMP/sources.json"
-        jq --join-output 'select(length == 1) | .[0].source + "\u0000"' "$RUNNER_TEMP/sources.json" |
-          xargs --null --no-run-if-empty --max-args=1 etcdplan rehearse --base "$BASE" --
+        etcdplan diff --base "$BASE" --stages "$RUNNER_TEMP/stages" "$PLANS"
+        shopt -s nullglob
+        for change in "$RUNNER_TEMP"/stages/*; do
+          etcdplan rehearse "$change"/*.json
+        done

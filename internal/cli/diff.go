@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdplan/etcdplan/internal/gitbase"
 	"github.com/etcdplan/etcdplan/internal/preview"
 	"github.com/etcdplan/etcdplan/internal/preview/render"
 )
@@ -15,8 +16,8 @@ import (
 var diffFormats = map[string]func(preview.Report) string{"text": render.Text, "markdown": render.Markdown, "json": render.JSON}
 
 type diffFlags struct {
-	base, output string
-	vars         []string
+	base, output, stages string
+	vars                 []string
 }
 
 func newDiffCommand() *cobra.Command {
@@ -29,7 +30,8 @@ and show each step, the failures tolerated during it, any outage or point of no
 return, and the images needed; or why the controller would refuse.
 
 A side is a file, a directory or - for standard input. With --base, the old side
-is PATH as that git commit has it. It needs no cluster and no network.
+is PATH as that git commit has it, and if something held that plan back, the
+history says what the cluster last met. It needs no cluster and no network.
 
 Exit 0: no plan is refused, whether or not any changes.
 Exit 1: a new plan is invalid or refused, or neither side has a plan.
@@ -47,10 +49,16 @@ Exit 2: usage, or a side could not be read.`,
 			if _, err := fmt.Fprint(cmd.OutOrStdout(), diffFormats[flags.output](report)); err != nil {
 				return err
 			}
-			if len(report.Plans) == 0 {
+			if flags.stages != "" {
+				if err := writeStages(flags.stages, report); err != nil {
+					return fmt.Errorf("--stages: %w", err)
+				}
+			}
+			barren := len(report.Plans) == 0 && !slices.ContainsFunc(report.Unread, func(u preview.Unread) bool { return u.Changed })
+			if barren && len(report.Unread) == 0 {
 				say(cmd.ErrOrStderr(), "%s: neither side holds a plan; to build a kustomization, name its directory", strings.Join(paths, ", "))
 			}
-			if len(report.Plans) == 0 || report.Count(preview.Refused) > 0 {
+			if barren || report.Count(preview.Refused) > 0 {
 				return errPlan
 			}
 			return nil
@@ -59,6 +67,7 @@ Exit 2: usage, or a side could not be read.`,
 	f := cmd.Flags()
 	f.StringVar(&flags.base, "base", "", "compare PATH with itself at the git revision `REF`")
 	f.StringVarP(&flags.output, "output", "o", "text", "format: text, markdown or json")
+	f.StringVar(&flags.stages, "stages", "", "write the plans that rehearse each change into the new directory `DIR`")
 	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V on both sides, given as `K=V`; may be repeated")
 	formats := cobra.FixedCompletions([]string{"text", "markdown", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no other
@@ -94,5 +103,6 @@ func (f diffFlags) compare(cmd *cobra.Command, paths []string) (preview.Report, 
 		return preview.Report{}, err
 	}
 	defer remove()
+	old.History = &gitbase.History{Ref: f.base, Path: paths[0]}
 	return preview.Compare(cmd.Context(), old, next)
 }

@@ -9,10 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"sigs.k8s.io/kustomize/api/konfig"
 )
 
 // The modes of git's entries that are not files.
@@ -26,9 +23,9 @@ const maxCopied = 17 << 20
 
 type entry struct{ mode, id, path string }
 
-// export writes what a commit has at below into dir. `git archive` would drop and rewrite
-// files by their attributes, which Flux does not.
-func (r repository) export(ctx context.Context, commit, below, dir string) error {
+// export writes a whole commit into dir, since a file anywhere may patch a plan. `git archive`
+// would drop and rewrite files by their attributes, which Flux does not.
+func (r repository) export(ctx context.Context, commit, dir string) error {
 	entries, err := r.list(ctx, commit)
 	if err != nil {
 		return err
@@ -42,7 +39,7 @@ func (r repository) export(ctx context.Context, commit, below, dir string) error
 	if err := root.WriteFile(".git", nil, 0o600); err != nil {
 		return err
 	}
-	return r.write(ctx, needed(entries, filepath.ToSlash(below)), root)
+	return r.write(ctx, entries, root)
 }
 
 func (r repository) list(ctx context.Context, commit string) ([]entry, error) {
@@ -55,21 +52,6 @@ func (r repository) list(ctx context.Context, commit string) ([]entry, error) {
 		}
 	}
 	return entries, err
-}
-
-// needed spares the rest of a large repository, unless something at below can refer to it.
-func needed(entries []entry, below string) []entry {
-	var own []entry
-	for _, e := range entries {
-		if below != "." && !strings.HasPrefix(e.path+"/", below+"/") && !strings.HasPrefix(below, e.path+"/") {
-			continue
-		}
-		if e.mode == modeLink || e.mode == modeSubmodule || slices.Contains(konfig.RecognizedKustomizationFileNames(), path.Base(e.path)) {
-			return entries
-		}
-		own = append(own, e)
-	}
-	return own
 }
 
 func (r repository) write(ctx context.Context, entries []entry, root *os.Root) error {

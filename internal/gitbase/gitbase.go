@@ -1,4 +1,4 @@
-// Package gitbase copies a path out of a git commit, with whatever it may refer to.
+// Package gitbase copies a git commit out of its repository, and lists the commits before it.
 //
 // It only reads the repository: it fetches nothing, runs no hook or filter, and leaves the
 // working tree, the index and .git as they are.
@@ -13,6 +13,9 @@ import (
 	"strings"
 )
 
+// copyPrefix starts the name of every copy's directory.
+const copyPrefix = "etcdplan-base-"
+
 // Base is a path as a commit has it, in a temporary directory.
 type Base struct {
 	// Path is the copy. It is empty if the commit has no such path.
@@ -25,37 +28,20 @@ type Base struct {
 
 // Open copies path, which need not exist any more, as it is at ref. Close removes the copy.
 func Open(ctx context.Context, ref, path string) (*Base, error) {
-	if ref == "" || strings.HasPrefix(ref, "-") {
-		return nil, fmt.Errorf("%q is not a git revision; name a branch, a tag or a commit", ref)
-	}
-	cwd, err := os.Getwd()
+	repo, commit, below, err := find(ctx, ref, path)
 	if err != nil {
 		return nil, err
 	}
-	if cwd, err = filepath.EvalSymlinks(cwd); err != nil {
-		return nil, err
-	}
-	absolute := filepath.Clean(path)
-	if !filepath.IsAbs(path) {
-		absolute = filepath.Join(cwd, path)
-	}
-	repo, below, err := locate(ctx, absolute)
-	if err != nil {
-		return nil, err
-	}
-	commit, err := repo.resolve(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-
 	b := &Base{given: path, top: string(repo)}
-	if top, err := filepath.Rel(cwd, b.top); err == nil && !filepath.IsAbs(path) {
-		b.top = top
+	if cwd, err := workingDir(); err == nil && !filepath.IsAbs(path) {
+		if top, err := filepath.Rel(cwd, b.top); err == nil {
+			b.top = top
+		}
 	}
 	if b.dir, err = temporaryDir(); err != nil {
 		return nil, err
 	}
-	if err := repo.export(ctx, commit, below, b.dir); err != nil {
+	if err := repo.export(ctx, commit, b.dir); err != nil {
 		return nil, errors.Join(fmt.Errorf("copying %s: %w", ref, err), b.Close())
 	}
 	b.copied = filepath.Join(b.dir, below)
@@ -63,6 +49,32 @@ func Open(ctx context.Context, ref, path string) (*Base, error) {
 		b.Path = b.copied
 	}
 	return b, nil
+}
+
+// find gives the repository around a path, the commit that ref names, and the path below the top.
+func find(ctx context.Context, ref, path string) (repo repository, commit, below string, err error) {
+	if ref == "" || strings.HasPrefix(ref, "-") {
+		return "", "", "", fmt.Errorf("%q is not a git revision; name a branch, a tag or a commit", ref)
+	}
+	if !filepath.IsAbs(path) {
+		cwd, err := workingDir()
+		if err != nil {
+			return "", "", "", err
+		}
+		path = filepath.Join(cwd, path)
+	}
+	if repo, below, err = locate(ctx, filepath.Clean(path)); err == nil {
+		commit, err = repo.resolve(ctx, ref)
+	}
+	return repo, commit, below, err
+}
+
+func workingDir() (string, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(cwd)
 }
 
 // temporaryDir is free of links, so that a path in it has only one spelling.
@@ -74,7 +86,7 @@ func temporaryDir() (string, error) {
 	if parent, err = filepath.EvalSymlinks(parent); err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(parent, "etcdplan-base-")
+	return os.MkdirTemp(parent, copyPrefix)
 }
 
 // locate finds the repository around a path, and the path below its top. Links inside the

@@ -12,6 +12,8 @@ import (
 // change is a valid plan, and the plan that its cluster meets, if there is one.
 type change struct {
 	old, next *v1.EtcdLifecyclePlan
+	// stopped is true if the cluster's members do not run.
+	stopped bool
 }
 
 // oldPlan describes the cluster. A suspended or released plan describes one as well as any.
@@ -23,6 +25,9 @@ func (ch change) oldPlan() planner.Plan {
 
 // newPlan lists members of the model in place of the IDs that the change adds.
 func (ch change) newPlan(c paper) planner.Plan {
+	if ch.old == nil {
+		return withListed(ch.next, nil)
+	}
 	var standIns []string
 	for _, member := range c.Members[max(0, len(c.Members)-len(ch.newlyListed())):] {
 		standIns = append(standIns, member.ID)
@@ -57,20 +62,45 @@ func listedIn(object *v1.EtcdLifecyclePlan) []string {
 	return slices.Compact(ids)
 }
 
-// start is the cluster before the change, with as many hosts as a rehearsal has. The decision
-// is Stalled if no cluster could meet the old plan.
-func (ch change) start() (paper, planner.Decision) {
-	members := int(ch.next.Spec.Scaling.Members)
+// start is the cluster before the change, with as many hosts as a rehearsal has.
+func (ch change) start() paper {
 	if ch.old == nil {
-		return emptyCluster(ch.next.Name, members+1), planner.Decision{}
+		return ch.found()
 	}
 	old := ch.oldPlan()
-	c := runningCluster(ch.next.Name, old, max(old.Members, members)+1)
-	last := c.play(old).last
-	if old.Stopped = ch.old.Spec.ManagementState == v1.Stopped; old.Stopped && !last.Stalled() {
-		last = c.play(old).last
+	nodes := max(old.Members, int(ch.next.Spec.Scaling.Members))
+	c := runningCluster(ch.next.Name, old, nodes+1)
+	if ch.managesEndpoints() {
+		c.addAPIServers(nodes + min(1, len(ch.newlyListed())))
 	}
-	return c, last
+	c.play(old)
+	c.Now = c.Now.Add(c.BalancersNeed(old))
+	if old.Stopped = ch.stopped; old.Stopped {
+		c.play(old)
+	}
+	return c
+}
+
+func (ch change) managesEndpoints() bool {
+	return ch.next.Spec.StaticPods != nil && ch.next.Spec.StaticPods.APIServerEndpoints == v1.EndpointsAllMembers
+}
+
+// found is what a new plan finds: a cluster to take over from, a control plane, or nothing.
+// Either cluster is taken to run just what the plan declares.
+func (ch change) found() paper {
+	plan := withListed(ch.next, nil)
+	switch {
+	case len(plan.Join) > 0:
+		return clusterToJoin(ch.next.Name, plan)
+	case ch.next.Spec.StaticPods != nil:
+		c := runningCluster(ch.next.Name, plan, plan.Members)
+		c.BecomeKubeadm()
+		c.Hosts[0].Truth.Manifest.CanFound = true
+		c.React()
+		return c
+	default:
+		return emptyCluster(ch.next.Name, plan.Members+1)
+	}
 }
 
 // refusalAtFirst is Stalled if the controller refuses the plan whatever cluster it finds.

@@ -17,14 +17,12 @@ type controlPlane struct {
 	strict       bool
 }
 
-// noteControlPlane plays the change again on nodes, and says how that differs from a rehearsal.
-func (p *Plan) noteControlPlane(ch change) {
+// noteControlPlane plays the change again with no node to spare, and says what the listed steps do not show.
+func (p *Plan) noteControlPlane(ch change, listed run) {
 	var cp controlPlane
 	if ch.old == nil {
-		cp = adoption(ch)
-		if cp.count(v1.ActionAdopt) > 0 {
-			p.noteAdoption(ch.next)
-		}
+		cp = controlPlane{run: listed, nodes: int(ch.next.Spec.Scaling.Members)}
+		p.noteAdoption(ch.next)
 	} else {
 		cp = transition(ch, ch.oldPlan())
 	}
@@ -46,7 +44,7 @@ func (p *Plan) noteControlPlane(ch change) {
 			// The rest follows once a person has seen to the membership.
 			resized := ch.oldPlan()
 			resized.Members, resized.Strategy = int(ch.next.Spec.Scaling.Members), ch.next.Spec.Scaling.Strategy
-			cp = transition(change{ch.next, ch.next}, resized) // with no ID newly listed
+			cp = transition(change{old: ch.next, next: ch.next}, resized) // with no ID newly listed
 		}
 	}
 	cp.strict = ch.next.Spec.Rollout.Drain == v1.DrainStrict
@@ -55,10 +53,9 @@ func (p *Plan) noteControlPlane(ch change) {
 
 func (p *Plan) noteAdoption(plan *v1.EtcdLifecyclePlan) {
 	if plan.Spec.Bootstrap.Join != nil {
-		p.note("These steps are a rehearsal's. A control plane adopts the cluster at bootstrap.join, adds its own members, and then removes the temporary ones.")
 		return
 	}
-	p.note("These steps are a rehearsal's. On a control plane etcd is adopted, never created. The plan expects %s on %s, and whatever differs is rolled out.",
+	p.note("What the control plane runs cannot be known offline. The plan expects %s on %s, and whatever differs is rolled out.",
 		Several(int(plan.Spec.Scaling.Members), "member"), planner.NewPlan(plan).Version)
 	if plan.Spec.Scaling.Members >= planner.SecuredFrom {
 		p.note("Before the plan is Ready, each member that could found a new cluster from an empty data directory restarts once, with no outage. " +
@@ -87,14 +84,6 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 	if slices.ContainsFunc(cp.steps, func(step *v1.Claim) bool { return step.Action == v1.ActionRestart && step.Tolerates < 0 }) {
 		p.note("On a control plane the Kubernetes API is down while a member restarts.")
 	}
-}
-
-// adoption takes the control plane to run just what the new plan declares.
-func adoption(ch change) controlPlane {
-	plan := withListed(ch.next, nil)
-	c := runningCluster(ch.next.Name, plan, plan.Members)
-	c.BecomeKubeadm()
-	return controlPlane{run: c.play(plan), nodes: plan.Members}
 }
 
 // transition starts with no node to spare, and has one join whenever the plan waits for it.

@@ -10,8 +10,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fluxcd/pkg/apis/meta"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -39,6 +43,15 @@ func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
 	if ids := plan.Annotations[v1.ReplaceAnnotation]; ids != "" {
 		f["metadata.annotations."+v1.ReplaceAnnotation] = quoted(ids)
 	}
+	if at := plan.Annotations[meta.ReconcileRequestAnnotation]; at != "" {
+		f[requestedAt] = quoted(at)
+	}
+	if spec.Pods != nil && spec.Pods.Template != nil {
+		spec.Pods = spec.Pods.DeepCopy()
+		if spec.Pods.Template.Raw = []byte(podtemplate.Canonical(spec.Pods.Template.Raw)); len(spec.Pods.Template.Raw) == 0 {
+			spec.Pods.Template = nil
+		}
+	}
 	spec.Flags, spec.Upgrade.Images, spec.Upgrade.Version = nil, nil, strings.TrimPrefix(spec.Upgrade.Version, "v")
 
 	var tree any
@@ -52,8 +65,12 @@ func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
 	return f
 }
 
-// roundDuration matches a duration as Go spells it, with the zeros that nobody types.
-var roundDuration = regexp.MustCompile(`^(\d+h)0m0s$|^((?:\d+h)?\d+m)0s$`)
+var (
+	// durationField matches the fields that the controller reads as durations. Any other is text.
+	durationField = regexp.MustCompile(`^(scaling\.joinTimeout|rollout\.(memberTimeout|soak)|replacement\.unhealthyFor|windows\[\d+]\.duration)$`)
+	// roundDuration matches a duration as Go spells it, with the zeros that nobody types.
+	roundDuration = regexp.MustCompile(`^(\d+h)0m0s$|^((?:\d+h)?\d+m)0s$`)
+)
 
 func (f fields) add(path string, value any) {
 	switch value := value.(type) {
@@ -73,20 +90,29 @@ func (f fields) add(path string, value any) {
 				f.add(fmt.Sprintf("%s[%d]", path, i), item)
 			}
 		}
-		if len(items) > 0 {
+		if len(items) > 0 || len(value) == 0 {
 			f[path] = "[" + strings.Join(items, ", ") + "]"
 		}
 	case string:
-		if !strings.HasPrefix(path, nodeSelector) {
+		if durationField.MatchString(path) {
 			value = roundDuration.ReplaceAllString(value, "$1$2")
 		}
 		f[path] = quoted(value)
+		if strings.HasPrefix(path, template) && json.Valid([]byte(value)) {
+			f[path] = strconv.Quote(value) // the members restart when 1 becomes "1"
+		}
+	case nil:
+		f[path] = "null"
 	default:
 		f[path] = fmt.Sprint(value)
 	}
 }
 
-const nodeSelector = "staticPods.nodeSelector."
+const (
+	nodeSelector = "staticPods.nodeSelector."
+	template     = "pods.template"
+	requestedAt  = "metadata.annotations." + meta.ReconcileRequestAnnotation
+)
 
 func quoted(value string) string {
 	if text := strconv.Quote(value); value == "" || strings.Contains(value, " ") || len(text) != len(value)+2 {
@@ -123,9 +149,23 @@ func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
 	maps.Copy(all, next)
 	changes := []FieldChange{}
 	for _, field := range slices.Sorted(maps.Keys(all)) {
-		if old[field] != next[field] {
-			changes = append(changes, FieldChange{Field: field, Old: old.shown(field), New: next.shown(field)})
+		if old[field] == next[field] {
+			continue
 		}
+		c := FieldChange{Field: field, Old: old.shown(field), New: next.shown(field)}
+		if strings.Trim(old[field], `"`) == c.Old && strings.Trim(next[field], `"`) == c.Old {
+			c.Old, c.New = old[field], next[field] // they differ only in their quotes, and hide nothing
+		}
+		changes = append(changes, c)
+	}
+	if len(changes) == 0 && revisionOf(before) != revisionOf(after) {
+		// A key with a dot in it has the same path as two keys.
+		changes = append(changes, FieldChange{Field: template, Old: "{...}", New: "{...}"})
 	}
 	return changes
+}
+
+func revisionOf(object *v1.EtcdLifecyclePlan) string {
+	plan := planner.NewPlan(object)
+	return plan.Config(plan.Version).Revision
 }

@@ -28,6 +28,18 @@ func plan(spec ...string) string {
 
 func named(name, plan string) string { return strings.Replace(plan, "name: main", "name: "+name, 1) }
 
+func marked(annotation, plan string) string {
+	return strings.Replace(plan, "name: main", "name: main, annotations: {"+annotation+"}", 1)
+}
+
+func annotated(value string) string {
+	return "pods: {template: {metadata: {annotations: {a: " + value + "}}}}"
+}
+
+func limited(cpu string) string {
+	return "pods: {template: {spec: {containers: [{name: etcd, resources: {limits: {cpu: " + cpu + "}}}]}}}"
+}
+
 const (
 	lone  = "scaling: {members: 1, strategy: Unsafe}"
 	three = "scaling: {members: 3}"
@@ -39,6 +51,10 @@ const (
 	allMembers = "staticPods: {apiServerEndpoints: AllMembers}"
 	external   = "staticPods: {membership: External}"
 	pods       = "pods: {}"
+
+	stopped   = "managementState: Stopped"
+	saturdays = "windows: [{schedule: 0 2 * * SAT, duration: 4h}]"
+	skipped   = "kustomize.toolkit.fluxcd.io/reconcile: disabled"
 )
 
 func equal[T any](t *testing.T, got, want T) {

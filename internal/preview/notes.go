@@ -10,19 +10,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcdflags"
 )
 
-// noteHeldBack says what a suspended plan has in store.
-func (p *Plan) noteHeldBack(resumed run) {
-	if len(resumed.steps) == 0 {
-		p.note("While it is suspended, no step begins, not even a repair.")
-		return
-	}
-	var held Plan
+// inBrief gives "2 steps: 1 Snapshot, 1 Restart, with an outage".
+func (r run) inBrief() string {
+	held := Plan{Steps: r.listed()}
 	var actions []string
-	for _, step := range resumed.steps {
-		if !slices.ContainsFunc(held.Steps, func(s v1.Step) bool { return s.Action == step.Action }) {
-			actions = append(actions, fmt.Sprintf("%d %s", resumed.count(step.Action), step.Action))
+	for i, step := range held.Steps {
+		if !slices.ContainsFunc(held.Steps[:i], func(s v1.Step) bool { return s.Action == step.Action }) {
+			actions = append(actions, fmt.Sprintf("%d %s", r.count(step.Action), step.Action))
 		}
-		held.Steps = append(held.Steps, step.Step)
 	}
 	if held.Outage() {
 		actions = append(actions, "with an outage")
@@ -30,7 +25,7 @@ func (p *Plan) noteHeldBack(resumed run) {
 	if held.Irreversible() {
 		actions = append(actions, "past a point of no return")
 	}
-	p.note("Once resumed, it takes %s: %s.", Several(len(held.Steps), "step"), strings.Join(actions, ", "))
+	return Several(len(held.Steps), "step") + ": " + strings.Join(actions, ", ")
 }
 
 func (p *Plan) noteRun(ch change, r run) {
@@ -51,15 +46,19 @@ func (p *Plan) noteRun(ch change, r run) {
 
 // noteUnknowns admits what only the real cluster could tell.
 func (p *Plan) noteUnknowns(ch change) {
+	var changes []FieldChange
+	if ch.old != nil {
+		changes = changedFields(ch.old, ch.next)
+	}
 	touches := func(prefix string) bool {
-		return slices.ContainsFunc(p.Changes, func(c FieldChange) bool { return strings.HasPrefix(c.Field, prefix) })
+		return slices.ContainsFunc(changes, func(c FieldChange) bool { return strings.HasPrefix(c.Field, prefix) })
 	}
 	if ids := ch.newlyListed(); len(ids) > 0 && ch.old != nil {
 		p.note("Member IDs cannot be known offline, so each new one (%s) is taken for a healthy member. "+
 			"An ID that is no member's is ignored, as in a rehearsal, and a dead member is removed first.", strings.Join(ids, ", "))
 	}
 	if touches(nodeSelector) && ch.old.Spec.StaticPods != nil {
-		p.note("Nodes cannot be known offline. A member on one that the selector no longer matches is leaving, which adds steps.")
+		p.admit("Nodes cannot be known offline. A member on one that the selector no longer matches is leaving, which adds steps.")
 	}
 	if touches("pods.storage.size") {
 		p.note("Each volume is expanded in place, with no step, if its class allows it. Otherwise only new members get the size.")
@@ -70,17 +69,17 @@ func (p *Plan) noteUnknowns(ch change) {
 	if touches("pods.tls.secretRef") && ch.old.Spec.Pods != nil {
 		p.note("The CA cannot be known offline. Unless the Secret holds the one in use, this waits with %s.", v1.ReasonSecretUnavailable)
 	}
-	if ch.old == nil && ch.next.Spec.Pods != nil && ch.next.Spec.Bootstrap.Join != nil {
-		p.note("These steps are a rehearsal's. The controller adopts the cluster at bootstrap.join, adds its own members, removes the old ones, and then restarts each of its own once.")
+	if ch.old == nil && ch.next.Spec.Bootstrap.Join != nil {
+		p.note("The cluster at bootstrap.join cannot be known offline. It is taken to have a member for each endpoint, on the plan's version.")
+	}
+	if ch.old == nil && ch.next.Spec.Pods != nil && ch.next.Spec.Bootstrap == (v1.Bootstrap{}) {
+		p.note("If an earlier plan has left a cluster of this name, that one is picked up, and whatever differs is rolled out.")
 	}
 	if ch.old == nil && ch.next.Spec.Bootstrap.Snapshot != nil {
 		p.note("CreateCluster restores the snapshot, unless a cluster of this name exists, or has run since its plan named this snapshot.")
 	}
 	if touches("flags." + etcdflags.Quota) {
 		p.note("The database's size cannot be known offline. A quota below it is refused, and so is a lower quota that leaves under a third free.")
-	}
-	if ch.old != nil && (ch.old.Spec.Suspend || ch.old.Spec.ManagementState == v1.Released) {
-		p.note("The old side was suspended or released, so its cluster may not meet it. What it has held back adds steps.")
 	}
 }
 

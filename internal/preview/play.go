@@ -47,6 +47,35 @@ func runningCluster(name string, plan planner.Plan, hosts int) paper {
 	return c
 }
 
+// clusterToJoin has a member at each of the plan's endpoints, and blank hosts for the plan's own.
+func clusterToJoin(name string, plan planner.Plan) paper {
+	c, config := emptyCluster(name, plan.Members), plan.Config(plan.Version)
+	for i, url := range slices.Compact(slices.Sorted(slices.Values(plan.Join))) {
+		host := c.AddHost()
+		host.Name, host.ClientURL, host.Outside = fmt.Sprint("temporary-", i+1), url, true
+		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
+	}
+	c.CanJoin, c.ClusterVersion = true, version.Version{Major: plan.Version.Major, Minor: plan.Version.Minor}
+	if plan.Runtime == planner.RuntimePods {
+		c.PeerName = name
+	} else if plan.AllMembers {
+		c.addAPIServers(plan.Members)
+	}
+	c.Settle()
+	return c
+}
+
+// addAPIServers gives each of the first hosts one. That of a host with no member uses the first member.
+func (c paper) addAPIServers(hosts int) {
+	first := slices.IndexFunc(c.Hosts, func(host *model.Host) bool { return host.Truth.Config != nil })
+	for _, host := range c.Hosts[:hosts] {
+		if host.AddAPIServer(); host.Truth.Config == nil {
+			host.Truth.APIServer.Endpoints = []string{c.Hosts[first].ClientURL}
+		}
+	}
+	c.React()
+}
+
 // run is what the planner did about a plan.
 type run struct {
 	steps []*v1.Claim
@@ -94,4 +123,15 @@ func (r run) count(action v1.Action) (n int) {
 		}
 	}
 	return n
+}
+
+// listed leaves out each Drain, which depends on the nodes and has a note.
+func (r run) listed() []v1.Step {
+	steps := []v1.Step{}
+	for _, step := range r.steps {
+		if step.Action != v1.ActionDrain {
+			steps = append(steps, step.Step)
+		}
+	}
+	return steps
 }

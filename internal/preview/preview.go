@@ -1,7 +1,8 @@
 // Package preview says what the controller would do about a change to plans.
 //
-// It runs the real planner over the model of a healthy cluster at the old side, and decides
-// nothing itself. Equal inputs give equal reports. Text in a report may come from the files
+// It runs the real planner over the model of a healthy cluster at the old side, or at an earlier
+// plan if something held the old side back, and decides nothing itself.
+// Equal inputs give equal reports. Text in a report may come from the files
 // under review, so whoever shows it must escape it, as the package render does.
 package preview
 
@@ -34,12 +35,23 @@ const (
 // interface: keys are only ever added.
 type Report struct {
 	Plans []Plan `json:"plans"`
+	// Unread has what changed and could not be read. Where no plan was read, it also has what did not change.
+	Unread []Unread `json:"unread"`
+}
+
+// Unread is a file or a directory that may hold or change a plan.
+type Unread struct {
+	Source  string `json:"source"`
+	Message string `json:"message"`
+	Changed bool   `json:"changed"`
 }
 
 // Plan is the preview of one plan. Its slices are never nil.
 type Plan struct {
 	// Source is a file that has errors, and Name is empty, if no plan could be read from it.
-	Source    string  `json:"source"`
+	Source string `json:"source"`
+	// Via names the Flux Kustomization or the Argo CD Application that applies it, if one does.
+	Via       string  `json:"via"`
 	Namespace string  `json:"namespace"`
 	Name      string  `json:"name"`
 	Verdict   Verdict `json:"verdict"`
@@ -48,11 +60,15 @@ type Plan struct {
 	// Message has a line for each error of an invalid plan.
 	Message string        `json:"message"`
 	Changes []FieldChange `json:"changes"`
-	// Steps are etcd's own, as a rehearsal takes them.
-	Steps  []v1.Step `json:"steps"`
-	Images []string  `json:"images"`
+	// Steps are the controller's, but for drains.
+	Steps []v1.Step `json:"steps"`
+	// Incomplete is true if other steps may follow. A note says why.
+	Incomplete bool     `json:"incomplete"`
+	Images     []string `json:"images"`
 	// Notes say what a real control plane adds, and what cannot be known offline.
 	Notes []string `json:"notes"`
+	// Stages are the plans that rehearse the change, in order. There are none if no step can follow.
+	Stages []*v1.EtcdLifecyclePlan `json:"-"`
 }
 
 // Outage reports whether etcd stops serving during a step.
@@ -67,6 +83,12 @@ func (p Plan) Irreversible() bool {
 
 func (p *Plan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// admit is a note on steps that cannot be listed.
+func (p *Plan) admit(format string, args ...any) {
+	p.Incomplete = true
+	p.note(format, args...)
 }
 
 // Count is the number of plans with a verdict.
@@ -90,6 +112,10 @@ func Compare(ctx context.Context, old, next Input) (Report, error) {
 	}
 
 	pairs := pairUp(&before, &after)
+	past := history{History: old.History, options: old.Options, base: &before, sides: map[string]*side{}}
+	for i := range pairs {
+		past.trace(ctx, &pairs[i]) // one by one, so that the same plans get what the history's limit allows
+	}
 	report := Report{Plans: make([]Plan, len(pairs))}
 	var previews errgroup.Group
 	previews.SetLimit(runtime.GOMAXPROCS(0))
@@ -104,8 +130,10 @@ func Compare(ctx context.Context, old, next Input) (Report, error) {
 	if err := previews.Wait(); err != nil {
 		return Report{}, err
 	}
+	report.Plans = withoutBases(pairs, report.Plans)
+	report.Unread = unreadOf(&before, &after, len(report.Plans) == 0)
 	slices.SortStableFunc(report.Plans, func(a, b Plan) int {
-		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Via, b.Via), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return report, nil
 }

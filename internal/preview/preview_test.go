@@ -46,20 +46,40 @@ var stories = map[string][]story{
 		{"Defaults and other spellings", plan(three, on36, "flags: {snapshot-count: 5000}"),
 			plan("scaling: {members: 3, strategy: HA, joinTimeout: 900s}", "upgrade: {version: v3.6.17}", "flags: {--snapshot-count: '5000'}")},
 		{"Fields that cause no step", plan(three, on36),
-			plan(three, on36, "rollout: {memberTimeout: 90m}", "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
+			plan(three, on36, "rollout: {soak: 90m}", "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
 		{"An upgrade in windows", plan(pods, lone, on36), plan(pods, lone, on37, "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
 		{"Flags", plan(allMembers, three, on36, "flags: {log-level: debug}"), plan(allMembers, three, on36, "flags: {quota-backend-bytes: 8589934592}")},
 		{"Taking the API servers' endpoints over", plan(three, on36), plan(allMembers, three, on36)},
 		{"A strict drain", plan(allMembers, three, on36), plan(allMembers, three, on37, "rollout: {drain: Strict}")},
 		{"Suspended at rest", plan(three, on36), plan(three, on36, "suspend: true")},
 		{"Suspended with an upgrade", plan(lone, on36), plan(lone, on37, "suspend: true")},
-		{"Resumed", plan(three, on36, "suspend: true"), plan(three, on36)},
 		{"Released", plan(three, on36), plan(three, on37, "managementState: Released")},
+		{"Text that looks like a duration", plan(annotated("1m0s"), three, on36), plan(annotated("1m"), three, on36)},
+		{"A number that becomes text", plan(limited("1"), three, on36), plan(limited("'1'"), three, on36)},
+		{"An empty list", plan(pods, three, on36), plan("pods: {template: {spec: {tolerations: []}}}", three, on36)},
+		{"An empty template", plan(pods, three, on36), plan("pods: {template: {spec: {}}}", three, on36)},
+		{"Far below the patch floor", plan(pods, lone, on35), plan(pods, lone, "upgrade: {version: 3.5.0}")},
+	},
+	"holds.txt": {
+		{"Resumed", plan(three, on36, "suspend: true"), plan(three, on36)},
+		{"Still suspended", plan(pods, three, on36, "suspend: true"), plan(pods, five, on36, "suspend: true")},
+		{"Stopped with an upgrade", plan(pods, three, on36), plan(pods, three, on37, stopped)},
+		{"A stop is resumed", plan(pods, three, on36, stopped, "suspend: true"), plan(pods, three, on36, stopped)},
+		{"A listed member is taken off", plan(three, on36, "replacement: {members: [beef]}"), plan(three, on36)},
+		{"Started again", plan(pods, three, on37, stopped), plan(pods, three, on37)},
+		{"Managed again", plan(three, on36, "managementState: Released"), plan(three, on36)},
+		{"The windows go", plan(three, on36, saturdays), plan(three, on36)},
+		{"A downgrade is allowed", plan(three, on36), plan(three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
+		{"A reconcile is requested", plan(three, on36), marked("reconcile.fluxcd.io/requestedAt: now", plan(three, on36))},
+		{"More time, and no more halts", plan(three, on36, "rollout: {onFailure: Halt}"), plan(three, on36, "rollout: {memberTimeout: 9m}")},
+		{"Flux is told to skip it", plan(pods, three, on36), marked(skipped, plan(pods, three, on37))},
+		{"Flux applies it again", marked(skipped, plan(three, on37)), plan(three, on37)},
 	},
 	"lifecycle.txt": {
 		{"Added", "", plan(allMembers, three, on36)},
 		{"Added as pods", "", plan(pods, lone, on36)},
 		{"Added to take over", "", plan(lone, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
+		{"Added as pods, to take over", "", plan(pods, three, on36, "bootstrap: {join: {endpoints: ['https://a:2379', 'https://b:2379', 'https://c:2379']}}")},
 		{"Added, but suspended", "", plan(three, on36, "suspend: true")},
 		{"Orphaned", plan(three, on36), ""},
 		{"Mending an invalid plan", plan("scaling: {members: 2}", on36), plan(three, on36)},
@@ -93,8 +113,9 @@ func TestFormats(t *testing.T) {
 	report := compare(t, files{
 		"old/prod-a.yaml": plan(three, on36), "new/prod-a.yaml": plan(three, on37),
 		"old/prod-b.yaml": named("b", plan(three, on36)), "new/prod-b.yaml": named("b", plan(three, on37)),
-		"old/same.yaml": plan(three, on36), "new/same.yaml": plan(three, on36),
-		"old/typo.yaml": plan(three, on36), "new/typo.yaml": plan(three, "upgrade: {version: 3.10}"),
+		"old/same.yaml": named("same", plan(three, on36)), "new/same.yaml": named("same", plan(three, on36)),
+		"old/typo.yaml": named("typo", plan(three, on36)), "new/typo.yaml": named("typo", plan(three, "upgrade: {version: 3.10}")),
+		"new/chart/Chart.yaml": "name: chart\n", "new/chart/templates/plan.yaml": named("{{ .Release.Name }}", plan(three, on36)),
 		"old/gone.yaml": named("gone", plan(three, on36)),
 	})
 	golden(t, "fleet.md", render.Markdown(report))
@@ -144,6 +165,7 @@ func verdicts(report preview.Report) (lines []string) {
 func TestPairing(t *testing.T) {
 	small, large, invalid := plan(three, on36), plan(five, on36), plan(three, "upgrade: {version: 3.10}")
 	const overlay = "resources: [../base]\n"
+	const pinned = "patches: [{target: {name: main}, patch: '- {op: add, path: /spec/scaling/members, value: 3}'}]\n"
 	for name, c := range map[string]struct {
 		files
 		want []string
@@ -159,13 +181,13 @@ func TestPairing(t *testing.T) {
 			[]string{"new/y.yaml main NoChange 0", "new/z.yaml main NoChange 0"}},
 		"a renamed plan is another": {
 			files{"old": small, "new": named("other", small)},
-			[]string{"new other Added 5", "old main Orphaned 0"}},
+			[]string{"new other Added 3", "old main Orphaned 0"}},
 		"one of several namesakes goes": {
 			files{"old/a.yaml": small, "old/b.yaml": small, "new/b.yaml": small},
 			[]string{"new/b.yaml main NoChange 0", "old/a.yaml main Orphaned 0"}},
 		"an invalid plan is neither orphaned nor moved": {
 			files{"old/a.yaml": small, "old/b.yaml": named("b", small), "new/a.yaml": invalid, "new/c.yaml": large},
-			[]string{"new/a.yaml main Refused 0", "new/c.yaml main Added 9", "old/b.yaml b Orphaned 0"}},
+			[]string{"new/a.yaml main Refused 0", "new/c.yaml main Added 3", "old/b.yaml b Orphaned 0"}},
 		"a broken base refuses each overlay": {
 			files{
 				"old/base/kustomization.yaml": "resources: [plan.yaml]\n", "old/base/plan.yaml": small,
@@ -174,6 +196,16 @@ func TestPairing(t *testing.T) {
 				"new/a/kustomization.yaml": overlay, "new/b/kustomization.yaml": overlay,
 			},
 			[]string{"new/a main Refused 0", "new/b main Refused 0"}},
+		"a base is shown only for a change that its overlays hide": {
+			files{
+				"old/base/kustomization.yaml": "resources: [plan.yaml]\n", "old/base/plan.yaml": small,
+				"new/base/kustomization.yaml": "resources: [plan.yaml]\n", "new/base/plan.yaml": large,
+				"old/a/kustomization.yaml": overlay + pinned, "new/a/kustomization.yaml": overlay + pinned,
+			},
+			[]string{"new/a main NoChange 0", "new/base main Change 4"}},
+		"a plan that becomes a template is not orphaned": {
+			files{"old/templates/a.yaml": small, "new/Chart.yaml": "name: chart\n", "new/templates/a.yaml": plan("scaling: {members: {{ .Values.n }}}", on36)},
+			[]string{"new/templates/a.yaml main Change 0"}},
 		"an invalid document leaves its neighbour alone": {
 			files{"old": small + "---\n" + named("b", small), "new": small + "---\n" + named("b", invalid)},
 			[]string{"new b Refused 0", "new main NoChange 0"}},

@@ -1,12 +1,15 @@
 package preview
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/gitbase"
+	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/review"
 )
 
@@ -17,6 +20,8 @@ type Input struct {
 	Options review.Options
 	// Show, if set, rewrites the paths in a text, for a side that is read from a copy.
 	Show func(string) string
+	// History, if set, has the commits that led to the old side.
+	History *gitbase.History
 }
 
 // Load is review.Load, except that finding no plan is no problem: plans come and go.
@@ -29,9 +34,14 @@ func (in Input) Load() ([]review.Plan, []review.Problem, error) {
 		return p.File == in.Path && p.Line == 0 && strings.HasPrefix(p.Message, "holds no plan")
 	})
 	for i, p := range problems {
-		problems[i].File, problems[i].Message = in.show(p.File), in.show(p.Message)
+		problems[i] = in.showProblem(p)
 	}
 	return plans, problems, err
+}
+
+func (in Input) showProblem(p review.Problem) review.Problem {
+	p.File, p.Message = in.show(p.File), in.show(p.Message)
+	return p
 }
 
 func (in Input) show(text string) string {
@@ -41,76 +51,97 @@ func (in Input) show(text string) string {
 	return in.Show(text)
 }
 
-// wholeSide is the place of a source that is the Path itself.
-const wholeSide = "."
-
-// entry is a valid plan of one side.
+// entry is a valid plan of one side. Its texts name files as the user would.
 type entry struct {
-	// source is as the user would name it. place is below the side's Path, and so alike on both sides.
-	source, place string
-	object        *v1.EtcdLifecyclePlan
+	review.Plan
+	// paths are its files as a commit names them, if the side has a history.
+	paths []string
 }
 
-func (e entry) id() string { return e.object.Namespace + "/" + e.object.Name }
+func (e *entry) id() string { return e.Object.Namespace + "/" + e.Object.Name }
+
+func (e *entry) key() string { return e.id() + "/" + e.Place }
 
 type side struct {
-	Input
-	entries  []*entry
-	problems []review.Problem
-	// faults holds the problems of each place that was asked about.
-	faults map[string][]review.Problem
+	review.Report
+	// root is the side's path, as the user would name it.
+	root    string
+	isDir   bool
+	entries []*entry
+	byKey   map[string]*entry
+	// claimed holds the faults that count against a plan of the other side.
+	claimed map[review.Problem]bool
+	// unread holds what could not be read, by place.
+	unread map[string]*review.Problem
 }
 
-func (s *side) load(in Input) error {
-	plans, problems, err := in.Load()
-	*s = side{Input: in, problems: problems, faults: map[string][]review.Problem{}}
-	for _, plan := range plans {
-		place, err := filepath.Rel(in.Path, plan.Source)
-		if err != nil {
-			place = plan.Source
+func (s *side) load(in Input) (err error) {
+	*s = side{root: in.show(in.Path), byKey: map[string]*entry{}, claimed: map[review.Problem]bool{}, unread: map[string]*review.Problem{}}
+	if in.Path == "" {
+		return nil
+	}
+	if info, err := os.Stat(in.Path); err == nil {
+		s.isDir = info.IsDir()
+	}
+	s.Report, err = review.Read(in.Path, in.Options)
+	for i, problem := range s.Problems {
+		s.Problems[i] = in.showProblem(problem)
+	}
+	for place, faults := range s.Faults {
+		s.Faults[place] = make([]review.Problem, len(faults))
+		for i, fault := range faults {
+			s.Faults[place][i] = in.showProblem(fault)
 		}
-		s.entries = append(s.entries, &entry{source: in.show(plan.Source), place: place, object: plan.Object})
+	}
+	for i, unread := range s.Unread {
+		s.Unread[i].Problem = in.showProblem(unread.Problem)
+		s.unread[unread.Place] = &s.Unread[i].Problem
+	}
+	for _, plan := range s.Plans {
+		e := &entry{}
+		if in.History != nil && plan.Files != nil {
+			e.paths = gitbase.FromTop(slices.Concat(plan.Files(), []string{plan.Source}))
+		}
+		plan.Source, plan.Via, plan.Notes = in.show(plan.Source), in.show(plan.Via), slices.Clone(plan.Notes)
+		for i, note := range plan.Notes {
+			plan.Notes[i] = in.show(note)
+		}
+		if plan.Twin != nil {
+			plan.Twin = new(in.showProblem(*plan.Twin))
+		}
+		e.Plan = plan
+		s.entries, s.byKey[e.key()] = append(s.entries, e), e
 	}
 	return err
 }
 
-// pathOf finds the source that would hold a plan from a place on the other side.
-func (s *side) pathOf(place string) string {
-	if info, err := os.Stat(s.Path); place == wholeSide || s.Path == "-" || err != nil || !info.IsDir() {
-		return s.Path
+// nameOf is what a source of the other side would be called on this one.
+func (s *side) nameOf(source string, other *side) string {
+	below, err := filepath.Rel(other.root, source)
+	switch {
+	case err != nil:
+		return source
+	case below == "." || !s.isDir:
+		return s.root
+	default:
+		return filepath.Join(s.root, below)
 	}
-	return filepath.Join(s.Path, place)
 }
 
-// faultsAt reads a source again by itself, since a problem names the file to correct,
-// which may be a base, and not the plans that it breaks.
+// faultsAt gives the faults of a place at which the other side has a plan.
 func (s *side) faultsAt(place string) []review.Problem {
-	if len(s.problems) == 0 {
-		return nil
+	for _, fault := range s.Faults[place] {
+		s.claimed[fault] = true
 	}
-	faults, known := s.faults[place]
-	if !known {
-		source := s.Input
-		if faults, source.Path = s.problems, s.pathOf(place); source.Path != s.Path {
-			_, faults, _ = source.Load() // a source that is gone has no faults
-		}
-		s.faults[place] = faults
-	}
-	return faults
+	return s.Faults[place]
 }
 
 // strayFaults are the problems of no place that was asked about, by file.
 func (s *side) strayFaults() [][]review.Problem {
-	placed := map[review.Problem]bool{}
-	for _, faults := range s.faults {
-		for _, fault := range faults {
-			placed[fault] = true
-		}
-	}
 	var files [][]review.Problem
-	for _, problem := range s.problems {
+	for _, problem := range s.Problems {
 		switch last := len(files) - 1; {
-		case placed[problem]:
+		case s.claimed[problem]:
 		case last >= 0 && files[last][0].File == problem.File:
 			files[last] = append(files[last], problem)
 		default:
@@ -118,4 +149,39 @@ func (s *side) strayFaults() [][]review.Problem {
 		}
 	}
 	return files
+}
+
+// unreadOf names what could not be read and differs between the sides, or with all, everything.
+func unreadOf(before, after *side, all bool) []Unread {
+	keys := func(s *side) map[string]bool {
+		set := map[string]bool{}
+		for _, unread := range s.Unread {
+			set[unread.Key] = true
+		}
+		return set
+	}
+	oldKeys, newKeys, named := keys(before), keys(after), map[string]bool{}
+	found := []Unread{}
+	add := func(p review.Problem, prefix string, changed bool) {
+		message := strings.TrimPrefix(p.Field+": "+p.Message, ": ")
+		if p.Line > 0 {
+			prefix += fmt.Sprintf("line %d: ", p.Line)
+		}
+		found = append(found, Unread{Source: p.File, Message: prefix + redact.Text(message), Changed: changed})
+	}
+	for _, unread := range after.Unread {
+		if changed := !oldKeys[unread.Key]; changed || all {
+			add(unread.Problem, "", changed)
+			named[unread.Place] = named[unread.Place] || changed
+		}
+	}
+	for _, unread := range before.Unread {
+		if !newKeys[unread.Key] && !named[unread.Place] {
+			add(unread.Problem, "at the old side: ", true)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b Unread) int {
+		return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.Message, b.Message))
+	})
+	return slices.Compact(found)
 }

@@ -80,7 +80,7 @@ func TestBaseWorksFromAnywhereAndTouchesNothing(t *testing.T) {
 	before := u.everyFile()
 	absolute := filepath.Join(u.dir, "clusters/prod")
 	for _, c := range []struct{ dir, path, source string }{
-		{".", ".", "clusters/prod"},
+		{".", ".", "clusters/prod Change 5 current"},
 		{".", "clusters/", "clusters/prod"},
 		{".", "current", "current"},
 		{".", "base/plan.yaml", "base/plan.yaml"},

@@ -27,10 +27,13 @@ func (u *user) diff(wantCode int, args ...string) []preview.Plan {
 	return report.Plans
 }
 
-// outline leaves out the members' names, since which one leads may differ.
+// outline leaves out the members' names, since which one leads may differ, and the API servers, which a rehearsal lacks.
 func outline(steps []v1.Step) string {
 	var lines []string
 	for _, step := range steps {
+		if step.Action == v1.ActionRestartAPIServer {
+			continue
+		}
 		lines = append(lines, fmt.Sprintf("%s %q voters=%d tolerates=%d irreversible=%t", step.Action, step.Version, step.Voters, step.Tolerates, step.Irreversible))
 	}
 	return "\n" + strings.Join(lines, "\n") + "\n"
@@ -83,6 +86,10 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 				t.Fatalf("%d stages were rehearsed, and %d predicted: %+v", len(rehearsed), len(predicted), rehearsed)
 			}
 			for i, stage := range rehearsed {
+				if i == 0 && strings.Contains(stages[0], "staticPods") {
+					u.expect("a control plane's first step, where a rehearsal creates etcd", predicted[0].Steps[0].Action, v1.ActionAdopt)
+					continue
+				}
 				u.expect("the steps of "+stage.Source, outline(predicted[i].Steps), outline(stage.Steps))
 				if stage.Reason != v1.ReasonReconciled || predicted[i].Reason != "" {
 					u.expect("the refusal of "+stage.Source, predicted[i].Reason+": "+predicted[i].Message, stage.Reason+": "+stage.Message)
@@ -123,7 +130,7 @@ func TestDiffHasTheKeysThatScriptsRead(t *testing.T) {
 	var report struct{ Plans []map[string]any }
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
-	u.expect("a plan", keys(report.Plans[0]), "[changes images message name namespace notes reason source steps verdict]")
+	u.expect("a plan", keys(report.Plans[0]), "[changes images incomplete message name namespace notes reason source steps verdict via]")
 	u.expect("a step", keys(report.Plans[0]["steps"].([]any)[0]), "[action irreversible member tolerates version voters]")
 }
 
@@ -177,4 +184,22 @@ func TestTheDocsShowWhatDiffPrints(t *testing.T) {
 		u.check(err)
 		u.expectText(string(page), u.run(0, "diff", "--base", "main", "plans").stdout)
 	}
+}
+
+func TestDiffNamesWhatChangedAndCouldNotBeRead(t *testing.T) {
+	u := newUser(t)
+	template := func(version string) string {
+		return planWith(three, "upgrade:", "  version: {{ .Values."+version+" }}")
+	}
+	for side, version := range map[string]string{"old": "today", "new": "tomorrow"} {
+		u.write(side+"/chart/Chart.yaml", "name: chart\n")
+		u.write(side+"/chart/templates/plan.yaml", template(version))
+	}
+	for _, format := range []string{"text", "markdown", "json"} {
+		u.expectText(u.run(0, "diff", "-o", format, "old", "new").stdout, "new/chart/templates/plan.yaml", "Helm template")
+	}
+	u.expectText(u.run(1, "diff", "old", "old").stdout, "old/chart/templates/plan.yaml", "1 source could not be read")
+
+	u.plan("old/plan.yaml", three, on36)
+	u.expect("beside a plan", u.run(0, "diff", "old", "old").stdout, "1 plan: 1 unchanged.\n")
 }

@@ -18,6 +18,7 @@ const (
 	// detailBudget leaves room for a line on each of the rest, when not all details fit.
 	detailBudget = 30_000
 	alikeBudget  = 15_000
+	unreadBudget = 10_000
 	// openSections is how many sections a reader takes in with their tables unfolded.
 	openSections = 3
 )
@@ -31,13 +32,14 @@ func Markdown(report preview.Report) string {
 		sections[i] = section(group, len(groups) > openSections)
 		size += len(sections[i])
 	}
-	budget := commentBudget
+	unread := unreadSection(report.Unread)
+	budget := commentBudget - len(unread)
 	if size > budget {
 		budget = detailBudget
 	}
 
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s\n### etcdplan diff\n\n%s\n", Marker, tally(report))
+	fmt.Fprintf(&out, "%s\n### etcdplan diff\n\n%s\n%s", Marker, tally(report), unread)
 	var rest [][]preview.Plan
 	for i, used := 0, 0; i < len(groups); i++ {
 		if used+len(sections[i]) > budget {
@@ -66,11 +68,28 @@ func Markdown(report preview.Report) string {
 	return out.String()
 }
 
+func unreadSection(unread []preview.Unread) string {
+	if len(unread) == 0 {
+		return ""
+	}
+	var out strings.Builder
+	out.WriteString("\n#### Not read\n\n")
+	for i, u := range unread {
+		line := fmt.Sprintf("- %s: %s\n", code(u.Source), prose(u.Message))
+		if out.Len()+len(line) > unreadBudget {
+			fmt.Fprintf(&out, "- and %s\n", preview.Several(len(unread)-i, "more source"))
+			break
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
 func groupAlike(plans []preview.Plan) [][]preview.Plan {
 	var groups [][]preview.Plan
 	index := map[string]int{}
 	for _, plan := range plans {
-		if plan.Verdict == preview.NoChange {
+		if isQuiet(plan) {
 			continue
 		}
 		steps := slices.Clone(plan.Steps)
@@ -95,8 +114,10 @@ func gravity(plan preview.Plan) int {
 		return 3
 	case plan.Verdict == preview.Orphaned:
 		return 2
-	case plan.Irreversible():
+	case plan.Irreversible(), plan.Incomplete:
 		return 1
+	case plan.Verdict == preview.NoChange:
+		return -1
 	default:
 		return 0
 	}
@@ -106,7 +127,11 @@ func title(plan preview.Plan) string {
 	if plan.Name == "" {
 		return code(plan.Source)
 	}
-	return code(plan.Namespace+"/"+plan.Name) + " in " + code(plan.Source)
+	text := code(plan.Namespace+"/"+plan.Name) + " in " + code(plan.Source)
+	if plan.Via != "" {
+		text += ", via " + code(plan.Via)
+	}
+	return text
 }
 
 func headline(group []preview.Plan) string {

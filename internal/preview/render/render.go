@@ -70,19 +70,38 @@ func outcome(plan preview.Plan) string {
 	switch {
 	case len(plan.Steps) > 0:
 		parts = append(parts, preview.Several(len(plan.Steps), "step"))
+	case plan.Incomplete:
+		parts = append(parts, "steps may follow")
 	case plan.Verdict == preview.Change && len(plan.Changes) > 0 && plan.Reason == "" && len(plan.Notes) == 0:
 		parts = append(parts, "no steps")
 	}
 	if plan.Reason != "" {
 		parts = append(parts, plan.Reason)
 	}
-	return strings.Join(append(parts, risks(plan.Outage(), plan.Irreversible())...), ", ")
+	if parts = append(parts, risks(plan.Outage(), plan.Irreversible())...); plan.Incomplete && len(plan.Steps) > 0 {
+		parts = append(parts, "more steps may follow")
+	}
+	return strings.Join(parts, ", ")
 }
 
+// isQuiet plans are only counted.
+func isQuiet(plan preview.Plan) bool { return plan.Verdict == preview.NoChange && len(plan.Notes) == 0 }
+
 func tally(report preview.Report) string {
-	if len(report.Plans) == 0 {
+	unread := preview.Several(len(report.Unread), "source") + " could not be read, and may hold or change a plan."
+	switch {
+	case len(report.Plans) == 0 && len(report.Unread) == 0:
 		return "Neither side holds a plan."
+	case len(report.Plans) == 0:
+		return unread
+	case len(report.Unread) > 0:
+		return unread + " Besides that, " + tallyOfPlans(report)
+	default:
+		return tallyOfPlans(report)
 	}
+}
+
+func tallyOfPlans(report preview.Report) string {
 	var counts []string
 	for _, kind := range []struct {
 		verdict preview.Verdict
@@ -94,7 +113,7 @@ func tally(report preview.Report) string {
 	}
 	sentence := preview.Several(len(report.Plans), "plan") + ": " + strings.Join(counts, ", ") + "."
 
-	steps, outages, irreversible := 0, 0, 0
+	steps, outages, irreversible, incomplete := 0, 0, 0, 0
 	for _, plan := range report.Plans {
 		steps += len(plan.Steps)
 		if plan.Outage() {
@@ -103,9 +122,16 @@ func tally(report preview.Report) string {
 		if plan.Irreversible() {
 			irreversible++
 		}
+		if plan.Incomplete {
+			incomplete++
+		}
+	}
+	caveat := ""
+	if incomplete > 0 {
+		caveat = " In " + preview.Several(incomplete, "plan") + ", steps may follow that are not listed."
 	}
 	if steps == 0 {
-		return sentence
+		return sentence + caveat
 	}
 	risk := "no etcd outage"
 	if outages > 0 {
@@ -114,5 +140,5 @@ func tally(report preview.Report) string {
 	if irreversible > 0 {
 		risk += ", a point of no return in " + preview.Several(irreversible, "plan")
 	}
-	return fmt.Sprintf("%s %s, %s. Assumes healthy clusters.", sentence, preview.Several(steps, "step"), risk)
+	return fmt.Sprintf("%s %s, %s. Assumes healthy clusters.%s", sentence, preview.Several(steps, "step"), risk, caveat)
 }

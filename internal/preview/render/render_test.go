@@ -31,9 +31,9 @@ func outsideCode(line string) string {
 
 func reportOf(text string) preview.Report {
 	return preview.Report{Plans: []preview.Plan{{
-		Source: text, Namespace: "default", Name: "main", Verdict: preview.Change, Message: strings.ReplaceAll(text, "\n", "\r"),
+		Source: text, Via: text, Namespace: "default", Name: "main", Verdict: preview.Change, Message: strings.ReplaceAll(text, "\n", "\r"),
 		Changes: []preview.FieldChange{{Field: text, Old: text, New: text}}, Images: []string{text}, Notes: []string{text},
-	}}}
+	}}, Unread: []preview.Unread{{Source: text, Message: text}}}
 }
 
 func FuzzNothingIsInjected(f *testing.F) {
@@ -119,5 +119,16 @@ func TestAnEmptyReportSaysSo(t *testing.T) {
 		if out := format(preview.Report{}); !strings.HasSuffix(out, "Neither side holds a plan.\n") {
 			t.Errorf("got %q", out)
 		}
+	}
+}
+
+func TestWhatWasNotReadComesFirstAndFits(t *testing.T) {
+	report := fleet(300, strconv.Itoa)
+	for i := range 5000 {
+		report.Unread = append(report.Unread, preview.Unread{Source: fmt.Sprint("charts/", i), Message: "is a Helm template"})
+	}
+	out := render.Markdown(report)
+	if _, first, _ := strings.Cut(out, "#### "); len(out) > 65_000 || !strings.HasPrefix(first, "Not read") || !strings.Contains(out, " more sources\n") {
+		t.Errorf("%d bytes, whose first section is %.80q", len(out), first)
 	}
 }

@@ -9,18 +9,21 @@ import (
 	"github.com/etcdplan/etcdplan/internal/review"
 )
 
-var signs = map[preview.Verdict]string{preview.Added: "+", preview.Change: "~", preview.Refused: "!", preview.Orphaned: "-"}
+var signs = map[preview.Verdict]string{preview.Added: "+", preview.Change: "~", preview.Refused: "!", preview.Orphaned: "-", preview.NoChange: "="}
 
-// Text has a block for each plan that changes, and a closing tally.
+// Text has a block for each plan that changes or has a note, one for each source that was not read, and a closing tally.
 func Text(report preview.Report) string {
 	var out strings.Builder
 	for _, plan := range report.Plans {
-		if plan.Verdict == preview.NoChange {
+		if isQuiet(plan) {
 			continue
 		}
 		title := review.Printable(plan.Source)
 		if plan.Name != "" {
 			title = fmt.Sprintf("%s/%s in %s", plan.Namespace, plan.Name, title)
+		}
+		if plan.Via != "" {
+			title += ", via " + review.Printable(plan.Via)
 		}
 		fmt.Fprintf(&out, "%s %s: %s\n", signs[plan.Verdict], title, outcome(plan))
 		for _, paragraph := range []string{changeTable(plan), stepTable(plan), remarks(plan)} {
@@ -31,6 +34,9 @@ func Text(report preview.Report) string {
 				out.WriteString("\n")
 			}
 		}
+	}
+	for _, unread := range report.Unread {
+		fmt.Fprintf(&out, "? %s: Not read\n    %s\n\n", review.Printable(unread.Source), review.Printable(unread.Message))
 	}
 	return out.String() + tally(report) + "\n"
 }
