@@ -27,7 +27,7 @@ func (s *survey) build() {
 		if s.files = nil; s.err != nil || len(s.problems) > 0 {
 			return
 		}
-		objects, err := s.tree.Build(s.Path, s.overlay, s.ownSchema)
+		objects, err := s.kustomize()
 		switch {
 		case err == nil:
 			s.built, s.objects = true, slices.DeleteFunc(objects, func(o string) bool { return !gitops.MentionsPlans(o) && !s.tree.MayWant(o) })
@@ -41,6 +41,15 @@ func (s *survey) build() {
 			s.refuse(s.file, "kustomize cannot build it: %s", cut(strings.ReplaceAll(causeOf(err), s.Path+string(filepath.Separator), ""), maxCause))
 		}
 	})
+}
+
+func (s *survey) kustomize() ([]string, error) {
+	if !s.entangled {
+		if objects, ok := s.tree.BuildInParts(s.topFile, s.top, s.overlay, s.ownSchema); ok {
+			return objects, nil
+		}
+	}
+	return s.tree.Build(s.Path, s.overlay, s.ownSchema)
 }
 
 func (s *survey) Includes() map[string]bool { return s.includes }

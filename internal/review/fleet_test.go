@@ -3,6 +3,7 @@ package review_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +92,26 @@ func TestASchemaEndsWithItsBuild(t *testing.T) {
 	}))
 	equal(t, len(onlyPlan(t, "merged", review.Options{}).Spec.Windows), 2)
 	equal(t, len(onlyPlan(t, "replaced", review.Options{}).Spec.Windows), 1)
+}
+
+func TestALargeKustomizationIsBuiltAsAWhole(t *testing.T) {
+	const first = "kind: EtcdLifecyclePlan, namespace: c0"
+	for more, want := range map[string]string{
+		"nameSuffix: -a\npatches: " + toFive: ".: c59/main-a of 5",
+		"patches: [{path: last.yaml}]":       ".: c59/main of 7",
+		"replacements: [{source: {" + first + ", fieldPath: metadata.namespace}, targets: [{select: {namespace: c59}, fieldPaths: [metadata.name]}]}]": ".: c59/c0 of 3",
+		"- again": "kustomization.yaml: kustomize cannot build it",
+	} {
+		contents := fleet(60, 3, true)
+		contents["kustomization.yaml"] += more
+		contents["again/kustomization.yaml"] = "resources: [../c0]"
+		contents["last.yaml"] = strings.Replace(patchHead, "etcdplan-system", "c59", 1) + "spec: {scaling: {members: 7}}"
+		checkout(t, contents)
+		plans, messages := load(t, ".", review.Options{})
+		if got := append(summaries(plans), messages...); !slices.ContainsFunc(got, func(line string) bool { return strings.HasPrefix(line, want) }) {
+			t.Errorf("with %s: got %q, want %q", more, got, want)
+		}
+	}
 }
 
 func BenchmarkFleet(b *testing.B) {

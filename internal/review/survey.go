@@ -23,8 +23,8 @@ type survey struct {
 	// holders has the places of each Holder, which many surveys may share.
 	holders *sync.Map
 	// file is where to put a fault of the whole.
-	file                                                  position
-	component, onlyGathers, ownSchema, generatesVariables bool
+	file                                                             position
+	component, onlyGathers, ownSchema, entangled, generatesVariables bool
 	// includes holds the real paths that a build would read, and explained those whose mention of plans is understood.
 	includes, explained map[string]bool
 	// plans are those that a build should yield, and wanted the other documents that matter.
@@ -44,6 +44,10 @@ type survey struct {
 	gaps    []gap
 	blind   int
 	overlay map[string][]byte
+
+	// top is the outermost kustomization, without its gaps.
+	top     types.Kustomization
+	topFile string
 
 	entered    []string
 	inclusions int
@@ -103,7 +107,7 @@ func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	if dir == s.Path {
 		s.component, s.onlyGathers = k.Kind == types.ComponentKind, k.onlyGathers()
 	}
-	s.ownSchema = s.ownSchema || len(k.OpenAPI) > 0
+	s.ownSchema, s.entangled = s.ownSchema || len(k.OpenAPI) > 0, s.entangled || gitops.Entangles(&k.Kustomization)
 	s.entered = append(s.entered, dir)
 	defer func() { s.entered = s.entered[:len(s.entered)-1] }()
 
@@ -141,6 +145,9 @@ func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 		s.found, s.generatesVariables = s.found+1, true
 	}
 
+	if dir == s.Path {
+		s.top, s.topFile = kept, k.path
+	}
 	if len(s.gaps) > gaps || dir == s.Path && s.Holder != "" {
 		kept.MetaData = cmp.Or(kept.MetaData, &types.ObjectMeta{Name: "offline"}) // kustomize refuses an empty one
 		s.overlay[k.path], _ = yaml.Marshal(kept)                                 // it was JSON before
