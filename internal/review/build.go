@@ -18,7 +18,7 @@ const maxCause = 1000
 // build runs kustomize, unless the survey found a reason not to. Only one call does the work.
 func (s *survey) build() {
 	s.once.Do(func() {
-		if s.err != nil || len(s.problems) > 0 || s.blind > 0 || s.found == 0 {
+		if s.err != nil || len(s.problems) > 0 || s.blind > 0 || s.found == 0 && !s.generatesVariables {
 			return
 		}
 		for _, path := range s.unparsed {

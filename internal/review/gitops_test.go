@@ -104,13 +104,15 @@ func TestLayouts(t *testing.T) {
 
 func TestArgosMetadataAndImages(t *testing.T) {
 	checkout(t, files{
-		"app.yaml":                application("source: {path: etcd, kustomize: {commonLabels: {a: b}, commonAnnotations: {c: d}, images: ['side=host:5000/car:v2']}}"),
-		"etcd/plan.yaml":          edited("staticPods: {}", "pods: {template: {spec: {containers: [{name: side, image: 'side:v1'}]}}}"),
-		"etcd/kustomization.yaml": lists,
+		"app.yaml":                application("source: {path: etcd, kustomize: {commonLabels: {a: b}, commonAnnotations: {c: d}, images: ['etcd=host:5000/etcd:v2']}}"),
+		"etcd/plan.yaml":          clean + "    image: etcd:v1\n",
+		"etcd/kustomization.yaml": lists + "configurations: [images.yaml]",
+		"etcd/images.yaml":        "images: [{kind: EtcdLifecyclePlan, path: spec/upgrade/image}]",
 	})
 	plan := onlyPlan(t, ".", review.Options{})
 	equal(t, []map[string]string{plan.Labels, plan.Annotations}, []map[string]string{{"a": "b"}, {"c": "d"}})
-	equal(t, strings.Contains(string(plan.Spec.Pods.Template.Raw), `"host:5000/car:v2"`), true)
+	equal(t, unread(read(t, ".")), nil)
+	equal(t, plan.Spec.Upgrade.Image, "host:5000/etcd:v2")
 }
 
 func TestFaultsUnderFlux(t *testing.T) {

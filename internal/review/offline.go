@@ -22,28 +22,6 @@ func withoutCredentials(reference string) string {
 	return abridge(strings.Replace(address, redact.Mask+"@", "", 1))
 }
 
-// dataFiles lists the references of a kustomization that lead to no further ones.
-func dataFiles(k *types.Kustomization) []string {
-	files := slices.Concat(k.Crds, k.Configurations, []string{k.OpenAPI["path"]})
-	for _, replacement := range k.Replacements {
-		files = append(files, replacement.Path)
-	}
-	var generated []types.KvPairSources
-	for _, generator := range k.ConfigMapGenerator {
-		generated = append(generated, generator.KvPairSources)
-	}
-	for _, generator := range k.SecretGenerator {
-		generated = append(generated, generator.KvPairSources)
-	}
-	for _, sources := range generated {
-		files = append(files, sources.EnvSources...)
-		for _, entry := range sources.FileSources {
-			files = append(files, withoutKey(entry))
-		}
-	}
-	return slices.DeleteFunc(files, func(file string) bool { return file == "" })
-}
-
 // withoutKey reads a generator's "key=path", where the key is optional.
 func withoutKey(entry string) string {
 	if _, path, keyed := strings.Cut(entry, "="); keyed && !remote.MatchString(entry) {

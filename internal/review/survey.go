@@ -136,13 +136,8 @@ func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	for _, entry := range slices.Concat(k.Transformers, k.Validators) {
 		s.followPlugin(k, entry)
 	}
-	s.resolveData(k, &types.Kustomization{Crds: k.Crds, Configurations: k.Configurations, OpenAPI: k.OpenAPI, Replacements: k.Replacements, ConfigMapGenerator: k.ConfigMapGenerator})
-	if !s.optional(func() { s.resolveData(k, &types.Kustomization{SecretGenerator: k.SecretGenerator}) }) {
+	if !s.readData(k) {
 		kept.SecretGenerator = nil
-	}
-	if slices.ContainsFunc(k.ConfigMapGenerator, func(g types.ConfigMapArgs) bool { return s.tree.MaySubstitute(g.Name) }) ||
-		slices.ContainsFunc(k.SecretGenerator, func(g types.SecretArgs) bool { return s.tree.MaySubstitute(g.Name) }) {
-		s.found, s.generatesVariables = s.found+1, true
 	}
 
 	if dir == s.Path {
@@ -164,12 +159,41 @@ func (s *survey) followPlugin(k *kustomization, entry string) {
 	}
 }
 
-func (s *survey) resolveData(k *kustomization, part *types.Kustomization) {
-	for _, reference := range dataFiles(part) {
-		if path := s.resolve(k, k.find(reference), reference); gitops.IsRegular(path) {
-			s.peek(k, path)
+// readData follows the references that lead to no further ones, and reports whether the Secrets can be generated.
+func (s *survey) readData(k *kustomization) bool {
+	read := func(reference string) (path string) {
+		if reference != "" {
+			if path = s.resolve(k, k.find(reference), reference); gitops.IsRegular(path) {
+				s.peek(k, path)
+			}
+		}
+		return path
+	}
+	generate := func(generator types.GeneratorArgs) {
+		for _, reference := range generator.EnvSources {
+			read(reference)
+		}
+		for _, entry := range generator.FileSources {
+			read(withoutKey(entry))
+		}
+		if s.tree.MaySubstitute(generator.Name) {
+			s.generatesVariables = true
 		}
 	}
+	for _, reference := range slices.Concat(k.Crds, k.Configurations, []string{k.OpenAPI["path"]}) {
+		s.explained[read(reference)] = true
+	}
+	for _, replacement := range k.Replacements {
+		s.explained[read(replacement.Path)] = true
+	}
+	for _, generator := range k.ConfigMapGenerator {
+		generate(generator.GeneratorArgs)
+	}
+	return s.optional(func() {
+		for _, generator := range k.SecretGenerator {
+			generate(generator.GeneratorArgs)
+		}
+	})
 }
 
 // peek returns the text of a file, unless it is encrypted.

@@ -49,7 +49,7 @@ spec:
 `, name, path, strings.Join(more, "\n  "))
 }
 
-// layouts gives each of its plans the version in another way, and never in the plan's own file.
+// layouts gives seven of its plans the version, each in another way, and never in the plan's own file.
 // The Kustomizations are in the order in which they make each other.
 func layouts(version string) (files map[string]string, order []kustomization) {
 	const variable = "${V:=" + v35 + "}"
@@ -80,10 +80,10 @@ func layouts(version string) (files map[string]string, order []kustomization) {
 		"from/plan.yaml": layoutPlan("from", variable, "flags: {snapshot-count: '${COUNT}'}", "rollout: {soak: '${SOAK}'}"),
 
 		"cluster/component.yaml": layoutSync("component", "./component/base", "components: [../newer, ../missing]", "ignoreMissingComponents: true",
-			"images: [{name: exporter, newName: registry.invalid/exporter, newTag: v2}]"),
-		"component/base/kustomization.yaml": "resources: [plan.yaml]\n",
-		"component/base/plan.yaml": strings.Replace(layoutPlan("component", v35), "pods: {}",
-			"pods: {template: {spec: {containers: [{name: exporter, image: 'exporter:v1'}]}}}", 1),
+			"images: [{name: etcd, newName: registry.invalid/etcd}]"),
+		"component/base/kustomization.yaml":  "resources: [plan.yaml]\nconfigurations: [images.yaml]\n",
+		"component/base/images.yaml":         "images: [{kind: EtcdLifecyclePlan, path: spec/upgrade/image}]\n",
+		"component/base/plan.yaml":           layoutPlan("component", v35, "  image: 'etcd:{version}'"),
 		"component/newer/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\npatches: " + setVersion,
 
 		"cluster/overlaid/kustomization.yaml": "resources: [../../syncs]\npatches:\n- target: {kind: Kustomization}\n" +
