@@ -89,15 +89,7 @@ func (r *resolver) find(from Object, kind, namespace, name string) (found Object
 		if theirs := o.Metadata.Namespace; theirs != "" && theirs != cmp.Or(namespace, theirs) {
 			continue
 		}
-		nearness := 0
-		if o.root == from.root {
-			nearness = len(from.root) + 1
-		}
-		for dir := from.root; nearness == 0; dir = filepath.Dir(dir) {
-			if IsWithin(o.root, dir) || dir == filepath.Dir(dir) {
-				nearness = len(dir)
-			}
-		}
+		nearness := nearness(from, o)
 		if nearness > best {
 			best, nearest = nearness, nearest[:0]
 		}
@@ -116,6 +108,26 @@ func (r *resolver) find(from Object, kind, namespace, name string) (found Object
 	found, texts = nearest[0], slices.Compact(texts)
 	found.JSON = strings.Join(texts, "")
 	return found, len(texts) == 1
+}
+
+// nearness grows with the part that two objects' roots have in common.
+func nearness(from, to Object) int {
+	if from.root == to.root {
+		return len(to.root) + 1
+	}
+	dir := to.root
+	for !IsWithin(from.root, dir) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return len(dir)
+}
+
+// servesAnother reports whether a Kustomization nearer than from refers to an object, which may then be another cluster's.
+func (r *resolver) servesAnother(from, o Object) bool {
+	own := nearness(from, o)
+	return from.root != o.root && slices.ContainsFunc(r.known[from.Kind], func(other Object) bool {
+		return strings.Contains(other.JSON, `"`+o.Metadata.Name+`"`) && nearness(other, o) > own
+	})
 }
 
 // locate finds the directory that an object names by its path from the top of its repository.

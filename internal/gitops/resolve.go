@@ -34,7 +34,7 @@ type resolver struct {
 	Options
 	opened  map[[2]string]Source
 	ignores map[string][]gitignore.Pattern
-	// known holds the objects that the last round found, by kind and name, and found those of this one.
+	// known holds the objects that the last round found, by kind and by kind/name, and found those of this one.
 	known, found map[string][]Object
 	followed     int
 }
@@ -70,7 +70,7 @@ func (r *resolver) open(settings, dir string, target func() Target) Source {
 	key := [2]string{settings, dir}
 	if r.opened[key] == nil {
 		t := target()
-		t.Path = dir
+		t.Path, t.Settings = dir, settings
 		r.opened[key] = r.Read(t)
 	}
 	return r.opened[key]
@@ -147,7 +147,9 @@ func (r *resolver) follow(from *root, parent *Unit, chain []string) {
 		}
 		o.root = from.path
 		_ = o.decode(&o.head) // what is malformed has no name, and is never found
-		r.found[o.Kind+"/"+o.Metadata.Name] = append(r.found[o.Kind+"/"+o.Metadata.Name], o)
+		for _, key := range []string{o.Kind, o.Kind + "/" + o.Metadata.Name} {
+			r.found[key] = append(r.found[key], o)
+		}
 		if slices.Contains(chain, o.String()) || from.seen[o.JSON] || r.followed > maxFollowed {
 			continue
 		}

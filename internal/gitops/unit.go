@@ -15,9 +15,9 @@ type Target struct {
 	Path string
 	// Kustomization, if set, takes the place of the directory's own.
 	Kustomization *types.Kustomization
-	// Holder is the file of the object whose settings made Kustomization, and Err what is wrong with them.
-	Holder string
-	Err    error
+	// Settings is the text of the object that made Kustomization, Holder its file, and Err what is wrong with it.
+	Settings, Holder string
+	Err              error
 	// Ignored are the files in the directory that those settings leave out.
 	Ignored []string
 }

@@ -123,6 +123,9 @@ func (r *resolver) variables(o Object, settings postBuild) Variables {
 	}
 	for _, reference := range settings.SubstituteFrom {
 		source, found := r.find(o, reference.Kind, o.Metadata.Namespace, reference.Name)
+		if found && r.servesAnother(o, source) {
+			source, found = Object{}, false
+		}
 		var content struct{ Data map[string]string }
 		if found && reference.Kind == "ConfigMap" && source.decode(&content) == nil && !strings.Contains(source.JSON, "ENC[") {
 			v.add(source.doubts)

@@ -2,7 +2,6 @@ package review
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"maps"
 	"path/filepath"
@@ -107,12 +106,11 @@ func (s *survey) read() (source, error) {
 		return src, s.err
 	}
 
-	// With nothing built, any change may matter. Otherwise only those near a gap do, and the patches for plans.
+	// With nothing built, any change may matter. Otherwise only those near a gap do, and the patches for plans that may be in one.
 	src.key = s.patches
 	if !s.built {
-		settings, _ := json.Marshal(s.Kustomization) // it was JSON before
 		files := slices.DeleteFunc(slices.Sorted(maps.Keys(s.includes)), func(path string) bool { return !gitops.IsRegular(path) })
-		src.key = s.tree.Key(string(settings), files...)
+		src.key = s.tree.Key(s.Settings, files...)
 	}
 	for _, g := range s.gaps {
 		src.unread = append(src.unread, Unread{Problem: g.Problem, Key: s.tree.Key(src.key+g.Message, g.inputs...), quiet: src.neighbour})

@@ -84,7 +84,6 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 			continue
 		}
 		s.admit(document)
-		s.patches = digest(s.patches + document.json())
 		namespace, name := document.get("metadata", "namespace").scalarText(), document.get("metadata", "name").scalarText()
 		if target != nil {
 			namespace, name = target.Namespace, target.Name
@@ -98,15 +97,20 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 		if operations {
 			fragments = operationFragments(document)
 		}
+		matched := false
 		for _, plan := range plans {
 			if !slices.ContainsFunc(plan.ids, func(id planID) bool { return inNamespace(id.namespace) && named(id.name) }) {
 				continue
 			}
+			matched = true
 			for _, fragment := range fragments {
 				if plan.origins = append(plan.origins, fragment); operations {
 					plan.become(idOf(fragment, plan.id()))
 				}
 			}
+		}
+		if !matched {
+			s.patches = digest(s.patches + document.json())
 		}
 	}
 }

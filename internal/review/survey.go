@@ -33,7 +33,7 @@ type survey struct {
 	// found counts whatever is worth a build. forPlans is set if any of that is a plan, or a patch for one.
 	found    int
 	forPlans bool
-	// patches is a digest of those for plans.
+	// patches is a digest of those for plans that match none.
 	patches string
 
 	problems, warnings []Problem
