@@ -159,6 +159,8 @@ var lifts = []lift{
 		note: "If a rollout has halted, this rolls it back."},
 	{fields: []string{"rollout.drain"}, opens: from(string(v1.DrainStrict)), rollout: true, moot: v1.ActionRestart,
 		note: "A rollout that waits for a Strict drain goes on."},
+	{fields: []string{"rollout.soak"}, opens: func(c FieldChange) bool { return c.Old != "0s" }, rollout: true, moot: v1.ActionRestart,
+		note: "A rollout that waits for a soak goes on once the new one is over."},
 	{fields: []string{"snapshots.url", "snapshots.secretRef"}, rollout: true, moot: v1.ActionSnapshot,
 		note: "A change of version that waits for its snapshot goes on."},
 	{fields: []string{"upgrade.allowDowngrade"}, opens: from("false"), moot: v1.ActionEnableDowngrade,
