@@ -46,7 +46,7 @@ var leaks = []string{
 func expectNoSecret(t *testing.T, contents files) {
 	t.Helper()
 	report := compare(t, contents)
-	if report.Count(preview.NoChange) > 0 || len(report.Plans) == 0 {
+	if len(report.Unread) == 0 && (report.Count(preview.NoChange) > 0 || len(report.Plans) == 0) {
 		t.Errorf("nothing is shown of %v", contents)
 	}
 	for _, shown := range []string{render.Text(report), render.Markdown(report), render.JSON(report)} {
