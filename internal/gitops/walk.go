@@ -86,7 +86,7 @@ func (w *walker) visit(path, target string, hidden bool) error {
 			return nil
 		}
 		if info, err = os.Stat(target); err != nil {
-			return nil //nolint:nilerr // a link to nothing holds no plan
+			return nil // a link to nothing holds no plan
 		}
 	}
 	switch {

@@ -26,7 +26,7 @@ const (
 // apps is a user's own, which waits for etcd.
 const (
 	apps     kustomization = "apps"
-	appsText               = `{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps, namespace: flux-system},
+	appsText string        = `{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps, namespace: flux-system},
 		spec: {dependsOn: [{name: etcd-ready}], sourceRef: {kind: GitRepository, name: flux-system}, path: ./apps, interval: 10m, prune: true}}`
 )
 

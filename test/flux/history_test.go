@@ -115,9 +115,9 @@ func (e *env) awaitAttempt(k kustomization, commit string) revision {
 	return e.await("an attempt at "+commit, k.key(), 0, func(r revision) bool { return r.attempted(commit) })
 }
 
-func (e *env) awaitHealthCheck(k kustomization, commit string) revision {
+func (e *env) awaitHealthCheck(k kustomization, commit string) {
 	e.t.Helper()
-	return e.await("a health check of "+commit, k.key(), 0, func(r revision) bool {
+	e.await("a health check of "+commit, k.key(), 0, func(r revision) bool {
 		healthy := r.condition(meta.HealthyCondition)
 		return healthy.Status == metav1.ConditionUnknown && strings.Contains(healthy.Message, commit)
 	})
