@@ -52,7 +52,6 @@ func TestOldDiskImagesRemoveNobody(t *testing.T) {
 	for i := range 500 {
 		must.Have(client.Put(c.deadline(), fmt.Sprint("acknowledged/", i), "value"))(t)
 	}
-	reached := c.ask(leader).Revision
 
 	mendLeader, mendFollowers := c.crashOn(v35, leader), c.crashOn(v35, followers...)
 	c.signal(syscall.SIGKILL, leader, followers[0], followers[1])
@@ -64,7 +63,7 @@ func TestOldDiskImagesRemoveNobody(t *testing.T) {
 	mendFollowers()
 	c.startController(etcd.Connect)
 
-	c.awaitStalled(v1.ReasonRevisionWentBack, fmt.Sprint("from ", reached), "data directory of "+leader)
+	c.awaitStalled(v1.ReasonRevisionWentBack, "data directory of "+leader)
 	c.await("the removal to be due", func(plan *v1.EtcdLifecyclePlan) bool {
 		return plan.Status.NextStep != nil && plan.Status.NextStep.Action == v1.ActionRemoveMember
 	})

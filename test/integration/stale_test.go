@@ -46,6 +46,8 @@ func TestALearnerThatIsCutOffNamesNoLeader(t *testing.T) {
 
 	c.signal(syscall.SIGSTOP, "main-1")
 	defer c.signal(syscall.SIGCONT, "main-1")
+	// A process stops a moment after the signal is sent.
+	e.eventually("the leader to be frozen", func() bool { return members.Ask(t.Context(), c.member("main-1").ClientURL).Silence != "" })
 	answer := learner()
 	expect(t, "it answers as a learner, and its leader", []any{answer.Learner, answer.Leader}, []any{true, ""})
 }
