@@ -1,5 +1,5 @@
 # The etcd under three kubeadm control-plane nodes.
-# Start with the version that runs today, which `etcdplan import` prints: any other is rolled out.
+# Start with the version that runs today, which `etcdplan import` prints. Any other version starts a rollout.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

@@ -1,5 +1,5 @@
 # The etcd of a lone control-plane node. Each restart is an outage of the API server.
-# Start with the version that runs today, which `etcdplan import` prints: any other is rolled out.
+# Start with the version that runs today, which `etcdplan import` prints. Any other version starts a rollout.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:
@@ -9,10 +9,10 @@ spec:
   staticPods: {}
   scaling:
     members: 1
-    # The only strategy that allows fewer than three members.
+    # Unsafe is the only strategy that allows fewer than three members.
     strategy: Unsafe
   upgrade:
     version: 3.6.17
   rollout:
-    # The API server must return within this time too, or the member is rolled back.
+    # After a restart, both etcd and the API server must be healthy within this time. Otherwise etcdplan rolls back.
     memberTimeout: 10m

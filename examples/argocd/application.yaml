@@ -1,4 +1,5 @@
-# Apply argocd-cm.yaml first: without it, Argo CD calls this Healthy whatever etcd does.
+# Applies a plan from git. Set repoURL and path to your own.
+# Apply argocd-cm.yaml first. Without it, Argo CD calls this Application Healthy whatever etcd does.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:
@@ -15,6 +16,6 @@ spec:
     namespace: etcdplan-system
   syncPolicy:
     automated:
-      # Deleting a plan destroys nothing.
+      # Pruning is safe, because deleting a plan stops no member and deletes no data.
       prune: true
       selfHeal: true

@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of a plan. Use it as a kustomize patch, or:
+# Tells Argo CD how to read the health of a plan. Use this file as a kustomize patch, or run:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file argocd-cm.yaml
 # The script is health.lua under resource_customizations/, and a test keeps the two equal.
 apiVersion: v1
@@ -24,7 +24,7 @@ data:
     if stalled ~= nil and stalled.status == "True" then
       health = "Degraded"
     elseif ready.status == "True" then
-      -- Even under spec.suspend, since Suspended would hold a sync wave for a plan that is met.
+      -- A Ready plan is Healthy even under spec.suspend, because Suspended would hold a sync wave for nothing.
       health = "Healthy"
     elseif ready.reason == "Suspended" or ready.reason == "OutsideWindow" then
       health = "Suspended"

@@ -1,5 +1,5 @@
-# Takes a commit only once staging has met it, so one that fails in staging stops there.
-# Flux compares the two revisions only because both have the same source.
+# Applies a commit to production only once staging matches that commit, so a change that fails in
+# staging stops there. Flux compares the two commits only if both Kustomizations have the same source.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -19,7 +19,7 @@ spec:
   retryInterval: 1m
   prune: true
 ---
-# This is for alerts, and holds nothing back.
+# Reports whether production's etcd matches its plan. It is for alerts, and nothing depends on it.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -34,7 +34,7 @@ spec:
   sourceRef:
     kind: GitRepository
     name: flux-system
-  # It applies nothing: the patch drops whatever the path holds.
+  # This Kustomization applies nothing, because the patch drops every object in the path.
   path: ./plans/production
   patches:
   - target: {name: .*}
@@ -47,9 +47,10 @@ spec:
     kind: EtcdLifecyclePlan
     namespace: etcdplan-system
     name: control-plane
-  # Allow members × versions on the way × (memberTimeout + soak). The default is less than the interval.
+  # The timeout must cover a whole rollout: members × versions to pass through × (memberTimeout + soak).
+  # Flux's default is less than the interval.
   timeout: 2h
-  # A plan that waits for its window counts as healthy.
+  # A plan that waits for its maintenance window counts as healthy.
   healthCheckExprs:
   - apiVersion: etcdplan.dev/v1alpha1
     kind: EtcdLifecyclePlan

@@ -1,4 +1,4 @@
-# This does not wait for the plan, so that a revert is applied in mid-rollout.
+# Applies the plan to staging. It does not wait for the plan, so that Flux can apply a revert during a rollout.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -16,7 +16,7 @@ spec:
   retryInterval: 1m
   prune: true
 ---
-# Production takes a commit once this is Ready on it.
+# Reports whether staging's etcd matches its plan. Production gets a commit once this Kustomization is Ready on that commit.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -31,7 +31,7 @@ spec:
   sourceRef:
     kind: GitRepository
     name: flux-system
-  # It applies nothing: the patch drops whatever the path holds.
+  # This Kustomization applies nothing, because the patch drops every object in the path.
   path: ./plans/staging
   patches:
   - target: {name: .*}
@@ -44,10 +44,12 @@ spec:
     kind: EtcdLifecyclePlan
     namespace: etcdplan-system
     name: control-plane
-  # Allow members × versions on the way × (memberTimeout + soak). The default is less than the interval.
+  # The timeout must cover a whole rollout: members × versions to pass through × (memberTimeout + soak).
+  # Flux's default is less than the interval.
   timeout: 2h
-  # Staging refuses the revert of an upgrade that it has finished. That revert must still reach
-  # production, which may be in mid-rollout. Do not let OutsideWindow pass: production would go first.
+  # DowngradeNotAllowed counts as healthy. Staging rejects the revert of an upgrade that it has finished,
+  # but that revert must still reach production, whose rollout may be in progress.
+  # Do not let OutsideWindow pass here, or production would get a change before staging has run it.
   healthCheckExprs:
   - apiVersion: etcdplan.dev/v1alpha1
     kind: EtcdLifecyclePlan

@@ -1,9 +1,10 @@
-# Copy to .github/workflows/. It validates the plans, comments their diff, and rehearses each change.
+# Validates the plans in a pull request, posts their diff as a comment, and rehearses each change.
+# Copy this file to .github/workflows/, and set ARCHIVE and ARCHIVE_SHA256 below.
 name: etcdplan
 
-# Not pull_request_target, which would hand a fork's files a token that can write.
-# There is no `paths` filter, so that `review` and `rehearse` can be required checks: a pull request
-# that a filter leaves out would wait for them for ever.
+# Do not use pull_request_target, which would give a fork's files a token that can write.
+# There is no `paths` filter, so that `review` and `rehearse` can be required checks. A pull request
+# that a filter left out would wait for those checks for ever.
 on:
   pull_request:
 
@@ -20,11 +21,11 @@ defaults:
 
 env:
   PLANS: plans
-  # Set these to where you keep the archive from `make dist`, and to its sum in checksums.txt.
-  # Take your controller's release, so that both run the same planner.
+  # No release is published. Set ARCHIVE to the URL at which you keep the archive from `make dist`, and
+  # ARCHIVE_SHA256 to its sum in checksums.txt. Use your controller's release, so that both choose the same steps.
   ARCHIVE: https://releases.invalid/etcdplan_v0.1.0_linux_amd64.tar.gz
   ARCHIVE_SHA256: the archive's sum
-  # What is checked out is the merge, so its first parent is the target branch.
+  # GitHub checks out the merge commit, whose first parent is the target branch.
   BASE: HEAD^1
 
 jobs:
@@ -37,7 +38,7 @@ jobs:
     steps:
     - uses: actions/checkout@v5
       with:
-        # After a suspension or a refusal, the history says which steps follow.
+        # `diff` reads the history to find the steps that a suspended or rejected plan has held back.
         fetch-depth: 0
         persist-credentials: false
     - id: install
@@ -50,7 +51,7 @@ jobs:
         echo "$PWD/bin" >>"$GITHUB_PATH"
     - name: Validate
       run: etcdplan validate "$PLANS"
-    # An invalid or refused plan fails the job, but its report is the one most worth reading.
+    # An invalid or rejected plan fails the job. The diff still runs, because it explains the failure.
     - name: Diff
       if: ${{ !cancelled() && steps.install.outcome == 'success' }}
       run: etcdplan diff --base "$BASE" -o markdown "$PLANS" | tee "$RUNNER_TEMP/diff.md" >>"$GITHUB_STEP_SUMMARY"
@@ -64,8 +65,8 @@ jobs:
     - id: verdicts
       run: etcdplan diff --base "$BASE" -o json "$PLANS" | jq --raw-output '"unchanged=\(.unread == [] and all(.plans[]; .verdict == "NoChange"))"' >>"$GITHUB_OUTPUT"
 
-  # The only job that may write, so it checks nothing out. A fork's token cannot
-  # comment, and its reviewers read the diff in the run's summary instead.
+  # This is the only job that may write, so it checks nothing out. A fork's token cannot comment,
+  # so the reviewers of a fork's pull request read the diff in the run's summary instead.
   comment:
     needs: review
     if: ${{ !cancelled() && needs.review.outputs.report && github.event.pull_request.head.repo.full_name == github.repository }}
@@ -77,7 +78,7 @@ jobs:
     - uses: actions/download-artifact@v5
       with:
         name: diff
-    # Values reach the script as variables and files, never as its text.
+    # Values reach the script as variables and files, so that a pull request cannot inject commands.
     - name: Post the diff, or update the earlier one
       env:
         GH_TOKEN: ${{ github.token }}
@@ -88,7 +89,7 @@ jobs:
       run: |
         {
           printf '%s\n\n' "$MARKER"
-          # A comment holds 65,536 characters.
+          # A comment holds at most 65,536 characters.
           if [[ -s diff.md ]] && (($(wc -c <diff.md) < 65000)); then
             cat diff.md
           else
@@ -117,7 +118,7 @@ jobs:
       with:
         fetch-depth: 0
         persist-credentials: false
-    # A rehearsal builds etcd.
+    # A rehearsal needs Go to build etcd.
     - uses: actions/setup-go@v6
       with:
         go-version: "1.26"

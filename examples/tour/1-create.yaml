@@ -1,4 +1,4 @@
-# One member founds the cluster; the others join as learners.
+# Creates three members. The first member bootstraps the cluster, and the other two join as learners.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

@@ -1,4 +1,4 @@
-# Scaling restarts nobody.
+# Grows the cluster to five members. No existing member restarts.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

@@ -1,4 +1,4 @@
-# Two minors in one plan: every member passes through 3.6.
+# Upgrades across two minor versions. Every member goes from 3.5 to 3.6, and then to 3.7.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

@@ -1,4 +1,4 @@
-# A flag rolls out one member at a time, the leader last.
+# Raises the quota to 8 GiB. The members restart one at a time, and the leader restarts last.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

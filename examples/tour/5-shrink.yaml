@@ -1,4 +1,4 @@
-# Followers leave, and their data is set aside.
+# Shrinks the cluster to three members. etcdplan removes two followers, and keeps a copy of their data.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

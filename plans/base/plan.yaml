@@ -1,4 +1,4 @@
-# What every cluster shares. A change here reaches staging and production alike.
+# The settings that every cluster shares. A change here reaches both staging and production.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

@@ -6,9 +6,9 @@ metadata:
   namespace: etcdplan-system
 spec:
   rollout:
-    # Each member must stay healthy this long before the next restarts.
+    # Each member must stay healthy this long before the next member restarts.
     soak: 2m
-  # Repairs do not wait for a window. Under Flux, use examples/flux/windows with this.
+  # Planned steps begin only in this window, but repairs do not wait. Under Flux, use examples/flux/windows.
   windows:
   - schedule: "0 2 * * SAT"
     duration: 4h

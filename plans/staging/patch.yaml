@@ -1,4 +1,4 @@
-# Staging takes a change at any hour. To try a version here alone, add upgrade.version.
+# Staging takes a change at any hour. To try a version only in staging, add spec.upgrade.version here.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:
@@ -6,5 +6,5 @@ metadata:
   namespace: etcdplan-system
 spec:
   replacement:
-    # Also replaces a member that stays unhealthy, with nobody asked.
+    # Automatic also replaces a member that stays unhealthy, without waiting for a person.
     policy: Automatic

@@ -7,7 +7,7 @@ metadata:
 spec:
   pods:
     storage:
-      # It can grow, and never shrink. Without a className, the default class provides it.
+      # You can raise the size later, but not lower it. Without a className, the default StorageClass is used.
       size: 8Gi
     template:
       spec:
@@ -20,3 +20,8 @@ spec:
     strategy: HA
   upgrade:
     version: 3.6.17
+  # Unless your application compacts etcd itself, uncomment these flags. Otherwise etcd keeps every
+  # old value, grows to its quota, and then rejects writes.
+  # flags:
+  #   auto-compaction-mode: periodic
+  #   auto-compaction-retention: 1h

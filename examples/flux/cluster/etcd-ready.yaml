@@ -1,5 +1,5 @@
-# This turns Ready when etcd has met the plan, and fails at once when the plan is Stalled.
-# It is for alerts. Whatever depends on it gets no commit while a member is down.
+# Becomes Ready when etcd matches the plan, and fails at once when the plan is Stalled. Point your alerts at it.
+# A Kustomization that depends on this one gets no commit while a member is down.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -11,7 +11,7 @@ spec:
   sourceRef:
     kind: GitRepository
     name: flux-system
-  # It applies nothing: the patch drops whatever the path holds.
+  # This Kustomization applies nothing, because the patch drops every object in the path.
   path: ./plans/production
   patches:
   - target: {name: .*}
@@ -24,5 +24,6 @@ spec:
     kind: EtcdLifecyclePlan
     namespace: etcdplan-system
     name: control-plane
-  # Allow members × versions on the way × (memberTimeout + soak). The default is less than the interval.
+  # The timeout must cover a whole rollout: members × versions to pass through × (memberTimeout + soak).
+  # Flux's default is less than the interval.
   timeout: 2h

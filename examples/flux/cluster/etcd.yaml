@@ -1,5 +1,5 @@
-# The plan. Give this no `wait`, `healthChecks` or `dependsOn`: Flux applies no commit while it
-# waits, so a revert would queue behind the very rollout that it should stop.
+# Applies the plan. Do not add `wait`, `healthChecks` or `dependsOn`. Flux applies no commit while it
+# waits, so a revert would queue behind the rollout that it should stop.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -11,7 +11,7 @@ spec:
     name: flux-system
   path: ./plans/production
   interval: 10m
-  # The first apply fails until `etcdplan` has installed the CRD.
+  # The first apply fails until the Kustomization `etcdplan` has installed the CRD.
   retryInterval: 1m
-  # Deleting a plan destroys nothing.
+  # Pruning is safe, because deleting a plan stops no member and deletes no data.
   prune: true

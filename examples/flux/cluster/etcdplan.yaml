@@ -1,4 +1,6 @@
-# The controller and its CRDs, from a copy of config/ or your overlay of it.
+# Installs the controller, the agents and the CRDs. Before you apply this file:
+# - copy etcdplan's config/ directory into your repository, or point `path` at your overlay of it;
+# - build a release, push its image, and name that image below. No image is published.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -11,10 +13,10 @@ spec:
   path: ./config/default
   images:
   - name: registry.invalid/etcdplan-controller
-    # Set these to the release that you built and pushed. As they are, no node can pull the image.
+    # Set newName and newTag to your image. No node can pull from registry.invalid.
     newName: registry.invalid/etcdplan-controller
     newTag: v0.1.0
   interval: 10m
-  # Without the controller nothing lifts its hooks and guards, so uninstall it by hand.
+  # Release the plan and uninstall etcdplan by hand. After a prune, nothing would remove the hooks and guards.
   prune: false
-  # There is no `wait`: the agent of a dead node would hold back the next commit.
+  # Do not add `wait`, because the agent of a dead node would hold back the next commit.

@@ -1,4 +1,4 @@
-# One cluster's Flux Kustomizations. Their paths are in the repository that Flux was bootstrapped from.
+# The Flux Kustomizations for one cluster. Their paths are in the repository that Flux was bootstrapped from.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-# Counts a plan that waits for its window as healthy. Otherwise the health check would
+# Counts a plan that waits for its maintenance window as healthy. Otherwise the health check would
 # time out, and fail until the window opens.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization

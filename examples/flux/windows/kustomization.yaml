@@ -1,4 +1,4 @@
-# Use this in place of ../cluster when the plan has windows.
+# If the plan has spec.windows, apply this overlay in place of ../cluster.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

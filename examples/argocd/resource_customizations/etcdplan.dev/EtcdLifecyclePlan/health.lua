@@ -15,7 +15,7 @@ local health = "Progressing"
 if stalled ~= nil and stalled.status == "True" then
   health = "Degraded"
 elseif ready.status == "True" then
-  -- Even under spec.suspend, since Suspended would hold a sync wave for a plan that is met.
+  -- A Ready plan is Healthy even under spec.suspend, because Suspended would hold a sync wave for nothing.
   health = "Healthy"
 elseif ready.reason == "Suspended" or ready.reason == "OutsideWindow" then
   health = "Suspended"
