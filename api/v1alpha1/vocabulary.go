@@ -12,7 +12,7 @@ const (
 // ReplaceAnnotation adds hex IDs to a plan's replacement.members, with commas between them.
 const ReplaceAnnotation = "etcdplan.dev/replace"
 
-// Reasons of conditions, gates and events. docs/troubleshooting.md says what to do about each.
+// Reasons of conditions, gates and events. docs/reference/reasons.md says what to do about each.
 const (
 	ReasonReconciled  = "Reconciled"
 	ReasonProgressing = "Progressing"

@@ -86,7 +86,7 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 		}
 		return string(content)
 	}
-	manual := read("docs/monitoring.md")
+	manual := read("docs/reference/metrics.md")
 	for _, used := range name.FindAllString(read("config/alerts/rules.yaml")+manual, -1) {
 		if !strings.Contains(page, "# TYPE "+used+" ") {
 			t.Errorf("there is no metric %s", used)
@@ -94,7 +94,7 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	}
 	for _, served := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+served[1]+"`") {
-			t.Errorf("docs/monitoring.md does not explain %s", served[1])
+			t.Errorf("docs/reference/metrics.md does not explain %s", served[1])
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package bench measures etcdplan beside a baseline in the same run. See docs/performance.md.
+// Package bench measures etcdplan beside a baseline in the same run. See docs/internals/performance.md.
 package bench
 
 import (

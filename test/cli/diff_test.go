@@ -179,7 +179,7 @@ func TestTheDocsShowWhatDiffPrints(t *testing.T) {
 	u.write("plans/control-plane.yaml", string(plan))
 	u.commit()
 	u.write("plans/control-plane.yaml", strings.Replace(string(plan), "3.6.17", "3.7.4", 1))
-	for _, name := range []string{"README.md", "docs/diff.md"} {
+	for _, name := range []string{"README.md", "docs/reference/diff.md"} {
 		page, err := os.ReadFile("../../" + name)
 		u.check(err)
 		u.expectText(string(page), u.run(0, "diff", "--base", "main", "plans").stdout)

@@ -1,4 +1,4 @@
-// Package docs keeps the manual true to the API.
+// Package docs checks the manual against the API and the command, and checks its links.
 package docs
 
 import (
@@ -24,7 +24,7 @@ func read(t *testing.T, path string) []byte {
 	return content
 }
 
-// fieldPaths lists the leaves of one of our own structs, such as scaling.members.
+// fieldPaths lists the leaves of one of the API's structs, such as scaling.members.
 func fieldPaths(prefix string, of reflect.Type) []string {
 	var paths []string
 	for field := range of.Fields() {
@@ -52,27 +52,41 @@ func vocabulary(t *testing.T, name string) (words []string) {
 }
 
 func TestReferenceIsComplete(t *testing.T) {
-	words := append(fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanSpec]()), vocabulary(t, `Gate|Action|Phase|\w+Condition`)...)
-	if len(words) < 70 {
-		t.Fatalf("found only %d fields, conditions, gates, actions and phases", len(words))
+	status := slices.DeleteFunc(fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanStatus]()), func(path string) bool { return path == "" })
+	for i, path := range status {
+		// The keys of the next step have a table of their own.
+		status[i] = strings.TrimPrefix(path, "nextStep.")
 	}
-
-	reference := string(read(t, "docs/reference.md"))
-	for _, word := range words {
-		if !strings.Contains(reference, "`"+word+"`") {
-			t.Errorf("docs/reference.md does not explain %s", word)
+	for _, page := range []struct {
+		name    string
+		words   []string
+		atLeast int
+	}{
+		{"docs/reference/plan.md", fieldPaths("", reflect.TypeFor[v1.EtcdLifecyclePlanSpec]()), 30},
+		{"docs/reference/steps.md", vocabulary(t, `Gate|Action`), 24},
+		{"docs/reference/status.md", append(status, vocabulary(t, `Phase|\w+Condition`)...), 30},
+	} {
+		if len(page.words) < page.atLeast {
+			t.Errorf("found only %d names for %s: %v", len(page.words), page.name, page.words)
+		}
+		text := string(read(t, page.name))
+		for _, word := range page.words {
+			if !strings.Contains(text, "`"+word+"`") {
+				t.Errorf("%s does not explain %s", page.name, word)
+			}
 		}
 	}
 }
 
 func TestEveryReasonHasOneEntry(t *testing.T) {
+	const page = "docs/reference/reasons.md"
 	var entries []string
-	for _, firstCell := range regexp.MustCompile("(?m)^\\| `[\\w`, ]+` \\|").FindAll(read(t, "docs/troubleshooting.md"), -1) {
-		entries = append(entries, regexp.MustCompile(`\w+`).FindAllString(string(firstCell), -1)...)
+	for _, title := range captures(regexp.MustCompile(`(?m)^### (.+)$`), string(read(t, page))) {
+		entries = append(entries, strings.Split(title, ", ")...)
 	}
 	reasons := vocabulary(t, "Reason")
 	slices.Sort(entries)
 	if slices.Sort(reasons); len(reasons) < 40 || !slices.Equal(entries, reasons) {
-		t.Errorf("docs/troubleshooting.md has entries for\n%v\nand the reasons are\n%v", entries, reasons)
+		t.Errorf("%s has entries for\n%v\nand the reasons are\n%v", page, entries, reasons)
 	}
 }

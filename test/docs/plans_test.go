@@ -108,8 +108,8 @@ func TestEveryPlanInMarkdownIsValid(t *testing.T) {
 			pages = append(pages, page)
 		}
 	}
-	if !slices.Contains(pages, "docs/reference.md") {
-		t.Errorf("the search missed docs/reference.md, and found %v", pages)
+	if !slices.Contains(pages, "docs/reference/plan.md") {
+		t.Errorf("the search missed docs/reference/plan.md, and found %v", pages)
 	}
 }
 

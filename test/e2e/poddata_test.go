@@ -104,7 +104,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		expectRestored(v36)
 	})
 
-	// These are the commands of docs/snapshots.md.
+	// These are the commands of docs/guides/disaster-recovery.md.
 	c.scenario("RecoverFromLostQuorum", func(t *testing.T) {
 		declared, lost := c.plan().Spec, c.plan().Status.ClusterID
 		credentials := c.secret("-client").Data
