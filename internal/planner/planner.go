@@ -106,7 +106,9 @@ type pass struct {
 }
 
 // Next decides what to do about the plan, given one observation of its cluster.
-func Next(plan Plan, seen Cluster, now time.Time) Decision {
+func Next(plan Plan, seen Cluster, now time.Time) (decision Decision) {
+	pinnedInput(plan, seen, now)
+	defer func() { pinned(decision) }()
 	// Where the runtime makes the cluster itself, as in a rehearsal, no other controller would.
 	plan.External = plan.External && !seen.CanCreate
 	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}

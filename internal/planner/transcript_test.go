@@ -20,19 +20,21 @@ import (
 
 // TestTranscripts runs the stories in testdata; testdata/README.md lists their commands.
 func TestTranscripts(t *testing.T) {
-	datadriven.Walk(t, "testdata/transcripts", func(t *testing.T, path string) {
-		s := &story{}
-		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
-			s.t = t
-			s.out.Reset()
-			s.do(strings.Fields(d.Cmd + " " + rawArgs(d)))
-			for line := range strings.Lines(d.Input) {
-				if !strings.HasPrefix(line, "#") {
-					s.do(strings.Fields(line))
-				}
+	datadriven.Walk(t, "testdata/transcripts", tell)
+}
+
+func tell(t *testing.T, path string) {
+	s := &story{}
+	datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
+		s.t = t
+		s.out.Reset()
+		s.do(strings.Fields(d.Cmd + " " + rawArgs(d)))
+		for line := range strings.Lines(d.Input) {
+			if !strings.HasPrefix(line, "#") {
+				s.do(strings.Fields(line))
 			}
-			return s.out.String()
-		})
+		}
+		return s.out.String()
 	})
 }
 

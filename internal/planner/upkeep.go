@@ -15,7 +15,8 @@ const machinesWaitForPlan = time.Minute
 // Upkeep is Next for a cluster whose plan has been gone for a while. It takes no step, and changes
 // no instruction. It keeps the guards and the budget true, and lets a Machine go once the quorum
 // can do without its member. Message says what a person should know.
-func Upkeep(plan Plan, seen Cluster, goneFor time.Duration, now time.Time) Decision {
+func Upkeep(plan Plan, seen Cluster, goneFor time.Duration, now time.Time) (decision Decision) {
+	defer func() { pinned(decision) }()
 	// Whoever adds and removes members now, it is not us.
 	plan.External = true
 	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}
