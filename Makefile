@@ -42,7 +42,7 @@ dist: ## Build a release in bin/dist/VERSION, with an image named REPOSITORY
 	set -e; for platform in $(PLATFORMS); do \
 		case $$platform in linux_*) commands=./cmd/... ;; *) commands=./cmd/etcdplan ;; esac; \
 		GOOS=$${platform%_*} GOARCH=$${platform#*_} go build -trimpath -o bin/platforms/$$platform/ \
-			-ldflags '-s -w -X $(shell go list -m)/internal/release.stamped=$(VERSION)' $$commands; \
+			-ldflags '-s -w -X $(shell go list -m)/internal/buildinfo.stamped=$(VERSION)' $$commands; \
 	done
 	go run ./hack/dist -version '$(VERSION)' -repository '$(REPOSITORY)' -binaries bin/platforms -o 'bin/dist/$(VERSION)'
 

@@ -25,8 +25,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/platform"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
 const (
@@ -43,7 +43,7 @@ type PlanOptions struct {
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
 	// Board shows each decision as metrics.
-	Board *telemetry.Board
+	Board *metrics.Board
 	// Memory may be shared with the manager that follows this one in the process. Nil starts afresh.
 	Memory *Memory
 	// Connect reaches a cluster's members.

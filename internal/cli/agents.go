@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 // askAgents has a sentence for each node. It needs no manager and no write, so it works under NOSPACE.
@@ -41,16 +41,16 @@ func (m *managers) askAgents(ctx context.Context) (map[string]string, error) {
 }
 
 func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
-	port := strconv.Itoa(telemetry.AgentPort)
+	port := strconv.Itoa(metrics.AgentPort)
 	for _, arg := range pod.Spec.Containers[0].Args {
 		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
 			port = other
 		}
 	}
-	var member telemetry.Member
+	var member metrics.Member
 	page, err := m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod.Name, port, "metrics", nil).DoRaw(ctx)
 	if err == nil {
-		member, err = telemetry.ReadMember(bytes.NewReader(page))
+		member, err = metrics.ReadMember(bytes.NewReader(page))
 	}
 	switch {
 	case isSilence(err):

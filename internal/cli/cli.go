@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/release"
+	"github.com/etcdplan/etcdplan/internal/buildinfo"
 )
 
 // The exit codes.
@@ -37,7 +37,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:           "etcdplan",
 		Short:         "Review, rehearse and follow changes to etcd",
-		Version:       release.Version(),
+		Version:       buildinfo.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -18,8 +18,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/gitbase"
-	"github.com/etcdplan/etcdplan/internal/preview"
-	"github.com/etcdplan/etcdplan/internal/preview/render"
+	"github.com/etcdplan/etcdplan/internal/cli/gitbase"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
+	"github.com/etcdplan/etcdplan/internal/cli/preview/render"
 )
 
 var diffFormats = map[string]func(preview.Report) string{"text": render.Text, "markdown": render.Markdown, "json": render.JSON}

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
 // writeStages gives each change a directory, whose files are the stages of its rehearsal. Plans

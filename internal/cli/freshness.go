@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 const (
@@ -83,20 +83,20 @@ func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // judge returns an error only if the API server has failed.
 func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
-	lease, err := m.api.CoordinationV1().Leases(m.namespace).Get(ctx, telemetry.Lease, metav1.GetOptions{})
+	lease, err := m.api.CoordinationV1().Leases(m.namespace).Get(ctx, metrics.Lease, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return m.judgeRehearsal(ctx, plan)
 	case apierrors.IsForbidden(err):
 		return freshness{stale: fmt.Sprintf("You may not get the Lease %s/%s, so nothing shows that a manager runs; ask for the Role etcdplan-status there",
-			m.namespace, telemetry.Lease)}, nil
+			m.namespace, metrics.Lease)}, nil
 	case err != nil:
 		return freshness{}, fmt.Errorf("reading the manager's Lease: %w", err)
 	}
 
-	verdict := freshness{leader: telemetry.Holder(lease), mayClear: true}
+	verdict := freshness{leader: metrics.Holder(lease), mayClear: true}
 	now, known := m.now(lease)
-	confirmed := telemetry.ConfirmedAt(lease, plan.UID)
+	confirmed := metrics.ConfirmedAt(lease, plan.UID)
 	if len(plan.Status.Conditions) == 0 && confirmed.IsZero() {
 		confirmed = plan.CreationTimestamp.Time
 	}
@@ -152,14 +152,14 @@ func (m *managers) judgeRehearsal(ctx context.Context, plan *v1.EtcdLifecyclePla
 }
 
 // readings asks the manager in that pod, or else a rehearsal.
-func (m *managers) readings(ctx context.Context, pod string, plan *v1.EtcdLifecyclePlan) (telemetry.Readings, error) {
-	var request rest.ResponseWrapper = m.api.CoreV1().RESTClient().Get().AbsPath(telemetry.RehearsalPath)
+func (m *managers) readings(ctx context.Context, pod string, plan *v1.EtcdLifecyclePlan) (metrics.Readings, error) {
+	var request rest.ResponseWrapper = m.api.CoreV1().RESTClient().Get().AbsPath(metrics.RehearsalPath)
 	if pod != "" {
 		request = m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod, "8080", "metrics", nil)
 	}
 	page, err := request.DoRaw(ctx)
 	if err != nil {
-		return telemetry.Readings{}, err
+		return metrics.Readings{}, err
 	}
-	return telemetry.Read(bytes.NewReader(page), client.ObjectKeyFromObject(plan))
+	return metrics.Read(bytes.NewReader(page), client.ObjectKeyFromObject(plan))
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/gitbase"
-	"github.com/etcdplan/etcdplan/internal/preview"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/gitbase"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
 var (
@@ -29,8 +29,8 @@ func namesStdinTwice(paths []string) bool {
 	return slices.Contains(paths[slices.Index(paths, "-")+1:], "-")
 }
 
-func loadOptions(cmd *cobra.Command, vars []string) review.Options {
-	options := review.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}, Done: cmd.Context().Done()}
+func loadOptions(cmd *cobra.Command, vars []string) load.Options {
+	options := load.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}, Done: cmd.Context().Done()}
 	// Without --base, the two sides of a diff are copies of one repository, wherever they are kept.
 	options.InPlace = cmd.Flags().Changed("base")
 	options.Copy = cmd.Name() == "diff" && !options.InPlace
@@ -42,7 +42,7 @@ func loadOptions(cmd *cobra.Command, vars []string) review.Options {
 }
 
 // sidesAtBase gives a path as it is at ref, and as it is now. It may be missing from one of them.
-func sidesAtBase(ctx context.Context, ref, path string, options review.Options) (old, next preview.Input, remove func(), err error) {
+func sidesAtBase(ctx context.Context, ref, path string, options load.Options) (old, next preview.Input, remove func(), err error) {
 	base, err := gitbase.Open(ctx, ref, path)
 	if err != nil {
 		return old, next, nil, fmt.Errorf("--base: %w", err)

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
 type style string
@@ -59,11 +59,11 @@ func newProgress(out io.Writer) *progress {
 	return p
 }
 
-func (p *progress) beginStage(i int, plans []review.Plan) {
+func (p *progress) beginStage(i int, plans []load.Plan) {
 	p.clear()
 	plan := plans[i].Object
 	p.println(bold, fmt.Sprintf("Stage %d of %d: %s", i+1, len(plans), plans[i].Source))
-	known := func(earlier review.Plan) bool {
+	known := func(earlier load.Plan) bool {
 		return earlier.Object.Namespace == plan.Namespace && earlier.Object.Name == plan.Name
 	}
 	if i > 0 && !slices.ContainsFunc(plans[:i], known) {

@@ -18,7 +18,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 const (
@@ -35,7 +35,7 @@ func (o outage) Error() string { return string(o) }
 
 var (
 	lookAtEtcd = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
-		"If most members are gone for good, see 'etcdplan restore --help'", telemetry.AgentPort)
+		"If most members are gone for good, see 'etcdplan restore --help'", metrics.AgentPort)
 	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
 )
 

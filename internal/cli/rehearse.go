@@ -16,11 +16,11 @@ import (
 	"github.com/spf13/cobra"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/redact"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
 const maxHosts = 64
@@ -178,7 +178,7 @@ func (w withoutDialNoise) Write(line []byte) (int, error) {
 }
 
 // playStages returns the stages that ended, also with an error.
-func playStages(ctx context.Context, r *rehearsal.Rehearsal, plans []review.Plan, progress *progress) ([]rehearsal.Stage, error) {
+func playStages(ctx context.Context, r *rehearsal.Rehearsal, plans []load.Plan, progress *progress) ([]rehearsal.Stage, error) {
 	var stages []rehearsal.Stage
 	for i, plan := range plans {
 		progress.beginStage(i, plans)

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // maxAttempt keeps revisions far from overflowing.

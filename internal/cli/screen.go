@@ -17,13 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 // screen is what the status command shows.
 type screen struct {
 	plan     *v1.EtcdLifecyclePlan
-	readings telemetry.Readings
+	readings metrics.Readings
 	// age is nil if it is unknown. stale says why the report is not to be trusted, if it is not.
 	age   *time.Duration
 	stale string

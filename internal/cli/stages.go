@@ -6,18 +6,18 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
 var errOrphaned = errors.New("the plan is gone")
 
 // loadStages reads every path before anything starts, and prints all that is wrong.
-func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]review.Plan, error) {
+func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load.Plan, error) {
 	options := loadOptions(cmd, flags.vars)
-	var stages []review.Plan
+	var stages []load.Plan
 	var invalid error
-	add := func(path string, plans []review.Plan, problems []review.Problem, err error) error {
+	add := func(path string, plans []load.Plan, problems []load.Problem, err error) error {
 		for _, problem := range problems {
 			fmt.Fprintln(cmd.ErrOrStderr(), problem.Error())
 			invalid = errPlan
@@ -36,7 +36,7 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]revi
 		}
 	}
 	for _, path := range paths {
-		plans, problems, err := review.Load(path, options)
+		plans, problems, err := load.Load(path, options)
 		if err := add(path, plans, problems, err); err != nil {
 			return nil, err
 		}
@@ -50,7 +50,7 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]revi
 }
 
 // loadBaseStage finds nothing for a plan that is new.
-func loadBaseStage(cmd *cobra.Command, ref, path string, options review.Options) ([]review.Plan, []review.Problem, error) {
+func loadBaseStage(cmd *cobra.Command, ref, path string, options load.Options) ([]load.Plan, []load.Problem, error) {
 	old, next, remove, err := sidesAtBase(cmd.Context(), ref, path, options)
 	if err != nil {
 		return nil, nil, err

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdplan/etcdplan/internal/preview"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
 func newValidateCommand() *cobra.Command {
@@ -39,7 +39,7 @@ Exit 2: usage, or a PATH could not be read.`,
 			case hasMalformedVar(vars):
 				return usageError(cmd, errVar)
 			}
-			report, err := review.Validate(paths, loadOptions(cmd, vars))
+			report, err := load.Validate(paths, loadOptions(cmd, vars))
 			if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ Exit 2: usage, or a PATH could not be read.`,
 	return cmd
 }
 
-func printFindings(out io.Writer, report review.Report) {
+func printFindings(out io.Writer, report load.Report) {
 	for _, warning := range report.Warnings {
 		fmt.Fprintln(out, "warning:", warning.Error())
 	}

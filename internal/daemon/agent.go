@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/etcdplan/etcdplan/internal/metrics"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 func newAgentCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&options.Namespace, "namespace", defaultNamespace, "the controller's namespace")
 	flags.StringVar(&options.Pod, "pod", os.Getenv("POD_NAME"), "the agent's own pod")
 	flags.StringVar(&listen, "listen", "127.0.0.1:9479", "the address of the probes and metrics")
-	flags.Uint16Var(&metricsPort, "metrics-port", telemetry.AgentPort, "the port of the member's metrics on the node's address, or 0 for none")
+	flags.Uint16Var(&metricsPort, "metrics-port", metrics.AgentPort, "the port of the member's metrics on the node's address, or 0 for none")
 	flags.BoolVar(&standby, "standby", false, "only finish or undo a step, while no agent runs")
 	for _, dir := range options.Dirs() {
 		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the host")
@@ -58,8 +58,8 @@ func newAgentCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		member := telemetry.NewMemberBoard(options.Node)
-		metrics.Registry.MustRegister(member)
+		member := metrics.NewMemberBoard(options.Node)
+		ctrlmetrics.Registry.MustRegister(member)
 		go agent.Monitor(ctx, options, member.Record)
 		if metricsPort != 0 {
 			go export(ctx, net.JoinHostPort(options.Address, strconv.Itoa(int(metricsPort))), member)

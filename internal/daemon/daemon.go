@@ -21,8 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/etcdplan/etcdplan/internal/buildinfo"
 	"github.com/etcdplan/etcdplan/internal/redact"
-	"github.com/etcdplan/etcdplan/internal/release"
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 )
 
@@ -31,7 +31,7 @@ const defaultNamespace = "etcdplan-system"
 // Command is the root of the command line.
 func Command() *cobra.Command {
 	root := &cobra.Command{
-		Use: "etcdplan-controller", Short: "Reconcile EtcdLifecyclePlans in a cluster", Version: release.Version(),
+		Use: "etcdplan-controller", Short: "Reconcile EtcdLifecyclePlans in a cluster", Version: buildinfo.Version(),
 		SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		PersistentPreRun: func(*cobra.Command, []string) {
@@ -74,7 +74,7 @@ func serve(ctx context.Context, address string, ready healthz.Checker) error {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 
-	ctrl.Log.Info("starting", "version", release.Version())
+	ctrl.Log.Info("starting", "version", buildinfo.Version())
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -11,15 +11,15 @@ import (
 	"github.com/go-logr/logr/funcr"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestTheMembersMetricsWaitForTheirPortAndHaveItToThemselves(t *testing.T) {
 	squatter := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
 	address, logged := squatter.Addr().String(), make(chan string, 10)
-	board := telemetry.NewMemberBoard("n1")
-	board.Record(telemetry.Member{Exists: true})
+	board := metrics.NewMemberBoard("n1")
+	board.Record(metrics.Member{Exists: true})
 	go export(ctrl.LoggerInto(t.Context(), funcr.New(func(_, line string) { logged <- line }, funcr.Options{})), address, board)
 	if line := <-logged; !strings.Contains(line, "address already in use") {
 		t.Errorf("it logged %s", line)

@@ -18,21 +18,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/controllers"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
 )
 
 const (
-	managerName = telemetry.Lease
+	managerName = metrics.Lease
 
 	// The lease is long enough to try a few API servers before it is lost.
 	leaseDuration = 25 * time.Second
@@ -93,10 +93,10 @@ func newManagerCommand() *cobra.Command {
 		events := newRecorder(api, hostname)
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
-			Platform: router, Recorder: events, Board: telemetry.NewBoard(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
+			Platform: router, Recorder: events, Board: metrics.NewBoard(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
 			RestInterval: restInterval, BusyInterval: busyInterval,
 		}
-		metrics.Registry.MustRegister(plans.Board)
+		ctrlmetrics.Registry.MustRegister(plans.Board)
 
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]

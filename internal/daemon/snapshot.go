@@ -12,10 +12,10 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback" // the image has no root certificates of its own
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // taskMemory leaves half of a Job's limit to the program's own pages and the page cache.

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 // probeTimeout is what Kubernetes' API server gives etcd in its own readiness check.

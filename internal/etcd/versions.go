@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
 func (c *Client) clusterVersion(ctx context.Context, clientURL string) (version.Version, error) {

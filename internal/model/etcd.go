@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
 // AddMember lists a member that has yet to start, and returns its ID.

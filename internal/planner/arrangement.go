@@ -4,7 +4,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
 // Arrangement is a state to keep the cluster's surroundings in. Seeing to it twice is harmless.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
 // refuseForKubeadm keeps the cluster from a minor whose members kubeadm could not start. A

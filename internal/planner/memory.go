@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
 // rebuildStaleJournal starts afresh when a host has seen a later step than the journal,

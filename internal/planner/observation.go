@@ -2,7 +2,7 @@ package planner
 
 import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
 // Cluster is one observation. It is raw: who counts, and for what, is the planner's call.

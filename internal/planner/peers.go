@@ -3,7 +3,7 @@ package planner
 import (
 	"maps"
 
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
 // restrictPeers adds the flag that admits only the members' own certificates to the peer port. As

@@ -14,10 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/version"
-	"github.com/etcdplan/etcdplan/internal/window"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/plan/window"
 )
 
 // The runtimes, named after the fields that select them.

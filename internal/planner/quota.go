@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
 // quotaUnder is the quota that the member would have after a restart on config.

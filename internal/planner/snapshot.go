@@ -8,7 +8,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
 )
 
 // snapshotLasts is how long a snapshot may wait for its change to begin.
@@ -171,12 +171,12 @@ func (s *pass) upload() *Upload {
 
 func (s *pass) bucketProblems() (problems []error) {
 	if bucket := s.plan.Bucket; bucket != nil {
-		if _, err := place.Parse(bucket.URL); err != nil {
+		if _, err := s3url.Parse(bucket.URL); err != nil {
 			problems = append(problems, fmt.Errorf("spec.snapshots.url: %w", err))
 		}
 	}
 	if bucket := s.plan.Restore; bucket != nil && s.clusterID == "" {
-		if _, err := place.ParseObject(bucket.URL); err != nil {
+		if _, err := s3url.ParseObject(bucket.URL); err != nil {
 			problems = append(problems, fmt.Errorf("spec.bootstrap.snapshot.url: %w", err))
 		}
 	}

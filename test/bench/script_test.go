@@ -14,13 +14,13 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/child"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/preview"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
 const toVersion37 = "upgrade: {version: 3.7.4}"
@@ -136,7 +136,7 @@ func TestDiffHasTheKeysThatScriptsRead(t *testing.T) {
 
 func TestDiffSamplesAsPeopleSaveThem(t *testing.T) {
 	u := newUser(t)
-	dir, err := filepath.Abs("../../internal/review/testdata")
+	dir, err := filepath.Abs("../../internal/cli/load/testdata")
 	u.check(err)
 	for pattern, want := range map[string]struct {
 		exit    int

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
 func TestTour(t *testing.T) {

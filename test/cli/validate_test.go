@@ -41,7 +41,7 @@ func TestValidateExitCodes(t *testing.T) {
 
 func TestValidateSamples(t *testing.T) {
 	u := newUser(t)
-	samples, err := filepath.Glob("../../internal/review/testdata/*.yaml")
+	samples, err := filepath.Glob("../../internal/cli/load/testdata/*.yaml")
 	u.check(err)
 	u.expect("samples found", len(samples) > 0, true)
 	for _, sample := range samples {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
 )
 
 var (
@@ -41,9 +41,9 @@ func files(t *testing.T, extensions ...string) []string {
 	return found
 }
 
-func expectValid(t *testing.T, name, source, stdin string) []review.Plan {
+func expectValid(t *testing.T, name, source, stdin string) []load.Plan {
 	t.Helper()
-	plans, problems, err := review.Load(source, review.Options{Stdin: strings.NewReader(stdin)})
+	plans, problems, err := load.Load(source, load.Options{Stdin: strings.NewReader(stdin)})
 	if err != nil {
 		t.Errorf("%s: %v", name, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 )
 
 func TestMain(m *testing.M) {

@@ -19,7 +19,7 @@ func (c *cluster) installRelease(manifest string) {
 	c.t.Helper()
 	binaries, out := c.t.TempDir(), c.t.TempDir()
 	platform := filepath.Join(binaries, "linux_"+runtime.GOARCH) + "/"
-	c.run("go", "build", "-ldflags=-s -w -X github.com/etcdplan/etcdplan/internal/release.stamped="+nextRelease, "-o", platform, "./cmd/etcdplan-controller")
+	c.run("go", "build", "-ldflags=-s -w -X github.com/etcdplan/etcdplan/internal/buildinfo.stamped="+nextRelease, "-o", platform, "./cmd/etcdplan-controller")
 	c.run("cp", "bin/etcdplan", platform)
 	c.run("go", "run", "./hack/dist", "-version", nextRelease, "-repository", "e2e.invalid/controller", "-binaries", binaries, "-o", out)
 	c.lab("load", filepath.Join(out, "etcdplan-controller_"+nextRelease+".tar"))

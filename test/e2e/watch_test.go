@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/child"
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 

@@ -24,18 +24,18 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/controllers"
-	"github.com/etcdplan/etcdplan/internal/child"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -113,11 +113,11 @@ func (e *env) startEtcdplan() {
 	t.Cleanup(e.runtime.Close)
 
 	mgr := must.Have(ctrl.NewManager(e.config, ctrl.Options{
-		Scheme: e.client.Scheme(), Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
+		Scheme: e.client.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 	}))(t)
 	must.Check(t, e.runtime.SetupWithManager(mgr))
 	must.Check(t, controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-		Board:    telemetry.NewBoard(),
+		Board:    metrics.NewBoard(),
 		Platform: e.runtime, Recorder: rehearsal.Recorder(e.record), Connect: etcd.Connect,
 		RestInterval: time.Second, BusyInterval: 200 * time.Millisecond,
 	}))

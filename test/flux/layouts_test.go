@@ -17,8 +17,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli"
-	"github.com/etcdplan/etcdplan/internal/preview"
-	"github.com/etcdplan/etcdplan/internal/review"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -135,7 +135,7 @@ func TestTheClusterGetsWhatDiffRead(t *testing.T) {
 		for _, plan := range live.Items {
 			inCluster[plan.Namespace+"/"+plan.Name] = givenOf(&plan)
 		}
-		plans, problems, err := review.Load(e.repository, review.Options{})
+		plans, problems, err := load.Load(e.repository, load.Options{})
 		must.Check(t, err)
 		for _, plan := range plans {
 			read[plan.Object.Namespace+"/"+plan.Object.Name] = givenOf(plan.Object)

@@ -14,7 +14,7 @@ import (
 	"github.com/anishathalye/porcupine"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 

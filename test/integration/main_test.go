@@ -15,8 +15,8 @@ import (
 	"github.com/go-logr/logr"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
-	"github.com/etcdplan/etcdplan/internal/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
-	"github.com/etcdplan/etcdplan/internal/version"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 

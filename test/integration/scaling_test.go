@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
 func TestScalingRestartsNobodyAndSparesTheLeader(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
 // Ports come from below the ephemeral ranges and the rehearsals', so that a member finds its own

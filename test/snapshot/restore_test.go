@@ -10,8 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -68,7 +68,7 @@ func laterRestoreIsAhead(w *world) {
 
 func restoreRefusesBadSnapshots(w *world) {
 	from35, from37 := w.saveInBucket(newMember(w.T).start(v35)).exits(0), w.saveInBucket(newMember(w.T).start(v37)).exits(0)
-	whole := w.get(must.Have(place.ParseObject(from37))(w.T).Path)
+	whole := w.get(must.Have(s3url.ParseObject(from37))(w.T).Path)
 	corrupt := slices.Clone(whole)
 	corrupt[5000] ^= 1
 

@@ -17,8 +17,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (

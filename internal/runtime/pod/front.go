@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
 // serving selects the pods of voters.

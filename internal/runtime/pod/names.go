@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 )
 
 // These labels, and the names below, are in stored objects and in users' selectors.

@@ -15,9 +15,9 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/platform"
-	"github.com/etcdplan/etcdplan/internal/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
 // signingTakes is how long the agents may need, an image pull included, before their silence is news.

@@ -14,11 +14,11 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/kubeadm"
-	"github.com/etcdplan/etcdplan/internal/machine"
-	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/machine"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // The labels of the controller's own pods.

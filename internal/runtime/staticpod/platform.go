@@ -17,10 +17,10 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/kubeadm"
-	"github.com/etcdplan/etcdplan/internal/machine"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/machine"
 )
 
 // Options configure the Platform.

@@ -19,8 +19,8 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/s3blob"
 
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 )
 
 const (
@@ -35,14 +35,14 @@ var errAltered = errors.New("the store gave back something other than the snapsh
 
 // Bucket is open at a place: a prefix to save and prune under, or an object to read.
 type Bucket struct {
-	at      place.Place
+	at      s3url.Place
 	blobs   *blob.Bucket
 	store   *s3.Client
 	proxied bool
 }
 
 // Open makes no request yet.
-func Open(ctx context.Context, at place.Place, credentialsDir string) (*Bucket, error) {
+func Open(ctx context.Context, at s3url.Place, credentialsDir string) (*Bucket, error) {
 	secret, err := readSecret(credentialsDir)
 	if err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
 )
 
 // The keys of the Secret.
@@ -36,7 +36,7 @@ const connectTimeout = 10 * time.Second
 
 // NewClient takes all that it knows from the place and from a Secret's data. It reads no
 // variable, profile or instance metadata, so a plan cannot borrow its node's identity.
-func NewClient(at place.Place, secret map[string]string) (*s3.Client, error) {
+func NewClient(at s3url.Place, secret map[string]string) (*s3.Client, error) {
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}
 	if secret[authority] != "" {
 		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM([]byte(secret[authority])) {

@@ -9,8 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
-	"github.com/etcdplan/etcdplan/internal/version"
 )
 
 var errRows = fmt.Errorf("%w, since etcd could not read some of its records", snapshot.ErrCorrupt)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 // TooNewError means that a member's data is past the version that was to run on it.

@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
@@ -31,7 +31,7 @@ type Founder struct {
 // Restore gives the founder its data, whole or not at all, and returns the snapshot's location.
 // It never changes data that is there.
 func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (location string, err error) {
-	object, err := place.ParseObject(url)
+	object, err := s3url.ParseObject(url)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
@@ -91,7 +91,7 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 	return object.String(), restore.Install(staged, dataDir)
 }
 
-func download(ctx context.Context, object place.Place, credentialsDir, path string) error {
+func download(ctx context.Context, object s3url.Place, credentialsDir, path string) error {
 	store, err := bucket.Open(ctx, object, credentialsDir)
 	if err != nil {
 		return err

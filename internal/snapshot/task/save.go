@@ -18,10 +18,10 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
-	"github.com/etcdplan/etcdplan/internal/snapshot/place"
 )
 
 var errGrowing = errors.New("the member's database neared its quota while it waited for the bucket; " +
@@ -153,7 +153,7 @@ func Upload(ctx context.Context, path string, shelf Shelf) (location string, err
 }
 
 func (s Shelf) upload(ctx context.Context, stream io.Reader, name string) (location string, err error) {
-	prefix, err := place.Parse(s.URL)
+	prefix, err := s3url.Parse(s.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}

@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 const (

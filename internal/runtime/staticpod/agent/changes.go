@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // changeLasts is how long another tool's restart keeps ours waiting.

@@ -7,10 +7,10 @@ import (
 	"maps"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/planner"
-	"github.com/etcdplan/etcdplan/internal/version"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // versionOf is unknown until an image with a tag that does not say has been seen to run.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runner"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 // advertised is a loopback address on which nothing is expected to listen.

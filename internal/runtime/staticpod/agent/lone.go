@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // The files that kubeadm writes, and the prefix of the agent's own.

@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/runner"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // Monitor looks at the node's member until ctx ends. It only reads, and shares nothing with
 // Run, so it needs no API server and goes on through a snapshot or a restore.
-func Monitor(ctx context.Context, options Options, record func(telemetry.Member)) {
+func Monitor(ctx context.Context, options Options, record func(metrics.Member)) {
 	reader := newAgent(options, nil)
 	reader.journal = &journal{}
 	defer reader.close()
@@ -30,10 +30,10 @@ func Monitor(ctx context.Context, options Options, record func(telemetry.Member)
 }
 
 // measure leaves the host's faults to the agent's own look, which reports them.
-func (a *agent) measure(ctx context.Context, plain *etcd.Client) telemetry.Member {
+func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member {
 	seen := &view{directory: a.readManifests()}
 	hasData, err := runner.HasData(a.DataDir)
-	member := telemetry.Member{Exists: seen.etcd != nil || hasData || err != nil}
+	member := metrics.Member{Exists: seen.etcd != nil || hasData || err != nil}
 	if seen.etcd != nil {
 		member.QuotaBytes = etcdflags.QuotaBytes(seen.etcd.Flags)
 	}

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/telemetry"
+	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 func TestTheMemberIsMeasuredWithNoAPIServer(t *testing.T) {
@@ -32,7 +32,7 @@ func TestTheMemberIsMeasuredWithNoAPIServer(t *testing.T) {
 
 	plain := etcd.NewClient(nil)
 	defer plain.Close()
-	await := func(what string, fits func(telemetry.Member) bool) {
+	await := func(what string, fits func(metrics.Member) bool) {
 		t.Helper()
 		for end := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
 			if got := h.measure(t.Context(), plain); fits(got) {
@@ -42,7 +42,7 @@ func TestTheMemberIsMeasuredWithNoAPIServer(t *testing.T) {
 			}
 		}
 	}
-	expect(t, "before etcd starts", h.measure(t.Context(), plain), telemetry.Member{Exists: true, QuotaBytes: quota})
+	expect(t, "before etcd starts", h.measure(t.Context(), plain), metrics.Member{Exists: true, QuotaBytes: quota})
 
 	server, err := embed.StartEtcd(config)
 	h.must(err)
@@ -50,26 +50,26 @@ func TestTheMemberIsMeasuredWithNoAPIServer(t *testing.T) {
 	<-server.Server.ReadyNotify()
 	writer := v3client.New(server.Server)
 	defer func() { _ = writer.Close() }()
-	await("at rest", func(m telemetry.Member) bool { return m.Up && m.Healthy && m.DatabaseBytes > 0 && len(m.Alarms) == 0 })
+	await("at rest", func(m metrics.Member) bool { return m.Up && m.Healthy && m.DatabaseBytes > 0 && len(m.Alarms) == 0 })
 
 	h.must(os.Rename(h.pkiPath("ca.crt"), h.pkiPath("away")))
-	await("with no credentials", func(m telemetry.Member) bool { return m.Healthy && m.DatabaseBytes == 0 })
+	await("with no credentials", func(m metrics.Member) bool { return m.Healthy && m.DatabaseBytes == 0 })
 	h.must(os.Rename(h.pkiPath("away"), h.pkiPath("ca.crt")))
 
 	for err == nil {
 		_, err = writer.Put(t.Context(), "key", strings.Repeat("x", quota/16))
 	}
-	await("under NOSPACE", func(m telemetry.Member) bool { return m.Healthy && strings.Join(m.Alarms, "") == "NOSPACE" })
+	await("under NOSPACE", func(m metrics.Member) bool { return m.Healthy && strings.Join(m.Alarms, "") == "NOSPACE" })
 
 	_, err = writer.MemberAdd(t.Context(), []string{listener()[0].String()})
 	h.must(err)
-	await("without a quorum", func(m telemetry.Member) bool { return m.Up && !m.Healthy && m.DatabaseBytes > 0 && len(m.Alarms) > 0 })
+	await("without a quorum", func(m metrics.Member) bool { return m.Up && !m.Healthy && m.DatabaseBytes > 0 && len(m.Alarms) > 0 })
 }
 
 func TestAMemberIsMissedUntilItsDataHasGoneToo(t *testing.T) {
 	h := newHost(t)
 	h.must(os.Remove(h.manifestPath(etcdFile)))
-	expect(t, "with no manifest", h.measure(t.Context(), nil), telemetry.Member{Exists: true})
+	expect(t, "with no manifest", h.measure(t.Context(), nil), metrics.Member{Exists: true})
 	h.must(os.RemoveAll(h.DataDir))
-	expect(t, "with no data", h.measure(t.Context(), nil), telemetry.Member{})
+	expect(t, "with no data", h.measure(t.Context(), nil), metrics.Member{})
 }

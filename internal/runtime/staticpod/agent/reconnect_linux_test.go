@@ -4,7 +4,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 func TestAStepWaitsForEveryConnection(t *testing.T) {

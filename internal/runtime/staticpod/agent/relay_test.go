@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/manifest"
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 func TestOnlyAVoterThatTheAPIServerWouldTrustIsRelayedTo(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // answersArriveIn is the time for an answer that etcd has counted to reach its socket.

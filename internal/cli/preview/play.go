@@ -1,0 +1,137 @@
+package preview
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+// maxPasses is far more than the longest change takes. Beyond it, a plan is reported as it stands.
+const maxPasses = 5000
+
+// paper is a model cluster whose hosts are named as a rehearsal's.
+type paper struct {
+	*model.Cluster
+	name string
+}
+
+func emptyCluster(name string, hosts int) paper {
+	c := paper{model.Empty(0), name}
+	// A rehearsal takes no cluster over, and nobody knows the database's size.
+	c.CanJoin, c.DBSize = false, 0
+	for range hosts {
+		c.addHost()
+	}
+	return c
+}
+
+func (c paper) addHost() *model.Host {
+	host := c.AddHost()
+	host.Name = fmt.Sprintf("%s-%d", c.name, len(c.Hosts))
+	return host
+}
+
+// runningCluster has the plan's members on its first hosts, and has yet to meet the controller.
+func runningCluster(name string, plan planner.Plan, hosts int) paper {
+	c, config := emptyCluster(name, hosts), plan.Config(plan.Version)
+	for _, host := range c.Hosts[:plan.Members] {
+		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
+	}
+	c.ClusterVersion = version.Version{Major: plan.Version.Major, Minor: plan.Version.Minor}
+	c.Settle()
+	return c
+}
+
+// clusterToJoin has a member at each of the plan's endpoints, and blank hosts for the plan's own.
+func clusterToJoin(name string, plan planner.Plan) paper {
+	c, config := emptyCluster(name, plan.Members), plan.Config(plan.Version)
+	for i, url := range slices.Compact(slices.Sorted(slices.Values(plan.Join))) {
+		host := c.AddHost()
+		host.Name, host.ClientURL, host.Outside = fmt.Sprint("temporary-", i+1), url, true
+		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
+	}
+	c.CanJoin, c.ClusterVersion = true, version.Version{Major: plan.Version.Major, Minor: plan.Version.Minor}
+	if plan.Runtime == planner.RuntimePods {
+		c.PeerName = name
+	} else if plan.AllMembers {
+		c.addAPIServers(plan.Members)
+	}
+	c.Settle()
+	return c
+}
+
+// addAPIServers gives each of the first hosts one. That of a host with no member uses the first member.
+func (c paper) addAPIServers(hosts int) {
+	first := slices.IndexFunc(c.Hosts, func(host *model.Host) bool { return host.Truth.Config != nil })
+	for _, host := range c.Hosts[:hosts] {
+		if host.AddAPIServer(); host.Truth.Config == nil {
+			host.Truth.APIServer.Endpoints = []string{c.Hosts[first].ClientURL}
+		}
+	}
+	c.React()
+}
+
+// run is what the planner did about a plan.
+type run struct {
+	steps []*v1.Claim
+	// soaked and balanced are the time spent in soaks, and waiting for load balancers.
+	soaked, balanced time.Duration
+	// pausesForHashes is true if two voters' data was compared.
+	pausesForHashes bool
+	// last is Ready, or says what holds the plan.
+	last planner.Decision
+}
+
+// play goes on until the plan is met, or only a person could move it on.
+func (c paper) play(plan planner.Plan) run {
+	var r run
+	for range maxPasses {
+		earlier := r.last
+		r.last = c.Decide(plan)
+		c.Apply(r.last)
+		r.pausesForHashes = r.pausesForHashes || slices.ContainsFunc(c.Hashings, func(h planner.Hashing) bool { return len(h.ClientURLs) < 3 })
+		c.Hashings = nil
+		switch decision := r.last; {
+		case decision.Claimed:
+			r.steps = append(r.steps, decision.Journal.Step)
+		case decision.Ready():
+			return r
+		case decision.Reason == v1.ReasonProgressing:
+			c.Settle()
+			if soak := decision.Journal.Probation; soak != nil && soak.HealthySince != nil {
+				c.Now, r.soaked = c.Now.Add(plan.Soak), r.soaked+plan.Soak
+			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message {
+				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
+			}
+		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
+			// Once is not enough: applying a decision may open its gate, as by publishing endpoints.
+			return r
+		}
+	}
+	return r
+}
+
+func (r run) count(action v1.Action) (n int) {
+	for _, step := range r.steps {
+		if step.Action == action {
+			n++
+		}
+	}
+	return n
+}
+
+// listed leaves out each Drain, which depends on the nodes and has a note.
+func (r run) listed() []v1.Step {
+	steps := []v1.Step{}
+	for _, step := range r.steps {
+		if step.Action != v1.ActionDrain {
+			steps = append(steps, step.Step)
+		}
+	}
+	return steps
+}

@@ -1,0 +1,85 @@
+package render
+
+import (
+	"fmt"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
+)
+
+var signs = map[preview.Verdict]string{preview.Added: "+", preview.Change: "~", preview.Refused: "!", preview.Orphaned: "-", preview.NoChange: "="}
+
+// Text has a block for each plan that changes or has a note, one for each source that was not read, and a closing tally.
+func Text(report preview.Report) string {
+	var out strings.Builder
+	for _, plan := range report.Plans {
+		if isQuiet(plan) {
+			continue
+		}
+		title := load.Printable(plan.Source)
+		if plan.Name != "" {
+			title = fmt.Sprintf("%s/%s in %s", plan.Namespace, plan.Name, title)
+		}
+		if plan.Via != "" {
+			title += ", via " + load.Printable(plan.Via)
+		}
+		fmt.Fprintf(&out, "%s %s: %s\n", signs[plan.Verdict], title, outcome(plan))
+		for _, paragraph := range []string{changeTable(plan), stepTable(plan), remarks(plan)} {
+			for line := range strings.Lines(paragraph) {
+				fmt.Fprintf(&out, "    %s\n", strings.TrimRight(line, " \n"))
+			}
+			if paragraph != "" {
+				out.WriteString("\n")
+			}
+		}
+	}
+	for _, unread := range report.Unread {
+		fmt.Fprintf(&out, "? %s: Not read\n    %s\n\n", load.Printable(unread.Source), load.Printable(unread.Message))
+	}
+	return out.String() + tally(report) + "\n"
+}
+
+func aligned(rows string) string {
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, rows)
+	_ = table.Flush() // a Builder takes everything
+	return out.String()
+}
+
+func changeTable(plan preview.Plan) string {
+	var rows strings.Builder
+	for _, change := range plan.Changes {
+		fmt.Fprintf(&rows, "%s\t%s -> %s\n", load.Printable(change.Field), load.Printable(value(change.Old)), load.Printable(value(change.New)))
+	}
+	return aligned(rows.String())
+}
+
+func stepTable(plan preview.Plan) string {
+	if len(plan.Steps) == 0 {
+		return ""
+	}
+	var rows strings.Builder
+	rows.WriteString("\tSTEP\tMEMBER\tVERSION\tVOTERS\tCAN LOSE\t\n")
+	for i, step := range plan.Steps {
+		fmt.Fprintf(&rows, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", i+1, step.Action, step.Member, step.Version, step.Voters, canLose(step),
+			strings.Join(risks(step.Tolerates < 0, step.Irreversible), ", "))
+	}
+	return aligned(rows.String())
+}
+
+func remarks(plan preview.Plan) string {
+	var out strings.Builder
+	for _, line := range messages(plan) {
+		fmt.Fprintln(&out, load.Printable(line))
+	}
+	if len(plan.Images) > 0 {
+		fmt.Fprintln(&out, "Images:", load.Printable(strings.Join(plan.Images, ", ")))
+	}
+	for _, note := range plan.Notes {
+		fmt.Fprintln(&out, "Note:", load.Printable(note))
+	}
+	return out.String()
+}

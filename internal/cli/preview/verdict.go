@@ -1,0 +1,195 @@
+package preview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/redact"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+)
+
+// maxErrors keeps a source of many plans from repeating all its errors for each.
+const maxErrors = 20
+
+func (p pair) preview() Plan {
+	plan := Plan{Source: p.source, Changes: []FieldChange{}, Steps: []v1.Step{}, Images: []string{}, Notes: []string{}}
+	if known := cmp.Or(p.next, p.old); known != nil {
+		plan.Namespace, plan.Name, plan.Via = known.Object.Namespace, known.Object.Name, known.Via
+	}
+	switch {
+	case len(p.newFaults) > 0:
+		plan.refuseInvalid(p.newFaults)
+	case p.unread != nil && len(p.oldFaults) == 0:
+		plan.Verdict = Change
+		plan.admit("The steps are unknown, since one side could not be read (%s).", p.unread.Error())
+	case p.next == nil:
+		plan.Verdict, plan.Message = Orphaned, "the cluster keeps running, with its data and its protection, but nothing repairs or changes it; "+
+			"apply the plan again to pick it up, or set managementState: Released first to hand it back"
+	case p.old != nil || len(p.oldFaults) > 0:
+		plan.change(p)
+	case p.next.Twin != nil:
+		plan.refuseInvalid([]load.Problem{*p.next.Twin})
+	default:
+		plan.Verdict = Added
+		plan.predict(change{next: p.next.Object}, p.next.withheld(true))
+	}
+	if p.next != nil {
+		plan.Notes = append(plan.Notes, p.next.Notes...)
+	}
+	if p.unsure {
+		plan.note("The other side has a source that is invalid. If this plan is in there, it has only moved.")
+	}
+	redact.InPlace(&plan.Via, &plan.Message, &plan.Images, &plan.Notes)
+	return plan
+}
+
+func (p *Plan) refuseInvalid(faults []load.Problem) {
+	p.Verdict, p.Reason = Refused, v1.ReasonInvalidFlags
+	if slices.ContainsFunc(faults, func(f load.Problem) bool { return !strings.HasPrefix(f.Field, "spec.flags.") }) {
+		p.Reason = v1.ReasonInvalidPlan
+	}
+	var lines []string
+	for _, fault := range faults[:min(len(faults), maxErrors)] {
+		lines = append(lines, fault.Error())
+	}
+	if len(faults) > maxErrors {
+		lines = append(lines, fmt.Sprintf("and %d more, which etcdplan validate lists", len(faults)-maxErrors))
+	}
+	p.Message = strings.Join(lines, "\n")
+}
+
+// refusedBy records the controller's refusal, if the decision is one.
+func (p *Plan) refusedBy(decision planner.Decision) bool {
+	if decision.Stalled() {
+		p.Verdict, p.Reason, p.Message = Refused, decision.Reason, decision.Message
+	}
+	return decision.Stalled()
+}
+
+// change previews a plan that the old side has too, if only with faults.
+func (p *Plan) change(pr pair) {
+	p.Verdict = Change
+	next, fault := pr.next.Object, pr.oldFault()
+	if pr.old != nil {
+		p.Changes = pr.changes()
+	}
+	switch {
+	case fault == "" && len(p.Changes) == 0:
+		p.Verdict = NoChange
+		return
+	case fault != "" && p.refusedBy(refusalOf(next)):
+		return
+	case fault != "" && !pr.past.known:
+		// A plan is not refused for the faults of the one that it mends.
+		p.admit("The steps are unknown, since no cluster can have met the old side (%s). %s", fault, pr.past.advice())
+		p.Stages = stagesOf(change{next: next})
+		return
+	}
+
+	ch := change{next: next, old: pr.past.met, stopped: pr.past.stopped}
+	if !pr.past.known {
+		// A stop may itself have been held back.
+		old := pr.old.Object.Spec
+		mayRun := (old.Suspend || pr.old.withheld(false) != "") && next.Spec.ManagementState == v1.Stopped
+		ch.old, ch.stopped = pr.old.Object, old.ManagementState == v1.Stopped && !mayRun
+	}
+	p.noteHolds(pr, fault)
+	p.predict(ch, pr.next.withheld(false))
+	if p.Verdict != Refused && pr.old != nil {
+		p.noteLifts(pr, ch)
+	}
+	if pr.old != nil && pr.old.Source != pr.next.Source && pr.old.Place != pr.next.Place {
+		p.note("Compared with the plan of the same name in %s.", pr.old.Source)
+	}
+	if pr.next.Twin != nil {
+		p.note("Another file in its directory names the same plan. If both reach one cluster, either may win.")
+	}
+}
+
+// predict lists the steps. withheld is why the new plan does not reach the cluster, if it does not.
+func (p *Plan) predict(ch change, withheld string) {
+	if ch.old == nil && p.refusedBy(ch.refusalAtFirst()) {
+		return
+	}
+	c := ch.start()
+	plan := ch.newPlan(c)
+	plan.Suspend = plan.Suspend || withheld != ""
+	r := c.play(plan)
+	if p.refusedBy(r.last) {
+		if p.Reason == v1.ReasonDowngradeNotAllowed {
+			p.note("If this reverts an upgrade that has not passed its point of no return, the controller rolls back instead.")
+		}
+		return
+	}
+	if withheld != "" {
+		p.Reason, p.Message = v1.ReasonSuspended, withheld+", so Flux does not apply this"
+	} else if !r.last.Ready() {
+		p.Reason, p.Message = r.last.Reason, r.last.Message
+	}
+	p.Steps = r.listed()
+	for _, step := range r.steps {
+		if image := imageOf(step); image != "" && !slices.Contains(p.Images, image) {
+			p.Images = append(p.Images, image)
+		}
+	}
+
+	ch.next = ch.next.DeepCopy()
+	ch.next.Spec.Suspend = false
+	all := r
+	if plan.Suspend {
+		plan.Suspend = false
+		all = c.play(plan)
+		p.noteResumed(all, withheld)
+	}
+	if plan.Released || plan.Stopped {
+		p.noteUnmanaged(c, plan)
+	} else {
+		if ch.next.Spec.StaticPods != nil {
+			p.noteControlPlane(ch, all)
+		}
+		p.noteUnknowns(ch)
+		p.noteRun(ch, r)
+	}
+	if len(all.steps) > 0 || p.Incomplete {
+		p.Stages = stagesOf(ch)
+	}
+	load.Advise(ch.next, func(path, format string, args ...any) {
+		p.note("Warning for %s: %s.", path, fmt.Sprintf(format, args...))
+	})
+}
+
+// refusalOf is Stalled if no cluster could meet the plan.
+func refusalOf(plan *v1.EtcdLifecyclePlan) planner.Decision {
+	managed := change{old: plan}.oldPlan()
+	return runningCluster(plan.Name, managed, managed.Members).Decide(managed)
+}
+
+// stagesOf sets the cluster up as the change finds it, and then makes the change.
+func stagesOf(ch change) (stages []*v1.EtcdLifecyclePlan) {
+	add := func(plan *v1.EtcdLifecyclePlan, state v1.ManagementState) {
+		plan = plan.DeepCopy()
+		plan.Spec.Suspend, plan.Spec.ManagementState = false, state
+		stages = append(stages, plan)
+	}
+	if ch.old != nil {
+		add(ch.old, v1.Managed)
+		if ch.stopped {
+			add(ch.old, v1.Stopped)
+		}
+	}
+	add(ch.next, ch.next.Spec.ManagementState)
+	return stages
+}
+
+// imageOf is empty for a step that starts no etcd.
+func imageOf(step *v1.Claim) string {
+	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
+		return ""
+	}
+	return cmp.Or(step.Config.Image, manifest.KubeadmImage.At(step.Config.Version).String())
+}

@@ -1,0 +1,102 @@
+package rehearsal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+)
+
+// Observer follows a rehearsal as it goes. It must be safe for concurrent use.
+type Observer interface {
+	Event(Event)
+	// Status is called often, with the stage's plan and the writer's figures so far.
+	Status(*v1.EtcdLifecyclePlan, Writes)
+}
+
+// Options configures a Rehearsal.
+type Options struct {
+	// SandboxOptions' Fault is the rehearsal's own.
+	SandboxOptions
+	// Timeout is how long a gate may stay closed.
+	Timeout  time.Duration
+	Observer Observer
+}
+
+// Rehearsal is a sandbox with a controller, in which stages are played one at a time.
+type Rehearsal struct {
+	*Sandbox
+	options        Options
+	stopController func()
+	// broken ends, with the cause, when the machine fails.
+	broken  context.Context
+	writers map[types.NamespacedName]*Writer
+
+	mu    sync.Mutex
+	steps map[types.NamespacedName][]v1.Step
+}
+
+// Start returns a rehearsal that is ready for its first stage.
+func Start(ctx context.Context, options Options) (*Rehearsal, error) {
+	r := &Rehearsal{writers: map[types.NamespacedName]*Writer{}, steps: map[types.NamespacedName][]v1.Step{}}
+	r.broken, options.Fault = context.WithCancelCause(context.Background())
+	r.options = options
+
+	var err error
+	if r.Sandbox, err = OpenSandbox(ctx, options.SandboxOptions); err != nil {
+		return nil, err
+	}
+	if r.stopController, err = r.StartController(Recorder(r.record), etcd.Connect); err != nil {
+		r.Sandbox.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close ends every process.
+func (r *Rehearsal) Close() {
+	r.stopController()
+	r.Sandbox.Close()
+}
+
+func (r *Rehearsal) record(event Event) {
+	if event.Step != nil {
+		r.mu.Lock()
+		r.steps[event.Plan] = append(r.steps[event.Plan], *event.Step)
+		r.mu.Unlock()
+	}
+	r.options.Observer.Event(event)
+}
+
+func (r *Rehearsal) stepsOf(key types.NamespacedName) []v1.Step {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.steps[key]
+}
+
+// buildAhead gets a stage's binaries before its clock and its writer start, since a build
+// takes every core. Whether a version exists is for the Image gate to say.
+func (r *Rehearsal) buildAhead(ctx context.Context, plan planner.Plan, running version.Version) error {
+	if !plan.Version.Supported() || plan.Version.Minor < running.Minor && !plan.AllowDowngrade {
+		return nil
+	}
+	path := []version.Version{plan.Version}
+	if running.Known() {
+		path = plan.Path(running)
+	}
+	for _, v := range path {
+		if _, err := r.options.Binaries.Ensure(ctx, v.String()); err != nil && !errors.Is(err, etcdbin.ErrNoSuchVersion) {
+			return fmt.Errorf("getting etcd %s: %w", v, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+// Package rehearsal tries plans out on this machine: an embedded API server, the real
+// controller, and real etcd on loopback, under a steady writer.
+//
+// Nothing in it is a stand-in for a decision, so what a rehearsal does is what the
+// controller would do. No process outlives it.
+package rehearsal
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/fluxcd/pkg/runtime/events"
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/apimachinery/pkg/runtime"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/controllers"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/runtime/process"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+)
+
+// restInterval is short, so that people who break things see it noticed.
+const restInterval = time.Second
+
+// SandboxOptions configures a Sandbox.
+type SandboxOptions struct {
+	Dir *Dir
+	// Address is a loopback IP. The default is the machine's own.
+	Address string
+	// Hosts is how many each cluster has. Zero means enough.
+	Hosts int
+	// Seed is a snapshot from which clusters are founded, if any.
+	Seed string
+	// KeepWindows has plans wait for their maintenance windows.
+	KeepWindows bool
+	Binaries    *etcdbin.Store
+	Log         logr.Logger
+	// Fault is called when it is the machine, and not a plan, that fails.
+	Fault func(error)
+	// Abort must end the process: it is called for a fault after which nothing can be stopped in order.
+	Abort func(error)
+}
+
+// Sandbox is an API server and hosts. Controllers come and go in it.
+type Sandbox struct {
+	API     *apiserver.Server
+	Client  client.WithWatch
+	Runtime *process.Runtime
+	// TLS is what a client of its etcd clusters needs.
+	TLS *tls.Config
+
+	log         logr.Logger
+	board       *metrics.Board
+	stopRunners func()
+}
+
+// OpenSandbox starts the API server and the runners, and writes what clients need into the directory.
+func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err error) {
+	if options.Address == "" {
+		options.Address = process.Loopback()
+	}
+	s := &Sandbox{log: options.Log, board: metrics.NewBoard(), stopRunners: func() {}}
+	authority, err := s.issueCredentials(options.Dir)
+	if err != nil {
+		return nil, err
+	}
+
+	listMembers := func(members []process.Member) {
+		if err := options.Dir.write(membersFile, encodeMembers(members)); err != nil {
+			options.Fault(err)
+		}
+	}
+	s.Runtime = process.New(process.Options{
+		Dir: options.Dir.Run, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
+		Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
+	})
+	listMembers(s.Runtime.Members())
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(s.board)
+	s.API, err = apiserver.Start(ctx, apiserver.Options{
+		Dir: options.Dir.Run, Address: options.Address, Log: io.Discard, Abort: options.Abort,
+		Pages: map[string]http.Handler{metrics.RehearsalPath: promhttp.HandlerFor(registry, promhttp.HandlerOpts{})},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("starting the API server: %w", err)
+	}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+
+	scheme := runtime.NewScheme()
+	if err := errors.Join(v1.AddToScheme(scheme), options.Dir.write(kubeconfigFile, s.API.Kubeconfig())); err != nil {
+		return nil, err
+	}
+	if s.Client, err = client.NewWithWatch(s.API.Config(), client.Options{Scheme: scheme}); err != nil {
+		return nil, err
+	}
+	stop, err := s.startManager("runner", s.Runtime.SetupWithManager)
+	if err != nil {
+		return nil, err
+	}
+	s.stopRunners = stop
+	return s, nil
+}
+
+func (s *Sandbox) issueCredentials(dir *Dir) (*pki.Authority, error) {
+	authority, err := pki.NewAuthority(authorityName)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := authority.Issue("etcdplan", nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.writeCredentials(authority.CertPEM(), pair); err != nil {
+		return nil, err
+	}
+	s.TLS, err = authority.ClientTLS(pair)
+	return authority, err
+}
+
+// StartController runs the plan reconciler in a manager of its own, until stop is called.
+func (s *Sandbox) StartController(recorder events.Recorder, connect etcd.Connector) (stop func(), err error) {
+	return s.startManager("controller", func(mgr ctrl.Manager) error {
+		return controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
+			Platform: s.Runtime, Recorder: recorder, Board: s.board, Connect: connect, RestInterval: restInterval,
+		})
+	})
+}
+
+func (s *Sandbox) startManager(name string, setUp func(ctrl.Manager) error) (stop func(), err error) {
+	log := s.log.WithName(name)
+	mgr, err := ctrl.NewManager(s.API.Config(), ctrl.Options{
+		Scheme: s.Client.Scheme(), Logger: log, Metrics: metricsserver.Options{BindAddress: "0"},
+		// One process may run several.
+		Controller: config.Controller{SkipNameValidation: new(true)},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := setUp(mgr); err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		if err := mgr.Start(ctx); err != nil {
+			log.Error(err, "the manager has stopped")
+		}
+	}()
+	return func() { cancel(); <-stopped }, nil
+}
+
+// Close ends every process. Stop the controllers first.
+func (s *Sandbox) Close() {
+	s.stopRunners()
+	s.Runtime.Close()
+	s.API.Stop()
+}

@@ -1,0 +1,100 @@
+package metrics_test
+
+import (
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/planner"
+)
+
+var one, other = types.NamespacedName{Namespace: "n", Name: "one"}, types.NamespacedName{Namespace: "n", Name: "other"}
+
+func pageOf(board prometheus.Collector) string {
+	registry, page := prometheus.NewPedanticRegistry(), httptest.NewRecorder()
+	registry.MustRegister(board)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest("GET", "/", nil))
+	return page.Body.String()
+}
+
+func planAt(key types.NamespacedName) *v1.EtcdLifecyclePlan {
+	return &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: types.UID(key.Name + "-0123456789")}}
+}
+
+func fullBoard() *metrics.Board {
+	board := metrics.NewBoard()
+	for i, key := range []types.NamespacedName{one, other} {
+		board.Reported(planAt(key), true)
+		board.StepEnded(key, v1.ActionRestart, time.Second)
+		board.Record(key, planner.Plan{Members: 3}, planner.Decision{
+			Reason: v1.ReasonQuorumAtRisk,
+			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}}},
+			Figures: &planner.Figures{CertificateNotAfter: time.Unix(9, 0), Members: []planner.MemberFigures{
+				{Name: "a", ID: "a1", DBSize: 1<<33 + 1, Lag: int64(7 + i)}, {Name: "b", ID: "b2", Lag: -1},
+			}},
+		})
+	}
+	return board
+}
+
+func TestReadingsAreThoseOfOnePlan(t *testing.T) {
+	readings, err := metrics.Read(strings.NewReader(pageOf(fullBoard())), one)
+	if err != nil || len(readings.Lag) != 1 || readings.Lag["a1"] != 7 || readings.DatabaseBytes["a1"] != 1<<33+1 {
+		t.Errorf("got %v, %v", readings, err)
+	}
+}
+
+func TestNoSeriesLingers(t *testing.T) {
+	board := fullBoard()
+	board.Forget(other)
+	board.Record(one, planner.Plan{}, planner.Decision{Reason: v1.ReasonReconciled})
+	page := pageOf(board)
+	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") ||
+		!strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",reason="Reconciled"} 1`) {
+		t.Errorf("after one plan has changed and one has gone:\n%s", page)
+	}
+	if board.Clear(); pageOf(board) != "" {
+		t.Errorf("after the lease is lost:\n%s", pageOf(board))
+	}
+}
+
+func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
+	name, page := regexp.MustCompile(`etcdplan_\w+`), ""
+	synctest.Test(t, func(t *testing.T) {
+		board, member := fullBoard(), metrics.NewMemberBoard("n1")
+		board.RecordWithoutPlan(other, nil)
+		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1})
+		go board.Lead(t.Context())
+		synctest.Wait()
+		page = pageOf(board) + pageOf(member)
+	})
+	read := func(path string) string {
+		content, err := os.ReadFile("../../" + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(content)
+	}
+	manual := read("docs/reference/metrics.md")
+	for _, used := range name.FindAllString(read("config/alerts/rules.yaml")+manual, -1) {
+		if !strings.Contains(page, "# TYPE "+used+" ") {
+			t.Errorf("there is no metric %s", used)
+		}
+	}
+	for _, served := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(page, -1) {
+		if !strings.Contains(manual, "`"+served[1]+"`") {
+			t.Errorf("docs/reference/metrics.md does not explain %s", served[1])
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package metrics
+
+import (
+	"io"
+	"time"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// RehearsalPath is where a rehearsal's API server, which has no pods and no Lease, serves the series.
+const RehearsalPath = "/etcdplan/metrics"
+
+// Readings are those of one plan.
+type Readings struct {
+	// Lag and DatabaseBytes are by member ID, and lack the members that did not answer.
+	Lag, DatabaseBytes map[string]int64
+	// ReportAge is nil if the manager has not come to the plan.
+	ReportAge *time.Duration
+}
+
+// Read finds a plan in a manager's page of metrics.
+func Read(page io.Reader, key types.NamespacedName) (Readings, error) {
+	readings := Readings{Lag: map[string]int64{}, DatabaseBytes: map[string]int64{}}
+	err := eachGauge(page, func(name string, labels map[string]string, value float64) {
+		if labels[namespaceLabel] != key.Namespace || labels[planLabel] != key.Name {
+			return
+		}
+		switch name {
+		case lagMetric:
+			readings.Lag[labels["id"]] = int64(value)
+		case databaseMetric:
+			readings.DatabaseBytes[labels["id"]] = int64(value)
+		case ageMetric:
+			readings.ReportAge = new(time.Duration(value * float64(time.Second)))
+		}
+	})
+	return readings, err
+}
+
+// ReadMember finds whether there is a member, its health and its alarms in an agent's page of metrics.
+func ReadMember(page io.Reader) (member Member, err error) {
+	err = eachGauge(page, func(name string, labels map[string]string, value float64) {
+		switch {
+		case value != 1:
+		case name == hasMemberMetric:
+			member.Exists = true
+		case name == upMetric:
+			member.Up = true
+		case name == healthyMetric:
+			member.Healthy = true
+		case name == alarmMetric:
+			member.Alarms = append(member.Alarms, labels["alarm"])
+		}
+	})
+	return member, err
+}
+
+func eachGauge(page io.Reader, visit func(name string, labels map[string]string, value float64)) error {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(page)
+	for name, family := range families {
+		if family.GetType() != dto.MetricType_GAUGE {
+			continue
+		}
+		for _, metric := range family.GetMetric() {
+			labels := map[string]string{}
+			for _, label := range metric.GetLabel() {
+				labels[label.GetName()] = label.GetValue()
+			}
+			visit(name, labels, metric.GetGauge().GetValue())
+		}
+	}
+	return err
+}

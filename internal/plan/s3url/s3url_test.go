@@ -1,0 +1,62 @@
+package s3url_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+)
+
+func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
+	for text, want := range map[string]struct {
+		path, endpoint, region string
+		pathStyle              bool
+	}{
+		"s3://backups":                                                    {"a.db", "", "us-east-1", false},
+		"s3://backups/etcd/?region=eu-west-1":                             {"etcd/a.db", "", "eu-west-1", false},
+		"s3://backups?endpoint=https://s3:900":                            {"a.db", "https://s3:900", "us-east-1", true},
+		"s3://backups/x/y?endpoint=https%3A%2F%2Fs3&use_path_style=false": {"x/y/a.db", "https://s3", "us-east-1", false},
+	} {
+		prefix, err := s3url.Parse(text)
+		if err != nil {
+			t.Fatalf("%s: %v", text, err)
+		}
+		got, err := s3url.ParseObject(prefix.Join("a.db").String())
+		if err != nil || got.Bucket != "backups" || got.Path != want.path || got.Endpoint != want.endpoint || got.Region != want.region || got.PathStyle != want.pathStyle {
+			t.Errorf("%s: got %+v, %v", text, got, err)
+		}
+	}
+}
+
+func TestADirectoryBucketIsOnlyRead(t *testing.T) {
+	const text = "s3://backups--use1-az4--x-s3/a"
+	if _, err := s3url.Parse(text); err == nil || !strings.Contains(err.Error(), "directory bucket") {
+		t.Errorf("to save in, got %v", err)
+	}
+	if _, err := s3url.ParseObject(text); err != nil {
+		t.Errorf("to restore from, got %v", err)
+	}
+}
+
+func TestRefusalsNameTheFixAndNoSecret(t *testing.T) {
+	for text, want := range map[string]string{
+		"file:///etc/hunter2":                                 "must look like s3://",
+		"https://s3.example.com/backups/a":                    "must look like s3://",
+		"s3://key:hunter2@backups/a":                          "move them to the Secret",
+		"s3://key:hunter2/%@backups/a":                        "must look like s3://",
+		"s3://s3.example.com:9000/backups":                    "give the server as ?endpoint=",
+		"s3://backups":                                        "must name a snapshot",
+		"s3://backups/a/../b":                                 "must have a path",
+		"s3://backups/a//b":                                   "must have a path",
+		"s3://backups/a?profile=hunter2":                      `cannot have the parameter "profile"`,
+		"s3://backups/a?endpoint=s3.example.com":              "such as https://",
+		"s3://backups/a?endpoint=https://key:hunter2@example": "with no credentials",
+		"s3://backups/a?region=a&region=b":                    "twice",
+		"s3://backups/a?region=a/b":                           "such as eu-west-1",
+		"s3://backups/a?use_path_style=yes":                   "true or false",
+	} {
+		if _, err := s3url.ParseObject(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}

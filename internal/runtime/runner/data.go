@@ -1,0 +1,65 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+)
+
+// Database is the file in a data directory that holds the keys.
+func Database(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }
+
+// HasData reports whether a data directory holds both a log and a database. An etcd that
+// starts without its log has forgotten its votes, and may found a cluster.
+func HasData(dataDir string) (bool, error) {
+	logs, err := os.ReadDir(filepath.Join(dataDir, "member", "wal"))
+	if err == nil {
+		_, err = os.Stat(Database(dataDir))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	isLog := func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".wal") }
+	return err == nil && slices.ContainsFunc(logs, isLog), err
+}
+
+// DataVersion is the lowest minor that can read a database which no etcd has open. It is
+// empty if the database does not say.
+func DataVersion(database string) (series string, err error) {
+	// bbolt maps the file, so a damaged one faults or panics instead of returning an error.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if damage := recover(); damage != nil {
+			err = fmt.Errorf("%s is damaged: %v", database, damage)
+		}
+	}()
+
+	db, err := bolt.Open(database, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = db.Close() }()
+
+	var needed version.Version
+	err = db.View(func(tx *bolt.Tx) error {
+		for name, key := range map[string]string{"cluster": "clusterVersion", "meta": "storageVersion"} {
+			if bucket := tx.Bucket([]byte(name)); bucket != nil {
+				if v := version.Of(string(bucket.Get([]byte(key)))); needed.Less(v) {
+					needed = v
+				}
+			}
+		}
+		return nil
+	})
+	return needed.Series(), err
+}

@@ -1,0 +1,77 @@
+// Package runner holds what the runtimes' runners share: the rules by which they judge an
+// instruction, and the ways in which they try etcd out, and read its data and its log.
+//
+// An instruction can arrive late, twice, or from a backup. A runner therefore compares it
+// with its own host, never with the EtcdMember's status, before it acts.
+package runner
+
+import (
+	"errors"
+	"fmt"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+)
+
+// IsNew reports whether the host has yet to deal with an instruction.
+func IsNew(in *v1.Instruction, host v1.EtcdMemberStatus) bool {
+	return in != nil && in.Sequence > host.Sequence
+}
+
+// Fits returns why a new instruction must be refused, or nil.
+func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
+	if in.Incarnation != host.Incarnation {
+		return errors.New("the instruction is from before this host was rebuilt")
+	}
+	starts := in.Task == v1.TaskFound || in.Task == v1.TaskJoin || in.Task == v1.TaskRestart
+	if starts && in.Config == nil {
+		return errors.New("the instruction has no configuration")
+	}
+
+	switch in.Task {
+	case v1.TaskFound:
+		// Data with a configuration but no member is that of a founder that never served.
+		if host.MemberID != "" || host.Data == v1.DataLost || host.Data == v1.DataPresent && host.Config == nil {
+			return errors.New("a cluster is founded only where there is no member and no data")
+		}
+	case v1.TaskJoin:
+		if host.Config != nil || host.Data != v1.DataNone {
+			return errors.New("a member joins only where there is no member and no data")
+		}
+	case v1.TaskRestart, v1.TaskRetire, v1.TaskSnapshot:
+		// Data is set aside even if its manifest has gone.
+		if host.Config == nil && (in.Task != v1.TaskRetire || host.MemberID == "") || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
+			return fmt.Errorf("the instruction is for member %s of cluster %s, which is not on this host", in.MemberID, in.ClusterID)
+		}
+	case v1.TaskRestartAPIServer:
+		if host.APIServer == nil || len(in.Endpoints) == 0 || host.ClusterID != "" && in.ClusterID != host.ClusterID {
+			return fmt.Errorf("the instruction is for an API server of cluster %s, which is not on this host", in.ClusterID)
+		}
+	default:
+		return fmt.Errorf("this runner does not know the task %q", in.Task)
+	}
+
+	if in.Task == v1.TaskRestart {
+		if in.FromRevision != host.Config.Revision {
+			return fmt.Errorf("the restart starts from revision %s, but the host has %s", in.FromRevision, host.Config.Revision)
+		}
+		if host.Data != v1.DataPresent {
+			return errors.New("the member has no data")
+		}
+	}
+	return nil
+}
+
+// LowersMinor reports whether a change goes to an older minor, which may not read the data.
+func LowersMinor(from, to *v1.MemberConfig) bool {
+	return from != nil && version.Of(to.Version).Minor < version.Of(from.Version).Minor
+}
+
+// CanRead returns an error if config's etcd is too old for data that needs dataVersion.
+// Past the point of no return, this is what keeps an old binary from starting.
+func CanRead(config *v1.MemberConfig, dataVersion string) error {
+	if version.Of(config.Version).Minor < version.Of(dataVersion).Minor {
+		return fmt.Errorf("the data is already at %s, which etcd %s cannot read", dataVersion, config.Version)
+	}
+	return nil
+}

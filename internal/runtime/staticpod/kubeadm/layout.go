@@ -1,0 +1,132 @@
+package kubeadm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+)
+
+// Where kubeadm puts things by default, and where the agent looks for them.
+const (
+	defaultDataDir = "/var/lib/etcd"
+	defaultPKIDir  = "/etc/kubernetes/pki/etcd"
+)
+
+// Dir is a directory on the nodes that the agent must be told of.
+type Dir struct {
+	// Flag and Volume are the agent's.
+	Flag, Volume  string
+	Path, Default string
+}
+
+// place is something that the agent looks for in one directory, which is the same on every node.
+type place struct {
+	holds, flag, volume, standard string
+	// onHost is empty where the manifest does not say.
+	onHost func(*manifest.Program) string
+	// setting names what tells kubeadm, and joining is where that puts it.
+	setting string
+	joining func(*Config) string
+}
+
+var places = []place{
+	{"data", "data-dir", "data", defaultDataDir, dataDirOf, "etcd.local.dataDir", func(c *Config) string {
+		return cmp.Or(c.args(etcdArgs)["data-dir"], c.text("etcd", "local", "dataDir"), defaultDataDir)
+	}},
+	{"certificates", "pki-dir", "pki", defaultPKIDir, pkiDirOf, "certificatesDir", func(c *Config) string {
+		return path.Join(cmp.Or(c.text("certificatesDir"), path.Dir(defaultPKIDir)), "etcd")
+	}},
+}
+
+// literal is empty for a flag that a script or the kubelet computes.
+func literal(etcd *manifest.Program, flag string) string {
+	if strings.ContainsAny(etcd.Flags[flag], "$`") {
+		return ""
+	}
+	return etcd.Flags[flag]
+}
+
+func dataDirOf(etcd *manifest.Program) string {
+	if etcd.KeepsDataIn(defaultDataDir) {
+		return defaultDataDir
+	}
+	return etcd.HostPath(literal(etcd, "data-dir"))
+}
+
+func pkiDirOf(etcd *manifest.Program) string {
+	// A takeover moves the member to the agent's certificates.
+	if file := etcd.HostPath(literal(etcd, "trusted-ca-file")); file != "" && !isLegacy(etcd) {
+		return path.Dir(file)
+	}
+	return ""
+}
+
+// locate notes where the nodes keep a thing, and whether kubeadm would put it there on the next.
+func (d *Description) locate(p place, members map[string]*manifest.Program, config *Config) error {
+	nodesBy := map[string][]string{}
+	for _, node := range slices.Sorted(maps.Keys(members)) {
+		dir := p.onHost(members[node])
+		nodesBy[dir] = append(nodesBy[dir], node)
+	}
+	if unknown := nodesBy[""]; len(unknown) > 0 {
+		d.Assumptions = append(d.Assumptions, fmt.Sprintf("The agent's --%s must hold etcd's %s on %s.", p.flag, p.holds, strings.Join(unknown, ", ")))
+		delete(nodesBy, "")
+	}
+	dirs := slices.Sorted(maps.Keys(nodesBy))
+	if len(dirs) == 0 {
+		return nil
+	}
+	if len(dirs) > 1 {
+		for i, dir := range dirs {
+			dirs[i] = dir + " on " + strings.Join(nodesBy[dir], ", ")
+		}
+		return fmt.Errorf("etcd keeps its %s in %s, but the agents have one --%s; give every node the same path, as by a bind mount",
+			p.holds, strings.Join(dirs, " and in "), p.flag)
+	}
+
+	if dirs[0] != p.standard {
+		d.Dirs = append(d.Dirs, Dir{Flag: p.flag, Volume: p.volume, Path: dirs[0], Default: p.standard})
+	}
+	if config.hasLocalEtcd() && path.Clean(p.joining(config)) != dirs[0] {
+		d.Warnings = append(d.Warnings, fmt.Sprintf(
+			"etcd keeps its %s in %s, but kubeadm's next join or upgrade would use %s; correct %s in the ConfigMap %s, unless you give kubeadm --patches for that",
+			p.holds, dirs[0], p.joining(config), p.setting, ConfigMap))
+	}
+	return nil
+}
+
+// unmanageable is why no agent would restart this member, however it is set up.
+func unmanageable(etcd *manifest.Program) error {
+	switch data := literal(etcd, "data-dir"); {
+	case etcd.Flags["config-file"] != "":
+		return fmt.Errorf("has --config-file=%s, and only flags can be managed; put that file's settings into the manifest as flags", etcd.Flags["config-file"])
+	case etcd.Flags["force-new-cluster"] == "true":
+		return errors.New("has --force-new-cluster, with which its next start would drop its peers; remove that flag")
+	case data != "" && etcd.HostPath(data) == "":
+		return fmt.Errorf("keeps its data in %s, which is on no hostPath volume; move the data to a directory of the node", data)
+	case etcd.Flags["wal-dir"] != "" && path.Clean(etcd.Flags["wal-dir"]) != path.Join(data, "member", "wal"):
+		return fmt.Errorf("has --wal-dir=%s, and the agent needs the log in the data directory; move it to member/wal there", etcd.Flags["wal-dir"])
+	case strings.HasPrefix(etcd.Flags["advertise-client-urls"], "http://"):
+		return fmt.Errorf("serves %s with no TLS; set up mutual TLS as kubeadm does", etcd.Flags["advertise-client-urls"])
+	case isLegacy(etcd):
+		return canBeTakenOver(etcd)
+	}
+	if ca := literal(etcd, "trusted-ca-file"); ca != "" && path.Base(ca) != "ca.crt" {
+		return fmt.Errorf("trusts %s, and the agent needs kubeadm's files; issue them with `kubeadm init phase certs`, and name those in the manifest", ca)
+	}
+	return nil
+}
+
+func canBeTakenOver(etcd *manifest.Program) error {
+	anywhere := manifest.DefaultURL("192.0.2.1", manifest.ClientPort)
+	if _, err := manifest.FromLegacy(etcd, manifest.Member{ClientURL: anywhere, PeerURL: anywhere}); err != nil {
+		return fmt.Errorf("cannot be taken over: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package manifest
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+)
+
+// Image is a reference to a container image, taken apart.
+type Image struct{ Repository, Tag, Digest string }
+
+// ParseImage does not validate.
+func ParseImage(reference string) Image {
+	var image Image
+	image.Repository, image.Digest, _ = strings.Cut(reference, "@")
+	if colon := strings.LastIndex(image.Repository, ":"); colon > strings.LastIndex(image.Repository, "/") {
+		image.Repository, image.Tag = image.Repository[:colon], image.Repository[colon+1:]
+	}
+	return image
+}
+
+func (i Image) String() string {
+	return strings.TrimSuffix(strings.TrimSuffix(i.Repository+":"+i.Tag, ":")+"@"+i.Digest, "@")
+}
+
+var (
+	etcdTag = regexp.MustCompile(`^(v?)(3\.\d+\.\d+)(.*)$`)
+	// rebuild counts the images of one version, and starts again with the next.
+	rebuild = regexp.MustCompile(`^-\d+$`)
+)
+
+// Version is the version of etcd that the tag names, if any.
+func (i Image) Version() version.Version {
+	if parts := etcdTag.FindStringSubmatch(i.Tag); parts != nil {
+		return version.Of(parts[2])
+	}
+	return version.Version{}
+}
+
+// At is the image of another version in the same repository, tagged in the same style.
+func (i Image) At(etcdVersion string) Image {
+	tag := etcdVersion + "-0"
+	if parts := etcdTag.FindStringSubmatch(i.Tag); parts != nil {
+		tag = parts[1] + etcdVersion + rebuild.ReplaceAllString(parts[3], "-0")
+	}
+	return Image{Repository: i.Repository, Tag: tag}
+}
+
+// Tagged names the version beside a bare digest, which kubeadm cannot upgrade from. The
+// digest still decides what runs.
+func (i Image) Tagged(etcdVersion string) Image {
+	if i.Tag == "" && i.Digest != "" {
+		i.Tag = i.At(etcdVersion).Tag
+	}
+	return i
+}
