@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 // act claims, then acts: nothing reaches a runner or etcd unless the journal was swapped first.
-func (r *planReconciler) act(ctx context.Context, seen *observation, decision *planner.Decision) error {
+func (r *planReconciler) act(ctx context.Context, seen *observation, decision *cluster.Decision) error {
 	if decision.Claimed {
 		if err := r.planStands(ctx, seen.object); err != nil {
 			return err
@@ -47,7 +47,7 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 		ctx, cancel := context.WithDeadline(ctx, callBy)
 		defer cancel()
 		// The next observation tells whether it took effect, so an error is only news.
-		if err := seen.cluster.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
+		if err := seen.connection.etcd.Do(ctx, *decision.Call); err != nil && decision.Reason == v1.ReasonProgressing {
 			decision.Message += fmt.Sprintf(" (%s)", err)
 		} else if err != nil {
 			decision.Message += fmt.Sprintf(". The step %s has yet to succeed (%s)", decision.Call.Action, err)
@@ -57,7 +57,7 @@ func (r *planReconciler) act(ctx context.Context, seen *observation, decision *p
 	return r.arrange(ctx, seen, decision)
 }
 
-func (r *planReconciler) writeMembers(ctx context.Context, seen *observation, decision *planner.Decision) error {
+func (r *planReconciler) writeMembers(ctx context.Context, seen *observation, decision *cluster.Decision) error {
 	for _, host := range seen.Hosts {
 		spec, kept := decision.Members[host.Name]
 		if !kept {
@@ -71,9 +71,9 @@ func (r *planReconciler) writeMembers(ctx context.Context, seen *observation, de
 	return nil
 }
 
-func (r *planReconciler) arrange(ctx context.Context, seen *observation, decision *planner.Decision) (err error) {
-	if decision.Arrangement != nil {
-		err = r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.Arrangement)
+func (r *planReconciler) arrange(ctx context.Context, seen *observation, decision *cluster.Decision) (err error) {
+	if decision.DesiredState != nil {
+		err = r.Platform.Arrange(ctx, client.ObjectKeyFromObject(seen.object), *decision.DesiredState)
 	}
 	for _, name := range decision.Forget {
 		if member := seen.members[name]; member.ResourceVersion != "" {
@@ -140,11 +140,11 @@ func (r *planReconciler) swap(ctx context.Context, object client.Object) error {
 	return r.client.Update(ctx, object)
 }
 
-func (r *planReconciler) announce(seen *observation, decision *planner.Decision) {
+func (r *planReconciler) announce(seen *observation, decision *cluster.Decision) {
 	if ended := seen.Journal.Step; ended != nil && (decision.Claimed || decision.Journal.Step == nil) {
-		r.Board.StepEnded(client.ObjectKeyFromObject(seen.object), ended.Action, time.Since(ended.StartedAt.Time))
+		r.Metrics.StepEnded(client.ObjectKeyFromObject(seen.object), ended.Action, time.Since(ended.StartedAt.Time))
 	}
-	for _, notice := range decision.Notices {
+	for _, notice := range decision.Events {
 		r.Recorder.Eventf(seen.object, nil, corev1.EventTypeWarning, notice.Reason, reconcileAction, "%s", redact.Text(notice.Message))
 	}
 	if step := decision.Journal.Step; decision.Claimed {

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 const (
@@ -24,12 +24,12 @@ const (
 )
 
 // clusters keeps connections, and work that outlasts a reconcile. Losing it only costs time.
-type clusters struct {
+type connections struct {
 	mu    sync.Mutex
-	byKey map[types.NamespacedName]*cluster
+	byKey map[types.NamespacedName]*connection
 }
 
-type cluster struct {
+type connection struct {
 	etcd etcd.Cluster
 	tls  *tls.Config
 	// life ends with end, and takes any hashing with it.
@@ -41,7 +41,7 @@ type cluster struct {
 	waitingSince time.Time
 }
 
-func (cs *clusters) connect(key types.NamespacedName, credentials *tls.Config, connect etcd.Connector) *cluster {
+func (cs *connections) connect(key types.NamespacedName, credentials *tls.Config, connect etcd.Connector) *connection {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if known, found := cs.byKey[key]; found && known.tls == credentials {
@@ -50,19 +50,19 @@ func (cs *clusters) connect(key types.NamespacedName, credentials *tls.Config, c
 		known.close()
 	}
 	if cs.byKey == nil {
-		cs.byKey = map[types.NamespacedName]*cluster{}
+		cs.byKey = map[types.NamespacedName]*connection{}
 	}
 	life, end := context.WithCancel(context.Background())
-	cs.byKey[key] = &cluster{etcd: connect(credentials), tls: credentials, life: life, end: end}
+	cs.byKey[key] = &connection{etcd: connect(credentials), tls: credentials, life: life, end: end}
 	return cs.byKey[key]
 }
 
-func (c *cluster) close() {
+func (c *connection) close() {
 	c.end()
 	c.etcd.Close()
 }
 
-func (cs *clusters) forget(key types.NamespacedName) {
+func (cs *connections) forget(key types.NamespacedName) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if known, found := cs.byKey[key]; found {
@@ -71,7 +71,7 @@ func (cs *clusters) forget(key types.NamespacedName) {
 	}
 }
 
-func (cs *clusters) forgetAll() {
+func (cs *connections) forgetAll() {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for _, known := range cs.byKey {
@@ -82,7 +82,7 @@ func (cs *clusters) forgetAll() {
 
 // nextPoll paces the looks at etcd, which cannot be watched. The pause grows with the
 // wait, so a quick step is noticed at once and a long one costs little.
-func (c *cluster) nextPoll(decision planner.Decision, busy, rest time.Duration) time.Duration {
+func (c *connection) nextPoll(decision cluster.Decision, busy, rest time.Duration) time.Duration {
 	if decision.Message != c.waitingFor {
 		c.waitingFor, c.waitingSince = decision.Message, time.Now()
 	}
@@ -91,7 +91,7 @@ func (c *cluster) nextPoll(decision planner.Decision, busy, rest time.Duration) 
 	switch {
 	case decision.Journal.Step != nil || decision.Reason == v1.ReasonProgressing:
 		return min(max(pause, busy), slowestPoll, rest)
-	case decision.Watchful:
+	case decision.PollOften:
 		return min(slowestPoll, rest)
 	case decision.Ready() || decision.Stalled() || decision.Reason == v1.ReasonSuspended:
 		return rest

@@ -43,7 +43,7 @@ type PlanOptions struct {
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
 	// Board shows each decision as metrics.
-	Board *metrics.Board
+	Metrics *metrics.Collector
 	// Memory may be shared with the manager that follows this one in the process. Nil starts afresh.
 	Memory *Memory
 	// Connect reaches a cluster's members.
@@ -59,8 +59,8 @@ type planReconciler struct {
 	// client reads from the API server, not from a cache: each step needs a fresh observation.
 	client client.Client
 	// identity names this manager in the journal.
-	identity string
-	clusters clusters
+	identity    string
+	connections connections
 }
 
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans,verbs=get;list;watch
@@ -83,8 +83,8 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 
 	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		<-ctx.Done()
-		r.clusters.forgetAll()
-		r.Board.Clear()
+		r.connections.forgetAll()
+		r.Metrics.Clear()
 		return nil
 	}))
 	if err != nil {
@@ -124,7 +124,7 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	}
 	if err == nil {
 		if ctx.Err() == nil {
-			r.Board.Record(request.NamespacedName, seen.plan, decision)
+			r.Metrics.Record(request.NamespacedName, seen.plan, decision)
 		}
 		err = r.act(ctx, seen, &decision)
 	}
@@ -135,7 +135,7 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	if err != nil {
 		return retry(err)
 	}
-	return ctrl.Result{RequeueAfter: seen.cluster.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
+	return ctrl.Result{RequeueAfter: seen.connection.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
 }
 
 func retry(err error) (ctrl.Result, error) {

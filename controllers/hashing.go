@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // hashing is one order's work. It outlasts a reconcile, so that a large database holds up neither
 // the status nor a repair.
 type hashing struct {
-	order planner.Hashing
+	order cluster.Hashing
 	// sequence and generation are those of the journal and the plan that it began under.
 	sequence, generation int64
 	// wantedAt is when the planner last asked for it.
@@ -27,11 +27,11 @@ type hashing struct {
 
 	cancel context.CancelFunc
 	done   chan struct{}
-	hashes planner.Hashes
+	hashes cluster.Hashes
 }
 
 // awaitHashes starts the order unless it is under way, and reports whether its result is there.
-func (c *cluster) awaitHashes(ctx context.Context, order planner.Hashing, seen *observation) bool {
+func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, seen *observation) bool {
 	// One voter's missed probe is no reason to start again.
 	unasked := func(clientURL string) bool { return !slices.Contains(c.hashing.order.ClientURLs, clientURL) }
 	if c.hashing == nil || slices.ContainsFunc(order.ClientURLs, unasked) {
@@ -54,7 +54,7 @@ func (c *cluster) awaitHashes(ctx context.Context, order planner.Hashing, seen *
 	return false
 }
 
-func (c *cluster) startHashing(order planner.Hashing, seen *observation) {
+func (c *connection) startHashing(order cluster.Hashing, seen *observation) {
 	c.stopHashing()
 	ctx, cancel := context.WithCancel(c.life)
 	h := &hashing{order: order, sequence: seen.Journal.Sequence, generation: seen.object.Generation, cancel: cancel, done: make(chan struct{})}
@@ -67,7 +67,7 @@ func (c *cluster) startHashing(order planner.Hashing, seen *observation) {
 
 // takeHashes returns a result once, or nil. It drops work that a step or an edit has overtaken, or
 // that the planner no longer asks for, so that no old result is taken for a new one.
-func (c *cluster) takeHashes(seen *observation) *planner.Hashes {
+func (c *connection) takeHashes(seen *observation) *cluster.Hashes {
 	h := c.hashing
 	if h == nil {
 		return nil
@@ -85,7 +85,7 @@ func (c *cluster) takeHashes(seen *observation) *planner.Hashes {
 	}
 }
 
-func (c *cluster) stopHashing() {
+func (c *connection) stopHashing() {
 	if c.hashing != nil {
 		c.hashing.cancel()
 		c.hashing = nil

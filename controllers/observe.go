@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -24,10 +26,10 @@ var (
 
 // observation is the planner's input, with the objects that it came from.
 type observation struct {
-	planner.Cluster
-	plan    planner.Plan
-	cluster *cluster
-	memory  *planMemory
+	cluster.Observation
+	plan       plan.Plan
+	connection *connection
+	memory     *planMemory
 	// signingRequest goes into every member's spec.
 	signingRequest string
 
@@ -39,12 +41,12 @@ type observation struct {
 
 // decide returns a decision that needs nothing more. With an error, the observation may
 // still hold the plan to report it on.
-func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (*observation, planner.Decision, error) {
+func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (*observation, cluster.Decision, error) {
 	seen, err := r.observe(ctx, key)
 	if err != nil {
-		return seen, planner.Decision{}, err
+		return seen, cluster.Decision{}, err
 	}
-	seen.Hashes = seen.cluster.takeHashes(seen)
+	seen.Hashes = seen.connection.takeHashes(seen)
 	decision := seen.next()
 
 	if decision.Endpoints != nil && !slices.Equal(decision.Endpoints, seen.Endpoints) {
@@ -62,22 +64,22 @@ func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (
 
 	started := time.Now()
 	// A result that this decision holds must reach the journal before the next is asked for.
-	if decision.Hashing == nil || seen.Hashes != nil || !seen.cluster.awaitHashes(ctx, *decision.Hashing, seen) {
+	if decision.Hashing == nil || seen.Hashes != nil || !seen.connection.awaitHashes(ctx, *decision.Hashing, seen) {
 		return seen, decision, nil
 	}
 	if time.Since(started) > freshFor {
 		if seen, err = r.observe(ctx, key); err != nil {
-			return seen, planner.Decision{}, err
+			return seen, cluster.Decision{}, err
 		}
 	}
-	seen.Hashes = seen.cluster.takeHashes(seen)
+	seen.Hashes = seen.connection.takeHashes(seen)
 	return seen, seen.next(), nil
 }
 
 // next keeps the highest revision for later observations only, whose probes begin after this one's have ended.
-func (seen *observation) next() planner.Decision {
-	decision := planner.Next(seen.plan, seen.Cluster, time.Now())
-	seen.memory.highest = decision.Highest
+func (seen *observation) next() cluster.Decision {
+	decision := planner.Next(seen.plan, seen.Observation, time.Now())
+	seen.memory.highest = decision.HighestRevision
 	return decision
 }
 
@@ -98,7 +100,7 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 		return seen, fmt.Errorf("reading the journal: %w", journalErr)
 	}
 	seen.journal.Namespace, seen.journal.Name = key.Namespace, key.Name
-	seen.plan, seen.memory = planner.NewPlan(seen.object), r.Memory.of(key, seen.object.UID)
+	seen.plan, seen.memory = plan.Parse(seen.object), r.Memory.of(key, seen.object.UID)
 	return seen, r.observeCluster(ctx, key, seen)
 }
 
@@ -106,7 +108,7 @@ func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) 
 func (r *planReconciler) observeCluster(ctx context.Context, key types.NamespacedName, seen *observation) error {
 	var members v1.EtcdMemberList
 	selection := []client.ListOption{client.InNamespace(key.Namespace)}
-	if seen.plan.Runtime == planner.RuntimePods {
+	if seen.plan.Runtime == plan.RuntimePods {
 		// Such plans share namespaces, and would each read all the others' members.
 		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: key.Name})
 	}
@@ -117,21 +119,21 @@ func (r *planReconciler) observeCluster(ctx context.Context, key types.Namespace
 	if err != nil {
 		return fmt.Errorf("observing the hosts: %w", err)
 	}
-	seen.Cluster = planner.Cluster{
-		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, Surroundings: platform.Surroundings,
-		Highest: seen.memory.highest,
+	seen.Observation = cluster.Observation{
+		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, PlatformStatus: platform.PlatformStatus,
+		HighestRevision: seen.memory.highest,
 	}
 	seen.signingRequest = platform.SigningRequest
 	if err := seen.addMembers(ctx, r.client, members.Items); err != nil {
 		return err
 	}
 
-	seen.cluster = r.clusters.connect(key, platform.TLS, r.Connect)
-	if seen.Obstacle == nil {
-		seen.Answers = seen.cluster.etcd.Observe(ctx, seen.clientURLs())
+	seen.connection = r.connections.connect(key, platform.TLS, r.Connect)
+	if seen.ObserveError == nil {
+		seen.Statuses = seen.connection.etcd.Observe(ctx, seen.clientURLs())
 	}
 	if voters := seen.quorateURLs(); len(voters) > 1 && seen.Journal.Step == nil && !seen.plan.Deleted {
-		seen.CachedHashes = seen.cluster.etcd.CachedHashes(ctx, voters)
+		seen.CachedHashes = seen.connection.etcd.CachedHashes(ctx, voters)
 	}
 	return nil
 }
@@ -160,7 +162,7 @@ func (seen *observation) clientURLs() []string {
 	}
 	for _, host := range seen.Hosts {
 		// A member that a gone host still has is in the journal.
-		if host.ClientURL != "" && !host.Gone() {
+		if host.ClientURL != "" && !host.Removed() {
 			urls = append(urls, host.ClientURL)
 		}
 	}
@@ -173,8 +175,8 @@ func (seen *observation) clientURLs() []string {
 }
 
 func (seen *observation) quorateURLs() (urls []string) {
-	for clientURL, answer := range seen.Answers {
-		if answer.Quorate {
+	for clientURL, answer := range seen.Statuses {
+		if answer.HasQuorum {
 			urls = append(urls, clientURL)
 		}
 	}
@@ -184,5 +186,5 @@ func (seen *observation) quorateURLs() (urls []string) {
 // aboutToSee reports whether the last report still stands, as it does for the moment in
 // which a manager that has just started waits for its credentials.
 func (seen *observation) aboutToSee() bool {
-	return seen.Obstacle != nil && seen.Obstacle.Reason == v1.ReasonProgressing && seen.object.Status.ObservedGeneration == seen.object.Generation
+	return seen.ObserveError != nil && seen.ObserveError.Reason == v1.ReasonProgressing && seen.object.Status.ObservedGeneration == seen.object.Generation
 }

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -20,10 +20,10 @@ const reconcileAction = "Reconcile"
 
 // report is the one place where status is written. With a failure, the decision was not
 // carried out, so only the failure is reported, and the rest of the status goes on ageing.
-func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision planner.Decision, failure error) error {
+func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision cluster.Decision, failure error) error {
 	before := plan.DeepCopy()
 	if failure != nil {
-		decision = planner.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
+		decision = cluster.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
 	}
 	redact.InPlace(&decision.Message, &decision.Status, &decision.Warnings)
 
@@ -38,7 +38,7 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	err := r.patchStatus(ctx, before, plan)
 	// A manager that has lost its lease must show nothing, but a reconcile that has timed out counts.
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		r.Board.Reported(before, failure == nil && err == nil)
+		r.Metrics.Reported(before, failure == nil && err == nil)
 	}
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func (r *planReconciler) patchStatus(ctx context.Context, before, after *v1.Etcd
 	return r.client.Status().Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-func setConditions(plan *v1.EtcdLifecyclePlan, decision planner.Decision) {
+func setConditions(plan *v1.EtcdLifecyclePlan, decision cluster.Decision) {
 	for _, condition := range decision.Status.Conditions {
 		conditions.Set(plan, &condition)
 	}
@@ -81,7 +81,7 @@ func setConditions(plan *v1.EtcdLifecyclePlan, decision planner.Decision) {
 }
 
 // announceChanges makes an Event of each new verdict and warning.
-func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, warnings []planner.Notice) {
+func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, warnings []cluster.Event) {
 	for _, warning := range warnings {
 		if !slices.Contains(before.Status.Warnings, warning.Message) {
 			r.Recorder.Eventf(after, nil, corev1.EventTypeWarning, warning.Reason, reconcileAction, "%s", warning.Message)

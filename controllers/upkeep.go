@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
@@ -22,7 +24,7 @@ const keptPlanAnnotation = "etcdplan.dev/kept-plan"
 
 // keptPlan is what the journal should hold. A plan that is not honoured changes nothing.
 func (seen *observation) keptPlan(journal v1.EtcdJournalSpec) (string, error) {
-	if seen.plan.Deleted || seen.Obstacle != nil || journal.Runtime != seen.plan.Runtime {
+	if seen.plan.Deleted || seen.ObserveError != nil || journal.Runtime != seen.plan.Runtime {
 		return seen.journal.Annotations[keptPlanAnnotation], nil
 	}
 	spec := seen.object.Spec
@@ -34,9 +36,9 @@ func (seen *observation) keptPlan(journal v1.EtcdJournalSpec) (string, error) {
 	return string(encoded), err
 }
 
-func deletedPlan(key types.NamespacedName, spec v1.EtcdLifecyclePlanSpec) (*v1.EtcdLifecyclePlan, planner.Plan) {
+func deletedPlan(key types.NamespacedName, spec v1.EtcdLifecyclePlanSpec) (*v1.EtcdLifecyclePlan, plan.Plan) {
 	object := &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Spec: spec}
-	plan := planner.NewPlan(object)
+	plan := plan.Parse(object)
 	plan.Deleted = true
 	return object, plan
 }
@@ -44,9 +46,9 @@ func deletedPlan(key types.NamespacedName, spec v1.EtcdLifecyclePlanSpec) (*v1.E
 // keepUp looks after a cluster whose plan is deleted, for as long as its journal is there.
 func (r *planReconciler) keepUp(ctx context.Context, key types.NamespacedName, seen *observation) error {
 	if seen.journal.ResourceVersion == "" {
-		r.clusters.forget(key)
+		r.connections.forget(key)
 		r.Memory.forget(key)
-		r.Board.Forget(key)
+		r.Metrics.Forget(key)
 		return r.letGo(ctx, key)
 	}
 	memory := r.Memory.of(key, "")
@@ -58,15 +60,15 @@ func (r *planReconciler) keepUp(ctx context.Context, key types.NamespacedName, s
 	var spec v1.EtcdLifecyclePlanSpec
 	unknown := json.Unmarshal([]byte(seen.journal.Annotations[keptPlanAnnotation]), &spec)
 	if seen.object, seen.plan = deletedPlan(key, spec); unknown != nil {
-		seen.Journal, seen.Obstacle = seen.journal.Spec, &planner.Notice{Message: fmt.Sprintf(
+		seen.Journal, seen.ObserveError = seen.journal.Spec, &cluster.Event{Message: fmt.Sprintf(
 			"Neither guards nor certificates in pods are kept up, since the journal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
 	} else if err := r.observeCluster(ctx, key, seen); err != nil {
-		r.Board.RecordWithoutPlan(key, nil)
-		return errors.Join(err, r.Platform.Arrange(ctx, key, planner.Arrangement{}))
+		r.Metrics.RecordWithoutPlan(key, nil)
+		return errors.Join(err, r.Platform.Arrange(ctx, key, cluster.DesiredState{}))
 	}
 
-	decision := planner.Upkeep(seen.plan, seen.Cluster, time.Since(memory.goneAt), time.Now())
-	r.Board.RecordWithoutPlan(key, decision.Figures)
+	decision := planner.WithoutPlan(seen.plan, seen.Observation, time.Since(memory.goneAt), time.Now())
+	r.Metrics.RecordWithoutPlan(key, decision.Metrics)
 	if decision.Message != memory.announced {
 		memory.announced = decision.Message
 		r.Recorder.Eventf(seen.journal, nil, corev1.EventTypeWarning, decision.Reason, reconcileAction, "%s", redact.Text(decision.Message))
@@ -80,7 +82,7 @@ func (r *planReconciler) keepUp(ctx context.Context, key types.NamespacedName, s
 // letGo takes guards and hooks away once the journal has gone too, since nobody would keep them true.
 // The Platform refuses to show the nodes where they belong to another plan.
 func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) error {
-	if err := r.Platform.Arrange(ctx, key, planner.Arrangement{}); err != nil {
+	if err := r.Platform.Arrange(ctx, key, cluster.DesiredState{}); err != nil {
 		return err
 	}
 	var members v1.EtcdMemberList
@@ -92,9 +94,9 @@ func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) er
 	if err != nil || !nodes.CanDrain {
 		return err
 	}
-	if nodes.MachineFault != "" {
-		err = fmt.Errorf("reading the Machines: %s", nodes.MachineFault)
+	if nodes.MachineError != "" {
+		err = fmt.Errorf("reading the Machines: %s", nodes.MachineError)
 	}
-	decision := planner.Upkeep(plan, planner.Cluster{Hosts: nodes.Hosts, Surroundings: nodes.Surroundings}, 0, time.Now())
-	return errors.Join(err, r.Platform.Arrange(ctx, key, *decision.Arrangement))
+	decision := planner.WithoutPlan(plan, cluster.Observation{Hosts: nodes.Hosts, PlatformStatus: nodes.PlatformStatus}, 0, time.Now())
+	return errors.Join(err, r.Platform.Arrange(ctx, key, *decision.DesiredState))
 }

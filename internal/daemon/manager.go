@@ -93,10 +93,10 @@ func newManagerCommand() *cobra.Command {
 		events := newRecorder(api, hostname)
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
-			Platform: router, Recorder: events, Board: metrics.NewBoard(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
+			Platform: router, Recorder: events, Metrics: metrics.NewCollector(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
 			RestInterval: restInterval, BusyInterval: busyInterval,
 		}
-		ctrlmetrics.Registry.MustRegister(plans.Board)
+		ctrlmetrics.Registry.MustRegister(plans.Metrics)
 
 		// With one identity for every term, a lease that nobody else took is ours again at once.
 		identity := hostname + "_" + rand.Text()[:8]
@@ -145,7 +145,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 		return err
 	}
 	leases := lock.(*resourcelock.LeaseLock)
-	leases.Client = plans.Board.Vouching(leases.Client)
+	leases.Client = plans.Metrics.Vouching(leases.Client)
 	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller:     config.Controller{SkipNameValidation: new(true)},
@@ -166,7 +166,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 			}
 		}
 		go spread(ctx)
-		plans.Board.Lead(ctx)
+		plans.Metrics.Lead(ctx)
 		return nil
 	}))
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // lookForCompactionEvery spares etcd the work of writing its metrics at each observation.
@@ -24,15 +24,15 @@ type cacheWatch struct {
 	lookedAt time.Time
 	// settled is the last look at which no compaction was running, if there has been one.
 	settled *compactions
-	hash    planner.Hash
+	hash    cluster.Hash
 	// fault is the last one that was logged.
 	fault string
 }
 
 // CachedHashes are those that the members computed during their latest compaction. They cost the
 // members nothing. A member that may lack one is left out, since it would read its whole database instead.
-func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[string]planner.Hash {
-	return each(clientURLs, func(clientURL string) (planner.Hash, bool) {
+func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash {
+	return each(clientURLs, func(clientURL string) (cluster.Hash, bool) {
 		c.mu.Lock()
 		watch := c.caches[clientURL]
 		c.mu.Unlock()
@@ -68,8 +68,8 @@ func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch *cache
 	// A compaction that etcd resumes after a restart leaves no hash, and neither does one that
 	// was ordered while another ran.
 	sawItRun := earlier != nil && now.finished == earlier.finished+1 && now.revision > earlier.revision
-	watch.settled, watch.hash = &now, planner.Hash{}
-	if now.finished > 0 && (sawItRun || page.value("etcd_mvcc_db_total_size_in_bytes") <= planner.SmallDatabase) {
+	watch.settled, watch.hash = &now, cluster.Hash{}
+	if now.finished > 0 && (sawItRun || page.value("etcd_mvcc_db_total_size_in_bytes") <= cluster.SmallDatabase) {
 		hash, err := c.hashKV(ctx, clientURL, now.revision, probeTimeout)
 		if err != nil {
 			return err

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // explained is an error in words that stay the same from try to try, and so keep a status still.
@@ -61,24 +61,24 @@ func isTimeout(err error) bool {
 }
 
 // silence says why a member has given no status.
-func (c *Client) silence(ctx context.Context, clientURL string, err error) planner.Answer {
+func (c *Client) silence(ctx context.Context, clientURL string, err error) cluster.EndpointStatus {
 	if denied := c.denial(clientURL, err); denied != "" {
-		return planner.Answer{Silence: "gives no status, since " + denied, Denied: denied}
+		return cluster.EndpointStatus{Error: "gives no status, since " + denied, AuthError: denied}
 	}
 	text := err.Error()
 	if grpcstatus.Code(err) == codes.Unavailable && !strings.Contains(text, "while dialing") && !strings.Contains(text, "etcdserver: ") {
 		// gRPC keeps only the text of a failed handshake, and often not even that.
 		if fault := TLSFault(ctx, clientURL, c.tlsFor(clientURL)); fault != "" {
-			return planner.Answer{Silence: "fails the TLS handshake (" + fault + ")", TLSFailure: true}
+			return cluster.EndpointStatus{Error: "fails the TLS handshake (" + fault + ")", TLSFailure: true}
 		}
 	}
 	switch {
 	case strings.Contains(text, "x509: ") || strings.Contains(text, "tls: "):
-		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
+		return cluster.EndpointStatus{Error: "fails the TLS handshake", TLSFailure: true}
 	case isTimeout(err):
-		return planner.Answer{Silence: "does not answer"}
+		return cluster.EndpointStatus{Error: "does not answer"}
 	default:
-		return planner.Answer{Silence: "does not answer (" + Cause(err) + ")"}
+		return cluster.EndpointStatus{Error: "does not answer (" + Cause(err) + ")"}
 	}
 }
 

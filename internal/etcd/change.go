@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 )
 
 // Do makes one change. A change that has been made already is no error.
-func (c *Client) Do(ctx context.Context, call planner.Call) error {
+func (c *Client) Do(ctx context.Context, call cluster.Call) error {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	member, err := c.member(call.Via)
@@ -43,7 +43,7 @@ func (c *Client) Do(ctx context.Context, call planner.Call) error {
 	}
 }
 
-func do(ctx context.Context, member *clientv3.Client, call planner.Call) (err error) {
+func do(ctx context.Context, member *clientv3.Client, call cluster.Call) (err error) {
 	id := parseID(call.MemberID)
 	switch call.Action {
 	case v1.ActionAddLearner:

@@ -14,15 +14,15 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // Cluster is what the controller needs of etcd.
 type Cluster interface {
-	Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer
-	Hashes(ctx context.Context, order planner.Hashing) planner.Hashes
-	CachedHashes(ctx context.Context, clientURLs []string) map[string]planner.Hash
-	Do(ctx context.Context, call planner.Call) error
+	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
+	Hashes(ctx context.Context, order cluster.Hashing) cluster.Hashes
+	CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash
+	Do(ctx context.Context, call cluster.Call) error
 	Close()
 }
 

@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -33,20 +33,20 @@ type memberError struct {
 func (e memberError) Unwrap() error { return e.error }
 
 // Hashes has the members read what they store. No result comes from etcd's cache.
-func (c *Client) Hashes(ctx context.Context, order planner.Hashing) planner.Hashes {
+func (c *Client) Hashes(ctx context.Context, order cluster.Hashing) cluster.Hashes {
 	// A probe that fails closes its connection, which must not take minutes of reading with it.
 	own := NewClient(c.tls)
 	own.user = c.user
 	defer own.Close()
 	hashes, err := own.hashes(ctx, order)
 	if failed, is := errors.AsType[memberError](err); is {
-		hashes = planner.Hashes{Failed: failed.clientURL, Why: c.explain(failed.clientURL, failed.error).Error()}
+		hashes = cluster.Hashes{Failed: failed.clientURL, Error: c.explain(failed.clientURL, failed.error).Error()}
 	}
 	hashes.Asked = order.ClientURLs
 	return hashes
 }
 
-func (c *Client) hashes(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
+func (c *Client) hashes(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
 	hash := c.hashWhole
 	if order.InPages {
 		hash = c.hashInPages
@@ -80,12 +80,12 @@ func isCompacted(err error) bool {
 }
 
 // hashWhole uses etcd's own hash, during which a member applies no write. So it asks one at a time.
-func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
+func (c *Client) hashWhole(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
 	revision, err := c.commonRevision(ctx, order.ClientURLs)
 	if err != nil {
-		return planner.Hashes{}, err
+		return cluster.Hashes{}, err
 	}
-	hashes := planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
+	hashes := cluster.Hashes{Revision: revision, Sums: map[string]uint32{}}
 	timeout := hashTimeout + time.Duration(order.Size/slowestRead)*time.Second
 	// etcd answers from its cache for the revision of a compaction, which on an idle cluster is
 	// the latest. Before 3.5.10 it refuses that revision. It does neither for revision 0, which also means the latest.
@@ -96,7 +96,7 @@ func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.
 		asked = 0
 	}
 
-	var first planner.Hash
+	var first cluster.Hash
 	for i, clientURL := range order.ClientURLs {
 		hash, err := c.hashKV(ctx, clientURL, asked, timeout)
 		if err != nil {
@@ -114,18 +114,18 @@ func (c *Client) hashWhole(ctx context.Context, order planner.Hashing) (planner.
 }
 
 // hashKV takes revision 0 for the member's latest.
-func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, timeout time.Duration) (planner.Hash, error) {
+func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, timeout time.Duration) (cluster.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	member, err := c.member(clientURL)
 	if err != nil {
-		return planner.Hash{}, err
+		return cluster.Hash{}, err
 	}
 	hash, err := pb.NewMaintenanceClient(member.ActiveConnection()).HashKV(ctx, &pb.HashKVRequest{Revision: revision})
 	if revision == 0 {
 		revision = hash.GetHeader().GetRevision()
 	}
-	return planner.Hash{Revision: revision, Compaction: hash.GetCompactRevision(), Sum: hash.GetHash()}, err
+	return cluster.Hash{Revision: revision, Compaction: hash.GetCompactRevision(), Sum: hash.GetHash()}, err
 }
 
 // commonRevision is the latest that every member has applied.

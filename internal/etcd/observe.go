@@ -15,22 +15,22 @@ import (
 	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // probeTimeout is what Kubernetes' API server gives etcd in its own readiness check.
 const probeTimeout = 2 * time.Second
 
 // Observe asks each client URL, and then any member that they list elsewhere.
-func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer {
-	ask := func(clientURL string) (planner.Answer, bool) { return c.Ask(ctx, clientURL), true }
+func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus {
+	ask := func(clientURL string) (cluster.EndpointStatus, bool) { return c.Ask(ctx, clientURL), true }
 	answers := each(slices.Compact(slices.Sorted(slices.Values(clientURLs))), ask)
 
 	var others []string
 	for _, answer := range answers {
 		for _, peer := range answer.Members {
-			if _, asked := answers[peer.ClientURL]; answer.Quorate && !asked && peer.ClientURL != "" && !slices.Contains(others, peer.ClientURL) {
+			if _, asked := answers[peer.ClientURL]; answer.HasQuorum && !asked && peer.ClientURL != "" && !slices.Contains(others, peer.ClientURL) {
 				others = append(others, peer.ClientURL)
 			}
 		}
@@ -46,7 +46,7 @@ func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]pl
 }
 
 // Ask probes one member. It only reads, and nothing that it asks goes through the raft log.
-func (c *Client) Ask(ctx context.Context, clientURL string) planner.Answer {
+func (c *Client) Ask(ctx context.Context, clientURL string) cluster.EndpointStatus {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 
@@ -64,7 +64,7 @@ func (c *Client) Ask(ctx context.Context, clientURL string) planner.Answer {
 
 // HasQuorum reports whether the member completes a linearizable read.
 func (c *Client) HasQuorum(ctx context.Context, clientURL string) bool {
-	return c.Ask(ctx, clientURL).Quorate
+	return c.Ask(ctx, clientURL).HasQuorum
 }
 
 // status uses the bare gRPC stubs, since clientv3's wait for a connection instead of
@@ -81,10 +81,10 @@ func (c *Client) status(ctx context.Context, clientURL string) (*grpc.ClientConn
 	return member.ActiveConnection(), status, err
 }
 
-func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, error) {
+func (c *Client) probe(ctx context.Context, clientURL string) (cluster.EndpointStatus, error) {
 	conn, status, err := c.status(ctx, clientURL)
 	if err != nil {
-		return planner.Answer{}, err
+		return cluster.EndpointStatus{}, err
 	}
 	answer := answerOf(status)
 
@@ -99,7 +99,7 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 	}
 	if !answer.Learner {
 		asking.Go(func() { local, _ = listMembers(ctx, conn, false) }) // the other list's error says more
-		asking.Go(func() { answer.Denied = c.lacksRoot(ctx, clientURL, conn) })
+		asking.Go(func() { answer.AuthError = c.lacksRoot(ctx, clientURL, conn) })
 		err = confirm(ctx, conn, &answer)
 	}
 	asking.Wait()
@@ -109,9 +109,9 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 
 	switch {
 	case err == nil:
-		answer.Quorate = !answer.Learner
+		answer.HasQuorum = !answer.Learner
 	case c.denial(clientURL, err) != "":
-		return planner.Answer{}, err
+		return cluster.EndpointStatus{}, err
 	case isTimeout(err):
 		answer.Members = local
 	default:
@@ -121,7 +121,7 @@ func (c *Client) probe(ctx context.Context, clientURL string) (planner.Answer, e
 }
 
 // confirm adds what only a member with a quorum behind it can say.
-func confirm(ctx context.Context, conn *grpc.ClientConn, answer *planner.Answer) (err error) {
+func confirm(ctx context.Context, conn *grpc.ClientConn, answer *cluster.EndpointStatus) (err error) {
 	if answer.Members, err = listMembers(ctx, conn, true); err != nil {
 		return err
 	}
@@ -140,12 +140,12 @@ func confirm(ctx context.Context, conn *grpc.ClientConn, answer *planner.Answer)
 
 // hearLearners gives its leader back to a learner that serves no HTTP, and so cannot show that it
 // reads through one. It must have heard of every entry that a voter had committed a moment before.
-func (c *Client) hearLearners(ctx context.Context, answers map[string]planner.Answer) {
+func (c *Client) hearLearners(ctx context.Context, answers map[string]cluster.EndpointStatus) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	committed := map[string]uint64{}
 	for _, answer := range answers {
-		if answer.Quorate {
+		if answer.HasQuorum {
 			committed[answer.ClusterID] = max(committed[answer.ClusterID], answer.Committed)
 		}
 	}
@@ -165,8 +165,8 @@ var (
 	alarmMember = regexp.MustCompile(`memberID:\s*(\d+)`)
 )
 
-func answerOf(status *pb.StatusResponse) planner.Answer {
-	answer := planner.Answer{
+func answerOf(status *pb.StatusResponse) cluster.EndpointStatus {
+	answer := cluster.EndpointStatus{
 		ClusterID: hex(status.GetHeader().GetClusterId()), MemberID: hex(status.GetHeader().GetMemberId()),
 		Learner: status.IsLearner, Leader: hex(status.Leader), Term: status.RaftTerm,
 		Committed: status.RaftIndex, Applied: status.RaftAppliedIndex,
@@ -183,10 +183,10 @@ func answerOf(status *pb.StatusResponse) planner.Answer {
 			if member := alarmMember.FindStringSubmatch(text); member != nil {
 				id, _ = strconv.ParseUint(member[1], 10, 64) // 0 stands for an unknown member
 			}
-			answer.Alarms = append(answer.Alarms, planner.Alarm{Kind: kind[1], MemberID: hex(id)})
+			answer.Alarms = append(answer.Alarms, cluster.Alarm{Kind: kind[1], MemberID: hex(id)})
 		}
 	}
-	slices.SortFunc(answer.Alarms, func(a, b planner.Alarm) int { return strings.Compare(a.MemberID, b.MemberID) })
+	slices.SortFunc(answer.Alarms, func(a, b cluster.Alarm) int { return strings.Compare(a.MemberID, b.MemberID) })
 	return answer
 }
 

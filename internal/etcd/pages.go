@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -77,9 +77,9 @@ func (c *cursor) advance(request *pb.RangeRequest, page *pb.RangeResponse) bool 
 // applying writes during such reads. Unlike etcd's own hash, this leaves out earlier revisions.
 //
 // All members give a page before the next is read, so a compaction only moves the rest to a later revision.
-func (c *Client) hashInPages(ctx context.Context, order planner.Hashing) (planner.Hashes, error) {
+func (c *Client) hashInPages(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
 	revision, err := c.commonRevision(ctx, order.ClientURLs)
-	hashes := planner.Hashes{Revision: revision, Sums: map[string]uint32{}}
+	hashes := cluster.Hashes{Revision: revision, Sums: map[string]uint32{}}
 	for at, more := (cursor{from: []byte{0}, keys: 1}), true; more && err == nil; {
 		request := at.request(hashes.Revision)
 		var pages []*pb.RangeResponse

@@ -18,11 +18,11 @@ var errStreamIdle = fmt.Errorf("it sent nothing for %s", streamIdleTimeout)
 // stream fails, that is the error, whatever save makes of it.
 func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
 	switch answer := c.Ask(ctx, clientURL); {
-	case answer.Denied != "":
-		return errors.New(answer.Denied)
-	case answer.Silence != "":
-		return errors.New("the member " + answer.Silence)
-	case !answer.Quorate:
+	case answer.AuthError != "":
+		return errors.New(answer.AuthError)
+	case answer.Error != "":
+		return errors.New("the member " + answer.Error)
+	case !answer.HasQuorum:
 		return errors.New("the member cannot confirm that its data is current")
 	}
 	member, err := c.member(clientURL)

@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // Prometheus would rename a label "namespace", which it gives to the manager's own.
@@ -53,7 +54,7 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 }
 
 // Board is a Prometheus collector. It is safe for concurrent use.
-type Board struct {
+type Collector struct {
 	steps *prometheus.HistogramVec
 
 	mu      sync.Mutex
@@ -70,8 +71,8 @@ type report struct {
 }
 
 // NewBoard has no series until a plan is recorded.
-func NewBoard() *Board {
-	return &Board{
+func NewCollector() *Collector {
+	return &Collector{
 		series:  map[types.NamespacedName][]prometheus.Metric{},
 		reports: map[types.NamespacedName]report{},
 		steps: prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -82,7 +83,7 @@ func NewBoard() *Board {
 }
 
 // Record replaces all that was shown of a plan, so that no old reason or member lingers.
-func (b *Board) Record(key types.NamespacedName, plan planner.Plan, decision planner.Decision) {
+func (b *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cluster.Decision) {
 	s := &sheet{key: key}
 	s.set(ready, oneIf(decision.Ready()), decision.Reason)
 	s.set(stalled, oneIf(decision.Stalled()))
@@ -92,7 +93,7 @@ func (b *Board) Record(key types.NamespacedName, plan planner.Plan, decision pla
 	for _, gate := range decision.Status.Gates {
 		s.set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
 	}
-	s.setFigures(decision.Figures)
+	s.setFigures(decision.Metrics)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -100,7 +101,7 @@ func (b *Board) Record(key types.NamespacedName, plan planner.Plan, decision pla
 }
 
 // RecordWithoutPlan replaces all that was shown of a cluster whose plan has been deleted. The figures may be nil.
-func (b *Board) RecordWithoutPlan(key types.NamespacedName, figures *planner.Figures) {
+func (b *Collector) RecordWithoutPlan(key types.NamespacedName, figures *cluster.Metrics) {
 	s := &sheet{key: key}
 	s.set(planless, 1)
 	s.setFigures(figures)
@@ -124,7 +125,7 @@ func (s *sheet) set(desc *prometheus.Desc, value float64, labels ...string) {
 	}
 }
 
-func (s *sheet) setFigures(figures *planner.Figures) {
+func (s *sheet) setFigures(figures *cluster.Metrics) {
 	if figures == nil {
 		return
 	}
@@ -145,7 +146,7 @@ func (s *sheet) setFigures(figures *planner.Figures) {
 
 // Reported notes an attempt to report on a plan. It is confirmed if the stored status now
 // agrees with a complete observation, whether or not that took a write.
-func (b *Board) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
+func (b *Collector) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 	key := types.NamespacedName{Namespace: plan.Namespace, Name: plan.Name}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -155,7 +156,7 @@ func (b *Board) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 }
 
 // Lead shows the manager as the one that leads, until ctx ends.
-func (b *Board) Lead(ctx context.Context) {
+func (b *Collector) Lead(ctx context.Context) {
 	set := func(leads bool) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -174,12 +175,12 @@ func oneIf(fact bool) float64 {
 }
 
 // StepEnded counts a step, whether it was completed or cancelled.
-func (b *Board) StepEnded(key types.NamespacedName, action v1.Action, took time.Duration) {
+func (b *Collector) StepEnded(key types.NamespacedName, action v1.Action, took time.Duration) {
 	b.steps.WithLabelValues(key.Namespace, key.Name, string(action)).Observe(took.Seconds())
 }
 
 // Forget drops every series of a plan.
-func (b *Board) Forget(key types.NamespacedName) {
+func (b *Collector) Forget(key types.NamespacedName) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.series, key)
@@ -188,7 +189,7 @@ func (b *Board) Forget(key types.NamespacedName) {
 }
 
 // Clear is for a manager that no longer leads, whose series would contradict its successor's.
-func (b *Board) Clear() {
+func (b *Collector) Clear() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.series)
@@ -197,7 +198,7 @@ func (b *Board) Clear() {
 }
 
 // Describe is part of prometheus.Collector.
-func (b *Board) Describe(descs chan<- *prometheus.Desc) {
+func (b *Collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range gauges {
 		descs <- desc
 	}
@@ -206,7 +207,7 @@ func (b *Board) Describe(descs chan<- *prometheus.Desc) {
 }
 
 // Collect is part of prometheus.Collector.
-func (b *Board) Collect(metrics chan<- prometheus.Metric) {
+func (b *Collector) Collect(metrics chan<- prometheus.Metric) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, series := range b.series {

@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/metrics"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 var one, other = types.NamespacedName{Namespace: "n", Name: "one"}, types.NamespacedName{Namespace: "n", Name: "other"}
@@ -32,15 +33,15 @@ func planAt(key types.NamespacedName) *v1.EtcdLifecyclePlan {
 	return &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: types.UID(key.Name + "-0123456789")}}
 }
 
-func fullBoard() *metrics.Board {
-	board := metrics.NewBoard()
+func fullBoard() *metrics.Collector {
+	board := metrics.NewCollector()
 	for i, key := range []types.NamespacedName{one, other} {
 		board.Reported(planAt(key), true)
 		board.StepEnded(key, v1.ActionRestart, time.Second)
-		board.Record(key, planner.Plan{Members: 3}, planner.Decision{
+		board.Record(key, plan.Plan{Members: 3}, cluster.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
 			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}}},
-			Figures: &planner.Figures{CertificateNotAfter: time.Unix(9, 0), Members: []planner.MemberFigures{
+			Metrics: &cluster.Metrics{CertificateNotAfter: time.Unix(9, 0), Members: []cluster.MemberMetrics{
 				{Name: "a", ID: "a1", DBSize: 1<<33 + 1, Lag: int64(7 + i)}, {Name: "b", ID: "b2", Lag: -1},
 			}},
 		})
@@ -58,7 +59,7 @@ func TestReadingsAreThoseOfOnePlan(t *testing.T) {
 func TestNoSeriesLingers(t *testing.T) {
 	board := fullBoard()
 	board.Forget(other)
-	board.Record(one, planner.Plan{}, planner.Decision{Reason: v1.ReasonReconciled})
+	board.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
 	page := pageOf(board)
 	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") ||
 		!strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",reason="Reconciled"} 1`) {

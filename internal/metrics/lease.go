@@ -57,7 +57,7 @@ func Holder(lease *coordinationv1.Lease) string {
 }
 
 // Stamp writes the confirmations into a Lease, beside those of earlier holders.
-func (b *Board) Stamp(lease *coordinationv1.Lease) {
+func (b *Collector) Stamp(lease *coordinationv1.Lease) {
 	times := confirmations(lease)
 	maps.DeleteFunc(times, func(_ string, at int64) bool { return time.Since(time.Unix(at, 0)) > inheritedFor })
 	b.mu.Lock()
@@ -72,13 +72,13 @@ func (b *Board) Stamp(lease *coordinationv1.Lease) {
 }
 
 // Vouching returns a client for leader election that stamps each Lease that it writes.
-func (b *Board) Vouching(api coordination.LeasesGetter) coordination.LeasesGetter {
+func (b *Collector) Vouching(api coordination.LeasesGetter) coordination.LeasesGetter {
 	return vouching{api, b}
 }
 
 type vouching struct {
 	api   coordination.LeasesGetter
-	board *Board
+	board *Collector
 }
 
 func (v vouching) Leases(namespace string) coordination.LeaseInterface {
@@ -87,7 +87,7 @@ func (v vouching) Leases(namespace string) coordination.LeaseInterface {
 
 type stamping struct {
 	coordination.LeaseInterface
-	board *Board
+	board *Collector
 }
 
 func (s stamping) Create(ctx context.Context, lease *coordinationv1.Lease, options metav1.CreateOptions) (*coordinationv1.Lease, error) {

@@ -14,7 +14,7 @@ import (
 
 func TestOnlyAConfirmedReportGrowsYounger(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		board, plan := metrics.NewBoard(), planAt(one)
+		board, plan := metrics.NewCollector(), planAt(one)
 		lease := &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: new("manager-a_X")}}
 		expect := func(when string, want time.Time) {
 			t.Helper()
@@ -37,7 +37,7 @@ func TestOnlyAConfirmedReportGrowsYounger(t *testing.T) {
 		expect("after a report", confirmed)
 		board.Reported(plan, false)
 		expect("after another failure", confirmed)
-		board = metrics.NewBoard()
+		board = metrics.NewCollector()
 		expect("under the next manager", confirmed)
 		time.Sleep(time.Hour)
 		expect("an hour later", time.Time{})

@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // AgentPort is where an agent serves its MemberBoard, on the node's address.
@@ -96,7 +96,7 @@ func (b *MemberBoard) Collect(metrics chan<- prometheus.Metric) {
 	}
 	if member.DatabaseBytes > 0 {
 		set(memberSize, float64(member.DatabaseBytes))
-		for _, kind := range []string{planner.AlarmNoSpace, planner.AlarmCorrupt} {
+		for _, kind := range []string{cluster.AlarmNoSpace, cluster.AlarmCorrupt} {
 			set(memberAlarm, oneIf(slices.Contains(member.Alarms, kind)), kind)
 		}
 	}

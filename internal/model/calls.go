@@ -5,15 +5,15 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 var errUnhealthy = errors.New("too few voters are connected")
 
 // Call does what etcd would, and returns its refusal. As with the real client, a change that
 // has been made already is no error. Unlike etcd, it counts a connection from its first moment.
-func (c *Cluster) Call(call planner.Call) error {
+func (c *Cluster) Call(call cluster.Call) error {
 	via := c.firstHost(func(h *Host) bool { return h.ClientURL == call.Via })
 	if via == nil || via.Unreachable || !c.Voting(via) || !c.HasQuorum() {
 		return errors.New("no quorum answers there")
@@ -32,7 +32,7 @@ func (c *Cluster) Call(call planner.Call) error {
 	case v1.ActionCancelDowngrade:
 		c.DowngradeTo = version.Version{}
 	case v1.ActionDisarmAlarm:
-		c.Alarms = slices.DeleteFunc(slices.Clone(c.Alarms), func(a planner.Alarm) bool { return slices.Contains(call.Alarms, a) })
+		c.Alarms = slices.DeleteFunc(slices.Clone(c.Alarms), func(a cluster.Alarm) bool { return slices.Contains(call.Alarms, a) })
 	}
 	return nil
 }

@@ -3,14 +3,14 @@ package model
 import (
 	"slices"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // JoinWithoutEtcd makes the host a node, whose API server has what kubeadm's configuration last held.
 func (c *Cluster) JoinWithoutEtcd(h *Host) {
 	h.BecomeNode()
 	h.AddAPIServer()
-	if running := c.Arrangement.Running; running != nil && running.APIServerEndpoints != nil {
+	if running := c.DesiredState.Kubeadm; running != nil && running.APIServerEndpoints != nil {
 		h.Truth.APIServer.Endpoints = running.APIServerEndpoints
 	} else {
 		h.Truth.APIServer.Endpoints = c.Endpoints
@@ -26,17 +26,17 @@ func (c *Cluster) JoinWithEtcd(h *Host) {
 
 // DeleteNode takes the host's runner with it, but not its etcd.
 func (h *Host) DeleteNode() {
-	h.Leaving, h.Former, h.RunnerUp, h.Node = true, true, false, planner.Node{}
+	h.Leaving, h.Former, h.Reporting, h.Node = true, true, false, cluster.Node{}
 }
 
 // AddMachine gives the host a Machine, with no hooks.
 func (c *Cluster) AddMachine(h *Host) {
-	c.Machines = append(c.Machines, planner.Machine{Name: "machine-" + h.Name, Host: h.Name})
+	c.Machines = append(c.Machines, cluster.Machine{Name: "machine-" + h.Name, Host: h.Name})
 }
 
 // MachineOf is nil for a host that has none.
-func (c *Cluster) MachineOf(h *Host) *planner.Machine {
-	if i := slices.IndexFunc(c.Machines, func(m planner.Machine) bool { return m.Host == h.Name }); i >= 0 {
+func (c *Cluster) MachineOf(h *Host) *cluster.Machine {
+	if i := slices.IndexFunc(c.Machines, func(m cluster.Machine) bool { return m.Host == h.Name }); i >= 0 {
 		return &c.Machines[i]
 	}
 	return nil
@@ -63,11 +63,11 @@ func (c *Cluster) EvictGuard(h *Host) bool {
 // finished. Like OpenShift's controller, it drains one node at a time. A drain needs the
 // kubelet, unless the node is dead.
 func (c *Cluster) RunMachines() (news []string) {
-	draining := slices.ContainsFunc(c.Machines, func(m planner.Machine) bool { return m.Deleting && !m.Hold.Drain && c.Host(m.Host).Node.Cordoned })
-	var remaining []planner.Machine
+	draining := slices.ContainsFunc(c.Machines, func(m cluster.Machine) bool { return m.Deleting && !m.Hooks.PreDrain && c.Host(m.Host).Node.Cordoned })
+	var remaining []cluster.Machine
 	for _, machine := range c.Machines {
 		switch h := c.Host(machine.Host); {
-		case !machine.Deleting || machine.Hold.Drain:
+		case !machine.Deleting || machine.Hooks.PreDrain:
 		case !h.Node.Cordoned && !machine.Drained:
 			h.Node.Cordoned, draining = !draining, true
 		case !machine.Drained:
@@ -75,7 +75,7 @@ func (c *Cluster) RunMachines() (news []string) {
 			if machine.Drained = kubeletWorks && len(h.Unevictable) == 0 && c.EvictGuard(h); machine.Drained {
 				news = append(news, h.Name+" is drained")
 			}
-		case !machine.Hold.PowerOff:
+		case !machine.Hooks.PreTerminate:
 			news = append(news, h.Name+" is powered off")
 			h.DeleteNode()
 			h.Hung = true

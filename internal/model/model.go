@@ -11,7 +11,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -23,13 +25,13 @@ type Cluster struct {
 	Journal   v1.EtcdJournalSpec
 	Hosts     []*Host
 	Endpoints []string
-	planner.Surroundings
+	cluster.PlatformStatus
 	// Arrangement is the latest that the planner asked for.
-	Arrangement planner.Arrangement
+	DesiredState cluster.DesiredState
 	// Highest is the manager's memory of the latest decision's.
-	Highest *v1.RevisionMark
+	HighestRevision *v1.RevisionMark
 	// Hashings are those that Decide has carried out.
-	Hashings []planner.Hashing
+	Hashings []cluster.Hashing
 	// MinAvailable is the guards' budget, or 0.
 	MinAvailable int
 
@@ -37,7 +39,7 @@ type Cluster struct {
 	Leader         string
 	ClusterVersion version.Version
 	DowngradeTo    version.Version
-	Alarms         []planner.Alarm
+	Alarms         []cluster.Alarm
 	DBSize         int64
 	// Revision is the key-value revision of the members that serve.
 	Revision int64
@@ -58,7 +60,7 @@ type Cluster struct {
 
 // Host is a host with its runner, and whatever ails its etcd.
 type Host struct {
-	planner.Host
+	cluster.Host
 	// Truth is what is on the host. Status follows it while the runner is up.
 	Truth v1.EtcdMemberStatus
 
@@ -102,7 +104,7 @@ type Host struct {
 	// Revision is the key-value revision of its data.
 	Revision int64
 
-	cached     planner.Hash
+	cached     cluster.Hash
 	fallback   *v1.MemberConfig
 	fallbackAt time.Time
 	fallbackOf int64
@@ -120,7 +122,7 @@ type Host struct {
 // Empty is a number of hosts, m1 and up, with no cluster.
 func Empty(hosts int) *Cluster {
 	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20, Revision: firstRevision}
-	c.CanCreate, c.CanJoin, c.WindowsOpen = true, true, true
+	c.Capabilities, c.CanJoin, c.WindowsOpen = cluster.ProcessCapabilities, true, true
 	for range hosts {
 		c.AddHost()
 	}
@@ -128,14 +130,14 @@ func Empty(hosts int) *Cluster {
 }
 
 // Healthy is a Running cluster that the planner has adopted.
-func Healthy(plan planner.Plan, hosts int) *Cluster {
+func Healthy(plan plan.Plan, hosts int) *Cluster {
 	c := Running(plan, hosts)
-	c.Run(plan, func(planner.Decision) bool { return true })
+	c.Run(plan, func(cluster.Decision) bool { return true })
 	return c
 }
 
 // Running is a cluster that meets the plan, on its first hosts, led by the first.
-func Running(plan planner.Plan, hosts int) *Cluster {
+func Running(plan plan.Plan, hosts int) *Cluster {
 	c := Empty(max(hosts, plan.Members))
 	config := plan.Config(plan.Version)
 	for _, host := range c.Hosts[:plan.Members] {
@@ -150,15 +152,15 @@ func Running(plan planner.Plan, hosts int) *Cluster {
 func (c *Cluster) AddHost() *Host {
 	name := fmt.Sprintf("m%d", len(c.Hosts)+1)
 	blank := v1.EtcdMemberStatus{State: v1.StateAbsent, Data: v1.DataNone}
-	host := &Host{Truth: blank, Host: planner.Host{
-		Name: name, PeerURL: "https://" + name + ":2380", ClientURL: "https://" + name + ":2379", RunnerUp: true, Status: blank,
+	host := &Host{Truth: blank, Host: cluster.Host{
+		Name: name, PeerURL: "https://" + name + ":2380", ClientURL: "https://" + name + ":2379", Reporting: true, Status: blank,
 	}}
 	c.Hosts = append(c.Hosts, host)
 	return host
 }
 
 // PowerOff silences the host's etcd, its runner and its kubelet.
-func (h *Host) PowerOff() { h.Hung, h.RunnerUp, h.Node.Ready = true, false, false }
+func (h *Host) PowerOff() { h.Hung, h.Reporting, h.Node.Ready = true, false, false }
 
 // Rebuild empties the host, and its runner's memory too.
 func (h *Host) Rebuild() {
@@ -168,14 +170,14 @@ func (h *Host) Rebuild() {
 
 // Recover ends whatever ails the host, but for lost or foreign data.
 func (h *Host) Recover() {
-	h.RunnerUp, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
+	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
 	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
 // Decide observes, and asks the planner, with hashes if it wants them.
-func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
+func (c *Cluster) Decide(plan plan.Plan) cluster.Decision {
 	seen := c.Observe()
 	decision := planner.Next(plan, seen, c.Now)
 	if decision.Hashing != nil {
@@ -187,8 +189,8 @@ func (c *Cluster) Decide(plan planner.Plan) planner.Decision {
 }
 
 // Apply carries a decision out.
-func (c *Cluster) Apply(decision planner.Decision) {
-	c.Journal, c.Highest = *decision.Journal.DeepCopy(), decision.Highest
+func (c *Cluster) Apply(decision cluster.Decision) {
+	c.Journal, c.HighestRevision = *decision.Journal.DeepCopy(), decision.HighestRevision
 	for _, host := range c.Hosts {
 		host.Spec = decision.Members[host.Name]
 		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)
@@ -199,15 +201,15 @@ func (c *Cluster) Apply(decision planner.Decision) {
 	if decision.Endpoints != nil {
 		c.Endpoints = decision.Endpoints
 	}
-	if decision.Arrangement != nil {
-		c.Arrange(*decision.Arrangement)
+	if decision.DesiredState != nil {
+		c.Arrange(*decision.DesiredState)
 	}
 	c.React()
 }
 
 // Run decides and applies until only time or a person could change anything, or until
 // each, which sees every decision once it is applied, returns false. It returns the last.
-func (c *Cluster) Run(plan planner.Plan, each func(planner.Decision) bool) planner.Decision {
+func (c *Cluster) Run(plan plan.Plan, each func(cluster.Decision) bool) cluster.Decision {
 	for {
 		c.React()
 		before := c.fingerprint()
@@ -246,7 +248,7 @@ func minor(v version.Version) version.Version { return version.Version{Major: v.
 func (c *Cluster) RecoveriesNeed() (wait time.Duration) {
 	for _, member := range c.Journal.Members {
 		if lapse := member.Lapse; lapse != nil && lapse.RecoveredAt != nil {
-			wait = max(wait, lapse.RecoveredAt.Add(planner.SteadyAfter).Sub(c.Now))
+			wait = max(wait, lapse.RecoveredAt.Add(plan.SteadyAfter).Sub(c.Now))
 		}
 	}
 	return wait

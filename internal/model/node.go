@@ -6,12 +6,13 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // BecomeKubeadm makes each member a static pod on a node, beside an API server that uses it alone.
 func (c *Cluster) BecomeKubeadm() {
-	c.CanCreate, c.CanDrain = false, true
+	c.Capabilities = cluster.StaticPodCapabilities
 	for _, host := range c.Hosts {
 		host.BecomeNode()
 		if host.Truth.Config != nil {
@@ -41,7 +42,7 @@ func (c *Cluster) APIServerUp(host *Host) bool {
 }
 
 // BalancersNeed is how long load balancers still need to take every API server back.
-func (c *Cluster) BalancersNeed(plan planner.Plan) (wait time.Duration) {
+func (c *Cluster) BalancersNeed(plan plan.Plan) (wait time.Duration) {
 	for _, host := range c.Hosts {
 		if server := host.Status.APIServer; server != nil && server.ReturnedAt != nil {
 			wait = max(wait, server.ReturnedAt.Add(plan.BalancerPause()).Sub(c.Now))
@@ -59,11 +60,11 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Truth.Config}
 		}
 	}
-	h.Truth.Config, h.Hung, h.Killed, h.cached = config, false, false, planner.Hash{}
+	h.Truth.Config, h.Hung, h.Killed, h.cached = config, false, false, cluster.Hash{}
 }
 
 // Arrange does what a Platform would.
-func (c *Cluster) Arrange(arrangement planner.Arrangement) {
+func (c *Cluster) Arrange(arrangement cluster.DesiredState) {
 	if guards := arrangement.Guards; guards != nil {
 		c.MinAvailable = guards.MinAvailable
 	}
@@ -71,20 +72,20 @@ func (c *Cluster) Arrange(arrangement planner.Arrangement) {
 		c.MinAvailable = budget.MinAvailable
 	}
 	if upload := arrangement.Upload; upload != nil {
-		if c.Upload = (planner.UploadProgress{Sequence: upload.Sequence, Failure: c.BucketFault}); c.BucketFault == "" {
+		if c.Upload = (cluster.UploadProgress{Sequence: upload.Sequence, Failure: c.BucketFault}); c.BucketFault == "" {
 			c.Upload.Location = upload.Bucket.URL + "/" + upload.File
 		}
 	}
 	for i, machine := range c.Machines {
-		if hold, named := arrangement.Holds[machine.Name]; named {
+		if hold, named := arrangement.Hooks[machine.Name]; named {
 			if machine.Deleting {
 				// It takes no new hook.
-				hold = planner.Hold{Drain: hold.Drain && machine.Hold.Drain, PowerOff: hold.PowerOff && machine.Hold.PowerOff}
+				hold = cluster.LifecycleHooks{PreDrain: hold.PreDrain && machine.Hooks.PreDrain, PreTerminate: hold.PreTerminate && machine.Hooks.PreTerminate}
 			}
-			c.Machines[i].Hold = hold
+			c.Machines[i].Hooks = hold
 		}
 	}
-	c.Arrangement, c.SnapshotUse = arrangement, cmp.Or(arrangement.SnapshotUse, c.SnapshotUse)
+	c.DesiredState, c.SnapshotUse = arrangement, cmp.Or(arrangement.SnapshotUse, c.SnapshotUse)
 	for _, host := range c.Hosts {
 		if guards := arrangement.Guards; guards != nil {
 			stays := host.Node.Guarded && guards.MinAvailable > 0 && !slices.Contains(guards.Unwanted, host.Name)
@@ -94,7 +95,7 @@ func (c *Cluster) Arrange(arrangement planner.Arrangement) {
 			host.Node.Cordoned = true
 		}
 		if drain := arrangement.Drain; drain != nil && drain.Host == host.Name {
-			c.Drain = planner.DrainProgress{Sequence: drain.Sequence, Over: !drain.Strict || len(host.Unevictable) == 0, Staying: host.Unevictable}
+			c.Drain = cluster.DrainProgress{Sequence: drain.Sequence, Done: !drain.Strict || len(host.Unevictable) == 0, Remaining: host.Unevictable}
 		}
 	}
 }

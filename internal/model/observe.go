@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -14,20 +14,20 @@ const (
 )
 
 // Observe is what a controller would see now.
-func (c *Cluster) Observe() planner.Cluster {
-	seen := planner.Cluster{
-		Journal: c.Journal, Highest: c.Highest, Endpoints: c.Endpoints, Surroundings: c.Surroundings,
-		Hosts: make([]planner.Host, 0, len(c.Hosts)), Answers: make(map[string]planner.Answer, len(c.Hosts)),
+func (c *Cluster) Observe() cluster.Observation {
+	seen := cluster.Observation{
+		Journal: c.Journal, HighestRevision: c.HighestRevision, Endpoints: c.Endpoints, PlatformStatus: c.PlatformStatus,
+		Hosts: make([]cluster.Host, 0, len(c.Hosts)), Statuses: make(map[string]cluster.EndpointStatus, len(c.Hosts)),
 	}
 	seen.Machines = slices.Clone(c.Machines)
 	for _, host := range c.Hosts {
 		if !host.Outside {
 			seen.Hosts = append(seen.Hosts, host.Host)
 		}
-		seen.Answers[host.ClientURL] = c.answer(host)
+		seen.Statuses[host.ClientURL] = c.answer(host)
 		if host.cached.Revision != 0 && c.Journal.Step == nil {
 			if seen.CachedHashes == nil {
-				seen.CachedHashes = map[string]planner.Hash{}
+				seen.CachedHashes = map[string]cluster.Hash{}
 			}
 			seen.CachedHashes[host.ClientURL] = host.cached
 		}
@@ -43,15 +43,15 @@ func (c *Cluster) answers(host *Host) bool {
 	return c.alive(host) && (host.Refounded || host.Partitioned || c.Serving(host))
 }
 
-func (c *Cluster) answer(host *Host) planner.Answer {
+func (c *Cluster) answer(host *Host) cluster.EndpointStatus {
 	switch {
 	case host.Distrusted:
-		return planner.Answer{Silence: "fails the TLS handshake", TLSFailure: true}
+		return cluster.EndpointStatus{Error: "fails the TLS handshake", TLSFailure: true}
 	case host.Unreachable || !c.answers(host):
-		return planner.Answer{Silence: "does not answer"}
+		return cluster.EndpointStatus{Error: "does not answer"}
 	}
 
-	answer := planner.Answer{
+	answer := cluster.EndpointStatus{
 		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
 		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, DBSize: c.DBSize, Alarms: c.Alarms,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,
@@ -62,7 +62,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	}
 	switch {
 	case host.Refounded:
-		answer.Quorate, answer.Leader, answer.Revision = true, answer.MemberID, 1
+		answer.HasQuorum, answer.Leader, answer.Revision = true, answer.MemberID, 1
 		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
 	case host.Partitioned:
 		answer.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == answer.MemberID && p.Learner })
@@ -75,7 +75,7 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 	case c.MemberOn(host).Learner:
 		answer.Learner, answer.Leader = true, c.Leader
 	default:
-		answer.Quorate, answer.Leader, answer.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
+		answer.HasQuorum, answer.Leader, answer.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
 		if host.Grafted {
 			answer.Members, answer.Applied = slices.Delete(answer.Members, 1, 2), raftIndex+1
 		}
@@ -84,14 +84,14 @@ func (c *Cluster) answer(host *Host) planner.Answer {
 }
 
 // Hashes is what the members compute of their data.
-func (c *Cluster) Hashes(order planner.Hashing) *planner.Hashes {
-	hashes := &planner.Hashes{Asked: order.ClientURLs, Revision: c.Revision, Sums: map[string]uint32{}}
+func (c *Cluster) Hashes(order cluster.Hashing) *cluster.Hashes {
+	hashes := &cluster.Hashes{Asked: order.ClientURLs, Revision: c.Revision, Sums: map[string]uint32{}}
 	for _, host := range c.Hosts {
 		if !slices.Contains(order.ClientURLs, host.ClientURL) {
 			continue
 		}
 		if host.HashFault != "" {
-			return &planner.Hashes{Asked: order.ClientURLs, Failed: host.ClientURL, Why: host.HashFault}
+			return &cluster.Hashes{Asked: order.ClientURLs, Failed: host.ClientURL, Error: host.HashFault}
 		}
 		hashes.Sums[host.ClientURL] = c.sumOf(host)
 	}
@@ -109,7 +109,7 @@ func (c *Cluster) sumOf(host *Host) uint32 {
 func (c *Cluster) Compact() {
 	c.compactions++
 	for _, host := range c.servingVoters() {
-		host.cached = planner.Hash{Revision: c.compactions, Compaction: c.compactions - 1, Sum: c.sumOf(host)}
+		host.cached = cluster.Hash{Revision: c.compactions, Compaction: c.compactions - 1, Sum: c.sumOf(host)}
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -24,7 +24,7 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 
 // Join is a learner's first start. It gets no data if it crashes, or during a downgrade.
 func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
-	host.Diverged, host.cached = false, planner.Hash{}
+	host.Diverged, host.cached = false, cluster.Hash{}
 	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
 		host.Truth.Data = v1.DataNone
 	}
@@ -35,7 +35,7 @@ func (h *Host) FallbackArmed() bool { return h.fallback != nil }
 
 func (c *Cluster) runRunner(host *Host) {
 	truth := &host.Truth
-	if host.RunnerUp {
+	if host.Reporting {
 		c.readInstruction(host)
 		if truth.Config != nil && truth.MemberID == "" && truth.Waiting == "" && !c.crashing(host) {
 			c.StartMember(host, c.AddMember(host.PeerURL, false), truth.Config)
@@ -53,7 +53,7 @@ func (c *Cluster) runRunner(host *Host) {
 		host.awaitsQuorum = host.awaitsQuorum && !c.HasQuorum()
 	}
 	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)
-	if !host.RunnerUp {
+	if !host.Reporting {
 		return
 	}
 
@@ -160,7 +160,7 @@ func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
 		return err
 	}
 	host.fallback = nil
-	if in.FallBack && !c.InPods {
+	if in.FallBack && !c.SchedulesMembers {
 		host.fallback, host.fallbackAt, host.fallbackOf = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
 	}
 	if c.Leader == host.Truth.MemberID {
@@ -182,8 +182,8 @@ func (c *Cluster) RestartOn(host *Host, config *v1.MemberConfig) {
 // neighbours are the members as a runner sees them, from which Unreachable hides none.
 type neighbours struct{ *Cluster }
 
-func (n neighbours) Observe(context.Context, []string) map[string]planner.Answer {
-	answers := map[string]planner.Answer{}
+func (n neighbours) Observe(context.Context, []string) map[string]cluster.EndpointStatus {
+	answers := map[string]cluster.EndpointStatus{}
 	for _, host := range n.Hosts {
 		inReach := *host
 		inReach.Unreachable = false

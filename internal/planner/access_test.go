@@ -9,20 +9,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 func TestRefusalIsNeverTakenForSilence(t *testing.T) {
 	const denied = `the user "controller" must have the role root`
-	needsRoot := func(answer planner.Answer) planner.Answer { answer.Denied = denied; return answer }
-	givesNoStatus := func(planner.Answer) planner.Answer { return planner.Answer{Silence: "gives no status", Denied: denied} }
-	distrusts := func(planner.Answer) planner.Answer {
-		return planner.Answer{Silence: "refuses the certificate", TLSFailure: true}
+	needsRoot := func(answer cluster.EndpointStatus) cluster.EndpointStatus { answer.AuthError = denied; return answer }
+	givesNoStatus := func(cluster.EndpointStatus) cluster.EndpointStatus {
+		return cluster.EndpointStatus{Error: "gives no status", AuthError: denied}
+	}
+	distrusts := func(cluster.EndpointStatus) cluster.EndpointStatus {
+		return cluster.EndpointStatus{Error: "refuses the certificate", TLSFailure: true}
 	}
 
 	for name, test := range map[string]struct {
 		commands, refusing string
-		refusal            func(planner.Answer) planner.Answer
+		refusal            func(cluster.EndpointStatus) cluster.EndpointStatus
 		says               string
 		available          metav1.ConditionStatus
 	}{
@@ -38,12 +41,12 @@ func TestRefusalIsNeverTakenForSilence(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := (&story{t: t}).doAll("cluster hosts=4 replacement.policy=Automatic; run; " + test.commands)
 			c := s.cluster
-			var d planner.Decision
+			var d cluster.Decision
 			for range 4 {
 				c.React()
 				seen := c.Observe()
 				for name := range strings.FieldsSeq(test.refusing) {
-					seen.Answers[s.host(name).ClientURL] = test.refusal(seen.Answers[s.host(name).ClientURL])
+					seen.Statuses[s.host(name).ClientURL] = test.refusal(seen.Statuses[s.host(name).ClientURL])
 				}
 				if d = planner.Next(s.plan(), seen, c.Now); d.Claimed || d.Hashing != nil {
 					t.Fatalf("it goes on: %s", d.Message)

@@ -4,13 +4,15 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // withEmptiedFounder has no quorum but the founder's own, whose member list lacks m2 and its data.
-func withEmptiedFounder() (planner.Plan, *model.Cluster) {
-	plan := planner.NewPlan(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
+func withEmptiedFounder() (plan.Plan, *model.Cluster) {
+	plan := plan.Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
 	}})
 	c := model.Healthy(plan, 4)
@@ -19,7 +21,7 @@ func withEmptiedFounder() (planner.Plan, *model.Cluster) {
 	return plan, c
 }
 
-func expectDisbelief(t *testing.T, decision planner.Decision) {
+func expectDisbelief(t *testing.T, decision cluster.Decision) {
 	t.Helper()
 	if decision.Claimed {
 		t.Errorf("it would %s", decision.Journal.Step.Summary)
@@ -40,11 +42,11 @@ func TestWhoeverJoinsAnEmptiedFounderSpeaksForNobody(t *testing.T) {
 			c.Journal.Step = step
 
 			seen := c.Observe()
-			answer := seen.Answers[founder.ClientURL]
+			answer := seen.Statuses[founder.ClientURL]
 			answer.Members = append(answer.Members, v1.Peer{ID: "b1", Name: joiner.Name, PeerURL: joiner.PeerURL, ClientURL: joiner.ClientURL})
-			seen.Answers[founder.ClientURL] = answer
+			seen.Statuses[founder.ClientURL] = answer
 			answer.MemberID = "b1"
-			seen.Answers[joiner.ClientURL] = answer
+			seen.Statuses[joiner.ClientURL] = answer
 
 			decision := planner.Next(plan, seen, c.Now)
 			expectDisbelief(t, decision)

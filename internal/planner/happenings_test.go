@@ -11,17 +11,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // hostEvents happen to each of the hosts that a command names.
 var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"hang":               func(_ *model.Cluster, h *model.Host) { h.Hung = true },
 	"power-off":          func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
-	"runner-down":        func(_ *model.Cluster, h *model.Host) { h.RunnerUp = false },
+	"runner-down":        func(_ *model.Cluster, h *model.Host) { h.Reporting = false },
 	"unmount":            func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
 	"wipe":               func(c *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost; lostLongAgo(c, h) },
 	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
@@ -49,7 +50,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 		c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
 	},
 	"corrupt": func(c *model.Cluster, h *model.Host) {
-		h.Diverged, c.Alarms = true, append(c.Alarms, planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: h.Truth.MemberID})
+		h.Diverged, c.Alarms = true, append(c.Alarms, cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: h.Truth.MemberID})
 	},
 	"api-server":       func(_ *model.Cluster, h *model.Host) { h.AddAPIServer() },
 	"break-api-server": func(_ *model.Cluster, h *model.Host) { h.APIServerBroken = true },
@@ -59,7 +60,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 		h.Truth.Manifest.Flags, _ = etcdflags.Translate(h.Truth.Manifest.Flags, 5)
 	},
 	"legacy": func(_ *model.Cluster, h *model.Host) {
-		h.Truth.Config = new(planner.LegacyConfig(h.Truth.Config.Version))
+		h.Truth.Config = new(plan.LegacyConfig(h.Truth.Config.Version))
 	},
 	"reappear": func(c *model.Cluster, h *model.Host) {
 		h.Truth.Manifest.SetAside.ReappearedAt = new(metav1.NewTime(c.Now))
@@ -107,7 +108,7 @@ func lostLongAgo(c *model.Cluster, h *model.Host) {
 
 type backup struct {
 	journal v1.EtcdJournalSpec
-	hosts   []planner.Host
+	hosts   []cluster.Host
 }
 
 func (s *story) happen(command string, args []string) {
@@ -125,11 +126,11 @@ func (s *story) happen(command string, args []string) {
 		c.Rewind(c.Revision-int64(s.number(args[0])), s.hosts(args[1:])...)
 	case "lose-everything":
 		s.cluster = model.Empty(len(c.Hosts))
-		s.cluster.InPods, s.cluster.SnapshotUse = true, c.SnapshotUse
+		s.cluster.Capabilities, s.cluster.SnapshotUse = cluster.PodCapabilities, c.SnapshotUse
 	case "retire-claims":
-		c.SnapshotUse.SetAside = true
+		c.SnapshotUse.Retired = true
 	case "new-manager":
-		c.Highest = nil
+		c.HighestRevision = nil
 	case "raise-quota":
 		for _, host := range s.hosts(args[1:]) {
 			raiseQuota(host, args[0])
@@ -145,14 +146,14 @@ func (s *story) happen(command string, args []string) {
 	case "kubernetes":
 		c.Kubeadm = version.KubeadmOf(args[0])
 	case "pods":
-		c.InPods = true
+		c.Capabilities = cluster.PodCapabilities
 	case "bucket-fault":
 		c.BucketFault = strings.Join(args, " ")
 	case "peer-fault":
-		c.PeerFault = strings.Join(args, " ")
+		c.JoinPeerError = strings.Join(args, " ")
 	case "fault":
-		if c.Fault = nil; len(args) > 0 {
-			c.Fault = &planner.Notice{Reason: args[0], Message: strings.Join(args[1:], " ")}
+		if c.Degraded = nil; len(args) > 0 {
+			c.Degraded = &cluster.Event{Reason: args[0], Message: strings.Join(args[1:], " ")}
 		}
 	case "service":
 		var served []string
@@ -168,7 +169,7 @@ func (s *story) happen(command string, args []string) {
 	case "owner":
 		c.MembershipOwner = strings.Join(args, " ")
 	case "machine-fault":
-		c.MachineFault = strings.Join(args, " ")
+		c.MachineError = strings.Join(args, " ")
 	case "evict":
 		s.printf("%s: allowed=%t", args[0], c.EvictGuard(s.host(args[0])))
 	case "add-host":
@@ -176,7 +177,7 @@ func (s *story) happen(command string, args []string) {
 	case "db-size":
 		c.DBSize = int64(s.number(args[0]))
 	case "nospace":
-		c.Alarms = append(c.Alarms, planner.Alarm{Kind: planner.AlarmNoSpace, MemberID: c.Leader})
+		c.Alarms = append(c.Alarms, cluster.Alarm{Kind: cluster.AlarmNoSpace, MemberID: c.Leader})
 	case "crashes":
 		c.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
 	case "check-fails":
@@ -254,7 +255,7 @@ func raiseQuota(host *model.Host, bytes string) {
 	config, manifest := host.Truth.Config, host.Truth.Manifest
 	declared := maps.Clone(config.Flags)
 	delete(declared, etcdflags.Quota)
-	host.Truth.Config, manifest.Flags = new(planner.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
+	host.Truth.Config, manifest.Flags = new(plan.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
 	manifest.AdoptedFlags = manifest.Flags
 }
 
@@ -266,7 +267,7 @@ func (s *story) restoreSnapshot(etcdVersion string) {
 	for _, host := range c.Hosts {
 		host.Truth.Sequence, host.Truth.Incarnation = host.Truth.Sequence+1_000_000_000, host.Truth.Incarnation+"+"
 		host.Truth.BeforeRestore = host.Truth.Config
-		c.RestartOn(host, new(planner.NewConfig(etcdVersion, "", nil)))
+		c.RestartOn(host, new(plan.NewConfig(etcdVersion, "", nil)))
 	}
 	c.Settle()
 }

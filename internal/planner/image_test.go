@@ -9,12 +9,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-func controlPlaneOn(version string) planner.Plan {
-	return planner.NewPlan(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
+func controlPlaneOn(version string) plan.Plan {
+	return plan.Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: version},
 	}})
 }
@@ -26,7 +28,7 @@ func kubeadmOn(version string) *model.Cluster {
 }
 
 // play takes decisions for a while, and shows each to watch.
-func play(c *model.Cluster, plan planner.Plan, watch func(planner.Decision)) (decision planner.Decision) {
+func play(c *model.Cluster, plan plan.Plan, watch func(cluster.Decision)) (decision cluster.Decision) {
 	for range 100 {
 		seen := c.Observe()
 		if decision = planner.Next(plan, seen, c.Now); decision.Hashing != nil {
@@ -44,7 +46,7 @@ func play(c *model.Cluster, plan planner.Plan, watch func(planner.Decision)) (de
 
 func TestNodesKeepTheOldImageUntilTheRolloutEnds(t *testing.T) {
 	c, kept := kubeadmOn("3.6.16"), map[string]bool{}
-	last := play(c, controlPlaneOn("3.6.17"), func(d planner.Decision) {
+	last := play(c, controlPlaneOn("3.6.17"), func(d cluster.Decision) {
 		for _, host := range c.Hosts {
 			baseline := d.Members[host.Name].Baseline
 			if needed := host.Truth.Config.Version != d.Journal.Baseline.Version; needed && (baseline == nil || baseline.Version != "3.6.16") {
@@ -64,7 +66,7 @@ func TestARolloutWaitsForEveryStandby(t *testing.T) {
 	for want, missing := range map[string]v1.NoStandby{v1.ReasonProgressing: {}, v1.ReasonHostError: {Error: "the standby cannot start"}} {
 		c := kubeadmOn("3.6.16")
 		c.Hosts[2].Truth.NoStandby = &missing
-		last := play(c, controlPlaneOn("3.6.17"), func(d planner.Decision) {
+		last := play(c, controlPlaneOn("3.6.17"), func(d cluster.Decision) {
 			if d.Claimed {
 				t.Errorf("it would %s", d.Journal.Step.Summary)
 			}
@@ -83,12 +85,12 @@ func TestHostsWarnOfWhatOnlyAPersonMayDo(t *testing.T) {
 	}
 	seen.Hosts[2].Status.KeptData = &v1.KeptData{Where: "/var/lib/etcd/before-restore-*", Bytes: 300 << 20}
 
-	want := []planner.Notice{
+	want := []cluster.Event{
 		{Reason: v1.ReasonCertificateExpiring, Message: "API server on m1"}, {Reason: v1.ReasonCertificateExpiring, Message: "API server on m2"},
 		{Reason: v1.ReasonDataSetAside, Message: "300 MiB in /var/lib/etcd/before-restore-* on m3"},
 	}
 	got := planner.Next(controlPlaneOn("3.6.17"), seen, c.Now).Warnings
-	if !slices.EqualFunc(got, want, func(a, b planner.Notice) bool { return a.Reason == b.Reason && strings.Contains(a.Message, b.Message) }) {
+	if !slices.EqualFunc(got, want, func(a, b cluster.Event) bool { return a.Reason == b.Reason && strings.Contains(a.Message, b.Message) }) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 func TestWhatKubeadmIsTold(t *testing.T) {
@@ -14,14 +14,14 @@ func TestWhatKubeadmIsTold(t *testing.T) {
 	for name, test := range map[string]struct {
 		commands string
 		running  bool
-		back     *planner.HandBack
+		back     *cluster.KubeadmRevert
 	}{
-		"by default":                   {"run", true, &planner.HandBack{Endpoints: true}},
+		"by default":                   {"run", true, &cluster.KubeadmRevert{Endpoints: true}},
 		"under AllMembers":             {allMembers + "run", true, nil},
-		"on release":                   {allMembers + released, false, &planner.HandBack{Image: true, Endpoints: true}},
-		"on release with a spare":      {allMembers + "join-no-etcd m4; " + released, false, &planner.HandBack{Image: true}},
-		"with a spare that is down":    {allMembers + "join-no-etcd m4; run; runner-down m4; " + released, false, &planner.HandBack{Image: true}},
-		"on release on another minor":  {"kubernetes v1.37.0; " + released, false, &planner.HandBack{Endpoints: true}},
+		"on release":                   {allMembers + released, false, &cluster.KubeadmRevert{Image: true, Endpoints: true}},
+		"on release with a spare":      {allMembers + "join-no-etcd m4; " + released, false, &cluster.KubeadmRevert{Image: true}},
+		"with a spare that is down":    {allMembers + "join-no-etcd m4; run; runner-down m4; " + released, false, &cluster.KubeadmRevert{Image: true}},
+		"on release on another minor":  {"kubernetes v1.37.0; " + released, false, &cluster.KubeadmRevert{Endpoints: true}},
 		"under External membership":    {"plan staticPods.membership=External", false, nil},
 		"under a KubeadmControlPlane":  {"owner a KubeadmControlPlane", false, nil},
 		"on release from such a plane": {"owner a KubeadmControlPlane; " + released, false, nil},
@@ -31,8 +31,8 @@ func TestWhatKubeadmIsTold(t *testing.T) {
 			for command := range strings.SplitSeq("cluster hosts=4; kubeadm; kubernetes v1.34.3; "+test.commands+"; run", ";") {
 				s.do(strings.Fields(command))
 			}
-			told := s.cluster.Arrangement
-			if diff := cmp.Diff([]any{test.running, test.back}, []any{told.Running != nil, told.HandBack}); diff != "" {
+			told := s.cluster.DesiredState
+			if diff := cmp.Diff([]any{test.running, test.back}, []any{told.Kubeadm != nil, told.KubeadmRevert}); diff != "" {
 				t.Errorf("whether it is told what runs, and what is handed back (-want +got):\n%s", diff)
 			}
 		})

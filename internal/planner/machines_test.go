@@ -23,9 +23,9 @@ func (s *story) printProtection() {
 		}
 	}
 	for _, machine := range c.Machines {
-		if machine.Hold.Drain {
+		if machine.Hooks.PreDrain {
 			holds = append(holds, machine.Host)
-		} else if machine.Hold.PowerOff {
+		} else if machine.Hooks.PreTerminate {
 			holds = append(holds, machine.Host+"(may-drain)")
 		}
 	}
@@ -33,8 +33,8 @@ func (s *story) printProtection() {
 	if len(c.Machines) > 0 {
 		line += fmt.Sprintf(" held=%v", holds)
 	}
-	if len(c.Arrangement.Shunned) > 0 {
-		line += " shunned=" + strings.Join(c.Arrangement.Shunned, ",")
+	if len(c.DesiredState.AvoidNodes) > 0 {
+		line += " shunned=" + strings.Join(c.DesiredState.AvoidNodes, ",")
 	}
 	s.printf("%s", line)
 }

@@ -8,26 +8,27 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 const peerName = "store-server"
 
-func planInPods(changes ...func(*v1.EtcdLifecyclePlanSpec)) planner.Plan {
+func planInPods(changes ...func(*v1.EtcdLifecyclePlanSpec)) plan.Plan {
 	spec := v1.EtcdLifecyclePlanSpec{Pods: &v1.Pods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"}}
 	for _, change := range changes {
 		change(&spec)
 	}
-	return planner.NewPlan(&v1.EtcdLifecyclePlan{Spec: spec})
+	return plan.Parse(&v1.EtcdLifecyclePlan{Spec: spec})
 }
 
 // expectPeerSteps marks each step that gives a member the peers' name with a +.
-func expectPeerSteps(t *testing.T, c *model.Cluster, plan planner.Plan, want, reason string) {
+func expectPeerSteps(t *testing.T, c *model.Cluster, plan plan.Plan, want, reason string) {
 	t.Helper()
 	var steps []string
-	last := c.Run(plan, func(d planner.Decision) bool {
+	last := c.Run(plan, func(d cluster.Decision) bool {
 		if step := d.Journal.Step; d.Claimed && step.Action != v1.ActionMoveLeader {
 			steps = append(steps, string(step.Action))
 			if step.Config != nil && step.Config.Flags[etcdflags.PeerName] == peerName {
@@ -79,7 +80,7 @@ func TestRestrictingPeersDoesNotRetryAFailedRollout(t *testing.T) {
 	c, upgrade := model.Healthy(planInPods(), 4), planInPods(func(s *v1.EtcdLifecyclePlanSpec) { s.Upgrade.Version = "3.6.18" })
 	c.Crashes = func(_ string, config v1.MemberConfig) bool { return config.Version == "3.6.18" }
 	for range 3 {
-		c.Run(upgrade, func(planner.Decision) bool { return true })
+		c.Run(upgrade, func(cluster.Decision) bool { return true })
 		c.Now = c.Now.Add(2 * upgrade.MemberTimeout)
 	}
 	c.PeerName = peerName
@@ -89,7 +90,7 @@ func TestRestrictingPeersDoesNotRetryAFailedRollout(t *testing.T) {
 func TestAStoredPlanThatSetsTrustLosesNone(t *testing.T) {
 	c := model.Running(planInPods(), 4)
 	for _, host := range c.Hosts[:3] {
-		host.Truth.Config = new(planner.NewConfig("3.6.17", "", map[string]string{etcdflags.PeerName: peerName}))
+		host.Truth.Config = new(plan.NewConfig("3.6.17", "", map[string]string{etcdflags.PeerName: peerName}))
 	}
 	c.PeerName = peerName
 	stored := planInPods(func(s *v1.EtcdLifecyclePlanSpec) {
@@ -98,7 +99,7 @@ func TestAStoredPlanThatSetsTrustLosesNone(t *testing.T) {
 	expectPeerSteps(t, c, stored, "Adopt", v1.ReasonInvalidFlags)
 
 	c.Hosts[2].Leaving = true
-	c.Run(stored, func(planner.Decision) bool { return true })
+	c.Run(stored, func(cluster.Decision) bool { return true })
 	if slices.ContainsFunc(c.Hosts, func(h *model.Host) bool {
 		return h.Truth.Config != nil && h.Truth.Config.Flags[etcdflags.PeerName] != peerName
 	}) {

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/sim"
 )
@@ -33,11 +35,11 @@ func TestDecisionsArePinned(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var sum, count atomic.Uint64
 	table := crc64.MakeTable(crc64.ECMA)
-	planner.Pin(func(d planner.Decision) {
+	planner.Pin(func(d cluster.Decision) {
 		sum.Add(crc64.Checksum(project(nil, reflect.ValueOf(d)), table))
 		count.Add(1)
 	})
-	defer planner.Pin(func(planner.Decision) {})
+	defer planner.Pin(func(cluster.Decision) {})
 
 	var lines []string
 	pin := func(name string, play func()) {
@@ -51,7 +53,7 @@ func TestDecisionsArePinned(t *testing.T) {
 		pin(filepath.Base(path), func() { tell(t, path) })
 		pin(filepath.Base(path)+"-varied", func() {
 			var inputs []func()
-			planner.PinInputs(func(p planner.Plan, seen planner.Cluster, now time.Time) {
+			planner.PinInputs(func(p plan.Plan, seen cluster.Observation, now time.Time) {
 				encoded, _ := json.Marshal(seen)
 				for i := range 6 {
 					vary := variations[(len(inputs)*7+i)%len(variations)]
@@ -59,7 +61,7 @@ func TestDecisionsArePinned(t *testing.T) {
 				}
 			})
 			tell(t, path)
-			planner.PinInputs(func(planner.Plan, planner.Cluster, time.Time) {})
+			planner.PinInputs(func(plan.Plan, cluster.Observation, time.Time) {})
 			for _, decide := range inputs {
 				decide()
 			}
@@ -165,44 +167,44 @@ var pinnedTests = map[string]func(*testing.T){
 }
 
 // decideVaried counts a panic too, since a variation may be one that no cluster could show.
-func decideVaried(p planner.Plan, encoded []byte, now time.Time, vary func(*planner.Plan, *planner.Cluster), sum *atomic.Uint64) {
+func decideVaried(p plan.Plan, encoded []byte, now time.Time, vary func(*plan.Plan, *cluster.Observation), sum *atomic.Uint64) {
 	defer func() {
 		if recover() != nil {
 			sum.Add(1)
 		}
 	}()
-	var seen planner.Cluster
+	var seen cluster.Observation
 	if err := json.Unmarshal(encoded, &seen); err != nil {
 		panic(err)
 	}
 	vary(&p, &seen)
 	planner.Next(p, seen, now)
-	planner.Upkeep(p, seen, time.Hour, now)
+	planner.WithoutPlan(p, seen, time.Hour, now)
 }
 
-func eachHost(change func(*planner.Host)) func(*planner.Plan, *planner.Cluster) {
-	return func(_ *planner.Plan, seen *planner.Cluster) {
+func eachHost(change func(*cluster.Host)) func(*plan.Plan, *cluster.Observation) {
+	return func(_ *plan.Plan, seen *cluster.Observation) {
 		for i := range seen.Hosts {
 			change(&seen.Hosts[i])
 		}
 	}
 }
 
-func lastHost(change func(*planner.Host)) func(*planner.Plan, *planner.Cluster) {
-	return func(_ *planner.Plan, seen *planner.Cluster) { change(&seen.Hosts[len(seen.Hosts)-1]) }
+func lastHost(change func(*cluster.Host)) func(*plan.Plan, *cluster.Observation) {
+	return func(_ *plan.Plan, seen *cluster.Observation) { change(&seen.Hosts[len(seen.Hosts)-1]) }
 }
 
-func eachAnswer(change func(*planner.Answer)) func(*planner.Plan, *planner.Cluster) {
-	return func(_ *planner.Plan, seen *planner.Cluster) {
-		for url, answer := range seen.Answers {
+func eachAnswer(change func(*cluster.EndpointStatus)) func(*plan.Plan, *cluster.Observation) {
+	return func(_ *plan.Plan, seen *cluster.Observation) {
+		for url, answer := range seen.Statuses {
 			change(&answer)
-			seen.Answers[url] = answer
+			seen.Statuses[url] = answer
 		}
 	}
 }
 
-func checksFail(reason string) func(*planner.Plan, *planner.Cluster) {
-	return eachHost(func(h *planner.Host) {
+func checksFail(reason string) func(*plan.Plan, *cluster.Observation) {
+	return eachHost(func(h *cluster.Host) {
 		for i := range h.Status.Checks {
 			h.Status.Checks[i].Reason, h.Status.Checks[i].Message = reason, "no"
 		}
@@ -210,46 +212,52 @@ func checksFail(reason string) func(*planner.Plan, *planner.Cluster) {
 }
 
 // variations reach the branches that no transcript and no history does.
-var variations = []func(*planner.Plan, *planner.Cluster){
-	func(_ *planner.Plan, s *planner.Cluster) {
-		s.Obstacle = &planner.Notice{Reason: v1.ReasonHostError, Message: "no"}
+var variations = []func(*plan.Plan, *cluster.Observation){
+	func(_ *plan.Plan, s *cluster.Observation) {
+		s.ObserveError = &cluster.Event{Reason: v1.ReasonHostError, Message: "no"}
 	},
-	func(_ *planner.Plan, s *planner.Cluster) {
-		s.Fault = &planner.Notice{Reason: v1.ReasonHostError, Message: "no"}
+	func(_ *plan.Plan, s *cluster.Observation) {
+		s.Degraded = &cluster.Event{Reason: v1.ReasonHostError, Message: "no"}
 	},
-	func(_ *planner.Plan, s *planner.Cluster) { s.SourceFault, s.MachineFault, s.Answers = "no", "no", nil },
-	func(_ *planner.Plan, s *planner.Cluster) { s.MachineFault = "no" },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Drain.Staying = strings.Split("abcdefghij", "") },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Upload.Waiting = "no" },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Hosts = s.Hosts[1:] },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Hosts = s.Hosts[:len(s.Hosts)-1] },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Journal.Step.Action = "Newer" },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Journal.Bootstrapped, s.Journal.ClusterID = true, "" },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Journal.Recovery = &v1.Recovery{} },
-	func(_ *planner.Plan, s *planner.Cluster) { s.Hashes = &planner.Hashes{Asked: []string{"https://gone"}} },
-	func(p *planner.Plan, _ *planner.Cluster) { p.Restore = &v1.Bucket{URL: "no"} },
-	func(p *planner.Plan, _ *planner.Cluster) { p.Suspend = !p.Suspend },
-	func(p *planner.Plan, _ *planner.Cluster) { p.AllMembers = !p.AllMembers },
-	func(p *planner.Plan, _ *planner.Cluster) { p.Released = !p.Released },
-	func(p *planner.Plan, _ *planner.Cluster) { p.Stopped = !p.Stopped },
-	func(p *planner.Plan, _ *planner.Cluster) { p.Version.Minor = 4 },
+	func(_ *plan.Plan, s *cluster.Observation) {
+		s.JoinSecretError, s.MachineError, s.Statuses = "no", "no", nil
+	},
+	func(_ *plan.Plan, s *cluster.Observation) { s.MachineError = "no" },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Drain.Remaining = strings.Split("abcdefghij", "") },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Upload.Waiting = "no" },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Hosts = s.Hosts[1:] },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Hosts = s.Hosts[:len(s.Hosts)-1] },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Journal.Step.Action = "Newer" },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Journal.Bootstrapped, s.Journal.ClusterID = true, "" },
+	func(_ *plan.Plan, s *cluster.Observation) { s.Journal.Recovery = &v1.Recovery{} },
+	func(_ *plan.Plan, s *cluster.Observation) {
+		s.Hashes = &cluster.Hashes{Asked: []string{"https://gone"}}
+	},
+	func(p *plan.Plan, _ *cluster.Observation) { p.Restore = &v1.Bucket{URL: "no"} },
+	func(p *plan.Plan, _ *cluster.Observation) { p.Suspend = !p.Suspend },
+	func(p *plan.Plan, _ *cluster.Observation) { p.AllMembers = !p.AllMembers },
+	func(p *plan.Plan, _ *cluster.Observation) { p.Released = !p.Released },
+	func(p *plan.Plan, _ *cluster.Observation) { p.Stopped = !p.Stopped },
+	func(p *plan.Plan, _ *cluster.Observation) { p.Version.Minor = 4 },
 	checksFail(v1.ReasonHostError),
 	checksFail(v1.ReasonInvalidPlan),
 	checksFail(v1.ReasonInvalidFlags),
-	lastHost(func(h *planner.Host) { h.Status, h.Node.Ready = v1.EtcdMemberStatus{}, true }),
-	lastHost(func(h *planner.Host) { h.RunnerUp = false }),
-	lastHost(func(h *planner.Host) { h.Status.Restarting = true }),
-	lastHost(func(h *planner.Host) { h.Leaving = true }),
-	eachHost(func(h *planner.Host) { h.Status.Outcome = v1.OutcomeRefused }),
-	eachHost(func(h *planner.Host) { h.Status.Pod.NotExpanded = "no" }),
-	eachHost(func(h *planner.Host) { h.Status.Manifest.Changing = true }),
-	eachHost(func(h *planner.Host) { h.Status.APIServer.Endpoints, h.Status.APIServer.Ready = nil, h.Name != "m1" }),
-	eachAnswer(func(a *planner.Answer) { a.Quorate, a.ReadError = false, "no" }),
-	eachAnswer(func(a *planner.Answer) { a.Alarms = []planner.Alarm{{Kind: planner.AlarmCorrupt, MemberID: "0"}} }),
-	eachAnswer(func(a *planner.Answer) { a.Version.Minor = 4 }),
-	eachAnswer(func(a *planner.Answer) { a.Version.Patch++ }),
-	eachAnswer(func(a *planner.Answer) { a.Leader = "" }),
-	eachAnswer(func(a *planner.Answer) { a.ClusterID = a.MemberID }),
-	eachAnswer(func(a *planner.Answer) { a.Silence = "no" }),
-	eachAnswer(func(a *planner.Answer) { a.Denied = "no" }),
+	lastHost(func(h *cluster.Host) { h.Status, h.Node.Ready = v1.EtcdMemberStatus{}, true }),
+	lastHost(func(h *cluster.Host) { h.Reporting = false }),
+	lastHost(func(h *cluster.Host) { h.Status.Restarting = true }),
+	lastHost(func(h *cluster.Host) { h.Leaving = true }),
+	eachHost(func(h *cluster.Host) { h.Status.Outcome = v1.OutcomeRefused }),
+	eachHost(func(h *cluster.Host) { h.Status.Pod.NotExpanded = "no" }),
+	eachHost(func(h *cluster.Host) { h.Status.Manifest.Changing = true }),
+	eachHost(func(h *cluster.Host) { h.Status.APIServer.Endpoints, h.Status.APIServer.Ready = nil, h.Name != "m1" }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.HasQuorum, a.ReadError = false, "no" }),
+	eachAnswer(func(a *cluster.EndpointStatus) {
+		a.Alarms = []cluster.Alarm{{Kind: cluster.AlarmCorrupt, MemberID: "0"}}
+	}),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.Version.Minor = 4 }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.Version.Patch++ }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.Leader = "" }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.ClusterID = a.MemberID }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.Error = "no" }),
+	eachAnswer(func(a *cluster.EndpointStatus) { a.AuthError = "no" }),
 }

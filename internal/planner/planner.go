@@ -1,180 +1,81 @@
-// Package planner chooses the next safe step for an etcd cluster.
-//
-// It has no I/O and no clock: equal inputs give equal decisions. A decision holds only
-// for the observation behind it, and the caller owes it this order:
-//
-//  1. Read the journal, and only then the plan, the hosts and etcd.
-//  2. If the decision asks for other endpoints than those published, see to that, drop the
-//     decision, and ask again. Do the same once the hashes that it asks for are there.
-//  3. Write the decision's journal by compare-and-swap. If that fails, drop the rest.
-//  4. Write the members' specs, make the call if there is one, and see to the arrangement.
-//
-// The caller may die between any two of these. The next decision carries on.
 package planner
 
 import (
-	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/internal/planner/gate"
+	"github.com/etcdplan/etcdplan/internal/planner/journal"
+	"github.com/etcdplan/etcdplan/internal/planner/state"
+	"github.com/etcdplan/etcdplan/internal/planner/step"
 )
 
-// Decision is what to record, what to do and what to report.
-type Decision struct {
-	// Hashing, if set, is what the planner waits for. The rest of the decision holds meanwhile.
-	Hashing *Hashing
-
-	Journal v1.EtcdJournalSpec
-	// Claimed is true if Journal.Step is new.
-	Claimed bool
-	// Members holds the spec of each host's EtcdMember.
-	Members map[string]v1.EtcdMemberSpec
-	// Forget names the hosts whose EtcdMembers are of no more use. They are not in Members.
-	Forget []string
-	// Call is what to ask of etcd for the step in flight.
-	Call *Call
-	// Endpoints are the voters' client URLs, sorted; nil while no quorum confirms them.
-	Endpoints []string
-	// Arrangement is what the surroundings should be like. It is nil behind an obstacle.
-	Arrangement *Arrangement
-	// Highest is for the next observation, whether or not this decision is carried out.
-	Highest *v1.RevisionMark
-	// Watchful asks for frequent observations, since a voter that has failed is proving itself.
-	Watchful bool
-	// Notices are worth an Event, once Journal is written.
-	Notices []Notice
-	// Warnings are those of Status, with their reasons.
-	Warnings []Notice
-
-	// Reason and Message are those of the Ready condition.
-	Reason, Message string
-	// Status is complete but for the conditions that follow from Reason.
-	Status  v1.EtcdLifecyclePlanStatus
-	Figures *Figures
-}
-
-// Call is a request to etcd. Repeating one is harmless.
-type Call struct {
-	Action v1.Action
-	// Via is the client URL of the member to ask.
-	Via string
-	// MemberID is the member to promote, remove or make leader.
-	MemberID string
-	// PeerURL is the new learner's.
-	PeerURL string
-	// Series is the minor to downgrade to, as in 3.6.
-	Series string
-	// Alarms are those to disarm.
-	Alarms []Alarm
-}
-
-// Notice is something that went wrong, or was given up.
-type Notice struct{ Reason, Message string }
-
-// Ready reports whether the plan is met.
-func (d Decision) Ready() bool { return d.Reason == v1.ReasonReconciled }
-
-// Stalled reports whether only a person can move the plan on.
-func (d Decision) Stalled() bool { return needsPerson(d.Reason) }
-
-// pass is the working state of one call to Next.
-type pass struct {
-	plan    Plan
-	seen    Cluster
-	now     time.Time
-	journal *v1.EtcdJournalSpec
-
-	membership
-	route route
-
-	// next is the step in flight or waiting; gates are its verdicts; wait is what holds it.
-	next  *v1.Step
-	phase v1.Phase
-	gates []v1.GateStatus
-	wait  verdict
-	// nextHost is the host of the step that waits.
-	nextHost string
-
-	// checks are the configurations that each host should try out. Nil keeps them as they are.
-	checks map[string][]v1.MemberConfig
-	// instruction is for the host of the step in flight.
-	instruction *v1.Instruction
-
-	decision Decision
-}
-
 // Next decides what to do about the plan, given one observation of its cluster.
-func Next(plan Plan, seen Cluster, now time.Time) (decision Decision) {
-	pinnedInput(plan, seen, now)
+func Next(p plan.Plan, observed cluster.Observation, now time.Time) (decision cluster.Decision) {
+	pinnedInput(p, observed, now)
 	defer func() { pinned(decision) }()
-	// Where the runtime makes the cluster itself, as in a rehearsal, no other controller would.
-	plan.External = plan.External && !seen.CanCreate
-	s := &pass{plan: plan, seen: seen, now: now, journal: seen.Journal.DeepCopy()}
-	if seen.Obstacle != nil {
-		return s.standStill()
+	// If the runtime creates the cluster itself, as a rehearsal does, no other controller manages its members.
+	p.External = p.External && !observed.CanCreate
+	w := journal.NewWriter(p, observed, now)
+	if observed.ObserveError != nil {
+		return standStill(w.State)
 	}
 
-	s.rebuildStaleJournal()
-	s.identifyMembers()
-	s.restrictPeers()
-	s.watchRevision()
-	s.forgetEarlierAttempts()
-	s.runHealthClocks()
-	s.takeHashes()
-	s.findRoute()
+	w.RebuildIfStale()
+	identify(w)
+	w.RestrictPeers()
+	w.WatchRevision()
+	w.ClearFailuresOnRetry()
+	w.UpdateHealthTimers()
+	w.RecordHashes()
+	w.UpdatePath()
 
-	if s.journal.Step != nil {
-		s.followStep()
+	t := &turn{Writer: w, wait: gate.Open()}
+	if w.Journal.Step != nil {
+		t.pollStep()
 	}
-	if s.journal.Step == nil {
-		s.watchProbation()
-		s.recordProgress()
-		s.findRoute()
-		s.followRecovery()
-		s.takeNextStep(s.watchData())
+	if w.Journal.Step == nil {
+		w.UpdateSoak()
+		w.RecordProgress()
+		w.UpdatePath()
+		w.UpdateRestoreHold()
+		t.startNextStep(w.WatchData())
 	}
+	w.RecordMembers()
+	t.endCordon()
 
-	s.recordMembers()
-	s.endCordon()
-	s.decision.Arrangement = s.arrangement()
-	s.decision.Journal = *s.journal
-	s.decision.Members = s.memberSpecs()
-	s.forgetFormerHosts()
-	s.decision.Endpoints = s.liveEndpoints()
-	s.report()
-	return s.decision
-}
-
-// standStill leaves the journal and every instruction as they are.
-func (s *pass) standStill() Decision {
-	specs := make(map[string]v1.EtcdMemberSpec, len(s.seen.Hosts))
-	for _, host := range s.seen.Hosts {
-		specs[host.Name] = host.Spec
+	decision = cluster.Decision{
+		Hashing: w.Hashing, Journal: *w.Journal, Claimed: t.claimed, Members: t.memberSpecs(), Call: w.Call,
+		Endpoints: w.LiveEndpoints(), DesiredState: desiredState(w.State), HighestRevision: w.HighestRevision,
+		PollOften: w.RecentlyRecovered(), Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
 	}
-	obstacle := s.seen.Obstacle
-	decision := Decision{Journal: *s.journal, Members: specs, Highest: s.seen.Highest, Reason: obstacle.Reason, Message: obstacle.Message}
-	decision.Status = v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.journal.ClusterID}
-	if s.journal.ClusterID != "" {
-		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {
-			decision.Status.Conditions = append(decision.Status.Conditions,
-				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: obstacle.Reason, Message: "etcd cannot be asked"})
-		}
-	}
+	forgetFormerHosts(w.State, &decision)
+	t.report(&decision)
 	return decision
 }
 
-func (s *pass) notice(reason, format string, args ...any) {
-	s.decision.Notices = append(s.decision.Notices, Notice{reason, fmt.Sprintf(format, args...)})
+// identify works out the cluster's members, and which of them the step in progress has stopped.
+func identify(w *journal.Writer) {
+	w.Membership = w.IdentifyMembers()
+	w.PausedID = step.PausedBy(w.Journal.Step)
 }
 
-// stamp is now, as precise as the journal keeps it.
-func (s *pass) stamp() *metav1.MicroTime {
-	return new(metav1.NewMicroTime(s.now.Truncate(time.Microsecond)))
-}
-
-// elapsed reports whether a clock that started at since has run for d.
-func (s *pass) elapsed(since *metav1.MicroTime, d time.Duration) bool {
-	return since != nil && !s.now.Before(since.Add(d))
+// standStill is the decision when nothing could be observed. It leaves the journal and every instruction as they are.
+func standStill(s *state.State) cluster.Decision {
+	cause := s.Observed.ObserveError
+	decision := cluster.Decision{
+		Journal: *s.Journal, Members: unchangedSpecs(s), HighestRevision: s.Observed.HighestRevision, Reason: cause.Reason, Message: cause.Message,
+		Status: v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.Journal.ClusterID},
+	}
+	if s.Journal.ClusterID != "" {
+		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {
+			decision.Status.Conditions = append(decision.Status.Conditions,
+				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: cause.Reason, Message: "etcd cannot be asked"})
+		}
+	}
+	return decision
 }

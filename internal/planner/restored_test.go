@@ -5,29 +5,31 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // The snapshot brings back reports of the former cluster, which outnumber the first fresh one.
 func TestARestoredControlPlaneIsAdoptedFromItsFirstReport(t *testing.T) {
-	plan := planner.NewPlan(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
+	plan := plan.Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
 	}})
 	c := model.Healthy(plan, 3)
 	c.BecomeKubeadm()
-	c.Run(plan, func(planner.Decision) bool { return true })
+	c.Run(plan, func(cluster.Decision) bool { return true })
 
 	seen := c.Observe()
-	for url, answer := range seen.Answers {
+	for url, answer := range seen.Statuses {
 		answer.ClusterID, answer.MemberID, answer.Leader, answer.Members = "new", "f"+answer.MemberID, "f"+answer.Leader, slices.Clone(answer.Members)
 		for i := range answer.Members {
 			answer.Members[i].ID = "f" + answer.Members[i].ID
 		}
-		seen.Answers[url] = answer
+		seen.Statuses[url] = answer
 	}
 
-	var decision planner.Decision
+	var decision cluster.Decision
 	for i := range seen.Hosts {
 		report := &seen.Hosts[i].Status
 		report.ClusterID, report.MemberID, report.Sequence = "new", "f"+report.MemberID, 1_000_000_900

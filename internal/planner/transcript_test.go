@@ -14,8 +14,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // TestTranscripts runs the stories in testdata; testdata/README.md lists their commands.
@@ -117,11 +118,11 @@ func (s *story) edit(assignments []string) {
 	}
 }
 
-func (s *story) plan() planner.Plan {
+func (s *story) plan() plan.Plan {
 	object := &v1.EtcdLifecyclePlan{}
 	s.must(runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(map[string]any{"spec": s.spec}, object, true))
 	object.Annotations = map[string]string{"reconcile.fluxcd.io/requestedAt": s.request}
-	return planner.NewPlan(object)
+	return plan.Parse(object)
 }
 
 // run prints each step, and then how the plan stands. With "steps=N" it stops just after the
@@ -137,7 +138,7 @@ func (s *story) run(args []string) {
 	}
 
 	passes, showHashing := 0, slices.Contains(args, "hashing")
-	each := func(d planner.Decision) bool {
+	each := func(d cluster.Decision) bool {
 		if passes++; passes > 500 {
 			s.t.Fatalf("the planner does not come to rest:\n%s", s.out.String())
 		}
@@ -189,8 +190,8 @@ func (s *story) printHashings() {
 	s.cluster.Hashings = nil
 }
 
-func (s *story) printEvents(d planner.Decision) {
-	for _, notice := range d.Notices {
+func (s *story) printEvents(d cluster.Decision) {
+	for _, notice := range d.Events {
 		s.printf("! %s: %s", notice.Reason, notice.Message)
 	}
 	if !d.Claimed {
@@ -204,7 +205,7 @@ func (s *story) printEvents(d planner.Decision) {
 	s.printf("%s  [%s]", line, step.Phase)
 }
 
-func (s *story) printOutcome(d planner.Decision) {
+func (s *story) printOutcome(d cluster.Decision) {
 	reason := d.Reason
 	if d.Stalled() {
 		reason = "Stalled " + reason
@@ -273,9 +274,9 @@ func (s *story) printInstruction(host *model.Host) {
 }
 
 func (s *story) printArrangement() {
-	arrangement := s.cluster.Arrangement
+	arrangement := s.cluster.DesiredState
 	line := fmt.Sprintf("cordoned=%q", arrangement.Cordoned)
-	if running := arrangement.Running; running != nil {
+	if running := arrangement.Kubeadm; running != nil {
 		line += fmt.Sprintf(" running=%s flags=%v apiServerEndpoints=%v", running.Image, running.Flags, running.APIServerEndpoints)
 	}
 	var released []string

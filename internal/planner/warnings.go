@@ -5,8 +5,13 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/planner/gate"
+	"github.com/etcdplan/etcdplan/internal/planner/state"
 )
 
 const (
@@ -15,45 +20,140 @@ const (
 	reappearanceWarning = 24 * time.Hour
 )
 
-// warnings close no gate yet, but need a person soon.
-func (s *pass) warnings() []Notice {
-	var warnings []Notice
-	warn := func(reason, format string, args ...any) {
-		warnings = append(warnings, Notice{reason, fmt.Sprintf(format, args...)})
-	}
+// warner collects the things that close no gate yet, but will need a person soon.
+type warner struct {
+	*state.State
+	warnings []cluster.Event
+}
 
-	if quota := s.smallestQuota(); s.largestDatabase() >= quota/100*quotaWarningPercent && len(s.alarms(AlarmNoSpace)) == 0 {
-		warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
+func warnings(s *state.State) []cluster.Event {
+	w := &warner{State: s}
+	w.aboutQuota()
+	w.aboutVoters()
+	w.aboutHosts()
+	w.aboutKubeadm()
+	w.aboutPods()
+	w.aboutFiles()
+	return w.warnings
+}
+
+func (w *warner) warn(reason, format string, args ...any) {
+	w.warnings = append(w.warnings, cluster.Event{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
+func (w *warner) aboutQuota() {
+	if quota := w.SmallestQuota(); w.LargestDatabase() >= quota/100*quotaWarningPercent && len(w.Alarms(cluster.AlarmNoSpace)) == 0 {
+		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
 			quotaWarningPercent, quota, etcdflags.Quota)
 	}
-	for _, m := range s.voters.where(func(*member) bool { return !s.plan.Released }) {
-		switch {
-		case s.plan.External && s.isListed(m.ID):
-			warn(v1.ReasonNotReplaced, "%s is listed for replacement, but membership is External; have its controller replace it", m.name())
-		case s.plan.External && s.machineOf(m.host).Deleting && s.machineOf(m.host).Hold.PowerOff && s.seen.MembershipOwner == "":
-			warn(v1.ReasonNotReplaced, "the Machine of %s is held, but membership is External; have its controller remove the member", m.name())
-		case !s.plan.External && s.isStaying(m) && m.host != nil && m.host.Leaving:
-			warn(v1.ReasonNotReplaced, "the host of %s is leaving, but its member stays; list %s in replacement.members", m.name(), m.ID)
+}
+
+func (w *warner) aboutVoters() {
+	if w.Plan.Released {
+		return
+	}
+	for _, m := range w.Voters {
+		switch machine := w.MachineOf(m.Host); {
+		case w.Plan.External && w.Plan.Replaces(m.ID):
+			w.warn(v1.ReasonNotReplaced, "%s is listed for replacement, but membership is External; have its controller replace it", m)
+		case w.Plan.External && machine.Deleting && machine.Hooks.PreTerminate && w.Observed.MembershipOwner == "":
+			w.warn(v1.ReasonNotReplaced, "the Machine of %s is held, but membership is External; have its controller remove the member", m)
+		case !w.Plan.External && w.IsStaying(m) && m.HostLeaving():
+			w.warn(v1.ReasonNotReplaced, "the host of %s is leaving, but its member stays; list %s in replacement.members", m, m.ID)
 		}
-		if m.config != nil && m.host.Status.Manifest != nil && !m.config.Legacy && !canBeGuarded(m) && s.needsGuards() {
-			warn(v1.ReasonUnguarded, "%s has no guard, so nothing holds its node's drain; give it an http address in flags.listen-metrics-urls", m.name())
+		if m.Config != nil && m.Host.Status.Manifest != nil && !m.Config.Legacy && !canBeGuarded(m) && needsGuards(w.State) {
+			w.warn(v1.ReasonUnguarded, "%s has no guard, so nothing holds its node's drain; give it an http address in flags.listen-metrics-urls", m)
 		}
 	}
-	for _, host := range s.seen.Hosts {
-		if host.Gone() {
+}
+
+func (w *warner) aboutHosts() {
+	for host := range w.Hosts {
+		if host.Removed() {
 			continue
 		}
-		if end := host.Status.CertificateNotAfter; end != nil && !s.certificateExpired(&host) && end.Sub(s.now) < certificateWarning {
-			warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, clock(end.Time))
+		if notAfter := host.Status.CertificateNotAfter; w.expiresSoon(notAfter) && !w.CertificateExpired(host) {
+			w.warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, gate.Time(notAfter.Time))
 		}
-		if server := host.Status.APIServer; server != nil && s.plan.AllMembers && !s.plan.Released && s.quorate &&
-			s.keepsItsEndpoints(&host) && !slices.Equal(server.Endpoints, s.apiServerEndpoints()) {
-			warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another one works, since its restart would take the Kubernetes API down", host.Name)
+		managesEndpoints := host.Status.APIServer != nil && w.Plan.AllMembers && !w.Plan.Released && w.HasQuorum
+		if managesEndpoints && w.KeepsItsEndpoints(new(*host)) && !slices.Equal(host.Status.APIServer.Endpoints, w.APIServerEndpoints()) {
+			w.warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another one works, since its restart would take the Kubernetes API down", host.Name)
 		}
-		if legacy := host.setAside(); legacy != nil && legacy.ReappearedAt != nil && s.now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
-			warn(v1.ReasonLegacyReappeared, "the legacy manifest reappeared on %s at %s, and was set aside again as %s; stop the tool that writes it",
-				host.Name, clock(legacy.ReappearedAt.Time), legacy.Path)
+		if legacy := host.LegacyManifest(); legacy != nil && legacy.ReappearedAt != nil && w.Now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
+			w.warn(v1.ReasonLegacyReappeared, "the legacy manifest reappeared on %s at %s, and was set aside again as %s; stop the tool that writes it",
+				host.Name, gate.Time(legacy.ReappearedAt.Time), legacy.Path)
 		}
 	}
-	return slices.Concat(warnings, s.kubeadmWarnings(), s.podWarnings(), s.hostWarnings())
+}
+
+func (w *warner) expiresSoon(notAfter *metav1.Time) bool {
+	return notAfter != nil && notAfter.Sub(w.Now) < certificateWarning
+}
+
+func (w *warner) aboutKubeadm() {
+	kubeadm, running := w.Observed.Kubeadm, w.Voters.LowestVersion()
+	switch {
+	case kubeadm == 0 || !running.Known():
+	case !w.Plan.Released:
+		if mismatch := kubeadm.Mismatch(running); mismatch != "" && running.Minor == w.Plan.Version.Minor {
+			w.warn(v1.ReasonKubeadmMismatch, "%s", mismatch)
+		}
+	case !w.ExternalMembership():
+		if !w.RunsKubeadmsMinor() {
+			w.warn(v1.ReasonKubeadmMismatch, "etcd %s is not the 3.%d that kubeadm %s comes with, so etcd.local.imageTag in kubeadm-config is left as it is; keep it current",
+				running.Series(), kubeadm.EtcdMinor(), kubeadm)
+		}
+		if hosts := w.APIServersWithoutMember(); len(hosts) > 0 {
+			w.warn(v1.ReasonKubeadmMismatch, "no member runs on %s, so kubeadm-config keeps its etcd-servers; keep that list current", state.HostNames(hosts))
+		}
+	}
+}
+
+func (w *warner) aboutPods() {
+	staying, onNode := w.Voters.Where(w.IsStaying), map[string]int{}
+	// A shared node matters once the loss of that one node would cost the quorum.
+	tooMany := max(2, state.SpareVotes(len(staying), len(staying))+1)
+	for _, m := range staying {
+		if m.Host == nil || w.Plan.Released {
+			continue
+		}
+		pod := m.Host.Status.Pod
+		if pod.NotExpanded != "" {
+			w.warn(v1.ReasonVolumeNotExpanded, "the volume of %s stays at %s (%s); list %s in replacement.members to give it a new one", m, pod.VolumeSize, pod.NotExpanded, m.ID)
+		}
+		if onNode[pod.Node]++; pod.Node != "" && len(staying) == w.Plan.Members && onNode[pod.Node] == tooMany {
+			w.warn(v1.ReasonSharedNode, "the node %s has so many members that its loss would cost the quorum; add a node, and replace %s", pod.Node, m)
+		}
+	}
+}
+
+// aboutFiles warns of the files on a host that only a person may renew or delete.
+func (w *warner) aboutFiles() {
+	told := map[string]bool{}
+	for host := range w.Hosts {
+		if host.Removed() {
+			continue
+		}
+		if server := host.Status.APIServer; server != nil && w.expiresSoon(server.CertificateNotAfter) {
+			w.warn(v1.ReasonCertificateExpiring,
+				"the certificates of the API server on %s, with which it serves and reaches etcd, expire at %s; run `kubeadm certs renew all` there, and restart its control plane",
+				host.Name, gate.Time(server.CertificateNotAfter.Time))
+		}
+
+		kept := host.Status.KeptData
+		if kept == nil {
+			continue
+		}
+		// In pods, every member reports the same PVCs.
+		where := kept.Where
+		if host.Spec.Pod == nil {
+			where += " on " + host.Name
+		}
+		if !told[where] {
+			w.warn(v1.ReasonDataSetAside,
+				"data that does not expire, such as that from before a restore, takes %d MiB in %s, and holds every key and Secret; delete it once you no longer need it",
+				(kept.Bytes+1<<20-1)>>20, where)
+		}
+		told[where] = true
+	}
 }

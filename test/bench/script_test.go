@@ -14,10 +14,10 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
@@ -102,7 +102,7 @@ func (s *script) start(m *member, state string) {
 	m.process = must.Have(child.Start(cmd))(s.b)
 }
 
-func serves(a planner.Answer) bool { return a.Quorate || a.Learner }
+func serves(a cluster.EndpointStatus) bool { return a.HasQuorum || a.Learner }
 
 func (s *script) until(what string, done func() bool) {
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
@@ -112,12 +112,12 @@ func (s *script) until(what string, done func() bool) {
 	}
 }
 
-func (s *script) await(m *member, fits func(planner.Answer) bool) (answer planner.Answer) {
+func (s *script) await(m *member, fits func(cluster.EndpointStatus) bool) (answer cluster.EndpointStatus) {
 	s.until(m.name, func() bool { answer = s.etcd.Ask(s.b.Context(), m.clientURL); return fits(answer) })
 	return answer
 }
 
-func isQuorate(a planner.Answer) bool { return a.Quorate }
+func isQuorate(a cluster.EndpointStatus) bool { return a.HasQuorum }
 
 func (s *script) roles() (leader *member, followers []*member) {
 	id := s.await(s.members[0], isQuorate).Leader
@@ -131,7 +131,7 @@ func (s *script) roles() (leader *member, followers []*member) {
 	return leader, followers
 }
 
-func (s *script) call(via *member, call planner.Call) {
+func (s *script) call(via *member, call cluster.Call) {
 	call.Via = via.clientURL
 	s.until(string(call.Action), func() bool { return s.etcd.Do(s.b.Context(), call) == nil })
 }
@@ -141,28 +141,28 @@ func (s *script) upgrade() {
 	s.version = to
 	for _, m := range append(followers, leader) {
 		if m == leader {
-			s.call(leader, planner.Call{Action: v1.ActionMoveLeader, MemberID: followers[0].id})
+			s.call(leader, cluster.Call{Action: v1.ActionMoveLeader, MemberID: followers[0].id})
 		}
 		m.process.Stop(time.Minute)
 		s.start(m, "existing")
 		s.await(m, serves)
 	}
-	s.await(followers[0], func(a planner.Answer) bool { return a.ClusterVersion.Minor == version.Of(to).Minor })
+	s.await(followers[0], func(a cluster.EndpointStatus) bool { return a.ClusterVersion.Minor == version.Of(to).Minor })
 }
 
 func (s *script) add() {
 	leader, _ := s.roles()
 	joiner := s.newMember()
-	s.call(leader, planner.Call{Action: v1.ActionAddLearner, PeerURL: joiner.peerURL})
+	s.call(leader, cluster.Call{Action: v1.ActionAddLearner, PeerURL: joiner.peerURL})
 	// A joiner exits if the peer that it asks has yet to hear of it.
 	for _, m := range s.members {
-		s.await(m, func(a planner.Answer) bool { return len(a.Members) > len(s.members) })
+		s.await(m, func(a cluster.EndpointStatus) bool { return len(a.Members) > len(s.members) })
 	}
 	s.members = append(s.members, joiner)
 	s.start(joiner, "existing")
 	s.endStall(joiner)
 	joiner.id = s.await(joiner, serves).MemberID
-	s.call(leader, planner.Call{Action: v1.ActionPromote, MemberID: joiner.id})
+	s.call(leader, cluster.Call{Action: v1.ActionPromote, MemberID: joiner.id})
 	s.await(joiner, isQuorate)
 	s.publish()
 }
@@ -191,6 +191,6 @@ func (s *script) remove() {
 	leader, followers := s.roles()
 	s.members = slices.DeleteFunc(s.members, func(m *member) bool { return m == followers[0] })
 	s.publish()
-	s.call(leader, planner.Call{Action: v1.ActionRemoveMember, MemberID: followers[0].id})
+	s.call(leader, cluster.Call{Action: v1.ActionRemoveMember, MemberID: followers[0].id})
 	followers[0].process.Stop(time.Minute)
 }

@@ -18,7 +18,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
 	"github.com/etcdplan/etcdplan/test/kubeserver"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -26,7 +27,7 @@ import (
 
 const replicaSet = "apiVersion: apps/v1, kind: ReplicaSet"
 
-var plan = client.ObjectKey{Namespace: "etcdplan-system", Name: "control-plane"}
+var planKey = client.ObjectKey{Namespace: "etcdplan-system", Name: "control-plane"}
 
 // pod has no grace period, so that its eviction needs no kubelet.
 func pod(namespace, name, controller, volume string) string {
@@ -52,14 +53,14 @@ func atAURL(name, group, resource string) string {
 		"clientConfig: {url: 'https://127.0.0.1:1'}, rules: [{apiGroups: [%q], apiVersions: [v1], resources: [%q], operations: [UPDATE]}]", group, resource))
 }
 
-type cluster struct {
+type testCluster struct {
 	server   *kubeserver.Server
 	api      client.Client
 	platform *staticpod.Platform
 	sequence int64
 }
 
-func (c *cluster) create(t *testing.T, objects ...string) {
+func (c *testCluster) create(t *testing.T, objects ...string) {
 	t.Helper()
 	for _, text := range objects {
 		object := &unstructured.Unstructured{}
@@ -68,22 +69,22 @@ func (c *cluster) create(t *testing.T, objects ...string) {
 	}
 }
 
-func (c *cluster) setStatus(t *testing.T, name, status string) {
+func (c *testCluster) setStatus(t *testing.T, name, status string) {
 	t.Helper()
 	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}}
 	must.Check(t, c.api.Status().Patch(t.Context(), object, client.RawPatch(client.Merge.Type(), []byte(`{"status": `+status+`}`))))
 }
 
 // drain returns the pods that are left in the end, and what was said of them.
-func (c *cluster) drain(t *testing.T, strict bool) (left, said []string) {
+func (c *testCluster) drain(t *testing.T, strict bool) (left, said []string) {
 	t.Helper()
 	c.sequence++
-	order := &planner.Drain{Sequence: c.sequence, Host: "n1", Strict: strict, Patience: time.Minute}
-	must.Check(t, c.platform.Arrange(t.Context(), plan, planner.Arrangement{Drain: order}))
-	members := []v1.EtcdMember{{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{v1.ClusterLabel: plan.Name}}}}
+	order := &cluster.Drain{Sequence: c.sequence, Host: "n1", Strict: strict, Timeout: time.Minute}
+	must.Check(t, c.platform.Arrange(t.Context(), planKey, cluster.DesiredState{Drain: order}))
+	members := []v1.EtcdMember{{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{v1.ClusterLabel: planKey.Name}}}}
 	c.server.Await(t, func() error {
-		progress := must.Have(c.platform.Observe(t.Context(), plan, planner.Plan{}, members))(t).Drain
-		if said = progress.Staying; progress.Sequence != c.sequence || !progress.Over {
+		progress := must.Have(c.platform.Observe(t.Context(), planKey, plan.Plan{}, members))(t).Drain
+		if said = progress.Remaining; progress.Sequence != c.sequence || !progress.Done {
 			return errors.New("the drain waits for " + strings.Join(said, ", "))
 		}
 		return nil
@@ -106,9 +107,9 @@ func expect(t *testing.T, what string, got, want []string) {
 }
 
 func TestOnlyAStrictDrainLosesAnything(t *testing.T) {
-	c := &cluster{server: kubeserver.Start(t, t.TempDir())}
+	c := &testCluster{server: kubeserver.Start(t, t.TempDir())}
 	c.api = must.Have(client.New(c.server.Config, client.Options{}))(t)
-	c.platform = must.Have(staticpod.New(c.server.Config, staticpod.Options{Namespace: plan.Namespace}))(t)
+	c.platform = must.Have(staticpod.New(c.server.Config, staticpod.Options{Namespace: planKey.Namespace}))(t)
 	t.Cleanup(c.platform.Pause)
 	for _, namespace := range []string{"default", "kube-system"} {
 		c.server.Await(t, func() error {

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	etcdcluster "github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -39,17 +39,17 @@ func etcdURLs(nodes []*node) []string {
 }
 
 // ask goes to etcd itself, so that no test takes the controller's word.
-func (n *node) ask() planner.Answer {
+func (n *node) ask() etcdcluster.EndpointStatus {
 	client := etcd.NewClient(n.c.etcdTLS())
 	defer client.Close()
 	return client.Ask(context.Background(), n.etcdURL)
 }
 
-func (n *node) awaitQuorum() (answer planner.Answer) {
+func (n *node) awaitQuorum() (answer etcdcluster.EndpointStatus) {
 	n.c.t.Helper()
 	n.c.within(promptly, func() error {
 		answer = n.ask()
-		return same(n.name+" has a quorum", answer.Quorate, true)
+		return same(n.name+" has a quorum", answer.HasQuorum, true)
 	})
 	return answer
 }

@@ -76,7 +76,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 	urls := []string{fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, "old-client", &corev1.Service{}).Spec.Ports[0].NodePort)}
 	old := etcd.NewClient(credentials)
 	defer old.Close()
-	c.within(promptly, func() error { return same("the old cluster serves", old.Ask(t.Context(), urls[0]).Quorate, true) })
+	c.within(promptly, func() error { return same("the old cluster serves", old.Ask(t.Context(), urls[0]).HasQuorum, true) })
 	clusterID := old.Ask(t.Context(), urls[0]).ClusterID
 
 	c.apply(inPods(suspended(true), func(s *spec) {

@@ -141,7 +141,7 @@ func TestReplaceAllInMidRollout(t *testing.T) {
 	c.awaitWorkloads()
 	c.awaitReady()
 	restarted := func() int {
-		return len(slices.DeleteFunc(slices.Clone(old), func(n *node) bool { return n.hasFlag(freeText, value) != nil || !n.ask().Quorate }))
+		return len(slices.DeleteFunc(slices.Clone(old), func(n *node) bool { return n.hasFlag(freeText, value) != nil || !n.ask().HasQuorum }))
 	}
 	// A rolling restart of three members leaves two.
 	finishRollout := c.watch(2)

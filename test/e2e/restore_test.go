@@ -137,7 +137,7 @@ func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp fun
 func (n *node) awaitNoQuorum() {
 	n.c.t.Helper()
 	n.c.within(promptly, func() error {
-		if n.ask().Quorate {
+		if n.ask().HasQuorum {
 			return errors.New(n.name + " still has a quorum")
 		}
 		return nil

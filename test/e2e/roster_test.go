@@ -18,7 +18,7 @@ type roster []v1.Peer
 // roster asks the members in turn for a linearizable list. Any goroutine may call it.
 func (c *cluster) roster() (roster, error) {
 	for _, n := range c.running() {
-		if answer := n.ask(); answer.Quorate {
+		if answer := n.ask(); answer.HasQuorum {
 			return answer.Members, nil
 		}
 	}

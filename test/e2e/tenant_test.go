@@ -24,9 +24,9 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	etcdcluster "github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -171,7 +171,7 @@ func (c *cluster) front() string {
 	members := etcd.NewClient(c.asApplication())
 	defer members.Close()
 	c.within(promptly, func() error {
-		return same("the Service leads to a quorum", members.Ask(c.t.Context(), url).Quorate, true)
+		return same("the Service leads to a quorum", members.Ask(c.t.Context(), url).HasQuorum, true)
 	})
 	return url
 }
@@ -241,13 +241,13 @@ func (c *cluster) samePods() func() error {
 }
 
 // askPods goes to each etcd itself, so that no test takes the controller's word.
-func (c *cluster) askPods() map[string]planner.Answer {
+func (c *cluster) askPods() map[string]etcdcluster.EndpointStatus {
 	c.t.Helper()
 	config := c.asApplication()
 	config.InsecureSkipVerify = true // no certificate names a pod's address
 	members := etcd.NewClient(config)
 	defer members.Close()
-	answers := map[string]planner.Answer{}
+	answers := map[string]etcdcluster.EndpointStatus{}
 	for name, pod := range c.memberPods() {
 		answers[name] = members.Ask(c.t.Context(), "https://"+pod.Status.PodIP+":2379")
 	}
@@ -261,7 +261,7 @@ func (c *cluster) awaitPods(count int, version string) {
 		answers := c.askPods()
 		var voters, served []string
 		for name, answer := range answers {
-			if answer.Quorate && len(answer.Members) == count && answer.Version.String() == version {
+			if answer.HasQuorum && len(answer.Members) == count && answer.Version.String() == version {
 				voters = append(voters, name+"-0")
 			}
 		}

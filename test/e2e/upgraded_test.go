@@ -54,7 +54,7 @@ func TestAfterKubeadmUpgrade(t *testing.T) {
 			return mentions(emptied.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log 2>/dev/null | grep fatal || true`), "cannot fetch cluster info")
 		})
 		emptied.sh(`test ! -e /var/lib/etcd/member/wal`)
-		expect(t, "the emptied member answers", emptied.ask().Silence == "", false)
+		expect(t, "the emptied member answers", emptied.ask().Error == "", false)
 
 		c.edit(back(before), replacing(lost))
 		c.awaitRemoved(lost)

@@ -94,14 +94,14 @@ func (w *watcher) countVoters(ctx context.Context) {
 		answers := members.Observe(context.WithoutCancel(ctx), w.endpoints())
 		var newest uint64
 		for _, answer := range answers {
-			if answer.Quorate && answer.Applied >= newest {
+			if answer.HasQuorum && answer.Applied >= newest {
 				voters, newest = roster(answer.Members).voters(), answer.Applied
 			}
 		}
 
 		var down []string
 		for _, voter := range voters {
-			if answers[voter.ClientURL].Quorate {
+			if answers[voter.ClientURL].HasQuorum {
 				delete(failingSince, voter.ID)
 				continue
 			}

@@ -78,10 +78,10 @@ func (c *cluster) versions() []string {
 	for _, url := range c.runtime.Endpoints(c.key) {
 		c.eventually("an answer from "+url, func() bool {
 			answer := members.Ask(c.t.Context(), url)
-			if answer.Quorate {
+			if answer.HasQuorum {
 				versions = append(versions, answer.Version.String())
 			}
-			return answer.Quorate
+			return answer.HasQuorum
 		})
 	}
 	slices.Sort(versions)

@@ -117,7 +117,7 @@ func (e *env) startEtcdplan() {
 	}))(t)
 	must.Check(t, e.runtime.SetupWithManager(mgr))
 	must.Check(t, controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-		Board:    metrics.NewBoard(),
+		Metrics:  metrics.NewCollector(),
 		Platform: e.runtime, Recorder: rehearsal.Recorder(e.record), Connect: etcd.Connect,
 		RestInterval: time.Second, BusyInterval: 200 * time.Millisecond,
 	}))

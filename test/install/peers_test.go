@@ -20,7 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
@@ -49,7 +49,7 @@ func (n tenant) meta(name string) metav1.ObjectMeta {
 
 // issue has the runtime see to the certificates, and returns the name that members are to admit.
 func (n tenant) issue(t *testing.T) string {
-	plan := planner.NewPlan(&v1.EtcdLifecyclePlan{ObjectMeta: n.meta("store"), Spec: v1.EtcdLifecyclePlanSpec{
+	plan := plan.Parse(&v1.EtcdLifecyclePlan{ObjectMeta: n.meta("store"), Spec: v1.EtcdLifecyclePlanSpec{
 		Pods: &v1.Pods{TLS: v1.TLS{SecretRef: &v1.SecretReference{Name: "shared-ca"}}},
 	}})
 	return must.Have(must.Have(pod.New(n.Config, "default", nil))(t).Observe(t.Context(), client.ObjectKey{Namespace: n.namespace, Name: "store"}, plan, nil))(t).PeerName
@@ -134,8 +134,8 @@ func TestThePeerPortAdmitsOnlyMembers(t *testing.T) {
 				defer members.Close()
 				for i := range m.running {
 					e.Await(t, func() error {
-						if answer := members.Ask(t.Context(), m.clientURL(i)); !answer.Quorate {
-							return fmt.Errorf("member %d has no quorum: %s", i, answer.Silence)
+						if answer := members.Ask(t.Context(), m.clientURL(i)); !answer.HasQuorum {
+							return fmt.Errorf("member %d has no quorum: %s", i, answer.Error)
 						}
 						return nil
 					})

@@ -94,7 +94,7 @@ func toLua(state *lua.LState, value any) lua.LValue {
 }
 
 // argoTour takes a plan through each of argoStates, and returns a revision that shows it.
-func (c *cluster) argoTour() map[string]*v1.EtcdLifecyclePlan {
+func (c *testCluster) argoTour() map[string]*v1.EtcdLifecyclePlan {
 	seen := map[string]*v1.EtcdLifecyclePlan{}
 	next := func() *v1.EtcdLifecyclePlan {
 		return c.await("a revision", func(*v1.EtcdLifecyclePlan) bool { return true })

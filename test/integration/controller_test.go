@@ -19,8 +19,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -78,7 +78,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 				defer mu.Unlock()
 				observed[name]++
 			},
-			doing: func(call planner.Call, do func() error) error {
+			doing: func(call cluster.Call, do func() error) error {
 				mu.Lock()
 				// A step may change hands only once the last call for it can no longer land.
 				this := fmt.Sprint(call.Action, call.MemberID, call.PeerURL)
@@ -102,7 +102,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 
 func TestLostRepliesRepeatNothing(t *testing.T) {
 	e := newEnv(t)
-	e.replaceController(spyOn(spy{doing: func(_ planner.Call, do func() error) error {
+	e.replaceController(spyOn(spy{doing: func(_ cluster.Call, do func() error) error {
 		return errors.Join(do(), context.DeadlineExceeded)
 	}}))
 	e.wholeLife()

@@ -18,8 +18,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -27,13 +27,13 @@ import (
 
 // idleCluster has a value that can be corrupted, and no writer.
 type idleCluster struct {
-	*cluster
+	*testCluster
 	etcd  *clientv3.Client
 	value string
 }
 
 func newIdleCluster(t *testing.T, version string, size int64) idleCluster {
-	c := idleCluster{cluster: newEnv(t, withHosts(3)).running(planned(3, version)), value: rand.Text()}
+	c := idleCluster{testCluster: newEnv(t, withHosts(3)).running(planned(3, version)), value: rand.Text()}
 	c.stopWriting()
 	c.etcd = c.client("main-1")
 	fill.Etcd(t, c.etcd, size, fill.ObjectSize)
@@ -68,7 +68,7 @@ func (c idleCluster) corrupt(name string) {
 }
 
 // counts are a metric's value on each member.
-func (c *cluster) counts(metric string) (counts []int) {
+func (c *testCluster) counts(metric string) (counts []int) {
 	c.t.Helper()
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}}
 	for _, m := range c.members() {
@@ -82,7 +82,7 @@ func (c *cluster) counts(metric string) (counts []int) {
 }
 
 // scans counts the times that each member has stopped applying writes to hash its database.
-func (c *cluster) scans() []int { return c.counts("etcd_mvcc_hash_rev_duration_seconds_count") }
+func (c *testCluster) scans() []int { return c.counts("etcd_mvcc_hash_rev_duration_seconds_count") }
 
 func (c idleCluster) expectOnlySuspect(name string) {
 	c.t.Helper()
@@ -109,7 +109,7 @@ func TestACorruptIdleLeaderClearsNoRemoval(t *testing.T) {
 }
 
 func TestALargeDatabaseIsComparedWithNoScan(t *testing.T) {
-	c := newIdleCluster(t, v36, 2*planner.SmallDatabase)
+	c := newIdleCluster(t, v36, 2*cluster.SmallDatabase)
 	c.compact()
 	_, followers := c.roles()
 	source, scans := followers[1], c.scans()
@@ -138,7 +138,7 @@ func TestDivergenceIsNoticedAtRest(t *testing.T) {
 }
 
 func TestCachedHashesCostNoScan(t *testing.T) {
-	c := newIdleCluster(t, v36, 2*planner.SmallDatabase)
+	c := newIdleCluster(t, v36, 2*cluster.SmallDatabase)
 	members := etcd.NewClient(c.TLS)
 	defer members.Close()
 	cached := func() int { return len(members.CachedHashes(t.Context(), c.Runtime.Endpoints(c.key))) }
@@ -152,7 +152,7 @@ func TestCachedHashesCostNoScan(t *testing.T) {
 	// A restart empties the member's cache.
 	_, followers := c.roles()
 	c.keepDown(followers[0], syscall.SIGKILL)()
-	c.eventually(followers[0]+" to return", func() bool { return c.ask(followers[0]).Quorate })
+	c.eventually(followers[0]+" to return", func() bool { return c.ask(followers[0]).HasQuorum })
 	scans = c.scans()
 	c.eventually("its hash to be left out", func() bool { return cached() == 2 })
 	expect(t, "scans after a restart", c.scans(), scans)
@@ -169,16 +169,16 @@ func TestPagesOutlastCompactionsAndLargeValues(t *testing.T) {
 	members := etcd.NewClient(c.TLS)
 	defer members.Close()
 
-	result := make(chan planner.Hashes, 1)
+	result := make(chan cluster.Hashes, 1)
 	go func() {
-		result <- members.Hashes(t.Context(), planner.Hashing{ClientURLs: c.Runtime.Endpoints(c.key), InPages: true})
+		result <- members.Hashes(t.Context(), cluster.Hashing{ClientURLs: c.Runtime.Endpoints(c.key), InPages: true})
 	}()
 	// These take far fewer calls than the thousand pages.
 	for range 10 {
 		must.Have(client.Compact(c.deadline(), must.Have(client.Put(c.deadline(), "key", "value"))(t).Header.Revision))(t)
 	}
 	hashes := <-result
-	expect(t, "the failure", hashes.Why, "")
+	expect(t, "the failure", hashes.Error, "")
 	expect(t, "hashes", len(hashes.Sums), 3)
 	expect(t, "different hashes", len(slices.Compact(slices.Collect(maps.Values(hashes.Sums)))), 1)
 }
@@ -192,9 +192,9 @@ func TestAMemberThatLacksTheLastWriteClearsNoRemoval(t *testing.T) {
 }
 
 // loseKey deletes the record that holds the text from a member's database, and starts the member again.
-func (c *cluster) loseKey(name, text string) {
+func (c *testCluster) loseKey(name, text string) {
 	c.t.Helper()
-	c.eventually(name+" to have every write", func() bool { return c.ask(name).Quorate })
+	c.eventually(name+" to have every write", func() bool { return c.ask(name).HasQuorum })
 	release := c.keepDown(name, syscall.SIGTERM)
 	db := must.Have(bolt.Open(runner.Database(c.member(name).DataDir), 0o600, nil))(c.t)
 	must.Check(c.t, db.Update(func(tx *bolt.Tx) error {
@@ -208,5 +208,5 @@ func (c *cluster) loseKey(name, text string) {
 	}))
 	must.Check(c.t, db.Close())
 	release()
-	c.eventually(name+" to return", func() bool { return c.ask(name).Quorate })
+	c.eventually(name+" to return", func() bool { return c.ask(name).HasQuorum })
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -121,7 +121,7 @@ func (e *env) deadline() context.Context {
 type spy struct {
 	etcd.Cluster
 	observing func(ctx context.Context)
-	doing     func(call planner.Call, do func() error) error
+	doing     func(call cluster.Call, do func() error) error
 }
 
 func spyOn(s spy) etcd.Connector {
@@ -132,14 +132,14 @@ func spyOn(s spy) etcd.Connector {
 	}
 }
 
-func (s spy) Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer {
+func (s spy) Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus {
 	if s.observing != nil {
 		s.observing(ctx)
 	}
 	return s.Cluster.Observe(ctx, clientURLs)
 }
 
-func (s spy) Do(ctx context.Context, call planner.Call) error {
+func (s spy) Do(ctx context.Context, call cluster.Call) error {
 	do := func() error { return s.Cluster.Do(ctx, call) }
 	if s.doing == nil {
 		return do()

@@ -19,7 +19,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 )
 
@@ -44,7 +44,7 @@ type change struct {
 }
 
 // everyChange takes three members from a minor through all that a plan can ask, and back.
-func (c *cluster) everyChange(older, newer string) []change {
+func (c *testCluster) everyChange(older, newer string) []change {
 	return []change{
 		{toMembers(5), "AddLearner Promote AddLearner Promote"},
 		{toMembers(3), "RemoveMember RemoveMember"},
@@ -99,7 +99,7 @@ func (e *env) killAtEachStep(beforeItActs bool) (finish func()) {
 	// A call to etcd is the whole effect of its step. An instruction is out by the next look.
 	connect := spyOn(spy{
 		observing: func(ctx context.Context) { reconcile.Store(&ctx); dieIfClaimed() },
-		doing:     func(_ planner.Call, do func() error) error { defer dieIfClaimed(); return do() },
+		doing:     func(_ cluster.Call, do func() error) error { defer dieIfClaimed(); return do() },
 	})
 	e.replaceController(connect)
 	e.onStep(func(rehearsal.Event) {
@@ -196,7 +196,7 @@ func drawFault(random *rand.Rand, subject string) fault {
 }
 
 // inject returns once the fault is over, and reports whether it struck a process.
-func (c *cluster) inject(f fault) bool {
+func (c *testCluster) inject(f fault) bool {
 	time.Sleep(f.delay)
 	running := slices.DeleteFunc(c.members(), func(m process.Member) bool { return m.PID == 0 })
 	if len(running) == 0 {
@@ -225,7 +225,7 @@ func (c *cluster) inject(f fault) bool {
 }
 
 // insistOnReady tries again after a rollback, since a new revision that is killed looks broken.
-func (c *cluster) insistOnReady() {
+func (c *testCluster) insistOnReady() {
 	c.t.Helper()
 	for {
 		plan := c.await("a verdict", func(plan *v1.EtcdLifecyclePlan) bool {

@@ -64,7 +64,7 @@ type history struct {
 	swaps      int
 }
 
-func (c *cluster) newHistory() *history {
+func (c *testCluster) newHistory() *history {
 	h := &history{started: time.Now(), byKey: map[string][]porcupine.Operation{}, found: map[string]bool{}}
 	h.etcd = must.Have(rehearsal.Dial(c.TLS, c.Runtime.Endpoints(c.key)...))(c.t)
 	c.t.Cleanup(func() { _ = h.etcd.Close() })
@@ -72,7 +72,7 @@ func (c *cluster) newHistory() *history {
 }
 
 // recordHistory runs clients until finish, which fails the test unless etcd was linearizable.
-func (c *cluster) recordHistory(seed uint64) (finish func() (operations int)) {
+func (c *testCluster) recordHistory(seed uint64) (finish func() (operations int)) {
 	h := c.newHistory()
 	ctx, stop := context.WithCancel(c.t.Context())
 	var clients sync.WaitGroup

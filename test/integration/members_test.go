@@ -14,15 +14,15 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // member is the process on a host, such as main-1.
-func (c *cluster) member(name string) process.Member {
+func (c *testCluster) member(name string) process.Member {
 	c.t.Helper()
 	members := c.members()
 	i := slices.IndexFunc(members, func(m process.Member) bool { return m.Name == name })
@@ -32,11 +32,11 @@ func (c *cluster) member(name string) process.Member {
 	return members[i]
 }
 
-func (c *cluster) members() []process.Member {
+func (c *testCluster) members() []process.Member {
 	return slices.DeleteFunc(c.Runtime.Members(), func(m process.Member) bool { return !strings.HasPrefix(m.Name, c.key.Name+"-") })
 }
 
-func (c *cluster) pids() map[string]int {
+func (c *testCluster) pids() map[string]int {
 	pids := map[string]int{}
 	for _, m := range c.members() {
 		pids[m.Name] = m.PID
@@ -45,20 +45,20 @@ func (c *cluster) pids() map[string]int {
 }
 
 // ask goes to etcd, past the controller.
-func (c *cluster) ask(name string) planner.Answer {
+func (c *testCluster) ask(name string) cluster.EndpointStatus {
 	c.t.Helper()
 	members := etcd.NewClient(c.TLS)
 	defer members.Close()
-	var answer planner.Answer
+	var answer cluster.EndpointStatus
 	c.eventually("an answer from "+name, func() bool {
 		answer = members.Ask(c.deadline(), c.member(name).ClientURL)
-		return answer.Quorate && answer.ClusterVersion.Known()
+		return answer.HasQuorum && answer.ClusterVersion.Known()
 	})
 	return answer
 }
 
 // ids are the members' own, by name.
-func (c *cluster) ids() map[string]string {
+func (c *testCluster) ids() map[string]string {
 	ids := map[string]string{}
 	for _, m := range c.members() {
 		ids[m.Name] = c.ask(m.Name).MemberID
@@ -67,7 +67,7 @@ func (c *cluster) ids() map[string]string {
 }
 
 // roles names the leader, and the followers in the order in which they restart.
-func (c *cluster) roles() (leader string, followers []string) {
+func (c *testCluster) roles() (leader string, followers []string) {
 	ids := c.ids()
 	names := slices.Sorted(maps.Keys(ids))
 	leaderID := c.ask(names[0]).Leader
@@ -81,7 +81,7 @@ func (c *cluster) roles() (leader string, followers []string) {
 	return leader, followers
 }
 
-func (c *cluster) expectMet() {
+func (c *testCluster) expectMet() {
 	c.t.Helper()
 	want := version.Of(c.spec.Upgrade.Version)
 	expect(c.t, "members that run", len(c.members()), int(c.spec.Scaling.Members))
@@ -95,14 +95,14 @@ func (c *cluster) expectMet() {
 	}
 }
 
-func (c *cluster) client(name string) *clientv3.Client {
+func (c *testCluster) client(name string) *clientv3.Client {
 	c.t.Helper()
 	client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{c.member(name).ClientURL}, TLS: c.TLS, Logger: zap.NewNop()}))(c.t)
 	c.t.Cleanup(func() { _ = client.Close() })
 	return client
 }
 
-func (c *cluster) makeLeader(name string) {
+func (c *testCluster) makeLeader(name string) {
 	c.t.Helper()
 	if leader, _ := c.roles(); leader != name {
 		id := must.Have(strconv.ParseUint(c.ask(name).MemberID, 16, 64))(c.t)
@@ -110,7 +110,7 @@ func (c *cluster) makeLeader(name string) {
 	}
 }
 
-func (c *cluster) signal(signal syscall.Signal, names ...string) {
+func (c *testCluster) signal(signal syscall.Signal, names ...string) {
 	c.t.Helper()
 	for _, name := range names {
 		pid := c.member(name).PID
@@ -122,10 +122,12 @@ func (c *cluster) signal(signal syscall.Signal, names ...string) {
 	}
 }
 
-func (c *cluster) hostDir(name string) string { return filepath.Join(c.dir.Run, c.key.Namespace, name) }
+func (c *testCluster) hostDir(name string) string {
+	return filepath.Join(c.dir.Run, c.key.Namespace, name)
+}
 
 // crashOn makes a version fail to start on the hosts, although it passes its check.
-func (c *cluster) crashOn(version string, names ...string) (mend func()) {
+func (c *testCluster) crashOn(version string, names ...string) (mend func()) {
 	c.t.Helper()
 	for _, name := range names {
 		must.Check(c.t, os.WriteFile(filepath.Join(c.hostDir(name), "crash-"+version), nil, 0o600))
@@ -138,7 +140,7 @@ func (c *cluster) crashOn(version string, names ...string) (mend func()) {
 }
 
 // keepDown stops a member until release is called.
-func (c *cluster) keepDown(name string, signal syscall.Signal) (release func()) {
+func (c *testCluster) keepDown(name string, signal syscall.Signal) (release func()) {
 	c.t.Helper()
 	release = c.crashOn(c.ask(name).Version.String(), name)
 	pid := c.member(name).PID
@@ -148,14 +150,14 @@ func (c *cluster) keepDown(name string, signal syscall.Signal) (release func()) 
 }
 
 // wipe takes the data at one stroke, as a lost disk does.
-func (c *cluster) wipe(name string) {
+func (c *testCluster) wipe(name string) {
 	c.t.Helper()
 	c.note("-- wiping %s", name)
 	must.Check(c.t, os.Rename(c.member(name).DataDir, filepath.Join(c.t.TempDir(), "lost")))
 }
 
 // starts has a line for each time that etcd ran on the host: its version, then its arguments.
-func (c *cluster) starts(name string) []string {
+func (c *testCluster) starts(name string) []string {
 	log, err := os.ReadFile(filepath.Join(c.hostDir(name), "starts.log"))
 	if !errors.Is(err, fs.ErrNotExist) {
 		must.Check(c.t, err)
@@ -163,7 +165,7 @@ func (c *cluster) starts(name string) []string {
 	return slices.Collect(strings.Lines(string(log)))
 }
 
-func (c *cluster) versionsRun(name string) string {
+func (c *testCluster) versionsRun(name string) string {
 	var versions []string
 	for _, start := range c.starts(name) {
 		versions = append(versions, strings.Fields(start)[0])
@@ -171,11 +173,11 @@ func (c *cluster) versionsRun(name string) string {
 	return strings.Join(versions, " ")
 }
 
-func (c *cluster) lastStart(name string) string {
+func (c *testCluster) lastStart(name string) string {
 	starts := c.starts(name)
 	return starts[len(starts)-1]
 }
 
-func (c *cluster) setAside(name string) []string {
+func (c *testCluster) setAside(name string) []string {
 	return must.Have(filepath.Glob(filepath.Join(c.hostDir(name), "data.removed-*", "member", "snap", "db")))(c.t)
 }

@@ -28,7 +28,7 @@ import (
 type spec = v1.EtcdLifecyclePlanSpec
 
 // cluster is one plan, with a writer, and every revision that the plan has had.
-type cluster struct {
+type testCluster struct {
 	*env
 	key        types.NamespacedName
 	spec       spec
@@ -85,9 +85,9 @@ func flag(name string, value any) func(*spec) {
 }
 
 // begin applies a plan, and starts its writer.
-func (e *env) begin(name string, s spec) *cluster {
+func (e *env) begin(name string, s spec) *testCluster {
 	e.t.Helper()
-	c := &cluster{env: e, key: types.NamespacedName{Namespace: "test", Name: name}, spec: s}
+	c := &testCluster{env: e, key: types.NamespacedName{Namespace: "test", Name: name}, spec: s}
 	c.watch()
 	c.create()
 
@@ -97,7 +97,7 @@ func (e *env) begin(name string, s spec) *cluster {
 }
 
 // startWriting goes on until stopWriting, or the test's end, reads back all that was ever acknowledged.
-func (c *cluster) startWriting() {
+func (c *testCluster) startWriting() {
 	finish := c.writer.Start(writeInterval)
 	c.stopWriting = sync.OnceFunc(func() {
 		if writes := finish(context.Background()); writes.Lost > 0 || !writes.ReadBack {
@@ -108,7 +108,7 @@ func (c *cluster) startWriting() {
 }
 
 // running is a cluster that has met its plan.
-func (e *env) running(s spec) *cluster {
+func (e *env) running(s spec) *testCluster {
 	e.t.Helper()
 	c := e.begin("main", s)
 	c.awaitReady()
@@ -116,14 +116,14 @@ func (e *env) running(s spec) *cluster {
 	return c
 }
 
-func (c *cluster) create() {
+func (c *testCluster) create() {
 	c.t.Helper()
 	plan := &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: c.key.Namespace, Name: c.key.Name}, Spec: *c.spec.DeepCopy()}
 	must.Check(c.t, c.Client.Create(c.deadline(), plan))
 	c.generation, c.uid = plan.Generation, plan.UID
 }
 
-func (c *cluster) edit(changes ...func(*spec)) {
+func (c *testCluster) edit(changes ...func(*spec)) {
 	c.t.Helper()
 	for _, change := range changes {
 		change(&c.spec)
@@ -131,7 +131,7 @@ func (c *cluster) edit(changes ...func(*spec)) {
 	c.update(func(plan *v1.EtcdLifecyclePlan) { plan.Spec = *c.spec.DeepCopy() })
 }
 
-func (c *cluster) update(change func(*v1.EtcdLifecyclePlan)) {
+func (c *testCluster) update(change func(*v1.EtcdLifecyclePlan)) {
 	c.t.Helper()
 	backOff := retry.DefaultRetry
 	backOff.Steps = 100
@@ -146,7 +146,7 @@ func (c *cluster) update(change func(*v1.EtcdLifecyclePlan)) {
 }
 
 // reconcileNow returns once the controller has decided on an observation begun after the call.
-func (c *cluster) reconcileNow() *v1.EtcdLifecyclePlan {
+func (c *testCluster) reconcileNow() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	request := time.Now().Format(time.RFC3339Nano)
 	c.update(func(plan *v1.EtcdLifecyclePlan) {
@@ -155,21 +155,21 @@ func (c *cluster) reconcileNow() *v1.EtcdLifecyclePlan {
 	return c.await("the requested reconcile", func(plan *v1.EtcdLifecyclePlan) bool { return plan.Status.LastHandledReconcileAt == request })
 }
 
-func (c *cluster) get() *v1.EtcdLifecyclePlan {
+func (c *testCluster) get() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	plan := &v1.EtcdLifecyclePlan{}
 	must.Check(c.t, c.Client.Get(c.deadline(), c.key, plan))
 	return plan
 }
 
-func (c *cluster) journal() *v1.EtcdJournal {
+func (c *testCluster) journal() *v1.EtcdJournal {
 	c.t.Helper()
 	journal := &v1.EtcdJournal{}
 	must.Check(c.t, c.Client.Get(c.deadline(), c.key, journal))
 	return journal
 }
 
-func (c *cluster) watch() {
+func (c *testCluster) watch() {
 	changes := must.Have(c.Client.Watch(c.t.Context(), &v1.EtcdLifecyclePlanList{}, client.InNamespace(c.key.Namespace)))(c.t)
 	done := make(chan struct{})
 	c.t.Cleanup(func() { changes.Stop(); <-done })
@@ -212,7 +212,7 @@ func statusMeetsSpec(plan *v1.EtcdLifecyclePlan) bool {
 }
 
 // await returns the first revision of the latest spec, since the last wait, that fits.
-func (c *cluster) await(what string, fits func(*v1.EtcdLifecyclePlan) bool) *v1.EtcdLifecyclePlan {
+func (c *testCluster) await(what string, fits func(*v1.EtcdLifecyclePlan) bool) *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	var found *v1.EtcdLifecyclePlan
 	defer func() {
@@ -235,7 +235,7 @@ func (c *cluster) await(what string, fits func(*v1.EtcdLifecyclePlan) bool) *v1.
 }
 
 // awaitReady takes the very first revision that kstatus calls Current, and asks etcd whether that is true.
-func (c *cluster) awaitReady() *v1.EtcdLifecyclePlan {
+func (c *testCluster) awaitReady() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	plan := c.await("Ready", isCurrent)
 	c.expectMet()
@@ -249,7 +249,7 @@ func (c *cluster) awaitReady() *v1.EtcdLifecyclePlan {
 }
 
 // awaitReason returns the Ready condition's message, once it has that reason and mentions every part.
-func (c *cluster) awaitReason(reason string, parts ...string) string {
+func (c *testCluster) awaitReason(reason string, parts ...string) string {
 	c.t.Helper()
 	plan := c.await(fmt.Sprint(reason, parts), func(plan *v1.EtcdLifecyclePlan) bool {
 		message := conditions.GetMessage(plan, meta.ReadyCondition)
@@ -259,14 +259,14 @@ func (c *cluster) awaitReason(reason string, parts ...string) string {
 	return conditions.GetMessage(plan, meta.ReadyCondition)
 }
 
-func (c *cluster) awaitStalled(reason string, parts ...string) {
+func (c *testCluster) awaitStalled(reason string, parts ...string) {
 	c.t.Helper()
 	c.awaitReason(reason, parts...)
 	expect(c.t, "kstatus", kstatusOf(c.await("the same revision", func(*v1.EtcdLifecyclePlan) bool { return true })), kstatus.FailedStatus)
 }
 
 // awaitRepair waits for a fault to show, and then for the plan to be met again.
-func (c *cluster) awaitRepair() {
+func (c *testCluster) awaitRepair() {
 	c.t.Helper()
 	c.await("a repair", func(plan *v1.EtcdLifecyclePlan) bool { return plan.Status.Phase == v1.PhaseReplacing })
 	c.awaitReady()
@@ -275,7 +275,7 @@ func (c *cluster) awaitRepair() {
 type steps []v1.Step
 
 // steps are those claimed since the last call.
-func (c *cluster) steps() steps {
+func (c *testCluster) steps() steps {
 	events := c.recorded()
 	var taken steps
 	for _, event := range events[c.seenEvents:] {
@@ -302,7 +302,7 @@ func (ss steps) only(action v1.Action) steps {
 	return slices.DeleteFunc(slices.Clone(ss), func(step v1.Step) bool { return step.Action != action })
 }
 
-func (c *cluster) expectSteps(want string) steps {
+func (c *testCluster) expectSteps(want string) steps {
 	c.t.Helper()
 	taken := c.steps()
 	expect(c.t, "steps", taken.String(), want)

@@ -23,13 +23,13 @@ import (
 
 // relayed is a client that knows only one loopback port, as an API server does.
 type relayed struct {
-	*cluster
+	*testCluster
 	address netip.AddrPort
 	etcd    *clientv3.Client
 }
 
 func newRelayed(t *testing.T) relayed {
-	c := relayed{cluster: newEnv(t, withHosts(3)).running(planned(3, v36))}
+	c := relayed{testCluster: newEnv(t, withHosts(3)).running(planned(3, v36))}
 	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
 	c.address = netip.MustParseAddrPort(listener.Addr().String())
 	must.Check(t, listener.Close())

@@ -20,7 +20,7 @@ import (
 
 const repair = "RemoveMember AddLearner Promote"
 
-func (c *cluster) expectReplaced(name string, before map[string]string) {
+func (c *testCluster) expectReplaced(name string, before map[string]string) {
 	c.t.Helper()
 	for member, id := range c.ids() {
 		expect(c.t, member+" has a new ID", id != before[member], member == name)

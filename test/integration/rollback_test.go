@@ -14,7 +14,7 @@ import (
 // shortTimeout is still ample for a member that does start, on a busy machine.
 var shortTimeout = memberTimeout(8 * time.Second)
 
-func (c *cluster) expectAllOn(version string) {
+func (c *testCluster) expectAllOn(version string) {
 	c.t.Helper()
 	for _, m := range c.members() {
 		expect(c.t, m.Name+"'s version", c.ask(m.Name).Version.String(), version)
@@ -22,7 +22,7 @@ func (c *cluster) expectAllOn(version string) {
 }
 
 // crashAtRestart makes version fail on whichever member is the nth to move to it.
-func (c *cluster) crashAtRestart(n int, version string) (victim <-chan string) {
+func (c *testCluster) crashAtRestart(n int, version string) (victim <-chan string) {
 	chosen := make(chan string, 1)
 	c.onStep(func(event rehearsal.Event) {
 		if event.Step.Action == v1.ActionRestart && event.Step.Version == version {

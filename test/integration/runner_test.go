@@ -9,11 +9,11 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func (c *cluster) etcdMember(name string) *v1.EtcdMember {
+func (c *testCluster) etcdMember(name string) *v1.EtcdMember {
 	c.t.Helper()
 	member := &v1.EtcdMember{}
 	must.Check(c.t, c.Client.Get(c.deadline(), types.NamespacedName{Namespace: c.key.Namespace, Name: name}, member))
@@ -21,13 +21,13 @@ func (c *cluster) etcdMember(name string) *v1.EtcdMember {
 }
 
 // instruct plays a controller whose instruction, a restart on a version, may be wrong or late.
-func (c *cluster) instruct(name, etcdVersion string, change func(*v1.Instruction)) v1.EtcdMemberStatus {
+func (c *testCluster) instruct(name, etcdVersion string, change func(*v1.Instruction)) v1.EtcdMemberStatus {
 	c.t.Helper()
 	before := c.etcdMember(name)
 	in := &v1.Instruction{
 		Sequence: before.Status.Sequence + 1, Task: v1.TaskRestart,
 		Incarnation: before.Status.Incarnation, ClusterID: before.Status.ClusterID, MemberID: before.Status.MemberID,
-		FromRevision: before.Status.Config.Revision, Config: new(planner.Plan{}.Config(version.Of(etcdVersion))),
+		FromRevision: before.Status.Config.Revision, Config: new(plan.Plan{}.Config(version.Of(etcdVersion))),
 	}
 	change(in)
 	member := before.DeepCopy()

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -53,7 +53,7 @@ type forbidding struct {
 	url string
 }
 
-func (f forbidding) Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer {
+func (f forbidding) Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus {
 	if slices.Contains(clientURLs, f.url) {
 		f.t.Errorf("%s was asked", f.url)
 	}

@@ -10,8 +10,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -32,15 +32,15 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 		expectRefusal := func(cause string) {
 			t.Helper()
 			want := []string{`refuses the user "controller" (` + cause + ")", "the role root"}
-			mentions(t, "a comparison", c.etcd.Hashes(ctx, planner.Hashing{ClientURLs: c.clientURLs()}).Why, `"controller"`, want[1])
-			answer := c.await(m, "answers or refuses", func(a planner.Answer) bool { return a.Quorate || a.Refuses() })
-			if mentions(t, "a probe", answer.Denied, want...); answer.Refuses() != (version == statusNeedsRoot) {
+			mentions(t, "a comparison", c.etcd.Hashes(ctx, cluster.Hashing{ClientURLs: c.clientURLs()}).Error, `"controller"`, want[1])
+			answer := c.await(m, "answers or refuses", func(a cluster.EndpointStatus) bool { return a.HasQuorum || a.Rejected() })
+			if mentions(t, "a probe", answer.AuthError, want...); answer.Rejected() != (version == statusNeedsRoot) {
 				t.Errorf("the answer is %+v", answer)
 			}
 			mentions(t, "a snapshot", c.etcd.Snapshot(ctx, m.clientURL, discard), want...)
-			mentions(t, "a change", c.etcd.Do(ctx, planner.Call{Action: v1.ActionAddLearner, Via: m.clientURL, PeerURL: c.freeURL("http")}), want...)
+			mentions(t, "a change", c.etcd.Do(ctx, cluster.Call{Action: v1.ActionAddLearner, Via: m.clientURL, PeerURL: c.freeURL("http")}), want...)
 		}
-		c.await(m, "shows the refusal before any call needs root", func(a planner.Answer) bool { return a.Denied != "" })
+		c.await(m, "shows the refusal before any call needs root", func(a cluster.EndpointStatus) bool { return a.AuthError != "" })
 		expectRefusal("user name not found")
 
 		must.Have(root.RoleAdd(ctx, "writer"))(t)
@@ -51,11 +51,11 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 		expectRefusal("permission denied")
 
 		must.Have(root.UserGrantRole(ctx, "controller", "root"))(t)
-		c.await(m, "takes a user that has root", func(a planner.Answer) bool { return a.Quorate && a.Denied == "" })
+		c.await(m, "takes a user that has root", func(a cluster.EndpointStatus) bool { return a.HasQuorum && a.AuthError == "" })
 		must.Check(t, c.etcd.Snapshot(ctx, m.clientURL, discard))
 
 		nameless := c.client(c.credentials("")).Ask(ctx, m.clientURL)
-		mentions(t, "a certificate with no name", nameless.Denied, "common name", "the role root")
+		mentions(t, "a certificate with no name", nameless.AuthError, "common name", "the role root")
 	})
 }
 
@@ -76,7 +76,7 @@ func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
 			client, answers := c.client(credentials), map[string]int{}
 			for range 100 {
 				answer := client.Ask(t.Context(), c.members[0].clientURL)
-				if answers[answer.Silence]++; !answer.Refuses() || !strings.Contains(answer.Silence, want) {
+				if answers[answer.Error]++; !answer.Rejected() || !strings.Contains(answer.Error, want) {
 					t.Fatalf("got %v, want %s", answers, want)
 				}
 			}
@@ -100,7 +100,7 @@ func TestMemberThatIsDownIsNoRefusal(t *testing.T) {
 	})
 	mentions(t, "a snapshot", err, "the member broke off its snapshot (connection ")
 
-	if answer := c.ask(m); answer.Silence != "does not answer (connection refused)" || answer.Refuses() {
+	if answer := c.ask(m); answer.Error != "does not answer (connection refused)" || answer.Rejected() {
 		t.Errorf("the answer is %+v", answer)
 	}
 }

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
@@ -38,7 +38,7 @@ const (
 )
 
 // cluster has mutual TLS for its clients.
-type cluster struct {
+type testCluster struct {
 	t         *testing.T
 	authority *pki.Authority
 	tlsDir    string
@@ -53,42 +53,42 @@ type member struct {
 	process                            *child.Process
 }
 
-func newCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), tlsDir: t.TempDir()}
+func newCluster(t *testing.T) *testCluster {
+	c := &testCluster{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), tlsDir: t.TempDir()}
 	must.Check(t, must.Have(c.authority.Issue("server", []string{"127.0.0.1"}))(t).Write(c.tlsDir, "tls"))
 	must.Check(t, os.WriteFile(filepath.Join(c.tlsDir, "ca.crt"), c.authority.CertPEM(), 0o600))
 	c.etcd = c.client(c.credentials("controller"))
 	return c
 }
 
-func (c *cluster) credentials(user string) *tls.Config {
+func (c *testCluster) credentials(user string) *tls.Config {
 	return must.Have(c.authority.ClientTLS(must.Have(c.authority.Issue(user, nil))(c.t)))(c.t)
 }
 
-func (c *cluster) client(credentials *tls.Config) *etcd.Client {
+func (c *testCluster) client(credentials *tls.Config) *etcd.Client {
 	client := etcd.NewClient(credentials)
 	c.t.Cleanup(client.Close)
 	return client
 }
 
-func (c *cluster) root(m *member, options ...grpc.DialOption) *clientv3.Client {
+func (c *testCluster) root(m *member, options ...grpc.DialOption) *clientv3.Client {
 	client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{m.clientURL}, TLS: c.credentials("root"), Logger: zap.NewNop(), DialOptions: options}))(c.t)
 	c.t.Cleanup(func() { _ = client.Close() })
 	return client
 }
 
-func (c *cluster) freeURL(scheme string) string {
+func (c *testCluster) freeURL(scheme string) string {
 	return scheme + "://127.0.0.1:" + s3server.FreePorts(c.t, 1)[0]
 }
 
-func (c *cluster) newMember() *member {
+func (c *testCluster) newMember() *member {
 	m := &member{name: fmt.Sprint("m", len(c.members)+1), dataDir: c.t.TempDir(), clientURL: c.freeURL("https"), peerURLs: c.freeURL("http")}
 	c.members = append(c.members, m)
 	return m
 }
 
 // found starts a cluster of the members that there are, and of new ones up to the size.
-func (c *cluster) found(version string, size int) *cluster {
+func (c *testCluster) found(version string, size int) *testCluster {
 	var entries []string
 	for len(c.members) < size {
 		c.newMember()
@@ -102,22 +102,24 @@ func (c *cluster) found(version string, size int) *cluster {
 		c.start(m, version, "--initial-cluster="+strings.Join(entries, ","))
 	}
 	for _, m := range c.members {
-		c.await(m, "serves at its own version", func(a planner.Answer) bool { return a.Quorate && a.ClusterVersion.Series() == a.Version.Series() })
+		c.await(m, "serves at its own version", func(a cluster.EndpointStatus) bool {
+			return a.HasQuorum && a.ClusterVersion.Series() == a.Version.Series()
+		})
 	}
 	return c
 }
 
 // join adds a learner, with the peers that a runner would give it.
-func (c *cluster) join(m *member, version string) {
+func (c *testCluster) join(m *member, version string) {
 	peers := c.ask(c.members[0]).Members
 	eventually(c.t, "etcd lists the learner", func() bool {
-		return c.etcd.Do(c.t.Context(), planner.Call{Action: v1.ActionAddLearner, Via: c.members[0].clientURL, PeerURL: m.peerURLs}) == nil
+		return c.etcd.Do(c.t.Context(), cluster.Call{Action: v1.ActionAddLearner, Via: c.members[0].clientURL, PeerURL: m.peerURLs}) == nil
 	})
 	c.start(m, version, "--initial-cluster-state=existing", "--initial-cluster="+runner.InitialCluster(m.name, m.peerURLs, peers))
-	c.await(m, "follows the leader as a learner", func(a planner.Answer) bool { return a.Learner && a.Leader != "" })
+	c.await(m, "follows the leader as a learner", func(a cluster.EndpointStatus) bool { return a.Learner && a.Leader != "" })
 }
 
-func (c *cluster) start(m *member, version string, flags ...string) {
+func (c *testCluster) start(m *member, version string, flags ...string) {
 	t := c.t
 	cmd := exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t),
 		"--name="+m.name, "--data-dir="+m.dataDir, "--log-level=fatal", "--unsafe-no-fsync",
@@ -130,18 +132,18 @@ func (c *cluster) start(m *member, version string, flags ...string) {
 	t.Cleanup(func() { process.Stop(0) })
 }
 
-func (c *cluster) clientURLs() (urls []string) {
+func (c *testCluster) clientURLs() (urls []string) {
 	for _, m := range c.members {
 		urls = append(urls, m.clientURL)
 	}
 	return urls
 }
 
-func (c *cluster) ask(m *member) planner.Answer {
+func (c *testCluster) ask(m *member) cluster.EndpointStatus {
 	return c.etcd.Observe(c.t.Context(), []string{m.clientURL, c.members[0].clientURL})[m.clientURL]
 }
 
-func (c *cluster) await(m *member, what string, fits func(planner.Answer) bool) (answer planner.Answer) {
+func (c *testCluster) await(m *member, what string, fits func(cluster.EndpointStatus) bool) (answer cluster.EndpointStatus) {
 	c.t.Helper()
 	eventually(c.t, m.name+" "+what, func() bool {
 		answer = c.ask(m)
@@ -150,7 +152,7 @@ func (c *cluster) await(m *member, what string, fits func(planner.Answer) bool) 
 	return answer
 }
 
-func (c *cluster) context() context.Context {
+func (c *testCluster) context() context.Context {
 	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
 	c.t.Cleanup(cancel)
 	return ctx

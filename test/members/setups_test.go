@@ -13,7 +13,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -25,7 +25,7 @@ func TestMemberWithTwoPeerURLsCanBeJoined(t *testing.T) {
 	})
 }
 
-func (c *cluster) newMemberWithHTTPApart() *member {
+func (c *testCluster) newMemberWithHTTPApart() *member {
 	m := c.newMember()
 	m.flags = []string{"--listen-client-http-urls=" + c.freeURL("https")}
 	return m
@@ -40,21 +40,21 @@ func TestClusterVersionWhereHTTPIsServedApart(t *testing.T) {
 			upgrade := func(upgraded *member, want string) {
 				upgraded.process.Stop(0)
 				c.start(upgraded, to)
-				c.await(m, "shows the cluster version of "+want, func(a planner.Answer) bool {
-					return a.Quorate && a.Version.String() == to && a.ClusterVersion.Series() == want[:3]
+				c.await(m, "shows the cluster version of "+want, func(a cluster.EndpointStatus) bool {
+					return a.HasQuorum && a.Version.String() == to && a.ClusterVersion.Series() == want[:3]
 				})
 			}
 			upgrade(m, from)
 			upgrade(other, to)
 
 			must.Have(c.root(m).Downgrade(c.context(), clientv3.DowngradeEnable, from[:3]))(t)
-			c.await(m, "shows the downgrade", func(a planner.Answer) bool { return a.DowngradeTo.Known() && a.ClusterVersion == a.DowngradeTo })
+			c.await(m, "shows the downgrade", func(a cluster.EndpointStatus) bool { return a.DowngradeTo.Known() && a.ClusterVersion == a.DowngradeTo })
 		})
 	}
 }
 
 // behindProxy has peers reach the member only until the context ends.
-func (c *cluster) behindProxy(ctx context.Context, m *member) *member {
+func (c *testCluster) behindProxy(ctx context.Context, m *member) *member {
 	front := must.Have(net.Listen("tcp", strings.TrimPrefix(m.peerURLs, "http://")))(c.t)
 	back := must.Have(url.Parse(c.freeURL("http")))(c.t)
 	m.flags = append(m.flags, "--listen-peer-urls="+back.String())
@@ -76,7 +76,7 @@ func TestLearnerWhoseHTTPIsServedApartFollowsOnlyWhileItHearsTheLeader(t *testin
 	c.join(learner, v36)
 
 	cut()
-	c.await(learner, "is seen to be cut off", func(a planner.Answer) bool {
+	c.await(learner, "is seen to be cut off", func(a cluster.EndpointStatus) bool {
 		must.Have(c.root(leader).Put(c.context(), "key", "value"))(t)
 		return a.Learner && a.Leader == ""
 	})
@@ -92,7 +92,7 @@ func TestIdleClusterIsComparedAtItsCompaction(t *testing.T) {
 		revision := must.Have(root.Put(c.context(), "key", "value"))(t).Header.Revision
 		must.Have(root.Compact(c.context(), revision, clientv3.WithCompactPhysical()))(t)
 
-		hashes := c.etcd.Hashes(c.context(), planner.Hashing{ClientURLs: c.clientURLs()})
+		hashes := c.etcd.Hashes(c.context(), cluster.Hashing{ClientURLs: c.clientURLs()})
 		if len(hashes.Sums) != 2 || hashes.Revision != revision || hashes.Sums[c.members[0].clientURL] != hashes.Sums[c.members[1].clientURL] {
 			t.Errorf("got %+v", hashes)
 		}

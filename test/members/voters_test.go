@@ -9,14 +9,14 @@ import (
 	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // hangInDefragmentation has the member wait for a snapshot that nobody reads.
-func (c *cluster) hangInDefragmentation(m *member) {
+func (c *testCluster) hangInDefragmentation(m *member) {
 	root := c.root(m, grpc.WithStaticStreamWindowSize(64<<10))
 	must.Have(root.Put(c.context(), "large", strings.Repeat("v", 1<<20)))(c.t)
 	maintenance := pb.NewMaintenanceClient(root.ActiveConnection())
@@ -24,7 +24,7 @@ func (c *cluster) hangInDefragmentation(m *member) {
 	must.Have(maintenance.Defragment(c.context(), &pb.DefragmentRequest{}))(c.t)
 	must.Have(must.Have(maintenance.Snapshot(c.t.Context(), &pb.SnapshotRequest{}))(c.t).Recv())(c.t)
 	go func() { _, _ = maintenance.Defragment(c.t.Context(), &pb.DefragmentRequest{}) }()
-	c.await(m, "is silent", func(a planner.Answer) bool { return a.Silence != "" })
+	c.await(m, "is silent", func(a cluster.EndpointStatus) bool { return a.Error != "" })
 }
 
 func TestSilentMemberIsNotStoppedWhileItMayBeVoting(t *testing.T) {
@@ -33,7 +33,7 @@ func TestSilentMemberIsNotStoppedWhileItMayBeVoting(t *testing.T) {
 		leads := func(m *member) bool { answer := c.ask(m); return answer.Leader == answer.MemberID }
 		i := slices.IndexFunc(c.members, leads)
 		leader, silent, other := c.members[i], c.members[(i+1)%3], c.members[(i+2)%3]
-		own := c.await(silent, "serves", func(a planner.Answer) bool { return a.Quorate })
+		own := c.await(silent, "serves", func(a cluster.EndpointStatus) bool { return a.HasQuorum })
 		restart := &v1.Instruction{ClusterID: own.ClusterID, MemberID: own.MemberID, RequiredVoters: 2,
 			Peers: slices.DeleteFunc(own.Members, func(p v1.Peer) bool { return p.ID == own.MemberID })}
 		mayStop := func() error { return runner.OtherVotersAnswer(t.Context(), c.etcd, restart, silent.clientURL) }

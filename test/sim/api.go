@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // api adds to the model's journal and EtcdMembers what compare-and-swap needs.
@@ -45,10 +45,10 @@ func (w *world) readMember(host *model.Host) memberRead {
 // isOutOfDate reports whether what a controller reads of the host may not be the truth.
 func (w *world) isOutOfDate(host *model.Host) bool {
 	_, isStale := w.stale[host.Name]
-	return isStale || host.Unheard || !host.RunnerUp
+	return isStale || host.Unheard || !host.Reporting
 }
 
-func (w *world) observe() planner.Cluster {
+func (w *world) observe() cluster.Observation {
 	seen := w.Observe()
 	for i, host := range seen.Hosts {
 		if read, isStale := w.stale[host.Name]; isStale {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // reliance is how recent a comparison of the members' data a step needs.
@@ -41,7 +41,7 @@ type comparisons struct {
 	snapshotIsBad bool
 }
 
-func (w *world) noteHashed(order planner.Hashing) {
+func (w *world) noteHashed(order cluster.Hashing) {
 	hashed := func(host *model.Host) bool { return host != nil && slices.Contains(order.ClientURLs, host.ClientURL) }
 	w.comparedAt, w.changedSince = w.Now, false
 	if hashed(w.unhashed) {
@@ -71,7 +71,7 @@ func (w *world) couldNotKnow(host *model.Host, need reliance) bool {
 }
 
 // checkSnapshot follows the latest snapshot, from its claim to the point of no return.
-func (w *world) checkSnapshot(d planner.Decision) {
+func (w *world) checkSnapshot(d cluster.Decision) {
 	if divergence := w.Journal.Divergence; divergence != nil && w.snapshotOf != nil && w.snapshotOf.Diverged {
 		w.snapshotIsBad = w.snapshotIsBad || slices.Contains(divergence.Suspects, w.snapshotOf.Truth.MemberID)
 	}

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
@@ -31,10 +33,10 @@ type controller struct {
 
 // pass is one observation, and what was decided on it.
 type pass struct {
-	planner.Decision
+	cluster.Decision
 	by     *controller
 	mishap string
-	plan   planner.Plan
+	plan   plan.Plan
 
 	journalRead    v1.EtcdJournalSpec
 	journalVersion int
@@ -59,7 +61,7 @@ func (w *world) newController() *controller {
 }
 
 // reconcile is a pass of the leader, with a mishap that may come after a number of writes.
-func (w *world) reconcile(mishap string, writes int) planner.Decision {
+func (w *world) reconcile(mishap string, writes int) cluster.Decision {
 	decision := w.decide(w.leader, mishap)
 	switch mishap {
 	case "dies":
@@ -88,13 +90,13 @@ func (w *world) write(c *controller, writes int) {
 	}
 }
 
-func (w *world) decide(c *controller, mishap string) planner.Decision {
+func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	if c.unfinished = nil; !w.apiServerUp() {
-		return planner.Decision{}
+		return cluster.Decision{}
 	}
 	w.Passes++
 	seen, frozen := w.observe(), w.noteLapses()
-	seen.Highest = c.highest
+	seen.HighestRevision = c.highest
 	if mishap == "twice" {
 		w.checkPurity(seen)
 	}
@@ -116,7 +118,7 @@ func (w *world) decide(c *controller, mishap string) planner.Decision {
 	w.printDecision(c, d)
 	w.checkDecision(d)
 	w.checkRewind(seen, d)
-	c.highest = d.Highest
+	c.highest = d.HighestRevision
 
 	p := &pass{
 		Decision: d, by: c, mishap: mishap, plan: w.plan,
@@ -222,7 +224,7 @@ func (w *world) arrange(p *pass) {
 		return
 	}
 	holds := slices.Clone(w.Machines)
-	w.Arrange(*p.Arrangement)
+	w.Arrange(*p.DesiredState)
 	w.checkHooks(holds, p)
 	for _, name := range p.Forget {
 		w.writes++
@@ -230,18 +232,18 @@ func (w *world) arrange(p *pass) {
 	}
 }
 
-func (w *world) checkPurity(seen planner.Cluster) {
+func (w *world) checkPurity(seen cluster.Observation) {
 	before := must(json.Marshal(seen))
 	first, second := planner.Next(w.plan, seen, w.Now), planner.Next(w.plan, seen, w.Now)
-	require(slices.Equal(before, must(json.Marshal(seen))) && reflect.DeepEqual(w.plan, planner.NewPlan(&w.object)), "the planner changed its input")
+	require(slices.Equal(before, must(json.Marshal(seen))) && reflect.DeepEqual(w.plan, plan.Parse(&w.object)), "the planner changed its input")
 	require(reflect.DeepEqual(first, second), "equal inputs gave different decisions")
 }
 
-func (w *world) printDecision(c *controller, d planner.Decision) {
+func (w *world) printDecision(c *controller, d cluster.Decision) {
 	if w.transcript == nil {
 		return
 	}
-	for _, notice := range d.Notices {
+	for _, notice := range d.Events {
 		w.printf("  ! %s: %s", notice.Reason, notice.Message)
 	}
 	if d.Claimed {

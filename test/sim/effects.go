@@ -6,9 +6,10 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // witness is what the simulator remembers of the model. None of it is the planner's word.
@@ -52,7 +53,7 @@ type soak struct {
 	accidents int
 }
 
-func newWitness(plan planner.Plan) witness {
+func newWitness(plan plan.Plan) witness {
 	return witness{
 		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
 		lapses: newLapses(), apiServerRestartedAt: map[*model.Host]time.Time{},
@@ -62,9 +63,9 @@ func newWitness(plan planner.Plan) witness {
 
 // noteMet has the next version change start from nothing. A late runner may still hold an
 // instruction from before a restore, which the last rollout's snapshot covers.
-func (w *world) noteMet(plan planner.Plan) {
+func (w *world) noteMet(plan plan.Plan) {
 	w.comparedAt = time.Time{}
-	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || w.isOutOfDate(h) && h.RunnerUp }) {
+	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || w.isOutOfDate(h) && h.Reporting }) {
 		w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{plan.Version.String(): true}, false, false, false
 	}
 }
@@ -204,18 +205,18 @@ func (w *world) checkTookEffect(sequence int64) {
 }
 
 // checkHooks follows a change to the Machines' hooks.
-func (w *world) checkHooks(before []planner.Machine, p *pass) {
+func (w *world) checkHooks(before []cluster.Machine, p *pass) {
 	for i, machine := range w.Machines {
-		host, was := w.Host(machine.Host), before[i].Hold
-		if machine.Hold != was {
+		host, was := w.Host(machine.Host), before[i].Hooks
+		if machine.Hooks != was {
 			w.writes++
 		}
 		if w.MemberOn(host) == nil || p.accidents != w.accidents {
 			continue
 		}
-		require(machine.Hold.PowerOff || !was.PowerOff, "a member's Machine was let go")
+		require(machine.Hooks.PreTerminate || !was.PreTerminate, "a member's Machine was let go")
 		_, voters := w.Votes()
-		require(machine.Hold.Drain || !was.Drain || voters > p.plan.Members, "a drain was let go before the successor voted")
+		require(machine.Hooks.PreDrain || !was.PreDrain || voters > p.plan.Members, "a drain was let go before the successor voted")
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // do plays one line of a script. A line that cannot happen just then does nothing.
@@ -56,7 +56,7 @@ func (w *world) happen(command string, args []string) {
 		w.Compact()
 	case "nospace":
 		if w.HasQuorum() && len(w.Alarms) == 0 {
-			w.Alarms = []planner.Alarm{{Kind: planner.AlarmNoSpace, MemberID: w.Leader}}
+			w.Alarms = []cluster.Alarm{{Kind: cluster.AlarmNoSpace, MemberID: w.Leader}}
 		}
 	case "crashes":
 		w.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
@@ -80,7 +80,7 @@ func (w *world) happen(command string, args []string) {
 		}
 	default:
 		for _, host := range w.Hosts {
-			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || w.InPods && command == "recover") {
+			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || w.runtime == inPods && command == "recover") {
 				w.befall(host, command)
 			}
 		}
@@ -154,7 +154,7 @@ func (w *world) befall(host *model.Host, command string) {
 		w.powerOff(host)
 	case "runner-down":
 		// The runner of pods is a part of the manager.
-		host.RunnerUp = w.InPods
+		host.Reporting = w.runtime == inPods
 	case "partition":
 		// A learner's Status does not show that it is cut off, until it lags, which is a fault of its own.
 		if w.Voting(host) {
@@ -168,7 +168,7 @@ func (w *world) befall(host *model.Host, command string) {
 		}
 	case "delete-machine":
 		// Without our hooks, nothing could keep its member alive.
-		if machine := w.MachineOf(host); machine != nil && machine.Hold.PowerOff {
+		if machine := w.MachineOf(host); machine != nil && machine.Hooks.PreTerminate {
 			w.DeleteMachine(host)
 		}
 	case "stays-down":
@@ -181,7 +181,7 @@ func (w *world) befall(host *model.Host, command string) {
 }
 
 func (w *world) powerOff(host *model.Host) {
-	if w.InPods {
+	if w.runtime == inPods {
 		host.Hung = host.Truth.Config != nil
 	} else {
 		host.PowerOff()
@@ -196,7 +196,7 @@ func (w *world) damageData(host *model.Host, how string) {
 	case how == "wipe" && host.Truth.Data == v1.DataPresent && !host.Refounded:
 		host.Truth.Data, w.lostData[host] = v1.DataLost, true
 	case !witnessed:
-	case how == "rebuild" && host.RunnerUp:
+	case how == "rebuild" && host.Reporting:
 		host.Rebuild()
 		w.lostData[host] = true
 	case how == "refound":
@@ -207,7 +207,7 @@ func (w *world) damageData(host *model.Host, how string) {
 		host.Diverged, w.unhashed = true, host
 	case how == "corrupt":
 		host.Diverged, w.unhashed = true, host
-		w.Alarms = append(slices.Clone(w.Alarms), planner.Alarm{Kind: planner.AlarmCorrupt, MemberID: host.Truth.MemberID})
+		w.Alarms = append(slices.Clone(w.Alarms), cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: host.Truth.MemberID})
 	}
 }
 

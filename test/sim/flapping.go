@@ -36,7 +36,7 @@ func (w *world) flap() {
 		return
 	}
 	for host := range w.flapping {
-		host.Hung = host.Truth.Config != nil && (w.Passes%3 != 0 || !host.RunnerUp)
+		host.Hung = host.Truth.Config != nil && (w.Passes%3 != 0 || !host.Reporting)
 	}
 	w.accidents++
 	w.watch(func() {})

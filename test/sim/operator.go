@@ -9,9 +9,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 const (
@@ -28,7 +28,7 @@ func (w *world) converge() {
 	if !w.stopFaults() {
 		return
 	}
-	var d planner.Decision
+	var d cluster.Decision
 	for steps, idle := 0, 0; steps < mostSteps && idle < patience; {
 		earlier := d
 		if d = w.reconcile("", 0); d.Ready() && !w.machinesAreGoing() {
@@ -102,13 +102,13 @@ func (w *world) loseJournal() {
 }
 
 func (w *world) machinesAreGoing() bool {
-	return slices.ContainsFunc(w.Machines, func(m planner.Machine) bool { return m.Deleting })
+	return slices.ContainsFunc(w.Machines, func(m cluster.Machine) bool { return m.Deleting })
 }
 
 var memberToList = regexp.MustCompile(`[lL]ist (a\d+) in replacement|\((a\d+)\) differs from the majority`)
 
 // obey does what the message asks, and reports whether it asked for anything.
-func (w *world) obey(d planner.Decision) bool {
+func (w *world) obey(d cluster.Decision) bool {
 	says := func(words string) bool { return strings.Contains(d.Message, words) }
 	switch named := memberToList.FindStringSubmatch(d.Message); {
 	case d.Ready() && w.plan.Stopped:
@@ -170,7 +170,7 @@ func (w *world) list(hosts ...*model.Host) bool {
 func (w *world) giveUpDeadHost() bool {
 	host := w.staysDown
 	switch {
-	case host == nil || host.RunnerUp:
+	case host == nil || host.Reporting:
 		return false
 	case w.list(host):
 	case host.Leaving:
@@ -192,7 +192,7 @@ func (w *world) checkRest() {
 	writes, hashings := w.writes, w.hashings
 	w.wait(2 * time.Hour)
 	later := w.reconcile("", 0)
-	unchanged := reflect.DeepEqual(first.Status, later.Status) && reflect.DeepEqual(first.Arrangement, later.Arrangement)
-	require(later.Ready() && w.writes == writes && len(later.Notices) == 0 && unchanged, "a converged plan caused a write")
+	unchanged := reflect.DeepEqual(first.Status, later.Status) && reflect.DeepEqual(first.DesiredState, later.DesiredState)
+	require(later.Ready() && w.writes == writes && len(later.Events) == 0 && unchanged, "a converged plan caused a write")
 	require(w.hashings == hashings, "a converged plan hashed the database")
 }

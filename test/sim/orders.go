@@ -5,9 +5,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // patchFloors are the lowest patches from which etcd supports an upgrade to the next minor.
@@ -22,7 +22,7 @@ var gateReasons = []string{
 
 // checkDecision judges an order against the truth at the moment of its observation, so that
 // neither luck nor a runner's refusal can hide a faulty gate.
-func (w *world) checkDecision(d planner.Decision) {
+func (w *world) checkDecision(d cluster.Decision) {
 	step := d.Journal.Step
 	require(!w.plan.Suspend || !d.Claimed, "a suspended plan began a step")
 	if d.Claimed && step.Action == v1.ActionRestart && step.Host != "" {
@@ -52,7 +52,7 @@ func (w *world) isHealthy(host *model.Host) bool {
 func (w *world) careful() bool { return w.plan.Strategy != v1.StrategyUnsafe }
 
 func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irreversible bool) {
-	require(host.RunnerUp, "a restart was ordered on a host with no runner")
+	require(host.Reporting, "a restart was ordered on a host with no runner")
 	informed := !w.anyHost(w.isOutOfDate)
 	if !w.isOutOfDate(host) {
 		require(host.Truth.Error == "", "a restart was ordered on a faulty host")
@@ -154,7 +154,7 @@ func (w *world) checkAPIServersAway(away func(*model.Host) bool) {
 	require(len(taken) == 0 || !returning, "a step took an API server away before load balancers had the last one back")
 }
 
-func (w *world) checkCall(d planner.Decision) {
+func (w *world) checkCall(d cluster.Decision) {
 	require(!w.plan.Suspend, "a suspended plan called etcd")
 	switch call := d.Call; call.Action {
 	case v1.ActionAddLearner:
@@ -178,7 +178,7 @@ func (w *world) checkCall(d planner.Decision) {
 
 func (w *world) checkAddition(host *model.Host, claimed bool) {
 	require(!w.DowngradeTo.Known(), "a member was added during a downgrade")
-	require(host != nil && host.RunnerUp && !host.Leaving, "a member was added on a host that is not fit")
+	require(host != nil && host.Reporting && !host.Leaving, "a member was added on a host that is not fit")
 	eligible := w.hostsWhere(func(h *model.Host) bool { return !h.Outside && (!h.Leaving || w.Voting(h)) })
 	require(w.plan.Strategy != v1.StrategyHA || len(eligible) >= 3, "HA scaled on fewer than three hosts")
 	w.checkSync(nil, ifClaimed(claimed, thisChange))
@@ -191,7 +191,7 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	host := w.HostOf(member)
 	_, voters := w.Votes()
 	listed := slices.Contains(w.object.Spec.Replacement.Members, member.ID)
-	seenForeign := host.Refounded && w.Observe().Answers[host.ClientURL].Silence == ""
+	seenForeign := host.Refounded && w.Observe().Statuses[host.ClientURL].Error == ""
 	lastEndpoint := w.runtime == onNodes && !w.anyHost(w.isOutOfDate) && !w.anyHost(func(h *model.Host) bool { return w.servesAPI(h) && !w.needs(h, host) })
 	require(!lastEndpoint || !w.isHealthy(host), "a removal cut off every API server")
 	require(!seenForeign || listed || voters > w.plan.Members, "a foreign member was not left alone")
@@ -227,7 +227,7 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 // checkMet is for a decision that says Ready.
 func (w *world) checkMet() {
 	serving, voters := w.Votes()
-	if w.anyHost(func(h *model.Host) bool { return w.isOutOfDate(h) && h.RunnerUp }) {
+	if w.anyHost(func(h *model.Host) bool { return w.isOutOfDate(h) && h.Reporting }) {
 		return
 	}
 	if w.plan.Stopped {

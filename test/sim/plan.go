@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // The one maintenance window is open between these hours of each day.
@@ -42,7 +42,7 @@ func (w *world) request() {
 	w.readPlan()
 }
 
-func (w *world) readPlan() { w.plan = planner.NewPlan(&w.object) }
+func (w *world) readPlan() { w.plan = plan.Parse(&w.object) }
 
 func set(spec *v1.EtcdLifecyclePlanSpec, key, value string) {
 	switch key {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // rewinds is what the simulator remembers of disks that have gone back in time.
@@ -28,13 +28,13 @@ func (w *world) rewind(survivor *model.Host) {
 }
 
 // showsLoss reports whether an observation has both a quorum, and proof that a member once had more.
-func (w *world) showsLoss(seen planner.Cluster) bool {
-	hadMore := func(h planner.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Refounded }
-	proven := slices.ContainsFunc(seen.Hosts, hadMore) || seen.Highest != nil && seen.Highest.Revision > w.Revision
+func (w *world) showsLoss(seen cluster.Observation) bool {
+	hadMore := func(h cluster.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Refounded }
+	proven := slices.ContainsFunc(seen.Hosts, hadMore) || seen.HighestRevision != nil && seen.HighestRevision.Revision > w.Revision
 	return w.rewound && proven && w.anyHost(w.isHealthy) && !w.anyHost(func(h *model.Host) bool { return h.Refounded })
 }
 
-func (w *world) checkRewind(seen planner.Cluster, d planner.Decision) {
+func (w *world) checkRewind(seen cluster.Observation, d cluster.Decision) {
 	require(d.Reason != v1.ReasonRevisionWentBack || w.rewound, "a revision was said to have gone back, and had not")
 	if w.writesGivenUp || !w.showsLoss(seen) && (!w.lossNoticed || w.journalLost) {
 		return

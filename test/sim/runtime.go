@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
@@ -47,7 +48,10 @@ func (w *world) start(words []string) {
 	default:
 		w.Cluster = model.Running(w.plan, hosts)
 	}
-	w.InPods, w.WindowsOpen, w.StartTime = w.runtime == inPods, false, startTime
+	if w.runtime == inPods {
+		w.Capabilities = cluster.PodCapabilities
+	}
+	w.WindowsOpen, w.StartTime = false, startTime
 	w.api, w.witness, w.leader = newAPI(), newWitness(w.plan), w.newController()
 	w.watch(w.runPlatform)
 }
@@ -82,7 +86,7 @@ func (w *world) runPlatform() {
 			host.Node.Ready = false
 		}
 	}
-	if w.InPods {
+	if w.runtime == inPods {
 		w.keepSlots()
 	}
 }

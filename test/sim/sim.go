@@ -13,7 +13,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // Result is what became of one history.
@@ -38,7 +38,7 @@ type world struct {
 	// hasHadMember finds the slots for pods that are used up.
 	hasHadMember map[*model.Host]bool
 	object       v1.EtcdLifecyclePlan
-	plan         planner.Plan
+	plan         plan.Plan
 	// previous is the spec that a revert brings back.
 	previous *v1.EtcdLifecyclePlanSpec
 

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 const (
@@ -29,7 +30,7 @@ type twins struct {
 	processes map[string]*process
 	client    *etcd.Client
 	// answers are real etcd's latest.
-	answers   map[string]planner.Answer
+	answers   map[string]cluster.EndpointStatus
 	lastStart time.Time
 }
 
@@ -51,7 +52,7 @@ func newTwins(t *testing.T, voters int, version string) *twins {
 	return c
 }
 
-func configOf(version string) *v1.MemberConfig { return new(planner.NewConfig(version, "", nil)) }
+func configOf(version string) *v1.MemberConfig { return new(plan.NewConfig(version, "", nil)) }
 
 func (c *twins) start(name, version, state string) {
 	var peers []string
@@ -107,7 +108,7 @@ func (c *twins) call(action v1.Action, subject string) {
 	}
 	leader := c.realLeader()
 	c.paper.Leader = leader.Truth.MemberID
-	onPaper := planner.Call{Action: action, Via: leader.ClientURL, Series: subject}
+	onPaper := cluster.Call{Action: action, Via: leader.ClientURL, Series: subject}
 	inEarnest := onPaper
 	if host := c.paper.Host(subject); host != nil {
 		onPaper.PeerURL, inEarnest.PeerURL = host.PeerURL, host.PeerURL
@@ -132,7 +133,7 @@ func idAt(members []v1.Peer, host *model.Host) string {
 func (c *twins) realLeader() *model.Host {
 	for range 20 {
 		for _, host := range c.paper.Hosts {
-			if answer := c.answers[host.ClientURL]; answer.Quorate && answer.Leader == answer.MemberID {
+			if answer := c.answers[host.ClientURL]; answer.HasQuorum && answer.Leader == answer.MemberID {
 				return host
 			}
 		}
@@ -146,7 +147,7 @@ func (c *twins) realLeader() *model.Host {
 func (c *twins) agree(after string) {
 	c.paper.Settle()
 	c.paper.Settle() // a finished downgrade ends in the round after the version has moved
-	want := c.picture(c.paper.Observe().Answers)
+	want := c.picture(c.paper.Observe().Statuses)
 	var urls []string
 	for _, host := range c.paper.Hosts {
 		urls = append(urls, host.ClientURL)
@@ -167,11 +168,11 @@ func (c *twins) agree(after string) {
 }
 
 // picture is what the planner takes from answers, without IDs and indexes.
-func (c *twins) picture(answers map[string]planner.Answer) string {
+func (c *twins) picture(answers map[string]cluster.EndpointStatus) string {
 	var picture strings.Builder
 	for _, host := range c.paper.Hosts {
 		answer := answers[host.ClientURL]
-		if answer.Silence != "" {
+		if answer.Error != "" {
 			continue
 		}
 		var members []string
@@ -180,7 +181,7 @@ func (c *twins) picture(answers map[string]planner.Answer) string {
 		}
 		slices.Sort(members)
 		fmt.Fprintf(&picture, "%s: %s, cluster %s, downgrade to %q, learner=%t quorate=%t %v\n",
-			host.Name, answer.Version, answer.ClusterVersion.Series(), answer.DowngradeTo.Series(), answer.Learner, answer.Quorate, members)
+			host.Name, answer.Version, answer.ClusterVersion.Series(), answer.DowngradeTo.Series(), answer.Learner, answer.HasQuorum, members)
 	}
 	return picture.String()
 }

@@ -71,7 +71,7 @@ func (m *member) start(version string, flags ...string) *member {
 	eventually(t, "etcd serves at its own version", func() bool {
 		answer := observer.Ask(t.Context(), m.clientURL)
 		m.clusterID = answer.ClusterID
-		return answer.Quorate && answer.ClusterVersion.Series() == answer.Version.Series()
+		return answer.HasQuorum && answer.ClusterVersion.Series() == answer.Version.Series()
 	})
 	m.client = must.Have(clientv3.New(clientv3.Config{Endpoints: []string{m.clientURL}, TLS: credentials, Logger: zap.NewNop()}))(t)
 	t.Cleanup(func() { _ = m.client.Close() })

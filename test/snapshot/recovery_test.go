@@ -17,9 +17,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -134,12 +134,12 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 	must.Check(t, os.Link(pkiFile("tls.crt"), pkiFile("healthcheck-client.crt")))
 	must.Check(t, os.Link(pkiFile("tls.key"), pkiFile("healthcheck-client.key")))
 	credentials := must.Have(pki.LoadClientTLS(pkiFile("ca.crt"), pkiFile("tls.crt"), pkiFile("tls.key")))(t)
-	awaitQuorum := func(h *host) (answer planner.Answer) {
+	awaitQuorum := func(h *host) (answer cluster.EndpointStatus) {
 		observer := etcd.NewClient(credentials)
 		defer observer.Close()
 		eventually(t, h.name+" has a quorum", func() bool {
 			answer = observer.Ask(t.Context(), h.clientURL)
-			return answer.Quorate
+			return answer.HasQuorum
 		})
 		return answer
 	}

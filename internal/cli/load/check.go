@@ -86,7 +86,7 @@ func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
 	if !j.askPlanner {
 		return verdict{plan: plan, problems: c.problems}
 	}
-	c.checkRefusals()
+	c.checkRejections()
 	return verdict{plan: plan, problems: c.problems, warnings: c.warnings(plan)}
 }
 
@@ -192,7 +192,8 @@ func (c *check) checkFlags() {
 	}
 	_, problems := etcdflags.Parse(declared)
 	for _, problem := range problems {
-		c.report(flags.get(problem.Key), fieldPath("spec.flags", problem.Key), "%s", problem.Message)
+		key := problem.BadValue.(string)
+		c.report(flags.get(key), fieldPath("spec.flags", key), "%s", problem.Detail)
 	}
 }
 

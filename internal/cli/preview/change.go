@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // change is a valid plan, and the plan that its cluster meets, if there is one.
@@ -17,14 +18,14 @@ type change struct {
 }
 
 // oldPlan describes the cluster. A suspended or released plan describes one as well as any.
-func (ch change) oldPlan() planner.Plan {
+func (ch change) oldPlan() plan.Plan {
 	plan := withListed(ch.old, nil)
 	plan.Suspend, plan.Released, plan.Stopped = false, false, false
 	return plan
 }
 
 // newPlan lists members of the model in place of the IDs that the change adds.
-func (ch change) newPlan(c paper) planner.Plan {
+func (ch change) newPlan(c paper) plan.Plan {
 	if ch.old == nil {
 		return withListed(ch.next, nil)
 	}
@@ -35,12 +36,12 @@ func (ch change) newPlan(c paper) planner.Plan {
 	return withListed(ch.next, standIns)
 }
 
-func withListed(object *v1.EtcdLifecyclePlan, ids []string) planner.Plan {
+func withListed(object *v1.EtcdLifecyclePlan, ids []string) plan.Plan {
 	copied := *object
 	copied.Annotations = maps.Clone(object.Annotations)
 	delete(copied.Annotations, v1.ReplaceAnnotation)
 	copied.Spec.Replacement.Members = ids
-	return planner.NewPlan(&copied)
+	return plan.Parse(&copied)
 }
 
 // newlyListed leaves out the old side's IDs: its cluster has replaced those members already.
@@ -104,7 +105,7 @@ func (ch change) found() paper {
 }
 
 // refusalAtFirst is Stalled if the controller refuses the plan whatever cluster it finds.
-func (ch change) refusalAtFirst() planner.Decision {
+func (ch change) refusalAtFirst() cluster.Decision {
 	c := emptyCluster(ch.next.Name, 0)
 	c.CanJoin, c.CanCreate = true, ch.next.Spec.StaticPods == nil
 	return c.Decide(ch.newPlan(c))

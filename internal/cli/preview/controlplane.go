@@ -4,7 +4,8 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // maxJoins is enough to replace every member of the largest cluster.
@@ -35,7 +36,7 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 		p.note("Unless the control plane has nodes to spare, this waits for %s from `kubeadm join --control-plane`. "+
 			"A member that kubeadm adds is adopted, in place of AddLearner and Promote.", Several(cp.joins, "more node"))
 	}
-	if slices.ContainsFunc(cp.last.Warnings, func(w planner.Notice) bool { return w.Reason == v1.ReasonNotReplaced }) {
+	if slices.ContainsFunc(cp.last.Warnings, func(w cluster.Event) bool { return w.Reason == v1.ReasonNotReplaced }) {
 		p.note("Membership is External, so on a control plane no listed member is replaced; have its controller do that.")
 	}
 	if !cp.last.Ready() && cp.last.Message != p.Message {
@@ -51,13 +52,13 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 	p.noteAPIServers(cp)
 }
 
-func (p *Plan) noteAdoption(plan *v1.EtcdLifecyclePlan) {
-	if plan.Spec.Bootstrap.Join != nil {
+func (p *Plan) noteAdoption(object *v1.EtcdLifecyclePlan) {
+	if object.Spec.Bootstrap.Join != nil {
 		return
 	}
 	p.note("What the control plane runs cannot be known offline. The plan expects %s on %s, and whatever differs is rolled out.",
-		Several(int(plan.Spec.Scaling.Members), "member"), planner.NewPlan(plan).Version)
-	if plan.Spec.Scaling.Members >= planner.SecuredFrom {
+		Several(int(object.Spec.Scaling.Members), "member"), plan.Parse(object).Version)
+	if object.Spec.Scaling.Members >= plan.SecuredFrom {
 		p.note("Before the plan is Ready, each member that could found a new cluster from an empty data directory restarts once, with no outage. " +
 			"That is the first node's member, or after a `kubeadm upgrade`, every member.")
 	}
@@ -87,7 +88,7 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 }
 
 // transition starts with no node to spare, and has one join whenever the plan waits for it.
-func transition(ch change, old planner.Plan) controlPlane {
+func transition(ch change, old plan.Plan) controlPlane {
 	c := runningCluster(ch.next.Name, old, old.Members)
 	c.BecomeKubeadm()
 	c.play(old)

@@ -14,8 +14,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -166,6 +166,6 @@ func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
 }
 
 func revisionOf(object *v1.EtcdLifecyclePlan) string {
-	plan := planner.NewPlan(object)
+	plan := plan.Parse(object)
 	return plan.Config(plan.Version).Revision
 }

@@ -18,8 +18,8 @@ var rewrite = flag.Bool("rewrite", false, "rewrite the golden files")
 // files maps paths to contents.
 type files map[string]string
 
-// plan has the given lines in its spec, and staticPods unless one of them names a runtime.
-func plan(spec ...string) string {
+// planYAML has the given lines in its spec, and staticPods unless one of them names a runtime.
+func planYAML(spec ...string) string {
 	if text := strings.Join(spec, "\n"); !strings.Contains(strings.ToLower(text), "pods:") {
 		spec = append([]string{"staticPods: {}"}, spec...)
 	}

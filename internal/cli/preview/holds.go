@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 const fluxPrefix = "kustomize.toolkit.fluxcd.io/"
@@ -111,7 +111,7 @@ func (p *Plan) noteResumed(r run, withheld string) {
 }
 
 // noteUnmanaged says what a stopped or released plan has in store.
-func (p *Plan) noteUnmanaged(c paper, plan planner.Plan) {
+func (p *Plan) noteUnmanaged(c paper, plan plan.Plan) {
 	expected := 0
 	if plan.Released {
 		p.note("The cluster is released: it runs on, and no other field takes effect. A member that was taken from a legacy manifest restarts on that.")

@@ -6,9 +6,10 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // maxPasses is far more than the longest change takes. Beyond it, a plan is reported as it stands.
@@ -37,7 +38,7 @@ func (c paper) addHost() *model.Host {
 }
 
 // runningCluster has the plan's members on its first hosts, and has yet to meet the controller.
-func runningCluster(name string, plan planner.Plan, hosts int) paper {
+func runningCluster(name string, plan plan.Plan, hosts int) paper {
 	c, config := emptyCluster(name, hosts), plan.Config(plan.Version)
 	for _, host := range c.Hosts[:plan.Members] {
 		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
@@ -48,18 +49,18 @@ func runningCluster(name string, plan planner.Plan, hosts int) paper {
 }
 
 // clusterToJoin has a member at each of the plan's endpoints, and blank hosts for the plan's own.
-func clusterToJoin(name string, plan planner.Plan) paper {
-	c, config := emptyCluster(name, plan.Members), plan.Config(plan.Version)
-	for i, url := range slices.Compact(slices.Sorted(slices.Values(plan.Join))) {
+func clusterToJoin(name string, p plan.Plan) paper {
+	c, config := emptyCluster(name, p.Members), p.Config(p.Version)
+	for i, url := range slices.Compact(slices.Sorted(slices.Values(p.Join))) {
 		host := c.AddHost()
 		host.Name, host.ClientURL, host.Outside = fmt.Sprint("temporary-", i+1), url, true
 		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
 	}
-	c.CanJoin, c.ClusterVersion = true, version.Version{Major: plan.Version.Major, Minor: plan.Version.Minor}
-	if plan.Runtime == planner.RuntimePods {
+	c.CanJoin, c.ClusterVersion = true, version.Version{Major: p.Version.Major, Minor: p.Version.Minor}
+	if p.Runtime == plan.RuntimePods {
 		c.PeerName = name
-	} else if plan.AllMembers {
-		c.addAPIServers(plan.Members)
+	} else if p.AllMembers {
+		c.addAPIServers(p.Members)
 	}
 	c.Settle()
 	return c
@@ -84,17 +85,17 @@ type run struct {
 	// pausesForHashes is true if two voters' data was compared.
 	pausesForHashes bool
 	// last is Ready, or says what holds the plan.
-	last planner.Decision
+	last cluster.Decision
 }
 
 // play goes on until the plan is met, or only a person could move it on.
-func (c paper) play(plan planner.Plan) run {
+func (c paper) play(plan plan.Plan) run {
 	var r run
 	for range maxPasses {
 		earlier := r.last
 		r.last = c.Decide(plan)
 		c.Apply(r.last)
-		r.pausesForHashes = r.pausesForHashes || slices.ContainsFunc(c.Hashings, func(h planner.Hashing) bool { return len(h.ClientURLs) < 3 })
+		r.pausesForHashes = r.pausesForHashes || slices.ContainsFunc(c.Hashings, func(h cluster.Hashing) bool { return len(h.ClientURLs) < 3 })
 		c.Hashings = nil
 		switch decision := r.last; {
 		case decision.Claimed:

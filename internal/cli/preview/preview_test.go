@@ -10,8 +10,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/internal/cli/preview/render"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -19,81 +20,81 @@ type story struct{ title, old, next string }
 
 var stories = map[string][]story{
 	"versions.txt": {
-		{"One minor", plan(three, on36), plan(three, on37)},
+		{"One minor", planYAML(three, on36), planYAML(three, on37)},
 		{"Two minors, from below the patch floor, with a soak",
-			plan(pods, three, "upgrade: {version: 3.5.30}"), plan(pods, three, on37, "rollout: {soak: 2h}")},
-		{"A lone node", plan(lone, on36), plan(lone, on37)},
-		{"A downgrade", plan(allMembers, three, on37), plan(allMembers, three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
-		{"A mirror, and a digest on the way", plan(allMembers, lone, on35),
-			plan(allMembers, lone, "upgrade: {version: 3.7.4, image: 'example.com/etcd:v{version}', images: {v3.6.12: example.com/etcd@sha256:ab}}")},
+			planYAML(pods, three, "upgrade: {version: 3.5.30}"), planYAML(pods, three, on37, "rollout: {soak: 2h}")},
+		{"A lone node", planYAML(lone, on36), planYAML(lone, on37)},
+		{"A downgrade", planYAML(allMembers, three, on37), planYAML(allMembers, three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
+		{"A mirror, and a digest on the way", planYAML(allMembers, lone, on35),
+			planYAML(allMembers, lone, "upgrade: {version: 3.7.4, image: 'example.com/etcd:v{version}', images: {v3.6.12: example.com/etcd@sha256:ab}}")},
 	},
 	"membership.txt": {
-		{"Growing", plan(three, on36), plan(five, on36)},
-		{"Growing under AllMembers", plan(allMembers, three, on36), plan(allMembers, five, on36)},
-		{"Growing from two voters", plan(pods, "scaling: {members: 2, strategy: Unsafe}", on36), plan(pods, three, on36)},
-		{"From a lone node to HA", plan(lone, on36), plan(three, on36)},
-		{"Shrinking, and then upgrading", plan(five, on36), plan(three, on37)},
-		{"Shrinking under AllMembers", plan(allMembers, five, on36), plan(allMembers, three, on36)},
-		{"Growing under External", plan(external, three, on36), plan(external, five, on36)},
-		{"Shrinking under External", plan(external, five, on36), plan(external, three, on36)},
-		{"Two new IDs, beside one that was there", plan(allMembers, three, on36, "replacement: {members: [a1]}"),
-			plan(allMembers, three, on36, "replacement: {members: ['0A1', 8e9e05c52164694d, beef]}")},
-		{"An ID under Unmanaged", plan(three, on36), plan(three, on36, "replacement: {members: [beef]}")},
-		{"An ID under External", plan(external, three, on36), plan(external, three, on36, "replacement: {members: [beef]}")},
-		{"Other nodes", plan(three, on36), plan("staticPods: {nodeSelector: {etcd: 'yes'}}", three, on36)},
+		{"Growing", planYAML(three, on36), planYAML(five, on36)},
+		{"Growing under AllMembers", planYAML(allMembers, three, on36), planYAML(allMembers, five, on36)},
+		{"Growing from two voters", planYAML(pods, "scaling: {members: 2, strategy: Unsafe}", on36), planYAML(pods, three, on36)},
+		{"From a lone node to HA", planYAML(lone, on36), planYAML(three, on36)},
+		{"Shrinking, and then upgrading", planYAML(five, on36), planYAML(three, on37)},
+		{"Shrinking under AllMembers", planYAML(allMembers, five, on36), planYAML(allMembers, three, on36)},
+		{"Growing under External", planYAML(external, three, on36), planYAML(external, five, on36)},
+		{"Shrinking under External", planYAML(external, five, on36), planYAML(external, three, on36)},
+		{"Two new IDs, beside one that was there", planYAML(allMembers, three, on36, "replacement: {members: [a1]}"),
+			planYAML(allMembers, three, on36, "replacement: {members: ['0A1', 8e9e05c52164694d, beef]}")},
+		{"An ID under Unmanaged", planYAML(three, on36), planYAML(three, on36, "replacement: {members: [beef]}")},
+		{"An ID under External", planYAML(external, three, on36), planYAML(external, three, on36, "replacement: {members: [beef]}")},
+		{"Other nodes", planYAML(three, on36), planYAML("staticPods: {nodeSelector: {etcd: 'yes'}}", three, on36)},
 	},
 	"settings.txt": {
-		{"Defaults and other spellings", plan(three, on36, "flags: {snapshot-count: 5000}"),
-			plan("scaling: {members: 3, strategy: HA, joinTimeout: 900s}", "upgrade: {version: v3.6.17}", "flags: {--snapshot-count: '5000'}")},
-		{"Fields that cause no step", plan(three, on36),
-			plan(three, on36, "rollout: {soak: 90m}", "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
-		{"An upgrade in windows", plan(pods, lone, on36), plan(pods, lone, on37, "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
-		{"Flags", plan(allMembers, three, on36, "flags: {log-level: debug}"), plan(allMembers, three, on36, "flags: {quota-backend-bytes: 8589934592}")},
-		{"Taking the API servers' endpoints over", plan(three, on36), plan(allMembers, three, on36)},
-		{"A strict drain", plan(allMembers, three, on36), plan(allMembers, three, on37, "rollout: {drain: Strict}")},
-		{"Suspended at rest", plan(three, on36), plan(three, on36, "suspend: true")},
-		{"Suspended with an upgrade", plan(lone, on36), plan(lone, on37, "suspend: true")},
-		{"Released", plan(three, on36), plan(three, on37, "managementState: Released")},
-		{"Text that looks like a duration", plan(annotated("1m0s"), three, on36), plan(annotated("1m"), three, on36)},
-		{"A number that becomes text", plan(limited("1"), three, on36), plan(limited("'1'"), three, on36)},
-		{"An empty list", plan(pods, three, on36), plan("pods: {template: {spec: {tolerations: []}}}", three, on36)},
-		{"An empty template", plan(pods, three, on36), plan("pods: {template: {spec: {}}}", three, on36)},
-		{"Far below the patch floor", plan(pods, lone, on35), plan(pods, lone, "upgrade: {version: 3.5.0}")},
+		{"Defaults and other spellings", planYAML(three, on36, "flags: {snapshot-count: 5000}"),
+			planYAML("scaling: {members: 3, strategy: HA, joinTimeout: 900s}", "upgrade: {version: v3.6.17}", "flags: {--snapshot-count: '5000'}")},
+		{"Fields that cause no step", planYAML(three, on36),
+			planYAML(three, on36, "rollout: {soak: 90m}", "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
+		{"An upgrade in windows", planYAML(pods, lone, on36), planYAML(pods, lone, on37, "windows: [{schedule: 0 2 * * SAT, duration: 4h}]")},
+		{"Flags", planYAML(allMembers, three, on36, "flags: {log-level: debug}"), planYAML(allMembers, three, on36, "flags: {quota-backend-bytes: 8589934592}")},
+		{"Taking the API servers' endpoints over", planYAML(three, on36), planYAML(allMembers, three, on36)},
+		{"A strict drain", planYAML(allMembers, three, on36), planYAML(allMembers, three, on37, "rollout: {drain: Strict}")},
+		{"Suspended at rest", planYAML(three, on36), planYAML(three, on36, "suspend: true")},
+		{"Suspended with an upgrade", planYAML(lone, on36), planYAML(lone, on37, "suspend: true")},
+		{"Released", planYAML(three, on36), planYAML(three, on37, "managementState: Released")},
+		{"Text that looks like a duration", planYAML(annotated("1m0s"), three, on36), planYAML(annotated("1m"), three, on36)},
+		{"A number that becomes text", planYAML(limited("1"), three, on36), planYAML(limited("'1'"), three, on36)},
+		{"An empty list", planYAML(pods, three, on36), planYAML("pods: {template: {spec: {tolerations: []}}}", three, on36)},
+		{"An empty template", planYAML(pods, three, on36), planYAML("pods: {template: {spec: {}}}", three, on36)},
+		{"Far below the patch floor", planYAML(pods, lone, on35), planYAML(pods, lone, "upgrade: {version: 3.5.0}")},
 	},
 	"holds.txt": {
-		{"Resumed", plan(three, on36, "suspend: true"), plan(three, on36)},
-		{"Still suspended", plan(pods, three, on36, "suspend: true"), plan(pods, five, on36, "suspend: true")},
-		{"Stopped with an upgrade", plan(pods, three, on36), plan(pods, three, on37, stopped)},
-		{"A stop is resumed", plan(pods, three, on36, stopped, "suspend: true"), plan(pods, three, on36, stopped)},
-		{"A listed member is taken off", plan(three, on36, "replacement: {members: [beef]}"), plan(three, on36)},
-		{"Started again", plan(pods, three, on37, stopped), plan(pods, three, on37)},
-		{"Managed again", plan(three, on36, "managementState: Released"), plan(three, on36)},
-		{"The windows go", plan(three, on36, saturdays), plan(three, on36)},
-		{"A downgrade is allowed", plan(three, on36), plan(three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
-		{"A reconcile is requested", plan(three, on36), marked("reconcile.fluxcd.io/requestedAt: now", plan(three, on36))},
-		{"More time, and no more halts", plan(three, on36, "rollout: {onFailure: Halt}"), plan(three, on36, "rollout: {memberTimeout: 9m}")},
-		{"Flux is told to skip it", plan(pods, three, on36), marked(skipped, plan(pods, three, on37))},
-		{"Flux applies it again", marked(skipped, plan(three, on37)), plan(three, on37)},
+		{"Resumed", planYAML(three, on36, "suspend: true"), planYAML(three, on36)},
+		{"Still suspended", planYAML(pods, three, on36, "suspend: true"), planYAML(pods, five, on36, "suspend: true")},
+		{"Stopped with an upgrade", planYAML(pods, three, on36), planYAML(pods, three, on37, stopped)},
+		{"A stop is resumed", planYAML(pods, three, on36, stopped, "suspend: true"), planYAML(pods, three, on36, stopped)},
+		{"A listed member is taken off", planYAML(three, on36, "replacement: {members: [beef]}"), planYAML(three, on36)},
+		{"Started again", planYAML(pods, three, on37, stopped), planYAML(pods, three, on37)},
+		{"Managed again", planYAML(three, on36, "managementState: Released"), planYAML(three, on36)},
+		{"The windows go", planYAML(three, on36, saturdays), planYAML(three, on36)},
+		{"A downgrade is allowed", planYAML(three, on36), planYAML(three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
+		{"A reconcile is requested", planYAML(three, on36), marked("reconcile.fluxcd.io/requestedAt: now", planYAML(three, on36))},
+		{"More time, and no more halts", planYAML(three, on36, "rollout: {onFailure: Halt}"), planYAML(three, on36, "rollout: {memberTimeout: 9m}")},
+		{"Flux is told to skip it", planYAML(pods, three, on36), marked(skipped, planYAML(pods, three, on37))},
+		{"Flux applies it again", marked(skipped, planYAML(three, on37)), planYAML(three, on37)},
 	},
 	"lifecycle.txt": {
-		{"Added", "", plan(allMembers, three, on36)},
-		{"Added as pods", "", plan(pods, lone, on36)},
-		{"Added to take over", "", plan(lone, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
-		{"Added as pods, to take over", "", plan(pods, three, on36, "bootstrap: {join: {endpoints: ['https://a:2379', 'https://b:2379', 'https://c:2379']}}")},
-		{"Added, but suspended", "", plan(three, on36, "suspend: true")},
-		{"Orphaned", plan(three, on36), ""},
-		{"Mending an invalid plan", plan("scaling: {members: 2}", on36), plan(three, on36)},
-		{"Reverting a refused plan", plan(three, "upgrade: {version: 3.8.0}"), plan(three, on37)},
+		{"Added", "", planYAML(allMembers, three, on36)},
+		{"Added as pods", "", planYAML(pods, lone, on36)},
+		{"Added to take over", "", planYAML(lone, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
+		{"Added as pods, to take over", "", planYAML(pods, three, on36, "bootstrap: {join: {endpoints: ['https://a:2379', 'https://b:2379', 'https://c:2379']}}")},
+		{"Added, but suspended", "", planYAML(three, on36, "suspend: true")},
+		{"Orphaned", planYAML(three, on36), ""},
+		{"Mending an invalid plan", planYAML("scaling: {members: 2}", on36), planYAML(three, on36)},
+		{"Reverting a refused plan", planYAML(three, "upgrade: {version: 3.8.0}"), planYAML(three, on37)},
 	},
 	"refusals.txt": {
-		{"A downgrade that is not allowed", plan(three, on37), plan(three, on36)},
-		{"Another runtime", plan(three, on36), plan(pods, three, on36)},
-		{"An unsupported version, unchanged", plan(three, "upgrade: {version: 3.8.0}"), plan(three, "upgrade: {version: 3.8.0}")},
-		{"A flag that the target lacks", plan(three, on35, "flags: {enable-v2: true}"), plan(three, on36, "flags: {enable-v2: true}")},
-		{"A flag that the controller owns", plan(three, on36), plan(three, on36, "flags: {force-new-cluster: true}")},
-		{"Invalid", plan(three, on36), plan("scaling: {members: 3, strattegy: HA}", "upgrade: {version: 3.10}")},
-		{"New, and invalid", "", plan("scaling: {members: 2}", on36)},
-		{"New, and against itself", "", plan(external, three, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
+		{"A downgrade that is not allowed", planYAML(three, on37), planYAML(three, on36)},
+		{"Another runtime", planYAML(three, on36), planYAML(pods, three, on36)},
+		{"An unsupported version, unchanged", planYAML(three, "upgrade: {version: 3.8.0}"), planYAML(three, "upgrade: {version: 3.8.0}")},
+		{"A flag that the target lacks", planYAML(three, on35, "flags: {enable-v2: true}"), planYAML(three, on36, "flags: {enable-v2: true}")},
+		{"A flag that the controller owns", planYAML(three, on36), planYAML(three, on36, "flags: {force-new-cluster: true}")},
+		{"Invalid", planYAML(three, on36), planYAML("scaling: {members: 3, strattegy: HA}", "upgrade: {version: 3.10}")},
+		{"New, and invalid", "", planYAML("scaling: {members: 2}", on36)},
+		{"New, and against itself", "", planYAML(external, three, on36, "bootstrap: {join: {endpoints: ['https://192.0.2.1:2379']}}")},
 	},
 }
 
@@ -111,12 +112,12 @@ func TestStories(t *testing.T) {
 
 func TestFormats(t *testing.T) {
 	report := compare(t, files{
-		"old/prod-a.yaml": plan(three, on36), "new/prod-a.yaml": plan(three, on37),
-		"old/prod-b.yaml": named("b", plan(three, on36)), "new/prod-b.yaml": named("b", plan(three, on37)),
-		"old/same.yaml": named("same", plan(three, on36)), "new/same.yaml": named("same", plan(three, on36)),
-		"old/typo.yaml": named("typo", plan(three, on36)), "new/typo.yaml": named("typo", plan(three, "upgrade: {version: 3.10}")),
-		"new/chart/Chart.yaml": "name: chart\n", "new/chart/templates/plan.yaml": named("{{ .Release.Name }}", plan(three, on36)),
-		"old/gone.yaml": named("gone", plan(three, on36)),
+		"old/prod-a.yaml": planYAML(three, on36), "new/prod-a.yaml": planYAML(three, on37),
+		"old/prod-b.yaml": named("b", planYAML(three, on36)), "new/prod-b.yaml": named("b", planYAML(three, on37)),
+		"old/same.yaml": named("same", planYAML(three, on36)), "new/same.yaml": named("same", planYAML(three, on36)),
+		"old/typo.yaml": named("typo", planYAML(three, on36)), "new/typo.yaml": named("typo", planYAML(three, "upgrade: {version: 3.10}")),
+		"new/chart/Chart.yaml": "name: chart\n", "new/chart/templates/plan.yaml": named("{{ .Release.Name }}", planYAML(three, on36)),
+		"old/gone.yaml": named("gone", planYAML(three, on36)),
 	})
 	golden(t, "fleet.md", render.Markdown(report))
 	golden(t, "fleet.json", render.JSON(report))
@@ -127,18 +128,18 @@ func TestStepsAreThoseOfTheModelsOwnRun(t *testing.T) {
 	var plans []string
 	for _, scaling := range []string{lone, "scaling: {members: 2, strategy: Unsafe}", three, "scaling: {members: 9, strategy: DelayedHA}"} {
 		for _, version := range []string{"3.5.30", "3.6.17", "3.7.4"} {
-			plans = append(plans, plan(scaling, "upgrade: {allowDowngrade: true, version: "+version+"}"))
+			plans = append(plans, planYAML(scaling, "upgrade: {allowDowngrade: true, version: "+version+"}"))
 		}
 	}
-	parse := func(text string) planner.Plan {
+	parse := func(text string) plan.Plan {
 		loaded, _, err := load.Load("-", load.Options{Stdin: strings.NewReader(text)})
 		must.Check(t, err)
-		return planner.NewPlan(loaded[0].Object)
+		return plan.Parse(loaded[0].Object)
 	}
 	for _, old := range plans {
 		for _, next := range plans {
 			want := []v1.Step{}
-			model.Healthy(parse(old), 10).Run(parse(next), func(d planner.Decision) bool {
+			model.Healthy(parse(old), 10).Run(parse(next), func(d cluster.Decision) bool {
 				if d.Claimed {
 					step := d.Journal.Step.Step
 					step.Member = strings.Replace(step.Member, "m", "main-", 1)
@@ -163,7 +164,7 @@ func verdicts(report preview.Report) (lines []string) {
 }
 
 func TestPairing(t *testing.T) {
-	small, large, invalid := plan(three, on36), plan(five, on36), plan(three, "upgrade: {version: 3.10}")
+	small, large, invalid := planYAML(three, on36), planYAML(five, on36), planYAML(three, "upgrade: {version: 3.10}")
 	const overlay = "resources: [../base]\n"
 	const pinned = "patches: [{target: {name: main}, patch: '- {op: add, path: /spec/scaling/members, value: 3}'}]\n"
 	for name, c := range map[string]struct {
@@ -204,7 +205,7 @@ func TestPairing(t *testing.T) {
 			},
 			[]string{"new/a main NoChange 0", "new/base main Change 4"}},
 		"a plan that becomes a template is not orphaned": {
-			files{"old/templates/a.yaml": small, "new/Chart.yaml": "name: chart\n", "new/templates/a.yaml": plan("scaling: {members: {{ .Values.n }}}", on36)},
+			files{"old/templates/a.yaml": small, "new/Chart.yaml": "name: chart\n", "new/templates/a.yaml": planYAML("scaling: {members: {{ .Values.n }}}", on36)},
 			[]string{"new/templates/a.yaml main Change 0"}},
 		"an invalid document leaves its neighbour alone": {
 			files{"old": small + "---\n" + named("b", small), "new": small + "---\n" + named("b", invalid)},

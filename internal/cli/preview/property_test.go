@@ -11,8 +11,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/internal/cli/preview/render"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/model"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -53,7 +54,7 @@ var runtimes = []string{
 }
 
 func planAt(runtime string, settings []int) string {
-	text := marked("MARK", plan(runtime, "scaling: {members: MEMBERS, strategy: STRATEGY}", "upgrade: {IMAGEversion: VERSION, allowDowngrade: DOWNGRADE}",
+	text := marked("MARK", planYAML(runtime, "scaling: {members: MEMBERS, strategy: STRATEGY}", "upgrade: {IMAGEversion: VERSION, allowDowngrade: DOWNGRADE}",
 		"flags: {FLAGS}", "rollout: {memberTimeout: TIMEOUT, onFailure: FAILURE}", "replacement: {members: [LISTED]}", "windows: [WINDOWS]",
 		"managementState: STATE", "suspend: SUSPEND", "snapshots: {keep: KEEP}"))
 	for i, k := range knobs {
@@ -63,9 +64,9 @@ func planAt(runtime string, settings []int) string {
 }
 
 // follow runs the controller for some hours of a Tuesday, and gives its steps.
-func follow(c *model.Cluster, plan planner.Plan) (steps []v1.Action) {
+func follow(c *model.Cluster, plan plan.Plan) (steps []v1.Action) {
 	for range 24 {
-		last := c.Run(plan, func(d planner.Decision) bool {
+		last := c.Run(plan, func(d cluster.Decision) bool {
 			if d.Claimed {
 				steps = append(steps, d.Journal.Step.Action)
 			}
@@ -87,17 +88,17 @@ func TestNoStepFollowsWhatReadsAsNothing(t *testing.T) {
 	for seed := range *seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		runtime, settings := runtimes[seed%2], make([]int, len(knobs))
-		read := func(text string) (planner.Plan, bool) {
+		read := func(text string) (plan.Plan, bool) {
 			loaded, _, err := load.Load("-", load.Options{Stdin: strings.NewReader(text)})
 			if must.Check(t, err); len(loaded) == 0 {
-				return planner.Plan{}, false
+				return plan.Plan{}, false
 			}
-			return planner.NewPlan(loaded[0].Object), true
+			return plan.Parse(loaded[0].Object), true
 		}
 		old := planAt(runtime, settings)
 		applied, _ := read(old)
 		c := model.Running(applied, 5)
-		if c.WindowsOpen = false; applied.Runtime == planner.RuntimeStaticPods {
+		if c.WindowsOpen = false; applied.Runtime == plan.RuntimeStaticPods {
 			c.BecomeKubeadm()
 		}
 		c.Crashes = func(_ string, config v1.MemberConfig) bool { return config.Flags["log-level"] == "fails" }

@@ -59,14 +59,14 @@ func expectNoSecret(t *testing.T, contents files) {
 
 func TestNoSecretIsShown(t *testing.T) {
 	for _, leak := range leaks {
-		spec, clean := []string{three, leak}, plan(three, on36)
+		spec, clean := []string{three, leak}, planYAML(three, on36)
 		if !strings.HasPrefix(leak, "upgrade:") {
 			spec = append(spec, on36)
 		}
 		if strings.HasPrefix(leak, "pods:") {
-			clean = plan(three, on36, pods)
+			clean = planYAML(three, on36, pods)
 		}
-		one, other := strings.ReplaceAll(plan(spec...), "SECRET", "hunter2"), strings.ReplaceAll(plan(spec...), "SECRET", "hunter3")
+		one, other := strings.ReplaceAll(planYAML(spec...), "SECRET", "hunter2"), strings.ReplaceAll(planYAML(spec...), "SECRET", "hunter3")
 		for _, sides := range []files{{"old": clean, "new": one}, {"old": one, "new": clean}, {"old": one, "new": other}, {"old": "", "new": one}} {
 			expectNoSecret(t, sides)
 		}
@@ -89,14 +89,14 @@ func TestKustomizesErrorsQuoteNoSecret(t *testing.T) {
 		{"resources: [plan.yaml, 'https://me:hunter2/x@example.com/repo?token=hunter2']\n", secret},
 	} {
 		expectNoSecret(t, files{
-			"old/plan.yaml": plan(three, on36), "new/plan.yaml": plan(three, on36), "new/kustomization.yaml": broken[0], "new/more.yaml": broken[1],
+			"old/plan.yaml": planYAML(three, on36), "new/plan.yaml": planYAML(three, on36), "new/kustomization.yaml": broken[0], "new/more.yaml": broken[1],
 		})
 	}
 }
 
 func TestWhatIsNoSecretIsStillShown(t *testing.T) {
 	side := func(memory, password string) string {
-		return plan(three, on36, withEnv("{name: GOMEMLIMIT, value: "+memory+"}, {name: HTTPS_PROXY, value: 'http://me:"+password+"@proxy'}"))
+		return planYAML(three, on36, withEnv("{name: GOMEMLIMIT, value: "+memory+"}, {name: HTTPS_PROXY, value: 'http://me:"+password+"@proxy'}"))
 	}
 	const env = "pods.template.spec.containers[0].env"
 	equal(t, compare(t, files{"old": side("1GiB", "one"), "new": side("2GiB", "two")}).Plans[0].Changes, []preview.FieldChange{

@@ -8,7 +8,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -64,7 +64,7 @@ func (p *Plan) refuseInvalid(faults []load.Problem) {
 }
 
 // refusedBy records the controller's refusal, if the decision is one.
-func (p *Plan) refusedBy(decision planner.Decision) bool {
+func (p *Plan) refusedBy(decision cluster.Decision) bool {
 	if decision.Stalled() {
 		p.Verdict, p.Reason, p.Message = Refused, decision.Reason, decision.Message
 	}
@@ -164,7 +164,7 @@ func (p *Plan) predict(ch change, withheld string) {
 }
 
 // refusalOf is Stalled if no cluster could meet the plan.
-func refusalOf(plan *v1.EtcdLifecyclePlan) planner.Decision {
+func refusalOf(plan *v1.EtcdLifecyclePlan) cluster.Decision {
 	managed := change{old: plan}.oldPlan()
 	return runningCluster(plan.Name, managed, managed.Members).Decide(managed)
 }

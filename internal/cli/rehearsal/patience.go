@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // patience decides when a stage is over.
@@ -26,7 +26,7 @@ type patience struct {
 	distinctSteps int
 }
 
-func newPatience(timeout time.Duration, plan planner.Plan, now time.Time) *patience {
+func newPatience(timeout time.Duration, plan plan.Plan, now time.Time) *patience {
 	return &patience{
 		timeout: timeout, longestWait: timeout + max(plan.JoinTimeout, plan.MemberTimeout+plan.Soak) + time.Minute,
 		lastLook: now, messageSince: now,

@@ -8,7 +8,7 @@ import (
 	"github.com/fluxcd/pkg/runtime/conditions"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 func TestPatience(t *testing.T) {
@@ -32,18 +32,18 @@ func TestPatience(t *testing.T) {
 		"a wait beyond every timeout is": {[]spell{{waiting, 2000, ""}}, 60 + 15*60 + 60 + 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			plan, start := &v1.EtcdLifecyclePlan{}, time.Now()
-			p := newPatience(time.Minute, planner.NewPlan(plan), start)
+			object, start := &v1.EtcdLifecyclePlan{}, time.Now()
+			p := newPatience(time.Minute, plan.Parse(object), start)
 			var steps []v1.Step
 			second, timeoutAfter := 0, 0
 			for _, spell := range tc.spells {
-				conditions.MarkFalse(plan, meta.ReadyCondition, spell.reason, "the same message")
+				conditions.MarkFalse(object, meta.ReadyCondition, spell.reason, "the same message")
 				if spell.step != "" {
 					steps = append(steps, v1.Step{Member: spell.step})
 				}
 				for range spell.seconds {
 					second++
-					if p.judge(plan, steps, start.Add(time.Duration(second)*time.Second)) == Timeout && timeoutAfter == 0 {
+					if p.judge(object, steps, start.Add(time.Duration(second)*time.Second)) == Timeout && timeoutAfter == 0 {
 						timeoutAfter = second
 					}
 				}
@@ -56,15 +56,15 @@ func TestPatience(t *testing.T) {
 }
 
 func TestAnEarlierGenerationEndsNoStage(t *testing.T) {
-	plan := &v1.EtcdLifecyclePlan{}
-	conditions.MarkTrue(plan, meta.ReadyCondition, v1.ReasonReconciled, "met")
-	plan.Generation, plan.Status.ObservedGeneration = 2, 1
-	p := newPatience(time.Minute, planner.NewPlan(plan), time.Now())
-	if outcome := p.judge(plan, nil, time.Now()); outcome != "" {
+	object := &v1.EtcdLifecyclePlan{}
+	conditions.MarkTrue(object, meta.ReadyCondition, v1.ReasonReconciled, "met")
+	object.Generation, object.Status.ObservedGeneration = 2, 1
+	p := newPatience(time.Minute, plan.Parse(object), time.Now())
+	if outcome := p.judge(object, nil, time.Now()); outcome != "" {
 		t.Errorf("the outcome is %s before the controller has seen the plan", outcome)
 	}
-	plan.Status.ObservedGeneration = 2
-	if outcome := p.judge(plan, nil, time.Now()); outcome != Ready {
+	object.Status.ObservedGeneration = 2
+	if outcome := p.judge(object, nil, time.Now()); outcome != Ready {
 		t.Errorf("the outcome is %q, want Ready", outcome)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
@@ -85,7 +85,7 @@ func (r *Rehearsal) stepsOf(key types.NamespacedName) []v1.Step {
 
 // buildAhead gets a stage's binaries before its clock and its writer start, since a build
 // takes every core. Whether a version exists is for the Image gate to say.
-func (r *Rehearsal) buildAhead(ctx context.Context, plan planner.Plan, running version.Version) error {
+func (r *Rehearsal) buildAhead(ctx context.Context, plan plan.Plan, running version.Version) error {
 	if !plan.Version.Supported() || plan.Version.Minor < running.Minor && !plan.AllowDowngrade {
 		return nil
 	}

@@ -65,7 +65,7 @@ type Sandbox struct {
 	TLS *tls.Config
 
 	log         logr.Logger
-	board       *metrics.Board
+	board       *metrics.Collector
 	stopRunners func()
 }
 
@@ -74,7 +74,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	if options.Address == "" {
 		options.Address = process.Loopback()
 	}
-	s := &Sandbox{log: options.Log, board: metrics.NewBoard(), stopRunners: func() {}}
+	s := &Sandbox{log: options.Log, board: metrics.NewCollector(), stopRunners: func() {}}
 	authority, err := s.issueCredentials(options.Dir)
 	if err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func (s *Sandbox) issueCredentials(dir *Dir) (*pki.Authority, error) {
 func (s *Sandbox) StartController(recorder events.Recorder, connect etcd.Connector) (stop func(), err error) {
 	return s.startManager("controller", func(mgr ctrl.Manager) error {
 		return controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-			Platform: s.Runtime, Recorder: recorder, Board: s.board, Connect: connect, RestInterval: restInterval,
+			Platform: s.Runtime, Recorder: recorder, Metrics: s.board, Connect: connect, RestInterval: restInterval,
 		})
 	})
 }

@@ -21,7 +21,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // Outcome is how a stage ended.
@@ -68,13 +68,13 @@ func (s Stage) Passed() bool {
 
 // Play applies a plan under the writer, and waits for its outcome. An error is the
 // machine's or the context's, never the plan's.
-func (r *Rehearsal) Play(ctx context.Context, source string, plan *v1.EtcdLifecyclePlan) (Stage, error) {
-	key := client.ObjectKeyFromObject(plan)
+func (r *Rehearsal) Play(ctx context.Context, source string, p *v1.EtcdLifecyclePlan) (Stage, error) {
+	key := client.ObjectKeyFromObject(p)
 	var earlier v1.EtcdLifecyclePlan
 	if err := r.Client.Get(ctx, key, &earlier); client.IgnoreNotFound(err) != nil {
 		return Stage{}, err
 	}
-	if err := r.buildAhead(ctx, planner.NewPlan(plan), version.Of(earlier.Status.Version)); err != nil {
+	if err := r.buildAhead(ctx, plan.Parse(p), version.Of(earlier.Status.Version)); err != nil {
 		return Stage{}, err
 	}
 	if r.writers[key] == nil {
@@ -84,12 +84,12 @@ func (r *Rehearsal) Play(ctx context.Context, source string, plan *v1.EtcdLifecy
 
 	started := time.Now()
 	finishWriting := r.writers[key].Start(WriteInterval)
-	last, outcome, err := r.applyAndAwait(ctx, plan, earlierSteps)
+	last, outcome, err := r.applyAndAwait(ctx, p, earlierSteps)
 	stage := Stage{
 		Source: source, Outcome: outcome, Seconds: math.Round(time.Since(started).Seconds()*100) / 100,
 		Steps: append([]v1.Step{}, r.stepsOf(key)[earlierSteps:]...), Members: []Member{},
 	}
-	stage.stopped = plan.Spec.ManagementState == v1.Stopped
+	stage.stopped = p.Spec.ManagementState == v1.Stopped
 	if outcome == Ready && !stage.stopped {
 		r.writers[key].ExpectWrite(ctx)
 	}
@@ -135,8 +135,8 @@ func (r *Rehearsal) apply(ctx context.Context, plan *v1.EtcdLifecyclePlan) (*v1.
 	})
 }
 
-func (r *Rehearsal) applyAndAwait(ctx context.Context, plan *v1.EtcdLifecyclePlan, earlierSteps int) (*v1.EtcdLifecyclePlan, Outcome, error) {
-	live, err := r.apply(ctx, plan)
+func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, earlierSteps int) (*v1.EtcdLifecyclePlan, Outcome, error) {
+	live, err := r.apply(ctx, p)
 	if err != nil {
 		return nil, "", err
 	}
@@ -152,7 +152,7 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, plan *v1.EtcdLifecyclePla
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
 
-	patience := newPatience(r.options.Timeout, planner.NewPlan(plan), time.Now())
+	patience := newPatience(r.options.Timeout, plan.Parse(p), time.Now())
 	for {
 		r.options.Observer.Status(live, r.writers[key].Figures())
 		if r.broken.Err() != nil {

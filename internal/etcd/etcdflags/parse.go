@@ -18,24 +18,19 @@ import (
 	"unicode"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
-// Problem is a flag that cannot be used.
-type Problem struct {
-	// Key is the flag as the plan spells it.
-	Key string
-	// Message gives the cause and the fix.
-	Message string
-}
-
-func (p Problem) Error() string {
-	key := p.Key
+// Invalid returns the error for a flag that cannot be used. Its BadValue is the key, as the plan
+// spells it. The message gives the cause and the fix.
+func Invalid(key, message string) *field.Error {
+	shown := key
 	if !validName.MatchString(strings.TrimLeft(key, "-")) {
-		key = strconv.Quote(key)
+		shown = strconv.Quote(key)
 	}
-	return fmt.Sprintf("spec.flags.%s: %s", key, p.Message)
+	return field.Invalid(field.NewPath("spec", "flags", shown), key, message)
 }
 
 const maxValueLength = 4096
@@ -44,9 +39,9 @@ var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,99}$`)
 
 // Parse turns a plan's flags into names without dashes, and values as etcd reads them.
 // It reports every flag that is malformed or refused, in the order of their keys.
-func Parse(declared map[string]apiextensionsv1.JSON) (map[string]string, []Problem) {
+func Parse(declared map[string]apiextensionsv1.JSON) (map[string]string, field.ErrorList) {
 	flags := make(map[string]string, len(declared))
-	var problems []Problem
+	var problems field.ErrorList
 	for _, key := range slices.Sorted(maps.Keys(declared)) {
 		name := strings.TrimLeft(key, "-")
 		value, err := parseFlag(name, declared[key].Raw)
@@ -54,7 +49,7 @@ func Parse(declared map[string]apiextensionsv1.JSON) (map[string]string, []Probl
 			err = errors.New("is given twice, with and without dashes; remove one")
 		}
 		if err != nil {
-			problems = append(problems, Problem{Key: key, Message: err.Error()})
+			problems = append(problems, Invalid(key, err.Error()))
 			continue
 		}
 		flags[name] = value

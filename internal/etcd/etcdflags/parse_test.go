@@ -82,7 +82,7 @@ func TestParseRefuses(t *testing.T) {
 	} {
 		for _, key := range []string{tc.name, "-" + tc.name, "--" + tc.name} {
 			flags, problems := etcdflags.Parse(declare(key, tc.json))
-			if len(flags) > 0 || len(problems) != 1 || problems[0].Key != key || !strings.Contains(problems[0].Message, tc.want) {
+			if len(flags) > 0 || len(problems) != 1 || problems[0].BadValue != key || !strings.Contains(problems[0].Detail, tc.want) {
 				t.Errorf("%q: %.40s gave %v and %v, want only a problem that says %q", key, tc.json, flags, problems, tc.want)
 			}
 		}
@@ -93,7 +93,7 @@ func TestParseReportsEveryProblemInOrderAndOnOneLine(t *testing.T) {
 	flags, problems := etcdflags.Parse(declare("name", `"a"`, "log-level", `"warn"`, "--log-level", `"info"`, "a\nb", `1`))
 	var got []string
 	for _, problem := range problems {
-		start, _, _ := strings.Cut(problem.Error(), ";")
+		start, _, _ := strings.Cut(problem.Field+": "+problem.Detail, ";")
 		got = append(got, start)
 	}
 	want := []string{

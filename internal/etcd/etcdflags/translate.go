@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -52,7 +54,7 @@ var lifetimes = map[string]struct{ first, last int }{
 // Translate spells parsed flags as etcd 3.<minor> knows them. What that minor has no
 // word for is left out, and reported: an error for a plan's target, and fine for a
 // version on the way to it. A flag that is unknown here passes, for etcd to judge.
-func Translate(flags map[string]string, minor int) (map[string]string, []Problem) {
+func Translate(flags map[string]string, minor int) (map[string]string, field.ErrorList) {
 	t := newTranslation(minor)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		t.add(name, flags[name])
@@ -63,7 +65,7 @@ func Translate(flags map[string]string, minor int) (map[string]string, []Problem
 type translation struct {
 	minor        int
 	flags, gates map[string]string
-	problems     []Problem
+	problems     field.ErrorList
 }
 
 func newTranslation(minor int) *translation {
@@ -134,7 +136,7 @@ func (t *translation) set(into map[string]string, key, name, value string) {
 }
 
 func (t *translation) fail(key, format string, args ...any) {
-	t.problems = append(t.problems, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+	t.problems = append(t.problems, Invalid(key, fmt.Sprintf(format, args...)))
 }
 
 func parseGates(value string) (map[string]string, error) {

@@ -62,7 +62,7 @@ func TestTranslateMergesAndReports(t *testing.T) {
 		if !maps.Equal(got, flagsOf(tc.want)) || !maps.Equal(declared, flagsOf(tc.declared)) {
 			t.Errorf("%s for 3.%d: got %v from %v, want %s", tc.declared, tc.minor, got, declared, tc.want)
 		}
-		if tc.problem == "" && len(problems) > 0 || tc.problem != "" && (len(problems) != 1 || !strings.Contains(problems[0].Error(), tc.problem)) {
+		if tc.problem == "" && len(problems) > 0 || tc.problem != "" && (len(problems) != 1 || !strings.Contains(problems[0].Field+": "+problems[0].Detail, tc.problem)) {
 			t.Errorf("%s for 3.%d: got the problems %v, want %q", tc.declared, tc.minor, problems, tc.problem)
 		}
 	}

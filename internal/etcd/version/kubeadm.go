@@ -1,5 +1,7 @@
 package version
 
+import "fmt"
+
 // Kubeadm is the minor of a kubeadm release, as in 34. Zero is an unknown one, which is taken
 // to start any etcd.
 type Kubeadm int
@@ -44,4 +46,22 @@ func (k Kubeadm) WritesExperimentalFlags() bool { return k != 0 && k <= 33 }
 func (k Kubeadm) Starts(etcd Version) bool {
 	tooNew, tooOld := k.WritesExperimentalFlags() && etcd.Minor >= 7, k >= 36 && etcd.Minor <= 5
 	return !tooNew && !tooOld
+}
+
+// Mismatch says what is wrong with running this version of etcd under this kubeadm, and what to do.
+// It returns "" if they fit.
+func (k Kubeadm) Mismatch(etcd Version) string {
+	own := k.EtcdMinor()
+	switch {
+	case !k.Starts(etcd) && etcd.Minor > own:
+		return fmt.Sprintf("kubeadm %s cannot start etcd %s, so no control-plane node can join it; upgrade Kubernetes to 1.34 first", k, etcd.Series())
+	case !k.Starts(etcd):
+		return fmt.Sprintf("kubeadm %s cannot start etcd %s; choose a version from 3.6", k, etcd.Series())
+	case etcd.Minor < own && !k.Next().Starts(etcd):
+		return fmt.Sprintf("kubeadm %s cannot start etcd %s; raise upgrade.version to 3.%d before you upgrade Kubernetes", k.Next(), etcd.Series(), own)
+	case etcd.Minor < own:
+		return fmt.Sprintf("etcd %s is older than the 3.%d that kubeadm %s comes with; raise upgrade.version", etcd.Series(), own, k)
+	default:
+		return ""
+	}
 }

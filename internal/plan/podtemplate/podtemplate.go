@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
@@ -91,13 +93,14 @@ func Canonical(raw []byte) string {
 	return string(encoded)
 }
 
-// Parse returns every problem, each beginning with its field.
-func Parse(text string) (t Template, problems []error) {
+// Parse returns a template, and every field in it that cannot be used.
+func Parse(text string) (t Template, problems field.ErrorList) {
 	if text == "" {
 		return t, nil
 	}
 	refuse := func(path, format string, args ...any) {
-		problems = append(problems, fmt.Errorf("%s: %s", strings.TrimSuffix("spec.pods.template."+path, "."), fmt.Sprintf(format, args...)))
+		at := field.NewPath(strings.TrimSuffix("spec.pods.template."+path, "."))
+		problems = append(problems, field.Invalid(at, field.OmitValueType{}, fmt.Sprintf(format, args...)))
 	}
 
 	unknown, err := strictjson.UnmarshalStrict([]byte(text), &t)
@@ -107,8 +110,8 @@ func Parse(text string) (t Template, problems []error) {
 		refuse("", "is not a pod template (%v); correct it", err)
 	}
 	for _, problem := range unknown {
-		if field, is := errors.AsType[strictjson.FieldError](problem); is {
-			refuse(field.FieldPath(), "is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs")
+		if misspelt, is := errors.AsType[strictjson.FieldError](problem); is {
+			refuse(misspelt.FieldPath(), "is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs")
 		}
 	}
 

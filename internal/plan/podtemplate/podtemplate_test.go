@@ -1,9 +1,10 @@
 package podtemplate_test
 
 import (
-	"errors"
 	"strings"
 	"testing"
+
+	"github.com/etcdplan/etcdplan/internal/plan"
 
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 )
@@ -39,7 +40,7 @@ func TestWhatThePromisesRestOnIsRefused(t *testing.T) {
 		`{"metadata": {"labels": {"etcdplan.dev/serving": "true"}}}`:                      "belongs to the controller",
 		`{"metadata": {"labels": {"team": "a b"}}}`:                                       "not a valid label",
 	} {
-		if _, problems := podtemplate.Parse(text); len(problems) == 0 || !strings.Contains(errors.Join(problems...).Error(), want) {
+		if _, problems := podtemplate.Parse(text); len(problems) == 0 || !strings.Contains(plan.Describe(problems), want) {
 			t.Errorf("%s: got %v, want %q", text, problems, want)
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"time"
 	_ "time/tzdata" // the controller's image holds no zones
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/robfig/cron/v3"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -30,23 +32,19 @@ type window struct {
 	zone     *time.Location
 }
 
-// Problem is what is wrong with one field, such as spec.windows[0].schedule.
-type Problem struct{ Field, Message string }
-
-func (p Problem) Error() string { return p.Field + ": " + p.Message }
-
 // Parse returns every problem.
-func Parse(declared []v1.Window) (windows Windows, problems []Problem) {
+func Parse(declared []v1.Window) (windows Windows, problems field.ErrorList) {
 	for i, one := range declared {
+		path := field.NewPath("spec", "windows").Index(i)
 		schedule, err := parseSchedule(one.Schedule)
 		if err != nil {
-			problems = append(problems, Problem{fmt.Sprintf("spec.windows[%d].schedule", i),
-				fmt.Sprintf("%q %v; give minute, hour, day, month and weekday, such as \"0 2 * * SAT\"", one.Schedule, err)})
+			problems = append(problems, field.Invalid(path.Child("schedule"), one.Schedule,
+				fmt.Sprintf("%q %v; give minute, hour, day, month and weekday, such as \"0 2 * * SAT\"", one.Schedule, err)))
 		}
 		zone, err := time.LoadLocation(one.TimeZone)
 		if err != nil || zone == time.Local {
-			problems = append(problems, Problem{fmt.Sprintf("spec.windows[%d].timeZone", i),
-				fmt.Sprintf("%q is not a time zone; give its IANA name, such as Europe/Berlin", one.TimeZone)})
+			problems = append(problems, field.Invalid(path.Child("timeZone"), one.TimeZone,
+				fmt.Sprintf("%q is not a time zone; give its IANA name, such as Europe/Berlin", one.TimeZone)))
 		}
 		windows = append(windows, window{schedule, one.Duration.Duration, zone})
 	}

@@ -70,7 +70,7 @@ func TestParseNamesEveryProblem(t *testing.T) {
 		t.Fatalf("got %v, want %d problems", problems, len(want))
 	}
 	for i, problem := range problems {
-		if !strings.Contains(problem.Error(), want[i]) {
+		if !strings.Contains(problem.Field+": "+problem.Detail, want[i]) {
 			t.Errorf("%q does not mention %q", problem, want[i])
 		}
 	}
@@ -81,7 +81,7 @@ func TestAWeekThatEndsWithSundayIsExplained(t *testing.T) {
 		"7": true, "6,7": true, "6-7": true, "SAT-SUN": true, "fri-sun": true, "6-0": true, "17": false, "SUNDAY": false,
 	} {
 		_, problems := window.Parse([]v1.Window{hours("0 2 * * "+weekdays, 1, "")})
-		if len(problems) != 1 || strings.Contains(problems[0].Message, "SAT,SUN") != want {
+		if len(problems) != 1 || strings.Contains(problems[0].Detail, "SAT,SUN") != want {
 			t.Errorf("%s: got %v", weekdays, problems)
 		}
 	}

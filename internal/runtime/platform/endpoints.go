@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const endpointsKey = "endpoints"
@@ -31,7 +31,7 @@ func (e Endpoints) read(ctx context.Context, key types.NamespacedName) (publishe
 func (e Endpoints) FillIn(ctx context.Context, key types.NamespacedName, seen *Observation) error {
 	published, ours, err := e.read(ctx, key)
 	if listed := published.Data[endpointsKey]; !ours {
-		seen.Fault = NameTaken("ConfigMap", published.Name)
+		seen.Degraded = NameTaken("ConfigMap", published.Name)
 	} else if listed != "" {
 		seen.Endpoints = strings.Split(listed, ",")
 	}
@@ -56,7 +56,7 @@ func (e Endpoints) Publish(ctx context.Context, key types.NamespacedName, endpoi
 }
 
 // NameTaken is for an object that is in the way of one of ours.
-func NameTaken(kind, name string) *planner.Notice {
-	return &planner.Notice{Reason: v1.ReasonNameTaken, Message: fmt.Sprintf(
+func NameTaken(kind, name string) *cluster.Event {
+	return &cluster.Event{Reason: v1.ReasonNameTaken, Message: fmt.Sprintf(
 		"a %s named %s exists, and is not this plan's, so it is left alone; remove it, or give the plan another name", kind, name)}
 }

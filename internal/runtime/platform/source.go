@@ -38,6 +38,6 @@ func (c *SourceCredentials) FillIn(ctx context.Context, reader client.Reader, se
 	if c.own == seen.TLS {
 		seen.TLS = c.both
 	} else {
-		seen.SourceFault = fmt.Sprintf("%v; the Secret %s must hold ca.crt, tls.crt and tls.key", err, key)
+		seen.JoinSecretError = fmt.Sprintf("%v; the Secret %s must hold ca.crt, tls.crt and tls.key", err, key)
 	}
 }

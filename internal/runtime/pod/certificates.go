@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
@@ -31,11 +32,11 @@ const (
 // secrets hold the leaves. etcd reads its own at each handshake, so a renewal restarts nothing.
 type secrets struct{ server, client *corev1.Secret }
 
-func secretUnavailable(format string, args ...any) *planner.Notice {
-	return &planner.Notice{Reason: v1.ReasonSecretUnavailable, Message: fmt.Sprintf(format, args...)}
+func secretUnavailable(format string, args ...any) *cluster.Event {
+	return &cluster.Event{Reason: v1.ReasonSecretUnavailable, Message: fmt.Sprintf(format, args...)}
 }
 
-func clientTLS(c cluster, secret *corev1.Secret) (*tls.Config, error) {
+func clientTLS(c clusterKey, secret *corev1.Secret) (*tls.Config, error) {
 	if !c.owns(secret) {
 		return nil, errors.New("there is none of ours")
 	}
@@ -43,7 +44,7 @@ func clientTLS(c cluster, secret *corev1.Secret) (*tls.Config, error) {
 }
 
 // keepCertificates issues what is missing or due. With a fault, the leaves stay as they are.
-func (r *Runtime) keepCertificates(ctx context.Context, c cluster, plan planner.Plan, found slots) (s secrets, fault *planner.Notice, err error) {
+func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots) (s secrets, fault *cluster.Event, err error) {
 	if s.server, err = read[corev1.Secret](ctx, r.client, c, c.serverName()); err != nil {
 		return s, nil, err
 	}
@@ -84,7 +85,7 @@ func (r *Runtime) keepCertificates(ctx context.Context, c cluster, plan planner.
 // peerName is the common name of the members' certificates, and of no client's. It has the
 // namespace, since a CA may be shared with a cluster of the same name in another. A cluster whose
 // members go by the Secret's name keeps that, or those that insist on it would lose their peers.
-func (c cluster) peerName(server *corev1.Secret, found slots) string {
+func (c clusterKey) peerName(server *corev1.Secret, found slots) string {
 	short, full := c.serverName(), c.serverName()+"."+c.Namespace
 	if found.admit(short) || !found.admit(full) && commonName(server.Data[certKey]) == short {
 		return short
@@ -101,7 +102,7 @@ func commonName(certPEM []byte) string {
 }
 
 // authority also returns the certificates to trust, with its own first.
-func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse []byte) (_ *pki.Authority, trust []byte, _ *planner.Notice, _ error) {
+func (r *Runtime) authority(ctx context.Context, c clusterKey, given string, inUse []byte) (_ *pki.Authority, trust []byte, _ *cluster.Event, _ error) {
 	name := cmp.Or(given, c.authorityName())
 	secret, err := read[corev1.Secret](ctx, r.client, c, name)
 	switch {
@@ -141,13 +142,13 @@ func (r *Runtime) authority(ctx context.Context, c cluster, given string, inUse 
 	return authority, trust, nil, nil
 }
 
-func (r *Runtime) anyRunning(ctx context.Context, c cluster) (bool, error) {
+func (r *Runtime) anyRunning(ctx context.Context, c clusterKey) (bool, error) {
 	var pods corev1.PodList
 	err := r.client.List(ctx, &pods, append(c.selection(), client.MatchingLabels{roleLabel: roleMember})...)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return containerState(&pod).State.Running != nil }), err
 }
 
-func (r *Runtime) createAuthority(ctx context.Context, c cluster) (*corev1.Secret, error) {
+func (r *Runtime) createAuthority(ctx context.Context, c clusterKey) (*corev1.Secret, error) {
 	authority, err := pki.NewAuthority(c.authorityName())
 	if err != nil {
 		return nil, err
@@ -165,7 +166,7 @@ type leaf struct {
 	names           []string
 }
 
-func (r *Runtime) keepLeaves(ctx context.Context, c cluster, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
+func (r *Runtime) keepLeaves(ctx context.Context, c clusterKey, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
 	data := map[string][]byte{trustKey: trust}
 	for _, l := range leaves {
 		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}

@@ -53,7 +53,7 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 	}
 	rec := &m.record
 	answer := members.Ask(ctx, m.clientURL())
-	if !answer.Quorate && !answer.Learner || rec.MemberID != "" && answer.MemberID != rec.MemberID {
+	if !answer.HasQuorum && !answer.Learner || rec.MemberID != "" && answer.MemberID != rec.MemberID {
 		m.againWithin(min(busyInterval+m.now.Sub(m.etcdState().State.Running.StartedAt.Time)/25, waitInterval))
 		return nil
 	}

@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
 // serving selects the pods of voters.
-func (c cluster) serving() map[string]string {
+func (c clusterKey) serving() map[string]string {
 	labels := c.labels()
 	labels[servingLabel] = yes
 	return labels
@@ -27,7 +27,7 @@ func servicePort(name string, port int32) corev1.ServicePort {
 }
 
 // frontTaken looks at the names of what stands before the whole cluster.
-func (r *Runtime) frontTaken(ctx context.Context, c cluster) (*planner.Notice, error) {
+func (r *Runtime) frontTaken(ctx context.Context, c clusterKey) (*cluster.Event, error) {
 	service, serviceErr := read[corev1.Service](ctx, r.client, c, c.clientName())
 	budget, budgetErr := read[policyv1.PodDisruptionBudget](ctx, r.client, c, c.Name)
 	switch {
@@ -41,7 +41,7 @@ func (r *Runtime) frontTaken(ctx context.Context, c cluster) (*planner.Notice, e
 }
 
 // keepClientService leaves the type and the annotations to whoever wants a load balancer.
-func (r *Runtime) keepClientService(ctx context.Context, c cluster) error {
+func (r *Runtime) keepClientService(ctx context.Context, c clusterKey) error {
 	service, err := read[corev1.Service](ctx, r.client, c, c.clientName())
 	if err != nil || c.inTheWay(service) || maps.Equal(service.Spec.Selector, c.serving()) && !service.Spec.PublishNotReadyAddresses {
 		return err
@@ -53,7 +53,7 @@ func (r *Runtime) keepClientService(ctx context.Context, c cluster) error {
 	return r.write(ctx, service)
 }
 
-func (r *Runtime) keepBudget(ctx context.Context, c cluster, wanted planner.Budget) error {
+func (r *Runtime) keepBudget(ctx context.Context, c clusterKey, wanted cluster.DisruptionBudget) error {
 	minAvailable := wanted.MinAvailable
 	if minAvailable < 0 {
 		return nil
@@ -61,7 +61,7 @@ func (r *Runtime) keepBudget(ctx context.Context, c cluster, wanted planner.Budg
 	budget, err := read[policyv1.PodDisruptionBudget](ctx, r.client, c, c.Name)
 	spec := policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt(minAvailable)), Selector: &metav1.LabelSelector{MatchLabels: c.serving()}}
 	switch {
-	case err != nil || c.inTheWay(budget) || wanted.Upkeep && !exists(budget) || equality.Semantic.DeepEqual(budget.Spec, spec):
+	case err != nil || c.inTheWay(budget) || wanted.UpdateOnly && !exists(budget) || equality.Semantic.DeepEqual(budget.Spec, spec):
 		return err
 	case minAvailable == 0:
 		return r.remove(ctx, budget)

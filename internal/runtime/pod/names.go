@@ -32,41 +32,41 @@ const (
 )
 
 // cluster is named after its plan.
-type cluster types.NamespacedName
+type clusterKey types.NamespacedName
 
-func (c cluster) labels() map[string]string {
+func (c clusterKey) labels() map[string]string {
 	return map[string]string{podtemplate.ManagedByLabel: manager, v1.ClusterLabel: c.Name}
 }
 
-func (c cluster) owns(object client.Object) bool {
+func (c clusterKey) owns(object client.Object) bool {
 	return object.GetLabels()[podtemplate.ManagedByLabel] == manager && object.GetLabels()[v1.ClusterLabel] == c.Name
 }
 
 // meta has no owner reference, so that nothing goes with the plan or its CRD.
-func (c cluster) meta(name string) metav1.ObjectMeta {
+func (c clusterKey) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: c.labels()}
 }
 
-func (c cluster) selection() []client.ListOption {
+func (c clusterKey) selection() []client.ListOption {
 	return []client.ListOption{client.InNamespace(c.Namespace), client.MatchingLabels(c.labels())}
 }
 
-func (c cluster) authorityName() string { return c.Name + "-ca" }
-func (c cluster) serverName() string    { return c.Name + "-server" }
+func (c clusterKey) authorityName() string { return c.Name + "-ca" }
+func (c clusterKey) serverName() string    { return c.Name + "-server" }
 
 // clientName is that of the Secret and the Service for applications.
-func (c cluster) clientName() string { return c.Name + "-client" }
+func (c clusterKey) clientName() string { return c.Name + "-client" }
 
 // dnsName leaves the cluster's domain to the resolver's search list.
-func (c cluster) dnsName(service string) string { return service + "." + c.Namespace + ".svc" }
+func (c clusterKey) dnsName(service string) string { return service + "." + c.Namespace + ".svc" }
 
 // slot is the place of one member. Its objects all have its name, and it is never used twice.
 type slot struct {
-	cluster
+	clusterKey
 	number int
 }
 
-func (c cluster) slotNamed(name string) (s slot, is bool) {
+func (c clusterKey) slotNamed(name string) (s slot, is bool) {
 	number, err := strconv.Atoi(strings.TrimPrefix(name, c.Name+"-"))
 	s = slot{c, number}
 	return s, err == nil && number > 0 && s.name() == name

@@ -12,9 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -66,7 +67,7 @@ func (m *member) carryOut(ctx context.Context, in *v1.Instruction) (detail strin
 	}
 	if in.Config != nil {
 		if _, problems := podtemplate.Parse(in.Config.Template); len(problems) > 0 {
-			return "", refuse(problems[0])
+			return "", refuse(errors.New(plan.Describe(problems[:1])))
 		}
 	}
 
@@ -129,7 +130,7 @@ func (m *member) beginRestart(ctx context.Context, in *v1.Instruction) error {
 }
 
 // mayStop counts no peer whose pod is being deleted, though that answers for a few seconds more.
-func (m *member) mayStop(ctx context.Context, in *v1.Instruction) (own planner.Answer, err error) {
+func (m *member) mayStop(ctx context.Context, in *v1.Instruction) (own cluster.EndpointStatus, err error) {
 	members, err := m.connectToEtcd(ctx)
 	if err != nil {
 		return own, err
@@ -151,11 +152,11 @@ func (m *member) mayStop(ctx context.Context, in *v1.Instruction) (own planner.A
 }
 
 func (m *member) connectToEtcd(ctx context.Context) (*etcd.Client, error) {
-	secret, err := read[corev1.Secret](ctx, m.client, m.cluster, m.clientName())
+	secret, err := read[corev1.Secret](ctx, m.client, m.clusterKey, m.clientName())
 	if err != nil {
 		return nil, err
 	}
-	config, err := clientTLS(m.cluster, secret)
+	config, err := clientTLS(m.clusterKey, secret)
 	if err != nil {
 		return nil, fmt.Errorf("the Secret %s: %w", m.clientName(), err)
 	}

@@ -33,7 +33,7 @@ func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s se
 
 	for _, source := range sources {
 		answer := members.Ask(ctx, source)
-		if !answer.Quorate {
+		if !answer.HasQuorum {
 			continue
 		}
 		for _, peer := range answer.Members {

@@ -100,7 +100,7 @@ func (r *Runtime) reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	s, is := cluster{Namespace: object.Namespace, Name: object.Labels[v1.ClusterLabel]}.slotNamed(object.Name)
+	s, is := clusterKey{Namespace: object.Namespace, Name: object.Labels[v1.ClusterLabel]}.slotNamed(object.Name)
 	if !is || object.Spec.Pod == nil {
 		return ctrl.Result{}, nil
 	}
@@ -152,10 +152,10 @@ func (m *member) look(ctx context.Context) error {
 	var pods corev1.PodList
 	var errs [5]error
 	errs[0] = m.client.List(ctx, &pods, append(m.selection(), client.MatchingLabels{memberLabel: m.name()})...)
-	m.set, errs[1] = read[appsv1.StatefulSet](ctx, m.client, m.cluster, m.name())
-	m.service, errs[2] = read[corev1.Service](ctx, m.client, m.cluster, m.name())
-	m.claim, errs[3] = read[corev1.PersistentVolumeClaim](ctx, m.client, m.cluster, m.name())
-	m.stored, errs[4] = read[corev1.ConfigMap](ctx, m.client, m.cluster, m.name())
+	m.set, errs[1] = read[appsv1.StatefulSet](ctx, m.client, m.clusterKey, m.name())
+	m.service, errs[2] = read[corev1.Service](ctx, m.client, m.clusterKey, m.name())
+	m.claim, errs[3] = read[corev1.PersistentVolumeClaim](ctx, m.client, m.clusterKey, m.name())
+	m.stored, errs[4] = read[corev1.ConfigMap](ctx, m.client, m.clusterKey, m.name())
 
 	m.pod = &corev1.Pod{}
 	for _, pod := range pods.Items {
@@ -182,8 +182,8 @@ func (m *member) noteRefusal(err error) error {
 
 // forgetIfRetired deletes the record last of all, since it keeps the slot from being used again.
 func (r *Runtime) forgetIfRetired(ctx context.Context, key types.NamespacedName) error {
-	stored, err := read[corev1.ConfigMap](ctx, r.client, cluster{Namespace: key.Namespace}, key.Name)
-	s, is := cluster{Namespace: key.Namespace, Name: stored.Labels[v1.ClusterLabel]}.slotNamed(key.Name)
+	stored, err := read[corev1.ConfigMap](ctx, r.client, clusterKey{Namespace: key.Namespace}, key.Name)
+	s, is := clusterKey{Namespace: key.Namespace, Name: stored.Labels[v1.ClusterLabel]}.slotNamed(key.Name)
 	if err != nil || !is {
 		return err
 	}

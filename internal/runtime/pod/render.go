@@ -16,6 +16,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
@@ -48,7 +49,10 @@ func (m *member) dataVolume() corev1.Volume {
 // templateOf checks again what the planner has checked, since an EtcdMember can be edited.
 func templateOf(config *v1.MemberConfig) (podtemplate.Template, error) {
 	template, problems := podtemplate.Parse(config.Template)
-	return template, errors.Join(problems...)
+	if len(problems) > 0 {
+		return template, errors.New(plan.Describe(problems))
+	}
+	return template, nil
 }
 
 // basePod is what a member shares with its checks and Jobs: where it may run, and as whom.

@@ -10,15 +10,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 // The keys of a SnapshotUse's ConfigMap.
 const planKey, sourceKey, clusterIDKey, requestedAtKey = "plan", "source", "clusterID", "requestedAt"
 
 // readSnapshotUse reads from the manager's namespace, since the plan's may have been deleted and applied again.
-func (r *Runtime) readSnapshotUse(ctx context.Context, c cluster) (*corev1.ConfigMap, error) {
+func (r *Runtime) readSnapshotUse(ctx context.Context, c clusterKey) (*corev1.ConfigMap, error) {
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 		Namespace: r.namespace, Name: fmt.Sprintf("etcdplan-bootstrap-%.8x", sha256.Sum256([]byte(c.Namespace+"/"+c.Name))),
 		Labels: map[string]string{podtemplate.ManagedByLabel: manager},
@@ -27,7 +28,7 @@ func (r *Runtime) readSnapshotUse(ctx context.Context, c cluster) (*corev1.Confi
 }
 
 // snapshotUse is nil unless the plan has a bootstrap.snapshot, and a cluster has run under such a plan.
-func (r *Runtime) snapshotUse(ctx context.Context, c cluster, plan planner.Plan) (*planner.SnapshotUse, error) {
+func (r *Runtime) snapshotUse(ctx context.Context, c clusterKey, plan plan.Plan) (*cluster.SnapshotUse, error) {
 	if plan.Restore == nil {
 		return nil, nil
 	}
@@ -35,10 +36,10 @@ func (r *Runtime) snapshotUse(ctx context.Context, c cluster, plan planner.Plan)
 	if err != nil || !exists(stored) {
 		return nil, err
 	}
-	use := &planner.SnapshotUse{Source: stored.Data[sourceKey], ClusterID: stored.Data[clusterIDKey], RequestedAt: stored.Data[requestedAtKey]}
+	use := &cluster.SnapshotUse{Source: stored.Data[sourceKey], ClusterID: stored.Data[clusterIDKey], RequestedAt: stored.Data[requestedAtKey]}
 	var retired corev1.PersistentVolumeClaimList
 	err = r.client.List(ctx, &retired, client.InNamespace(c.Namespace), client.MatchingLabels(c.labels()), client.HasLabels{retiredLabel})
-	use.SetAside = slices.ContainsFunc(retired.Items, func(claim corev1.PersistentVolumeClaim) bool {
+	use.Retired = slices.ContainsFunc(retired.Items, func(claim corev1.PersistentVolumeClaim) bool {
 		// The runner labels only the claims of members that it has removed.
 		copied, _ := parseRecord(claim.Annotations[recordAnnotation])
 		return copied.ClusterID == use.ClusterID && !copied.Retired
@@ -46,7 +47,7 @@ func (r *Runtime) snapshotUse(ctx context.Context, c cluster, plan planner.Plan)
 	return use, err
 }
 
-func (r *Runtime) keepSnapshotUse(ctx context.Context, c cluster, use *planner.SnapshotUse) error {
+func (r *Runtime) keepSnapshotUse(ctx context.Context, c clusterKey, use *cluster.SnapshotUse) error {
 	if use == nil {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 )
 
@@ -26,9 +26,9 @@ const (
 )
 
 // observer asks every member of the cluster.
-type observer func(context.Context) (map[string]planner.Answer, error)
+type observer func(context.Context) (map[string]cluster.EndpointStatus, error)
 
-func (m *member) observe(ctx context.Context) (map[string]planner.Answer, error) {
+func (m *member) observe(ctx context.Context) (map[string]cluster.EndpointStatus, error) {
 	members, err := m.connectToEtcd(ctx)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (m *member) expire(ctx context.Context, observe observer, removed []corev1.
 		return nil
 	}
 
-	journal, err := read[v1.EtcdJournal](ctx, m.client, m.cluster, m.Name)
+	journal, err := read[v1.EtcdJournal](ctx, m.client, m.clusterKey, m.Name)
 	// Nothing here can read a claim's revision, so any doubt about the cluster's data keeps them all.
 	if rewind := journal.Spec.Rewind; err != nil || journal.Spec.ClusterID != m.record.ClusterID || journal.Spec.Divergence != nil || rewind != nil && rewind.AcceptedAt == nil {
 		return err

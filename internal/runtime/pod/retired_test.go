@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/test/kubeserver"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -36,7 +36,7 @@ func realAPI(t *testing.T, objects ...client.Object) client.Client {
 
 func TestRetiredClaimsExpire(t *testing.T) {
 	m, serves := servedMember(t), false
-	m.slot = slot{cluster{Namespace: "store", Name: "store"}, 99}
+	m.slot = slot{clusterKey{Namespace: "store", Name: "store"}, 99}
 	m.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(m.now)}}
 	journal := &v1.EtcdJournal{ObjectMeta: m.meta("store"), Spec: v1.EtcdJournalSpec{
 		ClusterID: "c1", Snapshot: &v1.SnapshotRecord{Location: "store-13:/a.db", TakenAt: metav1.NewMicroTime(m.now)},
@@ -44,8 +44,8 @@ func TestRetiredClaimsExpire(t *testing.T) {
 	m.Runtime = &Runtime{client: realAPI(t, journal)}
 
 	sweep := func() (left string) {
-		m.reported.KeptData = must.Have(m.tendRetired(t.Context(), func(context.Context) (map[string]planner.Answer, error) {
-			return map[string]planner.Answer{"own": {ClusterID: "c1", MemberID: "a2", Quorate: serves, Members: []v1.Peer{{ID: "a2", ClientURL: "own"}}}}, nil
+		m.reported.KeptData = must.Have(m.tendRetired(t.Context(), func(context.Context) (map[string]cluster.EndpointStatus, error) {
+			return map[string]cluster.EndpointStatus{"own": {ClusterID: "c1", MemberID: "a2", HasQuorum: serves, Members: []v1.Peer{{ID: "a2", ClientURL: "own"}}}}, nil
 		}))(t)
 		var claims corev1.PersistentVolumeClaimList
 		must.Check(t, m.client.List(t.Context(), &claims))
@@ -65,7 +65,7 @@ func TestRetiredClaimsExpire(t *testing.T) {
 
 	// 10 and 11 are from before a restore, 12 is from before claims expired, 13 to 16 were voters, and the rest learners.
 	for number := 10; number < 20; number++ {
-		former := &member{Runtime: m.Runtime, slot: slot{m.cluster, number}, claim: &corev1.PersistentVolumeClaim{}, record: record{ClusterID: "c1"}}
+		former := &member{Runtime: m.Runtime, slot: slot{m.clusterKey, number}, claim: &corev1.PersistentVolumeClaim{}, record: record{ClusterID: "c1"}}
 		former.spec.Pod = &v1.PodSettings{Storage: v1.Storage{Size: "1Gi"}}
 		must.Check(t, former.keepClaim(t.Context()))
 		former.claim.Status.Capacity = former.claim.Spec.Resources.Requests

@@ -21,8 +21,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
@@ -70,48 +71,48 @@ func New(config *rest.Config, namespace string, image func(context.Context) (str
 }
 
 // Observe also keeps the certificates current, since nothing can be asked without them.
-func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (platform.Observation, error) {
-	if problem := plan.NameProblem(); problem != "" {
-		return platform.Refused(problem), nil
+func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
+	if errs := p.NameErrors(); len(errs) > 0 {
+		return platform.Refused(plan.Describe(errs)), nil
 	}
-	c := cluster(key)
-	seen := platform.Observation{Surroundings: planner.Surroundings{InPods: true, CanCreate: true, CanJoin: true}}
-	slots, err := r.findSlots(ctx, c, plan, members)
+	c := clusterKey(key)
+	seen := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
+	slots, err := r.findSlots(ctx, c, p, members)
 	if apierrors.IsForbidden(err) {
 		return platform.Refused(lacksRole), nil
 	} else if err != nil {
 		return seen, err
 	}
-	if plan.Deleted {
+	if p.Deleted {
 		// Secrets that a person deletes after the plan must not come back.
 		if secret, err := read[corev1.Secret](ctx, r.client, c, c.clientName()); err != nil || !exists(secret) {
-			seen.Obstacle = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
+			seen.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
 			return seen, err
 		}
 	}
-	secrets, fault, err := r.keepCertificates(ctx, c, plan, slots)
+	secrets, fault, err := r.keepCertificates(ctx, c, p, slots)
 	if err != nil {
 		return seen, err
 	}
-	if err := r.connect(ctx, c, plan, secrets, &seen); err != nil {
-		seen.Obstacle = cmp.Or(fault, secretUnavailable("the Secret %s is of no use (%v); delete it, and it is issued again", c.clientName(), err))
+	if err := r.connect(ctx, c, p, secrets, &seen); err != nil {
+		seen.ObserveError = cmp.Or(fault, secretUnavailable("the Secret %s is of no use (%v); delete it, and it is issued again", c.clientName(), err))
 		return seen, nil
 	}
 
 	seen.Hosts, seen.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
 	if !slices.ContainsFunc(slots, isUsed) {
-		seen.PeerFault = peerFault(ctx, plan.Join, seen.TLS, secrets)
+		seen.JoinPeerError = peerFault(ctx, p.Join, seen.TLS, secrets)
 	}
-	if seen.SnapshotUse, err = r.snapshotUse(ctx, c, plan); err != nil {
+	if seen.SnapshotUse, err = r.snapshotUse(ctx, c, p); err != nil {
 		return seen, err
 	}
 	taken, err := r.frontTaken(ctx, c)
 	err = errors.Join(err, r.FillIn(ctx, key, &seen))
-	seen.Fault = cmp.Or(fault, seen.Fault, taken, slots.taken())
+	seen.Degraded = cmp.Or(fault, seen.Degraded, taken, slots.taken())
 	return seen, err
 }
 
-func (r *Runtime) connect(ctx context.Context, c cluster, plan planner.Plan, secrets secrets, seen *platform.Observation) (err error) {
+func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, secrets secrets, seen *platform.Observation) (err error) {
 	entry, _ := r.credentials.LoadOrStore(c, &credentials{})
 	known := entry.(*credentials)
 	if known.tls == nil || known.version != secrets.client.ResourceVersion {
@@ -126,13 +127,13 @@ func (r *Runtime) connect(ctx context.Context, c cluster, plan planner.Plan, sec
 }
 
 // Arrange sees to the client Service and the budget. Without a Budget, it leaves both.
-func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
+func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
 	if arrangement.Budget == nil {
-		r.credentials.Delete(cluster(key))
+		r.credentials.Delete(clusterKey(key))
 		return nil
 	}
-	c := cluster(key)
-	if arrangement.Budget.Upkeep {
+	c := clusterKey(key)
+	if arrangement.Budget.UpdateOnly {
 		return r.keepBudget(ctx, c, *arrangement.Budget)
 	}
 	return errors.Join(r.keepBudget(ctx, c, *arrangement.Budget), r.keepClientService(ctx, c), r.keepSnapshotUse(ctx, c, arrangement.SnapshotUse))
@@ -142,7 +143,7 @@ func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrange
 func read[T any, P interface {
 	*T
 	client.Object
-}](ctx context.Context, api client.Reader, c cluster, name string) (P, error) {
+}](ctx context.Context, api client.Reader, c clusterKey, name string) (P, error) {
 	object := P(new(T))
 	return object, client.IgnoreNotFound(api.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, object))
 }
@@ -150,7 +151,7 @@ func read[T any, P interface {
 func exists(object client.Object) bool { return object.GetResourceVersion() != "" }
 
 // inTheWay objects have a name that we need, and are never touched.
-func (c cluster) inTheWay(object client.Object) bool { return exists(object) && !c.owns(object) }
+func (c clusterKey) inTheWay(object client.Object) bool { return exists(object) && !c.owns(object) }
 
 // write fails if the object is not as it was read, even if that was absent.
 func (r *Runtime) write(ctx context.Context, object client.Object) error {

@@ -11,8 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // foundSlot is a slot as the Platform sees it.
@@ -32,7 +33,7 @@ func isUsed(s *foundSlot) bool { return s.used && !s.retired }
 
 // findSlots looks at records and claims too, so that no data is overlooked when the
 // EtcdMembers are gone. It adds enough new slots for the strategy, and for one more member.
-func (r *Runtime) findSlots(ctx context.Context, c cluster, plan planner.Plan, members []v1.EtcdMember) (slots, error) {
+func (r *Runtime) findSlots(ctx context.Context, c clusterKey, plan plan.Plan, members []v1.EtcdMember) (slots, error) {
 	var records corev1.ConfigMapList
 	var claims corev1.PersistentVolumeClaimList
 	if err := errors.Join(r.client.List(ctx, &records, c.selection()...), r.client.List(ctx, &claims, c.selection()...)); err != nil {
@@ -88,10 +89,10 @@ func (found slots) admit(name string) bool {
 	})
 }
 
-func (found slots) hosts() []planner.Host {
-	var hosts []planner.Host
+func (found slots) hosts() []cluster.Host {
+	var hosts []cluster.Host
 	for _, s := range found {
-		host := planner.Host{Name: s.name(), PeerURL: s.peerURL(), RunnerUp: true, Leaving: s.retired || s.doomed, Former: s.retired}
+		host := cluster.Host{Name: s.name(), PeerURL: s.peerURL(), Reporting: true, Leaving: s.retired || s.doomed, Former: s.retired}
 		// Asking for a name before it has a Service would leave its absence in DNS caches.
 		if isUsed(s) {
 			host.ClientURL = s.clientURL()
@@ -105,10 +106,10 @@ func (found slots) hosts() []planner.Host {
 }
 
 // taken passes on a clash at a slot that has no member, which would otherwise just be avoided.
-func (found slots) taken() *planner.Notice {
+func (found slots) taken() *cluster.Event {
 	for _, s := range found {
 		if !s.used && s.member != nil && s.member.Status.Error != "" {
-			return &planner.Notice{Reason: v1.ReasonNameTaken, Message: s.member.Status.Error}
+			return &cluster.Event{Reason: v1.ReasonNameTaken, Message: s.member.Status.Error}
 		}
 	}
 	return nil

@@ -127,7 +127,7 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 		}
 	}
 
-	server, err := read[corev1.Secret](ctx, m.client, m.cluster, m.serverName())
+	server, err := read[corev1.Secret](ctx, m.client, m.clusterKey, m.serverName())
 	if end := pki.FirstExpiry(server.Data[certKey], server.Data[peerCertKey], server.Data[trustKey]); !end.IsZero() {
 		status.CertificateNotAfter = new(metav1.NewTime(end))
 	}

@@ -16,8 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
@@ -66,11 +67,11 @@ type Runtime struct {
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	clusters map[types.NamespacedName]*cluster
+	clusters map[types.NamespacedName]*localCluster
 	members  map[types.NamespacedName]Member
 }
 
-type cluster struct {
+type localCluster struct {
 	hosts     []*host
 	endpoints []string
 }
@@ -80,7 +81,7 @@ func New(options Options) *Runtime {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Runtime{
 		options: options, checker: newChecker(options.Binaries, options.Fault), reports: &reportQueue{}, ctx: ctx, stop: stop,
-		clusters: map[types.NamespacedName]*cluster{}, members: map[types.NamespacedName]Member{},
+		clusters: map[types.NamespacedName]*localCluster{}, members: map[types.NamespacedName]Member{},
 	}
 }
 
@@ -100,14 +101,14 @@ func (r *Runtime) AddHost() {
 }
 
 // Observe makes the hosts that the plan can have. They never go away.
-func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan planner.Plan, _ []v1.EtcdMember) (platform.Observation, error) {
+func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan.Plan, _ []v1.EtcdMember) (platform.Observation, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.ctx.Err(); err != nil {
 		return platform.Observation{}, err
 	}
 	if r.clusters[key] == nil {
-		r.clusters[key] = &cluster{}
+		r.clusters[key] = &localCluster{}
 	}
 	c := r.clusters[key]
 
@@ -126,11 +127,11 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	seen := platform.Observation{Endpoints: c.endpoints, Surroundings: planner.Surroundings{CanCreate: true, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
+	seen := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
 	// A rehearsal must never take a real cluster over.
 	seen.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {
-		seen.Hosts = append(seen.Hosts, planner.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, RunnerUp: true})
+		seen.Hosts = append(seen.Hosts, cluster.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, Reporting: true})
 	}
 	return seen, nil
 }
@@ -153,7 +154,9 @@ func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints
 }
 
 // Arrange has nothing to see to, since processes have neither nodes nor an installer.
-func (*Runtime) Arrange(context.Context, types.NamespacedName, planner.Arrangement) error { return nil }
+func (*Runtime) Arrange(context.Context, types.NamespacedName, cluster.DesiredState) error {
+	return nil
+}
 
 // Endpoints are the published voters of a cluster.
 func (r *Runtime) Endpoints(key types.NamespacedName) []string {

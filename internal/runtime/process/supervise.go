@@ -12,9 +12,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
@@ -35,7 +35,7 @@ type etcdProcess struct {
 	// logOffset is where its output begins in the host's log.
 	logOffset int64
 	// served is its first answer as a working member.
-	served atomic.Pointer[planner.Answer]
+	served atomic.Pointer[cluster.EndpointStatus]
 	// joins is set for a member's first run, until that has caught up.
 	joins bool
 }
@@ -94,7 +94,7 @@ func (h *host) awaitService(ctx context.Context, process *etcdProcess, want vers
 			return
 		case <-time.After(pause):
 		}
-		if answer := client.Ask(ctx, h.client.url); (answer.Quorate || answer.Learner) && answer.Version == want {
+		if answer := client.Ask(ctx, h.client.url); (answer.HasQuorum || answer.Learner) && answer.Version == want {
 			process.served.Store(&answer)
 			return
 		}

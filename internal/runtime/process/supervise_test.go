@@ -30,7 +30,7 @@ func newLoneHost(t *testing.T, binaries *etcdbin.Store) *host {
 	})
 	key := types.NamespacedName{Name: "store"}
 	h := must.Have(newHost(r, key, types.NamespacedName{Name: "store-1"}, t.TempDir()))(t)
-	r.clusters[key] = &cluster{endpoints: []string{h.client.url}}
+	r.clusters[key] = &localCluster{endpoints: []string{h.client.url}}
 	t.Cleanup(r.Close)
 	t.Cleanup(h.shutDown)
 	must.Check(t, h.found(t.Context(), &v1.MemberConfig{Version: tested}))

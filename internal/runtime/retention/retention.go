@@ -14,7 +14,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -30,20 +30,20 @@ const (
 )
 
 // Whole returns a member's answer, if every voter serves and no alarm is raised.
-func Whole(answers map[string]planner.Answer) (answer planner.Answer, whole bool) {
+func Whole(answers map[string]cluster.EndpointStatus) (answer cluster.EndpointStatus, whole bool) {
 	for _, a := range answers {
-		if a.Quorate && a.Revision >= answer.Revision {
+		if a.HasQuorum && a.Revision >= answer.Revision {
 			answer = a
 		}
 	}
-	return answer, answer.Quorate && !slices.ContainsFunc(answer.Members, func(peer v1.Peer) bool {
+	return answer, answer.HasQuorum && !slices.ContainsFunc(answer.Members, func(peer v1.Peer) bool {
 		own := answers[peer.ClientURL]
-		return !peer.Learner && (!own.Quorate || own.ClusterID != answer.ClusterID || own.MemberID != peer.ID || len(own.Alarms) > 0)
+		return !peer.Learner && (!own.HasQuorum || own.ClusterID != answer.ClusterID || own.MemberID != peer.ID || len(own.Alarms) > 0)
 	})
 }
 
 // ClientURLs are those of the members that an answer lists.
-func ClientURLs(answer planner.Answer) (urls []string) {
+func ClientURLs(answer cluster.EndpointStatus) (urls []string) {
 	for _, peer := range answer.Members {
 		if peer.ClientURL != "" {
 			urls = append(urls, peer.ClientURL)
@@ -86,7 +86,7 @@ type Swept struct {
 }
 
 // Sweep deletes the host's copies that are due, given what every member has just answered.
-func (s *Sweeper) Sweep(answers map[string]planner.Answer, host Host, clocks *Clocks, now time.Time) (swept Swept, err error) {
+func (s *Sweeper) Sweep(answers map[string]cluster.EndpointStatus, host Host, clocks *Clocks, now time.Time) (swept Swept, err error) {
 	clocks.Begin(now)
 	cluster, whole := Whole(answers)
 	if swept.ClientURLs, swept.Whole = ClientURLs(cluster), whole; !whole {

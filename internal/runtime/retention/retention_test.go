@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -33,18 +33,18 @@ type host struct {
 	sweeper retention.Sweeper
 	clocks  retention.Clocks
 	kept    []string
-	answers map[string]planner.Answer
+	answers map[string]cluster.EndpointStatus
 }
 
 func newHost(t *testing.T, memberID string) *host {
 	dir := t.TempDir()
-	h := &host{t: t, now: time.Now(), answers: map[string]planner.Answer{}, Host: retention.Host{
+	h := &host{t: t, now: time.Now(), answers: map[string]cluster.EndpointStatus{}, Host: retention.Host{
 		RemovedPrefix: filepath.Join(dir, "removed-"), SnapshotsDir: filepath.Join(dir, "snapshots"), MemberID: memberID, ClientURL: "own",
 	}}
 	h.clocks.Begin(h.now.Add(-100 * day))
 	peers := []v1.Peer{{ID: "a1", ClientURL: "m1"}, {ID: "a2", ClientURL: "m2"}, {ID: "a3", ClientURL: "m3"}}
 	for _, peer := range peers {
-		h.answers[peer.ClientURL] = planner.Answer{ClusterID: "c1", MemberID: peer.ID, Quorate: true, Members: peers, Revision: 100}
+		h.answers[peer.ClientURL] = cluster.EndpointStatus{ClusterID: "c1", MemberID: peer.ID, HasQuorum: true, Members: peers, Revision: 100}
 	}
 	return h
 }
@@ -149,11 +149,11 @@ func TestAnotherClustersCopiesAndDamagedOnesAreLeftToAPerson(t *testing.T) {
 }
 
 func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
-	for name, spoil := range map[string]func(*planner.Answer){
-		"a voter is down":           func(a *planner.Answer) { *a = planner.Answer{Silence: "does not answer"} },
-		"a voter has no quorum":     func(a *planner.Answer) { a.Quorate = false },
-		"an alarm is raised":        func(a *planner.Answer) { a.Alarms = []planner.Alarm{{Kind: planner.AlarmCorrupt}} },
-		"a voter is in another one": func(a *planner.Answer) { a.ClusterID = "c2" },
+	for name, spoil := range map[string]func(*cluster.EndpointStatus){
+		"a voter is down":           func(a *cluster.EndpointStatus) { *a = cluster.EndpointStatus{Error: "does not answer"} },
+		"a voter has no quorum":     func(a *cluster.EndpointStatus) { a.HasQuorum = false },
+		"an alarm is raised":        func(a *cluster.EndpointStatus) { a.Alarms = []cluster.Alarm{{Kind: cluster.AlarmCorrupt}} },
+		"a voter is in another one": func(a *cluster.EndpointStatus) { a.ClusterID = "c2" },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t, "")

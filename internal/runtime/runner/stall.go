@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // A new learner announces itself through the raft log, and serves once it has applied that entry.
@@ -21,7 +21,7 @@ const (
 
 // Asker asks one member about itself.
 type Asker interface {
-	Ask(ctx context.Context, clientURL string) planner.Answer
+	Ask(ctx context.Context, clientURL string) cluster.EndpointStatus
 }
 
 // HasCaughtUp reads from a learner's log whether it has the leader's snapshot.
@@ -34,7 +34,7 @@ func Stalls(ctx context.Context, members Asker, clientURL string) bool {
 	ctx, cancel := context.WithTimeout(ctx, StalledAfter)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(StalledAfter / 6) {
-		if members.Ask(ctx, clientURL).Silence == "" {
+		if members.Ask(ctx, clientURL).Error == "" {
 			return false
 		}
 	}

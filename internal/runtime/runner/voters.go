@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // Observer asks members about themselves.
 type Observer interface {
-	Observe(ctx context.Context, clientURLs []string) map[string]planner.Answer
+	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
 }
 
 // OtherVotersAnswer repeats the Quorum gate at the last moment, since an instruction can be
@@ -29,9 +29,9 @@ func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, o
 	answering, quorum, heard, refusing := 0, 0, false, false
 	for _, peer := range voters {
 		answer := answers[peer.ClientURL]
-		heard, refusing = heard || answer.Silence == "", refusing || answer.Refuses()
+		heard, refusing = heard || answer.Error == "", refusing || answer.Rejected()
 		knowsUs := slices.ContainsFunc(answer.Members, func(listed v1.Peer) bool { return listed.ID == in.MemberID })
-		if answer.Quorate && answer.ClusterID == in.ClusterID && answer.MemberID == peer.ID && knowsUs {
+		if answer.HasQuorum && answer.ClusterID == in.ClusterID && answer.MemberID == peer.ID && knowsUs {
 			answering, quorum = answering+1, max(quorum, quorumOf(answer.Members))
 		}
 	}
@@ -40,10 +40,10 @@ func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, o
 	switch own := answers[ownURL]; {
 	case answering >= int(in.RequiredVoters):
 		return nil
-	case own.Silence == "":
+	case own.Error == "":
 		return fmt.Errorf("%s, and %d must%s", tally, in.RequiredVoters, refusals(voters, answers))
-	case own.Refuses():
-		return fmt.Errorf("%s, and %d must; this member %s", tally, in.RequiredVoters, own.Silence)
+	case own.Rejected():
+		return fmt.Errorf("%s, and %d must; this member %s", tally, in.RequiredVoters, own.Error)
 	case answering < quorum:
 		return fmt.Errorf("%s, too few for the quorum that etcd confirms, so this silent member may still be voting", tally)
 	case refusing && !heard:
@@ -58,10 +58,10 @@ func quorumOf(members []v1.Peer) int {
 }
 
 // refusals continues a sentence with each voter that refuses us.
-func refusals(voters []v1.Peer, answers map[string]planner.Answer) (text string) {
+func refusals(voters []v1.Peer, answers map[string]cluster.EndpointStatus) (text string) {
 	for _, peer := range voters {
-		if answer := answers[peer.ClientURL]; answer.Refuses() {
-			text += fmt.Sprintf("; %s %s", cmp.Or(peer.Name, peer.ID), answer.Silence)
+		if answer := answers[peer.ClientURL]; answer.Rejected() {
+			text += fmt.Sprintf("; %s %s", cmp.Or(peer.Name, peer.ID), answer.Error)
 		}
 	}
 	return text

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
@@ -39,7 +39,7 @@ func (c *credentials) fillIn(seen *platform.Observation, members []v1.EtcdMember
 		}
 	}
 	if seen.TLS = c.tls; err == nil && (c.tls == nil || len(seen.Hosts) == 0) {
-		seen.Obstacle = c.obstacle(seen.Hosts, members)
+		seen.ObserveError = c.obstacle(seen.Hosts, members)
 	}
 	return err
 }
@@ -88,7 +88,7 @@ func (c *credentials) collect(members []v1.EtcdMember) error {
 	return nil
 }
 
-func (c *credentials) obstacle(hosts []planner.Host, members []v1.EtcdMember) *planner.Notice {
+func (c *credentials) obstacle(hosts []cluster.Host, members []v1.EtcdMember) *cluster.Event {
 	var names []string
 	for _, host := range hosts {
 		names = append(names, host.Name)
@@ -97,15 +97,15 @@ func (c *credentials) obstacle(hosts []planner.Host, members []v1.EtcdMember) *p
 
 	switch {
 	case len(hosts) == 0:
-		return &planner.Notice{Reason: v1.ReasonWaitingForHosts, Message: "no node is selected; correct spec.staticPods.nodeSelector"}
+		return &cluster.Event{Reason: v1.ReasonWaitingForHosts, Message: "no node is selected; correct spec.staticPods.nodeSelector"}
 	case time.Since(c.askedAt) < signingTakes:
-		return &planner.Notice{Reason: v1.ReasonProgressing, Message: "waiting for an agent to sign the manager's certificate for etcd"}
+		return &cluster.Event{Reason: v1.ReasonProgressing, Message: "waiting for an agent to sign the manager's certificate for etcd"}
 	case failed >= 0:
-		return &planner.Notice{Reason: v1.ReasonHostError, Message: fmt.Sprintf(
+		return &cluster.Event{Reason: v1.ReasonHostError, Message: fmt.Sprintf(
 			"%s cannot sign the manager's certificate for etcd (%s); with an external CA, provide the Secret etcdplan-etcd-client",
 			members[failed].Name, members[failed].Status.Signed.Error)}
 	default:
-		return &planner.Notice{Reason: v1.ReasonAgentUnavailable, Message: fmt.Sprintf(
+		return &cluster.Event{Reason: v1.ReasonAgentUnavailable, Message: fmt.Sprintf(
 			"no agent on %s has signed the manager's certificate for etcd; look at the DaemonSet etcdplan-agent", strings.Join(names, ", "))}
 	}
 }

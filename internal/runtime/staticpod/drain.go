@@ -18,7 +18,7 @@ import (
 	"k8s.io/kubectl/pkg/drain"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -35,9 +35,9 @@ const (
 // at any point, as by another manager.
 type drainJob struct {
 	plan   types.NamespacedName
-	order  planner.Drain
+	order  cluster.Drain
 	stop   context.CancelFunc
-	latest atomic.Pointer[planner.DrainProgress]
+	latest atomic.Pointer[cluster.DrainProgress]
 
 	client       kubernetes.Interface
 	reader       client.Reader
@@ -52,7 +52,7 @@ type eviction struct {
 	refusal string
 }
 
-func (p *Platform) arrangeDrain(ctx context.Context, key types.NamespacedName, order *planner.Drain) {
+func (p *Platform) arrangeDrain(ctx context.Context, key types.NamespacedName, order *cluster.Drain) {
 	if job := p.drain; job != nil && (job.plan != key && order == nil || order != nil && *order == job.order) {
 		return
 	}
@@ -71,30 +71,30 @@ func (p *Platform) endDrain() {
 	}
 }
 
-func (j *drainJob) progress() planner.DrainProgress {
+func (j *drainJob) progress() cluster.DrainProgress {
 	if j == nil || j.latest.Load() == nil {
-		return planner.DrainProgress{}
+		return cluster.DrainProgress{}
 	}
 	return *j.latest.Load()
 }
 
 func (j *drainJob) run(ctx context.Context) {
-	deadline := time.Now().Add(j.order.Patience)
+	deadline := time.Now().Add(j.order.Timeout)
 	var left map[types.UID]*eviction
 	for {
-		progress := planner.DrainProgress{Sequence: j.order.Sequence}
+		progress := cluster.DrainProgress{Sequence: j.order.Sequence}
 		if there, err := j.stillThere(ctx, left); err != nil {
-			progress.Staying = []string{"its pods, which cannot be examined (" + runner.PlainText(err.Error()) + ")"}
+			progress.Remaining = []string{"its pods, which cannot be examined (" + runner.PlainText(err.Error()) + ")"}
 		} else {
 			left = there
 			j.evict(ctx, left)
-			progress.Staying, progress.Over = j.summarise(left, time.Now().After(deadline))
+			progress.Remaining, progress.Done = j.summarise(left, time.Now().After(deadline))
 		}
-		progress.Over = progress.Over || !j.order.Strict && time.Now().After(deadline)
+		progress.Done = progress.Done || !j.order.Strict && time.Now().After(deadline)
 		if ctx.Err() != nil {
 			return
 		}
-		if j.latest.Store(&progress); progress.Over {
+		if j.latest.Store(&progress); progress.Done {
 			return
 		}
 		select {

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 const (
@@ -38,7 +38,7 @@ func guardLabels() map[string]string {
 // +kubebuilder:rbac:groups="",resources=pods,verbs=create;delete,namespace=etcdplan-system
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;create;update;delete,namespace=etcdplan-system
 
-func (p *Platform) arrangeGuards(ctx context.Context, seen *sight, guards *planner.Guards) error {
+func (p *Platform) arrangeGuards(ctx context.Context, seen *sight, guards *cluster.Guards) error {
 	if guards == nil {
 		return nil
 	}

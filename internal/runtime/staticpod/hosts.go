@@ -13,8 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/machine"
@@ -45,7 +46,7 @@ type sight struct {
 	machineFault string
 }
 
-func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (*sight, error) {
+func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (*sight, error) {
 	var selector client.ListOption = client.HasLabels{kubeadm.ControlPlaneLabel}
 	if len(plan.NodeSelector) > 0 {
 		selector = client.MatchingLabels(plan.NodeSelector)
@@ -108,7 +109,7 @@ func (s *sight) podOn(node, component string) *corev1.Pod {
 }
 
 // hosts are the selected nodes, and then the former ones.
-func (s *sight) hosts(members []v1.EtcdMember) []planner.Host {
+func (s *sight) hosts(members []v1.EtcdMember) []cluster.Host {
 	nodes := slices.Concat(s.selected, s.former)
 	for _, name := range s.gone {
 		nodes = append(nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
@@ -118,7 +119,7 @@ func (s *sight) hosts(members []v1.EtcdMember) []planner.Host {
 		statuses[member.Name] = member.Status
 	}
 
-	var hosts []planner.Host
+	var hosts []cluster.Host
 	for i := range nodes {
 		host := s.hostOf(&nodes[i], statuses[nodes[i].Name])
 		host.Former = i >= len(s.selected)
@@ -128,8 +129,8 @@ func (s *sight) hosts(members []v1.EtcdMember) []planner.Host {
 	return hosts
 }
 
-func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) planner.Host {
-	host := planner.Host{Name: node.Name, Zone: node.Labels[corev1.LabelTopologyZone]}
+func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) cluster.Host {
+	host := cluster.Host{Name: node.Name, Zone: node.Labels[corev1.LabelTopologyZone]}
 	address := status.Address
 	if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
 		address = cmp.Or(address, node.Status.Addresses[i].Address)
@@ -144,7 +145,7 @@ func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) planner.Ho
 	agent, guard := s.podOn(node.Name, agentComponent), s.podOn(node.Name, guardComponent)
 	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportCounts
 	// A deleted Node's pods keep their last status for a minute.
-	host.RunnerUp = agent != nil && (justReported || kube.IsReady(agent) && node.UID != "")
-	host.Node = planner.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
+	host.Reporting = agent != nil && (justReported || kube.IsReady(agent) && node.UID != "")
+	host.Node = cluster.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
 	return host
 }

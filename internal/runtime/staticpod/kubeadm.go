@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
@@ -46,7 +46,7 @@ func (p *Platform) observeKubeadm(ctx context.Context, seen *platform.Observatio
 		config, err = kubeadm.Read(configMap)
 	}
 	if err != nil {
-		seen.Fault = cmp.Or(seen.Fault, &planner.Notice{Reason: v1.ReasonKubeadmMismatch,
+		seen.Degraded = cmp.Or(seen.Degraded, &cluster.Event{Reason: v1.ReasonKubeadmMismatch,
 			Message: runner.PlainText(fmt.Sprintf("the ConfigMap %s/%s cannot be read: %v", metav1.NamespaceSystem, kubeadm.ConfigMap, err))})
 		return
 	}
@@ -54,7 +54,7 @@ func (p *Platform) observeKubeadm(ctx context.Context, seen *platform.Observatio
 }
 
 // alignKubeadm keeps kubeadm's next join or upgrade from undoing anything.
-func (p *Platform) alignKubeadm(ctx context.Context, running *planner.Running, back *planner.HandBack) error {
+func (p *Platform) alignKubeadm(ctx context.Context, running *cluster.KubeadmSettings, back *cluster.KubeadmRevert) error {
 	if running == nil && back == nil {
 		return nil
 	}

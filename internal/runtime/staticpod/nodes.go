@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	shunnedBy = "etcdplan.dev/shunned-by"
 )
 
-func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement planner.Arrangement) error {
+func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement cluster.DesiredState) error {
 	plan := seen.plan.Name
 	for i, before := range slices.Concat(seen.selected, seen.former) {
 		node := before.DeepCopy()
@@ -35,7 +35,7 @@ func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement pl
 			node.Spec.Unschedulable = false
 			delete(node.Annotations, cordonedBy)
 		}
-		if slices.Contains(arrangement.Shunned, node.Name) {
+		if slices.Contains(arrangement.AvoidNodes, node.Name) {
 			metav1.SetMetaDataLabel(&node.ObjectMeta, shunnedBy, plan)
 		} else if node.Labels[shunnedBy] == plan {
 			delete(node.Labels, shunnedBy)

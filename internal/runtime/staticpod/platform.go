@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/machine"
@@ -73,7 +74,7 @@ func New(config *rest.Config, options Options) (*Platform, error) {
 }
 
 // Observe lists no host for a plan that is not honoured, so that nothing is written for it.
-func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan planner.Plan, members []v1.EtcdMember) (platform.Observation, error) {
+func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	if key.Namespace != p.options.Namespace {
 		return platform.Refused(fmt.Sprintf(
 			"metadata.namespace: a staticPods plan is root on the control plane, so it is honoured only in %s; move it there", p.options.Namespace)), nil
@@ -89,9 +90,9 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 		return platform.Observation{}, err
 	}
 
-	seen := platform.Observation{Hosts: sight.hosts(members), Surroundings: planner.Surroundings{
-		CanDrain: true, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress,
-		MachineFault: sight.machineFault, MembershipOwner: kubeadm.MembershipOwner(sight.selected),
+	seen := platform.Observation{Hosts: sight.hosts(members), PlatformStatus: cluster.PlatformStatus{
+		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress,
+		MachineError: sight.machineFault, MembershipOwner: kubeadm.MembershipOwner(sight.selected),
 	}}
 	for _, found := range sight.machines {
 		seen.Machines = append(seen.Machines, found.Machine)
@@ -135,7 +136,7 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 }
 
 // Arrange sees to nodes, the drain, guards, Machines, the upload and kubeadm's configuration.
-func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement planner.Arrangement) error {
+func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
 	}
@@ -160,11 +161,11 @@ func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrang
 	// The budget is set before any drain is let go, and a fault in one part holds up no other.
 	err = errors.Join(err, p.arrangeGuards(ctx, seen, arrangement.Guards))
 	for _, found := range seen.machines {
-		if hold, named := arrangement.Holds[found.Name]; named {
+		if hold, named := arrangement.Hooks[found.Name]; named {
 			err = errors.Join(err, found.SetHold(ctx, p.client, hold))
 		}
 	}
-	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Running, arrangement.HandBack))
+	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Kubeadm, arrangement.KubeadmRevert))
 }
 
 // Pause ends the drain, for a manager that no longer leads.

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
@@ -21,12 +21,12 @@ import (
 type upload struct {
 	plan     types.NamespacedName
 	meta     metav1.ObjectMeta
-	progress planner.UploadProgress
+	progress cluster.UploadProgress
 }
 
 // +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;create;delete,namespace=etcdplan-system
 
-func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, order *planner.Upload) error {
+func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, order *cluster.Upload) error {
 	jobs := job.Runner{Client: p.client, Image: p.options.Image}
 	if earlier := p.upload; earlier.plan == key && (order == nil || order.Sequence != earlier.progress.Sequence) {
 		if err := jobs.Remove(ctx, earlier.meta); err != nil {
@@ -50,14 +50,14 @@ func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, 
 	if err != nil {
 		return fmt.Errorf("uploading the snapshot: %w", err)
 	}
-	p.upload = upload{key, meta, planner.UploadProgress{
+	p.upload = upload{key, meta, cluster.UploadProgress{
 		Sequence: order.Sequence, Location: progress.Location, Waiting: progress.Waiting, Failure: progress.Failure,
 	}}
 	return nil
 }
 
 // uploadJob is root only to own the file, and sees nothing else of the host.
-func uploadJob(meta metav1.ObjectMeta, order *planner.Upload, owner string, agent *corev1.Pod) job.Job {
+func uploadJob(meta metav1.ObjectMeta, order *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
 	pod := corev1.PodSpec{
 		NodeName: order.Host, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, SecurityContext: kube.RestrictedPod(),
 		Volumes: []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{

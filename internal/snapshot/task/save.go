@@ -16,10 +16,10 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan/s3url"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 )
@@ -119,17 +119,17 @@ func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size
 	return err
 }
 
-func checkMember(answer planner.Answer, endpoint, clusterID string) error {
+func checkMember(answer cluster.EndpointStatus, endpoint, clusterID string) error {
 	switch {
-	case answer.Denied != "":
-		return errors.New(answer.Denied)
+	case answer.AuthError != "":
+		return errors.New(answer.AuthError)
 	case answer.TLSFailure:
-		return fmt.Errorf("%s %s; check that its certificate and the client's are from one CA, and in date", endpoint, answer.Silence)
-	case answer.Silence != "":
-		return fmt.Errorf("%s %s; check that the member runs, and that the network lets this pod reach it", endpoint, answer.Silence)
+		return fmt.Errorf("%s %s; check that its certificate and the client's are from one CA, and in date", endpoint, answer.Error)
+	case answer.Error != "":
+		return fmt.Errorf("%s %s; check that the member runs, and that the network lets this pod reach it", endpoint, answer.Error)
 	case answer.ClusterID != clusterID:
 		return fmt.Errorf("%s is a member of cluster %s, not %s; check what answers at that address", endpoint, answer.ClusterID, clusterID)
-	case !answer.Quorate:
+	case !answer.HasQuorum:
 		return fmt.Errorf("%s cannot confirm that its data is current; try again once it is part of a quorum", endpoint)
 	default:
 		return nil

@@ -76,7 +76,7 @@ func (a *agent) lacks(seen *view, s *step) string {
 	case !isNew:
 		return "the kubelet has not started it"
 	case !seen.etcdAnswers():
-		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Silence)
+		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Error)
 	case !seen.etcdServes():
 		return "etcd cannot confirm a quorum"
 	case !a.progress.etcdIsBack:

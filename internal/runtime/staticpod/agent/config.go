@@ -9,7 +9,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -56,7 +56,7 @@ func (a *agent) configOf(etcd *found) *v1.MemberConfig {
 	case !runs.Known():
 		return nil
 	case etcd.isLegacy():
-		return new(planner.LegacyConfig(runs.String()))
+		return new(plan.LegacyConfig(runs.String()))
 	}
 
 	image, flags := "", map[string]string{}
@@ -69,7 +69,7 @@ func (a *agent) configOf(etcd *found) *v1.MemberConfig {
 			return !etcdflags.Includes(etcd.Flags, manifest.Literal(map[string]string{name: value}))
 		})
 	}
-	return new(planner.NewConfig(runs.String(), image, flags))
+	return new(plan.NewConfig(runs.String(), image, flags))
 }
 
 // imageFor falls back on the adopted repository.

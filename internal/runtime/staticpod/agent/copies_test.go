@@ -45,7 +45,7 @@ func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
 		"--cert-file="+h.pkiPath("server.crt"), "--key-file="+h.pkiPath("server.key"), "--trusted-ca-file="+h.pkiPath("ca.crt"))))(t)
 	t.Cleanup(func() { process.Stop(0) })
-	for deadline := time.Now().Add(time.Minute); !h.etcd.Ask(t.Context(), clientURL).Quorate; time.Sleep(busyInterval) {
+	for deadline := time.Now().Add(time.Minute); !h.etcd.Ask(t.Context(), clientURL).HasQuorum; time.Sleep(busyInterval) {
 		if time.Now().After(deadline) {
 			t.Fatal("etcd does not serve")
 		}

@@ -50,7 +50,7 @@ func (o Options) onOwnDisk() bool {
 func (a *agent) learnDisk(seen *view) {
 	saidSo := os.Remove(filepath.Join(a.DataDir, useThisDisk)) == nil
 	hasMoved := false
-	if a.missingDisk() != nil && seen.answer.Quorate && len(seen.answer.Members) > 1 {
+	if a.missingDisk() != nil && seen.answer.HasQuorum && len(seen.answer.Members) > 1 {
 		hasMoved, _ = a.dataInUse() // the look reports the error
 	}
 	a.journal.OwnDisk = a.onOwnDisk() || a.journal.OwnDisk && !saidSo && !hasMoved

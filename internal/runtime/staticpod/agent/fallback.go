@@ -28,7 +28,7 @@ func (a *agent) cannotUndo(ctx context.Context, seen *view, s *step) error {
 	if s.Program != manifest.Etcd || !seen.etcdAnswers() {
 		return nil
 	}
-	if err := runner.CanRead(s.From.Config, seen.answer.ClusterVersion.Series()); err != nil || !seen.answer.Quorate {
+	if err := runner.CanRead(s.From.Config, seen.answer.ClusterVersion.Series()); err != nil || !seen.answer.HasQuorum {
 		return err
 	}
 	return a.quorumHoldsWithout(ctx, seen, s)

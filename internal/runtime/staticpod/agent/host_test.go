@@ -19,7 +19,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -160,7 +160,7 @@ func config(version string, flags ...string) v1.MemberConfig {
 		name, value, _ := strings.Cut(flag, "=")
 		declared[name] = value
 	}
-	return planner.NewConfig(version, "", declared)
+	return plan.NewConfig(version, "", declared)
 }
 
 // manifest is empty if there is no such file.

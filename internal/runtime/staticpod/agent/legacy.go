@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -57,7 +57,7 @@ func (a *agent) setAside() *v1.SetAsideManifest {
 	if _, err := os.Stat(a.legacyPath(kept.File)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	report := &v1.SetAsideManifest{Path: a.legacyPath(kept.File), Config: planner.LegacyConfig(kept.Version)}
+	report := &v1.SetAsideManifest{Path: a.legacyPath(kept.File), Config: plan.LegacyConfig(kept.Version)}
 	if !kept.ReappearedAt.IsZero() {
 		report.ReappearedAt = new(metav1.NewTime(kept.ReappearedAt))
 	}

@@ -17,9 +17,9 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -30,7 +30,7 @@ import (
 type view struct {
 	directory
 	clientURL string
-	answer    planner.Answer
+	answer    cluster.EndpointStatus
 	etcdRun   run
 	hasData   bool
 	// dataInUse means that some process has etcd's database open.
@@ -40,9 +40,9 @@ type view struct {
 	apiServerReady bool
 }
 
-func (v *view) etcdAnswers() bool { return v.answer.Silence == "" }
+func (v *view) etcdAnswers() bool { return v.answer.Error == "" }
 
-func (v *view) etcdServes() bool { return v.answer.Quorate || v.answer.Learner }
+func (v *view) etcdServes() bool { return v.answer.HasQuorum || v.answer.Learner }
 
 // lastSeen carries over what a single look can miss.
 type lastSeen struct {
@@ -54,7 +54,7 @@ type lastSeen struct {
 	dataVersion     string
 
 	// answered is etcd's latest answer, and stored what its database held when that was last read.
-	answered planner.Answer
+	answered cluster.EndpointStatus
 	stored   storedRevision
 
 	// apiServerFault is why the API server was not ready, and apiServerNotAfter when its serving certificate expires.
@@ -74,11 +74,11 @@ func (a *agent) look(ctx context.Context) *view {
 	if seen.apiServer != nil && (step == nil || step.Program == manifest.APIServer || a.progress.etcdIsBack) {
 		asking.Go(func() { a.probeAPIServer(ctx, seen.apiServer) })
 	}
-	seen.answer = planner.Answer{Silence: "was not asked"}
+	seen.answer = cluster.EndpointStatus{Error: "was not asked"}
 	if err := a.connect(); err == nil {
 		seen.answer = a.askEtcd(ctx, seen.clientURL)
-		if seen.etcd != nil && !seen.etcdAnswers() && seen.answer.Denied != "" {
-			seen.addFault(errors.New(seen.answer.Denied))
+		if seen.etcd != nil && !seen.etcdAnswers() && seen.answer.AuthError != "" {
+			seen.addFault(errors.New(seen.answer.AuthError))
 		}
 	} else if seen.etcd != nil {
 		seen.addFault(fmt.Errorf("the agent has no client certificate for etcd: %w", err))
@@ -94,7 +94,7 @@ func (a *agent) look(ctx context.Context) *view {
 }
 
 // askEtcd does not wait long for a new learner, which is worth restarting only early in its stall.
-func (a *agent) askEtcd(ctx context.Context, clientURL string) planner.Answer {
+func (a *agent) askEtcd(ctx context.Context, clientURL string) cluster.EndpointStatus {
 	if a.joiner.mayStall() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, runner.StalledAfter)
@@ -210,7 +210,7 @@ func (a *agent) learn(seen *view) {
 			known.ClusterID, known.Peer = "", v1.Peer{}
 		}
 	}
-	if answer := seen.answer; answer.Quorate {
+	if answer := seen.answer; answer.HasQuorum {
 		if i := slices.IndexFunc(answer.Members, func(p v1.Peer) bool { return p.ID == answer.MemberID }); i >= 0 {
 			known.ClusterID, known.Peer = answer.ClusterID, answer.Members[i]
 			known.Peer.ClientURL = seen.clientURL

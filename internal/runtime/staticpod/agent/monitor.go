@@ -40,8 +40,8 @@ func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member 
 
 	if a.connect() == nil {
 		answer := a.etcd.Ask(ctx, a.clientURL(seen))
-		member.Up, member.DatabaseBytes = answer.Silence == "" || answer.Refuses(), answer.DBSize
-		member.Healthy = answer.Quorate || answer.Learner && answer.Leader != "" && answer.Leader != "0"
+		member.Up, member.DatabaseBytes = answer.Error == "" || answer.Rejected(), answer.DBSize
+		member.Healthy = answer.HasQuorum || answer.Learner && answer.Leader != "" && answer.Leader != "0"
 		member.Exists = member.Exists || member.Up
 		for _, alarm := range answer.Alarms {
 			member.Alarms = append(member.Alarms, alarm.Kind)

@@ -112,7 +112,7 @@ func (a *agent) steerRelay(seen *view) {
 	if !restarting {
 		a.relay.ReleasePort()
 	}
-	a.relay.SetMemberIsBack(!restarting && seen.answer.Quorate)
+	a.relay.SetMemberIsBack(!restarting && seen.answer.HasQuorum)
 	if s == nil && a.relay.Connections() == 0 {
 		a.closeRelay()
 	}

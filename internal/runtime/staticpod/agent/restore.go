@@ -300,7 +300,7 @@ func (r *recovery) admit(ctx context.Context) error {
 	if r.Database.Corrupt {
 		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this one is from a sound member", restore.ErrCorruptAlarm)
 	}
-	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).Quorate {
+	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).HasQuorum {
 		quorate = errors.New("etcd on this host has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
 	}
 	return errors.Join(alarmed, quorate)

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
@@ -143,7 +143,7 @@ func TestHandoverAndBack(t *testing.T) {
 	legacy := strings.Replace(h.original, "{name: etcd,", "{name: etcd-member,", 1)
 	h.must(os.Remove(h.manifestPath(etcdFile)))
 	h.write(h.manifestPath(file), legacy)
-	expect(t, "the configuration", *h.report(v1.EtcdMemberSpec{}).Config, planner.LegacyConfig("3.6.5"))
+	expect(t, "the configuration", *h.report(v1.EtcdMemberSpec{}).Config, plan.LegacyConfig("3.6.5"))
 
 	h.beginRestart(config("3.6.5"))
 	h.write(h.manifestPath(file), legacy) // its tool is quick

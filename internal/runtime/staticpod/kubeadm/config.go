@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 const (
@@ -83,7 +83,7 @@ func (c *Config) hasLocalEtcd() bool {
 
 // Align edits the ConfigMap in memory, and reports whether there was anything to change.
 // Either of running and back may be nil.
-func Align(configMap *corev1.ConfigMap, running *planner.Running, back *planner.HandBack) (changed bool, err error) {
+func Align(configMap *corev1.ConfigMap, running *cluster.KubeadmSettings, back *cluster.KubeadmRevert) (changed bool, err error) {
 	c, err := Read(configMap)
 	if err != nil || !c.hasLocalEtcd() {
 		return false, err
@@ -128,7 +128,7 @@ func (c *Config) displace(setting, value string) {
 	}
 }
 
-func (c *Config) handBack(back *planner.HandBack) error {
+func (c *Config) handBack(back *cluster.KubeadmRevert) error {
 	// A person who had pinned the tag keeps a pin, and only the present one is true.
 	if former, ours := c.settings[imageTag]; back.Image && ours && former == nil {
 		if err := c.unpin(); err != nil {

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -31,12 +31,12 @@ func configMap(config string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{Data: map[string]string{"ClusterConfiguration": config}}
 }
 
-func running(declared flags, endpoints ...string) planner.Running {
-	return planner.Running{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0", Flags: declared, CanFound: true, APIServerEndpoints: endpoints}
+func running(declared flags, endpoints ...string) cluster.KubeadmSettings {
+	return cluster.KubeadmSettings{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0", Flags: declared, CanBootstrap: true, APIServerEndpoints: endpoints}
 }
 
-func onImage(image string) planner.Running {
-	return planner.Running{Version: "3.6.5", Image: image, CanFound: true}
+func onImage(image string) cluster.KubeadmSettings {
+	return cluster.KubeadmSettings{Version: "3.6.5", Image: image, CanBootstrap: true}
 }
 
 func withArgs(args string) string {
@@ -46,7 +46,7 @@ func withArgs(args string) string {
 const noArgs = "etcd: {local: {imageTag: 3.6.5-0}}\n"
 
 // aligns expects a change to want, and then no other.
-func aligns(t *testing.T, stored *corev1.ConfigMap, to planner.Running, want string) {
+func aligns(t *testing.T, stored *corev1.ConfigMap, to cluster.KubeadmSettings, want string) {
 	t.Helper()
 	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || !changed {
 		t.Fatalf("Align = %t, %v; want a change", changed, err)
@@ -67,7 +67,7 @@ func holds(t *testing.T, stored *corev1.ConfigMap, want string) {
 	equal(t, asJSON(stored.Data["ClusterConfiguration"]), asJSON(want))
 }
 
-func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to planner.Running) {
+func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to cluster.KubeadmSettings) {
 	t.Helper()
 	before := stored.DeepCopy()
 	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || changed {
@@ -79,7 +79,7 @@ func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to planner.Running) {
 func TestAlignLeavesAlone(t *testing.T) {
 	for name, test := range map[string]struct {
 		config string
-		to     planner.Running
+		to     cluster.KubeadmSettings
 	}{
 		"a true list":         {v1beta4 + "# Tuned.\n" + withArgs("[{name: a, value: '1'}]"), running(flags{"a": "1"})},
 		"a true map":          {v1beta3 + withArgs("{a: '1'}"), running(flags{"a": "1"})},
@@ -100,7 +100,7 @@ func TestAlignChanges(t *testing.T) {
 	const unknown = "future: {bytes: 9007199254740993, version: '1.30', list: [a, null]}\n"
 	for name, test := range map[string]struct {
 		config string
-		to     planner.Running
+		to     cluster.KubeadmSettings
 		want   string
 	}{
 		"the tag alone": {
@@ -116,7 +116,7 @@ func TestAlignChanges(t *testing.T) {
 			v1beta4 + "etcd: {local: {imageRepository: mirror}}", running(nil), v1beta4 + "etcd: {local: {imageRepository: registry.k8s.io, imageTag: 3.6.5-0}}",
 		},
 		"members that cannot found a cluster": {
-			v1beta3 + noArgs, planner.Running{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0"}, v1beta3 + withArgs("{initial-cluster-state: existing}"),
+			v1beta3 + noArgs, cluster.KubeadmSettings{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0"}, v1beta3 + withArgs("{initial-cluster-state: existing}"),
 		},
 		"flags of 3.5": {
 			v1beta3 + withArgs("{experimental-compaction-batch-limit: '5', experimental-initial-corrupt-check: 'true', enable-v2: 'false'}"), running(nil),
@@ -140,7 +140,7 @@ func TestAlignChanges(t *testing.T) {
 		},
 		"a gate of 3.5, which would hide kubeadm's own": {
 			v1beta3 + withArgs("{experimental-compact-hash-check-enabled: 'true'}"),
-			planner.Running{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0", CanFound: true, Found: flags{"feature-gates": "CompactHashCheck=true,InitialCorruptCheck=true"}},
+			cluster.KubeadmSettings{Version: "3.6.5", Image: "registry.k8s.io/etcd:3.6.5-0", CanBootstrap: true, NodeFlags: flags{"feature-gates": "CompactHashCheck=true,InitialCorruptCheck=true"}},
 			v1beta3 + withArgs("{feature-gates: 'CompactHashCheck=true,InitialCorruptCheck=true'}"),
 		},
 		"empty keys": {
@@ -182,7 +182,7 @@ func TestAlignReadsTheRecordOfTheFirstRelease(t *testing.T) {
 	stored := configMap(v1beta3 + withArgs("{a: '2', b: '2', initial-cluster-state: existing}"))
 	stored.Annotations = map[string]string{"etcdplan.dev/displaced-flags": `{"a":"1","b":null,"initial-cluster-state":null}`}
 	hardened := running(flags{"a": "2", "b": "2"})
-	hardened.CanFound = false
+	hardened.CanBootstrap = false
 	leavesAlone(t, stored, hardened)
 	aligns(t, stored, running(nil), v1beta3+withArgs("{a: '1'}"))
 }
@@ -190,24 +190,24 @@ func TestAlignReadsTheRecordOfTheFirstRelease(t *testing.T) {
 func TestAlignHandsBack(t *testing.T) {
 	const loopback, unpinned = "https://127.0.0.1:2379", "etcd: {local: {}}\n"
 	servers := func(list string) string { return "apiServer: {extraArgs: {etcd-servers: '" + list + "'}}\n" }
-	all, mirrored := planner.HandBack{Image: true, Endpoints: true}, onImage("mirror/etcd:v3.6.5")
+	all, mirrored := cluster.KubeadmRevert{Image: true, Endpoints: true}, onImage("mirror/etcd:v3.6.5")
 	for name, test := range map[string]struct {
 		adopted string
-		planned planner.Running
-		back    planner.HandBack
+		planned cluster.KubeadmSettings
+		back    cluster.KubeadmRevert
 		want    string
 	}{
 		"the version":               {unpinned, running(nil), all, unpinned},
 		"a repository":              {unpinned, mirrored, all, unpinned},
 		"a former repository":       {"etcd: {local: {imageRepository: old}}", mirrored, all, "etcd: {local: {imageRepository: old}}"},
-		"not another minor":         {unpinned, running(nil), planner.HandBack{Endpoints: true}, noArgs},
+		"not another minor":         {unpinned, running(nil), cluster.KubeadmRevert{Endpoints: true}, noArgs},
 		"not a person's pin":        {"etcd: {local: {imageTag: 3.5.21-0}}", running(nil), all, noArgs},
 		"the endpoints":             {noArgs, running(nil, "a", "b"), all, noArgs + "apiServer: {}"},
 		"former endpoints":          {noArgs + servers("proxy"), running(nil, "a", "b"), all, noArgs + servers("proxy")},
 		"not a person's endpoints":  {noArgs + servers("a,b"), running(nil), all, noArgs + servers("a,b")},
 		"a list of unknown origin":  {noArgs + servers("a,b"), running(nil, "a", "b"), all, noArgs + servers(loopback+",a,b")},
-		"a list that a spare needs": {noArgs, running(nil, "a", "b"), planner.HandBack{}, noArgs + servers(loopback+",a,b")},
-		"such a list on IPv6":       {noArgs, running(nil, "https://[fd00::1]:2379"), planner.HandBack{}, noArgs + servers("https://[::1]:2379,https://[fd00::1]:2379")},
+		"a list that a spare needs": {noArgs, running(nil, "a", "b"), cluster.KubeadmRevert{}, noArgs + servers(loopback+",a,b")},
+		"such a list on IPv6":       {noArgs, running(nil, "https://[fd00::1]:2379"), cluster.KubeadmRevert{}, noArgs + servers("https://[::1]:2379,https://[fd00::1]:2379")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			stored := configMap(v1beta3 + test.adopted)

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -24,7 +24,7 @@ const (
 
 // setEtcd writes an etcd that both this kubeadm and the next can start, since an upgrade reads
 // what was written for the release before it.
-func (c *Config) setEtcd(running *planner.Running) error {
+func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 	kubeadm, runs, image := c.Version(), version.Of(running.Version), manifest.ParseImage(running.Image)
 	var err error
 	switch {
@@ -91,10 +91,10 @@ func (c *Config) unpin() error {
 	return nil
 }
 
-func (c *Config) setFlags(running *planner.Running, minor int) error {
+func (c *Config) setFlags(running *cluster.KubeadmSettings, minor int) error {
 	declared := map[string]string{}
 	maps.Copy(declared, running.Flags)
-	if !running.CanFound {
+	if !running.CanBootstrap {
 		// kubeadm's upgrade would otherwise write manifests that can found a cluster again.
 		declared["initial-cluster-state"] = "existing"
 	}
@@ -102,7 +102,7 @@ func (c *Config) setFlags(running *planner.Running, minor int) error {
 	args, displaced := etcdflags.Overlay(found, c.flags, declared, minor)
 
 	// Any feature-gates replaces kubeadm's own, which turns the check on.
-	onHost, _ := etcdflags.Overlay(running.Found, nil, nil, 5)
+	onHost, _ := etcdflags.Overlay(running.NodeFlags, nil, nil, 5)
 	if gates := args[featureGates]; gates != "" && !strings.Contains(gates, corruptCheckGate) && onHost[corruptCheck] != "" {
 		declared[corruptCheck] = onHost[corruptCheck]
 		args, displaced = etcdflags.Overlay(found, c.flags, declared, minor)

@@ -3,11 +3,11 @@ package kubeadm_test
 import (
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-func at(etcdVersion string, declared flags) planner.Running {
-	return planner.Running{Version: etcdVersion, Image: "registry.k8s.io/etcd:" + etcdVersion + "-0", Flags: declared, CanFound: true}
+func at(etcdVersion string, declared flags) cluster.KubeadmSettings {
+	return cluster.KubeadmSettings{Version: etcdVersion, Image: "registry.k8s.io/etcd:" + etcdVersion + "-0", Flags: declared, CanBootstrap: true}
 }
 
 func under(kubernetes, local string) string {
@@ -38,7 +38,7 @@ func TestAlignSpellsFlagsForTheEtcdThatKubeadmStarts(t *testing.T) {
 	tuned := at("3.6.17", flags{"feature-gates": "A=true,InitialCorruptCheck=true", "watch-progress-notify-interval": "1s"})
 	for _, test := range []struct {
 		kubernetes string
-		running    planner.Running
+		running    cluster.KubeadmSettings
 		want       string
 	}{
 		{"v1.32.9", tuned, pinned + "{feature-gates: A=true, experimental-initial-corrupt-check: 'true', experimental-watch-progress-notify-interval: 1s}"},

@@ -21,7 +21,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -85,7 +85,7 @@ func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged v
 			return Description{}, err
 		}
 	}
-	if mismatch := planner.KubeadmMismatch(config.Version(), d.Version); mismatch != "" {
+	if mismatch := config.Version().Mismatch(d.Version); mismatch != "" {
 		d.Warnings = append(d.Warnings, mismatch)
 	}
 	return d, nil
@@ -152,7 +152,7 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	case etcd.Scripted:
 		d.Assumptions = append(d.Assumptions, fmt.Sprintf(
 			"A script starts etcd on %s. If its manifest is etcd.yaml, rename that file. The plan then takes the member over, with one restart.", node))
-	case d.Members >= planner.SecuredFrom && etcd.Flags["initial-cluster-state"] != "existing":
+	case d.Members >= plan.SecuredFrom && etcd.Flags["initial-cluster-state"] != "existing":
 		d.Founders = append(d.Founders, node)
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 const (
@@ -45,7 +45,7 @@ var apis = []api{clusterAPI{}, machineAPI{}}
 
 // Found is a Machine as it was read.
 type Found struct {
-	planner.Machine
+	cluster.Machine
 	api    api
 	object *unstructured.Unstructured
 	owner  string
@@ -53,11 +53,11 @@ type Found struct {
 
 // describe reports false for a Machine that is none of our business.
 func describe(api api, object *unstructured.Unstructured, plan string, nodes []corev1.Node) (Found, bool) {
-	found := Found{api: api, object: object, owner: ownerPrefix + plan, Machine: planner.Machine{
+	found := Found{api: api, object: object, owner: ownerPrefix + plan, Machine: cluster.Machine{
 		Name:     fmt.Sprintf("%s/%s (%s)", object.GetNamespace(), object.GetName(), object.GroupVersionKind().Group),
 		Host:     text(object, "status", "nodeRef", "name"),
 		Deleting: object.GetDeletionTimestamp() != nil,
-		Hold:     planner.Hold{Drain: api.hasHook(object, preDrain), PowerOff: api.hasHook(object, preTerminate)},
+		Hooks:    cluster.LifecycleHooks{PreDrain: api.hasHook(object, preDrain), PreTerminate: api.hasHook(object, preTerminate)},
 	}}
 	found.Drained = found.Deleting && api.drained(object)
 
@@ -73,14 +73,14 @@ func describe(api api, object *unstructured.Unstructured, plan string, nodes []c
 			}
 		}
 	}
-	return found, found.Hold != planner.Hold{}
+	return found, found.Hooks != cluster.LifecycleHooks{}
 }
 
 // SetHold writes only if the Machine is still as it was read. Once it is being deleted, hooks
 // are only lifted: Machine API refuses any other change to them.
-func (f Found) SetHold(ctx context.Context, writer client.Writer, hold planner.Hold) error {
+func (f Found) SetHold(ctx context.Context, writer client.Writer, hold cluster.LifecycleHooks) error {
 	changed := f.object.DeepCopy()
-	for at, wanted := range map[stage]bool{preDrain: hold.Drain, preTerminate: hold.PowerOff} {
+	for at, wanted := range map[stage]bool{preDrain: hold.PreDrain, preTerminate: hold.PreTerminate} {
 		var err error
 		if !wanted {
 			err = f.api.setHook(changed, at, "")

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 func parse[T any](t *testing.T, text string) (parsed T) {
@@ -29,21 +29,21 @@ func TestDescribe(t *testing.T) {
 	with := func(conditions string) string {
 		return deleting + "status: {nodeRef: {name: n1}, conditions: [" + conditions + "]}"
 	}
-	draining, drained := &planner.Machine{Host: "n1", Deleting: true}, &planner.Machine{Host: "n1", Deleting: true, Drained: true}
+	draining, drained := &cluster.Machine{Host: "n1", Deleting: true}, &cluster.Machine{Host: "n1", Deleting: true, Drained: true}
 
 	for name, c := range map[string]struct {
 		api  api
 		text string
-		want *planner.Machine
+		want *cluster.Machine
 	}{
-		"by provider":                {clusterAPI{}, "spec: {providerID: one}\n" + ofN1, &planner.Machine{Host: "n1"}},
-		"by annotation":              {machineAPI{}, "metadata: {name: named, namespace: ns}\n" + ofN1, &planner.Machine{Host: "n1"}},
+		"by provider":                {clusterAPI{}, "spec: {providerID: one}\n" + ofN1, &cluster.Machine{Host: "n1"}},
+		"by annotation":              {machineAPI{}, "metadata: {name: named, namespace: ns}\n" + ofN1, &cluster.Machine{Host: "n1"}},
 		"another cluster's namesake": {clusterAPI{}, "metadata: {name: m}\nspec: {providerID: two}\n" + ofN1, nil},
 		"a worker's":                 {clusterAPI{}, "status: {nodeRef: {name: w1}}", nil},
 		"still provisioning":         {machineAPI{}, "spec: {providerID: one}", nil},
-		"ours, with its node gone":   {clusterAPI{}, hooked + "status: {nodeRef: {name: n2}}", &planner.Machine{Host: "n2", Hold: planner.Hold{PowerOff: true}}},
-		"ours, with its node new":    {clusterAPI{}, hooked + "status: {nodeRef: {name: n3}}", &planner.Machine{Host: "n3", Hold: planner.Hold{PowerOff: true}}},
-		"ours, with its name taken":  {clusterAPI{}, hooked + ofN1, &planner.Machine{Hold: planner.Hold{PowerOff: true}}},
+		"ours, with its node gone":   {clusterAPI{}, hooked + "status: {nodeRef: {name: n2}}", &cluster.Machine{Host: "n2", Hooks: cluster.LifecycleHooks{PreTerminate: true}}},
+		"ours, with its node new":    {clusterAPI{}, hooked + "status: {nodeRef: {name: n3}}", &cluster.Machine{Host: "n3", Hooks: cluster.LifecycleHooks{PreTerminate: true}}},
+		"ours, with its name taken":  {clusterAPI{}, hooked + ofN1, &cluster.Machine{Hooks: cluster.LifecycleHooks{PreTerminate: true}}},
 
 		"volumes detach":    {clusterAPI{}, with("{type: Deleting, reason: WaitingForVolumeDetach}"), draining},
 		"at the last hook":  {clusterAPI{}, with("{type: Deleting, reason: WaitingForPreTerminateHook}"), drained},
@@ -54,7 +54,7 @@ func TestDescribe(t *testing.T) {
 		"drain is over":     {machineAPI{}, with("{type: Drained, status: 'True'}"), drained},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var got *planner.Machine
+			var got *cluster.Machine
 			if found, ours := describe(c.api, &unstructured.Unstructured{Object: parse[map[string]any](t, c.text)}, "plan", nodes); ours {
 				got = &found.Machine
 				got.Name = ""

@@ -1,0 +1,58 @@
+package cluster
+
+// Capabilities tell the planner what a runtime can do, so that the planner never asks which
+// runtime it has. The zero value can do nothing.
+type Capabilities struct {
+	// CanCreate means that the runtime can bootstrap a new cluster. Otherwise it only adopts one.
+	CanCreate bool
+	// CanDrain means that hosts are nodes, which can be drained and can run guard pods.
+	CanDrain bool
+	// InstallerAddsMembers means that a new host may bring its own member, as with `kubeadm join`.
+	InstallerAddsMembers bool
+	// SnapshotsStayOnHosts means that a runner saves snapshots on its host's disk, and gets no
+	// credentials for the bucket. The controller uploads the file.
+	SnapshotsStayOnHosts bool
+	// RunnerUsesBuckets means that a runner itself uploads to a bucket, and restores from one.
+	RunnerUsesBuckets bool
+	// HasClientService means that clients reach the members through a Service.
+	HasClientService bool
+	// HasDisruptionBudget means that members can be evicted, so a PodDisruptionBudget must protect them.
+	HasDisruptionBudget bool
+	// SchedulesMembers means that Kubernetes places a member, and starts it again, with no instruction.
+	SchedulesMembers bool
+	// DeletesVolumes means that a leaving host loses its data as soon as its etcd stops.
+	DeletesVolumes bool
+
+	// AddHostHint tells a person how to add a host.
+	AddHostHint string
+	// FixHostHint, if set, tells a person what to do about an error that a host reports.
+	FixHostHint string
+	// RunnerUser is the etcd user that the runners connect as, if it differs from the controller's.
+	RunnerUser string
+}
+
+// The capabilities of each runtime. The model uses them too, so a preview follows the same rules.
+var (
+	StaticPodCapabilities = Capabilities{
+		CanDrain:             true,
+		InstallerAddsMembers: true,
+		SnapshotsStayOnHosts: true,
+		AddHostHint:          "add a node with `kubeadm join --control-plane`",
+		FixHostHint:          "mend the host",
+		RunnerUser:           "kube-etcd-healthcheck-client",
+	}
+	PodCapabilities = Capabilities{
+		CanCreate:           true,
+		RunnerUsesBuckets:   true,
+		HasClientService:    true,
+		HasDisruptionBudget: true,
+		SchedulesMembers:    true,
+		DeletesVolumes:      true,
+		AddHostHint:         "add a host",
+	}
+	ProcessCapabilities = Capabilities{
+		CanCreate:   true,
+		AddHostHint: "add a host",
+		FixHostHint: "mend the host",
+	}
+)

@@ -1,0 +1,59 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/version"
+)
+
+// Config returns the configuration that the plan declares for a member that runs version v.
+func (p Plan) Config(v version.Version) v1.MemberConfig {
+	flags, _ := etcdflags.Translate(p.Flags, v.Minor) // only the target version must know every flag
+	image := cmp.Or(p.images[v], strings.ReplaceAll(p.image, "{version}", v.String()))
+	return WithTemplate(NewConfig(v.String(), image, flags), p.Template)
+}
+
+// Path returns the versions that lead from a running version to the plan's version, in order.
+func (p Plan) Path(from version.Version) []version.Version {
+	return version.Path(from, p.Version, slices.Collect(maps.Keys(p.images)))
+}
+
+// NewConfig returns a configuration with its hash, which the API calls its revision. Running
+// members carry that hash, so a change to how it is computed would restart every etcd when the
+// controller is upgraded.
+func NewConfig(etcdVersion, image string, flags map[string]string) v1.MemberConfig {
+	config := v1.MemberConfig{Version: etcdVersion, Image: image}
+	if len(flags) > 0 {
+		config.Flags = flags
+	}
+	config.Revision = Digest(append([]string{etcdVersion, image}, etcdflags.Args(flags)...))
+	return config
+}
+
+// WithTemplate adds a pod template to a configuration from NewConfig, and to its hash.
+func WithTemplate(config v1.MemberConfig, template string) v1.MemberConfig {
+	if template != "" {
+		config.Template, config.Revision = template, Digest([]string{config.Revision, template})
+	}
+	return config
+}
+
+// LegacyConfig returns the configuration that stands for another tool's manifest on this version.
+func LegacyConfig(etcdVersion string) v1.MemberConfig {
+	return v1.MemberConfig{Version: etcdVersion, Legacy: true, Revision: Digest(map[string]string{"legacy": etcdVersion})}
+}
+
+// Digest returns a short hash of a value's JSON. Digests are stored, so the result must never change.
+func Digest(value any) string {
+	encoded, _ := json.Marshal(value) // API types and strings always encode
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:6])
+}

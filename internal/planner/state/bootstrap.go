@@ -1,0 +1,55 @@
+package state
+
+import (
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/internal/planner/gate"
+)
+
+// JoinEndpoints returns the client URLs of the cluster to migrate from, until a cluster has been adopted.
+func (s *State) JoinEndpoints() []string {
+	if !s.Observed.CanJoin || s.Journal.ClusterID != "" || s.Journal.Bootstrapped {
+		return nil
+	}
+	return s.Plan.Join
+}
+
+// Migrating reports whether a member of the cluster that is being migrated from is left.
+func (s *State) Migrating() bool { return s.Members.Any(IsTemporary) }
+
+// RestoreSource returns the snapshot to bootstrap from, or nil. A rehearsal never reads a bucket.
+func (s *State) RestoreSource() *v1.Bucket {
+	if !s.Observed.RunnerUsesBuckets {
+		return nil
+	}
+	return s.Plan.Restore
+}
+
+// Bootstrapped is open once the cluster has had the strategy's minimum of voters, with no temporary member.
+func (s *State) Bootstrapped() gate.Result {
+	own := s.Voters.Where(func(m *Member) bool { return m.Host != nil && !m.Temporary })
+	switch {
+	case s.Journal.Bootstrapped:
+		return gate.Open()
+	case !s.HasQuorum || s.Journal.ClusterID == "" || len(own) < s.Plan.MinVoters():
+		return gate.Closed(v1.ReasonBootstrapping, "%s needs %s", s.Plan.Strategy, gate.Count(s.Plan.MinVoters(), "voter"))
+	case s.Migrating():
+		return gate.Closed(v1.ReasonBootstrapping, "the temporary member %s has yet to be removed", s.Members.First(IsTemporary))
+	default:
+		return gate.Open()
+	}
+}
+
+// CanBootstrap reports whether a member would start a new cluster if its data directory were empty.
+// kubeadm writes such a manifest on the first node, and on every node that it upgrades.
+func CanBootstrap(m *Member) bool {
+	return m.Config != nil && !m.Config.Legacy && m.Host.Status.Manifest != nil && m.Host.Status.Manifest.CanFound
+}
+
+// Unsecured returns the voters that need a restart only because they could bootstrap a new cluster.
+func (s *State) Unsecured() Members {
+	if min(len(s.Voters), s.Plan.Members) < plan.SecuredFrom {
+		return nil
+	}
+	return s.Voters.Where(func(m *Member) bool { return CanBootstrap(m) && s.IsStaying(m) && m.Version().Supported() })
+}
