@@ -3,10 +3,6 @@ package model
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -95,101 +91,23 @@ func (c *Cluster) readInstruction(host *Host) {
 		host.backlog = host.Spec.Instruction
 	}
 	if !host.Late {
-		c.obey(host, host.backlog)
-		c.obey(host, host.Spec.Instruction)
+		c.handle(host, host.backlog)
+		c.handle(host, host.Spec.Instruction)
 		host.backlog = nil
 	}
 }
 
-func (c *Cluster) obey(host *Host, in *v1.Instruction) {
-	truth := &host.Truth
-	if !runner.IsNew(in, *truth) {
-		return
+func (c *Cluster) handle(host *Host, in *v1.Instruction) {
+	// The reply holds any error.
+	if reply, _ := runner.Handle(context.Background(), driver{c, host}, in, host.Truth); reply != nil {
+		host.Truth.Sequence, host.Truth.Outcome, host.Truth.Detail = reply.Sequence, reply.Outcome, reply.Detail
 	}
-	outcome, detail := v1.OutcomeDone, ""
-	if in.Task == v1.TaskNone {
-		outcome = v1.OutcomeWithdrawn
-	} else if err := c.carryOut(host, in); err != nil {
-		outcome, detail = v1.OutcomeRefused, err.Error()
-	} else if in.Task == v1.TaskSnapshot {
-		if detail = fmt.Sprintf("snapshot-%d.db", in.Sequence); in.Bucket != nil {
-			detail = in.Bucket.URL + "/" + detail
-		}
-	}
-	truth.Sequence, truth.Outcome, truth.Detail = in.Sequence, outcome, detail
-}
-
-func (c *Cluster) carryOut(host *Host, in *v1.Instruction) error {
-	if err := runner.Fits(in, host.Truth); err != nil {
-		return err
-	}
-	if in.Bucket != nil && c.BucketFault != "" {
-		return errors.New(c.BucketFault)
-	}
-	if in.Config != nil && c.Check != nil && in.FromRevision != in.Config.Revision {
-		if result := c.Check(host.Name, *in.Config); result.Reason != "" {
-			return errors.New(result.Message)
-		}
-	}
-	switch in.Task {
-	case v1.TaskFound:
-		host.Truth.Config = in.Config
-	case v1.TaskJoin:
-		c.Join(host, in.MemberID, in.Config)
-	case v1.TaskRestart:
-		return c.restart(host, in)
-	case v1.TaskRestartAPIServer:
-		host.Truth.APIServer.Endpoints, host.Truth.APIServer.ReturnedAt = in.Endpoints, new(metav1.NewTime(c.Now))
-	case v1.TaskRetire:
-		*host = Host{Host: host.Host, Truth: v1.EtcdMemberStatus{
-			Data: v1.DataNone, Incarnation: host.Truth.Incarnation, Address: host.Truth.Address, APIServer: host.Truth.APIServer,
-		}}
-	case v1.TaskSnapshot:
-		if host.DiskFull {
-			return errors.New("no space left on device")
-		}
-	}
-	return nil
-}
-
-func (c *Cluster) restart(host *Host, in *v1.Instruction) error {
-	if err := runner.OtherVotersAnswer(context.Background(), neighbours{c}, in, host.ClientURL); err != nil {
-		return err
-	}
-	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
-		return err
-	}
-	host.fallback = nil
-	if in.FallBack && !c.SchedulesMembers {
-		host.fallback, host.fallbackAt, host.fallbackOf = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
-	}
-	if c.Leader == host.Truth.MemberID {
-		c.Leader = ""
-	}
-	if manifest := host.Truth.Manifest; manifest != nil {
-		manifest.CanFound = false
-	}
-	c.RestartOn(host, in.Config)
-	return nil
 }
 
 // RestartOn stops the host's etcd, and starts it with config, whatever comes of that.
 func (c *Cluster) RestartOn(host *Host, config *v1.MemberConfig) {
 	host.switchTo(config)
 	host.upAt, host.awaitsQuorum = c.Now.Add(c.StartTime), true
-}
-
-// neighbours are the members as a runner sees them, from which Unreachable hides none.
-type neighbours struct{ *Cluster }
-
-func (n neighbours) Observe(context.Context, []string) map[string]cluster.EndpointStatus {
-	answers := map[string]cluster.EndpointStatus{}
-	for _, host := range n.Hosts {
-		inReach := *host
-		inReach.Unreachable = false
-		answers[host.ClientURL] = n.answer(&inReach)
-	}
-	return answers
 }
 
 func (c *Cluster) guardFallback(host *Host) {

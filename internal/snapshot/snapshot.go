@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 const partialPrefix = ".partial-"
@@ -36,7 +38,7 @@ func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (stri
 		return "", fmt.Errorf("%s exists already, and is left as it is; check the clock", path)
 	}
 	defer func() { _ = os.Remove(partial) }() // gone already after a success
-	if err := WriteFile(partial, stream); err != nil {
+	if err := fsutil.WriteFile(partial, stream); err != nil {
 		return "", err
 	}
 	if err := Verify(partial); err != nil {
@@ -45,7 +47,7 @@ func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (stri
 	if err := os.Rename(partial, path); err != nil {
 		return "", err
 	}
-	if err := Sync(dir); err != nil {
+	if err := fsutil.Sync(dir); err != nil {
 		return "", err
 	}
 	return path, prune(dir, name, keep)
@@ -62,7 +64,7 @@ func MakeRoom(dir string, size int64) error {
 	if err := unix.Access(dir, unix.W_OK); err != nil {
 		return fmt.Errorf("cannot write in %s: %w", dir, err)
 	}
-	return cmp.Or(NeedRoomFor("a snapshot, as much again", dir, 2*size), needNoPressure(dir, size))
+	return cmp.Or(fsutil.NeedRoomFor("a snapshot, as much again", dir, 2*size), fsutil.NeedNoPressure(dir, size))
 }
 
 // Spool holds a stream in a file in dir that has no name, so that nothing of it outlasts the process.
@@ -72,7 +74,7 @@ func Spool(stream io.Reader, dir string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	if err = os.Remove(file.Name()); err == nil {
-		err = fill(file, stream)
+		err = fsutil.Fill(file, stream)
 	}
 	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
@@ -89,7 +91,7 @@ func ClearPartial(dir string) error {
 	if names, _ := namesIn(dir); !slices.ContainsFunc(names, isPartial) {
 		return nil
 	}
-	unlock, err := TryLock(dir, unix.LOCK_EX)
+	unlock, err := fsutil.TryLock(dir, unix.LOCK_EX)
 	if unlock == nil {
 		return err
 	}
@@ -106,7 +108,7 @@ func removePartial(dir string) error {
 
 // claim makes the caller the only writer in dir, and clears what a killed one has left.
 func claim(dir string) (unlock func(), err error) {
-	if unlock, err = LockDir(dir); err != nil {
+	if unlock, err = fsutil.LockDir(dir); err != nil {
 		return nil, err
 	}
 	if err := removePartial(dir); err != nil {

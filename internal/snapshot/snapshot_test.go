@@ -13,6 +13,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -159,7 +160,7 @@ func TestClearPartialLeavesALiveRunAlone(t *testing.T) {
 	dir := t.TempDir()
 	whole := save(t, dir, "c1", 0, 1)
 	must.Check(t, os.WriteFile(filepath.Join(dir, ".partial-c1"), nil, 0o600))
-	unlock := must.Have(snapshot.LockDir(dir))(t)
+	unlock := must.Have(fsutil.LockDir(dir))(t)
 	must.Check(t, snapshot.ClearPartial(dir))
 	expectFiles(t, dir, ".partial-c1", whole)
 
@@ -195,7 +196,7 @@ func TestMakeRoomClearsOnlyADeadRunsFile(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, ".partial-1"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	unlock := must.Have(snapshot.LockDir(dir))(t)
+	unlock := must.Have(fsutil.LockDir(dir))(t)
 	if err := snapshot.MakeRoom(dir, 0); err == nil || !strings.Contains(err.Error(), "another run") {
 		t.Errorf("beside a live run, got %v", err)
 	}

@@ -16,6 +16,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
@@ -170,7 +171,7 @@ func (s *script) add() {
 // endStall restarts a learner by the process runner's rule.
 func (s *script) endStall(joiner *member) {
 	s.until(joiner.name, func() bool {
-		if !runner.HasCaughtUp(s.logPath(joiner), 0) {
+		if !logs.HasCaughtUp(s.logPath(joiner), 0) {
 			// On a short log, it needs no snapshot.
 			ctx, cancel := context.WithTimeout(s.b.Context(), 30*time.Millisecond)
 			defer cancel()

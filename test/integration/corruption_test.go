@@ -20,7 +20,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -56,7 +56,7 @@ func (c idleCluster) compact() {
 // corrupt changes the stored value under a running etcd, as a failing disk would.
 func (c idleCluster) corrupt(name string) {
 	c.t.Helper()
-	path := runner.Database(c.member(name).DataDir)
+	path := datadir.Database(c.member(name).DataDir)
 	c.eventually("the value to reach the disk", func() bool { return bytes.Contains(must.Have(os.ReadFile(path))(c.t), []byte(c.value)) })
 	c.signal(syscall.SIGSTOP, name)
 	defer c.signal(syscall.SIGCONT, name)
@@ -196,7 +196,7 @@ func (c *testCluster) loseKey(name, text string) {
 	c.t.Helper()
 	c.eventually(name+" to have every write", func() bool { return c.ask(name).HasQuorum })
 	release := c.keepDown(name, syscall.SIGTERM)
-	db := must.Have(bolt.Open(runner.Database(c.member(name).DataDir), 0o600, nil))(c.t)
+	db := must.Have(bolt.Open(datadir.Database(c.member(name).DataDir), 0o600, nil))(c.t)
 	must.Check(c.t, db.Update(func(tx *bolt.Tx) error {
 		keys := tx.Bucket([]byte("key")).Cursor()
 		for revision, value := keys.First(); revision != nil; revision, value = keys.Next() {

@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -28,7 +28,7 @@ func restoreTakesOtherForms(w *world) {
 		packer := gzip.NewWriter(&archive)
 		archiver := tar.NewWriter(packer)
 		must.Check(w.T, errors.Join(archiver.AddFS(os.DirFS(source.volume)), archiver.Close(), packer.Close()))
-		for name, content := range map[string][]byte{"db": must.Have(os.ReadFile(runner.Database(source.dataDir)))(w.T), "data.tgz": archive.Bytes()} {
+		for name, content := range map[string][]byte{"db": must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T), "data.tgz": archive.Bytes()} {
 			m := newMember(w.T)
 			w.restore(w.stored(version+name+"-cut", content[:len(content)/20]), m, version).fails("cut short")
 			w.restore(w.stored(version+name, content), m, version).exits(0)
@@ -43,11 +43,11 @@ func restoreTakesOtherForms(w *world) {
 func restoreTellsOfTheLog(w *world) {
 	source := newMember(w.T).start(v37)
 	source.process.Stop(patience)
-	behind := must.Have(os.ReadFile(runner.Database(source.dataDir)))(w.T)
+	behind := must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T)
 	source.start(v37).fill(20, 10)
 	want, _ := source.contents()
 	source.process.Stop(patience)
-	must.Check(w.T, os.WriteFile(runner.Database(source.dataDir), behind, 0o600))
+	must.Check(w.T, os.WriteFile(datadir.Database(source.dataDir), behind, 0o600))
 	expect(w.T, "it tells of the log", strings.Contains(newIdleHost(w.T, v37, "", "").restore(0, source.dataDir), "entries that the database lacks"), true)
 
 	// This is the command's advice.
@@ -106,7 +106,7 @@ func restoreAsksAboutCorruption(w *world) {
 	alarm := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: 1, Alarm: pb.AlarmType_CORRUPT}
 	must.Have(pb.NewMaintenanceClient(source.client.ActiveConnection()).Alarm(source.context(), alarm))(w.T)
 	source.process.Stop(patience)
-	location := w.stored("db", must.Have(os.ReadFile(runner.Database(source.dataDir)))(w.T))
+	location := w.stored("db", must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T))
 
 	m := newMember(w.T)
 	w.restore(location, m, v37).fails("CORRUPT alarm", "allow_corrupt=true")
@@ -134,7 +134,7 @@ func restoreLetsItsClientIn(w *world) {
 		source.process.Stop(patience)
 
 		m := newMember(w.T)
-		w.restore(w.stored(version, must.Have(os.ReadFile(runner.Database(source.dataDir)))(w.T)), m, version, "--admin=m", "--admin=app").exits(0)
+		w.restore(w.stored(version, must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T)), m, version, "--admin=m", "--admin=app").exits(0)
 		got, _ := m.start(version).contents()
 		expect(w.T, "keys and values", got, want)
 		expect(w.T, "auth is on", must.Have(m.client.AuthStatus(m.context()))(w.T).Enabled, true)

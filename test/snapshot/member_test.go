@@ -15,10 +15,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
@@ -51,7 +51,7 @@ func (m *member) start(version string, flags ...string) *member {
 	t := m.t
 	t.Helper()
 	state := "new"
-	if must.Have(runner.HasData(m.dataDir))(t) {
+	if must.Have(datadir.HasData(m.dataDir))(t) {
 		state = "existing"
 	}
 	ca, cert, key := filepath.Join(m.tlsDir, "ca.crt"), filepath.Join(m.tlsDir, "tls.crt"), filepath.Join(m.tlsDir, "tls.key")

@@ -10,8 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/plan/s3url"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -103,10 +103,10 @@ func restoreNeverChangesData(w *world) {
 	m.start(v37).fill(3, 10)
 	m.process.Stop(patience)
 
-	before := must.Have(os.ReadFile(runner.Database(m.dataDir)))(w.T)
+	before := must.Have(os.ReadFile(datadir.Database(m.dataDir)))(w.T)
 	expect(w.T, "a second run's result", w.restore(location, m, v37).exits(0), location)
 	w.restore(later, m, v37).fails("holds data that is not from this snapshot")
-	expect(w.T, "the database is unchanged", bytes.Equal(must.Have(os.ReadFile(runner.Database(m.dataDir)))(w.T), before), true)
+	expect(w.T, "the database is unchanged", bytes.Equal(must.Have(os.ReadFile(datadir.Database(m.dataDir)))(w.T), before), true)
 }
 
 func readableKnowsTheDataVersion(w *world) {
@@ -120,6 +120,6 @@ func readableKnowsTheDataVersion(w *world) {
 	expect(w.T, "the result", readableBy(v37).exits(0), "")
 	expect(w.T, "the result for an older etcd", readableBy(v36).exits(3), "3.7")
 
-	must.Check(w.T, os.WriteFile(runner.Database(m.dataDir), bytes.Repeat([]byte("junk"), 4096), 0o600))
+	must.Check(w.T, os.WriteFile(datadir.Database(m.dataDir), bytes.Repeat([]byte("junk"), 4096), 0o600))
 	readableBy(v37).fails("cannot open the database")
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -47,10 +48,10 @@ func TestOverlay(t *testing.T) {
 	}
 	for _, path := range []string{"my prod", "./my prod/", "base/link"} {
 		plans, messages := loadPlans(t, path, load.Options{Vars: map[string]string{"N": "5"}})
-		equal(t, messages, nil)
-		equal(t, summaries(plans), []string{path + ": prod/eu-main of 5"})
+		must.Equal(t, messages, nil)
+		must.Equal(t, summaries(plans), []string{path + ": prod/eu-main of 5"})
 		for _, plan := range plans {
-			equal(t, string(plan.Object.Spec.Flags["snapshot-count"].Raw), "9007199254740993")
+			must.Equal(t, string(plan.Object.Spec.Flags["snapshot-count"].Raw), "9007199254740993")
 		}
 	}
 }
@@ -74,8 +75,8 @@ func TestWalk(t *testing.T) {
 		".cache/copy.yaml":            clean,
 	}))
 	plans, messages := loadPlans(t, ".", load.Options{})
-	equal(t, messages, nil)
-	equal(t, summaries(plans), []string{
+	must.Equal(t, messages, nil)
+	must.Equal(t, summaries(plans), []string{
 		"a: etcdplan-system/main of 5",
 		"a/below/unlisted.yaml: etcdplan-system/main of 3",
 		"a/canary: etcdplan-system/shared of 3",
@@ -129,7 +130,7 @@ func TestFaultsInADirectory(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			checkout(t, withBase(tc.files))
 			_, messages := loadPlans(t, ".", load.Options{})
-			equal(t, messages, []string{tc.want})
+			must.Equal(t, messages, []string{tc.want})
 		})
 	}
 }
@@ -172,8 +173,8 @@ func TestRemoteReferencesAreNeverFetched(t *testing.T) {
 				contents[name] = fill(text)
 			}
 			checkout(t, contents)
-			equal(t, unread(read(t, "prod")), []string{fill(tc.want)})
-			equal(t, requests.Load(), 0)
+			must.Equal(t, unread(read(t, "prod")), []string{fill(tc.want)})
+			must.Equal(t, requests.Load(), 0)
 		})
 	}
 }
@@ -201,7 +202,7 @@ func TestAWalkPassesOverNoPlan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			checkout(t, files{"good.yaml": clean, "other.yaml": tc.text})
 			plans, messages := loadPlans(t, ".", load.Options{})
-			equal(t, len(plans), 1)
+			must.Equal(t, len(plans), 1)
 			if got := strings.Join(messages, "\n"); !strings.Contains(got, tc.want) || (got == "") != (tc.want == "") {
 				t.Errorf("got %q, want %q", got, tc.want)
 			}

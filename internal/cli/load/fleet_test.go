@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 // fleet has overlays of one base, whose plans differ only by namespace, and a root that may gather them.
@@ -42,7 +43,7 @@ func TestEachOverlayAnswersForItsOwnFault(t *testing.T) {
 		contents["c1/kustomization.yaml"] += "- {target: {name: ma.*}, patch: '- {op: replace, path: /metadata/name, value: other}'}\n"
 		checkout(t, contents)
 		_, messages := loadPlans(t, ".", load.Options{})
-		equal(t, places(messages), []string{"c0/size.yaml:4", "c1/size.yaml:4", "c2/size.yaml:4"})
+		must.Equal(t, places(messages), []string{"c0/size.yaml:4", "c1/size.yaml:4", "c2/size.yaml:4"})
 	}
 }
 
@@ -55,7 +56,7 @@ func TestFaultsAreTracedThroughListsAndComponents(t *testing.T) {
 		"night/windows.yaml":       patchHead + "spec:\n  windows:\n" + window + "  - {duration: 4h}\n",
 	}))
 	_, messages := loadPlans(t, "prod", load.Options{})
-	equal(t, places(messages), []string{"night/windows.yaml:7", "prod/kustomization.yaml:4"})
+	must.Equal(t, places(messages), []string{"night/windows.yaml:7", "prod/kustomization.yaml:4"})
 }
 
 func TestInclusionsAreLimited(t *testing.T) {
@@ -65,7 +66,7 @@ func TestInclusionsAreLimited(t *testing.T) {
 	}
 	checkout(t, contents)
 	_, messages := loadPlans(t, "d0", load.Options{})
-	equal(t, messages, []string{"d0/kustomization.yaml: includes more than 10000 kustomizations; split it"})
+	must.Equal(t, messages, []string{"d0/kustomization.yaml: includes more than 10000 kustomizations; split it"})
 }
 
 func TestReferencesStayInTheRepository(t *testing.T) {
@@ -75,7 +76,7 @@ func TestReferencesStayInTheRepository(t *testing.T) {
 	}
 	const outside = " is outside the repository, where Flux cannot read it; copy it in"
 	_, messages := loadPlans(t, "repo", load.Options{})
-	equal(t, messages, []string{`repo/kustomization.yaml:2: "../base"` + outside, `repo/kustomization.yaml:3: "link.yaml"` + outside})
+	must.Equal(t, messages, []string{`repo/kustomization.yaml:2: "../base"` + outside, `repo/kustomization.yaml:3: "link.yaml"` + outside})
 }
 
 func TestASchemaEndsWithItsBuild(t *testing.T) {
@@ -90,8 +91,8 @@ func TestASchemaEndsWithItsBuild(t *testing.T) {
 		"merged/kustomization.yaml":   overlay + "openapi: {path: schema.json}\n",
 		"replaced/kustomization.yaml": overlay,
 	}))
-	equal(t, len(onlyPlan(t, "merged", load.Options{}).Spec.Windows), 2)
-	equal(t, len(onlyPlan(t, "replaced", load.Options{}).Spec.Windows), 1)
+	must.Equal(t, len(onlyPlan(t, "merged", load.Options{}).Spec.Windows), 2)
+	must.Equal(t, len(onlyPlan(t, "replaced", load.Options{}).Spec.Windows), 1)
 }
 
 func TestALargeKustomizationIsBuiltAsAWhole(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func expectSafe(t *testing.T, plans int, problems []string) {
@@ -47,7 +48,7 @@ func FuzzLoad(f *testing.F) {
 			stored, err := yaml.Marshal(plan.Object)
 			if err == nil && !strings.Contains(string(stored), "${") {
 				_, problems := loadPlans(t, "-", piped(string(stored), nil))
-				equal(t, problems, nil)
+				must.Equal(t, problems, nil)
 			}
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -39,8 +40,8 @@ func checkoutWithLinks(t *testing.T, contents files) {
 	checkout(t, contents)
 	for name, text := range contents {
 		if target, isLink := strings.CutPrefix(text, "-> "); isLink {
-			equal(t, os.Remove(name), nil)
-			equal(t, os.Symlink(target, name), nil)
+			must.Equal(t, os.Remove(name), nil)
+			must.Equal(t, os.Symlink(target, name), nil)
 		}
 	}
 }
@@ -96,8 +97,8 @@ func TestLayouts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			checkoutWithLinks(t, tc.files)
 			plans, messages := loadPlans(t, tc.path, load.Options{})
-			equal(t, messages, nil)
-			equal(t, summaries(plans), tc.want)
+			must.Equal(t, messages, nil)
+			must.Equal(t, summaries(plans), tc.want)
 		})
 	}
 }
@@ -110,9 +111,9 @@ func TestArgosMetadataAndImages(t *testing.T) {
 		"etcd/images.yaml":        "images: [{kind: EtcdLifecyclePlan, path: spec/upgrade/image}]",
 	})
 	plan := onlyPlan(t, ".", load.Options{})
-	equal(t, []map[string]string{plan.Labels, plan.Annotations}, []map[string]string{{"a": "b"}, {"c": "d"}})
-	equal(t, unread(read(t, ".")), nil)
-	equal(t, plan.Spec.Upgrade.Image, "host:5000/etcd:v2")
+	must.Equal(t, []map[string]string{plan.Labels, plan.Annotations}, []map[string]string{{"a": "b"}, {"c": "d"}})
+	must.Equal(t, unread(read(t, ".")), nil)
+	must.Equal(t, plan.Spec.Upgrade.Image, "host:5000/etcd:v2")
 }
 
 func TestFaultsUnderFlux(t *testing.T) {
@@ -185,7 +186,7 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 			news := func(old load.Report, contents files) (messages []string) {
 				checkout(t, contents)
 				next := read(t, ".")
-				equal(t, rendered(next.Problems), nil)
+				must.Equal(t, rendered(next.Problems), nil)
 				next.Unread = slices.DeleteFunc(next.Unread, func(u load.Unread) bool {
 					return slices.ContainsFunc(old.Unread, func(was load.Unread) bool { return was.Key == u.Key })
 				})
@@ -193,7 +194,7 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 			}
 			checkout(t, tc.files)
 			old, changed := read(t, "."), files{}
-			equal(t, news(old, tc.files), nil)
+			must.Equal(t, news(old, tc.files), nil)
 			for name, text := range tc.files {
 				changed[name] = strings.ReplaceAll(text, "hunter2", "hunter3")
 			}
@@ -208,32 +209,32 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 func TestTwinsNameBothFiles(t *testing.T) {
 	checkout(t, files{"a.yaml": clean, "b.yaml": clean, "other/c.yaml": clean})
 	plans := read(t, ".").Plans
-	equal(t, plans[1].Twin.Error(), "b.yaml:4: metadata.name: the plan etcdplan-system/main is given twice, first at a.yaml:4; remove or rename one")
-	equal(t, []*load.Problem{plans[0].Twin, plans[2].Twin}, []*load.Problem{plans[1].Twin, nil})
+	must.Equal(t, plans[1].Twin.Error(), "b.yaml:4: metadata.name: the plan etcdplan-system/main is given twice, first at a.yaml:4; remove or rename one")
+	must.Equal(t, []*load.Problem{plans[0].Twin, plans[2].Twin}, []*load.Problem{plans[1].Twin, nil})
 }
 
 func TestAPlanKnowsWhatAppliesIt(t *testing.T) {
 	checkout(t, files{"sync.yaml": syncs("a", "children", "suspend: true"), "children/b.yaml": syncs("b", "etcd", fromSite), "site.yaml": site("5"), "etcd/plan.yaml": sized})
 	plan := read(t, ".").Plans[0]
-	equal(t, []string{plan.Via, plan.HeldBy}, []string{"Kustomization flux-system/b in children/b.yaml, for sync.yaml", "Kustomization flux-system/a"})
-	equal(t, len(plan.Files()), 4)
+	must.Equal(t, []string{plan.Via, plan.HeldBy}, []string{"Kustomization flux-system/b in children/b.yaml, for sync.yaml", "Kustomization flux-system/a"})
+	must.Equal(t, len(plan.Files()), 4)
 }
 
 func TestAFileIsReadInPlaceOnRequest(t *testing.T) {
 	checkout(t, files{".git": "", "sync.yaml": syncs("a", "etcd", "patches: "+toFive), "etcd/plan.yaml": clean, "etcd/other.yaml": edited("main", "other")})
-	equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{}).Spec.Scaling.Members, 3)
-	equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{InPlace: true}).Spec.Scaling.Members, 5)
+	must.Equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{}).Spec.Scaling.Members, 3)
+	must.Equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{InPlace: true}).Spec.Scaling.Members, 5)
 }
 
 func TestAPlanThatFluxSkipsSaysSo(t *testing.T) {
 	checkout(t, files{"plan.yaml": edited("spec:", "  annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent}\nspec:")})
-	equal(t, read(t, ".").Plans[0].Notes, []string{"it has kustomize.toolkit.fluxcd.io/ssa: IfNotPresent, so Flux leaves the plan in the cluster as it is"})
+	must.Equal(t, read(t, ".").Plans[0].Notes, []string{"it has kustomize.toolkit.fluxcd.io/ssa: IfNotPresent, so Flux leaves the plan in the cluster as it is"})
 }
 
 func TestALinkOutOfTheRepositoryIsNamedAndNotRead(t *testing.T) {
 	checkoutWithLinks(t, files{"repo/.git": "", "repo/a.yaml": "-> ../out/plan.yaml", "repo/b": "-> ../out", "out/plan.yaml": clean})
 	const out = ": is a link out of the repository, where Flux cannot read; copy its target in"
 	report := read(t, "repo")
-	equal(t, len(report.Plans), 0)
-	equal(t, unread(report), []string{"repo/a.yaml" + out, "repo/b" + out})
+	must.Equal(t, len(report.Plans), 0)
+	must.Equal(t, unread(report), []string{"repo/a.yaml" + out, "repo/b" + out})
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 )
@@ -57,13 +55,6 @@ func onlyPlan(t *testing.T, path string, opts load.Options) *v1alpha1.EtcdLifecy
 		t.Fatalf("got %d plans and the problems %q, want one plan", len(plans), messages)
 	}
 	return plans[0].Object
-}
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
 }
 
 type files map[string]string

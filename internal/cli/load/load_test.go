@@ -12,25 +12,26 @@ import (
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestDefaults(t *testing.T) {
 	plan := onlyPlan(t, "-", piped(edited("  namespace: etcdplan-system\n", "", "    strategy: HA\n", ""), nil))
-	equal(t, plan.ObjectMeta, metav1.ObjectMeta{Name: "main", Namespace: "default"})
-	equal(t, plan.Spec.Scaling, v1alpha1.Scaling{Members: 3, Strategy: v1alpha1.StrategyHA, JoinTimeout: &metav1.Duration{Duration: 15 * time.Minute}})
-	equal(t, plan.Spec.Rollout.OnFailure, v1alpha1.FailureRollback)
-	equal(t, plan.Spec.Snapshots.Keep, 5)
-	equal(t, plan.Status, v1alpha1.EtcdLifecyclePlanStatus{})
+	must.Equal(t, plan.ObjectMeta, metav1.ObjectMeta{Name: "main", Namespace: "default"})
+	must.Equal(t, plan.Spec.Scaling, v1alpha1.Scaling{Members: 3, Strategy: v1alpha1.StrategyHA, JoinTimeout: &metav1.Duration{Duration: 15 * time.Minute}})
+	must.Equal(t, plan.Spec.Rollout.OnFailure, v1alpha1.FailureRollback)
+	must.Equal(t, plan.Spec.Snapshots.Keep, 5)
+	must.Equal(t, plan.Status, v1alpha1.EtcdLifecyclePlanStatus{})
 }
 
 func TestSamplesEqualTheCleanOne(t *testing.T) {
 	want := onlyPlan(t, "testdata/clean.yaml", load.Options{})
 	for _, file := range []string{"same-among-others.yaml", "same-bom-crlf.yaml", "same-utf16.yaml"} {
-		equal(t, onlyPlan(t, "testdata/"+file, load.Options{}), want)
+		must.Equal(t, onlyPlan(t, "testdata/"+file, load.Options{}), want)
 	}
 	asTyped := onlyPlan(t, "testdata/same-as-typed.yaml", load.Options{})
-	equal(t, asTyped.Spec.Upgrade.Version, "v3.6.17")
-	equal(t, string(asTyped.Spec.Flags["quota-backend-bytes"].Raw), "8589934592")
+	must.Equal(t, asTyped.Spec.Upgrade.Version, "v3.6.17")
+	must.Equal(t, string(asTyped.Spec.Flags["quota-backend-bytes"].Raw), "8589934592")
 }
 
 func TestSpellingsOfOnePlan(t *testing.T) {
@@ -63,7 +64,7 @@ func TestSpellingsOfOnePlan(t *testing.T) {
     kubectl.kubernetes.io/last-applied-configuration: '{"a": "${B}"}'
 spec:`) + "status: {phase: Steady, fromANewerRelease: true}\n",
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, onlyPlan(t, "-", piped(text, nil)), want) })
+		t.Run(name, func(t *testing.T) { must.Equal(t, onlyPlan(t, "-", piped(text, nil)), want) })
 	}
 }
 
@@ -76,13 +77,13 @@ func TestFlagValues(t *testing.T) {
 	} {
 		plan := onlyPlan(t, "-", piped(clean+"  flags:\n    some-flag: "+typed+"\n", nil))
 		flags, _ := etcdflags.Parse(plan.Spec.Flags)
-		equal(t, flags, map[string]string{"some-flag": want})
+		must.Equal(t, flags, map[string]string{"some-flag": want})
 	}
 }
 
 func TestVersionsAreLeftToTheController(t *testing.T) {
 	plan := onlyPlan(t, "-", piped(edited("3.6.17", "9.9.9")+"  flags: {enable-v2: true}\n", nil))
-	equal(t, plan.Spec.Upgrade.Version, "9.9.9")
+	must.Equal(t, plan.Spec.Upgrade.Version, "9.9.9")
 }
 
 func TestUnreadablePaths(t *testing.T) {

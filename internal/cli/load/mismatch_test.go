@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestAPatchThatMissesItsPlanIsPlaced(t *testing.T) {
@@ -28,7 +29,7 @@ func TestAPatchThatMissesItsPlanIsPlaced(t *testing.T) {
 			all[tc.file] = strings.Replace(all[tc.file], tc.old, tc.slip, 1)
 			checkout(t, all)
 			_, messages := loadPlans(t, "prod", load.Options{})
-			equal(t, messages, []string{tc.want})
+			must.Equal(t, messages, []string{tc.want})
 		})
 	}
 }
@@ -52,9 +53,9 @@ func TestASlipInATargetIsAWarning(t *testing.T) {
 		t.Run(target, func(t *testing.T) {
 			checkout(t, withBase(files{"prod/kustomization.yaml": onBase + "patches:\n- target: {" + target + "}\n  patch: '- {op: add, path: /spec/suspend, value: true}'\n"}))
 			report, err := load.Validate([]string{"."}, load.Options{})
-			equal(t, err, nil)
-			equal(t, rendered(report.Problems), nil)
-			equal(t, rendered(report.Warnings), want)
+			must.Equal(t, err, nil)
+			must.Equal(t, rendered(report.Problems), nil)
+			must.Equal(t, rendered(report.Warnings), want)
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestProblemIsOneSafeLine(t *testing.T) {
@@ -13,7 +14,7 @@ func TestProblemIsOneSafeLine(t *testing.T) {
 		"équipe a: holds no plan":                   {File: "équipe a", Message: "holds no plan"},
 		`a\nb:1: \x1b[2J: \r\u009b\u202e\u2028`:     {File: "a\nb", Line: 1, Field: "\x1b[2J", Message: "\r\u009b\u202e\u2028"},
 	} {
-		equal(t, problem.Error(), want)
+		must.Equal(t, problem.Error(), want)
 	}
 }
 
@@ -146,8 +147,8 @@ func TestFaultsInAPlan(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			plans, messages := loadPlans(t, "-", piped(tc.text, nil))
-			equal(t, messages, []string{tc.want})
-			equal(t, len(plans), 0)
+			must.Equal(t, messages, []string{tc.want})
+			must.Equal(t, len(plans), 0)
 		})
 	}
 }
@@ -161,7 +162,7 @@ func TestEveryFaultInOneRun(t *testing.T) {
 	text := edited("members: 3", "members: 2", "HA", "ha", "3.6.17", "3.6") + "  flags: {name: a}\n  suspnd: true\n" +
 		"---\n" + edited("main", "events") + "---\n" + edited("main", "events")
 	plans, messages := loadPlans(t, "-", piped(text, nil))
-	equal(t, messages, []string{
+	must.Equal(t, messages, []string{
 		"-:9: spec.scaling.members: HA needs at least 3 members, not 2; raise it, or set strategy: Unsafe",
 		`-:10: spec.scaling.strategy: must be HA, DelayedHA or Unsafe, not "ha"; did you mean HA?`,
 		"-:12: spec.upgrade.version: must be an exact version with three parts, such as 3.6.17 (found 3.6)",
@@ -169,13 +170,13 @@ func TestEveryFaultInOneRun(t *testing.T) {
 		"-:14: spec.suspnd: is an unknown field; did you mean suspend?",
 		"-:32: metadata.name: the plan etcdplan-system/events is given twice, first at -:19; remove or rename one",
 	})
-	equal(t, len(plans), 1)
+	must.Equal(t, len(plans), 1)
 }
 
 func TestABrokenDocumentHidesNoOther(t *testing.T) {
 	plans, messages := loadPlans(t, "-", piped("a: [\n---\n"+edited("HA", "ha")+"---\n"+edited("  name:", "\tname:")+"---\n"+edited("main", "events"), nil))
-	equal(t, places(messages), []string{"-:1", "-:12", "-:19"})
-	equal(t, len(plans), 1)
+	must.Equal(t, places(messages), []string{"-:1", "-:12", "-:19"})
+	must.Equal(t, len(plans), 1)
 }
 
 func TestBadSamples(t *testing.T) {
@@ -188,6 +189,6 @@ func TestBadSamples(t *testing.T) {
 		"bad-owned-flag.yaml":     "14: spec.flags.--force-new-cluster: cannot be set, because it makes each member drop its peers; remove it",
 	} {
 		_, messages := loadPlans(t, "testdata/"+file, load.Options{})
-		equal(t, messages, []string{"testdata/" + file + ":" + want})
+		must.Equal(t, messages, []string{"testdata/" + file + ":" + want})
 	}
 }

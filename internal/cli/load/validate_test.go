@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func validate(t *testing.T, text string) (plans int, problems, warnings []string) {
@@ -57,8 +58,8 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			plans, problems, _ := validate(t, tc.text)
-			equal(t, problems, tc.want)
-			equal(t, plans == 1, tc.want == nil)
+			must.Equal(t, problems, tc.want)
+			must.Equal(t, plans == 1, tc.want == nil)
 		})
 	}
 }
@@ -75,7 +76,7 @@ func TestWarnings(t *testing.T) {
 			"-:10: spec.scaling.strategy: Unsafe lets a planned restart cost the cluster its quorum; use HA, with 3 members or more"},
 	} {
 		plans, _, warnings := validate(t, text)
-		equal(t, warnings, want)
-		equal(t, plans, 1)
+		must.Equal(t, warnings, want)
+		must.Equal(t, plans, 1)
 	}
 }

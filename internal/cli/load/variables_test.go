@@ -1,6 +1,10 @@
 package load_test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/etcdplan/etcdplan/test/must"
+)
 
 func TestVariablesAreFilled(t *testing.T) {
 	want := onlyPlan(t, "-", piped(clean, nil))
@@ -16,7 +20,7 @@ func TestVariablesAreFilled(t *testing.T) {
 		{"mapping", edited("staticPods: {}", "staticPods: ${EMPTY}"), map[string]string{"EMPTY": "{}"}},
 		{"comment", edited("3.6.17", "3.6.17 # was ${V}"), nil},
 	} {
-		t.Run(tc.name, func(t *testing.T) { equal(t, onlyPlan(t, "-", piped(tc.text, tc.vars)), want) })
+		t.Run(tc.name, func(t *testing.T) { must.Equal(t, onlyPlan(t, "-", piped(tc.text, tc.vars)), want) })
 	}
 }
 
@@ -31,7 +35,7 @@ func TestVariablesInText(t *testing.T) {
 		"note: ${UNSET}\n    kustomize.toolkit.fluxcd.io/substitute: disabled": "${UNSET}",
 	} {
 		plan := onlyPlan(t, "-", piped(edited("spec:", "  annotations:\n    "+annotations+"\nspec:"), vars))
-		equal(t, plan.Annotations["note"], want)
+		must.Equal(t, plan.Annotations["note"], want)
 	}
 }
 
@@ -48,6 +52,6 @@ func TestFaultsInVariables(t *testing.T) {
 			"Flux drops the quotes around a variable, so put them inside its value",
 	} {
 		_, messages := loadPlans(t, "-", piped(text, vars))
-		equal(t, messages, []string{want})
+		must.Equal(t, messages, []string{want})
 	}
 }

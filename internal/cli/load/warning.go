@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 func (c *check) warnings(plan *v1alpha1.EtcdLifecyclePlan) (warnings []Problem) {
@@ -32,7 +32,7 @@ func Advise(p *v1alpha1.EtcdLifecyclePlan, warn func(path, format string, args .
 		warn("spec.upgrade.version", "%s is below the patch floor, so it lacks fixes that protect the data, and must be patched before the next minor; use %s or later",
 			planned, version.Path(planned, version.Version{Major: 3, Minor: planned.Minor + 1}, nil)[0])
 	}
-	if tagged := manifest.ParseImage(plan.Parse(p).Config(planned).Image).Version(); tagged.Known() && tagged != planned {
+	if tagged := imageref.Parse(plan.Parse(p).Config(planned).Image).Version(); tagged.Known() && tagged != planned {
 		warn("spec.upgrade.version", "its image is tagged %s, so the Image gate is likely to stay closed; write {version} in upgrade.image, or correct upgrade.images", tagged)
 	}
 }

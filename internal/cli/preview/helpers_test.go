@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -57,13 +55,6 @@ const (
 	skipped   = "kustomize.toolkit.fluxcd.io/reconcile: disabled"
 )
 
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
 // compare writes the files, and compares the path "old" with the path "new".
 func compare(t *testing.T, contents files) preview.Report {
 	t.Helper()
@@ -88,5 +79,5 @@ func golden(t *testing.T, name, got string) {
 	}
 	want, err := os.ReadFile(path)
 	must.Check(t, err)
-	equal(t, got, string(want))
+	must.Equal(t, got, string(want))
 }

@@ -148,7 +148,7 @@ func TestStepsAreThoseOfTheModelsOwnRun(t *testing.T) {
 				return true
 			})
 			got := compare(t, files{"old": old, "new": next}).Plans[0]
-			equal(t, got.Steps, want)
+			must.Equal(t, got.Steps, want)
 			if stuck := func(note string) bool { return strings.Contains(note, v1.ReasonProgressing) }; got.Reason != "" || slices.ContainsFunc(got.Notes, stuck) {
 				t.Errorf("from\n%sto\n%sit does not end: %+v", old, next, got)
 			}
@@ -214,6 +214,6 @@ func TestPairing(t *testing.T) {
 			files{"old/a.yaml": invalid, "old/b.yaml": small, "new/b.yaml": small},
 			[]string{"new/b.yaml main NoChange 0"}},
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, verdicts(compare(t, c.files)), c.want) })
+		t.Run(name, func(t *testing.T) { must.Equal(t, verdicts(compare(t, c.files)), c.want) })
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/internal/cli/preview/render"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func withEnv(variable string) string {
@@ -99,7 +100,7 @@ func TestWhatIsNoSecretIsStillShown(t *testing.T) {
 		return planYAML(three, on36, withEnv("{name: GOMEMLIMIT, value: "+memory+"}, {name: HTTPS_PROXY, value: 'http://me:"+password+"@proxy'}"))
 	}
 	const env = "pods.template.spec.containers[0].env"
-	equal(t, compare(t, files{"old": side("1GiB", "one"), "new": side("2GiB", "two")}).Plans[0].Changes, []preview.FieldChange{
+	must.Equal(t, compare(t, files{"old": side("1GiB", "one"), "new": side("2GiB", "two")}).Plans[0].Changes, []preview.FieldChange{
 		{Field: env + "[0].value", Old: "1GiB", New: "2GiB"},
 		{Field: env + "[1].value", Old: "http://***@proxy", New: "http://***@proxy"},
 	})

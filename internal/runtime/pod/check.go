@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
@@ -73,7 +74,7 @@ func (m *member) trialName(config *v1.MemberConfig) string {
 }
 
 func verdict(config *v1.MemberConfig, reason, message string) *v1.CheckResult {
-	return &v1.CheckResult{Revision: config.Revision, Reason: reason, Message: runner.PlainText(message)}
+	return &v1.CheckResult{Revision: config.Revision, Reason: reason, Message: logs.PlainText(message)}
 }
 
 // startTrial gives the pod no volume, so it can touch no data.
@@ -160,7 +161,7 @@ func (m *member) judgeTrial(ctx context.Context, config *v1.MemberConfig, pod *c
 	}
 
 	output, err := m.logs.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: podtemplate.Container, LimitBytes: new(int64(4096))}).DoRaw(ctx)
-	complaint := runner.LastWords(string(output))
+	complaint := logs.LastWords(string(output))
 	switch {
 	case err != nil:
 		return verdict(config, v1.ReasonHostError, "the log of its check cannot be read: "+err.Error())

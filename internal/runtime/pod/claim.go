@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 )
 
 const (
@@ -66,7 +66,7 @@ func (m *member) keepClaim(ctx context.Context) error {
 		claim.Spec.Resources.Requests[corev1.ResourceStorage], claim.Annotations[expandedAt] = size, m.now.UTC().Format(time.RFC3339)
 	})
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-		m.notExpanded = runner.PlainText(err.Error())
+		m.notExpanded = logs.PlainText(err.Error())
 		return nil
 	}
 	return err

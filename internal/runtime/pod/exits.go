@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (
@@ -50,9 +50,9 @@ func (m *member) lastWordsOf(ctx context.Context, end *corev1.ContainerStateTerm
 	log, err := m.logOfLatestEnd(ctx)
 	// The kubelet reports a log that is gone in place of the log.
 	if err != nil || strings.HasPrefix(log, "unable to retrieve container logs") {
-		return cmp.Or(runner.LastWords(end.Message), runner.PlainText("its log cannot be read: "+cmp.Or(log, fmt.Sprint(err)))), nil
+		return cmp.Or(logs.LastWords(end.Message), logs.PlainText("its log cannot be read: "+cmp.Or(log, fmt.Sprint(err)))), nil
 	}
-	words := cmp.Or(runner.LastWords(log), runner.LastWords(end.Message))
+	words := cmp.Or(logs.LastWords(log), logs.LastWords(end.Message))
 	if m.etcdState().State.Terminated != nil {
 		// The kubelet may have started etcd again meanwhile, and sent that run's log.
 		return words, nil

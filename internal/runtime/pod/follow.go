@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
@@ -72,7 +72,7 @@ func (m *member) etcdState() corev1.ContainerStatus { return containerState(m.po
 func (m *member) dataTooNew() (series string) {
 	for _, container := range m.pod.Status.InitContainerStatuses {
 		if end := latestEnd(container); m.isCurrent() && container.Name == dataCheck && end != nil && end.ExitCode == job.ExitTooNew {
-			return runner.PlainText(end.Message)
+			return logs.PlainText(end.Message)
 		}
 	}
 	return ""

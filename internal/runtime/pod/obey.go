@@ -14,6 +14,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
@@ -47,7 +48,7 @@ func (m *member) obey(ctx context.Context) (answered bool, err error) {
 		detail, err = m.carryOut(ctx, in)
 	}
 	if refused, is := errors.AsType[refusal](err); is {
-		outcome, detail = v1.OutcomeRefused, runner.PlainText(refused.Error())
+		outcome, detail = v1.OutcomeRefused, logs.PlainText(refused.Error())
 	} else if errors.Is(err, errNotYet) {
 		m.againWithin(waitInterval)
 		return false, nil

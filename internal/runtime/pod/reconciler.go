@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
@@ -175,7 +176,7 @@ func (m *member) noteRefusal(err error) error {
 	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !byWebhook || m.record.Retired {
 		return err
 	}
-	m.waiting = runner.PlainText(err.Error())
+	m.waiting = logs.PlainText(err.Error())
 	m.againWithin(5 * waitInterval)
 	return nil
 }

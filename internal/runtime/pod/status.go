@@ -13,11 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (
@@ -39,7 +39,7 @@ func (m *member) unusable() string {
 		}
 	}
 	if err := m.loadRecord(); err != nil {
-		return runner.PlainText(err.Error())
+		return logs.PlainText(err.Error())
 	}
 	return ""
 }
@@ -108,7 +108,7 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 		m.againWithin(waitInterval)
 	}
 	if status.Waiting == "" && status.Data != v1.DataLost && !m.spec.Pod.Stopped {
-		status.Waiting = m.blameClaim(ctx, runner.PlainText(m.whyPending(ctx)))
+		status.Waiting = m.blameClaim(ctx, logs.PlainText(m.whyPending(ctx)))
 	}
 	if m.isCurrent() {
 		if err := m.describeExits(ctx, &status); err != nil {

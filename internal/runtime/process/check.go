@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
@@ -52,7 +53,7 @@ func (c *checker) check(ctx context.Context, config v1.MemberConfig) v1.CheckRes
 
 	result := v1.CheckResult{Revision: config.Revision}
 	fail := func(reason string, err error) v1.CheckResult {
-		result.Reason, result.Message = reason, runner.PlainText(err.Error())
+		result.Reason, result.Message = reason, logs.PlainText(err.Error())
 		return result
 	}
 
@@ -110,7 +111,7 @@ func askVersion(ctx context.Context, binary string, flags map[string]string) (st
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.TrialArgs(etcdflags.Args(flags))))
-	if complaint := runner.LastWords(string(stderr)); err != nil && ctx.Err() == nil && complaint != "" {
+	if complaint := logs.LastWords(string(stderr)); err != nil && ctx.Err() == nil && complaint != "" {
 		return "", errors.New(complaint)
 	}
 	return firstLine(stdout), err

@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
@@ -146,7 +147,7 @@ func (h *host) shutDown() {
 
 // inspectData notices data that goes missing, whether or not etcd does.
 func (h *host) inspectData() {
-	present, err := runner.HasData(h.dataDir())
+	present, err := datadir.HasData(h.dataDir())
 	h.truth.Error = ""
 	switch {
 	case err != nil:

@@ -4,8 +4,10 @@ import (
 	"context"
 	"path/filepath"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // flushIncomingSnapshot writes a learner's database out as it arrives. etcd would sync it all at
@@ -14,16 +16,16 @@ func (h *host) flushIncomingSnapshot() {
 	if !h.process.joins {
 		return
 	}
-	incoming, _ := filepath.Glob(filepath.Join(filepath.Dir(runner.Database(h.dataDir())), "tmp*"))
+	incoming, _ := filepath.Glob(filepath.Join(filepath.Dir(datadir.Database(h.dataDir())), "tmp*"))
 	for _, path := range incoming {
-		_ = snapshot.Sync(path) // etcd may have renamed it, and syncs it anyway
+		_ = fsutil.Sync(path) // etcd may have renamed it, and syncs it anyway
 	}
 }
 
 // endStall restarts a new learner that would otherwise stay silent for 7s.
 func (h *host) endStall(ctx context.Context) {
 	p := h.process
-	if !p.joins || p.served.Load() != nil || !runner.HasCaughtUp(h.logPath(), p.logOffset) {
+	if !p.joins || p.served.Load() != nil || !logs.HasCaughtUp(h.logPath(), p.logOffset) {
 		return
 	}
 	if p.joins = false; runner.Stalls(ctx, h.etcd, h.client.url) {

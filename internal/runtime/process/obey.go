@@ -11,6 +11,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
@@ -36,7 +37,7 @@ func (h *host) obey(ctx context.Context, in *v1.Instruction) {
 		var err error
 		outcome = v1.OutcomeDone
 		if detail, err = h.carryOut(ctx, in); err != nil {
-			outcome, detail = v1.OutcomeRefused, runner.PlainText(err.Error())
+			outcome, detail = v1.OutcomeRefused, logs.PlainText(err.Error())
 			h.blameDisk(err)
 		}
 	}
@@ -123,7 +124,7 @@ func (h *host) fallBackIfDue(ctx context.Context) {
 	}
 	lastExit := h.truth.LastExit
 	if err := h.switchTo(ctx, h.fallback.config); err != nil {
-		h.truth.Detail = runner.PlainText("it has not returned, and " + err.Error())
+		h.truth.Detail = logs.PlainText("it has not returned, and " + err.Error())
 	} else {
 		h.truth.Outcome, h.truth.LastExit = v1.OutcomeFellBack, lastExit
 	}

@@ -14,9 +14,10 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
@@ -124,12 +125,12 @@ func (h *host) superviseProcess(ctx context.Context) {
 	if err := h.process.Err(); err != nil {
 		ending = err.Error()
 	}
-	if words := runner.LastWordsIn(h.logPath(), h.process.logOffset); words != "" {
+	if words := logs.LastWordsIn(h.logPath(), h.process.logOffset); words != "" {
 		ending += ": " + words
 	}
 	h.process = nil
 	if err := h.readData(); err != nil && !strings.Contains(ending, "database") {
-		ending += "; its database cannot be read: " + runner.PlainText(err.Error())
+		ending += "; its database cannot be read: " + logs.PlainText(err.Error())
 	}
 	h.noteExit(ending)
 }
@@ -172,8 +173,8 @@ func (h *host) readData() (err error) {
 	if h.inspectData(); h.truth.Data != v1.DataPresent {
 		return nil
 	}
-	if h.truth.DataVersion, err = runner.DataVersion(runner.Database(h.dataDir())); err == nil {
-		h.truth.DataRevision, err = source.Revision(runner.Database(h.dataDir()))
+	if h.truth.DataVersion, err = datadir.DataVersion(datadir.Database(h.dataDir())); err == nil {
+		h.truth.DataRevision, err = source.Revision(datadir.Database(h.dataDir()))
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -22,11 +21,6 @@ const (
 // Asker asks one member about itself.
 type Asker interface {
 	Ask(ctx context.Context, clientURL string) cluster.EndpointStatus
-}
-
-// HasCaughtUp reads from a learner's log whether it has the leader's snapshot.
-func HasCaughtUp(logPath string, offset int64) bool {
-	return strings.Contains(LogTail(logPath, offset), `"msg":"applied snapshot"`)
 }
 
 // Stalls reports whether a learner that has caught up stays silent.

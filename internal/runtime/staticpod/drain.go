@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 )
 
 const (
@@ -84,7 +84,7 @@ func (j *drainJob) run(ctx context.Context) {
 	for {
 		progress := cluster.DrainProgress{Sequence: j.order.Sequence}
 		if there, err := j.stillThere(ctx, left); err != nil {
-			progress.Remaining = []string{"its pods, which cannot be examined (" + runner.PlainText(err.Error()) + ")"}
+			progress.Remaining = []string{"its pods, which cannot be examined (" + logs.PlainText(err.Error()) + ")"}
 		} else {
 			left = there
 			j.evict(ctx, left)
@@ -169,7 +169,7 @@ func refusalOf(err error) string {
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
 		return "a disruption budget holds it"
 	default:
-		return runner.PlainText(err.Error())
+		return logs.PlainText(err.Error())
 	}
 }
 

@@ -14,9 +14,9 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/machine"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -76,7 +76,7 @@ func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan plan
 	// A repair needs no Machine, so a fault of their API is only news.
 	var err error
 	if seen.machines, err = p.machines.Find(ctx, p.client, key.Name, slices.Concat(seen.selected, seen.former)); err != nil {
-		seen.machineFault = runner.PlainText(err.Error())
+		seen.machineFault = logs.PlainText(err.Error())
 	}
 	return seen, nil
 }

@@ -12,8 +12,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 )
 
@@ -47,7 +47,7 @@ func (p *Platform) observeKubeadm(ctx context.Context, seen *platform.Observatio
 	}
 	if err != nil {
 		seen.Degraded = cmp.Or(seen.Degraded, &cluster.Event{Reason: v1.ReasonKubeadmMismatch,
-			Message: runner.PlainText(fmt.Sprintf("the ConfigMap %s/%s cannot be read: %v", metav1.NamespaceSystem, kubeadm.ConfigMap, err))})
+			Message: logs.PlainText(fmt.Sprintf("the ConfigMap %s/%s cannot be read: %v", metav1.NamespaceSystem, kubeadm.ConfigMap, err))})
 		return
 	}
 	seen.Kubeadm = config.Version()

@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (
@@ -111,14 +111,14 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	lost := false
 	for _, pod := range pods {
 		lost = pod.DeletionTimestamp != nil
-		started, waiting = pod.Status.Phase != corev1.PodPending, runner.PlainText(kube.WhyPending(&pod, now))
+		started, waiting = pod.Status.Phase != corev1.PodPending, logs.PlainText(kube.WhyPending(&pod, now))
 		for _, container := range pod.Status.ContainerStatuses {
 			switch end := container.State.Terminated; {
 			case end == nil:
 			case end.ExitCode == 0 && end.Message != "":
 				return Progress{Location: end.Message}
 			default:
-				return Progress{Failure: runner.PlainText(cmp.Or(end.Message, fmt.Sprintf("its Job ended with exit code %d (%s)", end.ExitCode, end.Reason)))}
+				return Progress{Failure: logs.PlainText(cmp.Or(end.Message, fmt.Sprintf("its Job ended with exit code %d (%s)", end.ExitCode, end.Reason)))}
 			}
 		}
 	}
@@ -131,7 +131,7 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 		// On a dead node it never ends, and so neither would its Job.
 		return Progress{Failure: "its pod was evicted or deleted"}
 	case ended >= 0:
-		return Progress{Failure: "its Job ended with no result: " + runner.PlainText(job.Status.Conditions[ended].Message)}
+		return Progress{Failure: "its Job ended with no result: " + logs.PlainText(job.Status.Conditions[ended].Message)}
 	case !started && now.Sub(job.CreationTimestamp.Time) > startsWithin:
 		return Progress{Failure: cmp.Or(waiting, "its Job could make no pod; see the namespace's Events, quotas and policies")}
 	default:
@@ -180,7 +180,7 @@ func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 		}})
 	}
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-		return Progress{Failure: runner.PlainText(err.Error())}, nil
+		return Progress{Failure: logs.PlainText(err.Error())}, nil
 	}
 	return Progress{}, client.IgnoreAlreadyExists(err)
 }

@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
@@ -78,7 +78,7 @@ func shrink(log *zap.Logger, store backend.Backend, dir string, revision int64) 
 	}
 	// Freed pages count as in use until the transaction after theirs.
 	store.ForceCommit()
-	if err := snapshot.NeedRoomFor("a defragmented copy of the restored data", dir, store.SizeInUse()); err != nil {
+	if err := fsutil.NeedRoomFor("a defragmented copy of the restored data", dir, store.SizeInUse()); err != nil {
 		return err
 	}
 	return store.Defrag()

@@ -20,8 +20,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
@@ -105,7 +105,7 @@ func fill(dataDir string, db *source.Database, member Member) (err error) {
 	if err := cmp.Or(db.Unchanged(), err); err != nil {
 		return err
 	}
-	return ready(log, runner.Database(dataDir), db, member)
+	return ready(log, datadir.Database(dataDir), db, member)
 }
 
 // MemberDir holds all of etcd's data, so that one rename moves it.
@@ -115,7 +115,7 @@ func originPath(dataDir string) string { return filepath.Join(MemberDir(dataDir)
 
 // Stage restores into a directory of its own, durably, and notes an origin with the data.
 func Stage(stagingDir string, db *source.Database, member Member, origin string) error {
-	if err := snapshot.NeedRoomFor("the restored data", filepath.Dir(stagingDir), db.Size); err != nil {
+	if err := fsutil.NeedRoomFor("the restored data", filepath.Dir(stagingDir), db.Size); err != nil {
 		return err
 	}
 	if err := fill(stagingDir, db, member); err != nil {
@@ -131,7 +131,7 @@ func Stage(stagingDir string, db *source.Database, member Member, origin string)
 		if err != nil {
 			return err
 		}
-		return snapshot.Sync(path)
+		return fsutil.Sync(path)
 	})
 }
 
@@ -141,13 +141,13 @@ func Install(stagingDir, dataDir string) error {
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return err
 	}
-	if err := snapshot.Sync(filepath.Dir(dataDir)); err != nil {
+	if err := fsutil.Sync(filepath.Dir(dataDir)); err != nil {
 		return err
 	}
 	if err := os.Rename(MemberDir(stagingDir), MemberDir(dataDir)); err != nil {
 		return err
 	}
-	return snapshot.Sync(dataDir)
+	return fsutil.Sync(dataDir)
 }
 
 // Origin is what the data in a directory was staged with, or "" if it is not from a restore.

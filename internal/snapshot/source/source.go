@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
@@ -68,7 +69,7 @@ func Open(source, scratchDir string) (*Database, error) {
 			if name != chosen.name {
 				return nil
 			}
-			return snapshot.WriteFile(db.Path, database)
+			return fsutil.WriteFile(db.Path, database)
 		}).file(chosen.file)
 		if err != nil {
 			return nil, err

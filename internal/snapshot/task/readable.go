@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -16,11 +17,11 @@ type TooNewError struct {
 
 // Readable returns nil if a version of etcd can start on a data directory, which may be empty.
 func Readable(dataDir, etcdVersion string) error {
-	hasData, err := runner.HasData(dataDir)
+	hasData, err := datadir.HasData(dataDir)
 	if err != nil || !hasData {
 		return err
 	}
-	series, err := runner.DataVersion(runner.Database(dataDir))
+	series, err := datadir.DataVersion(datadir.Database(dataDir))
 	if err != nil {
 		return fmt.Errorf("cannot open the database in %s (%w); if no other etcd holds it, replace the member", dataDir, err)
 	}

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/plan/s3url"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
@@ -36,7 +36,7 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 		return "", fmt.Errorf("the URL %w", err)
 	}
 	dataDir := filepath.Clean(founder.DataDir)
-	unlock, err := snapshot.LockDir(filepath.Dir(dataDir))
+	unlock, err := fsutil.LockDir(filepath.Dir(dataDir))
 	if err != nil {
 		return "", err
 	}
@@ -98,9 +98,9 @@ func download(ctx context.Context, object s3url.Place, credentialsDir, path stri
 	}
 	defer store.Close()
 	return store.Read(ctx, func(stream io.Reader, size int64) error {
-		if err := snapshot.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*size); err != nil {
+		if err := fsutil.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*size); err != nil {
 			return err
 		}
-		return snapshot.WriteFile(path, stream)
+		return fsutil.WriteFile(path, stream)
 	})
 }

@@ -17,8 +17,8 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 )
 
@@ -151,7 +151,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	if err != nil {
 		return v1.EtcdMemberStatus{
 			State: v1.StateStopped, Incarnation: a.journal.Incarnation, Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
-			ClusterID: a.journal.Member.ClusterID, MemberID: a.journal.Member.Peer.ID, Restarting: true, Error: runner.PlainText(err.Error()),
+			ClusterID: a.journal.Member.ClusterID, MemberID: a.journal.Member.Peer.ID, Restarting: true, Error: logs.PlainText(err.Error()),
 		}
 	}
 	defer unlock()

@@ -15,8 +15,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -43,7 +43,7 @@ func (h *host) databaseAt(revision int64) string {
 	return path
 }
 
-func (h *host) revision() int64 { return must.Have(source.Revision(runner.Database(h.DataDir)))(h.t) }
+func (h *host) revision() int64 { return must.Have(source.Revision(datadir.Database(h.DataDir)))(h.t) }
 
 func (h *host) loseData() { h.must(os.RemoveAll(h.DataDir)) }
 
@@ -99,7 +99,7 @@ func TestASecondRestoreRaisesTheRevisionAlikeOnEveryHost(t *testing.T) {
 			expect(t, "the token", done.Member.Token, first.Member.Token)
 			expect(t, "the revision", h.revision(), first.Database.Revision+int64(round+1)*1_000_000_000)
 			expect(t, "a second run changes nothing", h.mustRestore(wanted).Already, true)
-			h.writeUpTo(runner.Database(h.DataDir), h.revision()+int64(i)*1000)
+			h.writeUpTo(datadir.Database(h.DataDir), h.revision()+int64(i)*1000)
 		}
 		// One is left with only the note, one with only the agent's journal, and one with only its data.
 		hosts[1].loseData()
@@ -126,7 +126,7 @@ func TestAHostThatMissedARestoreFollowsItsPeers(t *testing.T) {
 
 func TestAnAttemptThatIsTooLowIsRefused(t *testing.T) {
 	h := newMemberHost(t)
-	h.writeUpTo(runner.Database(h.DataDir), 3_000_000_123)
+	h.writeUpTo(datadir.Database(h.DataDir), 3_000_000_123)
 	_, err := h.restore(Recovery{Snapshot: h.databaseAt(70), Attempt: 3})
 	expectText(t, fmt.Sprint(err), "--attempt 4")
 	expect(t, "the revision", h.revision(), 3_000_000_123)
@@ -148,7 +148,7 @@ func TestAHostThatLostItsRestoredDataStartsNoClusterUnlessItIsAlone(t *testing.T
 func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 	hosts, peers := newPeers(t, "a", "b")
 	h := hosts[0]
-	h.must(os.Rename(h.databaseAt(70), runner.Database(h.DataDir)))
+	h.must(os.Rename(h.databaseAt(70), datadir.Database(h.DataDir)))
 	_, err := h.restore(Recovery{Snapshot: h.DataDir, Peers: peers})
 	expectText(t, fmt.Sprint(err), "this host's own database")
 	done := h.mustRestore(Recovery{Snapshot: h.DataDir})
@@ -158,7 +158,7 @@ func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 
 func TestARestoreOfAHostsOwnDataIsFinishedOnceAndOnlyOnce(t *testing.T) {
 	h := newMemberHost(t)
-	h.must(os.Rename(h.databaseAt(70), runner.Database(h.DataDir)))
+	h.must(os.Rename(h.databaseAt(70), datadir.Database(h.DataDir)))
 	wanted, obstacle := Recovery{Snapshot: h.DataDir}, stagingPath(h.manifestPath(etcdFile))
 	h.write(filepath.Join(obstacle, "file"), "")
 	if _, err := h.restore(wanted); err == nil {

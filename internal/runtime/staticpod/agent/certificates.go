@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 // managerName is the common name in the manager's client certificate.
@@ -154,7 +154,7 @@ func (a *agent) sign(request string) *v1.SignedCertificate {
 	}
 	a.signed = signature{request, &v1.SignedCertificate{Certificate: string(certificate), Authority: string(trusted)}}
 	if err != nil {
-		a.signed.answer = &v1.SignedCertificate{Error: runner.PlainText(err.Error())}
+		a.signed.answer = &v1.SignedCertificate{Error: logs.PlainText(err.Error())}
 	}
 	return a.signed.answer
 }

@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -52,7 +53,7 @@ func (c *check) hasPod() bool { return c.pod != nil }
 func (c *check) settle(reason, message string) {
 	// The kubelet words one failure in several ways, and a status must not churn.
 	if c.result == nil || c.result.Reason != reason || c.pod == nil {
-		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: reason, Message: runner.PlainText(message)}
+		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: reason, Message: logs.PlainText(message)}
 	}
 	c.settledAt = time.Now()
 }
@@ -162,7 +163,7 @@ func (a *agent) readCheck(ctx context.Context, c *check) {
 	} else if len(mirror.Status.ContainerStatuses) > 0 {
 		state = mirror.Status.ContainerStatuses[0].State
 	}
-	complaint := runner.LastWords(output)
+	complaint := logs.LastWords(output)
 	switch {
 	case state.Terminated != nil && state.Terminated.ExitCode != 0 && strings.Contains(complaint, "flag"):
 		c.settle(v1.ReasonInvalidFlags, complaint)
@@ -171,7 +172,7 @@ func (a *agent) readCheck(ctx context.Context, c *check) {
 	case state.Waiting != nil && state.Waiting.Reason != "ContainerCreating":
 		c.settle(v1.ReasonImageUnavailable, c.container.Image+": "+cmp.Or(state.Waiting.Message, state.Waiting.Reason))
 	case time.Since(c.startedAt) > checkOverdue && c.result == nil:
-		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: v1.ReasonImageUnavailable, Message: runner.PlainText(overdue)}
+		c.result = &v1.CheckResult{Revision: c.config.Revision, Reason: v1.ReasonImageUnavailable, Message: logs.PlainText(overdue)}
 	}
 }
 

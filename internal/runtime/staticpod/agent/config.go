@@ -8,6 +8,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -19,7 +20,7 @@ func (a *agent) versionOf(etcd *found) version.Version {
 	if declared := known.Declaration; declared.Config != nil && declared.Image == image {
 		return version.Of(declared.Config.Version)
 	}
-	if tagged := manifest.ParseImage(image).Version(); tagged.Known() {
+	if tagged := imageref.Parse(image).Version(); tagged.Known() {
 		return tagged
 	}
 	return version.Of(known.Versions[image])
@@ -75,14 +76,14 @@ func (a *agent) configOf(etcd *found) *v1.MemberConfig {
 // imageFor falls back on the adopted repository.
 func (a *agent) imageFor(config v1.MemberConfig, current *found) string {
 	if config.Image != "" {
-		return manifest.ParseImage(config.Image).Tagged(config.Version).String()
+		return imageref.Parse(config.Image).Tagged(config.Version).String()
 	}
 	known := a.journal.Member
 	if known.AdoptedImage == "" {
 		known.AdoptedImage, known.Images = current.Container.Image, map[string]string{a.versionOf(current).String(): current.Container.Image}
 	}
-	adopted := manifest.ParseImage(known.AdoptedImage)
-	if earlier := known.Images[config.Version]; manifest.ParseImage(earlier).Repository == adopted.Repository {
+	adopted := imageref.Parse(known.AdoptedImage)
+	if earlier := known.Images[config.Version]; imageref.Parse(earlier).Repository == adopted.Repository {
 		return earlier
 	}
 	return adopted.At(config.Version).String()

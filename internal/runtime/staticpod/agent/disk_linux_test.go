@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 )
 
 // ownDisk moves the data to another file system. A link stands for the mount, which would need root.
@@ -31,7 +31,7 @@ func (h *host) ownDisk() (mount, unmount func()) {
 func TestADiskThatMountsLateIsNotLost(t *testing.T) {
 	h := newHost(t)
 	mount, unmount := h.ownDisk()
-	h.writeRevision(runner.Database(h.DataDir), 500)
+	h.writeRevision(datadir.Database(h.DataDir), 500)
 	unmount()
 	status := h.report(v1.EtcdMemberSpec{})
 	expect(t, "the data", status.Data, "")

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 const (
@@ -31,7 +31,7 @@ func stagingPath(path string) string {
 func stage(path string, content []byte, mode fs.FileMode) error {
 	staged := stagingPath(path)
 	if held, err := os.ReadFile(staged); err == nil && bytes.Equal(held, content) {
-		return snapshot.Sync(staged)
+		return fsutil.Sync(staged)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
@@ -45,7 +45,7 @@ func stage(path string, content []byte, mode fs.FileMode) error {
 		err = os.Chmod(staged, mode)
 	}
 	if err == nil {
-		err = snapshot.Sync(staged)
+		err = fsutil.Sync(staged)
 	}
 	if err != nil {
 		_ = os.Remove(staged) // the first error is the one that matters
@@ -61,7 +61,7 @@ func writeAtomically(path string, content []byte, mode fs.FileMode) error {
 	if err := os.Rename(stagingPath(path), path); err != nil {
 		return err
 	}
-	return snapshot.Sync(filepath.Dir(path))
+	return fsutil.Sync(filepath.Dir(path))
 }
 
 // rewriteAnew takes a manifest out and puts it back at once, so that the kubelet starts its pod afresh.
@@ -69,7 +69,7 @@ func rewriteAnew(path string, content []byte) error {
 	if err := stage(path, content, private); err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(path), os.Rename(stagingPath(path), path), snapshot.Sync(filepath.Dir(path)))
+	return errors.Join(os.Remove(path), os.Rename(stagingPath(path), path), fsutil.Sync(filepath.Dir(path)))
 }
 
 func removeDurably(path string) error {
@@ -78,7 +78,7 @@ func removeDurably(path string) error {
 	} else if err != nil {
 		return err
 	}
-	return snapshot.Sync(filepath.Dir(path))
+	return fsutil.Sync(filepath.Dir(path))
 }
 
 func (o Options) manifestPath(file string) string { return filepath.Join(o.ManifestsDir, file) }
@@ -90,7 +90,7 @@ func (o Options) putBack(dotFile, file string) error {
 		return nil
 	}
 	o.Log.Info("putting a manifest back", "file", file)
-	return errors.Join(os.Rename(o.manifestPath(dotFile), o.manifestPath(file)), snapshot.Sync(o.ManifestsDir))
+	return errors.Join(os.Rename(o.manifestPath(dotFile), o.manifestPath(file)), fsutil.Sync(o.ManifestsDir))
 }
 
 // backUp keeps a copy of a manifest where the kubelet does not look.
@@ -108,7 +108,7 @@ func (a *agent) backUp(file string, content []byte) error {
 
 // lockState locks the directory itself, which takes no room on a full disk.
 func (a *agent) lockState() (unlock func(), err error) {
-	return snapshot.TryLock(a.StateDir, syscall.LOCK_EX)
+	return fsutil.TryLock(a.StateDir, syscall.LOCK_EX)
 }
 
 func awaitLock(ctx context.Context, try func() (unlock func(), err error)) (unlock func(), err error) {

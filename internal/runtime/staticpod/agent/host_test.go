@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 // host is a node's files, with no kubelet, so its etcd never runs. That is the state in which
@@ -99,8 +99,8 @@ func (h *host) unusedURL() string {
 
 func (h *host) writeData(clusterVersion string) {
 	h.write(filepath.Join(h.DataDir, "member", "wal", "0.wal"), "")
-	h.must(os.MkdirAll(filepath.Dir(runner.Database(h.DataDir)), 0o700))
-	db, err := bolt.Open(runner.Database(h.DataDir), 0o600, &bolt.Options{NoSync: true})
+	h.must(os.MkdirAll(filepath.Dir(datadir.Database(h.DataDir)), 0o700))
+	db, err := bolt.Open(datadir.Database(h.DataDir), 0o600, &bolt.Options{NoSync: true})
 	h.must(err)
 	h.must(db.Update(func(tx *bolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists([]byte("cluster"))

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 )
 
 // advertised is a loopback address on which nothing is expected to listen.
@@ -167,7 +167,7 @@ func TestSuccessorKeepsTheHostsEditsAndNoneOfItsData(t *testing.T) {
 	expect(t, "the state", h.report(retire).State, v1.StateAbsent)
 
 	// This much counts as no data, and etcd would open it all the same.
-	h.write(runner.Database(h.DataDir), "stale")
+	h.write(datadir.Database(h.DataDir), "stale")
 	h.boot(h.Options)
 	expect(t, "the member", h.joinAs(h.joinSpec("a4", config("3.6.5"), twoPeers)).MemberID, "a4")
 	expectText(t, h.manifest(etcdFile), "memory: 8Gi")

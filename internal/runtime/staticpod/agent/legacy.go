@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -103,5 +103,5 @@ func (a *agent) guardLegacy(seen *view) bool {
 func (a *agent) legacyServes(seen *view, legacy *found) bool {
 	theirs := a.runOf(legacy)
 	return seen.etcdAnswers() && seen.answer.Version == a.versionOf(legacy) && !samePod(legacy.Pod, seen.etcd) &&
-		(seen.etcdRun.pod == "" || runner.Died(seen.etcdRun.output())) && theirs.pod != "" && !runner.Died(theirs.output())
+		(seen.etcdRun.pod == "" || logs.Died(seen.etcdRun.output())) && theirs.pod != "" && !logs.Died(theirs.output())
 }

@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // The only API server of a cluster stops before its etcd does. With no etcd it would leave the
@@ -45,7 +45,7 @@ func (a *agent) stopAPIServer(seen *view) bool {
 		if a.standbyRuns() {
 			a.Log.Info("stopping the only API server before its etcd")
 			a.noteAPIServerOutage()
-			a.logFailure(errors.Join(os.Rename(a.manifestPath(apiServerFile), a.manifestPath(stoppedAPIServerFile)), snapshot.Sync(a.ManifestsDir)))
+			a.logFailure(errors.Join(os.Rename(a.manifestPath(apiServerFile), a.manifestPath(stoppedAPIServerFile)), fsutil.Sync(a.ManifestsDir)))
 		}
 		return false
 	}

@@ -19,11 +19,12 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // view is one look at the host.
@@ -158,7 +159,7 @@ func (a *agent) connect() error {
 func (a *agent) inspectData(seen *view) {
 	var err error
 	if err = a.missingDisk(); err == nil {
-		seen.hasData, err = runner.HasData(a.DataDir)
+		seen.hasData, err = datadir.HasData(a.DataDir)
 	}
 	seen.addFault(err)
 
@@ -168,7 +169,7 @@ func (a *agent) inspectData(seen *view) {
 
 // dataInUse tries the lock that etcd holds on its database until it exits.
 func (o Options) dataInUse() (bool, error) {
-	unlock, err := snapshot.TryLock(runner.Database(o.DataDir), syscall.LOCK_SH)
+	unlock, err := fsutil.TryLock(datadir.Database(o.DataDir), syscall.LOCK_SH)
 	if unlock != nil {
 		unlock()
 	}

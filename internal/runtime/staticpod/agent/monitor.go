@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/metrics"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
 const (
@@ -32,7 +32,7 @@ func Monitor(ctx context.Context, options Options, record func(metrics.Member)) 
 // measure leaves the host's faults to the agent's own look, which reports them.
 func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member {
 	seen := &view{directory: a.readManifests()}
-	hasData, err := runner.HasData(a.DataDir)
+	hasData, err := datadir.HasData(a.DataDir)
 	member := metrics.Member{Exists: seen.etcd != nil || hasData || err != nil}
 	if seen.etcd != nil {
 		member.QuotaBytes = etcdflags.QuotaBytes(seen.etcd.Flags)

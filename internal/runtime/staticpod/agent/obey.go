@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -34,7 +35,7 @@ func (a *agent) obey(ctx context.Context, seen *view, in *v1.Instruction) bool {
 		return false
 	case err != nil:
 		a.Log.Error(err, "refusing an instruction", "sequence", in.Sequence, "task", in.Task)
-		a.journal.answer(in.Sequence, v1.OutcomeRefused, runner.PlainText(err.Error()))
+		a.journal.answer(in.Sequence, v1.OutcomeRefused, logs.PlainText(err.Error()))
 	case step == nil || step.Instruction.Sequence != in.Sequence:
 		a.journal.answer(in.Sequence, v1.OutcomeDone, detail)
 	}

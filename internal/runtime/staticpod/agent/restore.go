@@ -14,8 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
@@ -84,7 +85,7 @@ type recovery struct {
 func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, error) {
 	r := &recovery{agent: newAgent(options, nil), Recovery: wanted}
 	defer r.close()
-	unlock, err := awaitLock(ctx, func() (func(), error) { return snapshot.TryLock(r.ManifestsDir, syscall.LOCK_EX) })
+	unlock, err := awaitLock(ctx, func() (func(), error) { return fsutil.TryLock(r.ManifestsDir, syscall.LOCK_EX) })
 	if err != nil {
 		return Recovered{}, err
 	}
@@ -130,7 +131,7 @@ func (r *recovery) openSnapshot() (err error) {
 		return err
 	}
 	given, err := os.Stat(r.Database.Path)
-	own, _ := os.Stat(runner.Database(r.DataDir))
+	own, _ := os.Stat(datadir.Database(r.DataDir))
 	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
 		return fmt.Errorf("%s is this host's own database, and every host needs the same one; copy it out of the data directory, and to each host", r.Database.Path)
 	}
@@ -165,7 +166,7 @@ func (r *recovery) run(ctx context.Context) error {
 
 	r.Progress("Starting etcd and the API server")
 	dir := r.restoreDir(r.Member.Token)
-	if err := errors.Join(os.MkdirAll(dir, 0o700), snapshot.Sync(filepath.Dir(dir)), snapshot.Sync(r.StateDir)); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), fsutil.Sync(filepath.Dir(dir)), fsutil.Sync(r.StateDir)); err != nil {
 		return err
 	}
 	if err := writeAtomically(r.manifestPath(etcdFile), starting, private); err != nil {

@@ -13,8 +13,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 // newMemberHost has a manifest that says which member it runs, as kubeadm's does.
@@ -98,7 +98,7 @@ func TestRestoreEndsTheAgentsStepAndItsMemory(t *testing.T) {
 	done, err := h.restore(Recovery{Snapshot: h.snapshotBy("3.5.0")})
 	h.must(err)
 	expect(t, "the data", h.dataFiles(), []string{done.Aside, filepath.Join(h.DataDir, "member")})
-	former, err := runner.DataVersion(filepath.Join(done.Aside, "snap", "db"))
+	former, err := datadir.DataVersion(filepath.Join(done.Aside, "snap", "db"))
 	h.must(err)
 	expect(t, "the former data's version", former, "3.6")
 
@@ -126,7 +126,7 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 	wanted, data := Recovery{Snapshot: h.snapshotBy("3.6.0")}, h.dataFiles()
 
 	// An etcd that does not stop holds the first run up.
-	stopEtcd, err := snapshot.TryLock(runner.Database(h.DataDir), syscall.LOCK_EX)
+	stopEtcd, err := fsutil.TryLock(datadir.Database(h.DataDir), syscall.LOCK_EX)
 	h.must(err)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 var errRestoring = errors.New("etcdplan restore has not finished on this host; if it was interrupted, run it again")
@@ -63,7 +63,7 @@ func (a *agent) saveRestoreNote(note *restoreNote) error {
 // holdOffRestore keeps a restore from beginning within a tick. It returns an error while
 // the host is a restore's, which it stays after one that was interrupted.
 func (a *agent) holdOffRestore() (unlock func(), err error) {
-	if unlock, err = snapshot.TryLock(a.ManifestsDir, syscall.LOCK_SH); err != nil {
+	if unlock, err = fsutil.TryLock(a.ManifestsDir, syscall.LOCK_SH); err != nil {
 		unlock = func() {} // the look that follows reports what is wrong with the directory
 	} else if unlock == nil {
 		return nil, errRestoring

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // retire stops a removed member. Its data is set aside once it has stopped.
@@ -61,7 +61,7 @@ func (a *agent) moveDataTo(path string) error {
 		return err
 	}
 	a.Log.Info("set a removed member's data aside", "path", path)
-	return snapshot.Sync(a.DataDir)
+	return fsutil.Sync(a.DataDir)
 }
 
 // quietBeforeMoving is long while the kubelet still has the pod. One that waits for its API

@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 )
 
 // run is one start of a static pod's container. Its log is the only trace of it that needs
@@ -75,9 +75,9 @@ func (a *agent) runOf(manifest *found) run {
 	return a.latestRun(manifest.Pod, manifest.Container.Name)
 }
 
-func (r run) output() string { return runner.LogTail(r.log, 0) }
+func (r run) output() string { return logs.LogTail(r.log, 0) }
 
-func (r run) lastWords() string { return runner.LastWordsIn(r.log, 0) }
+func (r run) lastWords() string { return logs.LastWordsIn(r.log, 0) }
 
 // unreachable is for cri-dockerd, which makes each log a link into Docker's own directory.
 func (r run) unreachable() error {

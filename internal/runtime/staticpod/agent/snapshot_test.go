@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestRetriesKeepOlderSnapshots(t *testing.T) {
 	h, now := newHost(t), time.Now()
-	dir, database := filepath.Join(h.StateDir, "snapshots"), must.Have(os.ReadFile(runner.Database(h.DataDir)))(t)
+	dir, database := filepath.Join(h.StateDir, "snapshots"), must.Have(os.ReadFile(datadir.Database(h.DataDir)))(t)
 	digest := sha256.Sum256(database)
 	save := func() string {
 		now = now.Add(time.Minute)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -50,7 +51,7 @@ func (a *agent) endLearnerStall(ctx context.Context, seen *view) {
 		}
 	case seen.etcdAnswers() || !kubeletIsQuick || time.Since(j.startedAt) > runner.RestartHelpsFor:
 		*j = joiner{}
-	case runner.HasCaughtUp(seen.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, seen.clientURL):
+	case logs.HasCaughtUp(seen.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, seen.clientURL):
 		a.Log.Info("the learner has caught up, but serves nobody; restarting it")
 		stopped, err := a.stopContainer(seen)
 		seen.addFault(errors.Join(err, a.putBack(joinerFile, etcdFile)))

@@ -18,10 +18,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // The standby is a copy of the agent as a static pod. After a reboot with no API server, the kubelet
@@ -122,7 +123,7 @@ func (a *agent) standbyHasFailed(why string) {
 	}
 	if p.failures[borrowed] == "" {
 		a.Log.Error(errors.New(why), "the standby has not started", "inEtcdsImage", borrowed)
-		p.failures[borrowed] = runner.PlainText(why)
+		p.failures[borrowed] = logs.PlainText(why)
 	}
 	p.otherWay, p.missingSince = !p.otherWay, time.Now()
 }
@@ -173,7 +174,7 @@ func (a *agent) standbyRuns() bool {
 	if a.standby.token == "" {
 		return false
 	}
-	unlock, err := snapshot.TryLock(filepath.Join(a.standbyDir(), a.standby.token), syscall.LOCK_EX)
+	unlock, err := fsutil.TryLock(filepath.Join(a.standbyDir(), a.standby.token), syscall.LOCK_EX)
 	if unlock != nil {
 		unlock()
 	}
@@ -250,13 +251,13 @@ func copyProgram(from, to string) error {
 		return err
 	}
 	staged := stagingPath(to)
-	if err := errors.Join(os.RemoveAll(staged), snapshot.NeedRoomFor("it", filepath.Dir(to), info.Size())); err != nil {
+	if err := errors.Join(os.RemoveAll(staged), fsutil.NeedRoomFor("it", filepath.Dir(to), info.Size())); err != nil {
 		return err
 	}
-	if err := snapshot.WriteFile(staged, program); err != nil {
+	if err := fsutil.WriteFile(staged, program); err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(staged, 0o700), os.Rename(staged, to), snapshot.Sync(filepath.Dir(to)), snapshot.Sync(filepath.Dir(filepath.Dir(to))))
+	return errors.Join(os.Chmod(staged, 0o700), os.Rename(staged, to), fsutil.Sync(filepath.Dir(to)), fsutil.Sync(filepath.Dir(filepath.Dir(to))))
 }
 
 // writeOwnPod uses the host's network, so that the pod needs no network plugin.

@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 const standbyInterval = 500 * time.Millisecond
@@ -48,7 +48,7 @@ func RunStandby(ctx context.Context, options Options) error {
 }
 
 func (a *agent) showItRuns() (unlock func()) {
-	unlock, err := snapshot.TryLock(filepath.Join(a.standbyDir(), a.Pod), syscall.LOCK_SH)
+	unlock, err := fsutil.TryLock(filepath.Join(a.standbyDir(), a.Pod), syscall.LOCK_SH)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		a.Log.Error(err, "cannot show the agent that its standby runs")
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -60,7 +61,7 @@ func (a *agent) startNew(s *step) error {
 		return a.writeNew(s)
 	}
 	var unsafe error
-	if a.last.dataVersion, unsafe = runner.DataVersion(runner.Database(a.DataDir)); unsafe == nil {
+	if a.last.dataVersion, unsafe = datadir.DataVersion(datadir.Database(a.DataDir)); unsafe == nil {
 		unsafe = runner.CanRead(s.To.Config, a.last.dataVersion)
 	}
 	if unsafe == nil {

@@ -8,10 +8,11 @@ import (
 	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
@@ -35,7 +36,7 @@ func (a *agent) status(seen *view) v1.EtcdMemberStatus {
 		status.ClusterID, status.MemberID = "", ""
 	}
 	if fault := a.fault(seen); fault != nil {
-		status.Error = runner.PlainText(fault.Error())
+		status.Error = logs.PlainText(fault.Error())
 	}
 
 	switch {
@@ -101,13 +102,13 @@ type storedRevision struct {
 // storedRevision keeps what it has read while an etcd that does not answer has the database open.
 func (a *agent) storedRevision(seen *view) int64 {
 	stored := &a.last.stored
-	info, err := os.Stat(runner.Database(a.DataDir))
+	info, err := os.Stat(datadir.Database(a.DataDir))
 	if err != nil || !seen.hasData || !os.SameFile(info, stored.database) {
 		*stored = storedRevision{}
 	}
 	if err == nil && seen.hasData && !seen.dataInUse && (stored.database == nil || !info.ModTime().Equal(stored.database.ModTime())) {
 		stored.database = info
-		if stored.revision, err = source.Revision(runner.Database(a.DataDir)); err != nil {
+		if stored.revision, err = source.Revision(datadir.Database(a.DataDir)); err != nil {
 			a.Log.Error(err, "cannot read the revision of the stopped etcd's database")
 		}
 	}
@@ -144,7 +145,7 @@ func (a *agent) fault(seen *view) error {
 		faults = append(faults, seen.etcdRun.unreachable())
 	}
 	return cmp.Or(append(faults,
-		snapshot.NeedRoom(a.StateDir, roomForManifests), snapshot.NeedRoom(a.ManifestsDir, roomForManifests), snapshot.NeedRoom(a.DataDir, snapshot.RoomForEtcd))...)
+		fsutil.NeedRoom(a.StateDir, roomForManifests), fsutil.NeedRoom(a.ManifestsDir, roomForManifests), fsutil.NeedRoom(a.DataDir, fsutil.RoomForEtcd))...)
 }
 
 func (a *agent) manifestStatus(seen *view) *v1.ManifestStatus {

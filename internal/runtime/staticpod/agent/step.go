@@ -10,7 +10,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -195,7 +195,7 @@ func (a *agent) giveUp(s *step, outcome v1.Outcome, why string) {
 // judge keeps the answer to a later instruction, if there has been one.
 func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
 	if a.journal.Sequence <= s.Instruction.Sequence {
-		a.journal.answer(s.Instruction.Sequence, outcome, runner.PlainText(why))
+		a.journal.answer(s.Instruction.Sequence, outcome, logs.PlainText(why))
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 func TestFallbackRestoresTheVeryBytes(t *testing.T) {
@@ -96,7 +96,7 @@ func TestTheOldProcessMustLetGo(t *testing.T) {
 	h := newHost(t)
 	h.beginRestart(config("3.7.4"))
 
-	unlock, err := snapshot.TryLock(runner.Database(h.DataDir), syscall.LOCK_EX)
+	unlock, err := fsutil.TryLock(datadir.Database(h.DataDir), syscall.LOCK_EX)
 	h.must(err)
 	h.waitOut()
 	expect(t, "the manifest while the data is held", h.manifest(etcdFile), "")
@@ -176,7 +176,7 @@ func TestRetiringSetsTheDataAside(t *testing.T) {
 }
 
 func (h *host) hasDataNow() bool {
-	has, err := runner.HasData(h.DataDir)
+	has, err := datadir.HasData(h.DataDir)
 	h.must(err)
 	return has
 }

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -19,13 +18,6 @@ const (
 	v1beta3 = "apiVersion: kubeadm.k8s.io/v1beta3\nkind: ClusterConfiguration\n"
 	v1beta4 = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n"
 )
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
 
 func configMap(config string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{Data: map[string]string{"ClusterConfiguration": config}}
@@ -64,7 +56,7 @@ func holds(t *testing.T, stored *corev1.ConfigMap, want string) {
 		}
 		return string(converted)
 	}
-	equal(t, asJSON(stored.Data["ClusterConfiguration"]), asJSON(want))
+	must.Equal(t, asJSON(stored.Data["ClusterConfiguration"]), asJSON(want))
 }
 
 func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to cluster.KubeadmSettings) {
@@ -73,7 +65,7 @@ func leavesAlone(t *testing.T, stored *corev1.ConfigMap, to cluster.KubeadmSetti
 	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || changed {
 		t.Errorf("Align = %t, %v; want no change", changed, err)
 	}
-	equal(t, stored, before)
+	must.Equal(t, stored, before)
 }
 
 func TestAlignLeavesAlone(t *testing.T) {
@@ -162,7 +154,7 @@ func TestAlignRestoresWhatAPlanDisplaced(t *testing.T) {
 			stored := configMap(test.adopted)
 			aligns(t, stored, running(flags{"a": "2", "b": "2"}), test.planned)
 			aligns(t, stored, running(nil), test.adopted)
-			equal(t, len(stored.Annotations), 0)
+			must.Equal(t, len(stored.Annotations), 0)
 		})
 	}
 }
@@ -214,7 +206,7 @@ func TestAlignHandsBack(t *testing.T) {
 			must.Have(kubeadm.Align(stored, &test.planned, nil))(t)
 			must.Have(kubeadm.Align(stored, nil, &test.back))(t)
 			holds(t, stored, v1beta3+test.want)
-			equal(t, must.Have(kubeadm.Align(stored, nil, &test.back))(t), false)
+			must.Equal(t, must.Have(kubeadm.Align(stored, nil, &test.back))(t), false)
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -25,7 +26,7 @@ const (
 // setEtcd writes an etcd that both this kubeadm and the next can start, since an upgrade reads
 // what was written for the release before it.
 func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
-	kubeadm, runs, image := c.Version(), version.Of(running.Version), manifest.ParseImage(running.Image)
+	kubeadm, runs, image := c.Version(), version.Of(running.Version), imageref.Parse(running.Image)
 	var err error
 	switch {
 	case kubeadm.Starts(runs) && kubeadm.Next().Starts(runs):
@@ -55,7 +56,7 @@ func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 func (c *Config) pin(image manifest.Image, runs version.Version) error {
 	repository, isEtcd := strings.CutSuffix(image.Repository, "/etcd")
 	if !isEtcd || !image.Version().Known() {
-		if current := (manifest.Image{Tag: c.text("etcd", "local", imageTag)}); current.Version() != runs {
+		if current := (imageref.Image{Tag: c.text("etcd", "local", imageTag)}); current.Version() != runs {
 			return c.setImage(imageTag, current.At(runs.String()).Tag)
 		}
 		return nil

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -131,7 +132,7 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	if err := unmanageable(etcd); err != nil {
 		return fmt.Errorf("etcd on %s %w", node, err)
 	}
-	runs := cmp.Or(manifest.ParseImage(etcd.Container.Image).Version(), untagged)
+	runs := cmp.Or(imageref.Parse(etcd.Container.Image).Version(), untagged)
 	switch {
 	case !runs.Known():
 		return fmt.Errorf("the image %s on %s names no version; give it with --etcd-version", etcd.Container.Image, node)

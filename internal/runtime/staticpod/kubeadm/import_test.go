@@ -13,6 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 var v365 = version.Of("3.6.5")
@@ -79,7 +80,7 @@ func TestDescribe(t *testing.T) {
 				t.Fatal(err)
 			}
 			got.Assumptions = nil
-			equal(t, got, test.want)
+			must.Equal(t, got, test.want)
 		})
 	}
 }
@@ -152,13 +153,13 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 			if err != nil || len(problems) > 0 || !bytes.Contains(text, []byte(test.comment)) {
 				t.Fatalf("%v, %v for:\n%s", err, problems, text)
 			}
-			equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.Founders) == 0)
+			must.Equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.Founders) == 0)
 			plan := plans[0].Object
 			declared, _ := etcdflags.Parse(plan.Spec.Flags)
-			equal(t, declared, test.described.Flags)
-			equal(t, plan.Spec.StaticPods.Membership == v1.MembershipExternal, test.described.ExternalMembership)
-			equal(t, int(plan.Spec.Scaling.Members), test.described.Members)
-			equal(t,
+			must.Equal(t, declared, test.described.Flags)
+			must.Equal(t, plan.Spec.StaticPods.Membership == v1.MembershipExternal, test.described.ExternalMembership)
+			must.Equal(t, int(plan.Spec.Scaling.Members), test.described.Members)
+			must.Equal(t,
 				[]string{plan.Name, plan.Namespace, plan.Spec.Upgrade.Version, string(plan.Spec.Scaling.Strategy), string(plan.Spec.StaticPods.APIServerEndpoints)},
 				[]string{test.described.Name, test.described.Namespace, "3.6.5", test.strategy, "Unmanaged"})
 		})

@@ -37,7 +37,7 @@ func describe(t *testing.T, config string, pods ...corev1.Pod) kubeadm.Descripti
 
 func TestKubeadmsOwnLayoutNeedsNoWord(t *testing.T) {
 	described := describe(t, v1beta4+"kubernetesVersion: v1.34.3\netcd: {local: {dataDir: /var/lib/etcd/}}", storing("a", "/var/lib/etcd", pki))
-	equal(t, len(described.Dirs)+len(described.Assumptions)+len(described.Warnings), 0)
+	must.Equal(t, len(described.Dirs)+len(described.Assumptions)+len(described.Warnings), 0)
 }
 
 func TestThePrintedPatchMovesTheAgentsDirectories(t *testing.T) {
@@ -69,7 +69,7 @@ func TestThePrintedPatchMovesTheAgentsDirectories(t *testing.T) {
 		slices.SortFunc(spec.Volumes, func(a, b corev1.Volume) int { return strings.Compare(a.Name, b.Name) })
 		slices.SortFunc(spec.Containers[0].VolumeMounts, func(a, b corev1.VolumeMount) int { return strings.Compare(a.Name, b.Name) })
 	}
-	equal(t, got, want)
+	must.Equal(t, got, want)
 }
 
 func TestDescribeWarnsOfTheNextNode(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func ownedBy(kind, name string) corev1.Node {
@@ -26,6 +27,6 @@ func TestMembershipOwner(t *testing.T) {
 		"one node of many": {[]corev1.Node{{}, nameless, named, nameless, other}, `the KubeadmControlPlane "prod"`},
 		"no name":          {[]corev1.Node{nameless, other}, "a KubeadmControlPlane"},
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, kubeadm.MembershipOwner(test.nodes), test.want) })
+		t.Run(name, func(t *testing.T) { must.Equal(t, kubeadm.MembershipOwner(test.nodes), test.want) })
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const oldImage, newImage = "registry.k8s.io/etcd:3.6.5-0", "registry.k8s.io/etcd:3.7.4-0"
@@ -41,12 +42,12 @@ func TestEditChangesOnlyTheLinesMeant(t *testing.T) {
 			"  hostNetwork:", "  fromTheFuture:\n    size: 0x10\n  hostNetwork:"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			equal(t, edit(t, before, manifest.Etcd, oldImage, nil), before)
+			must.Equal(t, edit(t, before, manifest.Etcd, oldImage, nil), before)
 
 			want := replaced(t, before, oldImage, newImage, "count=10000", "count=500",
 				"    - --feature-gates=InitialCorruptCheck=true\n", "", "interval=5s\n", "interval=5s\n    - --log-level=warn\n")
 			for _, saved := range []string{before, strings.ReplaceAll(before, "\n", "\r\n"), "\ufeff" + before} {
-				equal(t, edit(t, saved, manifest.Etcd, newImage, flags{"snapshot-count": "500", "log-level": "warn"}, "feature-gates"), want)
+				must.Equal(t, edit(t, saved, manifest.Etcd, newImage, flags{"snapshot-count": "500", "log-level": "warn"}, "feature-gates"), want)
 			}
 		})
 	}
@@ -55,7 +56,7 @@ func TestEditChangesOnlyTheLinesMeant(t *testing.T) {
 func TestEditKeepsAnAPIServersRepeatedFlags(t *testing.T) {
 	const servers = "https://192.0.2.11:2379,https://[2001:db8::12]:2379"
 	got := edit(t, sample(t, "kube-apiserver.yaml"), manifest.APIServer, "registry.k8s.io/kube-apiserver:v1.34.3", flags{"etcd-servers": servers})
-	equal(t, got, sample(t, "kube-apiserver.yaml", "https://127.0.0.1:2379", servers))
+	must.Equal(t, got, sample(t, "kube-apiserver.yaml", "https://127.0.0.1:2379", servers))
 }
 
 func TestEditTakesAnyLayout(t *testing.T) {
@@ -80,10 +81,10 @@ func TestEditTakesAnyLayout(t *testing.T) {
 			if test.sidecar != "" {
 				want = replaced(t, want, "  hostNetwork:", sidecar(test.sidecar))
 			}
-			equal(t, etcdIn(t, edit(t, test.before, manifest.Etcd, oldImage, nil)).Pod, etcdIn(t, test.before).Pod)
+			must.Equal(t, etcdIn(t, edit(t, test.before, manifest.Etcd, oldImage, nil)).Pod, etcdIn(t, test.before).Pod)
 
 			got := edit(t, test.before, manifest.Etcd, newImage, flags{"snapshot-count": "500"})
-			equal(t, etcdIn(t, got).Pod, etcdIn(t, want).Pod)
+			must.Equal(t, etcdIn(t, got).Pod, etcdIn(t, want).Pod)
 			if strings.HasPrefix(got, "{") {
 				t.Errorf("the kubelet would take this for JSON:\n%s", got)
 			}
@@ -119,7 +120,7 @@ func TestEditRewritesFlagsWhereTheyAre(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			equal(t, etcdIn(t, string(content)).Pod.Spec.Containers, []corev1.Container{sidecar, test.want})
+			must.Equal(t, etcdIn(t, string(content)).Pod.Spec.Containers, []corev1.Container{sidecar, test.want})
 		})
 	}
 }
@@ -139,7 +140,7 @@ func TestValuesReachEtcdAsTyped(t *testing.T) {
 		} {
 			edited := edit(t, before, manifest.Etcd, oldImage, manifest.Literal(flags{"snapshot-count": typed, "new": typed}))
 			for _, flag := range []string{"snapshot-count", "new"} {
-				equal(t, reference.ReplaceAllStringFunc(etcdIn(t, edited).Flags[flag], expand), typed)
+				must.Equal(t, reference.ReplaceAllStringFunc(etcdIn(t, edited).Flags[flag], expand), typed)
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestFirstURL(t *testing.T) {
@@ -14,12 +15,12 @@ func TestFirstURL(t *testing.T) {
 		"https://$(IP):2379,http://b:1": "http://b:1",
 		"unix:///run/etcd.sock":         "",
 	} {
-		equal(t, (&manifest.Program{Flags: flags{"urls": list}}).FirstURL("urls"), want)
+		must.Equal(t, (&manifest.Program{Flags: flags{"urls": list}}).FirstURL("urls"), want)
 	}
 }
 
 func TestDefaultURLBracketsIPv6(t *testing.T) {
-	equal(t, manifest.DefaultURL("2001:db8::1", manifest.PeerPort), "https://[2001:db8::1]:2380")
+	must.Equal(t, manifest.DefaultURL("2001:db8::1", manifest.PeerPort), "https://[2001:db8::1]:2380")
 }
 
 func TestKeepsDataIn(t *testing.T) {
@@ -38,7 +39,7 @@ func TestKeepsDataIn(t *testing.T) {
 		"computed, unseen":  {[]string{dataDir, "--data-dir=$(DIR)"}, "/mnt/etcd", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			equal(t, etcdIn(t, sample(t, "etcd.yaml", test.edits...)).KeepsDataIn(test.dir), test.want)
+			must.Equal(t, etcdIn(t, sample(t, "etcd.yaml", test.edits...)).KeepsDataIn(test.dir), test.want)
 		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -61,13 +60,6 @@ func withEnv(container corev1.Container, variables ...string) corev1.Container {
 		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: value})
 	}
 	return container
-}
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
 }
 
 func failsWith(t *testing.T, err error, want string) {

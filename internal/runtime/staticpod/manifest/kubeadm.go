@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
@@ -27,7 +28,7 @@ const (
 )
 
 // KubeadmImage is the repository that kubeadm takes etcd from.
-var KubeadmImage = Image{Repository: "registry.k8s.io/etcd"}
+var KubeadmImage = imageref.Image{Repository: "registry.k8s.io/etcd"}
 
 // KubeadmFlags are those that kubeadm sets by itself, beside the owned ones.
 var KubeadmFlags = map[string]string{

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func takeOver(legacy corev1.Container, etcdVersion string) ([]byte, error) {
@@ -35,7 +36,7 @@ exec /opt/etcd --data-dir /data --initial-cluster "$PEERS" --cert-file /ssl/etcd
 	legacy.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("8Gi")}
 
 	got := successor(t, legacy, "3.6.5")
-	equal(t, got.Container.Command, []string{
+	must.Equal(t, got.Container.Command, []string{
 		"/opt/etcd",
 		"--advertise-client-urls=https://[2001:db8::1]:2379", "--cert-file=/pki/server.crt", "--client-cert-auth=true",
 		"--data-dir=/var/lib/etcd", "--heartbeat-interval=250", "--initial-advertise-peer-urls=https://[2001:db8::1]:2380",
@@ -43,14 +44,14 @@ exec /opt/etcd --data-dir /data --initial-cluster "$PEERS" --cert-file /ssl/etcd
 		"--name=one", "--peer-cert-file=/pki/peer.crt", "--peer-client-cert-auth=true", "--peer-key-file=/pki/peer.key",
 		"--peer-trusted-ca-file=/pki/ca.crt", "--trusted-ca-file=/pki/ca.crt", "--listen-metrics-urls=http://127.0.0.1:2381",
 	})
-	equal(t, got.Container.Env, []corev1.EnvVar{{Name: "GOGC", Value: "50"}, {Name: "ETCD_QUOTA_BACKEND_BYTES", Value: "8589934592"}})
-	equal(t, got.Container.Image, "mirror/etcd:v3.6.5")
-	equal(t, got.Container.Resources, legacy.Resources)
-	equal(t, got.Pod.Namespace+"/"+got.Pod.Name, "kube-system/etcd")
-	equal(t, got.Pod.Labels, flags{"component": "etcd", "tier": "control-plane"})
-	equal(t, got.Pod.Annotations, flags{"kubeadm.kubernetes.io/etcd.advertise-client-urls": "https://[2001:db8::1]:2379"})
-	equal(t, got.HostPath("/pki/ca.crt"), "/pki/ca.crt")
-	equal(t, got.KeepsDataIn("/var/lib/etcd") && got.HoldsClientPort() && got.ServesProbes(), true)
+	must.Equal(t, got.Container.Env, []corev1.EnvVar{{Name: "GOGC", Value: "50"}, {Name: "ETCD_QUOTA_BACKEND_BYTES", Value: "8589934592"}})
+	must.Equal(t, got.Container.Image, "mirror/etcd:v3.6.5")
+	must.Equal(t, got.Container.Resources, legacy.Resources)
+	must.Equal(t, got.Pod.Namespace+"/"+got.Pod.Name, "kube-system/etcd")
+	must.Equal(t, got.Pod.Labels, flags{"component": "etcd", "tier": "control-plane"})
+	must.Equal(t, got.Pod.Annotations, flags{"kubeadm.kubernetes.io/etcd.advertise-client-urls": "https://[2001:db8::1]:2379"})
+	must.Equal(t, got.HostPath("/pki/ca.crt"), "/pki/ca.crt")
+	must.Equal(t, got.KeepsDataIn("/var/lib/etcd") && got.HoldsClientPort() && got.ServesProbes(), true)
 }
 
 func TestFromLegacyListensForProbes(t *testing.T) {
@@ -59,13 +60,13 @@ func TestFromLegacyListensForProbes(t *testing.T) {
 		"http://0.0.0.0:9379":    "http://0.0.0.0:9379,http://127.0.0.1:2381",
 		"http://192.0.2.11:2381": "http://192.0.2.11:2381,http://127.0.0.1:2381",
 	} {
-		equal(t, successor(t, withEnv(runs("etcd"), "ETCD_LISTEN_METRICS_URLS="+before), "3.6.5").Flags[manifest.MetricsFlag], want)
+		must.Equal(t, successor(t, withEnv(runs("etcd"), "ETCD_LISTEN_METRICS_URLS="+before), "3.6.5").Flags[manifest.MetricsFlag], want)
 	}
 }
 
 func TestFromLegacyProbesWhatTheVersionServes(t *testing.T) {
 	for etcdVersion, want := range map[string]string{"3.5.10": "/health?exclude=NOSPACE&serializable=true", "3.5.11": "/livez"} {
-		equal(t, successor(t, runs("etcd"), etcdVersion).Container.LivenessProbe.HTTPGet.Path, want)
+		must.Equal(t, successor(t, runs("etcd"), etcdVersion).Container.LivenessProbe.HTTPGet.Path, want)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestParseRefusesWhatTheKubeletWould(t *testing.T) {
@@ -27,7 +28,7 @@ func TestParseRefusesWhatTheKubeletWould(t *testing.T) {
 }
 
 func TestParseDefaultsTheNamespace(t *testing.T) {
-	equal(t, etcdIn(t, sample(t, "etcd.yaml", "  namespace: kube-system\n", "")).Pod.Namespace, "default")
+	must.Equal(t, etcdIn(t, sample(t, "etcd.yaml", "  namespace: kube-system\n", "")).Pod.Namespace, "default")
 }
 
 func TestFindReadsFlags(t *testing.T) {
@@ -49,15 +50,15 @@ func TestFindReadsFlags(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			program := manifest.Find(podOf(test.container), manifest.Etcd)
-			equal(t, program.Flags, test.want)
-			equal(t, program.Scripted, false)
+			must.Equal(t, program.Flags, test.want)
+			must.Equal(t, program.Scripted, false)
 		})
 	}
 }
 
 func TestFindGivesEtcdsVariablesToNoOtherProgram(t *testing.T) {
 	pod := podOf(withEnv(runs("kube-apiserver --etcd-servers=a --etcd-servers=b"), "ETCD_NAME=x"))
-	equal(t, manifest.Find(pod, manifest.APIServer).Flags, flags{"etcd-servers": "a,b"})
+	must.Equal(t, manifest.Find(pod, manifest.APIServer).Flags, flags{"etcd-servers": "a,b"})
 }
 
 func TestFindReadsScripts(t *testing.T) {
@@ -83,8 +84,8 @@ func TestFindReadsScripts(t *testing.T) {
 			if program == nil {
 				t.Fatal("found no etcd")
 			}
-			equal(t, program.Flags, test.want)
-			equal(t, program.Scripted, true)
+			must.Equal(t, program.Flags, test.want)
+			must.Equal(t, program.Scripted, true)
 		})
 	}
 }
@@ -110,7 +111,7 @@ func TestFindIgnoresWhatIsNoMember(t *testing.T) {
 
 func TestFindPrefersEtcdItselfToASidecarsScript(t *testing.T) {
 	pod := podOf(script("etcd --name=scratch"), runs("etcd --name=member"))
-	equal(t, manifest.Find(pod, manifest.Etcd).Flags, flags{"name": "member"})
+	must.Equal(t, manifest.Find(pod, manifest.Etcd).Flags, flags{"name": "member"})
 }
 
 func TestHostPath(t *testing.T) {

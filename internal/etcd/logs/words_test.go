@@ -1,13 +1,14 @@
-package runner_test
+package logs_test
 
 import (
 	"encoding/json"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/test/endings"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -37,10 +38,10 @@ func TestLastWordsOfRealEtcd(t *testing.T) {
 		}
 		for format, log := range asRuntimesLog(t, ending.Log) {
 			write(t, path, []byte(log))
-			t.Run(format, func(t *testing.T) { ending.Check(t, runner.LastWordsIn(path, 0)) })
+			t.Run(format, func(t *testing.T) { ending.Check(t, logs.LastWordsIn(path, 0)) })
 		}
 		// The kubelet's message may hold nothing but the end of a stack.
-		if words := runner.LastWords(ending.Log[max(0, len(ending.Log)-2048):]); strings.Contains(words, ".go:") || strings.Contains(words, "0x") {
+		if words := logs.LastWords(ending.Log[max(0, len(ending.Log)-2048):]); strings.Contains(words, ".go:") || strings.Contains(words, "0x") {
 			t.Errorf("%s: its last 2 KiB give %q", ending.Name, words)
 		}
 	}
@@ -61,11 +62,11 @@ func TestLastWordsWhereEtcdLogsNothingFatal(t *testing.T) {
 		everyday + "Killed\n":                  "failed to reach the peer URL: connection refused; then Killed",
 		"sh: 1: etcd: not found\n":             "sh: 1: etcd: not found",
 	} {
-		if got := runner.LastWords(log); got != want {
+		if got := logs.LastWords(log); got != want {
 			t.Errorf("after %q: got %q, want %q", log, got, want)
 		}
 	}
-	if got := runner.LastWordsIn(t.TempDir(), 0); !strings.Contains(got, "its log cannot be read") {
+	if got := logs.LastWordsIn(t.TempDir(), 0); !strings.Contains(got, "its log cannot be read") {
 		t.Errorf("a log that is a directory gives %q", got)
 	}
 }
@@ -73,8 +74,13 @@ func TestLastWordsWhereEtcdLogsNothingFatal(t *testing.T) {
 func TestALearnerCatchesUpUnderEveryRuntime(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "0.log")
 	for format, log := range asRuntimesLog(t, `{"level":"info","msg":"applied snapshot"}`+"\n") {
-		if write(t, path, []byte(log)); !runner.HasCaughtUp(path, 0) {
+		if write(t, path, []byte(log)); !logs.HasCaughtUp(path, 0) {
 			t.Errorf("not in the %s format", format)
 		}
 	}
+}
+
+func write(t *testing.T, path string, content []byte) {
+	t.Helper()
+	must.Check(t, os.WriteFile(path, content, 0o600))
 }

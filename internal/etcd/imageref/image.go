@@ -1,4 +1,5 @@
-package manifest
+// Package imageref parses the references of etcd's container images.
+package imageref
 
 import (
 	"regexp"
@@ -10,8 +11,8 @@ import (
 // Image is a reference to a container image, taken apart.
 type Image struct{ Repository, Tag, Digest string }
 
-// ParseImage does not validate.
-func ParseImage(reference string) Image {
+// Parse does not validate.
+func Parse(reference string) Image {
 	var image Image
 	image.Repository, image.Digest, _ = strings.Cut(reference, "@")
 	if colon := strings.LastIndex(image.Repository, ":"); colon > strings.LastIndex(image.Repository, "/") {

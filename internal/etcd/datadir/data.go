@@ -1,4 +1,5 @@
-package runner
+// Package datadir reads an etcd data directory while no etcd is running on it.
+package datadir
 
 import (
 	"errors"

@@ -1,9 +1,10 @@
-package manifest_test
+package imageref_test
 
 import (
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestImage(t *testing.T) {
@@ -17,11 +18,11 @@ func TestImage(t *testing.T) {
 		{"etcd:latest", "", "etcd:3.7.4-0", "etcd:latest"},
 	} {
 		t.Run(test.reference, func(t *testing.T) {
-			image := manifest.ParseImage(test.reference)
-			equal(t, image.String(), test.reference)
-			equal(t, image.Version().String(), test.version)
-			equal(t, image.At("3.7.4").String(), test.at)
-			equal(t, image.Tagged("3.7.4").String(), test.tagged)
+			image := imageref.Parse(test.reference)
+			must.Equal(t, image.String(), test.reference)
+			must.Equal(t, image.Version().String(), test.version)
+			must.Equal(t, image.At("3.7.4").String(), test.at)
+			must.Equal(t, image.Tagged("3.7.4").String(), test.tagged)
 		})
 	}
 }

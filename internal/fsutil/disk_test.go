@@ -1,4 +1,4 @@
-package snapshot
+package fsutil
 
 import "testing"
 
@@ -19,7 +19,7 @@ func TestTheThresholdsAreThoseOfTheRealDisk(t *testing.T) {
 	if err != nil || free > total {
 		t.Fatalf("%d of %d are free: %v", free, total, err)
 	}
-	if err := needNoPressure(dir, free); (err != nil) != (free >= total/20) {
+	if err := NeedNoPressure(dir, free); (err != nil) != (free >= total/20) {
 		t.Errorf("to fill a disk with %d of %d free, got %v", free, total, err)
 	}
 }

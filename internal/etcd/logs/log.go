@@ -1,4 +1,5 @@
-package runner
+// Package logs reads etcd's log, and holds every phrase of that log that etcdplan relies on.
+package logs
 
 import (
 	"encoding/json"
@@ -86,4 +87,9 @@ func PlainText(text string) string {
 		return string(runes[:maxTextLength]) + "..."
 	}
 	return string(runes)
+}
+
+// HasCaughtUp reads from a learner's log whether the learner has applied the leader's snapshot.
+func HasCaughtUp(path string, offset int64) bool {
+	return strings.Contains(LogTail(path, offset), `"msg":"applied snapshot"`)
 }

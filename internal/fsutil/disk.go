@@ -1,4 +1,5 @@
-package snapshot
+// Package fsutil writes files durably, locks directories, and checks for free space.
+package fsutil
 
 import (
 	"cmp"
@@ -36,8 +37,8 @@ func thresholdCrossed(free, total, size int64) (percent int64) {
 	return 0
 }
 
-// needNoPressure returns an error if a snapshot of this size could have the kubelet evict pods.
-func needNoPressure(dir string, size int64) error {
+// NeedNoPressure returns an error if a snapshot of this size could have the kubelet evict pods.
+func NeedNoPressure(dir string, size int64) error {
 	free, total, err := space(dir)
 	if percent := thresholdCrossed(free, total, size+RoomForEtcd); err == nil && percent > 0 {
 		return fmt.Errorf("a snapshot would leave under %d%% of the disk that holds %s free, where the kubelet evicts pods; free some, or enlarge it", percent, dir)
@@ -78,10 +79,11 @@ func WriteFile(path string, stream io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(fill(file, stream), file.Close())
+	return cmp.Or(Fill(file, stream), file.Close())
 }
 
-func fill(file *os.File, stream io.Reader) (err error) {
+// Fill copies a stream into a file, syncs the file and closes it.
+func Fill(file *os.File, stream io.Reader) (err error) {
 	// Dirty pages count against a container's memory limit, and hold up etcd's own syncs.
 	const syncEvery = 16 << 20
 	for written := int64(syncEvery); written == syncEvery && err == nil; {

@@ -1,4 +1,4 @@
-package runner_test
+package datadir_test
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 )
 
 func write(t *testing.T, path string, content []byte) {
@@ -38,7 +38,7 @@ func TestHasData(t *testing.T) {
 		for _, file := range tc.files {
 			write(t, filepath.Join(dir, file), []byte("x"))
 		}
-		if got, err := runner.HasData(dir); got != tc.want || (err != nil) != tc.fails {
+		if got, err := datadir.HasData(dir); got != tc.want || (err != nil) != tc.fails {
 			t.Errorf("%s: got %t and %v, want %t and failure=%t", name, got, err, tc.want, tc.fails)
 		}
 	}
@@ -81,7 +81,7 @@ func TestDataVersionIsTheHigherOfClusterAndStorage(t *testing.T) {
 		{"3.6.0", "3.7.0", "3.7"},
 		{"", "", ""},
 	} {
-		if got, err := runner.DataVersion(makeDatabase(t, tc.cluster, tc.storage)); got != tc.want || err != nil {
+		if got, err := datadir.DataVersion(makeDatabase(t, tc.cluster, tc.storage)); got != tc.want || err != nil {
 			t.Errorf("cluster %q, storage %q: got %q and %v, want %q", tc.cluster, tc.storage, got, err, tc.want)
 		}
 	}
@@ -101,7 +101,7 @@ func TestDataVersionReportsDamage(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "db")
 		write(t, path, content)
-		if got, err := runner.DataVersion(path); got != "" || err == nil {
+		if got, err := datadir.DataVersion(path); got != "" || err == nil {
 			t.Errorf("%s: got %q and %v, want an error", name, got, err)
 		}
 		if after, err := os.ReadFile(path); err != nil || !bytes.Equal(after, content) {
@@ -111,7 +111,7 @@ func TestDataVersionReportsDamage(t *testing.T) {
 }
 
 func TestDataVersionCreatesNoDatabase(t *testing.T) {
-	if _, err := runner.DataVersion(filepath.Join(t.TempDir(), "db")); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := datadir.DataVersion(filepath.Join(t.TempDir(), "db")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v, want that the file does not exist", err)
 	}
 }

@@ -1,0 +1,102 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+)
+
+// driver carries instructions out on one host of the model.
+type driver struct {
+	cluster *Cluster
+	host    *Host
+}
+
+func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
+	c := d.cluster
+	if in.Bucket != nil && c.BucketFault != "" {
+		return errors.New(c.BucketFault)
+	}
+	if in.Config != nil && c.Check != nil && in.FromRevision != in.Config.Revision {
+		if result := c.Check(d.host.Name, *in.Config); result.Reason != "" {
+			return errors.New(result.Message)
+		}
+	}
+	return nil
+}
+
+func (d driver) Bootstrap(_ context.Context, in *v1.Instruction) error {
+	d.host.Truth.Config = in.Config
+	return nil
+}
+
+func (d driver) Join(_ context.Context, in *v1.Instruction) error {
+	d.cluster.Join(d.host, in.MemberID, in.Config)
+	return nil
+}
+
+func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
+	c, host := d.cluster, d.host
+	if err := runner.OtherVotersAnswer(ctx, neighbours{c}, in, host.ClientURL); err != nil {
+		return err
+	}
+	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
+		return err
+	}
+	host.fallback = nil
+	if in.FallBack && !c.SchedulesMembers {
+		host.fallback, host.fallbackAt, host.fallbackOf = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
+	}
+	if c.Leader == host.Truth.MemberID {
+		c.Leader = ""
+	}
+	if manifest := host.Truth.Manifest; manifest != nil {
+		manifest.CanFound = false
+	}
+	c.RestartOn(host, in.Config)
+	return nil
+}
+
+func (d driver) RestartAPIServer(_ context.Context, in *v1.Instruction) error {
+	server := d.host.Truth.APIServer
+	server.Endpoints, server.ReturnedAt = in.Endpoints, new(metav1.NewTime(d.cluster.Now))
+	return nil
+}
+
+func (d driver) Decommission(context.Context, *v1.Instruction) error {
+	was := d.host.Truth
+	*d.host = Host{Host: d.host.Host, Truth: v1.EtcdMemberStatus{
+		Data: v1.DataNone, Incarnation: was.Incarnation, Address: was.Address, APIServer: was.APIServer,
+	}}
+	return nil
+}
+
+func (d driver) Snapshot(_ context.Context, in *v1.Instruction) (string, error) {
+	if d.host.DiskFull {
+		return "", errors.New("no space left on device")
+	}
+	name := fmt.Sprintf("snapshot-%d.db", in.Sequence)
+	if in.Bucket != nil {
+		return in.Bucket.URL + "/" + name, nil
+	}
+	return name, nil
+}
+
+// neighbours are the members as a runner sees them, from which Unreachable hides none.
+type neighbours struct{ *Cluster }
+
+func (n neighbours) Observe(context.Context, []string) map[string]cluster.EndpointStatus {
+	answers := map[string]cluster.EndpointStatus{}
+	for _, host := range n.Hosts {
+		inReach := *host
+		inReach.Unreachable = false
+		answers[host.ClientURL] = n.answer(&inReach)
+	}
+	return answers
+}
