@@ -21,11 +21,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/reconcile"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
@@ -99,43 +100,49 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 			MaxConcurrentReconciles: workers,
 			ReconciliationTimeout:   reconcileTimeout,
 			// The default would back off for up to 16 minutes after an API server outage.
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](fastestPoll, min(options.RestInterval, slowestRetry)),
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](fastestPoll, min(options.RestInterval, slowestRetry)),
 		}).
 		Complete(r)
 }
 
-func planOfMember(_ context.Context, member client.Object) []reconcile.Request {
+func planOfMember(_ context.Context, member client.Object) []ctrl.Request {
 	name := member.GetLabels()[v1.ClusterLabel]
 	if name == "" {
 		return nil
 	}
-	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
+	return []ctrl.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
 }
 
 // Reconcile takes at most one step. There is no finalizer, so a plan may be gone.
 func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	seen, decision, err := r.decide(ctx, request.NamespacedName)
+	p := &pass{r: r, key: request.NamespacedName}
+	err := p.observe(ctx)
+	if err == nil {
+		p.decision, err = reconcile.Decide(ctx, p, &p.Input)
+	}
 	if errors.Is(err, errPlanGone) {
-		err = r.keepUp(ctx, request.NamespacedName, seen)
-		if err != nil || seen.journal.ResourceVersion == "" {
+		if err := p.reconcileWithoutPlan(ctx); err != nil || p.journal.ResourceVersion == "" {
 			return retry(err)
 		}
 		return ctrl.Result{RequeueAfter: r.RestInterval}, nil
 	}
-	if err == nil {
-		if ctx.Err() == nil {
-			r.Metrics.Record(request.NamespacedName, seen.plan, decision)
-		}
-		err = r.act(ctx, seen, &decision)
-	}
-	if seen != nil && !isRace(err) && (err != nil || !seen.aboutToSee()) {
-		err = errors.Join(err, r.report(ctx, seen.object, decision, err))
-	}
 
+	if err == nil {
+		p.memory.highest = p.decision.HighestRevision
+		if ctx.Err() == nil {
+			r.Metrics.Record(p.key, p.Plan, p.decision)
+		}
+		err = reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
+	} else {
+		p.decision = cluster.Decision{}
+	}
+	if p.object != nil && !isRace(err) && (err != nil || !p.keepsLastReport()) {
+		err = errors.Join(err, r.report(ctx, p.object, p.decision, err))
+	}
 	if err != nil {
 		return retry(err)
 	}
-	return ctrl.Result{RequeueAfter: seen.connection.nextPoll(decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
+	return ctrl.Result{RequeueAfter: p.connection.nextPoll(p.decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
 }
 
 func retry(err error) (ctrl.Result, error) {

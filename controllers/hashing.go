@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/reconcile"
 )
 
 const (
@@ -30,12 +31,27 @@ type hashing struct {
 	hashes cluster.Hashes
 }
 
+// AwaitHashes observes again if the hashing took so long that the observation is out of date.
+func (p *pass) AwaitHashes(ctx context.Context, decision cluster.Decision, _ *reconcile.Input) (ready bool, err error) {
+	started := time.Now()
+	if !p.connection.awaitHashes(ctx, *decision.Hashing, p) {
+		return false, nil
+	}
+	if time.Since(started) <= freshFor {
+		p.Hashes = p.connection.takeHashes(p)
+		return true, nil
+	}
+	// The next probes begin after this decision's probes have ended, so its highest revision is a lower bound for them.
+	p.memory.highest = decision.HighestRevision
+	return true, p.observe(ctx)
+}
+
 // awaitHashes starts the order unless it is under way, and reports whether its result is there.
-func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, seen *observation) bool {
+func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, p *pass) bool {
 	// One voter's missed probe is no reason to start again.
 	unasked := func(clientURL string) bool { return !slices.Contains(c.hashing.order.ClientURLs, clientURL) }
 	if c.hashing == nil || slices.ContainsFunc(order.ClientURLs, unasked) {
-		c.startHashing(order, seen)
+		c.startHashing(order, p)
 	}
 	h := c.hashing
 	defer func() { h.wantedAt = time.Now() }()
@@ -54,10 +70,10 @@ func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, see
 	return false
 }
 
-func (c *connection) startHashing(order cluster.Hashing, seen *observation) {
+func (c *connection) startHashing(order cluster.Hashing, p *pass) {
 	c.stopHashing()
 	ctx, cancel := context.WithCancel(c.life)
-	h := &hashing{order: order, sequence: seen.Journal.Sequence, generation: seen.object.Generation, cancel: cancel, done: make(chan struct{})}
+	h := &hashing{order: order, sequence: p.Journal.Sequence, generation: p.object.Generation, cancel: cancel, done: make(chan struct{})}
 	c.hashing = h
 	go func() {
 		defer close(h.done)
@@ -67,12 +83,12 @@ func (c *connection) startHashing(order cluster.Hashing, seen *observation) {
 
 // takeHashes returns a result once, or nil. It drops work that a step or an edit has overtaken, or
 // that the planner no longer asks for, so that no old result is taken for a new one.
-func (c *connection) takeHashes(seen *observation) *cluster.Hashes {
+func (c *connection) takeHashes(p *pass) *cluster.Hashes {
 	h := c.hashing
 	if h == nil {
 		return nil
 	}
-	if h.sequence != seen.Journal.Sequence || h.generation != seen.object.Generation || time.Since(h.wantedAt) > unwantedAfter {
+	if h.sequence != p.Journal.Sequence || h.generation != p.object.Generation || time.Since(h.wantedAt) > unwantedAfter {
 		c.stopHashing()
 		return nil
 	}

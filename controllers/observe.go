@@ -5,168 +5,132 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/reconcile"
 )
 
-var (
-	errPlanGone    = errors.New("the plan is gone")
-	errPlanChanged = errors.New("the plan has changed")
-)
+var errPlanGone = errors.New("the plan is gone")
 
-// observation is the planner's input, with the objects that it came from.
-type observation struct {
-	cluster.Observation
-	plan       plan.Plan
-	connection *connection
-	memory     *planMemory
-	// signingRequest goes into every member's spec.
-	signingRequest string
+// pass is one reconcile of one plan: the planner's input, and the objects that it came from. It
+// is the reconcile.Source and the reconcile.Writer for a real cluster.
+type pass struct {
+	reconcile.Input
+	r   *planReconciler
+	key types.NamespacedName
 
+	// object is nil until the plan has been read.
 	object *v1.EtcdLifecyclePlan
 	// The journal and the members have no resource version if they do not exist yet.
 	journal *v1.EtcdJournal
 	members map[string]*v1.EtcdMember
+	// signingRequest goes into every member's spec.
+	signingRequest string
+
+	connection *connection
+	memory     *planMemory
+	// decision is what Act is carrying out.
+	decision cluster.Decision
 }
 
-// decide returns a decision that needs nothing more. With an error, the observation may
-// still hold the plan to report it on.
-func (r *planReconciler) decide(ctx context.Context, key types.NamespacedName) (*observation, cluster.Decision, error) {
-	seen, err := r.observe(ctx, key)
-	if err != nil {
-		return seen, cluster.Decision{}, err
+// observe reads the journal first. A later compare-and-swap of the journal then proves that no step
+// was taken since any other part of the observation.
+func (p *pass) observe(ctx context.Context) error {
+	*p = pass{r: p.r, key: p.key, journal: &v1.EtcdJournal{}, members: map[string]*v1.EtcdMember{}}
+	journalErr := client.IgnoreNotFound(p.r.client.Get(ctx, p.key, p.journal))
+	object := &v1.EtcdLifecyclePlan{}
+	planErr := p.r.client.Get(ctx, p.key, object)
+	if planErr == nil {
+		p.object = object
 	}
-	seen.Hashes = seen.connection.takeHashes(seen)
-	decision := seen.next()
-
-	if decision.Endpoints != nil && !slices.Equal(decision.Endpoints, seen.Endpoints) {
-		if err := r.Platform.Publish(ctx, key, decision.Endpoints); err != nil {
-			// A repair needs no endpoints, and the Endpoints gate holds back what does.
-			ctrl.LoggerFrom(ctx).Error(err, "could not publish the endpoints")
-			if decision.Reason == v1.ReasonEndpointsInUse {
-				decision.Message += fmt.Sprintf(" (publishing the endpoints fails: %s)", err)
-			}
-		} else {
-			seen.Endpoints = decision.Endpoints
-			decision = seen.next()
-		}
+	switch {
+	case client.IgnoreNotFound(planErr) != nil:
+		return planErr
+	case journalErr != nil:
+		return fmt.Errorf("reading the journal: %w", journalErr)
+	case apierrors.IsNotFound(planErr):
+		return errPlanGone
 	}
-
-	started := time.Now()
-	// A result that this decision holds must reach the journal before the next is asked for.
-	if decision.Hashing == nil || seen.Hashes != nil || !seen.connection.awaitHashes(ctx, *decision.Hashing, seen) {
-		return seen, decision, nil
+	p.journal.Namespace, p.journal.Name = p.key.Namespace, p.key.Name
+	p.Plan, p.memory = plan.Parse(object), p.r.Memory.of(p.key, object.UID)
+	if err := p.observeCluster(ctx); err != nil {
+		return err
 	}
-	if time.Since(started) > freshFor {
-		if seen, err = r.observe(ctx, key); err != nil {
-			return seen, cluster.Decision{}, err
-		}
-	}
-	seen.Hashes = seen.connection.takeHashes(seen)
-	return seen, seen.next(), nil
-}
-
-// next keeps the highest revision for later observations only, whose probes begin after this one's have ended.
-func (seen *observation) next() cluster.Decision {
-	decision := planner.Next(seen.plan, seen.Observation, time.Now())
-	seen.memory.highest = decision.HighestRevision
-	return decision
-}
-
-// observe reads the journal first. Swapping it later then proves that no step was taken
-// since any other part of the observation.
-func (r *planReconciler) observe(ctx context.Context, key types.NamespacedName) (*observation, error) {
-	seen := &observation{object: &v1.EtcdLifecyclePlan{}, journal: &v1.EtcdJournal{}, members: map[string]*v1.EtcdMember{}}
-	journalErr := client.IgnoreNotFound(r.client.Get(ctx, key, seen.journal))
-	if err := r.client.Get(ctx, key, seen.object); apierrors.IsNotFound(err) {
-		if journalErr != nil {
-			return nil, fmt.Errorf("reading the journal: %w", journalErr)
-		}
-		return seen, errPlanGone
-	} else if err != nil {
-		return nil, err
-	}
-	if journalErr != nil {
-		return seen, fmt.Errorf("reading the journal: %w", journalErr)
-	}
-	seen.journal.Namespace, seen.journal.Name = key.Namespace, key.Name
-	seen.plan, seen.memory = plan.Parse(seen.object), r.Memory.of(key, seen.object.UID)
-	return seen, r.observeCluster(ctx, key, seen)
+	p.Hashes = p.connection.takeHashes(p)
+	return nil
 }
 
 // observeCluster adds the hosts and etcd to a journal and a plan.
-func (r *planReconciler) observeCluster(ctx context.Context, key types.NamespacedName, seen *observation) error {
+func (p *pass) observeCluster(ctx context.Context) error {
 	var members v1.EtcdMemberList
-	selection := []client.ListOption{client.InNamespace(key.Namespace)}
-	if seen.plan.Runtime == plan.RuntimePods {
-		// Such plans share namespaces, and would each read all the others' members.
-		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: key.Name})
+	selection := []client.ListOption{client.InNamespace(p.key.Namespace)}
+	if p.Plan.Runtime == plan.RuntimePods {
+		// Plans in pods share namespaces, and each would otherwise read all the others' members.
+		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: p.key.Name})
 	}
-	if err := r.client.List(ctx, &members, selection...); err != nil {
+	if err := p.r.client.List(ctx, &members, selection...); err != nil {
 		return fmt.Errorf("reading the members: %w", err)
 	}
-	platform, err := r.Platform.Observe(ctx, key, seen.plan, members.Items)
+	platform, err := p.r.Platform.Observe(ctx, p.key, p.Plan, members.Items)
 	if err != nil {
 		return fmt.Errorf("observing the hosts: %w", err)
 	}
-	seen.Observation = cluster.Observation{
-		Journal: seen.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, PlatformStatus: platform.PlatformStatus,
-		HighestRevision: seen.memory.highest,
+	p.Observation = cluster.Observation{
+		Journal: p.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, PlatformStatus: platform.PlatformStatus,
+		HighestRevision: p.memory.highest,
 	}
-	seen.signingRequest = platform.SigningRequest
-	if err := seen.addMembers(ctx, r.client, members.Items); err != nil {
+	p.signingRequest = platform.SigningRequest
+	if err := p.addMembers(ctx, members.Items); err != nil {
 		return err
 	}
 
-	seen.connection = r.connections.connect(key, platform.TLS, r.Connect)
-	if seen.ObserveError == nil {
-		seen.Statuses = seen.connection.etcd.Observe(ctx, seen.clientURLs())
+	p.connection = p.r.connections.connect(p.key, platform.TLS, p.r.Connect)
+	if p.ObserveError == nil {
+		p.Statuses = p.connection.etcd.Observe(ctx, p.clientURLs())
 	}
-	if voters := seen.quorateURLs(); len(voters) > 1 && seen.Journal.Step == nil && !seen.plan.Deleted {
-		seen.CachedHashes = seen.connection.etcd.CachedHashes(ctx, voters)
+	if voters := p.urlsWithQuorum(); len(voters) > 1 && p.Journal.Step == nil && !p.Plan.Deleted {
+		p.CachedHashes = p.connection.etcd.CachedHashes(ctx, voters)
 	}
 	return nil
 }
 
-// addMembers gives each host its EtcdMember, also one that has lost its label, or else an empty one.
-func (seen *observation) addMembers(ctx context.Context, api client.Reader, members []v1.EtcdMember) error {
-	for i, host := range seen.Hosts {
-		member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: seen.object.Namespace, Name: host.Name}}
+// addMembers gives each host its EtcdMember, even if that has lost its label. A host that has none gets an empty one.
+func (p *pass) addMembers(ctx context.Context, members []v1.EtcdMember) error {
+	for i, host := range p.Hosts {
+		member := &v1.EtcdMember{ObjectMeta: metav1.ObjectMeta{Namespace: p.key.Namespace, Name: host.Name}}
 		if j := slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Name == host.Name }); j >= 0 {
 			member = &members[j]
-		} else if err := api.Get(ctx, client.ObjectKeyFromObject(member), member); client.IgnoreNotFound(err) != nil {
+		} else if err := p.r.client.Get(ctx, client.ObjectKeyFromObject(member), member); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("reading the EtcdMember %s: %w", host.Name, err)
 		}
-		if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != seen.object.Name {
+		if owner := member.Labels[v1.ClusterLabel]; owner != "" && owner != p.key.Name {
 			return fmt.Errorf("the EtcdMember %s belongs to the plan %q; correct or remove its label %s", host.Name, owner, v1.ClusterLabel)
 		}
-		seen.members[host.Name], seen.Hosts[i].Spec, seen.Hosts[i].Status = member, member.Spec, member.Status
+		p.members[host.Name], p.Hosts[i].Spec, p.Hosts[i].Status = member, member.Spec, member.Status
 	}
 	return nil
 }
 
-func (seen *observation) clientURLs() []string {
+// clientURLs returns every address at which a member of the cluster may be.
+func (p *pass) clientURLs() []string {
 	var urls []string
-	if seen.CanJoin && seen.Journal.ClusterID == "" {
-		urls = slices.Clone(seen.plan.Join)
+	if p.CanJoin && p.Journal.ClusterID == "" {
+		urls = slices.Clone(p.Plan.Join)
 	}
-	for _, host := range seen.Hosts {
-		// A member that a gone host still has is in the journal.
+	for _, host := range p.Hosts {
+		// If a removed host still has a member, that member is in the journal.
 		if host.ClientURL != "" && !host.Removed() {
 			urls = append(urls, host.ClientURL)
 		}
 	}
-	for _, member := range seen.Journal.Members {
+	for _, member := range p.Journal.Members {
 		if member.ClientURL != "" {
 			urls = append(urls, member.ClientURL)
 		}
@@ -174,17 +138,17 @@ func (seen *observation) clientURLs() []string {
 	return urls
 }
 
-func (seen *observation) quorateURLs() (urls []string) {
-	for clientURL, answer := range seen.Statuses {
-		if answer.HasQuorum {
+func (p *pass) urlsWithQuorum() (urls []string) {
+	for clientURL, status := range p.Statuses {
+		if status.HasQuorum {
 			urls = append(urls, clientURL)
 		}
 	}
 	return urls
 }
 
-// aboutToSee reports whether the last report still stands, as it does for the moment in
-// which a manager that has just started waits for its credentials.
-func (seen *observation) aboutToSee() bool {
-	return seen.ObserveError != nil && seen.ObserveError.Reason == v1.ReasonProgressing && seen.object.Status.ObservedGeneration == seen.object.Generation
+// keepsLastReport reports whether the plan's status should stay as it is. That is so for the moment
+// in which a controller that has just started waits for its credentials.
+func (p *pass) keepsLastReport() bool {
+	return p.ObserveError != nil && p.ObserveError.Reason == v1.ReasonProgressing && p.object.Status.ObservedGeneration == p.object.Generation
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
@@ -59,6 +60,9 @@ const (
 
 // Alarm is an alarm that etcd has raised.
 type Alarm struct{ Kind, MemberID string }
+
+// CallTimeout is how long a Call may take.
+const CallTimeout = 3 * time.Second
 
 // Call is a request to etcd that changes the cluster. Repeating a call is harmless.
 type Call struct {

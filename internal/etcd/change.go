@@ -16,15 +16,13 @@ import (
 )
 
 const (
-	// CallTimeout bounds Do.
-	CallTimeout = 3 * time.Second
 	// A lull is about as long as leadership takes to move.
 	lull, awaitLullFor = 15 * time.Millisecond, 150 * time.Millisecond
 )
 
 // Do makes one change. A change that has been made already is no error.
 func (c *Client) Do(ctx context.Context, call cluster.Call) error {
-	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cluster.CallTimeout)
 	defer cancel()
 	member, err := c.member(call.Via)
 	if err != nil {

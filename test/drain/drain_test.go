@@ -80,7 +80,7 @@ func (c *testCluster) drain(t *testing.T, strict bool) (left, said []string) {
 	t.Helper()
 	c.sequence++
 	order := &cluster.Drain{Sequence: c.sequence, Host: "n1", Strict: strict, Timeout: time.Minute}
-	must.Check(t, c.platform.Arrange(t.Context(), planKey, cluster.DesiredState{Drain: order}))
+	must.Check(t, c.platform.Apply(t.Context(), planKey, cluster.DesiredState{Drain: order}))
 	members := []v1.EtcdMember{{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{v1.ClusterLabel: planKey.Name}}}}
 	c.server.Await(t, func() error {
 		progress := must.Have(c.platform.Observe(t.Context(), planKey, plan.Plan{}, members))(t).Drain

@@ -82,7 +82,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 				mu.Lock()
 				// A step may change hands only once the last call for it can no longer land.
 				this := fmt.Sprint(call.Action, call.MemberID, call.PeerURL)
-				if last.call == this && last.controller != name && time.Since(last.at) < etcd.CallTimeout {
+				if last.call == this && last.controller != name && time.Since(last.at) < cluster.CallTimeout {
 					t.Errorf("both controllers called %s", this)
 				}
 				last.controller, last.call, last.at = name, this, time.Now()

@@ -1,54 +1,55 @@
 package sim
 
 import (
-	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
+	"iter"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/reconcile"
 )
 
-// These are the real controller's.
-const (
-	callTimeout = 3 * time.Second
-	clockSkew   = time.Second
-	holdFor     = callTimeout + clockSkew + time.Second
-)
-
-// controller is one manager process. It keeps the order of package controllers.
+// controller is one controller process. It runs package reconcile, as the real controller does.
 type controller struct {
 	identity string
 	highest  *v1.RevisionMark
-	// unfinished are the writes that its pass has yet to make. One that returns false ends the pass.
-	unfinished []func() bool
+	// resume runs the current pass up to and through its next write. abandon ends that pass.
+	resume  func() (struct{}, bool)
+	abandon func()
 }
 
-// pass is one observation, and what was decided on it.
+// pass is one observation, and the decision on it. It is the real code's view of the world: a
+// reconcile.Source and a reconcile.Writer.
 type pass struct {
 	cluster.Decision
-	by     *controller
+	w      *world
 	mishap string
 	plan   plan.Plan
+	// pause comes before each write but the first. It returns false if the controller has died.
+	pause        func(struct{}) bool
+	called, dead bool
 
 	journalRead    v1.EtcdJournalSpec
 	journalVersion int
-	// accidents is how many of the world's it has to answer for.
+	membersRead    map[string]memberRead
+	// accidents is how many of the world's accidents the pass must have allowed for.
 	accidents int
-	// frozen are the flapping voters that it found down, at observedAt.
+	// frozen are the flapping voters that the pass found down, at observedAt.
 	frozen     []string
 	observedAt time.Time
 	showsLoss  bool
-	// callBy is zero without the hold.
-	callBy time.Time
 }
+
+var errInterrupted = errors.New("the controller has died, the API server is down, or someone else wrote first")
 
 type delayedCall struct {
 	deadline time.Time
@@ -56,8 +57,17 @@ type delayedCall struct {
 }
 
 func (w *world) newController() *controller {
-	w.controllers++
-	return &controller{identity: "manager-" + strconv.Itoa(w.controllers)}
+	c := &controller{identity: "manager-" + strconv.Itoa(len(w.controllers)+1)}
+	w.controllers = append(w.controllers, c)
+	return c
+}
+
+// endPass drops the writes that the controller's current pass has not made.
+func (c *controller) endPass() {
+	if c.abandon != nil {
+		c.abandon()
+	}
+	c.resume, c.abandon = nil, nil
 }
 
 // reconcile is a pass of the leader, with a mishap that may come after a number of writes.
@@ -78,158 +88,44 @@ func (w *world) reconcile(mishap string, writes int) cluster.Decision {
 	return decision
 }
 
-func (w *world) finish(c *controller) { w.write(c, len(c.unfinished)) }
+func (w *world) finish(c *controller) { w.write(c, math.MaxInt) }
 
+// write lets the controller's current pass make this many more writes.
 func (w *world) write(c *controller, writes int) {
-	for ; writes > 0 && len(c.unfinished) > 0; writes-- {
-		if next := c.unfinished[0]; next() {
-			c.unfinished = c.unfinished[1:]
-		} else {
-			c.unfinished = nil
+	for ; writes > 0 && c.resume != nil; writes-- {
+		if _, paused := c.resume(); !paused {
+			c.endPass()
 		}
 	}
 }
 
+// decide starts a pass. The pass makes no write until write lets it.
 func (w *world) decide(c *controller, mishap string) cluster.Decision {
-	if c.unfinished = nil; !w.apiServerUp() {
+	if c.endPass(); !w.apiServerUp() {
 		return cluster.Decision{}
 	}
 	w.Passes++
-	seen, frozen := w.observe(), w.noteLapses()
-	seen.HighestRevision = c.highest
+	in := &reconcile.Input{Plan: w.plan, Observation: w.observe()}
+	p := &pass{w: w, mishap: mishap, plan: w.plan, frozen: w.noteLapses(), observedAt: w.Now, membersRead: map[string]memberRead{}}
+	in.HighestRevision = c.highest
 	if mishap == "twice" {
-		w.checkPurity(seen)
+		w.checkPurity(in.Observation)
 	}
-	d := planner.Next(w.plan, seen, w.Now)
-	if d.Endpoints != nil && !slices.Equal(d.Endpoints, seen.Endpoints) {
-		w.Endpoints, seen.Endpoints = d.Endpoints, d.Endpoints
-		w.writes++
-		d = planner.Next(w.plan, seen, w.Now)
-	}
-	// Hashes of a large database come in a later pass.
-	if d.Hashing != nil && mishap != "hashes-slowly" {
-		seen.Hashes = w.Hashes(*d.Hashing)
-		w.hashings++
-		if seen.Hashes.Failed == "" {
-			w.noteHashed(*d.Hashing)
-		}
-		d = planner.Next(w.plan, seen, w.Now)
-	}
-	w.printDecision(c, d)
-	w.checkDecision(d)
-	w.checkRewind(seen, d)
-	c.highest = d.HighestRevision
+	p.Decision = must(reconcile.Decide(context.Background(), p, in))
+	w.printDecision(c, p.Decision)
+	w.checkDecision(p.Decision)
+	w.checkRewind(in.Observation, p.Decision)
+	c.highest = p.HighestRevision
 
-	p := &pass{
-		Decision: d, by: c, mishap: mishap, plan: w.plan,
-		journalRead: seen.Journal, journalVersion: w.journalVersion, accidents: w.accidents,
-		frozen: frozen, observedAt: w.Now, showsLoss: w.showsLoss(seen),
-	}
-	c.unfinished = append(c.unfinished, func() bool { return w.writeJournal(p) })
+	p.journalRead, p.journalVersion, p.accidents, p.showsLoss = in.Journal, w.journalVersion, w.accidents, w.showsLoss(in.Observation)
 	for _, host := range w.Hosts {
-		read := w.readMember(host)
-		if spec, kept := d.Members[host.Name]; kept && !same(&spec, &read.spec) {
-			c.unfinished = append(c.unfinished, func() bool {
-				if !w.apiServerUp() || !w.isAsRead(host, read) {
-					return false
-				}
-				w.writes++
-				w.watch(func() { w.setSpec(host, spec) })
-				return true
-			})
-		}
+		p.membersRead[host.Name] = w.readMember(host)
 	}
-	if d.Call != nil {
-		c.unfinished = append(c.unfinished, func() bool { w.send(p); return true })
-	}
-	c.unfinished = append(c.unfinished, func() bool { w.arrange(p); return true })
-	return d
-}
-
-func (w *world) writeJournal(p *pass) bool {
-	if p.Call != nil {
-		w.hold(p)
-	}
-	current := p.journalVersion == w.journalVersion
-	if !same(&p.Journal, &p.journalRead) {
-		if !w.apiServerUp() || !current {
-			return false
-		}
-		w.writes++
-		w.setJournal(p.Journal)
-		if p.Claimed {
-			w.Steps[p.Journal.Step.Action]++
-			w.noteClaim(p.Journal.Step)
-			w.subject = cmp.Or(p.Journal.Step.Host, w.subject)
-		}
-	}
-	if current {
-		w.lossNoticed = w.lossNoticed || p.showsLoss
-		for _, id := range p.frozen {
-			w.seenFrozenAt[id] = p.observedAt
-		}
-	}
-	if p.Ready() && current {
-		w.noteMet(p.plan)
-	}
-	w.stopAskedFor = w.stopAskedFor || p.plan.Stopped
-	if p.Journal.Step != nil && p.plan.Strategy == v1.StrategyUnsafe {
-		w.unsafeSteps[p.Journal.Sequence] = true
-	}
-	// What another controller has looked at meanwhile must have reached the journal, if it matters.
-	w.accidentsSeen = max(w.accidentsSeen, p.accidents)
-	p.accidents = w.accidentsSeen
-	return true
-}
-
-func (w *world) hold(p *pass) {
-	step := p.Journal.Step
-	running := step.HeldUntil != nil && w.Now.Before(step.HeldUntil.Time)
-	if running && step.Holder != p.by.identity {
-		return
-	}
-	p.callBy = w.Now.Add(callTimeout)
-	if !running || step.HeldUntil.Time.Before(p.callBy.Add(clockSkew)) {
-		step.Holder, step.HeldUntil = p.by.identity, new(metav1.NewMicroTime(w.Now.Add(holdFor)))
-	}
-}
-
-func (w *world) send(p *pass) {
-	if !w.Now.Before(p.callBy) || p.mishap == "loses-call" {
-		return
-	}
-	arrive := func() {
-		w.writes++
-		w.watchCall(p, func() {
-			members, downgradeTo := slices.Clone(w.Members), w.DowngradeTo
-			if err := w.Call(*p.Call); err != nil {
-				w.printf("  etcd refuses %s %s: %v", p.Call.Action, p.Call.MemberID, err)
-			} else {
-				w.printf("  etcd takes %s %s", p.Call.Action, p.Call.MemberID)
-			}
-			if !slices.Equal(members, w.Members) || downgradeTo != w.DowngradeTo {
-				w.checkTookEffect(p.Journal.Sequence)
-			}
-		})
-	}
-	if p.mishap == "delays-call" {
-		w.onTheWire = append(w.onTheWire, delayedCall{p.callBy, arrive})
-	} else {
-		arrive()
-	}
-}
-
-func (w *world) arrange(p *pass) {
-	if !w.apiServerUp() {
-		return
-	}
-	holds := slices.Clone(w.Machines)
-	w.Arrange(*p.DesiredState)
-	w.checkHooks(holds, p)
-	for _, name := range p.Forget {
-		w.writes++
-		w.Host(name).Outside = true
-	}
+	c.resume, c.abandon = iter.Pull(func(pause func(struct{}) bool) {
+		p.pause = pause
+		_ = reconcile.Act(context.Background(), p, c.identity, in, &p.Decision) // the only error is errInterrupted
+	})
+	return p.Decision
 }
 
 func (w *world) checkPurity(seen cluster.Observation) {

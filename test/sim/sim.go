@@ -43,8 +43,9 @@ type world struct {
 	previous *v1.EtcdLifecyclePlanSpec
 
 	// leader holds the lease. The deposed one, if any, has not noticed that it does not.
-	leader, deposed       *controller
-	controllers, hashings int
+	leader, deposed *controller
+	controllers     []*controller
+	hashings        int
 	// onTheWire are calls that have been sent, and have yet to reach etcd.
 	onTheWire []delayedCall
 	// subject is the host of the latest step that had one.
@@ -72,6 +73,9 @@ func play(script []string, transcript *strings.Builder) (result Result) {
 		default:
 			w.Broken = fmt.Sprint("panic: ", cause)
 			w.printf("%s", debug.Stack())
+		}
+		for _, c := range w.controllers {
+			c.endPass()
 		}
 		result = w.Result
 	}()

@@ -20,9 +20,9 @@ type Platform interface {
 	Observe(ctx context.Context, cluster types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (Observation, error)
 	// Publish tells clients where the voters are.
 	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
-	// Arrange brings the surroundings to the given state, and waits for nothing. The zero
+	// Apply brings the surroundings to the given state, and waits for nothing. The zero
 	// Arrangement only ends a drain and an upload.
-	Arrange(ctx context.Context, cluster types.NamespacedName, arrangement cluster.DesiredState) error
+	Apply(ctx context.Context, cluster types.NamespacedName, arrangement cluster.DesiredState) error
 }
 
 // Observation is a Platform's part of the planner's input.

@@ -39,14 +39,14 @@ func (r Router) Observe(ctx context.Context, key types.NamespacedName, p plan.Pl
 	}
 }
 
-// Arrange tells both of a plan that is gone.
-func (r Router) Arrange(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
+// Apply tells both of a plan that is gone.
+func (r Router) Apply(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
 	if r.Pods != nil {
-		if err := r.Pods.Arrange(ctx, key, arrangement); err != nil || arrangement.Budget != nil {
+		if err := r.Pods.Apply(ctx, key, arrangement); err != nil || arrangement.Budget != nil {
 			return err
 		}
 	}
-	return r.StaticPods.Arrange(ctx, key, arrangement)
+	return r.StaticPods.Apply(ctx, key, arrangement)
 }
 
 // Refused lists no host, so that nothing is written for the plan.

@@ -126,8 +126,8 @@ func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, sec
 	return nil
 }
 
-// Arrange sees to the client Service and the budget. Without a Budget, it leaves both.
-func (r *Runtime) Arrange(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
+// Apply sees to the client Service and the budget. Without a Budget, it leaves both.
+func (r *Runtime) Apply(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
 	if arrangement.Budget == nil {
 		r.credentials.Delete(clusterKey(key))
 		return nil

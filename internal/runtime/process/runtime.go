@@ -153,8 +153,8 @@ func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints
 	return nil
 }
 
-// Arrange has nothing to see to, since processes have neither nodes nor an installer.
-func (*Runtime) Arrange(context.Context, types.NamespacedName, cluster.DesiredState) error {
+// Apply has nothing to see to, since processes have neither nodes nor an installer.
+func (*Runtime) Apply(context.Context, types.NamespacedName, cluster.DesiredState) error {
 	return nil
 }
 

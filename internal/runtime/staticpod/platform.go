@@ -135,8 +135,8 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 	return slices.MinFunc(rivals, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
 }
 
-// Arrange sees to nodes, the drain, guards, Machines, the upload and kubeadm's configuration.
-func (p *Platform) Arrange(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
+// Apply sees to nodes, the drain, guards, Machines, the upload and kubeadm's configuration.
+func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
 	}

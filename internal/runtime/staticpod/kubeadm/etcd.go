@@ -12,7 +12,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // kubeadm has values of its own for these flags. An extraArg replaces one only by its exact name.
@@ -53,7 +52,7 @@ func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 
 // pin sets what kubeadm can express, which is neither a digest nor a name other than etcd.
 // Failing that, it gets the same version from the repository that it has.
-func (c *Config) pin(image manifest.Image, runs version.Version) error {
+func (c *Config) pin(image imageref.Image, runs version.Version) error {
 	repository, isEtcd := strings.CutSuffix(image.Repository, "/etcd")
 	if !isEtcd || !image.Version().Known() {
 		if current := (imageref.Image{Tag: c.text("etcd", "local", imageTag)}); current.Version() != runs {

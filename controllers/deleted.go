@@ -15,7 +15,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/planner"
+	"github.com/etcdplan/etcdplan/internal/reconcile"
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
@@ -23,11 +23,11 @@ import (
 const keptPlanAnnotation = "etcdplan.dev/kept-plan"
 
 // keptPlan is what the journal should hold. A plan that is not honoured changes nothing.
-func (seen *observation) keptPlan(journal v1.EtcdJournalSpec) (string, error) {
-	if seen.plan.Deleted || seen.ObserveError != nil || journal.Runtime != seen.plan.Runtime {
-		return seen.journal.Annotations[keptPlanAnnotation], nil
+func (p *pass) keptPlan(journal v1.EtcdJournalSpec) (string, error) {
+	if p.Plan.Deleted || p.ObserveError != nil || journal.Runtime != p.Plan.Runtime {
+		return p.journal.Annotations[keptPlanAnnotation], nil
 	}
-	spec := seen.object.Spec
+	spec := p.object.Spec
 	kept := v1.EtcdLifecyclePlanSpec{ManagementState: spec.ManagementState, StaticPods: spec.StaticPods, Scaling: v1.Scaling{Strategy: spec.Scaling.Strategy}}
 	if spec.Pods != nil {
 		kept.Pods = &v1.Pods{TLS: spec.Pods.TLS}
@@ -43,46 +43,45 @@ func deletedPlan(key types.NamespacedName, spec v1.EtcdLifecyclePlanSpec) (*v1.E
 	return object, plan
 }
 
-// keepUp looks after a cluster whose plan is deleted, for as long as its journal is there.
-func (r *planReconciler) keepUp(ctx context.Context, key types.NamespacedName, seen *observation) error {
-	if seen.journal.ResourceVersion == "" {
+// reconcileWithoutPlan looks after a cluster whose plan is deleted, for as long as its journal is there.
+func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
+	r, key := p.r, p.key
+	if p.journal.ResourceVersion == "" {
 		r.connections.forget(key)
 		r.Memory.forget(key)
 		r.Metrics.Forget(key)
 		return r.letGo(ctx, key)
 	}
 	memory := r.Memory.of(key, "")
-	seen.memory = memory
+	p.memory = memory
 	if memory.goneAt.IsZero() {
 		memory.goneAt = time.Now()
 	}
 
 	var spec v1.EtcdLifecyclePlanSpec
-	unknown := json.Unmarshal([]byte(seen.journal.Annotations[keptPlanAnnotation]), &spec)
-	if seen.object, seen.plan = deletedPlan(key, spec); unknown != nil {
-		seen.Journal, seen.ObserveError = seen.journal.Spec, &cluster.Event{Message: fmt.Sprintf(
+	unknown := json.Unmarshal([]byte(p.journal.Annotations[keptPlanAnnotation]), &spec)
+	if p.object, p.Plan = deletedPlan(key, spec); unknown != nil {
+		p.Journal, p.ObserveError = p.journal.Spec, &cluster.Event{Message: fmt.Sprintf(
 			"Neither guards nor certificates in pods are kept up, since the journal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
-	} else if err := r.observeCluster(ctx, key, seen); err != nil {
+	} else if err := p.observeCluster(ctx); err != nil {
 		r.Metrics.RecordWithoutPlan(key, nil)
-		return errors.Join(err, r.Platform.Arrange(ctx, key, cluster.DesiredState{}))
+		return errors.Join(err, r.Platform.Apply(ctx, key, cluster.DesiredState{}))
 	}
 
-	decision := planner.WithoutPlan(seen.plan, seen.Observation, time.Since(memory.goneAt), time.Now())
+	decision := reconcile.DecideWithoutPlan(&p.Input, time.Since(memory.goneAt), time.Now())
 	r.Metrics.RecordWithoutPlan(key, decision.Metrics)
 	if decision.Message != memory.announced {
 		memory.announced = decision.Message
-		r.Recorder.Eventf(seen.journal, nil, corev1.EventTypeWarning, decision.Reason, reconcileAction, "%s", redact.Text(decision.Message))
+		r.Recorder.Eventf(p.journal, nil, corev1.EventTypeWarning, decision.Reason, reconcileAction, "%s", redact.Text(decision.Message))
 	}
-	if err := r.writeJournal(ctx, seen, decision.Journal); err != nil {
-		return err
-	}
-	return errors.Join(r.writeMembers(ctx, seen, &decision), r.arrange(ctx, seen, &decision))
+	p.decision = decision
+	return reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
 }
 
 // letGo takes guards and hooks away once the journal has gone too, since nobody would keep them true.
 // The Platform refuses to show the nodes where they belong to another plan.
 func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) error {
-	if err := r.Platform.Arrange(ctx, key, cluster.DesiredState{}); err != nil {
+	if err := r.Platform.Apply(ctx, key, cluster.DesiredState{}); err != nil {
 		return err
 	}
 	var members v1.EtcdMemberList
@@ -97,6 +96,6 @@ func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) er
 	if nodes.MachineError != "" {
 		err = fmt.Errorf("reading the Machines: %s", nodes.MachineError)
 	}
-	decision := planner.WithoutPlan(plan, cluster.Observation{Hosts: nodes.Hosts, PlatformStatus: nodes.PlatformStatus}, 0, time.Now())
-	return errors.Join(err, r.Platform.Arrange(ctx, key, *decision.DesiredState))
+	decision := reconcile.DecideWithoutPlan(&reconcile.Input{Plan: plan, Observation: cluster.Observation{Hosts: nodes.Hosts, PlatformStatus: nodes.PlatformStatus}}, 0, time.Now())
+	return errors.Join(err, r.Platform.Apply(ctx, key, *decision.DesiredState))
 }
