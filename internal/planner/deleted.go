@@ -19,12 +19,11 @@ const machinesWaitForPlan = time.Minute
 // WithoutPlan is Next for a cluster whose plan was deleted goneFor ago. It takes no step, and changes
 // no instruction. It keeps the guards and the PodDisruptionBudget correct, and lets a Machine be
 // deleted once the quorum can do without its member. The decision's Message says what a person should know.
-func WithoutPlan(p plan.Plan, observed cluster.Observation, goneFor time.Duration, now time.Time) (decision cluster.Decision) {
-	defer func() { pinned(decision) }()
+func WithoutPlan(p plan.Plan, observed cluster.Observation, goneFor time.Duration, now time.Time) cluster.Decision {
 	// If anyone adds and removes members now, it is not etcdplan.
 	p.External = true
 	w := journal.NewWriter(p, observed, now)
-	decision = cluster.Decision{Journal: observed.Journal, DesiredState: &cluster.DesiredState{}, Reason: v1.ReasonPlanDeleted,
+	decision := cluster.Decision{Journal: observed.Journal, DesiredState: &cluster.DesiredState{}, Reason: v1.ReasonPlanDeleted,
 		Message: "the plan is deleted, so no member is repaired or replaced; apply it again, or delete the EtcdJournal"}
 	if observed.ObserveError != nil && observed.ObserveError.Reason != v1.ReasonProgressing {
 		decision.Message += ". " + observed.ObserveError.Message

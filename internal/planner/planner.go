@@ -15,9 +15,7 @@ import (
 )
 
 // Next decides what to do about the plan, given one observation of its cluster.
-func Next(p plan.Plan, observed cluster.Observation, now time.Time) (decision cluster.Decision) {
-	pinnedInput(p, observed, now)
-	defer func() { pinned(decision) }()
+func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Decision {
 	// If the runtime creates the cluster itself, as a rehearsal does, no other controller manages its members.
 	p.External = p.External && !observed.CanCreate
 	w := journal.NewWriter(p, observed, now)
@@ -48,7 +46,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) (decision cl
 	w.RecordMembers()
 	t.endCordon()
 
-	decision = cluster.Decision{
+	decision := cluster.Decision{
 		Hashing: w.Hashing, Journal: *w.Journal, Claimed: t.claimed, Members: t.memberSpecs(), Call: w.Call,
 		Endpoints: w.LiveEndpoints(), DesiredState: desiredState(w.State), HighestRevision: w.HighestRevision,
 		PollOften: w.RecentlyRecovered(), Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
