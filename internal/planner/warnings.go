@@ -76,7 +76,7 @@ func (w *warner) aboutHosts() {
 			w.warn(v1.ReasonCertificateExpiring, "a certificate of etcd on %s expires at %s; renew it", host.Name, gate.Time(notAfter.Time))
 		}
 		managesEndpoints := host.Status.APIServer != nil && w.Plan.AllMembers && !w.Plan.Released && w.HasQuorum
-		if managesEndpoints && w.KeepsItsEndpoints(new(*host)) && !slices.Equal(host.Status.APIServer.Endpoints, w.APIServerEndpoints()) {
+		if managesEndpoints && w.KeepsItsEndpoints(host) && !slices.Equal(host.Status.APIServer.Endpoints, w.APIServerEndpoints()) {
 			w.warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another one works, since its restart would take the Kubernetes API down", host.Name)
 		}
 		if legacy := host.LegacyManifest(); legacy != nil && legacy.ReappearedAt != nil && w.Now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
