@@ -23,10 +23,19 @@ type Capabilities struct {
 	// DeletesVolumes means that a leaving host loses its data as soon as its etcd stops.
 	DeletesVolumes bool
 
+	// HasAgents means that each runner is an agent on a node. Otherwise the runners are a part of the controller.
+	HasAgents bool
+	// StoresPlan means that the API server keeps the plan in this etcd, so nobody can edit the plan while etcd rejects writes.
+	StoresPlan bool
+
 	// AddHostHint tells a person how to add a host.
 	AddHostHint string
 	// FixHostHint, if set, tells a person what to do about an error that a host reports.
 	FixHostHint string
+	// FixRunnerHint tells a person what to do about a runner that does not report.
+	FixRunnerHint string
+	// LeavingPhrase says what makes a host leave. It completes "a member whose ...".
+	LeavingPhrase string
 	// RunnerUser is the etcd user that the runners connect as, if it differs from the controller's.
 	RunnerUser string
 }
@@ -37,8 +46,12 @@ var (
 		CanDrain:             true,
 		InstallerAddsMembers: true,
 		SnapshotsStayOnHosts: true,
+		HasAgents:            true,
+		StoresPlan:           true,
 		AddHostHint:          "add a node with `kubeadm join --control-plane`",
-		FixHostHint:          "mend the host",
+		FixHostHint:          "fix that fault on the node",
+		FixRunnerHint:        "check the node's etcdplan-agent pod",
+		LeavingPhrase:        "node is being deleted or deselected",
 		RunnerUser:           "kube-etcd-healthcheck-client",
 	}
 	PodCapabilities = Capabilities{
@@ -48,11 +61,23 @@ var (
 		HasDisruptionBudget: true,
 		SchedulesMembers:    true,
 		DeletesVolumes:      true,
-		AddHostHint:         "add a host",
+		AddHostHint:         "check the controller's log",
+		FixRunnerHint:       "check the controller's log",
+		LeavingPhrase:       "PVC is being deleted",
 	}
 	ProcessCapabilities = Capabilities{
-		CanCreate:   true,
-		AddHostHint: "add a host",
-		FixHostHint: "mend the host",
+		CanCreate:     true,
+		AddHostHint:   "add a node",
+		FixHostHint:   "fix that fault",
+		FixRunnerHint: "check the controller's log",
+		LeavingPhrase: "node is being deleted or deselected",
 	}
 )
+
+// RunnerName returns the name by which a message calls a host's runner.
+func (c Capabilities) RunnerName(host string) string {
+	if c.HasAgents {
+		return "the agent on " + host
+	}
+	return host
+}

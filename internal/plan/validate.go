@@ -36,7 +36,7 @@ func (p Plan) JoinErrors() field.ErrorList {
 	if !p.External || len(p.Join) == 0 {
 		return nil
 	}
-	return Invalid("spec.bootstrap.join", "taking over means adding and removing members; remove it, or set staticPods.membership: Managed")
+	return Invalid("spec.bootstrap.join", "a migration adds and removes members, which External membership does not allow; remove this field, or set spec.staticPods.membership: Managed")
 }
 
 // WindowErrors checks spec.windows.
@@ -85,9 +85,9 @@ func (p Plan) NameErrors() field.ErrorList {
 	case p.Runtime != RuntimePods || p.Name == "":
 		return nil
 	case len(p.Name) > maxPodsName:
-		return Invalid("metadata.name", "pods, Services and Jobs are named after it; shorten it to %d characters", maxPodsName)
+		return Invalid("metadata.name", "pods, Services and Jobs are named after the plan; shorten the name to %d characters", maxPodsName)
 	case len(validation.IsDNS1035Label(p.Name)) > 0:
-		return Invalid("metadata.name", "Services are named after it; begin it with a letter, and leave out dots")
+		return Invalid("metadata.name", "Services are named after the plan; begin the name with a letter, and leave out dots")
 	default:
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 // clusterConditions returns the conditions that describe the cluster, whatever the plan is doing.
 func clusterConditions(s *state.State) []metav1.Condition {
 	voters, healthy := len(s.Voters), len(s.GoodVoters().Without(s.IsFlapping))
-	tally, spare := fmt.Sprintf("%d of %s healthy", healthy, gate.Count(voters, "voter")), state.SpareVotes(healthy, voters)
+	tally, spare := fmt.Sprintf("%d of %s healthy", healthy, gate.Count(voters, "voting member")), state.SpareVotes(healthy, voters)
 
 	available, tolerant := gate.Open(), gate.Open()
 	switch {
@@ -39,14 +39,14 @@ func clusterConditions(s *state.State) []metav1.Condition {
 
 	bootstrapped := s.Bootstrapped()
 	if bootstrapped.IsOpen() && !s.Journal.Bootstrapped {
-		bootstrapped = gate.Closed(v1.ReasonBootstrapping, "the step in flight must end first")
+		bootstrapped = gate.Closed(v1.ReasonBootstrapping, "the step in progress must end first")
 	}
 
 	return []metav1.Condition{
 		condition(v1.AvailableCondition, available, v1.ReasonQuorumHeld, tally),
-		condition(v1.FaultTolerantCondition, tolerant, v1.ReasonSpareVote, "the cluster can lose "+gate.Count(spare, "voter")),
-		condition(v1.RevisionStableCondition, stable, v1.ReasonRevisionStable, "every live member runs the same revision"),
-		condition(v1.BootstrappedCondition, bootstrapped, v1.ReasonBootstrapped, "the strategy's minimum of voters has been reached"),
+		condition(v1.FaultTolerantCondition, tolerant, v1.ReasonSpareVote, "the cluster can lose "+gate.Count(spare, "voting member")),
+		condition(v1.RevisionStableCondition, stable, v1.ReasonRevisionStable, "every live member runs the same configuration"),
+		condition(v1.BootstrappedCondition, bootstrapped, v1.ReasonBootstrapped, "the cluster has reached the minimum number of voting members for its strategy"),
 	}
 }
 

@@ -24,7 +24,7 @@ func WithoutPlan(p plan.Plan, observed cluster.Observation, goneFor time.Duratio
 	p.External = true
 	w := journal.NewWriter(p, observed, now)
 	decision := cluster.Decision{Journal: observed.Journal, DesiredState: &cluster.DesiredState{}, Reason: v1.ReasonPlanDeleted,
-		Message: "the plan is deleted, so no member is repaired or replaced; apply it again, or delete the EtcdJournal"}
+		Message: "the plan is deleted, so etcdplan repairs and replaces no member; apply the plan again, or delete the EtcdJournal"}
 	if observed.ObserveError != nil && observed.ObserveError.Reason != v1.ReasonProgressing {
 		decision.Message += ". " + observed.ObserveError.Message
 	} else if observed.Degraded != nil {
@@ -77,7 +77,7 @@ func keepNodesProtected(w *journal.Writer, goneFor time.Duration, decision *clus
 		var blocked []string
 		desired.Hooks, blocked = releaseMachines(s)
 		for _, name := range blocked {
-			decision.Message += fmt.Sprintf(". The Machine %s waits, since its loss could cost the quorum; the plan would replace its member first", name)
+			decision.Message += fmt.Sprintf(". The deletion of the Machine %s waits, because losing its member could cost the quorum; with the plan, etcdplan would replace that member first", name)
 		}
 	}
 }

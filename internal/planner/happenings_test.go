@@ -185,7 +185,7 @@ func (s *story) happen(command string, args []string) {
 			if !matches(args[1:], host, config) {
 				return v1.CheckResult{}
 			}
-			return v1.CheckResult{Reason: args[0], Message: "the runner's words about " + args[1]}
+			return v1.CheckResult{Reason: args[0], Message: "an error about " + args[1]}
 		}
 	case "forget-endpoints":
 		c.Endpoints = nil
@@ -226,7 +226,7 @@ func (s *story) happen(command string, args []string) {
 	}
 }
 
-var deadline = regexp.MustCompile(`answered until \S+Z`)
+var deadline = regexp.MustCompile(`keeps answering until \S+Z`)
 
 // flap freezes hosts for 6 s in every 7.5, with a decision every 1.5 s, and prints the steps and each new message.
 func (s *story) flap(args []string) {
@@ -242,7 +242,7 @@ func (s *story) flap(args []string) {
 		c.React()
 		d := c.Decide(s.plan())
 		c.Apply(d)
-		gist := deadline.ReplaceAllString(d.Message, "answered for long enough")
+		gist := deadline.ReplaceAllString(d.Message, "keeps answering for long enough")
 		if s.printEvents(d); !told[gist] && d.Journal.Step == nil {
 			s.printf("  (%s: %s)", d.Reason, gist)
 		}

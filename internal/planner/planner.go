@@ -72,7 +72,7 @@ func standStill(s *state.State) cluster.Decision {
 	if s.Journal.ClusterID != "" {
 		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {
 			decision.Status.Conditions = append(decision.Status.Conditions,
-				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: cause.Reason, Message: "etcd cannot be asked"})
+				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: cause.Reason, Message: "etcdplan cannot observe the cluster"})
 		}
 	}
 	return decision

@@ -14,7 +14,7 @@ func (t *turn) pollStep() {
 	t.show(claim)
 	action := step.ActionOf(claim)
 	if action == nil {
-		t.wait = gate.Closed(v1.ReasonHalted, "the journal holds the step %q, which only a newer controller knows; upgrade the controller", claim.Action)
+		t.wait = gate.Closed(v1.ReasonHalted, "the EtcdJournal holds the step %q, which only a newer controller knows; upgrade the controller", claim.Action)
 		return
 	}
 

@@ -18,7 +18,7 @@ func removeFailedMembers(s *state.State) (steps []step.Step, final bool) {
 // repairConfigs restarts each member that its configuration has brought down.
 func repairConfigs(s *state.State) (steps []step.Step, final bool) {
 	for _, repair := range s.ConfigRepairs() {
-		phase, summary := v1.PhaseReconfiguring, "mend %s with %s"
+		phase, summary := v1.PhaseReconfiguring, "repair %s by restarting it on %s"
 		if s.IsBaseline(repair.Config) {
 			phase, summary = v1.PhaseRollingBack, "roll %s back to %s"
 		}
@@ -100,7 +100,7 @@ func clearAlarms(s *state.State) ([]step.Step, bool) {
 	if m == nil {
 		return nil, false
 	}
-	return only(step.Restart(step.RaiseQuota, v1.PhaseReconfiguring, m, s.WithPlannedQuota(m.Config), "restart %s with a larger quota, to cure NOSPACE", m)), false
+	return only(step.Restart(step.RaiseQuota, v1.PhaseReconfiguring, m, s.WithPlannedQuota(m.Config), "restart %s with a larger quota, to fix NOSPACE", m)), false
 }
 
 // restoreSize brings the cluster back to the size that it has had.
@@ -117,7 +117,7 @@ func restoreSize(s *state.State) ([]step.Step, bool) {
 	case host != nil || !s.Observed.InstallerAddsMembers || !s.Path.Downgrading():
 		return only(step.AddLearner(s, step.RestoreSize, host)), false
 	case s.TooFewToRestart():
-		return only(step.CancelDowngrade(s.JoinPhase(), "since kubeadm could not join a node during one")), false
+		return only(step.CancelDowngrade(s.JoinPhase(), "because kubeadm cannot join a node during a downgrade")), false
 	default:
 		// Asking for a node is of no use until the downgrade is over.
 		return nil, false

@@ -56,13 +56,13 @@ func nextRolloutStep(s *state.State) []step.Step {
 	case rollingBack:
 		return only(step.Restart(step.RollBack, v1.PhaseRollingBack, m, next, "roll %s back to %s", m, gate.Config(next)))
 	case next.Legacy:
-		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "hand %s back to its legacy manifest, on %s", m, next.Version))
+		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "hand %s back to the other tool's manifest, on %s", m, next.Version))
 	case m.Version() != state.VersionOf(next):
 		return only(step.Restart(step.RollOut, v1.PhaseUpgrading, m, next, "restart %s on %s", m, next.Version))
 	case m.Config != nil && m.Config.Legacy:
-		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "take %s over from its legacy manifest", m))
+		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "take %s over from another tool's manifest", m))
 	default:
-		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "restart %s with revision %s", m, next.Revision))
+		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "restart %s with a new configuration (hash %s)", m, next.Revision))
 	}
 }
 
@@ -73,5 +73,5 @@ func secureMember(s *state.State) []step.Step {
 	if m == nil || (failure != nil && failure.Secures) || !s.NoOutsideChange().IsOpen() {
 		return nil
 	}
-	return only(step.Restart(step.Secure, v1.PhaseReconfiguring, m, m.Config, "restart %s, so that it cannot found a new cluster from an empty data directory", m))
+	return only(step.Restart(step.Secure, v1.PhaseReconfiguring, m, m.Config, "restart %s, so that it cannot bootstrap a new cluster from an empty data directory", m))
 }

@@ -69,7 +69,7 @@ func (t *turn) readyCondition() gate.Result {
 	case t.Plan.Stopped && t.shown == nil:
 		return gate.Closed(v1.ReasonReconciled, "the cluster is stopped, and its volumes are kept")
 	case t.Plan.Released && t.shown == nil && wait.IsOpen():
-		return gate.Closed(v1.ReasonReconciled, "the cluster is released, and runs on by itself")
+		return gate.Closed(v1.ReasonReconciled, "the cluster is released, and keeps running without etcdplan")
 	}
 	if blocked := gate.MostSevere(wait, t.NoOutsideChange()); !blocked.IsOpen() {
 		return blocked
@@ -83,7 +83,7 @@ func (t *turn) readyCondition() gate.Result {
 // stalled is closed if a person must act. Repairs may continue meanwhile.
 func (t *turn) stalled() gate.Result {
 	s, failure := t.State, t.Journal.Failure
-	const retry = "correct the change, or request a reconcile, to try again"
+	const retry = "to try again, correct the change, or " + gate.RequestReconcile
 	switch {
 	case !s.Path.Accepted.IsOpen():
 		return s.Path.Accepted
@@ -92,10 +92,10 @@ func (t *turn) stalled() gate.Result {
 	case s.RevisionWentBack():
 		return s.NoWritesMissing()
 	case s.FailedAs(v1.ReasonHalted) && s.Journal.Baseline != nil && !s.BaselineCanRun():
-		return gate.Closed(v1.ReasonHalted, "%s. The cluster is past the point of no return, so nothing is rolled back; mend or replace the member%s",
+		return gate.Closed(v1.ReasonHalted, "%s. The cluster is past the point of no return, so etcdplan rolls nothing back; fix or replace the member%s",
 			failure.Message, snapshotHint(s))
 	case s.FailedAs(v1.ReasonHalted):
-		return gate.Closed(v1.ReasonHalted, "%s. Everything is left as it is; %s%s", failure.Message, retry, snapshotHint(s))
+		return gate.Closed(v1.ReasonHalted, "%s. etcdplan leaves every member as it is; %s%s", failure.Message, retry, snapshotHint(s))
 	case failure != nil && t.phase != v1.PhaseRollingBack && len(s.Behind(s.Journal.Baseline)) == 0:
 		return gate.Closed(v1.ReasonRolledBack, "%s. Every member is back on %s; %s", failure.Message, s.Journal.Baseline.Version, retry)
 	case s.Plan.Released && t.shown == nil:
@@ -104,7 +104,7 @@ func (t *turn) stalled() gate.Result {
 
 	if m := s.ForeignMember(); m != nil && s.IsStaying(m) {
 		return gate.Closed(v1.ReasonForeignCluster,
-			"the etcd at the address of %s belongs to another cluster, and is left alone; list %s in replacement.members to set its data aside", m, m.ID)
+			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member. Replace it at once, which keeps its data: %s", m, m.HowToReplace())
 	}
 	if diverged := s.Voters.Where(s.HasDiverged); len(diverged) > 0 && diverged.All(s.IsStaying) {
 		return s.DataDiverged()
@@ -154,7 +154,7 @@ func memberStatus(s *state.State, m *state.Member) v1.MemberStatus {
 	case !m.Healthy():
 		status.Message = m.Problem()
 	case s.HasBadData(m):
-		status.Message = "has data that differs from the others'"
+		status.Message = "has data that differs from the other members' data"
 	case s.IsFlapping(m):
 		status.Message = "keeps failing"
 	default:

@@ -66,7 +66,7 @@ func (t *turn) rest(comparison gate.Result) {
 func runnersAtRest(s *state.State) gate.Result {
 	for host := range s.Hosts {
 		if !host.Leaving && (!s.IsReleased(host) || len(host.Status.Checks) > 0) {
-			return gate.MostSevere(state.HostReports(host), gate.Pending("waiting for the runner on %s to finish", host.Name))
+			return gate.MostSevere(s.HostReports(host), gate.Pending("waiting for %s to finish its work", s.Observed.RunnerName(host.Name)))
 		}
 	}
 	return s.MachinesReadable()

@@ -43,8 +43,8 @@ func (w *warner) warn(reason, format string, args ...any) {
 
 func (w *warner) aboutQuota() {
 	if quota := w.SmallestQuota(); w.LargestDatabase() >= quota/100*quotaWarningPercent && len(w.Alarms(cluster.AlarmNoSpace)) == 0 {
-		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %d bytes; raise flags.%s, or compact and defragment",
-			quotaWarningPercent, quota, etcdflags.Quota)
+		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %s; raise spec.flags.%s, or compact and defragment",
+			quotaWarningPercent, gate.Size(quota), etcdflags.Quota)
 	}
 }
 
@@ -55,14 +55,15 @@ func (w *warner) aboutVoters() {
 	for _, m := range w.Voters {
 		switch machine := w.MachineOf(m.Host); {
 		case w.Plan.External && w.Plan.Replaces(m.ID):
-			w.warn(v1.ReasonNotReplaced, "%s is listed for replacement, but membership is External; have its controller replace it", m)
+			w.warn(v1.ReasonNotReplaced, "%s is listed for replacement, but spec.staticPods.membership is External; replace it through the controller that manages the members", m)
 		case w.Plan.External && machine.Deleting && machine.Hooks.PreTerminate && w.Observed.MembershipOwner == "":
-			w.warn(v1.ReasonNotReplaced, "the Machine of %s is held, but membership is External; have its controller remove the member", m)
+			w.warn(v1.ReasonNotReplaced, "etcdplan's hooks block the deletion of the Machine of %s, but spec.staticPods.membership is External; "+
+				"remove the member through the controller that manages the members", m)
 		case !w.Plan.External && w.IsStaying(m) && m.HostLeaving():
-			w.warn(v1.ReasonNotReplaced, "the host of %s is leaving, but its member stays; list %s in replacement.members", m, m.ID)
+			w.warn(v1.ReasonNotReplaced, "etcdplan does not replace %s by itself, although its %s; to replace the member, %s", m, w.Observed.LeavingPhrase, m.HowToReplace())
 		}
 		if m.Config != nil && m.Host.Status.Manifest != nil && !m.Config.Legacy && !canBeGuarded(m) && needsGuards(w.State) {
-			w.warn(v1.ReasonUnguarded, "%s has no guard, so nothing holds its node's drain; give it an http address in flags.listen-metrics-urls", m)
+			w.warn(v1.ReasonUnguarded, "%s has no guard, so nothing blocks an unsafe drain of its node; add an http address to spec.flags.listen-metrics-urls", m)
 		}
 	}
 }
@@ -77,10 +78,10 @@ func (w *warner) aboutHosts() {
 		}
 		managesEndpoints := host.Status.APIServer != nil && w.Plan.AllMembers && !w.Plan.Released && w.HasQuorum
 		if managesEndpoints && w.KeepsItsEndpoints(host) && !slices.Equal(host.Status.APIServer.Endpoints, w.APIServerEndpoints()) {
-			w.warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another one works, since its restart would take the Kubernetes API down", host.Name)
+			w.warn(v1.ReasonEndpointsInUse, "the API server on %s keeps its endpoints until another API server works, because its restart would take the Kubernetes API down", host.Name)
 		}
 		if legacy := host.LegacyManifest(); legacy != nil && legacy.ReappearedAt != nil && w.Now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
-			w.warn(v1.ReasonLegacyReappeared, "the legacy manifest reappeared on %s at %s, and was set aside again as %s; stop the tool that writes it",
+			w.warn(v1.ReasonLegacyReappeared, "another tool's etcd manifest reappeared on %s at %s, and the agent moved it to %s; stop the tool that writes it",
 				host.Name, gate.Time(legacy.ReappearedAt.Time), legacy.Path)
 		}
 	}
@@ -119,7 +120,8 @@ func (w *warner) aboutPods() {
 		}
 		pod := m.Host.Status.Pod
 		if pod.NotExpanded != "" {
-			w.warn(v1.ReasonVolumeNotExpanded, "the volume of %s stays at %s (%s); list %s in replacement.members to give it a new one", m, pod.VolumeSize, pod.NotExpanded, m.ID)
+			w.warn(v1.ReasonVolumeNotExpanded, "the volume of %s stays at %s (%s); to get a new volume, replace the member: %s",
+				m, pod.VolumeSize, pod.NotExpanded, m.HowToReplace())
 		}
 		if onNode[pod.Node]++; pod.Node != "" && len(staying) == w.Plan.Members && onNode[pod.Node] == tooMany {
 			w.warn(v1.ReasonSharedNode, "the node %s has so many members that its loss would cost the quorum; add a node, and replace %s", pod.Node, m)
@@ -151,8 +153,8 @@ func (w *warner) aboutFiles() {
 		}
 		if !told[where] {
 			w.warn(v1.ReasonDataSetAside,
-				"data that does not expire, such as that from before a restore, takes %d MiB in %s, and holds every key and Secret; delete it once you no longer need it",
-				(kept.Bytes+1<<20-1)>>20, where)
+				"data that does not expire, such as that from before a restore, takes %s in %s, and holds every key and Secret; delete it once you no longer need it",
+				gate.Size(kept.Bytes), where)
 		}
 		told[where] = true
 	}

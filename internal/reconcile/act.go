@@ -50,7 +50,7 @@ func Act(ctx context.Context, w Writer, identity string, in *Input, decision *cl
 		deadline, mayCall = takeLease(decision.Journal.Step, identity, w.Now())
 	}
 	if err := w.WriteJournal(ctx, decision.Journal); err != nil {
-		return fmt.Errorf("writing the journal: %w", err)
+		return fmt.Errorf("writing the EtcdJournal: %w", err)
 	}
 	for _, host := range in.Hosts {
 		if spec, kept := decision.Members[host.Name]; kept {

@@ -43,7 +43,7 @@ func Decide(ctx context.Context, source Source, in *Input) (cluster.Decision, er
 			in.Endpoints = decision.Endpoints
 			decision = next()
 		} else if decision.Reason == v1.ReasonEndpointsInUse {
-			decision.Message += fmt.Sprintf(" (publishing the endpoints fails: %s)", err)
+			decision.Message += fmt.Sprintf(" (etcdplan cannot publish the endpoints: %s)", err)
 		}
 	}
 

@@ -105,7 +105,7 @@ func (w *world) machinesAreGoing() bool {
 	return slices.ContainsFunc(w.Machines, func(m cluster.Machine) bool { return m.Deleting })
 }
 
-var memberToList = regexp.MustCompile(`[lL]ist (a\d+) in replacement|\((a\d+)\) differs from the majority`)
+var memberToList = regexp.MustCompile(`add (a\d+) to spec\.replacement|\((a\d+)\) differs from the majority`)
 
 // obey does what the message asks, and reports whether it asked for anything.
 func (w *world) obey(d cluster.Decision) bool {
@@ -118,29 +118,28 @@ func (w *world) obey(d cluster.Decision) bool {
 		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Leaving })...)
 	case says("unset spec.suspend"):
 		w.do("plan suspend=")
-	case says("set upgrade.allowDowngrade"):
+	case says("set spec.upgrade.allowDowngrade"):
 		w.do("plan allowDowngrade=true")
 	case w.staysDown != nil && says(w.staysDown.Name+" did not stay healthy") && !w.Serving(w.staysDown) && w.list(w.staysDown):
 		// Trying again has not helped.
-	case says("request a reconcile"), says("mend or replace the member"):
+	case says("request a reconcile"), says("fix or replace the member"):
 		w.do("request")
-	case says("raise flags." + etcdflags.Quota):
+	case says("raise spec.flags." + etcdflags.Quota):
 		w.do("plan " + etcdflags.Quota + "=" + strconv.FormatInt(2*quotaOf(new(w.plan.Config(w.plan.Version))), 10))
 	case named != nil:
 		member := w.Member(named[1] + named[2])
 		return member != nil && w.list(w.HostOf(member))
 	case says("find the right copy"):
 		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
-	case says("or replace the member"), says("take the host out of service"), says("bring that back first"), says("bring that node back"),
-		says("retire that node"):
+	case says("is gone for good"), says("bring that API server back first"), says("bring that node back"), says("remove that node"):
 		return w.giveUpDeadHost()
-	case says("set staticPods.apiServerEndpoints: AllMembers"):
+	case says("set spec.staticPods.apiServerEndpoints: AllMembers"):
 		w.do("plan endpoints=AllMembers")
-	case says("raise scaling.members"):
-		w.do("plan members=" + strconv.Itoa(w.plan.Members+1))
 	case says("this takes at least 3 members"):
 		w.do("plan members=3")
-	case d.Reason == v1.ReasonWaitingForHosts, says("add another host"), says("add a node"):
+	case says("raise spec.scaling.members"):
+		w.do("plan members=" + strconv.Itoa(w.plan.Members+1))
+	case d.Reason == v1.ReasonWaitingForHosts, says("use another node"), says("add a node"):
 		hosts := len(w.Hosts)
 		w.do("add-host")
 		return len(w.Hosts) > hosts

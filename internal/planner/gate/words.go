@@ -2,10 +2,14 @@ package gate
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
+
+// RequestReconcile tells a person how to request a reconcile.
+const RequestReconcile = "request a reconcile (set the annotation reconcile.fluxcd.io/requestedAt to a new value)"
 
 // Time formats a deadline for a message. Unlike a countdown, a deadline keeps the message the same
 // from one reconcile to the next.
@@ -19,9 +23,19 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+// Size formats a number of bytes in MiB or GiB, to one decimal place.
+func Size(bytes int64) string {
+	size, unit := float64(bytes)/(1<<20), "MiB"
+	if size >= 1<<10 {
+		size, unit = size/(1<<10), "GiB"
+	}
+	// A size that is too small to show is rounded up, so that it does not read as nothing.
+	return fmt.Sprintf("%.12g %s", max(math.Round(size*10), 1)/10, unit)
+}
+
 // Config formats a configuration for a message.
 func Config(config *v1.MemberConfig) string {
-	return fmt.Sprintf("%s, revision %s", config.Version, config.Revision)
+	return fmt.Sprintf("%s (configuration hash %s)", config.Version, config.Revision)
 }
 
 // Aside returns a detail in brackets, to append to a message. It returns "" if there is no detail.

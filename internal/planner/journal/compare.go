@@ -101,7 +101,7 @@ func (w *Writer) recordDivergence(voters state.Members, hashes *cluster.Hashes) 
 	if len(agreeing) == 1 {
 		w.Journal.Divergence = nil
 		if compaction != 0 {
-			w.Event(v1.ReasonDataDiverged, "the members' hashes differed at the compaction of revision %d, but their data agrees now; check their disks", compaction)
+			w.Event(v1.ReasonDataDiverged, "the hashes of the members' data differed at the compaction of revision %d, but their data agrees now; check their disks", compaction)
 		}
 		return
 	}

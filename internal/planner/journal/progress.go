@@ -69,7 +69,7 @@ func (w *Writer) discardBadSnapshot() {
 	}
 	mayBeSource := func(m *state.Member) bool { return snapshot.MemberID == "" || snapshot.MemberID == m.ID }
 	if m := w.Voters.Where(mayBeSource).First(w.HasBadData); m != nil {
-		w.Event(v1.ReasonDataDiverged, "the snapshot %s may hold the bad data of %s, and no longer counts; do not restore it", snapshot.Location, m)
+		w.Event(v1.ReasonDataDiverged, "the snapshot %s may hold the bad data of %s, so etcdplan no longer relies on it; do not restore that snapshot", snapshot.Location, m)
 		w.Journal.Snapshot = nil
 	}
 }

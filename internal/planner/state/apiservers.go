@@ -162,15 +162,15 @@ func (s *State) OtherAPIServersDoWithout(m *Member) gate.Result {
 // AwaitDrain explains why the removal of a member waits for the drain of a host that depends on it.
 func (s *State) AwaitDrain(host *cluster.Host, m *Member) gate.Result {
 	if host.Node.Guarded && !s.Voters.Except(s.Members.On(host)).AllHealthy() {
-		return s.QuorumAtRisk("the guards' budget holds the drain of %s until the other voters are healthy", host.Name)
+		return s.QuorumAtRisk("the guards' PodDisruptionBudget blocks the drain of %s until the other voting members are healthy", host.Name)
 	}
-	cause := "its Machine says what holds that up"
+	cause := "the status of the node's Machine says what delays the drain"
 	for other := range s.Hosts {
 		if other.Node.Cordoned && !host.Node.Cordoned && !s.MachineOf(other).Deleting {
-			cause = "Machine API begins none while another control-plane node is cordoned, as " + other.Name + " is"
+			cause = "Machine API begins no drain while another control-plane node is cordoned, and " + other.Name + " is cordoned"
 		}
 	}
-	return gate.Pending("waiting for the drain of %s, whose kubelet needs %s until then; %s", host.Name, m, cause)
+	return gate.Pending("waiting for the drain of %s, whose kubelet needs the member %s until the drain ends; %s", host.Name, m, cause)
 }
 
 func (s *State) howToFree(host *cluster.Host) string {
@@ -179,7 +179,7 @@ func (s *State) howToFree(host *cluster.Host) string {
 		remove = "delete its Machine"
 	}
 	if s.Plan.AllMembers {
-		return "bring that node back, or retire it: " + remove
+		return "bring that node back, or remove it: " + remove
 	}
-	return "set staticPods.apiServerEndpoints: AllMembers, or retire a node: " + remove
+	return "set spec.staticPods.apiServerEndpoints: AllMembers, or remove a node: " + remove
 }

@@ -32,9 +32,9 @@ func (s *State) Bootstrapped() gate.Result {
 	case s.Journal.Bootstrapped:
 		return gate.Open()
 	case !s.HasQuorum || s.Journal.ClusterID == "" || len(own) < s.Plan.MinVoters():
-		return gate.Closed(v1.ReasonBootstrapping, "%s needs %s", s.Plan.Strategy, gate.Count(s.Plan.MinVoters(), "voter"))
+		return gate.Closed(v1.ReasonBootstrapping, "the strategy %s needs %s", s.Plan.Strategy, gate.Count(s.Plan.MinVoters(), "voting member"))
 	case s.Migrating():
-		return gate.Closed(v1.ReasonBootstrapping, "the temporary member %s has yet to be removed", s.Members.First(IsTemporary))
+		return gate.Closed(v1.ReasonBootstrapping, "%s belongs to the cluster that you migrate from, and has yet to be removed", s.Members.First(IsTemporary))
 	default:
 		return gate.Open()
 	}

@@ -26,13 +26,18 @@ func (s *State) GoodVoters() Members { return s.Voters.Healthy().Without(s.HasBa
 // DataDiverged explains the journal's divergence. There must be one.
 func (s *State) DataDiverged() gate.Result {
 	divergence := s.Journal.Divergence
-	names := s.Voters.Where(s.HasDiverged).Join(", ", func(m *Member) string { return m.String() + " (" + m.ID + ")" })
+	diverged := s.Voters.Where(s.HasDiverged)
+	names := diverged.Join(", ", func(m *Member) string { return m.String() + " (" + m.ID + ")" })
 	if len(divergence.Suspects) >= int(divergence.Voters) {
-		return gate.Closed(v1.ReasonDataDiverged, "the data of %s differs at revision %d, with no majority; find the right copy, and list the others in replacement.members",
-			names, divergence.Revision)
+		return gate.Closed(v1.ReasonDataDiverged,
+			"the data of %s differs at revision %d, with no majority; find the right copy, and replace each other member: %s",
+			names, divergence.Revision, howToReplaceAny)
 	}
-	return gate.Closed(v1.ReasonDataDiverged, "the data of %s differs from the majority's at revision %d; list the ID in replacement.members",
-		names, divergence.Revision)
+	fix := "replace each of them: " + howToReplaceAny
+	if len(diverged) == 1 {
+		fix = "replace that member: " + diverged[0].HowToReplace()
+	}
+	return gate.Closed(v1.ReasonDataDiverged, "the data of %s differs from the majority's at revision %d; %s", names, divergence.Revision, fix)
 }
 
 // DifferingCompaction returns the latest compaction at which two voters' cached hashes differ, or 0.
@@ -89,7 +94,7 @@ func (s *State) NeedComparison() gate.Result {
 	}
 	missedAProbe := func(m *Member) bool { return m.UnhealthySince != nil && !m.DataLost && !s.UnhealthyFor(m, DeadAfter) }
 	if m := s.Voters.First(missedAProbe); m != nil && s.HashingPausesClients() {
-		return gate.Pending("waiting a moment for %s, without which comparing the members' data would pause their clients", m)
+		return gate.Pending("waiting a moment for %s to answer, because comparing the members' data without it would pause their clients", m)
 	}
 
 	hashing := &cluster.Hashing{Size: s.LargestDatabase()}
@@ -119,11 +124,11 @@ func (s *State) NoWritesMissing() gate.Result {
 	if !s.RevisionWentBack() {
 		return gate.Open()
 	}
-	rewind, rescue := s.Journal.Rewind, "Look for them in a snapshot"
+	rewind, rescue := s.Journal.Rewind, "look for a snapshot that has them"
 	if ahead := s.Members.Where(func(m *Member) bool { return slices.Contains(rewind.Ahead, m.ID) }); len(ahead) > 0 {
-		rescue = "Copy the data directory of " + ahead.Join(" and ", (*Member).String) + ", which may still have them"
+		rescue = "copy the data directory of " + ahead.Join(" and ", (*Member).String) + ", which may still have them"
 	}
 	return gate.Closed(v1.ReasonRevisionWentBack,
-		"the cluster's revision went back from %d to %d, so acknowledged writes are missing, and no member is removed. %s. "+
-			"Then restore that, or request a reconcile to go on without them", rewind.From, rewind.To, rescue)
+		"the cluster's revision went back from %d to %d, so acknowledged writes are missing, and etcdplan removes no member. "+
+			"To keep the writes, %s, and restore from that. To give the writes up, %s", rewind.From, rewind.To, rescue, gate.RequestReconcile)
 }

@@ -18,8 +18,8 @@ func (s *State) NoOutsideChange() gate.Result {
 	if len(s.Voters) > s.Plan.Members {
 		reason = v1.ReasonUnplannedMember
 	}
-	return gate.Closed(reason, "%s planned, and %d there; membership is External, so let its controller finish, or correct scaling.members",
-		gate.Count(s.Plan.Members, "voter"), len(s.Voters))
+	return gate.Closed(reason, "spec.scaling.members is %d, but etcd has %s. Another controller manages the members; let it finish, or correct spec.scaling.members",
+		s.Plan.Members, gate.Count(len(s.Voters), "voting member"))
 }
 
 // NoUnplannedMember is closed if a voter that someone else added makes the cluster larger than planned.
@@ -30,8 +30,8 @@ func (s *State) NoUnplannedMember() gate.Result {
 		return gate.Open()
 	}
 	return gate.Closed(v1.ReasonUnplannedMember,
-		"%s (%s) joined from outside, which makes %d voters where %d are planned; raise scaling.members, or list one in replacement.members",
-		m, m.ID, len(staying), s.Plan.Members)
+		"another tool added %s (%s), so etcd has %d voting members, but the plan asks for %d; raise spec.scaling.members, or choose a member to remove: %s",
+		m, m.ID, len(staying), s.Plan.Members, howToReplaceAny)
 }
 
 // InstallerDone is closed while kubeadm is still joining the node of one of these voters. kubeadm
@@ -41,5 +41,5 @@ func (s *State) InstallerDone(voters Members) gate.Result {
 	if m == nil || !s.Observed.InstallerAddsMembers {
 		return gate.Open()
 	}
-	return gate.Closed(v1.ReasonWaitingForHosts, "%s has joined, but its node is not eligible; let kubeadm finish, or label it for staticPods.nodeSelector", m)
+	return gate.Closed(v1.ReasonWaitingForHosts, "%s has joined, but the plan does not select its node; let kubeadm finish, or label the node to match spec.staticPods.nodeSelector", m)
 }

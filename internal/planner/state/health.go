@@ -92,7 +92,7 @@ func (s *State) MayStopFlapping(m *Member, config *v1.MemberConfig) bool {
 // AwaitSteadyVoters explains why a step waits for a voter that is healthy, but not steady. There must be such a voter.
 func (s *State) AwaitSteadyVoters() gate.Result {
 	if m := s.Voters.Healthy().First(s.IsFlapping); m != nil {
-		return gate.Closed(v1.ReasonQuorumAtRisk, "%s keeps failing, so it counts as healthy only once it has answered until %s. %s",
+		return gate.Closed(v1.ReasonQuorumAtRisk, "%s keeps failing, so it counts as healthy only if it keeps answering until %s. %s",
 			m, gate.Time(m.Lapse.RecoveredAt.Add(flapWindow(m.Lapse))), s.Advice(m))
 	}
 	m := s.Voters.Healthy().Without(s.IsSteady)[0]
@@ -142,7 +142,7 @@ func (s *State) SoakOver() gate.Result {
 	case soak.HealthySince != nil:
 		return gate.Pending("%s is soaking until %s", m, gate.Time(soak.HealthySince.Add(s.Plan.Soak)))
 	case soak.FirstLapse != nil:
-		return gate.Pending("%s has not stayed healthy; it must settle by %s", m, gate.Time(soak.FirstLapse.Add(s.Plan.MemberTimeout)))
+		return gate.Pending("%s has not stayed healthy during its soak; the rollout fails if it is unhealthy again after %s", m, gate.Time(soak.FirstLapse.Add(s.Plan.MemberTimeout)))
 	default:
 		return gate.Pending("%s is soaking", m)
 	}

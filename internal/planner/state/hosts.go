@@ -12,12 +12,13 @@ import (
 )
 
 // HostReports is open if the host's runner is up, and has reported.
-func HostReports(host *cluster.Host) gate.Result {
+func (s *State) HostReports(host *cluster.Host) gate.Result {
 	switch {
 	case !host.Reporting:
-		return gate.Closed(v1.ReasonAgentUnavailable, "the runner on %s does not report; start it, or take the host out of service", host.Name)
+		return gate.Closed(v1.ReasonAgentUnavailable, "%s is not reporting; %s. If %s is gone for good, replace any member on it, and then remove it",
+			s.Observed.RunnerName(host.Name), s.Observed.FixRunnerHint, host.Name)
 	case !host.HasReported():
-		return gate.Pending("waiting for the runner on %s to report", host.Name)
+		return gate.Pending("waiting for %s to report", s.Observed.RunnerName(host.Name))
 	default:
 		return gate.Open()
 	}
@@ -25,7 +26,7 @@ func HostReports(host *cluster.Host) gate.Result {
 
 // HostReady is open if the host's runner could carry out an instruction now.
 func (s *State) HostReady(host *cluster.Host) gate.Result {
-	switch reports := HostReports(host); {
+	switch reports := s.HostReports(host); {
 	case !reports.IsOpen():
 		return reports
 	case host.Status.Error != "" && s.Observed.FixHostHint != "":
@@ -33,10 +34,10 @@ func (s *State) HostReady(host *cluster.Host) gate.Result {
 	case host.Status.Error != "":
 		return gate.Closed(v1.ReasonHostError, "%s: %s", host.Name, host.Status.Error)
 	case s.CertificateExpired(host):
-		return gate.Closed(v1.ReasonCertificateExpired, "the certificates on %s expired at %s, so its etcd could not rejoin; renew them",
+		return gate.Closed(v1.ReasonCertificateExpired, "the certificates on %s expired at %s, so its etcd could not rejoin after a restart; renew the certificates",
 			host.Name, gate.Time(host.Status.CertificateNotAfter.Time))
 	case host.HasPendingInstruction():
-		return gate.Pending("waiting for the runner on %s to catch up", host.Name)
+		return gate.Pending("waiting for %s to confirm the previous instruction", s.Observed.RunnerName(host.Name))
 	default:
 		return gate.Open()
 	}
@@ -54,13 +55,13 @@ func (s *State) CanRestart(m *Member) gate.Result {
 		return installing
 	}
 	if m.Host == nil {
-		return gate.Closed(v1.ReasonWaitingForHosts, "%s runs on no host of ours; list %s in replacement.members to replace it", m, m.ID)
+		return gate.Closed(v1.ReasonWaitingForHosts, "%s runs on no node or pod that this plan manages; to replace the member, %s", m, m.HowToReplace())
 	}
 	if ready := s.HostReady(m.Host); !ready.IsOpen() || m.Config != nil {
 		return ready
 	}
-	return gate.Closed(v1.ReasonHostError, "the runner on %s does not know the member that answers there; stop that etcd, or list %s in replacement.members",
-		m.Host.Name, m.ID)
+	return gate.Closed(v1.ReasonHostError, "the etcd that answers on %s is not the one that etcdplan manages there; stop that etcd, or replace it: %s",
+		m.Host.Name, m.HowToReplace())
 }
 
 // HostVacant is open if a new member could start on the host now.
@@ -69,9 +70,9 @@ func (s *State) HostVacant(host *cluster.Host) gate.Result {
 	case !ready.IsOpen():
 		return ready
 	case host.Status.Restarting:
-		return gate.Pending("waiting for the runner on %s to finish", host.Name)
+		return gate.Pending("waiting for %s to finish a restart", s.Observed.RunnerName(host.Name))
 	case !host.IsEmpty() || s.StatusAt(host.ClientURL) != nil:
-		return s.NeedHost(v1.ReasonHostError, "%s holds an etcd or data that is not this cluster's; move it away, or add another host", host.Name)
+		return s.NeedHost(v1.ReasonHostError, "%s has an etcd, or etcd data, that does not belong to this cluster; move that away, or use another node", host.Name)
 	default:
 		return gate.Open()
 	}
@@ -83,7 +84,7 @@ func (s *State) NeedHost(reason, format string, args ...any) gate.Result {
 	result := gate.Closed(reason, format, args...)
 	down := s.Voters.Unhealthy().First(s.IsStaying)
 	if down != nil && s.HasQuorum && s.Observed.InstallerAddsMembers && !s.Plan.AllMembers {
-		result.Message += fmt.Sprintf(". kubeadm's join needs every member, and %s %s. %s", down, down.Problem(), s.Advice(down))
+		result.Message += fmt.Sprintf(". `kubeadm join` needs every member to be healthy, but %s %s. %s", down, down.Problem(), s.Advice(down))
 	}
 	return result
 }

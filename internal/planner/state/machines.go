@@ -24,7 +24,7 @@ func (s *State) MachinesReadable() gate.Result {
 	if s.Observed.MachineError == "" {
 		return gate.Open()
 	}
-	return gate.Closed(v1.ReasonHostError, "the Machines cannot be read (%s); mend their API", s.Observed.MachineError)
+	return gate.Closed(v1.ReasonHostError, "the Machines cannot be read (%s); check the Machines' API, and the controller's permissions", s.Observed.MachineError)
 }
 
 // AwaitsDrain reports whether the host's Machine is being deleted, and its kubelet still has a drain to carry out.

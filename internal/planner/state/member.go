@@ -123,6 +123,14 @@ func (m *Member) Problem() string {
 	}
 }
 
+// HowToReplace tells a person how to ask for the member's replacement.
+func (m *Member) HowToReplace() string {
+	return fmt.Sprintf("run `etcdplan replace %s`, or add %s to spec.replacement.members", m, m.ID)
+}
+
+// howToReplaceAny is HowToReplace for a member that the person must choose.
+const howToReplaceAny = "run `etcdplan replace NAME`, or add the member's ID to spec.replacement.members"
+
 // IsTemporary reports whether the member belongs to the cluster that is being migrated from.
 func IsTemporary(m *Member) bool { return m.Temporary }
 

@@ -143,8 +143,8 @@ func (s *State) pathToLegacyManifest() ([]v1.MemberConfig, gate.Result) {
 		case legacy == nil:
 		case MinorOf(&legacy.Config) < s.Path.MinMinor:
 			return nil, gate.Closed(v1.ReasonDowngradeNotAllowed,
-				"spec.managementState: the legacy manifest of %s runs etcd %s, which cannot read data at 3.%d. "+
-					"Downgrade to %s while Managed, or delete %s on %s to release the member as it runs",
+				"spec.managementState: the other tool's manifest for %s runs etcd %s, which cannot read data at 3.%d. "+
+					"Downgrade to %s while the plan is Managed, or delete %s on %s to release the member as it runs now",
 				m, legacy.Config.Version, s.Path.MinMinor, VersionOf(&legacy.Config).Series(), legacy.Path, m.Host.Name)
 		case configs == nil:
 			configs = append(configs, legacy.Config)

@@ -21,11 +21,11 @@ func (s *State) QuorumLost() gate.Result {
 		if denied := s.UserHasRoot(); !denied.IsOpen() {
 			return denied
 		}
-		return gate.Closed(v1.ReasonAccessDenied, "%s. The cluster may well be serving its clients, so restore nothing; mend the certificates", rejecting.Problems())
+		return gate.Closed(v1.ReasonAccessDenied, "%s. The cluster may well be serving its clients, so restore nothing; fix the certificates", rejecting.Problems())
 	}
 	silent := s.Voters.Where(func(m *Member) bool { return m.Status == nil || m.DataLost })
-	return gate.Closed(v1.ReasonQuorumLost, "there is no quorum: %s. Nothing is removed or recreated; bring back a majority, or restore a snapshot",
-		cmp.Or(silent.Problems(), "no member can confirm one"))
+	return gate.Closed(v1.ReasonQuorumLost, "there is no quorum: %s. etcdplan removes and recreates nothing; bring back a majority of the members, or restore a snapshot",
+		cmp.Or(silent.Problems(), "the members answer, but none can confirm a quorum"))
 }
 
 // UserHasRoot is closed while etcd's authentication keeps the controller from comparing data and from changing members.
@@ -47,7 +47,7 @@ func (s *State) UserHasRoot() gate.Result {
 	}
 	for _, clientURL := range clientURLs {
 		if denied := s.Observed.Statuses[clientURL].AuthError; denied != "" {
-			return gate.Closed(v1.ReasonAccessDenied, "%s%s. Until then, members can be neither changed nor repaired", denied, agents)
+			return gate.Closed(v1.ReasonAccessDenied, "%s%s. Until then, etcdplan can neither change nor repair members", denied, agents)
 		}
 	}
 	return gate.Open()
@@ -59,14 +59,14 @@ func (s *State) QuorumAtRisk(format string, args ...any) gate.Result {
 	need := fmt.Sprintf(format, args...)
 	switch down := s.Voters.Unhealthy(); {
 	case len(down) == 0 && len(s.Learners) > 0 && s.Plan.Members >= 3 && !s.ExternalMembership():
-		return gate.Closed(v1.ReasonQuorumAtRisk, "%s; the next voter waits for %s, which is promoted, or removed at %s",
+		return gate.Closed(v1.ReasonQuorumAtRisk, "%s; the learner %s must first be promoted, or else etcdplan removes it at %s",
 			need, s.Learners[0], gate.Time(s.JoinDeadline(s.Learners[0])))
 	case len(down) == 0:
-		return gate.Closed(v1.ReasonQuorumAtRisk, "%s; this takes at least 3 members, or strategy: Unsafe", need)
+		return gate.Closed(v1.ReasonQuorumAtRisk, "%s; this takes at least 3 members, so raise spec.scaling.members, or accept an outage with spec.scaling.strategy: Unsafe", need)
 	case down.All(s.IsSoaking):
 		return s.SoakOver()
 	default:
-		return gate.Closed(v1.ReasonQuorumAtRisk, "%s: %s. %s", down.Problems(), need, s.Advice(down[0]))
+		return gate.Closed(v1.ReasonQuorumAtRisk, "%s; %s. %s", down.Problems(), need, s.Advice(down[0]))
 	}
 }
 
@@ -74,27 +74,27 @@ func (s *State) QuorumAtRisk(format string, args ...any) gate.Result {
 func (s *State) Advice(m *Member) string {
 	switch {
 	case m.RejectsProbe && s.Observed.Statuses[m.ClientURL].AuthError != "":
-		return "A refused user is never grounds for replacement"
+		return "etcdplan does not replace a member only because it rejects the controller's user"
 	case s.HasCredentialProblem(m):
-		return fmt.Sprintf("Mend the certificates of %s; a TLS failure is never grounds for replacement", m)
+		return fmt.Sprintf("Fix the certificates of %s; etcdplan does not replace a member only because of a TLS failure", m)
 	case len(s.Voters.Healthy()) < Quorum(len(s.Voters)-1):
-		return "Too few are sound to replace any; restart nothing, and save a snapshot now, while etcd still serves"
+		return "Too few members are healthy to replace one safely. Do not restart any member. Run `etcdctl snapshot save` now, while etcd still serves"
 	case s.ExternalMembership():
-		return fmt.Sprintf("Bring %s back, or have the controller of its membership replace it", m)
+		return fmt.Sprintf("Bring %s back, or replace it through the controller that manages the members", m)
 	case !s.IsStaying(m):
-		return fmt.Sprintf("Unless %s returns, it is removed first", m)
+		return fmt.Sprintf("Unless %s recovers, etcdplan removes it first", m)
 	case m.DataLost && m.DataLostSince != nil && s.Plan.Policy != v1.ReplaceManual:
-		return fmt.Sprintf("If its disk has yet to mount, mount it; otherwise %s is replaced at %s", m, gate.Time(m.DataLostSince.Add(s.diskWait())))
+		return fmt.Sprintf("If its disk has yet to mount, mount it; otherwise etcdplan replaces %s at %s", m, gate.Time(m.DataLostSince.Add(s.diskWait())))
 	case m.DataLost || m.OtherCluster || s.HasDiverged(m):
-		return fmt.Sprintf("List %s in replacement.members to replace %s", m.ID, m)
+		return fmt.Sprintf("To replace %s, %s", m, m.HowToReplace())
 	case s.isReplacedByTimer(m) && s.flapsOften(m):
-		return fmt.Sprintf("Mend %s, or it is replaced if it still fails at %s", m, gate.Time(m.Lapse.Since.Add(s.Plan.UnhealthyFor)))
+		return fmt.Sprintf("Fix %s, or etcdplan replaces it if it still fails at %s", m, gate.Time(m.Lapse.Since.Add(s.Plan.UnhealthyFor)))
 	case s.isReplacedByTimer(m) && m.UnhealthySince != nil:
-		return fmt.Sprintf("Bring %s back, or it is replaced at %s", m, gate.Time(m.UnhealthySince.Add(s.Plan.UnhealthyFor)))
+		return fmt.Sprintf("Bring %s back, or etcdplan replaces it at %s", m, gate.Time(m.UnhealthySince.Add(s.Plan.UnhealthyFor)))
 	case m.Healthy():
-		return fmt.Sprintf("Mend %s, or list %s in replacement.members", m, m.ID)
+		return fmt.Sprintf("Fix %s, or replace it: %s", m, m.HowToReplace())
 	default:
-		return fmt.Sprintf("Bring %s back, or list %s in replacement.members", m, m.ID)
+		return fmt.Sprintf("Bring %s back, or replace it: %s", m, m.HowToReplace())
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/internal/planner/gate"
 )
 
 // LargestDatabase returns the size of the largest database, in bytes.
@@ -98,8 +99,8 @@ func (s *State) QuotaTooLow(m *Member, config *v1.MemberConfig) field.ErrorList 
 		return nil
 	}
 	return field.ErrorList{etcdflags.Invalid(etcdflags.Quota, fmt.Sprintf(
-		"the database takes over two thirds of %d bytes, so the quota of %s is not lowered to that; set the flag to %d, which %[2]s runs with, or compact and defragment first",
-		m.QuotaUnder(config), m, m.Quota()))}
+		"the database takes over two thirds of %s, so etcdplan does not lower the quota of %s to that; set the flag to %d, which %[2]s runs with, or compact and defragment first",
+		gate.Size(m.QuotaUnder(config)), m, m.Quota()))}
 }
 
 // quotaErrors rejects a new quota that the database has outgrown, and a lower quota that it would
@@ -117,5 +118,5 @@ func (s *State) quotaErrors() field.ErrorList {
 		return nil
 	}
 	return field.ErrorList{etcdflags.Invalid(etcdflags.Quota,
-		fmt.Sprintf("%d bytes is no more than the database takes; raise it, or compact and defragment first", quota))}
+		fmt.Sprintf("the database already takes %s or more; choose a larger quota, or compact and defragment first", gate.Size(quota)))}
 }

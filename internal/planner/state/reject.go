@@ -18,7 +18,7 @@ func (s *State) planFitsCluster() gate.Result {
 	case s.Journal.Runtime != "" && s.Journal.Runtime != s.Plan.Runtime:
 		return gate.Closed(v1.ReasonInvalidPlan, "spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s", s.Plan.Runtime, s.Journal.Runtime)
 	case owner != "" && !s.Plan.External:
-		return gate.Closed(v1.ReasonInvalidPlan, "spec.staticPods.membership: %s adds and removes these members, and would undo our steps; set it to External", owner)
+		return gate.Closed(v1.ReasonInvalidPlan, "spec.staticPods.membership: %s adds and removes these members, and would undo etcdplan's steps; set the field to External", owner)
 	case len(s.JoinEndpoints()) > 0:
 		return reject(v1.ReasonInvalidPlan, joinErrors)
 	default:
@@ -47,7 +47,7 @@ func (s *State) planIsValid() gate.Result {
 		return gate.Closed(v1.ReasonUnsupportedVersion, "a member runs %s; bring the cluster to a version from %s by hand first", lowest, version.Range)
 	case isDowngrade && !p.AllowDowngrade:
 		return gate.Closed(v1.ReasonDowngradeNotAllowed,
-			"spec.upgrade.version: %s is a lower minor than the cluster's; set upgrade.allowDowngrade, or go back to the version that runs", p.Version)
+			"spec.upgrade.version: %s has a lower minor version than the cluster; set spec.upgrade.allowDowngrade, or go back to the version that runs", p.Version)
 	}
 
 	if errs := slices.Concat(p.FlagErrors(), s.quotaErrors()); len(errs) > 0 {

@@ -19,13 +19,13 @@ func (s *State) WhyReplace(m *Member) string {
 		// Its data may be the right data, so only a person may give it up.
 		return ""
 	case m.Temporary:
-		return "which is temporary"
+		return "which belongs to the cluster that you migrate from"
 	case s.Plan.Policy == v1.ReplaceManual:
 		return ""
 	case m.DataLost && (m.Learner || s.Elapsed(m.DataLostSince, s.diskWait())):
 		return "whose data is gone"
 	case m.HostLeaving():
-		return "whose host is leaving"
+		return "whose " + s.Observed.LeavingPhrase
 	case s.isReplacedByTimer(m) && s.UnhealthyFor(m, s.Plan.UnhealthyFor):
 		return fmt.Sprintf("which has been unhealthy for %s", s.Plan.UnhealthyFor)
 	case s.isReplacedByTimer(m) && s.flapsFor(m, s.Plan.UnhealthyFor):

@@ -71,10 +71,10 @@ func (s *State) OneConfig() gate.Result {
 	live := s.Voters.Answering().Where(func(m *Member) bool { return m.Config != nil && !s.SkipsRollouts(m) })
 	for _, m := range live {
 		if !m.Runs(m.Config) {
-			return gate.Closed(v1.ReasonRevisionUnstable, "%s reports %s, but is set to run %s", m, m.Version(), m.Config.Version)
+			return gate.Closed(v1.ReasonRevisionUnstable, "%s reports version %s, but is configured to run %s", m, m.Version(), m.Config.Version)
 		}
 		if m.ConfigHash() != live[0].ConfigHash() {
-			return gate.Closed(v1.ReasonRevisionUnstable, "%s runs revision %s, and %s runs %s; the rollout must finish first",
+			return gate.Closed(v1.ReasonRevisionUnstable, "%s runs with the configuration hash %s, and %s with %s; the rollout must finish first",
 				live[0], live[0].ConfigHash(), m, m.ConfigHash())
 		}
 	}

@@ -41,10 +41,10 @@ func (addLearner) Impact(_ *state.State, st Step, shown v1.Step) v1.Step {
 // supply it. The new member is counted on only once it has answered as a learner.
 func (addLearner) Quorum(s *state.State, st Step, votes Votes) gate.Result {
 	if need := votersToGrow(votes); votes.Healthy < max(need, state.Quorum(votes.Voters)) {
-		return s.QuorumAtRisk("adding a member needs %d healthy voters, not %d", need, votes.Healthy)
+		return s.QuorumAtRisk("adding a member needs %d healthy voting members, and the cluster has %d", need, votes.Healthy)
 	}
 	if votes.Healthy < votes.Voters && s.Members.On(st.Host) == nil && !addsBesideADeadVoter(s.Leader) {
-		return s.QuorumAtRisk("etcd %s adds no member while one is down", s.Leader.Version())
+		return s.QuorumAtRisk("etcd %s adds no member while another member is down", s.Leader.Version())
 	}
 	return gate.Open()
 }

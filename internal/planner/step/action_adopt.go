@@ -15,7 +15,7 @@ type adopt struct{}
 
 // AdoptCluster returns the step that adopts the observed cluster, or the cluster at bootstrap.join.
 func AdoptCluster(s *state.State) Step {
-	st := Step{Intent: Adoption, Action: adopt{}, Phase: v1.PhaseBootstrapping, Summary: "adopt the cluster to take over from"}
+	st := Step{Intent: Adoption, Action: adopt{}, Phase: v1.PhaseBootstrapping, Summary: "adopt the cluster to migrate from"}
 	if s.ClusterID != "" {
 		st.Summary = fmt.Sprintf("adopt the cluster %s as it runs", s.ClusterID)
 	}
@@ -25,7 +25,7 @@ func AdoptCluster(s *state.State) Step {
 // AdoptVoter returns the step that adopts a voter which someone else added.
 func AdoptVoter(m *state.Member) Step {
 	return Step{Intent: Adoption, Action: adopt{}, Phase: v1.PhaseScaling, Member: m,
-		Summary: fmt.Sprintf("adopt %s (%s), which joined from outside", m, m.ID)}
+		Summary: fmt.Sprintf("adopt %s (%s), which another tool added", m, m.ID)}
 }
 
 func (adopt) Name() v1.Action { return v1.ActionAdopt }

@@ -19,7 +19,7 @@ type createCluster struct{}
 // CreateCluster returns the step that bootstraps a cluster on a host, which is nil if none is free.
 func CreateCluster(s *state.State, host *cluster.Host, config *v1.MemberConfig) Step {
 	st := Step{Intent: Bootstrap, Action: createCluster{}, Phase: v1.PhaseBootstrapping, Host: host, Config: config}
-	st.Summary = fmt.Sprintf("found the cluster on %s, with etcd %s", st.HostName(), config.Version)
+	st.Summary = fmt.Sprintf("bootstrap the cluster on %s, with etcd %s", st.HostName(), config.Version)
 	if s.RestoreSource() != nil {
 		st.Summary = fmt.Sprintf("restore the cluster on %s from its snapshot, with etcd %s", st.HostName(), config.Version)
 	}
@@ -53,7 +53,7 @@ func (createCluster) Start(w *journal.Writer, _ Step) gate.Result {
 func (createCluster) Poll(w *journal.Writer, in InProgress) Progress {
 	host := in.Host
 	if host == nil {
-		return cancelled("its host is gone")
+		return cancelled(in.Claim.Host + " is gone")
 	}
 	failsAs := v1.ReasonHostError
 	if in.Restore != nil {
@@ -85,7 +85,7 @@ func (createCluster) Poll(w *journal.Writer, in InProgress) Progress {
 	case !wanted && (host.Status.Exits > 0 || unstarted):
 		return cancelled("the plan has changed")
 	case w.StepOverdue():
-		w.FailRollout(nil, fmt.Sprintf("%s did not start on %s, within %s%s",
+		w.FailRollout(nil, fmt.Sprintf("%s did not start on %s within %s%s",
 			host.Name, gate.Config(in.Config), w.Plan.MemberTimeout, gate.Aside(host.Status.LastExit)))
 		return failed()
 	default:

@@ -65,9 +65,9 @@ func needsDrain(s *state.State, st Step) bool {
 func drainBefore(s *state.State, st Step) Step {
 	action, summary := drain{byMachine: st.drainer(s) == machineDrains}, "drain %s, before its etcd restarts"
 	if action.byMachine {
-		summary = "let the drain of %s begin, while its kubelet still has its member"
+		summary = "let the drain of %s begin, before its etcd member is removed"
 	} else if st.Action.Disruption() == RemovesMember {
-		summary = "drain %s, while its kubelet still has its member"
+		summary = "drain %s, before its etcd member is removed"
 	}
 	return Step{Intent: st.Intent, Action: action, Phase: st.Phase, Member: st.Member, Host: st.Host, Config: st.Config,
 		Summary: fmt.Sprintf(summary, st.Host.Name)}
@@ -102,16 +102,16 @@ func (drain) Poll(w *journal.Writer, in InProgress) Progress {
 		return done()
 	case !drainStillNeeded(w.State, in):
 		w.Journal.Drained = ""
-		return cancelled("what it prepares is no longer the next step")
+		return cancelled("the restart or removal that needed this drain is no longer the next step")
 	case progress.Sequence != w.Journal.Sequence:
 		return running()
 	case progress.Done:
 		if remaining != "" {
-			w.Event(v1.ReasonDrainIncomplete, "the drain of %s has ended with these still on it: %s", in.Claim.Host, remaining)
+			w.Event(v1.ReasonDrainIncomplete, "the drain of %s has ended with these pods still on the node: %s", in.Claim.Host, remaining)
 		}
 		return done()
 	case remaining != "":
-		return waiting(gate.Pending("draining %s waits for %s; let them go, or change rollout.drain", in.Claim.Host, remaining))
+		return waiting(gate.Pending("draining %s waits for %s; allow their eviction, or change spec.rollout.drain", in.Claim.Host, remaining))
 	default:
 		return running()
 	}

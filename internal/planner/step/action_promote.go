@@ -20,7 +20,7 @@ type promote struct{}
 
 // Promote returns the step that promotes a learner.
 func Promote(s *state.State, learner *state.Member) Step {
-	return Step{Intent: FinishJoin, Action: promote{}, Phase: s.JoinPhase(), Member: learner, Summary: fmt.Sprintf("promote %s to voter", learner)}
+	return Step{Intent: FinishJoin, Action: promote{}, Phase: s.JoinPhase(), Member: learner, Summary: fmt.Sprintf("promote %s to a voting member", learner)}
 }
 
 func (promote) Name() v1.Action { return v1.ActionPromote }
@@ -36,7 +36,7 @@ func (promote) Impact(s *state.State, _ Step, shown v1.Step) v1.Step {
 // Quorum needs only today's quorum, because the Sync gate has seen the learner answer.
 func (promote) Quorum(s *state.State, _ Step, votes Votes) gate.Result {
 	if votes.Healthy < state.Quorum(votes.Voters) {
-		return s.QuorumAtRisk("adding a member needs %d healthy voters, not %d", votersToGrow(votes), votes.Healthy)
+		return s.QuorumAtRisk("adding a member needs %d healthy voting members, and the cluster has %d", votersToGrow(votes), votes.Healthy)
 	}
 	return gate.Open()
 }

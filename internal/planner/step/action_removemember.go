@@ -38,7 +38,7 @@ func RemoveSurplusVoter(s *state.State, m *state.Member) Step {
 	case m.Temporary:
 		return action.step(ScaleDown, v1.PhaseBootstrapping, m, s.WhyReplace(m))
 	case s.IsStaying(m):
-		return action.step(ScaleDown, v1.PhaseScaling, m, "to shrink to "+gate.Count(s.Plan.Members, "voter"))
+		return action.step(ScaleDown, v1.PhaseScaling, m, "to shrink to "+gate.Count(s.Plan.Members, "voting member"))
 	default:
 		return action.step(ScaleDown, v1.PhaseReplacing, m, s.WhyReplace(m))
 	}
@@ -55,9 +55,9 @@ func RemoveLearner(s *state.State, learner *state.Member) (st Step, due bool) {
 	case !s.IsStaying(learner):
 		why = s.WhyReplace(learner)
 	case s.StuckOnOldTemplate(learner):
-		phase, why = s.JoinPhase(), "a learner that cannot start on the former template"
+		phase, why = s.JoinPhase(), "a learner that cannot start on the previous pod template"
 	case learner.HostLeaving():
-		why = "a learner whose host is leaving"
+		why = "a learner whose " + s.Observed.LeavingPhrase
 	case !learner.Unplanned && learner.Host != nil && !s.NeedsVoter() && s.MachinesReadable().IsOpen():
 		phase, why = v1.PhaseScaling, "a learner that the plan no longer needs"
 	default:
@@ -82,7 +82,7 @@ func (removeMember) Impact(s *state.State, st Step, shown v1.Step) v1.Step {
 // Quorum requires the remaining voters to be a quorum of the smaller cluster.
 func (removeMember) Quorum(s *state.State, st Step, votes Votes) gate.Result {
 	if need := state.Quorum(votes.Voters - 1); !st.Member.Learner && votes.Others < need {
-		return s.QuorumAtRisk("removing %s leaves %s, and a quorum needs %d", st.Member, gate.Count(votes.Others, "healthy voter"), need)
+		return s.QuorumAtRisk("removing %s would leave %s, and a quorum needs %d", st.Member, gate.Count(votes.Others, "healthy voting member"), need)
 	}
 	return gate.Open()
 }
@@ -95,10 +95,10 @@ func (removeMember) Endpoints(s *state.State, st Step, balancerPause time.Durati
 		return oneAPIServerSurvives(s, m)
 	}
 	if stale := s.NextAPIServerToUpdate(); stale != nil {
-		return gate.Closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart, with the voters that stay as its endpoints", stale.Name)
+		return gate.Closed(v1.ReasonEndpointsInUse, "the API server on %s must first restart with the remaining members as its endpoints", stale.Name)
 	}
 	if staying := s.APIServers(); len(staying) > 0 && len(state.ReadyAPIServers(staying...)) == 0 {
-		return gate.Closed(v1.ReasonEndpointsInUse, "no API server that is staying is known to be ready; bring up the one on %s first, or retire that node", staying[0].Name)
+		return gate.Closed(v1.ReasonEndpointsInUse, "no API server on the remaining nodes is known to be ready; bring up the API server on %s first, or remove that node", staying[0].Name)
 	}
 
 	result := gate.MostSevere(s.OtherAPIServersDoWithout(m), oneAPIServerSurvives(s, m))
@@ -129,14 +129,15 @@ func oneAPIServerSurvives(s *state.State, m *state.Member) gate.Result {
 	if dependent == nil || !m.Healthy() {
 		return gate.Open()
 	}
-	fix := "another must work first, with other endpoints"
+	fix := "first make another API server ready that does not depend on this member"
 	switch {
 	case len(s.APIServers()) == 0:
 		fix = s.Observed.AddHostHint
 	case !s.Plan.AllMembers:
-		fix = "bring up another, or set staticPods.apiServerEndpoints: AllMembers"
+		fix = "bring up another API server, or set spec.staticPods.apiServerEndpoints: AllMembers"
 	}
-	return gate.Closed(v1.ReasonEndpointsInUse, "every working API server, as on %s, is leaving, or reaches etcd only through %s; %s", dependent.Name, m, fix)
+	return gate.Closed(v1.ReasonEndpointsInUse,
+		"every working API server, such as the one on %s, is on a node that is being removed, or reaches etcd only through %s; %s", dependent.Name, m, fix)
 }
 
 func (a removeMember) Start(w *journal.Writer, st Step) gate.Result {
@@ -150,7 +151,7 @@ func (a removeMember) Start(w *journal.Writer, st Step) gate.Result {
 			cause = st.Member.Problem()
 		}
 		w.BackOff(v1.ActionAddLearner, st.HostName(), v1.ReasonJoinFailed,
-			fmt.Sprintf("%s did not join within %s: it %s. Mend its host, or raise scaling.joinTimeout", st.Member, w.Plan.JoinTimeout, cause))
+			fmt.Sprintf("%s did not join within %s: it %s. Check its network and its disk, or raise spec.scaling.joinTimeout", st.Member, w.Plan.JoinTimeout, cause))
 	}
 	return result
 }

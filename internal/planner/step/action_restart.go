@@ -97,14 +97,14 @@ func (restart) Impact(s *state.State, st Step, shown v1.Step) v1.Step {
 
 func (restart) Quorum(s *state.State, st Step, votes Votes) gate.Result {
 	if !votes.Counts(st.Member) {
-		return s.QuorumAtRisk("only a healthy member is restarted")
+		return s.QuorumAtRisk("etcdplan restarts only a healthy member")
 	}
 	return toleratesARestart(s, votes)
 }
 
 func toleratesARestart(s *state.State, votes Votes) gate.Result {
 	if !s.Plan.Unsafe() && votes.Spare() < 1 {
-		return s.QuorumAtRisk("a restart leaves %s, and a quorum needs %d", gate.Count(votes.Healthy-1, "healthy voter"), state.Quorum(votes.Voters))
+		return s.QuorumAtRisk("a restart would leave %s, and a quorum needs %d", gate.Count(votes.Healthy-1, "healthy voting member"), state.Quorum(votes.Voters))
 	}
 	return gate.Open()
 }
@@ -148,7 +148,7 @@ func (restart) Poll(w *journal.Writer, in InProgress) Progress {
 func finishRestart(w *journal.Writer, in InProgress) Progress {
 	if in.Secures && state.CanBootstrap(in.Member) {
 		w.BackOff(in.Action, in.Member.Host.Name, v1.ReasonHostError,
-			fmt.Sprintf("%s can still found a cluster after its restart; check that its agent is up to date, and that no other tool writes its manifest", in.Member))
+			fmt.Sprintf("%s can still bootstrap a new cluster after its restart; check that its agent is up to date, and that no other tool writes its manifest", in.Member))
 		return failed()
 	}
 	if isForward(w.State, in.Claim) && w.Plan.Soak > 0 {
@@ -164,7 +164,7 @@ func awaitRestarted(w *journal.Writer, in InProgress, wanted, serves bool) Progr
 	overdue := w.StepOverdue() || host.RestartTimedOut()
 	switch {
 	case m.DataLost:
-		return cancelled("its data is gone")
+		return cancelled(m.String() + " has lost its data")
 	case !wanted && (host.Status.Exits > 0 || overdue || w.Elapsed(in.TakenAt, unwantedGrace)):
 		return cancelled("the plan has changed")
 	case !w.HasQuorum && host.Status.Exits == 0 && w.Elapsed(in.TakenAt, staysUp) && len(w.ConfigRepairs()) > 0:
@@ -172,14 +172,14 @@ func awaitRestarted(w *journal.Writer, in InProgress, wanted, serves bool) Progr
 		return done()
 	case serves && !host.Reporting && overdue:
 		// The Revision gate keeps waiting for this runner, but repairs need not.
-		return cancelled("its runner does not report")
+		return cancelled(w.Observed.RunnerName(host.Name) + " is not reporting")
 	case serves:
 		// The runner has its own deadline, which starts again after a reboot.
-		return waiting(state.HostReports(host))
+		return waiting(w.HostReports(host))
 	case !overdue:
 		return awaitStart(w.State, host)
 	case isForward(w.State, in.Claim) && (host.Reporting || host.RestartTimedOut()):
-		w.FailRollout(m, fmt.Sprintf("%s did not return on %s, within %s%s", m, gate.Config(in.Config), w.Plan.MemberTimeout, gate.Aside(whyNotBack(m))))
+		w.FailRollout(m, fmt.Sprintf("%s did not become healthy on %s within %s%s", m, gate.Config(in.Config), w.Plan.MemberTimeout, gate.Aside(whyNotBack(m))))
 		w.Journal.Failure.Secures = in.Secures
 		return failed()
 	default:

@@ -25,7 +25,7 @@ func RestartAPIServer(s *state.State, host *cluster.Host) Step {
 	return Step{
 		Intent: UpdateEndpoints, Action: restartAPIServer{}, Phase: v1.PhaseReconfiguring,
 		Host: host, Member: s.Members.On(host), Endpoints: s.APIServerEndpoints(),
-		Summary: fmt.Sprintf("restart the API server on %s, with the voters that stay as its endpoints", host.Name),
+		Summary: fmt.Sprintf("restart the API server on %s with the current members as its endpoints", host.Name),
 	}
 }
 
@@ -64,7 +64,7 @@ func (restartAPIServer) Start(w *journal.Writer, _ Step) gate.Result {
 func (restartAPIServer) Poll(w *journal.Writer, in InProgress) Progress {
 	host := in.Host
 	if host == nil || host.Removed() {
-		return cancelled("its host is gone")
+		return cancelled(in.Claim.Host + " is gone")
 	}
 	if !answered(w.State, host) {
 		outdated := w.HasQuorum && !slices.Equal(in.Endpoints, w.APIServerEndpoints())
@@ -79,13 +79,13 @@ func (restartAPIServer) Poll(w *journal.Writer, in InProgress) Progress {
 	switch {
 	case host.RestartTimedOut():
 		w.BackOff(in.Action, host.Name, v1.ReasonHostError,
-			fmt.Sprintf("the API server on %s did not return within %s (%s)", host.Name, w.Plan.MemberTimeout, host.Status.Detail))
+			fmt.Sprintf("the API server on %s did not become ready within %s (%s)", host.Name, w.Plan.MemberTimeout, host.Status.Detail))
 		w.Journal.Setback.RetryAt = metav1.NewMicroTime(w.Timestamp().Add(apiServerBackoff))
 		return failed()
 	case !host.Status.Restarting:
 		return done()
 	case !host.Reporting && w.StepOverdue():
-		return cancelled("its runner does not report")
+		return cancelled(w.Observed.RunnerName(host.Name) + " is not reporting")
 	default:
 		return running()
 	}

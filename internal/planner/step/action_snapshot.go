@@ -51,7 +51,7 @@ func (snapshot) Start(w *journal.Writer, _ Step) gate.Result { return instruct(w
 func (snapshot) Poll(w *journal.Writer, in InProgress) Progress {
 	host := in.Host
 	if host == nil || !host.Reporting {
-		return cancelled("its runner does not report")
+		return cancelled(w.Observed.RunnerName(in.Claim.Host) + " is not reporting")
 	}
 	if !w.HeadingFor(in.Config.Version) {
 		return cancelled("the plan has changed")

@@ -17,7 +17,7 @@ type stopMember struct{}
 // StopRemovedMember returns the step that stops the removed member on a host.
 func StopRemovedMember(host *cluster.Host) Step {
 	return Step{Intent: CleanUpHost, Action: stopMember{}, Phase: v1.PhaseReplacing, Host: host,
-		Summary: fmt.Sprintf("stop the removed member %s on %s, and set its data aside", host.Status.MemberID, host.Name)}
+		Summary: fmt.Sprintf("stop the removed member %s on %s, and keep its data as a backup", host.Status.MemberID, host.Name)}
 }
 
 var decommissionTask = task{v1.TaskRetire, func(s *state.State, host *cluster.Host, in *v1.Instruction) {

@@ -47,7 +47,7 @@ func outOfService(s *state.State, m *state.Member) gate.Result {
 	case m.Status == nil || !state.InService(m):
 		return gate.Open()
 	case s.ShouldServe(m):
-		return gate.Pending("%s stays until another member's pod is ready, and in the client Service", m)
+		return gate.Pending("%s is not removed until another member's pod is ready, and is in the client Service", m)
 	default:
 		return gate.Pending("taking %s out of the client Service", m)
 	}

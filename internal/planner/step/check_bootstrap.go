@@ -30,7 +30,7 @@ func hostsReport(s *state.State, matters func(*cluster.Host) bool) gate.Result {
 	worst := gate.Open()
 	for host := range s.Hosts {
 		if matters(host) {
-			worst = gate.MostSevere(worst, state.HostReports(host))
+			worst = gate.MostSevere(worst, s.HostReports(host))
 		}
 	}
 	return worst
@@ -40,15 +40,15 @@ func hostsReport(s *state.State, matters func(*cluster.Host) bool) gate.Result {
 // initial member that never served.
 func noDataToLose(s *state.State, st Step) gate.Result {
 	if !s.Observed.CanCreate {
-		return gate.Closed(v1.ReasonWaitingForHosts, "no host runs an etcd to adopt, and this runtime creates none")
+		return gate.Closed(v1.ReasonWaitingForHosts, "no selected node runs an etcd to adopt, and etcdplan does not bootstrap a cluster in static pods; check spec.staticPods.nodeSelector")
 	}
 	if s.Journal.Bootstrapped {
-		return gate.Closed(v1.ReasonHostError, "there was a cluster, but no host holds its data; bring the data back, or delete the EtcdJournal to start empty")
+		return gate.Closed(v1.ReasonHostError, "there was a cluster, but no node or volume holds its data; bring the data back, or delete the EtcdJournal to start an empty cluster")
 	}
 	for host := range s.Hosts {
 		isInitialMember := host == st.Host && host.Status.Config != nil
 		if host.HasReported() && !host.IsEmpty() && !isInitialMember {
-			return gate.Closed(v1.ReasonHostError, "%s holds etcd data, so no cluster is created; start that etcd, or move its data away", host.Name)
+			return gate.Closed(v1.ReasonHostError, "%s holds etcd data, so etcdplan bootstraps no new cluster; start that etcd, or move its data away", host.Name)
 		}
 	}
 	return gate.Open()
@@ -70,7 +70,7 @@ func snapshotIsCurrent(s *state.State, _ Step) gate.Result {
 	}
 	return gate.Closed(v1.ReasonSnapshotOutdated,
 		"spec.bootstrap.snapshot: the cluster %s has run since this snapshot was named, so restoring it would bring old data back. "+
-			"Bring that cluster's volumes back, or name a newer snapshot, or request a reconcile to restore this one", use.ClusterID)
+			"Bring that cluster's volumes back, or name a newer snapshot. To restore this snapshot anyway, %s", use.ClusterID, gate.RequestReconcile)
 }
 
 // joinEndpointsAnswer requires bootstrap.join to lead to one working cluster.
@@ -85,14 +85,14 @@ func joinEndpointsAnswer(s *state.State, _ Step) gate.Result {
 	for _, clientURL := range s.JoinEndpoints() {
 		switch status := s.Observed.Statuses[clientURL]; {
 		case status.HasQuorum:
-			findings = append(findings, clientURL+" is of cluster "+status.ClusterID)
+			findings = append(findings, clientURL+" belongs to the cluster "+status.ClusterID)
 		case status.Error == "":
 			findings = append(findings, clientURL+" cannot confirm a quorum")
 		default:
 			findings = append(findings, clientURL+" "+status.Error)
 		}
 	}
-	return gate.Closed(v1.ReasonBootstrapUnavailable, "spec.bootstrap.join.endpoints: %s; they must lead to one cluster that serves, and that takes our client certificate",
+	return gate.Closed(v1.ReasonBootstrapUnavailable, "spec.bootstrap.join.endpoints: %s; the endpoints must lead to one working cluster that accepts etcdplan's client certificate",
 		strings.Join(findings, ", "))
 }
 

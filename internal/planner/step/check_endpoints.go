@@ -16,7 +16,7 @@ import (
 
 func endpointsPublished(s *state.State, _ Step) gate.Result {
 	if live := s.LiveEndpoints(); live != nil && !slices.Equal(live, s.Observed.Endpoints) {
-		return gate.Closed(v1.ReasonEndpointsInUse, "the published endpoints differ from the live voters; they must be published first")
+		return gate.Closed(v1.ReasonEndpointsInUse, "the published endpoints differ from the current voting members; etcdplan must publish the new endpoints first")
 	}
 	return gate.Open()
 }
@@ -34,15 +34,15 @@ func apiServersSurviveRollback(s *state.State, st Step) gate.Result {
 func canTakeDown(s *state.State, down []*cluster.Host, balancerPause time.Duration) gate.Result {
 	several := len(down) > 1 && !s.Plan.Unsafe()
 	if several && !s.Plan.AllMembers {
-		return gate.Closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; set staticPods.apiServerEndpoints: AllMembers", state.HostNames(down))
+		return gate.Closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; set spec.staticPods.apiServerEndpoints: AllMembers", state.HostNames(down))
 	}
 	needed := s.APIServersNeeded(down)
 	if i := slices.IndexFunc(needed, (*cluster.Host).APIServerDown); i >= 0 {
-		return gate.Closed(v1.ReasonEndpointsInUse, "the step takes the API server on %s away, and the one on %s is not known to be ready%s",
+		return gate.Closed(v1.ReasonEndpointsInUse, "the step would take the API server on %s down, and the API server on %s is not known to be ready%s",
 			down[0].Name, needed[i].Name, howToBringBack(s, needed[i]))
 	}
 	if several {
-		return gate.Closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; they must first restart, with other endpoints", state.HostNames(down))
+		return gate.Closed(v1.ReasonEndpointsInUse, "the API servers on %s would be down at once; etcdplan must first restart them with other endpoints", state.HostNames(down))
 	}
 	return backInBalancers(s, needed, balancerPause)
 }
@@ -50,11 +50,11 @@ func canTakeDown(s *state.State, down []*cluster.Host, balancerPause time.Durati
 func howToBringBack(s *state.State, host *cluster.Host) string {
 	switch m := s.Voters.On(host); {
 	case m != nil && !m.Healthy() && s.DependsOn(host, m):
-		return fmt.Sprintf(", since %s %s. %s", m, m.Problem(), s.Advice(m))
+		return fmt.Sprintf(", because its member %s %s. %s", m, m.Problem(), s.Advice(m))
 	case !s.Plan.AllMembers && !s.Voters.Any(state.ListedBy(host)):
-		return "; it lists no voter, so correct its --etcd-servers, or set staticPods.apiServerEndpoints: AllMembers"
+		return "; its --etcd-servers lists no voting member, so correct that flag, or set spec.staticPods.apiServerEndpoints: AllMembers"
 	default:
-		return "; bring that back first"
+		return "; bring that API server back first"
 	}
 }
 
@@ -67,7 +67,7 @@ func backInBalancers(s *state.State, hosts []*cluster.Host, pause time.Duration)
 			continue
 		}
 		if until := returnedAt.Add(pause); s.Now.Before(until) {
-			return gate.Pending("the API server on %s has just returned; load balancers have until %s to take it back", host.Name, gate.Time(until))
+			return gate.Pending("the API server on %s has just restarted; load balancers have until %s to take it back", host.Name, gate.Time(until))
 		}
 	}
 	return gate.Open()

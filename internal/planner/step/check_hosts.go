@@ -55,13 +55,13 @@ func countHosts(s *state.State, withLeaving bool) gate.Result {
 	case delayed && !s.Journal.Bootstrapped && hosts == 2:
 		return gate.Open()
 	case delayed && !s.Journal.Bootstrapped:
-		return s.NeedHost(v1.ReasonWaitingForHosts, "DelayedHA needs 2 eligible hosts to start, and has %d; add %s", hosts, gate.Count(2-hosts, "host"))
+		return s.NeedHost(v1.ReasonWaitingForHosts, "the strategy DelayedHA needs 2 selected nodes to start, and has %d; add %s", hosts, gate.Count(2-hosts, "node"))
 	case delayed && hosts == 2:
 		return s.NeedHost(v1.ReasonWaitingForHosts,
-			"DelayedHA has bootstrapped on 2 hosts, and the third is missing; nothing changes until you add a third host")
+			"the strategy DelayedHA has bootstrapped the cluster on 2 nodes; etcdplan changes nothing until you add a third node")
 	default:
-		return s.NeedHost(v1.ReasonWaitingForHosts, "%s needs 3 eligible hosts, and has %d; add %s",
-			s.Plan.Strategy, hosts, gate.Count(3-hosts, "host"))
+		return s.NeedHost(v1.ReasonWaitingForHosts, "the strategy %s needs 3 selected nodes, and has %d; add %s",
+			s.Plan.Strategy, hosts, gate.Count(3-hosts, "node"))
 	}
 }
 
@@ -70,12 +70,12 @@ func machinesReadable(s *state.State, _ Step) gate.Result { return s.MachinesRea
 // machineHasHooks waits for the hooks before a member is added, because a Machine that is being deleted accepts no new hook.
 func machineHasHooks(s *state.State, st Step) gate.Result {
 	if machine := s.MachineOf(st.Host); machine.Name != "" && machine.Hooks != state.AllHooks {
-		return gate.Pending("waiting for the hooks on the Machine %s", machine.Name)
+		return gate.Pending("waiting for etcdplan's lifecycle hooks to be added to the Machine %s", machine.Name)
 	}
 	return gate.Open()
 }
 
-func hostReports(_ *state.State, st Step) gate.Result { return state.HostReports(st.Host) }
+func hostReports(s *state.State, st Step) gate.Result { return s.HostReports(st.Host) }
 
 func hostReady(s *state.State, st Step) gate.Result { return s.HostReady(st.Host) }
 
@@ -90,9 +90,9 @@ func hostVacant(s *state.State, st Step) gate.Result {
 func noFreeHost(s *state.State) gate.Result {
 	waits := ""
 	if m := s.Voters.Healthy().Without(s.IsStaying).Best(); m != nil {
-		waits = fmt.Sprintf("%s, %s, stays until its successor votes, and ", m, s.WhyReplace(m))
+		waits = fmt.Sprintf("%s, %s, stays until its replacement has been promoted, but ", m, s.WhyReplace(m))
 	}
-	return s.NeedHost(v1.ReasonWaitingForHosts, "%severy eligible host has a member already; %s", waits, s.Observed.AddHostHint)
+	return s.NeedHost(v1.ReasonWaitingForHosts, "%severy selected node has a member already; %s", waits, s.Observed.AddHostHint)
 }
 
 // readyNodesReport waits for each ready node's first report, because the node may run an API server that needs the member.
@@ -100,7 +100,7 @@ func readyNodesReport(s *state.State, _ Step) gate.Result {
 	worst := gate.Open()
 	for host := range s.Hosts {
 		if host.Node.Ready && !host.Leaving && !host.HasReported() {
-			worst = gate.MostSevere(worst, state.HostReports(host))
+			worst = gate.MostSevere(worst, s.HostReports(host))
 		}
 	}
 	return worst
@@ -149,7 +149,7 @@ func votersInService(s *state.State, _ Step) gate.Result {
 // volumesSurviveStop blocks a stop that would let the deletion of a PVC finish.
 func volumesSurviveStop(s *state.State, _ Step) gate.Result {
 	if m := s.Voters.First(s.LosesVolume); m != nil {
-		return gate.Closed(v1.ReasonHostError, "the claim of %s is being deleted, and would go with its pod; list %s in replacement.members to replace it first", m, m.ID)
+		return gate.Closed(v1.ReasonHostError, "the PVC of %s is being deleted, and would be lost if its pod stopped; replace the member first: %s", m, m.HowToReplace())
 	}
 	return gate.Open()
 }

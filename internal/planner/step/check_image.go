@@ -65,17 +65,17 @@ func preflightResult(host *cluster.Host, config v1.MemberConfig) gate.Result {
 		if host.Spec.Pod != nil {
 			return gate.Closed(result.Reason, "%s cannot start: %s", host.Name, result.Message)
 		}
-		return gate.Closed(result.Reason, "%s: %s; mend the host", host.Name, result.Message)
+		return gate.Closed(result.Reason, "%s: %s; fix that fault on the node", host.Name, result.Message)
 	case v1.ReasonInvalidPlan:
-		return gate.Closed(result.Reason, "spec.pods.template: Kubernetes refuses the pod (%s); correct it", result.Message)
+		return gate.Closed(result.Reason, "spec.pods.template: Kubernetes rejects the pod (%s); correct the template", result.Message)
 	case v1.ReasonInvalidFlags:
 		where := ""
 		if manifest := host.Status.Manifest; manifest != nil {
 			where = ", in the plan or in " + manifest.File + " on " + host.Name
 		}
-		return gate.Closed(result.Reason, "spec.flags: etcd %s refuses them (%s); correct or remove the flag%s", config.Version, result.Message, where)
+		return gate.Closed(result.Reason, "spec.flags: etcd %s rejects the flags (%s); correct or remove the flag%s", config.Version, result.Message, where)
 	default:
-		return gate.Closed(v1.ReasonImageUnavailable, "etcd %s is not available on %s (%s); correct spec.upgrade, or provide it",
+		return gate.Closed(v1.ReasonImageUnavailable, "etcd %s is not available on %s (%s); correct spec.upgrade, or provide the image",
 			config.Version, host.Name, result.Message)
 	}
 }
@@ -86,9 +86,9 @@ func standbyRuns(host *cluster.Host) gate.Result {
 	case missing == nil:
 		return gate.Open()
 	case missing.Error == "":
-		return gate.Pending("waiting for the standby on %s to start", host.Name)
+		return gate.Pending("waiting for the pod etcdplan-standby on %s to start", host.Name)
 	default:
-		return gate.Closed(v1.ReasonHostError, "%s: %s; mend the host", host.Name, missing.Error)
+		return gate.Closed(v1.ReasonHostError, "%s: %s; fix that fault on the node", host.Name, missing.Error)
 	}
 }
 
@@ -102,7 +102,7 @@ func quotaNotLowered(s *state.State, st Step) gate.Result {
 	raisedByHand := m.Flags()[etcdflags.Quota] != m.Config.Flags[etcdflags.Quota]
 	switch errs := s.QuotaTooLow(m, st.Config); {
 	case raisedByHand && len(s.Members.Answering()) == 0:
-		return gate.Closed(v1.ReasonQuorumLost, "no member tells the database's size, so the quota that was raised by hand on %s is not lowered; bring a member back", m)
+		return gate.Closed(v1.ReasonQuorumLost, "no member reports the database's size, so etcdplan does not lower the quota that was raised by hand on %s; bring a member back", m)
 	case errs != nil && (raisedByHand || m.QuotaUnder(st.Config) < s.SmallestQuota()):
 		return gate.Closed(v1.ReasonInvalidFlags, "%s", plan.Describe(errs))
 	default:

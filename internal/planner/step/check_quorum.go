@@ -77,14 +77,14 @@ func (q quorum) steady(s *state.State, st Step) state.Filter {
 
 func allHealthyForNewVersion(s *state.State, st Step, votes Votes) gate.Result {
 	if !s.Plan.Unsafe() && st.changesVersion() && votes.Healthy < votes.Voters {
-		return s.QuorumAtRisk("a version change needs every member healthy")
+		return s.QuorumAtRisk("a version change needs every member to be healthy")
 	}
 	return gate.Open()
 }
 
 func allHealthyToSecure(s *state.State, st Step, votes Votes) gate.Result {
 	if votes.Healthy < votes.Voters {
-		return s.QuorumAtRisk("%s can found a new cluster from an empty data directory, and its restart needs every member healthy", st.Member)
+		return s.QuorumAtRisk("%s could bootstrap a new cluster from an empty data directory, and the restart that prevents this needs every member to be healthy", st.Member)
 	}
 	return gate.Open()
 }
@@ -99,7 +99,7 @@ func toleratesAFailureIfItCan(s *state.State, _ Step, votes Votes) gate.Result {
 
 func toleratesAFailure(s *state.State, votes Votes) gate.Result {
 	if !s.Plan.Unsafe() && votes.Spare() < 1 {
-		return s.QuorumAtRisk("a planned change needs a spare vote, and %d of %d voters are healthy", votes.Healthy, votes.Voters)
+		return s.QuorumAtRisk("with %d of %d voting members healthy, the cluster cannot tolerate a failure during a planned change", votes.Healthy, votes.Voters)
 	}
 	return gate.Open()
 }
@@ -113,7 +113,7 @@ func remainingVotersHealthy(s *state.State, st Step, votes Votes) gate.Result {
 		return tolerates
 	}
 	if votes.Others < votes.Voters-1 && (st.Member.Temporary || votes.Others < s.Plan.Members) {
-		return s.QuorumAtRisk("%s stays until the members that carry on are healthy", st.Member)
+		return s.QuorumAtRisk("%s is not removed until the remaining members are healthy", st.Member)
 	}
 	return gate.Open()
 }
@@ -131,7 +131,7 @@ func noWritesMissing(s *state.State, _ Step) gate.Result { return s.NoWritesMiss
 
 func everyVoterHealthy(s *state.State, _ Step) gate.Result {
 	if healthy := len(s.Voters.Healthy()); healthy < len(s.Voters) {
-		return s.QuorumAtRisk("%d of %d voters are healthy", healthy, len(s.Voters))
+		return s.QuorumAtRisk("%d of %d voting members are healthy", healthy, len(s.Voters))
 	}
 	return gate.Open()
 }

@@ -20,9 +20,9 @@ func noRestartInProgress(s *state.State, st Step) gate.Result {
 		switch {
 		case !m.Host.Status.Restarting && !m.Host.HasPendingInstruction():
 		case m.Healthy() && m.Host.Reporting:
-			return gate.Pending("waiting for the runner on %s to confirm that its restart is over", m.Host.Name)
+			return gate.Pending("waiting for %s to confirm that the restart is over", s.Observed.RunnerName(m.Host.Name))
 		default:
-			return gate.Closed(v1.ReasonRevisionUnstable, "%s has a restart in flight; its runner must report that it is over", m)
+			return gate.Closed(v1.ReasonRevisionUnstable, "a restart of %s is in progress; %s must confirm that the restart is over", m, s.Observed.RunnerName(m.Host.Name))
 		}
 	}
 	return gate.Open()
@@ -33,9 +33,9 @@ func noLearner(s *state.State, _ Step) gate.Result {
 	case len(s.Learners) == 0:
 		return gate.Open()
 	case s.ExternalMembership():
-		return gate.Closed(v1.ReasonRevisionUnstable, "%s is joining; the controller of its membership must promote or remove it", s.Learners[0])
+		return gate.Closed(v1.ReasonRevisionUnstable, "%s is joining; the controller that manages the members must promote or remove it", s.Learners[0])
 	default:
-		return gate.Closed(v1.ReasonRevisionUnstable, "%s is joining; it must be promoted, or it is removed at %s",
+		return gate.Closed(v1.ReasonRevisionUnstable, "%s is joining; it must first be promoted, or else etcdplan removes it at %s",
 			s.Learners[0], gate.Time(s.JoinDeadline(s.Learners[0])))
 	}
 }

@@ -20,9 +20,9 @@ func snapshotTaken(s *state.State, st Step) gate.Result {
 		return backoff
 	}
 	if snapshotSource(s) == nil {
-		return gate.Closed(v1.ReasonSnapshotFailed, "no healthy member is on a host that could hold a snapshot; mend one")
+		return gate.Closed(v1.ReasonSnapshotFailed, "no healthy member can save a snapshot; fix the errors that the EtcdMembers report")
 	}
-	return gate.Pending("a verified snapshot comes first")
+	return gate.Pending("etcdplan must first save and verify a snapshot")
 }
 
 // needsSnapshot reports whether the step changes the version, and the journal has no snapshot for that change.

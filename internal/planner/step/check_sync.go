@@ -31,7 +31,7 @@ func dataInSync(s *state.State, st Step) gate.Result {
 	case isCompared(s, st) && s.DifferingCompaction() == 0:
 		return gate.Open()
 	case st.earlierGateClosed || s.Plan.Suspend || snapshotTaken(s, st).IsClosed():
-		return gate.Pending("hashes are compared just before the step")
+		return gate.Pending("etcdplan compares the members' data just before the step")
 	default:
 		return s.NeedComparison()
 	}
@@ -52,11 +52,11 @@ func learnerInSync(s *state.State, st Step) gate.Result {
 	case recorded && followsLeader && !s.Lags(learner):
 		return gate.Open()
 	case learner.Status == nil && report.Waiting != "":
-		return gate.Closed(v1.ReasonHostError, "%s %s; scaling.joinTimeout gives it until %s", learner, learner.Problem(), deadline)
+		return gate.Closed(v1.ReasonHostError, "%s %s; spec.scaling.joinTimeout gives it until %s", learner, learner.Problem(), deadline)
 	case learner.CrashLooping() || learner.RejectsProbe:
-		return gate.Pending("%s %s; scaling.joinTimeout gives it until %s", learner, learner.Problem(), deadline)
+		return gate.Pending("%s %s; spec.scaling.joinTimeout gives it until %s", learner, learner.Problem(), deadline)
 	default:
-		return gate.Pending("%s is catching up; scaling.joinTimeout gives it until %s", learner, deadline)
+		return gate.Pending("%s is catching up; spec.scaling.joinTimeout gives it until %s", learner, deadline)
 	}
 }
 

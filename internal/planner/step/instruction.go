@@ -56,8 +56,8 @@ func awaitAnswer(w *journal.Writer, host *cluster.Host, t task, wanted bool, fai
 	instruct(w, t)
 	switch summary := w.Journal.Step.Summary; {
 	case !host.Reporting:
-		return waiting(gate.Closed(v1.ReasonAgentUnavailable, "the runner on %s does not report, and may still %s; start it, or replace the member",
-			host.Name, summary))
+		return waiting(gate.Closed(v1.ReasonAgentUnavailable, "%s is not reporting, and may still %s; %s. If %s is gone for good, replace its member",
+			w.Observed.RunnerName(host.Name), summary, w.Observed.FixRunnerHint, host.Name))
 	case host.Status.Waiting != "":
 		return waiting(gate.Closed(failsAs, "cannot %s: %s", summary, host.Status.Waiting))
 	default:
@@ -70,7 +70,7 @@ func awaitAnswer(w *journal.Writer, host *cluster.Host, t task, wanted bool, fai
 func notCarriedOut(w *journal.Writer, host *cluster.Host, failsAs string) (Progress, bool) {
 	switch claim := w.Journal.Step; host.Status.Outcome {
 	case v1.OutcomeWithdrawn:
-		return cancelled("its runner has confirmed the withdrawal"), true
+		return cancelled(w.Observed.RunnerName(host.Name) + " has confirmed that the step will not run"), true
 	case v1.OutcomeRefused:
 		w.BackOff(claim.Action, host.Name, failsAs, "could not "+claim.Summary+": "+host.Status.Detail)
 		return failed(), true
@@ -85,7 +85,7 @@ func awaitStart(s *state.State, host *cluster.Host) Progress {
 	case host.Status.Waiting != "":
 		return waiting(gate.Closed(v1.ReasonHostError, "%s cannot start: %s", host.Name, host.Status.Waiting))
 	case host.Status.CrashLooping:
-		return waiting(gate.Pending("%s keeps exiting%s; rollout.memberTimeout gives it until %s",
+		return waiting(gate.Pending("%s keeps exiting%s; spec.rollout.memberTimeout gives it until %s",
 			host.Name, gate.Aside(host.Status.LastExit), gate.Time(s.Journal.Step.TakenAt.Add(s.Plan.MemberTimeout))))
 	default:
 		return running()

@@ -75,7 +75,7 @@ func (st Step) Describe(s *state.State) v1.Step {
 func (st Step) Prepared(s *state.State) Step {
 	switch {
 	case st.Action.Disruption() == AddsMember && s.Path.Downgrading():
-		return CancelDowngrade(st.Phase, "since nobody can join during one")
+		return CancelDowngrade(st.Phase, "because no member can join during a downgrade")
 	case needsSnapshot(s, st):
 		return snapshotBefore(s, st)
 	case needsDrain(s, st):
