@@ -18,8 +18,13 @@ var Gates = gateOrder
 // ForceOpen makes a gate pass in every row of the table.
 func ForceOpen(t *testing.T, name v1.Gate) {
 	for _, intent := range Intents {
-		// At rest, a gate only words the status, which would be too easy to catch.
-		if intent != AtRest && intent.Has(name) {
+		switch {
+		case intent == AtRest || !intent.Has(name):
+			// At rest, a gate only words the status, which would be too easy to catch.
+		case name == v1.GateSnapshot:
+			// A row asks for a snapshot by having this cell, whatever the cell's check returns.
+			SkipCell(t, intent, name)
+		default:
 			ForceCellOpen(t, intent, name)
 		}
 	}
