@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
@@ -28,7 +29,7 @@ func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...str
 	args = append(args, fmt.Sprint("--quota=", etcdflags.QuotaBytes(config.Flags)))
 	meta := m.jobMeta(in.Sequence)
 	meta.Annotations = template.Metadata.Annotations
-	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template), Admitted: new(resourcesOf(template))}, refuse(err)
+	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template), Admitted: new(resourcesOf(template))}, reject(err)
 }
 
 func (m *member) follow(ctx context.Context, wanted job.Job) (location string, err error) {
@@ -36,10 +37,10 @@ func (m *member) follow(ctx context.Context, wanted job.Job) (location string, e
 	case err != nil:
 		return "", err
 	case progress.Failure != "":
-		return "", refuse(errors.New(progress.Failure))
+		return "", reject(errors.New(progress.Failure))
 	case progress.Location == "":
 		m.waiting = m.blameClaim(ctx, progress.Waiting)
-		return "", errNotYet
+		return "", runner.ErrPending
 	default:
 		return progress.Location, nil
 	}
@@ -75,7 +76,7 @@ func (m *member) restore(ctx context.Context, in *v1.Instruction, dataDir string
 	if m.record.Config != nil {
 		// A founder that never served gives the volume up first.
 		m.record.Config = nil
-		return errNotYet
+		return runner.ErrPending
 	}
 	if err := errors.Join(m.remove(ctx, m.set), m.keepClaim(ctx)); err != nil {
 		return err

@@ -92,7 +92,7 @@ func (m *member) replacePod(ctx context.Context) error {
 		if m.record.Restart == nil || m.claim.DeletionTimestamp != nil {
 			return nil
 		}
-		if _, err := m.mayStop(ctx, &m.record.Restart.Instruction); errors.As(err, new(refusal)) {
+		if _, err := m.mayStop(ctx, &m.record.Restart.Instruction); errors.As(err, new(rejection)) {
 			m.waiting = err.Error()
 			return nil
 		} else if err != nil {

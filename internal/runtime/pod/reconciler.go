@@ -131,7 +131,7 @@ func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
 	if err := m.followPod(ctx); err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}
-	answered, err := m.obey(ctx)
+	answered, err := m.handleInstruction(ctx)
 	if err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}

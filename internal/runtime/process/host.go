@@ -110,7 +110,7 @@ func (h *host) run(ctx context.Context) {
 
 		h.inspectData()
 		h.superviseProcess(ctx)
-		h.obey(ctx, spec.Instruction)
+		h.handleInstruction(ctx, spec.Instruction)
 		h.fallBackIfDue(ctx)
 		if runner.Stopped(spec) {
 			h.stopGracefully(ctx)

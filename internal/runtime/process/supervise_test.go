@@ -33,7 +33,7 @@ func newLoneHost(t *testing.T, binaries *etcdbin.Store) *host {
 	r.clusters[key] = &localCluster{endpoints: []string{h.client.url}}
 	t.Cleanup(r.Close)
 	t.Cleanup(h.shutDown)
-	must.Check(t, h.found(t.Context(), &v1.MemberConfig{Version: tested}))
+	must.Check(t, h.Bootstrap(t.Context(), &v1.Instruction{Config: &v1.MemberConfig{Version: tested}}))
 	return h
 }
 

@@ -23,65 +23,56 @@ type fallback struct {
 	at     time.Time
 }
 
-// obey deals with an instruction once, and answers only when it has.
-func (h *host) obey(ctx context.Context, in *v1.Instruction) {
-	if !runner.IsNew(in, h.truth) {
-		if in != nil && in.Task == v1.TaskJoin && in.MemberID == h.truth.MemberID {
-			h.membership.peers = in.Peers
-		}
-		return
+var _ runner.Driver = (*host)(nil)
+
+// handleInstruction executes a new instruction to its end, and then replies. Any error rejects the instruction.
+func (h *host) handleInstruction(ctx context.Context, in *v1.Instruction) {
+	// The planner updates a joining member's peers without a new sequence number.
+	if in != nil && !runner.IsNew(in, h.truth) && in.Task == v1.TaskJoin && in.MemberID == h.truth.MemberID {
+		h.membership.peers = in.Peers
 	}
 
-	outcome, detail := v1.OutcomeWithdrawn, ""
-	if in.Task != v1.TaskNone {
-		var err error
-		outcome = v1.OutcomeDone
-		if detail, err = h.carryOut(ctx, in); err != nil {
-			outcome, detail = v1.OutcomeRefused, logs.PlainText(err.Error())
-			h.blameDisk(err)
-		}
+	reply, err := runner.Handle(ctx, h, in, h.truth)
+	if err != nil {
+		h.blameDisk(err)
 	}
-	h.truth.Sequence, h.truth.Outcome, h.truth.Detail = in.Sequence, outcome, detail
+	if reply != nil {
+		h.truth.Sequence, h.truth.Outcome, h.truth.Detail = reply.Sequence, reply.Outcome, reply.Detail
+	}
 }
 
-func (h *host) carryOut(ctx context.Context, in *v1.Instruction) (detail string, err error) {
-	if err := runner.Fits(in, h.truth); err != nil {
-		return "", err
-	}
+// Admit runs the preflight check of the instruction's configuration.
+func (h *host) Admit(ctx context.Context, in *v1.Instruction) error {
 	if in.Config != nil {
 		if result := h.runtime.checker.check(ctx, *in.Config); result.Reason != "" {
-			return "", errors.New(result.Message)
+			return errors.New(result.Message)
 		}
 	}
-
-	switch in.Task {
-	case v1.TaskFound:
-		return "", h.found(ctx, in.Config)
-	case v1.TaskJoin:
-		h.truth.ClusterID, h.truth.MemberID = in.ClusterID, in.MemberID
-		h.membership = membership{peers: in.Peers}
-		return "", h.switchTo(ctx, in.Config)
-	case v1.TaskRestart:
-		return "", h.restart(ctx, in)
-	case v1.TaskRetire:
-		return "", h.retire(ctx)
-	default:
-		return h.snapshot(ctx, int(in.Keep))
-	}
+	return nil
 }
 
-func (h *host) found(ctx context.Context, config *v1.MemberConfig) error {
+func (h *host) Bootstrap(ctx context.Context, in *v1.Instruction) error {
 	// A random token gives a cluster that is founded again other IDs.
 	h.membership = membership{token: rand.Text()}
 	if seed := h.runtime.options.Seed; seed != "" && h.truth.Data == v1.DataNone {
-		if err := h.restore(seed, config); err != nil {
+		if err := h.restore(seed, in.Config); err != nil {
 			return err
 		}
 	}
-	return h.switchTo(ctx, config)
+	return h.switchTo(ctx, in.Config)
 }
 
-func (h *host) restart(ctx context.Context, in *v1.Instruction) error {
+func (h *host) Join(ctx context.Context, in *v1.Instruction) error {
+	h.truth.ClusterID, h.truth.MemberID = in.ClusterID, in.MemberID
+	h.membership = membership{peers: in.Peers}
+	return h.switchTo(ctx, in.Config)
+}
+
+func (*host) RestartAPIServer(context.Context, *v1.Instruction) error {
+	return errors.New("a member that runs as a local process has no API server to restart")
+}
+
+func (h *host) Restart(ctx context.Context, in *v1.Instruction) error {
 	if err := runner.OtherVotersAnswer(ctx, h.etcd, in, h.client.url); err != nil {
 		return err
 	}
@@ -133,8 +124,8 @@ func (h *host) fallBackIfDue(ctx context.Context) {
 
 func (h *host) disarmFallback() { h.fallback, h.truth.Restarting = nil, false }
 
-// retire sets the data aside, and leaves the host blank.
-func (h *host) retire(ctx context.Context) error {
+// Decommission moves the data to a backup directory, and leaves the host without a member.
+func (h *host) Decommission(ctx context.Context, _ *v1.Instruction) error {
 	h.stopGracefully(ctx)
 	aside := retention.RemovedPath(h.copies().RemovedPrefix, h.truth.MemberID)
 	if err := os.Rename(h.dataDir(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -145,9 +136,9 @@ func (h *host) retire(ctx context.Context) error {
 	return nil
 }
 
-func (h *host) snapshot(ctx context.Context, keep int) (path string, err error) {
+func (h *host) Snapshot(ctx context.Context, in *v1.Instruction) (path string, err error) {
 	err = h.etcd.Snapshot(ctx, h.client.url, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.truth.ClusterID, time.Now(), keep)
+		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.truth.ClusterID, time.Now(), int(in.Keep))
 		return err
 	})
 	return path, err
