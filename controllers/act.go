@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ var errPlanChanged = errors.New("the plan has changed")
 func (p *pass) Now() time.Time { return time.Now() }
 
 func (p *pass) Publish(ctx context.Context, endpoints []string) error {
-	err := p.r.Platform.Publish(ctx, p.key, endpoints)
+	err := p.platform.Publish(ctx, p.key, endpoints)
 	if err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "could not publish the endpoints")
 	}
@@ -75,7 +76,10 @@ func (p *pass) Call(ctx context.Context, call cluster.Call, deadline time.Time) 
 }
 
 func (p *pass) Apply(ctx context.Context, desired cluster.DesiredState) error {
-	return p.r.Platform.Apply(ctx, p.key, desired)
+	if p.Plan.Deleted && reflect.ValueOf(desired).IsZero() {
+		return p.r.endWork(ctx, p.key)
+	}
+	return p.platform.Apply(ctx, p.key, desired)
 }
 
 func (p *pass) DeleteMember(ctx context.Context, host string) error {

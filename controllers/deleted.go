@@ -65,7 +65,7 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 			"Neither guards nor certificates in pods are kept up, since the journal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
 	} else if err := p.observeCluster(ctx); err != nil {
 		r.Metrics.RecordWithoutPlan(key, nil)
-		return errors.Join(err, r.Platform.Apply(ctx, key, cluster.DesiredState{}))
+		return errors.Join(err, r.endWork(ctx, key))
 	}
 
 	decision := reconcile.DecideWithoutPlan(&p.Input, time.Since(memory.goneAt), time.Now())
@@ -78,10 +78,19 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 	return reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
 }
 
+// endWork gives the zero DesiredState to every platform, which ends a drain and an upload. Every
+// platform is told, because the runtime of a deleted plan may be unknown.
+func (r *planReconciler) endWork(ctx context.Context, key types.NamespacedName) (err error) {
+	for _, platform := range r.Platform.All() {
+		err = errors.Join(err, platform.Apply(ctx, key, cluster.DesiredState{}))
+	}
+	return err
+}
+
 // letGo takes guards and hooks away once the journal has gone too, since nobody would keep them true.
 // The Platform refuses to show the nodes where they belong to another plan.
 func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) error {
-	if err := r.Platform.Apply(ctx, key, cluster.DesiredState{}); err != nil {
+	if err := r.endWork(ctx, key); err != nil {
 		return err
 	}
 	var members v1.EtcdMemberList
@@ -89,7 +98,11 @@ func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) er
 		return fmt.Errorf("reading the members: %w", err)
 	}
 	_, plan := deletedPlan(key, v1.EtcdLifecyclePlanSpec{StaticPods: &v1.StaticPods{}, ManagementState: v1.Released})
-	nodes, err := r.Platform.Observe(ctx, key, plan, members.Items)
+	staticPods, err := r.Platform.For(plan.Runtime)
+	if err != nil {
+		return err
+	}
+	nodes, err := staticPods.Observe(ctx, key, plan, members.Items)
 	if err != nil || !nodes.CanDrain {
 		return err
 	}
@@ -97,5 +110,5 @@ func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) er
 		err = fmt.Errorf("reading the Machines: %s", nodes.MachineError)
 	}
 	decision := reconcile.DecideWithoutPlan(&reconcile.Input{Plan: plan, Observation: cluster.Observation{Hosts: nodes.Hosts, PlatformStatus: nodes.PlatformStatus}}, 0, time.Now())
-	return errors.Join(err, r.Platform.Apply(ctx, key, *decision.DesiredState))
+	return errors.Join(err, staticPods.Apply(ctx, key, *decision.DesiredState))
 }

@@ -40,7 +40,8 @@ const (
 
 // PlanOptions configures the plan reconciler.
 type PlanOptions struct {
-	Platform platform.Platform
+	// Platform selects the platform for each plan.
+	Platform platform.Selector
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
 	// Board shows each decision as metrics.

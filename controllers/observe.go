@@ -15,6 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/reconcile"
+	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
 var errPlanGone = errors.New("the plan is gone")
@@ -34,6 +35,8 @@ type pass struct {
 	// signingRequest goes into every member's spec.
 	signingRequest string
 
+	// platform is nil until the cluster is observed.
+	platform   platform.Platform
 	connection *connection
 	memory     *planMemory
 	// decision is what Act is carrying out.
@@ -68,7 +71,10 @@ func (p *pass) observe(ctx context.Context) error {
 }
 
 // observeCluster adds the hosts and etcd to a journal and a plan.
-func (p *pass) observeCluster(ctx context.Context) error {
+func (p *pass) observeCluster(ctx context.Context) (err error) {
+	if p.platform, err = p.r.Platform.For(p.Plan.Runtime); err != nil {
+		return err
+	}
 	var members v1.EtcdMemberList
 	selection := []client.ListOption{client.InNamespace(p.key.Namespace)}
 	if p.Plan.Runtime == plan.RuntimePods {
@@ -78,20 +84,23 @@ func (p *pass) observeCluster(ctx context.Context) error {
 	if err := p.r.client.List(ctx, &members, selection...); err != nil {
 		return fmt.Errorf("reading the members: %w", err)
 	}
-	platform, err := p.r.Platform.Observe(ctx, p.key, p.Plan, members.Items)
+	if err := p.platform.EnsureCredentials(ctx, p.key, p.Plan, members.Items); err != nil {
+		return fmt.Errorf("observing the hosts: %w", err)
+	}
+	observed, err := p.platform.Observe(ctx, p.key, p.Plan, members.Items)
 	if err != nil {
 		return fmt.Errorf("observing the hosts: %w", err)
 	}
 	p.Observation = cluster.Observation{
-		Journal: p.journal.Spec, Hosts: platform.Hosts, Endpoints: platform.Endpoints, PlatformStatus: platform.PlatformStatus,
+		Journal: p.journal.Spec, Hosts: observed.Hosts, Endpoints: observed.Endpoints, PlatformStatus: observed.PlatformStatus,
 		HighestRevision: p.memory.highest,
 	}
-	p.signingRequest = platform.SigningRequest
+	p.signingRequest = observed.SigningRequest
 	if err := p.addMembers(ctx, members.Items); err != nil {
 		return err
 	}
 
-	p.connection = p.r.connections.connect(p.key, platform.TLS, p.r.Connect)
+	p.connection = p.r.connections.connect(p.key, observed.TLS, p.r.Connect)
 	if p.ObserveError == nil {
 		p.Statuses = p.connection.etcd.Observe(ctx, p.clientURLs())
 	}

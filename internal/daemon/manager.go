@@ -26,6 +26,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod"
@@ -79,13 +80,13 @@ func newManagerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		router := platform.Router{Endpoints: staticPods.Endpoints, StaticPods: staticPods}
+		router := platform.Router{plan.RuntimeStaticPods: staticPods, plan.RuntimePods: nil}
 		var pods *pod.Runtime
 		if runsPods {
 			if pods, err = pod.New(apiConfig, options.Namespace, options.Image); err != nil {
 				return err
 			}
-			router.Pods = pods
+			router[plan.RuntimePods] = pods
 		}
 		if err := serve(ctx, listen, healthz.Ping); err != nil {
 			return err

@@ -52,7 +52,9 @@ func (n tenant) issue(t *testing.T) string {
 	plan := plan.Parse(&v1.EtcdLifecyclePlan{ObjectMeta: n.meta("store"), Spec: v1.EtcdLifecyclePlanSpec{
 		Pods: &v1.Pods{TLS: v1.TLS{SecretRef: &v1.SecretReference{Name: "shared-ca"}}},
 	}})
-	return must.Have(must.Have(pod.New(n.Config, "default", nil))(t).Observe(t.Context(), client.ObjectKey{Namespace: n.namespace, Name: "store"}, plan, nil))(t).PeerName
+	pods, key := must.Have(pod.New(n.Config, "default", nil))(t), client.ObjectKey{Namespace: n.namespace, Name: "store"}
+	must.Check(t, pods.EnsureCredentials(t.Context(), key, plan, nil))
+	return must.Have(pods.Observe(t.Context(), key, plan, nil))(t).PeerName
 }
 
 func (n tenant) secret(t *testing.T, name string) map[string][]byte {

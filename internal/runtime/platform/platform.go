@@ -12,17 +12,29 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// Platform is all that the plan reconciler knows of where members run. It decides nothing.
-// A cluster is named after its plan.
+// Platform is all that the plan reconciler knows about where members run. A Platform makes no
+// decisions. Each method takes the plan's key, which also names the cluster.
 type Platform interface {
-	// Observe lists the cluster's hosts, and what is published for it. The members are all
-	// those of its namespace.
-	Observe(ctx context.Context, cluster types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (Observation, error)
+	// EnsureCredentials issues or renews the certificates that the platform stores in the API. The
+	// reconciler calls it just before Observe, with the same arguments. A problem that a person
+	// must fix is no error here, because Observe reports that problem.
+	EnsureCredentials(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) error
+	// Observe lists the cluster's hosts and its published endpoints. It writes nothing to the API.
+	// members may include the EtcdMembers of other plans in the namespace.
+	Observe(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (Observation, error)
 	// Publish tells clients where the voters are.
-	Publish(ctx context.Context, cluster types.NamespacedName, endpoints []string) error
-	// Apply brings the surroundings to the given state, and waits for nothing. The zero
-	// Arrangement only ends a drain and an upload.
-	Apply(ctx context.Context, cluster types.NamespacedName, arrangement cluster.DesiredState) error
+	Publish(ctx context.Context, key types.NamespacedName, endpoints []string) error
+	// Apply brings the objects around the cluster to the desired state, and waits for nothing. The
+	// zero DesiredState only ends a drain and an upload.
+	Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error
+}
+
+// Selector gives the plan reconciler its Platforms.
+type Selector interface {
+	// For returns the Platform of a runtime, or an error if the runtime is unknown.
+	For(runtime string) (Platform, error)
+	// All returns every Platform that runs.
+	All() []Platform
 }
 
 // Observation is a Platform's part of the planner's input.

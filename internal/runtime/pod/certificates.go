@@ -43,21 +43,16 @@ func clientTLS(c clusterKey, secret *corev1.Secret) (*tls.Config, error) {
 	return pki.ParseClientTLS(secret.Data[trustKey], secret.Data[certKey], secret.Data[keyKey])
 }
 
-// keepCertificates issues what is missing or due. With a fault, the leaves stay as they are.
-func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots) (s secrets, fault *cluster.Event, err error) {
-	if s.server, err = read[corev1.Secret](ctx, r.client, c, c.serverName()); err != nil {
-		return s, nil, err
-	}
-	if s.client, err = read[corev1.Secret](ctx, r.client, c, c.clientName()); err != nil {
-		return s, nil, err
-	}
+// keepCertificates issues the certificates that are missing or due, and updates s. If it returns a
+// fault, the certificates stay as they are.
+func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots, s secrets) (fault *cluster.Event, err error) {
 	for _, secret := range []*corev1.Secret{s.server, s.client} {
 		if c.inTheWay(secret) {
-			return s, platform.NameTaken("Secret", secret.Name), nil
+			return platform.NameTaken("Secret", secret.Name), nil
 		}
 	}
 	if plan.Released && exists(s.client) {
-		return s, nil, nil
+		return nil, nil
 	}
 
 	// etcd reads whom to trust only as it starts, so members must not be given another CA's leaves.
@@ -69,14 +64,14 @@ func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.
 	}
 	authority, trust, fault, err := r.authority(ctx, c, plan.CASecret, inUse)
 	if fault != nil || err != nil {
-		return s, fault, err
+		return fault, err
 	}
 
 	names := []string{c.clientName(), c.clientName() + "." + c.Namespace, c.dnsName(c.clientName()), c.dnsName(c.clientName()) + ".cluster.local", "localhost", "127.0.0.1"}
 	for _, slot := range found {
 		names = append(names, c.dnsName(slot.name()))
 	}
-	return s, nil, errors.Join(
+	return nil, errors.Join(
 		r.keepLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found), authority, trust,
 			leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
 		r.keepLeaves(ctx, c, s.client, c.clientName(), c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))

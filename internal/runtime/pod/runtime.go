@@ -39,6 +39,8 @@ type Runtime struct {
 
 	// credentials holds a *credentials for each cluster, so that its connections last.
 	credentials sync.Map
+	// inventories holds each cluster's inventory from EnsureCredentials until the Observe that follows.
+	inventories sync.Map
 }
 
 type credentials struct {
@@ -70,30 +72,76 @@ func New(config *rest.Config, namespace string, image func(context.Context) (str
 	return &Runtime{Endpoints: platform.Endpoints{Client: c}, client: c, logs: logs, jobs: job.Runner{Client: c, Image: image}, namespace: namespace}, err
 }
 
-// Observe also keeps the certificates current, since nothing can be asked without them.
-func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
+// inventory is what EnsureCredentials and Observe both need to know about a cluster. They share one
+// inventory, so that a reconcile reads each object once.
+type inventory struct {
+	slots   slots
+	secrets secrets
+	// rejection is why the plan cannot be reconciled at all.
+	rejection string
+	// abandoned means that both the plan and the client Secret are deleted. Such Secrets must not come back.
+	abandoned bool
+	// fault is why EnsureCredentials could issue no certificate.
+	fault *cluster.Event
+}
+
+func (r *Runtime) readInventory(ctx context.Context, c clusterKey, p plan.Plan, members []v1.EtcdMember) (found inventory, err error) {
 	if errs := p.NameErrors(); len(errs) > 0 {
-		return platform.Refused(plan.Describe(errs)), nil
+		return inventory{rejection: plan.Describe(errs)}, nil
 	}
-	c := clusterKey(key)
-	seen := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
-	slots, err := r.findSlots(ctx, c, p, members)
-	if apierrors.IsForbidden(err) {
-		return platform.Refused(lacksRole), nil
+	if found.slots, err = r.findSlots(ctx, c, p, members); apierrors.IsForbidden(err) {
+		return inventory{rejection: lacksRole}, nil
 	} else if err != nil {
-		return seen, err
+		return found, err
 	}
 	if p.Deleted {
-		// Secrets that a person deletes after the plan must not come back.
 		if secret, err := read[corev1.Secret](ctx, r.client, c, c.clientName()); err != nil || !exists(secret) {
-			seen.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
-			return seen, err
+			return inventory{abandoned: true}, err
 		}
 	}
-	secrets, fault, err := r.keepCertificates(ctx, c, p, slots)
-	if err != nil {
-		return seen, err
+	if found.secrets.server, err = read[corev1.Secret](ctx, r.client, c, c.serverName()); err != nil {
+		return found, err
 	}
+	found.secrets.client, err = read[corev1.Secret](ctx, r.client, c, c.clientName())
+	return found, err
+}
+
+// EnsureCredentials creates the cluster's CA if it needs one, and issues the certificates that are missing or due.
+func (r *Runtime) EnsureCredentials(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) error {
+	c := clusterKey(key)
+	found, err := r.readInventory(ctx, c, p, members)
+	if err == nil && found.rejection == "" && !found.abandoned {
+		found.fault, err = r.keepCertificates(ctx, c, p, found.slots, found.secrets)
+	}
+	if err == nil {
+		r.inventories.Store(c, found)
+	}
+	return err
+}
+
+// takeInventory returns the inventory that EnsureCredentials has left, or else reads a new one.
+func (r *Runtime) takeInventory(ctx context.Context, c clusterKey, p plan.Plan, members []v1.EtcdMember) (inventory, error) {
+	if left, is := r.inventories.LoadAndDelete(c); is {
+		return left.(inventory), nil
+	}
+	return r.readInventory(ctx, c, p, members)
+}
+
+// Observe lists the cluster's slots as hosts, and takes the controller's credentials from the client Secret.
+func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
+	c := clusterKey(key)
+	seen := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
+	found, err := r.takeInventory(ctx, c, p, members)
+	switch {
+	case err != nil:
+		return seen, err
+	case found.rejection != "":
+		return platform.Refused(found.rejection), nil
+	case found.abandoned:
+		seen.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
+		return seen, nil
+	}
+	slots, secrets, fault := found.slots, found.secrets, found.fault
 	if err := r.connect(ctx, c, p, secrets, &seen); err != nil {
 		seen.ObserveError = cmp.Or(fault, secretUnavailable("the Secret %s is of no use (%v); delete it, and it is issued again", c.clientName(), err))
 		return seen, nil

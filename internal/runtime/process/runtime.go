@@ -100,6 +100,17 @@ func (r *Runtime) AddHost() {
 	r.options.Hosts++
 }
 
+// For returns the Runtime itself, since it stands in for every runtime.
+func (r *Runtime) For(string) (platform.Platform, error) { return r, nil }
+
+// All returns the Runtime alone.
+func (r *Runtime) All() []platform.Platform { return []platform.Platform{r} }
+
+// EnsureCredentials does nothing, because each host gets its certificate when it is created.
+func (*Runtime) EnsureCredentials(context.Context, types.NamespacedName, plan.Plan, []v1.EtcdMember) error {
+	return nil
+}
+
 // Observe makes the hosts that the plan can have. They never go away.
 func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan.Plan, _ []v1.EtcdMember) (platform.Observation, error) {
 	r.mu.Lock()
