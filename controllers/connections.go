@@ -17,13 +17,14 @@ const (
 	fastestPoll = 20 * time.Millisecond
 	// slowestPoll is for a step that takes long, such as a member that keeps exiting.
 	slowestPoll = time.Second
-	// slowestRetry is how late the return of an API server is noticed.
+	// slowestRetry bounds the back-off after an error, and so how late the return of an API server is noticed.
 	slowestRetry = 2 * time.Second
-	// patience is the wait so far over the pause before the next look.
-	patience = 25
+	// pollDivisor sets the pause before the next poll: the time waited so far, divided by this number.
+	pollDivisor = 25
 )
 
-// clusters keeps connections, and work that outlasts a reconcile. Losing it only costs time.
+// connections holds each cluster's connection to etcd, and the hashing that outlasts a reconcile. Losing them only
+// costs time.
 type connections struct {
 	mu    sync.Mutex
 	byKey map[types.NamespacedName]*connection
@@ -32,7 +33,7 @@ type connections struct {
 type connection struct {
 	etcd etcd.Cluster
 	tls  *tls.Config
-	// life ends with end, and takes any hashing with it.
+	// life is the context of the hashing. Calling end cancels it.
 	life    context.Context
 	end     context.CancelFunc
 	hashing *hashing
@@ -80,13 +81,13 @@ func (cs *connections) forgetAll() {
 	clear(cs.byKey)
 }
 
-// nextPoll paces the looks at etcd, which cannot be watched. The pause grows with the
-// wait, so a quick step is noticed at once and a long one costs little.
+// nextPoll returns the pause before the next reconcile, since etcd's state cannot be watched. The pause grows with
+// the wait, so a quick step is noticed at once and a long step costs little.
 func (c *connection) nextPoll(decision cluster.Decision, busy, rest time.Duration) time.Duration {
 	if decision.Message != c.waitingFor {
 		c.waitingFor, c.waitingSince = decision.Message, time.Now()
 	}
-	pause := time.Since(c.waitingSince) / patience
+	pause := time.Since(c.waitingSince) / pollDivisor
 
 	switch {
 	case decision.Journal.Step != nil || decision.Reason == v1.ReasonProgressing:

@@ -19,10 +19,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
-// keptPlanAnnotation holds, on a journal, the part of the plan's spec that upkeep needs once the plan is deleted.
+// keptPlanAnnotation is on a journal. It holds the part of the plan's spec that the controller still needs after
+// the plan is deleted.
 const keptPlanAnnotation = "etcdplan.dev/kept-plan"
 
-// keptPlan is what the journal should hold. A plan that is not honoured changes nothing.
+// keptPlan returns the value for keptPlanAnnotation. A deleted or rejected plan leaves the value as it is.
 func (p *pass) keptPlan(journal v1.EtcdJournalSpec) (string, error) {
 	if p.Plan.Deleted || p.ObserveError != nil || journal.Runtime != p.Plan.Runtime {
 		return p.journal.Annotations[keptPlanAnnotation], nil
@@ -43,14 +44,14 @@ func deletedPlan(key types.NamespacedName, spec v1.EtcdLifecyclePlanSpec) (*v1.E
 	return object, plan
 }
 
-// reconcileWithoutPlan looks after a cluster whose plan is deleted, for as long as its journal is there.
+// reconcileWithoutPlan maintains a cluster whose plan is deleted, for as long as its journal exists.
 func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 	r, key := p.r, p.key
 	if p.journal.ResourceVersion == "" {
 		r.connections.forget(key)
 		r.Memory.forget(key)
 		r.Metrics.Forget(key)
-		return r.letGo(ctx, key)
+		return r.releaseNodes(ctx, key)
 	}
 	memory := r.Memory.of(key, "")
 	p.memory = memory
@@ -62,7 +63,7 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 	unknown := json.Unmarshal([]byte(p.journal.Annotations[keptPlanAnnotation]), &spec)
 	if p.object, p.Plan = deletedPlan(key, spec); unknown != nil {
 		p.Journal, p.ObserveError = p.journal.Spec, &cluster.Event{Message: fmt.Sprintf(
-			"Neither guards nor certificates in pods are kept up, since the journal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
+			"The controller maintains neither guards nor the certificates of members in pods, since the EtcdJournal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
 	} else if err := p.observeCluster(ctx); err != nil {
 		r.Metrics.RecordWithoutPlan(key, nil)
 		return errors.Join(err, r.endWork(ctx, key))
@@ -87,15 +88,15 @@ func (r *planReconciler) endWork(ctx context.Context, key types.NamespacedName) 
 	return err
 }
 
-// letGo takes guards and hooks away once the journal has gone too, since nobody would keep them true.
-// The Platform refuses to show the nodes where they belong to another plan.
-func (r *planReconciler) letGo(ctx context.Context, key types.NamespacedName) error {
+// releaseNodes removes the guards and the Machines' hooks once the journal is deleted too, since nobody would keep
+// them correct. If the nodes belong to another plan, the Platform lists no node, so nothing is removed.
+func (r *planReconciler) releaseNodes(ctx context.Context, key types.NamespacedName) error {
 	if err := r.endWork(ctx, key); err != nil {
 		return err
 	}
 	var members v1.EtcdMemberList
 	if err := r.client.List(ctx, &members, client.InNamespace(key.Namespace)); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("reading the members: %w", err)
+		return fmt.Errorf("reading the EtcdMembers: %w", err)
 	}
 	_, plan := deletedPlan(key, v1.EtcdLifecyclePlanSpec{StaticPods: &v1.StaticPods{}, ManagementState: v1.Released})
 	staticPods, err := r.Platform.For(plan.Runtime)

@@ -11,12 +11,12 @@ import (
 
 func TestRaceHidesNoOtherError(t *testing.T) {
 	race := apierrors.NewConflict(schema.GroupResource{}, "budget", errors.New("changed"))
-	refusal := apierrors.NewForbidden(schema.GroupResource{}, "guard", errors.New("quota"))
+	forbidden := apierrors.NewForbidden(schema.GroupResource{}, "guard", errors.New("quota"))
 	for err, want := range map[error]bool{
 		nil: false,
 		fmt.Errorf("keeping: %w", errors.Join(race, errPlanChanged)): true,
-		fmt.Errorf("keeping: %w", errors.Join(race, refusal)):        false,
-		errors.Join(race, errors.Join(race, refusal)):                false,
+		fmt.Errorf("keeping: %w", errors.Join(race, forbidden)):      false,
+		errors.Join(race, errors.Join(race, forbidden)):              false,
 	} {
 		if isRace(err) != want {
 			t.Errorf("%v is only a race: want %t", err, want)

@@ -32,7 +32,8 @@ import (
 
 const (
 	fieldOwner = "etcdplan-controller"
-	// workers mostly wait for probes, so there are enough for many plans to hang at once.
+	// workers is the number of concurrent reconciles. It is high because many plans may wait for their probes at
+	// once.
 	workers = 64
 	// reconcileTimeout covers etcd's own hash of a large database on each voter.
 	reconcileTimeout = 5 * time.Minute
@@ -44,15 +45,15 @@ type PlanOptions struct {
 	Platform platform.Selector
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
-	// Board shows each decision as metrics.
+	// Metrics exports each decision as metrics.
 	Metrics *metrics.Collector
-	// Memory may be shared with the manager that follows this one in the process. Nil starts afresh.
+	// Memory may be shared with the next ctrl.Manager in this process. If it is nil, a new Memory is used.
 	Memory *Memory
 	// Connect reaches a cluster's members.
 	Connect etcd.Connector
-	// RestInterval is the time between looks at a cluster where nothing is in flight.
+	// RestInterval is the time between two reconciles of a cluster in which nothing is in progress.
 	RestInterval time.Duration
-	// BusyInterval is the shortest time between looks. Zero is 20ms.
+	// BusyInterval is the shortest time between two reconciles. Zero means 20ms.
 	BusyInterval time.Duration
 }
 
@@ -60,7 +61,7 @@ type planReconciler struct {
 	PlanOptions
 	// client reads from the API server, not from a cache: each step needs a fresh observation.
 	client client.Client
-	// identity names this manager in the journal.
+	// identity names this controller process in the journal.
 	identity    string
 	connections connections
 }
@@ -114,7 +115,7 @@ func planOfMember(_ context.Context, member client.Object) []ctrl.Request {
 	return []ctrl.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
 }
 
-// Reconcile takes at most one step. There is no finalizer, so a plan may be gone.
+// Reconcile takes at most one step. Plans have no finalizer, so the plan may already be deleted.
 func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	p := &pass{r: r, key: request.NamespacedName}
 	err := p.observe(ctx)
@@ -153,8 +154,8 @@ func retry(err error) (ctrl.Result, error) {
 	return ctrl.Result{}, err
 }
 
-// isRace reports whether someone else wrote first, which only calls for a new observation.
-// That must hold for each of several errors, or one race would hide the rest.
+// isRace reports whether the error only means that someone else wrote first, which calls for a new observation. A
+// joined error is a race only if all its parts are, because one race would otherwise hide the other errors.
 func isRace(err error) bool {
 	for wrapped := err; wrapped != nil; wrapped = errors.Unwrap(wrapped) {
 		if several, is := wrapped.(interface{ Unwrap() []error }); is {

@@ -10,20 +10,21 @@ import (
 )
 
 const (
-	// freshFor is how long a reconcile waits for hashes that are read in pages, and how long
-	// hashing may take before the cluster is observed again.
-	freshFor = 500 * time.Millisecond
-	// unwantedAfter is longer than a gate stays closed for one missed probe.
-	unwantedAfter = 15 * time.Second
+	// observationMaxAge is how long a reconcile waits for hashes that are read in pages. If hashing takes longer
+	// than this, the cluster is observed again.
+	observationMaxAge = 500 * time.Millisecond
+	// abandonHashingAfter is how long hashing goes on without the planner asking for it. It is longer than one
+	// missed probe keeps a gate closed.
+	abandonHashingAfter = 15 * time.Second
 )
 
-// hashing is one order's work. It outlasts a reconcile, so that a large database holds up neither
+// hashing is the work on one request for hashes. It outlasts a reconcile, so that a large database delays neither
 // the status nor a repair.
 type hashing struct {
 	order cluster.Hashing
-	// sequence and generation are those of the journal and the plan that it began under.
+	// sequence is the journal's sequence number, and generation the plan's generation, when the hashing began.
 	sequence, generation int64
-	// wantedAt is when the planner last asked for it.
+	// wantedAt is when the planner last asked for these hashes.
 	wantedAt time.Time
 
 	cancel context.CancelFunc
@@ -31,13 +32,14 @@ type hashing struct {
 	hashes cluster.Hashes
 }
 
-// AwaitHashes observes again if the hashing took so long that the observation is out of date.
+// AwaitHashes implements reconcile.Source. It observes again if the hashing took so long that the observation is
+// out of date.
 func (p *pass) AwaitHashes(ctx context.Context, decision cluster.Decision, _ *reconcile.Input) (ready bool, err error) {
 	started := time.Now()
 	if !p.connection.awaitHashes(ctx, *decision.Hashing, p) {
 		return false, nil
 	}
-	if time.Since(started) <= freshFor {
+	if time.Since(started) <= observationMaxAge {
 		p.Hashes = p.connection.takeHashes(p)
 		return true, nil
 	}
@@ -46,9 +48,9 @@ func (p *pass) AwaitHashes(ctx context.Context, decision cluster.Decision, _ *re
 	return true, p.observe(ctx)
 }
 
-// awaitHashes starts the order unless it is under way, and reports whether its result is there.
+// awaitHashes starts the hashing unless it is in progress, and reports whether its result has arrived.
 func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, p *pass) bool {
-	// One voter's missed probe is no reason to start again.
+	// Hashing starts again only for an additional voter, and not because a voter has missed a probe.
 	unasked := func(clientURL string) bool { return !slices.Contains(c.hashing.order.ClientURLs, clientURL) }
 	if c.hashing == nil || slices.ContainsFunc(order.ClientURLs, unasked) {
 		c.startHashing(order, p)
@@ -56,10 +58,11 @@ func (c *connection) awaitHashes(ctx context.Context, order cluster.Hashing, p *
 	h := c.hashing
 	defer func() { h.wantedAt = time.Now() }()
 
-	// A member that runs etcd's own hash answers no probe meanwhile, and would pass for failed.
+	// Only hashing in pages goes on in the background. A member that computes etcd's own hash answers no probe
+	// meanwhile, and would look failed.
 	var later <-chan time.Time
 	if h.order.InPages {
-		later = time.After(freshFor)
+		later = time.After(observationMaxAge)
 	}
 	select {
 	case <-h.done:
@@ -81,14 +84,14 @@ func (c *connection) startHashing(order cluster.Hashing, p *pass) {
 	}()
 }
 
-// takeHashes returns a result once, or nil. It drops work that a step or an edit has overtaken, or
-// that the planner no longer asks for, so that no old result is taken for a new one.
+// takeHashes returns a finished result once, or nil. It drops hashing that began before a step or an edit of the
+// plan, or that the planner no longer asks for, so that an old result is never taken for a new result.
 func (c *connection) takeHashes(p *pass) *cluster.Hashes {
 	h := c.hashing
 	if h == nil {
 		return nil
 	}
-	if h.sequence != p.Journal.Sequence || h.generation != p.object.Generation || time.Since(h.wantedAt) > unwantedAfter {
+	if h.sequence != p.Journal.Sequence || h.generation != p.object.Generation || time.Since(h.wantedAt) > abandonHashingAfter {
 		c.stopHashing()
 		return nil
 	}

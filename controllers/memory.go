@@ -9,26 +9,28 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// Memory is what a process knows of its plans beyond their journals. It outlasts connections, and
-// may outlast a manager. The zero value is ready for use.
+// Memory is what a process knows about its plans beyond their journals. It outlasts connections, and may outlast a
+// term as the leader. The zero value is ready for use.
 type Memory struct {
 	mu    sync.Mutex
 	byKey map[types.NamespacedName]*planMemory
 }
 
-// planMemory is used by one reconcile at a time.
+// planMemory is the Memory of one plan. One reconcile uses it at a time.
 type planMemory struct {
 	// uid is empty for a plan that is deleted.
 	uid types.UID
-	// highest is the latest decision's.
+	// highest is the HighestRevision of the latest decision.
 	highest *v1.RevisionMark
 
-	// goneAt is when the plan was first missed, and announced is the last Event since.
+	// goneAt is when the plan was first found to be deleted. announced is the message of the latest Event since
+	// then.
 	goneAt    time.Time
 	announced string
 }
 
-// of keeps only the highest revision when the plan is deleted, or applied anew, since that is the cluster's.
+// of returns a plan's memory. If the plan has been deleted or created again, only the highest revision is kept,
+// since that belongs to the cluster.
 func (m *Memory) of(key types.NamespacedName, uid types.UID) *planMemory {
 	m.mu.Lock()
 	defer m.mu.Unlock()

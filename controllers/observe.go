@@ -57,7 +57,7 @@ func (p *pass) observe(ctx context.Context) error {
 	case client.IgnoreNotFound(planErr) != nil:
 		return planErr
 	case journalErr != nil:
-		return fmt.Errorf("reading the journal: %w", journalErr)
+		return fmt.Errorf("reading the EtcdJournal: %w", journalErr)
 	case apierrors.IsNotFound(planErr):
 		return errPlanGone
 	}
@@ -82,14 +82,14 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 		selection = append(selection, client.MatchingLabels{v1.ClusterLabel: p.key.Name})
 	}
 	if err := p.r.client.List(ctx, &members, selection...); err != nil {
-		return fmt.Errorf("reading the members: %w", err)
+		return fmt.Errorf("reading the EtcdMembers: %w", err)
 	}
 	if err := p.platform.EnsureCredentials(ctx, p.key, p.Plan, members.Items); err != nil {
-		return fmt.Errorf("observing the hosts: %w", err)
+		return fmt.Errorf("observing the cluster: %w", err)
 	}
 	observed, err := p.platform.Observe(ctx, p.key, p.Plan, members.Items)
 	if err != nil {
-		return fmt.Errorf("observing the hosts: %w", err)
+		return fmt.Errorf("observing the cluster: %w", err)
 	}
 	p.Observation = cluster.Observation{
 		Journal: p.journal.Spec, Hosts: observed.Hosts, Endpoints: observed.Endpoints, PlatformStatus: observed.PlatformStatus,

@@ -18,8 +18,8 @@ import (
 // reconcileAction is the action of the Events that are not steps.
 const reconcileAction = "Reconcile"
 
-// report is the one place where status is written. With a failure, the decision was not
-// carried out, so only the failure is reported, and the rest of the status goes on ageing.
+// report writes the plan's status, which nothing else does. After a failure the decision was not executed, so only
+// the failure is reported, and the rest of the status stays as it was.
 func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision cluster.Decision, failure error) error {
 	before := plan.DeepCopy()
 	if failure != nil {
@@ -36,7 +36,8 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 		plan.Status.SetLastHandledReconcileRequest(requestedAt)
 	}
 	err := r.patchStatus(ctx, before, plan)
-	// A manager that has lost its lease must show nothing, but a reconcile that has timed out counts.
+	// A controller that has lost its lease must export no metrics, but a reconcile that has timed out still
+	// counts.
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		r.Metrics.Reported(before, failure == nil && err == nil)
 	}
@@ -47,11 +48,11 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	return nil
 }
 
-// patchStatus writes a verdict with its details, and only to the very object that was observed,
-// so that a late report marks no newer plan as Ready. Flux's patcher would take up to three
-// requests for it, and lock only one.
+// patchStatus writes the conditions and the rest of the status in one request. The request fails if the plan has
+// changed since it was observed, so a late report cannot mark a newer plan as Ready. Flux's patcher would take up
+// to three requests, and lock only one of them.
 func (r *planReconciler) patchStatus(ctx context.Context, before, after *v1.EtcdLifecyclePlan) error {
-	// Compared as JSON, which holds times as coarsely as they are stored.
+	// The objects are compared as JSON, which rounds times as the API server does.
 	if changes, err := client.MergeFrom(before).Data(after); err != nil || string(changes) == "{}" {
 		return err
 	}
@@ -80,7 +81,7 @@ func setConditions(plan *v1.EtcdLifecyclePlan, decision cluster.Decision) {
 	}
 }
 
-// announceChanges makes an Event of each new verdict and warning.
+// announceChanges records an Event for each new warning, and for a new message of the Ready condition.
 func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, warnings []cluster.Event) {
 	for _, warning := range warnings {
 		if !slices.Contains(before.Status.Warnings, warning.Message) {

@@ -21,7 +21,7 @@ func newAgentCommand() *cobra.Command {
 	var listen string
 	var metricsPort uint16
 	var standby bool
-	cmd := &cobra.Command{Use: "agent", Short: "Look after the etcd of one node", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "agent", Short: "Run the agent, which manages etcd on one node", Args: cobra.NoArgs}
 
 	flags := cmd.Flags()
 	flags.StringVar(&options.Node, "node", os.Getenv("NODE_NAME"), "the node's name")
@@ -30,19 +30,19 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&options.Pod, "pod", os.Getenv("POD_NAME"), "the agent's own pod")
 	flags.StringVar(&listen, "listen", "127.0.0.1:9479", "the address of the probes and metrics")
 	flags.Uint16Var(&metricsPort, "metrics-port", metrics.AgentPort, "the port of the member's metrics on the node's address, or 0 for none")
-	flags.BoolVar(&standby, "standby", false, "only finish or undo a step, while no agent runs")
+	flags.BoolVar(&standby, "standby", false, "run as the agent's temporary static pod, which only finishes or rolls back a step while no agent runs")
 	for _, dir := range options.Dirs() {
-		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the host")
+		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the node")
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if options.Node == "" || options.Address == "" || options.Pod == "" && !standby {
+		if options.Node == "" || options.Address == "" || (options.Pod == "" && !standby) {
 			return errors.New("--node, --address and --pod are needed, or NODE_NAME, NODE_IP and POD_NAME")
 		}
 		for _, dir := range options.Dirs() {
 			*dir.Path = filepath.Clean(*dir.Path)
 			if _, err := os.Stat(*dir.Path); err != nil {
-				return fmt.Errorf("--%s: %w; mount it from the host, at the same path", dir.Flag, err)
+				return fmt.Errorf("--%s: %w; mount it from the node, at the same path", dir.Flag, err)
 			}
 		}
 		ctx := cmd.Context()

@@ -1,7 +1,7 @@
 // Package daemon is the etcdplan-controller command.
 //
-// None of its processes exits because the API server is away: the kubelet would answer
-// with a back-off of up to five minutes, just when they are needed.
+// None of its processes exits when the API server is unavailable. The kubelet would restart them with a back-off
+// of up to five minutes, just when they are needed.
 package daemon
 
 import (
@@ -46,17 +46,17 @@ func Command() *cobra.Command {
 
 func newGuardCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "guard", Short: "Stand for a member under the disruption budget, by waiting", Args: cobra.NoArgs,
+		Use: "guard", Short: "Run a guard, an idle pod that represents a member in a PodDisruptionBudget", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
 	}
 }
 
 func newEndStallCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: pod.EndStallCommand, Short: "Restart the new learner in this pod, if it has caught up and serves nobody", Args: cobra.NoArgs,
+		Use: pod.EndStallCommand, Short: "Restart the new learner in this pod, if it has caught up but serves no client", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ended, err := pod.EndStall(cmd.Context())
-			ctrl.Log.Info("looked at the learner", "restarted", ended)
+			ctrl.Log.Info("checked the learner", "restarted", ended)
 			return err
 		},
 	}

@@ -19,16 +19,17 @@ import (
 )
 
 const (
-	// noteLimit is the API's, which refuses a longer Event whole.
+	// noteLimit is the longest note that the API accepts. The API rejects an Event with a longer note.
 	noteLimit = 1024
-	// eventLasts outlasts the rollback of a lone member.
-	eventLasts   = 15 * time.Minute
-	queuedEvents = 1000
+	// eventRetryTimeout is how long sending an Event is retried. It is longer than the rollback of a cluster's
+	// only member.
+	eventRetryTimeout = 15 * time.Minute
+	queuedEvents      = 1000
 )
 
-// recorder makes one Event of each call, in order. client-go's merges those that differ only
-// in their note, and drops one that the API server fails to store, as it does at the very
-// moments that our steps bring about: while leadership moves, or etcd restarts.
+// recorder creates one Event for each call, in order. client-go's recorder merges Events that differ only in their
+// note. It also drops an Event that the API server fails to store, which happens during the very steps that
+// etcdplan reports: while leadership moves, or while etcd restarts.
 type recorder struct {
 	client   client.Client
 	instance string
@@ -39,12 +40,12 @@ func newRecorder(c client.Client, instance string) *recorder {
 	return &recorder{client: c, instance: instance, queue: make(chan *eventsv1.Event, queuedEvents)}
 }
 
-// Eventf never waits.
+// Eventf queues an Event, and never blocks.
 func (r *recorder) Eventf(regarding, related runtime.Object, severity, reason, action, format string, args ...any) {
 	r.AnnotatedEventf(regarding, related, nil, severity, reason, action, format, args...)
 }
 
-// AnnotatedEventf also logs the Event, since the log is there when the API is not.
+// AnnotatedEventf queues an Event. It also logs the Event, since the log works while the API is unavailable.
 func (r *recorder) AnnotatedEventf(regarding, related runtime.Object, annotations map[string]string, severity, reason, action, format string, args ...any) {
 	subject, note, now := r.referTo(regarding), fmt.Sprintf(format, args...), time.Now()
 	ctrl.Log.Info(note, "reason", reason, "namespace", subject.Namespace, "plan", subject.Name)
@@ -85,7 +86,7 @@ func (r *recorder) run(ctx context.Context) {
 }
 
 func (r *recorder) send(ctx context.Context, event *eventsv1.Event) error {
-	ctx, cancel := context.WithDeadline(ctx, event.EventTime.Add(eventLasts))
+	ctx, cancel := context.WithDeadline(ctx, event.EventTime.Add(eventRetryTimeout))
 	defer cancel()
 	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		err := client.IgnoreAlreadyExists(r.client.Create(ctx, event.DeepCopy()))

@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	exportAgainAfter = 2 * time.Second
-	scrapeTimeout    = 10 * time.Second
+	exportRetryInterval = 2 * time.Second
+	scrapeTimeout       = 10 * time.Second
 )
 
-// export serves one collector's series and nothing else, since the node's whole network can ask.
-// It waits for a port that is taken: metrics are no reason to stop looking after etcd.
+// export serves one collector's metrics and nothing else, since the node's whole network can reach the port. If
+// the port is taken, export keeps trying, because the agent must go on managing etcd without metrics.
 func export(ctx context.Context, address string, collector prometheus.Collector) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector)
@@ -26,11 +26,11 @@ func export(ctx context.Context, address string, collector prometheus.Collector)
 	server := &http.Server{Addr: address, Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, MaxHeaderBytes: 1 << 14}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 
-	complaint := ""
+	lastError := ""
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := server.ListenAndServe(); ctx.Err() == nil && err.Error() != complaint {
-			complaint = err.Error()
+		if err := server.ListenAndServe(); ctx.Err() == nil && err.Error() != lastError {
+			lastError = err.Error()
 			ctrl.LoggerFrom(ctx).Error(err, "the member's metrics are not served; free the port, or choose another with --metrics-port")
 		}
-	}, exportAgainAfter)
+	}, exportRetryInterval)
 }

@@ -41,7 +41,7 @@ const (
 	retryPeriod   = 3 * time.Second
 
 	restInterval = 10 * time.Second
-	// busyInterval is for what only etcd knows. An agent's report is acted on at once.
+	// busyInterval is the shortest time between two polls of etcd. An agent's report starts a reconcile at once.
 	busyInterval = 200 * time.Millisecond
 )
 
@@ -52,12 +52,12 @@ func newManagerCommand() *cobra.Command {
 	var options staticpod.Options
 	var listen, image string
 	var runsPods bool
-	cmd := &cobra.Command{Use: "manager", Short: "Reconcile plans, as the elected leader", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "manager", Short: "Run the controller, which reconciles plans while it is the elected leader", Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&options.Namespace, "namespace", defaultNamespace, "the controller's namespace")
-	cmd.Flags().StringVar(&options.ClientTLSDir, "etcd-client-dir", "", "ca.crt, tls.crt and tls.key for etcd, if the agents are not to sign")
+	cmd.Flags().StringVar(&options.ClientTLSDir, "etcd-client-dir", "", "a directory with ca.crt, tls.crt and tls.key for etcd, to use instead of a certificate that the agents sign")
 	cmd.Flags().StringVar(&listen, "listen", ":8080", "the address of the probes and metrics")
-	cmd.Flags().BoolVar(&runsPods, "pods", true, "honour plans with spec.pods, which takes the ClusterRole etcdplan-pods")
-	cmd.Flags().StringVar(&image, "image", "", "the image of snapshot Jobs; by default, that of the manager's own pod")
+	cmd.Flags().BoolVar(&runsPods, "pods", true, "reconcile plans with spec.pods, which needs the ClusterRole etcdplan-pods")
+	cmd.Flags().StringVar(&image, "image", "", "the image of snapshot Jobs; by default, the image of the controller's own pod")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
@@ -99,12 +99,13 @@ func newManagerCommand() *cobra.Command {
 		}
 		ctrlmetrics.Registry.MustRegister(plans.Metrics)
 
-		// With one identity for every term, a lease that nobody else took is ours again at once.
+		// The identity is the same in every term, so this process regains at once a lease that no other process
+		// has taken.
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
 			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, pods, spread.run, options.Namespace, identity)
 			staticPods.Pause()
-			ctrl.Log.Info("the manager has stopped", "cause", cmp.Or(err, ctx.Err()))
+			ctrl.Log.Info("the controller has stopped reconciling", "cause", cmp.Or(err, ctx.Err()))
 			select {
 			case <-ctx.Done():
 				return nil
@@ -117,7 +118,8 @@ func newManagerCommand() *cobra.Command {
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get,namespace=etcdplan-system
 
-// ownImage asks the pod, since kustomize and mirrors rewrite an image but no flag.
+// ownImage returns a function that finds the controller's image. Unless the image is given, the function reads it
+// from the controller's pod, since kustomize and mirrors rewrite images but not flags.
 func ownImage(api client.Reader, self client.ObjectKey, given string) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
 		if given != "" {
@@ -125,16 +127,16 @@ func ownImage(api client.Reader, self client.ObjectKey, given string) func(conte
 		}
 		var own corev1.Pod
 		if err := api.Get(ctx, self, &own); err != nil {
-			return "", fmt.Errorf("reading the manager's image from its pod, for want of --image: %w", err)
+			return "", fmt.Errorf("reading the controller's image from its pod, since --image is not set: %w", err)
 		}
-		// A mesh may have put its container first.
+		// A service mesh may have put its own container first.
 		manager := slices.IndexFunc(own.Spec.Containers, func(c corev1.Container) bool { return c.Name == "manager" })
 		return own.Spec.Containers[max(manager, 0)].Image, nil
 	}
 }
 
-// leadOnce returns when the lease is lost. A reconcile that outlives it does no harm, since
-// every step is claimed by compare-and-swap.
+// leadOnce waits for the lease, and reconciles until the lease is lost. A reconcile that outlives the lease does
+// no harm, since every step is claimed by compare-and-swap.
 func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, pods *pod.Runtime,
 	spread func(context.Context), namespace, identity string,
 ) error {
@@ -160,7 +162,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 		return err
 	}
 	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		// Each call waits for a first list, without which no plan is reconciled.
+		// Each call waits for the informer's first list. No plan is reconciled before that.
 		for _, kind := range []client.Object{&v1.EtcdLifecyclePlan{}, &v1.EtcdJournal{}, &v1.EtcdMember{}} {
 			if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
 				return err

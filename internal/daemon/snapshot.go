@@ -18,12 +18,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
 )
 
-// taskMemory leaves half of a Job's limit to the program's own pages and the page cache.
+// taskMemory is the Go memory limit of a task. It leaves half of a Job's limit to the program's own pages and the
+// page cache.
 const taskMemory = 64 << 20
 
 var clusterID = regexp.MustCompile(`^[0-9a-f]{1,16}$`)
 
-// ExitCode is the process's, for an error from Command.
+// ExitCode returns the process's exit code for an error from Command.
 func ExitCode(err error) int {
 	if errors.As(err, new(*task.TooNewError)) {
 		return job.ExitTooNew
@@ -45,10 +46,10 @@ func newSaveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "save", Short: "Save a member's snapshot in a directory or a bucket"}
 	shelf := shelfFlags(cmd)
 	cmd.Flags().StringVar(&shelf.Dir, "dir", "", "the directory to keep snapshots in, instead of a bucket")
-	cmd.Flags().StringVar(&shelf.SpoolDir, "spool-dir", "", "holds the snapshot on its way to the bucket, if it has the room")
+	cmd.Flags().StringVar(&shelf.SpoolDir, "spool-dir", "", "the directory that holds the snapshot before its upload, if there is enough space")
 	quota := quotaFlag(cmd)
 	endpoint := cmd.Flags().String("endpoint", "", "the member's client URL")
-	tlsDir := cmd.Flags().String("tls-dir", "", "holds ca.crt, tls.crt and tls.key, for etcd")
+	tlsDir := cmd.Flags().String("tls-dir", "", "the directory with ca.crt, tls.crt and tls.key for etcd")
 	return asTask(cmd, []string{"endpoint", "tls-dir"}, func(ctx context.Context) (string, error) {
 		if err := checkShelf(shelf); err != nil {
 			return "", err
@@ -60,7 +61,7 @@ func newSaveCommand() *cobra.Command {
 func newUploadCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "upload", Short: "Copy a snapshot's file to a bucket"}
 	shelf := shelfFlags(cmd)
-	cmd.Flags().StringVar(&shelf.Owner, "owner", "", "tells the cluster's objects from those of another with the same ID")
+	cmd.Flags().StringVar(&shelf.Owner, "owner", "", "a name that distinguishes this cluster's snapshots from those of another cluster with the same ID")
 	file := cmd.Flags().String("file", "", "the snapshot")
 	return asTask(cmd, []string{"file", "url"}, func(ctx context.Context) (string, error) {
 		if err := checkShelf(shelf); err != nil {
@@ -71,21 +72,21 @@ func newUploadCommand() *cobra.Command {
 }
 
 func newRestoreCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "restore", Short: "Give a new cluster's first member its data, from a bucket"}
+	cmd := &cobra.Command{Use: "restore", Short: "Restore a snapshot from a bucket for a new cluster's initial member"}
 	var url, credentialsDir string
-	var founder task.Founder
+	var initial task.Founder
 	bucketFlags(cmd, &url, &credentialsDir)
-	dataFlags(cmd, &founder.DataDir, &founder.Version)
-	cmd.Flags().StringVar(&founder.Name, "name", "", "the member's name")
-	cmd.Flags().StringVar(&founder.PeerURL, "peer-url", "", "the member's peer URL")
-	cmd.Flags().StringArrayVar(&founder.Admins, "admin", nil, "a common name that needs the role root, should the snapshot have etcd's auth on")
+	dataFlags(cmd, &initial.DataDir, &initial.Version)
+	cmd.Flags().StringVar(&initial.Name, "name", "", "the member's name")
+	cmd.Flags().StringVar(&initial.PeerURL, "peer-url", "", "the member's peer URL")
+	cmd.Flags().StringArrayVar(&initial.Admins, "admin", nil, "a common name that needs the role root, if the snapshot has etcd's authentication enabled")
 	quota := quotaFlag(cmd)
 	return asTask(cmd, []string{"url", "credentials-dir", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
-		if err := checkVersion(founder.Version); err != nil {
+		if err := checkVersion(initial.Version); err != nil {
 			return "", err
 		}
-		founder.Quota = *quota
-		return task.Restore(ctx, url, credentialsDir, founder)
+		initial.Quota = *quota
+		return task.Restore(ctx, url, credentialsDir, initial)
 	})
 }
 
@@ -119,7 +120,7 @@ func shelfFlags(cmd *cobra.Command) *task.Shelf {
 	shelf := &task.Shelf{Log: ctrl.Log}
 	bucketFlags(cmd, &shelf.URL, &shelf.CredentialsDir)
 	cmd.Flags().StringVar(&shelf.ClusterID, "cluster-id", "", "the cluster's ID, in hex")
-	cmd.Flags().IntVar(&shelf.Keep, "keep", 0, "how many of the cluster's snapshots stay")
+	cmd.Flags().IntVar(&shelf.Keep, "keep", 0, "how many of the cluster's snapshots to keep")
 	return shelf
 }
 
@@ -145,9 +146,9 @@ func checkVersion(text string) error {
 	return nil
 }
 
-// asTask has a command leave its result, or why it has none, where the manager can read it.
+// asTask makes a command write its result, or the cause of its failure, to a file that the controller can read.
 func asTask(cmd *cobra.Command, required []string, run func(context.Context) (string, error)) *cobra.Command {
-	resultFile := cmd.Flags().String("result-file", "", "gets the snapshot's location, or the cause of a failure")
+	resultFile := cmd.Flags().String("result-file", "", "the file that receives the snapshot's location, or the cause of a failure")
 	attempt := func(ctx context.Context) (string, error) {
 		for _, name := range required {
 			if cmd.Flag(name).Value.String() == "" {

@@ -19,13 +19,14 @@ import (
 
 const (
 	spreadInterval = 10 * time.Second
-	// The pause after an eviction doubles, since the scheduler may know a reason to put the pod back.
+	// The pause after an eviction doubles from firstPause to lastPause, since the scheduler may have a reason to
+	// put the pod back.
 	firstPause = 20 * time.Second
 	lastPause  = 30 * time.Minute
 )
 
-// spreader keeps the managers from staying on one node, where an install on one node or a drain
-// has left them. The scheduler moves no pod that runs, so the leader evicts its neighbour.
+// spreader keeps the controller's pods from staying together on one node, where a drain or an install on a single
+// node has left them. The scheduler never moves a running pod, so the leader evicts its neighbour.
 type spreader struct {
 	api  client.Client
 	self client.ObjectKey
@@ -41,7 +42,7 @@ type spreader struct {
 func (s *spreader) run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := s.spread(ctx); err != nil && ctx.Err() == nil {
-			ctrl.Log.Error(err, "could not see to it that the managers are on different nodes")
+			ctrl.Log.Error(err, "could not spread the controller's pods over different nodes")
 		}
 	}, spreadInterval)
 }
@@ -51,10 +52,10 @@ func (s *spreader) spread(ctx context.Context) error {
 	if err := s.api.List(ctx, &pods, client.InNamespace(s.self.Namespace), client.MatchingLabels(kube.Component("manager"))); err != nil {
 		return err
 	}
-	managers := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+	replicas := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 	})
-	neighbour, apart := neighbourOf(s.self.Name, managers)
+	neighbour, apart := neighbourOf(s.self.Name, replicas)
 	if apart {
 		s.pause = 0
 	}
@@ -74,19 +75,19 @@ func (s *spreader) spread(ctx context.Context) error {
 	if err := s.api.SubResource("eviction").Create(ctx, neighbour, eviction); err != nil {
 		return fmt.Errorf("evicting %s: %w", neighbour.Name, err)
 	}
-	ctrl.Log.Info("evicted the other manager, so that it goes to another node", "pod", neighbour.Name, "node", neighbour.Spec.NodeName)
+	ctrl.Log.Info("evicted the other controller pod, so that it moves to another node", "pod", neighbour.Name, "node", neighbour.Spec.NodeName)
 	return nil
 }
 
-// neighbourOf returns another manager if all are on the leader's node. It returns none during a
-// rollout, which places them all anew.
-func neighbourOf(leader string, managers []corev1.Pod) (neighbour *corev1.Pod, apart bool) {
-	i := slices.IndexFunc(managers, func(pod corev1.Pod) bool { return pod.Name == leader })
-	if i < 0 || metav1.GetControllerOf(&managers[i]) == nil {
+// neighbourOf returns another controller pod if all of them are on the leader's node. It returns nil during a
+// rollout, which schedules them all again.
+func neighbourOf(leader string, replicas []corev1.Pod) (neighbour *corev1.Pod, apart bool) {
+	i := slices.IndexFunc(replicas, func(pod corev1.Pod) bool { return pod.Name == leader })
+	if i < 0 || metav1.GetControllerOf(&replicas[i]) == nil {
 		return nil, false
 	}
-	node, owner := managers[i].Spec.NodeName, metav1.GetControllerOf(&managers[i])
-	for _, pod := range managers {
+	node, owner := replicas[i].Spec.NodeName, metav1.GetControllerOf(&replicas[i])
+	for _, pod := range replicas {
 		switch its := metav1.GetControllerOf(&pod); {
 		case its == nil || its.UID != owner.UID || pod.Spec.NodeName == "":
 			return nil, false
@@ -99,7 +100,7 @@ func neighbourOf(leader string, managers []corev1.Pod) (neighbour *corev1.Pod, a
 	return neighbour, false
 }
 
-// couldTake reports whether the pod's successor would be better off on this node.
+// couldTake reports whether the pod's replacement could run on this node instead of the pod's own.
 func couldTake(node *corev1.Node, pod *corev1.Pod) bool {
 	repels := func(taint corev1.Taint) bool {
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&

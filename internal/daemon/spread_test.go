@@ -18,7 +18,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// crowd is two managers, as they are installed, on one node, and another node. test/e2e has the scheduler.
+// crowd is two controller pods, as they are installed, on one node, and a second node. test/e2e covers the real
+// scheduler.
 type crowd struct {
 	leader, standby corev1.Pod
 	shared, other   corev1.Node

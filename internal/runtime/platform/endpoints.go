@@ -17,34 +17,35 @@ import (
 
 const endpointsKey = "endpoints"
 
-// Endpoints keeps the ConfigMap <plan>-endpoints, which outlives the plan.
+// Endpoints maintains the ConfigMap <plan>-endpoints, which outlives the plan.
 type Endpoints struct{ Client client.Client }
 
-// read gives no resource version if it does not exist yet.
-func (e Endpoints) read(ctx context.Context, key types.NamespacedName) (published *corev1.ConfigMap, ours bool, err error) {
+// read returns the ConfigMap, which has no resource version if it does not exist yet. owned is false if the
+// ConfigMap belongs to someone else.
+func (e Endpoints) read(ctx context.Context, key types.NamespacedName) (published *corev1.ConfigMap, owned bool, err error) {
 	published = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name + "-endpoints"}}
 	err = client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKeyFromObject(published), published))
 	return published, published.ResourceVersion == "" || published.Labels[v1.ClusterLabel] == key.Name, err
 }
 
-// FillIn gives the observation what is published.
-func (e Endpoints) FillIn(ctx context.Context, key types.NamespacedName, seen *Observation) error {
-	published, ours, err := e.read(ctx, key)
-	if listed := published.Data[endpointsKey]; !ours {
-		seen.Degraded = NameTaken("ConfigMap", published.Name)
+// FillIn adds the published endpoints to the observation.
+func (e Endpoints) FillIn(ctx context.Context, key types.NamespacedName, observed *Observation) error {
+	published, owned, err := e.read(ctx, key)
+	if listed := published.Data[endpointsKey]; !owned {
+		observed.Degraded = NameTaken("ConfigMap", published.Name)
 	} else if listed != "" {
-		seen.Endpoints = strings.Split(listed, ",")
+		observed.Endpoints = strings.Split(listed, ",")
 	}
 	return err
 }
 
-// Publish is the Platform's.
+// Publish implements Platform.
 func (e Endpoints) Publish(ctx context.Context, key types.NamespacedName, endpoints []string) error {
-	published, ours, err := e.read(ctx, key)
+	published, owned, err := e.read(ctx, key)
 	if err != nil {
 		return err
 	}
-	if !ours {
+	if !owned {
 		return apierrors.NewAlreadyExists(corev1.Resource("configmaps"), published.Name)
 	}
 	metav1.SetMetaDataLabel(&published.ObjectMeta, v1.ClusterLabel, key.Name)
@@ -55,7 +56,7 @@ func (e Endpoints) Publish(ctx context.Context, key types.NamespacedName, endpoi
 	return e.Client.Update(ctx, published)
 }
 
-// NameTaken is for an object that is in the way of one of ours.
+// NameTaken reports that someone else's object has a name that the plan needs.
 func NameTaken(kind, name string) *cluster.Event {
 	return &cluster.Event{Reason: v1.ReasonNameTaken, Message: fmt.Sprintf(
 		"a %s named %s exists, and is not this plan's, so it is left alone; remove it, or give the plan another name", kind, name)}

@@ -39,14 +39,15 @@ type Selector interface {
 
 // Observation is a Platform's part of the planner's input.
 type Observation struct {
-	// Hosts lack their Spec and Status. Each name is also that of an EtcdMember, so it
-	// must be unique in the namespace.
+	// Hosts have no Spec and Status yet. A host's name is also the name of its EtcdMember, so it must be unique in
+	// the namespace.
 	Hosts     []cluster.Host
 	Endpoints []string
 	cluster.PlatformStatus
 
-	// TLS reaches every member. A new pointer means new credentials. It is nil behind an obstacle.
+	// TLS holds the credentials for every member. A new pointer means new credentials. It may be nil if
+	// ObserveError is set.
 	TLS *tls.Config
-	// SigningRequest is for every host's runner to sign.
+	// SigningRequest is the controller's certificate request, which every host's runner signs.
 	SigningRequest string
 }

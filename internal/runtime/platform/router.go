@@ -96,7 +96,7 @@ func (disabled) Publish(context.Context, types.NamespacedName, []string) error {
 
 func (disabled) Apply(context.Context, types.NamespacedName, cluster.DesiredState) error { return nil }
 
-// Refused lists no host, so that nothing is written for the plan.
+// Refused returns the observation for a rejected plan. It lists no host, so nothing is written for the plan.
 func Refused(message string) Observation {
 	return Observation{PlatformStatus: cluster.PlatformStatus{ObserveError: &cluster.Event{Reason: v1.ReasonInvalidPlan, Message: message}}}
 }

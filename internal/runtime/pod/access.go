@@ -14,12 +14,12 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// lacksRole refuses a plan until the manager may read its objects. No restart is needed after that.
-const lacksRole = "spec.pods: the manager lacks the ClusterRole etcdplan-pods, which install.yaml does not grant; " +
+// lacksRole rejects a plan until the controller may read the plan's objects. Granting the role needs no restart.
+const lacksRole = "spec.pods: the controller lacks the ClusterRole etcdplan-pods, which install.yaml does not grant; " +
 	"apply install-pods.yaml from the same release, or config/rbac/pods"
 
-// afterFirstMember holds a watch back until there is a member in pods. A manager that has only
-// static pods lacks the right to it, and must start all the same.
+// afterFirstMember delays a watch until a member in pods exists. A controller that manages only static pods has no
+// permission for the watch, and must still start.
 func afterFirstMember(members cache.Cache, watch source.Source) source.Source {
 	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		start := sync.OnceFunc(func() {

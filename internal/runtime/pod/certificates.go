@@ -24,12 +24,12 @@ import (
 
 const (
 	trustKey, certKey, keyKey = "ca.crt", corev1.TLSCertKey, corev1.TLSPrivateKeyKey
-	// A member calls its peers with a certificate that has no names. etcd would look for the
-	// caller's address among them, and a pod's changes.
+	// peerCertKey and peerKeyKey hold the certificate with which a member calls its peers. It has no SANs, because
+	// etcd would look for the caller's address among them, and a pod's address changes.
 	peerCertKey, peerKeyKey = "peer.crt", "peer.key"
 )
 
-// secrets hold the leaves. etcd reads its own at each handshake, so a renewal restarts nothing.
+// secrets hold the leaf certificates. etcd reads its certificate at each handshake, so a renewal restarts nothing.
 type secrets struct{ server, client *corev1.Secret }
 
 func secretUnavailable(format string, args ...any) *cluster.Event {
@@ -38,16 +38,16 @@ func secretUnavailable(format string, args ...any) *cluster.Event {
 
 func clientTLS(c clusterKey, secret *corev1.Secret) (*tls.Config, error) {
 	if !c.owns(secret) {
-		return nil, errors.New("there is none of ours")
+		return nil, errors.New("it is missing, or does not belong to this plan")
 	}
 	return pki.ParseClientTLS(secret.Data[trustKey], secret.Data[certKey], secret.Data[keyKey])
 }
 
-// keepCertificates issues the certificates that are missing or due, and updates s. If it returns a
+// ensureCertificates issues the certificates that are missing or due, and updates s. If it returns a
 // fault, the certificates stay as they are.
-func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots, s secrets) (fault *cluster.Event, err error) {
+func (r *Runtime) ensureCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots, s secrets) (fault *cluster.Event, err error) {
 	for _, secret := range []*corev1.Secret{s.server, s.client} {
-		if c.inTheWay(secret) {
+		if c.isForeign(secret) {
 			return platform.NameTaken("Secret", secret.Name), nil
 		}
 	}
@@ -55,7 +55,7 @@ func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.
 		return nil, nil
 	}
 
-	// etcd reads whom to trust only as it starts, so members must not be given another CA's leaves.
+	// etcd reads its trusted CAs only when it starts, so members must not get certificates from another CA.
 	var inUse []byte
 	if slices.ContainsFunc(found, isUsed) {
 		if inUse = s.server.Data[certKey]; inUse == nil {
@@ -72,17 +72,17 @@ func (r *Runtime) keepCertificates(ctx context.Context, c clusterKey, plan plan.
 		names = append(names, c.dnsName(slot.name()))
 	}
 	return nil, errors.Join(
-		r.keepLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found), authority, trust,
+		r.ensureLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found), authority, trust,
 			leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
-		r.keepLeaves(ctx, c, s.client, c.clientName(), c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
+		r.ensureLeaves(ctx, c, s.client, c.clientName(), c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
 }
 
-// peerName is the common name of the members' certificates, and of no client's. It has the
-// namespace, since a CA may be shared with a cluster of the same name in another. A cluster whose
-// members go by the Secret's name keeps that, or those that insist on it would lose their peers.
+// peerName returns the common name of the members' certificates, which no client has. The name includes the
+// namespace, since a CA may be shared with a cluster of the same name in another namespace. If the members already
+// use the Secret's name alone, that name stays, because members that require it would lose their peers.
 func (c clusterKey) peerName(server *corev1.Secret, found slots) string {
 	short, full := c.serverName(), c.serverName()+"."+c.Namespace
-	if found.admit(short) || !found.admit(full) && commonName(server.Data[certKey]) == short {
+	if found.admit(short) || (!found.admit(full) && commonName(server.Data[certKey]) == short) {
 		return short
 	}
 	return full
@@ -96,18 +96,19 @@ func commonName(certPEM []byte) string {
 	return certs[0].Subject.CommonName
 }
 
-// authority also returns the certificates to trust, with its own first.
+// authority returns the cluster's CA, and creates it if necessary. It also returns the certificates to trust, with
+// the CA's own first.
 func (r *Runtime) authority(ctx context.Context, c clusterKey, given string, inUse []byte) (_ *pki.Authority, trust []byte, _ *cluster.Event, _ error) {
 	name := cmp.Or(given, c.authorityName())
 	secret, err := read[corev1.Secret](ctx, r.client, c, name)
 	switch {
 	case err != nil:
 		return nil, nil, nil, err
-	case given == "" && c.inTheWay(secret):
+	case given == "" && c.isForeign(secret):
 		return nil, nil, platform.NameTaken("Secret", name), nil
 	case given == "" && !exists(secret) && inUse == nil:
 		if running, err := r.anyRunning(ctx, c); running || err != nil {
-			return nil, nil, secretUnavailable("the Secret %s is missing, and running members trust no other CA; restore it, or delete their pods to have a new one made", name), err
+			return nil, nil, secretUnavailable("the Secret %s is missing, and running members trust no other CA; restore it, or delete the members' pods so that etcdplan creates a new CA", name), err
 		}
 		if secret, err = r.createAuthority(ctx, c); err != nil {
 			return nil, nil, nil, err
@@ -123,7 +124,7 @@ func (r *Runtime) authority(ctx context.Context, c clusterKey, given string, inU
 		return nil, nil, secretUnavailable("the Secret %s must hold a CA as tls.crt and tls.key: %v", name, err), nil
 	}
 	if inUse != nil && !authority.Issued(inUse) {
-		return nil, nil, secretUnavailable("the Secret %s holds another CA than the one that the members trust; restore that one", name), nil
+		return nil, nil, secretUnavailable("the Secret %s holds another CA than the one that the members trust; restore the CA that they trust", name), nil
 	}
 	trust = authority.CertPEM()
 	if more := secret.Data[trustKey]; len(more) > 0 {
@@ -161,7 +162,7 @@ type leaf struct {
 	names           []string
 }
 
-func (r *Runtime) keepLeaves(ctx context.Context, c clusterKey, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
+func (r *Runtime) ensureLeaves(ctx context.Context, c clusterKey, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
 	data := map[string][]byte{trustKey: trust}
 	for _, l := range leaves {
 		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}

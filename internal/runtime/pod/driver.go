@@ -61,10 +61,10 @@ func (m *member) handleInstruction(ctx context.Context) (answered bool, err erro
 		return true, nil
 	}
 	if failed, is := errors.AsType[transient](err); is {
-		return false, m.noteRefusal(failed.cause)
+		return false, m.noteDenial(failed.cause)
 	}
 	if errors.Is(err, runner.ErrPending) {
-		m.againWithin(waitInterval)
+		m.requeueWithin(waitInterval)
 	}
 	return false, nil
 }
@@ -75,7 +75,7 @@ type driver struct{ m *member }
 
 func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
 	if d.m.record.Retired {
-		return errors.New("its member was removed, and a slot is used only once")
+		return errors.New("the member was removed, and a removed member's name is never used again")
 	}
 	if in.Config != nil {
 		if _, problems := podtemplate.Parse(in.Config.Template); len(problems) > 0 {
@@ -131,8 +131,8 @@ func (m *member) newDataDir(in *v1.Instruction) string {
 }
 
 func (m *member) beginRestart(ctx context.Context, in *v1.Instruction) error {
-	if m.claim.DeletionTimestamp != nil {
-		return reject(errors.New("its volume is being deleted, and would go with its pod"))
+	if m.pvc.DeletionTimestamp != nil {
+		return reject(errors.New("the member's PVC is being deleted, so deleting its pod would delete its data"))
 	}
 	own, err := m.mayStop(ctx, in)
 	if err != nil {

@@ -17,12 +17,14 @@ import (
 )
 
 const (
-	// lastWords holds a container's ID and its last words, so that its log is read once.
-	lastWords = "etcdplan.dev/last-words"
-	// dumpLines may follow etcd's last words, since a crash prints the stack of every goroutine.
+	// lastLogAnnotation caches a container's ID and its last log lines on the pod, so that the log is read only
+	// once.
+	lastLogAnnotation = "etcdplan.dev/last-words"
+	// dumpLines is how many lines of the log are read. A crash prints the stack of every goroutine after etcd's
+	// last message.
 	dumpLines = 20000
-	// logArrivesIn ends the wait for a node that may be dead.
-	logArrivesIn = 2 * time.Second
+	// logTimeout bounds the wait for a log, since the node may be dead.
+	logTimeout = 2 * time.Second
 )
 
 func (m *member) describeExits(ctx context.Context, status *v1.EtcdMemberStatus) error {
@@ -34,36 +36,38 @@ func (m *member) describeExits(ctx context.Context, status *v1.EtcdMemberStatus)
 	status.Exits = max(etcd.RestartCount, 1)
 	status.CrashLooping = etcd.RestartCount >= crashLoopAfter && !m.hasSettled()
 	if end.Reason == "OOMKilled" {
-		status.LastExit = "killed for want of memory"
+		status.LastExit = "killed because it ran out of memory"
 		return nil
 	}
-	words, err := m.lastWordsOf(ctx, end)
-	status.LastExit = strings.TrimSuffix(fmt.Sprintf("exit status %d: %s", end.ExitCode, words), ": ")
+	message, err := m.terminationMessage(ctx, end)
+	status.LastExit = strings.TrimSuffix(fmt.Sprintf("exit status %d: %s", end.ExitCode, message), ": ")
 	return err
 }
 
-// lastWordsOf reads the log, since the kubelet's message is only its last 2 KiB, and is empty after exit status 0.
-func (m *member) lastWordsOf(ctx context.Context, end *corev1.ContainerStateTerminated) (string, error) {
-	if words, known := strings.CutPrefix(m.pod.Annotations[lastWords], end.ContainerID+" "); known {
-		return words, nil
+// terminationMessage returns why etcd exited. It reads the log, since the kubelet's message is only the last 2
+// KiB, and is empty after exit status 0.
+func (m *member) terminationMessage(ctx context.Context, end *corev1.ContainerStateTerminated) (string, error) {
+	if message, known := strings.CutPrefix(m.pod.Annotations[lastLogAnnotation], end.ContainerID+" "); known {
+		return message, nil
 	}
 	log, err := m.logOfLatestEnd(ctx)
-	// The kubelet reports a log that is gone in place of the log.
+	// If the log is gone, the kubelet sends an error text as if it were the log.
 	if err != nil || strings.HasPrefix(log, "unable to retrieve container logs") {
 		return cmp.Or(logs.LastWords(end.Message), logs.PlainText("its log cannot be read: "+cmp.Or(log, fmt.Sprint(err)))), nil
 	}
-	words := cmp.Or(logs.LastWords(log), logs.LastWords(end.Message))
+	message := cmp.Or(logs.LastWords(log), logs.LastWords(end.Message))
 	if m.etcdState().State.Terminated != nil {
-		// The kubelet may have started etcd again meanwhile, and sent that run's log.
-		return words, nil
+		// The message is not cached, because the kubelet may have restarted etcd meanwhile, and sent the new run's
+		// log.
+		return message, nil
 	}
 	before := m.pod.DeepCopy()
-	metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, lastWords, end.ContainerID+" "+words)
-	return words, client.IgnoreNotFound(m.client.Patch(ctx, m.pod, client.MergeFrom(before)))
+	metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, lastLogAnnotation, end.ContainerID+" "+message)
+	return message, client.IgnoreNotFound(m.client.Patch(ctx, m.pod, client.MergeFrom(before)))
 }
 
 func (m *member) logOfLatestEnd(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, logArrivesIn)
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	log, err := m.logs.CoreV1().Pods(m.pod.Namespace).GetLogs(m.pod.Name, &corev1.PodLogOptions{
 		Container: podtemplate.Container, Previous: m.etcdState().State.Terminated == nil, TailLines: new(int64(dumpLines)),

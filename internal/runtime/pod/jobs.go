@@ -23,7 +23,8 @@ func (m *member) jobMeta(sequence int64) metav1.ObjectMeta {
 	return m.metaOf(fmt.Sprint("-step-", sequence), roleSnapshot)
 }
 
-// newJob leaves the template's labels out, since a user's Service may select by them.
+// newJob returns a Job for an instruction. The Job lacks the template's labels, since a user's Service may select
+// by them.
 func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...string) (job.Job, error) {
 	template, err := templateOf(config)
 	args = append(args, fmt.Sprint("--quota=", etcdflags.QuotaBytes(config.Flags)))
@@ -39,7 +40,7 @@ func (m *member) follow(ctx context.Context, wanted job.Job) (location string, e
 	case progress.Failure != "":
 		return "", reject(errors.New(progress.Failure))
 	case progress.Location == "":
-		m.waiting = m.blameClaim(ctx, progress.Waiting)
+		m.waiting = m.explainUnboundPVC(ctx, progress.Waiting)
 		return "", runner.ErrPending
 	default:
 		return progress.Location, nil
@@ -57,8 +58,8 @@ func (m *member) snapshot(ctx context.Context, in *v1.Instruction) (location str
 func (m *member) snapshotJob(in *v1.Instruction) (job.Job, error) {
 	wanted, err := m.newJob(in, m.record.Config,
 		"save", "--endpoint="+m.clientURL(), "--tls-dir="+tlsDir, "--cluster-id="+m.record.ClusterID, fmt.Sprint("--keep=", in.Keep))
-	// Only on its node can a second pod mount the volume. Under SELinux, the runtime relabels all that
-	// a pod mounts for that pod alone, so the Job must not mount what etcd has open.
+	// A second pod can mount the volume only on the member's node. Under SELinux, the container runtime relabels
+	// everything that a pod mounts for that pod alone, so the Job must not mount what etcd has open.
 	dir := path.Join(volumeDir, snapshotsDir)
 	wanted.Pod.NodeName = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node)
 	wanted.Pod.Volumes = []corev1.Volume{kube.SecretVolume("tls", m.clientName()), m.dataVolume()}
@@ -71,14 +72,14 @@ func (m *member) snapshotJob(in *v1.Instruction) (job.Job, error) {
 	return wanted, err
 }
 
-// restore fills a new directory, so it can overwrite nothing.
+// restore runs the Job that restores a snapshot. The Job fills a new directory, so it cannot overwrite any data.
 func (m *member) restore(ctx context.Context, in *v1.Instruction, dataDir string) error {
 	if m.record.Config != nil {
-		// A founder that never served gives the volume up first.
+		// An initial member that never served must release the volume first.
 		m.record.Config = nil
 		return runner.ErrPending
 	}
-	if err := errors.Join(m.remove(ctx, m.set), m.keepClaim(ctx)); err != nil {
+	if err := errors.Join(m.remove(ctx, m.set), m.ensurePVC(ctx)); err != nil {
 		return err
 	}
 	wanted, err := m.newJob(in, in.Config,

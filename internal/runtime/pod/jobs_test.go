@@ -8,7 +8,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// Under SELinux, whatever the Job mounts is taken from the running etcd.
+// Under SELinux, the running etcd loses access to whatever the Job mounts.
 func TestASnapshotJobMountsNothingThatEtcdHasOpen(t *testing.T) {
 	for want, bucket := range map[string]*v1.Bucket{"--dir=/var/lib/etcd/snapshots": nil, "--spool-dir=/var/lib/etcd/snapshots": {URL: "s3://backups"}} {
 		wanted := must.Have(servedMember(t).snapshotJob(&v1.Instruction{Bucket: bucket, Keep: 1}))(t)

@@ -13,13 +13,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 )
 
-// These labels, and the names below, are in stored objects and in users' selectors.
+// These labels, and the names below, must not change: they are in stored objects and in users' selectors.
 const (
-	manager     = "etcdplan"
+	managedBy   = "etcdplan"
 	memberLabel = "etcdplan.dev/member"
-	// roleLabel tells a member's pod from those of its checks and Jobs.
+	// roleLabel distinguishes a member's pod from its preflight pods and its Jobs' pods.
 	roleLabel = "etcdplan.dev/role"
-	// servingLabel puts a pod behind the client Service, and under the budget.
+	// servingLabel puts a pod behind the client Service, and under the PodDisruptionBudget.
 	servingLabel = "etcdplan.dev/serving"
 	leavingLabel = "etcdplan.dev/leaving"
 	// retiredLabel marks the volume of a removed member, which is never used again.
@@ -31,18 +31,19 @@ const (
 	clientPort, peerPort, metricsPort = 2379, 2380, 2381
 )
 
-// cluster is named after its plan.
+// clusterKey identifies a cluster by its plan's namespace and name.
 type clusterKey types.NamespacedName
 
 func (c clusterKey) labels() map[string]string {
-	return map[string]string{podtemplate.ManagedByLabel: manager, v1.ClusterLabel: c.Name}
+	return map[string]string{podtemplate.ManagedByLabel: managedBy, v1.ClusterLabel: c.Name}
 }
 
 func (c clusterKey) owns(object client.Object) bool {
-	return object.GetLabels()[podtemplate.ManagedByLabel] == manager && object.GetLabels()[v1.ClusterLabel] == c.Name
+	return object.GetLabels()[podtemplate.ManagedByLabel] == managedBy && object.GetLabels()[v1.ClusterLabel] == c.Name
 }
 
-// meta has no owner reference, so that nothing goes with the plan or its CRD.
+// meta returns the metadata for one of the cluster's objects. It has no owner reference, so deleting the plan or
+// its CRD deletes nothing.
 func (c clusterKey) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: c.labels()}
 }
@@ -54,13 +55,13 @@ func (c clusterKey) selection() []client.ListOption {
 func (c clusterKey) authorityName() string { return c.Name + "-ca" }
 func (c clusterKey) serverName() string    { return c.Name + "-server" }
 
-// clientName is that of the Secret and the Service for applications.
+// clientName returns the name of the Secret and of the Service for applications.
 func (c clusterKey) clientName() string { return c.Name + "-client" }
 
-// dnsName leaves the cluster's domain to the resolver's search list.
+// dnsName returns a Service's DNS name. The resolver's search list adds the cluster's domain.
 func (c clusterKey) dnsName(service string) string { return service + "." + c.Namespace + ".svc" }
 
-// slot is the place of one member. Its objects all have its name, and it is never used twice.
+// slot is the place of one member. All its objects have the slot's name. A slot is never used twice.
 type slot struct {
 	clusterKey
 	number int
@@ -84,5 +85,5 @@ func (s slot) metaOf(suffix, role string) metav1.ObjectMeta {
 	return meta
 }
 
-// ownMeta is that of the slot's record, claim, Service and StatefulSet.
+// ownMeta returns the metadata of the slot's record, PVC, Service and StatefulSet.
 func (s slot) ownMeta() metav1.ObjectMeta { return s.metaOf("", roleMember) }

@@ -16,9 +16,9 @@ import (
 
 const peerTimeout = 3 * time.Second
 
-// peerFault calls each member of the cluster to take over from, as a new member would. It is
-// empty too if that cluster does not answer, which the planner sees for itself.
-func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s secrets) string {
+// checkSourcePeers calls each member of the cluster to migrate from, as a new member would, and returns the first
+// problem or "".
+func checkSourcePeers(ctx context.Context, sources []string, asClient *tls.Config, s secrets) string {
 	if len(sources) == 0 {
 		return ""
 	}
@@ -26,17 +26,17 @@ func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s se
 	if err != nil {
 		return fmt.Sprintf("the members' own certificates have yet to be issued (%v)", err)
 	}
-	// Go would otherwise send none to a server that names another CA, and hide the cause.
+	// Go would otherwise send no certificate to a server that names another CA, which would hide the cause.
 	asPeer.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &asPeer.Certificates[0], nil }
 	members := etcd.NewClient(asClient)
 	defer members.Close()
 
 	for _, source := range sources {
-		answer := members.Ask(ctx, source)
-		if !answer.HasQuorum {
+		status := members.Ask(ctx, source)
+		if !status.HasQuorum {
 			continue
 		}
-		for _, peer := range answer.Members {
+		for _, peer := range status.Members {
 			// etcd needs only one of a member's URLs to work.
 			works := func(peerURL string) bool { return callPeer(ctx, peerURL, asPeer) == "" }
 			if fault := callPeer(ctx, peer.PeerURL, asPeer); fault != "" && !peer.Learner && !slices.ContainsFunc(peer.PeerURLs()[1:], works) {
@@ -50,7 +50,7 @@ func peerFault(ctx context.Context, sources []string, asClient *tls.Config, s se
 
 func callPeer(ctx context.Context, peerURL string, asPeer *tls.Config) string {
 	if !strings.HasPrefix(peerURL, "https://") {
-		return "talks to its peers without TLS, and ours need it; turn peer TLS on there first"
+		return "talks to its peers without TLS, and etcdplan's members need TLS; turn peer TLS on there first"
 	}
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
@@ -67,9 +67,9 @@ func callPeer(ctx context.Context, peerURL string, asPeer *tls.Config) string {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch fault := etcd.TLSFault(ctx, peerURL, asPeer); {
 	case untrusted:
-		return fmt.Sprintf("has a peer certificate that ours would not trust (%s); name its CA in spec.pods.tls.secretRef, or add it to that Secret's ca.crt", fault)
+		return fmt.Sprintf("has a peer certificate that etcdplan's members would not trust (%s); name its CA in spec.pods.tls.secretRef, or add it to that Secret's ca.crt", fault)
 	case fault != "":
-		return fmt.Sprintf("does not take our peer certificate (%s); name its CA in spec.pods.tls.secretRef, or add ours to its --peer-trusted-ca-file", fault)
+		return fmt.Sprintf("rejects the peer certificate of etcdplan's members (%s); name its CA in spec.pods.tls.secretRef, or add etcdplan's CA to its --peer-trusted-ca-file", fault)
 	default:
 		return fmt.Sprintf("cannot be reached as a peer (%s); every member must be up, and its peer URL reachable from pods", etcd.Cause(err))
 	}

@@ -30,24 +30,26 @@ import (
 
 const (
 	workers = 16
-	// busyInterval is for what only etcd knows, and waitInterval for what only time changes.
+	// busyInterval is the pause between two polls of etcd. waitInterval is the pause while only a timeout can
+	// change anything.
 	busyInterval = 250 * time.Millisecond
 	waitInterval = 2 * time.Second
-	// restInterval is for the certificates, since watching Secrets would take the right to list them.
+	// restInterval is how often an idle member is reconciled, to notice new certificates. Watching Secrets would
+	// need the permission to list them.
 	restInterval = time.Minute
 )
 
 // SetupWithManager runs the members of every namespace, whether or not their plans exist.
 func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
-	// It holds only the metadata of our own objects, and serves only to wake the runner.
-	ours, err := cache.New(mgr.GetConfig(), cache.Options{
+	// This cache holds only the metadata of etcdplan's objects, and serves only to trigger reconciles.
+	owned, err := cache.New(mgr.GetConfig(), cache.Options{
 		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(), DefaultTransform: cache.TransformStripManagedFields(),
-		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{podtemplate.ManagedByLabel: manager}),
+		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{podtemplate.ManagedByLabel: managedBy}),
 	})
 	if err != nil {
 		return err
 	}
-	if err := mgr.Add(ours); err != nil {
+	if err := mgr.Add(owned); err != nil {
 		return err
 	}
 
@@ -57,7 +59,7 @@ func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
 	})
 	for kind, version := range map[string]string{"Pod": "v1", "PersistentVolumeClaim": "v1", "ConfigMap": "v1", "Service": "v1", "StatefulSet": "apps/v1"} {
 		object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}}
-		builder = builder.WatchesRawSource(afterFirstMember(mgr.GetCache(), source.Kind[client.Object](ours, object, handler.EnqueueRequestsFromMapFunc(slotOfObject))))
+		builder = builder.WatchesRawSource(afterFirstMember(mgr.GetCache(), source.Kind[client.Object](owned, object, handler.EnqueueRequestsFromMapFunc(slotOfObject))))
 	}
 	return builder.Complete(reconcile.Func(r.reconcile))
 }
@@ -78,21 +80,21 @@ type member struct {
 	spec     v1.EtcdMemberSpec
 	reported v1.EtcdMemberStatus
 
-	// Those that do not exist are empty.
-	stored  *corev1.ConfigMap
-	claim   *corev1.PersistentVolumeClaim
-	service *corev1.Service
-	set     *appsv1.StatefulSet
-	pod     *corev1.Pod
-	trials  []corev1.Pod
+	// An object that does not exist is empty, not nil.
+	stored        *corev1.ConfigMap
+	pvc           *corev1.PersistentVolumeClaim
+	service       *corev1.Service
+	set           *appsv1.StatefulSet
+	pod           *corev1.Pod
+	preflightPods []corev1.Pod
 
 	record record
-	// waiting and notExpanded are found on the way, for the status.
+	// waiting and notExpanded are collected during the reconcile, for the status.
 	waiting, notExpanded string
 	next                 time.Duration
 }
 
-func (m *member) againWithin(pause time.Duration) { m.next = min(m.next, pause) }
+func (m *member) requeueWithin(pause time.Duration) { m.next = min(m.next, pause) }
 
 func (r *Runtime) reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	var object v1.EtcdMember
@@ -119,14 +121,15 @@ func (r *Runtime) reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	return ctrl.Result{RequeueAfter: m.next}, nil
 }
 
-// run decides from the record, saves it, and only then brings the objects into line with it.
+// run reconciles the member, and returns its status. It updates the record, saves the record, and only then makes
+// the objects match it.
 func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
-	if err := m.look(ctx); err != nil {
+	if err := m.readObjects(ctx); err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}
 	if fault := m.unusable(); fault != "" {
-		m.againWithin(5 * waitInterval)
-		return m.faulty(fault), nil
+		m.requeueWithin(5 * waitInterval)
+		return m.errorStatus(fault), nil
 	}
 	if err := m.followPod(ctx); err != nil {
 		return v1.EtcdMemberStatus{}, err
@@ -141,21 +144,21 @@ func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
 	if answered {
 		err = m.jobs.Remove(ctx, m.jobMeta(m.record.Sequence))
 	}
-	if err := errors.Join(err, m.noteRefusal(m.keep(ctx))); err != nil {
+	if err := errors.Join(err, m.noteDenial(m.syncObjects(ctx))); err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}
 	return m.status(ctx)
 }
 
-// look reads the record last. A manager that has lost its lease then fails on any object that
-// was changed for a later one.
-func (m *member) look(ctx context.Context) error {
+// readObjects reads the slot's objects, and the record last. If a controller has lost its lease, its write then
+// conflicts on any object that was changed for a newer record.
+func (m *member) readObjects(ctx context.Context) error {
 	var pods corev1.PodList
 	var errs [5]error
 	errs[0] = m.client.List(ctx, &pods, append(m.selection(), client.MatchingLabels{memberLabel: m.name()})...)
 	m.set, errs[1] = read[appsv1.StatefulSet](ctx, m.client, m.clusterKey, m.name())
 	m.service, errs[2] = read[corev1.Service](ctx, m.client, m.clusterKey, m.name())
-	m.claim, errs[3] = read[corev1.PersistentVolumeClaim](ctx, m.client, m.clusterKey, m.name())
+	m.pvc, errs[3] = read[corev1.PersistentVolumeClaim](ctx, m.client, m.clusterKey, m.name())
 	m.stored, errs[4] = read[corev1.ConfigMap](ctx, m.client, m.clusterKey, m.name())
 
 	m.pod = &corev1.Pod{}
@@ -163,25 +166,27 @@ func (m *member) look(ctx context.Context) error {
 		if pod.Name == m.name()+"-0" {
 			m.pod = &pod
 		} else if pod.Labels[roleLabel] == roleCheck {
-			m.trials = append(m.trials, pod)
+			m.preflightPods = append(m.preflightPods, pod)
 		}
 	}
 	return errors.Join(errs[:]...)
 }
 
-// noteRefusal turns what a quota, a policy or a webhook forbids into news for the plan.
-func (m *member) noteRefusal(err error) error {
+// noteDenial puts a request that a quota, a policy or a webhook has denied into the status, so that the plan shows
+// it. It returns any other error.
+func (m *member) noteDenial(err error) error {
 	// A webhook's denial is a bad request, unless it says otherwise.
-	byWebhook := apierrors.IsBadRequest(err) || apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook")
-	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !byWebhook || m.record.Retired {
+	byWebhook := apierrors.IsBadRequest(err) || (apierrors.IsInternalError(err) && strings.Contains(err.Error(), "failed calling webhook"))
+	if (!apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !byWebhook) || m.record.Retired {
 		return err
 	}
 	m.waiting = logs.PlainText(err.Error())
-	m.againWithin(5 * waitInterval)
+	m.requeueWithin(5 * waitInterval)
 	return nil
 }
 
-// forgetIfRetired deletes the record last of all, since it keeps the slot from being used again.
+// forgetIfRetired cleans up a decommissioned slot whose EtcdMember is gone. It deletes the record last, since the
+// record keeps the slot from being used again.
 func (r *Runtime) forgetIfRetired(ctx context.Context, key types.NamespacedName) error {
 	stored, err := read[corev1.ConfigMap](ctx, r.client, clusterKey{Namespace: key.Namespace}, key.Name)
 	s, is := clusterKey{Namespace: key.Namespace, Name: stored.Labels[v1.ClusterLabel]}.slotNamed(key.Name)
@@ -189,10 +194,10 @@ func (r *Runtime) forgetIfRetired(ctx context.Context, key types.NamespacedName)
 		return err
 	}
 	m := &member{Runtime: r, slot: s}
-	if err := m.look(ctx); err != nil || m.unusable() != "" || !m.record.Retired {
+	if err := m.readObjects(ctx); err != nil || m.unusable() != "" || !m.record.Retired {
 		return err
 	}
-	if err := m.clearAway(ctx); err != nil {
+	if err := m.removeObjects(ctx); err != nil {
 		return err
 	}
 	return r.remove(ctx, m.stored)

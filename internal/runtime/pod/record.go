@@ -15,7 +15,7 @@ import (
 const (
 	recordFormat = 1
 	recordKey    = "record"
-	// recordAnnotation is a copy on the claim, so that a volume says whose data it holds.
+	// recordAnnotation holds a copy of the record on the PVC, so that a volume says whose data it holds.
 	recordAnnotation = "etcdplan.dev/record"
 
 	stateVariable, clusterVariable, tokenVariable = "ETCD_INITIAL_CLUSTER_STATE", "ETCD_INITIAL_CLUSTER", "ETCD_INITIAL_CLUSTER_TOKEN"
@@ -34,7 +34,7 @@ type record struct {
 	Config    *v1.MemberConfig `json:"config,omitempty"`
 	// DataDir is new for each member, since a volume may come with an earlier one's data.
 	DataDir string `json:"dataDir,omitempty"`
-	// Token is a founder's, and Peers are a joiner's, until it has Served.
+	// Token is set for an initial member, and Peers for a joining member, until the member has Served.
 	Token  string    `json:"token,omitempty"`
 	Peers  []v1.Peer `json:"peers,omitempty"`
 	Served bool      `json:"served,omitempty"`
@@ -43,13 +43,14 @@ type record struct {
 	Retired    bool      `json:"retired,omitempty"`
 
 	Restart *restart `json:"restart,omitempty"`
-	// DataVersion is what is known of the data, from a restart until the member is ready.
+	// DataVersion is the data's last known version. It is kept from a restart until the member is ready.
 	DataVersion string `json:"dataVersion,omitempty"`
-	// Newer is what ran before a lower minor, until that has been shown to read the data.
+	// Newer is the configuration from before a downgrade. It is kept until the older minor version has been shown
+	// to read the data.
 	Newer *v1.MemberConfig `json:"newer,omitempty"`
 }
 
-// restart is in flight until the new pod is ready, or the deadline has passed.
+// restart is a restart in progress. It ends when the new pod is ready, or when the deadline has passed.
 type restart struct {
 	Instruction v1.Instruction  `json:"instruction"`
 	From        v1.MemberConfig `json:"from"`
@@ -72,24 +73,26 @@ func (rec record) String() string {
 	return string(encoded)
 }
 
-// lasting leaves out the instructions, which a record that is rebuilt must not take for its own.
-func (rec record) lasting() record {
+// withoutInstructions returns the record as it is copied to the PVC. A rebuilt record must not take earlier
+// instructions for its own.
+func (rec record) withoutInstructions() record {
 	rec.Incarnation, rec.Sequence, rec.Outcome, rec.Detail, rec.Restart = "", 0, "", "", nil
 	return rec
 }
 
-// loadRecord falls back on the claim's copy, and then on a blank one.
+// loadRecord reads the record from the ConfigMap. Without the ConfigMap it uses the PVC's copy, and without the
+// PVC a blank record.
 func (m *member) loadRecord() (err error) {
 	if exists(m.stored) {
 		if m.record, err = parseRecord(m.stored.Data[recordKey]); err != nil {
-			return fmt.Errorf("the ConfigMap %s cannot be read (%w); delete it, and it is rebuilt from the volume's claim", m.name(), err)
+			return fmt.Errorf("the ConfigMap %s cannot be read (%w); delete it, and etcdplan rebuilds it from the member's PVC", m.name(), err)
 		}
 		return nil
 	}
 	m.stored.ObjectMeta = m.ownMeta()
-	if exists(m.claim) {
-		if m.record, err = parseRecord(m.claim.Annotations[recordAnnotation]); err != nil {
-			return fmt.Errorf("the claim %s may hold data, but its annotation %s cannot be read (%w); label it %s=true to go on without it",
+	if exists(m.pvc) {
+		if m.record, err = parseRecord(m.pvc.Annotations[recordAnnotation]); err != nil {
+			return fmt.Errorf("the PVC %s may hold data, but its annotation %s cannot be read (%w); label it %s=true to go on without it",
 				m.name(), recordAnnotation, err, retiredLabel)
 		}
 	}
@@ -97,10 +100,10 @@ func (m *member) loadRecord() (err error) {
 	return nil
 }
 
-// saveRecord is a compare-and-swap, and comes before whatever it records is done.
+// saveRecord writes the record by compare-and-swap. It must succeed before anything that it records is done.
 func (m *member) saveRecord(ctx context.Context) error {
-	// The kubelet reads these at each start of etcd, so changing them takes no new pod.
-	// "existing" with only itself can neither found nor rejoin, should the data go.
+	// The kubelet reads these variables at each start of etcd, so changing them needs no new pod. With the state
+	// "existing" and no peers, a member that has lost its data can neither bootstrap nor rejoin.
 	state, cluster, token := "existing", runner.InitialCluster(m.name(), m.peerURL(), m.record.Peers), "none"
 	if m.record.Token != "" {
 		state, token = "new", m.record.Token

@@ -25,12 +25,14 @@ import (
 const (
 	volumeDir, tlsDir = "/var/lib/etcd", "/etc/etcd/tls"
 	dataCheck         = "data-check"
-	// runsAnnotation alone says whether a pod is current, so a newer controller restarts none.
+	// runsAnnotation names the configuration hash and the data directory of a pod. Nothing else decides whether a
+	// pod is current, so a newer controller restarts no pod.
 	runsAnnotation = "etcdplan.dev/runs"
 
-	// proxiesLearnIn is the time between leaving the client Service and stopping, in seconds.
-	proxiesLearnIn = 3
-	// stopGrace is far above the 8s that etcd takes to drain its watches.
+	// proxyDelaySeconds is the time between a pod leaving the client Service and stopping, in which proxies learn
+	// of the change.
+	proxyDelaySeconds = 3
+	// stopGrace is the pod's grace period in seconds. It is far above the 8s that etcd takes to drain its watches.
 	stopGrace = 60
 )
 
@@ -46,7 +48,8 @@ func (m *member) dataVolume() corev1.Volume {
 	}}
 }
 
-// templateOf checks again what the planner has checked, since an EtcdMember can be edited.
+// templateOf parses a configuration's pod template. It repeats the planner's validation, since an EtcdMember can
+// be edited.
 func templateOf(config *v1.MemberConfig) (podtemplate.Template, error) {
 	template, problems := podtemplate.Parse(config.Template)
 	if len(problems) > 0 {
@@ -55,7 +58,8 @@ func templateOf(config *v1.MemberConfig) (podtemplate.Template, error) {
 	return template, nil
 }
 
-// basePod is what a member shares with its checks and Jobs: where it may run, and as whom.
+// basePod returns what a member's pod shares with its preflight pods and Jobs: where it may run, and as which
+// user.
 func basePod(template podtemplate.Template) corev1.PodSpec {
 	given, security := template.Spec, kube.RestrictedPod()
 	security.RunAsUser = cmp.Or(given.SecurityContext.RunAsUser, security.RunAsUser)
@@ -73,7 +77,7 @@ func basePod(template podtemplate.Template) corev1.PodSpec {
 func baseContainer(config *v1.MemberConfig, template podtemplate.Template, flags map[string]string) corev1.Container {
 	container := corev1.Container{
 		Name: podtemplate.Container, Image: cmp.Or(config.Image, manifest.KubeadmImage.At(config.Version).String()),
-		// A member must return while its registry is away.
+		// A member must be able to restart while its registry is unavailable.
 		ImagePullPolicy: cmp.Or(template.Etcd().ImagePullPolicy, corev1.PullIfNotPresent),
 		Command:         []string{"etcd"}, Args: etcdflags.Args(manifest.Literal(flags)),
 		SecurityContext: kube.RestrictedContainer(), TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
@@ -104,13 +108,13 @@ func (m *member) flags(config *v1.MemberConfig) map[string]string {
 func resourcesOf(template podtemplate.Template) corev1.ResourceRequirements {
 	given := template.Etcd().Resources
 	if given.Requests == nil && given.Limits == nil {
-		given.Requests = amounts("100m", "100Mi")
+		given.Requests = resourceList("100m", "100Mi")
 	}
 	return corev1.ResourceRequirements{Requests: given.Requests, Limits: given.Limits}
 }
 
-// etcdContainer has no liveness probe: a member that loads a large database, or waits for a
-// quorum, would be killed for it.
+// etcdContainer returns the member's container. It has no liveness probe, which would kill a member that loads a
+// large database or waits for a quorum.
 func (m *member) etcdContainer(config *v1.MemberConfig, template podtemplate.Template) corev1.Container {
 	container := baseContainer(config, template, m.flags(config))
 	for _, name := range []string{stateVariable, clusterVariable, tokenVariable} {
@@ -123,16 +127,18 @@ func (m *member) etcdContainer(config *v1.MemberConfig, template podtemplate.Tem
 		{Name: "client", ContainerPort: clientPort}, {Name: "peer", ContainerPort: peerPort}, {Name: "metrics", ContainerPort: metricsPort},
 	}
 	container.VolumeMounts = []corev1.VolumeMount{dataMount, {Name: "tls", MountPath: tlsDir, ReadOnly: true}}
-	// A linearizable read. A full database still serves reads and deletions, which are its cure.
+	// The probe makes a linearizable read. It ignores NOSPACE, because a full database still serves reads, and the
+	// deletions that fix it.
 	container.ReadinessProbe = &corev1.Probe{
 		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(metricsPort), Path: "/health?exclude=NOSPACE"}},
 		PeriodSeconds: 2, TimeoutSeconds: 2, FailureThreshold: 3,
 	}
-	container.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: proxiesLearnIn}}}
+	container.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: proxyDelaySeconds}}}
 	return container
 }
 
-// spread only prefers, so that a cluster with few nodes still has members. A template can insist.
+// spread spreads the members over nodes and zones. That is only a preference, so that a cluster with few nodes
+// still has members. A template can require it.
 func (m *member) spread(pod *corev1.PodSpec, template podtemplate.Template) {
 	staying := &metav1.LabelSelector{MatchLabels: m.labels(), MatchExpressions: []metav1.LabelSelectorRequirement{
 		{Key: leavingLabel, Operator: metav1.LabelSelectorOpDoesNotExist},
@@ -153,7 +159,7 @@ func (m *member) podTemplate(config *v1.MemberConfig) (corev1.PodTemplateSpec, e
 	pod.Labels, pod.Annotations = map[string]string{"app.kubernetes.io/name": "etcd"}, map[string]string{}
 	maps.Copy(pod.Labels, template.Metadata.Labels)
 	maps.Copy(pod.Labels, m.ownMeta().Labels)
-	m.markStanding(pod.Labels)
+	m.setStateLabels(pod.Labels)
 	maps.Copy(pod.Annotations, template.Metadata.Annotations)
 	pod.Annotations[runsAnnotation] = m.runs(config)
 
@@ -164,14 +170,14 @@ func (m *member) podTemplate(config *v1.MemberConfig) (corev1.PodTemplateSpec, e
 	return pod, err
 }
 
-func (m *member) setAround(pod corev1.PodTemplateSpec) appsv1.StatefulSetSpec {
+func (m *member) statefulSetFor(pod corev1.PodTemplateSpec) appsv1.StatefulSetSpec {
 	spec := appsv1.StatefulSetSpec{
 		Replicas: new(int32(1)), Selector: &metav1.LabelSelector{MatchLabels: m.ownMeta().Labels}, ServiceName: m.name(), Template: pod,
 		PodManagementPolicy: appsv1.ParallelPodManagement, RevisionHistoryLimit: new(int32(1)),
 		UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 	}
-	// Only its pod keeps a claim that is being deleted.
-	if m.spec.Pod.Stopped && m.claim.DeletionTimestamp == nil {
+	// If the PVC is being deleted, only the pod keeps it from disappearing, so the pod is not stopped.
+	if m.spec.Pod.Stopped && m.pvc.DeletionTimestamp == nil {
 		*spec.Replicas = 0
 	}
 	return spec
@@ -180,7 +186,8 @@ func (m *member) setAround(pod corev1.PodTemplateSpec) appsv1.StatefulSetSpec {
 func (m *member) setSpec(ctx context.Context) (appsv1.StatefulSetSpec, error) {
 	pod, err := m.podTemplate(m.record.Config)
 	if err == nil && m.record.Newer != nil {
-		// Only the data can say whether an older etcd may start on it, and only once the newer has stopped.
+		// Only the data can tell whether an older etcd may start on it, and only after the newer etcd has stopped.
+		// So an init container checks.
 		var image string
 		image, err = m.jobs.Image(ctx)
 		check := job.Container(image, "", "readable", "--data-dir="+m.record.DataDir, "--version="+m.record.Config.Version)
@@ -188,5 +195,5 @@ func (m *member) setSpec(ctx context.Context) (appsv1.StatefulSetSpec, error) {
 		check.Resources = pod.Spec.Containers[0].Resources
 		pod.Spec.InitContainers = []corev1.Container{check}
 	}
-	return m.setAround(pod), err
+	return m.statefulSetFor(pod), err
 }

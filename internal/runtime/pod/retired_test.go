@@ -34,7 +34,7 @@ func realAPI(t *testing.T, objects ...client.Object) client.Client {
 	return api
 }
 
-func TestRetiredClaimsExpire(t *testing.T) {
+func TestRetiredPVCsExpire(t *testing.T) {
 	m, serves := servedMember(t), false
 	m.slot = slot{clusterKey{Namespace: "store", Name: "store"}, 99}
 	m.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(m.now)}}
@@ -44,14 +44,14 @@ func TestRetiredClaimsExpire(t *testing.T) {
 	m.Runtime = &Runtime{client: realAPI(t, journal)}
 
 	sweep := func() (left string) {
-		m.reported.KeptData = must.Have(m.tendRetired(t.Context(), func(context.Context) (map[string]cluster.EndpointStatus, error) {
+		m.reported.KeptData = must.Have(m.sweepRetiredPVCs(t.Context(), func(context.Context) (map[string]cluster.EndpointStatus, error) {
 			return map[string]cluster.EndpointStatus{"own": {ClusterID: "c1", MemberID: "a2", HasQuorum: serves, Members: []v1.Peer{{ID: "a2", ClientURL: "own"}}}}, nil
 		}))(t)
-		var claims corev1.PersistentVolumeClaimList
-		must.Check(t, m.client.List(t.Context(), &claims))
-		for _, claim := range claims.Items {
-			if claim.DeletionTimestamp == nil {
-				left += strings.TrimPrefix(claim.Name, "store")
+		var pvcs corev1.PersistentVolumeClaimList
+		must.Check(t, m.client.List(t.Context(), &pvcs))
+		for _, pvc := range pvcs.Items {
+			if pvc.DeletionTimestamp == nil {
+				left += strings.TrimPrefix(pvc.Name, "store")
 			}
 		}
 		return left
@@ -59,27 +59,27 @@ func TestRetiredClaimsExpire(t *testing.T) {
 	expectLeft := func(when, want string) {
 		t.Helper()
 		if left := sweep(); left != want {
-			t.Errorf("%s: the claims %s are left, want %s", when, left, want)
+			t.Errorf("%s: the PVCs %s are left, want %s", when, left, want)
 		}
 	}
 
 	// 10 and 11 are from before a restore, 12 is from before claims expired, 13 to 16 were voters, and the rest learners.
 	for number := 10; number < 20; number++ {
-		former := &member{Runtime: m.Runtime, slot: slot{m.clusterKey, number}, claim: &corev1.PersistentVolumeClaim{}, record: record{ClusterID: "c1"}}
+		former := &member{Runtime: m.Runtime, slot: slot{m.clusterKey, number}, pvc: &corev1.PersistentVolumeClaim{}, record: record{ClusterID: "c1"}}
 		former.spec.Pod = &v1.PodSettings{Storage: v1.Storage{Size: "1Gi"}}
-		must.Check(t, former.keepClaim(t.Context()))
-		former.claim.Status.Capacity = former.claim.Spec.Resources.Requests
-		must.Check(t, m.client.Status().Update(t.Context(), former.claim))
+		must.Check(t, former.ensurePVC(t.Context()))
+		former.pvc.Status.Capacity = former.pvc.Spec.Resources.Requests
+		must.Check(t, m.client.Status().Update(t.Context(), former.pvc))
 		former.record.Served = true
 		for _, former.spec.Pod.Serving = range []bool{number <= 16, false} {
 			if number > 12 {
-				must.Check(t, former.keepClaim(t.Context()))
+				must.Check(t, former.ensurePVC(t.Context()))
 			}
 		}
 		if former.record.Retired = number > 10; number < 12 {
 			former.record.ClusterID = "c0"
 		}
-		must.Check(t, former.retireClaim(t.Context()))
+		must.Check(t, former.retirePVC(t.Context()))
 		m.now = m.now.Add(time.Minute)
 		sweep()
 	}
@@ -108,7 +108,7 @@ func TestRetiredClaimsExpire(t *testing.T) {
 	record(func(j *v1.EtcdJournalSpec) { j.Snapshot.Location = "store-99:/b.db" })
 	expectLeft("once there is another snapshot", "-10-11")
 
-	if got, want := *m.reported.KeptData, (v1.KeptData{Where: "the claims store-10, store-11", Bytes: 2 << 30}); got != want {
+	if got, want := *m.reported.KeptData, (v1.KeptData{Where: "the PVCs store-10, store-11", Bytes: 2 << 30}); got != want {
 		t.Errorf("it reports %+v, want %+v", got, want)
 	}
 }

@@ -1,8 +1,8 @@
 // Package pod runs members as ordinary pods. It is both a Platform and a runner.
 //
-// Each member has a StatefulSet of one replica, a claim, a Service and a record, which are all
-// that it needs to return without the controller. The Service gives it an address that outlasts
-// its pods, so no DNS cache matters. Everything is read from the API server, never from a cache.
+// Each member has a StatefulSet of one replica, a PVC, a Service and a record, which are all that it needs to
+// restart without the controller. The Service gives the member an address that outlasts its pods, so no DNS cache
+// matters. Everything is read from the API server, never from a cache.
 package pod
 
 import (
@@ -28,13 +28,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
-// Runtime is safe for concurrent use, by one caller for each cluster.
+// Runtime is the Platform and the runner for pods. It is safe for concurrent use, by one caller for each cluster.
 type Runtime struct {
 	platform.Endpoints
 	client client.Client
 	logs   kubernetes.Interface
 	jobs   job.Runner
-	// namespace is the manager's.
+	// namespace is the controller's own namespace.
 	namespace string
 
 	// credentials holds a *credentials for each cluster, so that its connections last.
@@ -44,7 +44,7 @@ type Runtime struct {
 }
 
 type credentials struct {
-	// version is the client Secret's.
+	// version is the client Secret's resource version.
 	version string
 	tls     *tls.Config
 	source  platform.SourceCredentials
@@ -62,7 +62,8 @@ type credentials struct {
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;create;update;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=get
 
-// New does not need the API server to be up. The namespace and the image are the controller's own.
+// New returns a Runtime, and does not need the API server to be up. The namespace and the image are the
+// controller's own.
 func New(config *rest.Config, namespace string, image func(context.Context) (string, error)) (*Runtime, error) {
 	c, err := client.New(kube.Redialing(config), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
 	if err != nil {
@@ -111,7 +112,7 @@ func (r *Runtime) EnsureCredentials(ctx context.Context, key types.NamespacedNam
 	c := clusterKey(key)
 	found, err := r.readInventory(ctx, c, p, members)
 	if err == nil && found.rejection == "" && !found.abandoned {
-		found.fault, err = r.keepCertificates(ctx, c, p, found.slots, found.secrets)
+		found.fault, err = r.ensureCertificates(ctx, c, p, found.slots, found.secrets)
 	}
 	if err == nil {
 		r.inventories.Store(c, found)
@@ -130,37 +131,37 @@ func (r *Runtime) takeInventory(ctx context.Context, c clusterKey, p plan.Plan, 
 // Observe lists the cluster's slots as hosts, and takes the controller's credentials from the client Secret.
 func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	c := clusterKey(key)
-	seen := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
+	observed := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
 	found, err := r.takeInventory(ctx, c, p, members)
 	switch {
 	case err != nil:
-		return seen, err
+		return observed, err
 	case found.rejection != "":
 		return platform.Refused(found.rejection), nil
 	case found.abandoned:
-		seen.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
-		return seen, nil
+		observed.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
+		return observed, nil
 	}
 	slots, secrets, fault := found.slots, found.secrets, found.fault
-	if err := r.connect(ctx, c, p, secrets, &seen); err != nil {
-		seen.ObserveError = cmp.Or(fault, secretUnavailable("the Secret %s is of no use (%v); delete it, and it is issued again", c.clientName(), err))
-		return seen, nil
+	if err := r.connect(ctx, c, p, secrets, &observed); err != nil {
+		observed.ObserveError = cmp.Or(fault, secretUnavailable("the Secret %s cannot be used (%v); delete it, and etcdplan issues it again", c.clientName(), err))
+		return observed, nil
 	}
 
-	seen.Hosts, seen.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
+	observed.Hosts, observed.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
 	if !slices.ContainsFunc(slots, isUsed) {
-		seen.JoinPeerError = peerFault(ctx, p.Join, seen.TLS, secrets)
+		observed.JoinPeerError = checkSourcePeers(ctx, p.Join, observed.TLS, secrets)
 	}
-	if seen.SnapshotUse, err = r.snapshotUse(ctx, c, p); err != nil {
-		return seen, err
+	if observed.SnapshotUse, err = r.snapshotUse(ctx, c, p); err != nil {
+		return observed, err
 	}
-	taken, err := r.frontTaken(ctx, c)
-	err = errors.Join(err, r.FillIn(ctx, key, &seen))
-	seen.Degraded = cmp.Or(fault, seen.Degraded, taken, slots.taken())
-	return seen, err
+	taken, err := r.clusterNameTaken(ctx, c)
+	err = errors.Join(err, r.FillIn(ctx, key, &observed))
+	observed.Degraded = cmp.Or(fault, observed.Degraded, taken, slots.taken())
+	return observed, err
 }
 
-func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, secrets secrets, seen *platform.Observation) (err error) {
+func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, secrets secrets, observed *platform.Observation) (err error) {
 	entry, _ := r.credentials.LoadOrStore(c, &credentials{})
 	known := entry.(*credentials)
 	if known.tls == nil || known.version != secrets.client.ResourceVersion {
@@ -169,25 +170,26 @@ func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, sec
 		}
 		known.version = secrets.client.ResourceVersion
 	}
-	seen.TLS = known.tls
-	known.source.FillIn(ctx, r.client, seen, client.ObjectKey{Namespace: c.Namespace, Name: plan.JoinSecret})
+	observed.TLS = known.tls
+	known.source.FillIn(ctx, r.client, observed, client.ObjectKey{Namespace: c.Namespace, Name: plan.JoinSecret})
 	return nil
 }
 
-// Apply sees to the client Service and the budget. Without a Budget, it leaves both.
-func (r *Runtime) Apply(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
-	if arrangement.Budget == nil {
+// Apply maintains the client Service, the PodDisruptionBudget and the record of the snapshot's use. A desired
+// state without a Budget comes from a deleted plan, and only drops the cached credentials.
+func (r *Runtime) Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
+	if desired.Budget == nil {
 		r.credentials.Delete(clusterKey(key))
 		return nil
 	}
 	c := clusterKey(key)
-	if arrangement.Budget.UpdateOnly {
-		return r.keepBudget(ctx, c, *arrangement.Budget)
+	if desired.Budget.UpdateOnly {
+		return r.ensureBudget(ctx, c, *desired.Budget)
 	}
-	return errors.Join(r.keepBudget(ctx, c, *arrangement.Budget), r.keepClientService(ctx, c), r.keepSnapshotUse(ctx, c, arrangement.SnapshotUse))
+	return errors.Join(r.ensureBudget(ctx, c, *desired.Budget), r.ensureClientService(ctx, c), r.storeSnapshotUse(ctx, c, desired.SnapshotUse))
 }
 
-// read gives an empty object for one that does not exist.
+// read gets one of the cluster's objects. It returns an empty object if the object does not exist.
 func read[T any, P interface {
 	*T
 	client.Object
@@ -198,10 +200,11 @@ func read[T any, P interface {
 
 func exists(object client.Object) bool { return object.GetResourceVersion() != "" }
 
-// inTheWay objects have a name that we need, and are never touched.
-func (c clusterKey) inTheWay(object client.Object) bool { return exists(object) && !c.owns(object) }
+// isForeign reports whether an object with a name that the cluster needs belongs to someone else. Such an object
+// is never touched.
+func (c clusterKey) isForeign(object client.Object) bool { return exists(object) && !c.owns(object) }
 
-// write fails if the object is not as it was read, even if that was absent.
+// write creates or updates an object. It fails if the object has been changed or created since it was read.
 func (r *Runtime) write(ctx context.Context, object client.Object) error {
 	if exists(object) {
 		return r.client.Update(ctx, object)
@@ -209,7 +212,7 @@ func (r *Runtime) write(ctx context.Context, object client.Object) error {
 	return r.client.Create(ctx, object)
 }
 
-// remove deletes the very object that was read, if there was one.
+// remove deletes the object that was read, if it existed, and never a newer object of the same name.
 func (r *Runtime) remove(ctx context.Context, object client.Object) error {
 	if !exists(object) || object.GetDeletionTimestamp() != nil {
 		return nil

@@ -21,9 +21,9 @@ type foundSlot struct {
 	slot
 	// member is nil until the slot has an EtcdMember.
 	member *v1.EtcdMember
-	// used slots have been given a member, and doomed ones have a volume that is being deleted.
-	used, doomed, retired bool
-	// config is what its member is set to run, if that can be read.
+	// used means that the slot has been given a member. pvcDeleting means that its bound PVC is being deleted.
+	used, pvcDeleting, retired bool
+	// config is the member's configuration, if that can be read.
 	config *v1.MemberConfig
 }
 
@@ -31,12 +31,12 @@ type slots []*foundSlot
 
 func isUsed(s *foundSlot) bool { return s.used && !s.retired }
 
-// findSlots looks at records and claims too, so that no data is overlooked when the
+// findSlots returns the cluster's slots. It also lists records and PVCs, so that no data is overlooked when the
 // EtcdMembers are gone. It adds enough new slots for the strategy, and for one more member.
 func (r *Runtime) findSlots(ctx context.Context, c clusterKey, plan plan.Plan, members []v1.EtcdMember) (slots, error) {
 	var records corev1.ConfigMapList
-	var claims corev1.PersistentVolumeClaimList
-	if err := errors.Join(r.client.List(ctx, &records, c.selection()...), r.client.List(ctx, &claims, c.selection()...)); err != nil {
+	var pvcs corev1.PersistentVolumeClaimList
+	if err := errors.Join(r.client.List(ctx, &records, c.selection()...), r.client.List(ctx, &pvcs, c.selection()...)); err != nil {
 		return nil, err
 	}
 
@@ -53,17 +53,18 @@ func (r *Runtime) findSlots(ctx context.Context, c clusterKey, plan plan.Plan, m
 		named(member.Name).member = &members[i]
 	}
 	for _, stored := range records.Items {
-		// One that cannot be read may be a member's. Its runner says so.
+		// A record that cannot be read may belong to a member, so its slot counts as used. The runner reports the
+		// error.
 		record, err := parseRecord(stored.Data[recordKey])
 		s := named(stored.Name)
 		s.used, s.retired, s.config = err != nil || record.Config != nil, record.Retired, record.Config
 	}
-	for _, claim := range claims.Items {
-		s := named(claim.Name)
-		copied, err := parseRecord(claim.Annotations[recordAnnotation])
+	for _, pvc := range pvcs.Items {
+		s := named(pvc.Name)
+		copied, err := parseRecord(pvc.Annotations[recordAnnotation])
 		s.used, s.config = s.used || err != nil || copied.Config != nil, cmp.Or(s.config, copied.Config)
-		s.retired = s.retired || claim.Labels[retiredLabel] != "" && !s.hasMember()
-		s.doomed = claim.DeletionTimestamp != nil && claim.Status.Phase == corev1.ClaimBound
+		s.retired = s.retired || (pvc.Labels[retiredLabel] != "" && !s.hasMember())
+		s.pvcDeleting = pvc.DeletionTimestamp != nil && pvc.Status.Phase == corev1.ClaimBound
 	}
 
 	found := slots(slices.SortedFunc(maps.Values(byNumber), func(a, b *foundSlot) int { return a.number - b.number }))
@@ -78,11 +79,11 @@ func (r *Runtime) findSlots(ctx context.Context, c clusterKey, plan plan.Plan, m
 func (s *foundSlot) hasMember() bool { return s.member != nil && s.member.Status.MemberID != "" }
 
 func (found slots) lackRoom(strategy v1.Strategy) bool {
-	eligible := slices.DeleteFunc(slices.Clone(found), func(s *foundSlot) bool { return s.retired || s.doomed })
-	return !slices.ContainsFunc(eligible, func(s *foundSlot) bool { return !s.used }) || strategy != v1.StrategyUnsafe && len(eligible) < 3
+	eligible := slices.DeleteFunc(slices.Clone(found), func(s *foundSlot) bool { return s.retired || s.pvcDeleting })
+	return !slices.ContainsFunc(eligible, func(s *foundSlot) bool { return !s.used }) || (strategy != v1.StrategyUnsafe && len(eligible) < 3)
 }
 
-// admit reports whether some member is set to take peers by this common name.
+// admit reports whether some member is configured to accept peers with this common name.
 func (found slots) admit(name string) bool {
 	return slices.ContainsFunc(found, func(s *foundSlot) bool {
 		return isUsed(s) && s.config != nil && slices.Contains(strings.Split(s.config.Flags[etcdflags.PeerName], ","), name)
@@ -92,8 +93,9 @@ func (found slots) admit(name string) bool {
 func (found slots) hosts() []cluster.Host {
 	var hosts []cluster.Host
 	for _, s := range found {
-		host := cluster.Host{Name: s.name(), PeerURL: s.peerURL(), Reporting: true, Leaving: s.retired || s.doomed, Former: s.retired}
-		// Asking for a name before it has a Service would leave its absence in DNS caches.
+		host := cluster.Host{Name: s.name(), PeerURL: s.peerURL(), Reporting: true, Leaving: s.retired || s.pvcDeleting, Former: s.retired}
+		// An unused slot has no client URL, because looking its name up before its Service exists would leave a
+		// negative entry in DNS caches.
 		if isUsed(s) {
 			host.ClientURL = s.clientURL()
 		}
@@ -105,7 +107,7 @@ func (found slots) hosts() []cluster.Host {
 	return hosts
 }
 
-// taken passes on a clash at a slot that has no member, which would otherwise just be avoided.
+// taken reports a name conflict in a slot that has no member. The planner would otherwise just avoid that slot.
 func (found slots) taken() *cluster.Event {
 	for _, s := range found {
 		if !s.used && s.member != nil && s.member.Status.Error != "" {

@@ -26,15 +26,14 @@ const EndStallCommand = "end-stall"
 
 // +kubebuilder:rbac:groups="",resources=pods/ephemeralcontainers,verbs=update
 
-// watchForStall gives the pod of a new learner that is silent a container that runs EndStall. The
-// kubelet then restarts etcd within the pod, whereas a new pod would take as long as the stall.
-// It reports whether the learner is silent.
+// watchForStall reports whether a new learner is silent. If so, it adds an ephemeral container that runs EndStall
+// to the pod. The kubelet then restarts etcd within the pod, whereas a new pod would take as long as the stall.
 func (m *member) watchForStall(ctx context.Context, members *etcd.Client) (silent bool, err error) {
 	running := m.now.Sub(m.etcdState().State.Running.StartedAt.Time)
 	if len(m.record.Peers) == 0 || running > runner.RestartHelpsFor || !runner.Stalls(ctx, members, m.clientURL()) {
 		return false, nil
 	}
-	if m.againWithin(busyInterval); len(m.pod.Spec.EphemeralContainers) > 0 {
+	if m.requeueWithin(busyInterval); len(m.pod.Spec.EphemeralContainers) > 0 {
 		return true, nil
 	}
 	image, err := m.jobs.Image(ctx)
@@ -51,27 +50,27 @@ func (m *member) watchForStall(ctx context.Context, members *etcd.Client) (silen
 	}}
 	err = m.client.SubResource("ephemeralcontainers").Update(ctx, pod)
 	if err != nil && !apierrors.IsConflict(err) {
-		// A policy may forbid it, which only costs the wait.
+		// A policy may forbid ephemeral containers. The learner then only takes longer to serve.
 		ctrl.LoggerFrom(ctx).Info("a new learner may stay silent for 7s", "why", err.Error())
 	}
 	return true, nil
 }
 
-// EndStall runs beside a new learner, among its processes. It ends that etcd if it has caught up
-// and still serves nobody, and reports whether it has.
+// EndStall runs in a new learner's process namespace. It terminates etcd if etcd has caught up and still serves no
+// client, and reports whether it did so.
 func EndStall(ctx context.Context) (ended bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, runner.RestartHelpsFor)
 	defer cancel()
 	learner := etcd.NewClient(nil)
 	defer learner.Close()
-	// The metrics port serves meanwhile.
+	// The metrics port answers even while the learner is stalled.
 	for !learner.ReadsThroughLeader(ctx, fmt.Sprint("http://127.0.0.1:", metricsPort)) {
 		if time.Sleep(runner.StalledAfter); ctx.Err() != nil {
 			return false, nil
 		}
 	}
 
-	// A learner that serves ends the handshake at once, one way or the other.
+	// A learner that serves completes or rejects the handshake at once.
 	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: runner.StalledAfter}, "tcp", fmt.Sprint("127.0.0.1:", clientPort), nil)
 	if err == nil {
 		return false, conn.Close()

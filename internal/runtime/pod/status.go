@@ -24,17 +24,17 @@ const (
 	// noDataNoPeers is what etcd dies of when it starts empty, and may neither found nor join.
 	noDataNoPeers  = "cannot fetch cluster info from peer urls"
 	crashLoopAfter = 2
-	// staysUp is how long etcd must run for its earlier exits to be no loop.
+	// staysUp is how long etcd must run before its earlier exits no longer count as a crash loop.
 	staysUp = 30 * time.Second
 )
 
-// unusable loads the record, and returns why nothing in the slot may be touched, if so.
+// unusable loads the record. It returns why nothing in the slot may be touched, or "".
 func (m *member) unusable() string {
 	for _, own := range []struct {
 		kind   string
 		object client.Object
-	}{{"ConfigMap", m.stored}, {"PersistentVolumeClaim", m.claim}, {"Service", m.service}, {"StatefulSet", m.set}} {
-		if m.inTheWay(own.object) {
+	}{{"ConfigMap", m.stored}, {"PersistentVolumeClaim", m.pvc}, {"Service", m.service}, {"StatefulSet", m.set}} {
+		if m.isForeign(own.object) {
 			return platform.NameTaken(own.kind, m.name()).Message
 		}
 	}
@@ -44,19 +44,20 @@ func (m *member) unusable() string {
 	return ""
 }
 
-// faulty keeps what was last known, and never makes a slot that may hold data look blank.
-func (m *member) faulty(fault string) v1.EtcdMemberStatus {
+// errorStatus returns the last reported status with an error added. A slot that may hold data never looks blank in
+// it.
+func (m *member) errorStatus(fault string) v1.EtcdMemberStatus {
 	status := m.reported
 	if status.Error = fault; status.State == "" {
 		status.State, status.Data = v1.StateAbsent, v1.DataNone
-		if m.owns(m.claim) {
+		if m.owns(m.pvc) {
 			status.Data = v1.DataPresent
 		}
 	}
 	return status
 }
 
-// identity is the part of the status that an instruction must fit.
+// identity returns the part of the status that an instruction must fit.
 func (m *member) identity() v1.EtcdMemberStatus {
 	rec := m.record
 	status := v1.EtcdMemberStatus{
@@ -71,7 +72,7 @@ func (m *member) identity() v1.EtcdMemberStatus {
 	}
 	switch {
 	case !rec.Served:
-	case !exists(m.claim) || m.startsEmpty():
+	case !exists(m.pvc) || m.startsEmpty():
 		status.Data = v1.DataLost
 	default:
 		status.Data = v1.DataPresent
@@ -79,8 +80,9 @@ func (m *member) identity() v1.EtcdMemberStatus {
 	return status
 }
 
-// startsEmpty goes by etcd's last words. A joiner that could not reach its peers at first said
-// the same, and the kubelet remembers that for as long as the next run lasts.
+// startsEmpty reports whether etcd last exited because its data directory was empty. A joining member that could
+// not reach its peers at first logs the same message, and the kubelet keeps that message throughout the next run.
+// So only an exit after the member has served counts.
 func (m *member) startsEmpty() bool {
 	end := latestEnd(m.etcdState())
 	return end != nil && strings.Contains(end.Message, noDataNoPeers) && end.StartedAt.After(m.record.ServedFrom) && !m.hasSettled()
@@ -88,12 +90,12 @@ func (m *member) startsEmpty() bool {
 
 func (m *member) hasSettled() bool {
 	etcd := m.etcdState()
-	return etcd.Ready || etcd.State.Running != nil && m.now.Sub(etcd.State.Running.StartedAt.Time) > staysUp
+	return etcd.Ready || (etcd.State.Running != nil && m.now.Sub(etcd.State.Running.StartedAt.Time) > staysUp)
 }
 
 func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err error) {
 	status = m.identity()
-	if status.Checks, err = m.runChecks(ctx); err != nil {
+	if status.Checks, err = m.runPreflights(ctx); err != nil {
 		return status, err
 	}
 	status.Pod.Stopped = m.spec.Pod.Stopped && !exists(m.pod) && m.set.Status.ObservedGeneration >= m.set.Generation
@@ -101,14 +103,14 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 		return status, nil
 	}
 
-	// Past its grace, a pod that is still there is on a dead node, and is no restart any more.
+	// A pod that outlasts its grace period is on a dead node, and no longer counts as restarting.
 	stopping := m.pod.DeletionTimestamp != nil && m.now.Before(m.pod.DeletionTimestamp.Time)
 	status.Restarting = m.record.Restart != nil || stopping
-	if status.Restarting || !kube.IsReady(m.pod) && !status.Pod.Stopped {
-		m.againWithin(waitInterval)
+	if status.Restarting || (!kube.IsReady(m.pod) && !status.Pod.Stopped) {
+		m.requeueWithin(waitInterval)
 	}
 	if status.Waiting == "" && status.Data != v1.DataLost && !m.spec.Pod.Stopped {
-		status.Waiting = m.blameClaim(ctx, logs.PlainText(m.whyPending(ctx)))
+		status.Waiting = m.explainUnboundPVC(ctx, logs.PlainText(m.whyPending(ctx)))
 	}
 	if m.isCurrent() {
 		if err := m.describeExits(ctx, &status); err != nil {
@@ -117,12 +119,12 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	}
 	status.Pod.InService = m.inService()
 	m.describeVolume(&status.Pod)
-	if err := m.describePlace(ctx, &status.Pod); err != nil {
+	if err := m.describePlacement(ctx, &status.Pod); err != nil {
 		return status, err
 	}
 
 	if status.KeptData = m.reported.KeptData; m.record.Served && m.next == restInterval && kube.IsReady(m.pod) {
-		if status.KeptData, err = m.tendRetired(ctx, m.observe); err != nil {
+		if status.KeptData, err = m.sweepRetiredPVCs(ctx, m.observe); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "could not expire the volumes of removed members")
 		}
 	}
@@ -138,12 +140,12 @@ func (m *member) whyPending(ctx context.Context) string {
 	if exists(m.pod) {
 		return kube.WhyPending(m.pod, m.now)
 	}
-	// The StatefulSet's controller says only in Events why it can make no pod.
+	// The StatefulSet controller says only in Events why it cannot create a pod, so a dry run finds the cause.
 	template := m.set.Spec.Template
 	pod := &corev1.Pod{ObjectMeta: m.meta(m.name() + "-0"), Spec: *template.Spec.DeepCopy()}
 	pod.Labels, pod.Annotations = template.Labels, template.Annotations
 	if err := m.client.Create(ctx, pod, client.DryRunAll); exists(m.set) && client.IgnoreAlreadyExists(err) != nil {
-		// A webhook may refuse it with any code.
+		// A webhook may deny the pod with any status code.
 		return err.Error()
 	}
 	return ""
@@ -153,16 +155,17 @@ func (m *member) inService() bool {
 	if m.pod.Labels[servingLabel] != "" {
 		return kube.IsReady(m.pod) && m.pod.DeletionTimestamp == nil
 	}
-	left, _ := time.Parse(time.RFC3339Nano, m.pod.Annotations[leftServiceAt]) // never is long ago
-	remaining := left.Add(proxiesLearnIn * time.Second).Sub(m.now)
+	left, _ := time.Parse(time.RFC3339Nano, m.pod.Annotations[leftServiceAt]) // a missing time counts as long ago
+	remaining := left.Add(proxyDelaySeconds * time.Second).Sub(m.now)
 	if remaining > 0 {
-		m.againWithin(remaining)
+		m.requeueWithin(remaining)
 	}
 	return remaining > 0
 }
 
-// describePlace keeps the last node while there is no pod, since the next tends to return there.
-func (m *member) describePlace(ctx context.Context, place *v1.PodStatus) error {
+// describePlacement reports the pod's node and zone. Without a pod it keeps the last node, since the next pod
+// tends to return there.
+func (m *member) describePlacement(ctx context.Context, place *v1.PodStatus) error {
 	place.Node, place.Zone = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node), m.reported.Pod.Zone
 	if place.Node == m.reported.Pod.Node {
 		return nil

@@ -31,7 +31,7 @@ func servedMember(t *testing.T) *member {
 	}
 	return &member{
 		record: stored, now: time.Date(2030, time.January, 1, 1, 0, 0, 0, time.UTC),
-		pod: &corev1.Pod{}, claim: decode[corev1.PersistentVolumeClaim](t, `{metadata: {resourceVersion: "1"}}`),
+		pod: &corev1.Pod{}, pvc: decode[corev1.PersistentVolumeClaim](t, `{metadata: {resourceVersion: "1"}}`),
 	}
 }
 
@@ -47,8 +47,8 @@ func TestAStoredRecordKeepsItsPod(t *testing.T) {
 }
 
 func TestOnlyAnEmptyStartIsALostVolume(t *testing.T) {
-	died := func(at, words string) string {
-		return `lastState: {terminated: {exitCode: 1, startedAt: "2030-01-01T` + at + `Z", message: ` + words + `}}`
+	died := func(at, message string) string {
+		return `lastState: {terminated: {exitCode: 1, startedAt: "2030-01-01T` + at + `Z", message: ` + message + `}}`
 	}
 	running := func(since string) string { return `state: {running: {startedAt: "2030-01-01T` + since + `Z"}}, ` }
 	for name, tc := range map[string]struct {
@@ -70,7 +70,7 @@ func TestOnlyAnEmptyStartIsALostVolume(t *testing.T) {
 }
 
 func TestAVolumeIsAsLargeAsItHasBecome(t *testing.T) {
-	const stuck = "its driver has not grown it; see the claim's Events"
+	const stuck = "the storage driver has not expanded the volume; see the PVC's Events"
 	for name, tc := range map[string]struct{ planned, asked, askedAt, capacity, size, warning string }{
 		"grown":           {"20Gi", "20Gi", "00:10:00", "20Gi", "20Gi", ""},
 		"given more":      {"8Gi", "8Gi", "00:10:00", "100Gi", "8Gi", ""},
@@ -80,7 +80,7 @@ func TestAVolumeIsAsLargeAsItHasBecome(t *testing.T) {
 	} {
 		m := servedMember(t)
 		m.spec.Pod = &v1.PodSettings{Storage: v1.Storage{Size: tc.planned}}
-		m.claim = decode[corev1.PersistentVolumeClaim](t, `{metadata: {annotations: {`+expandedAt+`: "2030-01-01T`+tc.askedAt+`Z"}},
+		m.pvc = decode[corev1.PersistentVolumeClaim](t, `{metadata: {annotations: {`+expandedAt+`: "2030-01-01T`+tc.askedAt+`Z"}},
   spec: {resources: {requests: {storage: `+tc.asked+`}}}, status: {phase: Bound, capacity: {storage: `+tc.capacity+`}}}`)
 		var got v1.PodStatus
 		if m.describeVolume(&got); got.VolumeSize != tc.size || got.NotExpanded != tc.warning {

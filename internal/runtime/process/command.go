@@ -16,22 +16,22 @@ import (
 
 // membership is what etcd needs for its first start only.
 type membership struct {
-	// token is set for a founder.
+	// token is set for a cluster's initial member.
 	token string
 	peers []v1.Peer
 }
 
-// beyondLoopback are flags that would reach out of the rehearsal, or that all its members
-// would share. They are checked like any other, but not applied.
-var beyondLoopback = []string{
+// ignoredFlags would reach outside the rehearsal, or would be shared by all its members. They are validated like
+// any other flag, but not applied.
+var ignoredFlags = []string{
 	"listen-metrics-urls", "log-outputs", "enable-log-rotation",
 	"enable-distributed-tracing", "experimental-enable-distributed-tracing",
 }
 
 func (h *host) args() []string {
 	flags := map[string]string{}
-	maps.Copy(flags, h.truth.Config.Flags)
-	for _, name := range beyondLoopback {
+	maps.Copy(flags, h.actual.Config.Flags)
+	for _, name := range ignoredFlags {
 		delete(flags, name)
 	}
 
@@ -47,7 +47,7 @@ func (h *host) args() []string {
 		flags[side+"client-cert-auth"] = "true"
 	}
 
-	// "existing" with only itself can neither found nor rejoin, should the data go.
+	// With the state "existing" and no peers, a member that has lost its data can neither bootstrap nor rejoin.
 	state := "existing"
 	var peers []v1.Peer
 	switch {
@@ -61,7 +61,8 @@ func (h *host) args() []string {
 	return etcdflags.Args(flags)
 }
 
-// etcdCommand leaves out etcd's variables, since one beside its flag is fatal, and proxies.
+// etcdCommand returns a command whose environment has no proxy settings and no ETCD_ variables. etcd exits if a
+// variable and its flag are both set.
 func etcdCommand(binary string, args []string) *exec.Cmd {
 	cmd := exec.Command(binary, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {

@@ -15,19 +15,20 @@ import (
 func (h *host) copies() retention.Host {
 	return retention.Host{
 		RemovedPrefix: h.dataDir() + ".removed-", MemberDir: "member",
-		SnapshotsDir: filepath.Join(h.dir, "snapshots"), MemberID: h.truth.MemberID, ClientURL: h.client.url,
+		SnapshotsDir: filepath.Join(h.dir, "snapshots"), MemberID: h.actual.MemberID, ClientURL: h.client.url,
 	}
 }
 
-// expireCopies keeps out of the way of a restart, since a member that hangs takes seconds to ask.
+// expireCopies deletes the host's expired copies of data. It does not run during a restart, since asking a member
+// that hangs takes seconds.
 func (h *host) expireCopies(ctx context.Context) {
-	if h.fallback != nil || time.Since(h.sweptAt) < retention.Interval {
+	if h.rollback != nil || time.Since(h.sweptAt) < retention.Interval {
 		return
 	}
 	h.sweptAt = time.Now()
 	copies, err := h.copies().Copies()
-	// A member's snapshots are the plan's to keep.
-	if slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || h.truth.Config == nil }) {
+	// While the host has a member, spec.snapshots.keep limits its snapshots.
+	if slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || h.actual.Config == nil }) {
 		members := etcd.NewClient(h.runtime.options.ClientTLS)
 		defer members.Close()
 		_, err = h.sweeper.Sweep(members.Observe(ctx, h.runtime.Endpoints(h.cluster)), h.copies(), &h.clocks, time.Now())

@@ -17,8 +17,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
-// fallback is the configuration to restore if a restarted etcd has not served in time.
-type fallback struct {
+// localRollback is the configuration to restore if a restarted etcd has not served in time.
+type localRollback struct {
 	config *v1.MemberConfig
 	at     time.Time
 }
@@ -28,23 +28,23 @@ var _ runner.Driver = (*host)(nil)
 // handleInstruction executes a new instruction to its end, and then replies. Any error rejects the instruction.
 func (h *host) handleInstruction(ctx context.Context, in *v1.Instruction) {
 	// The planner updates a joining member's peers without a new sequence number.
-	if in != nil && !runner.IsNew(in, h.truth) && in.Task == v1.TaskJoin && in.MemberID == h.truth.MemberID {
+	if in != nil && !runner.IsNew(in, h.actual) && in.Task == v1.TaskJoin && in.MemberID == h.actual.MemberID {
 		h.membership.peers = in.Peers
 	}
 
-	reply, err := runner.Handle(ctx, h, in, h.truth)
+	reply, err := runner.Handle(ctx, h, in, h.actual)
 	if err != nil {
-		h.blameDisk(err)
+		h.reportFullDisk(err)
 	}
 	if reply != nil {
-		h.truth.Sequence, h.truth.Outcome, h.truth.Detail = reply.Sequence, reply.Outcome, reply.Detail
+		h.actual.Sequence, h.actual.Outcome, h.actual.Detail = reply.Sequence, reply.Outcome, reply.Detail
 	}
 }
 
 // Admit runs the preflight check of the instruction's configuration.
 func (h *host) Admit(ctx context.Context, in *v1.Instruction) error {
 	if in.Config != nil {
-		if result := h.runtime.checker.check(ctx, *in.Config); result.Reason != "" {
+		if result := h.runtime.checker.preflight(ctx, *in.Config); result.Reason != "" {
 			return errors.New(result.Message)
 		}
 	}
@@ -52,9 +52,9 @@ func (h *host) Admit(ctx context.Context, in *v1.Instruction) error {
 }
 
 func (h *host) Bootstrap(ctx context.Context, in *v1.Instruction) error {
-	// A random token gives a cluster that is founded again other IDs.
+	// A random token gives a cluster that is bootstrapped again other IDs.
 	h.membership = membership{token: rand.Text()}
-	if seed := h.runtime.options.Seed; seed != "" && h.truth.Data == v1.DataNone {
+	if seed := h.runtime.options.Seed; seed != "" && h.actual.Data == v1.DataNone {
 		if err := h.restore(seed, in.Config); err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func (h *host) Bootstrap(ctx context.Context, in *v1.Instruction) error {
 }
 
 func (h *host) Join(ctx context.Context, in *v1.Instruction) error {
-	h.truth.ClusterID, h.truth.MemberID = in.ClusterID, in.MemberID
+	h.actual.ClusterID, h.actual.MemberID = in.ClusterID, in.MemberID
 	h.membership = membership{peers: in.Peers}
 	return h.switchTo(ctx, in.Config)
 }
@@ -76,69 +76,69 @@ func (h *host) Restart(ctx context.Context, in *v1.Instruction) error {
 	if err := runner.OtherVotersAnswer(ctx, h.etcd, in, h.client.url); err != nil {
 		return err
 	}
-	previous := h.truth.Config
-	h.truth.Restarting = true
+	previous := h.actual.Config
+	h.actual.Restarting = true
 	h.report()
 
 	err := h.switchTo(ctx, in.Config)
 	if err == nil {
-		h.fallback = nil
+		h.rollback = nil
 		if in.FallBack && in.Timeout != nil {
-			h.fallback = &fallback{config: previous, at: time.Now().Add(in.Timeout.Duration)}
+			h.rollback = &localRollback{config: previous, at: time.Now().Add(in.Timeout.Duration)}
 		}
 	}
-	h.truth.Restarting = h.fallback != nil
+	h.actual.Restarting = h.rollback != nil
 	return err
 }
 
-// switchTo stops etcd, and sets it to start on config. If the data has moved past that
-// version, what ran before starts again instead.
+// switchTo stops etcd, and sets it to start on config. If config's version cannot read the data, the previous
+// configuration starts again instead.
 func (h *host) switchTo(ctx context.Context, config *v1.MemberConfig) error {
 	h.stopGracefully(ctx)
 	h.startAt = time.Time{}
-	if runner.LowersMinor(h.truth.Config, config) {
+	if runner.LowersMinor(h.actual.Config, config) {
 		if err := h.readData(); err != nil {
 			return fmt.Errorf("could not tell whether etcd %s can read the data: %w", config.Version, err)
 		}
-		if err := runner.CanRead(config, h.truth.DataVersion); err != nil {
+		if err := runner.CanRead(config, h.actual.DataVersion); err != nil {
 			return err
 		}
 	}
-	h.truth.Config = config
-	h.failures, h.truth.Exits, h.truth.CrashLooping, h.truth.LastExit = 0, 0, false, ""
+	h.actual.Config = config
+	h.failures, h.actual.Exits, h.actual.CrashLooping, h.actual.LastExit = 0, 0, false, ""
 	return nil
 }
 
-func (h *host) fallBackIfDue(ctx context.Context) {
-	if h.fallback == nil || time.Now().Before(h.fallback.at) {
+func (h *host) rollBackIfDue(ctx context.Context) {
+	if h.rollback == nil || time.Now().Before(h.rollback.at) {
 		return
 	}
-	lastExit := h.truth.LastExit
-	if err := h.switchTo(ctx, h.fallback.config); err != nil {
-		h.truth.Detail = logs.PlainText("it has not returned, and " + err.Error())
+	lastExit := h.actual.LastExit
+	if err := h.switchTo(ctx, h.rollback.config); err != nil {
+		h.actual.Detail = logs.PlainText("the member has not become healthy, and " + err.Error())
 	} else {
-		h.truth.Outcome, h.truth.LastExit = v1.OutcomeFellBack, lastExit
+		h.actual.Outcome, h.actual.LastExit = v1.OutcomeFellBack, lastExit
 	}
-	h.disarmFallback()
+	h.cancelRollback()
 }
 
-func (h *host) disarmFallback() { h.fallback, h.truth.Restarting = nil, false }
+func (h *host) cancelRollback() { h.rollback, h.actual.Restarting = nil, false }
 
 // Decommission moves the data to a backup directory, and leaves the host without a member.
 func (h *host) Decommission(ctx context.Context, _ *v1.Instruction) error {
 	h.stopGracefully(ctx)
-	aside := retention.RemovedPath(h.copies().RemovedPrefix, h.truth.MemberID)
-	if err := os.Rename(h.dataDir(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	backupDir := retention.RemovedPath(h.copies().RemovedPrefix, h.actual.MemberID)
+	if err := os.Rename(h.dataDir(), backupDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	h.truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.truth.Incarnation, CertificateNotAfter: h.truth.CertificateNotAfter}
-	h.membership, h.hadData, h.fallback = membership{}, false, nil
+	h.actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.actual.Incarnation, CertificateNotAfter: h.actual.CertificateNotAfter}
+	h.membership, h.hadData, h.rollback = membership{}, false, nil
 	return nil
 }
 
 func (h *host) Snapshot(ctx context.Context, in *v1.Instruction) (path string, err error) {
 	err = h.etcd.Snapshot(ctx, h.client.url, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.truth.ClusterID, time.Now(), int(in.Keep))
+		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.actual.ClusterID, time.Now(), int(in.Keep))
 		return err
 	})
 	return path, err

@@ -25,8 +25,8 @@ const (
 	idleInterval = 250 * time.Millisecond
 )
 
-// host is the runner of one member. One goroutine does all that touches its etcd, so two
-// never run on its data directory.
+// host is the runner of one member. A single goroutine does everything that touches the member's etcd, so two etcd
+// processes never run on its data directory.
 type host struct {
 	runtime      *Runtime
 	cluster, key types.NamespacedName
@@ -36,14 +36,14 @@ type host struct {
 	checks       *checks
 	wake         chan struct{}
 
-	// These belong to the goroutine.
-	truth      v1.EtcdMemberStatus
+	// Only the host's goroutine uses these fields.
+	actual     v1.EtcdMemberStatus
 	membership membership
 	hadData    bool
 	process    *etcdProcess
 	failures   int
 	startAt    time.Time
-	fallback   *fallback
+	rollback   *localRollback
 	sweeper    retention.Sweeper
 	clocks     retention.Clocks
 	sweptAt    time.Time
@@ -68,8 +68,8 @@ func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, 
 	if err := os.WriteFile(filepath.Join(h.pkiDir(), "ca.crt"), r.options.Authority.CertPEM(), 0o600); err != nil {
 		return nil, err
 	}
-	h.truth.Incarnation = rand.Text()
-	h.truth.CertificateNotAfter = new(metav1.NewTime(pair.NotAfter.Truncate(time.Second)))
+	h.actual.Incarnation = rand.Text()
+	h.actual.CertificateNotAfter = new(metav1.NewTime(pair.NotAfter.Truncate(time.Second)))
 
 	if h.peer, err = reservePort(r.options.Address); err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, 
 func (h *host) pkiDir() string  { return filepath.Join(h.dir, "pki") }
 func (h *host) dataDir() string { return filepath.Join(h.dir, "data") }
 
-// exchange takes the latest spec, and gives the latest status.
+// exchange stores the latest spec, and returns the latest status.
 func (h *host) exchange(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -111,19 +111,19 @@ func (h *host) run(ctx context.Context) {
 		h.inspectData()
 		h.superviseProcess(ctx)
 		h.handleInstruction(ctx, spec.Instruction)
-		h.fallBackIfDue(ctx)
+		h.rollBackIfDue(ctx)
 		if runner.Stopped(spec) {
 			h.stopGracefully(ctx)
 		} else {
 			h.startIfDue(ctx)
 		}
-		h.truth.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.truth)}
-		h.truth.Checks = h.checks.results(ctx, spec.Checks)
+		h.actual.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.actual)}
+		h.actual.Checks = h.checks.results(ctx, spec.Checks)
 		h.report()
 		h.expireCopies(ctx)
 
 		interval := idleInterval
-		if h.truth.Config != nil && h.truth.Data != v1.DataLost && !h.truth.Pod.Stopped && (h.process == nil || h.process.served.Load() == nil) {
+		if h.actual.Config != nil && h.actual.Data != v1.DataLost && !h.actual.Pod.Stopped && (h.process == nil || h.process.served.Load() == nil) {
 			interval = busyInterval
 		}
 		select {
@@ -148,35 +148,35 @@ func (h *host) shutDown() {
 // inspectData notices data that goes missing, whether or not etcd does.
 func (h *host) inspectData() {
 	present, err := datadir.HasData(h.dataDir())
-	h.truth.Error = ""
+	h.actual.Error = ""
 	switch {
 	case err != nil:
-		h.truth.Error = err.Error()
+		h.actual.Error = err.Error()
 	case present:
-		h.truth.Data, h.hadData = v1.DataPresent, h.truth.Config != nil
+		h.actual.Data, h.hadData = v1.DataPresent, h.actual.Config != nil
 	case h.hadData:
-		h.truth.Data = v1.DataLost
+		h.actual.Data = v1.DataLost
 	default:
-		h.truth.Data = v1.DataNone
+		h.actual.Data = v1.DataNone
 	}
 }
 
 func (h *host) report() {
 	member := Member{Name: h.key.Name, ClientURL: h.client.url, DataDir: h.dataDir()}
 	switch {
-	case h.truth.Config == nil:
-		h.truth.State, member = v1.StateAbsent, Member{}
+	case h.actual.Config == nil:
+		h.actual.State, member = v1.StateAbsent, Member{}
 	case h.process == nil:
-		h.truth.State = v1.StateStopped
+		h.actual.State = v1.StateStopped
 	default:
-		h.truth.State, member.PID = v1.StateRunning, h.process.PID()
+		h.actual.State, member.PID = v1.StateRunning, h.process.PID()
 	}
 	h.runtime.setMember(h.key, member)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !equality.Semantic.DeepEqual(h.reported, h.truth) {
-		h.reported = *h.truth.DeepCopy()
+	if !equality.Semantic.DeepEqual(h.reported, h.actual) {
+		h.reported = *h.actual.DeepCopy()
 		h.runtime.reports.add(h.key)
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
-// flushIncomingSnapshot writes a learner's database out as it arrives. etcd would sync it all at
-// the end, which holds up the voters' logs for a second per GiB, since here they share the disk.
+// flushIncomingSnapshot syncs a learner's database to disk as it arrives. etcd would sync all of it at the end,
+// which blocks the voters' logs for a second per GiB, since all members here share one disk.
 func (h *host) flushIncomingSnapshot() {
 	if !h.process.joins {
 		return

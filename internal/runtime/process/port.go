@@ -8,14 +8,14 @@ import (
 	"strconv"
 )
 
-// Ports come from below the systems' ephemeral ranges, or an outgoing connection could take
-// one while its member restarts.
+// firstPort and lastPort are below the ephemeral ranges of Linux and macOS. An outgoing connection could otherwise
+// take a port while its member restarts.
 const firstPort, lastPort = 20000, 32000
 
-// port is a TCP port that stays a host's while nothing listens on it.
+// port is a TCP port that stays reserved for a host even while nothing listens on it.
 type port struct {
 	url string
-	// claim holds the same number in UDP, which tells other rehearsals that it is taken.
+	// claim holds the same port number in UDP, which tells other rehearsals that the port is taken.
 	claim io.Closer
 }
 
@@ -44,7 +44,7 @@ func canListen(hostPort string) error {
 	return listener.Close()
 }
 
-// Loopback is this machine's loopback address, in IPv4 if it has that.
+// Loopback returns this machine's loopback address. It prefers IPv4.
 func Loopback() string {
 	if canListen("127.0.0.1:0") != nil {
 		return "::1"

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
-// SetupWithManager connects the hosts to their EtcdMembers. The hosts work on without it.
+// SetupWithManager connects the hosts to their EtcdMembers. The hosts keep running if the ctrl.Manager stops.
 func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1.EtcdMember{}).
@@ -47,8 +47,8 @@ func (m memberReconciler) Reconcile(ctx context.Context, member *v1.EtcdMember) 
 	return ctrl.Result{}, client.IgnoreNotFound(runner.Report(ctx, m.client, member, status))
 }
 
-// reportQueue is a source through which hosts ask for a reconcile. What comes before its
-// start is not missed, since a controller begins by reconciling everything.
+// reportQueue is a source through which hosts request a reconcile. Requests before its start are dropped safely,
+// since a controller begins by reconciling everything.
 type reportQueue struct {
 	queue atomic.Pointer[workqueue.TypedRateLimitingInterface[reconcile.Request]]
 }

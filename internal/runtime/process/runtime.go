@@ -29,20 +29,20 @@ type Options struct {
 	Dir string
 	// Address is a loopback IP.
 	Address string
-	// Hosts is how many each cluster has. Zero means enough.
+	// Hosts is the number of hosts of each cluster. Zero means one more than the plan has members.
 	Hosts int
-	// Seed is a snapshot from which clusters are founded, if any.
+	// Seed, if set, is a snapshot from which clusters are bootstrapped.
 	Seed string
-	// KeepWindows has plans wait for their maintenance windows.
+	// KeepWindows makes plans wait for their maintenance windows.
 	KeepWindows bool
 
 	Binaries  *etcdbin.Store
 	Authority *pki.Authority
 	ClientTLS *tls.Config
 
-	// Changed is called with every member whenever one starts, stops, comes or goes.
+	// Changed is called with all members whenever a member starts, stops, is added or is removed.
 	Changed func([]Member)
-	// Fault is called when it is the machine, and not a plan, that fails.
+	// Fault is called for a failure of the machine, as opposed to a failure of a plan.
 	Fault func(error)
 }
 
@@ -55,7 +55,7 @@ type Member struct {
 	DataDir   string `json:"dataDir"`
 }
 
-// Runtime is safe for concurrent use.
+// Runtime is the Platform and the runner for local processes. It is safe for concurrent use.
 type Runtime struct {
 	options Options
 	checker *checker
@@ -76,7 +76,7 @@ type localCluster struct {
 	endpoints []string
 }
 
-// New starts nothing until a plan needs hosts.
+// New returns a Runtime, which starts nothing until a plan needs hosts.
 func New(options Options) *Runtime {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Runtime{
@@ -93,7 +93,7 @@ func (r *Runtime) Close() {
 	r.running.Wait()
 }
 
-// AddHost gives every cluster one more host, where their number is fixed.
+// AddHost gives every cluster one more host. It is for a Runtime whose Options.Hosts is set.
 func (r *Runtime) AddHost() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -111,7 +111,7 @@ func (*Runtime) EnsureCredentials(context.Context, types.NamespacedName, plan.Pl
 	return nil
 }
 
-// Observe makes the hosts that the plan can have. They never go away.
+// Observe lists the cluster's hosts, and first creates those that the plan needs. Hosts are never removed.
 func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan.Plan, _ []v1.EtcdMember) (platform.Observation, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -131,20 +131,20 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		name := types.NamespacedName{Namespace: key.Namespace, Name: fmt.Sprintf("%s-%d", key.Name, len(c.hosts)+1)}
 		h, err := newHost(r, key, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
 		if err != nil {
-			r.options.Fault(fmt.Errorf("could not set up a host: %w", err))
+			r.options.Fault(fmt.Errorf("could not set up a member: %w", err))
 			return platform.Observation{}, err
 		}
 		c.hosts = append(c.hosts, h)
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	seen := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
+	observed := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
 	// A rehearsal must never take a real cluster over.
-	seen.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
+	observed.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {
-		seen.Hosts = append(seen.Hosts, cluster.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, Reporting: true})
+		observed.Hosts = append(observed.Hosts, cluster.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, Reporting: true})
 	}
-	return seen, nil
+	return observed, nil
 }
 
 func (r *Runtime) serves(clientURL string) bool {
@@ -156,7 +156,7 @@ func (r *Runtime) serves(clientURL string) bool {
 	return false
 }
 
-// Publish keeps the endpoints for Endpoints.
+// Publish stores the endpoints, which Endpoints returns.
 func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints []string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -164,12 +164,12 @@ func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints
 	return nil
 }
 
-// Apply has nothing to see to, since processes have neither nodes nor an installer.
+// Apply does nothing, since processes have neither nodes nor an installer.
 func (*Runtime) Apply(context.Context, types.NamespacedName, cluster.DesiredState) error {
 	return nil
 }
 
-// Endpoints are the published voters of a cluster.
+// Endpoints returns the published client URLs of a cluster's voters.
 func (r *Runtime) Endpoints(key types.NamespacedName) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -195,7 +195,7 @@ func (r *Runtime) sortedMembers() []Member {
 	return members
 }
 
-// setMember takes the zero Member for a host that has none.
+// setMember records a host's member. The zero Member means that the host has none.
 func (r *Runtime) setMember(key types.NamespacedName, member Member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

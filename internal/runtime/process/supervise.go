@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// stopGrace is a kubelet's default. etcd takes up to 8s to drain its watches.
+	// stopGrace is the kubelet's default grace period. etcd takes up to 8s to drain its watches.
 	stopGrace = 30 * time.Second
 
 	firstBackOff   = 100 * time.Millisecond
@@ -35,9 +35,9 @@ type etcdProcess struct {
 	*child.Process
 	// logOffset is where its output begins in the host's log.
 	logOffset int64
-	// served is its first answer as a working member.
+	// served is the first status in which the process was a working member.
 	served atomic.Pointer[cluster.EndpointStatus]
-	// joins is set for a member's first run, until that has caught up.
+	// joins is set during a joining member's first run, until the member has caught up.
 	joins bool
 }
 
@@ -45,10 +45,10 @@ func (h *host) logPath() string { return filepath.Join(h.dir, "etcd.log") }
 
 // startIfDue starts a member that is not running, as a kubelet would, unless its data is gone.
 func (h *host) startIfDue(ctx context.Context) {
-	if h.process != nil || h.truth.Config == nil || time.Now().Before(h.startAt) || ctx.Err() != nil {
+	if h.process != nil || h.actual.Config == nil || time.Now().Before(h.startAt) || ctx.Err() != nil {
 		return
 	}
-	if h.inspectData(); h.truth.Data == v1.DataLost || h.truth.Error != "" {
+	if h.inspectData(); h.actual.Data == v1.DataLost || h.actual.Error != "" {
 		return
 	}
 	if err := h.start(ctx); err != nil {
@@ -67,7 +67,7 @@ func (h *host) start(ctx context.Context) error {
 		return err
 	}
 
-	cmd := etcdCommand(h.runtime.options.Binaries.Path(h.truth.Config.Version), h.args())
+	cmd := etcdCommand(h.runtime.options.Binaries.Path(h.actual.Config.Version), h.args())
 	cmd.Dir, cmd.Stdout, cmd.Stderr = h.dir, log, log
 	started, err := child.Start(cmd)
 	if err != nil {
@@ -75,7 +75,7 @@ func (h *host) start(ctx context.Context) error {
 	}
 	h.process = &etcdProcess{Process: started, logOffset: info.Size(), joins: !h.hadData && h.membership.token == ""}
 
-	process, want := h.process, version.Of(h.truth.Config.Version)
+	process, want := h.process, version.Of(h.actual.Config.Version)
 	h.runtime.running.Go(func() {
 		h.awaitService(ctx, process, want)
 		h.nudge()
@@ -95,8 +95,8 @@ func (h *host) awaitService(ctx context.Context, process *etcdProcess, want vers
 			return
 		case <-time.After(pause):
 		}
-		if answer := client.Ask(ctx, h.client.url); (answer.HasQuorum || answer.Learner) && answer.Version == want {
-			process.served.Store(&answer)
+		if status := client.Ask(ctx, h.client.url); (status.HasQuorum || status.Learner) && status.Version == want {
+			process.served.Store(&status)
 			return
 		}
 	}
@@ -106,11 +106,11 @@ func (h *host) superviseProcess(ctx context.Context) {
 	if h.process == nil {
 		return
 	}
-	if answer := h.process.served.Load(); answer != nil {
-		h.failures, h.truth.CrashLooping, h.truth.DataVersion, h.truth.DataRevision = 0, false, "", 0
-		h.disarmFallback()
-		if h.truth.MemberID == "" && h.hadData {
-			h.truth.ClusterID, h.truth.MemberID = answer.ClusterID, answer.MemberID
+	if status := h.process.served.Load(); status != nil {
+		h.failures, h.actual.CrashLooping, h.actual.DataVersion, h.actual.DataRevision = 0, false, "", 0
+		h.cancelRollback()
+		if h.actual.MemberID == "" && h.hadData {
+			h.actual.ClusterID, h.actual.MemberID = status.ClusterID, status.MemberID
 		}
 	}
 
@@ -125,8 +125,8 @@ func (h *host) superviseProcess(ctx context.Context) {
 	if err := h.process.Err(); err != nil {
 		ending = err.Error()
 	}
-	if words := logs.LastWordsIn(h.logPath(), h.process.logOffset); words != "" {
-		ending += ": " + words
+	if lastLines := logs.LastWordsIn(h.logPath(), h.process.logOffset); lastLines != "" {
+		ending += ": " + lastLines
 	}
 	h.process = nil
 	if err := h.readData(); err != nil && !strings.Contains(ending, "database") {
@@ -136,16 +136,16 @@ func (h *host) superviseProcess(ctx context.Context) {
 }
 
 func (h *host) noteExit(ending string) {
-	h.truth.Exits++
+	h.actual.Exits++
 	h.failures++
-	h.truth.LastExit, h.truth.CrashLooping = ending, h.failures >= crashLoopAfter
+	h.actual.LastExit, h.actual.CrashLooping = ending, h.failures >= crashLoopAfter
 	h.startAt = time.Now().Add(min(firstBackOff<<min(h.failures-1, 10), lastBackOff))
-	h.blameDisk(errors.New(ending))
+	h.reportFullDisk(errors.New(ending))
 }
 
-// blameDisk tells a full disk from a fault of the plan. etcd may die too full to say so,
-// so the disk is asked as well.
-func (h *host) blameDisk(cause error) {
+// reportFullDisk calls Options.Fault if the disk is full, so that the plan is not blamed. It also checks the free
+// space, since etcd may be unable to log the cause.
+func (h *host) reportFullDisk(cause error) {
 	var disk syscall.Statfs_t
 	nearlyFull := syscall.Statfs(h.dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < 1<<20
 	if nearlyFull || strings.Contains(cause.Error(), syscall.ENOSPC.Error()) {
@@ -154,7 +154,7 @@ func (h *host) blameDisk(cause error) {
 	}
 }
 
-// stopGracefully never shortens the grace, except when the whole runtime closes.
+// stopGracefully stops etcd. It cuts the grace period short only when the whole Runtime closes.
 func (h *host) stopGracefully(ctx context.Context) {
 	if h.process == nil {
 		return
@@ -168,13 +168,13 @@ func (h *host) stopGracefully(ctx context.Context) {
 	h.report()
 }
 
-// readData is for a database that etcd has let go of.
+// readData reads the data's version and revision. etcd must have stopped, since it locks the database.
 func (h *host) readData() (err error) {
-	if h.inspectData(); h.truth.Data != v1.DataPresent {
+	if h.inspectData(); h.actual.Data != v1.DataPresent {
 		return nil
 	}
-	if h.truth.DataVersion, err = datadir.DataVersion(datadir.Database(h.dataDir())); err == nil {
-		h.truth.DataRevision, err = source.Revision(datadir.Database(h.dataDir()))
+	if h.actual.DataVersion, err = datadir.DataVersion(datadir.Database(h.dataDir())); err == nil {
+		h.actual.DataRevision, err = source.Revision(datadir.Database(h.dataDir()))
 	}
 	return err
 }

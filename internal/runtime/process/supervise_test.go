@@ -47,7 +47,7 @@ func TestLastExitIsEtcdsReason(t *testing.T) {
 		must.Check(t, h.start(t.Context()))
 		<-h.process.Done()
 		h.superviseProcess(t.Context())
-		ending.Check(t, h.truth.LastExit)
+		ending.Check(t, h.actual.LastExit)
 	}
 }
 
@@ -82,7 +82,7 @@ func TestAHostBoundsItsCopiesAndKnowsItsRevision(t *testing.T) {
 		must.Check(t, response.Body.Close())
 	}
 	h.process.Stop(time.Minute)
-	if h.superviseProcess(t.Context()); h.truth.DataRevision != 6 {
-		t.Errorf("after 5 writes, the stopped member has revision %d", h.truth.DataRevision)
+	if h.superviseProcess(t.Context()); h.actual.DataRevision != 6 {
+		t.Errorf("after 5 writes, the stopped member has revision %d", h.actual.DataRevision)
 	}
 }

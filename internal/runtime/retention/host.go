@@ -26,7 +26,8 @@ import (
 
 // Host says where a host keeps its copies, and which member is its own.
 type Host struct {
-	// RemovedPrefix begins the path of each removed member's data, and MemberDir is where it has wal and snap.
+	// RemovedPrefix begins the path of each removed member's data. MemberDir is the subdirectory that holds wal
+	// and snap.
 	RemovedPrefix, MemberDir string
 	SnapshotsDir             string
 	MemberID, ClientURL      string
@@ -39,15 +40,16 @@ type Copy struct {
 
 	memberDir string
 	removedAt time.Time
-	// These are known once it has been read. A copy with no key has revision 0.
+	// clusterID and revision are set by read. A copy without any key has revision 0.
 	clusterID string
 	revision  int64
 }
 
-// removedSuffix follows the prefix. A copy that a person has renamed is theirs.
+// removedSuffix matches what follows RemovedPrefix. A copy that a person has renamed does not match, and is never
+// deleted.
 var removedSuffix = regexp.MustCompile(`^(?:[0-9a-f]*|unknown)-(\d{10})$`)
 
-// RemovedPath is where the data of a member goes that is removed now.
+// RemovedPath returns the backup directory for the data of a member that is removed now.
 func RemovedPath(prefix, memberID string) string {
 	return fmt.Sprintf("%s%s-%d", prefix, memberID, time.Now().Unix())
 }
@@ -56,7 +58,7 @@ func (h Host) runs(peer v1.Peer) bool {
 	return peer.ID == h.MemberID || peer.ClientURL == h.ClientURL
 }
 
-// Copies lists only what etcdplan has made, and follows no link.
+// Copies lists the copies that etcdplan has made on the host. It follows no symbolic link.
 func (h Host) Copies() (copies []Copy, err error) {
 	dir, prefix := filepath.Split(h.RemovedPrefix)
 	removed, removedErr := readDir(dir)
@@ -79,7 +81,8 @@ func (h Host) Copies() (copies []Copy, err error) {
 	return copies, errors.Join(removedErr, err)
 }
 
-// read takes a missing database for an empty one, as a failed join leaves it.
+// read sets the copy's revision and cluster ID. A missing database, which a failed join leaves, counts as an empty
+// database.
 func (c *Copy) read() (err error) {
 	if c.Snapshot {
 		c.revision, err = source.Revision(c.Path)
@@ -94,7 +97,7 @@ func (c *Copy) read() (err error) {
 	return err
 }
 
-// clusterOf reads the head of a raft log's file, since the database does not name its cluster.
+// clusterOf reads the cluster ID from the start of a WAL file, since the database does not hold that ID.
 func clusterOf(walDir string) (string, error) {
 	entries, err := os.ReadDir(walDir)
 	i := slices.IndexFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".wal") })

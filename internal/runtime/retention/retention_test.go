@@ -28,23 +28,23 @@ const day = 24 * time.Hour
 // host has files, a clock, and a cluster of the members a1 to a3 at revision 100.
 type host struct {
 	retention.Host
-	t       *testing.T
-	now     time.Time
-	sweeper retention.Sweeper
-	clocks  retention.Clocks
-	kept    []string
-	answers map[string]cluster.EndpointStatus
+	t        *testing.T
+	now      time.Time
+	sweeper  retention.Sweeper
+	clocks   retention.Clocks
+	kept     []string
+	statuses map[string]cluster.EndpointStatus
 }
 
 func newHost(t *testing.T, memberID string) *host {
 	dir := t.TempDir()
-	h := &host{t: t, now: time.Now(), answers: map[string]cluster.EndpointStatus{}, Host: retention.Host{
+	h := &host{t: t, now: time.Now(), statuses: map[string]cluster.EndpointStatus{}, Host: retention.Host{
 		RemovedPrefix: filepath.Join(dir, "removed-"), SnapshotsDir: filepath.Join(dir, "snapshots"), MemberID: memberID, ClientURL: "own",
 	}}
 	h.clocks.Begin(h.now.Add(-100 * day))
 	peers := []v1.Peer{{ID: "a1", ClientURL: "m1"}, {ID: "a2", ClientURL: "m2"}, {ID: "a3", ClientURL: "m3"}}
 	for _, peer := range peers {
-		h.answers[peer.ClientURL] = cluster.EndpointStatus{ClusterID: "c1", MemberID: peer.ID, HasQuorum: true, Members: peers, Revision: 100}
+		h.statuses[peer.ClientURL] = cluster.EndpointStatus{ClusterID: "c1", MemberID: peer.ID, HasQuorum: true, Members: peers, Revision: 100}
 	}
 	return h
 }
@@ -90,7 +90,7 @@ func (h *host) sweepFor(d time.Duration, want ...string) {
 	h.t.Helper()
 	var deleted []string
 	for end := h.now.Add(d); !h.now.After(end); h.now = h.now.Add(retention.Settle / 2) {
-		swept, err := h.sweeper.Sweep(h.answers, h.Host, &h.clocks, h.now)
+		swept, err := h.sweeper.Sweep(h.statuses, h.Host, &h.clocks, h.now)
 		if deleted, h.kept = append(deleted, swept.Deleted...), swept.Kept; len(h.kept) == 0 {
 			must.Check(h.t, err)
 		}
@@ -159,12 +159,12 @@ func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
 			h := newHost(t, "")
 			h.clocks.LeftAt = h.now.Add(-30 * day)
 			copies := []string{h.removed(30*day, 1), h.removed(30*day, 2), h.removed(30*day, 3), h.snapshot(30*day, 4)}
-			sound, spoilt := h.answers["m2"], h.answers["m2"]
+			sound, spoilt := h.statuses["m2"], h.statuses["m2"]
 			spoil(&spoilt)
-			h.answers["m2"] = spoilt
+			h.statuses["m2"] = spoilt
 			h.sweepFor(day)
 
-			h.answers["m2"] = sound
+			h.statuses["m2"] = sound
 			h.sweepFor(0, copies[0])
 			h.sweepFor(retention.Settle, copies[1:]...)
 		})
@@ -172,7 +172,7 @@ func TestNothingGoesWhileTheClusterMayNeedIt(t *testing.T) {
 	t.Run("nobody answers", func(t *testing.T) {
 		h := newHost(t, "")
 		h.snapshot(30*day, 4)
-		h.answers = nil
+		h.statuses = nil
 		h.sweepFor(2 * retention.Age)
 	})
 	t.Run("the cluster has gone back", func(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package runner holds what the runtimes' runners share: the rules by which they judge an
-// instruction, and the ways in which they try etcd out, and read its data and its log.
+// Package runner holds what the runners of all runtimes share: how they validate and dispatch an instruction, how
+// they run a preflight check, and how they query etcd before they stop it.
 //
 // An instruction can arrive late, twice, or from a backup. A runner therefore compares it
 // with its own host, never with the EtcdMember's status, before it acts.
@@ -13,15 +13,15 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// IsNew reports whether the host has yet to deal with an instruction.
+// IsNew reports whether the host has not answered an instruction yet.
 func IsNew(in *v1.Instruction, host v1.EtcdMemberStatus) bool {
 	return in != nil && in.Sequence > host.Sequence
 }
 
-// Fits returns why a new instruction must be refused, or nil.
+// Fits returns why a new instruction must be rejected, or nil.
 func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 	if in.Incarnation != host.Incarnation {
-		return errors.New("the instruction is from before this host was rebuilt")
+		return errors.New("the instruction is from before this member's node or pod was rebuilt")
 	}
 	starts := in.Task == v1.TaskFound || in.Task == v1.TaskJoin || in.Task == v1.TaskRestart
 	if starts && in.Config == nil {
@@ -30,30 +30,33 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 
 	switch in.Task {
 	case v1.TaskFound:
-		// Data with a configuration but no member is that of a founder that never served.
-		if host.MemberID != "" || host.Data == v1.DataLost || host.Data == v1.DataPresent && host.Config == nil {
-			return errors.New("a cluster is founded only where there is no member and no data")
+		// Data with a configuration but no member ID belongs to an initial member that never served, and may be
+		// bootstrapped again.
+		if host.MemberID != "" || host.Data == v1.DataLost || (host.Data == v1.DataPresent && host.Config == nil) {
+			return errors.New("a cluster is bootstrapped only where there is no member and no data")
 		}
 	case v1.TaskJoin:
 		if host.Config != nil || host.Data != v1.DataNone {
 			return errors.New("a member joins only where there is no member and no data")
 		}
 	case v1.TaskRestart, v1.TaskRetire, v1.TaskSnapshot:
-		// Data is set aside even if its manifest has gone.
-		if host.Config == nil && (in.Task != v1.TaskRetire || host.MemberID == "") || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
-			return fmt.Errorf("the instruction is for member %s of cluster %s, which is not on this host", in.MemberID, in.ClusterID)
+		// A member is decommissioned even if its manifest is gone, so that its data still moves to a backup
+		// directory.
+		absent := host.Config == nil && (in.Task != v1.TaskRetire || host.MemberID == "")
+		if absent || in.ClusterID != host.ClusterID || in.MemberID != host.MemberID {
+			return fmt.Errorf("the instruction is for member %s of cluster %s, which does not run here", in.MemberID, in.ClusterID)
 		}
 	case v1.TaskRestartAPIServer:
-		if host.APIServer == nil || len(in.Endpoints) == 0 || host.ClusterID != "" && in.ClusterID != host.ClusterID {
-			return fmt.Errorf("the instruction is for an API server of cluster %s, which is not on this host", in.ClusterID)
+		if host.APIServer == nil || len(in.Endpoints) == 0 || (host.ClusterID != "" && in.ClusterID != host.ClusterID) {
+			return fmt.Errorf("the instruction is for an API server of cluster %s, which does not run here", in.ClusterID)
 		}
 	default:
-		return fmt.Errorf("this runner does not know the task %q", in.Task)
+		return fmt.Errorf("the task %q is unknown to this version of etcdplan", in.Task)
 	}
 
 	if in.Task == v1.TaskRestart {
 		if in.FromRevision != host.Config.Revision {
-			return fmt.Errorf("the restart starts from revision %s, but the host has %s", in.FromRevision, host.Config.Revision)
+			return fmt.Errorf("the restart starts from configuration hash %s, but the member has %s", in.FromRevision, host.Config.Revision)
 		}
 		if host.Data != v1.DataPresent {
 			return errors.New("the member has no data")
@@ -62,7 +65,7 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 	return nil
 }
 
-// LowersMinor reports whether a change goes to an older minor, which may not read the data.
+// LowersMinor reports whether a change goes to an older minor version, which may be unable to read the data.
 func LowersMinor(from, to *v1.MemberConfig) bool {
 	return from != nil && version.Of(to.Version).Minor < version.Of(from.Version).Minor
 }

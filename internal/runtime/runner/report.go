@@ -10,7 +10,8 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// Report replaces a member's status whole, with no lock, since its host is the only source.
+// Report replaces an EtcdMember's whole status. It needs no lock, since only the member's runner writes the
+// status.
 func Report(ctx context.Context, c client.StatusClient, member *v1.EtcdMember, status v1.EtcdMemberStatus) error {
 	patch, err := json.Marshal([]map[string]any{{"op": "add", "path": "/status", "value": status}})
 	if err != nil {

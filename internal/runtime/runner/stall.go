@@ -7,14 +7,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-// A new learner announces itself through the raft log, and serves once it has applied that entry.
-// About half get the entry inside the leader's snapshot instead, and so never see it applied. Such
-// a learner serves nobody until it tries again, 7 s after its start, unless it is restarted.
+// A new learner announces itself through the raft log, and serves once it has applied that entry. About half of
+// all learners get the entry inside the leader's snapshot instead, and so never see it applied. Unless it is
+// restarted, such a learner serves no client until it tries again, 7 s after its start.
 
 const (
-	// StalledAfter is far longer than a learner takes to answer, once it has its data.
+	// StalledAfter is how long a learner that has its data may stay silent. A healthy learner answers far sooner.
 	StalledAfter = 150 * time.Millisecond
-	// RestartHelpsFor is the time from a learner's start that leaves the kubelet enough to restart it before the 7 s are over.
+	// RestartHelpsFor is how long after a learner's start a restart still saves time, given the kubelet's delay.
 	RestartHelpsFor = 3 * time.Second
 )
 
@@ -23,7 +23,7 @@ type Asker interface {
 	Ask(ctx context.Context, clientURL string) cluster.EndpointStatus
 }
 
-// Stalls reports whether a learner that has caught up stays silent.
+// Stalls reports whether a learner that has caught up stays silent for StalledAfter.
 func Stalls(ctx context.Context, members Asker, clientURL string) bool {
 	ctx, cancel := context.WithTimeout(ctx, StalledAfter)
 	defer cancel()

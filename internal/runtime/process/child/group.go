@@ -16,8 +16,8 @@ echo
 read -r line
 kill -s KILL 0`
 
-// group is a process group led by a watchdog. The watchdog is reaped last, so until
-// then the group's ID cannot pass to a stranger.
+// group is a process group led by a watchdog. The watchdog is reaped last, so until then no unrelated process can
+// get the group's ID.
 type group struct {
 	watchdog *exec.Cmd
 	killed   chan struct{} // closed by the first SIGKILL; no signal follows it

@@ -13,8 +13,8 @@ import (
 // strayTimeout bounds the wait for a process that left the group but holds a pipe.
 const strayTimeout = 5 * time.Second
 
-// pipes carries a command's output. Package exec could, but its Wait would then hide
-// the command's exit for as long as a grandchild holds the output open.
+// pipes carries a command's output. Package exec could do that too, but its Wait would then hide the command's
+// exit for as long as a grandchild holds the output open.
 type pipes struct {
 	readEnds, writeEnds []*os.File
 	copies              sync.WaitGroup
@@ -70,7 +70,7 @@ func (p *pipes) open(w io.Writer) (*os.File, error) {
 	return writeEnd, nil
 }
 
-// closeWriteEnds leaves the command as the only holder.
+// closeWriteEnds closes this process's write ends, so that only the command holds them.
 func (p *pipes) closeWriteEnds() {
 	for _, end := range p.writeEnds {
 		_ = end.Close()

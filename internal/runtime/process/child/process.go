@@ -53,7 +53,7 @@ func (p *Process) reap(cmd *exec.Cmd, pipes *pipes) {
 	defer close(p.done)
 	p.err = cmd.Wait()
 	if p.stopping.Load() {
-		// A wrapper script dies of SIGTERM at once; what it wraps is owed the grace.
+		// A wrapper script dies of SIGTERM at once, but the program that it started still gets the grace period.
 		select {
 		case <-pipes.drained:
 		case <-p.group.killed:

@@ -41,8 +41,8 @@ func (s *Store) install(ctx context.Context, version string) error {
 		return nil
 	}
 
-	// Beside the binary, so that the rename is atomic; under a fixed name, so that the
-	// next build clears what a killed one left.
+	// The scratch directory is beside the binary, so that the rename is atomic. Its name is fixed, so that the
+	// next build clears what a killed build left.
 	scratch := filepath.Join(filepath.Dir(path), ".build")
 	defer func() { _ = os.RemoveAll(scratch) }()
 	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil {

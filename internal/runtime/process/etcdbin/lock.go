@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// lockRetry is how often a waiter tries again; a blocking flock could not be cancelled.
+// lockRetry is the pause between two attempts to lock. A blocking flock could not be cancelled.
 const lockRetry = 50 * time.Millisecond
 
 // lockDir creates dir and locks it against other goroutines and processes. The lock
@@ -45,7 +45,7 @@ func tryLock(dir string) (*os.File, error) {
 	}
 	err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil && !isStillAt(file, dir) {
-		err = fs.ErrNotExist // the last holder removed it after we opened it
+		err = fs.ErrNotExist // the last holder removed it after it was opened here
 	}
 	if err != nil {
 		_ = file.Close()

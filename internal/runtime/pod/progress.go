@@ -12,7 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
-// followPod notes in the record how far the pod has come.
+// followPod updates the record with the pod's progress.
 func (m *member) followPod(ctx context.Context) error {
 	rec := &m.record
 	if rec.Config == nil || rec.Retired {
@@ -32,10 +32,11 @@ func (m *member) followPod(ctx context.Context) error {
 		rec.Config, rec.Newer, rec.DataVersion, rec.Restart = rec.Newer, nil, tooNew, nil
 	case rec.Restart == nil || m.now.Before(rec.Restart.Deadline):
 	case m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(&rec.Restart.From):
-		rec.Outcome, rec.Detail = v1.OutcomeFellBack, "it was never safe to stop it"
+		rec.Outcome, rec.Detail = v1.OutcomeFellBack, "it was never safe to stop the member before the timeout"
 		rec.Config, rec.Restart = &rec.Restart.From, nil
 	default:
-		// The planner rolls back. It is wherever this runner is, so no fallback is needed.
+		// The planner rolls the member back. It runs in the same process as this runner, so no local rollback is
+		// needed.
 		rec.Outcome, rec.Restart = v1.OutcomeTimedOut, nil
 	}
 	return nil
@@ -52,17 +53,17 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 		return err
 	}
 	rec := &m.record
-	answer := members.Ask(ctx, m.clientURL())
-	if !answer.HasQuorum && !answer.Learner || rec.MemberID != "" && answer.MemberID != rec.MemberID {
-		m.againWithin(min(busyInterval+m.now.Sub(m.etcdState().State.Running.StartedAt.Time)/25, waitInterval))
+	status := members.Ask(ctx, m.clientURL())
+	if (!status.HasQuorum && !status.Learner) || (rec.MemberID != "" && status.MemberID != rec.MemberID) {
+		m.requeueWithin(min(busyInterval+m.now.Sub(m.etcdState().State.Running.StartedAt.Time)/25, waitInterval))
 		return nil
 	}
-	rec.ClusterID, rec.MemberID, rec.Served, rec.Token, rec.Peers = answer.ClusterID, answer.MemberID, true, "", nil
+	rec.ClusterID, rec.MemberID, rec.Served, rec.Token, rec.Peers = status.ClusterID, status.MemberID, true, "", nil
 	rec.ServedFrom = m.etcdState().State.Running.StartedAt.UTC()
 	return nil
 }
 
-// isCurrent reports whether the pod runs what the record says, and is staying.
+// isCurrent reports whether the pod runs the record's configuration, and is not being deleted.
 func (m *member) isCurrent() bool {
 	return m.record.Config != nil && m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(m.record.Config)
 }

@@ -19,13 +19,13 @@ import (
 
 const (
 	checkTimeout = 30 * time.Second
-	// recheckAfter is when a host looks again, since a binary can come and go.
+	// recheckAfter is when a host repeats a preflight check, since a binary can appear or disappear.
 	recheckAfter = 2 * time.Second
 	// askAgainAfter is when a version that did not exist is looked for again.
 	askAgainAfter = time.Minute
 )
 
-// checker tries configurations out for all hosts, which share their binaries.
+// checker runs the preflight checks of all hosts, which share their binaries.
 type checker struct {
 	binaries *etcdbin.Store
 	fault    func(error)
@@ -44,8 +44,8 @@ func newChecker(binaries *etcdbin.Store, fault func(error)) *checker {
 	return &checker{binaries: binaries, fault: fault}
 }
 
-// check gets the binary, and has it state its version and parse the flags. It starts no server.
-func (c *checker) check(ctx context.Context, config v1.MemberConfig) v1.CheckResult {
+// preflight gets the binary, and has it print its version and parse the flags. It starts no server.
+func (c *checker) preflight(ctx context.Context, config v1.MemberConfig) v1.CheckResult {
 	entry, _ := c.versions.LoadOrStore(config.Version, &versionState{})
 	state := entry.(*versionState)
 	state.mu.Lock()
@@ -106,13 +106,14 @@ func (c *checker) ensure(ctx context.Context, etcdVersion string, state *version
 	return binary, nil
 }
 
-// askVersion returns the first line of what etcd says, as an error if etcd fails.
+// askVersion runs etcd --version, and returns the first line of the output. If etcd fails, the error holds etcd's
+// message.
 func askVersion(ctx context.Context, binary string, flags map[string]string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.TrialArgs(etcdflags.Args(flags))))
-	if complaint := logs.LastWords(string(stderr)); err != nil && ctx.Err() == nil && complaint != "" {
-		return "", errors.New(complaint)
+	if lastLines := logs.LastWords(string(stderr)); err != nil && ctx.Err() == nil && lastLines != "" {
+		return "", errors.New(lastLines)
 	}
 	return firstLine(stdout), err
 }
@@ -142,8 +143,8 @@ func newChecks(checker *checker, done func()) *checks {
 	return &checks{checker: checker, done: done}
 }
 
-// results starts the checks that are due, and returns what is known. A result
-// stands while it is tried again.
+// results starts the checks that are due, and returns the known results. A result stays while its check is
+// repeated.
 func (c *checks) results(ctx context.Context, wanted []v1.MemberConfig) []v1.CheckResult {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -169,7 +170,7 @@ func (c *checks) results(ctx context.Context, wanted []v1.MemberConfig) []v1.Che
 }
 
 func (c *checks) run(ctx context.Context, config v1.MemberConfig, state *checkState) {
-	result := c.checker.check(ctx, config)
+	result := c.checker.preflight(ctx, config)
 	c.mu.Lock()
 	*state = checkState{result: &result, checkedAt: time.Now()}
 	c.mu.Unlock()

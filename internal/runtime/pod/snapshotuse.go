@@ -18,16 +18,18 @@ import (
 // The keys of a SnapshotUse's ConfigMap.
 const planKey, sourceKey, clusterIDKey, requestedAtKey = "plan", "source", "clusterID", "requestedAt"
 
-// readSnapshotUse reads from the manager's namespace, since the plan's may have been deleted and applied again.
+// readSnapshotUse reads the ConfigMap that records the use of spec.bootstrap.snapshot. It is in the controller's
+// namespace, since the plan's namespace may have been deleted and created again.
 func (r *Runtime) readSnapshotUse(ctx context.Context, c clusterKey) (*corev1.ConfigMap, error) {
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
 		Namespace: r.namespace, Name: fmt.Sprintf("etcdplan-bootstrap-%.8x", sha256.Sum256([]byte(c.Namespace+"/"+c.Name))),
-		Labels: map[string]string{podtemplate.ManagedByLabel: manager},
+		Labels: map[string]string{podtemplate.ManagedByLabel: managedBy},
 	}}
 	return stored, client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKeyFromObject(stored), stored))
 }
 
-// snapshotUse is nil unless the plan has a bootstrap.snapshot, and a cluster has run under such a plan.
+// snapshotUse returns nil unless the plan has spec.bootstrap.snapshot, and a cluster has already run under such a
+// plan.
 func (r *Runtime) snapshotUse(ctx context.Context, c clusterKey, plan plan.Plan) (*cluster.SnapshotUse, error) {
 	if plan.Restore == nil {
 		return nil, nil
@@ -39,15 +41,15 @@ func (r *Runtime) snapshotUse(ctx context.Context, c clusterKey, plan plan.Plan)
 	use := &cluster.SnapshotUse{Source: stored.Data[sourceKey], ClusterID: stored.Data[clusterIDKey], RequestedAt: stored.Data[requestedAtKey]}
 	var retired corev1.PersistentVolumeClaimList
 	err = r.client.List(ctx, &retired, client.InNamespace(c.Namespace), client.MatchingLabels(c.labels()), client.HasLabels{retiredLabel})
-	use.Retired = slices.ContainsFunc(retired.Items, func(claim corev1.PersistentVolumeClaim) bool {
-		// The runner labels only the claims of members that it has removed.
-		copied, _ := parseRecord(claim.Annotations[recordAnnotation])
+	use.Retired = slices.ContainsFunc(retired.Items, func(pvc corev1.PersistentVolumeClaim) bool {
+		// The runner labels only the PVCs of members that it has removed, so a person has labelled this PVC.
+		copied, _ := parseRecord(pvc.Annotations[recordAnnotation])
 		return copied.ClusterID == use.ClusterID && !copied.Retired
 	})
 	return use, err
 }
 
-func (r *Runtime) keepSnapshotUse(ctx context.Context, c clusterKey, use *cluster.SnapshotUse) error {
+func (r *Runtime) storeSnapshotUse(ctx context.Context, c clusterKey, use *cluster.SnapshotUse) error {
 	if use == nil {
 		return nil
 	}

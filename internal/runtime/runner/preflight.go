@@ -7,12 +7,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// TrialArgs have etcd check its flags, state its version and exit, with no server started.
-// This relies on etcd parsing all its flags before it looks at --version.
+// TrialArgs returns the arguments of a preflight check: etcd validates its flags, prints its version and exits,
+// without starting a server. This relies on etcd parsing all its flags before it acts on --version.
 func TrialArgs(flags []string) []string { return append([]string{"--version"}, flags...) }
 
-// CheckStatedVersion returns an error unless the version that an image or a binary stated in
-// its trial is config's.
+// CheckStatedVersion returns an error unless the version that an image or a binary printed in its preflight check
+// is config's version.
 func CheckStatedVersion(config *v1.MemberConfig, program, stated string) error {
 	if version.Of(stated) != version.Of(config.Version) {
 		return fmt.Errorf("%s says that its version is %q", program, stated)

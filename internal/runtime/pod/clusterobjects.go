@@ -15,7 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
-// serving selects the pods of voters.
+// serving returns the labels that select the voters' pods.
 func (c clusterKey) serving() map[string]string {
 	labels := c.labels()
 	labels[servingLabel] = yes
@@ -26,24 +26,26 @@ func servicePort(name string, port int32) corev1.ServicePort {
 	return corev1.ServicePort{Name: name, Port: port, TargetPort: intstr.FromInt32(port), Protocol: corev1.ProtocolTCP}
 }
 
-// frontTaken looks at the names of what stands before the whole cluster.
-func (r *Runtime) frontTaken(ctx context.Context, c clusterKey) (*cluster.Event, error) {
+// clusterNameTaken reports if someone else's object has the name of the client Service or of the
+// PodDisruptionBudget.
+func (r *Runtime) clusterNameTaken(ctx context.Context, c clusterKey) (*cluster.Event, error) {
 	service, serviceErr := read[corev1.Service](ctx, r.client, c, c.clientName())
 	budget, budgetErr := read[policyv1.PodDisruptionBudget](ctx, r.client, c, c.Name)
 	switch {
-	case c.inTheWay(service):
+	case c.isForeign(service):
 		return platform.NameTaken("Service", service.Name), nil
-	case c.inTheWay(budget):
+	case c.isForeign(budget):
 		return platform.NameTaken("PodDisruptionBudget", budget.Name), nil
 	default:
 		return nil, errors.Join(serviceErr, budgetErr)
 	}
 }
 
-// keepClientService leaves the type and the annotations to whoever wants a load balancer.
-func (r *Runtime) keepClientService(ctx context.Context, c clusterKey) error {
+// ensureClientService maintains the client Service. It leaves the type and the annotations alone, so that a user
+// can make it a load balancer.
+func (r *Runtime) ensureClientService(ctx context.Context, c clusterKey) error {
 	service, err := read[corev1.Service](ctx, r.client, c, c.clientName())
-	if err != nil || c.inTheWay(service) || maps.Equal(service.Spec.Selector, c.serving()) && !service.Spec.PublishNotReadyAddresses {
+	if err != nil || c.isForeign(service) || (maps.Equal(service.Spec.Selector, c.serving()) && !service.Spec.PublishNotReadyAddresses) {
 		return err
 	}
 	if !exists(service) {
@@ -53,7 +55,7 @@ func (r *Runtime) keepClientService(ctx context.Context, c clusterKey) error {
 	return r.write(ctx, service)
 }
 
-func (r *Runtime) keepBudget(ctx context.Context, c clusterKey, wanted cluster.DisruptionBudget) error {
+func (r *Runtime) ensureBudget(ctx context.Context, c clusterKey, wanted cluster.DisruptionBudget) error {
 	minAvailable := wanted.MinAvailable
 	if minAvailable < 0 {
 		return nil
@@ -61,7 +63,7 @@ func (r *Runtime) keepBudget(ctx context.Context, c clusterKey, wanted cluster.D
 	budget, err := read[policyv1.PodDisruptionBudget](ctx, r.client, c, c.Name)
 	spec := policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt(minAvailable)), Selector: &metav1.LabelSelector{MatchLabels: c.serving()}}
 	switch {
-	case err != nil || c.inTheWay(budget) || wanted.UpdateOnly && !exists(budget) || equality.Semantic.DeepEqual(budget.Spec, spec):
+	case err != nil || c.isForeign(budget) || (wanted.UpdateOnly && !exists(budget)) || equality.Semantic.DeepEqual(budget.Spec, spec):
 		return err
 	case minAvailable == 0:
 		return r.remove(ctx, budget)

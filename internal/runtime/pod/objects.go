@@ -15,29 +15,30 @@ import (
 )
 
 const (
-	// madeFrom is the hash of what was asked for, since the API server and webhooks add to that.
+	// madeFrom records what an object was created from. The object itself cannot be compared, since the API server
+	// and webhooks add to it.
 	madeFrom = "etcdplan.dev/made-from"
-	// leftServiceAt starts the time in which proxies learn that a pod has left the client Service.
+	// leftServiceAt records when a pod left the client Service. Proxies need some time after that to notice.
 	leftServiceAt = "etcdplan.dev/left-service-at"
 )
 
-// keep brings the slot's objects into line with its record.
-func (m *member) keep(ctx context.Context) error {
+// syncObjects makes the slot's objects match its record.
+func (m *member) syncObjects(ctx context.Context) error {
 	switch {
 	case m.record.Retired:
-		return m.clearAway(ctx)
+		return m.removeObjects(ctx)
 	case m.spec.Released:
 		return nil
 	case m.record.Config == nil && len(m.spec.Checks) > 0:
 		// A member is about to come, and its name should resolve before a peer asks for it.
-		return m.keepService(ctx)
+		return m.ensureService(ctx)
 	case m.record.Config == nil:
 		return nil
 	}
-	if err := errors.Join(m.keepService(ctx), m.keepClaim(ctx)); err != nil {
+	if err := errors.Join(m.ensureService(ctx), m.ensurePVC(ctx)); err != nil {
 		return err
 	}
-	if err := m.keepSet(ctx); err != nil {
+	if err := m.ensureStatefulSet(ctx); err != nil {
 		return err
 	}
 	if exists(m.pod) && m.pod.DeletionTimestamp == nil && !m.isCurrent() {
@@ -45,11 +46,12 @@ func (m *member) keep(ctx context.Context) error {
 			return err
 		}
 	}
-	return m.keepPodLabels(ctx)
+	return m.ensurePodLabels(ctx)
 }
 
-// keepService publishes the pod while it is not ready, or no cluster could regain its quorum.
-func (m *member) keepService(ctx context.Context) error {
+// ensureService maintains the member's Service. The Service publishes a pod that is not ready, because a cluster
+// could not regain its quorum otherwise.
+func (m *member) ensureService(ctx context.Context) error {
 	selector := m.ownMeta().Labels
 	if maps.Equal(m.service.Spec.Selector, selector) && m.service.Spec.PublishNotReadyAddresses {
 		return nil
@@ -62,8 +64,9 @@ func (m *member) keepService(ctx context.Context) error {
 	return m.write(ctx, m.service)
 }
 
-// keepSet restarts nothing, since the set takes a new template only when its pod is deleted.
-func (m *member) keepSet(ctx context.Context) error {
+// ensureStatefulSet maintains the member's StatefulSet. That restarts nothing, since a new template takes effect
+// only when the pod is deleted.
+func (m *member) ensureStatefulSet(ctx context.Context) error {
 	spec, err := m.setSpec(ctx)
 	if err != nil {
 		return err
@@ -81,15 +84,16 @@ func (m *member) keepSet(ctx context.Context) error {
 	return m.write(ctx, m.set)
 }
 
-// replacePod never forces the deletion: on a node that is cut off, the old etcd may still have the volume.
+// replacePod deletes an outdated pod once that is safe. It never forces the deletion, because on a partitioned
+// node the old etcd may still use the volume.
 func (m *member) replacePod(ctx context.Context) error {
-	m.againWithin(waitInterval)
+	m.requeueWithin(waitInterval)
 	if m.set.Status.ObservedGeneration < m.set.Generation {
-		// Its controller would make the old pod again.
+		// The StatefulSet controller has not seen the new template yet, and would create the old pod again.
 		return nil
 	}
 	if m.record.Served && m.etcdState().State.Running != nil {
-		if m.record.Restart == nil || m.claim.DeletionTimestamp != nil {
+		if m.record.Restart == nil || m.pvc.DeletionTimestamp != nil {
 			return nil
 		}
 		if _, err := m.mayStop(ctx, &m.record.Restart.Instruction); errors.As(err, new(rejection)) {
@@ -102,13 +106,13 @@ func (m *member) replacePod(ctx context.Context) error {
 	return m.remove(ctx, m.pod)
 }
 
-// keepPodLabels does for the running pod what the template does for the next.
-func (m *member) keepPodLabels(ctx context.Context) error {
+// ensurePodLabels updates the running pod's serving and leaving labels. The template sets them for the next pod.
+func (m *member) ensurePodLabels(ctx context.Context) error {
 	if !exists(m.pod) {
 		return nil
 	}
 	before := m.pod.DeepCopy()
-	m.markStanding(m.pod.Labels)
+	m.setStateLabels(m.pod.Labels)
 	if maps.Equal(before.Labels, m.pod.Labels) {
 		return nil
 	}
@@ -118,7 +122,7 @@ func (m *member) keepPodLabels(ctx context.Context) error {
 	return client.IgnoreNotFound(m.client.Patch(ctx, m.pod, client.MergeFrom(before)))
 }
 
-func (m *member) markStanding(labels map[string]string) {
+func (m *member) setStateLabels(labels map[string]string) {
 	for label, holds := range map[string]bool{servingLabel: m.spec.Pod.Serving, leavingLabel: m.spec.Pod.Leaving} {
 		if labels[label] = yes; !holds {
 			delete(labels, label)
@@ -126,7 +130,8 @@ func (m *member) markStanding(labels map[string]string) {
 	}
 }
 
-// clearAway leaves only the volume. It does not wait for the pod, which etcd no longer lists.
-func (m *member) clearAway(ctx context.Context) error {
-	return errors.Join(m.retireClaim(ctx), m.remove(ctx, m.set), m.remove(ctx, m.service))
+// removeObjects deletes a removed member's Service and StatefulSet, and retires its PVC. It does not wait for the
+// pod, since etcd no longer lists the member.
+func (m *member) removeObjects(ctx context.Context) error {
+	return errors.Join(m.retirePVC(ctx), m.remove(ctx, m.set), m.remove(ctx, m.service))
 }
