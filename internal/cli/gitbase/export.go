@@ -18,7 +18,7 @@ const (
 	modeSubmodule = "160000"
 )
 
-// maxCopied is above the size at which the loader refuses a file, so the rest is never read.
+// maxCopied is how much of a file is copied. The loader rejects a smaller file already, so the rest is never read.
 const maxCopied = 17 << 20
 
 type entry struct{ mode, id, path string }
@@ -35,7 +35,7 @@ func (r repository) export(ctx context.Context, commit, dir string) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	// The loader keeps references inside whatever has a .git.
+	// An empty .git marks the top of the copy, so that the loader keeps references inside it.
 	if err := root.WriteFile(".git", nil, 0o600); err != nil {
 		return err
 	}
@@ -90,8 +90,8 @@ func (r repository) write(ctx context.Context, entries []entry, root *os.Root) e
 	return cmd.Wait()
 }
 
-// writeSubmodule leaves out one that is not checked out, or lacks the commit. A base in it
-// is then reported as missing, and no other plan is held up.
+// writeSubmodule writes a submodule's files, unless the submodule is not checked out or lacks the commit. A base in such a submodule
+// is then reported as missing, and other plans are unaffected.
 func (r repository) writeSubmodule(ctx context.Context, e entry, root *os.Root) error {
 	inner := repository(filepath.Join(string(r), e.path))
 	_, absent := os.Lstat(filepath.Join(string(inner), ".git"))

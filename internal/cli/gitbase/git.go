@@ -15,11 +15,11 @@ type repository string
 
 func (r repository) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"-C", string(r)}, args...)...)
-	// A hook is given these, and they would take any directory for the top.
+	// Git sets these variables for a hook. With them, git would take any directory for the top of the repository.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "GIT_DIR=") || strings.HasPrefix(entry, "GIT_WORK_TREE=")
 	})
-	// A partial clone would fetch what it lacks. Older versions of git know only the second.
+	// These variables keep a partial clone from fetching what it lacks. Older versions of git know only the second variable.
 	cmd.Env = append(cmd.Env, "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=")
 	return cmd
 }
@@ -32,9 +32,9 @@ func (r repository) output(ctx context.Context, args ...string) (string, error) 
 	return strings.TrimSuffix(string(out), "\n"), err
 }
 
-// resolve returns a commit's ID, so that git sees the user's word only here.
+// resolve returns the ID of the commit that ref names. No other git command gets the user's ref.
 func (r repository) resolve(ctx context.Context, ref string) (string, error) {
-	// In two steps, since a suffix would become part of a search such as :/text.
+	// The ref is resolved in two steps, because a suffix would become part of a search such as :/text.
 	id, err := r.output(ctx, "rev-parse", "--verify", "--quiet", ref)
 	if err == nil && !strings.HasPrefix(id, "^") {
 		if id, err = r.output(ctx, "rev-parse", "--verify", "--quiet", id+"^{commit}"); err == nil {

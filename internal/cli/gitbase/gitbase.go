@@ -51,7 +51,7 @@ func Open(ctx context.Context, ref, path string) (*Base, error) {
 	return b, nil
 }
 
-// find gives the repository around a path, the commit that ref names, and the path below the top.
+// find returns the repository around a path, the commit that ref names, and the path from the repository's top.
 func find(ctx context.Context, ref, path string) (repo repository, commit, below string, err error) {
 	if ref == "" || strings.HasPrefix(ref, "-") {
 		return "", "", "", fmt.Errorf("%q is not a git revision; name a branch, a tag or a commit", ref)
@@ -77,7 +77,7 @@ func workingDir() (string, error) {
 	return filepath.EvalSymlinks(cwd)
 }
 
-// temporaryDir is free of links, so that a path in it has only one spelling.
+// temporaryDir creates a directory and returns its path without links, so that a path in it has only one spelling.
 func temporaryDir() (string, error) {
 	parent, err := filepath.Abs(os.TempDir())
 	if err != nil {

@@ -11,25 +11,26 @@ import (
 // maxCommits bounds the time that listing a long history takes.
 const maxCommits = 10_000
 
-// History is the branch that led to Ref, in the repository around Path. It follows first
-// parents, since those are what a cluster was given.
+// History is the branch that led to Ref, in the repository around Path. It follows first parents, because those are the commits that a
+// cluster was given.
 type History struct{ Ref, Path string }
 
 // Commit is one step of a History.
 type Commit struct {
 	// Parent is empty for the repository's first commit, and for a shallow clone's.
 	Parent string
-	// changed are paths from the top.
+	// changed holds the changed paths, from the repository's top.
 	changed []string
 }
 
-// Commits lists the newest first. whole is false if there are earlier ones.
+// Commits lists the commits, newest first. whole is false if there are earlier commits that are not listed.
 func (h History) Commits(ctx context.Context) (commits []Commit, whole bool, err error) {
 	repo, commit, _, err := find(ctx, h.Ref, h.Path)
 	if err != nil {
 		return nil, false, err
 	}
-	// No path starts with a slash. The options overrule the user's settings, which could start a program.
+	// A slash marks each commit, because no path starts with a slash. The options override the user's settings, which could start a
+	// program.
 	log, err := repo.output(ctx, "-c", "log.showRoot=true", "log", "--first-parent", "-m", "--name-only", "-z", "--format=/%P",
 		"--no-renames", "--no-show-signature", "--ignore-submodules=none", "--max-count="+strconv.Itoa(maxCommits), commit, "--")
 	if err != nil {

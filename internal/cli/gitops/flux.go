@@ -23,16 +23,18 @@ type fluxSource struct {
 	Spec struct {
 		URL, Ignore string
 		Ref         map[string]string
+		Suspend     bool
 	}
 }
 
-// followFlux gives what a Flux Kustomization applies.
+// followFlux returns the unit that a Flux Kustomization applies.
 func (r *resolver) followFlux(o Object) []*Unit {
 	var k struct {
 		Spec struct {
 			Path           string
 			SourceRef      struct{ Kind, Name, Namespace string }
 			Suspend        bool
+			KubeConfig     struct{ SecretRef, ConfigMapRef struct{ Name string } }
 			Ignore         []json.RawMessage
 			PostBuild      postBuild
 			CommonMetadata struct{ Labels, Annotations map[string]string }
@@ -49,23 +51,29 @@ func (r *resolver) followFlux(o Object) []*Unit {
 	declared, _ := r.find(o, reference.Kind, cmp.Or(reference.Namespace, o.Metadata.Namespace), reference.Name)
 	first, _ := r.find(o, "GitRepository", "", bootstrapped)
 	_, _ = declared.decode(&source), first.decode(&own) // either may be missing from the tree
-	isOwn := reference.Name == bootstrapped || own.Spec.URL != "" && sameRepository(source.Spec.URL, own.Spec.URL)
+	u.Repository = repositoryName(source.Spec.URL)
+	isOwn := reference.Name == bootstrapped || (own.Spec.URL != "" && u.Repository == repositoryName(own.Spec.URL))
 	isOther := !isOwn && reference.Kind == "GitRepository" && own.Spec.URL != "" && source.Spec.URL != ""
 	top, dir := r.locate(o, spec.Path)
-	// Every repository has a top, so finding that one proves nothing.
-	if dir == "" || isOther || !isOwn && dir == top {
-		u.doubt(o.JSON+declared.JSON, "applies %s of %s %s, which is not in this tree", cmp.Or(spec.Path, "the top"), reference.Kind, reference.Name)
+	// Every repository has a top directory, so the path ./ does not show that the source is this repository.
+	if dir == "" || isOther || (!isOwn && dir == top) {
+		u.addCaveat(o.JSON+declared.JSON, "applies %s of %s %s, which is not in this tree", cmp.Or(spec.Path, "the top"), reference.Kind, reference.Name)
 		return []*Unit{u}
 	}
 
-	if ref := source.Spec.Ref; reference.Kind != "GitRepository" || len(ref) > 1 || len(ref) == 1 && !isTrunk(ref["branch"]) {
-		u.doubt(fmt.Sprint(source.Spec.URL, ref), "applies the revision that %s %s selects, which may differ from this tree", reference.Kind, reference.Name)
+	if ref := source.Spec.Ref; reference.Kind != "GitRepository" || len(ref) > 1 || (len(ref) == 1 && !isTrunk(ref["branch"])) {
+		u.addCaveat(fmt.Sprint(source.Spec.URL, ref), "applies the revision that %s %s selects, which may differ from this tree", reference.Kind, reference.Name)
 	}
 	if spec.Suspend {
 		u.HeldBy = o.String()
+	} else if source.Spec.Suspend {
+		u.HeldBy = declared.String()
+	}
+	if name := cmp.Or(spec.KubeConfig.SecretRef.Name, spec.KubeConfig.ConfigMapRef.Name); name != "" {
+		u.Cluster = "kubeConfig " + name
 	}
 	if len(spec.Ignore) > 0 {
-		u.doubt(fmt.Sprintf("%s", spec.Ignore), "has ignore rules, so the cluster may keep its own values for some fields")
+		u.addCaveat(fmt.Sprintf("%s", spec.Ignore), "has ignore rules, so the cluster may keep its own values for some fields")
 	}
 	u.Source = r.open(o.JSON+source.Spec.Ignore, dir, func() Target {
 		target := Target{Holder: o.File}
@@ -87,18 +95,20 @@ func isTrunk(revision string) bool {
 	return slices.Contains([]string{"HEAD", "main", "master"}, revision)
 }
 
-// sameRepository goes by the last two parts of each URL, which are the same over HTTPS and SSH.
-func sameRepository(a, b string) bool {
-	tail := func(url string) []string {
-		parts := strings.FieldsFunc(strings.TrimSuffix(strings.ToLower(url), ".git"), func(r rune) bool { return r == '/' || r == ':' })
-		return parts[max(len(parts)-2, 0):]
+// repositoryName returns the last two parts of a repository's URL, which are the same over HTTPS and SSH.
+func repositoryName(url string) string {
+	if _, afterUser, found := strings.Cut(url, "@"); found {
+		url = afterUser
 	}
-	return slices.Equal(tail(a), tail(b))
+	url, _, _ = strings.Cut(strings.ToLower(url), "?")
+	parts := strings.FieldsFunc(strings.TrimSuffix(strings.TrimSuffix(url, "/"), ".git"), func(r rune) bool { return r == '/' || r == ':' })
+	return strings.Join(parts[max(len(parts)-2, 0):], "/")
 }
 
-// generate has Flux merge its settings into a directory's kustomization, or into one of resources.
+// generate lets Flux merge its settings into a directory's kustomization. If the directory has no kustomization, the result lists
+// resources.
 func (r *resolver) generate(dir string, settings unstructured.Unstructured, resources []string) (*types.Kustomization, error) {
-	// Flux would parse each file that it finds, before the limits are checked. So it is told to find none.
+	// Flux is told to ignore every file, because it would parse each file before the limits are checked.
 	generator := kustomize.NewGeneratorWithIgnore("", "*", settings)
 	file := KustomizationFile(dir)
 	if file != "" {
@@ -157,7 +167,7 @@ func (r *resolver) fluxResources(top, dir, rules string) (resources, ignored []s
 	return resources, ignored
 }
 
-// followRelease names a HelmRelease of a chart in the tree, whose values may change a plan.
+// followRelease returns a caveat for a HelmRelease whose chart is in the tree and holds a plan. Its values may change the plan.
 func (r *resolver) followRelease(o Object) []*Unit {
 	var release struct {
 		Spec struct {
@@ -170,6 +180,6 @@ func (r *resolver) followRelease(o Object) []*Unit {
 		return nil
 	}
 	u := &Unit{}
-	u.doubt(o.JSON, "installs the Helm chart %s, which holds a plan; render it first, with `helm template`", r.Show(dir))
+	u.addCaveat(o.JSON, "installs the Helm chart %s, which holds a plan; render it first, with `helm template`", r.Show(dir))
 	return []*Unit{u}
 }

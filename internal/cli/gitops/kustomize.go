@@ -22,7 +22,7 @@ const (
 	// maxCopied is what the copy operations of one JSON patch may add to an object.
 	maxCopied = 32 << 10
 
-	// During a build the heap may double, and grow by baseMemory and by what the texts explain, up to maxMemory.
+	// During a build, the heap may double. It may also grow by baseMemory and by an allowance for the input, up to maxMemory.
 	baseMemory     = 64 << 20
 	memoryPerValue = 2 << 10
 	memoryPerByte  = 8
@@ -31,30 +31,30 @@ const (
 
 func init() { jsonpatch.AccumulatedCopySizeLimit = maxCopied }
 
-// ErrRunaway is for a build that outgrew its memory. Nothing can stop kustomize, so every
-// later build fails with the same error, and the process must end soon.
-var ErrRunaway = errors.New("takes far more memory than its files explain; remove the patches or replacements that copy a value into itself")
+// ErrRunaway means that a build exceeded its memory limit. Nothing can stop kustomize, so every later build fails with the same error,
+// and the process must end soon.
+var ErrRunaway = errors.New("takes far more memory than files of its size need; remove the patches or replacements that copy a value into itself")
 
 var (
 	// kustomizeLock guards runaway, and the OpenAPI schema that kustomize keeps in a global.
 	kustomizeLock sync.Mutex
 	runaway       error
-	// explainedMemory is for the texts that were admitted since the last build.
+	// explainedMemory is the memory allowance for the texts that were admitted since the last build.
 	explainedMemory atomic.Int64
 )
 
 // Build returns each object of a kustomization as JSON. Kustomize reads the overlay's files
 // in place of those on the disk. ownSchema must be set if any kustomization has `openapi`.
 //
-// The options are those of Flux's own Build, which parses the whole schema of Kubernetes
-// again for each call, and so takes minutes for a fleet.
+// Build uses the same options as Flux's own Build. It does not call that function, which parses the whole Kubernetes schema for each
+// call, and so takes minutes for a fleet.
 func (t *Tree) Build(dir string, overlay map[string][]byte, ownSchema bool) ([]string, error) {
 	kustomizeLock.Lock()
 	defer kustomizeLock.Unlock()
 	if runaway != nil {
 		return nil, runaway
 	}
-	// Kustomize logs names and values as they are, terminal escapes included.
+	// Kustomize's log is discarded, because it prints names and values with any terminal escapes that they hold.
 	defer log.SetOutput(log.Writer())
 	log.SetOutput(io.Discard)
 
@@ -97,7 +97,7 @@ func run(files filesys.FileSystem, dir string, ownSchema bool) (objects []string
 		}
 	}()
 	if ownSchema {
-		// As under Flux, it adds to the built-in one, and ends with the build.
+		// As under Flux, the kustomization's schema adds to the built-in schema, and lasts only for this build.
 		openapi.Schema()
 		defer openapi.ResetOpenAPI()
 	}
@@ -117,7 +117,7 @@ func run(files filesys.FileSystem, dir string, ownSchema bool) (objects []string
 	return objects, nil
 }
 
-// disk gives kustomize the same limits and encodings that a loose file has.
+// disk is the file system for kustomize. It applies the same limits and encodings as for a loose file.
 type disk struct {
 	filesys.FileSystem
 	tree    *Tree

@@ -14,16 +14,16 @@ const (
 	argoGroup  = "argoproj.io/"
 )
 
-// Object is one that applies plans, or that such an object refers to.
+// Object is a Kubernetes object that applies plans, or that such an object refers to.
 type Object struct {
 	JSON string
 	// File is the real path of the file that declares it.
 	File string
 
 	head
-	// doubts are those of the variables that went into it.
+	// doubts are the unreadable sources of the variables that were filled into the object.
 	doubts Doubts
-	// root is the path of the source that it descends from.
+	// root is the path of the file or kustomization from which the object was reached.
 	root string
 }
 
@@ -32,14 +32,14 @@ type head struct {
 	Metadata struct{ Name, Namespace string }
 }
 
-// decode fills in what it can, even if it returns an error.
+// decode unmarshals the object. It fills in what it can, even if it returns an error.
 func (o Object) decode(into any) error { return json.Unmarshal([]byte(o.JSON), into) }
 
 func (o Object) String() string {
 	return o.Kind + " " + strings.TrimPrefix(o.Metadata.Namespace+"/", "/") + o.Metadata.Name
 }
 
-// MentionsAppliers is true of any text that holds an object of Flux or of Argo CD.
+// MentionsAppliers reports whether a text may hold an object of Flux or of Argo CD.
 func MentionsAppliers(text string) bool {
 	return strings.Contains(text, fluxGroups) || strings.Contains(text, argoGroup)
 }
@@ -55,12 +55,12 @@ func mentionsSettings(text string) bool {
 	return strings.Contains(text, "ConfigMap") || strings.Contains(text, "Secret")
 }
 
-// MayWant spares parsing a text in which Wants would find nothing.
+// MayWant reports whether Wants could accept an object in a text. If not, the text need not be parsed.
 func (t *Tree) MayWant(text string) bool {
-	return MentionsAppliers(text) || t.substitutions != "" && mentionsSettings(text)
+	return MentionsAppliers(text) || (t.substitutions != "" && mentionsSettings(text))
 }
 
-// Wants reports whether Resolve needs an object, of which field gives the text at a path.
+// Wants reports whether Resolve needs an object. field returns the text at a path in the object.
 func (t *Tree) Wants(field func(path ...string) string) bool {
 	switch version := field("apiVersion"); field("kind") {
 	case "Kustomization", "GitRepository", "OCIRepository", "Bucket":
@@ -78,11 +78,11 @@ func (t *Tree) Wants(field func(path ...string) string) bool {
 
 // MaySubstitute reports whether a ConfigMap or a Secret of some name may hold variables.
 func (t *Tree) MaySubstitute(name string) bool {
-	return name != "" && strings.Contains(t.substitutions, name)
+	return name != "" && (t.variableNames || strings.Contains(t.substitutions, name))
 }
 
-// find looks for an object that another refers to. A tree may serve many clusters, each with
-// its own of that name, so the nearest counts. If the nearest differ, it finds none.
+// find looks for an object that another object refers to. A tree may serve many clusters, each with its own object of that name, so
+// the nearest object counts. If several are equally near and differ, ok is false.
 func (r *resolver) find(from Object, kind, namespace, name string) (found Object, ok bool) {
 	best, nearest := -1, []Object(nil)
 	for _, o := range r.known[kind+"/"+name] {
@@ -104,13 +104,13 @@ func (r *resolver) find(from Object, kind, namespace, name string) (found Object
 	for _, o := range nearest {
 		texts = append(texts, o.JSON)
 	}
-	// If they differ, all are evidence of what is unknown.
+	// If the objects differ, found holds all their texts, so that a change to any of them is noticed.
 	found, texts = nearest[0], slices.Compact(texts)
 	found.JSON = strings.Join(texts, "")
 	return found, len(texts) == 1
 }
 
-// nearness grows with the part that two objects' roots have in common.
+// nearness returns the length of the path that two objects' roots have in common.
 func nearness(from, to Object) int {
 	if from.root == to.root {
 		return len(to.root) + 1
@@ -122,7 +122,8 @@ func nearness(from, to Object) int {
 	return len(dir)
 }
 
-// servesAnother reports whether a Kustomization nearer than from refers to an object, which may then be another cluster's.
+// servesAnother reports whether a Kustomization that is nearer to o than from refers to o. In that case, o may belong to another
+// cluster.
 func (r *resolver) servesAnother(from, o Object) bool {
 	own := nearness(from, o)
 	return from.root != o.root && slices.ContainsFunc(r.known[from.Kind], func(other Object) bool {
@@ -130,8 +131,8 @@ func (r *resolver) servesAnother(from, o Object) bool {
 	})
 }
 
-// locate finds the directory that an object names by its path from the top of its repository.
-// Without a checkout to tell, any directory of the tree above the object may be that top.
+// locate finds the directory that an object names by a path from the top of its repository. Outside a git checkout, any directory of
+// the tree above the object may be that top.
 func (r *resolver) locate(o Object, path string) (top, dir string) {
 	last := cmp.Or(r.checkout, r.root)
 	if !isDir(last) {

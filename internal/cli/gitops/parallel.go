@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// InParallel keeps the order of items.
+// InParallel calls do for all items concurrently, and returns the results in the order of the items.
 func InParallel[T, R any](items []T, do func(T) R) []R {
 	results := make([]R, len(items))
 	var group errgroup.Group

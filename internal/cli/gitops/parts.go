@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// partSize is how many resources are built together. Kustomize compares each object with every other.
+// partSize is how many resources are built together. Kustomize compares each object with every other, so its time is quadratic.
 const partSize = 50
 
 // Entangles reports whether a kustomization can make one custom resource depend on another.
@@ -19,8 +19,9 @@ func Entangles(k *types.Kustomization) bool {
 	return len(k.Vars)+len(k.Replacements)+len(k.Configurations)+len(k.Crds)+len(k.Transformers) > 0 //nolint:staticcheck // vars still work
 }
 
-// BuildInParts is Build in linear time, for a kustomization in which nothing Entangles. It gives up
-// if a part fails, as for a patch without a target, or if two parts give one object. Build then decides.
+// BuildInParts does the work of Build in linear time. Use it only if Entangles is false for every kustomization in the build. If a
+// part fails, or two parts yield the same object, ok is false and the caller must use Build. A patch without a target makes a part
+// fail.
 func (t *Tree) BuildInParts(file string, k types.Kustomization, overlay map[string][]byte, ownSchema bool) (objects []string, ok bool) {
 	if len(k.Resources) <= partSize {
 		return nil, false

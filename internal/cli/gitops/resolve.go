@@ -34,12 +34,12 @@ type resolver struct {
 	Options
 	opened  map[[2]string]Source
 	ignores map[string][]gitignore.Pattern
-	// known holds the objects that the last round found, by kind and by kind/name, and found those of this one.
+	// known holds the objects that the previous round found, by kind and by kind/name. found holds this round's objects.
 	known, found map[string][]Object
 	followed     int
 }
 
-// root is a file or a kustomization as it stands, with all that its objects apply.
+// root is a file or a kustomization as it is written, with every unit that its objects apply.
 type root struct {
 	*Unit
 	applied []*Unit
@@ -51,8 +51,12 @@ type root struct {
 // Resolve lists what would be applied from the tree, in the order of the paths.
 func (t *Tree) Resolve(opts Options) ([]*Unit, error) {
 	r := &resolver{Tree: t, Options: opts, opened: map[[2]string]Source{}, ignores: map[string][]gitignore.Pattern{}}
+	if opts.Copy {
+		// A program outside a copy belongs to the repository around the copy.
+		t.programs = slices.DeleteFunc(t.programs, func(path string) bool { return !IsWithin(path, t.root) })
+	}
 	roots := r.roots()
-	for round := 0; round == 0 || round < maxRounds && !reflect.DeepEqual(r.known, r.found); round++ {
+	for round := 0; round == 0 || (round < maxRounds && !reflect.DeepEqual(r.known, r.found)); round++ {
 		r.known, r.found, r.followed = r.found, map[string][]Object{}, 0
 		for _, from := range roots {
 			if from.applied, from.seen = nil, map[string]bool{}; from.Standing < Base {
@@ -63,7 +67,11 @@ func (t *Tree) Resolve(opts Options) ([]*Unit, error) {
 			return nil, fmt.Errorf("%s: Kustomizations and Applications apply more than %d others; name a part of it", t.name, maxFollowed)
 		}
 	}
-	return r.choose(roots), nil
+	units := r.choose(roots)
+	for _, set := range r.found["ApplicationSet"] {
+		r.noteApplicationSet(set, units)
+	}
+	return units, nil
 }
 
 func (r *resolver) open(settings, dir string, target func() Target) Source {
@@ -101,7 +109,7 @@ func (r *resolver) roots() []*root {
 	listed := map[string]bool{}
 	for _, outer := range builds {
 		for path := range outer.Source.Includes() {
-			// What the user named is a source, whatever includes it from elsewhere.
+			// A path that the user named stays a source, even if a kustomization elsewhere includes it.
 			listed[path] = listed[path] || outer.asked || !IsWithin(path, r.root)
 			for _, inner := range byPath[path] {
 				if (outer.asked || !inner.asked) && !inner.covers(outer.path) {
@@ -124,7 +132,7 @@ func (r *resolver) roots() []*root {
 	return slices.SortedStableFunc(slices.Values(slices.Concat(builds, files)), func(a, b *root) int { return compareNames(a.Unit, b.Unit) })
 }
 
-// standingIn judges a kustomization that another includes.
+// standingIn returns the standing of a kustomization that another unit includes.
 func (r *resolver) standingIn(outer, inner *Unit) Standing {
 	nested, named := IsWithin(inner.path, outer.path), baseName.MatchString(inner.Place)
 	switch {
@@ -137,7 +145,7 @@ func (r *resolver) standingIn(outer, inner *Unit) Standing {
 	}
 }
 
-// follow adds to a root what the objects of one of its units apply.
+// follow adds to a root the units that the objects of parent apply, recursively.
 func (r *resolver) follow(from *root, parent *Unit, chain []string) {
 	var units []*Unit
 	var names []string
@@ -165,8 +173,19 @@ func (r *resolver) follow(from *root, parent *Unit, chain []string) {
 				u.Via += ", for " + r.Show(top)
 			}
 			u.HeldBy = cmp.Or(u.HeldBy, parent.HeldBy)
-			if parent == from.Unit && u.covers(from.path) {
-				// It applies its own source, as after `flux bootstrap`, and so all of its siblings.
+			appliesItself, home := parent == from.Unit && u.covers(from.path), from.path
+			if appliesItself {
+				home = u.path
+			} else if IsRegular(home) {
+				home = filepath.Dir(home)
+			}
+			if o.Kind == "Application" {
+				u.Cluster = cmp.Or(u.Cluster, parent.Cluster, argoLocalName)
+			} else {
+				u.Cluster = cmp.Or(u.Cluster, parent.Cluster, "Flux in "+r.Place(home))
+			}
+			if appliesItself {
+				// The Kustomization applies its own directory, as after `flux bootstrap`, so it also applies the objects beside it.
 				from.applied, from.seen = []*Unit{u}, map[string]bool{o.JSON: true}
 				r.follow(from, u, []string{o.String()})
 				return
@@ -183,7 +202,7 @@ func (r *resolver) follow(from *root, parent *Unit, chain []string) {
 	}
 }
 
-// top is the directory of a root's cluster.
+// top returns the directory of a root's cluster.
 func (from *root) top() string {
 	if len(from.applied) > 0 && from.applied[0].covers(from.path) {
 		return from.applied[0].path
@@ -200,15 +219,13 @@ func (r *resolver) unitsOf(o Object) []*Unit {
 	case "Application":
 		return r.followArgo(o)
 	case "ApplicationSet":
-		u := &Unit{}
-		u.doubt(o.JSON, "makes its Applications in the cluster, so their settings are not applied here")
-		return []*Unit{u}
+		return r.followApplicationSet(o)
 	default:
 		return nil
 	}
 }
 
-// choose leaves out each root that is applied through another, with settings that it does not show itself.
+// choose returns the units to report. It leaves out a root that another root applies, since the other root may add settings.
 func (r *resolver) choose(roots []*root) (units []*Unit) {
 	type cover struct {
 		by   int
@@ -231,29 +248,29 @@ func (r *resolver) choose(roots []*root) (units []*Unit) {
 	coveredBy := func(inner, outer int) bool {
 		return slices.ContainsFunc(covers[roots[inner].path], func(c cover) bool { return c.by == outer })
 	}
-	echo := make([]bool, len(roots))
+	duplicate := make([]bool, len(roots))
 	for i, from := range roots {
-		// Of roots that apply each other, the first stays.
-		echo[i] = slices.ContainsFunc(covers[from.path], func(c cover) bool { return c.by != i && (c.by < i || !coveredBy(c.by, i)) })
+		// If roots apply each other, the first root stays.
+		duplicate[i] = slices.ContainsFunc(covers[from.path], func(c cover) bool { return c.by != i && (c.by < i || !coveredBy(c.by, i)) })
 	}
 
 	for i, from := range roots {
 		for _, c := range covers[from.path] {
-			if !echo[c.by] {
+			if !duplicate[c.by] {
 				from.Standing = max(from.Standing, r.standingIn(c.unit, from.Unit))
 			}
 		}
 		if from.asked && from.Standing != part && !from.unlisted {
 			units = append(units, from.Unit)
 		}
-		if echo[i] {
+		if duplicate[i] {
 			continue
 		}
 		for _, u := range from.applied {
 			if !u.asked && u.Source != nil && !IsWithin(u.path, r.root) {
 				u.Only = asked
 			}
-			if u.asked || u.Source != nil && (u.Only == nil || r.reaches(u)) {
+			if u.asked || (u.Source != nil && (u.Only == nil || r.reaches(u))) {
 				units = append(units, u)
 			}
 		}

@@ -20,7 +20,7 @@ const (
 	maxFileValues = 400_000
 )
 
-// ErrTooLarge is for a text that is beyond the limits.
+// ErrTooLarge means that a text exceeds the limits.
 var ErrTooLarge = errors.New("split it, or move it away from the plans")
 
 // ReadFile is ReadText for a file.
@@ -33,8 +33,8 @@ func ReadFile(path string) (string, error) {
 	return ReadText(file)
 }
 
-// ReadText undoes what editors and shells on Windows do to a file: a byte order mark,
-// UTF-16 and CRLF. With ErrTooLarge, it returns as much as it has read.
+// ReadText reads a text, and removes what editors and shells on Windows add: a byte order mark, UTF-16 and CRLF. With ErrTooLarge, it
+// returns as much as it has read.
 func ReadText(reader io.Reader) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(reader, maxFileSize+1))
 	if err != nil {
@@ -53,8 +53,8 @@ func ReadText(reader io.Reader) (string, error) {
 	return text, err
 }
 
-// Admit must be called before a text is parsed. It refuses one that is beyond the limits, and
-// keeps a build from being blamed for the memory that the others take.
+// Admit rejects a text that exceeds the limits, and must be called before a text is parsed. It also raises the next build's memory
+// limit by what parsing the text takes.
 func Admit(text string) error {
 	values, err := countValues(text)
 	if err == nil {
@@ -81,7 +81,7 @@ func countValues(text string) (values int, err error) {
 	return values, nil
 }
 
-// MentionsPlans is true of any text that holds a plan, and of many others.
+// MentionsPlans reports whether a text may hold a plan.
 func MentionsPlans(text string) bool {
 	lower := strings.ToLower(strings.ReplaceAll(text, "\x00", "")) // UTF-32, and UTF-16 with no mark, pad each letter
 	return strings.Contains(lower, v1alpha1.GroupVersion.Group) || strings.Contains(lower, strings.ToLower(v1alpha1.PlanKind))

@@ -23,8 +23,8 @@ const separator = string(filepath.Separator)
 // "..", so files are found by their real paths, and only shown by the user's.
 type Tree struct {
 	name, root string
-	// repository is the outermost git checkout around root, so that a submodule is not one,
-	// and checkout the innermost. Both are empty if there is none.
+	// repository is the outermost git checkout around root, and checkout is the innermost, which may be a submodule. Both are empty
+	// outside git.
 	repository, checkout string
 	// joinable is set if a path below root can be shown by joining it to name.
 	joinable bool
@@ -34,11 +34,17 @@ type Tree struct {
 	withPlans map[string]bool
 	// substitutions is the text of every file that may name a ConfigMap or a Secret for its variables.
 	substitutions string
+	// variableNames is set if such a file has a variable in a name, which can then stand for any ConfigMap or Secret.
+	variableNames bool
+	// programs are the Jsonnet and CUE files, which can import each other.
+	programs []string
+	// overrides holds the override files of Argo CD that an Application has used.
+	overrides map[string]bool
 }
 
 // Open lists the files at a path, and those elsewhere in its repository that may apply them.
 func Open(path string) (*Tree, error) {
-	t := &Tree{name: path, root: RealPath(path), withPlans: map[string]bool{}}
+	t := &Tree{name: path, root: RealPath(path), withPlans: map[string]bool{}, overrides: map[string]bool{}}
 	t.joinable = RealPath(filepath.Clean(path)) == t.root
 	for dir := t.root; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
@@ -57,7 +63,7 @@ func (t *Tree) Show(path string) string {
 	}
 	if relative, err := filepath.Rel(t.root, path); err == nil {
 		name := filepath.Join(t.name, relative)
-		if t.joinable && filepath.IsLocal(relative) || RealPath(name) == RealPath(path) {
+		if (t.joinable && filepath.IsLocal(relative)) || RealPath(name) == RealPath(path) {
 			return name
 		}
 	}
@@ -70,8 +76,8 @@ func (t *Tree) Place(path string) string {
 	return relative
 }
 
-// Allows reports whether a real path may be read. Flux would not find one outside the
-// repository, and an error about it could show its content in a pull request.
+// Allows reports whether a real path may be read. Flux would not find a file outside the repository, and an error about such a file
+// could show its content in a pull request.
 func (t *Tree) Allows(path string) bool { return t.repository == "" || IsWithin(path, t.repository) }
 
 // HasPlans reports whether a manifest at or below a real path mentions plans.
@@ -100,7 +106,7 @@ func (t *Tree) Key(text string, paths ...string) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-// RealPath is absolute and free of links. A path that does not exist stays as it is.
+// RealPath returns an absolute path without links. A path that does not exist is only made absolute.
 func RealPath(path string) string {
 	if !filepath.IsAbs(path) {
 		if dir, err := os.Getwd(); err == nil {
@@ -118,7 +124,7 @@ func IsWithin(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, separator)+separator)
 }
 
-// IsRegular follows links.
+// IsRegular reports whether a path is a regular file, or a link to one.
 func IsRegular(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
@@ -129,7 +135,7 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// KustomizationFile is that of a directory, or "".
+// KustomizationFile returns the path of a directory's kustomization file, or "".
 func KustomizationFile(dir string) string {
 	for _, name := range konfig.RecognizedKustomizationFileNames() {
 		if path := filepath.Join(dir, name); IsRegular(path) {
@@ -139,7 +145,7 @@ func KustomizationFile(dir string) string {
 	return ""
 }
 
-// ChartOf is the directory of the Helm chart that has a file among its templates, or "".
+// ChartOf returns the directory of the Helm chart that has a file among its templates, or "".
 func ChartOf(file string) string {
 	for dir := filepath.Dir(file); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if chart := filepath.Dir(dir); filepath.Base(dir) == "templates" && isChart(chart) {

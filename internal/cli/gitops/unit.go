@@ -11,11 +11,11 @@ import (
 
 // Target is a file, or a directory to build.
 type Target struct {
-	// Path is real.
+	// Path is absolute and has no links.
 	Path string
 	// Kustomization, if set, takes the place of the directory's own.
 	Kustomization *types.Kustomization
-	// Settings is the text of the object that made Kustomization, Holder its file, and Err what is wrong with it.
+	// Settings is the text of the object that made Kustomization. Holder is the object's file, and Err is its error, if any.
 	Settings, Holder string
 	Err              error
 	// Ignored are the files in the directory that those settings leave out.
@@ -26,74 +26,82 @@ type Target struct {
 type Source interface {
 	// Includes holds the real paths of the files and directories that building it reads.
 	Includes() map[string]bool
-	// Objects are those that the tree Wants, as they are built.
+	// Objects returns the built objects that Tree.Wants accepts.
 	Objects() []Object
-	// Component reports whether it can be built only as a part of another.
+	// Component reports whether the source is a kustomize component, which cannot be built alone.
 	Component() bool
-	// OnlyGathers reports whether its own kustomization leaves its resources as they are.
+	// OnlyGathers reports whether the source's own kustomization leaves its resources unchanged.
 	OnlyGathers() bool
 }
 
-// Standing says how sure it is that something applies a unit.
+// Standing says how certain it is that something applies a unit.
 type Standing int
 
-// The standings, from the surest.
+// The standings, from the most certain to the least.
 const (
 	// Whole is what Flux or Argo CD applies, or what nothing else includes.
 	Whole Standing = iota
 	// Included is a kustomization that another includes. It may be applied as well, or be incomplete.
 	Included
-	// Base is included too, and by its name or its place is there only for that.
+	// Base is an included kustomization whose name or location shows that it exists only to be included.
 	Base
-	// part is of no interest by itself.
+	// part is a piece of another unit, and is never reported by itself.
 	part
 )
 
-// Unit is what is applied in one go.
+// Unit is a set of objects that are applied together.
 type Unit struct {
 	// Source is nil for an object that could not be followed. Caveats say why.
 	Source Source
 	// Name is the path as the user would name it, and Place is the same in a copy of the tree.
 	Name, Place string
-	// Object names what applies it, if anything does, and Holder is that object's file. Via has both.
+	// Object names the Kustomization or Application that applies the unit, if any. Holder is that object's file. Via names both.
 	Object, Holder, Via string
-	// HeldBy names the nearest suspended Flux Kustomization, of Object and those that apply Object.
+	// HeldBy names the nearest suspended Flux object among Object, its source, and the objects that apply Object.
 	HeldBy   string
 	Standing Standing
-	// Only, if set, holds the files whose plans were asked for. The unit is larger than the tree.
+	// Cluster names the cluster that Object applies the unit to. It is the same in a copy of the tree.
+	Cluster string
+	// Repository is the owner and name of the repository that Object reads, if the tree tells.
+	Repository string
+	// Only is set if the unit reaches beyond the tree. It holds the files whose plans were asked for.
 	Only map[string]bool
 
-	// These apply after the build. Namespace is for an object without one.
+	// Vars, Namespace, Labels and Annotations apply after the build. Namespace is for an object that has no namespace.
 	Vars                Variables
 	Namespace           string
 	Labels, Annotations map[string]string
 
 	Caveats []Caveat
+	// Notes are sentences to show with each of the unit's plans.
+	Notes []string
 
-	path   string
-	parent *Unit
-	// asked is set if the tree holds it, or holds an object that leads to it.
+	// overrides are the files that change the settings of Object.
+	overrides []string
+	path      string
+	parent    *Unit
+	// asked is true if the tree holds the unit, or holds an object that leads to the unit.
 	asked bool
 }
 
 // Caveat is something about a unit that cannot be known offline.
 type Caveat struct {
-	// Message goes on from the name of the object that applies the unit.
+	// Message is the rest of a sentence that starts with the name of the object that applies the unit.
 	Message string
-	// Evidence changes when the unknown may have. It may be secret, and is only for Key.
+	// Evidence is a text that changes whenever the unknown part may have changed. It may be secret, so only hash it.
 	Evidence string
 }
 
-// Files lists the real paths of the files that decide what it holds.
+// Files lists the real paths of the files that determine the unit's content.
 func (u *Unit) Files() (files []string) {
 	for ; u != nil && u.Source != nil; u = u.parent {
-		files = append(slices.AppendSeq(append(files, u.path), maps.Keys(u.Source.Includes())), u.Vars.files...)
+		files = slices.Concat(slices.AppendSeq(append(files, u.path), maps.Keys(u.Source.Includes())), u.Vars.files, u.overrides)
 	}
 	slices.Sort(files)
 	return slices.DeleteFunc(slices.Compact(files), func(path string) bool { return !IsRegular(path) })
 }
 
-func (u *Unit) doubt(evidence, format string, args ...any) {
+func (u *Unit) addCaveat(evidence, format string, args ...any) {
 	u.Caveats = append(u.Caveats, Caveat{fmt.Sprintf(format, args...), evidence})
 }
 

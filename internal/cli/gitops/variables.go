@@ -29,11 +29,11 @@ type Variables struct {
 	files []string
 }
 
-// Doubts are about the sources of variables that cannot be read offline.
+// Doubts describes the sources of variables that cannot be read offline.
 type Doubts struct {
-	// Unknown names them, such as "Secret flux-system/site".
+	// Unknown names the sources, such as "Secret site".
 	Unknown []string
-	// Evidence is whatever the tree has of them. It may be secret, and is only for Key.
+	// Evidence is whatever text the tree has of the sources. It may be secret, so only hash it.
 	Evidence string
 }
 
@@ -71,7 +71,7 @@ func (v Variables) Fits(text string) bool {
 	return total <= maxFilled
 }
 
-// fill leaves a variable without a value as it is, so that a plan that it reaches says so.
+// fill substitutes the variables in an object. A variable without a value stays, so that a plan that gets it reports it.
 func (v Variables) fill(o Object) Object {
 	if v.Off || !strings.Contains(o.JSON, "$") || !v.Fits(strings.ReplaceAll(o.JSON, `","`, "\n")) {
 		return o
@@ -108,8 +108,8 @@ type postBuild struct {
 	SubstituteFrom     []kustomize.SubstituteReference
 }
 
-// variables puts the tree's values over the user's, since they are the ones that Flux will use.
-// It reads no Secret, whose values a diff would show.
+// variables returns the variables of a Flux Kustomization. The tree's values override the user's, because Flux will use the tree's
+// values. No Secret is read, because a diff would show its values.
 func (r *resolver) variables(o Object, settings postBuild) Variables {
 	v := Variables{Values: map[string]string{}, Doubts: o.doubts, sure: map[string]bool{}}
 	maps.Copy(v.Values, r.Vars)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,34 +17,41 @@ import (
 // maxLinked bounds the directories entered through links, which can multiply a tree.
 const maxLinked = 10_000
 
-var manifestExtensions = []string{".yaml", ".yml", ".json"}
+var (
+	manifestExtensions = []string{".yaml", ".yml", ".json"}
+	programExtensions  = []string{".jsonnet", ".libsonnet", ".cue"}
+	variableInName     = regexp.MustCompile(`\bname"?: *["']?[\w.-]*\$\{`)
+)
 
 // File is a file of a tree that has to do with plans, or with applying them.
 type File struct {
 	// Path may lead through links, and Real does not.
 	Path, Real string
-	// Suspicion says why to name it, if no plan is read from it. Likely is set if it may well be one.
+	// Suspicion is the message to show if no plan is read from the file. Likely is true if the file probably holds a plan.
 	Suspicion string
 	Likely    bool
-	// link is what it points to, if it was not followed.
+	// link is the target of a link that was not followed.
 	link string
 
 	kustomization bool
-	// manifest is set if it may hold a plan, or an object that applies one or gives it variables.
+	// manifest is true if the file may hold a plan, an object that applies a plan, or variables.
 	manifest bool
-	// outside is set if it lies in the repository, but not in the tree.
+	// outside is true if the file is in the repository, but not in the tree.
 	outside bool
 }
 
-// Suspects are the files that name a plan or what applies one, and the links that were not followed.
+// Suspects returns the files that mention a plan or what applies a plan, and the links that were not followed. Call it after Resolve.
 func (t *Tree) Suspects() []File {
-	return slices.DeleteFunc(slices.Clone(t.files), func(f File) bool { return f.outside || f.Suspicion == "" })
+	return slices.DeleteFunc(slices.Clone(t.files), func(f File) bool { return f.outside || f.Suspicion == "" || t.overrides[f.Real] })
 }
 
-// KeyOf is Key for a suspect.
+// KeyOf returns a hash of a suspect. For a program, the hash covers every file that the program could import.
 func (t *Tree) KeyOf(f File) string {
 	if f.link != "" {
 		return t.Key(t.Place(f.Path) + f.link)
+	}
+	if slices.Contains(programExtensions, filepath.Ext(f.Path)) {
+		return t.Key(t.Place(f.Path), t.programs...)
 	}
 	return t.Key("", f.Path)
 }
@@ -64,13 +72,14 @@ func (t *Tree) list() error {
 		return err
 	}
 	if own := len(t.files); t.checkout != "" && t.checkout != t.root {
-		// What cannot be read out there was not asked for.
+		// Errors outside the tree are ignored, because the user did not ask for those files.
 		w.outside = true
 		if _ = w.visit(t.checkout, t.checkout, false); !w.appliers {
 			t.files = t.files[:own]
 		}
 	}
 	t.substitutions = w.substitutions.String()
+	t.variableNames = variableInName.MatchString(t.substitutions)
 	return nil
 }
 
@@ -78,8 +87,8 @@ func (w *walker) visit(path, target string, hidden bool) error {
 	info, err := os.Lstat(target)
 	if err == nil && info.Mode()&os.ModeSymlink != 0 {
 		link, _ := os.Readlink(target) // it is one
-		// Without a repository, nothing says where the tree ends. A directory may then be a sibling.
-		if target = RealPath(target); !w.Allows(target) || w.repository == "" && isDir(target) && !IsWithin(target, filepath.Dir(w.root)) {
+		// Outside a repository, nothing says where the tree ends, so a link may lead only as far as a sibling directory.
+		if target = RealPath(target); !w.Allows(target) || (w.repository == "" && isDir(target) && !IsWithin(target, filepath.Dir(w.root))) {
 			w.files = append(w.files, File{Path: path, Real: path, link: link, outside: w.outside,
 				Likely:    slices.Contains(manifestExtensions, filepath.Ext(path)),
 				Suspicion: "is a link out of the repository, where Flux cannot read; copy its target in"})
@@ -109,8 +118,8 @@ func (w *walker) visit(path, target string, hidden bool) error {
 	entries, err := os.ReadDir(target)
 	for _, entry := range entries {
 		name := entry.Name()
-		hidden := hidden || entry.IsDir() && strings.HasPrefix(name, ".")
-		if name == ".git" || hidden && w.outside {
+		hidden := hidden || (entry.IsDir() && strings.HasPrefix(name, "."))
+		if name == ".git" || (hidden && w.outside) {
 			continue
 		}
 		if err := w.visit(filepath.Join(path, name), filepath.Join(target, name), hidden); err != nil && !hidden && !w.outside {
@@ -124,6 +133,14 @@ func (w *walker) read(path, target string, hidden bool) error {
 	extension := strings.ToLower(filepath.Ext(path))
 	f := File{Path: path, Real: target, outside: w.outside}
 	f.kustomization = !hidden && path != w.root && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path))
+	if slices.Contains(programExtensions, extension) {
+		w.programs = append(w.programs, path)
+	}
+	if strings.HasPrefix(filepath.Base(path), overridePrefix) {
+		f.Suspicion = "overrides the settings of an Argo CD Application that is not read from this tree, so it is not applied here"
+		w.files = append(w.files, f)
+		return nil
+	}
 	manifest := f.kustomization || path == w.root || slices.Contains(manifestExtensions, extension)
 	if !manifest && (w.outside || extension == ".md") {
 		return nil
@@ -132,9 +149,9 @@ func (w *walker) read(path, target string, hidden bool) error {
 	if manifest && err != nil && !errors.Is(err, ErrTooLarge) {
 		return err
 	}
-	fix := "if it holds one, render it, or list it in its kustomization"
+	fix := "if the file holds one, render the file, or list it in its kustomization"
 	if hidden {
-		fix = "it lies in a hidden directory, so name it"
+		fix = "the file is in a hidden directory, so pass it as a PATH"
 	}
 	if strings.Contains(text, v1alpha1.PlanKind) {
 		f.Suspicion = "mentions " + v1alpha1.PlanKind + ", but no plan is read from it; " + fix
@@ -147,7 +164,7 @@ func (w *walker) read(path, target string, hidden bool) error {
 		if w.appliers = w.appliers || appliers; strings.Contains(text, "substituteFrom") {
 			w.substitutions.WriteString(text)
 		}
-		// The plan of a neighbour's chart counts too, but not the patch in a Flux Kustomization.
+		// A plan in a Helm chart counts, but a patch in a Flux Kustomization does not.
 		if plans && (!appliers || strings.Contains(text, v1alpha1.GroupVersion.String())) {
 			for above := target; !w.withPlans[above]; above = filepath.Dir(above) {
 				w.withPlans[above] = true

@@ -11,13 +11,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/gitops"
 )
 
-// maxCause cuts kustomize's errors short, since some quote whole files.
+// maxCause limits the length of kustomize's errors, because some of them quote whole files.
 const maxCause = 1000
 
-// build runs kustomize, unless the survey found a reason not to. Only one call does the work.
+// build runs kustomize once, unless the survey found a problem, a blocking gap, or nothing worth building.
 func (s *survey) build() {
 	s.once.Do(func() {
-		if s.err != nil || len(s.problems) > 0 || s.blind > 0 || s.found == 0 && !s.generatesVariables {
+		if s.err != nil || len(s.problems) > 0 || s.blockingGaps > 0 || (s.found == 0 && !s.generatesVariables) {
 			return
 		}
 		for _, path := range s.unparsed {
@@ -31,13 +31,11 @@ func (s *survey) build() {
 		case err == nil:
 			s.built, s.objects = true, slices.DeleteFunc(objects, func(o string) bool { return !gitops.MentionsPlans(o) && !s.tree.MayWant(o) })
 		case errors.Is(err, gitops.ErrRunaway):
-			s.refuse(s.file, "%v", err)
+			s.reject(s.file, "%v", err)
 			s.forPlans = true
 		case len(s.gaps) > 0: // a patch may be meant for what was left out
-		case len(s.suspects) > 0 && isMismatch(err.Error()):
-			s.problems = s.suspects
 		default:
-			s.refuse(s.file, "kustomize cannot build it: %s", cut(strings.ReplaceAll(causeOf(err), s.Path+string(filepath.Separator), ""), maxCause))
+			s.reject(s.file, "kustomize cannot build it: %s", cut(strings.ReplaceAll(causeOf(err), s.Path+string(filepath.Separator), ""), maxCause))
 		}
 	})
 }
@@ -55,7 +53,7 @@ func (s *survey) Includes() map[string]bool { return s.includes }
 func (s *survey) Component() bool           { return s.component }
 func (s *survey) OnlyGathers() bool         { return s.onlyGathers }
 
-// Objects are as they are written, if they cannot be built.
+// Objects returns the built objects that gitops needs. If the build fails, it returns them as they are written.
 func (s *survey) Objects() []gitops.Object {
 	if len(s.wanted) == 0 && !s.generatesVariables {
 		return nil
@@ -106,7 +104,7 @@ func (s *survey) read() (source, error) {
 		return src, s.err
 	}
 
-	// With nothing built, any change may matter. Otherwise only those near a gap do, and the patches for plans that may be in one.
+	// If nothing was built, the key covers every file. Otherwise it covers each gap's inputs, and the patches that match no plan.
 	src.key = s.patches
 	if !s.built {
 		files := slices.DeleteFunc(slices.Sorted(maps.Keys(s.includes)), func(path string) bool { return !gitops.IsRegular(path) })

@@ -18,38 +18,37 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
-// check judges one document.
+// check validates one document.
 //
-// The API server stops at the first layer that fails. To find every fault in one run,
-// check corrects the document wherever a reported slip has an obvious meaning, and goes
-// on. A plan with any problem never leaves the package, so no correction escapes.
+// The API server stops at the first kind of error. To find every error in one run, check corrects each reported typo whose meaning is
+// obvious, and continues. A plan with a problem never leaves the package, so no caller sees a correction.
 type check struct {
 	document *node
 	rules    *rules
 	fields   map[string]knownField
 
 	problems []Problem
-	// settled holds the paths whose fault is reported. Further errors there are its echoes.
+	// settled holds the paths that already have an error. Further errors at those paths would only repeat it.
 	settled map[string]bool
 }
 
-// verdict has a defaulted plan, which counts only if there are no problems.
-type verdict struct {
+// checkResult is the outcome for one document. Its plan is defaulted, and is usable only if there are no problems.
+type checkResult struct {
 	plan               *v1alpha1.EtcdLifecyclePlan
 	problems, warnings []Problem
-	// unsure lists its variables that an unknown source may set. unset is set if one has no value at all.
+	// unsure lists the variables that an unreadable source may set. unset is true if a variable has no value at all.
 	unsure []string
 	unset  bool
 }
 
-func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
+func (l loader) document(document *node, u *gitops.Unit) (v checkResult) {
 	if problems := oversize(document); problems != nil {
-		return verdict{problems: problems}
+		return checkResult{problems: problems}
 	}
-	c := check{document: document, rules: j.rules, fields: map[string]knownField{}, settled: map[string]bool{}}
+	c := check{document: document, rules: l.rules, fields: map[string]knownField{}, settled: map[string]bool{}}
 	c.problems = document.dropRepeatedKeys()
 	if slices.ContainsFunc(c.problems, func(p Problem) bool { return p.Field == "kind" }) {
-		return verdict{problems: c.problems} // two documents have run together, and their fields are mixed
+		return checkResult{problems: c.problems} // two documents have run together, and their fields are mixed
 	}
 	dropServerFields(document)
 	if len(u.Vars.Unknown) > 0 {
@@ -60,7 +59,7 @@ func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
 	}
 	variables{u.Vars}.substitute(document)
 	if problems := oversize(document); problems != nil {
-		return verdict{problems: problems}
+		return checkResult{problems: problems}
 	}
 	addMetadata(document, u)
 	document.walk("", func(path string, n *node) {
@@ -69,10 +68,10 @@ func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
 		}
 	})
 	if !c.checkKind() {
-		return verdict{problems: c.problems}
+		return checkResult{problems: c.problems}
 	}
 
-	c.checkFields(knownField{node: document, schema: j.rules.structure})
+	c.checkFields(knownField{node: document, schema: l.rules.structure})
 	c.checkMetadata()
 	c.checkSchema()
 	c.checkFlags()
@@ -81,16 +80,16 @@ func (j judge) document(document *node, u *gitops.Unit) (v verdict) {
 		if len(c.problems) == 0 {
 			c.report(document, "", "the controller could not read this plan (%v); correct that value", err)
 		}
-		return verdict{problems: c.problems}
+		return checkResult{problems: c.problems}
 	}
-	if !j.askPlanner {
-		return verdict{plan: plan, problems: c.problems}
+	if !l.withControllerChecks {
+		return checkResult{plan: plan, problems: c.problems}
 	}
 	c.checkRejections()
-	return verdict{plan: plan, problems: c.problems, warnings: c.warnings(plan)}
+	return checkResult{plan: plan, problems: c.problems, warnings: c.warnings(plan)}
 }
 
-// decode leaves out the values that are at fault, so that the rest can still be judged.
+// decode converts the document to a plan. It leaves out the invalid values, so that the rest can still be checked.
 func (c *check) decode() (*v1alpha1.EtcdLifecyclePlan, error) {
 	for path := range c.settled {
 		if f, found := c.fields[path]; found && f.node != c.document {
@@ -114,7 +113,7 @@ func (c *check) checkSchema() {
 	errs := validation.ValidateCustomResource(nil, object, c.rules.openAPI)
 	errs = append(errs, listtype.ValidateListSetsAndMaps(nil, c.rules.structure, object.(map[string]any))...)
 
-	// A string's own rule explains it best: 3.10 needs a third part, not quotes.
+	// A string's CEL rule gives the better message: 3.10 needs a third part, not quotes. So the schema's error is reported last.
 	var unlessRuleFails []func()
 	for _, err := range errs {
 		f := c.fieldOf(err)
@@ -163,7 +162,7 @@ func (c *check) reportRule(err *field.Error) {
 		return
 	}
 	if f.node.shape != scalar {
-		// Several rules may fail for one mapping, and none is the echo of another.
+		// Several rules may fail for one mapping, and each of them is a separate error.
 		c.problems = append(c.problems, f.node.problem(f.path, err.Detail))
 		return
 	}
@@ -174,7 +173,7 @@ func (c *check) reportRule(err *field.Error) {
 	c.report(f.node, f.path, "%s", message)
 }
 
-// checkFlags reads the flags as typed. The API server would drop one without a value.
+// checkFlags checks the flags as they were typed, because the API server would silently drop a flag without a value.
 func (c *check) checkFlags() {
 	flags := c.document.get("spec", "flags")
 	if flags == nil || flags.shape != mapping {
@@ -184,7 +183,7 @@ func (c *check) checkFlags() {
 	for _, flag := range flags.children {
 		declared[flag.key] = apiextensionsv1.JSON{Raw: []byte(flag.json())}
 	}
-	// This comes first, since any other message would quote the rounded number.
+	// Rounding is reported first, because any other message would quote the rounded number.
 	for _, flag := range flags.children {
 		if flag.losesDigits() {
 			c.report(flag, fieldPath("spec.flags", flag.key), "the API server would round %s; %s", flag.describe(), quotingFix(flag))

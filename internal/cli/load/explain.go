@@ -6,12 +6,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
-
-	"github.com/etcdplan/etcdplan/api/v1alpha1"
 )
-
-// formerValues maps the names that people may know from earlier proposals to today's.
-var formerValues = map[string]string{"nonha": string(v1alpha1.StrategyDelayedHA)}
 
 var typeNames = map[string]string{
 	"string": "a string", "integer": "a whole number", "number": "a number", "boolean": "true or false",
@@ -20,6 +15,7 @@ var typeNames = map[string]string{
 
 // explainSchemaError rewords an error of the OpenAPI validator, to give the fix.
 func explainSchemaError(f knownField, err *field.Error) string {
+	_, whole := f.node.value.(int64)
 	switch {
 	case err.Type == field.ErrorTypeRequired:
 		return explainMissing(f)
@@ -29,7 +25,7 @@ func explainSchemaError(f knownField, err *field.Error) string {
 		return explainChoice(f)
 	case err.Type == field.ErrorTypeTooLong, err.Type == field.ErrorTypeTooMany:
 		return err.Detail + "; shorten it"
-	case f.schema.Type == "integer" && f.isWhole():
+	case f.schema.Type == "integer" && whole:
 		return fmt.Sprintf("%s is out of range; use a smaller number", f.node.describe())
 	case err.Type == field.ErrorTypeTypeInvalid, f.schema.Type == "integer":
 		return explainType(f)
@@ -41,9 +37,6 @@ func explainSchemaError(f knownField, err *field.Error) string {
 }
 
 func explainMissing(f knownField) string {
-	if f.schema != nil && f.schema.ValueValidation != nil && len(f.schema.ValueValidation.Required) > 0 {
-		return "is missing or empty; add it, with " + strings.Join(f.schema.ValueValidation.Required, " and ")
-	}
 	if f.schema != nil && f.schema.Description != "" {
 		return "is missing or empty; add it. " + strings.Join(strings.Fields(f.schema.Description), " ")
 	}
@@ -52,10 +45,7 @@ func explainMissing(f knownField) string {
 
 func explainChoice(f knownField) string {
 	message := fmt.Sprintf("must be %s, not %s", oneOf(f.choices()), f.node.describe())
-	if current, renamed := formerValues[strings.ToLower(f.node.text)]; renamed && current == f.meantChoice() {
-		return fmt.Sprintf("%s; %s is now called %s", message, f.node.text, current)
-	}
-	if meant := f.meantChoice(); meant != "" {
+	if meant := nearest(f.node.text, f.choices()); meant != "" {
 		return fmt.Sprintf("%s; did you mean %s?", message, meant)
 	}
 	return message
@@ -70,11 +60,7 @@ func explainType(f knownField) string {
 		}
 		return fmt.Sprintf("must be a string, but YAML reads %s as %s; %s", n.describe(), readAs, quotingFix(n))
 	}
-	message := fmt.Sprintf("must be %s, not %s", typeNames[f.schema.Type], n.describe())
-	if f.unquoted() != nil {
-		return fmt.Sprintf("%s; write %s without quotes", message, n.text)
-	}
-	return message
+	return fmt.Sprintf("must be %s, not %s", typeNames[f.schema.Type], n.describe())
 }
 
 func quotingFix(n *node) string {
@@ -84,21 +70,19 @@ func quotingFix(n *node) string {
 	return "put it in quotes: " + strconv.Quote(abridge(n.text))
 }
 
-// correct gives a field that failed the schema the value that was meant, if that is plain.
+// correct replaces a value that failed the schema with the value that was meant, if that value is obvious.
 func (f knownField) correct() {
 	switch {
 	case f.absent:
 	case len(f.choices()) > 0:
 		f.node.clear()
-		if meant := f.meantChoice(); meant != "" {
+		if meant := nearest(f.node.text, f.choices()); meant != "" {
 			f.node.value = meant
 		}
 	case f.isText() && !f.node.isNull():
 		if f.node.value != f.node.text {
 			f.node.value, f.node.stringified = f.node.text, true
 		}
-	case f.unquoted() != nil:
-		f.node.value = f.unquoted()
 	}
 }
 
@@ -110,29 +94,4 @@ func (f knownField) choices() []string {
 		}
 	}
 	return choices
-}
-
-func (f knownField) meantChoice() string {
-	typed := f.node.text
-	if current, renamed := formerValues[strings.ToLower(typed)]; renamed {
-		typed = current
-	}
-	return nearest(typed, f.choices())
-}
-
-// unquoted is the number or boolean that a string would be without its quotes, or nil.
-func (f knownField) unquoted() any {
-	text, _ := f.node.value.(string)
-	if number, err := strconv.ParseInt(text, 10, 64); err == nil && f.schema.Type == "integer" {
-		return number
-	}
-	if f.schema.Type == "boolean" && (text == "true" || text == "false") {
-		return text == "true"
-	}
-	return nil
-}
-
-func (f knownField) isWhole() bool {
-	_, whole := f.node.value.(int64)
-	return whole
 }

@@ -14,7 +14,7 @@ type knownField struct {
 	path   string
 	node   *node
 	schema *schema.Structural
-	// absent is set if the document lacks the field. Then node is its nearest parent.
+	// absent is true if the document lacks the field. In that case, node is the field's nearest parent.
 	absent bool
 }
 
@@ -38,7 +38,7 @@ func (c *check) checkFields(f knownField) {
 			c.fields[f.path+"["+child.key+"]"] = entry // as CEL's errors spell it
 		}
 	case s.XPreserveUnknownFields && s.Type == "object":
-		// The planner judges what is in there, and its refusals need their lines.
+		// plan.Validate checks these fields, and its errors need their lines.
 		for i, child := range n.children {
 			c.checkFields(knownField{path: n.childPath(f.path, i), node: child, schema: s})
 		}
@@ -54,7 +54,7 @@ func (c *check) checkFields(f knownField) {
 	}
 }
 
-// reportUnknown renames a misspelt field, so that it is not also reported as missing.
+// reportUnknown reports a field that the schema lacks. It renames a misspelt field, which would otherwise be missing too.
 func (c *check) reportUnknown(parent knownField, child *node) {
 	path := fieldPath(parent.path, child.key)
 	names := slices.Sorted(maps.Keys(parent.schema.Properties))
@@ -65,29 +65,11 @@ func (c *check) reportUnknown(parent knownField, child *node) {
 		}
 		return
 	}
-	switch homes := homesOf(child.key, "", c.rules.structure); {
-	case len(homes) > 0:
-		c.report(child, path, "is an unknown field here; move it to %s", oneOf(homes))
-	case len(names) > 0:
-		c.report(child, path, "is an unknown field; remove it, or use %s", oneOf(names))
-	default:
-		c.report(child, path, "is an unknown field; remove it")
+	message := "is an unknown field; remove it"
+	if len(names) > 0 {
+		message += ", or use " + oneOf(names)
 	}
-}
-
-// homesOf lists the paths at which a field of this name is known: a sign of wrong indentation.
-func homesOf(name, path string, s *schema.Structural) []string {
-	var homes []string
-	for _, key := range slices.Sorted(maps.Keys(s.Properties)) {
-		property := s.Properties[key]
-		if key == name && path == "" {
-			homes = append(homes, "the top level")
-		} else if key == name {
-			homes = append(homes, fieldPath(path, key))
-		}
-		homes = append(homes, homesOf(name, fieldPath(path, key), &property)...)
-	}
-	return homes
+	c.report(child, path, "%s", message)
 }
 
 // fieldOf finds the field that an error of the API server's validators is about.

@@ -63,6 +63,8 @@ func TestLayouts(t *testing.T) {
 			"west/sync.yaml": syncs("a", "etcd", fromSite), "west/site.yaml": site("3"), "etcd/plan.yaml": sized}, ".", []string{five, three}},
 		"a ConfigMap that a sibling generates": {files{"c/sync.yaml": syncs("a", "etcd", fromSite), "c/settings.yaml": syncs("b", "settings"), "etcd/plan.yaml": sized,
 			"settings/kustomization.yaml": "configMapGenerator: [{name: site, literals: [N=5], options: {disableNameSuffixHash: true}}]"}, ".", []string{five}},
+		"a ConfigMap whose name has a variable": {files{"sync.yaml": syncs("a", "children", "postBuild: {substitute: {S: east}}"), "etcd/plan.yaml": sized,
+			"children/sync.yaml": syncs("b", "etcd", strings.Replace(fromSite, "site", "'${S}-site'", 1)), "children/site.yaml": strings.Replace(site("5"), "site", "east-site", 1)}, ".", []string{five}},
 		"a bootstrapped cluster": {files{"c/flux-system/sync.yaml": syncs("flux-system", "c"), "c/flux-system/kustomization.yaml": "resources: [sync.yaml]",
 			"c/etcd.yaml": syncs("a", "etcd", "patches: "+toFive), "etcd/plan.yaml": clean}, ".", []string{five}},
 		"a parent that fills its child": {files{"sync.yaml": syncs("a", "children", "postBuild: {substitute: {DIR: etcd}}"),
@@ -84,6 +86,8 @@ func TestLayouts(t *testing.T) {
 
 		"Argo's settings": {files{"app.yaml": application("source: {path: etcd, kustomize: {namespace: b, nameSuffix: -c, patches: " + toFive + "}}"),
 			"etcd/plan.yaml": clean, "etcd/kustomization.yaml": lists}, ".", []string{"etcd: b/main-c of 5"}},
+		"Argo's override files": {files{"app.yaml": application("source: {path: etcd, kustomize: {namespace: b, nameSuffix: -c}}"), "etcd/plan.yaml": clean, "etcd/kustomization.yaml": lists,
+			"etcd/.argocd-source.yaml": "kustomize: {nameSuffix: -d, patches: " + toFive + "}", "etcd/.argocd-source-etcd.yaml": "kustomize: {nameSuffix: -e}"}, ".", []string{"etcd: b/main-e of 5"}},
 		"Argo's directory": {files{"app.yaml": application("sources: [{chart: a}, {path: etcd, directory: {recurse: true, exclude: '{old,older}/*'}}]"),
 			"etcd/new/plan.yaml": edited("  namespace: etcdplan-system\n", ""), "etcd/old/plan.yaml": clean, "etcd/values.yaml": "a: b"}, ".", []string{"etcd: there/main of 3"}},
 
@@ -180,7 +184,11 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 		"a Kustomization inside another object": {files{"set.yaml": "kind: ResourceSet\nresources:\n- " + strings.ReplaceAll(syncs("a", "hunter2"), "\n", "\n  ")},
 			"set.yaml: mentions a Kustomization or an Application"},
 		"a chart of Kustomizations": {with(chart, files{"chart/templates/plan.yaml": syncs("a", "{{ .Values.a }}")}), "chart/templates/plan.yaml: is a Helm template"},
-		"an ApplicationSet":         {files{"set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, spec: {a: hunter2}}"}, "set.yaml: ApplicationSet a makes its Applications"},
+		"an ApplicationSet":         {files{"set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, spec: {a: hunter2}}"}, "set.yaml: ApplicationSet a creates its Applications"},
+		"an ApplicationSet's parameters": {files{"sites/a/b/config.json": `{"a": "hunter2"}`, "set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, " +
+			"spec: {generators: [{matrix: {generators: [{git: {files: [{path: 'sites/**/config.json'}]}}]}}]}}"}, "set.yaml: ApplicationSet a creates its Applications"},
+		"what a program imports":         {files{"plan.jsonnet": "{kind: 'EtcdLifecyclePlan'}", "lib/a.libsonnet": "'hunter2'"}, "plan.jsonnet: mentions EtcdLifecyclePlan"},
+		"overrides with no Application": {files{"etcd/.argocd-source.yaml": "kustomize: {namePrefix: hunter2}"}, "etcd/.argocd-source.yaml: overrides the settings"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			news := func(old load.Report, contents files) (messages []string) {
@@ -224,11 +232,6 @@ func TestAFileIsReadInPlaceOnRequest(t *testing.T) {
 	checkout(t, files{".git": "", "sync.yaml": syncs("a", "etcd", "patches: "+toFive), "etcd/plan.yaml": clean, "etcd/other.yaml": edited("main", "other")})
 	must.Equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{}).Spec.Scaling.Members, 3)
 	must.Equal(t, onlyPlan(t, "etcd/plan.yaml", load.Options{InPlace: true}).Spec.Scaling.Members, 5)
-}
-
-func TestAPlanThatFluxSkipsSaysSo(t *testing.T) {
-	checkout(t, files{"plan.yaml": edited("spec:", "  annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent}\nspec:")})
-	must.Equal(t, read(t, ".").Plans[0].Notes, []string{"it has kustomize.toolkit.fluxcd.io/ssa: IfNotPresent, so Flux leaves the plan in the cluster as it is"})
 }
 
 func TestALinkOutOfTheRepositoryIsNamedAndNotRead(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// parseJSON reads a stream of JSON objects, or reports that text is not one. A YAML
-// parser will not do: it refuses some of JSON's escapes, and objects that follow each other.
+// parseJSON reads a stream of JSON objects, or reports that text is not JSON. The YAML parser cannot do this, because it rejects some
+// of JSON's escapes, and objects that follow each other.
 func parseJSON(file, text string) (documents []*node, ok bool) {
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
 		return nil, false

@@ -34,7 +34,7 @@ func planDocuments(documents []*node) []*node {
 	return plans
 }
 
-// strayPlans are those of a list that is no List. An item with no spec only refers to the kind.
+// strayPlans returns the plans in a list that is not a `kind: List`. An item without a spec only refers to the kind.
 func strayPlans(items *node) (plans []*node) {
 	for _, item := range items.children {
 		if meantAsPlan(item) && item.get("spec") != nil {
@@ -45,7 +45,7 @@ func strayPlans(items *node) (plans []*node) {
 	return plans
 }
 
-// meantAsPlan includes the near misses, since skipping a misspelt plan would pass it.
+// meantAsPlan reports whether a document is a plan, or a misspelt plan, which must not pass by being skipped.
 func meantAsPlan(document *node) bool {
 	kind := document.get("kind").scalarText()
 	// A missing --- gives a document two kinds, and either may be the plan's.
@@ -60,7 +60,7 @@ func namesPlanKind(field *node) bool {
 	return nearest(field.key, []string{"kind"}) != "" && nearest(field.scalarText(), []string{v1alpha1.PlanKind}) != ""
 }
 
-// checkKind reports whether the rest of the document is worth judging as a plan.
+// checkKind checks apiVersion and kind, and reports whether the rest of the document should be checked as a plan.
 func (c *check) checkKind() bool {
 	c.requireText("apiVersion", v1alpha1.GroupVersion.String())
 	c.requireText("kind", v1alpha1.PlanKind)

@@ -23,10 +23,7 @@ type kustomization struct {
 	places, holderPlaces map[string]position
 }
 
-var (
-	unknownField = regexp.MustCompile(`unknown field "(.*)"`)
-	pathLike     = regexp.MustCompile(`[\w./-]+`)
-)
+var pathLike = regexp.MustCompile(`[\w./-]+`)
 
 func (s *survey) readKustomization(dir string) *kustomization {
 	k := &kustomization{dir: dir, path: gitops.KustomizationFile(dir)}
@@ -42,32 +39,26 @@ func (s *survey) readKustomization(dir string) *kustomization {
 	switch {
 	case s.err != nil || len(s.problems) > before:
 	case given && s.Err != nil:
-		s.refuse(position{file: s.tree.Show(s.Holder)}, "its settings cannot be applied (%s); correct them", cut(causeOf(s.Err), maxCause))
+		s.reject(position{file: s.tree.Show(s.Holder)}, "its settings cannot be applied (%s); correct them", cut(causeOf(s.Err), maxCause))
 	case given:
 		k.Kustomization = *s.Kustomization
 		places, read := s.holders.Load(s.Holder)
 		if !read {
-			// Only for its lines: it need not be valid before its own variables are filled in.
+			// The file is parsed only for its lines. It need not be valid before its own variables are filled in.
 			holder, _ := gitops.ReadFile(s.Holder)
 			settings, _ := parse(s.tree.Show(s.Holder), holder)
 			places, _ = s.holders.LoadOrStore(s.Holder, placesIn(settings))
 		}
 		k.holderPlaces = places.(map[string]position)
 	case len(documents) == 0:
-		s.refuse(k.file, "is empty; list the plan's file under resources")
+		s.reject(k.file, "is empty; list the plan's file under resources")
 	default:
 		if err := k.Unmarshal([]byte(text)); err != nil {
-			at, unknown := k.file, unknownField.FindStringSubmatch(err.Error())
-			documents[0].each(func(n *node) {
-				if unknown != nil && n.key == unknown[1] {
-					at = n.position
-				}
-			})
-			s.refuse(at, "kustomize cannot read it (%s); correct that field", cut(causeOf(err), maxCause))
+			s.reject(k.file, "kustomize cannot read it (%s); correct that field", cut(causeOf(err), maxCause))
 		}
 	}
 	if s.err != nil || len(s.problems) > before {
-		// Any word may be the path of a plan.
+		// The kustomization is unreadable, so any word in it may be the path of a plan.
 		s.forPlans = s.forPlans || s.tree.HasPlans(dir) || slices.ContainsFunc(pathLike.FindAllString(text, maxInclusions), func(word string) bool {
 			return strings.Trim(word, "./") != "" && s.tree.HasPlans(filepath.Join(dir, word))
 		})
@@ -95,7 +86,7 @@ func (k *kustomization) find(text string) position {
 	return cmp.Or(k.places[text], k.holderPlaces[text], k.file)
 }
 
-// onlyGathers reports whether it leaves its resources as they are.
+// onlyGathers reports whether the kustomization leaves its resources unchanged.
 func (k *kustomization) onlyGathers() bool {
 	rest := k.Kustomization
 	rest.Resources, rest.MetaData = nil, nil
@@ -108,7 +99,7 @@ func (k *kustomization) locate(reference string) string {
 		return gitops.RealPath(reference)
 	}
 	path := filepath.Join(k.dir, reference)
-	// The directories down to k.dir are real already, and most references lie right in one.
+	// This skips resolving links for most references: the directories down to k.dir are real paths already.
 	if gitops.IsWithin(k.dir, filepath.Dir(path)) {
 		if info, err := os.Lstat(path); err == nil && info.Mode()&os.ModeSymlink == 0 {
 			return path

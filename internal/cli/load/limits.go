@@ -16,7 +16,7 @@ const (
 	maxInclusions = 10_000
 )
 
-// oversize refuses a plan or a patch that is beyond the limits.
+// oversize returns a problem if a plan or a patch exceeds the limits.
 func oversize(document *node) []Problem {
 	values, size := 0, 0
 	var longKey *node

@@ -1,9 +1,8 @@
 // Package load reads plans as people keep them, and finds their faults offline.
 //
-// A plan that Load returns is one that the API server would accept: the embedded
-// CRD's own schema, defaults and rules judge it, and then the controller's check of
-// its flags. Whether the planner would refuse it is left to the caller, who may know the
-// cluster; Validate asks that too. Neither writes a file, starts a process or opens a connection.
+// The API server would accept every plan that Load returns: the plan has passed the embedded CRD's schema and rules, and the
+// controller's parser of flags. Load leaves the controller's other checks to the caller, who may know the cluster. Validate runs those
+// checks too. Neither function writes a file, starts a process or opens a connection.
 package load
 
 import (
@@ -39,7 +38,7 @@ type Options struct {
 
 // Read reads a file, "-" for standard input, or a directory, as Flux, Argo CD or kubectl would.
 // An error means that the path could not be read, or that opts is unusable.
-func Read(path string, opts Options) (Report, error) { return judge{Options: opts}.read(path) }
+func Read(path string, opts Options) (Report, error) { return loader{Options: opts}.read(path) }
 
 // Load returns the valid plans of Read, and every fault of the others. Finding no plan is a Problem too.
 func Load(path string, opts Options) (plans []Plan, problems []Problem, err error) {
@@ -53,25 +52,24 @@ func Load(path string, opts Options) (plans []Plan, problems []Problem, err erro
 	return found.Plans, found.Problems, nil
 }
 
-// Validate is Load for several paths, and also reports what the planner would refuse in
-// a plan that is applied for the first time.
+// Validate is Load for several paths. It also reports what the controller would reject in a new plan.
 func Validate(paths []string, opts Options) (Report, error) {
 	var all Report
-	var barren []Problem
+	var emptyPaths []Problem
 	for _, path := range paths {
-		found, err := judge{Options: opts, askPlanner: true}.read(path)
+		found, err := loader{Options: opts, withControllerChecks: true}.read(path)
 		if err != nil {
 			return Report{}, err
 		}
 		if found.dropBases(); found.empty() {
-			barren = append(barren, found.whyEmpty(path)...)
+			emptyPaths = append(emptyPaths, found.whyEmpty(path)...)
 		}
 		all.add(found)
 	}
 	if all.empty() {
-		return Report{Problems: inReadingOrder(barren)}, nil
+		return Report{Problems: inReadingOrder(emptyPaths)}, nil
 	}
-	all.Warnings = append(all.Warnings, barren...) // a shell's * also names a plan's neighbours
+	all.Warnings = append(all.Warnings, emptyPaths...) // a shell's * also names a plan's neighbours
 	for _, unread := range all.Unread {
 		if !unread.quiet {
 			all.Warnings = append(all.Warnings, unread.Problem)
@@ -94,57 +92,57 @@ func (r *Report) whyEmpty(path string) (problems []Problem) {
 		return []Problem{{File: path, Message: "holds no plan; to build it, name its directory"}}
 	default:
 		return []Problem{{File: path, Message: fmt.Sprintf(
-			"holds no plan; one starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}}
+			"holds no plan; a plan starts with apiVersion: %s and kind: %s", v1alpha1.GroupVersion, v1alpha1.PlanKind)}}
 	}
 }
 
-// judge holds what is the same for every document of a run.
-type judge struct {
+// loader holds the settings that all documents of a run share.
+type loader struct {
 	Options
-	rules      *rules
-	askPlanner bool
+	rules                *rules
+	withControllerChecks bool
 }
 
-// read does not wait for its work once Done is closed, since neither kustomize nor a pipe can be interrupted.
-func (j judge) read(path string) (Report, error) {
+// read reads a path. Once Done is closed, it returns at once, because neither kustomize nor a pipe can be interrupted.
+func (l loader) read(path string) (Report, error) {
 	var found Report
 	finished := make(chan error, 1)
 	go func() {
 		var err error
-		found, err = j.path(path)
+		found, err = l.path(path)
 		finished <- err
 	}()
 	select {
 	case err := <-finished:
 		found.Problems = inReadingOrder(found.Problems)
 		return found, err
-	case <-j.Done:
+	case <-l.Done:
 		return Report{}, errors.New("interrupted")
 	}
 }
 
-func (j judge) path(path string) (all Report, err error) {
-	if err := checkVariableNames(j.Vars); err != nil {
+func (l loader) path(path string) (all Report, err error) {
+	if err := checkVariableNames(l.Vars); err != nil {
 		return all, err
 	}
-	if j.rules, err = planRules(); err != nil {
+	if l.rules, err = planRules(); err != nil {
 		return all, fmt.Errorf("read the embedded CRD: %w", err)
 	}
 	var text string
 	switch info, missing := os.Stat(path); {
-	case path == stdinPath && j.Stdin == nil:
+	case path == stdinPath && l.Stdin == nil:
 		return all, errors.New("there is no standard input to read; name a file")
 	case path == stdinPath:
-		text, err = gitops.ReadText(j.Stdin)
+		text, err = gitops.ReadText(l.Stdin)
 	case missing != nil:
 		return all, missing
 	case info.IsDir():
-		return j.tree(path)
+		return l.tree(path)
 	default:
-		if text, err = gitops.ReadFile(path); info.Mode().IsRegular() && (j.InPlace || gitops.MentionsAppliers(text)) {
-			return j.tree(path)
+		if text, err = gitops.ReadFile(path); info.Mode().IsRegular() && (l.InPlace || gitops.MentionsAppliers(text)) {
+			return l.tree(path)
 		}
 	}
 	src, err := newSource(path, text, err)
-	return j.unit(&gitops.Unit{Name: path, Place: ".", Vars: gitops.Variables{Values: j.Vars}}, src), err
+	return l.unit(&gitops.Unit{Name: path, Place: ".", Vars: gitops.Variables{Values: l.Vars}}, src), err
 }

@@ -26,13 +26,13 @@ func dropServerFields(document *node) {
 	}
 }
 
-// addMetadata does what Flux and Argo CD do as they apply an object.
+// addMetadata sets the namespace, labels and annotations that Flux and Argo CD add when they apply an object.
 func addMetadata(document *node, u *gitops.Unit) {
 	metadata := document.get("metadata")
 	if metadata == nil || metadata.shape != mapping {
 		return
 	}
-	if n := metadata.get("namespace"); n == nil || n.fault == "" && (n.isNull() || n.value == "") {
+	if n := metadata.get("namespace"); n == nil || (n.fault == "" && (n.isNull() || n.value == "")) {
 		metadata.set("namespace", stringNode(metadata.position, cmp.Or(u.Namespace, metav1.NamespaceDefault)))
 	}
 	for section, values := range map[string]map[string]string{"labels": u.Labels, "annotations": u.Annotations} {
@@ -71,15 +71,4 @@ func (c *check) checkMetadata() {
 		rule, _, _ := strings.Cut(err.Detail, " (e.g.") // what follows is a regular expression
 		c.report(f.node, f.path, "is not valid: %s", rule)
 	}
-}
-
-// skipMark is the label or annotation for which Flux applies no change to an object, or "".
-func skipMark(meta metav1.ObjectMeta) string {
-	for _, mark := range []string{"reconcile: disabled", "ssa: Ignore", "ssa: IfNotPresent"} {
-		key, value, _ := strings.Cut("kustomize.toolkit.fluxcd.io/"+mark, ": ")
-		if strings.EqualFold(meta.Annotations[key], value) || strings.EqualFold(meta.Labels[key], value) {
-			return key + ": " + value
-		}
-	}
-	return ""
 }

@@ -39,7 +39,7 @@ type node struct {
 	key string
 	// children may repeat a key, until dropRepeatedKeys has run.
 	children []*node
-	// overridden holds the fields that lost to another in a merge.
+	// overridden holds the fields that a YAML merge replaced.
 	overridden []*node
 
 	// text is a scalar as typed, without its quotes.
@@ -92,7 +92,7 @@ func (n *node) clear() { n.shape, n.children, n.value = scalar, nil, nil }
 
 func (n *node) isNull() bool { return n.shape == scalar && n.value == nil }
 
-// scalarText is empty for a node that is missing, null or not a scalar.
+// scalarText returns a scalar's text, or "" for a node that is missing, null or not a scalar.
 func (n *node) scalarText() string {
 	if n == nil || n.value == nil {
 		return ""
@@ -108,7 +108,7 @@ func (n *node) each(visit func(*node)) {
 	}
 }
 
-// walk is each with field paths, for a document that is not oversize.
+// walk is like each, but also passes field paths. Call it only for a document that is within the limits.
 func (n *node) walk(path string, visit func(path string, n *node)) {
 	visit(path, n)
 	for i, child := range n.children {

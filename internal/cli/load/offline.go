@@ -16,13 +16,13 @@ import (
 // remote matches every reference that kustomize would download, or hand to git.
 var remote = regexp.MustCompile(`(?i)^(git::|https?:|[a-z][a-z0-9+.-]*://|github\.com[/:]|[a-z][a-z0-9-]*@[^/:]*[/:])`)
 
-// withoutCredentials keeps a token in a URL out of the logs of a pull request.
+// withoutCredentials removes the user and the query from a URL, so that no token reaches a pull request's logs.
 func withoutCredentials(reference string) string {
 	address, _, _ := strings.Cut(redact.Value(reference), "?")
 	return abridge(strings.Replace(address, redact.Mask+"@", "", 1))
 }
 
-// withoutKey reads a generator's "key=path", where the key is optional.
+// withoutKey returns the path of a generator's "key=path", where the key is optional.
 func withoutKey(entry string) string {
 	if _, path, keyed := strings.Cut(entry, "="); keyed && !remote.MatchString(entry) {
 		return path
@@ -37,7 +37,7 @@ var pluginFileFields = []string{"path", "paths", "targetFilePath", "files", "env
 func (s *survey) checkPlugins(k *kustomization, documents []*node) {
 	for _, document := range documents {
 		version, kind := document.get("apiVersion").scalarText(), document.get("kind").scalarText()
-		if version != "" && version != "builtin" || kind == "HelmChartInflationGenerator" {
+		if (version != "" && version != "builtin") || kind == "HelmChartInflationGenerator" {
 			s.leaveOut(k, document.position, "is a plugin that runs a program, and plans are read without any; build it yourself, and pass the result", gitops.RealPath(document.file))
 			continue
 		}
@@ -48,8 +48,8 @@ func (s *survey) checkPlugins(k *kustomization, documents []*node) {
 
 func (s *survey) checkPluginFiles(k *kustomization, document *node) {
 	document.each(func(n *node) {
-		for _, loser := range n.overridden {
-			s.checkPluginFiles(k, loser) // kustomize may settle a merge the other way
+		for _, replaced := range n.overridden {
+			s.checkPluginFiles(k, replaced) // kustomize may settle a merge the other way
 		}
 		// Kustomize decodes these without regard to case.
 		if !slices.ContainsFunc(pluginFileFields, func(name string) bool { return strings.EqualFold(name, n.key) }) {
@@ -66,27 +66,27 @@ func (s *survey) checkPluginFiles(k *kustomization, document *node) {
 	})
 }
 
-// gap is a part of a build that cannot be had offline.
+// gap is a part of a build that cannot be read offline.
 type gap struct {
 	Problem
-	// inputs are the paths that decide what it holds.
+	// inputs are the paths that determine the gap's content.
 	inputs []string
 }
 
-// leaveOut notes a gap, and stops the build unless an optional entry holds the gap.
+// leaveOut records a gap. The gap blocks the build, unless it is in an optional entry.
 func (s *survey) leaveOut(k *kustomization, at position, message string, inputs ...string) {
-	s.blind++
+	s.blockingGaps++
 	s.gaps = append(s.gaps, gap{at.problem("", message), append(inputs, k.path)})
 }
 
-// optional surveys something that only adds objects, and reports whether to keep it. The build
-// goes on without it, if it has a gap and nothing that matters here.
+// optional surveys an entry that only adds objects, and reports whether to keep the entry. If the entry has a gap and nothing that
+// concerns plans, the build continues without it.
 func (s *survey) optional(survey func()) (keep bool) {
-	blind, gaps, found := s.blind, len(s.gaps), s.found
+	blockingGaps, gaps, found := s.blockingGaps, len(s.gaps), s.found
 	if survey(); len(s.gaps) == gaps || s.found > found {
 		return true
 	}
-	s.blind = blind
+	s.blockingGaps = blockingGaps
 	return false
 }
 
@@ -98,7 +98,7 @@ func (s *survey) leaveOutCharts(k *kustomization) {
 	var inputs []string
 	for _, chart := range k.HelmCharts {
 		for _, reference := range append([]string{filepath.Join(home, chart.Name), chart.ValuesFile}, chart.AdditionalValuesFiles...) {
-			if path := k.locate(reference); reference != "" && filepath.IsLocal(s.tree.Place(path)) || gitops.IsRegular(path) {
+			if path := k.locate(reference); (reference != "" && filepath.IsLocal(s.tree.Place(path))) || gitops.IsRegular(path) {
 				inputs = append(inputs, path)
 			}
 		}

@@ -13,18 +13,16 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/gitops"
 )
 
-// lineage follows one plan from its file up through the overlays. Kustomize does not say
-// where a value came from. A lineage only places messages, so a wrong guess changes no verdict.
+// lineage follows one plan from its file up through the overlays, because kustomize does not say where a value came from. A lineage
+// only decides which file and line a message names, so a wrong guess never makes a plan valid or invalid.
 type lineage struct {
 	// origins are the plan's document, and then the patches that may apply to it.
 	origins []*node
-	// ids are those that it has had, since a patch may use any.
+	// ids are all the names that the plan has had, because a patch may use any of them.
 	ids []planID
 }
 
 type planID struct{ namespace, name string }
-
-func (id planID) String() string { return id.namespace + "/" + id.name }
 
 func idOf(document *node, fallback planID) planID {
 	return planID{
@@ -41,7 +39,7 @@ func (l *lineage) become(id planID) {
 	}
 }
 
-// admit reports the faults that a build would hide, or trip over.
+// admit records a plan or a patch, and reports the problems that a build would hide or fail on.
 func (s *survey) admit(document *node) {
 	s.found, s.forPlans, s.explained[gitops.RealPath(document.file)] = s.found+1, true, true
 	problems := oversize(document)
@@ -55,7 +53,6 @@ func (s *survey) declare(documents []*node, declared declarations) []*lineage {
 	var plans []*lineage
 	for _, document := range planDocuments(documents) {
 		s.admit(document)
-		s.suspectKind(document)
 		s.problems = append(s.problems, declared.add(document)...)
 		plans = append(plans, &lineage{origins: []*node{document}, ids: []planID{idOf(document, planID{})}})
 	}
@@ -79,7 +76,7 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 		if target == nil && !meantAsPlan(document) {
 			continue
 		}
-		// A patch for every kind does not make a neighbour a plan.
+		// A patch that targets every kind does not show that the kustomization has plans.
 		if target != nil && target.Kind == "" && len(plans) == 0 {
 			continue
 		}
@@ -87,9 +84,6 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 		namespace, name := document.get("metadata", "namespace").scalarText(), document.get("metadata", "name").scalarText()
 		if target != nil {
 			namespace, name = target.Namespace, target.Name
-		} else {
-			s.suspectKind(document)
-			s.suspectName(document, plans)
 		}
 		inNamespace, named := selector(namespace), selector(name)
 		operations := document.shape == list
@@ -115,7 +109,7 @@ func (s *survey) addPatches(documents []*node, target *types.Selector, plans []*
 	}
 }
 
-// selector matches as a patch's target does.
+// selector returns a function that matches names as a patch's target does.
 func selector(pattern string) func(string) bool {
 	if regexp.QuoteMeta(pattern) != pattern {
 		if whole, err := regexp.Compile("^(?:" + pattern + ")$"); err == nil {
@@ -139,7 +133,7 @@ func operationFragments(operations *node) []*node {
 	return fragments
 }
 
-// nested leaves value as it is, since every overlay that shares its file reads it again.
+// nested wraps a copy of value in mappings with the given keys. It copies, because other overlays read the same file.
 func nested(value *node, keys ...string) *node {
 	fragment := new(*value)
 	for _, key := range slices.Backward(keys) {

@@ -24,10 +24,7 @@ type Problem struct {
 
 // Error renders the problem as one line that is safe to print on a terminal, and holds no secret.
 func (p Problem) Error() string {
-	place := p.File
-	if p.Line > 0 {
-		place += ":" + strconv.Itoa(p.Line)
-	}
+	place := position{p.File, p.Line}.String()
 	parts := slices.DeleteFunc([]string{place, redact.Text(p.Field), redact.Text(p.Message)}, func(part string) bool { return part == "" })
 	return Printable(strings.Join(parts, ": "))
 }
@@ -45,7 +42,7 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// abridge makes a value fit to quote in a message: short, and without a secret.
+// abridge shortens a value and hides its secrets, so that a message can quote it.
 func abridge(text string) string { return cut(redact.Value(text), 80) }
 
 func cut(text string, limit int) string {

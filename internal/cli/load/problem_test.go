@@ -28,7 +28,7 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"two under HA", edited("members: 3", "members: 2"),
 			"-:9: spec.scaling.members: HA needs at least 3 members, not 2; raise it, or set strategy: Unsafe"},
 		{"quoted count", edited("members: 3", `members: "3"`),
-			`-:9: spec.scaling.members: must be a whole number, not "3"; write 3 without quotes`},
+			`-:9: spec.scaling.members: must be a whole number, not "3"`},
 		{"count in words", edited("members: 3", "members: three"),
 			`-:9: spec.scaling.members: must be a whole number, not "three"`},
 		{"fraction", edited("members: 3", "members: 3.5"),
@@ -38,14 +38,13 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"missing count", edited("    members: 3\n", ""),
 			"-:8: spec.scaling.members: is missing or empty; add it. Members is the number of voters, from 1 to 9."},
 		{"missing section", edited("  upgrade:\n    version: 3.6.17\n", ""),
-			"-:6: spec.upgrade: is missing or empty; add it, with version"},
+			"-:6: spec.upgrade: is missing or empty; add it. Upgrade sets the version of etcd."},
 		{"scalar for a section", edited("  upgrade:\n    version: 3.6.17", "  upgrade: 3.6.17"),
 			"-:11: spec.upgrade: must be a mapping of `key: value` lines, not \"3.6.17\""},
 		{"minor only", edited("3.6.17", "3.6"), threeParts + "(found 3.6)"},
 		{"trailing zero", edited("3.6.17", "3.10"), threeParts + "(found 3.10)"},
 		{"latest", edited("3.6.17", "latest"), threeParts + `(found "latest")`},
 		{"lower-case strategy", edited("HA", "ha"), choices + `"ha"; did you mean HA?`},
-		{"former strategy", edited("HA", "NonHA"), choices + `"NonHA"; NonHA is now called DelayedHA`},
 		{"misspelt strategy allows its size", edited("HA", "unsafe", "members: 3", "members: 1"), choices + `"unsafe"; did you mean Unsafe?`},
 		{"made-up strategy", edited("HA", "Quick"), choices + `"Quick"`},
 		{"misspelt required field", edited("members", "memebrs"),
@@ -54,7 +53,8 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"misspelt runtime", edited("staticPods", "staticpod"),
 			"-:7: spec.staticpod: is an unknown field; did you mean staticPods?"},
 		{"misindented field", edited("    strategy", "  strategy"),
-			"-:10: spec.strategy: is an unknown field here; move it to spec.scaling.strategy"},
+			"-:10: spec.strategy: is an unknown field; remove it, or use " +
+				"bootstrap, flags, managementState, pods, replacement, rollout, scaling, snapshots, staticPods, suspend, upgrade or windows"},
 		{"stopped control plane", clean + "  managementState: Stopped\n",
 			`-:13: spec.managementState: Stopped is only for pods, since nothing could start a control plane's etcd again; use suspend, or Released (found "Stopped")`},
 		{"restored control plane", clean + "  bootstrap:\n    snapshot: {url: \"s3://backups/a.db\", secretRef: {name: keys}}\n",
@@ -111,22 +111,12 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"misspelt group", edited("etcdplan.dev", "etcdplan.io"), `-:1: apiVersion: must be etcdplan.dev/v1alpha1, not "etcdplan.io/v1alpha1"`},
 		{"unknown kind", edited("EtcdLifecyclePlan", "Etcd"), `-:2: kind: must be EtcdLifecyclePlan, not "Etcd"`},
 		{"no kind", edited("kind: EtcdLifecyclePlan\n", ""), "-:1: kind: is missing; add `kind: EtcdLifecyclePlan`"},
-		{"tab", edited("    strategy", "\tstrategy"), "-:10: is indented with a tab, which YAML forbids; use spaces"},
-		{"tab before a first key", edited("  name:", "\tname:"), "-:4: is indented with a tab, which YAML forbids; use spaces"},
-		{"no-break space", edited("apiVersion: ", "apiVersion:\u00a0"), "-:1: has a no-break space, as text copied from a web page does; use a plain space"},
-		{"open quote", edited("3.6.17", `"3.6.17`),
-			"-:12: is not valid YAML (found unexpected end of stream); check the indentation, quotes and brackets from here on"},
-		{"a key indented too little", edited("    strategy", "   strategy"),
-			"-:10: is not valid YAML (did not find expected key); check the indentation, quotes and brackets from here on"},
-		{"a key among items", clean + "  windows:\n    - {}\n    - {}\n    duration: 4h\n",
-			"-:16: is not valid YAML (did not find expected '-' indicator); check the indentation, quotes and brackets from here on"},
-		{"no space in a first key", edited("members: 3", "members:3"), "-:9: has no space after its colon; add one"},
-		{"no space in a later key", edited("strategy: HA", "strategy:HA"), "-:10: has no space after its colon; add one"},
-		{"no space above a comment", edited("members: 3", "members:3\n    # why"), "-:9: has no space after its colon; add one"},
+		{"tab", edited("    strategy", "\tstrategy"), "-:9: is not valid YAML (found a tab character that violates indentation)" + syntaxFix},
+		{"open quote", edited("3.6.17", `"3.6.17`), "-:12: is not valid YAML (found unexpected end of stream)" + syntaxFix},
+		{"a key indented too little", edited("    strategy", "   strategy"), "-:6: is not valid YAML (did not find expected key)" + syntaxFix},
 		{"merge conflict", edited("    members: 3", "<<<<<<< HEAD\n    members: 3\n=======\n    members: 5\n>>>>>>> grow"),
-			"-:9: has the markers of a merge conflict; resolve it"},
-		{"unquoted stars", clean + "  windows:\n  - schedule: */5 * * * *\n", "-:14: has a value that starts with * or @, which YAML reserves; put it in quotes"},
-		{"unquoted @daily", clean + "  windows:\n  - schedule: @daily\n", "-:14: has a value that starts with * or @, which YAML reserves; put it in quotes"},
+			"-:9: is not valid YAML (could not find expected ':')" + syntaxFix},
+		{"unquoted @daily", clean + "  windows:\n  - schedule: @daily\n", "-:14: is not valid YAML (found character that cannot start any token)" + syntaxFix},
 		{"missing separator", clean + "kind: Namespace\n", "-:13: kind: is given twice, first on line 2; put a line of --- between documents"},
 		{"repeated key in JSON", `{"apiVersion": "etcdplan.dev/v1alpha1", "kind": "EtcdLifecyclePlan", "metadata": {"name": "a",
 			"name": "b"}, "spec": {"pods": {}, "scaling": {"members": 3}, "upgrade": {"version": "3.6.17"}}}`,
@@ -134,8 +124,8 @@ func TestFaultsInAPlan(t *testing.T) {
 		{"anchor from another document", "a: &n 3\n---\n" + edited("members: 3", "members: *n"),
 			"-:11: the anchor &n is in another document, out of kubectl's reach; repeat its value here"},
 		{"unknown anchor", edited("members: 3", "members: *n"),
-			"-:9: is not valid YAML (unknown anchor 'n' referenced); define it earlier in this document, or put the value in quotes"},
-		{"Latin-1", clean + "# caf\xe9 noir\n", "-:13: is not valid YAML (invalid trailing UTF-8 octet); save it as plain UTF-8 text"},
+			"-: is not valid YAML (unknown anchor); if a value starts with *, put it in quotes"},
+		{"Latin-1", clean + "# caf\xe9 noir\n", "-: is not valid YAML (invalid trailing UTF-8 octet); save it as plain UTF-8 text"},
 		{"long key", clean + "? " + strings.Repeat("a", 1025) + "\n: 1\n", "-:13: has a key of more than 1024 bytes; shorten it"},
 		{"deep JSON", `{"a": ` + strings.Repeat("[", 300) + strings.Repeat("]", 300) + "}", "-:1: is nested more than 200 deep, or an anchor holds itself; flatten it"},
 		{"anchor in itself", "a: &a [*a]\n", "-:1: is nested more than 200 deep, or an anchor holds itself; flatten it"},
@@ -153,7 +143,9 @@ func TestFaultsInAPlan(t *testing.T) {
 	}
 }
 
-const noPlan = "-: holds no plan; one starts with apiVersion: etcdplan.dev/v1alpha1 and kind: EtcdLifecyclePlan"
+const syntaxFix = "; check for tabs, wrong indentation, and missing quotes or brackets from here on"
+
+const noPlan = "-: holds no plan; a plan starts with apiVersion: etcdplan.dev/v1alpha1 and kind: EtcdLifecyclePlan"
 
 const aliasBomb = "{a: &a [x,x,x,x,x,x,x,x], b: &b [*a,*a,*a,*a,*a,*a,*a,*a], c: &c [*b,*b,*b,*b,*b,*b,*b,*b]," +
 	" d: &d [*c,*c,*c,*c,*c,*c,*c,*c], e: &e [*d,*d,*d,*d,*d,*d,*d,*d], f: [*e,*e,*e,*e,*e,*e,*e,*e]}"
@@ -173,9 +165,9 @@ func TestEveryFaultInOneRun(t *testing.T) {
 	must.Equal(t, len(plans), 1)
 }
 
-func TestABrokenDocumentHidesNoOther(t *testing.T) {
-	plans, messages := loadPlans(t, "-", piped("a: [\n---\n"+edited("HA", "ha")+"---\n"+edited("  name:", "\tname:")+"---\n"+edited("main", "events"), nil))
-	must.Equal(t, places(messages), []string{"-:1", "-:12", "-:19"})
+func TestDocumentsBeforeABrokenOneAreRead(t *testing.T) {
+	plans, messages := loadPlans(t, "-", piped(edited("HA", "ha")+"---\n"+edited("main", "events")+"---\n"+edited("  name:", "\tname:"), nil))
+	must.Equal(t, places(messages), []string{"-:10", "-:30"})
 	must.Equal(t, len(plans), 1)
 }
 

@@ -20,7 +20,7 @@ func (c *check) checkRejections() {
 	}
 	// An error in a field that is not written follows from another problem, if there is one.
 	if len(errs) > 0 && len(c.problems) == 0 {
-		c.report(c.document, "", "the controller would refuse it: %s", plan.Describe(errs))
+		c.report(c.document, "", "the controller would reject it: %s", plan.Describe(errs))
 	}
 }
 

@@ -9,13 +9,13 @@ import (
 
 // Report is what was found at a path.
 type Report struct {
-	// Plans are the valid ones.
+	// Plans are the valid plans.
 	Plans    []Plan
 	Problems []Problem
 	// Warnings are about what is allowed, but seldom meant.
 	Warnings []Problem
-	// Faults holds the problems by Place. It also has those of bases and of broken neighbours,
-	// which are not among Problems: they matter only if a plan used to be there.
+	// Faults holds the problems by Place. It also has the problems of bases and of broken kustomizations without plans. Those are not
+	// among Problems, because they matter only if a plan used to be there.
 	Faults map[string][]Problem
 	Unread []Unread
 }
@@ -24,19 +24,21 @@ type Report struct {
 type Plan struct {
 	// Source is the file or the directory, as the user would name it; "-" for standard input.
 	Source string
-	// Via names the Flux Kustomization or the Argo CD Application that applies it, if one does.
+	// Via names the Flux Kustomization or the Argo CD Application that applies the plan, if there is one.
 	Via string
+	// Cluster names the cluster to which Via applies the plan. Repository names the repository that Via reads, if it is known.
+	Cluster, Repository string
 	// Place tells the sources of a tree apart, and is the same in a copy of the tree.
 	Place string
-	// Base is set if its kustomization seems to be there only for others to include.
+	// Base is true if the plan's kustomization seems to exist only for other kustomizations to include.
 	Base bool
-	// Twin is set if another loose file in its directory names the same plan.
+	// Twin is set if another loose file in the plan's directory names the same plan.
 	Twin *Problem
 	// Notes say what cannot be known offline.
 	Notes []string
-	// HeldBy names the suspended Flux Kustomization that applies it, or applies its Via, without a file.
+	// HeldBy names the suspended Flux object that keeps the plan from the cluster, if there is one.
 	HeldBy string
-	// Files lists the real paths of the files that were read to make it.
+	// Files lists the real paths of the files that were read to build the plan.
 	Files func() []string
 	// Object is defaulted as the API server would. It has no status and none of the
 	// metadata that a server sets. Its namespace is "default" if none was given.
@@ -50,9 +52,9 @@ type Plan struct {
 type Unread struct {
 	Problem
 	Place string
-	// Key changes with whatever was not read, and is the same in a copy of the tree.
+	// Key is a hash of whatever was not read. It is the same in a copy of the tree.
 	Key string
-	// quiet is set if it is worth naming only when it changes.
+	// quiet is true if only diff should name the source, and only when the source changes.
 	quiet bool
 }
 

@@ -1,8 +1,6 @@
 package load
 
 import (
-	"errors"
-	"slices"
 	"sync"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -14,7 +12,6 @@ import (
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/config/crd"
 )
 
@@ -44,6 +41,7 @@ var planRules = sync.OnceValues(func() (*rules, error) {
 	return &rules{structure, openAPI, cel.NewValidator(structure, true, celconfig.PerCallLimit)}, nil
 })
 
+// planSchema returns the schema of the CRD's only version.
 func planSchema() (*apiextensions.JSONSchemaProps, error) {
 	data, err := crd.Bases.ReadFile("bases/etcdplan.dev_etcdlifecycleplans.yaml")
 	if err != nil {
@@ -53,19 +51,13 @@ func planSchema() (*apiextensions.JSONSchemaProps, error) {
 	if err := yaml.Unmarshal(data, &definition); err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(definition.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool {
-		return v.Name == v1alpha1.GroupVersion.Version
-	})
-	if i < 0 {
-		return nil, errors.New("it lacks version " + v1alpha1.GroupVersion.Version)
-	}
 	props := &apiextensions.JSONSchemaProps{}
 	return props, apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(
-		definition.Spec.Versions[i].Schema.OpenAPIV3Schema, props, nil)
+		definition.Spec.Versions[0].Schema.OpenAPIV3Schema, props, nil)
 }
 
-// metadataSchema describes the metadata that people write. A CRD leaves that to the
-// server's JSON decoder, whose errors name neither a label nor a line.
+// metadataSchema describes the metadata that people write. A CRD leaves metadata to the API server's JSON decoder, whose errors name
+// neither a label nor a line.
 func metadataSchema() apiextensions.JSONSchemaProps {
 	type props = apiextensions.JSONSchemaProps
 	text := props{Type: "string"}
@@ -83,7 +75,7 @@ func metadataSchema() apiextensions.JSONSchemaProps {
 	}}
 }
 
-// defaulted is the document as the API server would hold it before validating it.
+// defaulted returns the document as the API server would hold it before validating it.
 func (r *rules) defaulted(document *node) any {
 	object := document.unstructured()
 	defaulting.PruneNonNullableNullsWithoutDefaults(object, r.structure)

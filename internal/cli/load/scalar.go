@@ -17,7 +17,7 @@ var keywords = []string{"y", "n", "yes", "no", "on", "off", "true", "false", "nu
 
 var threeParts = regexp.MustCompile(`^[0-9]+\.[0-9]+\.[0-9]+$`)
 
-// isPlainString spares most unquoted scalars a second parse.
+// isPlainString reports whether an unquoted scalar is certainly a string, which saves parsing it a second time.
 func isPlainString(text string) bool {
 	if text == "" || strings.ContainsAny(text[:1], "-+.0123456789~") {
 		return strings.HasPrefix(text, "../") || threeParts.MatchString(text)
@@ -25,8 +25,8 @@ func isPlainString(text string) bool {
 	return !slices.ContainsFunc(keywords, func(word string) bool { return strings.EqualFold(word, text) })
 }
 
-// resolveScalar asks kubectl's own parser what a scalar means. That one follows
-// YAML 1.1, where yes is true; the parser that knows line numbers does not.
+// resolveScalar asks kubectl's own parser what a scalar means. That parser follows YAML 1.1, in which yes is true, and the parser that
+// knows line numbers does not.
 func resolveScalar(raw *yaml.Node) (value any, fault string) {
 	if raw.Style&yaml.TaggedStyle == 0 && (raw.Style != 0 || isPlainString(raw.Value)) {
 		return raw.Value, ""

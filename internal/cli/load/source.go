@@ -18,20 +18,20 @@ type source struct {
 	documents          []*node
 	problems, warnings []Problem
 	unread             []Unread
-	// neighbour is set if it has nothing to do with plans, so that its problems fail nothing.
+	// neighbour is true if the source has nothing to do with plans. Its problems are then only warnings.
 	neighbour bool
-	// key changes with whatever has the problems.
+	// key is a hash of the input that has the problems.
 	key string
 	// explained holds the files whose mention of plans is understood.
 	explained map[string]bool
-	// ifFaulty takes the place of its problems, which only follow from that.
+	// ifFaulty is reported in place of the source's problems, because it is their cause.
 	ifFaulty *Unread
 }
 
-// reader puts off parsing plans, so that only the sources being judged are in memory.
+// reader parses a source's plans on demand, so that only the sources being checked are in memory.
 type reader interface{ read() (source, error) }
 
-// templateAction is where YAML would take Go's {{ for two mappings.
+// templateAction matches a Go template's {{ where YAML would read it as two mappings.
 var templateAction = regexp.MustCompile(`(?m)^[ -]*([\w./-]+: +)?\{\{`)
 
 const isTemplate = "is a Helm template, so render it first: helm template CHART | etcdplan validate -"
@@ -74,7 +74,7 @@ func (f looseFile) Component() bool           { return false }
 func (f looseFile) OnlyGathers() bool         { return false }
 func (f looseFile) Objects() []gitops.Object  { return f.objects() }
 
-// read passes over a repository's other files, which need not be YAML.
+// read parses the file if it mentions plans or what applies them. A repository's other files need not be YAML.
 func (f looseFile) read() (source, error) {
 	name := f.tree.Show(f.path)
 	text, err := gitops.ReadFile(f.path)
@@ -97,7 +97,7 @@ func (f looseFile) read() (source, error) {
 	return src, err
 }
 
-// appliesPlans recognizes the objects in which the kind of a plan is the target of a patch or of a health check.
+// appliesPlans reports whether a document is a Flux Kustomization or an Argo CD Application, which may name the plan's kind.
 func appliesPlans(document *node) bool {
 	kind := document.get("kind").scalarText()
 	return (kind == "Kustomization" || strings.HasPrefix(kind, "Application")) && gitops.MentionsAppliers(document.get("apiVersion").scalarText())

@@ -6,7 +6,7 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// nearest returns the name that typed is most likely a slip for, or "" if none is near.
+// nearest returns the name of which typed is most likely a misspelling, or "" if no name is close.
 func nearest(typed string, names []string) string {
 	best, bestDistance := "", 0
 	for _, name := range names {
@@ -14,7 +14,7 @@ func nearest(typed string, names []string) string {
 		if len(typed) > len(name)+allowed {
 			continue
 		}
-		distance := slips(strings.ToLower(typed), strings.ToLower(name))
+		distance := editDistance(strings.ToLower(typed), strings.ToLower(name))
 		if distance <= allowed && (best == "" || distance < bestDistance) {
 			best, bestDistance = name, distance
 		}
@@ -22,8 +22,8 @@ func nearest(typed string, names []string) string {
 	return best
 }
 
-// slips counts two letters that changed places as one edit, so that short names are found too.
-func slips(typed, name string) int {
+// editDistance counts the edits between two words. Two swapped letters are one edit, so that short names are found too.
+func editDistance(typed, name string) int {
 	for i := 1; i < len(name) && len(typed) == len(name) && typed != name; i++ {
 		if typed == name[:i-1]+name[i:i+1]+name[i-1:i]+name[i+1:] {
 			return 1

@@ -15,35 +15,33 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/gitops"
 )
 
-// survey reads everything that a kustomization refers to, before kustomize does. No
-// option keeps kustomize offline, and its errors have no lines.
+// survey reads everything that a kustomization refers to, before kustomize does. This is needed because no option keeps kustomize
+// offline, and because kustomize's errors have no lines.
 type survey struct {
 	gitops.Target
 	tree *gitops.Tree
-	// holders has the places of each Holder, which many surveys may share.
+	// holders caches the positions of the values in each Holder file, which many surveys may share.
 	holders *sync.Map
-	// file is where to put a fault of the whole.
+	// file is the position for a problem that concerns the whole build.
 	file                                                             position
 	component, onlyGathers, ownSchema, entangled, generatesVariables bool
-	// includes holds the real paths that a build would read, and explained those whose mention of plans is understood.
+	// includes holds the real paths that a build would read. explained holds the paths whose mention of plans is understood.
 	includes, explained map[string]bool
-	// plans are those that a build should yield, and wanted the other documents that matter.
+	// plans are the plans that a build should yield. wanted are the other documents that gitops needs.
 	plans  []*lineage
 	wanted []*node
-	// found counts whatever is worth a build. forPlans is set if any of that is a plan, or a patch for one.
+	// found counts the documents that are worth a build. forPlans is true if one of them is a plan, or a patch for a plan.
 	found    int
 	forPlans bool
-	// patches is a digest of those for plans that match none.
+	// patches is a digest of the patches that target plans but match no plan.
 	patches string
 
 	problems, warnings []Problem
 	err                error
-	// suspects count only if the build fails on a patch that matches nothing.
-	suspects []Problem
-	// blind counts the gaps that overlay, which replaces kustomization files, does not take out.
-	gaps    []gap
-	blind   int
-	overlay map[string][]byte
+	// overlay replaces kustomization files with versions that leave out gaps. blockingGaps counts the gaps that remain.
+	gaps         []gap
+	blockingGaps int
+	overlay      map[string][]byte
 
 	// top is the outermost kustomization, without its gaps.
 	top     types.Kustomization
@@ -62,7 +60,7 @@ type survey struct {
 	objects []string
 }
 
-// role is what a kustomization takes a file or a directory for.
+// role says how a kustomization uses a file or a directory.
 type role int
 
 const (
@@ -81,19 +79,19 @@ func newSurvey(tree *gitops.Tree, target gitops.Target, holders *sync.Map) *surv
 		s.includes[path] = true // so that it is not taken for a loose plan
 	}
 	s.plans = s.enter(target.Path, asResource, nil)
-	s.forPlans = s.forPlans || len(s.problems) > 0 && tree.HasPlans(target.Path)
+	s.forPlans = s.forPlans || (len(s.problems) > 0 && tree.HasPlans(target.Path))
 	s.kustomizations, s.files = nil, map[string][]*node{} // a walk keeps every survey
 	return s
 }
 
-func (s *survey) refuse(at position, format string, args ...any) {
+func (s *survey) reject(at position, format string, args ...any) {
 	s.problems = append(s.problems, at.problem("", fmt.Sprintf(format, args...)))
 }
 
-// enter returns the plans that a kustomization yields. A component is given those of its parent.
+// enter surveys a kustomization, and returns the plans that it yields. For a component, plans are its parent's plans.
 func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	if s.inclusions++; s.inclusions > maxInclusions {
-		s.refuse(s.file, "includes more than %d kustomizations; split it", maxInclusions)
+		s.reject(s.file, "includes more than %d kustomizations; split it", maxInclusions)
 		return plans
 	}
 	k, read := s.kustomizations[dir]
@@ -143,8 +141,8 @@ func (s *survey) enter(dir string, as role, plans []*lineage) []*lineage {
 	if dir == s.Path {
 		s.top, s.topFile = kept, k.path
 	}
-	if len(s.gaps) > gaps || dir == s.Path && s.Holder != "" {
-		kept.MetaData = cmp.Or(kept.MetaData, &types.ObjectMeta{Name: "offline"}) // kustomize refuses an empty one
+	if len(s.gaps) > gaps || (dir == s.Path && s.Holder != "") {
+		kept.MetaData = cmp.Or(kept.MetaData, &types.ObjectMeta{Name: "offline"}) // kustomize rejects an empty kustomization
 		s.overlay[k.path], _ = yaml.Marshal(kept)                                 // it was JSON before
 	}
 	return plans
@@ -159,7 +157,7 @@ func (s *survey) followPlugin(k *kustomization, entry string) {
 	}
 }
 
-// readData follows the references that lead to no further ones, and reports whether the Secrets can be generated.
+// readData follows the references to data files, and reports whether the Secrets can be generated.
 func (s *survey) readData(k *kustomization) bool {
 	read := func(reference string) (path string) {
 		if reference != "" {
@@ -237,7 +235,7 @@ func (s *survey) readFile(path string) []*node {
 	return src.documents
 }
 
-// resolve returns the real path of a reference, or refuses it and returns "".
+// resolve returns the real path of a reference. For a remote or forbidden reference, it records why and returns "".
 func (s *survey) resolve(k *kustomization, at position, reference string) string {
 	if remote.MatchString(reference) {
 		s.leaveOut(k, at, withoutCredentials(reference)+" is remote, and plans are read offline; copy it into the repository, as `kustomize localize` does")
@@ -245,7 +243,7 @@ func (s *survey) resolve(k *kustomization, at position, reference string) string
 	}
 	path := k.locate(reference)
 	if !s.tree.Allows(path) {
-		s.refuse(at, "%q is outside the repository, where Flux cannot read it; copy it in", abridge(reference))
+		s.reject(at, "%q is outside the repository, where Flux cannot read it; copy it in", abridge(reference))
 		return ""
 	}
 	s.includes[path] = true
@@ -262,13 +260,13 @@ func (s *survey) existing(k *kustomization, reference string) string {
 		s.err = cmp.Or(s.err, err)
 		return ""
 	} else if err != nil {
-		s.refuse(k.find(reference), "%q does not exist; correct the path, or remove it", abridge(reference))
+		s.reject(k.find(reference), "%q does not exist; correct the path, or remove it", abridge(reference))
 		return ""
 	}
 	return path
 }
 
-// follow adds the plans behind a reference to those given.
+// follow surveys a reference, and returns plans together with the plans that the reference yields.
 func (s *survey) follow(k *kustomization, reference string, as role, declared declarations, plans []*lineage) []*lineage {
 	if s.inclusions > maxInclusions {
 		return plans
@@ -280,9 +278,9 @@ func (s *survey) follow(k *kustomization, reference string, as role, declared de
 	case gitops.IsRegular(path):
 		return append(plans, s.readResources(k, path, declared)...)
 	case slices.Contains(s.entered, path):
-		s.refuse(k.find(reference), "%q leads back to this kustomization; remove it", abridge(reference))
+		s.reject(k.find(reference), "%q leads back to this kustomization; remove it", abridge(reference))
 	case gitops.KustomizationFile(path) == "":
-		s.refuse(k.find(reference), "%q has no kustomization.yaml; add one, or list its files", abridge(reference))
+		s.reject(k.find(reference), "%q has no kustomization.yaml; add one, or list its files", abridge(reference))
 	default:
 		return s.enter(path, as, plans)
 	}

@@ -2,8 +2,8 @@ package load
 
 import "slices"
 
-// traceAll places the values of built plans. One that was renamed in a way that the survey
-// does not follow is paired by its place, since kustomize keeps the order.
+// traceAll gives the values of built plans their original positions. If a plan was renamed in a way that the survey does not follow,
+// the plan is matched by its index, because kustomize keeps the order.
 func traceAll(built []*node, plans []*lineage, kustomization position) {
 	byID := map[planID]*lineage{}
 	for _, plan := range plans {
@@ -20,9 +20,8 @@ func traceAll(built []*node, plans []*lineage, kustomization position) {
 	}
 }
 
-// trace gives a built value the position and spelling that it has in its origins: for a
-// scalar the last that agrees, and for a mapping or a list the first. What no origin
-// explains is put down to the kustomization.
+// trace gives a built value the position and spelling that it has in its origins. A scalar takes the last origin with the same value,
+// and a mapping or a list takes the first origin. A value without an origin gets the kustomization's position.
 func trace(built *node, origins []*node, kustomization position) {
 	for i, o := range slices.Backward(origins) {
 		if built.shape == list && o.shape == list {

@@ -13,14 +13,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/gitops"
 )
 
-// tree judges all that would be applied from a path, and names the files that mention plans in vain.
-func (j judge) tree(path string) (all Report, err error) {
+// tree checks everything that would be applied from a path. It also names the files that mention plans but yield no plan.
+func (l loader) tree(path string) (all Report, err error) {
 	tree, err := gitops.Open(path)
 	if err != nil {
 		return all, err
 	}
 	holders := &sync.Map{}
-	units, err := tree.Resolve(gitops.Options{Vars: j.Vars, Copy: j.Copy, Read: func(target gitops.Target) gitops.Source {
+	units, err := tree.Resolve(gitops.Options{Vars: l.Vars, Copy: l.Copy, Read: func(target gitops.Target) gitops.Source {
 		if gitops.IsRegular(target.Path) {
 			return newLooseFile(tree, target.Path)
 		}
@@ -37,7 +37,7 @@ func (j judge) tree(path string) (all Report, err error) {
 		if u.Source != nil {
 			src, r.err = u.Source.(reader).read()
 		}
-		r.Report, r.explained = j.unit(u, src), src.explained
+		r.Report, r.explained = l.unit(u, src), src.explained
 		return r
 	}) {
 		all.add(r.Report)
@@ -55,8 +55,8 @@ func (j judge) tree(path string) (all Report, err error) {
 	return all, err
 }
 
-// unit judges each document that is meant as a plan.
-func (j judge) unit(u *gitops.Unit, src source) Report {
+// unit checks each document that is meant as a plan.
+func (l loader) unit(u *gitops.Unit, src source) Report {
 	found := Report{Problems: slices.Clip(src.problems), Warnings: slices.Clip(src.warnings), Unread: src.unread}
 	documents := slices.DeleteFunc(planDocuments(src.documents), func(document *node) bool {
 		if document.get("sops") != nil {
@@ -65,25 +65,26 @@ func (j judge) unit(u *gitops.Unit, src source) Report {
 		}
 		return u.Only != nil && document.file != u.Name && !u.Only[gitops.RealPath(document.file)]
 	})
-	var notes []string
+	notes := slices.Clip(u.Notes)
 	for _, c := range u.Caveats {
 		if notes = append(notes, u.Via+" "+c.Message); u.Source == nil || len(documents) > 0 {
 			found.Unread = append(found.Unread, Unread{Problem{File: u.Holder, Message: u.Object + " " + c.Message}, "", digest(u.Place + c.Evidence), true})
 		}
 	}
 	if u.Standing == gitops.Base {
-		notes = append(notes, "other kustomizations include this one, which may be applied nowhere by itself")
+		notes = append(notes, "other kustomizations include this kustomization, so it may not be applied anywhere by itself")
 	}
 
 	declared := declarations{}
-	for i, v := range gitops.InParallel(documents, func(document *node) verdict { return j.document(document, u) }) {
-		plan := Plan{Source: u.Name, Via: u.Via, Place: u.Place, Base: u.Standing == gitops.Base, Notes: notes, HeldBy: u.HeldBy, Files: u.Files, Object: v.plan}
+	for i, v := range gitops.InParallel(documents, func(document *node) checkResult { return l.document(document, u) }) {
+		plan := Plan{Source: u.Name, Via: u.Via, Cluster: u.Cluster, Repository: u.Repository, Place: u.Place,
+			Base: u.Standing == gitops.Base, Notes: notes, HeldBy: u.HeldBy, Files: u.Files, Object: v.plan}
 		if len(v.unsure) > 0 {
 			doubt := fmt.Sprintf("may take ${%s} from %s, which cannot be read offline; pass --var %s=VALUE",
 				strings.Join(v.unsure, "} and ${"), oneOf(u.Vars.Unknown), strings.Join(v.unsure, "=VALUE --var "))
 			unread := Unread{Problem{File: u.Holder, Message: u.Object + " " + doubt}, "", digest(u.Place + doubt + u.Vars.Evidence), true}
 			if plan.Notes = append(slices.Clip(notes), u.Via+" "+doubt); v.unset {
-				// Its faults may all follow from the missing value.
+				// The plan's problems may all follow from the missing value, so the plan counts as unread.
 				unread.Key, unread.quiet = digest(unread.Key+documents[i].json()), false
 				found.Unread = append(found.Unread, unread)
 				continue
@@ -91,9 +92,6 @@ func (j judge) unit(u *gitops.Unit, src source) Report {
 			found.Unread = append(found.Unread, unread)
 		}
 		if v.problems = append(v.problems, declared.add(documents[i])...); len(v.problems) == 0 {
-			if mark := skipMark(v.plan.ObjectMeta); mark != "" {
-				plan.Notes = append(slices.Clip(plan.Notes), "it has "+mark+", so Flux leaves the plan in the cluster as it is")
-			}
 			plan.named = documents[i].get("metadata", "name").position
 			plan.loose = u.Via == "" && plan.named.file == u.Name
 			found.Plans = append(found.Plans, plan)
@@ -117,7 +115,7 @@ func (j judge) unit(u *gitops.Unit, src source) Report {
 		found.Warnings, found.Unread = nil, nil // whatever includes it has the same
 	}
 	for i, unread := range found.Unread {
-		// A caveat about plans that were all read leaves no doubt about which plans there are.
+		// If all plans were read, a caveat gets a place of its own, so that diff does not take a deleted plan for unread.
 		if found.Unread[i].Place = u.Place; unread.quiet && unread.File == u.Holder && u.Source != nil {
 			found.Unread[i].Place += " (caveat)"
 		}

@@ -17,7 +17,7 @@ func validate(t *testing.T, text string) (plans int, problems, warnings []string
 	return len(report.Plans), rendered(report.Problems), rendered(report.Warnings)
 }
 
-func TestWhatThePlannerRefuses(t *testing.T) {
+func TestWhatTheControllerRejects(t *testing.T) {
 	const (
 		join     = "  bootstrap: {join: {endpoints: ['https://a:2379']}}\n"
 		external = "staticPods: {membership: External}"
@@ -38,7 +38,7 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 			"-:14: spec.flags.--enable-v2: does not exist in etcd 3.6; remove it",
 			"-:15: spec.flags.proxy-dial-timeout: does not exist in etcd 3.6; remove it"}},
 		"every section": {edited("staticPods: {}", external) + join + "  windows:\n" + window + window + "  flags: {enable-v2: true}\n", []string{
-			"-:13: spec.bootstrap.join: taking over means adding and removing members; remove it, or set staticPods.membership: Managed",
+			"-:13: spec.bootstrap.join: a migration adds and removes members, which External membership does not allow; remove this field, or set spec.staticPods.membership: Managed",
 			"-:15: spec.windows[0]" + zone,
 			"-:16: spec.windows[1]" + zone,
 			"-:17: spec.flags.enable-v2: does not exist in etcd 3.6; remove it"}},
@@ -49,7 +49,7 @@ func TestWhatThePlannerRefuses(t *testing.T) {
 			"-:15: spec.windows[1]" + zone}},
 		"pods": {edited("staticPods: {}", "pods:\n    template:\n      spec:\n        hostNetwork: true\n        containers:\n        - name: proxy", "name: main", "name: etcd.prod") +
 			"  snapshots:\n    url: s3://key:hunter2@backups\n    secretRef: {name: keys}\n", []string{
-			"-:4: metadata.name: Services are named after it; begin it with a letter, and leave out dots",
+			"-:4: metadata.name: Services are named after the plan; begin the name with a letter, and leave out dots",
 			"-:10: spec.pods.template.spec.hostNetwork: is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs",
 			"-:12: spec.pods.template.spec.containers[0]: the only container is etcd; name it so, and add no other",
 			"-:19: spec.snapshots.url: cannot hold credentials; move them to the Secret of secretRef"}},

@@ -15,9 +15,7 @@ import (
 
 const (
 	substituteSwitch = "kustomize.toolkit.fluxcd.io/substitute"
-	// maxUnsetNamed is how many variables one message names.
-	maxUnsetNamed = 8
-	hasNoValue    = "has no value for "
+	hasNoValue       = "has no value for "
 )
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -61,13 +59,13 @@ func (v variables) substitute(document *node) {
 	})
 }
 
-// appliesTo leaves $$ alone when there are no variables, since Flux then substitutes nothing.
+// appliesTo reports whether a text needs substitution. Without variables, Flux substitutes nothing, so $$ stays.
 func (v variables) appliesTo(text string) bool {
-	return strings.Contains(text, "${") || len(v.Values) > 0 && strings.Contains(text, "$$")
+	return strings.Contains(text, "${") || (len(v.Values) > 0 && strings.Contains(text, "$$"))
 }
 
-// replaceValue writes the value out again before filling it in, as Flux does. That drops
-// the author's quotes, so "${MEMBERS}" can become a number.
+// replaceValue fills in a value. Like Flux, it first writes the value as YAML again. That drops the author's quotes, so "${MEMBERS}"
+// can become a number.
 func (v variables) replaceValue(n *node, text string) {
 	const key = "value"
 	template, err := yaml.Marshal(map[string]string{key: text})
@@ -99,24 +97,15 @@ func (v variables) expand(text string) (filled, fault string) {
 	if err != nil {
 		return "", fmt.Sprintf("has a malformed variable (%v); write ${NAME}, or $${ for a literal ${", err)
 	}
-	// Execute stops at the first variable that is unset and has no default. Pretending
-	// that it is set finds the next.
-	var unset []string
-	for {
-		var asked string
-		filled, err = template.Execute(func(name string) (string, bool) {
-			asked = name
-			value, set := v.Values[name]
-			return strings.ReplaceAll(value, "\n", ""), set || slices.Contains(unset, name)
-		})
-		if err == nil || slices.Contains(unset, asked) || len(unset) == maxUnsetNamed {
-			break
-		}
-		unset = append(unset, asked)
+	// Execute fails at the first variable that has neither a value nor a default.
+	var asked string
+	filled, err = template.Execute(func(name string) (string, bool) {
+		asked = name
+		value, set := v.Values[name]
+		return strings.ReplaceAll(value, "\n", ""), set
+	})
+	if err != nil {
+		return "", hasNoValue + fmt.Sprintf("${%s}; pass --var %s=VALUE", asked, asked)
 	}
-	if len(unset) == 0 {
-		return filled, ""
-	}
-	return "", hasNoValue + fmt.Sprintf("${%s}; pass --var %s=VALUE",
-		strings.Join(unset, "} and ${"), strings.Join(unset, "=VALUE --var "))
+	return filled, ""
 }

@@ -44,7 +44,7 @@ func TestFaultsInVariables(t *testing.T) {
 	for text, want := range map[string]string{
 		edited("members: 3", "members: ${N}"): "-:9: spec.scaling.members: has no value for ${N}; pass --var N=VALUE",
 		edited("main", "${NAME}"):             "-:4: metadata.name: has no value for ${NAME}; pass --var NAME=VALUE",
-		edited("3.6.17", "3.${A}.${B}"):       "-:12: spec.upgrade.version: has no value for ${A} and ${B}; pass --var A=VALUE --var B=VALUE",
+		edited("3.6.17", "3.${A}.${B}"):       "-:12: spec.upgrade.version: has no value for ${A}; pass --var A=VALUE",
 		edited("3.6.17", `"${MINOR}"`):        "-:12: spec.upgrade.version: must be an exact version with three parts, such as 3.6.17 (found 3.10)",
 		edited("3.6.17", "${BROKEN}"):         "-:12: spec.upgrade.version: is not valid YAML once its variables are filled in; put quotes inside the variable's value",
 		edited("3.6.17", "${V"):               "-:12: spec.upgrade.version: has a malformed variable (missing closing brace); write ${NAME}, or $${ for a literal ${",

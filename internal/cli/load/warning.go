@@ -29,7 +29,7 @@ func Advise(p *v1alpha1.EtcdLifecyclePlan, warn func(path, format string, args .
 	}
 	planned := version.Of(p.Spec.Upgrade.Version)
 	if planned.Supported() && planned.BelowFloor() {
-		warn("spec.upgrade.version", "%s is below the patch floor, so it lacks fixes that protect the data, and must be patched before the next minor; use %s or later",
+		warn("spec.upgrade.version", "%s is below the minimum patch version, so it lacks fixes that protect the data, and must be patched before the next minor version; use %s or later",
 			planned, version.Path(planned, version.Version{Major: 3, Minor: planned.Minor + 1}, nil)[0])
 	}
 	if tagged := imageref.Parse(plan.Parse(p).Config(planned).Image).Version(); tagged.Known() && tagged != planned {

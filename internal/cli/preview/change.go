@@ -10,22 +10,22 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// change is a valid plan, and the plan that its cluster meets, if there is one.
+// change is a valid new plan, and the plan that its cluster matches, if there is a cluster.
 type change struct {
 	old, next *v1.EtcdLifecyclePlan
 	// stopped is true if the cluster's members do not run.
 	stopped bool
 }
 
-// oldPlan describes the cluster. A suspended or released plan describes one as well as any.
+// oldPlan returns the plan that describes the existing cluster. It clears the settings that would keep the model from reaching it.
 func (ch change) oldPlan() plan.Plan {
 	plan := withListed(ch.old, nil)
 	plan.Suspend, plan.Released, plan.Stopped = false, false, false
 	return plan
 }
 
-// newPlan lists members of the model in place of the IDs that the change adds.
-func (ch change) newPlan(c paper) plan.Plan {
+// newPlan returns the new plan. Each member ID that the change lists for replacement becomes the ID of a member of the model.
+func (ch change) newPlan(c modelCluster) plan.Plan {
 	if ch.old == nil {
 		return withListed(ch.next, nil)
 	}
@@ -44,7 +44,7 @@ func withListed(object *v1.EtcdLifecyclePlan, ids []string) plan.Plan {
 	return plan.Parse(&copied)
 }
 
-// newlyListed leaves out the old side's IDs: its cluster has replaced those members already.
+// newlyListed returns the member IDs that only the new plan lists. The cluster has replaced the old plan's members already.
 func (ch change) newlyListed() []string {
 	earlier := listedIn(ch.old)
 	return slices.DeleteFunc(listedIn(ch.next), func(id string) bool { return slices.Contains(earlier, id) })
@@ -63,10 +63,10 @@ func listedIn(object *v1.EtcdLifecyclePlan) []string {
 	return slices.Compact(ids)
 }
 
-// start is the cluster before the change, with as many hosts as a rehearsal has.
-func (ch change) start() paper {
+// start returns the cluster before the change, with as many hosts as a rehearsal has.
+func (ch change) start() modelCluster {
 	if ch.old == nil {
-		return ch.found()
+		return ch.initialCluster()
 	}
 	old := ch.oldPlan()
 	nodes := max(old.Members, int(ch.next.Spec.Scaling.Members))
@@ -86,9 +86,9 @@ func (ch change) managesEndpoints() bool {
 	return ch.next.Spec.StaticPods != nil && ch.next.Spec.StaticPods.APIServerEndpoints == v1.EndpointsAllMembers
 }
 
-// found is what a new plan finds: a cluster to take over from, a control plane, or nothing.
-// Either cluster is taken to run just what the plan declares.
-func (ch change) found() paper {
+// initialCluster returns what a new plan finds: a cluster to migrate from, a control plane, or nothing. An existing cluster is assumed
+// to run exactly what the plan declares.
+func (ch change) initialCluster() modelCluster {
 	plan := withListed(ch.next, nil)
 	switch {
 	case len(plan.Join) > 0:
@@ -104,8 +104,8 @@ func (ch change) found() paper {
 	}
 }
 
-// refusalAtFirst is Stalled if the controller refuses the plan whatever cluster it finds.
-func (ch change) refusalAtFirst() cluster.Decision {
+// rejectionWhenNew returns a Stalled decision if the controller rejects the new plan, whatever cluster it finds.
+func (ch change) rejectionWhenNew() cluster.Decision {
 	c := emptyCluster(ch.next.Name, 0)
 	c.CanJoin, c.CanCreate = true, ch.next.Spec.StaticPods == nil
 	return c.Decide(ch.newPlan(c))

@@ -11,14 +11,14 @@ import (
 // maxJoins is enough to replace every member of the largest cluster.
 const maxJoins = 18
 
-// controlPlane is a run on kubeadm's nodes, which have API servers and come by kubeadm join.
+// controlPlane is a run on kubeadm nodes, which have API servers, and which are added with kubeadm join.
 type controlPlane struct {
 	run
 	joins, nodes int
 	strict       bool
 }
 
-// noteControlPlane plays the change again with no node to spare, and says what the listed steps do not show.
+// noteControlPlane runs the change again without a spare node, and adds notes on what the listed steps do not show.
 func (p *Plan) noteControlPlane(ch change, listed run) {
 	var cp controlPlane
 	if ch.old == nil {
@@ -31,18 +31,18 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 	external := ch.next.Spec.StaticPods.Membership == v1.MembershipExternal
 	switch {
 	case cp.joins > 0 && external:
-		p.note("Membership is External, so on a control plane this waits until its controller has added %s.", Several(cp.joins, "member"))
+		p.note("spec.staticPods.membership is External, so on a control plane this waits until your own tool has added %s.", Several(cp.joins, "member"))
 	case cp.joins > 0:
-		p.note("Unless the control plane has nodes to spare, this waits for %s from `kubeadm join --control-plane`. "+
+		p.note("Unless the control plane has nodes without a member, this waits for %s from `kubeadm join --control-plane`. "+
 			"A member that kubeadm adds is adopted, in place of AddLearner and Promote.", Several(cp.joins, "more node"))
 	}
 	if slices.ContainsFunc(cp.last.Warnings, func(w cluster.Event) bool { return w.Reason == v1.ReasonNotReplaced }) {
-		p.note("Membership is External, so on a control plane no listed member is replaced; have its controller do that.")
+		p.note("spec.staticPods.membership is External, so etcdplan replaces no listed member; replace it with the tool that manages the members.")
 	}
 	if !cp.last.Ready() && cp.last.Message != p.Message {
 		p.note("On a control plane this waits with %s: %s.", cp.last.Reason, cp.last.Message)
 		if ch.old != nil {
-			// The rest follows once a person has seen to the membership.
+			// The remaining steps follow once a person has changed the membership.
 			resized := ch.oldPlan()
 			resized.Members, resized.Strategy = int(ch.next.Spec.Scaling.Members), ch.next.Spec.Scaling.Strategy
 			cp = transition(change{old: ch.next, next: ch.next}, resized) // with no ID newly listed
@@ -59,7 +59,7 @@ func (p *Plan) noteAdoption(object *v1.EtcdLifecyclePlan) {
 	p.note("What the control plane runs cannot be known offline. The plan expects %s on %s, and whatever differs is rolled out.",
 		Several(int(object.Spec.Scaling.Members), "member"), plan.Parse(object).Version)
 	if object.Spec.Scaling.Members >= plan.SecuredFrom {
-		p.note("Before the plan is Ready, each member that could found a new cluster from an empty data directory restarts once, with no outage. " +
+		p.note("Before the plan is Ready, each member that could bootstrap a new cluster from an empty data directory restarts once, with no outage. " +
 			"That is the first node's member, or after a `kubeadm upgrade`, every member.")
 	}
 }
@@ -80,14 +80,14 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 		p.note("On a control plane the API servers restart one at a time, to change their endpoints: %s in all.", Several(n, "restart"))
 	}
 	if cp.balanced > 0 {
-		p.note("On a control plane each API server that restarts gets time to return to its load balancer, which adds %s.", roundly(cp.balanced))
+		p.note("On a control plane each API server that restarts gets time to return to its load balancer, which adds %s.", formatDuration(cp.balanced))
 	}
 	if slices.ContainsFunc(cp.steps, func(step *v1.Claim) bool { return step.Action == v1.ActionRestart && step.Tolerates < 0 }) {
 		p.note("On a control plane the Kubernetes API is down while a member restarts.")
 	}
 }
 
-// transition starts with no node to spare, and has one join whenever the plan waits for it.
+// transition runs a change on a control plane without a spare node. A node joins whenever the plan waits for a node.
 func transition(ch change, old plan.Plan) controlPlane {
 	c := runningCluster(ch.next.Name, old, old.Members)
 	c.BecomeKubeadm()

@@ -60,7 +60,7 @@ func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
 	decoder.UseNumber()
 	_ = decoder.Decode(&tree) // and so decode
 	f.add("", tree)
-	// These are left out while they are false.
+	// JSON omits these fields while they are false.
 	f["suspend"], f["upgrade.allowDowngrade"] = strconv.FormatBool(spec.Suspend), strconv.FormatBool(spec.Upgrade.AllowDowngrade)
 	return f
 }
@@ -111,6 +111,7 @@ func (f fields) add(path string, value any) {
 const (
 	nodeSelector = "staticPods.nodeSelector."
 	template     = "pods.template"
+	repository   = "repository"
 	requestedAt  = "metadata.annotations." + meta.ReconcileRequestAnnotation
 )
 
@@ -121,13 +122,13 @@ func quoted(value string) string {
 	return value
 }
 
-// String is the same for equal fields, since fmt sorts a map.
+// String returns the same text for equal fields, because fmt sorts a map.
 func (f fields) String() string { return fmt.Sprintf("%q", map[string]string(f)) }
 
 // ownName matches a field whose name the plan's author chose.
 var ownName = regexp.MustCompile(`^(?:flags|pods\.template\.metadata\.\w+)\.(.*)`)
 
-// shown is a field's value without its secrets.
+// shown returns a field's value with its secrets hidden.
 func (f fields) shown(field string) string {
 	secret := strings.Contains(field, "].env") && !strings.HasSuffix(field, "].name") &&
 		redact.IsSecretVariable(f[strings.TrimSuffix(field, ".value")+".name"])
@@ -158,14 +159,14 @@ func changedFields(before, after *v1.EtcdLifecyclePlan) []FieldChange {
 		}
 		changes = append(changes, c)
 	}
-	if len(changes) == 0 && revisionOf(before) != revisionOf(after) {
-		// A key with a dot in it has the same path as two keys.
+	if len(changes) == 0 && configHashOf(before) != configHashOf(after) {
+		// The fields can look equal although the template changed, because a key with a dot has the same path as two nested keys.
 		changes = append(changes, FieldChange{Field: template, Old: "{...}", New: "{...}"})
 	}
 	return changes
 }
 
-func revisionOf(object *v1.EtcdLifecyclePlan) string {
+func configHashOf(object *v1.EtcdLifecyclePlan) string {
 	plan := plan.Parse(object)
 	return plan.Config(plan.Version).Revision
 }

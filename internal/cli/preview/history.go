@@ -12,18 +12,18 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// maxTrees is how many earlier commits one comparison reads. Each costs as much as a side.
+// maxTrees is how many earlier commits one comparison reads. Each commit costs as much as reading the old version.
 const maxTrees = 50
 
 // past is what the history says of a plan's cluster.
 type past struct {
-	// known is true if met and stopped have been worked out.
+	// known is true if effective and stopped have been worked out.
 	known bool
-	// met is the last plan that took effect, or nil if none did. commit has it; that is empty for the old side.
-	met     *v1.EtcdLifecyclePlan
-	commit  string
-	stopped bool
-	// gap is why the history does not tell. It is empty if there is no history.
+	// effective is the last plan that took effect, or nil if no plan did. commit is its commit, or empty for the old version.
+	effective *v1.EtcdLifecyclePlan
+	commit    string
+	stopped   bool
+	// gap says why the history gives no answer. It is empty if there is no history.
 	gap string
 	// earlier is what the cluster runs if the last rollout has yet to happen.
 	earlier *edition
@@ -33,7 +33,7 @@ func (p past) advice() string {
 	if p.gap == "" {
 		return "Use --base, or compare with the last plan that was Ready."
 	}
-	return "The history does not tell, since " + p.gap + "."
+	return "The git history gives no answer, because " + p.gap + "."
 }
 
 // edition is a plan as a commit has it.
@@ -42,8 +42,8 @@ type edition struct {
 	commit string
 }
 
-// takesEffect is false for a plan that something keeps from changing its cluster.
-func (e *entry) takesEffect() bool { return e.hold() == "" && !refusalOf(e.Object).Stalled() }
+// takesEffect reports whether the plan can change its cluster, which it cannot while it is held back or rejected.
+func (e *entry) takesEffect() bool { return e.hold() == "" && !rejectionOf(e.Object).Stalled() }
 
 // history reads each earlier commit once, and only when a plan needs it.
 type history struct {
@@ -56,21 +56,21 @@ type history struct {
 	sides   map[string]*side
 }
 
-// trace fills in the past of a plan whose cluster may not meet the old side.
+// trace fills in the past of a plan whose cluster may not match the old version.
 func (h *history) trace(ctx context.Context, p *pair) {
-	if h.History == nil || p.next == nil || p.old == nil && len(p.oldFaults) == 0 {
+	if h.History == nil || p.next == nil || (p.old == nil && len(p.oldFaults) == 0) {
 		return
 	}
 	if p.old != nil && len(p.changes()) == 0 {
 		return
 	}
-	if p.old == nil || !p.old.takesEffect() || mayMend(p.old.Object, p.next.Object) {
-		p.past = h.lastMet(ctx, *p)
+	if p.old == nil || !p.old.takesEffect() || mayFix(p.old.Object, p.next.Object) {
+		p.past = h.lastEffective(ctx, *p)
 	}
 	if p.old != nil && slices.ContainsFunc(liftsOf(*p), func(l lift) bool { return l.rollout }) {
-		old := cmp.Or(p.past.met, p.old.Object)
+		old := cmp.Or(p.past.effective, p.old.Object)
 		h.walk(ctx, *p, func(e edition) bool {
-			if (revisionOf(e.Object) != revisionOf(old) || e.Object.Spec.Scaling.Members != old.Spec.Scaling.Members) && e.takesEffect() {
+			if (configHashOf(e.Object) != configHashOf(old) || e.Object.Spec.Scaling.Members != old.Spec.Scaling.Members) && e.takesEffect() {
 				p.past.earlier = &e
 			}
 			return p.past.earlier != nil
@@ -78,8 +78,9 @@ func (h *history) trace(ctx context.Context, p *pair) {
 	}
 }
 
-// lastMet goes back to a plan that surely took effect, and then forward as the controller did.
-func (h *history) lastMet(ctx context.Context, p pair) past {
+// lastEffective finds the plan that the cluster matches. It goes back to a plan that certainly took effect, and then replays the later
+// plans as the controller did.
+func (h *history) lastEffective(ctx context.Context, p pair) past {
 	next := p.next.Object
 	var latest *entry
 	editions, gap := h.walk(ctx, p, func(e edition) bool {
@@ -87,10 +88,10 @@ func (h *history) lastMet(ctx context.Context, p pair) past {
 		case !e.takesEffect():
 			return false
 		case latest != nil:
-			return refuses(e.Object, latest.Object, next)
+			return rejects(e.Object, latest.Object, next)
 		}
 		latest = e.entry
-		return !mayMend(e.Object, next)
+		return !mayFix(e.Object, next)
 	})
 	if gap != "" && (latest == nil || latest == p.old) {
 		return past{gap: gap}
@@ -102,31 +103,31 @@ func (h *history) lastMet(ctx context.Context, p pair) past {
 			continue
 		}
 		found.stopped = spec.ManagementState == v1.Stopped
-		if spec.ManagementState == v1.Managed && !refusalOf(e.Object).Stalled() && (found.met == nil || !refuses(found.met, e.Object, next)) {
-			found.met, found.commit = e.Object, e.commit
+		if spec.ManagementState == v1.Managed && !rejectionOf(e.Object).Stalled() && (found.effective == nil || !rejects(found.effective, e.Object, next)) {
+			found.effective, found.commit = e.Object, e.commit
 		}
 	}
 	return found
 }
 
-// mayMend reports whether next could be the cure of a refusal that only old's cluster would give.
-func mayMend(old, next *v1.EtcdLifecyclePlan) bool {
+// mayFix reports whether next could fix a rejection of old that depends on the running cluster.
+func mayFix(old, next *v1.EtcdLifecyclePlan) bool {
 	was, is := old.Spec, next.Spec
-	return is.Upgrade.AllowDowngrade && !was.Upgrade.AllowDowngrade && minorOf(next) >= minorOf(old) ||
-		(was.Pods == nil) != (is.Pods == nil) || was.Pods != nil && was.Pods.Storage.Size != is.Pods.Storage.Size
+	return (is.Upgrade.AllowDowngrade && !was.Upgrade.AllowDowngrade && minorOf(next) >= minorOf(old)) ||
+		(was.Pods == nil) != (is.Pods == nil) || (was.Pods != nil && was.Pods.Storage.Size != is.Pods.Storage.Size)
 }
 
-// refuses reports whether the cluster that meets met refused plan. A lower minor may have been a
-// revert in mid-upgrade, which the cluster followed. So that counts only once final allows the downgrade.
-func refuses(met, plan, final *v1.EtcdLifecyclePlan) bool {
-	decision := change{old: met, next: plan}.start().Decide(change{old: plan}.oldPlan())
-	return decision.Stalled() && (decision.Reason != v1.ReasonDowngradeNotAllowed || final.Spec.Upgrade.AllowDowngrade && minorOf(final) < minorOf(met))
+// rejects reports whether a cluster that matches effective rejected plan. A lower minor version may have been a revert during an
+// upgrade, which the cluster followed. So a lower minor version counts as rejected only if final allows the downgrade.
+func rejects(effective, plan, final *v1.EtcdLifecyclePlan) bool {
+	decision := change{old: effective, next: plan}.start().Decide(change{old: plan}.oldPlan())
+	return decision.Stalled() && (decision.Reason != v1.ReasonDowngradeNotAllowed || (final.Spec.Upgrade.AllowDowngrade && minorOf(final) < minorOf(effective)))
 }
 
 func minorOf(plan *v1.EtcdLifecyclePlan) int { return version.Of(plan.Spec.Upgrade.Version).Minor }
 
-// walk lists a plan's valid editions from the old side back, until one is enough or the plan is new.
-// gap says why it got no further.
+// walk lists a plan's valid editions, from the old version backwards, until enough returns true or the plan is new. If the walk ends
+// earlier, gap says why.
 func (h *history) walk(ctx context.Context, p pair, enough func(edition) bool) (editions []edition, gap string) {
 	later, current := h.base, cmp.Or(p.old, p.next)
 	var files []string
@@ -142,8 +143,8 @@ func (h *history) walk(ctx context.Context, p pair, enough func(edition) bool) (
 		}
 	}
 	for _, commit := range h.commits {
-		// Nobody knows which files make a plan that is invalid.
-		if commit.Parent == "" || len(files) > 0 && !commit.Changes(files) {
+		// The files of an invalid plan are unknown. Then files is empty, and every commit is read.
+		if commit.Parent == "" || (len(files) > 0 && !commit.Changes(files)) {
 			continue
 		}
 		earlier, err := h.at(ctx, commit.Parent)
@@ -192,7 +193,7 @@ func (h *history) at(ctx context.Context, commit string) (*side, error) {
 	return s, nil
 }
 
-// find gives the plan that became e on a later side: the one in its place, or a namesake that has moved.
+// find returns the plan that became e in a later commit: the plan in the same place, or a moved plan of the same name.
 func (s *side) find(e *entry, later *side) *entry {
 	if same := s.byKey[e.key()]; same != nil || len(s.Faults[e.Place]) > 0 {
 		return same

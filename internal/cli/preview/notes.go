@@ -10,8 +10,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
-// inBrief gives "2 steps: 1 Snapshot, 1 Restart, with an outage".
-func (r run) inBrief() string {
+// summary returns a text such as "2 steps: 1 Snapshot, 1 Restart, with an outage".
+func (r run) summary() string {
 	held := Plan{Steps: r.listed()}
 	var actions []string
 	for i, step := range held.Steps {
@@ -30,10 +30,10 @@ func (r run) inBrief() string {
 
 func (p *Plan) noteRun(ch change, r run) {
 	if r.soaked > 0 {
-		p.note("Soaks add %s.", roundly(r.soaked))
+		p.note("Soaks add %s.", formatDuration(r.soaked))
 	}
 	if r.pausesForHashes && ch.old != nil {
-		p.note("With two voters, each one's clients pause while its data is hashed, for a second or more per GiB.")
+		p.note("With two voting members, each member's clients pause while its data is hashed, for a second or more per GiB.")
 	}
 	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 {
 		p.note("Each step waits for a maintenance window, so the change may span several.")
@@ -44,7 +44,7 @@ func (p *Plan) noteRun(ch change, r run) {
 	}
 }
 
-// noteUnknowns admits what only the real cluster could tell.
+// noteUnknowns adds notes on what only the real cluster could tell.
 func (p *Plan) noteUnknowns(ch change) {
 	var changes []FieldChange
 	if ch.old != nil {
@@ -54,38 +54,40 @@ func (p *Plan) noteUnknowns(ch change) {
 		return slices.ContainsFunc(changes, func(c FieldChange) bool { return strings.HasPrefix(c.Field, prefix) })
 	}
 	if ids := ch.newlyListed(); len(ids) > 0 && ch.old != nil {
-		p.note("Member IDs cannot be known offline, so each new one (%s) is taken for a healthy member. "+
-			"An ID that is no member's is ignored, as in a rehearsal, and a dead member is removed first.", strings.Join(ids, ", "))
+		p.note("Member IDs cannot be known offline, so each new ID (%s) is assumed to be a healthy member. "+
+			"An ID that belongs to no member is ignored, as in a rehearsal, and a dead member is removed first.", strings.Join(ids, ", "))
 	}
 	if touches(nodeSelector) && ch.old.Spec.StaticPods != nil {
-		p.admit("Nodes cannot be known offline. A member on one that the selector no longer matches is leaving, which adds steps.")
+		p.noteIncomplete("Nodes cannot be known offline. A member on a node that the selector no longer matches must be moved or removed, which adds steps.")
 	}
 	if touches("pods.storage.size") {
-		p.note("Each volume is expanded in place, with no step, if its class allows it. Otherwise only new members get the size.")
+		p.note("Each volume is expanded in place, with no step, if its storage class allows it. Otherwise only new members get the size.")
 	}
 	if touches("pods.storage.className") {
 		p.note("Only new members get the storage class. Replace the others to move them.")
 	}
 	if touches("pods.tls.secretRef") && ch.old.Spec.Pods != nil {
-		p.note("The CA cannot be known offline. Unless the Secret holds the one in use, this waits with %s.", v1.ReasonSecretUnavailable)
+		p.note("The CA cannot be known offline. Unless the Secret holds the CA that is in use, this waits with %s.", v1.ReasonSecretUnavailable)
 	}
 	if ch.old == nil && ch.next.Spec.Bootstrap.Join != nil {
-		p.note("The cluster at bootstrap.join cannot be known offline. It is taken to have a member for each endpoint, on the plan's version.")
+		p.note("The cluster at bootstrap.join cannot be known offline. It is assumed to have a member for each endpoint, on the plan's version.")
 	}
 	if ch.old == nil && ch.next.Spec.Pods != nil && ch.next.Spec.Bootstrap == (v1.Bootstrap{}) {
-		p.note("If an earlier plan has left a cluster of this name, that one is picked up, and whatever differs is rolled out.")
+		p.note("If an earlier plan has left a cluster of this name, the controller manages that cluster again, and whatever differs is rolled out.")
 	}
 	if ch.old == nil && ch.next.Spec.Bootstrap.Snapshot != nil {
 		p.note("CreateCluster restores the snapshot, unless a cluster of this name exists, or has run since its plan named this snapshot.")
 	}
 	if touches("flags." + etcdflags.Quota) {
-		p.note("The database's size cannot be known offline. A quota below it is refused, and so is a lower quota that leaves under a third free.")
+		p.note("The database's size cannot be known offline. A quota below that size is rejected, and so is a lower quota that leaves under a third free.")
 	}
 }
 
-func roundly(d time.Duration) string { return roundDuration.ReplaceAllString(d.String(), "$1$2") }
+func formatDuration(d time.Duration) string {
+	return roundDuration.ReplaceAllString(d.String(), "$1$2")
+}
 
-// Several gives "1 step", or "2 steps".
+// Several returns a count with its noun, such as "1 step" or "2 steps".
 func Several(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

@@ -3,23 +3,24 @@ package preview
 import (
 	"slices"
 
+	"github.com/etcdplan/etcdplan/internal/cli/gitops"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 )
 
-// pair is one plan on both sides. A side lacks it if it is absent there, or has faults.
+// pair is one plan in the old and the new version. old or next is nil if the plan is absent or invalid in that version.
 type pair struct {
 	source               string
 	old, next            *entry
 	oldFaults, newFaults []load.Problem
-	// unread is why the side that lacks it could not be read there.
+	// unread says why the version that lacks the plan could not be read.
 	unread *load.Problem
-	// past is what the history says of its cluster.
+	// past is what the history says about the plan's cluster.
 	past past
-	// unsure is set if the side that lacks it has errors, behind which it may have moved.
+	// unsure is true if the version that lacks the plan has an invalid source, to which the plan may have moved.
 	unsure bool
 }
 
-// pairUp pairs by source, namespace and name, then what is left by namespace and name.
+// pairUp pairs plans by source, namespace and name. It pairs the remaining plans by namespace and name.
 func pairUp(before, after *side) []pair {
 	var pairs []pair
 	olds, nexts := before.entries, after.entries
@@ -42,10 +43,10 @@ func pairUp(before, after *side) []pair {
 	}
 
 	matchBy((*entry).key)
-	// A base that comes or goes is no cluster.
+	// A base that is added or removed is not a cluster.
 	isBase := func(e *entry) bool { return e.Base }
 	olds, nexts = slices.DeleteFunc(olds, isBase), slices.DeleteFunc(nexts, isBase)
-	// A plan that has become invalid or unreadable is neither gone, nor some other cluster's namesake.
+	// A plan that has become invalid or unreadable is not gone, and must not be paired with another cluster's plan of that name.
 	olds = slices.DeleteFunc(olds, func(old *entry) bool {
 		faults, unread := after.faultsAt(old.Place), after.unread[old.Place]
 		if len(faults) > 0 || unread != nil {
@@ -60,7 +61,14 @@ func pairUp(before, after *side) []pair {
 		}
 		return len(faults) > 0 || unread != nil
 	})
-	// Of several namesakes that have moved, those that are otherwise the same belong together.
+	// When a Kustomization or an Application gets another path, nothing applies the new path in the old version, or the old
+	// path in the new version. The plans there belong to no cluster.
+	for _, p := range pairs {
+		if p.old != nil && p.next != nil && p.next.Via != "" && p.old.path != p.next.path {
+			olds, nexts = slices.DeleteFunc(olds, p.next.replaces), slices.DeleteFunc(nexts, p.old.replaces)
+		}
+	}
+	// If several plans of one name have moved, plans with equal fields are paired first.
 	matchBy(func(e *entry) string { return e.id() + "/" + fieldsOf(e.Object).String() })
 	matchBy((*entry).id)
 
@@ -75,6 +83,11 @@ func pairUp(before, after *side) []pair {
 		pairs = append(pairs, pair{source: faults[0].File, newFaults: faults})
 	}
 	return pairs
+}
+
+// replaces reports whether other is a plan that nothing applies, at or below the path from which e is applied.
+func (e *entry) replaces(other *entry) bool {
+	return other.Via == "" && other.Object.Name == e.Object.Name && gitops.IsWithin(other.path, e.path)
 }
 
 // withoutBases leaves out a base, unless it has a change that no plan built on it shows.

@@ -15,15 +15,15 @@ import (
 // maxPasses is far more than the longest change takes. Beyond it, a plan is reported as it stands.
 const maxPasses = 5000
 
-// paper is a model cluster whose hosts are named as a rehearsal's.
-type paper struct {
+// modelCluster is a model of a cluster whose hosts are named as in a rehearsal.
+type modelCluster struct {
 	*model.Cluster
 	name string
 }
 
-func emptyCluster(name string, hosts int) paper {
-	c := paper{model.Empty(0), name}
-	// A rehearsal takes no cluster over, and nobody knows the database's size.
+func emptyCluster(name string, hosts int) modelCluster {
+	c := modelCluster{model.Empty(0), name}
+	// A rehearsal never migrates from another cluster, and the database's size is unknown.
 	c.CanJoin, c.DBSize = false, 0
 	for range hosts {
 		c.addHost()
@@ -31,14 +31,14 @@ func emptyCluster(name string, hosts int) paper {
 	return c
 }
 
-func (c paper) addHost() *model.Host {
+func (c modelCluster) addHost() *model.Host {
 	host := c.AddHost()
 	host.Name = fmt.Sprintf("%s-%d", c.name, len(c.Hosts))
 	return host
 }
 
-// runningCluster has the plan's members on its first hosts, and has yet to meet the controller.
-func runningCluster(name string, plan plan.Plan, hosts int) paper {
+// runningCluster returns a cluster with the plan's members on its first hosts. The controller has not seen it yet.
+func runningCluster(name string, plan plan.Plan, hosts int) modelCluster {
 	c, config := emptyCluster(name, hosts), plan.Config(plan.Version)
 	for _, host := range c.Hosts[:plan.Members] {
 		c.StartMember(host, c.AddMember(host.PeerURL, false), &config)
@@ -48,8 +48,8 @@ func runningCluster(name string, plan plan.Plan, hosts int) paper {
 	return c
 }
 
-// clusterToJoin has a member at each of the plan's endpoints, and blank hosts for the plan's own.
-func clusterToJoin(name string, p plan.Plan) paper {
+// clusterToJoin returns a cluster with a member at each endpoint of bootstrap.join, and empty hosts for the plan's own members.
+func clusterToJoin(name string, p plan.Plan) modelCluster {
 	c, config := emptyCluster(name, p.Members), p.Config(p.Version)
 	for i, url := range slices.Compact(slices.Sorted(slices.Values(p.Join))) {
 		host := c.AddHost()
@@ -66,8 +66,8 @@ func clusterToJoin(name string, p plan.Plan) paper {
 	return c
 }
 
-// addAPIServers gives each of the first hosts one. That of a host with no member uses the first member.
-func (c paper) addAPIServers(hosts int) {
+// addAPIServers gives each of the first hosts an API server. On a host without a member, the API server uses the first member.
+func (c modelCluster) addAPIServers(hosts int) {
 	first := slices.IndexFunc(c.Hosts, func(host *model.Host) bool { return host.Truth.Config != nil })
 	for _, host := range c.Hosts[:hosts] {
 		if host.AddAPIServer(); host.Truth.Config == nil {
@@ -84,12 +84,12 @@ type run struct {
 	soaked, balanced time.Duration
 	// pausesForHashes is true if two voters' data was compared.
 	pausesForHashes bool
-	// last is Ready, or says what holds the plan.
+	// last is the final decision. It is Ready, or says what the plan waits for.
 	last cluster.Decision
 }
 
-// play goes on until the plan is met, or only a person could move it on.
-func (c paper) play(plan plan.Plan) run {
+// play runs the planner until the plan is Ready, or until only a person could make it continue.
+func (c modelCluster) play(plan plan.Plan) run {
 	var r run
 	for range maxPasses {
 		earlier := r.last
@@ -110,7 +110,7 @@ func (c paper) play(plan plan.Plan) run {
 				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
 			}
 		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
-			// Once is not enough: applying a decision may open its gate, as by publishing endpoints.
+			// The run ends only when a decision repeats, because applying a decision may open its gate, as publishing endpoints does.
 			return r
 		}
 	}
@@ -126,7 +126,7 @@ func (r run) count(action v1.Action) (n int) {
 	return n
 }
 
-// listed leaves out each Drain, which depends on the nodes and has a note.
+// listed returns the steps to show. It leaves out each Drain, which depends on the nodes and gets a note.
 func (r run) listed() []v1.Step {
 	steps := []v1.Step{}
 	for _, step := range r.steps {

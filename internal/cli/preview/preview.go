@@ -1,9 +1,8 @@
 // Package preview says what the controller would do about a change to plans.
 //
-// It runs the real planner over the model of a healthy cluster at the old side, or at an earlier
-// plan if something held the old side back, and decides nothing itself.
-// Equal inputs give equal reports. Text in a report may come from the files
-// under review, so whoever shows it must escape it, as the package render does.
+// It runs the real planner on a model of a healthy cluster, and decides nothing itself. The model matches the old version of a plan,
+// or an earlier version if the old version was held back. Equal inputs give equal reports. Text in a report may come from the files
+// under review, so whoever shows the text must escape it, as the package render does.
 package preview
 
 import (
@@ -31,11 +30,11 @@ const (
 	Orphaned Verdict = "Orphaned"
 )
 
-// Report has every plan of either side, by source, namespace and name. Its JSON is an
-// interface: keys are only ever added.
+// Report has every plan of either version, sorted by source, namespace and name. Its JSON is a released interface, so keys may only be
+// added.
 type Report struct {
 	Plans []Plan `json:"plans"`
-	// Unread has what changed and could not be read. Where no plan was read, it also has what did not change.
+	// Unread has the sources that changed and could not be read. If no plan was read, it also has the unchanged sources.
 	Unread []Unread `json:"unread"`
 }
 
@@ -48,19 +47,19 @@ type Unread struct {
 
 // Plan is the preview of one plan. Its slices are never nil.
 type Plan struct {
-	// Source is a file that has errors, and Name is empty, if no plan could be read from it.
+	// Source is the plan's file or directory. If no plan could be read, Source is the file with the errors, and Name is empty.
 	Source string `json:"source"`
 	// Via names the Flux Kustomization or the Argo CD Application that applies it, if one does.
 	Via       string  `json:"via"`
 	Namespace string  `json:"namespace"`
 	Name      string  `json:"name"`
 	Verdict   Verdict `json:"verdict"`
-	// Reason is that of the Ready condition, if the plan would not become Ready.
+	// Reason is the reason of the Ready condition, if the plan would not become Ready.
 	Reason string `json:"reason"`
 	// Message has a line for each error of an invalid plan.
 	Message string        `json:"message"`
 	Changes []FieldChange `json:"changes"`
-	// Steps are the controller's, but for drains.
+	// Steps are the controller's steps, without drains.
 	Steps []v1.Step `json:"steps"`
 	// Incomplete is true if other steps may follow. A note says why.
 	Incomplete bool     `json:"incomplete"`
@@ -85,13 +84,13 @@ func (p *Plan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
-// admit is a note on steps that cannot be listed.
-func (p *Plan) admit(format string, args ...any) {
+// noteIncomplete adds a note on steps that cannot be listed, and marks the plan as Incomplete.
+func (p *Plan) noteIncomplete(format string, args ...any) {
 	p.Incomplete = true
 	p.note(format, args...)
 }
 
-// Count is the number of plans with a verdict.
+// Count returns the number of plans with a verdict.
 func (r Report) Count(verdict Verdict) (n int) {
 	for _, plan := range r.Plans {
 		if plan.Verdict == verdict {
@@ -101,8 +100,8 @@ func (r Report) Count(verdict Verdict) (n int) {
 	return n
 }
 
-// Compare reads both sides, and previews each plan. An error means that a side could not be
-// read. Sides without any plan give an empty report.
+// Compare reads the old and the new version, and previews each plan. An error means that a version could not be read. If neither
+// version has a plan, the report is empty.
 func Compare(ctx context.Context, old, next Input) (Report, error) {
 	var before, after side
 	var loading errgroup.Group

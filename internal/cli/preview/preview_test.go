@@ -21,7 +21,7 @@ type story struct{ title, old, next string }
 var stories = map[string][]story{
 	"versions.txt": {
 		{"One minor", planYAML(three, on36), planYAML(three, on37)},
-		{"Two minors, from below the patch floor, with a soak",
+		{"Two minors, from below the minimum patch version, with a soak",
 			planYAML(pods, three, "upgrade: {version: 3.5.30}"), planYAML(pods, three, on37, "rollout: {soak: 2h}")},
 		{"A lone node", planYAML(lone, on36), planYAML(lone, on37)},
 		{"A downgrade", planYAML(allMembers, three, on37), planYAML(allMembers, three, "upgrade: {version: 3.6.17, allowDowngrade: true}")},
@@ -59,7 +59,7 @@ var stories = map[string][]story{
 		{"A number that becomes text", planYAML(limited("1"), three, on36), planYAML(limited("'1'"), three, on36)},
 		{"An empty list", planYAML(pods, three, on36), planYAML("pods: {template: {spec: {tolerations: []}}}", three, on36)},
 		{"An empty template", planYAML(pods, three, on36), planYAML("pods: {template: {spec: {}}}", three, on36)},
-		{"Far below the patch floor", planYAML(pods, lone, on35), planYAML(pods, lone, "upgrade: {version: 3.5.0}")},
+		{"Far below the minimum patch version", planYAML(pods, lone, on35), planYAML(pods, lone, "upgrade: {version: 3.5.0}")},
 	},
 	"holds.txt": {
 		{"Resumed", planYAML(three, on36, "suspend: true"), planYAML(three, on36)},
@@ -83,12 +83,12 @@ var stories = map[string][]story{
 		{"Added as pods, to take over", "", planYAML(pods, three, on36, "bootstrap: {join: {endpoints: ['https://a:2379', 'https://b:2379', 'https://c:2379']}}")},
 		{"Added, but suspended", "", planYAML(three, on36, "suspend: true")},
 		{"Orphaned", planYAML(three, on36), ""},
-		{"Mending an invalid plan", planYAML("scaling: {members: 2}", on36), planYAML(three, on36)},
-		{"Reverting a refused plan", planYAML(three, "upgrade: {version: 3.8.0}"), planYAML(three, on37)},
+		{"Fixing an invalid plan", planYAML("scaling: {members: 2}", on36), planYAML(three, on36)},
+		{"Reverting a rejected plan", planYAML(three, "upgrade: {version: 3.8.0}"), planYAML(three, on37)},
 	},
 	"refusals.txt": {
 		{"A downgrade that is not allowed", planYAML(three, on37), planYAML(three, on36)},
-		{"Another runtime", planYAML(three, on36), planYAML(pods, three, on36)},
+		{"Another deployment mode", planYAML(three, on36), planYAML(pods, three, on36)},
 		{"An unsupported version, unchanged", planYAML(three, "upgrade: {version: 3.8.0}"), planYAML(three, "upgrade: {version: 3.8.0}")},
 		{"A flag that the target lacks", planYAML(three, on35, "flags: {enable-v2: true}"), planYAML(three, on36, "flags: {enable-v2: true}")},
 		{"A flag that the controller owns", planYAML(three, on36), planYAML(three, on36, "flags: {force-new-cluster: true}")},

@@ -80,7 +80,7 @@ func follow(c *model.Cluster, plan plan.Plan) (steps []v1.Action) {
 	return steps
 }
 
-// One cluster lives through each series of edits, so it is held back, refused and rolled back as a real one
+// One cluster lives through each series of edits, so it is held back, rejected and rolled back as a real one
 // would be. The preview sees only the last two plans.
 func TestNoStepFollowsWhatReadsAsNothing(t *testing.T) {
 	const edits = 8

@@ -13,9 +13,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
-// Input is where one side is read from.
+// Input says where the old or the new version is read from.
 type Input struct {
-	// Path is as load.Load takes it, or empty for a side that does not exist.
+	// Path is a path for load.Load. It is empty for a version that does not exist.
 	Path    string
 	Options load.Options
 	// Show, if set, rewrites the paths in a text, for a side that is read from a copy.
@@ -51,17 +51,22 @@ func (in Input) show(text string) string {
 	return in.Show(text)
 }
 
-// entry is a valid plan of one side. Its texts name files as the user would.
+// entry is a valid plan of one version. Its texts name files as the user would.
 type entry struct {
 	load.Plan
-	// paths are its files as a commit names them, if the side has a history.
+	// paths are the plan's files as a commit names them, if the version has a history.
 	paths []string
+	// inTree is true if the plan was read as its repository applies it. Only then does an empty Cluster mean that nothing applies it.
+	inTree bool
+	// path is Source, relative to the side's own path.
+	path string
 }
 
 func (e *entry) id() string { return e.Object.Namespace + "/" + e.Object.Name }
 
 func (e *entry) key() string { return e.id() + "/" + e.Place }
 
+// side holds the old or the new version of the plans.
 type side struct {
 	load.Report
 	// root is the side's path, as the user would name it.
@@ -98,7 +103,8 @@ func (s *side) load(in Input) (err error) {
 		s.unread[unread.Place] = &s.Unread[i].Problem
 	}
 	for _, plan := range s.Plans {
-		e := &entry{}
+		e := &entry{inTree: s.isDir || in.Options.InPlace}
+		e.path, _ = filepath.Rel(in.Path, plan.Source) // an empty path matches no other
 		if in.History != nil && plan.Files != nil {
 			e.paths = gitbase.FromTop(slices.Concat(plan.Files(), []string{plan.Source}))
 		}
@@ -115,7 +121,7 @@ func (s *side) load(in Input) (err error) {
 	return err
 }
 
-// nameOf is what a source of the other side would be called on this one.
+// nameOf returns the name that a source of the other side would have on this side.
 func (s *side) nameOf(source string, other *side) string {
 	below, err := filepath.Rel(other.root, source)
 	switch {
@@ -128,7 +134,7 @@ func (s *side) nameOf(source string, other *side) string {
 	}
 }
 
-// faultsAt gives the faults of a place at which the other side has a plan.
+// faultsAt returns the faults of a place where the other side has a plan, and marks them as claimed.
 func (s *side) faultsAt(place string) []load.Problem {
 	for _, fault := range s.Faults[place] {
 		s.claimed[fault] = true
@@ -136,7 +142,7 @@ func (s *side) faultsAt(place string) []load.Problem {
 	return s.Faults[place]
 }
 
-// strayFaults are the problems of no place that was asked about, by file.
+// strayFaults returns the problems that faultsAt has not claimed, grouped by file.
 func (s *side) strayFaults() [][]load.Problem {
 	var files [][]load.Problem
 	for _, problem := range s.Problems {
@@ -151,7 +157,7 @@ func (s *side) strayFaults() [][]load.Problem {
 	return files
 }
 
-// unreadOf names what could not be read and differs between the sides, or with all, everything.
+// unreadOf lists the sources that could not be read and that differ between the sides. With all, it lists unchanged sources too.
 func unreadOf(before, after *side, all bool) []Unread {
 	keys := func(s *side) map[string]bool {
 		set := map[string]bool{}
@@ -177,7 +183,7 @@ func unreadOf(before, after *side, all bool) []Unread {
 	}
 	for _, unread := range before.Unread {
 		if !newKeys[unread.Key] && !named[unread.Place] {
-			add(unread.Problem, "at the old side: ", true)
+			add(unread.Problem, "in the old version: ", true)
 		}
 	}
 	slices.SortStableFunc(found, func(a, b Unread) int {

@@ -23,17 +23,17 @@ func (p pair) preview() Plan {
 	}
 	switch {
 	case len(p.newFaults) > 0:
-		plan.refuseInvalid(p.newFaults)
+		plan.rejectInvalid(p.newFaults)
 	case p.unread != nil && len(p.oldFaults) == 0:
 		plan.Verdict = Change
-		plan.admit("The steps are unknown, since one side could not be read (%s).", p.unread.Error())
+		plan.noteIncomplete("The steps are unknown, because one version could not be read (%s).", p.unread.Error())
 	case p.next == nil:
 		plan.Verdict, plan.Message = Orphaned, "the cluster keeps running, with its data and its protection, but nothing repairs or changes it; "+
-			"apply the plan again to pick it up, or set managementState: Released first to hand it back"
+			"apply the plan again to manage it, or set spec.managementState: Released first to hand it back"
 	case p.old != nil || len(p.oldFaults) > 0:
 		plan.change(p)
 	case p.next.Twin != nil:
-		plan.refuseInvalid([]load.Problem{*p.next.Twin})
+		plan.rejectInvalid([]load.Problem{*p.next.Twin})
 	default:
 		plan.Verdict = Added
 		plan.predict(change{next: p.next.Object}, p.next.withheld(true))
@@ -42,13 +42,13 @@ func (p pair) preview() Plan {
 		plan.Notes = append(plan.Notes, p.next.Notes...)
 	}
 	if p.unsure {
-		plan.note("The other side has a source that is invalid. If this plan is in there, it has only moved.")
+		plan.note("The other version has an invalid source. If this plan is in that source, the plan has only moved.")
 	}
 	redact.InPlace(&plan.Via, &plan.Message, &plan.Images, &plan.Notes)
 	return plan
 }
 
-func (p *Plan) refuseInvalid(faults []load.Problem) {
+func (p *Plan) rejectInvalid(faults []load.Problem) {
 	p.Verdict, p.Reason = Refused, v1.ReasonInvalidFlags
 	if slices.ContainsFunc(faults, func(f load.Problem) bool { return !strings.HasPrefix(f.Field, "spec.flags.") }) {
 		p.Reason = v1.ReasonInvalidPlan
@@ -63,15 +63,15 @@ func (p *Plan) refuseInvalid(faults []load.Problem) {
 	p.Message = strings.Join(lines, "\n")
 }
 
-// refusedBy records the controller's refusal, if the decision is one.
-func (p *Plan) refusedBy(decision cluster.Decision) bool {
+// rejectedBy reports whether a decision rejects the plan, and records the rejection.
+func (p *Plan) rejectedBy(decision cluster.Decision) bool {
 	if decision.Stalled() {
 		p.Verdict, p.Reason, p.Message = Refused, decision.Reason, decision.Message
 	}
 	return decision.Stalled()
 }
 
-// change previews a plan that the old side has too, if only with faults.
+// change previews a plan that the old version has too, although it may be invalid there.
 func (p *Plan) change(pr pair) {
 	p.Verdict = Change
 	next, fault := pr.next.Object, pr.oldFault()
@@ -82,21 +82,24 @@ func (p *Plan) change(pr pair) {
 	case fault == "" && len(p.Changes) == 0:
 		p.Verdict = NoChange
 		return
-	case fault != "" && p.refusedBy(refusalOf(next)):
+	case fault != "" && p.rejectedBy(rejectionOf(next)):
 		return
 	case fault != "" && !pr.past.known:
-		// A plan is not refused for the faults of the one that it mends.
-		p.admit("The steps are unknown, since no cluster can have met the old side (%s). %s", fault, pr.past.advice())
+		// A plan that fixes an invalid plan is not rejected for the old errors.
+		p.noteIncomplete("The steps are unknown, since no cluster can have matched the old version (%s). %s", fault, pr.past.advice())
 		p.Stages = stagesOf(change{next: next})
 		return
 	}
 
-	ch := change{next: next, old: pr.past.met, stopped: pr.past.stopped}
+	ch := change{next: next, old: pr.past.effective, stopped: pr.past.stopped}
 	if !pr.past.known {
 		// A stop may itself have been held back.
 		old := pr.old.Object.Spec
 		mayRun := (old.Suspend || pr.old.withheld(false) != "") && next.Spec.ManagementState == v1.Stopped
 		ch.old, ch.stopped = pr.old.Object, old.ManagementState == v1.Stopped && !mayRun
+	}
+	if pr.changesCluster() {
+		p.noteCluster(pr)
 	}
 	p.noteHolds(pr, fault)
 	p.predict(ch, pr.next.withheld(false))
@@ -106,21 +109,21 @@ func (p *Plan) change(pr pair) {
 	if pr.old != nil && pr.old.Source != pr.next.Source && pr.old.Place != pr.next.Place {
 		p.note("Compared with the plan of the same name in %s.", pr.old.Source)
 	}
-	if pr.next.Twin != nil {
-		p.note("Another file in its directory names the same plan. If both reach one cluster, either may win.")
+	if pr.next.Twin != nil && (pr.old == nil || pr.old.Twin == nil) {
+		p.note("Two files in this directory now name the same plan, and `kubectl apply` keeps only one of them (%s).", pr.next.Twin.Error())
 	}
 }
 
 // predict lists the steps. withheld is why the new plan does not reach the cluster, if it does not.
 func (p *Plan) predict(ch change, withheld string) {
-	if ch.old == nil && p.refusedBy(ch.refusalAtFirst()) {
+	if ch.old == nil && p.rejectedBy(ch.rejectionWhenNew()) {
 		return
 	}
 	c := ch.start()
 	plan := ch.newPlan(c)
 	plan.Suspend = plan.Suspend || withheld != ""
 	r := c.play(plan)
-	if p.refusedBy(r.last) {
+	if p.rejectedBy(r.last) {
 		if p.Reason == v1.ReasonDowngradeNotAllowed {
 			p.note("If this reverts an upgrade that has not passed its point of no return, the controller rolls back instead.")
 		}
@@ -163,13 +166,13 @@ func (p *Plan) predict(ch change, withheld string) {
 	})
 }
 
-// refusalOf is Stalled if no cluster could meet the plan.
-func refusalOf(plan *v1.EtcdLifecyclePlan) cluster.Decision {
+// rejectionOf returns a Stalled decision if no cluster could match the plan.
+func rejectionOf(plan *v1.EtcdLifecyclePlan) cluster.Decision {
 	managed := change{old: plan}.oldPlan()
 	return runningCluster(plan.Name, managed, managed.Members).Decide(managed)
 }
 
-// stagesOf sets the cluster up as the change finds it, and then makes the change.
+// stagesOf returns the plans of a rehearsal: those that set the cluster up, and then the new plan.
 func stagesOf(ch change) (stages []*v1.EtcdLifecyclePlan) {
 	add := func(plan *v1.EtcdLifecyclePlan, state v1.ManagementState) {
 		plan = plan.DeepCopy()
@@ -186,7 +189,7 @@ func stagesOf(ch change) (stages []*v1.EtcdLifecyclePlan) {
 	return stages
 }
 
-// imageOf is empty for a step that starts no etcd.
+// imageOf returns the image that a step starts, or "" if the step starts no etcd.
 func imageOf(step *v1.Claim) string {
 	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
 		return ""

@@ -10,8 +10,7 @@ import (
 // maxSpan keeps one long value from crowding the other plans out of a comment.
 const maxSpan = 300
 
-// code is the only form in which GitHub leaves text alone: a backslash stops neither a
-// mention nor a link.
+// code sets a text as Markdown code. GitHub leaves only code alone: a backslash stops neither a mention nor a link.
 func code(text string) string {
 	text = load.Printable(text)
 	if runes := []rune(text); len(runes) > maxSpan {
@@ -28,16 +27,15 @@ func code(text string) string {
 }
 
 var (
-	// word takes a command in backquotes as one, with the punctuation after it.
+	// word matches a word, or a whole command in backquotes with the punctuation after it.
 	word = regexp.MustCompile("`([^`]+)`([,.;]?)(?: |$)|[^ ]+")
-	// harmless words cannot be markup, a link, a mention, an emoji or the number of a pull request.
+	// harmless matches the words that cannot be markup, a link, a mention, an emoji or the number of a pull request.
 	harmless = regexp.MustCompile(`^\(?([A-Za-z]+('s)?|[0-9]{1,6}(\.[0-9]+)*|([0-9]+[hms])+)\)?[,.;:]?$`)
-	// punctuated sets a word apart from the sentence around it.
+	// punctuated splits a word from the punctuation around it.
 	punctuated = regexp.MustCompile(`^(\(?)(.+?)(\)?[,.;:]?)$`)
 )
 
-// prose sets every word that is not harmless as code. It must not start a line, where even a
-// number means something.
+// prose sets every word that is not harmless as code. Its result must not start a line, where even a number is markup.
 func prose(text string) string {
 	var words []string
 	for _, match := range word.FindAllStringSubmatch(load.Printable(text), -1) {

@@ -15,16 +15,16 @@ const Marker = "<!-- etcdplan diff -->"
 // The budgets are in bytes. A comment holds 65,536 characters, and a workflow may add its own.
 const (
 	commentBudget = 60_000
-	// detailBudget leaves room for a line on each of the rest, when not all details fit.
+	// detailBudget applies if not all details fit. It leaves room for one line on each remaining plan.
 	detailBudget = 30_000
 	alikeBudget  = 15_000
 	unreadBudget = 10_000
-	// openSections is how many sections a reader takes in with their tables unfolded.
+	// openSections is the largest number of sections for which the tables of steps are shown unfolded.
 	openSections = 3
 )
 
-// Markdown is a comment for a pull request. Plans that change alike share a section, and the
-// gravest come first, since what does not fit gets one line, or is only counted.
+// Markdown returns a comment for a pull request. Plans that change in the same way share a section. The most severe come first,
+// because a plan that does not fit gets one line, or is only counted.
 func Markdown(report preview.Report) string {
 	groups := groupAlike(report.Plans)
 	sections, size := make([]string, len(groups)), 0
@@ -102,11 +102,11 @@ func groupAlike(plans []preview.Plan) [][]preview.Plan {
 		}
 		groups[index[key]] = append(groups[index[key]], plan)
 	}
-	slices.SortStableFunc(groups, func(a, b []preview.Plan) int { return cmp.Compare(gravity(b[0]), gravity(a[0])) })
+	slices.SortStableFunc(groups, func(a, b []preview.Plan) int { return cmp.Compare(severity(b[0]), severity(a[0])) })
 	return groups
 }
 
-func gravity(plan preview.Plan) int {
+func severity(plan preview.Plan) int {
 	switch {
 	case plan.Verdict == preview.Refused:
 		return 4

@@ -1,7 +1,7 @@
 // Package render shows a preview as text, Markdown or JSON.
 //
-// Sources, values and messages come from the files under review. Whatever they hold, it
-// reaches neither a terminal's controls nor GitHub's markup.
+// Sources, values and messages come from the files under review. They are escaped, so that they cannot control a terminal or add
+// markup on GitHub.
 package render
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
-// JSON has every plan, also those that do not change.
+// JSON returns the report as JSON, including the plans that do not change.
 func JSON(report preview.Report) string {
 	var encoded, out strings.Builder
 	encoder := json.NewEncoder(&encoded)
@@ -38,7 +38,7 @@ func JSON(report preview.Report) string {
 
 func value(text string) string { return cmp.Or(text, "(unset)") }
 
-// messages has a line for each error of an invalid plan, and at most one for any other.
+// messages returns a line for each error of an invalid plan, and at most one line for any other plan.
 func messages(plan preview.Plan) []string {
 	if plan.Message == "" {
 		return nil
@@ -64,7 +64,7 @@ func risks(outage, irreversible bool) []string {
 	return found
 }
 
-// outcome gives "Change, 5 steps, point of no return", or "Refused, InvalidFlags".
+// outcome returns a text such as "Change, 5 steps, point of no return" or "Refused, InvalidFlags".
 func outcome(plan preview.Plan) string {
 	parts := []string{string(plan.Verdict)}
 	switch {
@@ -84,14 +84,14 @@ func outcome(plan preview.Plan) string {
 	return strings.Join(parts, ", ")
 }
 
-// isQuiet plans are only counted.
+// isQuiet reports whether a plan is only counted, and not shown.
 func isQuiet(plan preview.Plan) bool { return plan.Verdict == preview.NoChange && len(plan.Notes) == 0 }
 
 func tally(report preview.Report) string {
 	unread := preview.Several(len(report.Unread), "source") + " could not be read, and may hold or change a plan."
 	switch {
 	case len(report.Plans) == 0 && len(report.Unread) == 0:
-		return "Neither side holds a plan."
+		return "Neither version holds a plan."
 	case len(report.Plans) == 0:
 		return unread
 	case len(report.Unread) > 0:

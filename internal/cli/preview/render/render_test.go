@@ -116,7 +116,7 @@ func TestMarkdownFitsAComment(t *testing.T) {
 
 func TestAnEmptyReportSaysSo(t *testing.T) {
 	for _, format := range []func(preview.Report) string{render.Text, render.Markdown} {
-		if out := format(preview.Report{}); !strings.HasSuffix(out, "Neither side holds a plan.\n") {
+		if out := format(preview.Report{}); !strings.HasSuffix(out, "Neither version holds a plan.\n") {
 			t.Errorf("got %q", out)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 var signs = map[preview.Verdict]string{preview.Added: "+", preview.Change: "~", preview.Refused: "!", preview.Orphaned: "-", preview.NoChange: "="}
 
-// Text has a block for each plan that changes or has a note, one for each source that was not read, and a closing tally.
+// Text returns a block for each plan that changes or has a note, a block for each unread source, and a closing summary.
 func Text(report preview.Report) string {
 	var out strings.Builder
 	for _, plan := range report.Plans {

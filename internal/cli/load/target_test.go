@@ -8,28 +8,15 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func TestAPatchThatMissesItsPlanIsPlaced(t *testing.T) {
-	const (
-		overlay = "prod/kustomization.yaml"
-		kind    = `:2: kind: must be EtcdLifecyclePlan, not "EtcdLifeCyclePlan"`
-		version = `:1: apiVersion: must be etcdplan.dev/v1alpha1, not "etcdplan.io/v1alpha1"`
-		fix     = " to patch; give the namespace and name of etcdplan-system/main"
-	)
-	for _, tc := range []struct{ file, old, slip, want string }{
-		{"base/plan.yaml", "Lifecycle", "LifeCycle", "base/plan.yaml" + kind},
-		{"prod/patch.yaml", "Lifecycle", "LifeCycle", "prod/patch.yaml" + kind},
-		{"base/plan.yaml", ".dev", ".io", "base/plan.yaml" + version},
-		{"prod/patch.yaml", ".dev", ".io", "prod/patch.yaml" + version},
-		{"prod/patch.yaml", "main", "mian", "prod/patch.yaml:3: metadata.name: there is no plan etcdplan-system/mian" + fix},
-		{"prod/patch.yaml", ", namespace: etcdplan-system", "", "prod/patch.yaml:3: metadata.name: there is no plan default/main" + fix},
-		{overlay, onBase, "", "prod/patch.yaml:3: metadata.name: there is no plan etcdplan-system/main to patch; list the plan under resources"},
-	} {
-		t.Run(tc.want, func(t *testing.T) {
-			all := withBase(files{overlay: onBase + "patches:\n- path: patch.yaml\n", "prod/patch.yaml": patchHead + "spec: {suspend: true}\n"})
-			all[tc.file] = strings.Replace(all[tc.file], tc.old, tc.slip, 1)
-			checkout(t, all)
+func TestAPatchThatMissesItsPlanIsAnError(t *testing.T) {
+	for _, slip := range [][2]string{{"Lifecycle", "LifeCycle"}, {".dev", ".io"}, {"main", "mian"}, {", namespace: etcdplan-system", ""}} {
+		t.Run(slip[0], func(t *testing.T) {
+			patch := strings.Replace(patchHead, slip[0], slip[1], 1) + "spec: {suspend: true}\n"
+			checkout(t, withBase(files{"prod/kustomization.yaml": onBase + "patches:\n- path: patch.yaml\n", "prod/patch.yaml": patch}))
 			_, messages := loadPlans(t, "prod", load.Options{})
-			must.Equal(t, messages, []string{tc.want})
+			if len(messages) != 1 || !strings.HasPrefix(messages[0], "prod/kustomization.yaml: kustomize cannot build it: no resource matches") {
+				t.Errorf("got %q, want kustomize's error", messages)
+			}
 		})
 	}
 }
