@@ -18,10 +18,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
 )
 
-// signingTakes is how long the agents may need, an image pull included, before their silence is news.
-const signingTakes = 30 * time.Second
+// signingTimeout is how long the controller waits for an agent to sign before it reports a problem. It includes
+// the time to pull the agent's image.
+const signingTimeout = 30 * time.Second
 
-// credentials are the manager's for etcd. Their key never leaves the process.
+// credentials are the controller's client certificate and key for etcd. The key never leaves the process.
 type credentials struct {
 	request   *pki.Request
 	askedAt   time.Time
@@ -30,21 +31,21 @@ type credentials struct {
 	authority []byte
 }
 
-// fillIn gives the observation its credentials, or else its obstacle.
-func (c *credentials) fillIn(seen *platform.Observation, members []v1.EtcdMember, dir string) error {
+// fillIn sets the observation's TLS configuration, or else an ObserveError that says why etcd cannot be observed.
+func (c *credentials) fillIn(observed *platform.Observation, members []v1.EtcdMember, dir string) error {
 	provided, err := c.load(dir)
 	if err == nil && !provided {
 		if err = c.collect(members); err == nil {
-			seen.SigningRequest = c.request.PEM
+			observed.SigningRequest = c.request.PEM
 		}
 	}
-	if seen.TLS = c.tls; err == nil && (c.tls == nil || len(seen.Hosts) == 0) {
-		seen.ObserveError = c.obstacle(seen.Hosts, members)
+	if observed.TLS = c.tls; err == nil && (c.tls == nil || len(observed.Hosts) == 0) {
+		observed.ObserveError = c.observeError(observed.Hosts, members)
 	}
 	return err
 }
 
-// load takes credentials that a person has provided, if there are any.
+// load reads a client certificate from dir, if the user has provided one.
 func (c *credentials) load(dir string) (provided bool, err error) {
 	authority, err := os.ReadFile(filepath.Join(dir, "ca.crt"))
 	if dir == "" || errors.Is(err, fs.ErrNotExist) {
@@ -62,10 +63,10 @@ func (c *credentials) load(dir string) (provided bool, err error) {
 	return true, nil
 }
 
-// collect keeps a certificate while some agent still vouches for its authority. It asks for
-// the next in good time, and uses the old one until that comes.
+// collect takes a certificate that an agent has signed, and keeps it while any agent still signs with the same CA.
+// It requests a renewal before the certificate expires, and uses the old certificate until the new one arrives.
 func (c *credentials) collect(members []v1.EtcdMember) error {
-	if c.request == nil || c.answered && pki.Due(c.tls.Certificates[0].Leaf, time.Now()) {
+	if c.request == nil || (c.answered && pki.Due(c.tls.Certificates[0].Leaf, time.Now())) {
 		request, err := pki.NewRequest()
 		if err != nil {
 			return err
@@ -81,14 +82,15 @@ func (c *credentials) collect(members []v1.EtcdMember) error {
 			}
 		}
 	}
-	vouched := c.answered && slices.ContainsFunc(offers, func(offer credentials) bool { return bytes.Equal(offer.authority, c.authority) })
-	if len(offers) > 0 && !vouched {
+	stillOffered := c.answered && slices.ContainsFunc(offers, func(offer credentials) bool { return bytes.Equal(offer.authority, c.authority) })
+	if len(offers) > 0 && !stillOffered {
 		c.tls, c.authority, c.answered = offers[0].tls, offers[0].authority, true
 	}
 	return nil
 }
 
-func (c *credentials) obstacle(hosts []cluster.Host, members []v1.EtcdMember) *cluster.Event {
+// observeError explains why the controller has no certificate, or no node to observe.
+func (c *credentials) observeError(hosts []cluster.Host, members []v1.EtcdMember) *cluster.Event {
 	var names []string
 	for _, host := range hosts {
 		names = append(names, host.Name)
@@ -98,14 +100,14 @@ func (c *credentials) obstacle(hosts []cluster.Host, members []v1.EtcdMember) *c
 	switch {
 	case len(hosts) == 0:
 		return &cluster.Event{Reason: v1.ReasonWaitingForHosts, Message: "no node is selected; correct spec.staticPods.nodeSelector"}
-	case time.Since(c.askedAt) < signingTakes:
-		return &cluster.Event{Reason: v1.ReasonProgressing, Message: "waiting for an agent to sign the manager's certificate for etcd"}
+	case time.Since(c.askedAt) < signingTimeout:
+		return &cluster.Event{Reason: v1.ReasonProgressing, Message: "waiting for an agent to sign the controller's certificate for etcd"}
 	case failed >= 0:
 		return &cluster.Event{Reason: v1.ReasonHostError, Message: fmt.Sprintf(
-			"%s cannot sign the manager's certificate for etcd (%s); with an external CA, provide the Secret etcdplan-etcd-client",
+			"%s cannot sign the controller's certificate for etcd (%s); with an external CA, provide the Secret etcdplan-etcd-client",
 			members[failed].Name, members[failed].Status.Signed.Error)}
 	default:
 		return &cluster.Event{Reason: v1.ReasonAgentUnavailable, Message: fmt.Sprintf(
-			"no agent on %s has signed the manager's certificate for etcd; look at the DaemonSet etcdplan-agent", strings.Join(names, ", "))}
+			"no agent on %s has signed the controller's certificate for etcd; check the pods of the DaemonSet etcdplan-agent", strings.Join(names, ", "))}
 	}
 }

@@ -24,41 +24,45 @@ import (
 
 const (
 	drainPoll = time.Second
-	// evictAgainAfter is how often a strict drain asks again for a pod that was refused.
-	evictAgainAfter = 5 * time.Second
-	// requestTimeout ends the client's own retries, which a disruption budget can ask for.
+	// evictionRetryInterval is how often a strict drain retries an eviction that was rejected.
+	evictionRetryInterval = 5 * time.Second
+	// requestTimeout limits the client's own retries, which the API server can ask for because of a
+	// PodDisruptionBudget.
 	requestTimeout    = 15 * time.Second
 	parallelEvictions = 8
 )
 
-// drainJob runs beside the reconciler, which must not wait for pods. It may be begun again
-// at any point, as by another manager.
+// drainJob drains one node in the background, because the reconciler must not wait for pods. It is safe to start
+// the drain again at any point, for example in another controller pod.
 type drainJob struct {
-	plan   types.NamespacedName
-	order  cluster.Drain
-	stop   context.CancelFunc
-	latest atomic.Pointer[cluster.DrainProgress]
+	plan    types.NamespacedName
+	request cluster.Drain
+	stop    context.CancelFunc
+	latest  atomic.Pointer[cluster.DrainProgress]
 
 	client       kubernetes.Interface
 	reader       client.Reader
 	ownNamespace string
 }
 
-// eviction is how far one pod has come.
+// eviction tracks the eviction of one pod.
 type eviction struct {
 	pod     corev1.Pod
 	askedAt time.Time
-	// refusal is why the pod stays. It is empty once the pod has agreed to go.
-	refusal string
+	// blocker is why the pod stays on the node. It is empty before the first attempt, and once the eviction is
+	// accepted.
+	blocker string
 }
 
-func (p *Platform) arrangeDrain(ctx context.Context, key types.NamespacedName, order *cluster.Drain) {
-	if job := p.drain; job != nil && (job.plan != key && order == nil || order != nil && *order == job.order) {
+// applyDrain starts, replaces or stops the background drain. A plan that requests no drain does not stop the drain
+// of another plan.
+func (p *Platform) applyDrain(ctx context.Context, key types.NamespacedName, request *cluster.Drain) {
+	if job := p.drain; job != nil && ((job.plan != key && request == nil) || (request != nil && *request == job.request)) {
 		return
 	}
 	p.endDrain()
-	if order != nil {
-		p.drain = &drainJob{plan: key, order: *order, client: p.evictions, reader: p.client, ownNamespace: p.options.Namespace}
+	if request != nil {
+		p.drain = &drainJob{plan: key, request: *request, client: p.evictions, reader: p.client, ownNamespace: p.options.Namespace}
 		ctx, p.drain.stop = context.WithCancel(context.WithoutCancel(ctx))
 		go p.drain.run(ctx)
 	}
@@ -79,18 +83,18 @@ func (j *drainJob) progress() cluster.DrainProgress {
 }
 
 func (j *drainJob) run(ctx context.Context) {
-	deadline := time.Now().Add(j.order.Timeout)
-	var left map[types.UID]*eviction
+	deadline := time.Now().Add(j.request.Timeout)
+	var tracked map[types.UID]*eviction
 	for {
-		progress := cluster.DrainProgress{Sequence: j.order.Sequence}
-		if there, err := j.stillThere(ctx, left); err != nil {
-			progress.Remaining = []string{"its pods, which cannot be examined (" + logs.PlainText(err.Error()) + ")"}
+		progress := cluster.DrainProgress{Sequence: j.request.Sequence}
+		if remaining, err := j.remainingPods(ctx, tracked); err != nil {
+			progress.Remaining = []string{"its pods, which etcdplan cannot check (" + logs.PlainText(err.Error()) + ")"}
 		} else {
-			left = there
-			j.evict(ctx, left)
-			progress.Remaining, progress.Done = j.summarise(left, time.Now().After(deadline))
+			tracked = remaining
+			j.evict(ctx, tracked)
+			progress.Remaining, progress.Done = j.summarise(tracked, time.Now().After(deadline))
 		}
-		progress.Done = progress.Done || !j.order.Strict && time.Now().After(deadline)
+		progress.Done = progress.Done || (!j.request.Strict && time.Now().After(deadline))
 		if ctx.Err() != nil {
 			return
 		}
@@ -104,10 +108,11 @@ func (j *drainJob) run(ctx context.Context) {
 	}
 }
 
-// helper lists every pod that a strict drain evicts, which leaves out mirror and DaemonSet pods.
+// helper returns kubectl's drain helper. It selects every pod that a strict drain evicts, which excludes mirror
+// pods, DaemonSet pods and etcdplan's own pods.
 func (j *drainJob) helper(ctx context.Context) *drain.Helper {
-	// On a lone node the manager has nowhere to go, and it has the restart still to do.
-	spareOurselves := func(pod corev1.Pod) drain.PodDeleteStatus {
+	// The controller is not evicted: on a single node it has nowhere to go, and it must still do the restart.
+	skipOwnPods := func(pod corev1.Pod) drain.PodDeleteStatus {
 		if pod.Namespace == j.ownNamespace && pod.Labels[nameLabel] == ownName {
 			return drain.MakePodDeleteStatusSkip()
 		}
@@ -115,81 +120,83 @@ func (j *drainJob) helper(ctx context.Context) *drain.Helper {
 	}
 	return &drain.Helper{
 		Ctx: ctx, Client: j.client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
-		AdditionalFilters: []drain.PodFilter{spareOurselves}, Out: io.Discard, ErrOut: io.Discard,
+		AdditionalFilters: []drain.PodFilter{skipOwnPods}, Out: io.Discard, ErrOut: io.Discard,
 	}
 }
 
-// stillThere follows only the pods that were there at first, since one that tolerates the cordon
-// could come back for ever. It goes by UID, so that a successor of the same name counts as gone.
-func (j *drainJob) stillThere(ctx context.Context, left map[types.UID]*eviction) (map[types.UID]*eviction, error) {
+// remainingPods returns the tracked pods that are still on the node. The first call, with nil, chooses the pods to
+// track. Later pods are ignored, because a pod that tolerates the cordon could be created again and again. Pods
+// are matched by UID, so a new pod with the same name does not count.
+func (j *drainJob) remainingPods(ctx context.Context, tracked map[types.UID]*eviction) (map[types.UID]*eviction, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	list, errs := j.helper(ctx).GetPodsForDeletion(j.order.Host)
+	list, errs := j.helper(ctx).GetPodsForDeletion(j.request.Host)
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
 	}
 
-	there := map[types.UID]*eviction{}
+	remaining := map[types.UID]*eviction{}
 	for _, pod := range list.Pods() {
 		switch finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed; {
-		case left[pod.UID] != nil:
-			there[pod.UID] = left[pod.UID]
-		case left == nil && (j.order.Strict || !finished):
-			there[pod.UID] = &eviction{pod: pod}
+		case tracked[pod.UID] != nil:
+			remaining[pod.UID] = tracked[pod.UID]
+		case tracked == nil && (j.request.Strict || !finished):
+			remaining[pod.UID] = &eviction{pod: pod}
 		}
 	}
-	if left == nil && !j.order.Strict {
-		return there, spare(ctx, j.reader, there)
+	if tracked == nil && !j.request.Strict {
+		return remaining, skipUnsafePods(ctx, j.reader, remaining)
 	}
-	return there, nil
+	return remaining, nil
 }
 
-func (j *drainJob) evict(ctx context.Context, left map[types.UID]*eviction) {
-	var asking errgroup.Group
-	asking.SetLimit(parallelEvictions)
-	for e := range maps.Values(left) {
-		first := e.askedAt.IsZero() && e.refusal == ""
-		if again := j.order.Strict && e.refusal != "" && time.Since(e.askedAt) > evictAgainAfter; !first && !again {
+func (j *drainJob) evict(ctx context.Context, tracked map[types.UID]*eviction) {
+	var group errgroup.Group
+	group.SetLimit(parallelEvictions)
+	for e := range maps.Values(tracked) {
+		first := e.askedAt.IsZero() && e.blocker == ""
+		if again := j.request.Strict && e.blocker != "" && time.Since(e.askedAt) > evictionRetryInterval; !first && !again {
 			continue
 		}
-		asking.Go(func() error {
+		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 			defer cancel()
-			e.askedAt, e.refusal = time.Now(), refusalOf(j.helper(ctx).EvictPod(e.pod, policyv1.SchemeGroupVersion))
+			e.askedAt, e.blocker = time.Now(), blockerOf(j.helper(ctx).EvictPod(e.pod, policyv1.SchemeGroupVersion))
 			return nil
 		})
 	}
-	_ = asking.Wait() // each outcome is in its eviction
+	_ = group.Wait() // each eviction holds its own result
 }
 
-func refusalOf(err error) string {
+func blockerOf(err error) string {
 	switch {
 	case err == nil || apierrors.IsNotFound(err):
 		return ""
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause):
-		return "a disruption budget holds it"
+		return "a PodDisruptionBudget blocks its eviction"
 	default:
 		return logs.PlainText(err.Error())
 	}
 }
 
-// summarise names the pods that were refused, and those that are slow once that matters.
-func (j *drainJob) summarise(left map[types.UID]*eviction, overdue bool) (staying []string, over bool) {
+// summarise lists the pods that are blocked and, after the timeout, the pods that have not stopped. It also
+// reports whether the drain is over.
+func (j *drainJob) summarise(tracked map[types.UID]*eviction, overdue bool) (staying []string, over bool) {
 	leaving := 0
-	for _, e := range left {
+	for _, e := range tracked {
 		name := e.pod.Namespace + "/" + e.pod.Name
 		switch {
-		case e.refusal != "":
-			staying = append(staying, name+" ("+e.refusal+")")
+		case e.blocker != "":
+			staying = append(staying, name+" ("+e.blocker+")")
 		case overdue:
-			staying = append(staying, name+" (it has yet to stop)")
+			staying = append(staying, name+" (it has not stopped yet)")
 		default:
 			leaving++
 		}
 	}
 	slices.Sort(staying)
-	if !j.order.Strict && leaving > 0 {
+	if !j.request.Strict && leaving > 0 {
 		return nil, false
 	}
-	return staying, !j.order.Strict || len(left) == 0
+	return staying, !j.request.Strict || len(tracked) == 0
 }

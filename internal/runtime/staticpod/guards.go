@@ -24,13 +24,16 @@ import (
 const (
 	guardComponent = "guard"
 	guardName      = ownName + "-" + guardComponent
-	// guardMadeFor records what a guard was asked to be, which a webhook may have changed since.
-	guardMadeFor = "etcdplan.dev/guard-made-for"
-	// guardLives keeps one that the kubelet turns away from being made again in a loop.
-	guardLives = time.Minute
+	// guardSpecAnnotation records the image and the health URL that a guard was created with. The pod's spec
+	// cannot be compared instead, because a webhook may have changed it.
+	guardSpecAnnotation = "etcdplan.dev/guard-made-for"
+	// guardMinAge is how old a guard must be before it is replaced. It prevents a tight loop when the kubelet
+	// rejects the pod.
+	guardMinAge = time.Minute
 )
 
-// guardLabels must not be etcd's own, by which kubeadm finds members.
+// guardLabels returns the labels of a guard. They must differ from the labels of etcd's pods, by which kubeadm
+// finds members.
 func guardLabels() map[string]string {
 	return map[string]string{nameLabel: ownName, componentLabel: guardComponent}
 }
@@ -38,25 +41,26 @@ func guardLabels() map[string]string {
 // +kubebuilder:rbac:groups="",resources=pods,verbs=create;delete,namespace=etcdplan-system
 // +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;create;update;delete,namespace=etcdplan-system
 
-func (p *Platform) arrangeGuards(ctx context.Context, seen *sight, guards *cluster.Guards) error {
+// applyGuards creates and deletes guards, after it has set their PodDisruptionBudget.
+func (p *Platform) applyGuards(ctx context.Context, state *kubeState, guards *cluster.Guards) error {
 	if guards == nil {
 		return nil
 	}
-	budget, err := p.arrangeBudget(ctx, guards.MinAvailable)
+	budget, err := p.applyDisruptionBudget(ctx, guards.MinAvailable)
 	if err != nil {
-		return fmt.Errorf("keeping the disruption budget %s: %w", guardName, err)
+		return fmt.Errorf("updating the PodDisruptionBudget %s: %w", guardName, err)
 	}
 
 	wanted := map[string]*corev1.Pod{}
 	for node, healthURL := range guards.Wanted {
 		health, invalid := url.Parse(healthURL)
-		// The agent's image is known to be on the node.
-		if agent := seen.podOn(node, agentComponent); agent != nil && invalid == nil {
+		// A guard runs the agent's image, because that image is already on the node.
+		if agent := state.podOn(node, agentComponent); agent != nil && invalid == nil {
 			wanted[node] = guardPod(agent, health, budget)
 		}
 		err = errors.Join(err, invalid)
 	}
-	for _, guard := range seen.podsOf(guardComponent) {
+	for _, guard := range state.podsOf(guardComponent) {
 		node := guard.Spec.NodeName
 		if guards.MinAvailable == 0 || slices.Contains(guards.Unwanted, node) || isOutdated(&guard, wanted[node]) {
 			err = errors.Join(err, client.IgnoreNotFound(p.client.Delete(ctx, &guard, client.GracePeriodSeconds(0), client.Preconditions{UID: &guard.UID})))
@@ -68,12 +72,13 @@ func (p *Platform) arrangeGuards(ctx context.Context, seen *sight, guards *clust
 		err = errors.Join(err, client.IgnoreAlreadyExists(p.client.Create(ctx, guard)))
 	}
 	if err != nil {
-		return fmt.Errorf("keeping the guards: %w", err)
+		return fmt.Errorf("updating the guards: %w", err)
 	}
 	return nil
 }
 
-func (p *Platform) arrangeBudget(ctx context.Context, minAvailable int) (*policyv1.PodDisruptionBudget, error) {
+// applyDisruptionBudget creates or updates the guards' PodDisruptionBudget, or deletes it if minAvailable is 0.
+func (p *Platform) applyDisruptionBudget(ctx context.Context, minAvailable int) (*policyv1.PodDisruptionBudget, error) {
 	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: p.options.Namespace, Name: guardName, Labels: guardLabels()}}
 	err := p.client.Get(ctx, client.ObjectKeyFromObject(budget), budget)
 	absent := apierrors.IsNotFound(err)
@@ -81,14 +86,15 @@ func (p *Platform) arrangeBudget(ctx context.Context, minAvailable int) (*policy
 		return nil, err
 	}
 
-	// An unready guard may go only while the budget is met: its member may be about to return.
+	// An unready guard may be evicted only while enough other guards are ready, because its member may be about to
+	// recover.
 	spec := policyv1.PodDisruptionBudgetSpec{
 		MinAvailable: new(intstr.FromInt(minAvailable)), Selector: &metav1.LabelSelector{MatchLabels: guardLabels()},
 		UnhealthyPodEvictionPolicy: new(policyv1.IfHealthyBudget),
 	}
 	unchanged := equality.Semantic.DeepEqual(budget.Spec, spec)
 	switch budget.Spec = spec; {
-	case minAvailable == 0 && absent || unchanged:
+	case (minAvailable == 0 && absent) || unchanged:
 		return budget, nil
 	case minAvailable == 0:
 		return budget, client.IgnoreNotFound(p.client.Delete(ctx, budget))
@@ -101,18 +107,18 @@ func (p *Platform) arrangeBudget(ctx context.Context, minAvailable int) (*policy
 
 func isOutdated(guard, wanted *corev1.Pod) bool {
 	ended := guard.Status.Phase == corev1.PodFailed || guard.Status.Phase == corev1.PodSucceeded
-	return wanted != nil && time.Since(guard.CreationTimestamp.Time) > guardLives &&
-		(ended || guard.Annotations[guardMadeFor] != wanted.Annotations[guardMadeFor])
+	return wanted != nil && time.Since(guard.CreationTimestamp.Time) > guardMinAge &&
+		(ended || guard.Annotations[guardSpecAnnotation] != wanted.Annotations[guardSpecAnnotation])
 }
 
-// guardPod only waits. The kubelet probes etcd in its place, so that its readiness needs
-// neither the manager nor the agent.
+// guardPod returns a guard, whose process only waits. Its readiness probe points at etcd, so its readiness depends
+// on neither the controller nor the agent.
 func guardPod(agent *corev1.Pod, health *url.URL, budget *policyv1.PodDisruptionBudget) *corev1.Pod {
 	image := agent.Spec.Containers[0].Image
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: budget.Namespace, Name: guardName + "-" + agent.Spec.NodeName, Labels: guardLabels(),
-			Annotations: map[string]string{guardMadeFor: image + " " + health.String()},
+			Annotations: map[string]string{guardSpecAnnotation: image + " " + health.String()},
 			// kubectl drains a pod that has no controller only with --force.
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: policyv1.SchemeGroupVersion.String(), Kind: "PodDisruptionBudget", Name: budget.Name, UID: budget.UID, Controller: new(true),

@@ -22,7 +22,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// The labels of the controller's own pods.
+// The labels of etcdplan's own pods.
 const (
 	nameLabel      = "app.kubernetes.io/name"
 	componentLabel = "app.kubernetes.io/component"
@@ -30,23 +30,26 @@ const (
 	agentComponent = "agent"
 )
 
-// reportCounts bridges the time that a kubelet takes to mark its pods ready again, after its
-// API server was away. It is about as long as a dead node goes unnoticed anyway.
-const reportCounts = 40 * time.Second
+// reportValidFor is how long an agent counts as reporting after its last report, even if its pod is not ready. It
+// covers the time that a kubelet takes to mark its pods ready after an outage of its API server. Kubernetes takes
+// about as long to notice a dead node.
+const reportValidFor = 40 * time.Second
 
-// sight is one observation of Kubernetes' own kinds.
-type sight struct {
+// kubeState holds the Nodes, pods and Machines of one observation.
+type kubeState struct {
 	plan types.NamespacedName
-	// former nodes are not selected, but still have an EtcdMember or a guard. So have the gone ones.
+	// selected are the nodes that the plan selects. former are the nodes that it does not select, but that still
+	// have an EtcdMember or a guard.
 	selected, former []corev1.Node
-	gone             []string
-	pods             []corev1.Pod
+	// deleted names the nodes that have an EtcdMember or a guard, but no Node object.
+	deleted []string
+	pods    []corev1.Pod
 
 	machines     []machine.Found
-	machineFault string
+	machineError string
 }
 
-func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (*sight, error) {
+func (p *Platform) readKubeState(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (*kubeState, error) {
 	var selector client.ListOption = client.HasLabels{kubeadm.ControlPlaneLabel}
 	if len(plan.NodeSelector) > 0 {
 		selector = client.MatchingLabels(plan.NodeSelector)
@@ -59,29 +62,31 @@ func (p *Platform) look(ctx context.Context, key types.NamespacedName, plan plan
 	if err := p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName}); err != nil {
 		return nil, err
 	}
-	seen := &sight{plan: key, selected: selected.Items, pods: pods.Items}
+	state := &kubeState{plan: key, selected: selected.Items, pods: pods.Items}
 
-	for _, name := range seen.unselected(members) {
+	for _, name := range state.unselected(members) {
 		var node corev1.Node
 		switch err := p.client.Get(ctx, client.ObjectKey{Name: name}, &node); {
 		case apierrors.IsNotFound(err):
-			seen.gone = append(seen.gone, name)
+			state.deleted = append(state.deleted, name)
 		case err != nil:
 			return nil, err
 		default:
-			seen.former = append(seen.former, node)
+			state.former = append(state.former, node)
 		}
 	}
 
-	// A repair needs no Machine, so a fault of their API is only news.
+	// A repair does not need the Machines, so an error from their API is reported, and does not fail the
+	// observation.
 	var err error
-	if seen.machines, err = p.machines.Find(ctx, p.client, key.Name, slices.Concat(seen.selected, seen.former)); err != nil {
-		seen.machineFault = logs.PlainText(err.Error())
+	if state.machines, err = p.machines.Find(ctx, p.client, key.Name, slices.Concat(state.selected, state.former)); err != nil {
+		state.machineError = logs.PlainText(err.Error())
 	}
-	return seen, nil
+	return state, nil
 }
 
-func (s *sight) unselected(members []v1.EtcdMember) []string {
+// unselected names the nodes that have an EtcdMember or a guard, and that the plan does not select.
+func (s *kubeState) unselected(members []v1.EtcdMember) []string {
 	var names []string
 	for _, member := range members {
 		names = append(names, member.Name)
@@ -95,12 +100,12 @@ func (s *sight) unselected(members []v1.EtcdMember) []string {
 	})
 }
 
-func (s *sight) podsOf(component string) []corev1.Pod {
+func (s *kubeState) podsOf(component string) []corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(s.pods), func(pod corev1.Pod) bool { return pod.Labels[componentLabel] != component })
 }
 
-// podOn is nil unless the node has one that is not on its way out.
-func (s *sight) podOn(node, component string) *corev1.Pod {
+// podOn returns the component's pod on a node, or nil. It ignores a pod that is being deleted.
+func (s *kubeState) podOn(node, component string) *corev1.Pod {
 	pods := s.podsOf(component)
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && pod.DeletionTimestamp == nil }); i >= 0 {
 		return &pods[i]
@@ -108,10 +113,10 @@ func (s *sight) podOn(node, component string) *corev1.Pod {
 	return nil
 }
 
-// hosts are the selected nodes, and then the former ones.
-func (s *sight) hosts(members []v1.EtcdMember) []cluster.Host {
+// hosts returns the selected nodes, followed by the former and the deleted nodes.
+func (s *kubeState) hosts(members []v1.EtcdMember) []cluster.Host {
 	nodes := slices.Concat(s.selected, s.former)
-	for _, name := range s.gone {
+	for _, name := range s.deleted {
 		nodes = append(nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	}
 	statuses := map[string]v1.EtcdMemberStatus{}
@@ -129,7 +134,7 @@ func (s *sight) hosts(members []v1.EtcdMember) []cluster.Host {
 	return hosts
 }
 
-func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) cluster.Host {
+func (s *kubeState) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) cluster.Host {
 	host := cluster.Host{Name: node.Name, Zone: node.Labels[corev1.LabelTopologyZone]}
 	address := status.Address
 	if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); i >= 0 {
@@ -143,9 +148,9 @@ func (s *sight) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) cluster.Ho
 	}
 
 	agent, guard := s.podOn(node.Name, agentComponent), s.podOn(node.Name, guardComponent)
-	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportCounts
+	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportValidFor
 	// A deleted Node's pods keep their last status for a minute.
-	host.Reporting = agent != nil && (justReported || kube.IsReady(agent) && node.UID != "")
+	host.Reporting = agent != nil && (justReported || (kube.IsReady(agent) && node.UID != ""))
 	host.Node = cluster.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
 	return host
 }

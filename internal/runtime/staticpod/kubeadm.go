@@ -17,18 +17,18 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 )
 
-// rereadAfter spares a step's many reconciles from reading the same ConfigMap.
-const rereadAfter = 5 * time.Second
+// kubeadmConfigTTL is how long kubeadm's ConfigMap is cached, so that the many reconciles of a step do not each
+// read it.
+const kubeadmConfigTTL = 5 * time.Second
 
-// kubeadmConfig is the ConfigMap as it was last read. Static pods that kubeadm did not install
-// have an empty one.
+// kubeadmConfig caches kubeadm's ConfigMap. If kubeadm did not install the cluster, the cached ConfigMap is empty.
 type kubeadmConfig struct {
 	configMap *corev1.ConfigMap
 	readAt    time.Time
 }
 
 func (k *kubeadmConfig) get(ctx context.Context, api client.Reader) (*corev1.ConfigMap, error) {
-	if time.Since(k.readAt) >= rereadAfter {
+	if time.Since(k.readAt) >= kubeadmConfigTTL {
 		read := &corev1.ConfigMap{}
 		if err := api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: kubeadm.ConfigMap}, read); client.IgnoreNotFound(err) != nil {
 			return nil, err
@@ -38,37 +38,39 @@ func (k *kubeadmConfig) get(ctx context.Context, api client.Reader) (*corev1.Con
 	return k.configMap.DeepCopy(), nil
 }
 
-// observeKubeadm holds planned changes while kubeadm's version is not known. A repair does not need it.
-func (p *Platform) observeKubeadm(ctx context.Context, seen *platform.Observation) {
+// observeKubeadm adds kubeadm's version to the observation. If the ConfigMap cannot be read, it sets Degraded,
+// which blocks planned changes. Repairs continue, because they do not need the version.
+func (p *Platform) observeKubeadm(ctx context.Context, observed *platform.Observation) {
 	var config *kubeadm.Config
 	configMap, err := p.kubeadm.get(ctx, p.client)
 	if err == nil {
 		config, err = kubeadm.Read(configMap)
 	}
 	if err != nil {
-		seen.Degraded = cmp.Or(seen.Degraded, &cluster.Event{Reason: v1.ReasonKubeadmMismatch,
+		observed.Degraded = cmp.Or(observed.Degraded, &cluster.Event{Reason: v1.ReasonKubeadmMismatch,
 			Message: logs.PlainText(fmt.Sprintf("the ConfigMap %s/%s cannot be read: %v", metav1.NamespaceSystem, kubeadm.ConfigMap, err))})
 		return
 	}
-	seen.Kubeadm = config.Version()
+	observed.Kubeadm = config.Version()
 }
 
-// alignKubeadm keeps kubeadm's next join or upgrade from undoing anything.
-func (p *Platform) alignKubeadm(ctx context.Context, running *cluster.KubeadmSettings, back *cluster.KubeadmRevert) error {
-	if running == nil && back == nil {
+// alignKubeadm updates kubeadm's ConfigMap, so that kubeadm's next join or upgrade does not undo the plan's
+// changes.
+func (p *Platform) alignKubeadm(ctx context.Context, running *cluster.KubeadmSettings, revert *cluster.KubeadmRevert) error {
+	if running == nil && revert == nil {
 		return nil
 	}
 	var changed bool
 	configMap, err := p.kubeadm.get(ctx, p.client)
 	if err == nil {
-		changed, err = kubeadm.Align(configMap, running, back)
+		changed, err = kubeadm.Align(configMap, running, revert)
 	}
 	if changed {
 		p.kubeadm = kubeadmConfig{}
 		err = p.client.Update(ctx, configMap)
 	}
 	if err != nil {
-		return fmt.Errorf("keeping the ConfigMap %s true: %w", kubeadm.ConfigMap, err)
+		return fmt.Errorf("updating the ConfigMap %s: %w", kubeadm.ConfigMap, err)
 	}
 	return nil
 }

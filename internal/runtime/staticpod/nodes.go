@@ -14,31 +14,32 @@ import (
 )
 
 const (
-	// cordonedBy names the plan that has cordoned a node. It is written with the cordon, so that
-	// a manager that has lost all memory still tells its own from a person's.
-	cordonedBy = "etcdplan.dev/cordoned-by"
-	// shunnedBy turns the scheduler away. The manager tolerates a cordon, and would otherwise
-	// return to the node that is being drained, as often as it is evicted.
-	shunnedBy = "etcdplan.dev/shunned-by"
+	// cordonedByAnnotation names the plan that has cordoned a node. It is written together with the cordon, so
+	// that even a controller with no journal can tell its own cordon from a user's.
+	cordonedByAnnotation = "etcdplan.dev/cordoned-by"
+	// avoidLabel makes the scheduler prefer other nodes for the controller. The controller tolerates a cordon, so
+	// it would otherwise return to a node that is being drained after each eviction.
+	avoidLabel = "etcdplan.dev/shunned-by"
 )
 
-func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement cluster.DesiredState) error {
-	plan := seen.plan.Name
-	for i, before := range slices.Concat(seen.selected, seen.former) {
+// applyNodes cordons and uncordons nodes, and sets or removes avoidLabel.
+func (p *Platform) applyNodes(ctx context.Context, state *kubeState, desired cluster.DesiredState) error {
+	plan := state.plan.Name
+	for i, before := range slices.Concat(state.selected, state.former) {
 		node := before.DeepCopy()
-		switch selected := i < len(seen.selected); {
-		case node.Name == arrangement.Cordoned && !node.Spec.Unschedulable:
+		switch selected := i < len(state.selected); {
+		case node.Name == desired.Cordoned && !node.Spec.Unschedulable:
 			node.Spec.Unschedulable = true
-			metav1.SetMetaDataAnnotation(&node.ObjectMeta, cordonedBy, plan)
-		case node.Name != arrangement.Cordoned && node.Annotations[cordonedBy] == plan && selected:
-			// One that is no longer selected loses its etcd, and stays cordoned.
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, cordonedByAnnotation, plan)
+		case node.Name != desired.Cordoned && node.Annotations[cordonedByAnnotation] == plan && selected:
+			// Only a selected node is uncordoned. A deselected node loses its member, and stays cordoned.
 			node.Spec.Unschedulable = false
-			delete(node.Annotations, cordonedBy)
+			delete(node.Annotations, cordonedByAnnotation)
 		}
-		if slices.Contains(arrangement.AvoidNodes, node.Name) {
-			metav1.SetMetaDataLabel(&node.ObjectMeta, shunnedBy, plan)
-		} else if node.Labels[shunnedBy] == plan {
-			delete(node.Labels, shunnedBy)
+		if slices.Contains(desired.AvoidNodes, node.Name) {
+			metav1.SetMetaDataLabel(&node.ObjectMeta, avoidLabel, plan)
+		} else if node.Labels[avoidLabel] == plan {
+			delete(node.Labels, avoidLabel)
 		}
 
 		if equality.Semantic.DeepEqual(node, &before) {
@@ -55,9 +56,10 @@ func (p *Platform) arrangeNodes(ctx context.Context, seen *sight, arrangement cl
 	return nil
 }
 
-// WelcomesManager reports whether a node is ready, and is neither cordoned nor leaving.
+// WelcomesManager reports whether a controller pod should run on a node: the node is ready, is not cordoned, and
+// does not have avoidLabel.
 func WelcomesManager(node *corev1.Node) bool {
-	return nodeIsReady(node) && !node.Spec.Unschedulable && !metav1.HasLabel(node.ObjectMeta, shunnedBy)
+	return nodeIsReady(node) && !node.Spec.Unschedulable && !metav1.HasLabel(node.ObjectMeta, avoidLabel)
 }
 
 func nodeIsReady(node *corev1.Node) bool {

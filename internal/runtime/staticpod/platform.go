@@ -1,5 +1,5 @@
-// Package staticpod is the Platform for etcd that runs as static pods on the control plane's
-// own nodes. Its runner is the package agent.
+// Package staticpod is the Platform for etcd that runs as static pods on control-plane nodes. It runs in the
+// controller. Its counterpart on each node is the package agent.
 package staticpod
 
 import (
@@ -26,32 +26,34 @@ import (
 
 // Options configure the Platform.
 type Options struct {
-	// Namespace is the controller's own, and the only one whose plan is honoured.
+	// Namespace is the controller's namespace. A plan in any other namespace is rejected.
 	Namespace string
 	// ClientTLSDir may hold ca.crt, tls.crt and tls.key, for a cluster whose agents cannot sign.
 	ClientTLSDir string
-	// Image is the controller's own, for Jobs.
+	// Image returns the controller's own image, which upload Jobs run.
 	Image func(context.Context) (string, error)
 }
 
-// Platform is safe for concurrent use. It reads from the API server, never from a cache.
+// Platform implements platform.Platform for static pods. It is safe for concurrent use. It reads from the API
+// server, not from an informer's cache.
 type Platform struct {
 	platform.Endpoints
 	options Options
 	client  client.Client
-	// evictions may wait long for webhooks, which is no sign of a lost API server.
+	// evictions is a separate client, because an eviction may wait long for webhooks, and that does not mean that
+	// the connection to the API server is lost.
 	evictions kubernetes.Interface
 
-	// mu is held only for the one plan that is honoured.
+	// mu guards the fields below. They belong to the one plan that manages the static pods.
 	mu          sync.Mutex
 	credentials credentials
 	drain       *drainJob
 	upload      upload
 	source      platform.SourceCredentials
 	machines    machine.Finder
-	// sight is the last observation, until it has been acted on.
-	sight   *sight
-	kubeadm kubeadmConfig
+	// lastState is what Observe last read. Apply uses it once.
+	lastState *kubeState
+	kubeadm   kubeadmConfig
 }
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
@@ -63,7 +65,7 @@ type Platform struct {
 // +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=kubeadm-config,verbs=get;update,namespace=kube-system
 // +kubebuilder:rbac:groups=cluster.x-k8s.io;machine.openshift.io,resources=machines,verbs=get;list;patch
 
-// New does not need the API server to be up.
+// New returns a Platform. The API server need not be up.
 func New(config *rest.Config, options Options) (*Platform, error) {
 	c, err := client.New(kube.Redialing(config), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
 	if err != nil {
@@ -73,42 +75,44 @@ func New(config *rest.Config, options Options) (*Platform, error) {
 	return &Platform{Endpoints: platform.Endpoints{Client: c}, options: options, client: c, evictions: evictions}, err
 }
 
-// Observe lists no host for a plan that is not honoured, so that nothing is written for it.
+// Observe returns the nodes and their state. For a rejected plan it returns no hosts, so that nothing is written
+// for that plan.
 func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	if key.Namespace != p.options.Namespace {
 		return platform.Refused(fmt.Sprintf(
-			"metadata.namespace: a staticPods plan is root on the control plane, so it is honoured only in %s; move it there", p.options.Namespace)), nil
+			"metadata.namespace: a staticPods plan gives root access to the control plane, so etcdplan accepts it only in %s; move the plan there", p.options.Namespace)), nil
 	}
-	if refusal, err := p.secondPlan(ctx, key, members); refusal != "" || err != nil {
-		return platform.Refused(refusal), err
+	if rejection, err := p.rejectSecondPlan(ctx, key, members); rejection != "" || err != nil {
+		return platform.Refused(rejection), err
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	sight, err := p.look(ctx, key, plan, members)
-	if p.sight = sight; err != nil {
+	state, err := p.readKubeState(ctx, key, plan, members)
+	if p.lastState = state; err != nil {
 		return platform.Observation{}, err
 	}
 
-	seen := platform.Observation{Hosts: sight.hosts(members), PlatformStatus: cluster.PlatformStatus{
+	observed := platform.Observation{Hosts: state.hosts(members), PlatformStatus: cluster.PlatformStatus{
 		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress,
-		MachineError: sight.machineFault, MembershipOwner: kubeadm.MembershipOwner(sight.selected),
+		MachineError: state.machineError, MembershipOwner: kubeadm.MembershipOwner(state.selected),
 	}}
-	for _, found := range sight.machines {
-		seen.Machines = append(seen.Machines, found.Machine)
+	for _, found := range state.machines {
+		observed.Machines = append(observed.Machines, found.Machine)
 	}
-	if err := p.credentials.fillIn(&seen, members, p.options.ClientTLSDir); err != nil {
-		return seen, err
+	if err := p.credentials.fillIn(&observed, members, p.options.ClientTLSDir); err != nil {
+		return observed, err
 	}
-	p.source.FillIn(ctx, p.client, &seen, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
-	err = p.FillIn(ctx, key, &seen)
-	p.observeKubeadm(ctx, &seen)
-	return seen, err
+	p.source.FillIn(ctx, p.client, &observed, client.ObjectKey{Namespace: key.Namespace, Name: plan.JoinSecret})
+	err = p.FillIn(ctx, key, &observed)
+	p.observeKubeadm(ctx, &observed)
+	return observed, err
 }
 
-// secondPlan gives the nodes to the plan that has them, even once it is deleted, so that one
-// which was refused never starts to act by itself. Before that, the oldest plan has them.
-func (p *Platform) secondPlan(ctx context.Context, key types.NamespacedName, members []v1.EtcdMember) (refusal string, err error) {
+// rejectSecondPlan returns a message if the static pods belong to another plan. They belong to the plan that the
+// EtcdMembers name, even after that plan is deleted, so that a rejected plan never starts to act by itself. If no
+// EtcdMember names a plan, they belong to the oldest plan.
+func (p *Platform) rejectSecondPlan(ctx context.Context, key types.NamespacedName, members []v1.EtcdMember) (rejection string, err error) {
 	owner := ""
 	if i := slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Labels[v1.ClusterLabel] != "" }); i >= 0 {
 		owner = members[i].Labels[v1.ClusterLabel]
@@ -118,8 +122,8 @@ func (p *Platform) secondPlan(ctx context.Context, key types.NamespacedName, mem
 	if owner == "" || owner == key.Name {
 		return "", nil
 	}
-	return fmt.Sprintf("metadata.name: the static pods belong to the plan %q, and only one is honoured; delete this one. "+
-		"To rename a plan, delete the old one and then its EtcdJournal and EtcdMembers, which stops nothing", owner), nil
+	return fmt.Sprintf("metadata.name: the static pods belong to the plan %q, and only one plan can manage them; delete this plan. "+
+		"To rename a plan, delete the old plan and then its EtcdJournal and EtcdMembers, which stops no member", owner), nil
 }
 
 func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
@@ -127,48 +131,50 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 	if err := p.client.List(ctx, &plans, client.InNamespace(p.options.Namespace)); err != nil {
 		return "", err
 	}
-	rivals := slices.DeleteFunc(plans.Items, func(plan v1.EtcdLifecyclePlan) bool { return plan.Spec.StaticPods == nil })
-	if len(rivals) == 0 {
+	candidates := slices.DeleteFunc(plans.Items, func(plan v1.EtcdLifecyclePlan) bool { return plan.Spec.StaticPods == nil })
+	if len(candidates) == 0 {
 		return "", nil
 	}
-	// A list is in the order of its names, which breaks a tie.
-	return slices.MinFunc(rivals, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
+	// The API server sorts a list by name, so the name breaks a tie.
+	return slices.MinFunc(candidates, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
 }
 
-// Apply sees to nodes, the drain, guards, Machines, the upload and kubeadm's configuration.
-func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, arrangement cluster.DesiredState) error {
+// Apply brings the nodes, the drain, the guards, the Machines' hooks, the snapshot upload and kubeadm's ConfigMap
+// to the desired state.
+func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
-	seen := p.sight
-	if seen != nil && seen.plan == key {
-		p.sight = nil
+	state := p.lastState
+	if state != nil && state.plan == key {
+		p.lastState = nil
 	} else {
 		var all corev1.NodeList
 		if err := p.client.List(ctx, &all); err != nil {
 			return err
 		}
-		seen = &sight{plan: key, selected: all.Items}
+		state = &kubeState{plan: key, selected: all.Items}
 	}
 
-	err := p.arrangeNodes(ctx, seen, arrangement)
+	err := p.applyNodes(ctx, state, desired)
 	if err == nil {
-		p.arrangeDrain(ctx, key, arrangement.Drain)
+		p.applyDrain(ctx, key, desired.Drain)
 	}
-	// The budget is set before any drain is let go, and a fault in one part holds up no other.
-	err = errors.Join(err, p.arrangeGuards(ctx, seen, arrangement.Guards))
-	for _, found := range seen.machines {
-		if hold, named := arrangement.Hooks[found.Name]; named {
-			err = errors.Join(err, found.SetHold(ctx, p.client, hold))
+	// The PodDisruptionBudget is set before a hook is removed, which lets a drain begin. An error in one part does
+	// not stop the other parts.
+	err = errors.Join(err, p.applyGuards(ctx, state, desired.Guards))
+	for _, found := range state.machines {
+		if hooks, named := desired.Hooks[found.Name]; named {
+			err = errors.Join(err, found.SetHooks(ctx, p.client, hooks))
 		}
 	}
-	return errors.Join(err, p.arrangeUpload(ctx, key, arrangement.Upload), p.alignKubeadm(ctx, arrangement.Kubeadm, arrangement.KubeadmRevert))
+	return errors.Join(err, p.applyUpload(ctx, key, desired.Upload), p.alignKubeadm(ctx, desired.Kubeadm, desired.KubeadmRevert))
 }
 
-// Pause ends the drain, for a manager that no longer leads.
+// Pause stops the background drain. The controller calls it when it is no longer the leader.
 func (p *Platform) Pause() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
-// upload is the latest order, and how far it has come.
+// upload is the latest snapshot upload, with its progress.
 type upload struct {
 	plan     types.NamespacedName
 	meta     metav1.ObjectMeta
@@ -26,55 +26,58 @@ type upload struct {
 
 // +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;create;delete,namespace=etcdplan-system
 
-func (p *Platform) arrangeUpload(ctx context.Context, key types.NamespacedName, order *cluster.Upload) error {
+// applyUpload runs the Job for the requested upload, and deletes the Job of an earlier upload.
+func (p *Platform) applyUpload(ctx context.Context, key types.NamespacedName, request *cluster.Upload) error {
 	jobs := job.Runner{Client: p.client, Image: p.options.Image}
-	if earlier := p.upload; earlier.plan == key && (order == nil || order.Sequence != earlier.progress.Sequence) {
+	if earlier := p.upload; earlier.plan == key && (request == nil || request.Sequence != earlier.progress.Sequence) {
 		if err := jobs.Remove(ctx, earlier.meta); err != nil {
 			return err
 		}
 		p.upload = upload{}
 	}
-	if order == nil {
+	if request == nil {
 		return nil
 	}
 
 	meta := metav1.ObjectMeta{
-		Namespace: key.Namespace, Name: fmt.Sprintf("%s-upload-%s-%d", ownName, order.ClusterID, order.Sequence),
+		Namespace: key.Namespace, Name: fmt.Sprintf("%s-upload-%s-%d", ownName, request.ClusterID, request.Sequence),
 		Labels: map[string]string{nameLabel: ownName, componentLabel: "snapshot", v1.ClusterLabel: key.Name},
 	}
 	var agents corev1.PodList
 	if err := p.client.List(ctx, &agents, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName, componentLabel: agentComponent}); err != nil {
 		return fmt.Errorf("uploading the snapshot: %w", err)
 	}
-	progress, err := jobs.Follow(ctx, uploadJob(meta, order, snapshot.Owner(p.credentials.authority), (&sight{pods: agents.Items}).podOn(order.Host, agentComponent)))
+	progress, err := jobs.Follow(ctx, uploadJob(meta, request, snapshot.Owner(p.credentials.authority), (&kubeState{pods: agents.Items}).podOn(request.Host, agentComponent)))
 	if err != nil {
 		return fmt.Errorf("uploading the snapshot: %w", err)
 	}
 	p.upload = upload{key, meta, cluster.UploadProgress{
-		Sequence: order.Sequence, Location: progress.Location, Waiting: progress.Waiting, Failure: progress.Failure,
+		Sequence: request.Sequence, Location: progress.Location, Waiting: progress.Waiting, Failure: progress.Failure,
 	}}
 	return nil
 }
 
-// uploadJob is root only to own the file, and sees nothing else of the host.
-func uploadJob(meta metav1.ObjectMeta, order *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
+// uploadJob returns the Job that uploads a snapshot from a node. It runs as root only because root owns the file,
+// and it mounts nothing else from the node.
+func uploadJob(meta metav1.ObjectMeta, request *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
 	pod := corev1.PodSpec{
-		NodeName: order.Host, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, SecurityContext: kube.RestrictedPod(),
+		NodeName: request.Host, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, SecurityContext: kube.RestrictedPod(),
 		Volumes: []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: order.File, Type: new(corev1.HostPathFile)},
+			HostPath: &corev1.HostPathVolumeSource{Path: request.File, Type: new(corev1.HostPathFile)},
 		}}},
 	}
 	pod.SecurityContext.RunAsUser, pod.SecurityContext.RunAsNonRoot = new(int64(0)), nil
-	// No runtime relabels a host's file, so SELinux would deny it to an ordinary container.
+	// No container runtime relabels a hostPath file, so SELinux would deny an ordinary container access to it.
 	pod.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"}
 	if agent != nil {
 		pod.ImagePullSecrets = agent.Spec.ImagePullSecrets
 	}
-	// Under its own name, the object says when the snapshot was taken, and a second Job adds no copy.
-	file := path.Join("/snapshots", path.Base(order.File))
+	// The file keeps its name, so the object's name shows when the snapshot was taken, and a second Job does not
+	// add a copy.
+	file := path.Join("/snapshots", path.Base(request.File))
 	return job.Job{
-		Meta: meta, Bucket: &order.Bucket, Pod: pod,
-		Args:   []string{"upload", "--file=" + file, "--cluster-id=" + order.ClusterID, "--owner=" + owner, fmt.Sprint("--keep=", order.Keep)},
+		Meta: meta, Bucket: &request.Bucket, Pod: pod,
+		Args:   []string{"upload", "--file=" + file, "--cluster-id=" + request.ClusterID, "--owner=" + owner, fmt.Sprint("--keep=", request.Keep)},
 		Mounts: []corev1.VolumeMount{{Name: "snapshot", MountPath: file, ReadOnly: true}},
 	}
 }

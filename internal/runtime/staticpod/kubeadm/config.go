@@ -1,5 +1,5 @@
-// Package kubeadm describes a kubeadm cluster as a plan, and keeps kubeadm's record of it
-// true to the etcd that runs.
+// Package kubeadm describes a kubeadm cluster as a plan, and keeps kubeadm's ClusterConfiguration in line with the
+// etcd that runs.
 package kubeadm
 
 import (
@@ -25,12 +25,12 @@ import (
 const (
 	// ControlPlaneLabel is how kubeadm marks its control-plane nodes.
 	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
-	// ConfigMap is in kube-system.
+	// ConfigMap is the name of the ConfigMap in kube-system that holds the ClusterConfiguration.
 	ConfigMap = "kubeadm-config"
 	configKey = "ClusterConfiguration"
-	// flagsAnnotation holds what etcd's extraArgs were before a plan's flags, as JSON.
+	// flagsAnnotation holds, as JSON, the values that etcd's extraArgs had before a plan's flags overrode them.
 	flagsAnnotation = "etcdplan.dev/displaced-flags"
-	// settingsAnnotation holds the same for the settings below.
+	// settingsAnnotation holds, as JSON, the original values of imageTag, imageRepository and etcd-servers.
 	settingsAnnotation = "etcdplan.dev/displaced-settings"
 
 	imageTag, imageRepository, etcdServers = "imageTag", "imageRepository", "etcd-servers"
@@ -38,13 +38,15 @@ const (
 
 var etcdArgs, apiServerArgs = []string{"etcd", "local", "extraArgs"}, []string{"apiServer", "extraArgs"}
 
-// Config is kubeadm's ClusterConfiguration, with the record of what a plan has displaced in it.
+// Config is kubeadm's ClusterConfiguration, with the original values of the flags and settings that a plan has
+// overridden.
 type Config struct {
 	fields          map[string]any
 	flags, settings etcdflags.Displaced
 }
 
-// Read keeps the fields that it does not know. An empty ConfigMap gives an empty Config.
+// Read parses kubeadm's ConfigMap, and keeps the fields that it does not know. An empty ConfigMap gives an empty
+// Config.
 func Read(configMap *corev1.ConfigMap) (*Config, error) {
 	c := &Config{}
 	if err := yaml.Unmarshal([]byte(configMap.Data[configKey]), &c.fields, keepDigits); err != nil {
@@ -52,10 +54,10 @@ func Read(configMap *corev1.ConfigMap) (*Config, error) {
 	}
 	for annotation, record := range c.records() {
 		if err := json.Unmarshal([]byte(cmp.Or(configMap.Annotations[annotation], "{}")), record); err != nil || *record == nil {
-			return nil, fmt.Errorf("the annotation %s is no JSON object of strings; remove it", annotation)
+			return nil, fmt.Errorf("the annotation %s is not a JSON object of strings; remove it", annotation)
 		}
 	}
-	// A key with nothing after it reads as null, under which nothing can be set.
+	// A key without a value is null, and no field can be set under null, so such keys are removed.
 	for _, path := range [][]string{{"apiServer"}, {"etcd"}, {"etcd", "local"}} {
 		if field, _, _ := unstructured.NestedFieldNoCopy(c.fields, path...); field == nil {
 			unstructured.RemoveNestedField(c.fields, path...)
@@ -68,7 +70,8 @@ func (c *Config) records() map[string]*etcdflags.Displaced {
 	return map[string]*etcdflags.Displaced{flagsAnnotation: &c.flags, settingsAnnotation: &c.settings}
 }
 
-// Version is that of the kubeadm which last wrote the configuration, and which a node must join with.
+// Version returns the version of the kubeadm that last wrote the configuration. A new node must join with that
+// version.
 func (c *Config) Version() version.Kubeadm { return version.KubeadmOf(c.text("kubernetesVersion")) }
 
 func (c *Config) text(path ...string) string {
@@ -81,9 +84,9 @@ func (c *Config) hasLocalEtcd() bool {
 	return c.fields != nil && external == nil
 }
 
-// Align edits the ConfigMap in memory, and reports whether there was anything to change.
-// Either of running and back may be nil.
-func Align(configMap *corev1.ConfigMap, running *cluster.KubeadmSettings, back *cluster.KubeadmRevert) (changed bool, err error) {
+// Align edits the ConfigMap in memory to match the running members, and restores the settings that revert names.
+// It reports whether it changed anything. Both running and revert may be nil.
+func Align(configMap *corev1.ConfigMap, running *cluster.KubeadmSettings, revert *cluster.KubeadmRevert) (changed bool, err error) {
 	c, err := Read(configMap)
 	if err != nil || !c.hasLocalEtcd() {
 		return false, err
@@ -92,15 +95,16 @@ func Align(configMap *corev1.ConfigMap, running *cluster.KubeadmSettings, back *
 	if running != nil {
 		err = errors.Join(c.setEtcd(running), c.setEndpoints(running.APIServerEndpoints))
 	}
-	if back != nil {
-		err = errors.Join(err, c.handBack(back))
+	if revert != nil {
+		err = errors.Join(err, c.revertSettings(revert))
 	}
-	// A record that outlived the plan's flag would undo what a person sets later.
-	outlived := slices.ContainsFunc(slices.Collect(maps.Keys(before.flags)), func(key string) bool {
+	// A recorded value must be dropped with the plan's flag, or it would overwrite a value that the user sets
+	// later.
+	staleRecord := slices.ContainsFunc(slices.Collect(maps.Keys(before.flags)), func(key string) bool {
 		_, still := c.flags[key]
 		return !still
 	})
-	if err != nil || reflect.DeepEqual(before.fields, c.fields) && reflect.DeepEqual(before.settings, c.settings) && !outlived {
+	if err != nil || (reflect.DeepEqual(before.fields, c.fields) && reflect.DeepEqual(before.settings, c.settings) && !staleRecord) {
 		return false, err
 	}
 
@@ -118,8 +122,9 @@ func Align(configMap *corev1.ConfigMap, running *cluster.KubeadmSettings, back *
 	return true, nil
 }
 
-// displace records a setting's value, unless an earlier one is known. Empty stands for none.
-func (c *Config) displace(setting, value string) {
+// recordOriginal records a setting's value, unless an earlier value is recorded. An empty value means that the
+// setting was not set.
+func (c *Config) recordOriginal(setting, value string) {
 	if _, known := c.settings[setting]; known {
 		return
 	}
@@ -128,14 +133,15 @@ func (c *Config) displace(setting, value string) {
 	}
 }
 
-func (c *Config) handBack(back *cluster.KubeadmRevert) error {
-	// A person who had pinned the tag keeps a pin, and only the present one is true.
-	if former, ours := c.settings[imageTag]; back.Image && ours && former == nil {
+func (c *Config) revertSettings(revert *cluster.KubeadmRevert) error {
+	// If the user had pinned the tag before the plan, the tag stays pinned. It keeps its current value, because
+	// only that matches the members.
+	if former, recorded := c.settings[imageTag]; revert.Image && recorded && former == nil {
 		if err := c.unpin(); err != nil {
 			return err
 		}
 	}
-	return c.handBackEndpoints(back.Endpoints)
+	return c.revertEndpoints(revert.Endpoints)
 }
 
 func keepDigits(decoder *json.Decoder) *json.Decoder {
@@ -143,7 +149,7 @@ func keepDigits(decoder *json.Decoder) *json.Decoder {
 	return decoder
 }
 
-// args knows both forms of extraArgs: a map up to v1beta3, and from then on a list, which may
+// args returns the extraArgs at path. They are a map up to v1beta3. In later versions they are a list, which may
 // repeat a name.
 func (c *Config) args(path []string) map[string]string {
 	field, _, _ := unstructured.NestedFieldNoCopy(c.fields, path...)
@@ -151,7 +157,7 @@ func (c *Config) args(path []string) map[string]string {
 	list, _ := field.([]any)
 	for _, entry := range list {
 		name, value := argOf(entry)
-		// These add up when repeated. Of any other, the last counts.
+		// The values of these flags add up when they are repeated. For any other flag, the last value counts.
 		if earlier := args[name]; earlier != "" && (name == featureGates || name == etcdServers) {
 			value = earlier + "," + value
 		}
@@ -165,7 +171,7 @@ func (c *Config) args(path []string) map[string]string {
 	return args
 }
 
-// setArgs leaves the entries that stay where they are.
+// setArgs replaces the extraArgs at path. Unchanged entries keep their order.
 func (c *Config) setArgs(path []string, edited map[string]string) error {
 	args := c.args(path)
 	switch {

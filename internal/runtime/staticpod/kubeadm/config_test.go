@@ -37,7 +37,7 @@ func withArgs(args string) string {
 
 const noArgs = "etcd: {local: {imageTag: 3.6.5-0}}\n"
 
-// aligns expects a change to want, and then no other.
+// aligns checks that Align changes the ConfigMap to want, and that a second call changes nothing.
 func aligns(t *testing.T, stored *corev1.ConfigMap, to cluster.KubeadmSettings, want string) {
 	t.Helper()
 	if changed, err := kubeadm.Align(stored, &to, nil); err != nil || !changed {
@@ -144,7 +144,7 @@ func TestAlignChanges(t *testing.T) {
 	}
 }
 
-func TestAlignRestoresWhatAPlanDisplaced(t *testing.T) {
+func TestAlignRestoresWhatAPlanOverrode(t *testing.T) {
 	for name, test := range map[string]struct{ adopted, planned string }{
 		"a map":   {v1beta3 + withArgs("{a: '1'}"), v1beta3 + withArgs("{a: '2', b: '2'}")},
 		"a list":  {v1beta4 + withArgs("[{name: a, value: '1'}]"), v1beta4 + withArgs("[{name: a, value: '2'}, {name: b, value: '2'}]")},
@@ -179,14 +179,14 @@ func TestAlignReadsTheRecordOfTheFirstRelease(t *testing.T) {
 	aligns(t, stored, running(nil), v1beta3+withArgs("{a: '1'}"))
 }
 
-func TestAlignHandsBack(t *testing.T) {
+func TestAlignRevertsSettings(t *testing.T) {
 	const loopback, unpinned = "https://127.0.0.1:2379", "etcd: {local: {}}\n"
 	servers := func(list string) string { return "apiServer: {extraArgs: {etcd-servers: '" + list + "'}}\n" }
 	all, mirrored := cluster.KubeadmRevert{Image: true, Endpoints: true}, onImage("mirror/etcd:v3.6.5")
 	for name, test := range map[string]struct {
 		adopted string
 		planned cluster.KubeadmSettings
-		back    cluster.KubeadmRevert
+		revert  cluster.KubeadmRevert
 		want    string
 	}{
 		"the version":               {unpinned, running(nil), all, unpinned},
@@ -204,9 +204,9 @@ func TestAlignHandsBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			stored := configMap(v1beta3 + test.adopted)
 			must.Have(kubeadm.Align(stored, &test.planned, nil))(t)
-			must.Have(kubeadm.Align(stored, nil, &test.back))(t)
+			must.Have(kubeadm.Align(stored, nil, &test.revert))(t)
 			holds(t, stored, v1beta3+test.want)
-			must.Equal(t, must.Have(kubeadm.Align(stored, nil, &test.back))(t), false)
+			must.Equal(t, must.Have(kubeadm.Align(stored, nil, &test.revert))(t), false)
 		})
 	}
 }

@@ -7,29 +7,31 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
+// setEndpoints sets the API server's etcd-servers to the voters' client URLs.
 func (c *Config) setEndpoints(voters []string) error {
 	if len(voters) == 0 {
 		return nil
 	}
 	args := c.args(apiServerArgs)
 	if slices.Equal(slices.Sorted(strings.SplitSeq(args[etcdServers], ",")), slices.Sorted(slices.Values(voters))) {
-		// Whoever wrote this list, it goes out of date with the members.
-		c.displace(etcdServers, withLoopback(args[etcdServers]))
+		// The list is already right, but it goes out of date when the members change. So the value to restore
+		// includes the loopback URL.
+		c.recordOriginal(etcdServers, withLoopback(args[etcdServers]))
 		return nil
 	}
-	c.displace(etcdServers, args[etcdServers])
+	c.recordOriginal(etcdServers, args[etcdServers])
 	args[etcdServers] = strings.Join(voters, ",")
 	return c.setArgs(apiServerArgs, args)
 }
 
-// handBackEndpoints is for a list that nothing keeps current any more. One that must stay gains
-// loopback, so that a node which joins long after still reaches its own member.
-func (c *Config) handBackEndpoints(canGo bool) error {
+// revertEndpoints restores the original etcd-servers, once etcdplan no longer keeps the list current. If the list
+// must stay, it gains the loopback URL, so that a node that joins much later still reaches its own member.
+func (c *Config) revertEndpoints(canRestore bool) error {
 	args := c.args(apiServerArgs)
-	switch former, ours := c.settings[etcdServers]; {
-	case !ours:
+	switch former, recorded := c.settings[etcdServers]; {
+	case !recorded:
 		return nil
-	case !canGo && args[etcdServers] != "":
+	case !canRestore && args[etcdServers] != "":
 		args[etcdServers] = withLoopback(args[etcdServers])
 		return c.setArgs(apiServerArgs, args)
 	case former == nil:

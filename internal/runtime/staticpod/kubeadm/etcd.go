@@ -14,7 +14,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// kubeadm has values of its own for these flags. An extraArg replaces one only by its exact name.
+// kubeadm sets its own values for these flags. An entry in extraArgs replaces such a value only if it has exactly
+// the same name.
 const (
 	featureGates     = "feature-gates"
 	corruptCheck     = "experimental-initial-corrupt-check"
@@ -22,8 +23,8 @@ const (
 	progressInterval = "watch-progress-notify-interval"
 )
 
-// setEtcd writes an etcd that both this kubeadm and the next can start, since an upgrade reads
-// what was written for the release before it.
+// setEtcd sets an image and flags that both this kubeadm and the next release can start, because a kubeadm upgrade
+// reads the configuration that was written for the release before it.
 func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 	kubeadm, runs, image := c.Version(), version.Of(running.Version), imageref.Parse(running.Image)
 	var err error
@@ -31,16 +32,17 @@ func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 	case kubeadm.Starts(runs) && kubeadm.Next().Starts(runs):
 		err = c.pin(image, runs)
 	case runs.Minor > kubeadm.EtcdMinor():
-		// kubeadm's upgrade passes by an etcd that is newer than its own.
+		// kubeadm's upgrade skips an etcd that is newer than kubeadm's own.
 		err = c.unpin()
 	case runs.BelowFloor():
-		// The next minor may harm this patch's data, while kubeadm rolls a failed start back.
+		// The next minor version may damage the data of this patch version. A pin is safer, because kubeadm rolls
+		// back an etcd that fails to start.
 		err = c.pin(image, runs)
 	case kubeadm.Next().EtcdMinor() == runs.Minor+1:
 		runs.Minor++
 		err = c.unpin()
 	default:
-		// kubeadm's own version would skip a minor.
+		// kubeadm's own etcd would skip a minor version, so the next version on the upgrade path is pinned.
 		runs = version.Path(runs, version.Version{Major: 3, Minor: runs.Minor + 2}, nil)[0]
 		err = c.pin(image.At(runs.String()), runs)
 	}
@@ -50,8 +52,9 @@ func (c *Config) setEtcd(running *cluster.KubeadmSettings) error {
 	return c.setFlags(running, runs.Minor)
 }
 
-// pin sets what kubeadm can express, which is neither a digest nor a name other than etcd.
-// Failing that, it gets the same version from the repository that it has.
+// pin sets imageTag and imageRepository to the image. kubeadm can express neither a digest nor an image name other
+// than etcd. If the image has another name, or no version in its tag, pin sets the same version in kubeadm's
+// current repository.
 func (c *Config) pin(image imageref.Image, runs version.Version) error {
 	repository, isEtcd := strings.CutSuffix(image.Repository, "/etcd")
 	if !isEtcd || !image.Version().Known() {
@@ -71,37 +74,40 @@ func (c *Config) pin(image imageref.Image, runs version.Version) error {
 func (c *Config) setImage(setting, value string) error {
 	former := c.text("etcd", "local", setting)
 	if former != value {
-		c.displace(setting, former)
+		c.recordOriginal(setting, former)
 	}
 	return unstructured.SetNestedField(c.fields, value, "etcd", "local", setting)
 }
 
-// unpin leaves the version to kubeadm, whose tags only its former repository is known to have.
+// unpin lets kubeadm choose etcd's version. It also restores the original repository, which is the only repository
+// that is known to have kubeadm's tags.
 func (c *Config) unpin() error {
-	former, ours := c.settings[imageRepository]
+	former, recorded := c.settings[imageRepository]
 	delete(c.settings, imageTag)
 	delete(c.settings, imageRepository)
 	unstructured.RemoveNestedField(c.fields, "etcd", "local", imageTag)
 	if former != nil {
 		return unstructured.SetNestedField(c.fields, *former, "etcd", "local", imageRepository)
 	}
-	if ours {
+	if recorded {
 		unstructured.RemoveNestedField(c.fields, "etcd", "local", imageRepository)
 	}
 	return nil
 }
 
+// setFlags writes the plan's flags to etcd's extraArgs, spelt for the given minor version of etcd.
 func (c *Config) setFlags(running *cluster.KubeadmSettings, minor int) error {
 	declared := map[string]string{}
 	maps.Copy(declared, running.Flags)
 	if !running.CanBootstrap {
-		// kubeadm's upgrade would otherwise write manifests that can found a cluster again.
+		// Without this flag, kubeadm's upgrade would again write manifests that can bootstrap a new cluster.
 		declared["initial-cluster-state"] = "existing"
 	}
 	found := c.args(etcdArgs)
 	args, displaced := etcdflags.Overlay(found, c.flags, declared, minor)
 
-	// Any feature-gates replaces kubeadm's own, which turns the check on.
+	// Any feature-gates in extraArgs replaces kubeadm's value, which enables the corruption check. So the node's
+	// setting for that check is added.
 	onHost, _ := etcdflags.Overlay(running.NodeFlags, nil, nil, 5)
 	if gates := args[featureGates]; gates != "" && !strings.Contains(gates, corruptCheckGate) && onHost[corruptCheck] != "" {
 		declared[corruptCheck] = onHost[corruptCheck]
@@ -115,13 +121,13 @@ func (c *Config) setFlags(running *cluster.KubeadmSettings, minor int) error {
 	return c.setArgs(etcdArgs, args)
 }
 
-// spellAsExperimental is for etcd 3.6, which knows both spellings of kubeadm's flags, and exits
-// if it is given both.
+// spellAsExperimental gives flags the experimental spelling that kubeadm uses for its own values. etcd 3.6 knows
+// both spellings, and exits if it is given both.
 func spellAsExperimental(args map[string]string, displaced etcdflags.Displaced, next version.Kubeadm) {
 	gates := strings.Split(args[featureGates], ",")
 	if i := slices.IndexFunc(gates, func(gate string) bool { return strings.HasPrefix(gate, corruptCheckGate) }); i >= 0 {
 		args[corruptCheck] = strings.TrimPrefix(gates[i], corruptCheckGate)
-		// It stays even if it is empty, to replace the next kubeadm's.
+		// The flag stays even if it is empty, so that it replaces the value that the next kubeadm sets.
 		args[featureGates] = strings.Join(slices.Delete(gates, i, i+1), ",")
 	}
 
@@ -130,7 +136,8 @@ func spellAsExperimental(args map[string]string, displaced etcdflags.Displaced, 
 	if _, planned := displaced[progressInterval]; set && next.WritesExperimentalFlags() {
 		args["experimental-"+progressInterval] = interval
 	} else if set && !planned {
-		// No spelling suits both releases, so it waits in the record until after the upgrade.
+		// No spelling works with both releases of kubeadm, so the value is recorded, and restored after the
+		// upgrade.
 		displaced[progressInterval] = &interval
 	}
 }

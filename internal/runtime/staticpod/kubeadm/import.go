@@ -29,18 +29,19 @@ import (
 //go:embed plan.yaml.tmpl
 var planText string
 
-var planTemplate = template.Must(template.New("plan").Funcs(template.FuncMap{"quote": strconv.Quote, "word": word, "line": line}).Parse(planText))
+var planTemplate = template.Must(template.New("plan").Funcs(template.FuncMap{"quote": strconv.Quote, "word": yamlString, "line": oneLine}).Parse(planText))
 
-// word quotes a name that YAML would not read as text, such as on or 2024.
-func word(name string) string {
+// yamlString quotes a name that YAML would not read as a string, such as on or 2024.
+func yamlString(name string) string {
 	if read, err := yaml.YAMLToJSON([]byte(name)); err == nil && string(read) == strconv.Quote(name) {
 		return name
 	}
 	return strconv.Quote(name)
 }
 
-// line keeps what a cluster has said inside its comment.
-func line(text string) string {
+// oneLine replaces line breaks and other unprintable characters, so that text from a cluster cannot escape from a
+// YAML comment.
+func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
 }
 
@@ -49,23 +50,25 @@ type Description struct {
 	Name, Namespace string
 	Members         int
 	Version         version.Version
-	// Flags are those that every member has, beyond kubeadm's own, and that would suit any node.
+	// Flags are the flags that every member has, that are not kubeadm's defaults, and that would work on any node.
 	Flags map[string]string
 	// Legacy names the pods that another tool's manifest runs.
 	Legacy []string
-	// Founders are the other nodes whose etcd restarts, because its manifest could found a cluster.
-	Founders []string
+	// CanBootstrap names the other nodes whose etcd the plan restarts once, because the manifest could bootstrap a
+	// new cluster from an empty data directory.
+	CanBootstrap []string
 	// ExternalMembership is true if the nodes have a MembershipOwner.
 	ExternalMembership bool
 
-	// Dirs are those that differ from the agent's defaults.
+	// Dirs are the directories that differ from the agent's defaults.
 	Dirs []Dir
-	// Assumptions are what the mirror pods do not show. Warnings are about the nodes that join later.
+	// Assumptions are facts that the mirror pods do not show, and that the user must check. Warnings are problems
+	// that a later kubeadm join or upgrade would meet.
 	Assumptions, Warnings []string
 }
 
-// Describe reads the control plane's nodes, their mirror pods and kubeadm's configuration. The
-// given version stands in for tags that name none.
+// Describe builds a Description from the control-plane nodes, their mirror pods and kubeadm's configuration.
+// untagged is the version to assume for an image whose tag names no version.
 func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged version.Version) (Description, error) {
 	members, err := membersIn(nodes, pods)
 	if err != nil {
@@ -77,11 +80,12 @@ func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged v
 			return Description{}, err
 		}
 	}
-	// A plan's flags reach every node that joins later.
+	// A plan's flags also apply to every node that joins later, so values that are specific to a node are left
+	// out.
 	own := identities(nodes, members)
 	maps.DeleteFunc(d.Flags, func(_, value string) bool { return isLocal(value, own) })
 
-	for _, p := range places {
+	for _, p := range agentDirs {
 		if err := d.locate(p, members, config); err != nil {
 			return Description{}, err
 		}
@@ -92,8 +96,8 @@ func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged v
 	return d, nil
 }
 
-// membersIn finds each node's etcd. A node may lack one only if its API server uses others, since
-// the mirror pods of a node that is new, or down, can be missing.
+// membersIn returns the etcd of each node. A node may have no etcd only if its API server uses other members.
+// Otherwise the mirror pod may just be missing, because the node is new or down.
 func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Program, error) {
 	members := map[string]*manifest.Program{}
 	usesOthers := map[string]bool{}
@@ -124,6 +128,7 @@ func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Pro
 	return members, nil
 }
 
+// isLegacy reports whether a member runs from another tool's manifest, and not from kubeadm's.
 func isLegacy(etcd *manifest.Program) bool {
 	return etcd.Pod.Name != manifest.Etcd+"-"+etcd.Pod.Spec.NodeName
 }
@@ -141,7 +146,7 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	case !d.Version.Known():
 		d.Version, d.Flags = runs, ownFlags(etcd)
 	case runs != d.Version:
-		return fmt.Errorf("%s runs etcd %s and another node %s, so any plan would restart some; finish that upgrade first", node, runs, d.Version)
+		return fmt.Errorf("%s runs etcd %s and another node %s, so any plan would restart some members; finish that upgrade first", node, runs, d.Version)
 	}
 	maps.DeleteFunc(d.Flags, func(name, value string) bool {
 		return !etcdflags.Includes(etcd.Flags, map[string]string{name: value})
@@ -154,12 +159,12 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 		d.Assumptions = append(d.Assumptions, fmt.Sprintf(
 			"A script starts etcd on %s. If its manifest is etcd.yaml, rename that file. The plan then takes the member over, with one restart.", node))
 	case d.Members >= plan.SecuredFrom && etcd.Flags["initial-cluster-state"] != "existing":
-		d.Founders = append(d.Founders, node)
+		d.CanBootstrap = append(d.CanBootstrap, node)
 	}
 	return nil
 }
 
-// ownFlags are those that somebody chose, and that a plan can say exactly.
+// ownFlags returns the flags that a user chose, and that a plan can express exactly.
 func ownFlags(etcd *manifest.Program) map[string]string {
 	flags := maps.Clone(etcd.Flags)
 	maps.DeleteFunc(flags, func(name, value string) bool {
@@ -170,7 +175,7 @@ func ownFlags(etcd *manifest.Program) map[string]string {
 	return flags
 }
 
-// identities are the names and addresses of the present nodes and members.
+// identities returns the names and addresses of the current nodes and members.
 func identities(nodes []corev1.Node, members map[string]*manifest.Program) (all []string) {
 	for _, node := range nodes {
 		for _, address := range node.Status.Addresses {
@@ -201,7 +206,7 @@ func isLocal(value string, identities []string) bool {
 	})
 }
 
-// Plan is the manifest to commit.
+// Plan renders the description as an EtcdLifecyclePlan in YAML.
 func (d Description) Plan() ([]byte, error) {
 	var plan bytes.Buffer
 	err := planTemplate.Execute(&plan, d)

@@ -59,9 +59,9 @@ func TestDescribe(t *testing.T) {
 			[]corev1.Pod{etcd("cp1", "3.6.5", "--advertise-client-urls=https://10.0.0.1:2379 --listen-metrics-urls=http://0.0.0.0:2381 --x=10.0.0.10:4317")},
 			kubeadm.Description{Members: 1, Version: v365, Flags: flags{"listen-metrics-urls": "http://0.0.0.0:2381", "x": "10.0.0.10:4317"}},
 		},
-		"manifests that can found a cluster": {
+		"manifests that can bootstrap a cluster": {
 			[]corev1.Pod{etcd("a", "3.6.5", ""), etcd("b", "3.6.5", "--initial-cluster-state=existing"), etcd("c", "3.6.5", "--initial-cluster-state=new")},
-			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, Founders: []string{"a", "c"}},
+			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, CanBootstrap: []string{"a", "c"}},
 		},
 		"variables":             {[]corev1.Pod{byVariable, local}, one},
 		"a tag with no version": {[]corev1.Pod{etcd("a", "stable", ""), local}, one},
@@ -85,7 +85,7 @@ func TestDescribe(t *testing.T) {
 	}
 }
 
-func TestDescribeRefuses(t *testing.T) {
+func TestDescribeRejects(t *testing.T) {
 	for want, pods := range map[string][]corev1.Pod{
 		"no control-plane node runs etcd":                {apiServer("a", "https://elsewhere:2379")},
 		"a has two etcd pods, etcd-a and old-a":          {etcd("a", "3.6.5", ""), mirror("old", "a", "etcd:3.6.5", "etcd")},
@@ -116,11 +116,11 @@ func TestDescribeMissesNoMember(t *testing.T) {
 	}{
 		"a node that has only just joined": {nil, true},
 		"an API server with no etcd":       {[]corev1.Pod{apiServer("b", "https://127.0.0.1:2379")}, true},
-		"a spare":                          {[]corev1.Pod{apiServer("b", "https://a:2379")}, false},
+		"a node with no member":            {[]corev1.Pod{apiServer("b", "https://a:2379")}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := kubeadm.Describe(nodes, append(test.onB, etcd("a", "3.6.5", "")), &kubeadm.Config{}, v365)
-			if (err != nil) != test.refused || err != nil && !strings.Contains(err.Error(), "b shows no etcd pod") {
+			if (err != nil) != test.refused || (err != nil && !strings.Contains(err.Error(), "b shows no etcd pod")) {
 				t.Errorf("got the error %v, want one: %t", err, test.refused)
 			}
 		})
@@ -136,7 +136,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}}, "Unsafe", "each restart is an outage"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, ExternalMembership: true}, "HA", "New Machines get"},
 		{kubeadm.Description{Name: "null", Namespace: "1e3", Members: 4, Flags: flags{}, Legacy: []string{"old-a", "old-b"}}, "HA", "runs old-a old-b."},
-		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, Founders: []string{"a", "c"}}, "HA", "restarts etcd once on a c,"},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, CanBootstrap: []string{"a", "c"}}, "HA", "restarts etcd once on a c,"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{},
 			Warnings: []string{"one\nkind: Secret"}, Dirs: []kubeadm.Dir{{Path: "/a\nb: c"}}}, "HA", "Warning: one kind: Secret."},
 		{kubeadm.Description{Name: "main", Namespace: "no", Members: 3, Flags: flags{
@@ -153,7 +153,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 			if err != nil || len(problems) > 0 || !bytes.Contains(text, []byte(test.comment)) {
 				t.Fatalf("%v, %v for:\n%s", err, problems, text)
 			}
-			must.Equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.Founders) == 0)
+			must.Equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.CanBootstrap) == 0)
 			plan := plans[0].Object
 			declared, _ := etcdflags.Parse(plan.Spec.Flags)
 			must.Equal(t, declared, test.described.Flags)

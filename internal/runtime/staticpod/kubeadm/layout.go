@@ -12,30 +12,32 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// Where kubeadm puts things by default, and where the agent looks for them.
+// These are kubeadm's default directories, and also the agent's.
 const (
 	defaultDataDir = "/var/lib/etcd"
 	defaultPKIDir  = "/etc/kubernetes/pki/etcd"
 )
 
-// Dir is a directory on the nodes that the agent must be told of.
+// Dir is a directory on the nodes that differs from the agent's default, so that the agent's DaemonSet needs a
+// patch.
 type Dir struct {
-	// Flag and Volume are the agent's.
+	// Flag and Volume name the agent's flag and the DaemonSet's volume for the directory.
 	Flag, Volume  string
 	Path, Default string
 }
 
-// place is something that the agent looks for in one directory, which is the same on every node.
-type place struct {
-	holds, flag, volume, standard string
-	// onHost is empty where the manifest does not say.
+// agentDir describes a directory that the agent needs. Its path must be the same on every node.
+type agentDir struct {
+	contents, flag, volume, defaultPath string
+	// onHost returns the path on a member's node, or "" if the manifest does not show it.
 	onHost func(*manifest.Program) string
-	// setting names what tells kubeadm, and joining is where that puts it.
+	// setting names the field of kubeadm's configuration that sets the path.
 	setting string
+	// joining returns the path that kubeadm would use on a node that joins.
 	joining func(*Config) string
 }
 
-var places = []place{
+var agentDirs = []agentDir{
 	{"data", "data-dir", "data", defaultDataDir, dataDirOf, "etcd.local.dataDir", func(c *Config) string {
 		return cmp.Or(c.args(etcdArgs)["data-dir"], c.text("etcd", "local", "dataDir"), defaultDataDir)
 	}},
@@ -44,7 +46,7 @@ var places = []place{
 	}},
 }
 
-// literal is empty for a flag that a script or the kubelet computes.
+// literal returns a flag's value, or "" if a script or the kubelet computes the value.
 func literal(etcd *manifest.Program, flag string) string {
 	if strings.ContainsAny(etcd.Flags[flag], "$`") {
 		return ""
@@ -60,22 +62,23 @@ func dataDirOf(etcd *manifest.Program) string {
 }
 
 func pkiDirOf(etcd *manifest.Program) string {
-	// A takeover moves the member to the agent's certificates.
+	// The certificates in another tool's manifest do not count, because a takeover switches the member to the
+	// agent's certificates.
 	if file := etcd.HostPath(literal(etcd, "trusted-ca-file")); file != "" && !isLegacy(etcd) {
 		return path.Dir(file)
 	}
 	return ""
 }
 
-// locate notes where the nodes keep a thing, and whether kubeadm would put it there on the next.
-func (d *Description) locate(p place, members map[string]*manifest.Program, config *Config) error {
+// locate records where the nodes keep a directory, and warns if kubeadm would use another path on the next node.
+func (d *Description) locate(p agentDir, members map[string]*manifest.Program, config *Config) error {
 	nodesBy := map[string][]string{}
 	for _, node := range slices.Sorted(maps.Keys(members)) {
 		dir := p.onHost(members[node])
 		nodesBy[dir] = append(nodesBy[dir], node)
 	}
 	if unknown := nodesBy[""]; len(unknown) > 0 {
-		d.Assumptions = append(d.Assumptions, fmt.Sprintf("The agent's --%s must hold etcd's %s on %s.", p.flag, p.holds, strings.Join(unknown, ", ")))
+		d.Assumptions = append(d.Assumptions, fmt.Sprintf("The agent's --%s must hold etcd's %s on %s.", p.flag, p.contents, strings.Join(unknown, ", ")))
 		delete(nodesBy, "")
 	}
 	dirs := slices.Sorted(maps.Keys(nodesBy))
@@ -86,22 +89,22 @@ func (d *Description) locate(p place, members map[string]*manifest.Program, conf
 		for i, dir := range dirs {
 			dirs[i] = dir + " on " + strings.Join(nodesBy[dir], ", ")
 		}
-		return fmt.Errorf("etcd keeps its %s in %s, but the agents have one --%s; give every node the same path, as by a bind mount",
-			p.holds, strings.Join(dirs, " and in "), p.flag)
+		return fmt.Errorf("etcd keeps its %s in %s, but the agents have one --%s; give every node the same path, for example with a bind mount",
+			p.contents, strings.Join(dirs, " and in "), p.flag)
 	}
 
-	if dirs[0] != p.standard {
-		d.Dirs = append(d.Dirs, Dir{Flag: p.flag, Volume: p.volume, Path: dirs[0], Default: p.standard})
+	if dirs[0] != p.defaultPath {
+		d.Dirs = append(d.Dirs, Dir{Flag: p.flag, Volume: p.volume, Path: dirs[0], Default: p.defaultPath})
 	}
 	if config.hasLocalEtcd() && path.Clean(p.joining(config)) != dirs[0] {
 		d.Warnings = append(d.Warnings, fmt.Sprintf(
 			"etcd keeps its %s in %s, but kubeadm's next join or upgrade would use %s; correct %s in the ConfigMap %s, unless you give kubeadm --patches for that",
-			p.holds, dirs[0], p.joining(config), p.setting, ConfigMap))
+			p.contents, dirs[0], p.joining(config), p.setting, ConfigMap))
 	}
 	return nil
 }
 
-// unmanageable is why no agent would restart this member, however it is set up.
+// unmanageable returns why the agent could not restart this member under any settings of the agent, or nil.
 func unmanageable(etcd *manifest.Program) error {
 	switch data := literal(etcd, "data-dir"); {
 	case etcd.Flags["config-file"] != "":
@@ -111,7 +114,7 @@ func unmanageable(etcd *manifest.Program) error {
 	case data != "" && etcd.HostPath(data) == "":
 		return fmt.Errorf("keeps its data in %s, which is on no hostPath volume; move the data to a directory of the node", data)
 	case etcd.Flags["wal-dir"] != "" && path.Clean(etcd.Flags["wal-dir"]) != path.Join(data, "member", "wal"):
-		return fmt.Errorf("has --wal-dir=%s, and the agent needs the log in the data directory; move it to member/wal there", etcd.Flags["wal-dir"])
+		return fmt.Errorf("has --wal-dir=%s, and the agent needs the write-ahead log in the data directory; move it to member/wal there", etcd.Flags["wal-dir"])
 	case strings.HasPrefix(etcd.Flags["advertise-client-urls"], "http://"):
 		return fmt.Errorf("serves %s with no TLS; set up mutual TLS as kubeadm does", etcd.Flags["advertise-client-urls"])
 	case isLegacy(etcd):

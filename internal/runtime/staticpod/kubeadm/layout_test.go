@@ -18,7 +18,7 @@ import (
 
 const pki = "/etc/kubernetes/pki/etcd"
 
-// storing is a member whose container has other paths than its node.
+// storing returns a member whose paths in the container differ from its paths on the node.
 func storing(node, dataDir, pkiDir string) corev1.Pod {
 	pod := etcd(node, "3.6.5", "--data-dir=/data --trusted-ca-file=/tls/ca.crt")
 	for name, dir := range map[string]string{"data": dataDir, "tls": pkiDir} {
@@ -35,7 +35,7 @@ func describe(t *testing.T, config string, pods ...corev1.Pod) kubeadm.Descripti
 	return described
 }
 
-func TestKubeadmsOwnLayoutNeedsNoWord(t *testing.T) {
+func TestKubeadmsDefaultLayoutNeedsNoPatch(t *testing.T) {
 	described := describe(t, v1beta4+"kubernetesVersion: v1.34.3\netcd: {local: {dataDir: /var/lib/etcd/}}", storing("a", "/var/lib/etcd", pki))
 	must.Equal(t, len(described.Dirs)+len(described.Assumptions)+len(described.Warnings), 0)
 }
@@ -43,8 +43,8 @@ func TestKubeadmsOwnLayoutNeedsNoWord(t *testing.T) {
 func TestThePrintedPatchMovesTheAgentsDirectories(t *testing.T) {
 	plan := must.Have(describe(t, "", storing("a", "/mnt/fast: etcd", "/srv/pki/etcd")).Plan())(t)
 	var patch strings.Builder
-	for _, line := range regexp.MustCompile(`(?m)^#   (.*\n)`).FindAllSubmatch(plan, -1) {
-		patch.Write(line[1])
+	for _, oneLine := range regexp.MustCompile(`(?m)^#   (.*\n)`).FindAllSubmatch(plan, -1) {
+		patch.Write(oneLine[1])
 	}
 
 	shipped := must.Have(os.ReadFile("../../../../config/agent/agent.yaml"))(t)

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// clusterAPI keeps hooks in annotations.
+// clusterAPI is the api for Cluster API, which keeps hooks in annotations.
 type clusterAPI struct{}
 
 var hookAnnotations = map[stage]string{
@@ -16,8 +16,8 @@ var hookAnnotations = map[stage]string{
 	preTerminate: "pre-terminate.delete.hook.machine.cluster.x-k8s.io/" + hookName,
 }
 
-// pastTheDrain are the reasons of the condition Deleting from which the kubelet is not needed.
-// It is, while volumes detach.
+// pastTheDrain are the reasons of the condition Deleting at which the deletion no longer needs the kubelet. The
+// kubelet is still needed while volumes detach.
 var pastTheDrain = []any{
 	"WaitingForPreTerminateHook", "WaitingForInfrastructureDeletion", "WaitingForBootstrapDeletion", "DeletingNode", "DeletionCompleted",
 }
@@ -32,13 +32,15 @@ func (clusterAPI) namedBy(machine *unstructured.Unstructured, node *corev1.Node)
 		node.Annotations["cluster.x-k8s.io/cluster-namespace"] == machine.GetNamespace()
 }
 
-// drained reads v1beta2's condition, or the one that v1beta1 sets on reaching the last hook.
-// That one stays when the Machine goes back to a drain that it had skipped.
+// drained reads v1beta2's condition Deleting, or the condition that v1beta1 sets when it reaches the pre-terminate
+// hook. The v1beta1 condition stays set if the Machine returns to a drain that it had skipped, so the conditions
+// of the earlier stages are checked too.
 func (clusterAPI) drained(machine *unstructured.Unstructured) bool {
 	unfinished := slices.ContainsFunc([]string{"PreDrainDeleteHookSucceeded", "DrainingSucceeded", "VolumeDetachSucceeded"}, func(name string) bool {
 		return condition(machine, name)["status"] == "False"
 	})
-	return slices.Contains(pastTheDrain, condition(machine, "Deleting")["reason"]) || condition(machine, "PreTerminateDeleteHookSucceeded") != nil && !unfinished
+	return slices.Contains(pastTheDrain, condition(machine, "Deleting")["reason"]) ||
+		(condition(machine, "PreTerminateDeleteHookSucceeded") != nil && !unfinished)
 }
 
 func (clusterAPI) hasHook(machine *unstructured.Unstructured, at stage) bool {

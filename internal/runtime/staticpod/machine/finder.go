@@ -13,12 +13,14 @@ import (
 )
 
 const (
-	// searchEvery spares a cluster with thousands of Machines from listing them at every look.
-	searchEvery = 9 * time.Second
-	pageSize    = 250
+	// searchInterval is how often all Machines are listed. A cluster may have thousands, which is too many to list
+	// at every observation.
+	searchInterval = 9 * time.Second
+	pageSize       = 250
 )
 
-// Finder remembers which Machines are of interest, and reads those afresh at each call.
+// Finder finds the Machines that matter to a plan. Between two searches it remembers which they are, and reads
+// only those Machines again.
 type Finder struct {
 	known      []Found
 	searchedAt time.Time
@@ -26,8 +28,8 @@ type Finder struct {
 	searchedFor []string
 }
 
-// Find returns the Machines of the nodes, and any other that has our hooks. With an error,
-// they are as last seen, so that a host that was leaving still is.
+// Find returns the Machines of the nodes, and any other Machine that has etcdplan's hooks. With an error, it
+// returns the previous result, so that a node that was being deleted still counts as being deleted.
 func (f *Finder) Find(ctx context.Context, reader client.Reader, plan string, nodes []corev1.Node) ([]Found, error) {
 	found, err := f.read(ctx, reader, plan, nodes)
 	if err == nil {
@@ -41,7 +43,7 @@ func (f *Finder) read(ctx context.Context, reader client.Reader, plan string, no
 	for _, node := range nodes {
 		uids = append(uids, node.Name+"/"+string(node.UID))
 	}
-	if time.Since(f.searchedAt) < searchEvery && slices.Equal(uids, f.searchedFor) {
+	if time.Since(f.searchedAt) < searchInterval && slices.Equal(uids, f.searchedFor) {
 		return f.reread(ctx, reader, plan, nodes)
 	}
 
@@ -67,14 +69,14 @@ func (f *Finder) reread(ctx context.Context, reader client.Reader, plan string, 
 		} else if err != nil {
 			return nil, err
 		}
-		if found, ours := describe(known.api, object, plan, nodes); ours {
+		if found, relevant := describe(known.api, object, plan, nodes); relevant {
 			all = append(all, found)
 		}
 	}
 	return all, nil
 }
 
-// search uses the first version that is served.
+// search lists the Machines of one API, in the first version that the API server serves.
 func search(ctx context.Context, reader client.Reader, api api, plan string, nodes []corev1.Node) ([]Found, error) {
 	for _, kind := range api.kinds() {
 		var all []Found
@@ -87,7 +89,7 @@ func search(ctx context.Context, reader client.Reader, api api, plan string, nod
 				return nil, err
 			}
 			for _, object := range page.Items {
-				if found, ours := describe(api, &object, plan, nodes); ours {
+				if found, relevant := describe(api, &object, plan, nodes); relevant {
 					all = append(all, found)
 				}
 			}

@@ -1,5 +1,5 @@
-// Package machine reads and holds the Machines of Cluster API and of OpenShift's Machine API.
-// Neither has to be installed.
+// Package machine reads the Machines of Cluster API and of OpenShift's Machine API, and sets the lifecycle hooks
+// that delay their deletion. Neither API has to be installed.
 package machine
 
 import (
@@ -17,11 +17,11 @@ import (
 
 const (
 	hookName = "etcdplan"
-	// ownerPrefix comes before the plan's name.
+	// ownerPrefix is followed by the plan's name in the owner of a hook.
 	ownerPrefix = "etcdplan.dev/"
 )
 
-// stage is the part of a deletion that a hook holds up.
+// stage is the part of a Machine's deletion that a hook blocks.
 type stage int
 
 const (
@@ -29,15 +29,16 @@ const (
 	preTerminate
 )
 
-// api is what differs between the two.
+// api hides the differences between Cluster API and Machine API.
 type api interface {
-	// kinds come in order of preference.
+	// kinds returns the versions of the kind Machine, in order of preference.
 	kinds() []schema.GroupVersionKind
 	// namedBy reports whether the node's annotations name the Machine.
 	namedBy(machine *unstructured.Unstructured, node *corev1.Node) bool
+	// drained reports whether the deletion of the Machine has finished draining its node.
 	drained(machine *unstructured.Unstructured) bool
 	hasHook(machine *unstructured.Unstructured, at stage) bool
-	// setHook removes ours if the owner is empty, and leaves the others alone.
+	// setHook sets etcdplan's hook, or removes it if owner is empty. It does not change other hooks.
 	setHook(machine *unstructured.Unstructured, at stage, owner string) error
 }
 
@@ -51,7 +52,8 @@ type Found struct {
 	owner  string
 }
 
-// describe reports false for a Machine that is none of our business.
+// describe converts a Machine. It returns false if the Machine belongs to none of the nodes, and has none of
+// etcdplan's hooks.
 func describe(api api, object *unstructured.Unstructured, plan string, nodes []corev1.Node) (Found, bool) {
 	found := Found{api: api, object: object, owner: ownerPrefix + plan, Machine: cluster.Machine{
 		Name:     fmt.Sprintf("%s/%s (%s)", object.GetNamespace(), object.GetName(), object.GroupVersionKind().Group),
@@ -67,7 +69,8 @@ func describe(api api, object *unstructured.Unstructured, plan string, nodes []c
 			if text(object, "spec", "providerID") == node.Spec.ProviderID || api.namedBy(object, node) {
 				return found, true
 			}
-			// A node that has just registered again has no ID yet.
+			// The Machine belongs to another node, unless this node has just registered again and has no provider
+			// ID yet.
 			if node.Spec.ProviderID != "" {
 				found.Host = ""
 			}
@@ -76,11 +79,11 @@ func describe(api api, object *unstructured.Unstructured, plan string, nodes []c
 	return found, found.Hooks != cluster.LifecycleHooks{}
 }
 
-// SetHold writes only if the Machine is still as it was read. Once it is being deleted, hooks
-// are only lifted: Machine API refuses any other change to them.
-func (f Found) SetHold(ctx context.Context, writer client.Writer, hold cluster.LifecycleHooks) error {
+// SetHooks adds and removes etcdplan's hooks. The write fails if the Machine has changed since it was read. While
+// a Machine is being deleted, SetHooks only removes hooks, because Machine API rejects any other change to them.
+func (f Found) SetHooks(ctx context.Context, writer client.Writer, hooks cluster.LifecycleHooks) error {
 	changed := f.object.DeepCopy()
-	for at, wanted := range map[stage]bool{preDrain: hold.PreDrain, preTerminate: hold.PreTerminate} {
+	for at, wanted := range map[stage]bool{preDrain: hooks.PreDrain, preTerminate: hooks.PreTerminate} {
 		var err error
 		if !wanted {
 			err = f.api.setHook(changed, at, "")
@@ -105,7 +108,7 @@ func text(object *unstructured.Unstructured, path ...string) string {
 	return value
 }
 
-// condition is nil if the Machine has none of that type.
+// condition returns the Machine's condition of a type, or nil.
 func condition(machine *unstructured.Unstructured, conditionType string) map[string]any {
 	conditions, _, _ := unstructured.NestedSlice(machine.Object, "status", "conditions")
 	for _, entry := range conditions {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// machineAPI is OpenShift's, which keeps hooks in lists in the spec.
+// machineAPI is the api for OpenShift's Machine API, which keeps hooks in lists in the spec.
 type machineAPI struct{}
 
 var hookLists = map[stage][]string{
@@ -28,8 +28,8 @@ func (machineAPI) drained(machine *unstructured.Unstructured) bool {
 	return condition(machine, "Drained")["status"] == "True"
 }
 
-// hooksAt gives the list, and the place of ours in it, or -1.
-func hooksAt(machine *unstructured.Unstructured, at stage) (hooks []any, ours int) {
+// hooksAt returns the hooks of a stage, and the index of etcdplan's hook among them, or -1.
+func hooksAt(machine *unstructured.Unstructured, at stage) (hooks []any, own int) {
 	hooks, _, _ = unstructured.NestedSlice(machine.Object, hookLists[at]...)
 	return hooks, slices.IndexFunc(hooks, func(hook any) bool {
 		fields, _ := hook.(map[string]any)
@@ -38,22 +38,22 @@ func hooksAt(machine *unstructured.Unstructured, at stage) (hooks []any, ours in
 }
 
 func (machineAPI) hasHook(machine *unstructured.Unstructured, at stage) bool {
-	_, ours := hooksAt(machine, at)
-	return ours >= 0
+	_, own := hooksAt(machine, at)
+	return own >= 0
 }
 
 func (machineAPI) setHook(machine *unstructured.Unstructured, at stage, owner string) error {
-	hooks, ours := hooksAt(machine, at)
+	hooks, own := hooksAt(machine, at)
 	hook := map[string]any{"name": hookName, "owner": owner}
 	switch {
-	case owner == "" && ours < 0:
+	case owner == "" && own < 0:
 		return nil
 	case owner == "":
-		hooks = slices.Delete(hooks, ours, ours+1)
-	case ours < 0:
+		hooks = slices.Delete(hooks, own, own+1)
+	case own < 0:
 		hooks = append(hooks, hook)
 	default:
-		hooks[ours] = hook
+		hooks[own] = hook
 	}
 	return unstructured.SetNestedSlice(machine.Object, hooks, hookLists[at]...)
 }

@@ -15,8 +15,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Edit gives the named program an image and exactly these flags. All else stays, comments
-// and unknown fields too. What it returns has been read back, and is the pod that was meant.
+// Edit returns the manifest with a new image and exactly these flags for the named program. It keeps everything
+// else, including comments and unknown fields. It parses its result again, and fails unless that is the intended
+// pod.
 func Edit(content []byte, name, image string, flags map[string]string) ([]byte, error) {
 	program, err := ParseProgram(content, name)
 	if err != nil {
@@ -27,12 +28,12 @@ func Edit(content []byte, name, image string, flags map[string]string) ([]byte, 
 	}
 	program.Set(image, flags)
 
-	// JSON and YAML aliases do not survive an edit in place, so they are spelt out first.
-	plain, err := spellOut(content)
+	// JSON and YAML aliases do not survive an edit in place, so a plain YAML copy is the second source to try.
+	plain, err := toPlainYAML(content)
 	if err != nil {
 		return nil, err
 	}
-	// The encoder would put an empty line after each comment that ends in CRLF.
+	// CRLF is converted, because the encoder would put an empty line after each comment that ends in CRLF.
 	sources := [][]byte{bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")), plain}
 	if kubeyaml.IsJSONBuffer(content) {
 		sources = sources[1:]
@@ -43,11 +44,12 @@ func Edit(content []byte, name, image string, flags map[string]string) ([]byte, 
 			return edited, nil
 		}
 	}
-	return nil, errors.New("the edited manifest does not read back as it should")
+	return nil, errors.New("the edited manifest does not parse to the intended pod")
 }
 
-// spellOut decodes JSON as JSON, since YAML lacks some of its escapes.
-func spellOut(content []byte) ([]byte, error) {
+// toPlainYAML rewrites a manifest as YAML without aliases. It decodes JSON as JSON, because YAML lacks some of
+// JSON's escapes.
+func toPlainYAML(content []byte) ([]byte, error) {
 	var document any
 	content, err := kubeyaml.ToJSON(content)
 	if err == nil {
@@ -59,7 +61,7 @@ func spellOut(content []byte) ([]byte, error) {
 	return yaml.Marshal(document)
 }
 
-// Set changes the pod in memory. A flag that stays as it is keeps its place and its spelling.
+// Set changes the image and the flags in memory. An unchanged flag keeps its position and its spelling.
 func (p *Program) Set(image string, flags map[string]string) {
 	container := p.Container
 	stays := func(name string) bool {
@@ -82,7 +84,7 @@ func (p *Program) Set(image string, flags map[string]string) {
 	}
 	container.Image, container.Command, container.Args = image, rewrite(container.Command), rewrite(container.Args)
 
-	// A variable beside its flag is fatal to etcd.
+	// etcd exits if both a variable and a flag set the same option, so the variable of a changed flag is removed.
 	container.Env = slices.DeleteFunc(container.Env, func(variable corev1.EnvVar) bool {
 		name := flagOfVariable(variable)
 		if _, isFlag := p.Flags[name]; !isFlag {
@@ -104,7 +106,8 @@ func (p *Program) Set(image string, flags map[string]string) {
 	p.Flags = maps.Clone(flags)
 }
 
-// writeContainer returns nil if the source is not laid out as expected.
+// writeContainer writes the program's image, command line and variables into the YAML source. It returns nil if
+// the source cannot be parsed or encoded.
 func writeContainer(source []byte, program *Program) []byte {
 	var document yamlnode.Node
 	if yamlnode.Unmarshal(source, &document) != nil || len(document.Content) == 0 {
@@ -134,7 +137,8 @@ func writeContainer(source []byte, program *Program) []byte {
 	return out.Bytes()
 }
 
-// field is a loose, empty node if the mapping lacks it.
+// field returns the value of a key in a mapping. If the key is missing, it returns an empty node that is not part
+// of the document.
 func field(mapping *yamlnode.Node, key string) *yamlnode.Node {
 	for i := 0; i+1 < len(mapping.Content); i += 2 {
 		if mapping.Content[i].Value == key {
@@ -144,7 +148,8 @@ func field(mapping *yamlnode.Node, key string) *yamlnode.Node {
 	return &yamlnode.Node{}
 }
 
-// setWords reuses the nodes of words and flags that stay, since they carry the comments.
+// setWords replaces the items of a list. It reuses the nodes of the words and flags that stay, because the nodes
+// carry the comments.
 func setWords(list *yamlnode.Node, words []string) {
 	old := list.Content
 	list.Content = nil

@@ -146,7 +146,7 @@ func TestValuesReachEtcdAsTyped(t *testing.T) {
 	}
 }
 
-func TestEditRefusesAScript(t *testing.T) {
+func TestEditRejectsAScript(t *testing.T) {
 	scripted := sample(t, "etcd.yaml", "    - etcd\n", "    - sh\n    - -c\n    - exec etcd \"$@\"\n    - --\n")
 	_, err := manifest.Edit([]byte(scripted), manifest.Etcd, newImage, nil)
 	failsWith(t, err, "a script starts etcd")

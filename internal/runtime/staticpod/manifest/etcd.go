@@ -15,16 +15,16 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 )
 
-// etcd's ports, where a manifest does not say.
+// These are etcd's default ports.
 const (
 	ClientPort = "2379"
 	PeerPort   = "2380"
 )
 
-// MetricsFlag also says where the kubelet's probes are served.
+// MetricsFlag is etcd's flag for its metrics listeners, which also serve the kubelet's probes.
 const MetricsFlag = "listen-metrics-urls"
 
-// URLs are those in a flag that can be known without running the pod.
+// URLs returns the URLs in a flag, except those that are known only when the pod runs.
 func (p *Program) URLs(flag string) []*url.URL {
 	var urls []*url.URL
 	for text := range strings.SplitSeq(p.Flags[flag], ",") {
@@ -35,7 +35,7 @@ func (p *Program) URLs(flag string) []*url.URL {
 	return urls
 }
 
-// FirstURL is empty if none is known.
+// FirstURL returns the first of URLs, or "".
 func (p *Program) FirstURL(flag string) string {
 	if urls := p.URLs(flag); len(urls) > 0 {
 		return urls[0].String()
@@ -43,7 +43,7 @@ func (p *Program) FirstURL(flag string) string {
 	return ""
 }
 
-// Settable are the flags that a plan could set.
+// Settable returns those of the flags that a plan could set.
 func Settable(flags map[string]string) map[string]string {
 	flags = maps.Clone(flags)
 	maps.DeleteFunc(flags, func(name, _ string) bool { return etcdflags.Owned(name) })
@@ -62,21 +62,22 @@ func (p *Program) KeepsDataIn(hostDir string) bool {
 // HoldsClientPort reports whether etcd serves clients on the host's usual port.
 func (p *Program) HoldsClientPort() bool {
 	return p.Pod.Spec.HostNetwork && slices.ContainsFunc(strings.Split(p.Flags["listen-client-urls"], ","), func(listener string) bool {
-		// The port is often written out where the address is not. One that is not may be any.
+		// The port is often a literal even if the address is a variable. If the port is a variable too, it could
+		// be the client port.
 		port := listener[strings.LastIndex(listener, ":")+1:]
 		_, err := strconv.Atoi(port)
 		return err != nil || port == ClientPort
 	})
 }
 
-// HealthURL is where etcd says, with no certificate, whether it is in touch with a quorum. It
-// is empty if there is no such place.
-func (p *Program) HealthURL() string { return p.openPage("/health?exclude=NOSPACE") }
+// HealthURL returns the URL at which etcd reports whether it reaches a quorum, to a client with no certificate. It
+// returns "" if etcd has no such listener.
+func (p *Program) HealthURL() string { return p.plainHTTPURL("/health?exclude=NOSPACE") }
 
-// MetricsURL is beside HealthURL.
-func (p *Program) MetricsURL() string { return p.openPage("/metrics") }
+// MetricsURL returns the URL of the metrics on the same listener as HealthURL, or "".
+func (p *Program) MetricsURL() string { return p.plainHTTPURL("/metrics") }
 
-func (p *Program) openPage(page string) string {
+func (p *Program) plainHTTPURL(page string) string {
 	for _, listener := range p.URLs(MetricsFlag) {
 		host := listener.Hostname()
 		if ip := addressOf(host); ip.IsUnspecified() || host == "localhost" {
@@ -89,8 +90,8 @@ func (p *Program) openPage(page string) string {
 	return ""
 }
 
-// ServesProbes reports whether the kubelet's probes reach a metrics listener. If not, the
-// kubelet kills an etcd that has long looked healthy.
+// ServesProbes reports whether the kubelet's probes reach a metrics listener. If they do not, the kubelet kills
+// etcd when the probes run out, which can be long after etcd looked healthy.
 func (p *Program) ServesProbes() bool {
 	for _, probe := range []*corev1.Probe{p.Container.LivenessProbe, p.Container.StartupProbe} {
 		if probe != nil && probe.HTTPGet != nil && !slices.ContainsFunc(p.URLs(MetricsFlag), func(u *url.URL) bool { return p.reaches(probe.HTTPGet, u) }) {
@@ -109,7 +110,7 @@ func (p *Program) reaches(get *corev1.HTTPGetAction, listener *url.URL) bool {
 	}
 	ip := addressOf(listener.Hostname())
 	// A probe that names no host goes to the node's address.
-	sameHost := ip.IsUnspecified() || ip != nil && ip.Equal(addressOf(get.Host)) || listener.Hostname() == get.Host || get.Host == "" && !ip.IsLoopback()
+	sameHost := ip.IsUnspecified() || (ip != nil && ip.Equal(addressOf(get.Host))) || listener.Hostname() == get.Host || (get.Host == "" && !ip.IsLoopback())
 	return sameHost && listener.Port() == port && strings.EqualFold(listener.Scheme, string(cmp.Or(get.Scheme, corev1.URISchemeHTTP)))
 }
 
@@ -120,5 +121,5 @@ func addressOf(host string) net.IP {
 	return net.ParseIP(host)
 }
 
-// DefaultURL is etcd's usual URL on a host.
+// DefaultURL returns the https URL for an address and a port.
 func DefaultURL(address, port string) string { return "https://" + net.JoinHostPort(address, port) }

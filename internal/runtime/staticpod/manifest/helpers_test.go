@@ -13,7 +13,7 @@ import (
 
 type flags = map[string]string
 
-// sample is a file of testdata, with pairs of old and new text.
+// sample returns a file from testdata, after it has applied pairs of old and new text.
 func sample(t *testing.T, name string, pairs ...string) string {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join("testdata", name))

@@ -23,14 +23,15 @@ import (
 const (
 	probeHost = "127.0.0.1"
 	probePort = 2381
-	// learnerMayTake is how long the kubelet leaves a new member alone.
-	learnerMayTake = time.Hour
+	// learnerStartupTimeout is how long the startup probe of a new member may fail before the kubelet restarts the
+	// member.
+	learnerStartupTimeout = time.Hour
 )
 
 // KubeadmImage is the repository that kubeadm takes etcd from.
 var KubeadmImage = imageref.Image{Repository: "registry.k8s.io/etcd"}
 
-// KubeadmFlags are those that kubeadm sets by itself, beside the owned ones.
+// KubeadmFlags are the flags that kubeadm sets by default, apart from those that etcdplan owns.
 var KubeadmFlags = map[string]string{
 	MetricsFlag:                      fmt.Sprintf("http://%s:%d", probeHost, probePort),
 	"snapshot-count":                 "10000",
@@ -38,11 +39,12 @@ var KubeadmFlags = map[string]string{
 	"watch-progress-notify-interval": "5s",
 }
 
-// Member is what a manifest must know that another tool's may not say.
+// Member holds the identity and the directories that a new manifest needs. Another tool's manifest may not show
+// them.
 type Member struct {
 	Name, PeerURL, ClientURL string
 	Version                  version.Version
-	// DataDir and PKIDir are on the host.
+	// DataDir and PKIDir are paths on the node.
 	DataDir, PKIDir string
 }
 
@@ -60,7 +62,7 @@ func (m Member) flags() map[string]string {
 	return flags
 }
 
-// LoopbackURL is where kubeadm's API server looks for etcd, in the family of a member's URL.
+// LoopbackURL returns the URL at which kubeadm's API server looks for etcd, in the IP family of clientURL.
 func LoopbackURL(clientURL string) string {
 	if strings.Contains(clientURL, "[") {
 		return DefaultURL("::1", ClientPort)
@@ -68,25 +70,26 @@ func LoopbackURL(clientURL string) string {
 	return DefaultURL(probeHost, ClientPort)
 }
 
-// New writes the manifest that kubeadm would have for a member, with the given settable flags.
+// New returns the manifest that kubeadm would write for a member, with the given settable flags.
 func New(member Member, image string, settable map[string]string) ([]byte, error) {
 	flags := member.flags()
 	maps.Copy(flags, Settable(settable))
 	pod := kubeadmPod(member)
 	container := &pod.Spec.Containers[0]
 	container.Command, container.ImagePullPolicy = []string{Etcd}, corev1.PullIfNotPresent
-	// A learner is not ready, and a large database can take longer than kubeadm's four minutes.
-	container.StartupProbe.FailureThreshold = int32(learnerMayTake/time.Second) / container.StartupProbe.PeriodSeconds
-	return finish(pod, image, flags)
+	// A learner is not ready, and copying a large database can take longer than the four minutes that kubeadm's
+	// startup probe allows.
+	container.StartupProbe.FailureThreshold = int32(learnerStartupTimeout/time.Second) / container.StartupProbe.PeriodSeconds
+	return marshalWithProbes(pod, image, flags)
 }
 
-// FromLegacy writes the manifest that kubeadm would have for a member, with the image,
-// listeners, tuning and resources of another tool's.
+// FromLegacy returns the manifest that kubeadm would write for a member, but with the image, listeners, flags and
+// resources from another tool's manifest.
 func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 	flags := Settable(legacy.Flags)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		if legacy.Scripted && !legacy.FromEnvironment(name) && strings.ContainsAny(flags[name], "$`") {
-			return nil, fmt.Errorf("its script computes --%s; write the value out", name)
+			return nil, fmt.Errorf("its script computes --%s; write the literal value in the manifest", name)
 		}
 	}
 	variables := slices.Clone(legacy.Container.Env)
@@ -96,15 +99,15 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 			continue
 		}
 		if strings.ContainsAny(variable.Value, "$`") {
-			return nil, fmt.Errorf("its script computes %s; write the value out", variable.Name)
+			return nil, fmt.Errorf("its script computes %s; write the literal value in the manifest", variable.Name)
 		}
 		variables = append(slices.DeleteFunc(variables, func(v corev1.EnvVar) bool { return v.Name == variable.Name }), variable)
 	}
 	if legacy.hidden != "" {
-		return nil, fmt.Errorf("its script takes flags from %s; write them out", legacy.hidden)
+		return nil, fmt.Errorf("its script takes flags from %s; write those flags in the manifest", legacy.hidden)
 	}
 	if wal := legacy.Flags["wal-dir"]; wal != "" {
-		return nil, fmt.Errorf("it keeps its log apart, in %s", wal)
+		return nil, fmt.Errorf("it keeps its write-ahead log outside the data directory, in %s", wal)
 	}
 
 	listeners := func(flag, advertised string) string {
@@ -123,22 +126,23 @@ func FromLegacy(legacy *Program, member Member) ([]byte, error) {
 	if len(legacy.Container.Resources.Requests)+len(legacy.Container.Resources.Limits) > 0 {
 		container.Resources = legacy.Container.Resources
 	}
-	// Not every variable that looks like a flag is one, so they stay variables.
+	// Variables are not converted to flags, because not every ETCD_ variable has a flag.
 	container.Env = slices.DeleteFunc(variables, func(v corev1.EnvVar) bool {
 		return etcdflags.Owned(flagOfVariable(corev1.EnvVar{Name: v.Name}))
 	})
 
-	return finish(pod, legacy.Container.Image, flags)
+	return marshalWithProbes(pod, legacy.Container.Image, flags)
 }
 
-// finish sees to it that etcd serves the kubelet's probes.
-func finish(pod *corev1.Pod, image string, flags map[string]string) ([]byte, error) {
+// marshalWithProbes sets the image and the flags, and returns the pod as YAML. If no listener serves the kubelet's
+// probes, it adds one.
+func marshalWithProbes(pod *corev1.Pod, image string, flags map[string]string) ([]byte, error) {
 	program := Find(pod, Etcd)
 	program.Set(image, flags)
 	if !program.ServesProbes() {
 		for _, listener := range program.URLs(MetricsFlag) {
 			if ip := addressOf(listener.Hostname()); listener.Port() == strconv.Itoa(probePort) && (ip.IsUnspecified() || ip.Equal(addressOf(probeHost))) {
-				return nil, fmt.Errorf("its metrics at %s take the port that the kubelet is to probe without TLS; move them", listener)
+				return nil, fmt.Errorf("its metrics at %s take the port that the kubelet must probe without TLS; move the metrics to another port", listener)
 			}
 		}
 		flags[MetricsFlag] = strings.TrimPrefix(flags[MetricsFlag]+","+KubeadmFlags[MetricsFlag], ",")
@@ -147,7 +151,8 @@ func finish(pod *corev1.Pod, image string, flags map[string]string) ([]byte, err
 	return yaml.Marshal(pod)
 }
 
-// kubeadmPod has the names, labels and annotation by which kubeadm finds a member.
+// kubeadmPod returns kubeadm's pod for etcd, without an image or a command. It has the names, the labels and the
+// annotation by which kubeadm finds a member.
 func kubeadmPod(member Member) *corev1.Pod {
 	live, ready := "/livez", "/readyz"
 	if member.Version.Less(version.Of("3.5.11")) {

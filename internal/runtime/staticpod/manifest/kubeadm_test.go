@@ -70,13 +70,13 @@ func TestFromLegacyProbesWhatTheVersionServes(t *testing.T) {
 	}
 }
 
-func TestFromLegacyRefusesWhatItWouldLose(t *testing.T) {
+func TestFromLegacyRejectsWhatItWouldLose(t *testing.T) {
 	for text, want := range map[string]string{
 		"exec etcd --quota-backend-bytes=$QUOTA":               "computes --quota-backend-bytes",
 		"exec etcd --log-level `cat /level`":                   "computes --log-level",
 		"ETCD_LOG_LEVEL=$LEVEL exec etcd":                      "computes ETCD_LOG_LEVEL",
 		"exec etcd --name=a $EXTRA_ARGS":                       "takes flags from $EXTRA_ARGS",
-		"exec etcd --wal-dir=/wal":                             "keeps its log apart, in /wal",
+		"exec etcd --wal-dir=/wal":                             "outside the data directory, in /wal",
 		"exec etcd --listen-metrics-urls=https://0.0.0.0:2381": "take the port",
 	} {
 		_, err := takeOver(script(text), "3.6.5")

@@ -24,8 +24,8 @@ const (
 	APIServer = "kube-apiserver"
 )
 
-// Parse reads a manifest as the kubelet does: as JSON if it opens with a brace, with names
-// in their exact case, and with no number taken for text.
+// Parse reads a manifest as the kubelet does. A manifest that begins with a brace is JSON, field names are
+// case-sensitive, and a number is not accepted as a string.
 func Parse(content []byte) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
 	content, err := yaml.ToJSON(content)
@@ -44,17 +44,17 @@ func Parse(content []byte) (*corev1.Pod, error) {
 	return pod, nil
 }
 
-// Program is one container of a pod, with its command line taken apart.
+// Program is one container of a pod, with its parsed command line.
 type Program struct {
 	Pod       *corev1.Pod
 	Container *corev1.Container
-	// Binary is as the command line names it.
+	// Binary is the program's path, as the command line spells it.
 	Binary string
-	// Flags include those that etcd takes from its environment.
+	// Flags holds the program's flags, including those that etcd takes from environment variables.
 	Flags map[string]string
-	// Scripted means that a shell starts it. Flags is then what could be made out.
+	// Scripted is true if a shell starts the program. Flags then holds only what can be read from the script.
 	Scripted bool
-	// hidden is a word of the script that may stand for any number of flags.
+	// hidden is a word of the script that may expand to any number of flags.
 	hidden string
 	// exported are the variables that the script sets.
 	exported []corev1.EnvVar
@@ -80,7 +80,7 @@ func programIn(pod *corev1.Pod, container *corev1.Container, name string) *Progr
 		words, program.exported = commandInScript(strings.Join(words, " "), name)
 		program.Scripted, variables = true, slices.Concat(variables, program.exported)
 	}
-	if len(words) == 0 || len(words) > 1 && slices.Contains(proxyCommands, words[1]) {
+	if len(words) == 0 || (len(words) > 1 && slices.Contains(proxyCommands, words[1])) {
 		return nil
 	}
 	program.Binary = words[0]
@@ -108,13 +108,14 @@ func programIn(pod *corev1.Pod, container *corev1.Container, name string) *Progr
 var (
 	// proxyCommands make etcd's binary something other than a member.
 	proxyCommands = []string{"gateway", "grpc-proxy"}
-	// cumulative flags add up when repeated. Of any other, the last counts.
+	// cumulative are the flags whose values add up when they are repeated. For any other flag, the last value
+	// counts.
 	cumulative = []string{"feature-gates", "etcd-servers"}
-	// flagWord leaves out negative numbers, which are values.
+	// flagWord matches a flag. It does not match a negative number, which is a value.
 	flagWord = regexp.MustCompile(`^--?[^\d-]`)
 )
 
-// arg is a flag with the words that spell it, or a word that is no flag.
+// arg is a flag, or a word that is not a flag, with its position and length on the command line.
 type arg struct {
 	name, value string
 	at, length  int
@@ -151,7 +152,7 @@ func (p *Program) FromEnvironment(flag string) bool {
 	return slices.ContainsFunc(slices.Concat(p.Container.Env, p.exported), func(variable corev1.EnvVar) bool { return flagOfVariable(variable) == flag })
 }
 
-// HostPath is where a path in the container lies on the host, or empty.
+// HostPath returns the path on the node for a path in the container, or "" if the path is on no hostPath volume.
 func (p *Program) HostPath(inContainer string) string {
 	found, depth := "", 0
 	for _, mount := range p.Container.VolumeMounts {
@@ -161,7 +162,7 @@ func (p *Program) HostPath(inContainer string) string {
 		if !within || len(at) <= depth {
 			continue
 		}
-		// A volume of another kind hides the host's directory beneath it.
+		// The deepest mount counts. If it is not a hostPath volume, it hides the node's directory.
 		if found, depth = "", len(at); i >= 0 {
 			found = path.Join(p.Pod.Spec.Volumes[i].HostPath.Path, mount.SubPath, rest)
 		}
@@ -169,7 +170,7 @@ func (p *Program) HostPath(inContainer string) string {
 	return found
 }
 
-// Literal makes flag values that the kubelet passes on as they were typed.
+// Literal escapes flag values, so that the kubelet passes them on unchanged.
 func Literal(flags map[string]string) map[string]string {
 	escaped := make(map[string]string, len(flags))
 	for name, value := range flags {
@@ -178,7 +179,7 @@ func Literal(flags map[string]string) map[string]string {
 	return escaped
 }
 
-// ParseProgram is Parse, then Find.
+// ParseProgram parses a manifest, and returns the container that runs the named program.
 func ParseProgram(content []byte, name string) (*Program, error) {
 	pod, err := Parse(content)
 	if err != nil {

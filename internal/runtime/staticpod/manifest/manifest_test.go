@@ -9,7 +9,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func TestParseRefusesWhatTheKubeletWould(t *testing.T) {
+func TestParseRejectsWhatTheKubeletWould(t *testing.T) {
 	for name, test := range map[string]struct{ content, want string }{
 		"empty":             {"", "not a Pod"},
 		"another kind":      {sample(t, "etcd.yaml", "kind: Pod", "kind: Deployment"), "not a Pod"},

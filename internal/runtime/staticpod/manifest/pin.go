@@ -11,15 +11,15 @@ import (
 
 const pinnedSuffix = "-pinned"
 
-// Pin makes a manifest of etcd an update of the running pod with this UID, where it would
-// otherwise replace that pod. Its container gets another name, which spares it the back-off
-// of the one that it follows.
+// Pin sets the pod's UID in a manifest of etcd, so that the kubelet updates the running pod instead of replacing
+// it. Pin also renames the container, so that the new container does not inherit the old container's restart
+// back-off.
 func Pin(content []byte, uid string) ([]byte, error) { return setIdentity(content, uid, pinnedSuffix) }
 
-// WithUID makes a manifest of etcd an update of the running pod with this UID, and of its container.
+// WithUID is like Pin, but gives the container its usual name, so that the kubelet updates the running container.
 func WithUID(content []byte, uid string) ([]byte, error) { return setIdentity(content, uid, "") }
 
-// Unpin lets the kubelet derive the UID again, so that any change restarts the pod.
+// Unpin removes the UID, so that the kubelet derives it from the manifest again, and any change restarts the pod.
 func Unpin(content []byte) ([]byte, error) { return setIdentity(content, "", "") }
 
 func setIdentity(content []byte, uid, suffix string) ([]byte, error) {
@@ -40,5 +40,5 @@ func setIdentity(content []byte, uid, suffix string) ([]byte, error) {
 			return yaml.Marshal(pod.Object)
 		}
 	}
-	return nil, errors.New("its container of etcd has no name")
+	return nil, errors.New("its etcd container has no name")
 }

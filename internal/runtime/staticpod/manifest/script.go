@@ -15,11 +15,12 @@ const (
 )
 
 var (
-	// shellToken is a comment, a redirection, the end of a command, or a word.
+	// shellToken matches a comment, a redirection, the end of a command, or a word.
 	shellToken = regexp.MustCompile(`#.*|[\d&]?[<>]+&? *[^\s;&|]*|[;&|\n]|(?:` + quoted + `|` + substitution + `|\\.|[^\s;&|<>])+`)
 	quotedPart = regexp.MustCompile(quoted)
 	assignment = regexp.MustCompile(`^\w+=`)
-	// serverFlag is one that a tool which merely names the program would not be given.
+	// serverFlag matches a flag that only a server gets. It tells the server from a tool that has the server's
+	// name as an argument.
 	serverFlag = regexp.MustCompile(`^--?(data-dir|listen-(client|peer)-urls|etcd-servers)(=|$)`)
 )
 
@@ -40,7 +41,7 @@ func commandInScript(script, name string) (command []string, variables []corev1.
 				command, variables = words[i:], slices.Concat(exported, assigned)
 				break
 			}
-			leads = leads && leadsIn(word)
+			leads = leads && isCommandPrefix(word)
 		}
 		if slices.Contains(words, "export") {
 			exported = append(exported, assigned...)
@@ -49,16 +50,16 @@ func commandInScript(script, name string) (command []string, variables []corev1.
 	return command, variables
 }
 
-// isWrapped reports whether a program that is not known here starts the server named between
-// these words.
+// isWrapped reports whether an unknown program starts the server. before and after are the words around the
+// server's name.
 func isWrapped(before, after []string) bool {
 	previous := before[len(before)-1]
 	isValue := flagWord.MatchString(previous) && strings.HasPrefix(previous, "--") && !strings.Contains(previous, "=")
 	return !isValue && !slices.Contains(before, "echo") && slices.ContainsFunc(after, serverFlag.MatchString) && flagWord.MatchString(after[0])
 }
 
-// leadsIn reports whether a command's name may still follow the word.
-func leadsIn(word string) bool {
+// isCommandPrefix reports whether the name of a command may follow the word, as it does after exec.
+func isCommandPrefix(word string) bool {
 	return strings.HasPrefix(word, "-") || slices.Contains([]string{
 		"sh", "bash", "ash", "dash", "env", "exec", "export", "then", "else", "do", "nice", "ionice", "tini", "dumb-init",
 	}, path.Base(word))

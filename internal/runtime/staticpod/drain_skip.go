@@ -25,13 +25,13 @@ import (
 // +kubebuilder:rbac:groups="",resources=services,verbs=get
 // +kubebuilder:rbac:groups=discovery.k8s.io,resources=endpointslices,verbs=list
 
-// replacingKinds make a new pod for each one that is evicted. A Job counts an eviction as a
-// failure, and an operator may do anything.
+// replacingKinds are the controllers that create a new pod for each evicted pod. A Job is not among them, because
+// it counts an eviction as a failure. The behaviour of an operator is unknown.
 var replacingKinds = []string{"apps/v1 ReplicaSet", "apps/v1 StatefulSet", "v1 ReplicationController"}
 
 var clusterDNS = client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-dns"}
 
-// lossByEviction says what would not come back, if anything.
+// lossByEviction says what an eviction of the pod would lose, or returns "" if it would lose nothing.
 func lossByEviction(pod *corev1.Pod) string {
 	switch owner := metav1.GetControllerOf(pod); {
 	case owner == nil:
@@ -40,25 +40,25 @@ func lossByEviction(pod *corev1.Pod) string {
 		return fmt.Sprintf("its %s may not create it again", owner.Kind)
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.EmptyDir != nil || volume.Ephemeral != nil || volume.CSI != nil && (volume.CSI.ReadOnly == nil || !*volume.CSI.ReadOnly) {
+		if volume.EmptyDir != nil || volume.Ephemeral != nil || (volume.CSI != nil && (volume.CSI.ReadOnly == nil || !*volume.CSI.ReadOnly)) {
 			return fmt.Sprintf("its volume %s would be deleted", volume.Name)
 		}
 	}
 	return ""
 }
 
-// backend is something that the API server calls, and whose absence makes its requests fail.
-// Those include the requests that end a drain, and that would create the backend's pods again.
+// backend is a webhook or an aggregated API, without which requests to the API server fail. Those include the
+// requests that end a drain, and the requests that would create the backend's pods again.
 type backend struct {
-	// why is what a pod that stays for it is told.
-	why     string
+	// reason is reported for each pod that is not evicted because it serves this backend.
+	reason  string
 	service client.ObjectKey
-	// anywhere is true where only a URL is known, which any pod might serve.
+	// anywhere is true if only the backend's URL is known, so that any pod might serve it.
 	anywhere bool
 }
 
-// spare gives each pod that a best-effort drain must leave its reason, as if it had refused.
-func spare(ctx context.Context, api client.Reader, pods map[types.UID]*eviction) error {
+// skipUnsafePods sets a blocker on each pod that a best-effort drain must not evict.
+func skipUnsafePods(ctx context.Context, api client.Reader, pods map[types.UID]*eviction) error {
 	backends, err := webhookBackends(ctx, api)
 	if err != nil {
 		return err
@@ -68,11 +68,11 @@ func spare(ctx context.Context, api client.Reader, pods map[types.UID]*eviction)
 		return err
 	}
 	if backends = append(backends, aggregated...); len(backends) > 0 {
-		backends = append(backends, backend{why: "a webhook or an aggregated API may need the cluster's DNS", service: clusterDNS})
+		backends = append(backends, backend{reason: "a webhook or an aggregated API may need the cluster's DNS", service: clusterDNS})
 	}
 
 	for _, e := range pods {
-		e.refusal = lossByEviction(&e.pod)
+		e.blocker = lossByEviction(&e.pod)
 	}
 	for _, b := range backends {
 		serves, err := b.servedBy(ctx, api)
@@ -80,24 +80,24 @@ func spare(ctx context.Context, api client.Reader, pods map[types.UID]*eviction)
 			return err
 		}
 		for _, e := range pods {
-			if e.refusal == "" && serves(&e.pod) {
-				e.refusal = b.why
+			if e.blocker == "" && serves(&e.pod) {
+				e.blocker = b.reason
 			}
 		}
 	}
 	return nil
 }
 
-// webhookBackends leaves out the webhooks that fail open.
+// webhookBackends returns the backends of the webhooks that fail closed.
 func webhookBackends(ctx context.Context, api client.Reader) (backends []backend, err error) {
 	add := func(name string, policy *admissionv1.FailurePolicyType, to admissionv1.WebhookClientConfig, rules []admissionv1.RuleWithOperations) {
 		if policy != nil && *policy == admissionv1.Ignore {
 			return
 		}
 		if service, known := serviceOf(to); known {
-			backends = append(backends, backend{why: "it serves the webhook " + name, service: service})
-		} else if slices.ContainsFunc(rules, coversAStep) {
-			backends = append(backends, backend{why: "it may serve the webhook " + name + ", which has only a URL", anywhere: true})
+			backends = append(backends, backend{reason: "it serves the webhook " + name, service: service})
+		} else if slices.ContainsFunc(rules, interceptsAStep) {
+			backends = append(backends, backend{reason: "it may serve the webhook " + name + ", which has only a URL", anywhere: true})
 		}
 	}
 
@@ -122,7 +122,7 @@ func webhookBackends(ctx context.Context, api client.Reader) (backends []backend
 	return backends, nil
 }
 
-// serviceOf also knows a Service by its name in DNS.
+// serviceOf returns a webhook's Service, which it also recognises from a DNS name in the webhook's URL.
 func serviceOf(to admissionv1.WebhookClientConfig) (client.ObjectKey, bool) {
 	if to.Service != nil {
 		return client.ObjectKey{Namespace: to.Service.Namespace, Name: to.Service.Name}, true
@@ -135,8 +135,9 @@ func serviceOf(to admissionv1.WebhookClientConfig) (client.ObjectKey, bool) {
 	return client.ObjectKey{}, false
 }
 
-// coversAStep reports whether a rule takes in a write without which no step ends, or no evicted pod returns.
-func coversAStep(rule admissionv1.RuleWithOperations) bool {
+// interceptsAStep reports whether a webhook's rule matches a write that is needed to finish a step, or to create
+// an evicted pod again.
+func interceptsAStep(rule admissionv1.RuleWithOperations) bool {
 	covers := func(group, resource string) bool {
 		return (slices.Contains(rule.APIGroups, "*") || slices.Contains(rule.APIGroups, group)) &&
 			slices.ContainsFunc(rule.Resources, func(r string) bool { return strings.HasPrefix(r, "*") || strings.HasPrefix(r, resource) })
@@ -152,14 +153,14 @@ func aggregatedBackends(ctx context.Context, api client.Reader) (backends []back
 	for _, item := range all.Items {
 		namespace, _, _ := unstructured.NestedString(item.Object, "spec", "service", "namespace")
 		if name, _, _ := unstructured.NestedString(item.Object, "spec", "service", "name"); name != "" {
-			backends = append(backends, backend{why: "it serves the API " + item.GetName(), service: client.ObjectKey{Namespace: namespace, Name: name}})
+			backends = append(backends, backend{reason: "it serves the API " + item.GetName(), service: client.ObjectKey{Namespace: namespace, Name: name}})
 		}
 	}
 	return backends, nil
 }
 
-// servedBy goes by the selector, which also finds a pod that is not yet an endpoint. Of a
-// Service that has none, it goes by the endpoints.
+// servedBy returns a function that reports whether a pod serves the backend. It uses the Service's selector, which
+// also matches a pod that is not yet an endpoint. If the Service has no selector, it uses the EndpointSlices.
 func (b backend) servedBy(ctx context.Context, api client.Reader) (func(*corev1.Pod) bool, error) {
 	if b.anywhere {
 		return func(*corev1.Pod) bool { return true }, nil
