@@ -19,7 +19,8 @@ spec:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
       - operator: Exists
-      # To see which ports are held, and to work when the pod network does not.
+      # The agent uses the node's network to see which ports are in use, and to keep working when the pod network is
+      # down.
       hostNetwork: true
       securityContext:
         runAsUser: 0
@@ -45,13 +46,14 @@ spec:
           capabilities:
             drop: [ALL]
             add:
-            # For files that a hardened host has given to an etcd user.
+            # The agent needs these two for files that belong to an etcd user, as on a hardened node.
             - CHOWN
             - DAC_OVERRIDE
-            # To listen beside an etcd that is about to stop, and to move watches off it. Without it,
-            # some calls wait for a second, and each restart takes 7s longer.
+            # The relay needs NET_ADMIN to listen beside an etcd that is about to stop, and to move watches away
+            # from that etcd. Without it, some requests wait for a second, and each restart takes 7s longer.
             - NET_ADMIN
-        # An agent that hangs while it relays etcd's port keeps etcd from starting, until this ends it.
+        # If the agent hangs while its relay holds etcd's port, etcd cannot start. This probe then restarts the
+        # agent.
         livenessProbe:
           httpGet: {host: 127.0.0.1, port: 9479, path: /healthz}
           initialDelaySeconds: 10
@@ -64,12 +66,13 @@ spec:
           periodSeconds: 2
           timeoutSeconds: 5
         resources:
-          # During a restart it carries the API server's calls, so it gets the share that kubeadm gives etcd.
+          # During a restart, the agent relays the API server's requests, so it asks for as much CPU as kubeadm
+          # gives etcd.
           requests: {cpu: 100m, memory: 48Mi}
         volumeMounts:
         - {name: manifests, mountPath: /etc/kubernetes/manifests}
         - {name: pki, mountPath: /etc/kubernetes/pki/etcd}
-        # So that the agent sees a disk that the host mounts later.
+        # HostToContainer lets the agent see a disk that the node mounts after the agent has started.
         - {name: data, mountPath: /var/lib/etcd, mountPropagation: HostToContainer}
         - {name: state, mountPath: /var/lib/etcdplan}
         - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}

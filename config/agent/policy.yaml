@@ -1,4 +1,5 @@
-# RBAC cannot tell one node's agent from another's. A pod's token names its node.
+# This policy lets an agent write only the EtcdMember of its own node. RBAC cannot do that, because all agents share
+# one ServiceAccount. The policy takes the node's name from the pod's token.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -13,11 +13,11 @@ rules:
 - apiGroups: [etcdplan.dev]
   resources: [etcdmembers]
   verbs: [get, watch]
-# The admission policy narrows this to the agent's own node.
+# The admission policy in policy.yaml limits each agent to the EtcdMember of its own node.
 - apiGroups: [etcdplan.dev]
   resources: [etcdmembers/status]
   verbs: [patch]
-# Its own pod, and the mirror pods of its image checks.
+# The agent reads its own pod, and the mirror pods of its image checks.
 - apiGroups: [""]
   resources: [pods]
   verbs: [get]

@@ -1,5 +1,5 @@
-# Names the agents' metrics for Prometheus. A port in their pods would be a host port, and
-# would keep an agent off a node where another pod has it.
+# This Service lets Prometheus discover the agents' metrics. The agents' pods declare no port, because it would be a
+# hostPort, and an agent could not be scheduled on a node where another pod has that port.
 apiVersion: v1
 kind: Service
 metadata:

@@ -8,7 +8,8 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has no quorum."
-  # One or two voters never have a spare vote. A rolling restart has none for a few minutes.
+  # A cluster of one or two voting members never tolerates a failure, so it is left out. The alert waits 10m,
+  # because a rolling restart takes the tolerance away for a few minutes.
   - alert: EtcdNoSpareVote
     expr: |
       max by (plan_namespace, plan) (etcdplan_spare_votes) == 0
@@ -16,13 +17,13 @@ groups:
     for: 10m
     labels: {severity: critical}
     annotations:
-      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} loses its quorum with one more failure."
+      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} will lose its quorum if one more voting member fails."
   - alert: EtcdPlanStalled
     expr: max by (plan_namespace, plan) (etcdplan_plan_stalled) == 1
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} needs a person; see etcdplan status."
+      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} is stalled until you act. Run etcdplan status to see why."
   - alert: EtcdPlanSuspendedWhileDegraded
     expr: |
       max by (plan_namespace, plan) (etcdplan_plan_suspended) == 1
@@ -30,7 +31,7 @@ groups:
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has an unhealthy voter, and repairs nothing while it is suspended."
+      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."
   - alert: EtcdQuotaNearlyFull
     expr: |
       max by (plan_namespace, plan) (etcdplan_member_database_bytes)
@@ -50,21 +51,22 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "The plan {{ $labels.plan_namespace }}/{{ $labels.plan }} was deleted, so no member is repaired. Apply it again, or delete its EtcdJournal."
-  # The alerts above need a manager that reports, and resolve without one. These two say so.
+      summary: "The plan {{ $labels.plan_namespace }}/{{ $labels.plan }} was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."
+  # The alerts above use the controller's metrics, so they resolve if the controller stops reporting. The next two
+  # alerts fire in that case.
   - alert: EtcdNoManagerReports
     expr: absent(etcdplan_manager_leading) and absent(etcdplan_plan_ready)
     for: 2m
     labels: {severity: critical}
     annotations:
-      summary: No etcdplan manager reports, so nothing is repaired and every plan's status is stale. The managers are down, or the control plane's etcd takes no writes.
+      summary: No etcdplan controller is reporting, so nothing is repaired and every plan's status is stale. Either the controller's pods are down, or the control plane's etcd rejects writes.
   - alert: EtcdPlanReportStale
     expr: min by (plan_namespace, plan) (etcdplan_plan_report_age_seconds) > 60
     for: 2m
     labels: {severity: critical}
     annotations:
-      summary: "The manager does not get through {{ $labels.plan_namespace }}/{{ $labels.plan }}, so its status is stale; see the manager's log."
-# The agents need neither a manager nor an API server.
+      summary: "The controller cannot finish reconciling {{ $labels.plan_namespace }}/{{ $labels.plan }}, so the plan's status is stale. Check the controller's log."
+# These alerts use the agents' metrics, which need neither the controller nor an API server.
 - name: etcdplan-agents
   rules:
   - alert: EtcdControlPlaneQuorumLost
@@ -72,19 +74,19 @@ groups:
     for: 1m
     labels: {severity: critical}
     annotations:
-      summary: No member of the control plane's etcd has a quorum behind it.
+      summary: No member of the control plane's etcd can reach a quorum.
   - alert: EtcdMemberUnhealthy
     expr: max by (node) (etcdplan_agent_member_healthy) == 0
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "The etcd member on {{ $labels.node }} does not serve."
-  # A member that restarts says nothing of its alarms for a moment.
+      summary: "The etcd member on {{ $labels.node }} is unhealthy."
+  # last_over_time covers the moment in which a restarting member does not report its alarms.
   - alert: EtcdAlarmActive
     expr: max by (alarm) (last_over_time(etcdplan_agent_member_alarm[2m])) == 1
     labels: {severity: critical}
     annotations:
-      summary: "The control plane's etcd has raised {{ $labels.alarm }}, and refuses writes."
+      summary: "The control plane's etcd has raised {{ $labels.alarm }}, and rejects writes."
   - alert: EtcdMemberQuotaNearlyFull
     expr: |
       max by (node) (etcdplan_agent_member_database_bytes)
@@ -93,7 +95,8 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The etcd member on {{ $labels.node }} has used {{ $value | humanizePercentage }} of its quota."
-  # A node that has left the cluster is no longer a target, and has no series "up".
+  # The alert does not fire for a node that has left the cluster, because that node is no longer a target, and has
+  # no series "up".
   - alert: EtcdAgentUnreachable
     expr: max by (node) (last_over_time(etcdplan_agent_has_member[7d]) and on (job, instance) up == 0)
     for: 5m

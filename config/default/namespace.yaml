@@ -3,5 +3,5 @@ kind: Namespace
 metadata:
   name: etcdplan-system
   labels:
-    # The agent needs host paths and the host's network.
+    # The agent needs hostPath volumes and the node's network.
     pod-security.kubernetes.io/enforce: privileged

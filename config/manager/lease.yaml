@@ -1,5 +1,5 @@
-# etcdplan status takes a report's age from the manager's Lease, so whoever may read a plan needs
-# that too. The Lease names one pod, and no plan.
+# `etcdplan status` reads the age of a plan's status from the controller's Lease, so everyone who may read a plan
+# must also be able to read the Lease. The Lease names one pod, and no plan.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -7,7 +7,7 @@ metadata:
     app.kubernetes.io/name: etcdplan
     app.kubernetes.io/component: manager
 spec:
-  # The second takes over within half a minute if the leader's node dies.
+  # If the leader's node fails, the second pod takes over within half a minute.
   replicas: 2
   selector:
     matchLabels: *labels
@@ -16,24 +16,26 @@ spec:
       labels:
         app.kubernetes.io/name: etcdplan
         app.kubernetes.io/component: manager
-        # It tolerates a cordon, and Cluster API would evict it again and again.
+        # The controller tolerates a cordon, so without this label Cluster API would evict it again and again.
         cluster.x-k8s.io/drain: skip
     spec:
       serviceAccountName: etcdplan-manager
       priorityClassName: system-cluster-critical
-      # Its key opens etcd, so it stays on the nodes that hold etcd's keys anyway.
+      # The controller's key gives full access to etcd, so the controller runs only on nodes that already hold
+      # etcd's keys.
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
-      # Kubernetes would leave it on a dead node for five minutes.
+      # By default, Kubernetes would leave the pod on a failed node for five minutes.
       - {key: node.kubernetes.io/not-ready, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
       - {key: node.kubernetes.io/unreachable, effect: NoExecute, operator: Exists, tolerationSeconds: 30}
       - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule, operator: Exists}
       - {key: node-role.kubernetes.io/master, effect: NoSchedule, operator: Exists}
       - {key: CriticalAddonsOnly, operator: Exists}
-      # It must be able to come back on a lone node that it has cordoned.
+      # The controller must be able to start again on a single node that it has cordoned.
       - {key: node.kubernetes.io/unschedulable, effect: NoSchedule, operator: Exists}
-      # So it marks the nodes that are cordoned or leaving, and goes elsewhere when it can.
+      # Because it tolerates a cordon, the controller labels the nodes that are cordoned or being removed, and
+      # prefers the other nodes.
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -41,8 +43,9 @@ spec:
             preference:
               matchExpressions:
               - {key: etcdplan.dev/shunned-by, operator: DoesNotExist}
-      # Only a preference, so that both run on a lone node and none is forced onto a drained one. The leader
-      # parts them later. With a skew of 1, a free node that is marked would score as high as a shared one.
+      # Spreading is only a preference, so that both pods can run on a single node, and neither is forced onto a
+      # drained node. If the pods share a node, the leader separates them later. With maxSkew: 1, a free node that
+      # has the label above would score as high as a node that already runs the other pod.
       topologySpreadConstraints:
       - maxSkew: 2
         topologyKey: kubernetes.io/hostname
@@ -51,7 +54,7 @@ spec:
         labelSelector:
           matchLabels: *labels
       securityContext:
-        # The image names its user, and OpenShift may choose another.
+        # runAsUser is not set, because the image names its user, and OpenShift may choose another user.
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -79,6 +82,6 @@ spec:
         volumeMounts:
         - {name: etcd-client, mountPath: /etc/etcdplan/etcd-client, readOnly: true}
       volumes:
-      # Needed only where etcd's CA key is not on the nodes.
+      # You need this Secret only if the key of etcd's CA is not on the nodes.
       - name: etcd-client
         secret: {secretName: etcdplan-etcd-client, optional: true}

@@ -1,4 +1,5 @@
-# Every field, with its default where it has one.
+# This sample shows the common fields of a plan for static pods. A field that has a default is set to that default.
+# docs/reference/plan.md lists every field.
 apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata:

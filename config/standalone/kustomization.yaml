@@ -1,4 +1,4 @@
-# For members in pods alone: no agent, and a manager that runs on any node.
+# This installs etcdplan only for plans with spec.pods. It has no agent, and the controller can run on any node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

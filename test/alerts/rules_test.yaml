@@ -16,7 +16,7 @@ tests:
     alertname: EtcdNoSpareVote
     exp_alerts:
     - exp_labels: &critical {severity: critical, plan_namespace: "n", plan: bad}
-      exp_annotations: {summary: n/bad loses its quorum with one more failure.}
+      exp_annotations: {summary: n/bad will lose its quorum if one more voting member fails.}
   - eval_time: 18m
     alertname: EtcdQuorumLost
     exp_alerts:
@@ -24,7 +24,7 @@ tests:
 - interval: 1m
   input_series:
   - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="bad"}', values: 1x10}
-  - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="mended"}', values: 1x2 0x8}
+  - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="fixed"}', values: 1x2 0x8}
   - {series: 'etcdplan_plan_suspended{plan_namespace="n", plan="bad"}', values: 1x10}
   - {series: 'etcdplan_unhealthy_voters{plan_namespace="n", plan="bad"}', values: 1x10}
   - {series: 'etcdplan_plan_suspended{plan_namespace="n", plan="resting"}', values: 1x10}
@@ -43,11 +43,11 @@ tests:
     alertname: EtcdPlanStalled
     exp_alerts:
     - exp_labels: &warning {severity: warning, plan_namespace: "n", plan: bad}
-      exp_annotations: {summary: n/bad needs a person; see etcdplan status.}
+      exp_annotations: {summary: n/bad is stalled until you act. Run etcdplan status to see why.}
   - eval_time: 6m
     alertname: EtcdPlanSuspendedWhileDegraded
     exp_alerts:
-    - {exp_labels: *critical, exp_annotations: {summary: "n/bad has an unhealthy voter, and repairs nothing while it is suspended."}}
+    - {exp_labels: *critical, exp_annotations: {summary: "n/bad has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."}}
   - eval_time: 6m
     alertname: EtcdQuotaNearlyFull
     exp_alerts:
@@ -56,7 +56,7 @@ tests:
     alertname: EtcdCertificateExpiring
     exp_alerts:
     - {exp_labels: *warning, exp_annotations: {summary: "A certificate of n/bad expires within 14 days, or has expired."}}
-# NOSPACE at 10m. The manager's series vanish, and the agents' go on.
+# etcd raises NOSPACE at 10m. The controller's series end, and the agents' series continue.
 - interval: 1m
   input_series:
   - {series: 'etcdplan_manager_leading{pod="a"}', values: 1x9 stale}
@@ -75,7 +75,7 @@ tests:
     alertname: EtcdAlarmActive
     exp_alerts: &nospace
     - exp_labels: {severity: critical, alarm: NOSPACE}
-      exp_annotations: {summary: "The control plane's etcd has raised NOSPACE, and refuses writes."}
+      exp_annotations: {summary: "The control plane's etcd has raised NOSPACE, and rejects writes."}
   - {eval_time: 13m, alertname: EtcdAlarmActive, exp_alerts: *nospace}
   - {eval_time: 18m, alertname: EtcdAlarmActive}
   - {eval_time: 13m, alertname: EtcdControlPlaneQuorumLost}
@@ -89,7 +89,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical}
       exp_annotations:
-        summary: No etcdplan manager reports, so nothing is repaired and every plan's status is stale. The managers are down, or the control plane's etcd takes no writes.
+        summary: No etcdplan controller is reporting, so nothing is repaired and every plan's status is stale. Either the controller's pods are down, or the control plane's etcd rejects writes.
 # n1's member fails at 2m. n2 loses its power at 10m, and the quorum goes. n4 left the cluster at 2m.
 - interval: 1m
   input_series:
@@ -108,11 +108,11 @@ tests:
   - eval_time: 9m
     alertname: EtcdMemberUnhealthy
     exp_alerts:
-    - {exp_labels: *n1, exp_annotations: {summary: The etcd member on n1 does not serve.}}
+    - {exp_labels: *n1, exp_annotations: {summary: The etcd member on n1 is unhealthy.}}
   - eval_time: 11m
     alertname: EtcdControlPlaneQuorumLost
     exp_alerts:
-    - {exp_labels: {severity: critical}, exp_annotations: {summary: No member of the control plane's etcd has a quorum behind it.}}
+    - {exp_labels: {severity: critical}, exp_annotations: {summary: No member of the control plane's etcd can reach a quorum.}}
   - eval_time: 16m
     alertname: EtcdAgentUnreachable
     exp_alerts:
@@ -133,8 +133,8 @@ tests:
   - eval_time: 4m
     alertname: EtcdPlanReportStale
     exp_alerts:
-    - {exp_labels: *critical, exp_annotations: {summary: "The manager does not get through n/bad, so its status is stale; see the manager's log."}}
+    - {exp_labels: *critical, exp_annotations: {summary: "The controller cannot finish reconciling n/bad, so the plan's status is stale. Check the controller's log."}}
   - eval_time: 16m
     alertname: EtcdPlanDeleted
     exp_alerts:
-    - {exp_labels: *warning, exp_annotations: {summary: "The plan n/bad was deleted, so no member is repaired. Apply it again, or delete its EtcdJournal."}}
+    - {exp_labels: *warning, exp_annotations: {summary: "The plan n/bad was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."}}
