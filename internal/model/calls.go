@@ -2,6 +2,7 @@ package model
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -33,6 +34,8 @@ func (c *Cluster) Call(call cluster.Call) error {
 		c.DowngradeTo = version.Version{}
 	case v1.ActionDisarmAlarm:
 		c.Alarms = slices.DeleteFunc(slices.Clone(c.Alarms), func(a cluster.Alarm) bool { return slices.Contains(call.Alarms, a) })
+	default:
+		return fmt.Errorf("the model has no call for the action %q", call.Action)
 	}
 	return nil
 }

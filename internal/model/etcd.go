@@ -25,14 +25,6 @@ func (c *Cluster) Serving(host *Host) bool {
 	return listed != nil && listed.ID == host.Truth.MemberID && !host.Refounded && !host.Partitioned && c.alive(host)
 }
 
-// Write has clients put keys, if the cluster can commit.
-func (c *Cluster) Write(keys int64) {
-	if c.HasQuorum() {
-		c.Revision += keys
-		c.React()
-	}
-}
-
 // Rewind puts hosts back to disk images of an earlier revision. They must be a quorum. Each other
 // member has entries that their new leader lacks, and exits.
 func (c *Cluster) Rewind(revision int64, hosts ...*Host) {

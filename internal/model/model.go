@@ -14,7 +14,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/plan"
-	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
 const clusterID = "c1"
@@ -45,6 +44,8 @@ type Cluster struct {
 	Revision int64
 	// BucketFault fails every use of a bucket.
 	BucketFault string
+	// PublishFault, if set, is the error of every attempt to publish the endpoints.
+	PublishFault string
 	// StartTime is how long a restarted etcd is away.
 	StartTime time.Duration
 
@@ -176,18 +177,6 @@ func (h *Host) Recover() {
 	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
-// Decide observes, and asks the planner, with hashes if it wants them.
-func (c *Cluster) Decide(plan plan.Plan) cluster.Decision {
-	seen := c.Observe()
-	decision := planner.Next(plan, seen, c.Now)
-	if decision.Hashing != nil {
-		c.Hashings = append(c.Hashings, *decision.Hashing)
-		seen.Hashes = c.Hashes(*decision.Hashing)
-		decision = planner.Next(plan, seen, c.Now)
-	}
-	return decision
-}
-
 // Apply carries a decision out.
 func (c *Cluster) Apply(decision cluster.Decision) {
 	c.Journal, c.HighestRevision = *decision.Journal.DeepCopy(), decision.HighestRevision
@@ -197,9 +186,6 @@ func (c *Cluster) Apply(decision cluster.Decision) {
 	}
 	if decision.Call != nil {
 		_ = c.Call(*decision.Call) // the next observation tells
-	}
-	if decision.Endpoints != nil {
-		c.Endpoints = decision.Endpoints
 	}
 	if decision.DesiredState != nil {
 		c.Arrange(*decision.DesiredState)
@@ -243,13 +229,3 @@ func (c *Cluster) MemberOn(host *Host) *v1.Peer {
 }
 
 func minor(v version.Version) version.Version { return version.Version{Major: v.Major, Minor: v.Minor} }
-
-// RecoveriesNeed is how long the voters that have failed must still stay healthy, at most.
-func (c *Cluster) RecoveriesNeed() (wait time.Duration) {
-	for _, member := range c.Journal.Members {
-		if lapse := member.Lapse; lapse != nil && lapse.RecoveredAt != nil {
-			wait = max(wait, lapse.RecoveredAt.Add(plan.SteadyAfter).Sub(c.Now))
-		}
-	}
-	return wait
-}

@@ -121,7 +121,10 @@ func (s *story) happen(command string, args []string) {
 	case "flap":
 		s.flap(args)
 	case "write":
-		c.Write(int64(s.number(args[0])))
+		if c.HasQuorum() {
+			c.Revision += int64(s.number(args[0]))
+			c.React()
+		}
 	case "rewind":
 		c.Rewind(c.Revision-int64(s.number(args[0])), s.hosts(args[1:])...)
 	case "lose-everything":
@@ -149,6 +152,8 @@ func (s *story) happen(command string, args []string) {
 		c.Capabilities = cluster.PodCapabilities
 	case "bucket-fault":
 		c.BucketFault = strings.Join(args, " ")
+	case "publish-fault":
+		c.PublishFault = strings.Join(args, " ")
 	case "peer-fault":
 		c.JoinPeerError = strings.Join(args, " ")
 	case "fault":

@@ -30,11 +30,7 @@ func kubeadmOn(version string) *model.Cluster {
 // play takes decisions for a while, and shows each to watch.
 func play(c *model.Cluster, plan plan.Plan, watch func(cluster.Decision)) (decision cluster.Decision) {
 	for range 100 {
-		seen := c.Observe()
-		if decision = planner.Next(plan, seen, c.Now); decision.Hashing != nil {
-			seen.Hashes = c.Hashes(*decision.Hashing)
-			decision = planner.Next(plan, seen, c.Now)
-		}
+		decision = c.Decide(plan)
 		watch(decision)
 		c.Apply(decision)
 		c.React()

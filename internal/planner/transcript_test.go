@@ -174,13 +174,23 @@ func (s *story) letTimePass(message string) bool {
 		wait = s.cluster.BalancersNeed(s.plan())
 		s.printf("~ load balancers get %s", wait)
 	case strings.Contains(message, "has just recovered"):
-		wait = s.cluster.RecoveriesNeed()
+		wait = timeUntilSteady(s.cluster)
 		s.printf("~ the member that has recovered stays healthy for %s", wait)
 	default:
 		return false
 	}
 	s.cluster.Now = s.cluster.Now.Add(wait)
 	return true
+}
+
+// timeUntilSteady returns the longest time for which a voter that has failed must still stay healthy.
+func timeUntilSteady(c *model.Cluster) (wait time.Duration) {
+	for _, member := range c.Journal.Members {
+		if lapse := member.Lapse; lapse != nil && lapse.RecoveredAt != nil {
+			wait = max(wait, lapse.RecoveredAt.Add(plan.SteadyAfter).Sub(c.Now))
+		}
+	}
+	return wait
 }
 
 func (s *story) printHashings() {

@@ -22,10 +22,20 @@ import (
 type controller struct {
 	identity string
 	highest  *v1.RevisionMark
-	// resume runs the current pass up to and through its next write. abandon ends that pass.
-	resume  func() (struct{}, bool)
+	// resume runs the current pass up to its next pause, or to its end. abandon ends the pass at once.
+	resume  func() (pausePoint, bool)
 	abandon func()
 }
+
+// pausePoint is a place in a pass at which a controller can stall or die.
+type pausePoint int
+
+const (
+	// beforeWrite comes before each write but the first.
+	beforeWrite pausePoint = iota
+	// afterPlanCheck comes before the first write, and only in a pass that claims a step.
+	afterPlanCheck
+)
 
 // pass is one observation, and the decision on it. It is the real code's view of the world: a
 // reconcile.Source and a reconcile.Writer.
@@ -34,9 +44,13 @@ type pass struct {
 	w      *world
 	mishap string
 	plan   plan.Plan
-	// pause comes before each write but the first. It returns false if the controller has died.
-	pause        func(struct{}) bool
-	called, dead bool
+	// generation is that of the observed plan.
+	generation int64
+	// editedBeforeActing means that the spec changed before the pass began to act on its decision.
+	editedBeforeActing bool
+	// pause returns false if the controller has died.
+	pause func(pausePoint) bool
+	dead  bool
 
 	journalRead    v1.EtcdJournalSpec
 	journalVersion int
@@ -49,7 +63,7 @@ type pass struct {
 	showsLoss  bool
 }
 
-var errInterrupted = errors.New("the controller has died, the API server is down, or someone else wrote first")
+var errInterrupted = errors.New("the controller has died, the API server is down, the plan has changed, or someone else wrote first")
 
 type delayedCall struct {
 	deadline time.Time
@@ -80,6 +94,11 @@ func (w *world) reconcile(mishap string, writes int) cluster.Decision {
 	case "stalls":
 		w.write(w.leader, writes)
 		w.leader, w.deposed = w.newController(), w.leader
+	case "stalls-after-check":
+		if decision.Claimed {
+			w.leader.advance()
+		}
+		w.leader, w.deposed = w.newController(), w.leader
 	case "loses-reply":
 		w.write(w.leader, writes+1)
 	default:
@@ -92,11 +111,20 @@ func (w *world) finish(c *controller) { w.write(c, math.MaxInt) }
 
 // write lets the controller's current pass make this many more writes.
 func (w *world) write(c *controller, writes int) {
-	for ; writes > 0 && c.resume != nil; writes-- {
-		if _, paused := c.resume(); !paused {
-			c.endPass()
+	for writes > 0 && c.resume != nil {
+		if c.advance() == beforeWrite {
+			writes--
 		}
 	}
+}
+
+// advance runs the current pass up to its next pause, or to its end.
+func (c *controller) advance() pausePoint {
+	point, paused := c.resume()
+	if !paused {
+		c.endPass()
+	}
+	return point
 }
 
 // decide starts a pass. The pass makes no write until write lets it.
@@ -106,7 +134,10 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	}
 	w.Passes++
 	in := &reconcile.Input{Plan: w.plan, Observation: w.observe()}
-	p := &pass{w: w, mishap: mishap, plan: w.plan, frozen: w.noteLapses(), observedAt: w.Now, membersRead: map[string]memberRead{}}
+	p := &pass{
+		w: w, mishap: mishap, plan: w.plan, generation: w.object.Generation,
+		frozen: w.noteLapses(), observedAt: w.Now, membersRead: map[string]memberRead{},
+	}
 	in.HighestRevision = c.highest
 	if mishap == "twice" {
 		w.checkPurity(in.Observation)
@@ -121,8 +152,8 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	for _, host := range w.Hosts {
 		p.membersRead[host.Name] = w.readMember(host)
 	}
-	c.resume, c.abandon = iter.Pull(func(pause func(struct{}) bool) {
-		p.pause = pause
+	c.resume, c.abandon = iter.Pull(func(pause func(pausePoint) bool) {
+		p.pause, p.editedBeforeActing = pause, p.generation != w.object.Generation
 		_ = reconcile.Act(context.Background(), p, c.identity, in, &p.Decision) // the only error is errInterrupted
 	})
 	return p.Decision

@@ -28,11 +28,19 @@ func (w *world) edit(assignments []string) {
 		key, value, _ := strings.Cut(assignment, "=")
 		set(&w.object.Spec, key, value)
 	}
-	w.readPlan()
+	w.storeSpec()
 }
 
 func (w *world) revert() {
 	w.object.Spec, w.previous = *w.previous, new(w.object.Spec)
+	w.storeSpec()
+}
+
+// storeSpec ends an edit. Like the API server, it raises the generation only if the spec has changed.
+func (w *world) storeSpec() {
+	if !same(&w.object.Spec, w.previous) {
+		w.object.Generation++
+	}
 	w.readPlan()
 }
 

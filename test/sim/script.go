@@ -58,8 +58,8 @@ var (
 		"pass dies " + write,
 		"pass loses-reply " + write,
 		"pass <loses-call|delays-call|delays-call>",
-		"<pass stalls " + write + "|pass stalls 0|wake|rival>",
-		"pass stalls <0|0|1>; <kill VICTIM|hang VICTIM|revert>; pass; wake",
+		"<pass stalls " + write + "|pass stalls-after-check|wake|rival>",
+		"pass <stalls 0|stalls-after-check|stalls 1>; <kill VICTIM|hang VICTIM|revert>; pass; wake",
 		"pass delays-call; <pass|pass dies 0|revert|plan suspend=true>; pass",
 		"pass <twice|hashes-slowly>",
 	}

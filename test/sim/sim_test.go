@@ -2,6 +2,10 @@ package sim_test
 
 import (
 	"flag"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,8 +25,30 @@ var (
 	histories = flag.Uint64("histories", 10_000, "how many seeds to play")
 )
 
-// actions is how many the API has.
-const actions = 14
+// apiActions returns every constant of the type Action in the API. The CRD has no enum of them.
+func apiActions(t *testing.T) (actions []v1.Action) {
+	paths, err := filepath.Glob("../../api/v1alpha1/*.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for node := range ast.Preorder(file) {
+			if spec, isValue := node.(*ast.ValueSpec); isValue && spec.Type != nil && types.ExprString(spec.Type) == "Action" {
+				for _, value := range spec.Values {
+					actions = append(actions, v1.Action(strings.Trim(types.ExprString(value), `"`)))
+				}
+			}
+		}
+	}
+	if !slices.Contains(actions, v1.ActionRestart) {
+		t.Fatalf("the API's source has the actions %v, which lack %s", actions, v1.ActionRestart)
+	}
+	return actions
+}
 
 // tally is what many histories came to.
 type tally struct {
@@ -72,8 +98,10 @@ func TestHistories(t *testing.T) {
 	if *histories >= 1000 && all.converged < *histories*3/4 {
 		t.Errorf("only %d of %d histories kept a quorum and became Ready", all.converged, *histories)
 	}
-	if *histories >= 1000 && len(all.steps) < actions {
-		t.Errorf("only %d of the %d actions were taken", len(all.steps), actions)
+	for _, action := range apiActions(t) {
+		if *histories >= 1000 && all.steps[action] == 0 {
+			t.Errorf("no history took the action %s; teach it to the model, and add what leads to it to Script", action)
+		}
 	}
 }
 

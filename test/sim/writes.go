@@ -32,7 +32,14 @@ func (p *pass) AwaitHashes(_ context.Context, decision cluster.Decision, in *rec
 	return true, nil
 }
 
-func (p *pass) PlanUnchanged(context.Context) error { return nil }
+// PlanUnchanged compares generations, as the controller does. It then pauses, because a controller
+// can stall between this check and its write of the journal.
+func (p *pass) PlanUnchanged(context.Context) error {
+	if !p.w.apiServerUp() || p.generation != p.w.object.Generation || !p.pauseAt(afterPlanCheck) {
+		return errInterrupted
+	}
+	return nil
+}
 
 func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error {
 	w := p.w
@@ -44,6 +51,7 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 		w.writes++
 		w.setJournal(journal)
 		if p.Claimed {
+			require(!p.editedBeforeActing, "a step was claimed for a plan that had already changed")
 			w.Steps[journal.Step.Action]++
 			w.noteClaim(journal.Step)
 			w.subject = cmp.Or(journal.Step.Host, w.subject)
@@ -73,7 +81,7 @@ func (p *pass) WriteMember(_ context.Context, name string, spec v1.EtcdMemberSpe
 	if same(&spec, &read.spec) {
 		return nil
 	}
-	if !p.goesOn() || !w.apiServerUp() || !w.isAsRead(host, read) {
+	if !p.pauseAt(beforeWrite) || !w.apiServerUp() || !w.isAsRead(host, read) {
 		return errInterrupted
 	}
 	w.writes++
@@ -83,7 +91,7 @@ func (p *pass) WriteMember(_ context.Context, name string, spec v1.EtcdMemberSpe
 
 func (p *pass) Call(_ context.Context, call cluster.Call, deadline time.Time) error {
 	w := p.w
-	if p.called = true; !p.goesOn() || !w.Now.Before(deadline) || p.mishap == "loses-call" {
+	if !p.pauseAt(beforeWrite) || !w.Now.Before(deadline) || p.mishap == "loses-call" {
 		return errInterrupted
 	}
 	arrive := func() {
@@ -109,10 +117,7 @@ func (p *pass) Call(_ context.Context, call cluster.Call, deadline time.Time) er
 }
 
 func (p *pass) Apply(_ context.Context, desired cluster.DesiredState) error {
-	if p.Decision.Call != nil && !p.called {
-		p.goesOn()
-	}
-	if !p.goesOn() || !p.w.apiServerUp() {
+	if !p.pauseAt(beforeWrite) || !p.w.apiServerUp() {
 		return errInterrupted
 	}
 	before := slices.Clone(p.w.Machines)
@@ -130,8 +135,8 @@ func (p *pass) DeleteMember(_ context.Context, name string) error {
 	return nil
 }
 
-// goesOn pauses the pass until its next write is due. It returns false if the pass was abandoned meanwhile.
-func (p *pass) goesOn() bool {
-	p.dead = p.dead || !p.pause(struct{}{})
+// pauseAt pauses the pass until the script lets it continue. It returns false if the pass was abandoned meanwhile.
+func (p *pass) pauseAt(point pausePoint) bool {
+	p.dead = p.dead || !p.pause(point)
 	return !p.dead
 }
