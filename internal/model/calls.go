@@ -12,8 +12,8 @@ import (
 
 var errUnhealthy = errors.New("too few voters are connected")
 
-// Call does what etcd would, and returns its refusal. As with the real client, a change that
-// has been made already is no error. Unlike etcd, it counts a connection from its first moment.
+// Call applies a request as etcd would, and returns etcd's error. As with the real client, a change that has
+// already been made is no error. Unlike etcd, the model counts a connection from its first moment.
 func (c *Cluster) Call(call cluster.Call) error {
 	via := c.firstHost(func(h *Host) bool { return h.ClientURL == call.Via })
 	if via == nil || via.Unreachable || !c.Voting(via) || !c.HasQuorum() {
@@ -40,7 +40,7 @@ func (c *Cluster) Call(call cluster.Call) error {
 	return nil
 }
 
-// Member is the one that etcd lists under that ID, or nil.
+// Member returns the member that etcd lists under this ID, or nil.
 func (c *Cluster) Member(id string) *v1.Peer {
 	if i := slices.IndexFunc(c.Members, func(p v1.Peer) bool { return p.ID == id }); i >= 0 {
 		return &c.Members[i]
@@ -48,12 +48,12 @@ func (c *Cluster) Member(id string) *v1.Peer {
 	return nil
 }
 
-// HostOf is the host at the member's address, or nil.
+// HostOf returns the host at the member's address, or nil.
 func (c *Cluster) HostOf(member *v1.Peer) *Host {
 	return c.firstHost(func(h *Host) bool { return h.PeerURL == member.PeerURL })
 }
 
-// connected is etcd's own idea of health, which a hung peer meets.
+// connected reports whether etcd itself counts a member as healthy. etcd also counts a hung peer.
 func (c *Cluster) connected(member *v1.Peer) bool {
 	host := c.HostOf(member)
 	return host != nil && host.Truth.MemberID == member.ID && !host.Partitioned && !host.Refounded && c.hasProcess(host)
@@ -70,7 +70,7 @@ func (c *Cluster) connectedVoters() (connected, voters int) {
 	return connected, voters
 }
 
-// addsBesideADeadVoter has the first patch of each minor that does.
+// addsBesideADeadVoter holds, for each minor version, the first patch that adds a member while a voter is down.
 var addsBesideADeadVoter = map[int]int{5: 30, 6: 11}
 
 func (c *Cluster) addLearner(via *Host, peerURL string) error {
@@ -88,13 +88,13 @@ func (c *Cluster) addLearner(via *Host, peerURL string) error {
 	return nil
 }
 
-// promote lets through a learner that caught up and died.
+// promote makes a learner a voter. Like etcd, it also accepts a learner that caught up and then died.
 func (c *Cluster) promote(id string) error {
 	member := c.Member(id)
 	if member == nil || !member.Learner {
 		return nil
 	}
-	if host := c.HostOf(member); member.Name == "" || host != nil && host.Lagging {
+	if host := c.HostOf(member); member.Name == "" || (host != nil && host.Lagging) {
 		return errors.New("the learner is behind")
 	}
 	member.Learner = false
@@ -114,13 +114,13 @@ func (c *Cluster) remove(id string) error {
 }
 
 func (c *Cluster) moveLeader(via *Host, id string) error {
-	heir := c.Member(id)
+	transferee := c.Member(id)
 	switch {
 	case via.Truth.MemberID != c.Leader:
 		return errors.New("only the leader can hand over")
-	case heir == nil || heir.Learner:
+	case transferee == nil || transferee.Learner:
 		return errors.New("only a voter can lead")
-	case c.HostOf(heir) == nil || !c.Serving(c.HostOf(heir)):
+	case c.HostOf(transferee) == nil || !c.Serving(c.HostOf(transferee)):
 		return errors.New("the new leader does not answer")
 	}
 	c.Leader = id

@@ -49,9 +49,9 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
 		return err
 	}
-	host.fallback = nil
+	host.rollbackTo = nil
 	if in.FallBack && !c.SchedulesMembers {
-		host.fallback, host.fallbackAt, host.fallbackOf = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
+		host.rollbackTo, host.rollbackAt, host.rollbackSequence = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
 	}
 	if c.Leader == host.Truth.MemberID {
 		c.Leader = ""
@@ -88,15 +88,15 @@ func (d driver) Snapshot(_ context.Context, in *v1.Instruction) (string, error) 
 	return name, nil
 }
 
-// neighbours are the members as a runner sees them, from which Unreachable hides none.
+// neighbours probes the members as a runner does. A member that is Unreachable for the controller still answers a runner.
 type neighbours struct{ *Cluster }
 
 func (n neighbours) Observe(context.Context, []string) map[string]cluster.EndpointStatus {
-	answers := map[string]cluster.EndpointStatus{}
+	statuses := map[string]cluster.EndpointStatus{}
 	for _, host := range n.Hosts {
 		inReach := *host
 		inReach.Unreachable = false
-		answers[host.ClientURL] = n.answer(&inReach)
+		statuses[host.ClientURL] = n.statusOf(&inReach)
 	}
-	return answers
+	return statuses
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// AddMember lists a member that has yet to start, and returns its ID.
+// AddMember adds a member that has not started to etcd's member list, and returns its ID.
 func (c *Cluster) AddMember(peerURL string, learner bool) string {
 	c.lastID++
 	id := fmt.Sprintf("a%d", c.lastID)
@@ -25,8 +25,8 @@ func (c *Cluster) Serving(host *Host) bool {
 	return listed != nil && listed.ID == host.Truth.MemberID && !host.Refounded && !host.Partitioned && c.alive(host)
 }
 
-// Rewind puts hosts back to disk images of an earlier revision. They must be a quorum. Each other
-// member has entries that their new leader lacks, and exits.
+// Rewind restores hosts from disk images of an earlier revision. The hosts must be a quorum. Every other member
+// exits, because it has entries that the new leader lacks.
 func (c *Cluster) Rewind(revision int64, hosts ...*Host) {
 	c.Revision, c.Leader = revision, ""
 	for _, host := range c.Hosts {
@@ -38,7 +38,7 @@ func (c *Cluster) Rewind(revision int64, hosts ...*Host) {
 	}
 }
 
-// Partition cuts the host's etcd off from its peers. It goes on answering with what it knew.
+// Partition cuts the host's etcd off from its peers. That etcd keeps answering with its last member list.
 func (c *Cluster) Partition(host *Host) {
 	if !host.Partitioned {
 		host.Partitioned, host.knownMembers, host.knownLeader = true, slices.Clone(c.Members), c.Leader
@@ -50,19 +50,19 @@ func (c *Cluster) alive(host *Host) bool {
 }
 
 func (c *Cluster) hasProcess(host *Host) bool {
-	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Killed && !c.Starting(host) && !c.crashing(host) &&
+	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Killed && !c.starting(host) && !c.crashing(host) &&
 		!host.Truth.Pod.Stopped && host.Truth.Waiting == ""
 }
 
-// Starting reports whether the host's etcd is within the StartTime of a restart.
-func (c *Cluster) Starting(host *Host) bool { return c.Now.Before(host.upAt) }
+// starting reports whether the host's etcd is within the StartTime of a restart.
+func (c *Cluster) starting(host *Host) bool { return c.Now.Before(host.upAt) }
 
-// Version is that of the host's configuration, or unknown.
+// Version returns the version in the host's configuration, or the zero Version.
 func (h *Host) Version() version.Version {
 	if h.Truth.Config == nil {
 		return version.Version{}
 	}
-	// Parsing is slow, and every question about a host comes here.
+	// The version is cached, because parsing is slow, and almost every check of a host needs the version.
 	if text := h.Truth.Config.Version; text != h.versionText {
 		h.versionText, h.version = text, version.Of(text)
 	}
@@ -71,7 +71,7 @@ func (h *Host) Version() version.Version {
 
 func (c *Cluster) crashing(host *Host) bool {
 	config := host.Truth.Config
-	return config != nil && (host.Version().Minor < c.ClusterVersion.Minor || c.Crashes != nil && c.Crashes(host.Name, *config))
+	return config != nil && (host.Version().Minor < c.ClusterVersion.Minor || (c.Crashes != nil && c.Crashes(host.Name, *config)))
 }
 
 // Votes counts the voters that serve, and all voters.
@@ -113,8 +113,8 @@ func (c *Cluster) elect() {
 	}
 }
 
-// Settle does what etcd does on a timer: it moves the cluster version to the lowest of
-// its members, and ends a finished downgrade, but only while every member answers.
+// Settle does what etcd does on a timer: it sets the cluster version to the members' lowest minor version, and
+// ends a finished downgrade. etcd does this only while every member answers.
 func (c *Cluster) Settle() {
 	c.React()
 	var minors []version.Version

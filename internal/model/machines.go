@@ -6,7 +6,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-// JoinWithoutEtcd makes the host a node, whose API server has what kubeadm's configuration last held.
+// JoinWithoutEtcd makes the host a node with no member. Its API server gets the endpoints from kubeadm-config.
 func (c *Cluster) JoinWithoutEtcd(h *Host) {
 	h.BecomeNode()
 	h.AddAPIServer()
@@ -24,7 +24,7 @@ func (c *Cluster) JoinWithEtcd(h *Host) {
 	c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
 }
 
-// DeleteNode takes the host's runner with it, but not its etcd.
+// DeleteNode deletes the host's Node. That stops the host's runner, but its etcd keeps running.
 func (h *Host) DeleteNode() {
 	h.Leaving, h.Former, h.Reporting, h.Node = true, true, false, cluster.Node{}
 }
@@ -34,7 +34,7 @@ func (c *Cluster) AddMachine(h *Host) {
 	c.Machines = append(c.Machines, cluster.Machine{Name: "machine-" + h.Name, Host: h.Name})
 }
 
-// MachineOf is nil for a host that has none.
+// MachineOf returns the host's Machine, or nil.
 func (c *Cluster) MachineOf(h *Host) *cluster.Machine {
 	if i := slices.IndexFunc(c.Machines, func(m cluster.Machine) bool { return m.Host == h.Name }); i >= 0 {
 		return &c.Machines[i]
@@ -42,14 +42,15 @@ func (c *Cluster) MachineOf(h *Host) *cluster.Machine {
 	return nil
 }
 
-// DeleteMachine begins what RunMachines carries on.
+// DeleteMachine marks the host's Machine as being deleted. RunMachines carries the deletion out.
 func (c *Cluster) DeleteMachine(h *Host) {
 	if machine := c.MachineOf(h); machine != nil {
 		machine.Deleting, h.Leaving = true, true
 	}
 }
 
-// EvictGuard follows the rules of the eviction API, under the policy IfHealthyBudget.
+// EvictGuard evicts the host's guard, and reports whether the PodDisruptionBudget allowed that. It follows the
+// eviction API under the policy IfHealthyBudget.
 func (c *Cluster) EvictGuard(h *Host) bool {
 	others := slices.DeleteFunc(slices.Clone(c.Hosts), func(other *Host) bool { return other == h || !other.Node.GuardReady })
 	if h.Node.Guarded && len(others) < c.MinAvailable {
@@ -59,10 +60,9 @@ func (c *Cluster) EvictGuard(h *Host) bool {
 	return true
 }
 
-// RunMachines takes each Machine that is being deleted one move further, and says what it
-// finished. Like OpenShift's controller, it drains one node at a time. A drain needs the
-// kubelet, unless the node is dead.
-func (c *Cluster) RunMachines() (news []string) {
+// RunMachines advances the deletion of each Machine by one stage, and describes each stage that has ended. Like
+// OpenShift's controller, it drains one node at a time. A drain needs the kubelet, unless the node is dead.
+func (c *Cluster) RunMachines() (events []string) {
 	draining := slices.ContainsFunc(c.Machines, func(m cluster.Machine) bool { return m.Deleting && !m.Hooks.PreDrain && c.Host(m.Host).Node.Cordoned })
 	var remaining []cluster.Machine
 	for _, machine := range c.Machines {
@@ -73,10 +73,10 @@ func (c *Cluster) RunMachines() (news []string) {
 		case !machine.Drained:
 			kubeletWorks := !h.Node.Ready || h.Truth.APIServer == nil || c.APIServerUp(h)
 			if machine.Drained = kubeletWorks && len(h.Unevictable) == 0 && c.EvictGuard(h); machine.Drained {
-				news = append(news, h.Name+" is drained")
+				events = append(events, h.Name+" is drained")
 			}
 		case !machine.Hooks.PreTerminate:
-			news = append(news, h.Name+" is powered off")
+			events = append(events, h.Name+" is powered off")
 			h.DeleteNode()
 			h.Hung = true
 			continue
@@ -84,16 +84,16 @@ func (c *Cluster) RunMachines() (news []string) {
 		remaining = append(remaining, machine)
 	}
 	c.Machines = remaining
-	return news
+	return events
 }
 
-// Host is the one of that name, or nil.
+// Host returns the host of that name, or nil.
 func (c *Cluster) Host(name string) *Host {
 	return c.firstHost(func(h *Host) bool { return h.Name == name })
 }
 
-func (c *Cluster) firstHost(fits func(*Host) bool) *Host {
-	if i := slices.IndexFunc(c.Hosts, fits); i >= 0 {
+func (c *Cluster) firstHost(matches func(*Host) bool) *Host {
+	if i := slices.IndexFunc(c.Hosts, matches); i >= 0 {
 		return c.Hosts[i]
 	}
 	return nil

@@ -1,8 +1,8 @@
-// Package model is an etcd cluster on paper: it yields the planner's input, and applies
-// its decisions as etcd and the runners would. It is deterministic, and has its own clock.
+// Package model is an in-memory model of an etcd cluster. It produces the planner's input, and applies the
+// planner's decisions as etcd and the runners would. It is deterministic, and has its own clock.
 //
-// Everything happens at once, except a restart under StartTime, and what etcd does in the
-// background, which waits for Settle.
+// Every change takes effect at once, with two exceptions. A restart takes StartTime, and etcd's background work
+// waits for Settle.
 package model
 
 import (
@@ -18,20 +18,20 @@ import (
 
 const clusterID = "c1"
 
-// Cluster is the whole state. Change its fields to set up a situation.
+// Cluster is the model's whole state. Change its fields to set up a situation.
 type Cluster struct {
 	Now       time.Time
 	Journal   v1.EtcdJournalSpec
 	Hosts     []*Host
 	Endpoints []string
 	cluster.PlatformStatus
-	// Arrangement is the latest that the planner asked for.
+	// DesiredState is the latest desired state that the planner asked for.
 	DesiredState cluster.DesiredState
-	// Highest is the manager's memory of the latest decision's.
+	// HighestRevision is the highest revision that the controller remembers from its latest decision.
 	HighestRevision *v1.RevisionMark
-	// Hashings are those that Decide has carried out.
+	// Hashings lists the comparisons that Decide has carried out.
 	Hashings []cluster.Hashing
-	// MinAvailable is the guards' budget, or 0.
+	// MinAvailable is that field of the PodDisruptionBudget, or 0 if there is no budget.
 	MinAvailable int
 
 	Members        []v1.Peer
@@ -42,16 +42,16 @@ type Cluster struct {
 	DBSize         int64
 	// Revision is the key-value revision of the members that serve.
 	Revision int64
-	// BucketFault fails every use of a bucket.
+	// BucketFault, if set, is the error of every use of a bucket.
 	BucketFault string
 	// PublishFault, if set, is the error of every attempt to publish the endpoints.
 	PublishFault string
-	// StartTime is how long a restarted etcd is away.
+	// StartTime is how long a restarted etcd is down.
 	StartTime time.Duration
 
-	// Check is the result of trying a configuration out on a host. Nil passes all.
+	// Check returns the result of a preflight of a configuration on a host. If Check is nil, every preflight passes.
 	Check func(host string, config v1.MemberConfig) v1.CheckResult
-	// Crashes says whether etcd exits on a configuration that passed its check. Nil means never.
+	// Crashes reports whether etcd exits on a configuration that has passed its preflight. If Crashes is nil, etcd never exits.
 	Crashes func(host string, config v1.MemberConfig) bool
 
 	term        uint64
@@ -59,58 +59,58 @@ type Cluster struct {
 	lastID      int
 }
 
-// Host is a host with its runner, and whatever ails its etcd.
+// Host is a host with its runner, its etcd and their faults.
 type Host struct {
 	cluster.Host
-	// Truth is what is on the host. Status follows it while the runner is up.
+	// Truth is the real state of the host. While the runner is up, the runner copies it to Status.
 	Truth v1.EtcdMemberStatus
 
-	// Outside keeps it from being a host of the plan, though its etcd answers.
+	// Outside means that the plan does not select the host, although its etcd answers.
 	Outside bool
-	// Unreachable hides its etcd from the controller alone.
+	// Unreachable means that the controller cannot reach the host's etcd, although peers and runners can.
 	Unreachable bool
-	// MemberName is what its etcd is called, if not after the host.
+	// MemberName is the name of the host's member, if that differs from the host's name.
 	MemberName string
-	// Hung keeps its etcd from answering until it is restarted.
+	// Hung means that etcd does not answer until it is restarted. Its connections to its peers stay open.
 	Hung bool
-	// Killed is as Hung, but its peers notice.
+	// Killed is like Hung, but the peers notice that etcd is down.
 	Killed bool
-	// Partitioned is set by Partition.
+	// Partitioned means that etcd is cut off from its peers. Set it with Partition.
 	Partitioned bool
-	// Unheard keeps its runner's reports from arriving.
+	// Unheard means that the runner's reports do not reach the EtcdMember.
 	Unheard bool
-	// Late has its runner read an instruction, and act on that one only once this is unset.
+	// Late means that the runner reads an instruction, but acts on it only once Late is false again.
 	Late bool
-	// Distrusted fails the TLS handshake with its etcd.
+	// Distrusted means that the TLS handshake with etcd fails.
 	Distrusted bool
-	// Refounded makes its etcd a lone cluster with the same IDs.
+	// Refounded means that etcd has started on an empty directory, and is a cluster of one with the old IDs.
 	Refounded bool
-	// Grafted makes its etcd follow the leader, with a member list that lacks the second member.
+	// Grafted means that etcd follows the leader, but its member list lacks the second member.
 	Grafted  bool
 	Lagging  bool
 	Diverged bool
-	// HashFault fails every hash of its data.
+	// HashFault, if set, is the error of every hash of the member's data.
 	HashFault string
-	// Unready keeps its pod out of the client Service.
+	// Unready keeps the member's pod out of the client Service.
 	Unready bool
-	// DiskFull fails its snapshots.
+	// DiskFull makes every snapshot on the host fail.
 	DiskFull bool
-	// Unevictable are the pods that a drain leaves on it.
+	// Unevictable names the pods that a drain cannot evict from the node.
 	Unevictable []string
-	// APIServerBroken keeps its API server from getting ready.
+	// APIServerBroken keeps the node's API server from becoming ready.
 	APIServerBroken bool
 
-	// EarlierExits counts exits from which its etcd has come back.
+	// EarlierExits counts the exits from which etcd has recovered.
 	EarlierExits int32
-	// Revision is the key-value revision of its data.
+	// Revision is the key-value revision of the member's data.
 	Revision int64
 
-	cached     cluster.Hash
-	fallback   *v1.MemberConfig
-	fallbackAt time.Time
-	fallbackOf int64
-	upAt       time.Time
-	// awaitsQuorum keeps a restarted etcd's client port silent.
+	cached           cluster.Hash
+	rollbackTo       *v1.MemberConfig
+	rollbackAt       time.Time
+	rollbackSequence int64
+	upAt             time.Time
+	// awaitsQuorum means that a restarted etcd does not answer clients until it has seen a quorum.
 	awaitsQuorum bool
 	knownMembers []v1.Peer
 	knownLeader  string
@@ -120,7 +120,7 @@ type Host struct {
 	version     version.Version
 }
 
-// Empty is a number of hosts, m1 and up, with no cluster.
+// Empty returns a model with empty hosts, named m1 and up, and no cluster.
 func Empty(hosts int) *Cluster {
 	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20, Revision: firstRevision}
 	c.Capabilities, c.CanJoin, c.WindowsOpen = cluster.ProcessCapabilities, true, true
@@ -130,14 +130,14 @@ func Empty(hosts int) *Cluster {
 	return c
 }
 
-// Healthy is a Running cluster that the planner has adopted.
+// Healthy returns a Running cluster that the planner has adopted.
 func Healthy(plan plan.Plan, hosts int) *Cluster {
 	c := Running(plan, hosts)
 	c.Run(plan, func(cluster.Decision) bool { return true })
 	return c
 }
 
-// Running is a cluster that meets the plan, on its first hosts, led by the first.
+// Running returns a cluster that matches the plan. Its members are on the first hosts, and the first member leads.
 func Running(plan plan.Plan, hosts int) *Cluster {
 	c := Empty(max(hosts, plan.Members))
 	config := plan.Config(plan.Version)
@@ -149,7 +149,7 @@ func Running(plan plan.Plan, hosts int) *Cluster {
 	return c
 }
 
-// AddHost adds a blank host.
+// AddHost adds an empty host.
 func (c *Cluster) AddHost() *Host {
 	name := fmt.Sprintf("m%d", len(c.Hosts)+1)
 	blank := v1.EtcdMemberStatus{State: v1.StateAbsent, Data: v1.DataNone}
@@ -160,16 +160,16 @@ func (c *Cluster) AddHost() *Host {
 	return host
 }
 
-// PowerOff silences the host's etcd, its runner and its kubelet.
+// PowerOff stops the host's etcd, runner and kubelet from answering.
 func (h *Host) PowerOff() { h.Hung, h.Reporting, h.Node.Ready = true, false, false }
 
-// Rebuild empties the host, and its runner's memory too.
+// Rebuild erases the host, including its runner's record of earlier instructions.
 func (h *Host) Rebuild() {
 	h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+", Address: h.Truth.Address, APIServer: h.Truth.APIServer}
-	h.fallback, h.backlog = nil, nil
+	h.rollbackTo, h.backlog = nil, nil
 }
 
-// Recover ends whatever ails the host, but for lost or foreign data.
+// Recover ends every fault of the host, except for lost data and another cluster's data.
 func (h *Host) Recover() {
 	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
@@ -177,7 +177,7 @@ func (h *Host) Recover() {
 	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
-// Apply carries a decision out.
+// Apply carries out a decision from Decide.
 func (c *Cluster) Apply(decision cluster.Decision) {
 	c.Journal, c.HighestRevision = *decision.Journal.DeepCopy(), decision.HighestRevision
 	for _, host := range c.Hosts {
@@ -193,8 +193,8 @@ func (c *Cluster) Apply(decision cluster.Decision) {
 	c.React()
 }
 
-// Run decides and applies until only time or a person could change anything, or until
-// each, which sees every decision once it is applied, returns false. It returns the last.
+// Run decides and applies until only time or a person could change anything, and returns the last decision. It
+// calls each with every decision that it has applied, and stops early if each returns false.
 func (c *Cluster) Run(plan plan.Plan, each func(cluster.Decision) bool) cluster.Decision {
 	for {
 		c.React()
@@ -220,7 +220,7 @@ func (c *Cluster) React() {
 	c.elect()
 }
 
-// MemberOn is the member that etcd lists at the host's address, or nil.
+// MemberOn returns the member that etcd lists at the host's address, or nil.
 func (c *Cluster) MemberOn(host *Host) *v1.Peer {
 	if i := slices.IndexFunc(c.Members, func(p v1.Peer) bool { return p.PeerURL == host.PeerURL }); i >= 0 {
 		return &c.Members[i]

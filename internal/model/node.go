@@ -10,7 +10,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// BecomeKubeadm makes each member a static pod on a node, beside an API server that uses it alone.
+// BecomeKubeadm makes each member a static pod on a node, beside an API server that uses only that member.
 func (c *Cluster) BecomeKubeadm() {
 	c.Capabilities = cluster.StaticPodCapabilities
 	for _, host := range c.Hosts {
@@ -30,7 +30,7 @@ func (h *Host) installManifest(config *v1.MemberConfig) {
 	h.switchTo(config)
 }
 
-// AddAPIServer starts one that uses the host's own member alone.
+// AddAPIServer starts an API server that uses only the host's own member.
 func (h *Host) AddAPIServer() {
 	h.Truth.APIServer = &v1.APIServerStatus{URL: "https://" + h.Name + ":6443", Endpoints: []string{h.ClientURL}}
 }
@@ -41,7 +41,7 @@ func (c *Cluster) APIServerUp(host *Host) bool {
 	return !host.APIServerBroken && slices.ContainsFunc(c.Hosts, reaches) && c.HasQuorum()
 }
 
-// BalancersNeed is how long load balancers still need to take every API server back.
+// BalancersNeed returns how long load balancers still need to take every API server back.
 func (c *Cluster) BalancersNeed(plan plan.Plan) (wait time.Duration) {
 	for _, host := range c.Hosts {
 		if server := host.Status.APIServer; server != nil && server.ReturnedAt != nil {
@@ -63,38 +63,38 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 	h.Truth.Config, h.Hung, h.Killed, h.cached = config, false, false, cluster.Hash{}
 }
 
-// Arrange does what a Platform would.
-func (c *Cluster) Arrange(arrangement cluster.DesiredState) {
-	if guards := arrangement.Guards; guards != nil {
+// Arrange applies a desired state, as a platform would.
+func (c *Cluster) Arrange(desired cluster.DesiredState) {
+	if guards := desired.Guards; guards != nil {
 		c.MinAvailable = guards.MinAvailable
 	}
-	if budget := arrangement.Budget; budget != nil && budget.MinAvailable >= 0 {
+	if budget := desired.Budget; budget != nil && budget.MinAvailable >= 0 {
 		c.MinAvailable = budget.MinAvailable
 	}
-	if upload := arrangement.Upload; upload != nil {
+	if upload := desired.Upload; upload != nil {
 		if c.Upload = (cluster.UploadProgress{Sequence: upload.Sequence, Failure: c.BucketFault}); c.BucketFault == "" {
 			c.Upload.Location = upload.Bucket.URL + "/" + upload.File
 		}
 	}
 	for i, machine := range c.Machines {
-		if hold, named := arrangement.Hooks[machine.Name]; named {
+		if hooks, named := desired.Hooks[machine.Name]; named {
 			if machine.Deleting {
-				// It takes no new hook.
-				hold = cluster.LifecycleHooks{PreDrain: hold.PreDrain && machine.Hooks.PreDrain, PreTerminate: hold.PreTerminate && machine.Hooks.PreTerminate}
+				// A Machine that is being deleted accepts no new hook.
+				hooks = cluster.LifecycleHooks{PreDrain: hooks.PreDrain && machine.Hooks.PreDrain, PreTerminate: hooks.PreTerminate && machine.Hooks.PreTerminate}
 			}
-			c.Machines[i].Hooks = hold
+			c.Machines[i].Hooks = hooks
 		}
 	}
-	c.DesiredState, c.SnapshotUse = arrangement, cmp.Or(arrangement.SnapshotUse, c.SnapshotUse)
+	c.DesiredState, c.SnapshotUse = desired, cmp.Or(desired.SnapshotUse, c.SnapshotUse)
 	for _, host := range c.Hosts {
-		if guards := arrangement.Guards; guards != nil {
+		if guards := desired.Guards; guards != nil {
 			stays := host.Node.Guarded && guards.MinAvailable > 0 && !slices.Contains(guards.Unwanted, host.Name)
 			host.Node.Guarded = stays || guards.Wanted[host.Name] != ""
 		}
-		if host.Former && arrangement.Cordoned == host.Name {
+		if host.Former && desired.Cordoned == host.Name {
 			host.Node.Cordoned = true
 		}
-		if drain := arrangement.Drain; drain != nil && drain.Host == host.Name {
+		if drain := desired.Drain; drain != nil && drain.Host == host.Name {
 			c.Drain = cluster.DrainProgress{Sequence: drain.Sequence, Done: !drain.Strict || len(host.Unevictable) == 0, Remaining: host.Unevictable}
 		}
 	}

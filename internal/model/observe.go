@@ -13,29 +13,30 @@ const (
 	firstRevision = 90_000
 )
 
-// Observe is what a controller would see now.
+// Observe returns what a controller would see now.
 func (c *Cluster) Observe() cluster.Observation {
-	seen := cluster.Observation{
+	observed := cluster.Observation{
 		Journal: c.Journal, HighestRevision: c.HighestRevision, Endpoints: c.Endpoints, PlatformStatus: c.PlatformStatus,
 		Hosts: make([]cluster.Host, 0, len(c.Hosts)), Statuses: make(map[string]cluster.EndpointStatus, len(c.Hosts)),
 	}
-	seen.Machines = slices.Clone(c.Machines)
+	observed.Machines = slices.Clone(c.Machines)
 	for _, host := range c.Hosts {
 		if !host.Outside {
-			seen.Hosts = append(seen.Hosts, host.Host)
+			observed.Hosts = append(observed.Hosts, host.Host)
 		}
-		seen.Statuses[host.ClientURL] = c.answer(host)
+		observed.Statuses[host.ClientURL] = c.statusOf(host)
 		if host.cached.Revision != 0 && c.Journal.Step == nil {
-			if seen.CachedHashes == nil {
-				seen.CachedHashes = map[string]cluster.Hash{}
+			if observed.CachedHashes == nil {
+				observed.CachedHashes = map[string]cluster.Hash{}
 			}
-			seen.CachedHashes[host.ClientURL] = host.cached
+			observed.CachedHashes[host.ClientURL] = host.cached
 		}
 	}
-	return seen
+	return observed
 }
 
-// answers is false for a removed member, which exits once a peer has told it.
+// answers reports whether the host's etcd responds to a probe. A removed member does not, because it exits once a
+// peer has told it of its removal.
 func (c *Cluster) answers(host *Host) bool {
 	if host.awaitsQuorum && !host.Refounded {
 		return c.Serving(host) && c.HasQuorum()
@@ -43,7 +44,7 @@ func (c *Cluster) answers(host *Host) bool {
 	return c.alive(host) && (host.Refounded || host.Partitioned || c.Serving(host))
 }
 
-func (c *Cluster) answer(host *Host) cluster.EndpointStatus {
+func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
 	switch {
 	case host.Distrusted:
 		return cluster.EndpointStatus{Error: "fails the TLS handshake", TLSFailure: true}
@@ -51,47 +52,47 @@ func (c *Cluster) answer(host *Host) cluster.EndpointStatus {
 		return cluster.EndpointStatus{Error: "does not answer"}
 	}
 
-	answer := cluster.EndpointStatus{
+	status := cluster.EndpointStatus{
 		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
 		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, DBSize: c.DBSize, Alarms: c.Alarms,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,
 		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
 	}
 	if host.Lagging {
-		answer.Applied = 0
+		status.Applied = 0
 	}
 	switch {
 	case host.Refounded:
-		answer.HasQuorum, answer.Leader, answer.Revision = true, answer.MemberID, 1
-		answer.Members = []v1.Peer{{ID: answer.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
+		status.HasQuorum, status.Leader, status.Revision = true, status.MemberID, 1
+		status.Members = []v1.Peer{{ID: status.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
 	case host.Partitioned:
-		answer.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == answer.MemberID && p.Learner })
-		if answer.Learner {
-			// It never stands for election, so it never finds that its leader has gone.
-			answer.Leader = host.knownLeader
+		status.Learner = slices.ContainsFunc(host.knownMembers, func(p v1.Peer) bool { return p.ID == status.MemberID && p.Learner })
+		if status.Learner {
+			// A learner never stands for election, so it never notices that its leader is gone.
+			status.Leader = host.knownLeader
 		} else {
-			answer.Members = host.knownMembers
+			status.Members = host.knownMembers
 		}
 	case c.MemberOn(host).Learner:
-		answer.Learner, answer.Leader = true, c.Leader
+		status.Learner, status.Leader = true, c.Leader
 	default:
-		answer.HasQuorum, answer.Leader, answer.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
+		status.HasQuorum, status.Leader, status.Members = c.HasQuorum(), c.Leader, slices.Clone(c.Members)
 		if host.Grafted {
-			answer.Members, answer.Applied = slices.Delete(answer.Members, 1, 2), raftIndex+1
+			status.Members, status.Applied = slices.Delete(status.Members, 1, 2), raftIndex+1
 		}
 	}
-	return answer
+	return status
 }
 
-// Hashes is what the members compute of their data.
-func (c *Cluster) Hashes(order cluster.Hashing) *cluster.Hashes {
-	hashes := &cluster.Hashes{Asked: order.ClientURLs, Revision: c.Revision, Sums: map[string]uint32{}}
+// Hashes returns the members' hashes of their data.
+func (c *Cluster) Hashes(hashing cluster.Hashing) *cluster.Hashes {
+	hashes := &cluster.Hashes{Asked: hashing.ClientURLs, Revision: c.Revision, Sums: map[string]uint32{}}
 	for _, host := range c.Hosts {
-		if !slices.Contains(order.ClientURLs, host.ClientURL) {
+		if !slices.Contains(hashing.ClientURLs, host.ClientURL) {
 			continue
 		}
 		if host.HashFault != "" {
-			return &cluster.Hashes{Asked: order.ClientURLs, Failed: host.ClientURL, Error: host.HashFault}
+			return &cluster.Hashes{Asked: hashing.ClientURLs, Failed: host.ClientURL, Error: host.HashFault}
 		}
 		hashes.Sums[host.ClientURL] = c.sumOf(host)
 	}
@@ -105,7 +106,7 @@ func (c *Cluster) sumOf(host *Host) uint32 {
 	return 0
 }
 
-// Compact leaves a hash in the cache of each voter that serves, until that restarts.
+// Compact leaves a hash in the cache of each voter that serves. A restart clears that cache.
 func (c *Cluster) Compact() {
 	c.compactions++
 	for _, host := range c.servingVoters() {
@@ -113,7 +114,7 @@ func (c *Cluster) Compact() {
 	}
 }
 
-// fingerprint changes whenever the planner would see something else.
+// fingerprint returns a text that changes whenever the observation changes.
 func (c *Cluster) fingerprint() string {
 	encoded, _ := json.Marshal(c.Observe()) // plain data always encodes
 	return string(encoded)

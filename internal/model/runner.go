@@ -18,7 +18,7 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	}
 }
 
-// Join is a learner's first start. It gets no data if it crashes, or during a downgrade.
+// Join starts a learner for the first time. The learner gets no data if it crashes, or if a downgrade is enabled.
 func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
 	host.Diverged, host.cached = false, cluster.Hash{}
 	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
@@ -26,26 +26,26 @@ func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
 	}
 }
 
-// FallbackArmed reports whether the host's runner may yet undo its last restart.
-func (h *Host) FallbackArmed() bool { return h.fallback != nil }
+// FallbackArmed reports whether the host's runner may still roll its latest restart back.
+func (h *Host) FallbackArmed() bool { return h.rollbackTo != nil }
 
 func (c *Cluster) runRunner(host *Host) {
-	truth := &host.Truth
+	actual := &host.Truth
 	if host.Reporting {
 		c.readInstruction(host)
-		if truth.Config != nil && truth.MemberID == "" && truth.Waiting == "" && !c.crashing(host) {
-			c.StartMember(host, c.AddMember(host.PeerURL, false), truth.Config)
+		if actual.Config != nil && actual.MemberID == "" && actual.Waiting == "" && !c.crashing(host) {
+			c.StartMember(host, c.AddMember(host.PeerURL, false), actual.Config)
 			c.ClusterVersion = minor(host.Version())
 		}
-		c.guardFallback(host)
-		truth.Pod.Stopped, truth.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *truth)
-		truth.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
+		c.rollBackIfDue(host)
+		actual.Pod.Stopped, actual.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *actual)
+		actual.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
 	}
 	if c.Serving(host) {
 		host.Revision = c.Revision
 		listed := c.MemberOn(host)
 		listed.Name, listed.ClientURL = cmp.Or(host.MemberName, host.Name), host.ClientURL
-		truth.DataVersion = c.ClusterVersion.Series()
+		actual.DataVersion = c.ClusterVersion.Series()
 		host.awaitsQuorum = host.awaitsQuorum && !c.HasQuorum()
 	}
 	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)
@@ -53,36 +53,36 @@ func (c *Cluster) runRunner(host *Host) {
 		return
 	}
 
-	truth.CrashLooping, truth.Exits, truth.LastExit = false, host.EarlierExits, ""
+	actual.CrashLooping, actual.Exits, actual.LastExit = false, host.EarlierExits, ""
 	switch {
-	case truth.Config == nil:
-		truth.State = v1.StateAbsent
+	case actual.Config == nil:
+		actual.State = v1.StateAbsent
 	case c.crashing(host):
-		truth.State, truth.CrashLooping, truth.Exits, truth.LastExit = v1.StateStopped, true, 3, "exit status 1"
+		actual.State, actual.CrashLooping, actual.Exits, actual.LastExit = v1.StateStopped, true, 3, "exit status 1"
 	case host.Killed:
-		truth.State, truth.Exits, truth.LastExit = v1.StateStopped, 1, "signal: killed"
-	case truth.Data == v1.DataLost || truth.Pod.Stopped || truth.Waiting != "":
-		truth.State = v1.StateStopped
+		actual.State, actual.Exits, actual.LastExit = v1.StateStopped, 1, "signal: killed"
+	case actual.Data == v1.DataLost || actual.Pod.Stopped || actual.Waiting != "":
+		actual.State = v1.StateStopped
 	default:
-		truth.State = v1.StateRunning
+		actual.State = v1.StateRunning
 	}
-	if truth.State == v1.StateStopped && truth.Data == v1.DataPresent {
-		truth.DataRevision = host.Revision
+	if actual.State == v1.StateStopped && actual.Data == v1.DataPresent {
+		actual.DataRevision = host.Revision
 	}
-	if truth.APIServer != nil {
-		truth.APIServer.Ready = c.APIServerUp(host)
+	if actual.APIServer != nil {
+		actual.APIServer.Ready = c.APIServerUp(host)
 	}
-	truth.Checks = nil
+	actual.Checks = nil
 	for _, config := range host.Spec.Checks {
 		result := v1.CheckResult{}
 		if c.Check != nil {
 			result = c.Check(host.Name, config)
 		}
 		result.Revision = config.Revision
-		truth.Checks = append(truth.Checks, result)
+		actual.Checks = append(actual.Checks, result)
 	}
 	if !host.Unheard {
-		host.Status = *truth.DeepCopy()
+		host.Status = *actual.DeepCopy()
 	}
 }
 
@@ -104,24 +104,24 @@ func (c *Cluster) handle(host *Host, in *v1.Instruction) {
 	}
 }
 
-// RestartOn stops the host's etcd, and starts it with config, whatever comes of that.
+// RestartOn stops the host's etcd, and starts it with config, even if etcd then fails.
 func (c *Cluster) RestartOn(host *Host, config *v1.MemberConfig) {
 	host.switchTo(config)
 	host.upAt, host.awaitsQuorum = c.Now.Add(c.StartTime), true
 }
 
-func (c *Cluster) guardFallback(host *Host) {
+func (c *Cluster) rollBackIfDue(host *Host) {
 	switch {
-	case host.fallback == nil || c.Serving(host):
-		host.fallback = nil
-	case !c.Now.Before(host.fallbackAt):
-		if runner.CanRead(host.fallback, host.Truth.DataVersion) == nil {
-			c.RestartOn(host, host.fallback)
-			if host.Truth.Sequence == host.fallbackOf {
+	case host.rollbackTo == nil || c.Serving(host):
+		host.rollbackTo = nil
+	case !c.Now.Before(host.rollbackAt):
+		if runner.CanRead(host.rollbackTo, host.Truth.DataVersion) == nil {
+			c.RestartOn(host, host.rollbackTo)
+			if host.Truth.Sequence == host.rollbackSequence {
 				host.Truth.Outcome = v1.OutcomeFellBack
 			}
 		}
-		host.fallback = nil
+		host.rollbackTo = nil
 	}
-	host.Truth.Restarting = host.fallback != nil
+	host.Truth.Restarting = host.rollbackTo != nil
 }

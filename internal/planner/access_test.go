@@ -13,9 +13,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-func TestRefusalIsNeverTakenForSilence(t *testing.T) {
+func TestARejectedProbeIsNotAFailure(t *testing.T) {
 	const denied = `the user "controller" must have the role root`
-	needsRoot := func(answer cluster.EndpointStatus) cluster.EndpointStatus { answer.AuthError = denied; return answer }
+	needsRoot := func(status cluster.EndpointStatus) cluster.EndpointStatus { status.AuthError = denied; return status }
 	givesNoStatus := func(cluster.EndpointStatus) cluster.EndpointStatus {
 		return cluster.EndpointStatus{Error: "gives no status", AuthError: denied}
 	}
@@ -24,10 +24,10 @@ func TestRefusalIsNeverTakenForSilence(t *testing.T) {
 	}
 
 	for name, test := range map[string]struct {
-		commands, refusing string
-		refusal            func(cluster.EndpointStatus) cluster.EndpointStatus
-		says               string
-		available          metav1.ConditionStatus
+		commands, rejecting string
+		rejection           func(cluster.EndpointStatus) cluster.EndpointStatus
+		says                string
+		available           metav1.ConditionStatus
 	}{
 		"at rest":                   {"", "m1 m2 m3", needsRoot, denied, metav1.ConditionTrue},
 		"before a change":           {"plan upgrade.version=3.7.4", "m1 m2 m3", needsRoot, denied, metav1.ConditionTrue},
@@ -44,11 +44,11 @@ func TestRefusalIsNeverTakenForSilence(t *testing.T) {
 			var d cluster.Decision
 			for range 4 {
 				c.React()
-				seen := c.Observe()
-				for name := range strings.FieldsSeq(test.refusing) {
-					seen.Statuses[s.host(name).ClientURL] = test.refusal(seen.Statuses[s.host(name).ClientURL])
+				observed := c.Observe()
+				for name := range strings.FieldsSeq(test.rejecting) {
+					observed.Statuses[s.host(name).ClientURL] = test.rejection(observed.Statuses[s.host(name).ClientURL])
 				}
-				if d = planner.Next(s.plan(), seen, c.Now); d.Claimed || d.Hashing != nil {
+				if d = planner.Next(s.plan(), observed, c.Now); d.Claimed || d.Hashing != nil {
 					t.Fatalf("it goes on: %s", d.Message)
 				}
 				c.Apply(d)

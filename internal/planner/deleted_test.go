@@ -21,7 +21,7 @@ func (s *story) doAll(commands string) *story {
 	return s
 }
 
-// withoutPlan plays the manager and a machine controller, and returns what is protected in the end.
+// withoutPlan runs the controller with no plan, beside a machine controller, and returns the final guards and hooks.
 func (s *story) withoutPlan(goneFor time.Duration) (protection string, last cluster.Decision) {
 	c, plan := s.cluster, s.plan()
 	plan.Deleted, plan.Members = true, 0
@@ -39,9 +39,9 @@ func (s *story) withoutPlan(goneFor time.Duration) (protection string, last clus
 		}
 		c.Journal = last.Journal
 		c.Arrange(*last.DesiredState)
-		for _, news := range c.RunMachines() {
-			if !strings.HasSuffix(news, "drained") {
-				s.printf("%s;", news)
+		for _, event := range c.RunMachines() {
+			if !strings.HasSuffix(event, "drained") {
+				s.printf("%s;", event)
 			}
 		}
 		if !c.HasQuorum() {
@@ -52,7 +52,7 @@ func (s *story) withoutPlan(goneFor time.Duration) (protection string, last clus
 	return strings.Join(strings.Fields(s.out.String()), " "), last
 }
 
-func TestUpkeepWithoutAPlan(t *testing.T) {
+func TestProtectionWithoutAPlan(t *testing.T) {
 	const (
 		three = "cluster hosts=3; kubeadm; machine m1 m2 m3; run; "
 		five  = "cluster hosts=5 scaling.members=5; kubeadm; machine m1 m2 m3 m4 m5; run; "
@@ -63,18 +63,18 @@ func TestUpkeepWithoutAPlan(t *testing.T) {
 		goneFor               time.Duration
 	}{
 		"an evicted guard returns": {three + "evict m1", "minAvailable=2 guards=[m1 m2 m3] held=[m1 m2 m3]", "", 0},
-		"not under a cordon":       {three + "cordon m1; evict m1", "minAvailable=2 guards=[m2 m3] held=[m1 m2 m3] shunned=m1", "", 0},
+		"not under a cordon":       {three + "cordon m1; evict m1", "minAvailable=2 guards=[m2 m3] held=[m1 m2 m3] avoid=m1", "", 0},
 		"a newcomer is guarded":    {three + "join m4", "minAvailable=3 guards=[m1 m2 m3 m4] held=[m1 m2 m3]", "", 0},
 		"a Machine gives the plan time to return": {three + "delete-machine m2",
-			"minAvailable=2 guards=[m1 m2 m3] held=[m1 m2 m3] shunned=m2", "", time.Second},
+			"minAvailable=2 guards=[m1 m2 m3] held=[m1 m2 m3] avoid=m2", "", time.Second},
 		"then it goes": {three + "delete-machine m2", "m2 is powered off; minAvailable=2 guards=[m1 m3] held=[m1 m3]", "", time.Hour},
 		"of all three, one goes": {three + "delete-machine m1 m2 m3",
-			"m1 is powered off; minAvailable=2 guards=[m2 m3] held=[m2 m3] shunned=m2,m3", "machine-m2", time.Hour},
+			"m1 is powered off; minAvailable=2 guards=[m2 m3] held=[m2 m3] avoid=m2,m3", "machine-m2", time.Hour},
 		"of all five, two go": {five + "delete-machine m1 m2 m3 m4 m5",
-			"m1 is powered off; m2 is powered off; minAvailable=3 guards=[m3 m4 m5] held=[m3 m4 m5] shunned=m3,m4,m5", "machine-m3", time.Hour},
+			"m1 is powered off; m2 is powered off; minAvailable=3 guards=[m3 m4 m5] held=[m3 m4 m5] avoid=m3,m4,m5", "machine-m3", time.Hour},
 		"a dead member's goes first": {three + "power-off m3; delete-machine m1 m3",
-			"m3 is powered off; minAvailable=2 guards=[m1 m2] held=[m1 m2] shunned=m1", "machine-m1", time.Hour},
-		"a lone member's stays":   {lone + "delete-machine m1", "minAvailable=0 guards=[] held=[m1] shunned=m1", "machine-m1", time.Hour},
+			"m3 is powered off; minAvailable=2 guards=[m1 m2] held=[m1 m2] avoid=m1", "machine-m1", time.Hour},
+		"a lone member's stays":   {lone + "delete-machine m1", "minAvailable=0 guards=[] held=[m1] avoid=m1", "machine-m1", time.Hour},
 		"one with no member goes": {three + "join-no-etcd m4; machine m4; run; delete-machine m4", "m4 is powered off; minAvailable=2 guards=[m1 m2 m3] held=[m1 m2 m3]", "", time.Hour},
 		"a release stands":        {three + "plan managementState=Released; run", "minAvailable=0 guards=[] held=[]", "", time.Hour},
 		"with no journal, only a waiting Machine is held": {lone + "join-no-etcd m2; machine m2; run; delete-machine m1; delete-journal; plan managementState=Released",

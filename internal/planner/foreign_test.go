@@ -10,8 +10,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// withEmptiedFounder has no quorum but the founder's own, whose member list lacks m2 and its data.
-func withEmptiedFounder() (plan.Plan, *model.Cluster) {
+// withEmptiedInitialMember returns a cluster whose initial member has restarted on an empty directory. Only that member
+// claims a quorum, and it lacks m2 and the cluster's data.
+func withEmptiedInitialMember() (plan.Plan, *model.Cluster) {
 	plan := plan.Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
 	}})
@@ -21,7 +22,7 @@ func withEmptiedFounder() (plan.Plan, *model.Cluster) {
 	return plan, c
 }
 
-func expectDisbelief(t *testing.T, decision cluster.Decision) {
+func expectMembersKept(t *testing.T, decision cluster.Decision) {
 	t.Helper()
 	if decision.Claimed {
 		t.Errorf("it would %s", decision.Journal.Step.Summary)
@@ -31,25 +32,25 @@ func expectDisbelief(t *testing.T, decision cluster.Decision) {
 	}
 }
 
-func TestWhoeverJoinsAnEmptiedFounderSpeaksForNobody(t *testing.T) {
+func TestAMemberThatJoinsAnEmptiedInitialMemberIsIgnored(t *testing.T) {
 	for name, step := range map[string]*v1.Claim{
-		"at rest":                   nil,
-		"while we add its host too": {Step: v1.Step{Action: v1.ActionAddLearner}, Host: "m4"},
+		"at rest":                       nil,
+		"while its host is being added": {Step: v1.Step{Action: v1.ActionAddLearner}, Host: "m4"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			plan, c := withEmptiedFounder()
-			founder, joiner := c.Hosts[0], c.Hosts[3]
+			plan, c := withEmptiedInitialMember()
+			initial, joiner := c.Hosts[0], c.Hosts[3]
 			c.Journal.Step = step
 
-			seen := c.Observe()
-			answer := seen.Statuses[founder.ClientURL]
-			answer.Members = append(answer.Members, v1.Peer{ID: "b1", Name: joiner.Name, PeerURL: joiner.PeerURL, ClientURL: joiner.ClientURL})
-			seen.Statuses[founder.ClientURL] = answer
-			answer.MemberID = "b1"
-			seen.Statuses[joiner.ClientURL] = answer
+			observed := c.Observe()
+			status := observed.Statuses[initial.ClientURL]
+			status.Members = append(status.Members, v1.Peer{ID: "b1", Name: joiner.Name, PeerURL: joiner.PeerURL, ClientURL: joiner.ClientURL})
+			observed.Statuses[initial.ClientURL] = status
+			status.MemberID = "b1"
+			observed.Statuses[joiner.ClientURL] = status
 
-			decision := planner.Next(plan, seen, c.Now)
-			expectDisbelief(t, decision)
+			decision := planner.Next(plan, observed, c.Now)
+			expectMembersKept(t, decision)
 			if decision.Reason != v1.ReasonForeignCluster || len(decision.Journal.Members) != 3 {
 				t.Errorf("got %s, with the members %v", decision.Reason, decision.Journal.Members)
 			}
@@ -57,12 +58,12 @@ func TestWhoeverJoinsAnEmptiedFounderSpeaksForNobody(t *testing.T) {
 	}
 }
 
-func TestAnEmptiedFounderIsNotTheJoinerOnItsOwnHost(t *testing.T) {
-	plan, c := withEmptiedFounder()
+func TestAnEmptiedInitialMemberIsNotTakenForANewMember(t *testing.T) {
+	plan, c := withEmptiedInitialMember()
 	c.Hosts[1].Killed = true
 	c.React()
 	c.Journal.Members = c.Journal.Members[1:]
 	c.Journal.Step = &v1.Claim{Step: v1.Step{Action: v1.ActionAddLearner}, Host: "m1"}
 
-	expectDisbelief(t, planner.Next(plan, c.Observe(), c.Now))
+	expectMembersKept(t, planner.Next(plan, c.Observe(), c.Now))
 }

@@ -27,7 +27,7 @@ func kubeadmOn(version string) *model.Cluster {
 	return c
 }
 
-// play takes decisions for a while, and shows each to watch.
+// play runs 100 decisions, 10 s apart, and shows each decision to watch.
 func play(c *model.Cluster, plan plan.Plan, watch func(cluster.Decision)) (decision cluster.Decision) {
 	for range 100 {
 		decision = c.Decide(plan)
@@ -75,17 +75,17 @@ func TestARolloutWaitsForEveryStandby(t *testing.T) {
 
 func TestHostsWarnOfWhatOnlyAPersonMayDo(t *testing.T) {
 	c := kubeadmOn("3.6.17")
-	seen := c.Observe()
+	observed := c.Observe()
 	for i, left := range []time.Duration{-time.Hour, 29 * 24 * time.Hour, 31 * 24 * time.Hour} {
-		seen.Hosts[i].Status.APIServer = &v1.APIServerStatus{CertificateNotAfter: new(metav1.NewTime(c.Now.Add(left)))}
+		observed.Hosts[i].Status.APIServer = &v1.APIServerStatus{CertificateNotAfter: new(metav1.NewTime(c.Now.Add(left)))}
 	}
-	seen.Hosts[2].Status.KeptData = &v1.KeptData{Where: "/var/lib/etcd/before-restore-*", Bytes: 300 << 20}
+	observed.Hosts[2].Status.KeptData = &v1.KeptData{Where: "/var/lib/etcd/before-restore-*", Bytes: 300 << 20}
 
 	want := []cluster.Event{
 		{Reason: v1.ReasonCertificateExpiring, Message: "API server on m1"}, {Reason: v1.ReasonCertificateExpiring, Message: "API server on m2"},
 		{Reason: v1.ReasonDataSetAside, Message: "300 MiB in /var/lib/etcd/before-restore-* on m3"},
 	}
-	got := planner.Next(controlPlaneOn("3.6.17"), seen, c.Now).Warnings
+	got := planner.Next(controlPlaneOn("3.6.17"), observed, c.Now).Warnings
 	if !slices.EqualFunc(got, want, func(a, b cluster.Event) bool { return a.Reason == b.Reason && strings.Contains(a.Message, b.Message) }) {
 		t.Errorf("got %v", got)
 	}

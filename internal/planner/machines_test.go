@@ -6,8 +6,8 @@ import (
 )
 
 func (s *story) runMachines() {
-	for _, news := range s.cluster.RunMachines() {
-		s.printf("~ %s", news)
+	for _, event := range s.cluster.RunMachines() {
+		s.printf("~ %s", event)
 	}
 }
 
@@ -34,7 +34,7 @@ func (s *story) printProtection() {
 		line += fmt.Sprintf(" held=%v", holds)
 	}
 	if len(c.DesiredState.AvoidNodes) > 0 {
-		line += " shunned=" + strings.Join(c.DesiredState.AvoidNodes, ",")
+		line += " avoid=" + strings.Join(c.DesiredState.AvoidNodes, ",")
 	}
 	s.printf("%s", line)
 }

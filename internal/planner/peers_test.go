@@ -24,7 +24,7 @@ func planInPods(changes ...func(*v1.EtcdLifecyclePlanSpec)) plan.Plan {
 	return plan.Parse(&v1.EtcdLifecyclePlan{Spec: spec})
 }
 
-// expectPeerSteps marks each step that gives a member the peers' name with a +.
+// expectPeerSteps runs the plan, and compares its steps with want. A + marks each step that restricts a member's peers.
 func expectPeerSteps(t *testing.T, c *model.Cluster, plan plan.Plan, want, reason string) {
 	t.Helper()
 	var steps []string
@@ -61,13 +61,13 @@ func TestARunningClusterRestrictsItsPeersByOneGatedRestart(t *testing.T) {
 	expectPeerSteps(t, c, planInPods(joining), "Adopt", v1.ReasonReconciled)
 }
 
-func TestPeersAreNotRestrictedWithoutASpareVote(t *testing.T) {
+func TestPeersAreNotRestrictedWhileAMemberIsDown(t *testing.T) {
 	c := model.Healthy(planInPods(), 4)
 	c.PeerName, c.Hosts[2].Hung = peerName, true
 	expectPeerSteps(t, c, planInPods(), "", v1.ReasonQuorumAtRisk)
 }
 
-func TestPeersAreRestrictedOnlyOnceATakeoverIsOver(t *testing.T) {
+func TestPeersAreRestrictedOnlyAfterAMigration(t *testing.T) {
 	c := model.Running(planInPods(func(s *v1.EtcdLifecyclePlanSpec) { s.Scaling.Members = 1 }), 5)
 	c.PeerName, c.Hosts[0].Outside = peerName, true
 	plan := planInPods(func(s *v1.EtcdLifecyclePlanSpec) {
@@ -87,7 +87,7 @@ func TestRestrictingPeersDoesNotRetryAFailedRollout(t *testing.T) {
 	expectPeerSteps(t, c, upgrade, "", v1.ReasonRolledBack)
 }
 
-func TestAStoredPlanThatSetsTrustLosesNone(t *testing.T) {
+func TestMembersKeepThePeerNameThatAStoredPlanSets(t *testing.T) {
 	c := model.Running(planInPods(), 4)
 	for _, host := range c.Hosts[:3] {
 		host.Truth.Config = new(plan.NewConfig("3.6.17", "", map[string]string{etcdflags.PeerName: peerName}))

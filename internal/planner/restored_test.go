@@ -11,7 +11,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner"
 )
 
-// The snapshot brings back reports of the former cluster, which outnumber the first fresh one.
+// The snapshot brings back reports of the former cluster, which outnumber the first report of the restored cluster.
 func TestARestoredControlPlaneIsAdoptedFromItsFirstReport(t *testing.T) {
 	plan := plan.Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
@@ -20,22 +20,22 @@ func TestARestoredControlPlaneIsAdoptedFromItsFirstReport(t *testing.T) {
 	c.BecomeKubeadm()
 	c.Run(plan, func(cluster.Decision) bool { return true })
 
-	seen := c.Observe()
-	for url, answer := range seen.Statuses {
-		answer.ClusterID, answer.MemberID, answer.Leader, answer.Members = "new", "f"+answer.MemberID, "f"+answer.Leader, slices.Clone(answer.Members)
-		for i := range answer.Members {
-			answer.Members[i].ID = "f" + answer.Members[i].ID
+	observed := c.Observe()
+	for url, status := range observed.Statuses {
+		status.ClusterID, status.MemberID, status.Leader, status.Members = "new", "f"+status.MemberID, "f"+status.Leader, slices.Clone(status.Members)
+		for i := range status.Members {
+			status.Members[i].ID = "f" + status.Members[i].ID
 		}
-		seen.Statuses[url] = answer
+		observed.Statuses[url] = status
 	}
 
 	var decision cluster.Decision
-	for i := range seen.Hosts {
-		report := &seen.Hosts[i].Status
+	for i := range observed.Hosts {
+		report := &observed.Hosts[i].Status
 		report.ClusterID, report.MemberID, report.Sequence = "new", "f"+report.MemberID, 1_000_000_900
 		for range 4 {
-			decision = planner.Next(plan, seen, c.Now)
-			if seen.Journal = decision.Journal; decision.Claimed && decision.Journal.Step.Action != v1.ActionAdopt {
+			decision = planner.Next(plan, observed, c.Now)
+			if observed.Journal = decision.Journal; decision.Claimed && decision.Journal.Step.Action != v1.ActionAdopt {
 				t.Errorf("after %d reports, it would %s", i+1, decision.Journal.Step.Summary)
 			}
 		}

@@ -21,10 +21,10 @@ import (
 
 // TestTranscripts runs the stories in testdata; testdata/README.md lists their commands.
 func TestTranscripts(t *testing.T) {
-	datadriven.Walk(t, "testdata/transcripts", tell)
+	datadriven.Walk(t, "testdata/transcripts", runTranscript)
 }
 
-func tell(t *testing.T, path string) {
+func runTranscript(t *testing.T, path string) {
 	s := &story{}
 	datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
 		s.t = t
@@ -90,16 +90,16 @@ func (s *story) do(words []string) {
 			}
 		}
 		s.printf("unhealthy in the journal: %v", noted)
-	case "arrangement":
-		s.printArrangement()
+	case "desired-state":
+		s.printDesiredState()
 	case "protection":
 		s.printProtection()
-	case "vacancy":
+	case "join-defaults":
 		s.printf("%s: %+v", args[0], s.host(args[0]).Spec.Vacancy)
 	case "instruction":
 		s.printInstruction(s.host(args[0]))
 	default:
-		s.happen(command, args)
+		s.applyEvent(command, args)
 	}
 }
 
@@ -194,15 +194,15 @@ func timeUntilSteady(c *model.Cluster) (wait time.Duration) {
 }
 
 func (s *story) printHashings() {
-	for _, order := range s.cluster.Hashings {
-		s.printf("  (hashing %d voters, inPages=%t)", len(order.ClientURLs), order.InPages)
+	for _, hashing := range s.cluster.Hashings {
+		s.printf("  (hashing %d voters, inPages=%t)", len(hashing.ClientURLs), hashing.InPages)
 	}
 	s.cluster.Hashings = nil
 }
 
 func (s *story) printEvents(d cluster.Decision) {
-	for _, notice := range d.Events {
-		s.printf("! %s: %s", notice.Reason, notice.Message)
+	for _, event := range d.Events {
+		s.printf("! %s: %s", event.Reason, event.Message)
 	}
 	if !d.Claimed {
 		return
@@ -283,10 +283,10 @@ func (s *story) printInstruction(host *model.Host) {
 	s.printf("%s", line)
 }
 
-func (s *story) printArrangement() {
-	arrangement := s.cluster.DesiredState
-	line := fmt.Sprintf("cordoned=%q", arrangement.Cordoned)
-	if running := arrangement.Kubeadm; running != nil {
+func (s *story) printDesiredState() {
+	desired := s.cluster.DesiredState
+	line := fmt.Sprintf("cordoned=%q", desired.Cordoned)
+	if running := desired.Kubeadm; running != nil {
 		line += fmt.Sprintf(" running=%s flags=%v apiServerEndpoints=%v", running.Image, running.Flags, running.APIServerEndpoints)
 	}
 	var released []string

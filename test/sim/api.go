@@ -10,14 +10,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
-// api adds to the model's journal and EtcdMembers what compare-and-swap needs.
+// api gives the model's journal and EtcdMembers the resource versions that compare-and-swap needs.
 type api struct {
 	journalVersion int
 	specVersions   map[string]int
-	// stale are the EtcdMembers that every read finds as they once were.
+	// stale holds the EtcdMembers for which every read returns an old copy.
 	stale  map[string]memberRead
 	backup *backup
-	// writes counts what controllers have changed, here or in etcd.
+	// writes counts the changes that controllers have made, in the Kubernetes API or in etcd.
 	writes int
 }
 
@@ -42,20 +42,20 @@ func (w *world) readMember(host *model.Host) memberRead {
 	return memberRead{host.Spec, host.Status, w.specVersions[host.Name]}
 }
 
-// isOutOfDate reports whether what a controller reads of the host may not be the truth.
+// isOutOfDate reports whether what a controller reads about the host may differ from its real state.
 func (w *world) isOutOfDate(host *model.Host) bool {
 	_, isStale := w.stale[host.Name]
 	return isStale || host.Unheard || !host.Reporting
 }
 
 func (w *world) observe() cluster.Observation {
-	seen := w.Observe()
-	for i, host := range seen.Hosts {
+	observed := w.Observe()
+	for i, host := range observed.Hosts {
 		if read, isStale := w.stale[host.Name]; isStale {
-			seen.Hosts[i].Spec, seen.Hosts[i].Status = read.spec, read.status
+			observed.Hosts[i].Spec, observed.Hosts[i].Status = read.spec, read.status
 		}
 	}
-	return seen
+	return observed
 }
 
 func (w *world) setJournal(journal v1.EtcdJournalSpec) {
@@ -63,7 +63,7 @@ func (w *world) setJournal(journal v1.EtcdJournalSpec) {
 	w.journalVersion++
 }
 
-// isAsRead also fails after a runner's report, which changes the resource version too.
+// isAsRead reports whether an EtcdMember is unchanged since it was read. A runner's report counts as a change.
 func (w *world) isAsRead(host *model.Host, read memberRead) bool {
 	return read.version == w.specVersions[host.Name] && reflect.DeepEqual(&read.status, &host.Status)
 }
@@ -90,5 +90,5 @@ func (w *world) restore() {
 	}
 }
 
-// same is the controller's test for a write that it can leave out.
+// same reports whether two values are equal, by the test with which the controller skips a write.
 func same[T any](a, b *T) bool { return reflect.DeepEqual(a, b) || equality.Semantic.DeepEqual(a, b) }

@@ -9,19 +9,19 @@ import (
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
-// reliance is how recent a comparison of the members' data a step needs.
-type reliance int
+// freshness is how recent a comparison of the members' data a step needs.
+type freshness int
 
 const (
-	// anyComparison is for the repeat of a call, which its claim has answered for.
-	anyComparison reliance = iota
+	// anyComparison is for a repeated call, whose comparison was judged when the step was claimed.
+	anyComparison freshness = iota
 	// thisChange is for a follower's restart or an addition, which destroy nothing.
 	thisChange
 	// justBefore is for a removal, a snapshot, a new leader and the point of no return.
 	justBefore
 )
 
-func ifClaimed(claimed bool, need reliance) reliance {
+func ifClaimed(claimed bool, need freshness) freshness {
 	if claimed {
 		return need
 	}
@@ -30,19 +30,19 @@ func ifClaimed(claimed bool, need reliance) reliance {
 
 // comparisons is what the simulator remembers of the hashes that controllers have been given.
 type comparisons struct {
-	// unhashed is the host whose data has gone bad since it was last hashed.
+	// unhashed is the host whose data has gone bad since it was last hashed, or nil.
 	unhashed *model.Host
-	// comparedAt is zero once the plan has been met.
+	// comparedAt is the time of the latest comparison. It is reset when the plan becomes Ready.
 	comparedAt time.Time
-	// changedSince is true once a member has been restarted, added or removed since.
+	// changedSince means that a member has been restarted, added or removed since that comparison.
 	changedSince bool
 	// snapshotOf is the host of the latest snapshot, and snapshotIsBad is set once hashes have shown that host's data to differ.
 	snapshotOf    *model.Host
 	snapshotIsBad bool
 }
 
-func (w *world) noteHashed(order cluster.Hashing) {
-	hashed := func(host *model.Host) bool { return host != nil && slices.Contains(order.ClientURLs, host.ClientURL) }
+func (w *world) noteHashed(hashing cluster.Hashing) {
+	hashed := func(host *model.Host) bool { return host != nil && slices.Contains(hashing.ClientURLs, host.ClientURL) }
 	w.comparedAt, w.changedSince = w.Now, false
 	if hashed(w.unhashed) {
 		w.unhashed = nil
@@ -55,8 +55,8 @@ func (w *world) noteClaim(step *v1.Claim) {
 
 func (w *world) noteSnapshot(host *model.Host) { w.snapshotOf, w.snapshotIsBad = host, false }
 
-// couldNotKnow excuses a step that relies on a host whose data went bad after a comparison that was recent enough.
-func (w *world) couldNotKnow(host *model.Host, need reliance) bool {
+// couldNotKnow reports whether the host's data went bad only after a comparison that is recent enough for the step.
+func (w *world) couldNotKnow(host *model.Host, need freshness) bool {
 	age := w.Now.Sub(w.comparedAt)
 	switch {
 	case need == anyComparison:
@@ -70,7 +70,7 @@ func (w *world) couldNotKnow(host *model.Host, need reliance) bool {
 	}
 }
 
-// checkSnapshot follows the latest snapshot, from its claim to the point of no return.
+// checkSnapshot requires that no snapshot is taken of bad data, and that a bad snapshot does not cover the point of no return.
 func (w *world) checkSnapshot(d cluster.Decision) {
 	if divergence := w.Journal.Divergence; divergence != nil && w.snapshotOf != nil && w.snapshotOf.Diverged {
 		w.snapshotIsBad = w.snapshotIsBad || slices.Contains(divergence.Suspects, w.snapshotOf.Truth.MemberID)

@@ -13,10 +13,10 @@ const (
 	v37 = "3.7.4"
 )
 
-// TestModelConforms does the same to the model and to real etcd. No story says what should
-// come of it: after each line, the two must have accepted the same, and answer alike.
+// TestModelConforms runs the same scenarios on the model and on real etcd. No scenario has an expected result:
+// after each line, both must have accepted the same calls, and must answer alike.
 func TestModelConforms(t *testing.T) {
-	// They mostly wait for etcd's timers, so all run at once, whatever -parallel says.
+	// The scenarios mostly wait for etcd's timers, so they all run at once, whatever -parallel says.
 	var running sync.WaitGroup
 	for name, story := range stories {
 		running.Go(func() { t.Run(name, story) })

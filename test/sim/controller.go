@@ -37,8 +37,7 @@ const (
 	afterPlanCheck
 )
 
-// pass is one observation, and the decision on it. It is the real code's view of the world: a
-// reconcile.Source and a reconcile.Writer.
+// pass is one reconcile: an observation, and the decision on it. It implements reconcile.Source and reconcile.Writer.
 type pass struct {
 	cluster.Decision
 	w      *world
@@ -55,9 +54,9 @@ type pass struct {
 	journalRead    v1.EtcdJournalSpec
 	journalVersion int
 	membersRead    map[string]memberRead
-	// accidents is how many of the world's accidents the pass must have allowed for.
+	// accidents is how many faults and edits had happened when the pass observed the cluster.
 	accidents int
-	// frozen are the flapping voters that the pass found down, at observedAt.
+	// frozen are the flapping voters that were down at observedAt.
 	frozen     []string
 	observedAt time.Time
 	showsLoss  bool
@@ -84,7 +83,7 @@ func (c *controller) endPass() {
 	c.resume, c.abandon = nil, nil
 }
 
-// reconcile is a pass of the leader, with a mishap that may come after a number of writes.
+// reconcile runs one pass of the leading controller. A mishap, if any, happens after that number of writes.
 func (w *world) reconcile(mishap string, writes int) cluster.Decision {
 	decision := w.decide(w.leader, mishap)
 	switch mishap {
@@ -136,7 +135,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	in := &reconcile.Input{Plan: w.plan, Observation: w.observe()}
 	p := &pass{
 		w: w, mishap: mishap, plan: w.plan, generation: w.object.Generation,
-		frozen: w.noteLapses(), observedAt: w.Now, membersRead: map[string]memberRead{},
+		frozen: w.noteFailures(), observedAt: w.Now, membersRead: map[string]memberRead{},
 	}
 	in.HighestRevision = c.highest
 	if mishap == "twice" {
@@ -159,10 +158,10 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	return p.Decision
 }
 
-func (w *world) checkPurity(seen cluster.Observation) {
-	before := must(json.Marshal(seen))
-	first, second := planner.Next(w.plan, seen, w.Now), planner.Next(w.plan, seen, w.Now)
-	require(slices.Equal(before, must(json.Marshal(seen))) && reflect.DeepEqual(w.plan, plan.Parse(&w.object)), "the planner changed its input")
+func (w *world) checkPurity(observed cluster.Observation) {
+	before := must(json.Marshal(observed))
+	first, second := planner.Next(w.plan, observed, w.Now), planner.Next(w.plan, observed, w.Now)
+	require(slices.Equal(before, must(json.Marshal(observed))) && reflect.DeepEqual(w.plan, plan.Parse(&w.object)), "the planner changed its input")
 	require(reflect.DeepEqual(first, second), "equal inputs gave different decisions")
 }
 
@@ -170,8 +169,8 @@ func (w *world) printDecision(c *controller, d cluster.Decision) {
 	if w.transcript == nil {
 		return
 	}
-	for _, notice := range d.Events {
-		w.printf("  ! %s: %s", notice.Reason, notice.Message)
+	for _, event := range d.Events {
+		w.printf("  ! %s: %s", event.Reason, event.Message)
 	}
 	if d.Claimed {
 		w.printf("  %s claims step %d: %s", c.identity, d.Journal.Sequence, d.Journal.Step.Summary)

@@ -12,40 +12,41 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// witness is what the simulator remembers of the model. None of it is the planner's word.
-type witness struct {
-	// accidents counts faults and edits, and accidentsSeen those that a controller has looked at.
+// past is what the simulator remembers of the model's past. None of it comes from the planner's reports.
+type past struct {
+	// accidents counts the faults and edits so far, and accidentsSeen counts those that a controller has observed.
 	accidents, accidentsSeen int
 	// journalLost is true once the journal has been deleted or restored.
 	journalLost, restored, lostJournalAlone bool
 	// stopAskedFor is true once a decision on a Stopped plan has been acted on.
 	stopAskedFor bool
-	// unsafeSteps are the sequence numbers that were in flight under strategy Unsafe.
+	// unsafeSteps holds the sequence numbers of the steps that were in progress under the strategy Unsafe.
 	unsafeSteps map[int64]bool
-	// tookEffect are those whose call has changed etcd.
+	// tookEffect holds the sequence numbers of the steps whose call has changed etcd.
 	tookEffect map[int64]bool
 
 	// holders are the members that have the last acknowledged write.
 	holders []string
-	// settled are the revisions that every voter has run at once. Going back to one is a repair.
+	// settled holds the configuration hashes that every voter has run at the same time. Returning to such a
+	// configuration is a repair.
 	settled      map[string]bool
 	settledMinor int
-	// largest is the most voters that there have been. Going back to that is a repair.
+	// largest is the highest number of voters so far. Growing back to that number is a repair.
 	largest int
-	// tried are the versions that have run since the plan was last met. They need no new snapshot.
+	// tried holds the versions that have run since the plan was last Ready. These versions need no new snapshot.
 	tried map[string]bool
-	// snapshotTaken holds from a snapshot until a new version uses it, and hasSnapshot until the plan is met.
+	// snapshotTaken is true from a snapshot until a new version starts. hasSnapshot stays true until the plan is Ready.
 	snapshotTaken, hasSnapshot bool
 	soaking                    soak
 
 	comparisons
-	lapses
+	failureLog
 	rewinds
-	// apiServerRestartedAt is when each host's last was, by its runner's doing.
+	// apiServerRestartedAt is when each host's runner last restarted the host's API server.
 	apiServerRestartedAt map[*model.Host]time.Time
 }
 
-// soak is the latest planned restart.
+// soak describes the latest planned restart.
 type soak struct {
 	host      *model.Host
 	from      *v1.MemberConfig
@@ -53,24 +54,24 @@ type soak struct {
 	accidents int
 }
 
-func newWitness(plan plan.Plan) witness {
-	return witness{
+func newPast(plan plan.Plan) past {
+	return past{
 		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
-		lapses: newLapses(), apiServerRestartedAt: map[*model.Host]time.Time{},
+		failureLog: newFailureLog(), apiServerRestartedAt: map[*model.Host]time.Time{},
 		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
 	}
 }
 
-// noteMet has the next version change start from nothing. A late runner may still hold an
-// instruction from before a restore, which the last rollout's snapshot covers.
-func (w *world) noteMet(plan plan.Plan) {
+// noteReady makes the next version change need its own snapshot. It does not while a runner is late: that runner may
+// hold an instruction from before a restore, which the last rollout's snapshot covers.
+func (w *world) noteReady(plan plan.Plan) {
 	w.comparedAt = time.Time{}
-	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || w.isOutOfDate(h) && h.Reporting }) {
+	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || (w.isOutOfDate(h) && h.Reporting) }) {
 		w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{plan.Version.String(): true}, false, false, false
 	}
 }
 
-// moment is the model just before something of ours acts on it.
+// moment is the model's state just before a controller or a runner acts.
 type moment struct {
 	hosts               []hostMoment
 	members             []v1.Peer
@@ -85,10 +86,10 @@ type hostMoment struct {
 	endpoints []string
 }
 
-// watch judges what act, and then the runners and etcd, do. Faults happen outside it.
+// watch runs act, lets the runners and etcd react, and checks the effects. Faults are injected outside watch.
 func (w *world) watch(act func()) { w.watchCall(nil, act) }
 
-// watchCall excuses a call for an accident that came too late for any controller to see.
+// watchCall is watch for a pass's call to etcd. It does not blame the call for a fault that no controller could have seen.
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
@@ -113,7 +114,7 @@ func (w *world) watchCall(p *pass, act func()) {
 		if now.APIServer != nil && before.endpoints != nil && !slices.Equal(now.APIServer.Endpoints, before.endpoints) {
 			w.apiServerRestartedAt[host] = w.Now
 		}
-		outageAccepted = outageAccepted || now.Pod.Stopped && w.stopAskedFor
+		outageAccepted = outageAccepted || (now.Pod.Stopped && w.stopAskedFor)
 		switch {
 		case now.Config == nil:
 			require(before.config == nil || w.Member(before.memberID) == nil, "a member's data was set aside while etcd lists it")
@@ -132,15 +133,15 @@ func (w *world) watchCall(p *pass, act func()) {
 
 func (w *world) hasLastWrite() bool {
 	return w.anyHost(func(h *model.Host) bool {
-		return slices.Contains(w.holders, h.Truth.MemberID) && hasSoundData(h) && w.Member(h.Truth.MemberID) != nil
+		return slices.Contains(w.holders, h.Truth.MemberID) && hasGoodData(h) && w.Member(h.Truth.MemberID) != nil
 	})
 }
 
-func hasSoundData(h *model.Host) bool {
+func hasGoodData(h *model.Host) bool {
 	return h.Truth.Data == v1.DataPresent && !h.Diverged && !h.Refounded
 }
 
-// remember has a client write, if it can, and notes what the cluster has reached.
+// remember lets a client write if there is a quorum, and records what the cluster has reached.
 func (w *world) remember() {
 	serving, voters := w.Votes()
 	w.largest = max(w.largest, voters)
@@ -159,8 +160,8 @@ func (w *world) remember() {
 	}
 }
 
-// noteSettled also counts what an edit has overtaken just at the point of no return. It never
-// ran everywhere, but is all that a revert can go back to.
+// noteSettled records a configuration that every voter runs. It also records a configuration that an edit replaced
+// just at the point of no return. That configuration never ran everywhere, but a revert can return to no other.
 func (w *world) noteSettled(voting []*model.Host) {
 	first := voting[0].Truth.Config
 	switch {
@@ -185,26 +186,26 @@ func (w *world) checkStart(was moment, host *model.Host) {
 	}
 }
 
-// checkRestarted lets a member that is down be mended with another patch, on the rollout's
-// snapshot. A new one would have to wait for that very member.
+// checkRestarted requires a snapshot before each new version. A member that is down may be repaired with another
+// patch version under the rollout's snapshot, because a new snapshot would have to wait for that very member.
 func (w *world) checkRestarted(before hostMoment, host *model.Host) {
 	running := host.Truth.Config.Version
-	mended := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
-	if !w.tried[running] && (w.snapshotTaken || !mended) {
+	repaired := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
+	if !w.tried[running] && (w.snapshotTaken || !repaired) {
 		require(w.snapshotTaken, "a version changed without a snapshot")
 		w.tried[running], w.snapshotTaken = true, false
 	}
 }
 
-// checkTookEffect follows a call that changed etcd. A step that is complete does not wait for
-// the repeats of its call, so those are held only to the other promises.
+// checkTookEffect requires that a call which changed etcd belongs to a step that was not cancelled. A completed
+// step does not wait for the repeats of its call, so only the other guarantees apply to those repeats.
 func (w *world) checkTookEffect(sequence int64) {
-	inFlight := w.Journal.Step != nil && w.Journal.Sequence == sequence
-	require(inFlight || w.tookEffect[sequence] || w.journalLost, "a step took effect after it was cancelled")
+	inProgress := w.Journal.Step != nil && w.Journal.Sequence == sequence
+	require(inProgress || w.tookEffect[sequence] || w.journalLost, "a step took effect after it was cancelled")
 	w.tookEffect[sequence] = true
 }
 
-// checkHooks follows a change to the Machines' hooks.
+// checkHooks requires that a member's Machine keeps its hooks for as long as the member is needed.
 func (w *world) checkHooks(before []cluster.Machine, p *pass) {
 	for i, machine := range w.Machines {
 		host, was := w.Host(machine.Host), before[i].Hooks

@@ -33,12 +33,12 @@ func (w *world) do(line string) {
 		}
 	default:
 		w.accidents++
-		w.happen(command, words[1:])
+		w.applyCommand(command, words[1:])
 		w.watch(func() {})
 	}
 }
 
-func (w *world) happen(command string, args []string) {
+func (w *world) applyCommand(command string, args []string) {
 	switch command {
 	case "plan":
 		w.edit(args)
@@ -80,14 +80,15 @@ func (w *world) happen(command string, args []string) {
 		}
 	default:
 		for _, host := range w.Hosts {
-			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || w.runtime == inPods && command == "recover") {
-				w.befall(host, command)
+			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || (w.runtime == inPods && command == "recover")) {
+				w.applyToHost(host, command)
 			}
 		}
 	}
 }
 
-// isCalled also knows the leader, and the subject of the latest step, where faults hurt most.
+// isCalled reports whether a script's name selects the host. The names "leader" and "subject" select the leader
+// and the host of the latest step, where faults do the most harm.
 func (w *world) isCalled(host *model.Host, name string) bool {
 	switch name {
 	case "leader":
@@ -99,7 +100,8 @@ func (w *world) isCalled(host *model.Host, name string) bool {
 	}
 }
 
-// matches takes a version or a flag's name, then optionally the hosts that it holds for.
+// matches reports whether args select this configuration on this host. args are a version or a flag's name, and
+// optionally some hosts.
 func matches(args []string, host string, config v1.MemberConfig) bool {
 	if len(args) == 0 {
 		return false
@@ -108,7 +110,7 @@ func matches(args []string, host string, config v1.MemberConfig) bool {
 	return (hasFlag || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
 }
 
-var ailments = map[string]func(*model.Host){
+var hostFaults = map[string]func(*model.Host){
 	"hang":             func(h *model.Host) { h.Hung = h.Truth.Config != nil },
 	"kill":             func(h *model.Host) { h.Killed = h.Truth.Config != nil },
 	"unreachable":      func(h *model.Host) { h.Unreachable = true },
@@ -126,7 +128,7 @@ var ailments = map[string]func(*model.Host){
 	"unevictable":      func(h *model.Host) { h.Unevictable = []string{"shop/db-0"} },
 }
 
-func (w *world) befall(host *model.Host, command string) {
+func (w *world) applyToHost(host *model.Host, command string) {
 	switch command {
 	case "recover":
 		diverged := host.Diverged
@@ -153,10 +155,10 @@ func (w *world) befall(host *model.Host, command string) {
 	case "power-off":
 		w.powerOff(host)
 	case "runner-down":
-		// The runner of pods is a part of the manager.
+		// In pods, the runner is a part of the controller, so it cannot be down by itself.
 		host.Reporting = w.runtime == inPods
 	case "partition":
-		// A learner's Status does not show that it is cut off, until it lags, which is a fault of its own.
+		// Only voters are partitioned. A learner's status shows a partition only once the learner lags, which is a separate fault.
 		if w.Voting(host) {
 			w.Partition(host)
 		}
@@ -167,7 +169,7 @@ func (w *world) befall(host *model.Host, command string) {
 			w.Leader = host.Truth.MemberID
 		}
 	case "delete-machine":
-		// Without our hooks, nothing could keep its member alive.
+		// Without etcdplan's hooks, nothing could keep the Machine's member alive.
 		if machine := w.MachineOf(host); machine != nil && machine.Hooks.PreTerminate {
 			w.DeleteMachine(host)
 		}
@@ -176,7 +178,7 @@ func (w *world) befall(host *model.Host, command string) {
 	case "wipe", "rebuild", "refound", "diverge", "corrupt":
 		w.damageData(host, command)
 	default:
-		ailments[command](host)
+		hostFaults[command](host)
 	}
 }
 
@@ -188,21 +190,21 @@ func (w *world) powerOff(host *model.Host) {
 	}
 }
 
-// damageData leaves out what no planner could survive, or tell from something else.
+// damageData loses or corrupts a member's data. It skips damage that no planner could survive, or could recognise.
 func (w *world) damageData(host *model.Host, how string) {
 	serving, _ := w.Votes()
-	witnessed := w.Voting(host) && w.HasQuorum() && serving >= 3 && len(w.Journal.Members) == len(w.Members)
+	detectable := w.Voting(host) && w.HasQuorum() && serving >= 3 && len(w.Journal.Members) == len(w.Members)
 	switch {
 	case how == "wipe" && host.Truth.Data == v1.DataPresent && !host.Refounded:
 		host.Truth.Data, w.lostData[host] = v1.DataLost, true
-	case !witnessed:
+	case !detectable:
 	case how == "rebuild" && host.Reporting:
 		host.Rebuild()
 		w.lostData[host] = true
 	case how == "refound":
 		host.Refounded = true
 	case w.Journal.Step != nil || w.anyHost(func(h *model.Host) bool { return h.Diverged }):
-		// Hashes are compared before a step, and only a majority can say which is right.
+		// Data is compared only before a step, and only a majority can show which copy is right.
 	case how == "diverge":
 		host.Diverged, w.unhashed = true, host
 	case how == "corrupt":

@@ -7,24 +7,24 @@ import (
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
-// lapses is what the simulator remembers of members that fail and return.
-type lapses struct {
+// failureLog is what the simulator remembers of members that fail and recover.
+type failureLog struct {
 	// flapping members freeze or thaw after every pass.
 	flapping map[*model.Host]bool
 	// seenFrozenAt is when a controller last wrote its journal on an observation that had the member frozen.
 	seenFrozenAt map[string]time.Time
-	// failures counts how often controllers have found each member down that they had last found healthy.
+	// failures counts how often controllers have seen each member go from healthy to down.
 	failures   map[string]int
 	wasDown    map[string]bool
 	seenBackAt map[string]time.Time
-	// unmountedAt is when each host's disk went, for a while.
+	// unmountedAt is when each host's disk was unmounted, until the disk is mounted again.
 	unmountedAt map[*model.Host]time.Time
-	// lostData are the hosts whose data has gone before.
+	// lostData holds the hosts that have lost their data at least once.
 	lostData map[*model.Host]bool
 }
 
-func newLapses() lapses {
-	return lapses{
+func newFailureLog() failureLog {
+	return failureLog{
 		flapping: map[*model.Host]bool{}, seenFrozenAt: map[string]time.Time{}, failures: map[string]int{}, wasDown: map[string]bool{},
 		seenBackAt: map[string]time.Time{}, unmountedAt: map[*model.Host]time.Time{}, lostData: map[*model.Host]bool{},
 	}
@@ -42,8 +42,8 @@ func (w *world) flap() {
 	w.watch(func() {})
 }
 
-// noteLapses follows an observation, and returns the flapping voters that nothing excuses.
-func (w *world) noteLapses() (frozen []string) {
+// noteFailures records an observation's failures. It returns the flapping voters that are down with no other explanation.
+func (w *world) noteFailures() (frozen []string) {
 	for _, host := range w.Hosts {
 		id, down := host.Truth.MemberID, !w.isHealthy(host)
 		if down && !w.wasDown[id] {
@@ -55,7 +55,7 @@ func (w *world) noteLapses() (frozen []string) {
 		w.wasDown[id] = down
 		member, step := w.Member(id), w.Journal.Step
 		excused := host.Distrusted || host.Refounded || host.Status.Restarting || w.isOutOfDate(host) || w.Journal.Stopped ||
-			step != nil && (step.MemberID == id || step.Host == "")
+			(step != nil && (step.MemberID == id || step.Host == ""))
 		if w.flapping[host] && host.Hung && member != nil && !member.Learner && !excused && w.Journal.ClusterID != "" {
 			frozen = append(frozen, id)
 		}
@@ -63,14 +63,15 @@ func (w *world) noteLapses() (frozen []string) {
 	return frozen
 }
 
-// checkSteady is for a step that takes a healthy voter away. One that leaves too few healthy voters breaks another promise.
+// checkSteady requires a quorum of steady voters for a step that stops a healthy voter. Another check catches a
+// step that leaves too few healthy voters.
 func (w *world) checkSteady(subject *model.Host, votersAfter int) {
 	healthy := w.hostsWhere(func(h *model.Host) bool { return h != subject && w.isHealthy(h) })
 	steady := slices.DeleteFunc(slices.Clone(healthy), func(h *model.Host) bool { return w.Now.Sub(w.seenFrozenAt[h.Truth.MemberID]) < 30*time.Second })
 	require(len(steady) > votersAfter/2 || len(healthy) <= votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
 }
 
-// keepsFailing is true of a member that has failed three times, and has not been back for five minutes.
+// keepsFailing reports whether a member has failed three times, and recovered less than five minutes ago.
 func (w *world) keepsFailing(id string) bool {
 	return w.failures[id] >= 3 && w.Now.Sub(w.seenBackAt[id]) < 5*time.Minute
 }

@@ -15,21 +15,21 @@ import (
 )
 
 const (
-	// mostSteps is far more than the longest way from one plan to another.
-	mostSteps = 100
-	// patience is how many passes may go by with no step, most of them minutes apart.
-	patience = 30
+	// maxSteps is far more steps than any change of plan takes.
+	maxSteps = 100
+	// maxIdlePasses is how many passes may go by with no step. Most of those passes are minutes apart.
+	maxIdlePasses = 30
 )
 
-// converge stops the faults, and requires that the plan be met, with an operator who does
-// what the Ready message asks. Lost and damaged data, the bad flag and one dead host remain.
+// converge stops the faults, and requires the plan to become Ready, with an operator who does what the Ready
+// message asks. Lost and damaged data, the bad flag and one dead host remain.
 func (w *world) converge() {
 	w.printf("# The faults stop.")
 	if !w.stopFaults() {
 		return
 	}
 	var d cluster.Decision
-	for steps, idle := 0, 0; steps < mostSteps && idle < patience; {
+	for steps, idle := 0, 0; steps < maxSteps && idle < maxIdlePasses; {
 		earlier := d
 		if d = w.reconcile("", 0); d.Ready() && !w.machinesAreGoing() {
 			w.checkRest()
@@ -41,9 +41,9 @@ func (w *world) converge() {
 			steps, idle = steps+1, 0
 		}
 		switch {
-		case d.Message != earlier.Message || d.Reason == v1.ReasonProgressing && idle < 3:
+		case d.Message != earlier.Message || (d.Reason == v1.ReasonProgressing && idle < 3):
 			w.wait(2 * passTakes)
-		case w.obey(d):
+		case w.followAdvice(d):
 			w.wait(6 * passTakes)
 		default:
 			w.wait(3 * time.Minute)
@@ -52,11 +52,11 @@ func (w *world) converge() {
 	require(false, "the plan stays at "+d.Reason)
 }
 
-// stopFaults reports whether a quorum survives.
+// stopFaults ends the faults that can end, and reports whether a quorum survives.
 func (w *world) stopFaults() bool {
 	w.do("check-fails")
-	// A backup's member list may lack a voter that needs mending, and on nodes, an outage
-	// that the agents may not end takes the controller with it.
+	// The bad flag stops crashing etcd in two cases. A restored journal may lack a voter that needs a repair. On
+	// nodes, an outage that the agents may not end also stops the controller.
 	if w.restored || w.runtime == onNodes {
 		w.do("crashes")
 	} else {
@@ -72,65 +72,65 @@ func (w *world) stopFaults() bool {
 
 	withData := w.hostsWhere(func(h *model.Host) bool {
 		member := w.Member(h.Truth.MemberID)
-		return member != nil && !member.Learner && hasSoundData(h) && !h.Hung
+		return member != nil && !member.Learner && hasGoodData(h) && !h.Hung
 	})
 	serving, voters := w.Votes()
-	if voters > 0 && len(withData) <= voters/2 || !w.apiServerUp() || w.looksRefounded() {
+	if (voters > 0 && len(withData) <= voters/2) || !w.apiServerUp() || w.looksRebootstrapped() {
 		return false
 	}
 	if host := w.staysDown; host != nil && w.Voting(host) && min(serving, len(withData))-1 > voters/2 {
 		w.do("power-off " + host.Name)
 	}
-	// A node that has been let go takes its API server with it.
+	// The API server of a node that is being removed does not count once its member is gone.
 	return w.runtime != onNodes || w.anyHost(func(h *model.Host) bool { return w.servesAPI(h) && (!h.Leaving || w.MemberOn(h) != nil) })
 }
 
-// looksRefounded is a stall that is meant. Once the claim of a removal is gone, a lone voter
-// beside the removed member's data, or under a backup that lists that member, cannot be told
-// from an emptied founder.
-func (w *world) looksRefounded() bool {
+// looksRebootstrapped reports whether the plan is meant to stall. Once the journal has lost the step of a removal, a
+// lone voter cannot be told from an initial member that restarted empty. That is so beside the removed member's
+// data, and under a restored journal that lists the removed member.
+func (w *world) looksRebootstrapped() bool {
 	removed := func(h *model.Host) bool { return h.Truth.Data == v1.DataPresent && w.Member(h.Truth.MemberID) == nil }
 	_, voters := w.Votes()
-	return voters == 1 && w.anyHost(removed) && !w.HasQuorum() || w.lostJournalAlone
+	return (voters == 1 && w.anyHost(removed) && !w.HasQuorum()) || w.lostJournalAlone
 }
 
-// loseJournal notes whether that leaves a lone voter with a peer that it has removed.
+// loseJournal records the loss of the journal, and whether that leaves a lone voter with a peer that it has removed.
 func (w *world) loseJournal() {
 	_, voters := w.Votes()
 	hasPeer := len(w.Journal.Members) > 1 || len(w.hostsWhere(func(h *model.Host) bool { return h.Status.MemberID != "" })) > 1
-	w.journalLost, w.lostJournalAlone = true, w.lostJournalAlone || voters == 1 && hasPeer
+	w.journalLost, w.lostJournalAlone = true, w.lostJournalAlone || (voters == 1 && hasPeer)
 }
 
 func (w *world) machinesAreGoing() bool {
 	return slices.ContainsFunc(w.Machines, func(m cluster.Machine) bool { return m.Deleting })
 }
 
-var memberToList = regexp.MustCompile(`add (a\d+) to spec\.replacement|\((a\d+)\) differs from the majority`)
+var memberToReplace = regexp.MustCompile(`add (a\d+) to spec\.replacement|\((a\d+)\) differs from the majority`)
 
-// obey does what the message asks, and reports whether it asked for anything.
-func (w *world) obey(d cluster.Decision) bool {
+// followAdvice does what the Ready message asks, and reports whether the message asked for anything.
+func (w *world) followAdvice(d cluster.Decision) bool {
 	says := func(words string) bool { return strings.Contains(d.Message, words) }
-	switch named := memberToList.FindStringSubmatch(d.Message); {
+	switch named := memberToReplace.FindStringSubmatch(d.Message); {
 	case d.Ready() && w.plan.Stopped:
 		w.do("plan stopped=")
 	case d.Ready():
-		// Only Machines are left, whose members stay under the policy Manual.
-		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Leaving })...)
+		// Only the deletion of Machines is left. Under the policy Manual, their members stay until a person replaces them.
+		return w.replace(w.hostsWhere(func(h *model.Host) bool { return h.Leaving })...)
 	case says("unset spec.suspend"):
 		w.do("plan suspend=")
 	case says("set spec.upgrade.allowDowngrade"):
 		w.do("plan allowDowngrade=true")
-	case w.staysDown != nil && says(w.staysDown.Name+" did not stay healthy") && !w.Serving(w.staysDown) && w.list(w.staysDown):
-		// Trying again has not helped.
+	case w.staysDown != nil && says(w.staysDown.Name+" did not stay healthy") && !w.Serving(w.staysDown) && w.replace(w.staysDown):
+		// A retry has not helped, so the member is replaced.
 	case says("request a reconcile"), says("fix or replace the member"):
 		w.do("request")
 	case says("raise spec.flags." + etcdflags.Quota):
 		w.do("plan " + etcdflags.Quota + "=" + strconv.FormatInt(2*quotaOf(new(w.plan.Config(w.plan.Version))), 10))
 	case named != nil:
 		member := w.Member(named[1] + named[2])
-		return member != nil && w.list(w.HostOf(member))
+		return member != nil && w.replace(w.HostOf(member))
 	case says("find the right copy"):
-		return w.list(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
+		return w.replace(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
 	case says("is gone for good"), says("bring that API server back first"), says("bring that node back"), says("remove that node"):
 		return w.giveUpDeadHost()
 	case says("set spec.staticPods.apiServerEndpoints: AllMembers"):
@@ -151,7 +151,7 @@ func (w *world) obey(d cluster.Decision) bool {
 	return true
 }
 
-func (w *world) list(hosts ...*model.Host) bool {
+func (w *world) replace(hosts ...*model.Host) bool {
 	ids := w.object.Spec.Replacement.Members
 	before := len(ids)
 	for _, host := range hosts {
@@ -165,13 +165,13 @@ func (w *world) list(hosts ...*model.Host) bool {
 	return len(ids) > before
 }
 
-// giveUpDeadHost replaces its member, and then takes it out of service.
+// giveUpDeadHost replaces the member of the host that stays down. The next call removes that host.
 func (w *world) giveUpDeadHost() bool {
 	host := w.staysDown
 	switch {
 	case host == nil || host.Reporting:
 		return false
-	case w.list(host):
+	case w.replace(host):
 	case host.Leaving:
 		return false
 	case w.runtime == onNodes:
@@ -182,7 +182,8 @@ func (w *world) giveUpDeadHost() bool {
 	return true
 }
 
-// checkRest gives the surroundings a moment to follow a Ready decision, and then hours.
+// checkRest requires that a Ready plan causes no write for hours. The objects around the cluster first get two
+// passes to catch up.
 func (w *world) checkRest() {
 	w.wait(passTakes)
 	w.reconcile("", 0)

@@ -18,10 +18,10 @@ import (
 const windowOpens, windowCloses = 1, 4
 
 func (w *world) insideWindow() bool {
-	return len(w.object.Spec.Windows) == 0 || windowOpens <= w.Now.Hour() && w.Now.Hour() < windowCloses
+	return len(w.object.Spec.Windows) == 0 || (windowOpens <= w.Now.Hour() && w.Now.Hour() < windowCloses)
 }
 
-// edit takes KEY=VALUE pairs. An empty value removes the field.
+// edit changes the spec by KEY=VALUE pairs. An empty value removes the field.
 func (w *world) edit(assignments []string) {
 	w.previous = w.object.Spec.DeepCopy()
 	for _, assignment := range assignments {
@@ -104,7 +104,7 @@ func setFlag(spec *v1.EtcdLifecyclePlanSpec, name, value string) {
 	}
 }
 
-// must is for mistakes in a script.
+// must panics on an error, which can only be a mistake in a script.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

@@ -16,8 +16,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
-// Ports come from below the ephemeral ranges and the rehearsals', so that a member finds its own
-// free after a restart.
+// These ports are below the ephemeral ports and the rehearsals' ports, so that a member's port is still free after a restart.
 const firstPort, lastPort = 15000, 20000
 
 var portsTried atomic.Int32
@@ -67,7 +66,7 @@ func (p *process) start(version string, flags ...string) {
 		"--name="+p.host.Name, "--data-dir="+filepath.Join(p.dir, "data"),
 		"--listen-peer-urls="+p.host.PeerURL, "--initial-advertise-peer-urls="+p.host.PeerURL,
 		"--listen-client-urls="+p.host.ClientURL, "--advertise-client-urls="+p.host.ClientURL)...)
-	// With no variables, neither a proxy nor a setting of etcd's gets in.
+	// The environment is empty, so that neither a proxy nor an ETCD_ variable affects the test.
 	p.cmd.Env, p.cmd.Stderr = []string{}, log
 	p.must(errors.Join(p.cmd.Start(), log.Close()))
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
-// rewinds is what the simulator remembers of disks that have gone back in time.
+// rewinds is what the simulator remembers of disks that were restored from old images.
 type rewinds struct {
 	rewound bool
-	// writesGivenUp is true once a reconcile has been requested since.
+	// writesGivenUp is true once a reconcile has been requested after the rewind.
 	writesGivenUp bool
 	// lossNoticed is true once a controller has written its journal on an observation that showed the loss.
 	lossNoticed bool
@@ -27,16 +27,16 @@ func (w *world) rewind(survivor *model.Host) {
 	w.Rewind(w.Revision/2, w.hostsWhere(func(h *model.Host) bool { return h != survivor })...)
 }
 
-// showsLoss reports whether an observation has both a quorum, and proof that a member once had more.
-func (w *world) showsLoss(seen cluster.Observation) bool {
+// showsLoss reports whether an observation has both a quorum, and proof that a member once had a higher revision.
+func (w *world) showsLoss(observed cluster.Observation) bool {
 	hadMore := func(h cluster.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Refounded }
-	proven := slices.ContainsFunc(seen.Hosts, hadMore) || seen.HighestRevision != nil && seen.HighestRevision.Revision > w.Revision
+	proven := slices.ContainsFunc(observed.Hosts, hadMore) || (observed.HighestRevision != nil && observed.HighestRevision.Revision > w.Revision)
 	return w.rewound && proven && w.anyHost(w.isHealthy) && !w.anyHost(func(h *model.Host) bool { return h.Refounded })
 }
 
-func (w *world) checkRewind(seen cluster.Observation, d cluster.Decision) {
+func (w *world) checkRewind(observed cluster.Observation, d cluster.Decision) {
 	require(d.Reason != v1.ReasonRevisionWentBack || w.rewound, "a revision was said to have gone back, and had not")
-	if w.writesGivenUp || !w.showsLoss(seen) && (!w.lossNoticed || w.journalLost) {
+	if w.writesGivenUp || (!w.showsLoss(observed) && (!w.lossNoticed || w.journalLost)) {
 		return
 	}
 	require(!d.Ready() || w.plan.Stopped, "Ready without acknowledged writes")

@@ -19,13 +19,13 @@ const (
 
 const (
 	passTakes = time.Second
-	// startTime lets one pass see a member away.
+	// startTime is long enough for one pass to see a restarting member down.
 	startTime = 3 * passTakes / 2
 	// etcdLooksEvery is how often etcd reconsiders its cluster version.
 	etcdLooksEvery = 4 * time.Second
 )
 
-// start takes RUNTIME HOSTS running|empty, and the first plan.
+// start builds the cluster from a script's first line: RUNTIME HOSTS running|empty, and then the first plan.
 func (w *world) start(words []string) {
 	w.runtime = words[0]
 	if w.runtime == inPods {
@@ -52,14 +52,14 @@ func (w *world) start(words []string) {
 		w.Capabilities = cluster.PodCapabilities
 	}
 	w.WindowsOpen, w.StartTime = false, startTime
-	w.api, w.witness, w.leader = newAPI(), newWitness(w.plan), w.newController()
+	w.api, w.past, w.leader = newAPI(), newPast(w.plan), w.newController()
 	w.watch(w.runPlatform)
 }
 
-// wait moves the clock. Calls on the wire arrive at the last moment before their deadline.
+// wait moves the clock. A delayed call arrives at the last moment before its deadline.
 func (w *world) wait(d time.Duration) {
 	then := w.Now.Add(d)
-	w.onTheWire = slices.DeleteFunc(w.onTheWire, func(call delayedCall) bool {
+	w.delayedCalls = slices.DeleteFunc(w.delayedCalls, func(call delayedCall) bool {
 		due := !then.Before(call.deadline)
 		if due {
 			call.arrive()
@@ -75,10 +75,10 @@ func (w *world) wait(d time.Duration) {
 	})
 }
 
-// runPlatform is what happens around the controller: Machines go, and slots for pods come and go.
+// runPlatform does what happens around the controller: Machines are deleted, and slots for pods are added and removed.
 func (w *world) runPlatform() {
-	for _, news := range w.RunMachines() {
-		w.printf("  ~ %s", news)
+	for _, event := range w.RunMachines() {
+		w.printf("  ~ %s", event)
 	}
 	for _, host := range w.Hosts {
 		if host.Leaving && host.Node.Ready && w.MemberOn(host) == nil && w.HasQuorum() && !w.APIServerUp(host) {
@@ -106,7 +106,8 @@ func (w *world) keepSlots() {
 	}
 }
 
-// addHost waits among nodes, as kubeadm does, for every voter to answer and for its turn as a learner.
+// addHost adds a host. On nodes it follows kubeadm, which cannot join a member while a voter is down or another
+// member is joining.
 func (w *world) addHost() {
 	if w.runtime != onNodes {
 		w.AddHost()
@@ -134,7 +135,7 @@ func (w *world) couldJoin(config *v1.MemberConfig) bool {
 
 func (w *world) nextHostName() string { return "m" + strconv.Itoa(len(w.Hosts)+1) }
 
-// apiServerUp reports whether the controller has one. On nodes, it runs on the etcd that it manages.
+// apiServerUp reports whether the controller has a working API server. On nodes, the API servers run on the managed etcd.
 func (w *world) apiServerUp() bool { return w.runtime != onNodes || w.anyHost(w.servesAPI) }
 
 func (w *world) servesAPI(host *model.Host) bool {

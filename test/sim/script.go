@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// badFlag passes every check, and is what a "crashes" fault may make fatal.
+// badFlag passes every preflight, and a "crashes" fault can make etcd exit on it.
 const badFlag = "snapshot-count"
 
 // These are templates: <a|b> stands for one of its parts, HOST for any host, and
@@ -53,7 +53,7 @@ var (
 		"check-fails <" + versions + "|log-level> <|HOST>",
 		"<delete-journal|backup|restore>",
 	}
-	// mishaps befall a pass. A number is that of the writes that come first.
+	// mishaps are the faults of one pass. A number says how many writes succeed before the fault.
 	mishaps = []string{
 		"pass dies " + write,
 		"pass loses-reply " + write,
@@ -63,7 +63,7 @@ var (
 		"pass delays-call; <pass|pass dies 0|revert|plan suspend=true>; pass",
 		"pass <twice|hashes-slowly>",
 	}
-	particularTo = map[string][]string{
+	onlyIn = map[string][]string{
 		onHosts: {"rebuild VICTIM", "leave VICTIM", "add-host"},
 		inPods:  {"plan template=<a|b|>", "plan stopped=<true|>", "leave VICTIM", "<unready|unschedulable> VICTIM"},
 		onNodes: {
@@ -73,7 +73,7 @@ var (
 	}
 )
 
-// Script is the history of a seed. It leaves many edits and faults out, so that the rest meet often.
+// Script returns the history of a seed. Each history uses only some of the edits and faults, so that those coincide often.
 func Script(seed uint64) []string {
 	r := dice{rand.New(rand.NewPCG(seed, 0)), 0}
 	r.hosts = 2 + r.IntN(5)
@@ -85,7 +85,7 @@ func Script(seed uint64) []string {
 	script := []string{r.expand(fmt.Sprintf("%s %d %s %s version=%s", runtime, r.hosts, beginning, sizes, versions)), "pass", "pass"}
 
 	menus := [][]string{
-		r.some(work), r.some(edits), r.some(particularTo[runtime]), r.some(faults), r.some(faults),
+		r.some(work), r.some(edits), r.some(onlyIn[runtime]), r.some(faults), r.some(faults),
 		{"recover VICTIM", "recover", "wait <6s|1m|6m|16m>", "wait <6s|6m|2h>"},
 	}
 	passes := append(r.some(mishaps), "pass", "pass", "pass", "pass", "pass", "pass", "pass", "pass", "wait <1s|2s|6s>", "wait 2s")

@@ -1,8 +1,8 @@
-// Package sim holds the real planner to its promises, in random histories of the model.
+// Package sim checks the real planner's guarantees in random histories of the model.
 //
-// It adds only faults, a clock, and controllers that write as the real one does. Every
-// promise is judged on the model's truth: of the planner, it takes what it does, never
-// what it says of the cluster. Equal scripts give equal histories.
+// It adds only faults, a clock, and controllers that write as the real controller does. Each guarantee is judged
+// by the model's real state and by what the planner does, never by what the planner says about the cluster. Equal
+// scripts give equal histories.
 package sim
 
 import (
@@ -16,11 +16,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// Result is what became of one history.
+// Result is the outcome of one history.
 type Result struct {
-	// Broken is the first promise that was, or empty.
+	// Broken describes the first guarantee that was broken, or is empty.
 	Broken string
-	// Converged is false if Broken, or if the faults left nothing that could.
+	// Converged means that the plan became Ready. It is false if a guarantee was broken, or if the faults made that impossible.
 	Converged bool
 	Passes    int
 	// Steps counts the claims that reached the journal.
@@ -31,35 +31,35 @@ type Result struct {
 type world struct {
 	*model.Cluster
 	Result
-	witness
+	past
 	api
 
 	runtime string
-	// hasHadMember finds the slots for pods that are used up.
+	// hasHadMember marks the slots for pods that have been used. A slot never gets a second member.
 	hasHadMember map[*model.Host]bool
 	object       v1.EtcdLifecyclePlan
 	plan         plan.Plan
 	// previous is the spec that a revert brings back.
 	previous *v1.EtcdLifecyclePlanSpec
 
-	// leader holds the lease. The deposed one, if any, has not noticed that it does not.
+	// leader is the controller that holds the Lease. deposed, if set, has lost the Lease and has not noticed.
 	leader, deposed *controller
 	controllers     []*controller
 	hashings        int
-	// onTheWire are calls that have been sent, and have yet to reach etcd.
-	onTheWire []delayedCall
+	// delayedCalls are calls that have been sent, and have yet to reach etcd.
+	delayedCalls []delayedCall
 	// subject is the host of the latest step that had one.
 	subject string
 	// staysDown is the host that dies for good when the other faults stop.
 	staysDown *model.Host
 
-	// transcript is nil unless somebody will read it.
+	// transcript is nil unless the caller wants one.
 	transcript *strings.Builder
 }
 
 type breach string
 
-// Play runs a script, then stops the faults and waits for the plan.
+// Play runs a script, then stops the faults, and waits for the plan to become Ready.
 func Play(script []string) Result { return play(script, nil) }
 
 func play(script []string, transcript *strings.Builder) (result Result) {
@@ -88,14 +88,14 @@ func play(script []string, transcript *strings.Builder) (result Result) {
 	return w.Result
 }
 
-// require ends the history at the first promise that is broken.
+// require ends the history at the first guarantee that is broken.
 func require(holds bool, otherwise string) {
 	if !holds {
 		panic(breach(otherwise))
 	}
 }
 
-// Shrink drops the lines without which the same promise is still broken.
+// Shrink drops every line of a script that is not needed to break the same guarantee.
 func Shrink(script []string) []string {
 	broken := Play(script).Broken
 	for _, lines := range []int{16, 4, 2, 1, 1} {
@@ -108,13 +108,13 @@ func Shrink(script []string) []string {
 	return script
 }
 
-// Transcript is the script, with what each line led to indented below it.
+// Transcript returns the script, with the effects of each line indented below it.
 func Transcript(script []string) string {
 	var transcript strings.Builder
 	play(script, &transcript)
-	// A line of the script counts each time, or the transcript would not replay.
-	sameNews := func(a, b string) bool { return a == b && strings.HasPrefix(a, " ") }
-	return strings.Join(slices.CompactFunc(strings.Split(transcript.String(), "\n"), sameNews), "\n")
+	// Only repeated effects are merged. The transcript must keep every line of the script, or it would not replay.
+	sameEffect := func(a, b string) bool { return a == b && strings.HasPrefix(a, " ") }
+	return strings.Join(slices.CompactFunc(strings.Split(transcript.String(), "\n"), sameEffect), "\n")
 }
 
 func (w *world) printf(format string, args ...any) {
@@ -135,14 +135,16 @@ func (w *world) describe() {
 	}
 }
 
-func (w *world) hostsWhere(fits func(*model.Host) bool) []*model.Host {
+func (w *world) hostsWhere(selects func(*model.Host) bool) []*model.Host {
 	var hosts []*model.Host
 	for _, host := range w.Hosts {
-		if fits(host) {
+		if selects(host) {
 			hosts = append(hosts, host)
 		}
 	}
 	return hosts
 }
 
-func (w *world) anyHost(fits func(*model.Host) bool) bool { return slices.ContainsFunc(w.Hosts, fits) }
+func (w *world) anyHost(selects func(*model.Host) bool) bool {
+	return slices.ContainsFunc(w.Hosts, selects)
+}

@@ -50,12 +50,12 @@ func apiActions(t *testing.T) (actions []v1.Action) {
 	return actions
 }
 
-// tally is what many histories came to.
+// tally sums up the results of many histories.
 type tally struct {
 	sync.Mutex
 	converged, passes uint64
 	steps             map[v1.Action]int
-	// seedsByBreach has the seeds that broke each promise.
+	// seedsByBreach holds the seeds that broke each guarantee.
 	seedsByBreach map[string][]uint64
 }
 
@@ -74,7 +74,7 @@ func (t *tally) add(seed uint64, result sim.Result) {
 }
 
 func TestHistories(t *testing.T) {
-	// The heap is tiny, and all garbage.
+	// The live heap is tiny, so frequent collections would only waste time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	all := &tally{steps: map[v1.Action]int{}, seedsByBreach: map[string][]uint64{}}
 	var begun atomic.Uint64
@@ -94,7 +94,7 @@ func TestHistories(t *testing.T) {
 		t.Errorf("%s, in %d histories. Replay one with -seed=%d -histories=1\n%s",
 			broken, len(seeds), seeds[0], sim.Transcript(sim.Shrink(sim.Script(seeds[0]))))
 	}
-	// Otherwise the histories have come to prove little.
+	// Histories that rarely converge, or never take some action, prove little.
 	if *histories >= 1000 && all.converged < *histories*3/4 {
 		t.Errorf("only %d of %d histories kept a quorum and became Ready", all.converged, *histories)
 	}
@@ -105,7 +105,7 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-// TestRareHistories plays those that too few seeds come to.
+// TestRareHistories plays the saved histories, which too few seeds produce.
 func TestRareHistories(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	if len(paths) == 0 {

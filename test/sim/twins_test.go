@@ -16,36 +16,36 @@ import (
 )
 
 const (
-	// connectedFor is how long etcd wants a peer connected before it counts, and a little more.
+	// connectedFor is a little longer than a peer must be connected before etcd counts it.
 	connectedFor = 6 * time.Second
-	// versionCheck is etcd's period for reconsidering its cluster version, and a little more.
+	// versionCheck is a little longer than the period at which etcd reconsiders its cluster version.
 	versionCheck = 5 * time.Second
 	agreeWithin  = 30 * time.Second
 )
 
-// twins are a cluster on paper and one of processes, at the same addresses.
+// twins are a model cluster and a cluster of real processes, at the same addresses.
 type twins struct {
 	t         *testing.T
-	paper     *model.Cluster
+	model     *model.Cluster
 	processes map[string]*process
 	client    *etcd.Client
-	// answers are real etcd's latest.
-	answers   map[string]cluster.EndpointStatus
+	// statuses are the latest statuses of the real members.
+	statuses  map[string]cluster.EndpointStatus
 	lastStart time.Time
 }
 
 func newTwins(t *testing.T, voters int, version string) *twins {
-	c := &twins{t: t, paper: model.Empty(5), processes: map[string]*process{}, client: etcd.NewClient(nil)}
+	c := &twins{t: t, model: model.Empty(5), processes: map[string]*process{}, client: etcd.NewClient(nil)}
 	t.Cleanup(c.client.Close)
-	for _, host := range c.paper.Hosts {
+	for _, host := range c.model.Hosts {
 		host.PeerURL, host.ClientURL = freeURL(t), freeURL(t)
 		c.processes[host.Name] = newProcess(t, host)
 	}
-	founders := c.paper.Hosts[:voters]
-	for _, host := range founders {
-		c.paper.StartMember(host, c.paper.AddMember(host.PeerURL, false), configOf(version))
+	initial := c.model.Hosts[:voters]
+	for _, host := range initial {
+		c.model.StartMember(host, c.model.AddMember(host.PeerURL, false), configOf(version))
 	}
-	for _, host := range founders {
+	for _, host := range initial {
 		c.start(host.Name, version, "new")
 	}
 	c.agree("the start")
@@ -56,16 +56,16 @@ func configOf(version string) *v1.MemberConfig { return new(plan.NewConfig(versi
 
 func (c *twins) start(name, version, state string) {
 	var peers []string
-	for i := range c.paper.Members {
-		host := c.paper.HostOf(&c.paper.Members[i])
+	for i := range c.model.Members {
+		host := c.model.HostOf(&c.model.Members[i])
 		peers = append(peers, host.Name+"="+host.PeerURL)
 	}
 	c.processes[name].start(version, "--initial-cluster-state="+state, "--initial-cluster="+strings.Join(peers, ","))
 }
 
 func (c *twins) join(name, version string) {
-	host := c.paper.Host(name)
-	c.paper.Join(host, c.paper.MemberOn(host).ID, configOf(version))
+	host := c.model.Host(name)
+	c.model.Join(host, c.model.MemberOn(host).ID, configOf(version))
 	c.start(name, version, "existing")
 	c.agree("joining " + name)
 }
@@ -73,7 +73,7 @@ func (c *twins) join(name, version string) {
 func (c *twins) restart(version string, names ...string) {
 	for _, name := range names {
 		c.processes[name].stop(syscall.SIGTERM)
-		c.paper.RestartOn(c.paper.Host(name), configOf(version))
+		c.model.RestartOn(c.model.Host(name), configOf(version))
 		c.start(name, version, "existing")
 		c.agree("restarting " + name + " on " + version)
 	}
@@ -82,40 +82,41 @@ func (c *twins) restart(version string, names ...string) {
 
 func (c *twins) kill(name string) {
 	c.processes[name].stop(syscall.SIGKILL)
-	c.paper.Host(name).Killed = true
+	c.model.Host(name).Killed = true
 	c.agree("killing " + name)
 }
 
 func (c *twins) hang(name string) {
 	c.processes[name].signal(syscall.SIGSTOP)
-	c.paper.Host(name).Hung = true
+	c.model.Host(name).Hung = true
 	c.agree("hanging " + name)
 }
 
-// rest gives etcd the time to do what the model says that it does not.
+// rest gives etcd the time to make a change that the model does not predict.
 func (c *twins) rest() {
 	time.Sleep(versionCheck)
 	c.agree("a rest")
 }
 
-// awaitConnections rules out the one refusal that the model leaves to the simulator's lost calls.
+// awaitConnections waits until etcd counts every connection. The model does not reject a call for a young
+// connection; the simulator's lost calls cover that case.
 func (c *twins) awaitConnections() { time.Sleep(time.Until(c.lastStart.Add(connectedFor))) }
 
-// call asks the real leader, and the model's twin of it. The subject is a host, or a series.
+// call sends the same request to the real leader and to the model. The subject is a host, or a minor version.
 func (c *twins) call(action v1.Action, subject string) {
 	if action == v1.ActionAddLearner || action == v1.ActionRemoveMember {
 		c.awaitConnections()
 	}
 	leader := c.realLeader()
-	c.paper.Leader = leader.Truth.MemberID
-	onPaper := cluster.Call{Action: action, Via: leader.ClientURL, Series: subject}
-	inEarnest := onPaper
-	if host := c.paper.Host(subject); host != nil {
-		onPaper.PeerURL, inEarnest.PeerURL = host.PeerURL, host.PeerURL
-		onPaper.MemberID, inEarnest.MemberID = idAt(c.paper.Members, host), idAt(c.answers[leader.ClientURL].Members, host)
+	c.model.Leader = leader.Truth.MemberID
+	modelCall := cluster.Call{Action: action, Via: leader.ClientURL, Series: subject}
+	realCall := modelCall
+	if host := c.model.Host(subject); host != nil {
+		modelCall.PeerURL, realCall.PeerURL = host.PeerURL, host.PeerURL
+		modelCall.MemberID, realCall.MemberID = idAt(c.model.Members, host), idAt(c.statuses[leader.ClientURL].Members, host)
 	}
 
-	want, got := c.paper.Call(onPaper), c.client.Do(c.t.Context(), inEarnest)
+	want, got := c.model.Call(modelCall), c.client.Do(c.t.Context(), realCall)
 	c.t.Logf("%s %s: the model says %v, and etcd %v", action, subject, want, got)
 	if (want == nil) != (got == nil) {
 		c.t.Fatalf("only one of them refuses %s %s", action, subject)
@@ -132,8 +133,8 @@ func idAt(members []v1.Peer, host *model.Host) string {
 
 func (c *twins) realLeader() *model.Host {
 	for range 20 {
-		for _, host := range c.paper.Hosts {
-			if answer := c.answers[host.ClientURL]; answer.HasQuorum && answer.Leader == answer.MemberID {
+		for _, host := range c.model.Hosts {
+			if status := c.statuses[host.ClientURL]; status.HasQuorum && status.Leader == status.MemberID {
 				return host
 			}
 		}
@@ -145,16 +146,16 @@ func (c *twins) realLeader() *model.Host {
 
 // agree waits for real etcd to answer as the model does.
 func (c *twins) agree(after string) {
-	c.paper.Settle()
-	c.paper.Settle() // a finished downgrade ends in the round after the version has moved
-	want := c.picture(c.paper.Observe().Statuses)
+	c.model.Settle()
+	c.model.Settle() // a finished downgrade ends in the round after the version has moved
+	want := c.summary(c.model.Observe().Statuses)
 	var urls []string
-	for _, host := range c.paper.Hosts {
+	for _, host := range c.model.Hosts {
 		urls = append(urls, host.ClientURL)
 	}
 	for deadline := time.Now().Add(agreeWithin); ; time.Sleep(100 * time.Millisecond) {
-		c.answers = c.client.Observe(c.t.Context(), urls)
-		got := c.picture(c.answers)
+		c.statuses = c.client.Observe(c.t.Context(), urls)
+		got := c.summary(c.statuses)
 		if got == want {
 			break
 		}
@@ -167,21 +168,21 @@ func (c *twins) agree(after string) {
 	}
 }
 
-// picture is what the planner takes from answers, without IDs and indexes.
-func (c *twins) picture(answers map[string]cluster.EndpointStatus) string {
-	var picture strings.Builder
-	for _, host := range c.paper.Hosts {
-		answer := answers[host.ClientURL]
-		if answer.Error != "" {
+// summary describes what the planner reads from the statuses, without IDs and indexes.
+func (c *twins) summary(statuses map[string]cluster.EndpointStatus) string {
+	var summary strings.Builder
+	for _, host := range c.model.Hosts {
+		status := statuses[host.ClientURL]
+		if status.Error != "" {
 			continue
 		}
 		var members []string
-		for _, member := range answer.Members {
-			members = append(members, fmt.Sprintf("%s(started=%t learner=%t)", c.paper.HostOf(&member).Name, member.Name != "", member.Learner))
+		for _, member := range status.Members {
+			members = append(members, fmt.Sprintf("%s(started=%t learner=%t)", c.model.HostOf(&member).Name, member.Name != "", member.Learner))
 		}
 		slices.Sort(members)
-		fmt.Fprintf(&picture, "%s: %s, cluster %s, downgrade to %q, learner=%t quorate=%t %v\n",
-			host.Name, answer.Version, answer.ClusterVersion.Series(), answer.DowngradeTo.Series(), answer.Learner, answer.HasQuorum, members)
+		fmt.Fprintf(&summary, "%s: %s, cluster %s, downgrade to %q, learner=%t quorate=%t %v\n",
+			host.Name, status.Version, status.ClusterVersion.Series(), status.DowngradeTo.Series(), status.Learner, status.HasQuorum, members)
 	}
-	return picture.String()
+	return summary.String()
 }

@@ -64,7 +64,7 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 		}
 	}
 	if p.Ready() && current {
-		w.noteMet(p.plan)
+		w.noteReady(p.plan)
 	}
 	w.stopAskedFor = w.stopAskedFor || p.plan.Stopped
 	if journal.Step != nil && p.plan.Unsafe() {
@@ -109,7 +109,7 @@ func (p *pass) Call(_ context.Context, call cluster.Call, deadline time.Time) er
 		})
 	}
 	if p.mishap == "delays-call" {
-		w.onTheWire = append(w.onTheWire, delayedCall{deadline, arrive})
+		w.delayedCalls = append(w.delayedCalls, delayedCall{deadline, arrive})
 	} else {
 		arrive()
 	}

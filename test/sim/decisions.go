@@ -13,15 +13,15 @@ import (
 // patchFloors are the lowest patches from which etcd supports an upgrade to the next minor.
 var patchFloors = map[int]int{5: 32, 6: 11}
 
-// gateReasons are those that only a closed gate gives.
+// gateReasons are the reasons that only a closed gate gives.
 var gateReasons = []string{
 	v1.ReasonWaitingForHosts, v1.ReasonAgentUnavailable, v1.ReasonHostError, v1.ReasonQuorumAtRisk, v1.ReasonQuorumLost,
 	v1.ReasonRevisionUnstable, v1.ReasonMemberLagging, v1.ReasonEndpointsInUse, v1.ReasonDowngradeNotAllowed,
 	v1.ReasonImageUnavailable, v1.ReasonAlarmActive, v1.ReasonSnapshotFailed, v1.ReasonOutsideWindow,
 }
 
-// checkDecision judges an order against the truth at the moment of its observation, so that
-// neither luck nor a runner's refusal can hide a faulty gate.
+// checkDecision judges a decision against the real state at the moment of its observation, so that neither luck
+// nor a runner's own check can hide a faulty gate.
 func (w *world) checkDecision(d cluster.Decision) {
 	step := d.Journal.Step
 	require(!w.plan.Suspend || !d.Claimed, "a suspended plan began a step")
@@ -36,7 +36,7 @@ func (w *world) checkDecision(d cluster.Decision) {
 		w.checkCall(d)
 	}
 	if d.Ready() {
-		w.checkMet()
+		w.checkReady()
 	}
 	if step == nil && slices.Contains(gateReasons, d.Reason) {
 		named := slices.ContainsFunc(d.Status.Gates, func(g v1.GateStatus) bool { return !g.Open && g.Reason == d.Reason && g.Message != "" })
@@ -44,12 +44,12 @@ func (w *world) checkDecision(d cluster.Decision) {
 	}
 }
 
-// isHealthy is true of a voter that works, and that a controller can see working.
+// isHealthy reports whether the host has a working voter that a controller can reach.
 func (w *world) isHealthy(host *model.Host) bool {
 	return w.Voting(host) && !host.Unreachable && !host.Distrusted && w.HasQuorum()
 }
 
-func (w *world) careful() bool { return w.plan.Strategy != v1.StrategyUnsafe }
+func (w *world) avoidsOutage() bool { return w.plan.Strategy != v1.StrategyUnsafe }
 
 func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irreversible bool) {
 	require(host.Reporting, "a restart was ordered on a host with no runner")
@@ -59,15 +59,15 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 		require(w.Check == nil || config.Revision == host.Truth.Config.Revision || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
 	}
 	if !w.isHealthy(host) {
-		// Its configuration is taken for the cause.
+		// This restart is a repair, so the member's configuration counts as the cause of its failures.
 		delete(w.seenFrozenAt, host.Truth.MemberID)
 		return
 	}
 
 	serving, voters := w.Votes()
-	require(!w.careful() || serving-1 > voters/2, "a restart began without a spare vote")
-	// Members that fail on one configuration are rolled back, although they count on each other.
-	if w.careful() && (!w.settled[config.Revision] || w.failures[host.Truth.MemberID] == 0) {
+	require(!w.avoidsOutage() || serving-1 > voters/2, "a restart began without a spare vote")
+	// If one configuration makes several members fail, their rollbacks may count on each other.
+	if w.avoidsOutage() && (!w.settled[config.Revision] || w.failures[host.Truth.MemberID] == 0) {
 		w.checkSteady(host, voters)
 	}
 	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
@@ -84,11 +84,12 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	if !w.settled[config.Revision] && !w.journalLost {
 		w.checkPlanned()
 		w.checkSoak(host)
-		require(!w.careful() || config.Version == host.Truth.Config.Version || serving == voters, "a version changed while a member was down")
+		require(!w.avoidsOutage() || config.Version == host.Truth.Config.Version || serving == voters, "a version changed while a member was down")
 	}
 }
 
-// checkSoak judges only a rollout that nothing has disturbed, since an accident may end a soak.
+// checkSoak requires that the previous member has soaked. It skips a rollout that a fault or an edit has
+// disturbed, because either may end a soak.
 func (w *world) checkSoak(host *model.Host) {
 	last := w.soaking
 	undisturbed := last.host != nil && last.host != host && last.accidents == w.accidents && last.host.Truth.Config != last.from && w.isHealthy(last.host)
@@ -100,7 +101,7 @@ func (w *world) isRestarting(host *model.Host) bool {
 	return w.Member(host.Truth.MemberID) != nil && host.FallbackArmed()
 }
 
-// checkPlanned is for a change that could have waited.
+// checkPlanned requires that a change which is no repair waits for alarms and for the maintenance window.
 func (w *world) checkPlanned() {
 	require(len(w.Alarms) == 0, "a planned change began under an alarm")
 	require(w.insideWindow() || !w.hasBootstrapped(), "a planned change began outside the window")
@@ -122,8 +123,8 @@ func (w *world) checkVersion(host *model.Host, config *v1.MemberConfig) {
 	}
 }
 
-// checkSync is for the voters that must carry on without the subject, which may be nil.
-func (w *world) checkSync(subject *model.Host, need reliance) {
+// checkSync requires that the healthy voters are caught up, and hold the same data. It skips subject, which may be nil.
+func (w *world) checkSync(subject *model.Host, need freshness) {
 	healthy := w.hostsWhere(w.isHealthy)
 	leaderSeen := slices.ContainsFunc(healthy, func(h *model.Host) bool { return h.Truth.MemberID == w.Leader })
 	for _, other := range healthy {
@@ -134,7 +135,7 @@ func (w *world) checkSync(subject *model.Host, need reliance) {
 	}
 }
 
-// needs reports whether the node has a working API server that has no member but the one on host.
+// needs reports whether the node has a working API server whose only working endpoint is the member on host.
 func (w *world) needs(node, host *model.Host) bool {
 	return w.servesAPI(node) && !w.anyHost(func(h *model.Host) bool {
 		return h != host && w.Voting(h) && slices.Contains(node.Truth.APIServer.Endpoints, h.ClientURL)
@@ -142,12 +143,12 @@ func (w *world) needs(node, host *model.Host) bool {
 }
 
 func (w *world) checkAPIServersAway(away func(*model.Host) bool) {
-	if w.runtime != onNodes || !w.careful() || w.anyHost(w.isOutOfDate) {
+	if w.runtime != onNodes || !w.avoidsOutage() || w.anyHost(w.isOutOfDate) {
 		return
 	}
 	taken := w.hostsWhere(func(h *model.Host) bool { return !h.Leaving && w.servesAPI(h) && away(h) })
 	down := w.anyHost(func(h *model.Host) bool { return !h.Leaving && w.MemberOn(h) != nil && !w.servesAPI(h) })
-	require(len(taken) == 0 || len(taken) == 1 && !down, "a step took a second API server away")
+	require(len(taken) == 0 || (len(taken) == 1 && !down), "a step took a second API server away")
 	returning := w.anyHost(func(h *model.Host) bool {
 		return !h.Leaving && !slices.Contains(taken, h) && w.servesAPI(h) && w.Now.Sub(w.apiServerRestartedAt[h]) < time.Minute
 	})
@@ -167,9 +168,9 @@ func (w *world) checkCall(d cluster.Decision) {
 			w.checkRemoval(member, d.Claimed)
 		}
 	case v1.ActionMoveLeader:
-		heir := w.HostOf(w.Member(call.MemberID))
+		transferee := w.HostOf(w.Member(call.MemberID))
 		listed := len(w.object.Spec.Replacement.Members) > 0 && d.Journal.Divergence != nil
-		require(!heir.Diverged || listed || w.couldNotKnow(heir, ifClaimed(d.Claimed, justBefore)), "leadership moved to a member whose data differs")
+		require(!transferee.Diverged || listed || w.couldNotKnow(transferee, ifClaimed(d.Claimed, justBefore)), "leadership moved to a member whose data differs")
 	case v1.ActionEnableDowngrade:
 		require(w.plan.AllowDowngrade, "a downgrade began without leave")
 		require(w.snapshotTaken || w.tried[d.Journal.Step.Config.Version], "a version changed without a snapshot")
@@ -197,10 +198,10 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	require(!seenForeign || listed || voters > w.plan.Members, "a foreign member was not left alone")
 	if voters <= w.plan.Members {
 		unmountedAt, unmounted := w.unmountedAt[host]
-		gone := host.Truth.Data != v1.DataPresent && (!unmounted || w.Now.Sub(unmountedAt) >= 2*time.Minute) || host.Leaving
-		require(listed || w.plan.Policy == v1.ReplaceAutomatic || w.plan.Policy == v1.ReplaceOnDelete && gone, "a voter was removed against the policy")
+		gone := (host.Truth.Data != v1.DataPresent && (!unmounted || w.Now.Sub(unmountedAt) >= 2*time.Minute)) || host.Leaving
+		require(listed || w.plan.Policy == v1.ReplaceAutomatic || (w.plan.Policy == v1.ReplaceOnDelete && gone), "a voter was removed against the policy")
 	}
-	if !w.isHealthy(host) || host.Diverged || listed && w.anyHost(func(h *model.Host) bool { return h.Diverged }) {
+	if !w.isHealthy(host) || host.Diverged || (listed && w.anyHost(func(h *model.Host) bool { return h.Diverged })) {
 		return
 	}
 
@@ -209,23 +210,23 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	}
 	require(voters > w.plan.Members, "a healthy voter was removed before its successor voted")
 	w.checkSync(host, ifClaimed(claimed, justBefore))
-	revisions := map[string]bool{}
+	configHashes := map[string]bool{}
 	for _, other := range w.Hosts {
 		if w.isOutOfDate(other) || w.isOutOfDate(host) {
 			continue
 		}
-		// A pod whose claim is being deleted cannot start again, so no rollout includes it.
+		// A pod whose PVC is being deleted cannot start again, so no rollout includes that pod.
 		if w.isHealthy(other) && (w.runtime != inPods || !other.Leaving) {
-			revisions[other.Truth.Config.Revision] = true
+			configHashes[other.Truth.Config.Revision] = true
 		}
-		require(len(revisions) <= 1, "a healthy voter was removed in mid-rollout")
+		require(len(configHashes) <= 1, "a healthy voter was removed in mid-rollout")
 		machine := w.MachineOf(other)
 		require(!w.needs(other, host) || machine == nil || machine.Drained, "a removal cut off the API server of a node that is not drained")
 	}
 }
 
-// checkMet is for a decision that says Ready.
-func (w *world) checkMet() {
+// checkReady requires that the cluster really matches the plan when a decision says Ready.
+func (w *world) checkReady() {
 	serving, voters := w.Votes()
 	if w.anyHost(func(h *model.Host) bool { return w.isOutOfDate(h) && h.Reporting }) {
 		return
@@ -240,7 +241,7 @@ func (w *world) checkMet() {
 	planned := w.plan.Config(w.plan.Version).Revision
 	for _, host := range w.hostsWhere(w.Serving) {
 		require(host.Truth.Config.Revision == planned, "Ready with a member on another revision")
-		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || host.Leaving && w.plan.Policy != v1.ReplaceManual
+		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)
 		require(host.Truth.Manifest == nil || !host.Truth.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
 		require(!mustGo, "Ready with a member that must go")
 	}

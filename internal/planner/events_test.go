@@ -26,7 +26,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"unmount":            func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
 	"wipe":               func(c *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost; lostLongAgo(c, h) },
 	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
-	"refound":            func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
+	"rebootstrap":        func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
 	"lag":                func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
 	"diverge":            func(_ *model.Cluster, h *model.Host) { h.Diverged = true },
 	"fail-hash":          func(_ *model.Cluster, h *model.Host) { h.HashFault = "context deadline exceeded" },
@@ -89,7 +89,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"join-no-etcd":   (*model.Cluster).JoinWithoutEtcd,
 	"machine":        (*model.Cluster).AddMachine,
 	"delete-machine": (*model.Cluster).DeleteMachine,
-	"can-found":      func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.CanFound = true },
+	"can-bootstrap":  func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.CanFound = true },
 	"exit":           func(_ *model.Cluster, h *model.Host) { h.EarlierExits++ },
 	"mount":          func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
 	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },
@@ -97,7 +97,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"partition":      (*model.Cluster).Partition,
 }
 
-// lostLongAgo skips the time that a disk gets to mount.
+// lostLongAgo dates the loss of a member's data back, past the time that a disk gets to mount.
 func lostLongAgo(c *model.Cluster, h *model.Host) {
 	for i, member := range c.Journal.Members {
 		if member.PeerURL == h.PeerURL {
@@ -111,7 +111,7 @@ type backup struct {
 	hosts   []cluster.Host
 }
 
-func (s *story) happen(command string, args []string) {
+func (s *story) applyEvent(command string, args []string) {
 	c := s.cluster
 	switch command {
 	case "wait":
@@ -130,9 +130,9 @@ func (s *story) happen(command string, args []string) {
 	case "lose-everything":
 		s.cluster = model.Empty(len(c.Hosts))
 		s.cluster.Capabilities, s.cluster.SnapshotUse = cluster.PodCapabilities, c.SnapshotUse
-	case "retire-claims":
+	case "retire-pvcs":
 		c.SnapshotUse.Retired = true
-	case "new-manager":
+	case "new-controller":
 		c.HighestRevision = nil
 	case "raise-quota":
 		for _, host := range s.hosts(args[1:]) {
@@ -264,10 +264,10 @@ func raiseQuota(host *model.Host, bytes string) {
 	manifest.AdoptedFlags = manifest.Flags
 }
 
-// restoreSnapshot is etcdplan restore on every host, with the backup as the snapshot and a version in each manifest.
+// restoreSnapshot acts like `etcdplan restore` on every host. The backup is the snapshot, and each manifest gets this version.
 func (s *story) restoreSnapshot(etcdVersion string) {
 	c := s.cluster
-	s.happen("restore", nil)
+	s.applyEvent("restore", nil)
 	c.ClusterVersion = version.Version{Major: 3, Minor: version.Of(etcdVersion).Minor}
 	for _, host := range c.Hosts {
 		host.Truth.Sequence, host.Truth.Incarnation = host.Truth.Sequence+1_000_000_000, host.Truth.Incarnation+"+"
@@ -277,7 +277,7 @@ func (s *story) restoreSnapshot(etcdVersion string) {
 	c.Settle()
 }
 
-// claimOnly runs up to the next claim, and dies just after writing it to the journal.
+// claimOnly runs up to the next step, and stops just after that step is written to the journal.
 func (s *story) claimOnly() {
 	for range 20 {
 		s.cluster.Settle()
@@ -293,7 +293,8 @@ func (s *story) claimOnly() {
 	s.t.Fatal("no step was claimed")
 }
 
-// matches takes a version or a flag's name, then optionally the hosts that it holds for.
+// matches reports whether args select this configuration on this host. args are a version or a flag's name, and
+// optionally some hosts.
 func matches(args []string, host string, config v1.MemberConfig) bool {
 	if len(args) == 0 {
 		return false
