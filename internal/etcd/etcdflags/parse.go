@@ -120,3 +120,13 @@ func Args(flags map[string]string) []string {
 	}
 	return args
 }
+
+// Literal escapes every "$" in the values of flags, so that the kubelet passes the values to etcd
+// unchanged and expands no variable in them.
+func Literal(flags map[string]string) map[string]string {
+	escaped := make(map[string]string, len(flags))
+	for name, value := range flags {
+		escaped[name] = strings.ReplaceAll(value, "$", "$$")
+	}
+	return escaped
+}

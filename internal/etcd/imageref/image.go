@@ -11,7 +11,11 @@ import (
 // Image is a reference to a container image, taken apart.
 type Image struct{ Repository, Tag, Digest string }
 
-// Parse does not validate.
+// KubeadmImage is the repository that kubeadm takes etcd from, and the default for every member.
+// KubeadmImage.At gives the image of a version.
+var KubeadmImage = Image{Repository: "registry.k8s.io/etcd"}
+
+// Parse splits a reference into its parts. It does not validate the reference.
 func Parse(reference string) Image {
 	var image Image
 	image.Repository, image.Digest, _ = strings.Cut(reference, "@")
