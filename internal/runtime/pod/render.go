@@ -79,13 +79,22 @@ func baseContainer(config *v1.MemberConfig, template podtemplate.Template, flags
 		Name: podtemplate.Container, Image: cmp.Or(config.Image, manifest.KubeadmImage.At(config.Version).String()),
 		// A member must be able to restart while its registry is unavailable.
 		ImagePullPolicy: cmp.Or(template.Etcd().ImagePullPolicy, corev1.PullIfNotPresent),
-		Command:         []string{"etcd"}, Args: etcdflags.Args(manifest.Literal(flags)),
+		Command:         []string{"etcd"}, Args: etcdflags.Args(literalValues(flags)),
 		SecurityContext: kube.RestrictedContainer(), TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 	for _, variable := range template.Etcd().Env {
 		container.Env = append(container.Env, corev1.EnvVar{Name: variable.Name, Value: kube.Literal(variable.Value)})
 	}
 	return container
+}
+
+// literalValues escapes the flags' values, so that the kubelet expands no $(VARIABLE) in them.
+func literalValues(flags map[string]string) map[string]string {
+	escaped := make(map[string]string, len(flags))
+	for name, value := range flags {
+		escaped[name] = kube.Literal(value)
+	}
+	return escaped
 }
 
 func (m *member) flags(config *v1.MemberConfig) map[string]string {

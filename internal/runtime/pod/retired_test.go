@@ -63,7 +63,7 @@ func TestRetiredPVCsExpire(t *testing.T) {
 		}
 	}
 
-	// 10 and 11 are from before a restore, 12 is from before claims expired, 13 to 16 were voters, and the rest learners.
+	// 10 and 11 are from before a restore, 12 is from before PVCs expired, 13 to 16 were voters, and the rest learners.
 	for number := 10; number < 20; number++ {
 		former := &member{Runtime: m.Runtime, slot: slot{m.clusterKey, number}, pvc: &corev1.PersistentVolumeClaim{}, record: record{ClusterID: "c1"}}
 		former.spec.Pod = &v1.PodSettings{Storage: v1.Storage{Size: "1Gi"}}

@@ -23,21 +23,21 @@ func TestIsNew(t *testing.T) {
 func TestFits(t *testing.T) {
 	config := &v1.MemberConfig{Revision: "r1"}
 	hosts := map[string]v1.EtcdMemberStatus{
-		"blank":            {Data: v1.DataNone},
-		"stray data":       {Data: v1.DataPresent},
-		"failed founder":   {Config: config, Data: v1.DataPresent},
-		"emptied founder":  {Config: config, Data: v1.DataLost},
-		"member":           {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataPresent},
-		"emptied member":   {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataLost},
-		"unstarted joiner": {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataNone},
-		"no manifest":      {ClusterID: "c1", MemberID: "a1", Data: v1.DataPresent},
-		"other revision":   {ClusterID: "c1", MemberID: "a1", Config: &v1.MemberConfig{Revision: "r0"}, Data: v1.DataPresent},
-		"other member":     {ClusterID: "c1", MemberID: "a2", Config: config, Data: v1.DataPresent},
-		"other cluster":    {ClusterID: "c2", MemberID: "a1", Config: config, Data: v1.DataPresent},
+		"blank":                  {Data: v1.DataNone},
+		"stray data":             {Data: v1.DataPresent},
+		"failed initial member":  {Config: config, Data: v1.DataPresent},
+		"emptied initial member": {Config: config, Data: v1.DataLost},
+		"member":                 {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataPresent},
+		"emptied member":         {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataLost},
+		"unstarted joiner":       {ClusterID: "c1", MemberID: "a1", Config: config, Data: v1.DataNone},
+		"no manifest":            {ClusterID: "c1", MemberID: "a1", Data: v1.DataPresent},
+		"other revision":         {ClusterID: "c1", MemberID: "a1", Config: &v1.MemberConfig{Revision: "r0"}, Data: v1.DataPresent},
+		"other member":           {ClusterID: "c1", MemberID: "a2", Config: config, Data: v1.DataPresent},
+		"other cluster":          {ClusterID: "c2", MemberID: "a1", Config: config, Data: v1.DataPresent},
 	}
 	const anyStateOfA1 = "[member] [emptied member] [unstarted joiner] [other revision]"
 	for task, fitting := range map[v1.Task]string{
-		v1.TaskFound:    "[blank] [failed founder]",
+		v1.TaskFound:    "[blank] [failed initial member]",
 		v1.TaskJoin:     "[blank]",
 		v1.TaskRestart:  "[member]",
 		v1.TaskRetire:   anyStateOfA1 + " [no manifest]",
