@@ -2,8 +2,9 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// EtcdJournal is the controller's memory of one cluster, named after its plan. Every
-// write is a compare-and-swap. If it is deleted, it is rebuilt from the hosts.
+// EtcdJournal is the controller's record of one cluster, and has the name of its plan. Do not edit it. The
+// controller writes it only by compare-and-swap. If you delete it, the controller rebuilds it from the
+// EtcdMembers.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.clusterID`
@@ -16,186 +17,227 @@ type EtcdJournal struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec holds what the controller cannot read from etcd, such as the step in progress and a rollout that has
+	// failed.
 	// +optional
 	Spec EtcdJournalSpec `json:"spec,omitzero"`
 }
 
-// EtcdJournalSpec holds what cannot be observed.
+// EtcdJournalSpec holds what the controller cannot read from etcd.
 type EtcdJournalSpec struct {
+	// ClusterID is etcd's cluster ID, in hexadecimal.
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
-	// Runtime is staticPods or pods. A cluster never changes it.
+	// Runtime is the deployment mode, staticPods or pods. It never changes for a cluster.
 	// +optional
 	Runtime string `json:"runtime,omitempty"`
-	// Bootstrapped never turns false again.
+	// Bootstrapped is true once the cluster has reached its strategy's minimum of voting members. It then stays
+	// true.
 	// +optional
 	Bootstrapped bool `json:"bootstrapped,omitempty"`
 
-	// Stopped is true from the step that stops every member until the one that starts them.
+	// Stopped is true from the step that stops every member until the step that starts them again.
 	// +optional
 	Stopped bool `json:"stopped,omitempty"`
 
 	// Sequence is the number of the latest step.
 	// +optional
 	Sequence int64 `json:"sequence,omitempty"`
-	// Step is the step in flight.
+	// Step is the step in progress. While it is set, no other step begins.
 	// +optional
 	Step *Claim `json:"step,omitempty"`
 
-	// Members is the member list as a quorum last confirmed it.
+	// Members is etcd's member list, as a quorum last confirmed it, with the controller's timers for each member.
 	// +listType=atomic
 	// +optional
 	Members []KnownMember `json:"members,omitempty"`
-	// Size is the number of voters that repairs restore. Growth beyond it is planned work.
+	// Size is the number of voting members that repairs restore. Adding members beyond this number is a planned
+	// change.
 	// +optional
 	Size int32 `json:"size,omitempty"`
 
-	// Baseline is the last configuration on which every member was healthy.
+	// Baseline is the last configuration on which every member was healthy. A rollback returns to the baseline.
 	// +optional
 	Baseline *MemberConfig `json:"baseline,omitempty"`
+	// Snapshot is the latest verified snapshot.
 	// +optional
 	Snapshot *SnapshotRecord `json:"snapshot,omitempty"`
+	// Probation tracks the soak of the member that restarted last. That member must stay healthy for the plan's
+	// spec.rollout.soak.
 	// +optional
 	Probation *Probation `json:"probation,omitempty"`
+	// Failure records a rollout that has failed. It stays until you change what the plan rolls out, ask to replace
+	// the member, or request a reconcile.
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`
+	// Recovery records that the cluster was restored from a snapshot. It stays until it is clear that no rollout
+	// would undo the restore.
 	// +optional
 	Recovery *Recovery `json:"recovery,omitempty"`
+	// Rewind records that the quorum lacks writes that etcd had acknowledged. etcdplan takes no step until you
+	// request a reconcile.
 	// +optional
 	Rewind *Rewind `json:"rewind,omitempty"`
-	// Highest is the highest key-value revision that was known when a member last failed, or a
-	// step last began. Between those times only the manager's memory follows the revision.
+	// Highest is the highest revision of the data that was known when a member last failed, or when a step last
+	// began. Between those times, the controller tracks the revision only in memory.
 	// +optional
 	Highest *RevisionMark `json:"highest,omitempty"`
+	// Setback records a step that failed without harm. etcdplan tries the step again after a delay that grows with
+	// each failure.
 	// +optional
 	Setback *Setback `json:"setback,omitempty"`
+	// Divergence records that the hashes of the members' data differed.
 	// +optional
 	Divergence *Divergence `json:"divergence,omitempty"`
+	// Comparison is the latest comparison of the voting members' data during a change.
 	// +optional
 	Comparison *Comparison `json:"comparison,omitempty"`
-	// CheckedCompaction is the revision of the latest compaction whose hashes differed, once a
-	// comparison has followed that up.
+	// CheckedCompaction is the revision of the latest compaction at which the members' hashes differed, and after
+	// which the controller has compared their data.
 	// +optional
 	CheckedCompaction int64 `json:"checkedCompaction,omitempty"`
 
-	// Drained is the host that is cordoned for its member's restart or removal.
+	// Drained is the node that etcdplan has cordoned for the restart or the removal of its member.
 	// +optional
 	Drained string `json:"drained,omitempty"`
 
-	// ExhaustedQuota is the quota, in bytes, under which NOSPACE was raised.
+	// ExhaustedQuota is the quota, in bytes, under which etcd raised the alarm NOSPACE.
 	// +optional
 	ExhaustedQuota int64 `json:"exhaustedQuota,omitempty"`
 }
 
-// Claim is a step in flight.
+// Claim is the step in progress. It acts as a lock, because no other step begins while it exists.
 type Claim struct {
 	Step `json:",inline"`
 
+	// Phase is the kind of work that the step belongs to, as in the plan's status.phase.
 	Phase Phase `json:"phase"`
 	// Summary says what the step does, and why.
-	Summary   string           `json:"summary"`
+	Summary string `json:"summary"`
+	// StartedAt is when the step began.
 	StartedAt metav1.MicroTime `json:"startedAt"`
 
-	// Host is the host whose runner takes part.
+	// Host names the EtcdMember that receives the step's instruction.
 	// +optional
 	Host string `json:"host,omitempty"`
+	// MemberID is the ID of the member that the step acts on.
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
+	// FromRevision is the member's configuration hash before a restart.
 	// +optional
 	FromRevision string `json:"fromRevision,omitempty"`
-	// Config is what the member is to run, or what a snapshot or downgrade prepares for.
+	// Config is the configuration that the member will run, or that a snapshot or a downgrade prepares for.
 	// +optional
 	Config *MemberConfig `json:"config,omitempty"`
-	// Secures marks a restart that only takes away the member's ability to found a cluster.
+	// Secures is true for a restart whose only purpose is that the member can no longer bootstrap a new cluster
+	// from an empty data directory.
 	// +optional
 	Secures bool `json:"secures,omitempty"`
-	// Endpoints are those that an API server is to use.
+	// Endpoints are the client URLs that an API server will use.
 	// +listType=atomic
 	// +optional
 	Endpoints []string `json:"endpoints,omitempty"`
-	// Restore is the snapshot that a founder starts from.
+	// Restore is the snapshot from which the first member of a new cluster is restored.
 	// +optional
 	Restore *Bucket `json:"restore,omitempty"`
-	// TakenAt is when the runner was first seen to have carried the instruction out.
+	// TakenAt is when the controller first saw that the instruction had been carried out.
 	// +optional
 	TakenAt *metav1.MicroTime `json:"takenAt,omitempty"`
 
-	// Holder is the one manager that may call etcd for this step, until HeldUntil.
-	// Then another may carry the same step on.
+	// Holder identifies the only controller process that may call etcd for this step, until heldUntil.
 	// +optional
 	Holder string `json:"holder,omitempty"`
+	// HeldUntil is when the holder's right to call etcd ends. After that, another controller process may continue
+	// the same step.
 	// +optional
 	HeldUntil *metav1.MicroTime `json:"heldUntil,omitempty"`
 }
 
-// KnownMember is a member, with the clocks that run for it.
+// KnownMember is a member of etcd, with the controller's timers for it.
 type KnownMember struct {
 	Peer `json:",inline"`
 
-	// LearnerSince starts joinTimeout.
+	// LearnerSince is when the member was first seen as a learner. The plan's spec.scaling.joinTimeout counts from
+	// this time.
 	// +optional
 	LearnerSince *metav1.MicroTime `json:"learnerSince,omitempty"`
-	// UnhealthySince starts unhealthyFor. It runs only while the rest hold a quorum.
+	// UnhealthySince is when the member became unhealthy. The plan's spec.replacement.unhealthyFor counts from
+	// this time, and only while the other members have a quorum.
 	// +optional
 	UnhealthySince *metav1.MicroTime `json:"unhealthySince,omitempty"`
+	// Lapse records the member's recent failures, to detect a member that keeps failing.
 	// +optional
 	Lapse *Lapse `json:"lapse,omitempty"`
-	// Exits is its runner's count, as last seen.
+	// Exits is the value of status.exits in the member's EtcdMember, as the controller last saw it.
 	// +optional
 	Exits int32 `json:"exits,omitempty"`
-	// DataLostSince is when its runner first found its data gone.
+	// DataLostSince is when the member's data was first reported as lost.
 	// +optional
 	DataLostSince *metav1.MicroTime `json:"dataLostSince,omitempty"`
-	// Unplanned marks a member that someone else added, until the plan has room for it.
+	// Unplanned is true for a member that another tool added, until the plan has room for that member.
 	// +optional
 	Unplanned bool `json:"unplanned,omitempty"`
-	// Temporary marks a member that bootstrap.join takes over from.
+	// Temporary is true for a member of the cluster that the plan's spec.bootstrap.join migrates from.
 	// +optional
 	Temporary bool `json:"temporary,omitempty"`
-	// Foreign is set once another cluster's etcd has answered at the member's address.
+	// Foreign is set once another cluster's etcd has answered at the member's address. It stays until you request
+	// a reconcile.
 	// +optional
 	Foreign *Sighting `json:"foreign,omitempty"`
 }
 
-// Lapse is a voter's latest failure, together with the earlier ones that led up to it.
+// Lapse is a series of failures of one voting member.
 type Lapse struct {
+	// Failures is the number of failures in the series.
 	Failures int32 `json:"failures"`
-	// Since is when the first of them began. Like UnhealthySince, it runs only while the rest hold a quorum.
+	// Since is when the first failure began. Like unhealthySince, it counts only while the other members have a
+	// quorum.
 	// +optional
 	Since *metav1.MicroTime `json:"since,omitempty"`
-	// FailedAt is when the latest began. RecoveredAt is when it ended, and is not set while the voter is down.
+	// FailedAt is when the latest failure began.
 	FailedAt metav1.MicroTime `json:"failedAt"`
+	// RecoveredAt is when the latest failure ended. It is not set while the member is down.
 	// +optional
 	RecoveredAt *metav1.MicroTime `json:"recoveredAt,omitempty"`
-	// ExitPending is true until its runner reports an exit, which is then taken for the latest failure's.
+	// ExitPending is true until the EtcdMember reports an exit of etcd. That exit then counts as part of the
+	// latest failure, and not as a new failure.
 	// +optional
 	ExitPending bool `json:"exitPending,omitempty"`
 }
 
-// RevisionMark is a key-value revision that a member was seen to have.
+// RevisionMark is a revision of the data that a member was seen to have.
 type RevisionMark struct {
-	ClusterID string           `json:"clusterID"`
-	MemberID  string           `json:"memberID"`
-	Revision  int64            `json:"revision"`
-	At        metav1.MicroTime `json:"at"`
+	// ClusterID is the ID of the member's cluster.
+	ClusterID string `json:"clusterID"`
+	// MemberID is the ID of the member that had the revision.
+	MemberID string `json:"memberID"`
+	// Revision is etcd's revision of the data.
+	Revision int64 `json:"revision"`
+	// At is when the controller saw the revision.
+	At metav1.MicroTime `json:"at"`
 }
 
-// Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
-// a person requests a reconcile.
+// Rewind records that the quorum lacks writes that etcd had acknowledged. etcdplan takes no step until you request
+// a reconcile.
 type Rewind struct {
-	// From is the revision that had been reached, and To is the one that the quorum then had.
+	// From is the revision that the cluster had reached.
 	From int64 `json:"from"`
-	To   int64 `json:"to"`
-	// Ahead are the IDs of the voters that were not seen to go back, and so may still have those writes.
+	// To is the lower revision that the quorum had afterwards.
+	To int64 `json:"to"`
+	// Ahead are the IDs of the voting members whose revision was not seen to go back. They may still have the lost
+	// writes.
 	// +listType=atomic
 	// +optional
 	Ahead []string `json:"ahead,omitempty"`
+	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
-	// AcceptedAt is when a person gave those writes up.
+	// AcceptedAt is when you accepted the loss of the writes, by requesting a reconcile.
 	// +optional
 	AcceptedAt *metav1.MicroTime `json:"acceptedAt,omitempty"`
-	// GivenUp are the revisions of those writes that runners still report of their members' data.
+	// GivenUp are the revisions of lost writes that EtcdMembers still report in status.dataRevision. The
+	// controller ignores those reports.
 	// +listType=atomic
 	// +optional
 	GivenUp []int64 `json:"givenUp,omitempty"`
@@ -204,119 +246,154 @@ type Rewind struct {
 // Recovery records that the cluster was restored from a snapshot, until it is clear that no
 // rollout would undo the restore.
 type Recovery struct {
+	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
-	// Holding is true once a rollout has been held.
+	// Holding is true once etcdplan has held back a rollout because of the restore.
 	// +optional
 	Holding bool `json:"holding,omitempty"`
-	// Matched is true once the members have run what the plan asks for.
+	// Matched is true once the members have run what the plan asks for since the restore.
 	// +optional
 	Matched bool `json:"matched,omitempty"`
 }
 
-// Sighting is a finding that stands until a reconcile is requested.
+// Sighting records that another cluster's etcd answered at a member's address. It stays until you request a
+// reconcile.
 type Sighting struct {
+	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
 }
 
 // SnapshotRecord is the latest verified snapshot.
 type SnapshotRecord struct {
-	Location string           `json:"location"`
-	TakenAt  metav1.MicroTime `json:"takenAt"`
-	// MemberID is the member whose data it holds.
+	// Location is the snapshot's URL, or its path with the node or the member that holds it.
+	Location string `json:"location"`
+	// TakenAt is when the snapshot was taken.
+	TakenAt metav1.MicroTime `json:"takenAt"`
+	// MemberID is the ID of the member whose data the snapshot holds.
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
-	// Before is the version that it was taken for, and empty once that change is over.
+	// Before is the target version of the change that the snapshot was taken for. It is empty once that change is
+	// over.
 	// +optional
 	Before string `json:"before,omitempty"`
 }
 
-// Probation follows the member that restarted last, until it has soaked.
+// Probation tracks the soak of the member that restarted last.
 type Probation struct {
+	// MemberID is the ID of the member that is soaking.
 	MemberID string `json:"memberID"`
-	// Exits is the runner's count when the soak began.
+	// Exits is the value of status.exits in the member's EtcdMember when the soak began.
 	// +optional
 	Exits int32 `json:"exits,omitempty"`
+	// HealthySince is when the member last became healthy. The soak counts from this time.
 	// +optional
 	HealthySince *metav1.MicroTime `json:"healthySince,omitempty"`
-	// FirstLapse starts a memberTimeout in which the member must settle.
+	// FirstLapse is when the member first became unhealthy during the soak. If that happens again more than the
+	// plan's spec.rollout.memberTimeout later, the rollout fails.
 	// +optional
 	FirstLapse *metav1.MicroTime `json:"firstLapse,omitempty"`
 }
 
-// Failure is a rollout that failed. It stands until the plan asks for another rollout, the
-// member is listed for replacement, or a reconcile is requested.
+// Failure records a rollout that has failed. It stays until you change what the plan rolls out, ask to replace the
+// member, or request a reconcile.
 type Failure struct {
-	// Reason is RolledBack or Halted.
-	Reason  string `json:"reason"`
+	// Reason is RolledBack if etcdplan returns the members to the baseline, or Halted if it leaves them as they
+	// are.
+	Reason string `json:"reason"`
+	// Message says what failed.
 	Message string `json:"message"`
+	// MemberID is the ID of the member that failed.
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
-	// Rollout is the hash of the fields that decide what members run, on their way from the version From.
+	// Rollout is a hash of the plan's fields that decide what the members run, on the upgrade path from the
+	// version in the field from. An edit that changes this hash starts a new attempt.
 	// +optional
 	Rollout string `json:"rollout,omitempty"`
+	// From is the version at which the failed rollout started.
 	// +optional
 	From string `json:"from,omitempty"`
-	// Secures is true if a restart failed that only took away a member's ability to found a cluster.
+	// Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
+	// new cluster.
 	// +optional
 	Secures bool `json:"secures,omitempty"`
-	// OnFailure is the plan's, as last seen.
+	// OnFailure is the plan's spec.rollout.onFailure, as the controller last saw it. Rollback returns every member
+	// to what it ran before, and Halt takes no further step.
 	// +optional
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
-	// Listed are the IDs that were listed for replacement already.
+	// Listed are the member IDs whose replacement you had already asked for when the rollout failed.
 	// +listType=atomic
 	// +optional
 	Listed  []string `json:"listed,omitempty"`
 	Attempt `json:",inline"`
 }
 
-// Attempt identifies what a person last asked for.
+// Attempt identifies what the plan asked for when something failed, so that the controller can tell when you ask
+// for another attempt.
 type Attempt struct {
 	// Spec is the hash of the plan's spec, without suspend and windows.
 	Spec string `json:"spec"`
+	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
 }
 
-// Setback is a step that failed harmlessly, and is tried again after a growing pause.
+// Setback records a step that failed without harm. etcdplan tries the step again after a delay that grows with
+// each failure.
 type Setback struct {
-	Action  Action           `json:"action"`
-	Host    string           `json:"host"`
-	Reason  string           `json:"reason"`
-	Message string           `json:"message"`
-	Count   int32            `json:"count"`
+	// Action is the action of the step that failed.
+	Action Action `json:"action"`
+	// Host names the node or the member's pod on which the step failed.
+	Host string `json:"host"`
+	// Reason is the reason that the plan reports for the failure.
+	Reason string `json:"reason"`
+	// Message says what failed.
+	Message string `json:"message"`
+	// Count is how many times in a row the step has failed.
+	Count int32 `json:"count"`
+	// RetryAt is when etcdplan may try the step again.
 	RetryAt metav1.MicroTime `json:"retryAt"`
 	Attempt `json:",inline"`
 }
 
-// Comparison is the latest comparison of the voters' data, while a change is under way.
+// Comparison is the latest comparison of the voting members' data during a change.
 type Comparison struct {
+	// At is when the controller compared the data, or tried to.
 	At metav1.MicroTime `json:"at"`
-	// Members are the IDs of the voters that were compared, and of those that have copied their data since.
+	// Members are the IDs of the voting members that were compared, and of the members that have copied their data
+	// since.
 	// +listType=atomic
 	// +optional
 	Members []string `json:"members,omitempty"`
-	// Outdated is true once a member has been restarted, added or removed since.
+	// Outdated is true if a member has been restarted, added or removed since the comparison.
 	// +optional
 	Outdated bool `json:"outdated,omitempty"`
-	// Failure is why it gave no result. Failures counts those in a row, and sets the pause before the next try.
+	// Failure says why the comparison gave no result.
 	// +optional
 	Failure string `json:"failure,omitempty"`
+	// Failures is how many comparisons in a row gave no result. It sets the delay before the next attempt.
 	// +optional
 	Failures int32 `json:"failures,omitempty"`
 	Attempt  `json:",inline"`
 }
 
-// Divergence records that members' hashes differed.
+// Divergence records that the hashes of the members' data differed.
 type Divergence struct {
-	// Suspects are the IDs outside the majority, or all of them where there is none.
+	// Suspects are the IDs of the members whose data differs from the majority's. If there is no majority, every
+	// compared member is listed.
 	// +listType=atomic
 	Suspects []string `json:"suspects"`
-	// Revision is the key-value revision that was compared.
+	// Revision is the revision of the data at which the hashes were compared.
 	Revision int64 `json:"revision"`
-	// Voters is how many voters there were. When that changes, hashes are compared again.
+	// Voters is the number of voting members at the comparison. When that number changes, the controller compares
+	// the hashes again.
 	Voters int32 `json:"voters"`
+	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
 }

@@ -5,34 +5,36 @@ package v1alpha1
 // +structType=atomic
 // +kubebuilder:validation:XValidation:rule="!(has(self.join) && has(self.snapshot))",message="join and snapshot exclude each other; remove one"
 type Bootstrap struct {
-	// Join takes over from a running cluster, whose members are temporary.
+	// Join names a running cluster to migrate from. etcdplan adds the plan's members to that cluster, and then
+	// removes the old members.
 	// +nullable
 	// +optional
 	Join *Join `json:"join,omitempty"`
 
-	// Snapshot is the object to restore a cluster in pods from.
+	// Snapshot is an object in a bucket, from which etcdplan restores a new cluster. It is only for spec.pods.
 	// +nullable
 	// +optional
 	Snapshot *Bucket `json:"snapshot,omitempty"`
 }
 
-// Bucket is a place in an S3-compatible store.
+// Bucket is a location in an S3-compatible store, with its credentials.
 type Bucket struct {
-	// URL is s3://BUCKET/PATH, with endpoint, region and use_path_style as its query.
+	// URL is the location, as s3://BUCKET/PATH. The URL's query may set endpoint, region and use_path_style.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	// +required
 	URL string `json:"url"`
 
-	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-	// if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+	// SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+	// AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+	// through a proxy.
 	// +required
 	SecretRef SecretReference `json:"secretRef"`
 }
 
-// Join names a running cluster.
+// Join names a running cluster to migrate from.
 type Join struct {
-	// Endpoints are client URLs of its members.
+	// Endpoints are client URLs of the running cluster's members. Each URL needs https and a port.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=9
 	// +kubebuilder:validation:items:MaxLength=300
@@ -41,8 +43,9 @@ type Join struct {
 	// +required
 	Endpoints []string `json:"endpoints"`
 
-	// SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
-	// they do not take the cluster's own client certificates.
+	// SecretRef names a Secret in the plan's namespace with ca.crt, tls.crt and tls.key for the running cluster's
+	// members. Set it if those members do not accept the client certificate that etcdplan uses for the plan's own
+	// members.
 	// +nullable
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
@@ -50,31 +53,34 @@ type Join struct {
 
 // SecretReference names a Secret in the plan's namespace.
 type SecretReference struct {
+	// Name is the name of a Secret in the plan's namespace.
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')",message="must be the name of a Secret in the plan's namespace"
 	// +required
 	Name string `json:"name"`
 }
 
-// Snapshots governs the snapshot taken before each version change.
+// Snapshots configures the snapshot that etcdplan takes before each version change.
 //
 // +structType=atomic
 // +kubebuilder:validation:XValidation:rule="has(self.url) == has(self.secretRef)",message="url and secretRef go together; give both, or neither to keep snapshots beside a member's data"
 type Snapshots struct {
-	// URL is s3://BUCKET/PREFIX, with endpoint, region and use_path_style as its query.
-	// Without it, snapshots stay beside a member's data.
+	// URL is the bucket for snapshots, as s3://BUCKET/PREFIX. The URL's query may set endpoint, region and
+	// use_path_style. Set it together with secretRef. By default, a snapshot stays beside a member's data.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=900
 	// +optional
 	URL string `json:"url,omitempty"`
 
-	// SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-	// if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+	// SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+	// AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+	// through a proxy.
 	// +nullable
 	// +optional
 	SecretRef *SecretReference `json:"secretRef,omitempty"`
 
-	// Keep is how many snapshots stay on each host or volume, and how many of this cluster's in the bucket.
+	// Keep is how many snapshots stay on each node or volume, and how many of this cluster's snapshots stay in the
+	// bucket. The default is 5.
 	// +kubebuilder:default=5
 	// +kubebuilder:validation:XValidation:rule="self >= 1",message="must be at least 1, since a version change needs its snapshot"
 	// +optional

@@ -5,7 +5,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// EtcdLifecyclePlan declares an etcd cluster's size, version and replacement policy.
+// EtcdLifecyclePlan declares the size, the version and the configuration of one etcd cluster. etcdplan changes the
+// cluster one step at a time until the cluster matches the plan.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -25,110 +26,132 @@ type EtcdLifecyclePlan struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec describes the cluster that you want. It needs scaling.members, upgrade.version, and exactly one of
+	// staticPods and pods.
 	// +required
 	Spec EtcdLifecyclePlanSpec `json:"spec"`
 
-	// The default keeps kstatus from reading a new plan as finished.
+	// Status reports the state of the cluster, and what etcdplan is doing or waiting for. A new plan starts with
+	// observedGeneration -1, so that tools such as Flux do not take it for a finished plan.
 	// +kubebuilder:default={"observedGeneration":-1}
 	// +optional
 	Status EtcdLifecyclePlanStatus `json:"status,omitzero"`
 }
 
-// Server-side apply turns an object that loses its last field into null, which the schema rejects.
-// So each object and map in the spec is required, has a default, or is atomic. An object whose
-// fields go together is atomic too, or two appliers could each leave a part of it. Server-side
-// apply also keeps a key that has no value, as when its last entry is commented out. So each optional
-// object, map and list has a default or is nullable, but for the two runtimes.
+// The spec's markers follow three rules, because of server-side apply:
+//
+// - Each object and map is required, has a default, or is atomic. Server-side apply turns an object that loses its
+//   last field into null, which the schema rejects.
+// - An object whose fields belong together is atomic. Otherwise two appliers could each leave a part of it.
+// - Each optional object, map and list has a default or is nullable, except staticPods and pods. Server-side apply
+//   keeps a key that has no value, for example when its last entry is commented out.
 
-// EtcdLifecyclePlanSpec is what a team commits. The controller never writes it.
+// EtcdLifecyclePlanSpec describes the cluster that you want. The controller never writes it.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.staticPods) || has(self.pods)",message="say where members run: add `staticPods: {}` or `pods: {}` (the braces matter; an empty key is dropped)"
 // +kubebuilder:validation:XValidation:rule="!(has(self.staticPods) && has(self.pods))",message="staticPods and pods exclude each other; remove one"
 // +kubebuilder:validation:XValidation:rule="!has(self.staticPods) || self.managementState != 'Stopped'",fieldPath=".managementState",message="Stopped is only for pods, since nothing could start a control plane's etcd again; use suspend, or Released"
-// +kubebuilder:validation:XValidation:rule="!has(self.staticPods) || !has(self.bootstrap) || !has(self.bootstrap.snapshot)",fieldPath=".bootstrap.snapshot",message="is only for pods; restore a control plane on its hosts, with `etcdplan restore`"
+// +kubebuilder:validation:XValidation:rule="!has(self.staticPods) || !has(self.bootstrap) || !has(self.bootstrap.snapshot)",fieldPath=".bootstrap.snapshot",message="is only for pods; restore a control plane on its nodes, with `etcdplan restore`"
 type EtcdLifecyclePlanSpec struct {
-	// StaticPods runs members as static pods on control-plane nodes.
+	// StaticPods runs the members as static pods on control-plane nodes, for the etcd under a kubeadm control
+	// plane. For the defaults, write `staticPods: {}`, with the braces. A cluster cannot switch between staticPods
+	// and pods.
 	// +optional
 	StaticPods *StaticPods `json:"staticPods,omitempty"`
 
-	// Pods runs members as ordinary pods.
+	// Pods runs the members as ordinary pods, each with its own PVC. For the defaults, write `pods: {}`, with the
+	// braces. A cluster cannot switch between staticPods and pods.
 	// +optional
 	Pods *Pods `json:"pods,omitempty"`
 
-	// Scaling sets the cluster's size.
+	// Scaling sets the number of members, and how much redundancy a change needs.
 	// +required
 	Scaling Scaling `json:"scaling"`
 
-	// Upgrade sets the version of etcd.
+	// Upgrade sets the version and the image of etcd.
 	// +required
 	Upgrade Upgrade `json:"upgrade"`
 
-	// Rollout governs the restarts that a new version or new flags need.
+	// Rollout controls how etcdplan restarts the members, one at a time, on a new version, image, flag or pod
+	// template.
 	// +kubebuilder:default={}
 	// +optional
 	Rollout Rollout `json:"rollout,omitzero"`
 
-	// Replacement says which members are replaced.
+	// Replacement says which members etcdplan replaces, and when.
 	// +kubebuilder:default={}
 	// +optional
 	Replacement Replacement `json:"replacement,omitzero"`
 
-	// Flags are extra etcd flags, with strings, numbers or booleans as values.
-	// Flags that the controller owns, or that put data at risk, are refused.
+	// Flags are extra etcd flags. A key is a flag's name, with or without the leading dashes. A value is a string,
+	// a number or a boolean. A change restarts the members, unless they already have the flag.
+	// etcdplan rejects the flags for a member's identity, storage, addresses and certificates, and flags that put
+	// the data or the quorum at risk.
 	// +kubebuilder:default={}
 	// +kubebuilder:validation:MaxProperties=128
 	// +optional
 	Flags map[string]apiextensionsv1.JSON `json:"flags,omitempty"`
 
-	// Bootstrap says where the cluster comes from. It is read only while there is none.
+	// Bootstrap says where the cluster comes from: a running cluster to migrate from, or a snapshot. Set at most
+	// one of join and snapshot. etcdplan reads this field only while the plan has no cluster, so it can stay in
+	// git.
 	// +kubebuilder:default={}
 	// +optional
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 
-	// Snapshots governs the snapshot taken before each version change.
+	// Snapshots says where etcdplan keeps the snapshot that it takes before each version change, and how many
+	// snapshots it keeps.
 	// +kubebuilder:default={}
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitzero"`
 
-	// Windows are the times at which a planned step may begin. With none, any time will do.
-	// Repairs do not wait for them.
+	// Windows are the maintenance windows in which a planned step may begin. By default, a step may begin at any
+	// time. Repairs do not wait for a window.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
 	// +nullable
 	// +optional
 	Windows []Window `json:"windows,omitempty"`
 
-	// ManagementState is Managed, Released to hand the cluster back, running, or Stopped.
+	// ManagementState says whether etcdplan manages the cluster.
+	// - Managed (the default): etcdplan makes the cluster match the plan.
+	// - Released: the cluster keeps running without etcdplan, which removes its hooks and guards. If etcdplan took
+	//   members over from another tool's manifests, it puts those manifests back.
+	// - Stopped: etcdplan stops every member, and keeps the PVCs. This value is only for spec.pods.
 	// +kubebuilder:default=Managed
 	// +optional
 	ManagementState ManagementState `json:"managementState,omitempty"`
 
-	// Suspend starts no new step, not even a repair. Status stays current.
+	// Suspend pauses etcdplan. The step in progress finishes, and no other step begins, not even a repair. The
+	// status stays current. The default is false.
 	// +optional
 	Suspend bool `json:"suspend,omitempty"`
 }
 
-// ManagementState says whether the controller looks after the cluster.
+// ManagementState says whether etcdplan manages the cluster.
 // +kubebuilder:validation:Enum=Managed;Released;Stopped
 type ManagementState string
 
 // The management states.
 const (
+	// Managed makes the cluster match the plan.
 	Managed ManagementState = "Managed"
-	// Released gives each member back to the manifest that it was taken from, if any.
+	// Released leaves the cluster running without etcdplan, and puts back any manifest that etcdplan took over
+	// from another tool.
 	Released ManagementState = "Released"
-	// Stopped runs no member, and keeps the volumes. It is only for pods.
+	// Stopped stops every member, and keeps the PVCs. It is only for pods.
 	Stopped ManagementState = "Stopped"
 )
 
-// EndpointsPolicy says who decides which members an API server talks to.
+// EndpointsPolicy says whether etcdplan manages the --etcd-servers of the API servers.
 // +kubebuilder:validation:Enum=Unmanaged;AllMembers
 type EndpointsPolicy string
 
 // The endpoints policies.
 const (
+	// EndpointsUnmanaged leaves each API server's --etcd-servers as it is.
 	EndpointsUnmanaged EndpointsPolicy = "Unmanaged"
-	// EndpointsAllMembers keeps each API server's --etcd-servers equal to the voters.
+	// EndpointsAllMembers keeps each API server's --etcd-servers equal to the voting members.
 	EndpointsAllMembers EndpointsPolicy = "AllMembers"
 )
 
@@ -138,30 +161,37 @@ type Membership string
 
 // The owners of membership.
 const (
+	// MembershipManaged lets etcdplan add and remove members.
 	MembershipManaged Membership = "Managed"
-	// MembershipExternal leaves it to another controller. Members are only restarted.
+	// MembershipExternal leaves adding and removing members to another controller. etcdplan only restarts members.
 	MembershipExternal Membership = "External"
 )
 
-// StaticPods selects the static-pod runtime.
+// StaticPods holds the settings for members that run as static pods on control-plane nodes.
 //
 // +structType=atomic
 type StaticPods struct {
-	// NodeSelector holds the labels of the eligible nodes. The default is the control plane.
+	// NodeSelector holds the labels of the nodes that may run a member. Each selected node needs an agent. A
+	// member on any other node counts as leaving. By default, the control-plane nodes are selected.
 	// +kubebuilder:validation:MaxProperties=32
 	// +nullable
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
-	// APIServerEndpoints is Unmanaged or AllMembers. With either, an API server stays up while
-	// its node's etcd restarts. AllMembers also lets a node run with no member of its own, and
-	// restarts each API server whenever the voters change.
+	// APIServerEndpoints says whether etcdplan manages the --etcd-servers flag of each API server.
+	// - Unmanaged (the default): etcdplan leaves the flag as it is.
+	// - AllMembers: etcdplan keeps the flag equal to the voting members, so that a node can run without a member
+	//   of its own. It restarts each API server whenever the voting members change.
+	// Upgrades do not need AllMembers. With either value and three or more members, an API server keeps working
+	// while the member on its node restarts.
 	// +kubebuilder:default=Unmanaged
 	// +optional
 	APIServerEndpoints EndpointsPolicy `json:"apiServerEndpoints,omitempty"`
 
-	// Membership is Managed, or External where another controller, such as Cluster API's
-	// for a KubeadmControlPlane, adds and removes members.
+	// Membership says who adds and removes members.
+	// - Managed (the default): etcdplan does.
+	// - External: another controller does, such as Cluster API's for a KubeadmControlPlane. etcdplan only restarts
+	//   members.
 	// +kubebuilder:default=Managed
 	// +optional
 	Membership Membership `json:"membership,omitempty"`
@@ -173,29 +203,35 @@ type Strategy string
 
 // The scaling strategies.
 const (
-	// StrategyHA needs three hosts, and a spare vote for every planned change.
+	// StrategyHA needs three nodes, and makes a planned change only while the cluster can tolerate a failure.
 	StrategyHA Strategy = "HA"
-	// StrategyDelayedHA bootstraps on two hosts, then is HA for good.
+	// StrategyDelayedHA bootstraps a cluster on two nodes, and from then on acts as StrategyHA.
 	StrategyDelayedHA Strategy = "DelayedHA"
 	// StrategyUnsafe allows one or two members, and an outage during a restart.
 	StrategyUnsafe Strategy = "Unsafe"
 )
 
-// Scaling sets the cluster's size.
+// Scaling sets the number of members, and how much redundancy a change needs.
 //
 // +kubebuilder:validation:XValidation:rule="self.members >= 1 && self.members <= 9",fieldPath=".members",message="must be from 1 to 9; most clusters want 3 or 5"
 // +kubebuilder:validation:XValidation:rule="self.strategy == 'Unsafe' || self.members >= 3 || self.members < 1",fieldPath=".members",messageExpression="(self.strategy == 'HA' ? 'HA' : 'DelayedHA') + ' needs at least 3 members, not ' + (self.members == 1 ? '1' : '2') + '; raise it, or set strategy: Unsafe'"
 type Scaling struct {
-	// Members is the number of voters, from 1 to 9.
+	// Members is the number of voting members, from 1 to 9.
 	// +required
 	Members int32 `json:"members"`
 
-	// Strategy is HA, DelayedHA or Unsafe.
+	// Strategy says how much redundancy a planned change needs.
+	// - HA (the default): the plan needs at least 3 members. etcdplan makes a planned change only if there are 3
+	//   nodes, and the cluster can tolerate a failure.
+	// - DelayedHA: like HA, but 2 nodes are enough until the condition Bootstrapped is true.
+	// - Unsafe: the plan may have 1 or 2 members, and a restart may be an outage.
+	// With spec.pods, the members' pods count in place of nodes.
 	// +kubebuilder:default=HA
 	// +optional
 	Strategy Strategy `json:"strategy,omitempty"`
 
-	// JoinTimeout is the time for a learner to catch up before it is removed.
+	// JoinTimeout is how long a new member may take to catch up as a learner before etcdplan removes it. A voting
+	// member that another tool adds has the same time to appear on its node. The default is 15m.
 	// +kubebuilder:default="15m"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
@@ -205,24 +241,24 @@ type Scaling struct {
 	JoinTimeout *metav1.Duration `json:"joinTimeout,omitempty"`
 }
 
-// Upgrade sets the version of etcd.
+// Upgrade sets the version and the image of etcd.
 type Upgrade struct {
-	// Version has three parts, such as 3.6.17. A leading v is allowed.
+	// Version is the version of etcd, with three parts, such as 3.6.17. A leading v is allowed.
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule="self.matches('^v?(0|[1-9][0-9]{0,3})([.](0|[1-9][0-9]{0,3})){2}$')",message="must be an exact version with three parts, such as 3.6.17"
 	// +required
 	Version string `json:"version"`
 
-	// Image is the container image, in which {version} is filled in.
-	// The default is the runtime's.
+	// Image is the name of etcd's container image, in which etcdplan fills in {version}. A change restarts the
+	// members. The default is the repository of the adopted members, or else registry.k8s.io/etcd:{version}-0.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@{}-]*$')",message="must be an image name, such as example.com/etcd:v{version}"
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([^{}]|[{]version[}])*$')",message="can have no placeholder but {version}; correct its spelling"
 	// +optional
 	Image string `json:"image,omitempty"`
 
-	// Images maps versions to exact images, for digests and mirrors. An upgrade
-	// across minors prefers these versions to the built-in patches on its way.
+	// Images maps a version to its exact image, for example to pin a digest or to use a mirror. An upgrade across
+	// several minor versions prefers these versions as its intermediate versions.
 	// +mapType=atomic
 	// +kubebuilder:validation:MaxProperties=32
 	// +kubebuilder:validation:XValidation:rule="self.all(v, v.matches('^v?(0|[1-9][0-9]{0,3})([.](0|[1-9][0-9]{0,3})){2}$'))",message="each key must be a version with three parts, such as 3.6.17"
@@ -231,7 +267,8 @@ type Upgrade struct {
 	// +optional
 	Images map[string]Image `json:"images,omitempty"`
 
-	// AllowDowngrade permits a lower minor, by etcd's downgrade protocol.
+	// AllowDowngrade permits a lower minor version, which etcdplan reaches with etcd's downgrade protocol. A lower
+	// patch version needs no permission. The default is false.
 	// +optional
 	AllowDowngrade bool `json:"allowDowngrade,omitempty"`
 }
@@ -241,7 +278,7 @@ type Upgrade struct {
 // +kubebuilder:validation:XValidation:rule="self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@-]*$')",message="must be an exact image name, such as example.com/etcd:v3.6.17"
 type Image string
 
-// FailurePolicy says what follows when a restarted member does not return.
+// FailurePolicy says what etcdplan does if a restarted member does not become healthy.
 // +kubebuilder:validation:Enum=Rollback;Halt
 type FailurePolicy string
 
@@ -249,7 +286,7 @@ type FailurePolicy string
 const (
 	// FailureRollback returns every member to what it ran before.
 	FailureRollback FailurePolicy = "Rollback"
-	// FailureHalt leaves everything as it is, for inspection.
+	// FailureHalt takes no further step, so that you can inspect the failure.
 	FailureHalt FailurePolicy = "Halt"
 )
 
@@ -259,23 +296,28 @@ type DrainPolicy string
 
 // The drain policies.
 const (
-	// DrainAuto is BestEffort on a lone control-plane node, and else None.
+	// DrainAuto acts as DrainBestEffort if there is only one control-plane node, and otherwise as DrainNone.
 	DrainAuto DrainPolicy = "Auto"
+	// DrainNone does not drain.
 	DrainNone DrainPolicy = "None"
-	// DrainBestEffort tries each pod once, and goes on. It leaves the pods whose eviction would lose data or block the step.
+	// DrainBestEffort tries once to evict each pod, except those whose eviction could lose data or block the step.
 	DrainBestEffort DrainPolicy = "BestEffort"
-	// DrainStrict evicts those too, and waits until every pod has gone.
+	// DrainStrict also evicts the pods that DrainBestEffort skips, and waits until every pod is gone.
 	DrainStrict DrainPolicy = "Strict"
 )
 
-// Rollout governs restarts.
+// Rollout controls how etcdplan restarts the members on a new configuration.
 type Rollout struct {
-	// OnFailure is Rollback or Halt.
+	// OnFailure says what etcdplan does if a restarted member does not become healthy within memberTimeout.
+	// - Rollback (the default): etcdplan returns every member to what it ran before, unless the upgrade has passed
+	//   its point of no return.
+	// - Halt: etcdplan takes no further step, not even a repair, so that you can inspect the failure.
 	// +kubebuilder:default=Rollback
 	// +optional
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
 
-	// MemberTimeout is the time for a restarted member to return.
+	// MemberTimeout is how long a restarted member may take to become healthy, counted from its start. The default
+	// is 5m.
 	// +kubebuilder:default="5m"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
@@ -284,8 +326,8 @@ type Rollout struct {
 	// +optional
 	MemberTimeout *metav1.Duration `json:"memberTimeout,omitempty"`
 
-	// Soak is the time that a restarted member stays healthy before the next restarts. An API
-	// server that was down gets the same time, and at least a minute.
+	// Soak is how long a restarted member must stay healthy before the next member restarts, like minReadySeconds.
+	// An API server that was down gets the same time, and at least a minute. The default is 0s.
 	// +kubebuilder:default="0s"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
@@ -294,34 +336,50 @@ type Rollout struct {
 	// +optional
 	Soak *metav1.Duration `json:"soak,omitempty"`
 
-	// Drain is Auto, None, BestEffort or Strict. Only static pods are drained for.
+	// Drain says whether etcdplan drains a node before the node's member restarts. Rollbacks and repairs never
+	// drain. The field is ignored with spec.pods.
+	// - Auto (the default): BestEffort if there is only one control-plane node, and otherwise None.
+	// - None: etcdplan does not drain.
+	// - BestEffort: etcdplan tries once to evict each pod, and waits up to memberTimeout for the evicted pods to
+	//   end. It skips the pods whose eviction could lose data or block the step.
+	// - Strict: etcdplan also evicts those pods, and keeps trying until every pod is gone.
 	// +kubebuilder:default=Auto
 	// +optional
 	Drain DrainPolicy `json:"drain,omitempty"`
 }
 
-// ReplacementPolicy says which members are replaced without being listed.
+// ReplacementPolicy says which members etcdplan replaces without being asked.
 // +kubebuilder:validation:Enum=Manual;OnDelete;Automatic
 type ReplacementPolicy string
 
-// The replacement policies. Each includes the one before it.
+// The replacement policies. Each policy also replaces the members that the policy before it replaces.
 const (
-	// ReplaceManual replaces only listed members.
+	// ReplaceManual replaces only the members in spec.replacement.members.
 	ReplaceManual ReplacementPolicy = "Manual"
-	// ReplaceOnDelete also replaces those whose host is leaving or whose data is gone.
+	// ReplaceOnDelete also replaces a member whose node or PVC is being removed, whose data is lost, or that has
+	// no node and stays unhealthy.
 	ReplaceOnDelete ReplacementPolicy = "OnDelete"
-	// ReplaceAutomatic also replaces those that stay unhealthy.
+	// ReplaceAutomatic also replaces any member that stays unhealthy.
 	ReplaceAutomatic ReplacementPolicy = "Automatic"
 )
 
-// Replacement says which members are replaced.
+// Replacement says which members etcdplan replaces, and when.
 type Replacement struct {
-	// Policy is Manual, OnDelete or Automatic.
+	// Policy says which members etcdplan replaces without being asked.
+	// - Manual: none. etcdplan replaces only the members in spec.replacement.members.
+	// - OnDelete (the default): a member whose node is being deleted or deselected, whose PVC is being deleted, or
+	//   that has lost its data. Also a member that matches no node, and has been unhealthy for unhealthyFor.
+	// - Automatic: the same members as OnDelete, and any member that has been unhealthy, or has kept failing, for
+	//   unhealthyFor.
 	// +kubebuilder:default=OnDelete
 	// +optional
 	Policy ReplacementPolicy `json:"policy,omitempty"`
 
-	// UnhealthyFor is how long Automatic waits for an unhealthy member.
+	// UnhealthyFor is how long a member must be unhealthy before etcdplan replaces it. With the policy Automatic,
+	// it applies to every member. With OnDelete, it applies to a member that matches no node. With either policy,
+	// a member that has lost its data is replaced after two minutes, or after this time if that is shorter.
+	// A member counts as unhealthy for this purpose only while the other members have a quorum. The default is
+	// 10m.
 	// +kubebuilder:default="10m"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
@@ -330,8 +388,8 @@ type Replacement struct {
 	// +optional
 	UnhealthyFor *metav1.Duration `json:"unhealthyFor,omitempty"`
 
-	// Members are the hex IDs of members to replace. An ID that is gone is
-	// ignored, so the line can stay in git.
+	// Members are the hexadecimal IDs of members to replace, from status.members. etcdplan ignores an ID that is
+	// no longer a member, so the line can stay in git.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=253
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^[0-9a-fA-F]{1,16}$')",message="must be a member's hex ID, such as 8e9e05c52164694d; copy it from status.members"
@@ -341,14 +399,15 @@ type Replacement struct {
 	Members []string `json:"members,omitempty"`
 }
 
-// Window is a recurring time for maintenance.
+// Window is a recurring time in which a planned step may begin.
 type Window struct {
-	// Schedule is when it opens, as cron's minute, hour, day, month and weekday.
+	// Schedule is when the window opens, as cron's five fields (minute, hour, day, month and weekday), or a word
+	// such as @daily.
 	// +kubebuilder:validation:MaxLength=128
 	// +required
 	Schedule string `json:"schedule"`
 
-	// Duration is how long it stays open.
+	// Duration is how long the window stays open, such as 4h. The minimum is 1m.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
@@ -356,7 +415,7 @@ type Window struct {
 	// +required
 	Duration metav1.Duration `json:"duration"`
 
-	// TimeZone is an IANA name, such as Europe/Berlin. The default is UTC.
+	// TimeZone is the time zone of the schedule, as an IANA name such as Europe/Berlin. The default is UTC.
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	TimeZone string `json:"timeZone,omitempty"`

@@ -6,8 +6,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// EtcdMember is the controller's line to the runner on one host, which it is named
-// after. It exists before the host has an etcd, and deleting it stops nothing.
+// EtcdMember carries the controller's instruction to one node or member's pod, and carries a report back. It has
+// the name of that node or member. On a node, the agent carries out the instruction and reports. For a member's
+// pod, the controller does both.
+//
+// Do not edit an EtcdMember. It exists before its etcd does, and deleting it stops no member.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -24,105 +27,123 @@ type EtcdMember struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec is what the controller asks of the node or the member's pod.
 	// +optional
 	Spec EtcdMemberSpec `json:"spec,omitzero"`
+	// Status reports what runs on the node or in the member's pod, and the result of the last instruction.
 	// +optional
 	Status EtcdMemberStatus `json:"status,omitzero"`
 }
 
-// EtcdMemberSpec is what the controller asks of a runner.
+// EtcdMemberSpec is what the controller asks of a node or a member's pod.
 type EtcdMemberSpec struct {
-	// Checks are configurations to try out, without touching the running etcd.
+	// Checks are configurations to test before a restart, without affecting the running etcd. The results are in
+	// status.checks.
 	// +listType=atomic
 	// +optional
 	Checks []MemberConfig `json:"checks,omitempty"`
 
-	// Baseline is what a rollback would restore, while a rollout is under way. A node keeps its image.
+	// Baseline is the configuration that a rollback would restore. It is set during a rollout, so that the agent
+	// keeps that image on the node.
 	// +optional
 	Baseline *MemberConfig `json:"baseline,omitempty"`
 
-	// Instruction is the latest thing to do. Without one, the runner keeps what it has.
+	// Instruction is the latest task to carry out. Without an instruction, the member stays as it is.
 	// +optional
 	Instruction *Instruction `json:"instruction,omitempty"`
 
-	// Released tells the runner to stop looking after the host.
+	// Released is true if etcdplan no longer manages this node or member's pod.
 	// +optional
 	Released bool `json:"released,omitempty"`
 
-	// AdoptedFlags are what the cluster ran before any plan's flags. A host that joined
-	// with those flags already set learns from them what removing one restores.
+	// AdoptedFlags are the flags that the cluster had before any plan's flags. If a node joined with the plan's
+	// flags already set, they tell its agent which value to restore when you remove a flag from the plan.
 	// +optional
 	AdoptedFlags map[string]string `json:"adoptedFlags,omitempty"`
 
-	// Vacancy is set while etcd lists no member on a host that could get one.
+	// Vacancy holds the image and the flags that make a new static pod like the other members. It is set while the
+	// node has no member, but could get one.
 	// +optional
 	Vacancy *Vacancy `json:"vacancy,omitempty"`
 
-	// Pod is set where the member runs in a pod.
+	// Pod holds the settings of a member in a pod that can change without a restart. It is set only for a plan
+	// with spec.pods.
 	// +optional
 	Pod *PodSettings `json:"pod,omitempty"`
 
-	// Stall is not for the runner. It is a copy from the journal, for when that must be rebuilt.
+	// Stall is a copy of the parts of the EtcdJournal that wait for you to act. The controller uses the copy to
+	// rebuild a deleted EtcdJournal, and the agent ignores it.
 	// +optional
 	Stall *Stall `json:"stall,omitempty"`
 
-	// SigningRequest is the manager's request, in PEM, for a client certificate of etcd.
+	// SigningRequest is the controller's request for an etcd client certificate, in PEM. The agent answers in
+	// status.signed.
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	SigningRequest string `json:"signingRequest,omitempty"`
 }
 
-// Stall is the part of a journal that waits for a person.
+// Stall holds the parts of an EtcdJournal that wait for you to act.
 type Stall struct {
+	// Failure is a copy of the EtcdJournal's spec.failure, which records a rollout that has failed.
 	// +optional
 	Failure *Failure `json:"failure,omitempty"`
-	// Baseline is what the failed rollout goes back to.
+	// Baseline is the configuration to which the failed rollout is rolled back.
 	// +optional
 	Baseline *MemberConfig `json:"baseline,omitempty"`
+	// Recovery is a copy of the EtcdJournal's spec.recovery, which records a restore from a snapshot.
 	// +optional
 	Recovery *Recovery `json:"recovery,omitempty"`
+	// Rewind is a copy of the EtcdJournal's spec.rewind, which records the loss of acknowledged writes.
 	// +optional
 	Rewind *Rewind `json:"rewind,omitempty"`
 }
 
-// PodSettings are what changes for a member in a pod without being a revision.
+// PodSettings are the settings of a member in a pod that are not part of its configuration hash.
 type PodSettings struct {
+	// Storage describes the member's PVC.
 	Storage Storage `json:"storage"`
-	// Serving puts the member behind the client Service, and under the disruption budget.
+	// Serving is true if the client Service and the PodDisruptionBudget should include the member.
 	// +optional
 	Serving bool `json:"serving,omitempty"`
-	// Leaving lets its successor have its node.
+	// Leaving is true if the member is about to be removed, so that its replacement may be scheduled on the same
+	// node.
 	// +optional
 	Leaving bool `json:"leaving,omitempty"`
+	// Stopped is true if the member should be stopped, because the plan's spec.managementState is Stopped.
 	// +optional
 	Stopped bool `json:"stopped,omitempty"`
 }
 
-// Vacancy holds what no plan declares, for a new static pod to be like the others.
+// Vacancy holds the settings that the plan does not declare, and that make a new static pod like the other
+// members.
 type Vacancy struct {
-	// Image is empty for kubeadm's own.
+	// Image is the image of the other members. If it is empty, the agent uses kubeadm's image.
 	// +optional
 	Image string `json:"image,omitempty"`
-	// Flags are those that the members share, without the plan's. With no Image, kubeadm's own apply.
+	// Flags are the flags that the other members share, without the plan's flags. If image is empty, the agent
+	// uses kubeadm's flags.
 	// +optional
 	Flags map[string]string `json:"flags,omitempty"`
 }
 
-// MemberConfig is what a plan declares for a member. Membership is no part of it.
+// MemberConfig is the configuration that a plan declares for a member. It does not include the member list.
 type MemberConfig struct {
-	// Revision is the hash of the other fields.
+	// Revision is the configuration hash, which covers the other fields. It is not etcd's revision of the data.
 	Revision string `json:"revision"`
-	Version  string `json:"version"`
-	// Image is empty for the runtime's default.
+	// Version is the version of etcd.
+	Version string `json:"version"`
+	// Image is etcd's container image. It is empty if the plan uses the default image.
 	// +optional
 	Image string `json:"image,omitempty"`
-	// Flags are spelt as Version knows them.
+	// Flags are the plan's flags, in the spelling of this version of etcd.
 	// +optional
 	Flags map[string]string `json:"flags,omitempty"`
-	// Template is the plan's pods.template, as JSON.
+	// Template is the plan's spec.pods.template, as JSON.
 	// +optional
 	Template string `json:"template,omitempty"`
-	// Legacy stands for another tool's manifest, as it is, in place of Image and Flags.
+	// Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+	// place of image and flags.
 	// +optional
 	Legacy bool `json:"legacy,omitempty"`
 }
@@ -132,15 +153,15 @@ type Task string
 
 // The tasks.
 const (
-	// TaskFound starts the first member of a new cluster.
+	// TaskFound bootstraps a new cluster, by starting its first member.
 	TaskFound Task = "Found"
 	// TaskJoin starts a learner that etcd already lists.
 	TaskJoin Task = "Join"
 	// TaskRestart stops the member gracefully and starts it with another configuration.
 	TaskRestart Task = "Restart"
-	// TaskRestartAPIServer restarts the host's API server with other endpoints.
+	// TaskRestartAPIServer restarts the node's API server with other endpoints.
 	TaskRestartAPIServer Task = "RestartAPIServer"
-	// TaskRetire stops a removed member for good and sets its data aside.
+	// TaskRetire stops a removed member permanently, and keeps its data as a backup.
 	TaskRetire Task = "Retire"
 	// TaskSnapshot saves and verifies a snapshot, in a bucket or beside the member's data.
 	TaskSnapshot Task = "Snapshot"
@@ -148,100 +169,120 @@ const (
 	TaskNone Task = "None"
 )
 
-// Instruction is carried out at most once, and only while it fits the host.
+// Instruction is one task for a node or a member's pod. It is carried out at most once, and only if the member is
+// still in the state that the instruction expects.
 type Instruction struct {
-	// Sequence is the step's number. A runner ignores one that is not above its last.
+	// Sequence is the number of the step. The instruction is ignored unless this number is higher than
+	// status.sequence.
 	Sequence int64 `json:"sequence"`
-	Task     Task  `json:"task"`
+	// Task says what to do.
+	// - Found: bootstrap a new cluster, by starting its first member.
+	// - Join: start a learner that etcd already lists.
+	// - Restart: stop the member gracefully, and start it with another configuration.
+	// - RestartAPIServer: restart the node's API server with other endpoints.
+	// - Retire: stop a removed member permanently, and keep its data as a backup.
+	// - Snapshot: save and verify a snapshot, in a bucket or beside the member's data.
+	// - None: withdraw the instruction that has the same sequence number.
+	Task Task `json:"task"`
 
-	// Incarnation, ClusterID and MemberID say who is meant.
+	// Incarnation is the value of status.incarnation that the instruction is meant for.
 	// +optional
 	Incarnation string `json:"incarnation,omitempty"`
+	// ClusterID is the ID of the cluster that the instruction is meant for.
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
+	// MemberID is the ID of the member that the instruction is meant for.
 	// +optional
 	MemberID string `json:"memberID,omitempty"`
 
-	// PeerURL is where etcd lists the member that is to join.
+	// PeerURL is the peer URL under which etcd lists the learner that will join.
 	// +optional
 	PeerURL string `json:"peerURL,omitempty"`
 
-	// FromRevision is the revision that a restart expects to find. If it is Config's own, the
-	// restart is for a manifest that could found a cluster.
+	// FromRevision is the configuration hash that the member must have before a restart. If it equals
+	// config.revision, the restart only replaces a manifest that could bootstrap a new cluster.
 	// +optional
 	FromRevision string `json:"fromRevision,omitempty"`
 
-	// Config is what to run.
+	// Config is the configuration that the member will run.
 	// +optional
 	Config *MemberConfig `json:"config,omitempty"`
 
-	// Peers are the other members. They stay current until a joiner has data.
+	// Peers are the other members. The controller keeps the list current until a joining member has data.
 	// +listType=atomic
 	// +optional
 	Peers []Peer `json:"peers,omitempty"`
 
-	// RequiredVoters is how many other voters must answer the runner just before it
-	// stops a healthy etcd.
+	// RequiredVoters is how many other voting members must answer just before a healthy member is stopped.
 	// +optional
 	RequiredVoters int32 `json:"requiredVoters,omitempty"`
 
-	// OtherAPIServers must be ready just before the runner takes its own away.
+	// OtherAPIServers are the URLs of the API servers that must be ready just before the agent interrupts the API
+	// server on its own node.
 	// +listType=atomic
 	// +optional
 	OtherAPIServers []string `json:"otherAPIServers,omitempty"`
 
-	// RelayTo are the client URLs of the voters, best first, that can serve the host's API
-	// server while its own member restarts.
+	// RelayTo are the client URLs of the voting members to which the agent can relay the node's API server while
+	// the node's member restarts. The preferred member comes first.
 	// +listType=atomic
 	// +optional
 	RelayTo []string `json:"relayTo,omitempty"`
-	// StopAPIServer has the host's API server stop before its member does, and start after it.
+	// StopAPIServer tells the agent to stop the node's API server before the member stops, and to start it after
+	// the member has started.
 	// +optional
 	StopAPIServer bool `json:"stopAPIServer,omitempty"`
 
-	// Endpoints are those that the host's API server is to use.
+	// Endpoints are the client URLs that the node's API server will use.
 	// +listType=atomic
 	// +optional
 	Endpoints []string `json:"endpoints,omitempty"`
 
-	// Timeout is the time for what was restarted to return.
+	// Timeout is how long a restarted member or API server may take to become healthy.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$`
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// FallBack has the runner restore what ran before, by itself, once Timeout has passed,
-	// where the data allows.
+	// FallBack permits a local rollback. If the restart has not succeeded within timeout, the agent restores the
+	// previous configuration by itself, provided that the member's data allows it.
 	// +optional
 	FallBack bool `json:"fallBack,omitempty"`
-	// Snapshot is where the latest snapshot is, for the log of a runner that has no API.
+	// Snapshot is the location of the latest snapshot. The agent logs it, so that you can find the snapshot while
+	// no API server works.
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`
 
-	// Bucket is where a snapshot goes, or the one that a founder is restored from.
+	// Bucket is where the task Snapshot stores the snapshot, or the object from which the task Found restores the
+	// first member.
 	// +optional
 	Bucket *Bucket `json:"bucket,omitempty"`
-	// Keep is how many snapshots stay after a new one.
+	// Keep is how many snapshots stay after a new snapshot is saved.
 	// +optional
 	Keep int32 `json:"keep,omitempty"`
 }
 
 // Peer is a member as etcd lists it.
 type Peer struct {
+	// ID is the member's ID, in hexadecimal.
 	ID string `json:"id"`
+	// Name is the member's name. It is empty until the member has started for the first time.
 	// +optional
-	Name    string `json:"name,omitempty"`
+	Name string `json:"name,omitempty"`
+	// PeerURL is the URL at which the other members reach the member.
 	PeerURL string `json:"peerURL"`
-	// OtherPeerURLs are the rest of a member that has several, with commas between them.
+	// OtherPeerURLs are the remaining peer URLs of a member that has several, separated by commas.
 	// +optional
 	OtherPeerURLs string `json:"otherPeerURLs,omitempty"`
+	// ClientURL is the URL at which the member serves clients.
 	// +optional
 	ClientURL string `json:"clientURL,omitempty"`
+	// Learner is true if the member receives the data, but does not vote yet.
 	// +optional
 	Learner bool `json:"learner,omitempty"`
 }
 
-// PeerURLs are all that etcd lists for the member.
+// PeerURLs returns every peer URL that etcd lists for the member.
 func (p Peer) PeerURLs() []string {
 	if p.OtherPeerURLs == "" {
 		return []string{p.PeerURL}
@@ -249,7 +290,7 @@ func (p Peer) PeerURLs() []string {
 	return append([]string{p.PeerURL}, strings.Split(p.OtherPeerURLs, ",")...)
 }
 
-// EtcdMemberList is a list of members.
+// EtcdMemberList is a list of EtcdMembers.
 // +kubebuilder:object:root=true
 type EtcdMemberList struct {
 	metav1.TypeMeta `json:",inline"`

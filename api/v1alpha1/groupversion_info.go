@@ -1,7 +1,7 @@
 // Package v1alpha1 holds etcdplan's resources.
 //
-// People write an EtcdLifecyclePlan. The controller owns the EtcdJournal and the
-// EtcdMembers, which have no owner reference, so that they outlive the plan.
+// You write an EtcdLifecyclePlan. The controller creates the EtcdJournal and the EtcdMembers. They have no owner
+// reference, so that they outlive the plan.
 //
 // +kubebuilder:object:generate=true
 // +groupName=etcdplan.dev
@@ -16,7 +16,7 @@ import (
 // PlanKind is the kind of an EtcdLifecyclePlan.
 const PlanKind = "EtcdLifecyclePlan"
 
-// ClusterLabel on an EtcdMember names the plan, and the journal, that it belongs to.
+// ClusterLabel is the label of an EtcdMember that names its plan and its EtcdJournal.
 const ClusterLabel = "etcdplan.dev/cluster"
 
 // GroupVersion is the group and version of these resources.

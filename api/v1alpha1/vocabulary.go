@@ -9,7 +9,8 @@ const (
 	BootstrappedCondition   = "Bootstrapped"
 )
 
-// ReplaceAnnotation adds hex IDs to a plan's replacement.members, with commas between them.
+// ReplaceAnnotation is the annotation of a plan that adds member IDs to spec.replacement.members. The IDs are
+// hexadecimal, and separated by commas.
 const ReplaceAnnotation = "etcdplan.dev/replace"
 
 // Reasons of conditions, gates and events. docs/reference/reasons.md says what to do about each.
@@ -76,7 +77,7 @@ const (
 	ReasonVolumeNotExpanded   = "VolumeNotExpanded"
 )
 
-// Gate is a condition that a step waits for.
+// Gate names a safety check that must pass before a step begins.
 type Gate string
 
 // The gates.
@@ -114,7 +115,7 @@ const (
 	ActionDrain            Action = "Drain"
 )
 
-// Phase is the kind of work in hand.
+// Phase is the kind of work in progress.
 type Phase string
 
 // The phases.

@@ -37,8 +37,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          EtcdJournal is the controller's memory of one cluster, named after its plan. Every
-          write is a compare-and-swap. If it is deleted, it is rebuilt from the hosts.
+          EtcdJournal is the controller's record of one cluster, and has the name of its plan. Do not edit it. The
+          controller writes it only by compare-and-swap. If you delete it, the controller rebuilds it from the
+          EtcdMembers.
         properties:
           apiVersion:
             description: |-
@@ -58,73 +59,90 @@ spec:
           metadata:
             type: object
           spec:
-            description: EtcdJournalSpec holds what cannot be observed.
+            description: |-
+              Spec holds what the controller cannot read from etcd, such as the step in progress and a rollout that has
+              failed.
             properties:
               baseline:
                 description: Baseline is the last configuration on which every member
-                  was healthy.
+                  was healthy. A rollback returns to the baseline.
                 properties:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are spelt as Version knows them.
+                    description: Flags are the plan's flags, in the spelling of this
+                      version of etcd.
                     type: object
                   image:
-                    description: Image is empty for the runtime's default.
+                    description: Image is etcd's container image. It is empty if the
+                      plan uses the default image.
                     type: string
                   legacy:
-                    description: Legacy stands for another tool's manifest, as it
-                      is, in place of Image and Flags.
+                    description: |-
+                      Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                      place of image and flags.
                     type: boolean
                   revision:
-                    description: Revision is the hash of the other fields.
+                    description: Revision is the configuration hash, which covers
+                      the other fields. It is not etcd's revision of the data.
                     type: string
                   template:
-                    description: Template is the plan's pods.template, as JSON.
+                    description: Template is the plan's spec.pods.template, as JSON.
                     type: string
                   version:
+                    description: Version is the version of etcd.
                     type: string
                 required:
                 - revision
                 - version
                 type: object
               bootstrapped:
-                description: Bootstrapped never turns false again.
+                description: |-
+                  Bootstrapped is true once the cluster has reached its strategy's minimum of voting members. It then stays
+                  true.
                 type: boolean
               checkedCompaction:
                 description: |-
-                  CheckedCompaction is the revision of the latest compaction whose hashes differed, once a
-                  comparison has followed that up.
+                  CheckedCompaction is the revision of the latest compaction at which the members' hashes differed, and after
+                  which the controller has compared their data.
                 format: int64
                 type: integer
               clusterID:
+                description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string
               comparison:
-                description: Comparison is the latest comparison of the voters' data,
-                  while a change is under way.
+                description: Comparison is the latest comparison of the voting members'
+                  data during a change.
                 properties:
                   at:
+                    description: At is when the controller compared the data, or tried
+                      to.
                     format: date-time
                     type: string
                   failure:
-                    description: Failure is why it gave no result. Failures counts
-                      those in a row, and sets the pause before the next try.
+                    description: Failure says why the comparison gave no result.
                     type: string
                   failures:
+                    description: Failures is how many comparisons in a row gave no
+                      result. It sets the delay before the next attempt.
                     format: int32
                     type: integer
                   members:
-                    description: Members are the IDs of the voters that were compared,
-                      and of those that have copied their data since.
+                    description: |-
+                      Members are the IDs of the voting members that were compared, and of the members that have copied their data
+                      since.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   outdated:
-                    description: Outdated is true once a member has been restarted,
-                      added or removed since.
+                    description: Outdated is true if a member has been restarted,
+                      added or removed since the comparison.
                     type: boolean
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend
@@ -135,24 +153,31 @@ spec:
                 - spec
                 type: object
               divergence:
-                description: Divergence records that members' hashes differed.
+                description: Divergence records that the hashes of the members' data
+                  differed.
                 properties:
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                   revision:
-                    description: Revision is the key-value revision that was compared.
+                    description: Revision is the revision of the data at which the
+                      hashes were compared.
                     format: int64
                     type: integer
                   suspects:
-                    description: Suspects are the IDs outside the majority, or all
-                      of them where there is none.
+                    description: |-
+                      Suspects are the IDs of the members whose data differs from the majority's. If there is no majority, every
+                      compared member is listed.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   voters:
-                    description: Voters is how many voters there were. When that changes,
-                      hashes are compared again.
+                    description: |-
+                      Voters is the number of voting members at the comparison. When that number changes, the controller compares
+                      the hashes again.
                     format: int32
                     type: integer
                 required:
@@ -161,50 +186,62 @@ spec:
                 - voters
                 type: object
               drained:
-                description: Drained is the host that is cordoned for its member's
-                  restart or removal.
+                description: Drained is the node that etcdplan has cordoned for the
+                  restart or the removal of its member.
                 type: string
               exhaustedQuota:
-                description: ExhaustedQuota is the quota, in bytes, under which NOSPACE
-                  was raised.
+                description: ExhaustedQuota is the quota, in bytes, under which etcd
+                  raised the alarm NOSPACE.
                 format: int64
                 type: integer
               failure:
                 description: |-
-                  Failure is a rollout that failed. It stands until the plan asks for another rollout, the
-                  member is listed for replacement, or a reconcile is requested.
+                  Failure records a rollout that has failed. It stays until you change what the plan rolls out, ask to replace
+                  the member, or request a reconcile.
                 properties:
                   from:
+                    description: From is the version at which the failed rollout started.
                     type: string
                   listed:
-                    description: Listed are the IDs that were listed for replacement
-                      already.
+                    description: Listed are the member IDs whose replacement you had
+                      already asked for when the rollout failed.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   memberID:
+                    description: MemberID is the ID of the member that failed.
                     type: string
                   message:
+                    description: Message says what failed.
                     type: string
                   onFailure:
-                    description: OnFailure is the plan's, as last seen.
+                    description: |-
+                      OnFailure is the plan's spec.rollout.onFailure, as the controller last saw it. Rollback returns every member
+                      to what it ran before, and Halt takes no further step.
                     enum:
                     - Rollback
                     - Halt
                     type: string
                   reason:
-                    description: Reason is RolledBack or Halted.
+                    description: |-
+                      Reason is RolledBack if etcdplan returns the members to the baseline, or Halted if it leaves them as they
+                      are.
                     type: string
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                   rollout:
-                    description: Rollout is the hash of the fields that decide what
-                      members run, on their way from the version From.
+                    description: |-
+                      Rollout is a hash of the plan's fields that decide what the members run, on the upgrade path from the
+                      version in the field from. An edit that changes this hash starts a new attempt.
                     type: string
                   secures:
-                    description: Secures is true if a restart failed that only took
-                      away a member's ability to found a cluster.
+                    description: |-
+                      Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
+                      new cluster.
                     type: boolean
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend
@@ -217,17 +254,21 @@ spec:
                 type: object
               highest:
                 description: |-
-                  Highest is the highest key-value revision that was known when a member last failed, or a
-                  step last began. Between those times only the manager's memory follows the revision.
+                  Highest is the highest revision of the data that was known when a member last failed, or when a step last
+                  began. Between those times, the controller tracks the revision only in memory.
                 properties:
                   at:
+                    description: At is when the controller saw the revision.
                     format: date-time
                     type: string
                   clusterID:
+                    description: ClusterID is the ID of the member's cluster.
                     type: string
                   memberID:
+                    description: MemberID is the ID of the member that had the revision.
                     type: string
                   revision:
+                    description: Revision is etcd's revision of the data.
                     format: int64
                     type: integer
                 required:
@@ -237,54 +278,66 @@ spec:
                 - revision
                 type: object
               members:
-                description: Members is the member list as a quorum last confirmed
-                  it.
+                description: Members is etcd's member list, as a quorum last confirmed
+                  it, with the controller's timers for each member.
                 items:
-                  description: KnownMember is a member, with the clocks that run for
-                    it.
+                  description: KnownMember is a member of etcd, with the controller's
+                    timers for it.
                   properties:
                     clientURL:
+                      description: ClientURL is the URL at which the member serves
+                        clients.
                       type: string
                     dataLostSince:
-                      description: DataLostSince is when its runner first found its
-                        data gone.
+                      description: DataLostSince is when the member's data was first
+                        reported as lost.
                       format: date-time
                       type: string
                     exits:
-                      description: Exits is its runner's count, as last seen.
+                      description: Exits is the value of status.exits in the member's
+                        EtcdMember, as the controller last saw it.
                       format: int32
                       type: integer
                     foreign:
-                      description: Foreign is set once another cluster's etcd has
-                        answered at the member's address.
+                      description: |-
+                        Foreign is set once another cluster's etcd has answered at the member's address. It stays until you request
+                        a reconcile.
                       properties:
                         requestedAt:
+                          description: |-
+                            RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                            recorded. A different value means that you have requested a reconcile since.
                           type: string
                       type: object
                     id:
+                      description: ID is the member's ID, in hexadecimal.
                       type: string
                     lapse:
-                      description: Lapse is a voter's latest failure, together with
-                        the earlier ones that led up to it.
+                      description: Lapse records the member's recent failures, to
+                        detect a member that keeps failing.
                       properties:
                         exitPending:
-                          description: ExitPending is true until its runner reports
-                            an exit, which is then taken for the latest failure's.
+                          description: |-
+                            ExitPending is true until the EtcdMember reports an exit of etcd. That exit then counts as part of the
+                            latest failure, and not as a new failure.
                           type: boolean
                         failedAt:
-                          description: FailedAt is when the latest began. RecoveredAt
-                            is when it ended, and is not set while the voter is down.
+                          description: FailedAt is when the latest failure began.
                           format: date-time
                           type: string
                         failures:
+                          description: Failures is the number of failures in the series.
                           format: int32
                           type: integer
                         recoveredAt:
+                          description: RecoveredAt is when the latest failure ended.
+                            It is not set while the member is down.
                           format: date-time
                           type: string
                         since:
-                          description: Since is when the first of them began. Like
-                            UnhealthySince, it runs only while the rest hold a quorum.
+                          description: |-
+                            Since is when the first failure began. Like unhealthySince, it counts only while the other members have a
+                            quorum.
                           format: date-time
                           type: string
                       required:
@@ -292,31 +345,40 @@ spec:
                       - failures
                       type: object
                     learner:
+                      description: Learner is true if the member receives the data,
+                        but does not vote yet.
                       type: boolean
                     learnerSince:
-                      description: LearnerSince starts joinTimeout.
+                      description: |-
+                        LearnerSince is when the member was first seen as a learner. The plan's spec.scaling.joinTimeout counts from
+                        this time.
                       format: date-time
                       type: string
                     name:
+                      description: Name is the member's name. It is empty until the
+                        member has started for the first time.
                       type: string
                     otherPeerURLs:
-                      description: OtherPeerURLs are the rest of a member that has
-                        several, with commas between them.
+                      description: OtherPeerURLs are the remaining peer URLs of a
+                        member that has several, separated by commas.
                       type: string
                     peerURL:
+                      description: PeerURL is the URL at which the other members reach
+                        the member.
                       type: string
                     temporary:
-                      description: Temporary marks a member that bootstrap.join takes
-                        over from.
+                      description: Temporary is true for a member of the cluster that
+                        the plan's spec.bootstrap.join migrates from.
                       type: boolean
                     unhealthySince:
-                      description: UnhealthySince starts unhealthyFor. It runs only
-                        while the rest hold a quorum.
+                      description: |-
+                        UnhealthySince is when the member became unhealthy. The plan's spec.replacement.unhealthyFor counts from
+                        this time, and only while the other members have a quorum.
                       format: date-time
                       type: string
                     unplanned:
-                      description: Unplanned marks a member that someone else added,
-                        until the plan has room for it.
+                      description: Unplanned is true for a member that another tool
+                        added, until the plan has room for that member.
                       type: boolean
                   required:
                   - id
@@ -325,73 +387,89 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               probation:
-                description: Probation follows the member that restarted last, until
-                  it has soaked.
+                description: |-
+                  Probation tracks the soak of the member that restarted last. That member must stay healthy for the plan's
+                  spec.rollout.soak.
                 properties:
                   exits:
-                    description: Exits is the runner's count when the soak began.
+                    description: Exits is the value of status.exits in the member's
+                      EtcdMember when the soak began.
                     format: int32
                     type: integer
                   firstLapse:
-                    description: FirstLapse starts a memberTimeout in which the member
-                      must settle.
+                    description: |-
+                      FirstLapse is when the member first became unhealthy during the soak. If that happens again more than the
+                      plan's spec.rollout.memberTimeout later, the rollout fails.
                     format: date-time
                     type: string
                   healthySince:
+                    description: HealthySince is when the member last became healthy.
+                      The soak counts from this time.
                     format: date-time
                     type: string
                   memberID:
+                    description: MemberID is the ID of the member that is soaking.
                     type: string
                 required:
                 - memberID
                 type: object
               recovery:
                 description: |-
-                  Recovery records that the cluster was restored from a snapshot, until it is clear that no
-                  rollout would undo the restore.
+                  Recovery records that the cluster was restored from a snapshot. It stays until it is clear that no rollout
+                  would undo the restore.
                 properties:
                   holding:
-                    description: Holding is true once a rollout has been held.
+                    description: Holding is true once etcdplan has held back a rollout
+                      because of the restore.
                     type: boolean
                   matched:
                     description: Matched is true once the members have run what the
-                      plan asks for.
+                      plan asks for since the restore.
                     type: boolean
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                 type: object
               rewind:
                 description: |-
-                  Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
-                  a person requests a reconcile.
+                  Rewind records that the quorum lacks writes that etcd had acknowledged. etcdplan takes no step until you
+                  request a reconcile.
                 properties:
                   acceptedAt:
-                    description: AcceptedAt is when a person gave those writes up.
+                    description: AcceptedAt is when you accepted the loss of the writes,
+                      by requesting a reconcile.
                     format: date-time
                     type: string
                   ahead:
-                    description: Ahead are the IDs of the voters that were not seen
-                      to go back, and so may still have those writes.
+                    description: |-
+                      Ahead are the IDs of the voting members whose revision was not seen to go back. They may still have the lost
+                      writes.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   from:
-                    description: From is the revision that had been reached, and To
-                      is the one that the quorum then had.
+                    description: From is the revision that the cluster had reached.
                     format: int64
                     type: integer
                   givenUp:
-                    description: GivenUp are the revisions of those writes that runners
-                      still report of their members' data.
+                    description: |-
+                      GivenUp are the revisions of lost writes that EtcdMembers still report in status.dataRevision. The
+                      controller ignores those reports.
                     items:
                       format: int64
                       type: integer
                     type: array
                     x-kubernetes-list-type: atomic
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                   to:
+                    description: To is the lower revision that the quorum had afterwards.
                     format: int64
                     type: integer
                 required:
@@ -399,33 +477,43 @@ spec:
                 - to
                 type: object
               runtime:
-                description: Runtime is staticPods or pods. A cluster never changes
-                  it.
+                description: Runtime is the deployment mode, staticPods or pods. It
+                  never changes for a cluster.
                 type: string
               sequence:
                 description: Sequence is the number of the latest step.
                 format: int64
                 type: integer
               setback:
-                description: Setback is a step that failed harmlessly, and is tried
-                  again after a growing pause.
+                description: |-
+                  Setback records a step that failed without harm. etcdplan tries the step again after a delay that grows with
+                  each failure.
                 properties:
                   action:
-                    description: Action is what a step does. It is also the reason
-                      of the step's Event.
+                    description: Action is the action of the step that failed.
                     type: string
                   count:
+                    description: Count is how many times in a row the step has failed.
                     format: int32
                     type: integer
                   host:
+                    description: Host names the node or the member's pod on which
+                      the step failed.
                     type: string
                   message:
+                    description: Message says what failed.
                     type: string
                   reason:
+                    description: Reason is the reason that the plan reports for the
+                      failure.
                     type: string
                   requestedAt:
+                    description: |-
+                      RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                      recorded. A different value means that you have requested a reconcile since.
                     type: string
                   retryAt:
+                    description: RetryAt is when etcdplan may try the step again.
                     format: date-time
                     type: string
                   spec:
@@ -442,23 +530,29 @@ spec:
                 - spec
                 type: object
               size:
-                description: Size is the number of voters that repairs restore. Growth
-                  beyond it is planned work.
+                description: |-
+                  Size is the number of voting members that repairs restore. Adding members beyond this number is a planned
+                  change.
                 format: int32
                 type: integer
               snapshot:
-                description: SnapshotRecord is the latest verified snapshot.
+                description: Snapshot is the latest verified snapshot.
                 properties:
                   before:
-                    description: Before is the version that it was taken for, and
-                      empty once that change is over.
+                    description: |-
+                      Before is the target version of the change that the snapshot was taken for. It is empty once that change is
+                      over.
                     type: string
                   location:
+                    description: Location is the snapshot's URL, or its path with
+                      the node or the member that holds it.
                     type: string
                   memberID:
-                    description: MemberID is the member whose data it holds.
+                    description: MemberID is the ID of the member whose data the snapshot
+                      holds.
                     type: string
                   takenAt:
+                    description: TakenAt is when the snapshot was taken.
                     format: date-time
                     type: string
                 required:
@@ -466,82 +560,103 @@ spec:
                 - takenAt
                 type: object
               step:
-                description: Step is the step in flight.
+                description: Step is the step in progress. While it is set, no other
+                  step begins.
                 properties:
                   action:
-                    description: Action is what a step does. It is also the reason
-                      of the step's Event.
+                    description: Action is what the step does, such as Snapshot, Restart,
+                      MoveLeader, AddLearner, Promote or RemoveMember.
                     type: string
                   config:
-                    description: Config is what the member is to run, or what a snapshot
-                      or downgrade prepares for.
+                    description: Config is the configuration that the member will
+                      run, or that a snapshot or a downgrade prepares for.
                     properties:
                       flags:
                         additionalProperties:
                           type: string
-                        description: Flags are spelt as Version knows them.
+                        description: Flags are the plan's flags, in the spelling of
+                          this version of etcd.
                         type: object
                       image:
-                        description: Image is empty for the runtime's default.
+                        description: Image is etcd's container image. It is empty
+                          if the plan uses the default image.
                         type: string
                       legacy:
-                        description: Legacy stands for another tool's manifest, as
-                          it is, in place of Image and Flags.
+                        description: |-
+                          Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                          place of image and flags.
                         type: boolean
                       revision:
-                        description: Revision is the hash of the other fields.
+                        description: Revision is the configuration hash, which covers
+                          the other fields. It is not etcd's revision of the data.
                         type: string
                       template:
-                        description: Template is the plan's pods.template, as JSON.
+                        description: Template is the plan's spec.pods.template, as
+                          JSON.
                         type: string
                       version:
+                        description: Version is the version of etcd.
                         type: string
                     required:
                     - revision
                     - version
                     type: object
                   endpoints:
-                    description: Endpoints are those that an API server is to use.
+                    description: Endpoints are the client URLs that an API server
+                      will use.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   fromRevision:
+                    description: FromRevision is the member's configuration hash before
+                      a restart.
                     type: string
                   heldUntil:
+                    description: |-
+                      HeldUntil is when the holder's right to call etcd ends. After that, another controller process may continue
+                      the same step.
                     format: date-time
                     type: string
                   holder:
-                    description: |-
-                      Holder is the one manager that may call etcd for this step, until HeldUntil.
-                      Then another may carry the same step on.
+                    description: Holder identifies the only controller process that
+                      may call etcd for this step, until heldUntil.
                     type: string
                   host:
-                    description: Host is the host whose runner takes part.
+                    description: Host names the EtcdMember that receives the step's
+                      instruction.
                     type: string
                   irreversible:
-                    description: 'Irreversible marks the point of no return: no member
-                      stays on the old minor.'
+                    description: |-
+                      Irreversible is true for the point of no return, which leaves no member on the old minor version. After that
+                      step, etcdplan cannot roll back automatically.
                     type: boolean
                   member:
                     description: |-
-                      Member is the member's name: the new leader for MoveLeader, and empty for a
-                      step that concerns the whole cluster.
+                      Member is the name of the member that the step acts on. It is the new leader for MoveLeader, and empty for a
+                      step of the whole cluster.
                     type: string
                   memberID:
+                    description: MemberID is the ID of the member that the step acts
+                      on.
                     type: string
                   phase:
-                    description: Phase is the kind of work in hand.
+                    description: Phase is the kind of work that the step belongs to,
+                      as in the plan's status.phase.
                     type: string
                   restore:
-                    description: Restore is the snapshot that a founder starts from.
+                    description: Restore is the snapshot from which the first member
+                      of a new cluster is restored.
                     properties:
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-                          if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+                          through a proxy.
                         properties:
                           name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
                             maxLength: 253
                             type: string
                             x-kubernetes-validations:
@@ -552,8 +667,8 @@ spec:
                         - name
                         type: object
                       url:
-                        description: URL is s3://BUCKET/PATH, with endpoint, region
-                          and use_path_style as its query.
+                        description: URL is the location, as s3://BUCKET/PATH. The
+                          URL's query may set endpoint, region and use_path_style.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -562,31 +677,33 @@ spec:
                     - url
                     type: object
                   secures:
-                    description: Secures marks a restart that only takes away the
-                      member's ability to found a cluster.
+                    description: |-
+                      Secures is true for a restart whose only purpose is that the member can no longer bootstrap a new cluster
+                      from an empty data directory.
                     type: boolean
                   startedAt:
+                    description: StartedAt is when the step began.
                     format: date-time
                     type: string
                   summary:
                     description: Summary says what the step does, and why.
                     type: string
                   takenAt:
-                    description: TakenAt is when the runner was first seen to have
-                      carried the instruction out.
+                    description: TakenAt is when the controller first saw that the
+                      instruction had been carried out.
                     format: date-time
                     type: string
                   tolerates:
-                    description: |-
-                      Tolerates is how many further failures the cluster survives during the step,
-                      or -1 in an outage.
+                    description: Tolerates is how many more failures the cluster survives
+                      during the step. It is -1 if the step is an outage.
                     format: int32
                     type: integer
                   version:
                     description: Version is that member's version after the step.
                     type: string
                   voters:
-                    description: Voters is the number of voters after the step.
+                    description: Voters is the number of voting members after the
+                      step.
                     format: int32
                     type: integer
                 required:
@@ -602,7 +719,7 @@ spec:
                 type: object
               stopped:
                 description: Stopped is true from the step that stops every member
-                  until the one that starts them.
+                  until the step that starts them again.
                 type: boolean
             type: object
         type: object

@@ -54,8 +54,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: EtcdLifecyclePlan declares an etcd cluster's size, version and
-          replacement policy.
+        description: |-
+          EtcdLifecyclePlan declares the size, the version and the configuration of one etcd cluster. etcdplan changes the
+          cluster one step at a time until the cluster matches the plan.
         properties:
           apiVersion:
             description: |-
@@ -75,21 +76,26 @@ spec:
           metadata:
             type: object
           spec:
-            description: EtcdLifecyclePlanSpec is what a team commits. The controller
-              never writes it.
+            description: |-
+              Spec describes the cluster that you want. It needs scaling.members, upgrade.version, and exactly one of
+              staticPods and pods.
             properties:
               bootstrap:
                 default: {}
-                description: Bootstrap says where the cluster comes from. It is read
-                  only while there is none.
+                description: |-
+                  Bootstrap says where the cluster comes from: a running cluster to migrate from, or a snapshot. Set at most
+                  one of join and snapshot. etcdplan reads this field only while the plan has no cluster, so it can stay in
+                  git.
                 properties:
                   join:
-                    description: Join takes over from a running cluster, whose members
-                      are temporary.
+                    description: |-
+                      Join names a running cluster to migrate from. etcdplan adds the plan's members to that cluster, and then
+                      removes the old members.
                     nullable: true
                     properties:
                       endpoints:
-                        description: Endpoints are client URLs of its members.
+                        description: Endpoints are client URLs of the running cluster's
+                          members. Each URL needs https and a port.
                         items:
                           maxLength: 300
                           type: string
@@ -103,11 +109,14 @@ spec:
                         x-kubernetes-list-type: atomic
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with ca.crt, tls.crt and tls.key for those members, where
-                          they do not take the cluster's own client certificates.
+                          SecretRef names a Secret in the plan's namespace with ca.crt, tls.crt and tls.key for the running cluster's
+                          members. Set it if those members do not accept the client certificate that etcdplan uses for the plan's own
+                          members.
                         nullable: true
                         properties:
                           name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
                             maxLength: 253
                             type: string
                             x-kubernetes-validations:
@@ -121,16 +130,19 @@ spec:
                     - endpoints
                     type: object
                   snapshot:
-                    description: Snapshot is the object to restore a cluster in pods
-                      from.
+                    description: Snapshot is an object in a bucket, from which etcdplan
+                      restores a new cluster. It is only for spec.pods.
                     nullable: true
                     properties:
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-                          if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+                          through a proxy.
                         properties:
                           name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
                             maxLength: 253
                             type: string
                             x-kubernetes-validations:
@@ -141,8 +153,8 @@ spec:
                         - name
                         type: object
                       url:
-                        description: URL is s3://BUCKET/PATH, with endpoint, region
-                          and use_path_style as its query.
+                        description: URL is the location, as s3://BUCKET/PATH. The
+                          URL's query may set endpoint, region and use_path_style.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -160,29 +172,38 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 default: {}
                 description: |-
-                  Flags are extra etcd flags, with strings, numbers or booleans as values.
-                  Flags that the controller owns, or that put data at risk, are refused.
+                  Flags are extra etcd flags. A key is a flag's name, with or without the leading dashes. A value is a string,
+                  a number or a boolean. A change restarts the members, unless they already have the flag.
+                  etcdplan rejects the flags for a member's identity, storage, addresses and certificates, and flags that put
+                  the data or the quorum at risk.
                 maxProperties: 128
                 type: object
               managementState:
                 default: Managed
-                description: ManagementState is Managed, Released to hand the cluster
-                  back, running, or Stopped.
+                description: |-
+                  ManagementState says whether etcdplan manages the cluster.
+                  - Managed (the default): etcdplan makes the cluster match the plan.
+                  - Released: the cluster keeps running without etcdplan, which removes its hooks and guards. If etcdplan took
+                    members over from another tool's manifests, it puts those manifests back.
+                  - Stopped: etcdplan stops every member, and keeps the PVCs. This value is only for spec.pods.
                 enum:
                 - Managed
                 - Released
                 - Stopped
                 type: string
               pods:
-                description: Pods runs members as ordinary pods.
+                description: |-
+                  Pods runs the members as ordinary pods, each with its own PVC. For the defaults, write `pods: {}`, with the
+                  braces. A cluster cannot switch between staticPods and pods.
                 properties:
                   storage:
                     default: {}
-                    description: Storage is each member's volume.
+                    description: Storage describes each member's PVC. A change restarts
+                      no member.
                     properties:
                       className:
-                        description: ClassName is the StorageClass of new members'
-                          volumes. The default is the cluster's.
+                        description: ClassName is the StorageClass for the PVCs of
+                          new members. By default, they use the default StorageClass.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
@@ -191,7 +212,8 @@ spec:
                           rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                       size:
                         default: 8Gi
-                        description: Size can be raised, and never lowered.
+                        description: Size is the size of each member's PVC. You can
+                          raise the size, but never lower it. The default is 8Gi.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -201,18 +223,25 @@ spec:
                     type: object
                   template:
                     description: |-
-                      Template is part of a pod template, for resources, placement, labels and the like.
-                      A change to it is rolled out. What the members' safety rests on is refused.
+                      Template is part of a pod template for the members. A change restarts the members. etcdplan rejects every
+                      field except these:
+                      - metadata: labels and annotations.
+                      - spec: nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName, schedulerName,
+                        runtimeClassName, imagePullSecrets and dnsConfig.
+                      - spec.securityContext: runAsUser, runAsGroup and fsGroup.
+                      - The container named etcd: resources, imagePullPolicy, and env with plain values, except ETCD_* and PATH.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   tls:
-                    description: TLS governs the certificates.
+                    description: TLS configures the certificates of the members. By
+                      default, etcdplan creates a CA for the cluster.
                     nullable: true
                     properties:
                       extraSANs:
-                        description: ExtraSANs are further DNS names and IP addresses
-                          by which clients reach the members.
+                        description: |-
+                          ExtraSANs are more DNS names and IP addresses for the members' certificate. List any other name by which
+                          clients reach the members.
                         items:
                           maxLength: 253
                           type: string
@@ -226,11 +255,13 @@ spec:
                         x-kubernetes-list-type: atomic
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with your own CA, as tls.crt and tls.key. Its ca.crt, if
-                          any, is trusted too. The default is a CA made for this cluster.
+                          SecretRef names a Secret in the plan's namespace with your own CA, as tls.crt and tls.key. If the Secret has
+                          a ca.crt, the members trust that too. By default, etcdplan creates a CA for the cluster.
                         nullable: true
                         properties:
                           name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
                             maxLength: 253
                             type: string
                             x-kubernetes-validations:
@@ -245,12 +276,13 @@ spec:
                 x-kubernetes-map-type: atomic
               replacement:
                 default: {}
-                description: Replacement says which members are replaced.
+                description: Replacement says which members etcdplan replaces, and
+                  when.
                 properties:
                   members:
                     description: |-
-                      Members are the hex IDs of members to replace. An ID that is gone is
-                      ignored, so the line can stay in git.
+                      Members are the hexadecimal IDs of members to replace, from status.members. etcdplan ignores an ID that is
+                      no longer a member, so the line can stay in git.
                     items:
                       maxLength: 253
                       type: string
@@ -264,7 +296,13 @@ spec:
                     x-kubernetes-list-type: atomic
                   policy:
                     default: OnDelete
-                    description: Policy is Manual, OnDelete or Automatic.
+                    description: |-
+                      Policy says which members etcdplan replaces without being asked.
+                      - Manual: none. etcdplan replaces only the members in spec.replacement.members.
+                      - OnDelete (the default): a member whose node is being deleted or deselected, whose PVC is being deleted, or
+                        that has lost its data. Also a member that matches no node, and has been unhealthy for unhealthyFor.
+                      - Automatic: the same members as OnDelete, and any member that has been unhealthy, or has kept failing, for
+                        unhealthyFor.
                     enum:
                     - Manual
                     - OnDelete
@@ -272,8 +310,12 @@ spec:
                     type: string
                   unhealthyFor:
                     default: 10m
-                    description: UnhealthyFor is how long Automatic waits for an unhealthy
-                      member.
+                    description: |-
+                      UnhealthyFor is how long a member must be unhealthy before etcdplan replaces it. With the policy Automatic,
+                      it applies to every member. With OnDelete, it applies to a member that matches no node. With either policy,
+                      a member that has lost its data is replaced after two minutes, or after this time if that is shorter.
+                      A member counts as unhealthy for this purpose only while the other members have a quorum. The default is
+                      10m.
                     maxLength: 64
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
@@ -285,13 +327,20 @@ spec:
                 type: object
               rollout:
                 default: {}
-                description: Rollout governs the restarts that a new version or new
-                  flags need.
+                description: |-
+                  Rollout controls how etcdplan restarts the members, one at a time, on a new version, image, flag or pod
+                  template.
                 properties:
                   drain:
                     default: Auto
-                    description: Drain is Auto, None, BestEffort or Strict. Only static
-                      pods are drained for.
+                    description: |-
+                      Drain says whether etcdplan drains a node before the node's member restarts. Rollbacks and repairs never
+                      drain. The field is ignored with spec.pods.
+                      - Auto (the default): BestEffort if there is only one control-plane node, and otherwise None.
+                      - None: etcdplan does not drain.
+                      - BestEffort: etcdplan tries once to evict each pod, and waits up to memberTimeout for the evicted pods to
+                        end. It skips the pods whose eviction could lose data or block the step.
+                      - Strict: etcdplan also evicts those pods, and keeps trying until every pod is gone.
                     enum:
                     - Auto
                     - None
@@ -300,8 +349,9 @@ spec:
                     type: string
                   memberTimeout:
                     default: 5m
-                    description: MemberTimeout is the time for a restarted member
-                      to return.
+                    description: |-
+                      MemberTimeout is how long a restarted member may take to become healthy, counted from its start. The default
+                      is 5m.
                     maxLength: 64
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
@@ -312,7 +362,11 @@ spec:
                         >= duration('1s')
                   onFailure:
                     default: Rollback
-                    description: OnFailure is Rollback or Halt.
+                    description: |-
+                      OnFailure says what etcdplan does if a restarted member does not become healthy within memberTimeout.
+                      - Rollback (the default): etcdplan returns every member to what it ran before, unless the upgrade has passed
+                        its point of no return.
+                      - Halt: etcdplan takes no further step, not even a repair, so that you can inspect the failure.
                     enum:
                     - Rollback
                     - Halt
@@ -320,8 +374,8 @@ spec:
                   soak:
                     default: 0s
                     description: |-
-                      Soak is the time that a restarted member stays healthy before the next restarts. An API
-                      server that was down gets the same time, and at least a minute.
+                      Soak is how long a restarted member must stay healthy before the next member restarts, like minReadySeconds.
+                      An API server that was down gets the same time, and at least a minute. The default is 0s.
                     maxLength: 64
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
@@ -330,12 +384,14 @@ spec:
                       rule: self.matches('^([0-9.]+(ms|s|m|h))+$')
                 type: object
               scaling:
-                description: Scaling sets the cluster's size.
+                description: Scaling sets the number of members, and how much redundancy
+                  a change needs.
                 properties:
                   joinTimeout:
                     default: 15m
-                    description: JoinTimeout is the time for a learner to catch up
-                      before it is removed.
+                    description: |-
+                      JoinTimeout is how long a new member may take to catch up as a learner before etcdplan removes it. A voting
+                      member that another tool adds has the same time to appear on its node. The default is 15m.
                     maxLength: 64
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
@@ -345,12 +401,19 @@ spec:
                       rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
                         >= duration('1s')
                   members:
-                    description: Members is the number of voters, from 1 to 9.
+                    description: Members is the number of voting members, from 1 to
+                      9.
                     format: int32
                     type: integer
                   strategy:
                     default: HA
-                    description: Strategy is HA, DelayedHA or Unsafe.
+                    description: |-
+                      Strategy says how much redundancy a planned change needs.
+                      - HA (the default): the plan needs at least 3 members. etcdplan makes a planned change only if there are 3
+                        nodes, and the cluster can tolerate a failure.
+                      - DelayedHA: like HA, but 2 nodes are enough until the condition Bootstrapped is true.
+                      - Unsafe: the plan may have 1 or 2 members, and a restart may be an outage.
+                      With spec.pods, the members' pods count in place of nodes.
                     enum:
                     - HA
                     - DelayedHA
@@ -371,13 +434,15 @@ spec:
                     < 1
               snapshots:
                 default: {}
-                description: Snapshots governs the snapshot taken before each version
-                  change.
+                description: |-
+                  Snapshots says where etcdplan keeps the snapshot that it takes before each version change, and how many
+                  snapshots it keeps.
                 properties:
                   keep:
                     default: 5
-                    description: Keep is how many snapshots stay on each host or volume,
-                      and how many of this cluster's in the bucket.
+                    description: |-
+                      Keep is how many snapshots stay on each node or volume, and how many of this cluster's snapshots stay in the
+                      bucket. The default is 5.
                     format: int32
                     type: integer
                     x-kubernetes-validations:
@@ -386,11 +451,13 @@ spec:
                       rule: self >= 1
                   secretRef:
                     description: |-
-                      SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-                      if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+                      SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+                      AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+                      through a proxy.
                     nullable: true
                     properties:
                       name:
+                        description: Name is the name of a Secret in the plan's namespace.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
@@ -401,8 +468,8 @@ spec:
                     type: object
                   url:
                     description: |-
-                      URL is s3://BUCKET/PREFIX, with endpoint, region and use_path_style as its query.
-                      Without it, snapshots stay beside a member's data.
+                      URL is the bucket for snapshots, as s3://BUCKET/PREFIX. The URL's query may set endpoint, region and
+                      use_path_style. Set it together with secretRef. By default, a snapshot stays beside a member's data.
                     maxLength: 900
                     minLength: 1
                     type: string
@@ -413,15 +480,20 @@ spec:
                     keep snapshots beside a member's data
                   rule: has(self.url) == has(self.secretRef)
               staticPods:
-                description: StaticPods runs members as static pods on control-plane
-                  nodes.
+                description: |-
+                  StaticPods runs the members as static pods on control-plane nodes, for the etcd under a kubeadm control
+                  plane. For the defaults, write `staticPods: {}`, with the braces. A cluster cannot switch between staticPods
+                  and pods.
                 properties:
                   apiServerEndpoints:
                     default: Unmanaged
                     description: |-
-                      APIServerEndpoints is Unmanaged or AllMembers. With either, an API server stays up while
-                      its node's etcd restarts. AllMembers also lets a node run with no member of its own, and
-                      restarts each API server whenever the voters change.
+                      APIServerEndpoints says whether etcdplan manages the --etcd-servers flag of each API server.
+                      - Unmanaged (the default): etcdplan leaves the flag as it is.
+                      - AllMembers: etcdplan keeps the flag equal to the voting members, so that a node can run without a member
+                        of its own. It restarts each API server whenever the voting members change.
+                      Upgrades do not need AllMembers. With either value and three or more members, an API server keeps working
+                      while the member on its node restarts.
                     enum:
                     - Unmanaged
                     - AllMembers
@@ -429,8 +501,10 @@ spec:
                   membership:
                     default: Managed
                     description: |-
-                      Membership is Managed, or External where another controller, such as Cluster API's
-                      for a KubeadmControlPlane, adds and removes members.
+                      Membership says who adds and removes members.
+                      - Managed (the default): etcdplan does.
+                      - External: another controller does, such as Cluster API's for a KubeadmControlPlane. etcdplan only restarts
+                        members.
                     enum:
                     - Managed
                     - External
@@ -438,28 +512,31 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: NodeSelector holds the labels of the eligible nodes.
-                      The default is the control plane.
+                    description: |-
+                      NodeSelector holds the labels of the nodes that may run a member. Each selected node needs an agent. A
+                      member on any other node counts as leaving. By default, the control-plane nodes are selected.
                     maxProperties: 32
                     nullable: true
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
               suspend:
-                description: Suspend starts no new step, not even a repair. Status
-                  stays current.
+                description: |-
+                  Suspend pauses etcdplan. The step in progress finishes, and no other step begins, not even a repair. The
+                  status stays current. The default is false.
                 type: boolean
               upgrade:
-                description: Upgrade sets the version of etcd.
+                description: Upgrade sets the version and the image of etcd.
                 properties:
                   allowDowngrade:
-                    description: AllowDowngrade permits a lower minor, by etcd's downgrade
-                      protocol.
+                    description: |-
+                      AllowDowngrade permits a lower minor version, which etcdplan reaches with etcd's downgrade protocol. A lower
+                      patch version needs no permission. The default is false.
                     type: boolean
                   image:
                     description: |-
-                      Image is the container image, in which {version} is filled in.
-                      The default is the runtime's.
+                      Image is the name of etcd's container image, in which etcdplan fills in {version}. A change restarts the
+                      members. The default is the repository of the adopted members, or else registry.k8s.io/etcd:{version}-0.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
@@ -477,8 +554,8 @@ spec:
                       - message: must be an exact image name, such as example.com/etcd:v3.6.17
                         rule: self.matches('^[A-Za-z0-9][A-Za-z0-9._/:@-]*$')
                     description: |-
-                      Images maps versions to exact images, for digests and mirrors. An upgrade
-                      across minors prefers these versions to the built-in patches on its way.
+                      Images maps a version to its exact image, for example to pin a digest or to use a mirror. An upgrade across
+                      several minor versions prefers these versions as its intermediate versions.
                     maxProperties: 32
                     nullable: true
                     type: object
@@ -491,8 +568,8 @@ spec:
                         v; remove one
                       rule: self.all(v, !(('v' + v) in self))
                   version:
-                    description: Version has three parts, such as 3.6.17. A leading
-                      v is allowed.
+                    description: Version is the version of etcd, with three parts,
+                      such as 3.6.17. A leading v is allowed.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -504,13 +581,15 @@ spec:
                 type: object
               windows:
                 description: |-
-                  Windows are the times at which a planned step may begin. With none, any time will do.
-                  Repairs do not wait for them.
+                  Windows are the maintenance windows in which a planned step may begin. By default, a step may begin at any
+                  time. Repairs do not wait for a window.
                 items:
-                  description: Window is a recurring time for maintenance.
+                  description: Window is a recurring time in which a planned step
+                    may begin.
                   properties:
                     duration:
-                      description: Duration is how long it stays open.
+                      description: Duration is how long the window stays open, such
+                        as 4h. The minimum is 1m.
                       maxLength: 64
                       pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                       type: string
@@ -520,13 +599,14 @@ spec:
                         rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
                           >= duration('1m')
                     schedule:
-                      description: Schedule is when it opens, as cron's minute, hour,
-                        day, month and weekday.
+                      description: |-
+                        Schedule is when the window opens, as cron's five fields (minute, hour, day, month and weekday), or a word
+                        such as @daily.
                       maxLength: 128
                       type: string
                     timeZone:
-                      description: TimeZone is an IANA name, such as Europe/Berlin.
-                        The default is UTC.
+                      description: TimeZone is the time zone of the schedule, as an
+                        IANA name such as Europe/Berlin. The default is UTC.
                       maxLength: 64
                       type: string
                   required:
@@ -552,25 +632,34 @@ spec:
                 plane's etcd again; use suspend, or Released
               rule: '!has(self.staticPods) || self.managementState != ''Stopped'''
             - fieldPath: .bootstrap.snapshot
-              message: is only for pods; restore a control plane on its hosts, with
+              message: is only for pods; restore a control plane on its nodes, with
                 `etcdplan restore`
               rule: '!has(self.staticPods) || !has(self.bootstrap) || !has(self.bootstrap.snapshot)'
           status:
             default:
               observedGeneration: -1
-            description: The default keeps kstatus from reading a new plan as finished.
+            description: |-
+              Status reports the state of the cluster, and what etcdplan is doing or waiting for. A new plan starts with
+              observedGeneration -1, so that tools such as Flux do not take it for a finished plan.
             properties:
               clusterID:
-                description: ClusterID is etcd's cluster ID, in hex.
+                description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string
               clusterVersion:
-                description: ClusterVersion is the minor that etcd's members have
-                  agreed on.
+                description: ClusterVersion is the minor version that etcd's members
+                  have agreed on, such as 3.6.
                 type: string
               conditions:
                 description: |-
-                  Conditions are Ready, Reconciling and Stalled, as kstatus reads them, and
-                  Available, FaultTolerant, RevisionStable and Bootstrapped.
+                  Conditions describe the plan and the cluster. The first three follow the kstatus conventions.
+                  - Ready: the cluster matches the spec. While it is false, its reason and message say what etcdplan waits
+                    for.
+                  - Reconciling: etcdplan is taking a step, or is waiting.
+                  - Stalled: the plan cannot continue until you act.
+                  - Available: a linearizable read succeeds.
+                  - FaultTolerant: one voting member can fail without the loss of the quorum.
+                  - RevisionStable: the members have one configuration hash, and no member is restarting or joining.
+                  - Bootstrapped: the cluster has reached its strategy's minimum of voting members. Once true, it stays true.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -630,23 +719,25 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               gates:
-                description: Gates are those of the next step, or with none, those
-                  that always apply.
+                description: Gates are the safety checks of the next step. If no step
+                  is due, they are the checks that always apply.
                 items:
-                  description: GateStatus is one gate's verdict.
+                  description: GateStatus is the result of one safety check.
                   properties:
                     message:
-                      description: Message says why the gate is closed, and what would
-                        open it.
+                      description: Message says why the gate is not open, and what
+                        would open it.
                       type: string
                     name:
-                      description: Gate is a condition that a step waits for.
+                      description: Name is the name of the gate, such as Quorum or
+                        Image.
                       type: string
                     open:
+                      description: Open is true if the check passes.
                       type: boolean
                     reason:
-                      description: Reason is set while the gate is closed. Progressing
-                        means that it opens by itself.
+                      description: Reason is set while the gate is not open. Progressing
+                        means that the gate is pending, and opens by itself.
                       type: string
                   required:
                   - name
@@ -655,8 +746,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               healthy:
-                description: Healthy is healthy voters over planned voters, such as
-                  2/3.
+                description: Healthy is the number of healthy voting members and the
+                  planned number, such as 2/3.
                 type: string
               lastHandledReconcileAt:
                 description: |-
@@ -665,35 +756,47 @@ spec:
                   can be detected.
                 type: string
               leader:
-                description: Leader is the name of the leading member.
+                description: Leader is the name of the member that is etcd's leader.
                 type: string
               members:
-                description: Members are etcd's voters and learners.
+                description: Members are etcd's voting members and learners.
                 items:
                   description: MemberStatus describes one member of etcd.
                   properties:
                     clientURL:
+                      description: ClientURL is the URL at which the member serves
+                        clients.
                       type: string
                     healthy:
+                      description: |-
+                        Healthy says whether the member is healthy. A member that keeps failing, or whose data differs, is not
+                        healthy even while it answers.
                       type: boolean
                     id:
-                      description: ID is the member's ID in hex, as replacement.members
-                        takes it.
+                      description: ID is the member's ID in hexadecimal. To replace
+                        the member, add this ID to spec.replacement.members.
                       type: string
                     leader:
+                      description: Leader is true if the member is etcd's leader.
                       type: boolean
                     learner:
+                      description: Learner is true if the member receives the data,
+                        but does not vote yet.
                       type: boolean
                     message:
                       description: Message says what is wrong with the member.
                       type: string
                     name:
+                      description: Name is the member's name.
                       type: string
                     revision:
-                      description: Revision is the configuration revision that the
-                        member runs.
+                      description: |-
+                        Revision is the member's configuration hash, which covers its version, image, flags and pod template. It is
+                        not etcd's revision of the data.
                       type: string
                     version:
+                      description: Version is the version of etcd that the member
+                        runs.
                       type: string
                   required:
                   - healthy
@@ -705,33 +808,34 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nextStep:
-                description: NextStep is the step in flight, or the one that waits
+                description: NextStep is the step that is in progress, or that waits
                   at a gate.
                 properties:
                   action:
-                    description: Action is what a step does. It is also the reason
-                      of the step's Event.
+                    description: Action is what the step does, such as Snapshot, Restart,
+                      MoveLeader, AddLearner, Promote or RemoveMember.
                     type: string
                   irreversible:
-                    description: 'Irreversible marks the point of no return: no member
-                      stays on the old minor.'
+                    description: |-
+                      Irreversible is true for the point of no return, which leaves no member on the old minor version. After that
+                      step, etcdplan cannot roll back automatically.
                     type: boolean
                   member:
                     description: |-
-                      Member is the member's name: the new leader for MoveLeader, and empty for a
-                      step that concerns the whole cluster.
+                      Member is the name of the member that the step acts on. It is the new leader for MoveLeader, and empty for a
+                      step of the whole cluster.
                     type: string
                   tolerates:
-                    description: |-
-                      Tolerates is how many further failures the cluster survives during the step,
-                      or -1 in an outage.
+                    description: Tolerates is how many more failures the cluster survives
+                      during the step. It is -1 if the step is an outage.
                     format: int32
                     type: integer
                   version:
                     description: Version is that member's version after the step.
                     type: string
                   voters:
-                    description: Voters is the number of voters after the step.
+                    description: Voters is the number of voting members after the
+                      step.
                     format: int32
                     type: integer
                 required:
@@ -744,22 +848,35 @@ spec:
                 type: object
               observedGeneration:
                 default: -1
-                description: ObservedGeneration is the generation that this report
-                  is about.
+                description: |-
+                  ObservedGeneration is the generation of the spec that this status is about. It is -1 until the controller
+                  first reports.
                 format: int64
                 type: integer
               phase:
-                description: Phase is the kind of work in hand.
+                description: |-
+                  Phase is the kind of work in progress.
+                  - Pending: the plan has no cluster yet, or etcdplan cannot begin to manage the cluster.
+                  - Bootstrapping: etcdplan is creating or adopting the cluster.
+                  - Scaling: etcdplan is changing the number of members.
+                  - Upgrading: etcdplan is changing the version.
+                  - Reconfiguring: etcdplan is changing other settings, such as flags.
+                  - Replacing: etcdplan is replacing a member.
+                  - RollingBack: etcdplan is undoing a failed rollout.
+                  - Steady: no work is in progress.
+                  - Released, Stopped: spec.managementState has that value.
                 type: string
               snapshot:
-                description: Snapshot is where the latest snapshot before a version
-                  change is.
+                description: |-
+                  Snapshot is the location of the latest snapshot that etcdplan took before a version change. It is a URL, or
+                  NAME:PATH, where NAME is the node or the member that holds the file.
                 type: string
               version:
                 description: Version is the lowest version that a member runs.
                 type: string
               warnings:
-                description: Warnings close no gate yet, but need a person soon.
+                description: Warnings describe problems that block no step yet, but
+                  that you should fix soon.
                 items:
                   type: string
                 type: array

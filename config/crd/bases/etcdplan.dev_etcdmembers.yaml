@@ -47,8 +47,11 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          EtcdMember is the controller's line to the runner on one host, which it is named
-          after. It exists before the host has an etcd, and deleting it stops nothing.
+          EtcdMember carries the controller's instruction to one node or member's pod, and carries a report back. It has
+          the name of that node or member. On a node, the agent carries out the instruction and reports. For a member's
+          pod, the controller does both.
+
+          Do not edit an EtcdMember. It exists before its etcd does, and deleting it stops no member.
         properties:
           apiVersion:
             description: |-
@@ -68,69 +71,82 @@ spec:
           metadata:
             type: object
           spec:
-            description: EtcdMemberSpec is what the controller asks of a runner.
+            description: Spec is what the controller asks of the node or the member's
+              pod.
             properties:
               adoptedFlags:
                 additionalProperties:
                   type: string
                 description: |-
-                  AdoptedFlags are what the cluster ran before any plan's flags. A host that joined
-                  with those flags already set learns from them what removing one restores.
+                  AdoptedFlags are the flags that the cluster had before any plan's flags. If a node joined with the plan's
+                  flags already set, they tell its agent which value to restore when you remove a flag from the plan.
                 type: object
               baseline:
-                description: Baseline is what a rollback would restore, while a rollout
-                  is under way. A node keeps its image.
+                description: |-
+                  Baseline is the configuration that a rollback would restore. It is set during a rollout, so that the agent
+                  keeps that image on the node.
                 properties:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are spelt as Version knows them.
+                    description: Flags are the plan's flags, in the spelling of this
+                      version of etcd.
                     type: object
                   image:
-                    description: Image is empty for the runtime's default.
+                    description: Image is etcd's container image. It is empty if the
+                      plan uses the default image.
                     type: string
                   legacy:
-                    description: Legacy stands for another tool's manifest, as it
-                      is, in place of Image and Flags.
+                    description: |-
+                      Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                      place of image and flags.
                     type: boolean
                   revision:
-                    description: Revision is the hash of the other fields.
+                    description: Revision is the configuration hash, which covers
+                      the other fields. It is not etcd's revision of the data.
                     type: string
                   template:
-                    description: Template is the plan's pods.template, as JSON.
+                    description: Template is the plan's spec.pods.template, as JSON.
                     type: string
                   version:
+                    description: Version is the version of etcd.
                     type: string
                 required:
                 - revision
                 - version
                 type: object
               checks:
-                description: Checks are configurations to try out, without touching
-                  the running etcd.
+                description: |-
+                  Checks are configurations to test before a restart, without affecting the running etcd. The results are in
+                  status.checks.
                 items:
-                  description: MemberConfig is what a plan declares for a member.
-                    Membership is no part of it.
+                  description: MemberConfig is the configuration that a plan declares
+                    for a member. It does not include the member list.
                   properties:
                     flags:
                       additionalProperties:
                         type: string
-                      description: Flags are spelt as Version knows them.
+                      description: Flags are the plan's flags, in the spelling of
+                        this version of etcd.
                       type: object
                     image:
-                      description: Image is empty for the runtime's default.
+                      description: Image is etcd's container image. It is empty if
+                        the plan uses the default image.
                       type: string
                     legacy:
-                      description: Legacy stands for another tool's manifest, as it
-                        is, in place of Image and Flags.
+                      description: |-
+                        Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                        place of image and flags.
                       type: boolean
                     revision:
-                      description: Revision is the hash of the other fields.
+                      description: Revision is the configuration hash, which covers
+                        the other fields. It is not etcd's revision of the data.
                       type: string
                     template:
-                      description: Template is the plan's pods.template, as JSON.
+                      description: Template is the plan's spec.pods.template, as JSON.
                       type: string
                     version:
+                      description: Version is the version of etcd.
                       type: string
                   required:
                   - revision
@@ -139,19 +155,23 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               instruction:
-                description: Instruction is the latest thing to do. Without one, the
-                  runner keeps what it has.
+                description: Instruction is the latest task to carry out. Without
+                  an instruction, the member stays as it is.
                 properties:
                   bucket:
-                    description: Bucket is where a snapshot goes, or the one that
-                      a founder is restored from.
+                    description: |-
+                      Bucket is where the task Snapshot stores the snapshot, or the object from which the task Found restores the
+                      first member.
                     properties:
                       secretRef:
                         description: |-
-                          SecretRef names a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, ca.crt
-                          if the store has a private CA, and HTTPS_PROXY if it is reached through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
+                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
+                          through a proxy.
                         properties:
                           name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
                             maxLength: 253
                             type: string
                             x-kubernetes-validations:
@@ -162,8 +182,8 @@ spec:
                         - name
                         type: object
                       url:
-                        description: URL is s3://BUCKET/PATH, with endpoint, region
-                          and use_path_style as its query.
+                        description: URL is the location, as s3://BUCKET/PATH. The
+                          URL's query may set endpoint, region and use_path_style.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -172,90 +192,113 @@ spec:
                     - url
                     type: object
                   clusterID:
+                    description: ClusterID is the ID of the cluster that the instruction
+                      is meant for.
                     type: string
                   config:
-                    description: Config is what to run.
+                    description: Config is the configuration that the member will
+                      run.
                     properties:
                       flags:
                         additionalProperties:
                           type: string
-                        description: Flags are spelt as Version knows them.
+                        description: Flags are the plan's flags, in the spelling of
+                          this version of etcd.
                         type: object
                       image:
-                        description: Image is empty for the runtime's default.
+                        description: Image is etcd's container image. It is empty
+                          if the plan uses the default image.
                         type: string
                       legacy:
-                        description: Legacy stands for another tool's manifest, as
-                          it is, in place of Image and Flags.
+                        description: |-
+                          Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                          place of image and flags.
                         type: boolean
                       revision:
-                        description: Revision is the hash of the other fields.
+                        description: Revision is the configuration hash, which covers
+                          the other fields. It is not etcd's revision of the data.
                         type: string
                       template:
-                        description: Template is the plan's pods.template, as JSON.
+                        description: Template is the plan's spec.pods.template, as
+                          JSON.
                         type: string
                       version:
+                        description: Version is the version of etcd.
                         type: string
                     required:
                     - revision
                     - version
                     type: object
                   endpoints:
-                    description: Endpoints are those that the host's API server is
-                      to use.
+                    description: Endpoints are the client URLs that the node's API
+                      server will use.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   fallBack:
                     description: |-
-                      FallBack has the runner restore what ran before, by itself, once Timeout has passed,
-                      where the data allows.
+                      FallBack permits a local rollback. If the restart has not succeeded within timeout, the agent restores the
+                      previous configuration by itself, provided that the member's data allows it.
                     type: boolean
                   fromRevision:
                     description: |-
-                      FromRevision is the revision that a restart expects to find. If it is Config's own, the
-                      restart is for a manifest that could found a cluster.
+                      FromRevision is the configuration hash that the member must have before a restart. If it equals
+                      config.revision, the restart only replaces a manifest that could bootstrap a new cluster.
                     type: string
                   incarnation:
-                    description: Incarnation, ClusterID and MemberID say who is meant.
+                    description: Incarnation is the value of status.incarnation that
+                      the instruction is meant for.
                     type: string
                   keep:
-                    description: Keep is how many snapshots stay after a new one.
+                    description: Keep is how many snapshots stay after a new snapshot
+                      is saved.
                     format: int32
                     type: integer
                   memberID:
+                    description: MemberID is the ID of the member that the instruction
+                      is meant for.
                     type: string
                   otherAPIServers:
-                    description: OtherAPIServers must be ready just before the runner
-                      takes its own away.
+                    description: |-
+                      OtherAPIServers are the URLs of the API servers that must be ready just before the agent interrupts the API
+                      server on its own node.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   peerURL:
-                    description: PeerURL is where etcd lists the member that is to
-                      join.
+                    description: PeerURL is the peer URL under which etcd lists the
+                      learner that will join.
                     type: string
                   peers:
-                    description: Peers are the other members. They stay current until
-                      a joiner has data.
+                    description: Peers are the other members. The controller keeps
+                      the list current until a joining member has data.
                     items:
                       description: Peer is a member as etcd lists it.
                       properties:
                         clientURL:
+                          description: ClientURL is the URL at which the member serves
+                            clients.
                           type: string
                         id:
+                          description: ID is the member's ID, in hexadecimal.
                           type: string
                         learner:
+                          description: Learner is true if the member receives the
+                            data, but does not vote yet.
                           type: boolean
                         name:
+                          description: Name is the member's name. It is empty until
+                            the member has started for the first time.
                           type: string
                         otherPeerURLs:
-                          description: OtherPeerURLs are the rest of a member that
-                            has several, with commas between them.
+                          description: OtherPeerURLs are the remaining peer URLs of
+                            a member that has several, separated by commas.
                           type: string
                         peerURL:
+                          description: PeerURL is the URL at which the other members
+                            reach the member.
                           type: string
                       required:
                       - id
@@ -265,36 +308,47 @@ spec:
                     x-kubernetes-list-type: atomic
                   relayTo:
                     description: |-
-                      RelayTo are the client URLs of the voters, best first, that can serve the host's API
-                      server while its own member restarts.
+                      RelayTo are the client URLs of the voting members to which the agent can relay the node's API server while
+                      the node's member restarts. The preferred member comes first.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   requiredVoters:
-                    description: |-
-                      RequiredVoters is how many other voters must answer the runner just before it
-                      stops a healthy etcd.
+                    description: RequiredVoters is how many other voting members must
+                      answer just before a healthy member is stopped.
                     format: int32
                     type: integer
                   sequence:
-                    description: Sequence is the step's number. A runner ignores one
-                      that is not above its last.
+                    description: |-
+                      Sequence is the number of the step. The instruction is ignored unless this number is higher than
+                      status.sequence.
                     format: int64
                     type: integer
                   snapshot:
-                    description: Snapshot is where the latest snapshot is, for the
-                      log of a runner that has no API.
+                    description: |-
+                      Snapshot is the location of the latest snapshot. The agent logs it, so that you can find the snapshot while
+                      no API server works.
                     type: string
                   stopAPIServer:
-                    description: StopAPIServer has the host's API server stop before
-                      its member does, and start after it.
+                    description: |-
+                      StopAPIServer tells the agent to stop the node's API server before the member stops, and to start it after
+                      the member has started.
                     type: boolean
                   task:
-                    description: Task is what an instruction asks for.
+                    description: |-
+                      Task says what to do.
+                      - Found: bootstrap a new cluster, by starting its first member.
+                      - Join: start a learner that etcd already lists.
+                      - Restart: stop the member gracefully, and start it with another configuration.
+                      - RestartAPIServer: restart the node's API server with other endpoints.
+                      - Retire: stop a removed member permanently, and keep its data as a backup.
+                      - Snapshot: save and verify a snapshot, in a bucket or beside the member's data.
+                      - None: withdraw the instruction that has the same sequence number.
                     type: string
                   timeout:
-                    description: Timeout is the time for what was restarted to return.
+                    description: Timeout is how long a restarted member or API server
+                      may take to become healthy.
                     maxLength: 64
                     pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
                     type: string
@@ -303,23 +357,29 @@ spec:
                 - task
                 type: object
               pod:
-                description: Pod is set where the member runs in a pod.
+                description: |-
+                  Pod holds the settings of a member in a pod that can change without a restart. It is set only for a plan
+                  with spec.pods.
                 properties:
                   leaving:
-                    description: Leaving lets its successor have its node.
+                    description: |-
+                      Leaving is true if the member is about to be removed, so that its replacement may be scheduled on the same
+                      node.
                     type: boolean
                   serving:
-                    description: Serving puts the member behind the client Service,
-                      and under the disruption budget.
+                    description: Serving is true if the client Service and the PodDisruptionBudget
+                      should include the member.
                     type: boolean
                   stopped:
+                    description: Stopped is true if the member should be stopped,
+                      because the plan's spec.managementState is Stopped.
                     type: boolean
                   storage:
-                    description: Storage describes a member's volume.
+                    description: Storage describes the member's PVC.
                     properties:
                       className:
-                        description: ClassName is the StorageClass of new members'
-                          volumes. The default is the cluster's.
+                        description: ClassName is the StorageClass for the PVCs of
+                          new members. By default, they use the default StorageClass.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
@@ -328,7 +388,8 @@ spec:
                           rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                       size:
                         default: 8Gi
-                        description: Size can be raised, and never lowered.
+                        description: Size is the size of each member's PVC. You can
+                          raise the size, but never lower it. The default is 8Gi.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -340,80 +401,102 @@ spec:
                 - storage
                 type: object
               released:
-                description: Released tells the runner to stop looking after the host.
+                description: Released is true if etcdplan no longer manages this node
+                  or member's pod.
                 type: boolean
               signingRequest:
-                description: SigningRequest is the manager's request, in PEM, for
-                  a client certificate of etcd.
+                description: |-
+                  SigningRequest is the controller's request for an etcd client certificate, in PEM. The agent answers in
+                  status.signed.
                 maxLength: 4096
                 type: string
               stall:
-                description: Stall is not for the runner. It is a copy from the journal,
-                  for when that must be rebuilt.
+                description: |-
+                  Stall is a copy of the parts of the EtcdJournal that wait for you to act. The controller uses the copy to
+                  rebuild a deleted EtcdJournal, and the agent ignores it.
                 properties:
                   baseline:
-                    description: Baseline is what the failed rollout goes back to.
+                    description: Baseline is the configuration to which the failed
+                      rollout is rolled back.
                     properties:
                       flags:
                         additionalProperties:
                           type: string
-                        description: Flags are spelt as Version knows them.
+                        description: Flags are the plan's flags, in the spelling of
+                          this version of etcd.
                         type: object
                       image:
-                        description: Image is empty for the runtime's default.
+                        description: Image is etcd's container image. It is empty
+                          if the plan uses the default image.
                         type: string
                       legacy:
-                        description: Legacy stands for another tool's manifest, as
-                          it is, in place of Image and Flags.
+                        description: |-
+                          Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                          place of image and flags.
                         type: boolean
                       revision:
-                        description: Revision is the hash of the other fields.
+                        description: Revision is the configuration hash, which covers
+                          the other fields. It is not etcd's revision of the data.
                         type: string
                       template:
-                        description: Template is the plan's pods.template, as JSON.
+                        description: Template is the plan's spec.pods.template, as
+                          JSON.
                         type: string
                       version:
+                        description: Version is the version of etcd.
                         type: string
                     required:
                     - revision
                     - version
                     type: object
                   failure:
-                    description: |-
-                      Failure is a rollout that failed. It stands until the plan asks for another rollout, the
-                      member is listed for replacement, or a reconcile is requested.
+                    description: Failure is a copy of the EtcdJournal's spec.failure,
+                      which records a rollout that has failed.
                     properties:
                       from:
+                        description: From is the version at which the failed rollout
+                          started.
                         type: string
                       listed:
-                        description: Listed are the IDs that were listed for replacement
-                          already.
+                        description: Listed are the member IDs whose replacement you
+                          had already asked for when the rollout failed.
                         items:
                           type: string
                         type: array
                         x-kubernetes-list-type: atomic
                       memberID:
+                        description: MemberID is the ID of the member that failed.
                         type: string
                       message:
+                        description: Message says what failed.
                         type: string
                       onFailure:
-                        description: OnFailure is the plan's, as last seen.
+                        description: |-
+                          OnFailure is the plan's spec.rollout.onFailure, as the controller last saw it. Rollback returns every member
+                          to what it ran before, and Halt takes no further step.
                         enum:
                         - Rollback
                         - Halt
                         type: string
                       reason:
-                        description: Reason is RolledBack or Halted.
+                        description: |-
+                          Reason is RolledBack if etcdplan returns the members to the baseline, or Halted if it leaves them as they
+                          are.
                         type: string
                       requestedAt:
+                        description: |-
+                          RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                          recorded. A different value means that you have requested a reconcile since.
                         type: string
                       rollout:
-                        description: Rollout is the hash of the fields that decide
-                          what members run, on their way from the version From.
+                        description: |-
+                          Rollout is a hash of the plan's fields that decide what the members run, on the upgrade path from the
+                          version in the field from. An edit that changes this hash starts a new attempt.
                         type: string
                       secures:
-                        description: Secures is true if a restart failed that only
-                          took away a member's ability to found a cluster.
+                        description: |-
+                          Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
+                          new cluster.
                         type: boolean
                       spec:
                         description: Spec is the hash of the plan's spec, without
@@ -425,53 +508,61 @@ spec:
                     - spec
                     type: object
                   recovery:
-                    description: |-
-                      Recovery records that the cluster was restored from a snapshot, until it is clear that no
-                      rollout would undo the restore.
+                    description: Recovery is a copy of the EtcdJournal's spec.recovery,
+                      which records a restore from a snapshot.
                     properties:
                       holding:
-                        description: Holding is true once a rollout has been held.
+                        description: Holding is true once etcdplan has held back a
+                          rollout because of the restore.
                         type: boolean
                       matched:
                         description: Matched is true once the members have run what
-                          the plan asks for.
+                          the plan asks for since the restore.
                         type: boolean
                       requestedAt:
+                        description: |-
+                          RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                          recorded. A different value means that you have requested a reconcile since.
                         type: string
                     type: object
                   rewind:
-                    description: |-
-                      Rewind records that the quorum lacks writes that had been acknowledged. No step is taken until
-                      a person requests a reconcile.
+                    description: Rewind is a copy of the EtcdJournal's spec.rewind,
+                      which records the loss of acknowledged writes.
                     properties:
                       acceptedAt:
-                        description: AcceptedAt is when a person gave those writes
-                          up.
+                        description: AcceptedAt is when you accepted the loss of the
+                          writes, by requesting a reconcile.
                         format: date-time
                         type: string
                       ahead:
-                        description: Ahead are the IDs of the voters that were not
-                          seen to go back, and so may still have those writes.
+                        description: |-
+                          Ahead are the IDs of the voting members whose revision was not seen to go back. They may still have the lost
+                          writes.
                         items:
                           type: string
                         type: array
                         x-kubernetes-list-type: atomic
                       from:
-                        description: From is the revision that had been reached, and
-                          To is the one that the quorum then had.
+                        description: From is the revision that the cluster had reached.
                         format: int64
                         type: integer
                       givenUp:
-                        description: GivenUp are the revisions of those writes that
-                          runners still report of their members' data.
+                        description: |-
+                          GivenUp are the revisions of lost writes that EtcdMembers still report in status.dataRevision. The
+                          controller ignores those reports.
                         items:
                           format: int64
                           type: integer
                         type: array
                         x-kubernetes-list-type: atomic
                       requestedAt:
+                        description: |-
+                          RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                          recorded. A different value means that you have requested a reconcile since.
                         type: string
                       to:
+                        description: To is the lower revision that the quorum had
+                          afterwards.
                         format: int64
                         type: integer
                     required:
@@ -480,103 +571,125 @@ spec:
                     type: object
                 type: object
               vacancy:
-                description: Vacancy is set while etcd lists no member on a host that
-                  could get one.
+                description: |-
+                  Vacancy holds the image and the flags that make a new static pod like the other members. It is set while the
+                  node has no member, but could get one.
                 properties:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are those that the members share, without the
-                      plan's. With no Image, kubeadm's own apply.
+                    description: |-
+                      Flags are the flags that the other members share, without the plan's flags. If image is empty, the agent
+                      uses kubeadm's flags.
                     type: object
                   image:
-                    description: Image is empty for kubeadm's own.
+                    description: Image is the image of the other members. If it is
+                      empty, the agent uses kubeadm's image.
                     type: string
                 type: object
             type: object
           status:
-            description: EtcdMemberStatus is what the runner sees. Its source is the
-              host, not this object.
+            description: Status reports what runs on the node or in the member's pod,
+              and the result of the last instruction.
             properties:
               address:
-                description: Address is where a new static pod would listen, as kubeadm
-                  would choose it.
+                description: Address is the address on which a new static pod would
+                  listen. The agent chooses it as kubeadm would.
                 type: string
               apiServer:
-                description: APIServer is set where the host runs one.
+                description: APIServer describes the Kubernetes API server on the
+                  node. It is set only if the node runs an API server.
                 properties:
                   certificateNotAfter:
-                    description: CertificateNotAfter is when the first of its certificates
-                      expires, which include its client certificate for etcd.
+                    description: |-
+                      CertificateNotAfter is the earliest expiry time of the API server's certificates, including its client
+                      certificate for etcd.
                     format: date-time
                     type: string
                   endpoints:
-                    description: Endpoints are its --etcd-servers, sorted, with the
-                      host's own client URL for loopback.
+                    description: |-
+                      Endpoints are the API server's --etcd-servers, sorted. A loopback URL is shown as the client URL of the
+                      node's own member.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                   ready:
-                    description: Ready means that it says so, and has answered a query.
+                    description: Ready is true if the API server reports that it is
+                      ready, and has answered a query.
                     type: boolean
                   returnedAt:
-                    description: ReturnedAt is when it last became ready after an
-                      outage.
+                    description: ReturnedAt is when the API server last became ready
+                      after an outage.
                     format: date-time
                     type: string
                   url:
-                    description: URL has the address that it is bound to.
+                    description: URL is the API server's URL, with the address that
+                      it is bound to.
                     type: string
                 required:
                 - endpoints
                 - url
                 type: object
               beforeRestore:
-                description: BeforeRestore is what the member was last set to run
-                  before the host was restored from a snapshot.
+                description: BeforeRestore is the configuration that the member had
+                  before it was restored from a snapshot.
                 properties:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are spelt as Version knows them.
+                    description: Flags are the plan's flags, in the spelling of this
+                      version of etcd.
                     type: object
                   image:
-                    description: Image is empty for the runtime's default.
+                    description: Image is etcd's container image. It is empty if the
+                      plan uses the default image.
                     type: string
                   legacy:
-                    description: Legacy stands for another tool's manifest, as it
-                      is, in place of Image and Flags.
+                    description: |-
+                      Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                      place of image and flags.
                     type: boolean
                   revision:
-                    description: Revision is the hash of the other fields.
+                    description: Revision is the configuration hash, which covers
+                      the other fields. It is not etcd's revision of the data.
                     type: string
                   template:
-                    description: Template is the plan's pods.template, as JSON.
+                    description: Template is the plan's spec.pods.template, as JSON.
                     type: string
                   version:
+                    description: Version is the version of etcd.
                     type: string
                 required:
                 - revision
                 - version
                 type: object
               certificateNotAfter:
-                description: CertificateNotAfter is when the first of the member's
-                  certificates expires.
+                description: CertificateNotAfter is the earliest expiry time of the
+                  member's certificates.
                 format: date-time
                 type: string
               checks:
-                description: Checks are the results for spec.checks, so far.
+                description: Checks are the results so far for the configurations
+                  in spec.checks.
                 items:
-                  description: CheckResult says whether a host can run a configuration.
+                  description: CheckResult says whether a node or a member's pod can
+                    run a configuration.
                   properties:
                     message:
+                      description: Message says why the check failed.
                       type: string
                     reason:
-                      description: Reason is ImageUnavailable, InvalidFlags, InvalidPlan
-                        or HostError, and empty if the check passed.
+                      description: |-
+                        Reason is empty if the check passed.
+                        - ImageUnavailable: the image is missing, or does not run.
+                        - InvalidFlags: the flags are rejected.
+                        - InvalidPlan: another part of the plan, such as the pod template, is rejected.
+                        - HostError: the node or the member's pod has a fault.
                       type: string
                     revision:
+                      description: Revision is the hash of the configuration that
+                        was checked.
                       type: string
                   required:
                   - revision
@@ -584,162 +697,196 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               clusterID:
+                description: ClusterID is the ID of the member's cluster, in hexadecimal.
                 type: string
               config:
-                description: Config is what the host is set to run.
+                description: Config is the configuration that the member is set to
+                  run.
                 properties:
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are spelt as Version knows them.
+                    description: Flags are the plan's flags, in the spelling of this
+                      version of etcd.
                     type: object
                   image:
-                    description: Image is empty for the runtime's default.
+                    description: Image is etcd's container image. It is empty if the
+                      plan uses the default image.
                     type: string
                   legacy:
-                    description: Legacy stands for another tool's manifest, as it
-                      is, in place of Image and Flags.
+                    description: |-
+                      Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                      place of image and flags.
                     type: boolean
                   revision:
-                    description: Revision is the hash of the other fields.
+                    description: Revision is the configuration hash, which covers
+                      the other fields. It is not etcd's revision of the data.
                     type: string
                   template:
-                    description: Template is the plan's pods.template, as JSON.
+                    description: Template is the plan's spec.pods.template, as JSON.
                     type: string
                   version:
+                    description: Version is the version of etcd.
                     type: string
                 required:
                 - revision
                 - version
                 type: object
               crashLooping:
-                description: CrashLooping is true while etcd keeps ending before it
-                  serves.
+                description: CrashLooping is true while etcd keeps exiting before
+                  it serves clients.
                 type: boolean
               data:
-                description: DataState describes a host's data directory.
+                description: |-
+                  Data describes the data directory.
+                  - None: there is no data.
+                  - Present: the member has data.
+                  - Lost: the member had data, and has lost it. etcdplan never starts such a member again.
                 type: string
               dataRevision:
                 description: |-
-                  DataRevision is the highest key-value revision that the runner knows the member to have had. It is
-                  set only while etcd is stopped or silent, so client traffic does not change it.
+                  DataRevision is the highest revision of the data that the member is known to have had. It is set only while
+                  etcd is stopped or does not answer, so that client traffic does not change this status.
                 format: int64
                 type: integer
               dataVersion:
-                description: DataVersion is the lowest minor that could read the data
-                  when etcd last stopped.
+                description: DataVersion is the lowest minor version that could read
+                  the data when etcd last stopped.
                 type: string
               detail:
-                description: Detail is why the instruction was refused or failed,
-                  or where its snapshot is.
+                description: Detail says why the instruction was rejected or failed.
+                  After a snapshot, it is the snapshot's location.
                 type: string
               error:
-                description: Error is a fault of the host, such as a full disk.
+                description: Error describes a fault of the node or the member's pod,
+                  such as a full disk.
                 type: string
               exits:
-                description: Exits counts how often etcd has ended unasked since the
-                  last restart.
+                description: Exits is how many times etcd has exited unexpectedly
+                  since etcdplan last restarted it.
                 format: int32
                 type: integer
               incarnation:
                 description: |-
-                  Incarnation changes when the host loses its memory, and with it Sequence, so that it
-                  cannot take an old instruction for a new one.
+                  Incarnation identifies the stored record of the instructions that were handled here. If that record is lost,
+                  the incarnation changes, so that an old instruction is not taken for a new instruction.
                 type: string
               joining:
-                description: Joining is true while the runner may still restart a
-                  new learner, which must not be promoted until then.
+                description: |-
+                  Joining is true while a new learner may still be restarted. The controller does not promote the learner
+                  during that time.
                 type: boolean
               keptData:
-                description: KeptData is what only a person deletes, such as what
-                  a restore has set aside.
+                description: |-
+                  KeptData describes old data that etcdplan never deletes, such as the backup that a restore made. Delete that
+                  data when you no longer need it.
                 properties:
                   bytes:
+                    description: Bytes is the size of the data, in bytes.
                     format: int64
                     type: integer
                   where:
-                    description: Where names the directories or the volumes' claims.
+                    description: Where names the directories or the PVCs that hold
+                      the data.
                     type: string
                 required:
                 - bytes
                 - where
                 type: object
               lastExit:
-                description: LastExit says how etcd last ended, with its last words.
+                description: LastExit says how etcd last exited, with its last log
+                  lines.
                 type: string
               manifest:
-                description: Manifest is set where the member is a static pod.
+                description: Manifest describes the member's manifest. It is set only
+                  if the member is a static pod.
                 properties:
                   adoptedFlags:
                     additionalProperties:
                       type: string
-                    description: AdoptedFlags are Flags as they would be without the
-                      plan's.
+                    description: AdoptedFlags are the flags that the manifest would
+                      have without the plan's flags.
                     type: object
                   canFound:
-                    description: CanFound is true while an emptied member would start
-                      a cluster of its own.
+                    description: CanFound is true while the member would bootstrap
+                      a new cluster if its data directory were empty.
                     type: boolean
                   changing:
                     description: Changing is true while a change that another tool
-                      made to it takes effect.
+                      made to the manifest takes effect.
                     type: boolean
                   clientURL:
+                    description: ClientURL is the URL that the member advertises to
+                      clients.
                     type: string
                   file:
+                    description: File is the manifest's file.
                     type: string
                   flags:
                     additionalProperties:
                       type: string
-                    description: Flags are all those that a plan could set.
+                    description: Flags are all the flags in the manifest that a plan
+                      could set.
                     type: object
                   healthURL:
-                    description: HealthURL is where the node's kubelet can ask etcd
-                      for its health, if anywhere.
+                    description: |-
+                      HealthURL is the URL at which the node's kubelet can check etcd's health. It is empty if there is no such
+                      URL.
                     type: string
                   image:
+                    description: Image is the container image in the manifest.
                     type: string
                   peerURL:
+                    description: PeerURL is the URL that the member advertises to
+                      the other members.
                     type: string
                   setAside:
-                    description: SetAside is the other tool's manifest that this one
-                      has replaced.
+                    description: |-
+                      SetAside describes another tool's manifest that etcdplan has taken over, and has moved to a backup
+                      directory. If you release the cluster, etcdplan puts that manifest back.
                     properties:
                       config:
-                        description: MemberConfig is what a plan declares for a member.
-                          Membership is no part of it.
+                        description: Config is the configuration that the manifest
+                          runs.
                         properties:
                           flags:
                             additionalProperties:
                               type: string
-                            description: Flags are spelt as Version knows them.
+                            description: Flags are the plan's flags, in the spelling
+                              of this version of etcd.
                             type: object
                           image:
-                            description: Image is empty for the runtime's default.
+                            description: Image is etcd's container image. It is empty
+                              if the plan uses the default image.
                             type: string
                           legacy:
-                            description: Legacy stands for another tool's manifest,
-                              as it is, in place of Image and Flags.
+                            description: |-
+                              Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
+                              place of image and flags.
                             type: boolean
                           revision:
-                            description: Revision is the hash of the other fields.
+                            description: Revision is the configuration hash, which
+                              covers the other fields. It is not etcd's revision of
+                              the data.
                             type: string
                           template:
-                            description: Template is the plan's pods.template, as
-                              JSON.
+                            description: Template is the plan's spec.pods.template,
+                              as JSON.
                             type: string
                           version:
+                            description: Version is the version of etcd.
                             type: string
                         required:
                         - revision
                         - version
                         type: object
                       path:
-                        description: Path is where it is kept on the host.
+                        description: Path is where the agent keeps the manifest on
+                          the node.
                         type: string
                       reappearedAt:
-                        description: ReappearedAt is when it was last found in the
-                          manifests directory again.
+                        description: ReappearedAt is when the agent last found that
+                          the manifest was back in the manifests directory.
                         format: date-time
                         type: string
                     required:
@@ -753,77 +900,96 @@ spec:
                 - peerURL
                 type: object
               memberID:
+                description: MemberID is the member's ID, in hexadecimal.
                 type: string
               noStandby:
-                description: NoStandby is set while a node needs its standby, and
-                  that does not run.
+                description: |-
+                  NoStandby is set while the node needs the static pod etcdplan-standby, and that pod does not run. After a
+                  reboot, only that pod could make a local rollback.
                 properties:
                   error:
-                    description: Error is empty while the standby is starting.
+                    description: Error says why the pod does not run. It is empty
+                      while the pod is starting.
                     type: string
                 type: object
               outcome:
-                description: Outcome is what became of an instruction.
+                description: |-
+                  Outcome is the result of that instruction.
+                  - Done: the instruction was carried out.
+                  - Withdrawn: the controller withdrew the instruction before it was carried out.
+                  - Refused: the instruction was rejected, and the member runs what it ran before.
+                  - FellBack: the member was restarted, and a local rollback then undid the restart.
+                  - TimedOut: the restart did not succeed in time, and the member is left as it is.
                 type: string
               pod:
-                description: Pod is set where the member is an ordinary pod.
+                description: Pod describes the member's pod and volume. It is set
+                  only if the member is an ordinary pod.
                 properties:
                   inService:
                     description: InService is true while the client Service may send
-                      it new connections.
+                      new connections to the pod.
                     type: boolean
                   node:
+                    description: Node is the node that the pod runs on.
                     type: string
                   notExpanded:
-                    description: NotExpanded is why the volume stays smaller than
-                      is asked for.
+                    description: NotExpanded says why the volume stays smaller than
+                      the plan asks for.
                     type: string
                   stopped:
                     description: Stopped is true once the member has stopped because
-                      it was asked to.
+                      of spec.pod.stopped.
                     type: boolean
                   volumeSize:
-                    description: VolumeSize is what has been granted of the storage
-                      asked for.
+                    description: VolumeSize is how much of the requested storage the
+                      volume has.
                     type: string
                   zone:
+                    description: Zone is the zone of that node.
                     type: string
                 type: object
               reportedAt:
                 description: |-
-                  ReportedAt is when a node's agent last had something new to report, or had to show
-                  that it is there.
+                  ReportedAt is when the node's agent last reported, either because something changed or to show that it is
+                  running.
                 format: date-time
                 type: string
               restarting:
                 description: |-
-                  Restarting is true from the stop of a restart, whoever began it, until what
-                  was restarted has returned, or the runner has given up on it.
+                  Restarting is true while a restart is in progress, even if another tool began it. A restart lasts from the
+                  stop until the member or the API server is healthy again, or until etcdplan stops waiting for it.
                 type: boolean
               sequence:
-                description: Sequence is the number of the last instruction that the
-                  runner has dealt with.
+                description: Sequence is the number of the last instruction that was
+                  handled.
                 format: int64
                 type: integer
               signed:
-                description: Signed answers spec.signingRequest.
+                description: Signed is the agent's answer to spec.signingRequest.
+                  It contains no private key.
                 properties:
                   authority:
+                    description: Authority is the certificate of etcd's CA, in PEM.
                     type: string
                   certificate:
-                    description: Certificate and Authority are in PEM.
+                    description: Certificate is the signed client certificate, in
+                      PEM.
                     type: string
                   error:
-                    description: Error is why the host could not sign.
+                    description: Error says why the agent could not sign.
                     type: string
                 type: object
               state:
-                description: MemberState says whether a host runs an etcd.
+                description: |-
+                  State says whether etcd runs here. It is empty until the first report.
+                  - Absent: there is no member.
+                  - Running: the member's process is running.
+                  - Stopped: there is a member, but its process is not running.
                 type: string
               waiting:
                 description: |-
-                  Waiting is what keeps the member, or its instruction, from starting, such as a
-                  missing volume. Unlike Error, another configuration may cure it.
+                  Waiting says what keeps the member or its instruction from starting, such as a missing volume. Unlike a
+                  fault in the field error, another configuration may fix it.
                 type: string
             type: object
         type: object
