@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -138,7 +139,7 @@ func TestValuesReachEtcdAsTyped(t *testing.T) {
 		for _, typed := range []string{
 			"$(X)", "$$", "$$(X)", "a$", "${X}", `"a"`, "it's", `\n`, "a #b", "a: b", "a:", "[a], {b}", " a ", "", "é\u2028", strings.Repeat("long  ", 40),
 		} {
-			edited := edit(t, before, manifest.Etcd, oldImage, manifest.Literal(flags{"snapshot-count": typed, "new": typed}))
+			edited := edit(t, before, manifest.Etcd, oldImage, etcdflags.Literal(flags{"snapshot-count": typed, "new": typed}))
 			for _, flag := range []string{"snapshot-count", "new"} {
 				must.Equal(t, reference.ReplaceAllStringFunc(etcdIn(t, edited).Flags[flag], expand), typed)
 			}

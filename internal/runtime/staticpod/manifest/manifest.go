@@ -1,7 +1,7 @@
 // Package manifest reads and edits the manifests of static pods.
 //
 // Flag values are as the manifest holds them, which is before the kubelet expands $(NAME)
-// and $$. Literal turns text into such a value.
+// and $$. etcdflags.Literal turns text into such a value.
 package manifest
 
 import (
