@@ -15,10 +15,10 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
@@ -76,7 +76,7 @@ func basePod(template podtemplate.Template) corev1.PodSpec {
 
 func baseContainer(config *v1.MemberConfig, template podtemplate.Template, flags map[string]string) corev1.Container {
 	container := corev1.Container{
-		Name: podtemplate.Container, Image: cmp.Or(config.Image, manifest.KubeadmImage.At(config.Version).String()),
+		Name: podtemplate.Container, Image: cmp.Or(config.Image, imageref.KubeadmImage.At(config.Version).String()),
 		// A member must be able to restart while its registry is unavailable.
 		ImagePullPolicy: cmp.Or(template.Etcd().ImagePullPolicy, corev1.PullIfNotPresent),
 		Command:         []string{"etcd"}, Args: etcdflags.Args(literalValues(flags)),

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +20,6 @@ import (
 )
 
 const (
-	// noDataNoPeers is what etcd dies of when it starts empty, and may neither found nor join.
-	noDataNoPeers  = "cannot fetch cluster info from peer urls"
 	crashLoopAfter = 2
 	// staysUp is how long etcd must run before its earlier exits no longer count as a crash loop.
 	staysUp = 30 * time.Second
@@ -85,7 +82,7 @@ func (m *member) identity() v1.EtcdMemberStatus {
 // So only an exit after the member has served counts.
 func (m *member) startsEmpty() bool {
 	end := latestEnd(m.etcdState())
-	return end != nil && strings.Contains(end.Message, noDataNoPeers) && end.StartedAt.After(m.record.ServedFrom) && !m.hasSettled()
+	return end != nil && logs.JoinedWithoutData(end.Message) && end.StartedAt.After(m.record.ServedFrom) && !m.hasSettled()
 }
 
 func (m *member) hasSettled() bool {

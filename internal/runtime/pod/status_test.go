@@ -47,6 +47,7 @@ func TestAStoredRecordKeepsItsPod(t *testing.T) {
 }
 
 func TestOnlyAnEmptyStartIsALostVolume(t *testing.T) {
+	const noDataNoPeers = "cannot fetch cluster info from peer urls"
 	died := func(at, message string) string {
 		return `lastState: {terminated: {exitCode: 1, startedAt: "2030-01-01T` + at + `Z", message: ` + message + `}}`
 	}
