@@ -16,7 +16,8 @@ const standbyManifest = manifests + "/etcdplan-standby.yaml"
 
 // TestHosts has nodes that are less plain than the lab's own.
 func TestHosts(t *testing.T) {
-	c := newCluster(t, 3, v36, loopback)
+	// Each API server outlives its own etcd. A kubelet whose API server hangs takes minutes to start a stopped etcd again.
+	c := newCluster(t, 3, v36, allMembers)
 	c.adopt()
 	n := c.nodes[2]
 	status := func() v1.EtcdMemberStatus { return get(c, namespace, n.name, &v1.EtcdMember{}).Status }
