@@ -9,8 +9,8 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/redact"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // maxErrors keeps a source of many plans from repeating all its errors for each.
@@ -194,5 +194,5 @@ func imageOf(step *v1.Claim) string {
 	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
 		return ""
 	}
-	return cmp.Or(step.Config.Image, manifest.KubeadmImage.At(step.Config.Version).String())
+	return cmp.Or(step.Config.Image, imageref.KubeadmImage.At(step.Config.Version).String())
 }
