@@ -54,19 +54,19 @@ func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
 	}
 	switch {
 	case isSilence(err):
-		return "nothing: it does not answer"
+		return "unknown: the agent does not answer"
 	case err != nil:
-		return "nothing: " + err.Error()
+		return "unknown: " + err.Error()
 	case !member.Exists:
 		return "the node has no member"
 	case len(member.Alarms) > 0:
 		slices.Sort(member.Alarms)
-		return "etcd has raised " + strings.Join(member.Alarms, " and ") + ", and refuses writes"
+		return "etcd has raised " + strings.Join(member.Alarms, " and ") + ", and rejects writes"
 	case member.Healthy:
-		return "its member serves"
+		return "the member is healthy"
 	case member.Up:
-		return "its member has no quorum"
+		return "the member has no quorum"
 	default:
-		return "its member does not answer"
+		return "the member does not answer"
 	}
 }

@@ -35,8 +35,13 @@ var ErrSignal = errors.New("interrupted")
 // Run runs a command line, and returns its exit code.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
-		Use:           "etcdplan",
-		Short:         "Review, rehearse and follow changes to etcd",
+		Use:   "etcdplan",
+		Short: "Review, rehearse and follow changes to etcd",
+		Long: `etcdplan works with plans. A plan is an EtcdLifecyclePlan resource, which describes
+one etcd cluster. The controller changes the cluster one step at a time until it
+matches the plan. Before each step, the controller runs safety checks, called gates.
+
+Results go to standard output, and progress goes to standard error.`,
 		Version:       buildinfo.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -44,9 +49,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl etcdplan"}
 	}
-	addGroup(root, "Offline:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
+	addGroup(root, "Without a cluster:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
 	addGroup(root, "On a live cluster:", newStatusCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
-	addGroup(root, "On a control-plane host:", newRestoreCommand())
+	addGroup(root, "On a control-plane node:", newRestoreCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)

@@ -39,16 +39,16 @@ type cluster struct {
 func addClusterFlags(cmd *cobra.Command) *cluster {
 	c := &cluster{rules: clientcmd.NewDefaultClientConfigLoadingRules(), given: cmd.Flags().Changed}
 	flags := cmd.Flags()
-	flags.StringVar(&c.rules.ExplicitPath, "kubeconfig", "", "the kubeconfig file, if not the usual one")
-	flags.StringVar(&c.overrides.CurrentContext, "context", "", "the kubeconfig's context, if not the current one")
-	flags.StringVar(&c.overrides.Context.Cluster, "cluster", "", "the kubeconfig's cluster, if not the context's")
-	flags.StringVar(&c.overrides.Context.AuthInfo, "user", "", "the kubeconfig's user, if not the context's")
-	flags.StringVarP(&c.overrides.ClusterInfo.Server, "server", "s", "", "the API server's URL, if not the cluster's")
-	flags.StringVar(&c.overrides.ClusterInfo.CertificateAuthority, "certificate-authority", "", "the file with the API server's CA, if not the cluster's")
-	flags.StringVar(&c.overrides.AuthInfo.Token, "token", "", "a bearer token, in place of the user's credentials")
-	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "the user to impersonate")
-	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a group to impersonate; may be repeated")
-	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the time for the API server to answer")
+	flags.StringVar(&c.rules.ExplicitPath, "kubeconfig", "", "the kubeconfig `FILE` (default: $KUBECONFIG, or else ~/.kube/config)")
+	flags.StringVar(&c.overrides.CurrentContext, "context", "", "the `NAME` of the kubeconfig context to use (default: the current context)")
+	flags.StringVar(&c.overrides.Context.Cluster, "cluster", "", "the `NAME` of the kubeconfig cluster to use (default: the context's cluster)")
+	flags.StringVar(&c.overrides.Context.AuthInfo, "user", "", "the `NAME` of the kubeconfig user to use (default: the context's user)")
+	flags.StringVarP(&c.overrides.ClusterInfo.Server, "server", "s", "", "the API server's `URL` (default: from the kubeconfig)")
+	flags.StringVar(&c.overrides.ClusterInfo.CertificateAuthority, "certificate-authority", "", "the `FILE` with the API server's CA (default: from the kubeconfig)")
+	flags.StringVar(&c.overrides.AuthInfo.Token, "token", "", "a bearer `TOKEN` to use in place of the user's credentials")
+	flags.StringVar(&c.overrides.AuthInfo.Impersonate, "as", "", "a `USER` to impersonate")
+	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a `GROUP` to impersonate; can be repeated")
+	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the `DURATION` that the API server may take to answer")
 	for _, flag := range []string{"context", "cluster", "user"} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, c.completeFromKubeconfig(flag)) // the flag exists, and has no other
 	}
@@ -59,8 +59,8 @@ func addClusterFlags(cmd *cobra.Command) *cluster {
 // addPlanFlags is for a command that acts on a plan that is there.
 func addPlanFlags(cmd *cobra.Command) *cluster {
 	c := addClusterFlags(cmd)
-	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the plan's namespace (default: any)")
-	cmd.Flags().StringVar(&c.plan, "plan", "", "the plan's name, where there are several")
+	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the plan's `NAMESPACE` (default: all namespaces)")
+	cmd.Flags().StringVar(&c.plan, "plan", "", "the plan's `NAME` (default: the only plan)")
 	_ = cmd.RegisterFlagCompletionFunc("namespace", c.completeFromPlans(planNamespace)) // as above
 	_ = cmd.RegisterFlagCompletionFunc("plan", c.completeFromPlans(planName))
 	return c
@@ -122,7 +122,7 @@ func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.Etc
 		}
 	}
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("this cluster serves no %s; install etcdplan, or choose another cluster with --context", v1.PlanKind)
+		return nil, fmt.Errorf("this cluster has no %s CRD; install etcdplan, or choose another cluster with --context", v1.PlanKind)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the plans: %w", err)
 	}
@@ -158,7 +158,7 @@ func (c *cluster) onlyPlan(ctx context.Context, plans client.Reader) (*v1.EtcdLi
 	}
 	switch {
 	case len(all) == 0:
-		return nil, fmt.Errorf("%s has no plan; apply one, or choose another with --namespace or --context", where)
+		return nil, fmt.Errorf("%s has no plan; apply a plan, or look elsewhere with --namespace or --context", where)
 	case len(named) == 0:
 		return nil, fmt.Errorf("%s has no plan %q; it has %s", where, c.plan, planKeys(all))
 	case len(named) > 1:

@@ -24,20 +24,28 @@ func newDiffCommand() *cobra.Command {
 	var flags diffFlags
 	cmd := &cobra.Command{
 		Use:   "diff {OLD NEW | --base REF PATH}",
-		Short: "Show the steps that a change to plans will cause, offline",
-		Long: `Run the controller's planner over a model of a healthy cluster at the old side,
-and show each step, the failures tolerated during it, any outage or point of no
-return, and the images needed; or why the controller would refuse.
+		Short: "Show the steps that a change to plans will cause",
+		Long: `Show the steps needed to go from the plans in OLD to the plans in NEW, assuming a
+healthy cluster. The output lists each step, how many failures the cluster
+tolerates during the step, any outage or point of no return, and the images that
+are needed. If the controller would reject a new plan, the output says why.
+The command needs no cluster and no network.
 
-A side is a file, a directory or - for standard input. With --base, the old side
-is PATH as that git commit has it, and if something held that plan back, the
-history says what the cluster last met. It needs no cluster and no network.
+OLD and NEW are each a file, a directory, or - for standard input.
 
-Exit 0: no plan is refused, whether or not any changes.
-Exit 1: a new plan is invalid or refused, or neither side has a plan.
-Exit 2: usage, or a side could not be read.`,
-		Example: `  etcdplan diff today.yaml proposed.yaml
-  etcdplan diff --base origin/main -o markdown clusters/`,
+With --base, OLD is PATH at the git commit REF, and NEW is PATH as it is now. If
+the plan at REF was held back, for example because it was suspended, the steps
+start from the last plan in the git history that took effect.
+
+Exit codes:
+  0  No plan is rejected, whether or not a plan changes.
+  1  A new plan is invalid or rejected, or neither version holds a plan.
+  2  The command line is wrong, or a version cannot be read.`,
+		Example: `  # Compare two files. These paths are in etcdplan's repository.
+  etcdplan diff plans/single-node.yaml plans/control-plane.yaml
+
+  # Describe your changes since the branch main, for a pull request.
+  etcdplan diff --base main -o markdown plans`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if err := flags.check(cmd, paths); err != nil {
 				return usageError(cmd, err)
@@ -56,7 +64,7 @@ Exit 2: usage, or a side could not be read.`,
 			}
 			barren := len(report.Plans) == 0 && !slices.ContainsFunc(report.Unread, func(u preview.Unread) bool { return u.Changed })
 			if barren && len(report.Unread) == 0 {
-				say(cmd.ErrOrStderr(), "%s: neither side holds a plan; to build a kustomization, name its directory", strings.Join(paths, ", "))
+				say(cmd.ErrOrStderr(), "%s: neither version holds a plan; to build a kustomization, name its directory", strings.Join(paths, ", "))
 			}
 			if barren || report.Count(preview.Refused) > 0 {
 				return errPlan
@@ -65,10 +73,10 @@ Exit 2: usage, or a side could not be read.`,
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&flags.base, "base", "", "compare PATH with itself at the git revision `REF`")
-	f.StringVarP(&flags.output, "output", "o", "text", "format: text, markdown or json")
-	f.StringVar(&flags.stages, "stages", "", "write the plans that rehearse each change into the new directory `DIR`")
-	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V on both sides, given as `K=V`; may be repeated")
+	f.StringVar(&flags.base, "base", "", "compare PATH with the same path at the git commit `REF`")
+	f.StringVarP(&flags.output, "output", "o", "text", "the output `FORMAT`: text, markdown or json")
+	f.StringVar(&flags.stages, "stages", "", "also write the plans for rehearsing each change into the new directory `DIR`")
+	f.StringArrayVar(&flags.vars, "var", nil, "give Flux's variable ${K} the value V in both versions, written as `K=V`; can be repeated")
 	formats := cobra.FixedCompletions([]string{"text", "markdown", "json"}, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no other
 	offerNoFiles(cmd, "base", "var")
@@ -84,7 +92,7 @@ func (f diffFlags) check(cmd *cobra.Command, paths []string) error {
 	case slices.Contains(paths, ""):
 		return errors.New("a PATH is empty")
 	case !based && paths[0] == "-" && paths[1] == "-":
-		return errors.New("standard input can be only one side")
+		return errors.New("only one of OLD and NEW can be standard input")
 	case diffFormats[f.output] == nil:
 		return fmt.Errorf("--output must be text, markdown or json, not %q", f.output)
 	case hasMalformedVar(f.vars):

@@ -88,10 +88,11 @@ func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (fresh
 	case apierrors.IsNotFound(err):
 		return m.judgeRehearsal(ctx, plan)
 	case apierrors.IsForbidden(err):
-		return freshness{stale: fmt.Sprintf("You may not get the Lease %s/%s, so nothing shows that a manager runs; ask for the Role etcdplan-status there",
+		return freshness{stale: fmt.Sprintf("You may not read the Lease %s/%s, which shows whether the controller runs; "+
+			"ask for the Role etcdplan-status in that namespace",
 			m.namespace, metrics.Lease)}, nil
 	case err != nil:
-		return freshness{}, fmt.Errorf("reading the manager's Lease: %w", err)
+		return freshness{}, fmt.Errorf("reading the controller's Lease: %w", err)
 	}
 
 	verdict := freshness{leader: metrics.Holder(lease), mayClear: true}
@@ -106,13 +107,13 @@ func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (fresh
 
 	switch {
 	case !known || now.Sub(m.renewal) > silentAfter:
-		verdict.stale = fmt.Sprintf("No manager renews its Lease: the managers are down, or etcd refuses writes, as under NOSPACE. "+
+		verdict.stale = fmt.Sprintf("The controller is not renewing its Lease: its pods are down, or etcd rejects writes, as during a NOSPACE alarm. "+
 			"Run 'kubectl -n %s get pods -o wide'", m.namespace)
 	case verdict.age != nil && *verdict.age <= staleAfter:
 	case verdict.leader == "":
-		verdict.stale = fmt.Sprintf("No manager leads. Run 'kubectl -n %s get pods -o wide'", m.namespace)
+		verdict.stale = fmt.Sprintf("No controller pod is the leader. Run 'kubectl -n %s get pods -o wide'", m.namespace)
 	default:
-		verdict.stale = fmt.Sprintf("A manager leads, but does not get through this plan. Run 'kubectl -n %s logs %s'", m.namespace, verdict.leader)
+		verdict.stale = fmt.Sprintf("The controller runs, but does not finish reconciling this plan. Run 'kubectl -n %s logs %s'", m.namespace, verdict.leader)
 	}
 	return verdict, nil
 }
@@ -140,12 +141,13 @@ func (m *managers) judgeRehearsal(ctx context.Context, plan *v1.EtcdLifecyclePla
 	readings, err := m.readings(ctx, "", plan)
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
-		return freshness{stale: fmt.Sprintf("No manager has led in the namespace %[1]s. Run 'kubectl -n %[1]s get pods -o wide', and install etcdplan if there is none",
+		return freshness{stale: fmt.Sprintf("The controller has no Lease in the namespace %[1]s. "+
+			"Run 'kubectl -n %[1]s get pods -o wide', and install etcdplan if it has no pods there",
 			m.namespace)}, nil
 	case err != nil:
 		return freshness{}, fmt.Errorf("reading the rehearsal's metrics: %w", err)
 	case readings.ReportAge == nil || *readings.ReportAge > staleAfter:
-		return freshness{age: readings.ReportAge, mayClear: true, stale: "No controller gets through this plan; see the rehearsal's output"}, nil
+		return freshness{age: readings.ReportAge, mayClear: true, stale: "The controller does not finish reconciling this plan; see the rehearsal's output"}, nil
 	default:
 		return freshness{age: readings.ReportAge}, nil
 	}

@@ -136,13 +136,13 @@ func TestAReportThatNobodyKeepsTrueIsStale(t *testing.T) {
 		"a manager's is fast":      {with(leading(p), func(e *election) { e.managerAhead = time.Hour }), false, "Report +4s old"},
 		"a rehearsal":              {rehearsal("1.5"), false, "Report +1s old"},
 
-		"NOSPACE":               {firstOf(stopped(20*time.Second).answer, agents), true, "(?s)No manager renews.*cp1 +etcd has raised NOSPACE"},
+		"NOSPACE":               {firstOf(stopped(20*time.Second).answer, agents), true, "(?s)The controller is not renewing.*cp1 +etcd has raised NOSPACE"},
 		"a dead node":           {stopped(7 * time.Minute).answer, true, `(?s)get pods -o wide.*Report +7m\d+s old`},
 		"just after a restore":  {stopped(5 * time.Hour).answer, true, "Report +5h old"},
-		"no manager left":       {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "No manager renews"},
-		"none installed":        {firstOf(), true, "No manager has led in the namespace etcdplan-system"},
+		"no manager left":       {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "The controller is not renewing"},
+		"none installed":        {firstOf(), true, "The controller has no Lease in the namespace etcdplan-system"},
 		"a plan that is stuck":  {with(leading(p), func(e *election) { e.age = 3 * time.Minute }), true, "(?s)logs manager-b'.*Report +3m old"},
-		"a plan never reached":  {with(leading(p), func(e *election) { e.confirmed = nil }), true, "(?s)does not get through this plan.*Of unknown age"},
+		"a plan never reached":  {with(leading(p), func(e *election) { e.confirmed = nil }), true, "(?s)does not finish reconciling this plan.*Of unknown age"},
 		"no right to the Lease": {answering("/leases/", 403, "no"), true, "ask for the Role etcdplan-status"},
 		"a stuck rehearsal":     {rehearsal("300"), true, "Report +5m old"},
 		"dead, and the user's clock is slow": {

@@ -21,17 +21,26 @@ func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import",
 		Short: "Print the plan that describes a running kubeadm cluster",
-		Long: `Print the plan that describes a running kubeadm cluster. It only reads, and needs
-nothing installed. A comment above the plan says which members restart when it is
-applied, and what the agent must be told first.`,
-		Example: "  etcdplan import > control-plane.yaml",
+		Long: `Print the plan that describes the etcd of a running kubeadm cluster. The command
+only reads, and works before the controller is installed.
+
+Applying the plan can restart members. For example, a member that runs from
+another tool's manifest is restarted once. Read the comment above the plan before
+you apply it: the comment names the members that will restart, and any flags that
+the agent needs first.
+
+Exit codes:
+  0  The plan was printed.
+  1  No plan can describe the members.
+  2  The command line is wrong, or the cluster cannot be read.`,
+		Example: "  etcdplan import > plan.yaml",
 		Args:    cobra.NoArgs,
 	}
 	live := addClusterFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVarP(&live.namespace, "namespace", "n", controllerNamespace, "the plan's namespace, which must be the controller's")
-	flags.StringVar(&name, "name", "control-plane", "the plan's name")
-	flags.StringVar(&etcdVersion, "etcd-version", "", "the version that runs, where an image's tag does not say")
+	flags.StringVarP(&live.namespace, "namespace", "n", controllerNamespace, "the plan's `NAMESPACE`, which must be the controller's namespace")
+	flags.StringVar(&name, "name", "control-plane", "the plan's `NAME`")
+	flags.StringVar(&etcdVersion, "etcd-version", "", "the `VERSION` of etcd that runs, if an image's tag does not name it")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if problems := validation.IsDNS1035Label(name); len(problems) > 0 {
@@ -108,7 +117,7 @@ func readControlPlane(ctx context.Context, live *cluster) (*controlPlane, error)
 	switch configMap, err := core.ConfigMaps(metav1.NamespaceSystem).Get(ctx, kubeadm.ConfigMap, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err):
 	case apierrors.IsForbidden(err):
-		found.warnings = []string{"you may not read the ConfigMap " + kubeadm.ConfigMap + ", so nothing was checked for nodes that join later"}
+		found.warnings = []string{"you may not read the ConfigMap " + kubeadm.ConfigMap + ", so the settings for nodes that join later were not checked"}
 	case err != nil:
 		return nil, err
 	default:

@@ -75,13 +75,13 @@ func (p *progress) beginStage(i int, plans []load.Plan) {
 }
 
 func (p *progress) building(version string) {
-	p.println(plain, fmt.Sprintf("  Building etcd %s from its Go module. This takes a minute or two, once.", version))
+	p.println(plain, fmt.Sprintf("  Building etcd %s from its Go module. This takes a minute or two, and later runs reuse the binary.", version))
 }
 
 func (p *progress) holding(dir *rehearsal.Dir) {
-	p.println(bold, "Holding until interrupted. The writer has stopped.")
+	p.println(bold, "Holding until interrupted. The cluster keeps running, and the writer has stopped.")
 	p.println(plain, "  kubectl --kubeconfig "+shellWord(dir.Kubeconfig())+" get etcdplans -A")
-	p.println(plain, "  Members are in "+dir.Members()+", client certificates in "+dir.PKI())
+	p.println(plain, "  The members are listed in "+dir.Members()+", and the client certificates are in "+dir.PKI())
 }
 
 // Event implements rehearsal.Observer.

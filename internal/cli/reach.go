@@ -35,7 +35,7 @@ func (o outage) Error() string { return string(o) }
 
 var (
 	lookAtEtcd = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
-		"If most members are gone for good, see 'etcdplan restore --help'", metrics.AgentPort)
+		"If most members are permanently lost, see 'etcdplan restore --help'", metrics.AgentPort)
 	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
 )
 
@@ -107,7 +107,7 @@ func (c *cluster) checkup(ctx context.Context) error {
 		return outage(fmt.Sprintf(silent+". Check that this is the cluster that you mean, with 'kubectl config view --minify'. "+
 			"If it is, the API server has stopped, as it does once etcd has lost its quorum. %s", config.Host, dial.Err, lookAtEtcd))
 	case isSilence(err):
-		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is well, check the network, or wait longer with --request-timeout"
+		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is healthy, check the network, or wait longer with --request-timeout"
 	case strings.Contains(page, "[-]etcd"):
 		return lostEtcd("the API server does not answer, because it cannot read from etcd")
 	case failedCheck.MatchString(page):

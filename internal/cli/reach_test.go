@@ -108,8 +108,8 @@ func TestWatchOutlastsTheAPIServer(t *testing.T) {
 		{answering("/", 403, "roles are not loaded"), "roles are not loaded"},
 		{answering("/", 401, ""), "to provide credentials"},
 		{answering("/", 404, "no such path yet"), "Reading the plan"},
-		{firstOf(dead, agentWith(`etcdplan_agent_member_up 1`)), "its member has no quorum"},
-		{firstOf(dead, agentWith(`etcdplan_agent_member_healthy 1`)), "its member serves"},
+		{firstOf(dead, agentWith(`etcdplan_agent_member_up 1`)), "the member has no quorum"},
+		{firstOf(dead, agentWith(`etcdplan_agent_member_healthy 1`)), "the member is healthy"},
 	} {
 		server.Store(trouble.server)
 		await(trouble.shows)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strconv"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -40,23 +41,34 @@ func newRehearseCommand() *cobra.Command {
 	var flags rehearseFlags
 	cmd := &cobra.Command{
 		Use:   "rehearse {PATH... | --base REF PATH}",
-		Short: "Apply plans in turn to real etcd on this machine, under a steady writer",
-		Long: `Apply each PATH in turn to an embedded API server, the real controller and real
-etcd on loopback, while a client writes. Every acknowledged write is read back.
+		Short: "Test a change on a temporary local etcd cluster",
+		Long: `Test a change on a temporary etcd cluster on this machine. The command starts an
+embedded API server, the real controller and real etcd, all on loopback. It then
+applies each plan in turn while a client writes, and checks that no acknowledged
+write is lost.
 
-A PATH is a file, a directory or - for standard input, and holds one plan. The
-first stage that does not become Ready is the last. With --base, the stages are
-PATH as that git commit has it, and then PATH as it is now.
+A PATH is a file, a directory, or - for standard input, and must hold one plan.
+Each PATH is one stage. The rehearsal ends at the first stage that fails.
+With --base, the stages are PATH at the git commit REF, and then PATH as it is now.
 
-etcd comes from $` + etcdbin.DirEnv + `/<version>/etcd, by default under your cache
-directory. A missing one is built, which needs Go.
+The command runs etcd from $` + etcdbin.DirEnv + `/<version>/etcd. By default, that
+directory is in your cache directory. If a version is missing, the command builds
+it, which needs Go.
 
-Exit 0: every stage became Ready, and no write was lost.
-Exit 1: a plan is invalid, was refused or did not become Ready.
-Exit 2: usage, or this machine could not do the job.`,
-		Example: `  etcdplan rehearse today.yaml proposed.yaml
-  etcdplan rehearse --base origin/main plans/production
-  etcdplan rehearse --hold --dir ./sandbox today.yaml`,
+Exit codes:
+  0  Every stage became Ready, and no write was lost.
+  1  A plan is invalid, is rejected, or did not become Ready; an acknowledged write
+     was lost; the cluster accepts no writes; or you interrupted the command before
+     the report.
+  2  The command line is wrong, or this machine cannot run the rehearsal.`,
+		Example: `  # Grow one member to three. These paths are in etcdplan's repository.
+  etcdplan rehearse plans/single-node.yaml plans/control-plane.yaml
+
+  # Test your changes since the branch main.
+  etcdplan rehearse --base main plans/staging
+
+  # Keep the cluster running, so that you can use kubectl and etcdctl on it.
+  etcdplan rehearse --hold --dir sandbox plans/standalone/plan.yaml`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if err := flags.check(cmd, paths); err != nil {
 				return usageError(cmd, err)
@@ -65,14 +77,14 @@ Exit 2: usage, or this machine could not do the job.`,
 		},
 	}
 	f := cmd.Flags()
-	f.StringVar(&flags.base, "base", "", "start from PATH as it is at the git revision `REF`")
-	f.IntVar(&flags.hosts, "hosts", 0, "number of eligible hosts (default: enough)")
+	f.StringVar(&flags.base, "base", "", "start from PATH as it is at the git commit `REF`")
+	f.IntVar(&flags.hosts, "hosts", 0, "simulate `N` nodes, from 1 to "+strconv.Itoa(maxHosts)+" (default: spec.scaling.members + 1)")
 	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in this snapshot `FILE`")
-	f.DurationVar(&flags.timeout, "timeout", time.Minute, "end a stage when a gate has been closed this long")
-	f.BoolVar(&flags.hold, "hold", false, "after the report, keep everything running until interrupted")
-	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs and data in `DIR`")
-	f.StringVarP(&flags.output, "output", "o", "text", "format of the report: text or json")
-	f.StringArrayVar(&flags.vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	f.DurationVar(&flags.timeout, "timeout", time.Minute, "end a stage as Timeout if a gate stays closed for this `DURATION`")
+	f.BoolVar(&flags.hold, "hold", false, "after the report, stop the writer and keep the cluster running until you interrupt the command")
+	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs and data in `DIR` (default: a temporary directory)")
+	f.StringVarP(&flags.output, "output", "o", "text", "the `FORMAT` of the report: text or json")
+	f.StringArrayVar(&flags.vars, "var", nil, "give Flux's variable ${K} the value V, written as `K=V`; can be repeated")
 	offerNoFiles(cmd, "base", "var", "hosts", "timeout")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	return cmd
@@ -85,7 +97,7 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 	case cmd.Flags().Changed("base") && (len(paths) != 1 || paths[0] == "-"):
 		return errBasePath
 	case namesStdinTwice(paths):
-		return errors.New("standard input can be only one stage")
+		return errors.New("only one PATH can be standard input")
 	case cmd.Flags().Changed("hosts") && (f.hosts < 1 || f.hosts > maxHosts):
 		return fmt.Errorf("--hosts must be from 1 to %d", maxHosts)
 	case f.timeout <= 0:
@@ -112,7 +124,7 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 
 	dir, err := rehearsal.OpenDir(flags.dir)
 	if err != nil {
-		return fmt.Errorf("no directory to work in: %w; choose another with --dir", err)
+		return fmt.Errorf("cannot use the rehearsal's directory: %w; choose another with --dir", err)
 	}
 	defer func() { _ = dir.Close() }()
 	log, err := os.Create(filepath.Join(dir.Run, "etcdplan.log"))
@@ -157,7 +169,7 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 	binaries.Building = progress.building
 	abort := func(err error) {
 		progress.clear()
-		progress.println(plain, fmt.Sprintf("etcdplan: the embedded API server's storage failed: %v; free some space in %s, or choose another with --dir", err, dir.Path))
+		progress.println(plain, fmt.Sprintf("etcdplan: the embedded API server's storage failed: %v; free some space in %s, or choose another directory with --dir", err, dir.Path))
 		_ = dir.Close()
 		os.Exit(exitUnable) // the members end with this process
 	}

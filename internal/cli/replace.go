@@ -19,11 +19,28 @@ var conflictRetry = wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jit
 func newReplaceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replace MEMBER",
-		Short: "Replace one member of a running cluster, with no commit",
-		Long: `Ask the controller to replace one member, given by its name or its hex ID. The request
-passes the same gates as an entry of spec.replacement.members. It is kept in the plan's
-annotation ` + v1.ReplaceAnnotation + `, which Flux leaves alone. The command does not wait.`,
-		Example: "  etcdplan replace cp2\n  etcdplan replace 8e9e05c52164694d --plan events\n  etcdplan replace cp2 --cancel",
+		Short: "Replace one member of a running cluster, without a commit",
+		Long: `Ask the controller to replace one member. MEMBER is a name or a hexadecimal ID, as
+'etcdplan status' shows them. The command does not wait for the replacement.
+
+The command adds the member's ID to the plan's annotation ` + v1.ReplaceAnnotation + `,
+which Flux leaves alone. The request counts like an entry in
+spec.replacement.members, and must pass the same gates (safety checks).
+
+Exit codes:
+  0  The request is recorded or withdrawn, or there was nothing to change.
+  1  The plan is Released, has spec.staticPods.membership: External, or reports no
+     members.
+  2  The command line is wrong, no single member matches MEMBER, or the plan cannot
+     be read or changed.`,
+		Example: `  # Replace a member by its name.
+  etcdplan replace cp2
+
+  # Replace a member by its ID, in one of several plans.
+  etcdplan replace 8e9e05c52164694d --plan store
+
+  # Withdraw a request.
+  etcdplan replace cp2 --cancel`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
 				return usageError(cmd, errors.New("give one member, by its name or its hex ID"))
@@ -33,7 +50,7 @@ annotation ` + v1.ReplaceAnnotation + `, which Flux leaves alone. The command do
 	}
 	live := addPlanFlags(cmd)
 	cmd.ValidArgsFunction = live.completeFromPlans(memberNames)
-	cancel := cmd.Flags().Bool("cancel", false, "withdraw the request")
+	cancel := cmd.Flags().Bool("cancel", false, "withdraw the request; steps that were already taken are not undone")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return replace(cmd, live, args[0], *cancel)

@@ -28,7 +28,8 @@ func whyNoReplacement(plan *v1.EtcdLifecyclePlan) string {
 	case plan.Spec.ManagementState == v1.Released:
 		return "spec.managementState is Released, so no member is replaced; set it to Managed first"
 	case static != nil && static.Membership == v1.MembershipExternal:
-		return "spec.staticPods.membership is External, so another controller adds and removes members; ask that one, as by deleting the member's Machine"
+		return "spec.staticPods.membership is External, so another controller adds and removes members; " +
+			"replace the member through that controller, for example by deleting its Machine"
 	case len(plan.Status.Members) == 0:
 		return "status.members is empty; check that the controller runs, and what the plan's Ready condition says"
 	default:
@@ -97,11 +98,15 @@ func (r replacement) outcome() []string {
 
 func (r replacement) withForecast(asked string) []string {
 	if !r.member.Healthy {
-		return []string{asked, "The member is unhealthy. If it has failed, it is removed first, and a successor joins afterwards."}
+		return []string{asked, "The member is unhealthy. If it has failed, it is removed first, and its replacement joins afterwards."}
 	}
-	lines := []string{asked, "The member is healthy, so it is removed once its successor votes. That needs a free host."}
-	if static := r.plan.Spec.StaticPods; static != nil && static.APIServerEndpoints != v1.EndpointsAllMembers {
-		lines = append(lines, "Its node must be retired too: without apiServerEndpoints: AllMembers, the API server there depends on it.")
+	lines := []string{asked, "The member is healthy, so it is removed after its replacement has become a voting member."}
+	if static := r.plan.Spec.StaticPods; static != nil {
+		lines = append(lines, "The replacement needs a selected node that has no member.")
+		if static.APIServerEndpoints != v1.EndpointsAllMembers {
+			lines = append(lines, "You must also remove the member's node. Without spec.staticPods.apiServerEndpoints: AllMembers, "+
+				"the API server on that node depends on the member.")
+		}
 	}
 	return lines
 }
@@ -115,12 +120,30 @@ func (r replacement) notes() []string {
 	if r.plan.Spec.Suspend && !r.cancel {
 		notes = append(notes, "the plan is suspended, so nothing happens until it is resumed.")
 	}
-	stalled := apimeta.FindStatusCondition(r.plan.Status.Conditions, meta.StalledCondition)
-	if r.changes() && stalled != nil && stalled.Status == metav1.ConditionTrue &&
-		(stalled.Reason == v1.ReasonRolledBack || stalled.Reason == v1.ReasonHalted) {
-		notes = append(notes, fmt.Sprintf("the plan is stalled as %s. This counts as a change to it, so that rollout is tried again.", stalled.Reason))
+	if note := r.retryNote(); note != "" {
+		notes = append(notes, note)
 	}
 	return notes
+}
+
+// retryNote says when a new request also retries a failed rollout, and is empty otherwise. It follows
+// retryRequested in the planner's journal package. The note has to state conditions, because only the
+// EtcdJournal records which member failed, and which members were listed at that time.
+func (r replacement) retryNote() string {
+	stalled := apimeta.FindStatusCondition(r.plan.Status.Conditions, meta.StalledCondition)
+	if r.cancel || !r.changes() || stalled == nil || stalled.Status != metav1.ConditionTrue {
+		return ""
+	}
+	const exception = "There is no retry if the member was already listed for replacement when the rollout failed."
+	switch stalled.Reason {
+	case v1.ReasonHalted:
+		return "the plan is Halted, so this request also retries the failed rollout. " + exception
+	case v1.ReasonRolledBack:
+		return fmt.Sprintf("the plan is RolledBack. This request retries the failed rollout only if %s is the member that failed. %s",
+			memberLabel(r.member), exception)
+	default:
+		return ""
+	}
 }
 
 func requestedIDs(plan *v1.EtcdLifecyclePlan) []string {

@@ -46,7 +46,7 @@ func verdict(stages []rehearsal.Stage) string {
 	case last.Outcome != rehearsal.Ready:
 		return fmt.Sprintf("%s: %s, %s: %s", last.Source, last.Outcome, last.Reason, last.Message)
 	case last.Writes.Refusal != "":
-		return fmt.Sprintf("%s: the plan is met, but etcd takes no writes: %s", last.Source, last.Writes.Refusal)
+		return fmt.Sprintf("%s: the cluster matches the plan, but etcd accepts no writes: %s", last.Source, last.Writes.Refusal)
 	case !last.Writes.ReadBack && last.Passed():
 		return last.Source + ": the cluster is stopped, so its writes were not read back."
 	case !last.Writes.ReadBack:

@@ -24,16 +24,26 @@ const maxAttempt = 1_000_000
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore SNAPSHOT",
-		Short: "Start this host's etcd again from a snapshot, after a lost quorum",
-		Long: `Run this as root on each control-plane host that is left, with the same snapshot and
-the same --peer flags. It needs no API server. Together the hosts form a new cluster,
-which the plan picks up. Every write since the snapshot is lost.
+		Short: "Start this node's etcd again from a snapshot, after the quorum is lost",
+		Long: `Start this control-plane node's etcd again from a snapshot, after the quorum is
+lost. Every write since the snapshot is lost.
 
-SNAPSHOT is a snapshot, a copy of a member's member/snap/db, or a data directory. It may
-be compressed, or in a tar or zip archive.
+Run the command as root on each remaining control-plane node, with the same
+snapshot and the same --peer flags. It needs no API server. Together the nodes form
+a new etcd cluster, which the plan then manages.
 
-The former data is set aside, never deleted. If it is interrupted, run it again.`,
-		Example: `  etcdplan restore snapshot.db --peer cp1=https://192.0.2.11:2380 --peer cp2=https://192.0.2.12:2380`,
+SNAPSHOT is a snapshot file, a copy of a member's member/snap/db, or a data
+directory. It may be compressed, or in a tar or zip archive.
+
+The member's old data is moved to a backup directory, and is never deleted. If the
+command is interrupted, run it again.
+
+If you gave the agent other directories, give this command the same directories.`,
+		Example: `  # Restore a cluster of one member.
+  etcdplan restore snapshot.db
+
+  # Restore two members. Run the same command on cp1 and on cp2.
+  etcdplan restore snapshot.db --peer cp1=https://192.0.2.11:2380 --peer cp2=https://192.0.2.12:2380`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return usageError(cmd, errors.New("name one snapshot"))
@@ -44,12 +54,15 @@ The former data is set aside, never deleted. If it is interrupted, run it again.
 	var wanted agent.Recovery
 	host := agent.Options{Address: "127.0.0.1"}
 	flags := cmd.Flags()
-	peers := flags.StringArray("peer", nil, "`NAME=URL` of each member of the new cluster, this one too; with none, this host is alone")
-	flags.IntVar(&wanted.Attempt, "attempt", 0, "start this many billion revisions above the snapshot, on every host; by default, the fewest that pass all earlier ones")
-	flags.BoolVar(&wanted.Force, "force", false, "restore although this host's etcd has a quorum, or the snapshot a CORRUPT alarm")
-	flags.StringVar(&wanted.Version, "etcd-version", "", "the version in the manifest's image, if its tag does not say")
+	peers := flags.StringArray("peer", nil,
+		"a member of the new cluster and its peer URL, as `NAME=URL`; repeat for every member, including this node's (default: this node alone)")
+	flags.IntVar(&wanted.Attempt, "attempt", 0,
+		"the restore's attempt number; etcd starts `N` billion revisions above the snapshot. To repeat a restore, use a higher number, "+
+			"the same on every node (default: the lowest number that passes all earlier revisions)")
+	flags.BoolVar(&wanted.Force, "force", false, "restore even if this node's etcd has a quorum, or if the snapshot has a CORRUPT alarm")
+	flags.StringVar(&wanted.Version, "etcd-version", "", "the `VERSION` of etcd in the manifest's image, if the image's tag does not name it")
 	for _, dir := range host.Dirs() {
-		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds)
+		flags.StringVar(dir.Path, dir.Flag, dir.Default, "the directory `DIR` that holds "+dir.Holds)
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -69,7 +82,7 @@ The former data is set aside, never deleted. If it is interrupted, run it again.
 		apiserver.RedirectKlog(io.Discard)
 		done, err := agent.Restore(cmd.Context(), host, wanted)
 		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%w; run it as root", err)
+			return fmt.Errorf("%w; run the command as root", err)
 		} else if err != nil {
 			return err
 		}
@@ -98,44 +111,46 @@ func parsePeers(texts []string) (map[string]string, error) {
 func printRecovered(out io.Writer, done agent.Recovered) {
 	member, db := done.Member, done.Database
 	if done.Already {
-		say(out, "%s is restored already, with the token %s. Nothing changed. To go back to the snapshot once more, use --attempt %d on every host.", member.Name, member.Token, done.Attempt+1)
+		say(out, "%s is already restored, with the token %s. Nothing changed. "+
+			"To restore the snapshot again, use --attempt %d on every node.", member.Name, member.Token, done.Attempt+1)
 		return
 	}
 	say(out, "Restored %s, with the token %s.", member.Name, member.Token)
-	say(out, "Its data is from %s, at revision %d, and goes on from revision %d.", db.From, db.Revision, member.Revision(db))
+	say(out, "Its data is from %s, at revision %d, and continues from revision %d.", db.From, db.Revision, member.Revision(db))
 	if !db.Sealed {
-		say(out, "That is a member's own database, which has no digest. Its pages and records were checked instead.")
+		say(out, "The file is a member's own database, which has no checksum. Its pages and records were checked instead.")
 	}
 	if db.OneMeta {
-		say(out, "One of its two meta pages is damaged, so it may lack its last 100 ms of writes.")
+		say(out, "One of the database's two meta pages is damaged, so the last 100 ms of writes may be missing.")
 	}
 	if done.Unapplied > 0 {
-		say(out, "Its log has %d committed entries that the database lacks, which are NOT restored. To keep them, start etcd on a copy of that data directory, "+
-			"cut off from its peers, which applies them. Stop it, and restore that copy.", done.Unapplied)
+		say(out, "The write-ahead log has %d committed entries that the database lacks, which are NOT restored. To keep them, start etcd on a copy of that data directory, "+
+			"cut off from its peers, so that etcd applies the entries. Then stop etcd, and restore that copy.", done.Unapplied)
 	}
 	if db.Corrupt {
 		say(out, "The snapshot's CORRUPT alarm is cleared.")
 	}
 	if added := member.NewAdmins(db); len(added) > 0 {
-		say(out, "The snapshot has etcd's auth on, so these users were added, with the role root: %s.", strings.Join(added, ", "))
+		say(out, "The snapshot has etcd's authentication enabled, so these users were added, with the role root: %s.", strings.Join(added, ", "))
 	}
 	if done.Aside != "" {
-		say(out, "Its former data is in %s.", done.Aside)
+		say(out, "The member's old data is in the backup directory %s.", done.Aside)
 	}
 
 	say(out, "Next:")
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(member.Peers)), func(name string) bool { return name == member.Name })
 	if len(others) == 0 {
-		say(out, "  1. Restore no other host: this one is a whole cluster, and each would be another.")
+		say(out, "  1. Do not restore another node. This node is a whole cluster, and each other node would become a separate cluster.")
 	} else {
-		say(out, "  1. Run the same command on %s, if you have not. Each must print the same token. etcd serves once most have.", strings.Join(others, ", "))
+		say(out, "  1. Run the same command on %s, if you have not yet. Every node must print the same token. "+
+			"etcd serves once a majority of the nodes is restored.", strings.Join(others, ", "))
 	}
 	if len(done.Behind) > 0 {
-		say(out, "     Run it again on %s, with --attempt %d --force: this host has served higher revisions than were restored there.", strings.Join(done.Behind, ", "), done.Attempt)
+		say(out, "     Run the command again on %s, with --attempt %d --force, because this node has served higher revisions than were restored there.", strings.Join(done.Behind, ", "), done.Attempt)
 	} else if len(others) > 0 && done.Attempt > 1 {
-		say(out, "     A host that missed an earlier restore may print another. Run it there again, with --attempt %d.", done.Attempt)
+		say(out, "     A node that missed an earlier restore may print a different token. If so, run the command there again, with --attempt %d.", done.Attempt)
 	}
-	say(out, "  2. Keep every other former member off until it is reset: together they could revive the old cluster.")
-	say(out, "  3. Once the API server answers, delete those hosts' Nodes and EtcdMembers.")
+	say(out, "  2. Keep every other old member's node off until you have reset it. Together, those members could revive the old cluster.")
+	say(out, "  3. Once the API server answers, delete the Node and the EtcdMember of each of those nodes.")
 	say(out, "  4. Follow the plan with 'etcdplan status'.")
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cli/preview"
 	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
@@ -57,7 +58,8 @@ func (s screen) String() string {
 
 func (s screen) summary() (rows table) {
 	spec, status := s.plan.Spec, s.plan.Status
-	rows.add("Plan", fmt.Sprintf("%s/%s: %d on etcd %s", s.plan.Namespace, s.plan.Name, spec.Scaling.Members, spec.Upgrade.Version))
+	members := preview.Several(int(spec.Scaling.Members), "member")
+	rows.add("Plan", fmt.Sprintf("%s/%s (target: %s, etcd %s)", s.plan.Namespace, s.plan.Name, members, spec.Upgrade.Version))
 	ready := apimeta.FindStatusCondition(status.Conditions, meta.ReadyCondition)
 	if ready == nil {
 		rows.add("State", "The controller has not reported"+prefixed(". ", s.stale))
@@ -71,14 +73,14 @@ func (s screen) summary() (rows table) {
 		state = "Stalled (" + ready.Reason + ")"
 	}
 	if !isCurrent(s.plan) {
-		state = "The controller has yet to see the latest spec. Before it: " + state
+		state = "The controller has not seen the latest spec yet. The state of the previous spec is " + state
 	}
 	if s.stale == "" {
 		rows.add("State", state+": "+ready.Message)
 		rows.add("Report", describeAge(s.age))
 	} else {
 		rows.add("State", "Unknown: the report is stale. "+s.stale)
-		rows.add("Report", describeAge(s.age)+", and so is what follows")
+		rows.add("Report", describeAge(s.age)+"; the information below may be out of date")
 		if ready.Status != metav1.ConditionTrue {
 			rows.add("Last state", state+": "+ready.Message)
 		}
@@ -118,7 +120,7 @@ func describeAge(age *time.Duration) string {
 
 func (s screen) agents() (rows table) {
 	if len(s.nodes) > 0 {
-		rows.add("NODE", "ITS AGENT SAYS NOW")
+		rows.add("NODE", "CURRENT STATE, FROM THE AGENT")
 	}
 	for _, node := range slices.Sorted(maps.Keys(s.nodes)) {
 		rows.add(node, s.nodes[node])
@@ -137,7 +139,7 @@ func describeStep(step *v1.Step) string {
 	if step.Tolerates < 0 {
 		text += ", with an outage"
 	} else {
-		text += fmt.Sprintf(", during which the cluster can lose %d more", step.Tolerates)
+		text += ", during which the cluster tolerates " + preview.Several(int(step.Tolerates), "failure")
 	}
 	if step.Irreversible {
 		text += "; point of no return"

@@ -23,7 +23,7 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load
 			invalid = errPlan
 		}
 		if len(plans) > 1 {
-			return fmt.Errorf("%s holds %d plans, and a stage is one; name the files or kustomizations one by one, in order", path, len(plans))
+			return fmt.Errorf("%s holds %d plans, but each PATH must hold one plan; name a file or a kustomization for each stage, in order", path, len(plans))
 		}
 		stages = append(stages, plans...)
 		return err

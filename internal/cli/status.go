@@ -44,19 +44,33 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PLAN]",
 		Short: "Show a plan's members, gates and next step",
-		Long: `Show a plan's members, leader, versions, lag and database size, each gate, the next
-step, and the age of that report. Lag and size come from the manager's metrics,
-through the API server.
+		Long: `Show a plan's state, its members, its next step, and that step's gates (safety
+checks). A pending gate opens by itself. A closed gate names the cause and the fix.
 
-Exit 0: the plan is Ready, or on its way. Exit 1: it is Stalled, or its report is
-stale, since no manager keeps it true. Exit 2: usage, or the plan could not be read.`,
-		Example: "  etcdplan status\n  etcdplan status events -n tenants --watch\n  etcdplan status -o json",
+The line Report says how long ago the controller confirmed this information. If
+the controller has stopped confirming it, the report is stale. The columns LAG and
+DATABASE come from the controller's metrics, through the API server.
+
+If the cluster has only one plan, you can leave out PLAN.
+
+Exit codes:
+  0  The plan is Ready, or etcdplan is working or waiting.
+  1  The plan is Stalled, or the report is stale.
+  2  The command line is wrong, the plan cannot be read, or you interrupted --watch.`,
+		Example: `  # Show the cluster's only plan.
+  etcdplan status
+
+  # Follow one of several plans.
+  etcdplan status store -n default --watch
+
+  # Print the report for a script.
+  etcdplan status -o json`,
 	}
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
-	watch := cmd.Flags().BoolP("watch", "w", false, "follow the plan until interrupted, also while the API is away")
-	output := cmd.Flags().StringP("output", "o", "text", "format: text or json")
-	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the namespace that etcdplan is installed in")
+	watch := cmd.Flags().BoolP("watch", "w", false, "follow the plan until you interrupt the command, even while the API server is down")
+	output := cmd.Flags().StringP("output", "o", "text", "the output `FORMAT`: text or json")
+	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the `NAMESPACE` that the controller is installed in")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	offerNoFiles(cmd, "manager-namespace")
 
@@ -147,12 +161,12 @@ func (f *follower) screenOf(ctx context.Context, verdict freshness) screen {
 	switch {
 	case s.stale == "" && len(f.plan.Status.Members) > 0:
 		if s.readings, err = f.managers.readings(ctx, verdict.leader, f.plan); err != nil {
-			s.trouble = "Lag and database size are unknown, since the manager's metrics cannot be read: " + err.Error()
+			s.trouble = "Lag and database size are unknown, because the controller's metrics cannot be read: " + err.Error()
 		}
 	case s.stale != "" && f.plan.Spec.StaticPods != nil:
 		// A rehearsal has no pods.
 		if s.nodes, err = f.managers.askAgents(ctx); client.IgnoreNotFound(err) != nil {
-			s.trouble = "The agents cannot be asked: " + err.Error()
+			s.trouble = "The agents' pods cannot be listed: " + err.Error()
 		}
 	}
 	return s
@@ -238,7 +252,7 @@ func whyUnread(err error) string {
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 		return "The plan has been deleted, and its cluster keeps running"
 	case isSilence(err):
-		return "The API server does not answer. A step in flight carries on without it"
+		return "The API server does not answer. A step in progress continues without the API server"
 	default:
 		text := err.Error()
 		return strings.ToUpper(text[:1]) + text[1:]

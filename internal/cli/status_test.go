@@ -51,7 +51,7 @@ etcdplan_member_database_bytes{id="a1",plan="main",plan_namespace="etcdplan-syst
 etcdplan_member_database_bytes{id="b2",plan="main",plan_namespace="etcdplan-system"} 5.24288e+06
 `
 
-const upgradeScreen = `Plan       etcdplan-system/main: 3 on etcd 3.7.4
+const upgradeScreen = `Plan       etcdplan-system/main (target: 3 members, etcd 3.7.4)
 State      Not ready (QuorumAtRisk): cp3 does not answer
 Report     4s old
 Phase      Upgrading
@@ -104,7 +104,7 @@ func TestStatus(t *testing.T) {
 		"in any namespace":   {edits{func(p *plan) { p.Namespace = "tenants" }}, "main", 0, "tenants/main", ""},
 		"unreported":         {edits{unreported}, "", 0, "has not reported", ""},
 		"stalled":            {edits{inMidUpgrade, refused}, "", 1, "Stalled (", ""},
-		"stalled, and since": {edits{inMidUpgrade, refused, outdated}, "", 0, "yet to see the latest spec", ""},
+		"stalled, and since": {edits{inMidUpgrade, refused, outdated}, "", 0, "has not seen the latest spec", ""},
 		"another name":       {nil, "other", 2, "", `no plan "other"; it has etcdplan-system/main`},
 		"as JSON":            {edits{inMidUpgrade, refused}, "-o json", 1, `"ready":false,"stalled":true,"stale":false,"reportAgeSeconds":4,`, ""},
 		"as YAML":            {nil, "-o yaml", 2, "", "not text or json"},

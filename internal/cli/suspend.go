@@ -14,14 +14,28 @@ import (
 func newSuspendCommand() *cobra.Command {
 	return withSuspension(true, &cobra.Command{
 		Use:   "suspend [PLAN]",
-		Short: "Have a plan start no new step, not even a repair",
-		Long: `Set spec.suspend. A step in flight finishes, and status stays current.
-Flux and Argo CD leave the field alone, unless the plan in git sets it.`,
+		Short: "Pause all changes, including automatic repairs",
+		Long: `Pause all changes to a cluster, by setting spec.suspend in its plan. The step in
+progress finishes. No other step begins, not even a repair, until you run
+'etcdplan resume'. The controller keeps the plan's status up to date.
+
+Flux and Argo CD leave spec.suspend alone, unless the plan in git sets the field.
+
+If the cluster has only one plan, you can leave out PLAN.`,
+		Example: "  etcdplan suspend\n  etcdplan suspend store -n default",
 	})
 }
 
 func newResumeCommand() *cobra.Command {
-	return withSuspension(false, &cobra.Command{Use: "resume [PLAN]", Short: "Have a suspended plan go on"})
+	return withSuspension(false, &cobra.Command{
+		Use:   "resume [PLAN]",
+		Short: "Resume a suspended plan",
+		Long: `Resume a suspended plan, by removing spec.suspend. Resuming does not retry a
+failed rollout.
+
+If the cluster has only one plan, you can leave out PLAN.`,
+		Example: "  etcdplan resume\n  etcdplan resume store -n default",
+	})
 }
 
 func withSuspension(suspend bool, cmd *cobra.Command) *cobra.Command {
@@ -30,8 +44,8 @@ func withSuspension(suspend bool, cmd *cobra.Command) *cobra.Command {
 	// The field is removed rather than set to false, so that the plan is as git has it again.
 	patch, state, outcome := `{"spec":{"suspend":null}}`, "is not suspended", "Resumed %s."
 	if suspend {
-		patch, state = `{"spec":{"suspend":true}}`, "is suspended already"
-		outcome = "Suspended %s. A step in flight finishes. No other begins, not even a repair, until you resume it."
+		patch, state = `{"spec":{"suspend":true}}`, "is already suspended"
+		outcome = "Suspended %s. A step in progress finishes. No other step begins, not even a repair, until you resume the plan."
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -53,7 +67,7 @@ func withSuspension(suspend bool, cmd *cobra.Command) *cobra.Command {
 		}
 		say(cmd.OutOrStdout(), outcome, key)
 		if setter != "" {
-			say(cmd.ErrOrStderr(), "Warning: %s had set spec.suspend, and undoes this if it applies the plan again; remove the field from git.", setter)
+			say(cmd.ErrOrStderr(), "Warning: %s had set spec.suspend, and will undo this change when it applies the plan again; remove the field from git.", setter)
 		}
 		return nil
 	}

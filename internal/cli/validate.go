@@ -15,21 +15,27 @@ func newValidateCommand() *cobra.Command {
 	var vars []string
 	cmd := &cobra.Command{
 		Use:   "validate PATH...",
-		Short: "Check plans as the API server and the controller would, offline",
-		Long: `Check every plan with the CRD's own schema and rules, and the controller's own
-checks. Each error is one line, with its file, line and field.
+		Short: "Check plans as the API server and the controller would",
+		Long: `Check plans with the CRD's schema and rules, and with the controller's checks.
+Each error is one line that names the file, the line and the field. The command
+needs no cluster and no network.
 
-A PATH is a file, a directory or - for standard input. A directory is read as Flux,
-Argo CD or kubectl would apply it, with the patches and variables of each Flux
-Kustomization and Argo CD Application in its repository. It needs no cluster and
-no network.
+A PATH is a file, a directory, or - for standard input. A directory is read as
+Flux, Argo CD or kubectl would apply it, with the patches and variables of each
+Flux Kustomization and Argo CD Application in its repository.
 
-Exit 0: every plan is valid, with or without warnings.
-Exit 1: a plan is invalid, or there is none.
-Exit 2: usage, or a PATH could not be read.`,
-		Example: `  etcdplan validate plan.yaml
-  etcdplan validate --var ETCD_VERSION=3.7.4 clusters/
-  helm template . | etcdplan validate -`,
+Exit codes:
+  0  Every plan is valid, with or without warnings.
+  1  A plan is invalid, or no PATH holds a plan.
+  2  The command line is wrong, or a PATH cannot be read.`,
+		Example: `  # Check one file. These paths are in etcdplan's repository.
+  etcdplan validate plans/control-plane.yaml
+
+  # Check a directory, and give a value to Flux's variable ${ETCD_VERSION}.
+  etcdplan validate --var ETCD_VERSION=3.7.4 plans
+
+  # Check the output of another tool.
+  kubectl kustomize plans/staging | etcdplan validate -`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			switch {
 			case len(paths) == 0:
@@ -49,7 +55,7 @@ Exit 2: usage, or a PATH could not be read.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringArrayVar(&vars, "var", nil, "fill Flux's ${K} with V, given as `K=V`; may be repeated")
+	cmd.Flags().StringArrayVar(&vars, "var", nil, "give Flux's variable ${K} the value V, written as `K=V`; can be repeated")
 	offerNoFiles(cmd, "var")
 	return cmd
 }

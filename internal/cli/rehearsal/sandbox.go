@@ -113,7 +113,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	if s.Client, err = client.NewWithWatch(s.API.Config(), client.Options{Scheme: scheme}); err != nil {
 		return nil, err
 	}
-	stop, err := s.startManager("runner", s.Runtime.SetupWithManager)
+	stop, err := s.startManager("members", s.Runtime.SetupWithManager)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +165,7 @@ func (s *Sandbox) startManager(name string, setUp func(ctrl.Manager) error) (sto
 	go func() {
 		defer close(stopped)
 		if err := mgr.Start(ctx); err != nil {
-			log.Error(err, "the manager has stopped")
+			log.Error(err, "the reconcilers have stopped")
 		}
 	}()
 	return func() { cancel(); <-stopped }, nil

@@ -169,12 +169,12 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, 
 		case change := <-changes.ResultChan():
 			changed, isPlan := change.Object.(*v1.EtcdLifecyclePlan)
 			if !isPlan {
-				return nil, "", errors.Join(ctx.Err(), errors.New("the API server stopped serving plans in mid-stage"))
+				return nil, "", errors.Join(ctx.Err(), errors.New("the API server stopped serving plans during the stage"))
 			}
 			if live = changed; change.Type == watch.Deleted {
 				// Like a closed gate: the stage goes on if the plan is applied again in time.
 				live.Status.ObservedGeneration, live.Status.Conditions = live.Generation, nil
-				conditions.MarkFalse(live, meta.ReadyCondition, reasonDeleted, "the plan was deleted in mid-stage; its cluster runs on")
+				conditions.MarkFalse(live, meta.ReadyCondition, reasonDeleted, "the plan was deleted during the stage; its cluster keeps running")
 			}
 		}
 	}
