@@ -1,4 +1,4 @@
-// Command etcdplan-controller is what runs in a cluster: the manager, and each node's agent.
+// Command etcdplan-controller is the program that runs in a cluster, as the controller and as each node's agent.
 package main
 
 import (

@@ -18,7 +18,7 @@ func main() {
 		stop() // a second signal ends the process at once, and its children with it
 		cancel(cli.ErrSignal)
 	})
-	// A closed pipe would otherwise end the process before it has removed its files.
+	// Catch SIGPIPE. A closed pipe would otherwise end the process before it has removed its temporary files.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	os.Exit(cli.Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

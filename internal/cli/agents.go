@@ -16,8 +16,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
-// askAgents has a sentence for each node. It needs no manager and no write, so it works under NOSPACE.
-func (m *managers) askAgents(ctx context.Context) (map[string]string, error) {
+// askAgents returns a description of the member on each node, from the agents' metrics. It needs neither the
+// controller nor a write, so it works during a NOSPACE alarm.
+func (m *controllerMonitor) askAgents(ctx context.Context) (map[string]string, error) {
 	pods, err := m.api.CoreV1().Pods(m.namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(kube.Component("agent"))})
 	if err != nil {
 		return nil, err
@@ -40,7 +41,7 @@ func (m *managers) askAgents(ctx context.Context) (map[string]string, error) {
 	return nodes, nil
 }
 
-func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
+func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) string {
 	port := strconv.Itoa(metrics.AgentPort)
 	for _, arg := range pod.Spec.Containers[0].Args {
 		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
@@ -53,7 +54,7 @@ func (m *managers) askAgent(ctx context.Context, pod *corev1.Pod) string {
 		member, err = metrics.ReadMember(bytes.NewReader(page))
 	}
 	switch {
-	case isSilence(err):
+	case isNoResponse(err):
 		return "unknown: the agent does not answer"
 	case err != nil:
 		return "unknown: " + err.Error()

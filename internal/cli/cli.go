@@ -1,5 +1,4 @@
-// Package cli is the etcdplan command. Results go to standard output, progress to
-// standard error.
+// Package cli implements the etcdplan command. Results go to standard output, and progress goes to standard error.
 package cli
 
 import (
@@ -19,17 +18,17 @@ import (
 
 // The exit codes.
 const (
-	exitFine = 0
-	// exitPlan is for a plan that is invalid, is refused or did not become Ready.
+	exitOK = 0
+	// exitPlan means that a plan is invalid, is rejected, or did not become Ready.
 	exitPlan = 1
-	// exitUnable is for usage, and for a machine that could not do the job.
-	exitUnable = 2
+	// exitError means that the command line is wrong, or that the command could not do its job.
+	exitError = 2
 )
 
-// errPlan ends a command with exitPlan, once it has said why.
+// errPlan ends a command with exitPlan. The command must already have printed the reason.
 var errPlan = errors.New("a plan has failed")
 
-// ErrSignal is the cause to give to the context of Run, when a signal ends it.
+// ErrSignal is the cause with which the caller cancels Run's context when a signal arrives.
 var ErrSignal = errors.New("interrupted")
 
 // Run runs a command line, and returns its exit code.
@@ -57,19 +56,19 @@ Results go to standard output, and progress goes to standard error.`,
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	refuseUnknownShells(root)
+	rejectUnknownShells(root)
 
 	switch cmd, err := root.ExecuteContextC(ctx); {
-	// A rehearsal that is held has given its verdict by then.
+	// A signal is the normal end of `rehearse --hold`, which has already printed its report.
 	case err == nil && errors.Is(context.Cause(ctx), ErrSignal) && !cmd.Flags().Changed("hold"):
-		return exitUnable
+		return exitError
 	case err == nil:
-		return exitFine
+		return exitOK
 	case errors.Is(err, errPlan):
 		return exitPlan
 	default:
 		fmt.Fprintln(stderr, "etcdplan:", printable(err.Error()))
-		return exitUnable
+		return exitError
 	}
 }
 
@@ -81,8 +80,9 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// refuseUnknownShells keeps a script from taking the help text for completions.
-func refuseUnknownShells(root *cobra.Command) {
+// rejectUnknownShells makes `completion` fail for an unknown shell. By default cobra prints the help and succeeds, so
+// a script would save the help text as its completions.
+func rejectUnknownShells(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Args = cobra.ArbitraryArgs
@@ -96,12 +96,13 @@ func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 }
 
-// say prints one line, whose parts may come from a cluster.
+// say prints one line. It removes control characters, because the arguments may come from a cluster.
 func say(out io.Writer, format string, args ...any) {
 	fmt.Fprintln(out, printable(fmt.Sprintf(format, args...)))
 }
 
-// printable keeps text from files and other programs on its line, and out of the terminal's controls.
+// printable replaces unprintable characters with spaces, so that text from a file or another program can neither
+// start a new line nor control the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

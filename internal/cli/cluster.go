@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	// fieldOwner is not kubectl's, whose fields Flux takes over and reverts.
+	// fieldOwner is the field manager of this command's writes. It differs from kubectl's, because Flux takes over and
+	// reverts the fields that kubectl owns.
 	fieldOwner          = "etcdplan"
 	controllerNamespace = "etcdplan-system"
 )
@@ -50,23 +51,23 @@ func addClusterFlags(cmd *cobra.Command) *cluster {
 	flags.StringArrayVar(&c.overrides.AuthInfo.ImpersonateGroups, "as-group", nil, "a `GROUP` to impersonate; can be repeated")
 	flags.StringVar(&c.overrides.Timeout, "request-timeout", "30s", "the `DURATION` that the API server may take to answer")
 	for _, flag := range []string{"context", "cluster", "user"} {
-		_ = cmd.RegisterFlagCompletionFunc(flag, c.completeFromKubeconfig(flag)) // the flag exists, and has no other
+		_ = cmd.RegisterFlagCompletionFunc(flag, c.completeFromKubeconfig(flag)) // the flag exists, and has no completion yet
 	}
 	offerNoFiles(cmd, "server", "token", "as", "as-group", "request-timeout")
 	return c
 }
 
-// addPlanFlags is for a command that acts on a plan that is there.
+// addPlanFlags adds the flags that choose a cluster and an existing plan.
 func addPlanFlags(cmd *cobra.Command) *cluster {
 	c := addClusterFlags(cmd)
 	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the plan's `NAMESPACE` (default: all namespaces)")
 	cmd.Flags().StringVar(&c.plan, "plan", "", "the plan's `NAME` (default: the only plan)")
-	_ = cmd.RegisterFlagCompletionFunc("namespace", c.completeFromPlans(planNamespace)) // as above
+	_ = cmd.RegisterFlagCompletionFunc("namespace", c.completeFromPlans(planNamespace)) // the flags exist, and have no completion yet
 	_ = cmd.RegisterFlagCompletionFunc("plan", c.completeFromPlans(planName))
 	return c
 }
 
-// takePlanArgument lets an argument stand for --plan.
+// takePlanArgument lets the user name the plan in an argument, in place of --plan.
 func (c *cluster) takePlanArgument(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = c.completeFromPlans(planName)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
@@ -103,13 +104,14 @@ func (c *cluster) plans(cmd *cobra.Command) (client.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster: %w", err)
 	}
-	// Discovery cannot be interrupted, and one kind does not need it.
+	// A fixed mapper avoids discovery, which cannot be interrupted.
 	mapper := apimeta.NewDefaultRESTMapper(nil)
 	mapper.Add(v1.GroupVersion.WithKind(v1.PlanKind), apimeta.RESTScopeNamespace)
 	return client.New(config, client.Options{Scheme: kube.Scheme(), Mapper: mapper, FieldOwner: fieldOwner})
 }
 
-// candidates are the plans of the namespace. With none given, they are all that the user may list.
+// candidates lists the plans in --namespace, or without that flag, in all namespaces. If the user may not list all
+// namespaces, it tries the context's namespace, and then the controller's.
 func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.EtcdLifecyclePlan, error) {
 	var list v1.EtcdLifecyclePlanList
 	err := plans.List(ctx, &list, client.InNamespace(c.namespace))
@@ -129,9 +131,9 @@ func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.Etc
 	return list.Items, nil
 }
 
-// findPlan reads the one plan that the flags can mean, and never guesses among several.
+// findPlan reads the plan that the flags select. It fails if they select several plans.
 func (c *cluster) findPlan(ctx context.Context, plans client.Reader) (plan *v1.EtcdLifecyclePlan, err error) {
-	err = c.promptly(ctx, func(ctx context.Context) error {
+	err = c.failFast(ctx, func(ctx context.Context) error {
 		plan, err = c.onlyPlan(ctx, plans)
 		return err
 	})
@@ -176,7 +178,7 @@ func planKeys(plans []v1.EtcdLifecyclePlan) string {
 	return strings.Join(keys, ", ")
 }
 
-// statusCommand follows a plan in the same cluster.
+// statusCommand returns the command line that follows the plan in the same cluster.
 func (c *cluster) statusCommand(plan *v1.EtcdLifecyclePlan) string {
 	command := "etcdplan status " + plan.Name + " -n " + plan.Namespace
 	if c.rules.ExplicitPath != "" {

@@ -75,7 +75,7 @@ func (c liveCluster) reread(t *testing.T, p *plan) *plan {
 	return now
 }
 
-// behind returns the cluster behind a proxy, which passes on what answer leaves unanswered.
+// behind returns the cluster behind a proxy. The proxy forwards each request for which answer returns false.
 func (c liveCluster) behind(t *testing.T, answer func(http.ResponseWriter, *http.Request) bool) liveCluster {
 	t.Helper()
 	target, err := url.Parse(c.config.Host)

@@ -13,7 +13,7 @@ import (
 // completeFromKubeconfig offers the names for --context, --cluster or --user.
 func (c *cluster) completeFromKubeconfig(flag string) cobra.CompletionFunc {
 	return func(*cobra.Command, []string, string) (offers []string, _ cobra.ShellCompDirective) {
-		config, _ := c.loader().RawConfig() // a broken one has no names
+		config, _ := c.loader().RawConfig() // a broken kubeconfig offers no names
 		names := map[string]iter.Seq[string]{"context": maps.Keys(config.Contexts), "cluster": maps.Keys(config.Clusters), "user": maps.Keys(config.AuthInfos)}
 		for _, name := range slices.Sorted(names[flag]) {
 			offers = append(offers, printable(name))
@@ -22,21 +22,21 @@ func (c *cluster) completeFromKubeconfig(flag string) cobra.CompletionFunc {
 	}
 }
 
-// offerNoFiles is for flags whose values are not paths, which a shell would otherwise offer.
+// offerNoFiles stops the shell from offering file names for flags whose values are not paths.
 func offerNoFiles(cmd *cobra.Command, flags ...string) {
 	for _, flag := range flags {
-		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.NoFileCompletions) // the flag exists, and has no other
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.NoFileCompletions) // the flag exists, and has no completion yet
 	}
 }
 
-// completeFromPlans offers words from each plan that the flags so far could mean.
+// completeFromPlans offers the words of each plan in the selected cluster and namespace.
 func (c *cluster) completeFromPlans(words func(v1.EtcdLifecyclePlan) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) (offers []string, _ cobra.ShellCompDirective) {
 		plans, err := c.plans(cmd)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
-		found, _ := c.candidates(cmd.Context(), plans) // a shell has no place for the error
+		found, _ := c.candidates(cmd.Context(), plans) // a completion cannot show an error
 		for _, plan := range found {
 			for _, word := range words(plan) {
 				offers = append(offers, printable(word))

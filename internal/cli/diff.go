@@ -62,11 +62,11 @@ Exit codes:
 					return fmt.Errorf("--stages: %w", err)
 				}
 			}
-			barren := len(report.Plans) == 0 && !slices.ContainsFunc(report.Unread, func(u preview.Unread) bool { return u.Changed })
-			if barren && len(report.Unread) == 0 {
+			noPlans := len(report.Plans) == 0 && !slices.ContainsFunc(report.Unread, func(u preview.Unread) bool { return u.Changed })
+			if noPlans && len(report.Unread) == 0 {
 				say(cmd.ErrOrStderr(), "%s: neither version holds a plan; to build a kustomization, name its directory", strings.Join(paths, ", "))
 			}
-			if barren || report.Count(preview.Refused) > 0 {
+			if noPlans || report.Count(preview.Refused) > 0 {
 				return errPlan
 			}
 			return nil
@@ -78,7 +78,7 @@ Exit codes:
 	f.StringVar(&flags.stages, "stages", "", "also write the plans for rehearsing each change into the new directory `DIR`")
 	f.StringArrayVar(&flags.vars, "var", nil, "give Flux's variable ${K} the value V in both versions, written as `K=V`; can be repeated")
 	formats := cobra.FixedCompletions([]string{"text", "markdown", "json"}, cobra.ShellCompDirectiveNoFileComp)
-	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no other
+	_ = cmd.RegisterFlagCompletionFunc("output", formats) // the flag exists, and has no completion yet
 	offerNoFiles(cmd, "base", "var")
 	return cmd
 }
@@ -106,7 +106,7 @@ func (f diffFlags) compare(cmd *cobra.Command, paths []string) (preview.Report, 
 	if len(paths) == 2 {
 		return preview.Compare(cmd.Context(), preview.Input{Path: paths[0], Options: options}, preview.Input{Path: paths[1], Options: options})
 	}
-	old, next, remove, err := sidesAtBase(cmd.Context(), f.base, paths[0], options)
+	old, next, remove, err := inputsAtBase(cmd.Context(), f.base, paths[0], options)
 	if err != nil {
 		return preview.Report{}, err
 	}

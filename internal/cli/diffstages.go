@@ -14,8 +14,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
 
-// writeStages gives each change a directory, whose files are the stages of its rehearsal. Plans
-// that change alike share one. The files hold the plans' secrets, so only their owner can read them.
+// writeStages writes a directory for each change, with a file for each stage of its rehearsal. Plans that have the
+// same stages share a directory. The files may hold the plans' secrets, so only their owner can read them.
 func writeStages(dir string, report preview.Report) error {
 	if err := os.Mkdir(dir, 0o700); errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; name a new directory", dir)
@@ -40,7 +40,7 @@ func writeStages(dir string, report preview.Report) error {
 		for i, spec := range specs {
 			stage, _ := json.MarshalIndent(v1.EtcdLifecyclePlan{
 				TypeMeta: metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: v1.PlanKind},
-				// Its variables have been filled in.
+				// The plan's variables are already filled in, so they must not be substituted again.
 				ObjectMeta: metav1.ObjectMeta{Namespace: plan.Namespace, Name: plan.Name, Labels: map[string]string{"kustomize.toolkit.fluxcd.io/substitute": "disabled"}},
 				Spec:       spec,
 			}, "", "  ")

@@ -21,52 +21,57 @@ import (
 )
 
 const (
-	// staleAfter is two missed looks: the manager confirms each report every 10 s.
+	// staleAfter is the age at which a report is stale. The controller confirms each report every 10 s, so it has missed
+	// two confirmations.
 	staleAfter = 30 * time.Second
-	// silentAfter is four missed renewals of the Lease, and outlasts an orderly change of leader.
-	silentAfter = 15 * time.Second
-	// renewalTakes is how long a manager that works may need to show it: it renews every 3 s.
-	renewalTakes = 5 * time.Second
-	// aheadAtMost is how far in the API server's future a renewal may be, and still be believed.
-	aheadAtMost = 5 * time.Second
+	// leaseStaleAfter is how long the Lease may go without a renewal. It covers four missed renewals, which is longer than an
+	// orderly change of leader takes.
+	leaseStaleAfter = 15 * time.Second
+	// renewalWait is how long to wait for the next renewal. A working controller renews its Lease every 3 s.
+	renewalWait = 5 * time.Second
+	// maxClockSkew is how far a renewal may be ahead of the API server's clock, and still be trusted.
+	maxClockSkew = 5 * time.Second
 )
 
-// managers finds out from the Lease whether a plan's status is being kept true. The status cannot
-// say so itself, since a converged plan causes no writes. This machine's clock only measures intervals.
-type managers struct {
+// controllerMonitor finds out from the controller's Lease whether a plan's status is up to date. The status cannot
+// show that, because a cluster that matches its plan causes no writes. This machine's clock may be wrong, so it is
+// used only to measure intervals.
+type controllerMonitor struct {
 	api       kubernetes.Interface
 	namespace string
-	// served is the API server's time in its latest answer.
+	// served is the API server's time in its latest response.
 	served atomic.Pointer[time.Time]
 
-	// renewal is the Lease's latest, as of readAt. renewedAt is when it was seen to happen, or zero.
+	// renewal is the renewal time in the Lease, which was last read at readAt. renewedAt is the local time at which that
+	// renewal was observed to happen, or zero if it was not observed.
 	renewal, readAt, renewedAt time.Time
 }
 
-// freshness is a verdict on a plan's status.
+// freshness says whether a plan's status can be trusted.
 type freshness struct {
 	// age is nil if it is unknown.
 	age *time.Duration
-	// stale says why, and what to do. It is empty for a status that can be trusted.
+	// stale says why the status is stale, and what to do. It is empty if the status can be trusted.
 	stale string
 	// mayClear means that the next renewal could change the verdict.
 	mayClear bool
-	// leader is a pod. It is empty in a rehearsal.
+	// leader is the name of the controller's leading pod. It is empty in a rehearsal.
 	leader string
 }
 
-func (c *cluster) managers(namespace string) (*managers, error) {
+func (c *cluster) monitor(namespace string) (*controllerMonitor, error) {
 	config, err := c.config()
 	if err != nil {
 		return nil, err
 	}
-	m := &managers{namespace: namespace}
+	m := &controllerMonitor{namespace: namespace}
 	config.QPS = -1
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return dateReader{next, &m.served} })
 	m.api, err = kubernetes.NewForConfig(config)
 	return m, err
 }
 
+// dateReader records the Date header of each response.
 type dateReader struct {
 	next http.RoundTripper
 	date *atomic.Pointer[time.Time]
@@ -75,18 +80,19 @@ type dateReader struct {
 func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := d.next.RoundTrip(request)
 	if err == nil {
-		date, _ := http.ParseTime(response.Header.Get("Date")) // without one, only a renewal that is seen counts
+		date, _ := http.ParseTime(response.Header.Get("Date")) // without the header, only an observed renewal gives the time
 		d.date.Store(&date)
 	}
 	return response, err
 }
 
-// judge returns an error only if the API server has failed.
-func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
+// checkFreshness works out whether the plan's status is up to date. It returns an error only if the API server has
+// failed.
+func (m *controllerMonitor) checkFreshness(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
 	lease, err := m.api.CoordinationV1().Leases(m.namespace).Get(ctx, metrics.Lease, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return m.judgeRehearsal(ctx, plan)
+		return m.checkRehearsalFreshness(ctx, plan)
 	case apierrors.IsForbidden(err):
 		return freshness{stale: fmt.Sprintf("You may not read the Lease %s/%s, which shows whether the controller runs; "+
 			"ask for the Role etcdplan-status in that namespace",
@@ -106,7 +112,7 @@ func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (fresh
 	}
 
 	switch {
-	case !known || now.Sub(m.renewal) > silentAfter:
+	case !known || now.Sub(m.renewal) > leaseStaleAfter:
 		verdict.stale = fmt.Sprintf("The controller is not renewing its Lease: its pods are down, or etcd rejects writes, as during a NOSPACE alarm. "+
 			"Run 'kubectl -n %s get pods -o wide'", m.namespace)
 	case verdict.age != nil && *verdict.age <= staleAfter:
@@ -118,26 +124,26 @@ func (m *managers) judge(ctx context.Context, plan *v1.EtcdLifecyclePlan) (fresh
 	return verdict, nil
 }
 
-// now is the time on the managers' clock. The API server's stands in for it until a renewal has been seen.
-func (m *managers) now(lease *coordinationv1.Lease) (now time.Time, known bool) {
+// now estimates the time on the controller's clock. Until it has observed a renewal, it uses the API server's clock.
+func (m *controllerMonitor) now(lease *coordinationv1.Lease) (now time.Time, known bool) {
 	renewal := cmp.Or(lease.Spec.RenewTime, &metav1.MicroTime{}).Time
 	switch {
 	case renewal.Equal(m.renewal):
-	case renewal.After(m.renewal) && time.Since(m.readAt) < renewalTakes:
+	case renewal.After(m.renewal) && time.Since(m.readAt) < renewalWait:
 		m.renewedAt = time.Now()
 	default:
-		// It may have happened long ago: before the first look, in an outage, or before a restore's snapshot.
+		// The renewal may be old: from before the first read, from during an outage, or from a restored snapshot.
 		m.renewedAt = time.Time{}
 	}
 	if m.renewal, m.readAt = renewal, time.Now(); !m.renewedAt.IsZero() {
 		return renewal.Add(time.Since(m.renewedAt)), true
 	}
 	served := *m.served.Load()
-	return served, renewal.Before(served.Add(aheadAtMost))
+	return served, renewal.Before(served.Add(maxClockSkew))
 }
 
-// judgeRehearsal asks a rehearsal's controller, which has no Lease.
-func (m *managers) judgeRehearsal(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
+// checkRehearsalFreshness reads the report's age from the metrics of a rehearsal, whose controller has no Lease.
+func (m *controllerMonitor) checkRehearsalFreshness(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
 	readings, err := m.readings(ctx, "", plan)
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
@@ -153,8 +159,8 @@ func (m *managers) judgeRehearsal(ctx context.Context, plan *v1.EtcdLifecyclePla
 	}
 }
 
-// readings asks the manager in that pod, or else a rehearsal.
-func (m *managers) readings(ctx context.Context, pod string, plan *v1.EtcdLifecyclePlan) (metrics.Readings, error) {
+// readings reads the plan's metrics from a controller pod. If pod is empty, it reads a rehearsal's metrics.
+func (m *controllerMonitor) readings(ctx context.Context, pod string, plan *v1.EtcdLifecyclePlan) (metrics.Readings, error) {
 	var request rest.ResponseWrapper = m.api.CoreV1().RESTClient().Get().AbsPath(metrics.RehearsalPath)
 	if pod != "" {
 		request = m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod, "8080", "metrics", nil)

@@ -17,16 +17,17 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// election plays the Lease, which the embedded API server does not store.
+// election simulates the Lease, which the embedded API server does not store.
 type election struct {
 	holder string
 	// confirmed is the plan that the Lease lists, with its age at the last renewal.
 	confirmed *plan
 	age       time.Duration
-	// stoppedAt is the last renewal. With none, the Lease has always just been renewed.
+	// stoppedAt is the time of the last renewal. If it is zero, the Lease has always just been renewed.
 	stoppedAt time.Time
-	// The clocks of the manager and the API server are ahead of this machine's by so much.
-	managerAhead, serverAhead time.Duration
+	// controllerAhead and serverAhead are how far the controller's and the API server's clocks are ahead of this
+	// machine's.
+	controllerAhead, serverAhead time.Duration
 }
 
 func leading(p *plan) election {
@@ -38,9 +39,9 @@ func (e election) answer(w http.ResponseWriter, r *http.Request) bool {
 		return false
 	}
 	now := time.Now()
-	renewed := now.Add(e.managerAhead)
+	renewed := now.Add(e.controllerAhead)
 	if !e.stoppedAt.IsZero() {
-		renewed = e.stoppedAt.Add(e.managerAhead)
+		renewed = e.stoppedAt.Add(e.controllerAhead)
 	}
 	confirmations := "{}"
 	if e.confirmed != nil {
@@ -88,7 +89,7 @@ func firstOf(handlers ...handler) handler {
 	}
 }
 
-// agentWith plays the agent on cp1, which has been given another port.
+// agentWith simulates the agent on cp1, which serves its metrics on a port other than the default.
 func agentWith(series string) handler {
 	name := series[:strings.IndexAny(series, "{ ")]
 	return firstOf(
@@ -97,7 +98,7 @@ func agentWith(series string) handler {
 		answering("/pods", 200, `{"items": [{"metadata": {"name": "agent-1"}, "spec": {"nodeName": "cp1", "containers": [{"args": ["--metrics-port=9999"]}]}}]}`))
 }
 
-// together runs subtests that mostly wait, however few cores there are.
+// together runs subtests concurrently. They mostly wait, and t.Parallel would limit them to the number of cores.
 func together[T any](t *testing.T, tests map[string]T, run func(*testing.T, T)) {
 	var running sync.WaitGroup
 	for name, test := range tests {
@@ -106,7 +107,7 @@ func together[T any](t *testing.T, tests map[string]T, run func(*testing.T, T)) 
 	running.Wait()
 }
 
-func TestAReportThatNobodyKeepsTrueIsStale(t *testing.T) {
+func TestAnUnconfirmedReportIsStale(t *testing.T) {
 	c := startCluster(t)
 	p := c.addPlan(t, allHealthy)
 	stopped := func(ago time.Duration) election {
@@ -128,37 +129,37 @@ func TestAReportThatNobodyKeepsTrueIsStale(t *testing.T) {
 		says    string
 	}
 	together(t, map[string]verdict{
-		"a manager at work":        {leading(p).answer, false, "Report +4s old"},
+		"a working controller":     {leading(p).answer, false, "Report +4s old"},
 		"a change of leader":       {with(stopped(0), func(e *election) { e.holder = "" }), false, "all healthy"},
-		"the user's clock is slow": {with(leading(p), func(e *election) { e.managerAhead, e.serverAhead = time.Hour, time.Hour }), false, "Report +4s old"},
-		"the user's clock is fast": {with(leading(p), func(e *election) { e.managerAhead, e.serverAhead = -time.Hour, -time.Hour }), false, "Report +4s old"},
-		"a manager's is slow":      {with(leading(p), func(e *election) { e.managerAhead = -time.Hour }), false, "Report +4s old"},
-		"a manager's is fast":      {with(leading(p), func(e *election) { e.managerAhead = time.Hour }), false, "Report +4s old"},
+		"the user's clock is slow": {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = time.Hour, time.Hour }), false, "Report +4s old"},
+		"the user's clock is fast": {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = -time.Hour, -time.Hour }), false, "Report +4s old"},
+		"the controller's is slow": {with(leading(p), func(e *election) { e.controllerAhead = -time.Hour }), false, "Report +4s old"},
+		"the controller's is fast": {with(leading(p), func(e *election) { e.controllerAhead = time.Hour }), false, "Report +4s old"},
 		"a rehearsal":              {rehearsal("1.5"), false, "Report +1s old"},
 
 		"NOSPACE":               {firstOf(stopped(20*time.Second).answer, agents), true, "(?s)The controller is not renewing.*cp1 +etcd has raised NOSPACE"},
 		"a dead node":           {stopped(7 * time.Minute).answer, true, `(?s)get pods -o wide.*Report +7m\d+s old`},
 		"just after a restore":  {stopped(5 * time.Hour).answer, true, "Report +5h old"},
-		"no manager left":       {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "The controller is not renewing"},
+		"no controller left":    {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "The controller is not renewing"},
 		"none installed":        {firstOf(), true, "The controller has no Lease in the namespace etcdplan-system"},
 		"a plan that is stuck":  {with(leading(p), func(e *election) { e.age = 3 * time.Minute }), true, "(?s)logs manager-b'.*Report +3m old"},
 		"a plan never reached":  {with(leading(p), func(e *election) { e.confirmed = nil }), true, "(?s)does not finish reconciling this plan.*Of unknown age"},
 		"no right to the Lease": {answering("/leases/", 403, "no"), true, "ask for the Role etcdplan-status"},
 		"a stuck rehearsal":     {rehearsal("300"), true, "Report +5m old"},
 		"dead, and the user's clock is slow": {
-			with(stopped(7*time.Minute), func(e *election) { e.managerAhead, e.serverAhead = time.Hour, time.Hour }), true, `Report +7m\d+s old`,
+			with(stopped(7*time.Minute), func(e *election) { e.controllerAhead, e.serverAhead = time.Hour, time.Hour }), true, `Report +7m\d+s old`,
 		},
-		"dead, and its clock was fast": {with(stopped(time.Minute), func(e *election) { e.managerAhead = time.Hour }), true, "Of unknown age"},
+		"dead, and its clock was fast": {with(stopped(time.Minute), func(e *election) { e.controllerAhead = time.Hour }), true, "Of unknown age"},
 	}, func(t *testing.T, want verdict) {
-		seen := c.behind(t, want.cluster)
-		code, stdout, stderr := seen.run(t, "status")
+		proxied := c.behind(t, want.cluster)
+		code, stdout, stderr := proxied.run(t, "status")
 		if (code == 1) != want.stale || code > 1 || !regexp.MustCompile(want.says).MatchString(stdout) ||
-			want.stale && regexp.MustCompile("Ready|healthy").MatchString(stdout) {
+			(want.stale && regexp.MustCompile("Ready|healthy").MatchString(stdout)) {
 			t.Errorf("exit code %d, want %q\n%s%s", code, want.says, stderr, stdout)
 		}
 
 		var document struct{ Ready, Stale bool }
-		jsonCode, stdout, _ := seen.run(t, "status", "-o", "json")
+		jsonCode, stdout, _ := proxied.run(t, "status", "-o", "json")
 		if err := json.Unmarshal([]byte(stdout), &document); err != nil || jsonCode != code || document.Stale != want.stale || document.Ready == want.stale {
 			t.Errorf("as JSON: exit code %d, %v\n%s", jsonCode, err, stdout)
 		}

@@ -53,7 +53,7 @@ Exit codes:
 			return usageError(cmd, fmt.Errorf("--etcd-version: %q is not a version with three parts, such as 3.6.17", etcdVersion))
 		}
 		var found *controlPlane
-		err := live.promptly(cmd.Context(), func(ctx context.Context) (err error) {
+		err := live.failFast(cmd.Context(), func(ctx context.Context) (err error) {
 			found, err = readControlPlane(ctx, live)
 			return err
 		})
@@ -68,7 +68,7 @@ Exit codes:
 		}
 		described.Name, described.Namespace = name, live.namespace
 		described.Warnings = append(described.Warnings, found.warnings...)
-		// The plan usually goes to a file, unread.
+		// The plan usually goes straight to a file, so its warnings are also printed on standard error.
 		for _, dir := range described.Dirs {
 			fmt.Fprintf(cmd.ErrOrStderr(), "etcdplan: the agent needs --%s=%s; the comment above the plan has the patch\n", dir.Flag, printable(dir.Path))
 		}
@@ -91,7 +91,8 @@ type controlPlane struct {
 	warnings []string
 }
 
-// readControlPlane looks for pods in every namespace, since another tool's etcd may be in any.
+// readControlPlane reads the control-plane nodes, their pods, and kubeadm's configuration. It lists pods in every
+// namespace, because another tool's etcd may run in any namespace.
 func readControlPlane(ctx context.Context, live *cluster) (*controlPlane, error) {
 	config, err := live.config()
 	if err != nil {

@@ -31,7 +31,7 @@ func namesStdinTwice(paths []string) bool {
 
 func loadOptions(cmd *cobra.Command, vars []string) load.Options {
 	options := load.Options{Stdin: cmd.InOrStdin(), Vars: map[string]string{}, Done: cmd.Context().Done()}
-	// Without --base, the two sides of a diff are copies of one repository, wherever they are kept.
+	// Without --base, OLD and NEW of a diff are copies of one repository, wherever the copies are kept.
 	options.InPlace = cmd.Flags().Changed("base")
 	options.Copy = cmd.Name() == "diff" && !options.InPlace
 	for _, pair := range vars {
@@ -41,8 +41,9 @@ func loadOptions(cmd *cobra.Command, vars []string) load.Options {
 	return options
 }
 
-// sidesAtBase gives a path as it is at ref, and as it is now. It may be missing from one of them.
-func sidesAtBase(ctx context.Context, ref, path string, options load.Options) (old, next preview.Input, remove func(), err error) {
+// inputsAtBase returns a path as it is at ref, and as it is now. The path may be missing from one of the two versions.
+// The caller must call remove to delete the copy from ref.
+func inputsAtBase(ctx context.Context, ref, path string, options load.Options) (old, next preview.Input, remove func(), err error) {
 	base, err := gitbase.Open(ctx, ref, path)
 	if err != nil {
 		return old, next, nil, fmt.Errorf("--base: %w", err)

@@ -10,7 +10,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// findMember tries IDs before names, so that an ID always settles which member is meant.
+// findMember returns the member with this ID or name. It tries IDs first, so that an ID is never ambiguous.
 func findMember(plan *v1.EtcdLifecyclePlan, nameOrID string) (v1.MemberStatus, error) {
 	members, key := plan.Status.Members, client.ObjectKeyFromObject(plan)
 	if i := slices.IndexFunc(members, hasID(nameOrID)); i >= 0 {
@@ -27,7 +27,7 @@ func findMember(plan *v1.EtcdLifecyclePlan, nameOrID string) (v1.MemberStatus, e
 	}
 }
 
-// sameID ignores case and leading zeros, as the controller does.
+// sameID reports whether two member IDs are equal. Like the controller, it ignores case and leading zeros.
 func sameID(a, b string) bool {
 	return strings.EqualFold(strings.TrimLeft(a, "0"), strings.TrimLeft(b, "0"))
 }

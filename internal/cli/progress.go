@@ -30,7 +30,7 @@ const (
 	reset     = "\x1b[0m"
 	eraseLine = "\r\x1b[K"
 
-	// longWait is when a log is told of a wait that is no closed gate.
+	// longWait is how long the plan must wait at a pending gate before a log gets a line about the wait.
 	longWait = 2 * time.Second
 )
 
@@ -38,17 +38,17 @@ const (
 // a live line below them.
 type progress struct {
 	out io.Writer
-	// terminal is nil for a log.
+	// terminal is nil if the output is a file or a pipe.
 	terminal *os.File
 	coloured bool
 
 	mu      sync.Mutex
 	started time.Time
 	live    string
-	// waiting is the Ready message, which has stood since waitingSince.
+	// waiting is the message of the Ready condition, which has not changed since waitingSince.
 	waiting      string
 	waitingSince time.Time
-	waitTold     bool
+	waitLogged   bool
 }
 
 func newProgress(out io.Writer) *progress {
@@ -107,10 +107,10 @@ func (p *progress) Status(plan *v1.EtcdLifecyclePlan, writes rehearsal.Writes) {
 
 	p.mu.Lock()
 	if waiting != p.waiting {
-		p.waiting, p.waitingSince, p.waitTold = waiting, time.Now(), false
+		p.waiting, p.waitingSince, p.waitLogged = waiting, time.Now(), false
 	}
-	tell := p.terminal == nil && waiting != "" && !p.waitTold && time.Since(p.waitingSince) >= longWait
-	p.waitTold = p.waitTold || tell
+	tell := p.terminal == nil && waiting != "" && !p.waitLogged && time.Since(p.waitingSince) >= longWait
+	p.waitLogged = p.waitLogged || tell
 	if p.terminal != nil {
 		p.live = fmt.Sprintf("%6.1fs  %-17s %s healthy, %d writes, longest pause %d ms  %s",
 			time.Since(p.started).Seconds(), plan.Status.Phase, plan.Status.Healthy, writes.Acknowledged, writes.LongestPauseMs, waiting)
@@ -140,7 +140,7 @@ func (p *progress) println(s style, line string) {
 	p.drawLive()
 }
 
-// drawLive keeps to one row, since only one can be erased.
+// drawLive draws the live line. It cuts the line to one row, because eraseLine erases only one row.
 func (p *progress) drawLive() {
 	if p.live == "" {
 		return

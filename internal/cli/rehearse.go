@@ -113,7 +113,7 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 	plans, err := loadStages(cmd, flags, paths)
 	switch {
-	case errors.Is(err, errOrphaned):
+	case errors.Is(err, errPlanRemoved):
 		say(cmd.ErrOrStderr(), "%s no longer has a plan. Its cluster keeps running, so there is nothing to rehearse.", paths[0])
 		return printReport(cmd.OutOrStdout(), flags.output, nil)
 	case errors.Is(err, errPlan):
@@ -171,7 +171,7 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 		progress.clear()
 		progress.println(plain, fmt.Sprintf("etcdplan: the embedded API server's storage failed: %v; free some space in %s, or choose another directory with --dir", err, dir.Path))
 		_ = dir.Close()
-		os.Exit(exitUnable) // the members end with this process
+		os.Exit(exitError) // the members end with this process
 	}
 	return rehearsal.Start(ctx, rehearsal.Options{
 		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger, Abort: abort},
@@ -179,7 +179,7 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 	})
 }
 
-// withoutDialNoise drops gRPC's line for each probe of a host whose etcd is not running.
+// withoutDialNoise drops the line that gRPC logs for each probe of a host whose etcd is not running.
 type withoutDialNoise struct{ io.Writer }
 
 func (w withoutDialNoise) Write(line []byte) (int, error) {
@@ -189,7 +189,7 @@ func (w withoutDialNoise) Write(line []byte) (int, error) {
 	return w.Writer.Write(line)
 }
 
-// playStages returns the stages that ended, also with an error.
+// playStages plays each plan until a stage fails. It returns the stages that ended, even with an error.
 func playStages(ctx context.Context, r *rehearsal.Rehearsal, plans []load.Plan, progress *progress) ([]rehearsal.Stage, error) {
 	var stages []rehearsal.Stage
 	for i, plan := range plans {

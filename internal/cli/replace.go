@@ -13,7 +13,8 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// conflictRetry outlasts a burst of status writes, each of which fails the patch's lock.
+// conflictRetry retries for longer than a burst of status writes lasts. Each such write makes the patch's optimistic
+// lock fail.
 var conflictRetry = wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 4}
 
 func newReplaceCommand() *cobra.Command {
@@ -69,7 +70,7 @@ func replace(cmd *cobra.Command, live *cluster, member string, cancel bool) erro
 		if err != nil {
 			return err
 		}
-		// A request can always be withdrawn, lest it take effect once the obstacle has gone.
+		// A request can always be withdrawn. Otherwise it would take effect as soon as the plan allows replacements again.
 		if why := whyNoReplacement(plan); why != "" && !cancel {
 			say(cmd.ErrOrStderr(), "etcdplan: %s: %s", client.ObjectKeyFromObject(plan), why)
 			return errPlan
@@ -77,7 +78,7 @@ func replace(cmd *cobra.Command, live *cluster, member string, cancel bool) erro
 		if r, err = newReplacement(plan, member, cancel); err != nil || !r.changes() {
 			return err
 		}
-		// By the next attempt, a successor may have the member's name.
+		// A retry uses the ID, because by then the member's replacement may have the same name.
 		live.namespace, live.plan, member = plan.Namespace, plan.Name, r.member.ID
 
 		lockedPatch := client.MergeFromWithOptions(plan, client.MergeFromWithOptimisticLock{})

@@ -34,7 +34,7 @@ func allMembers(p *plan) { p.Spec.StaticPods.APIServerEndpoints = v1.EndpointsAl
 func onPods(p *plan)     { p.Spec.StaticPods, p.Spec.Pods = nil, &v1.Pods{} }
 func unreported(p *plan) { p.Status.Members = nil }
 
-// says takes an empty part to mean silence.
+// says reports whether text contains part. If part is empty, text must be empty.
 func says(text, part string) bool { return strings.Contains(text, part) && (part != "" || text == "") }
 
 func TestReplace(t *testing.T) {

@@ -22,7 +22,7 @@ type replacement struct {
 	requested, committed bool
 }
 
-// whyNoReplacement is empty for a plan that would act on a request.
+// whyNoReplacement says why the plan would ignore a request. It is empty if the plan would act.
 func whyNoReplacement(plan *v1.EtcdLifecyclePlan) string {
 	switch static := plan.Spec.StaticPods; {
 	case plan.Spec.ManagementState == v1.Released:
@@ -52,8 +52,8 @@ func newReplacement(plan *v1.EtcdLifecyclePlan, nameOrID string, cancel bool) (r
 	}, nil
 }
 
-// changes is false for a repetition, which must write nothing: any change to the annotation
-// tries a failed rollout again.
+// changes reports whether the annotation must change. A repeated request or withdrawal writes nothing, because the
+// planner treats any change to the list as an edit, and so ends the backoff of a failed step.
 func (r replacement) changes() bool {
 	if r.cancel {
 		return r.requested
@@ -61,12 +61,12 @@ func (r replacement) changes() bool {
 	return !r.requested && !r.committed
 }
 
-// annotated is a copy of the plan with the change made, and without requests for members
-// that are gone. An empty status does not show that any is.
+// annotated returns a copy of the plan with the request added or withdrawn. It also drops the requests for members
+// that no longer exist, unless status.members is empty and so proves nothing.
 func (r replacement) annotated() *v1.EtcdLifecyclePlan {
 	plan := r.plan.DeepCopy()
 	ids := slices.DeleteFunc(requestedIDs(plan), func(id string) bool {
-		return sameID(id, r.member.ID) || len(plan.Status.Members) > 0 && !slices.ContainsFunc(plan.Status.Members, hasID(id))
+		return sameID(id, r.member.ID) || (len(plan.Status.Members) > 0 && !slices.ContainsFunc(plan.Status.Members, hasID(id)))
 	})
 	if !r.cancel {
 		ids = append(ids, r.member.ID)
@@ -111,7 +111,7 @@ func (r replacement) withForecast(asked string) []string {
 	return lines
 }
 
-// notes are what the person may not expect.
+// notes returns the consequences that the user may not expect.
 func (r replacement) notes() []string {
 	var notes []string
 	if r.cancel && r.committed {

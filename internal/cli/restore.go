@@ -18,7 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
 )
 
-// maxAttempt keeps revisions far from overflowing.
+// maxAttempt limits --attempt, so that etcd's revision stays far from overflowing.
 const maxAttempt = 1_000_000
 
 func newRestoreCommand() *cobra.Command {
@@ -78,7 +78,7 @@ If you gave the agent other directories, give this command the same directories.
 		wanted.Snapshot, host.DataDir = args[0], filepath.Clean(host.DataDir)
 		wanted.Progress = func(part string) { say(cmd.ErrOrStderr(), "%s...", part) }
 
-		// gRPC would complain of an etcd that is down, which is the usual case here.
+		// gRPC would log errors about an etcd that is down, which is the usual case here.
 		apiserver.RedirectKlog(io.Discard)
 		done, err := agent.Restore(cmd.Context(), host, wanted)
 		if errors.Is(err, fs.ErrPermission) {
@@ -98,7 +98,7 @@ func parsePeers(texts []string) (map[string]string, error) {
 		name, peerURL, _ := strings.Cut(text, "=")
 		parsed, err := url.Parse(peerURL)
 		switch {
-		case err != nil || name == "" || strings.Contains(text, ",") || parsed.Port() == "" || parsed.Path != "" || parsed.Scheme != "https" && parsed.Scheme != "http":
+		case err != nil || name == "" || strings.Contains(text, ",") || parsed.Port() == "" || parsed.Path != "" || (parsed.Scheme != "https" && parsed.Scheme != "http"):
 			return nil, fmt.Errorf("--peer %s must be one member's name and peer URL, such as cp1=https://192.0.2.11:2380", text)
 		case peers[name] != "" || slices.Contains(slices.Collect(maps.Values(peers)), peerURL):
 			return nil, fmt.Errorf("--peer %s repeats a name or a URL; list each member once", text)

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestRestoreRefusesBadPeers(t *testing.T) {
+func TestRestoreRejectsBadPeers(t *testing.T) {
 	const one = "a=https://192.0.2.1:2380"
 	for _, tc := range []struct{ peers, want string }{
 		{"https://192.0.2.1:2380", "name and peer URL"},

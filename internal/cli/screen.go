@@ -25,10 +25,10 @@ import (
 type screen struct {
 	plan     *v1.EtcdLifecyclePlan
 	readings metrics.Readings
-	// age is nil if it is unknown. stale says why the report is not to be trusted, if it is not.
+	// age is the report's age, or nil if the age is unknown. stale says why the report cannot be trusted, or is empty.
 	age   *time.Duration
 	stale string
-	// nodes are what the agents say now, by node.
+	// nodes has each agent's current description of its member, by node name.
 	nodes map[string]string
 	// trouble says what could not be read.
 	trouble string
@@ -186,7 +186,7 @@ func byteSize(bytes int64) string {
 	}
 }
 
-// gates are left out of a stale report, where an open one would be false comfort.
+// gates lists the gates of the next step. A stale report lists none, because an open gate there would mislead.
 func (s screen) gates() (rows table) {
 	if s.stale != "" {
 		return nil
@@ -221,7 +221,7 @@ func (s screen) stalled() bool {
 	return isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.StalledCondition)
 }
 
-// JSON is the screen on one line. Ready and stalled are false for a stale report.
+// JSON returns the screen as one line of JSON. The keys ready and stalled are false for a stale report.
 func (s screen) JSON() ([]byte, error) {
 	document := struct {
 		Namespace        string                     `json:"namespace"`

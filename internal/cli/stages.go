@@ -10,9 +10,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
-var errOrphaned = errors.New("the plan is gone")
+// errPlanRemoved means that the path held a plan at --base, and holds none now.
+var errPlanRemoved = errors.New("the plan is gone")
 
-// loadStages reads every path before anything starts, and prints all that is wrong.
+// loadStages reads the plan of every stage before the rehearsal starts, and prints every problem that it finds.
 func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load.Plan, error) {
 	options := loadOptions(cmd, flags.vars)
 	var stages []load.Plan
@@ -49,9 +50,9 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load
 	return stages, invalid
 }
 
-// loadBaseStage finds nothing for a plan that is new.
+// loadBaseStage reads the plan at the git commit ref. It returns no plan if the plan is new since that commit.
 func loadBaseStage(cmd *cobra.Command, ref, path string, options load.Options) ([]load.Plan, []load.Problem, error) {
-	old, next, remove, err := sidesAtBase(cmd.Context(), ref, path, options)
+	old, next, remove, err := inputsAtBase(cmd.Context(), ref, path, options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -63,7 +64,7 @@ func loadBaseStage(cmd *cobra.Command, ref, path string, options load.Options) (
 	if len(plans)+len(problems) == 0 {
 		say(cmd.ErrOrStderr(), "%s has no plan at %s, so this is a new cluster and not a change.", path, ref)
 	} else if now, faults, err := next.Load(); err == nil && len(now)+len(faults) == 0 {
-		return nil, nil, errOrphaned
+		return nil, nil, errPlanRemoved
 	}
 	for i := range plans {
 		plans[i].Source = ref + ":" + old.Show(plans[i].Source)

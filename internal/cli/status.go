@@ -18,25 +18,26 @@ import (
 )
 
 const (
-	// A watch would hang on an API server that has lost its etcd, so the plan is polled.
+	// watchInterval is how often --watch reads the plan. It polls, because a watch request would hang on an API server
+	// that has lost its etcd.
 	watchInterval = time.Second
-	// patienceWhileWatching is short, since the next try may reach another API server.
-	patienceWhileWatching = 8 * time.Second
-	// refusalsTake is how long an API server that is starting may refuse a user who has every right.
-	refusalsTake    = 20 * time.Second
+	// pollTimeout limits each poll. It is short, because the next poll may reach another API server.
+	pollTimeout = 8 * time.Second
+	// startupGrace is how long an API server that is starting may reject a user who has every permission.
+	startupGrace    = 20 * time.Second
 	readingsTimeout = 2 * time.Second
 
 	clearScreen = "\x1b[H\x1b[2J"
 )
 
-// follower reads one plan, and shows it.
-type follower struct {
-	live     *cluster
-	plans    client.Reader
-	managers *managers
-	out      io.Writer
-	json     bool
-	// plan is as it was last read.
+// statusViewer reads one plan, and shows it.
+type statusViewer struct {
+	live    *cluster
+	plans   client.Reader
+	monitor *controllerMonitor
+	out     io.Writer
+	json    bool
+	// plan is the plan as it was last read.
 	plan *v1.EtcdLifecyclePlan
 }
 
@@ -78,11 +79,11 @@ Exit codes:
 		if *output != "text" && *output != "json" {
 			return usageError(cmd, fmt.Errorf("--output: %q is not text or json", *output))
 		}
-		f := &follower{live: live, out: cmd.OutOrStdout(), json: *output == "json"}
+		f := &statusViewer{live: live, out: cmd.OutOrStdout(), json: *output == "json"}
 		if f.plans, err = live.plans(cmd); err != nil {
 			return err
 		}
-		if f.managers, err = live.managers(*namespace); err != nil {
+		if f.monitor, err = live.monitor(*namespace); err != nil {
 			return err
 		}
 		if !*watch {
@@ -103,15 +104,16 @@ func isCurrent(plan *v1.EtcdLifecyclePlan) bool {
 	return plan.Status.ObservedGeneration == plan.Generation
 }
 
-func (f *follower) showOnce(ctx context.Context) (err error) {
+func (f *statusViewer) showOnce(ctx context.Context) (err error) {
 	if f.plan, err = f.live.findPlan(ctx, f.plans); err != nil {
 		return err
 	}
-	verdict, err := f.look(ctx)
-	// A renewal proves a manager alive, whatever its clock says.
-	for end := time.Now().Add(renewalTakes); err == nil && verdict.stale != "" && verdict.mayClear && time.Now().Before(end); {
+	verdict, err := f.observe(ctx)
+	// Wait for one renewal before calling the report stale. A renewal proves that the controller runs, even if its clock
+	// is wrong.
+	for end := time.Now().Add(renewalWait); err == nil && verdict.stale != "" && verdict.mayClear && time.Now().Before(end); {
 		if err = pause(ctx, watchInterval/2); err == nil {
-			verdict, err = f.look(ctx)
+			verdict, err = f.observe(ctx)
 		}
 	}
 	if err != nil {
@@ -136,10 +138,10 @@ func pause(ctx context.Context, interval time.Duration) error {
 	}
 }
 
-// look reads the plan after the Lease, so that the status is no older than the verdict says.
-func (f *follower) look(ctx context.Context) (verdict freshness, err error) {
-	err = f.live.promptly(ctx, func(ctx context.Context) error {
-		if verdict, err = f.managers.judge(ctx, f.plan); err != nil {
+// observe reads the Lease, and then the plan. In that order, the plan's status is no older than the returned age.
+func (f *statusViewer) observe(ctx context.Context) (verdict freshness, err error) {
+	err = f.live.failFast(ctx, func(ctx context.Context) error {
+		if verdict, err = f.monitor.checkFreshness(ctx, f.plan); err != nil {
 			return err
 		}
 		now := &v1.EtcdLifecyclePlan{}
@@ -152,27 +154,28 @@ func (f *follower) look(ctx context.Context) (verdict freshness, err error) {
 	return verdict, err
 }
 
-// screenOf adds what the manager's metrics say, or with a stale report, what the agents' do.
-func (f *follower) screenOf(ctx context.Context, verdict freshness) screen {
+// screenOf builds the screen. It adds the controller's metrics to a fresh report, and the agents' metrics to a stale
+// report.
+func (f *statusViewer) screenOf(ctx context.Context, verdict freshness) screen {
 	s := screen{plan: f.plan, age: verdict.age, stale: verdict.stale}
 	ctx, cancel := context.WithTimeout(ctx, readingsTimeout)
 	defer cancel()
 	var err error
 	switch {
 	case s.stale == "" && len(f.plan.Status.Members) > 0:
-		if s.readings, err = f.managers.readings(ctx, verdict.leader, f.plan); err != nil {
+		if s.readings, err = f.monitor.readings(ctx, verdict.leader, f.plan); err != nil {
 			s.trouble = "Lag and database size are unknown, because the controller's metrics cannot be read: " + err.Error()
 		}
 	case s.stale != "" && f.plan.Spec.StaticPods != nil:
 		// A rehearsal has no pods.
-		if s.nodes, err = f.managers.askAgents(ctx); client.IgnoreNotFound(err) != nil {
+		if s.nodes, err = f.monitor.askAgents(ctx); client.IgnoreNotFound(err) != nil {
 			s.trouble = "The agents' pods cannot be listed: " + err.Error()
 		}
 	}
 	return s
 }
 
-func (f *follower) show(heading string, view screen) error {
+func (f *statusViewer) show(heading string, view screen) error {
 	if !f.json {
 		_, err := fmt.Fprint(f.out, heading, view)
 		return err
@@ -184,14 +187,15 @@ func (f *follower) show(heading string, view screen) error {
 	return err
 }
 
-// awaitPlan outlasts an outage, and the refusals of an API server that has yet to load its roles.
-func (f *follower) awaitPlan(ctx context.Context, progress io.Writer) (err error) {
+// awaitPlan finds the plan. It keeps trying during an outage, and while an API server that has not loaded its roles
+// yet rejects the request.
+func (f *statusViewer) awaitPlan(ctx context.Context, progress io.Writer) (err error) {
 	for said, since := "", time.Now(); ; {
 		f.plan, err = f.live.findPlan(ctx, f.plans)
-		_, isRefusal := errors.AsType[*apierrors.StatusError](err)
+		_, isRejection := errors.AsType[*apierrors.StatusError](err)
 		if _, isOutage := errors.AsType[outage](err); isOutage {
 			since = time.Now()
-		} else if !isRefusal || time.Since(since) > refusalsTake {
+		} else if !isRejection || time.Since(since) > startupGrace {
 			return err
 		}
 		if err.Error() != said {
@@ -204,31 +208,31 @@ func (f *follower) awaitPlan(ctx context.Context, progress io.Writer) (err error
 	}
 }
 
-// watch redraws a terminal. Anything else gets a screen for each change but that of the age and
-// the readings. No answer of the API server ends it.
-func (f *follower) watch(ctx context.Context) error {
+// watch shows the plan until ctx ends, whatever the API server answers. It redraws a terminal on each poll. Any other
+// output gets a new screen when something changes, apart from the report's age and the metrics.
+func (f *statusViewer) watch(ctx context.Context) error {
 	file, isFile := f.out.(*os.File)
 	redraws := isFile && term.IsTerminal(int(file.Fd())) && !f.json
 	var confirmedAt time.Time
 	for shown := ""; ; {
-		asking, cancel := context.WithTimeout(ctx, patienceWhileWatching)
-		verdict, err := f.look(asking)
+		asking, cancel := context.WithTimeout(ctx, pollTimeout)
+		verdict, err := f.observe(asking)
 		if cancel(); ctx.Err() != nil {
 			return ctx.Err()
 		}
 
 		view := screen{plan: f.plan, stale: verdict.stale}
 		if err != nil {
-			view.stale = whyUnread(err)
+			view.stale = describeReadError(err)
 		} else if confirmedAt = (time.Time{}); verdict.age != nil {
 			confirmedAt = time.Now().Add(-*verdict.age)
 		}
-		// While the report is stale, only the agents have news.
+		// While the report is stale, only the agents have current information.
 		if err == nil && view.stale != "" {
 			view = f.screenOf(ctx, freshness{stale: view.stale})
 		}
-		if gist := view.String(); redraws || gist != shown {
-			if shown = gist; view.stale == "" {
+		if text := view.String(); redraws || text != shown {
+			if shown = text; view.stale == "" {
 				view = f.screenOf(ctx, verdict)
 			} else if !confirmedAt.IsZero() {
 				view.age = new(time.Since(confirmedAt))
@@ -247,11 +251,11 @@ func (f *follower) watch(ctx context.Context) error {
 	}
 }
 
-func whyUnread(err error) string {
+func describeReadError(err error) string {
 	switch {
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 		return "The plan has been deleted, and its cluster keeps running"
-	case isSilence(err):
+	case isNoResponse(err):
 		return "The API server does not answer. A step in progress continues without the API server"
 	default:
 		text := err.Error()

@@ -42,7 +42,7 @@ func inMidUpgrade(p *plan) {
 	}
 }
 
-const managerPage = `# TYPE etcdplan_member_lag_entries gauge
+const controllerPage = `# TYPE etcdplan_member_lag_entries gauge
 etcdplan_member_lag_entries{id="a1",plan="main",plan_namespace="etcdplan-system"} 0
 etcdplan_member_lag_entries{id="b2",plan="main",plan_namespace="etcdplan-system"} 12
 etcdplan_member_lag_entries{id="c3",plan="main",plan_namespace="other"} 99
@@ -72,12 +72,12 @@ Sync    pending: hashes come last
 Warning: a certificate expires
 `
 
-func TestStatusAsksTheManagerThatLeads(t *testing.T) {
+func TestStatusReadsTheLeadingControllersMetrics(t *testing.T) {
 	c := startCluster(t)
 	p := c.addPlan(t, inMidUpgrade)
 	code, stdout, stderr := c.behind(t, func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/api/v1/namespaces/etcdplan-system/pods/manager-b:8080/proxy/metrics" {
-			_, _ = io.WriteString(w, managerPage)
+			_, _ = io.WriteString(w, controllerPage)
 			return true
 		}
 		return leading(p).answer(w, r)
@@ -89,7 +89,7 @@ func TestStatusAsksTheManagerThatLeads(t *testing.T) {
 
 func TestStatus(t *testing.T) {
 	c := startCluster(t)
-	refused := func(p *plan) {
+	halted := func(p *plan) {
 		p.Status.Conditions = append(p.Status.Conditions, conditionOf("Stalled", metav1.ConditionTrue, v1.ReasonHalted, ""))
 	}
 	outdated := func(p *plan) { p.Status.ObservedGeneration = -1 }
@@ -103,10 +103,10 @@ func TestStatus(t *testing.T) {
 		"by name":            {edits{inMidUpgrade, suspended}, "main -n etcdplan-system", 0, "Upgrading, suspended", ""},
 		"in any namespace":   {edits{func(p *plan) { p.Namespace = "tenants" }}, "main", 0, "tenants/main", ""},
 		"unreported":         {edits{unreported}, "", 0, "has not reported", ""},
-		"stalled":            {edits{inMidUpgrade, refused}, "", 1, "Stalled (", ""},
-		"stalled, and since": {edits{inMidUpgrade, refused, outdated}, "", 0, "has not seen the latest spec", ""},
+		"stalled":            {edits{inMidUpgrade, halted}, "", 1, "Stalled (", ""},
+		"stalled, and since": {edits{inMidUpgrade, halted, outdated}, "", 0, "has not seen the latest spec", ""},
 		"another name":       {nil, "other", 2, "", `no plan "other"; it has etcdplan-system/main`},
-		"as JSON":            {edits{inMidUpgrade, refused}, "-o json", 1, `"ready":false,"stalled":true,"stale":false,"reportAgeSeconds":4,`, ""},
+		"as JSON":            {edits{inMidUpgrade, halted}, "-o json", 1, `"ready":false,"stalled":true,"stale":false,"reportAgeSeconds":4,`, ""},
 		"as YAML":            {nil, "-o yaml", 2, "", "not text or json"},
 		"two names":          {nil, "main --plan main", 2, "", "name one plan"},
 	} {

@@ -41,7 +41,7 @@ If the cluster has only one plan, you can leave out PLAN.`,
 func withSuspension(suspend bool, cmd *cobra.Command) *cobra.Command {
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
-	// The field is removed rather than set to false, so that the plan is as git has it again.
+	// Resuming removes the field rather than setting it to false, so that the plan matches git again.
 	patch, state, outcome := `{"spec":{"suspend":null}}`, "is not suspended", "Resumed %s."
 	if suspend {
 		patch, state = `{"spec":{"suspend":true}}`, "is already suspended"
@@ -74,7 +74,7 @@ func withSuspension(suspend bool, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// whoSetsSuspend names another program that has written the field.
+// whoSetsSuspend returns the name of another field manager that owns spec.suspend, or "" if there is none.
 func whoSetsSuspend(plan *v1.EtcdLifecyclePlan) string {
 	for _, entry := range plan.ManagedFields {
 		var fields struct {

@@ -15,14 +15,16 @@ import (
 // Dir is a rehearsal's directory.
 type Dir struct {
 	Path string
-	// Run holds this run's hosts and logs, so that an earlier run's are neither used nor lost.
+	// Run is the directory of this run's hosts and logs. Each run has its own, so that it neither uses nor overwrites an
+	// earlier run's data.
 	Run string
 
 	temporary bool
 	lock      *os.File
 }
 
-// OpenDir takes a directory for one rehearsal. Without a path, it makes one that Close removes.
+// OpenDir locks a directory for one rehearsal. If path is empty, it creates a temporary directory, which Close
+// removes.
 func OpenDir(path string) (dir *Dir, err error) {
 	dir = &Dir{temporary: path == ""}
 	if dir.temporary {
@@ -42,7 +44,7 @@ func OpenDir(path string) (dir *Dir, err error) {
 	if err := syscall.Flock(int(dir.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("another rehearsal is using %s", dir.Path), dir.lock.Close())
 	}
-	if err := dir.refuseOthersFiles(); err != nil {
+	if err := dir.checkOwnFiles(); err != nil {
 		return nil, errors.Join(err, dir.lock.Close())
 	}
 	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err != nil {
@@ -54,31 +56,32 @@ func OpenDir(path string) (dir *Dir, err error) {
 // Kubeconfig is the path of the API server's kubeconfig.
 func (d *Dir) Kubeconfig() string { return filepath.Join(d.Path, kubeconfigFile) }
 
-// PKI holds ca.crt, client.crt and client.key.
+// PKI is the directory of ca.crt, client.crt and client.key.
 func (d *Dir) PKI() string { return filepath.Join(d.Path, pkiDir) }
 
 // Members is the path of members.json.
 func (d *Dir) Members() string { return filepath.Join(d.Path, membersFile) }
 
-// write replaces one of ownFiles, unless someone has put another file there. It renames, so
+// write replaces one of ownFiles. It fails if someone has put another file at that path. It writes by renaming, so
 // that a reader never sees half a file.
 func (d *Dir) write(name string, content []byte) error {
 	next := filepath.Join(d.Run, "."+filepath.Base(name))
 	if err := os.WriteFile(next, content, 0o600); err != nil {
 		return err
 	}
-	if err := d.refuseOthersFile(name); err != nil {
+	if err := d.checkOwnFile(name); err != nil {
 		return err
 	}
 	return os.Rename(next, filepath.Join(d.Path, name))
 }
 
-// writeCredentials never leaves a key without its certificate, by which the next run knows it.
+// writeCredentials writes the CA and the client's key pair. It removes the old key first and writes the new key last,
+// because the next run recognizes a key only by the matching certificate.
 func (d *Dir) writeCredentials(ca []byte, client pki.KeyPair) error {
 	if err := os.MkdirAll(d.PKI(), 0o700); err != nil {
 		return err
 	}
-	if err := d.refuseOthersFiles(); err != nil {
+	if err := d.checkOwnFiles(); err != nil {
 		return err
 	}
 	if err := os.Remove(filepath.Join(d.Path, keyFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -90,7 +93,7 @@ func (d *Dir) writeCredentials(ca []byte, client pki.KeyPair) error {
 	return d.write(keyFile, client.KeyPEM)
 }
 
-// Close lets the directory go.
+// Close unlocks the directory, and removes it if it is temporary.
 func (d *Dir) Close() error {
 	err := d.lock.Close()
 	if d.temporary {

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// These are as the first release wrote them.
+// These constants are the files as the first release wrote them.
 const (
 	earlierRun        = "run-20260102-030405-123456"
 	earlierKubeconfig = `apiVersion: v1

@@ -11,7 +11,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// Event is one that the controller recorded.
+// Event is an Event that the controller recorded.
 type Event struct {
 	Plan            types.NamespacedName
 	Warning         bool

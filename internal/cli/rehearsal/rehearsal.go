@@ -25,7 +25,7 @@ type Observer interface {
 
 // Options configures a Rehearsal.
 type Options struct {
-	// SandboxOptions' Fault is the rehearsal's own.
+	// SandboxOptions configures the sandbox. Start overwrites its Fault.
 	SandboxOptions
 	// Timeout is how long a gate may stay closed.
 	Timeout  time.Duration
@@ -37,7 +37,7 @@ type Rehearsal struct {
 	*Sandbox
 	options        Options
 	stopController func()
-	// broken ends, with the cause, when the machine fails.
+	// broken is cancelled, with the cause, when this machine fails the rehearsal, as with a full disk.
 	broken  context.Context
 	writers map[types.NamespacedName]*Writer
 
@@ -83,10 +83,10 @@ func (r *Rehearsal) stepsOf(key types.NamespacedName) []v1.Step {
 	return r.steps[key]
 }
 
-// buildAhead gets a stage's binaries before its clock and its writer start, since a build
-// takes every core. Whether a version exists is for the Image gate to say.
+// buildAhead builds the etcd versions that a stage needs before its clock and its writer start, because a build uses
+// every core. It ignores a version that does not exist, which the Image gate reports.
 func (r *Rehearsal) buildAhead(ctx context.Context, plan plan.Plan, running version.Version) error {
-	if !plan.Version.Supported() || plan.Version.Minor < running.Minor && !plan.AllowDowngrade {
+	if !plan.Version.Supported() || (plan.Version.Minor < running.Minor && !plan.AllowDowngrade) {
 		return nil
 	}
 	path := []version.Version{plan.Version}

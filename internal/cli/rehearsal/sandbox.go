@@ -1,8 +1,8 @@
-// Package rehearsal tries plans out on this machine: an embedded API server, the real
-// controller, and real etcd on loopback, under a steady writer.
+// Package rehearsal tests plans on this machine. It runs an embedded API server, the real controller and real etcd on
+// loopback, while a client writes at a steady rate.
 //
-// Nothing in it is a stand-in for a decision, so what a rehearsal does is what the
-// controller would do. No process outlives it.
+// No decision is simulated, so a rehearsal takes the steps that the controller would take. No process outlives a
+// rehearsal.
 package rehearsal
 
 import (
@@ -34,7 +34,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
-// restInterval is short, so that people who break things see it noticed.
+// restInterval is how often the controller observes a cluster that matches its plan. It is short, so that a user who
+// breaks a member sees the reaction quickly.
 const restInterval = time.Second
 
 // SandboxOptions configures a Sandbox.
@@ -42,30 +43,30 @@ type SandboxOptions struct {
 	Dir *Dir
 	// Address is a loopback IP. The default is the machine's own.
 	Address string
-	// Hosts is how many each cluster has. Zero means enough.
+	// Hosts is the number of simulated nodes for each cluster. Zero means one more than the plan's members.
 	Hosts int
-	// Seed is a snapshot from which clusters are founded, if any.
+	// Seed is the path of a snapshot from which clusters bootstrap. It may be empty.
 	Seed string
-	// KeepWindows has plans wait for their maintenance windows.
+	// KeepWindows makes plans wait for their maintenance windows, which are otherwise always open.
 	KeepWindows bool
 	Binaries    *etcdbin.Store
 	Log         logr.Logger
-	// Fault is called when it is the machine, and not a plan, that fails.
+	// Fault is called when this machine fails, as opposed to a plan.
 	Fault func(error)
-	// Abort must end the process: it is called for a fault after which nothing can be stopped in order.
+	// Abort is called for a fault after which no orderly shutdown is possible. It must end the process.
 	Abort func(error)
 }
 
-// Sandbox is an API server and hosts. Controllers come and go in it.
+// Sandbox is an API server and simulated hosts. Controllers can be started and stopped in it.
 type Sandbox struct {
 	API     *apiserver.Server
 	Client  client.WithWatch
 	Runtime *process.Runtime
-	// TLS is what a client of its etcd clusters needs.
+	// TLS is the configuration for a client of the sandbox's etcd clusters.
 	TLS *tls.Config
 
 	log         logr.Logger
-	board       *metrics.Collector
+	collector   *metrics.Collector
 	stopRunners func()
 }
 
@@ -74,7 +75,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	if options.Address == "" {
 		options.Address = process.Loopback()
 	}
-	s := &Sandbox{log: options.Log, board: metrics.NewCollector(), stopRunners: func() {}}
+	s := &Sandbox{log: options.Log, collector: metrics.NewCollector(), stopRunners: func() {}}
 	authority, err := s.issueCredentials(options.Dir)
 	if err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	listMembers(s.Runtime.Members())
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(s.board)
+	registry.MustRegister(s.collector)
 	s.API, err = apiserver.Start(ctx, apiserver.Options{
 		Dir: options.Dir.Run, Address: options.Address, Log: io.Discard, Abort: options.Abort,
 		Pages: map[string]http.Handler{metrics.RehearsalPath: promhttp.HandlerFor(registry, promhttp.HandlerOpts{})},
@@ -141,7 +142,7 @@ func (s *Sandbox) issueCredentials(dir *Dir) (*pki.Authority, error) {
 func (s *Sandbox) StartController(recorder events.Recorder, connect etcd.Connector) (stop func(), err error) {
 	return s.startManager("controller", func(mgr ctrl.Manager) error {
 		return controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
-			Platform: s.Runtime, Recorder: recorder, Metrics: s.board, Connect: connect, RestInterval: restInterval,
+			Platform: s.Runtime, Recorder: recorder, Metrics: s.collector, Connect: connect, RestInterval: restInterval,
 		})
 	})
 }
@@ -150,7 +151,7 @@ func (s *Sandbox) startManager(name string, setUp func(ctrl.Manager) error) (sto
 	log := s.log.WithName(name)
 	mgr, err := ctrl.NewManager(s.API.Config(), ctrl.Options{
 		Scheme: s.Client.Scheme(), Logger: log, Metrics: metricsserver.Options{BindAddress: "0"},
-		// One process may run several.
+		// One process may run several controllers with the same name.
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	if err != nil {

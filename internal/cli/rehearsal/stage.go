@@ -43,13 +43,13 @@ type Stage struct {
 	Reason  string  `json:"reason"`
 	Message string  `json:"message"`
 	Seconds float64 `json:"seconds"`
-	// Elections counts raft terms, so it includes transfers.
+	// Elections is the number of new raft terms, so it includes leadership transfers.
 	Elections uint64    `json:"elections"`
 	Steps     []v1.Step `json:"steps"`
 	Members   []Member  `json:"members"`
 	Writes    Writes    `json:"writes"`
 
-	// A stopped cluster cannot be read back. The stage that starts it again does that.
+	// stopped means that the plan stops the cluster. The stage that starts the cluster again reads the writes back.
 	stopped bool
 }
 
@@ -61,13 +61,13 @@ type Member struct {
 	Learner bool   `json:"learner"`
 }
 
-// Passed reports whether the plan was met by a cluster that takes writes, and has lost none.
+// Passed reports whether the cluster matches the plan, accepts writes, and has lost no write.
 func (s Stage) Passed() bool {
 	return s.Outcome == Ready && s.Writes.Refusal == "" && (s.Writes.ReadBack || s.stopped) && s.Writes.Lost == 0
 }
 
-// Play applies a plan under the writer, and waits for its outcome. An error is the
-// machine's or the context's, never the plan's.
+// Play applies a plan while the writer runs, and waits for the outcome. An error means that this machine failed or
+// that ctx ended. A plan's failure is reported in the Stage.
 func (r *Rehearsal) Play(ctx context.Context, source string, p *v1.EtcdLifecyclePlan) (Stage, error) {
 	key := client.ObjectKeyFromObject(p)
 	var earlier v1.EtcdLifecyclePlan
@@ -106,7 +106,7 @@ func (r *Rehearsal) Play(ctx context.Context, source string, p *v1.EtcdLifecycle
 	return stage, ctx.Err()
 }
 
-// term is the cluster's raft term. A new cluster is at 1 before its first election.
+// term returns the cluster's raft term. A new cluster is at term 1 before its first election.
 func (r *Rehearsal) term(ctx context.Context, key types.NamespacedName) uint64 {
 	members := etcd.NewClient(r.TLS)
 	defer members.Close()
@@ -117,7 +117,8 @@ func (r *Rehearsal) term(ctx context.Context, key types.NamespacedName) uint64 {
 	return term
 }
 
-// apply writes the plan as `kubectl apply` would, so that people can go on from there with either kind of apply.
+// apply writes the plan as `kubectl apply` would, so that the user can continue with a client-side or a server-side
+// apply.
 func (r *Rehearsal) apply(ctx context.Context, plan *v1.EtcdLifecyclePlan) (*v1.EtcdLifecyclePlan, error) {
 	applied, err := json.Marshal(plan)
 	if err != nil {
@@ -152,13 +153,13 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, 
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
 
-	patience := newPatience(r.options.Timeout, plan.Parse(p), time.Now())
+	monitor := newStageMonitor(r.options.Timeout, plan.Parse(p), time.Now())
 	for {
 		r.options.Observer.Status(live, r.writers[key].Figures())
 		if r.broken.Err() != nil {
 			return nil, "", context.Cause(r.broken)
 		}
-		if outcome := patience.judge(live, r.stepsOf(key)[earlierSteps:], time.Now()); outcome != "" {
+		if outcome := monitor.outcome(live, r.stepsOf(key)[earlierSteps:], time.Now()); outcome != "" {
 			return live, outcome, nil
 		}
 
@@ -172,7 +173,7 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, 
 				return nil, "", errors.Join(ctx.Err(), errors.New("the API server stopped serving plans during the stage"))
 			}
 			if live = changed; change.Type == watch.Deleted {
-				// Like a closed gate: the stage goes on if the plan is applied again in time.
+				// A deleted plan counts as a closed gate, so the stage continues if the plan is applied again in time.
 				live.Status.ObservedGeneration, live.Status.Conditions = live.Generation, nil
 				conditions.MarkFalse(live, meta.ReadyCondition, reasonDeleted, "the plan was deleted during the stage; its cluster keeps running")
 			}

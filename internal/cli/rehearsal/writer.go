@@ -20,9 +20,10 @@ import (
 )
 
 const (
-	// WriteInterval is a rehearsal's, and gives 200 writes a second.
+	// WriteInterval is the time between a rehearsal's writes, which gives 200 writes a second.
 	WriteInterval = 5 * time.Millisecond
-	// GCPercent is for a process that has a writer. Frequent collections take the members' cores, and count as pauses.
+	// GCPercent is the garbage collector's setting for a process that has a writer. Frequent collections take CPU time
+	// from the members, and would count as pauses.
 	GCPercent    = 800
 	writeTimeout = 2 * time.Second
 	readTimeout  = 5 * time.Second
@@ -37,14 +38,14 @@ type Writes struct {
 	Lost int `json:"lost"`
 	// LongestPauseMs is the longest time without an acknowledgement.
 	LongestPauseMs int64 `json:"longestPauseMs"`
-	// ReadBack is false if no member could answer, so that Lost says nothing.
+	// ReadBack is false if no member answered when the writes were read back. Lost then means nothing.
 	ReadBack bool `json:"readBack"`
-	// Refusal is why no write succeeds although the plan is met, and otherwise empty.
+	// Refusal says why no write succeeds although the cluster matches the plan. Otherwise it is empty.
 	Refusal string `json:"refusal"`
 }
 
-// Writer puts a new key at a steady rate, without waiting for earlier ones, as many clients
-// would. It remembers every write that etcd acknowledged.
+// Writer puts new keys at a steady rate. It does not wait for earlier writes, so it behaves like many clients. It
+// remembers every write that etcd acknowledged.
 type Writer struct {
 	tls       *tls.Config
 	endpoints func() []string
@@ -54,11 +55,12 @@ type Writer struct {
 	mu           sync.Mutex
 	acknowledged map[string]string
 	figures      Writes
-	lastAnswer   time.Time
+	lastAck      time.Time
 	lastErr      error
 }
 
-// NewWriter writes to whatever endpoints are published at the time, once there are any.
+// NewWriter returns a writer that follows the current result of endpoints. It begins to write once there is an
+// endpoint.
 func NewWriter(config *tls.Config, endpoints func() []string) *Writer {
 	return &Writer{tls: config, endpoints: endpoints, prefix: "/etcdplan/" + rand.Text()[:8] + "/", acknowledged: map[string]string{}}
 }
@@ -66,7 +68,7 @@ func NewWriter(config *tls.Config, endpoints func() []string) *Writer {
 // Start writes until finish is called, which reads back every write that was ever
 // acknowledged, and returns the figures since Start.
 func (w *Writer) Start(interval time.Duration) (finish func(context.Context) Writes) {
-	w.figures, w.lastAnswer = Writes{}, time.Time{}
+	w.figures, w.lastAck = Writes{}, time.Time{}
 	stop, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -80,15 +82,15 @@ func (w *Writer) Start(interval time.Duration) (finish func(context.Context) Wri
 	}
 }
 
-// Figures are those so far.
+// Figures returns the figures since Start.
 func (w *Writer) Figures() Writes {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.figures
 }
 
-// ExpectWrite waits for one more acknowledgement, and records a refusal if none comes. A
-// plan can be met by a cluster that takes no writes, as under a tiny max-request-bytes.
+// ExpectWrite waits for one more acknowledgement, and sets Refusal if none comes. A cluster can match its plan and
+// still accept no writes, for example with a tiny max-request-bytes.
 func (w *Writer) ExpectWrite(ctx context.Context) {
 	before := w.Figures().Acknowledged
 	written := func(context.Context) (bool, error) { return w.Figures().Acknowledged > before, nil }
@@ -99,7 +101,7 @@ func (w *Writer) ExpectWrite(ctx context.Context) {
 	}
 }
 
-// Dial makes a client that is quick to notice a member's return.
+// Dial returns a client that reconnects quickly after a member restarts.
 func Dial(config *tls.Config, endpoints ...string) (*clientv3.Client, error) {
 	// gRPC's own back-off grows to two minutes, which would count as the cluster's pause.
 	reconnect := grpc.ConnectParams{
@@ -166,14 +168,14 @@ func (w *Writer) put(client *clientv3.Client, key, value string) {
 func (w *Writer) answered() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.lastAnswer.IsZero() {
-		w.figures.LongestPauseMs = max(w.figures.LongestPauseMs, time.Since(w.lastAnswer).Milliseconds())
+	if !w.lastAck.IsZero() {
+		w.figures.LongestPauseMs = max(w.figures.LongestPauseMs, time.Since(w.lastAck).Milliseconds())
 	}
-	w.lastAnswer = time.Now()
+	w.lastAck = time.Now()
 }
 
-// readBack asks every voter that can answer, since a key may be missing from just one.
-// A lost write is counted once, and then forgotten.
+// readBack counts the lost writes. It reads from every voter that answers, because a key may be missing from just one
+// voter. A lost write is counted once, and then forgotten.
 func (w *Writer) readBack(ctx context.Context) {
 	var reading sync.WaitGroup
 	lost := map[string]bool{}
@@ -210,7 +212,7 @@ func (w *Writer) readAll(ctx context.Context, endpoint string) (map[string]strin
 	defer func() { _ = client.Close() }()
 
 	stored := map[string]string{}
-	// The first read is short, so that a member that is down is given up soon.
+	// The first read has a short timeout, so that a member that is down causes little delay.
 	for from, timeout, limit := w.prefix, writeTimeout, int64(1); ; timeout, limit = readTimeout, readPage {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		page, err := client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(w.prefix)), clientv3.WithLimit(limit))

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// abortingOnFatal takes over where etcd would end the process through its logger.
+// abortingOnFatal returns a logger that calls abort where etcd would otherwise exit or panic through its logger.
 func abortingOnFatal(logger *zap.Logger, abort func(error)) *zap.Logger {
 	if abort == nil {
 		return logger

@@ -35,7 +35,7 @@ func newAPI(loopback *rest.Config, etcd *kubernetes.Client) (*server.GenericAPIS
 	// This hook exits the process if the server stops early. InstallCRDs waits instead.
 	generic.DisabledPostStartHooks.Insert("crd-informer-synced")
 
-	// Server-side apply and `kubectl explain` need version 3; older clients, version 2.
+	// Server-side apply and `kubectl explain` need OpenAPI version 3. Older clients need version 2.
 	namer := openapinamer.NewDefinitionNamer(extensions.Scheme)
 	generic.OpenAPIConfig = server.DefaultOpenAPIConfig(openapi.GetOpenAPIDefinitions, namer)
 	generic.OpenAPIV3Config = server.DefaultOpenAPIV3Config(openapi.GetOpenAPIDefinitions, namer)

@@ -8,9 +8,8 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 )
 
-// backdater makes a CRD look as if it was established a while ago. For a new one,
-// apiextensions-apiserver holds each create for two seconds, so that its replicas can
-// catch up; this server has none.
+// backdater makes a CRD look as if it was established a while ago. For a new CRD, apiextensions-apiserver delays each
+// create by two seconds, so that its replicas can catch up. This server has no replicas.
 type backdater struct{}
 
 // Handles implements admission.Interface.

@@ -11,9 +11,8 @@ import (
 	"k8s.io/apiserver/pkg/server"
 )
 
-// serveCoreGroup serves the little of /api that kubectl leans on. It knows the kind
-// List only if v1 is discovered. And when an object is missing it looks up the
-// namespace, which it would report as missing instead.
+// serveCoreGroup serves the parts of /api that kubectl needs. kubectl knows the kind List only if it discovers v1.
+// When an object is missing, kubectl also looks up the namespace, and would report the namespace as missing instead.
 func serveCoreGroup(api *server.GenericAPIServer) {
 	namespaces := metav1.APIResource{Name: "namespaces", SingularName: "namespace", Kind: "Namespace", Verbs: []string{"get"}}
 	api.AggregatedLegacyDiscoveryGroupManager.AddGroupVersion("", apidiscoveryv2.APIVersionDiscovery{

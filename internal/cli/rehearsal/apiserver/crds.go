@@ -27,7 +27,7 @@ const (
 )
 
 // InstallCRDs creates those of etcdplan's CRDs that are missing, and returns once all
-// are served. One that is being deleted is created again when it has gone.
+// are served. A CRD that is being deleted is created again when it has gone.
 func (s *Server) InstallCRDs(ctx context.Context) error {
 	client, err := clientset.NewForConfig(s.Config())
 	if err != nil {
@@ -75,8 +75,8 @@ func install(ctx context.Context, client clientset.Interface, file string) error
 	})
 }
 
-// isServed reports whether a client can both discover and list a resource. Each trails
-// the Established condition by a moment.
+// isServed reports whether a client can both discover and list a resource. Both begin to work a moment after the CRD
+// becomes Established.
 func isServed(ctx context.Context, client clientset.Interface, plural string) bool {
 	_, lists, discoveryErr := client.Discovery().ServerGroupsAndResources()
 	listErr := client.Discovery().RESTClient().Get().

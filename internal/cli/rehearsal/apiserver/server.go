@@ -4,7 +4,7 @@
 // It is the real apiextensions-apiserver on a throwaway etcd, so validation, defaults,
 // watches, server-side apply and kubectl behave as in a cluster. It stores no core
 // kinds and has no garbage collector, and every namespace exists. It listens on
-// loopback only, and refuses any request without its token.
+// loopback only, and rejects any request without its token.
 //
 // Several servers may run at once. They share klog, which writes to standard error
 // until RedirectKlog is called; they print nothing else.
@@ -41,7 +41,7 @@ type Options struct {
 	// Abort is called when the server's etcd cannot go on, as on a full disk, and must end
 	// the process. Without it, etcd exits with 1, or panics.
 	Abort func(error)
-	// Pages are served too, by path, and need the token like the rest.
+	// Pages are further handlers, by path. Like every request, they need the token.
 	Pages map[string]http.Handler
 }
 
@@ -134,7 +134,7 @@ func (s *Server) listen(address string) (net.Listener, error) {
 	return listener, nil
 }
 
-// onStop registers a clean-up. They run in reverse order, as deferred calls do.
+// onStop registers a clean-up. Clean-ups run in reverse order, as deferred calls do.
 func (s *Server) onStop(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
 
 // Stop cuts every connection, watches included, and discards the server's data.

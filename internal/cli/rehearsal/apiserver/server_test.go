@@ -89,7 +89,7 @@ func TestAManagerReconcilesAnAppliedPlan(t *testing.T) {
 	must.Check(t, ctrl.NewControllerManagedBy(manager).For(&v1alpha1.EtcdLifecyclePlan{}).Complete(
 		reconcile.AsReconciler(manager.GetClient(), reconciler(func(plan *v1alpha1.EtcdLifecyclePlan) error {
 			if plan.Status.ObservedGeneration == plan.Generation {
-				finish() // our own write has come back through the watch
+				finish() // the test's own write has come back through the watch
 				return nil
 			}
 			plan.Status.ObservedGeneration = plan.Generation

@@ -22,76 +22,79 @@ import (
 )
 
 const (
-	// suspectAfter is how long a read may take before the API server is asked how it is.
-	suspectAfter = 2 * time.Second
-	// checkupTimeout outlasts the 2 s that the API server gives etcd in its own check.
-	checkupTimeout = 3 * time.Second
+	// diagnoseAfter is how long a read may take before the command checks the API server's readiness.
+	diagnoseAfter = 2 * time.Second
+	// readinessTimeout limits the readiness request. It is longer than the 2 s that the API server gives etcd in that
+	// check.
+	readinessTimeout = 3 * time.Second
 )
 
-// outage is the error of an API server that serves nobody for now. It names the likely cause.
+// outage is the error for an API server that currently serves no client. It names the likely cause.
 type outage string
 
 func (o outage) Error() string { return string(o) }
 
 var (
-	lookAtEtcd = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
+	etcdAdvice = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
 		"If most members are permanently lost, see 'etcdplan restore --help'", metrics.AgentPort)
 	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
 )
 
 func lostEtcd(symptom string) outage {
-	return outage(symptom + ". The likely cause is that etcd has lost its quorum. " + lookAtEtcd)
+	return outage(symptom + ". The likely cause is that etcd has lost its quorum. " + etcdAdvice)
 }
 
-// promptly runs a read, and ends it once the API server proves unable to answer. One that has
-// lost its etcd holds each request open. A slow one that is ready has the whole request timeout.
-func (c *cluster) promptly(ctx context.Context, read func(context.Context) error) error {
+// failFast runs a read, and cancels it as soon as the API server turns out to be unable to answer. An API server that
+// has lost its etcd would otherwise hold the request open. An API server that is slow but ready gets the whole
+// request timeout.
+func (c *cluster) failFast(ctx context.Context, read func(context.Context) error) error {
 	reading, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	// The clock starts with the connection, since a credential plugin may first wait for a person.
-	guard := sync.OnceFunc(func() {
+	// The timer starts with the connection, because a credential plugin may first wait for the user.
+	startChecks := sync.OnceFunc(func() {
 		if !c.given("request-timeout") {
-			go c.guard(reading, stop)
+			go c.cancelOnOutage(reading, stop)
 		}
 	})
-	err := read(httptrace.WithClientTrace(reading, &httptrace.ClientTrace{GetConn: func(string) { guard() }}))
+	err := read(httptrace.WithClientTrace(reading, &httptrace.ClientTrace{GetConn: func(string) { startChecks() }}))
 
-	_, refused := errors.AsType[*apierrors.StatusError](err)
+	_, rejected := errors.AsType[*apierrors.StatusError](err)
 	_, unanswered := errors.AsType[*url.Error](err)
 	switch {
 	case err == nil || ctx.Err() != nil || apierrors.IsNotFound(err):
 		return err
 	case reading.Err() != nil:
 		return context.Cause(reading)
-	case !refused && !unanswered && !isSilence(err):
+	case !rejected && !unanswered && !isNoResponse(err):
 		return err
 	}
-	if found := c.checkup(ctx); found != nil && refused {
+	if found := c.diagnose(ctx); found != nil && rejected {
 		return fmt.Errorf("%w (%w)", found, err)
 	} else if found != nil {
 		return found
 	}
-	if isSilence(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || strings.Contains(err.Error(), "etcdserver: ") {
+	if isNoResponse(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || strings.Contains(err.Error(), "etcdserver: ") {
 		return lostEtcd("the API server could not read from etcd in time (" + err.Error() + ")")
 	}
 	return err
 }
 
-func (c *cluster) guard(ctx context.Context, stop context.CancelCauseFunc) {
+// cancelOnOutage checks the API server's readiness until ctx ends, and calls stop if it finds an outage.
+func (c *cluster) cancelOnOutage(ctx context.Context, stop context.CancelCauseFunc) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(suspectAfter):
-			if found := c.checkup(ctx); found != nil {
+		case <-time.After(diagnoseAfter):
+			if found := c.diagnose(ctx); found != nil {
 				stop(found)
 			}
 		}
 	}
 }
 
-// checkup returns an outage if the API server's readiness shows one, and otherwise nil.
-func (c *cluster) checkup(ctx context.Context) error {
+// diagnose returns an outage if the API server's readiness shows one, and otherwise nil.
+func (c *cluster) diagnose(ctx context.Context) error {
 	config, err := c.config()
 	if err != nil {
 		return err
@@ -105,8 +108,8 @@ func (c *cluster) checkup(ctx context.Context) error {
 		return nil
 	case isDial && dial.Op == "dial" && !dial.Timeout():
 		return outage(fmt.Sprintf(silent+". Check that this is the cluster that you mean, with 'kubectl config view --minify'. "+
-			"If it is, the API server has stopped, as it does once etcd has lost its quorum. %s", config.Host, dial.Err, lookAtEtcd))
-	case isSilence(err):
+			"If it is, the API server has stopped, as it does once etcd has lost its quorum. %s", config.Host, dial.Err, etcdAdvice))
+	case isNoResponse(err):
 		return lostEtcd(fmt.Sprintf(silent, config.Host, "timed out or cut off")) + ". If the cluster is healthy, check the network, or wait longer with --request-timeout"
 	case strings.Contains(page, "[-]etcd"):
 		return lostEtcd("the API server does not answer, because it cannot read from etcd")
@@ -120,9 +123,10 @@ func (c *cluster) checkup(ctx context.Context) error {
 	}
 }
 
-// readiness uses plain HTTP, since a Kubernetes client would retry, and cut the page short.
+// readiness reads /readyz. It uses a plain HTTP client, because a Kubernetes client would retry and truncate the
+// page.
 func readiness(ctx context.Context, config *rest.Config) (code int, page string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readinessTimeout)
 	defer cancel()
 	config.Timeout = 0
 	web, err := rest.HTTPClientFor(config)
@@ -146,7 +150,8 @@ func readiness(ctx context.Context, config *rest.Config) (code int, page string,
 	return response.StatusCode, string(body), err
 }
 
-// isSilence is true of a request that timed out or was cut off. HTTP/2's errors have no type to ask for.
-func isSilence(err error) bool {
+// isNoResponse reports whether a request timed out or was cut off. HTTP/2's errors have no exported type, so it matches
+// their text.
+func isNoResponse(err error) bool {
 	return err != nil && (utilnet.IsTimeout(err) || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || strings.Contains(err.Error(), "stream error: "))
 }

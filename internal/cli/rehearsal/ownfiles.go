@@ -26,34 +26,34 @@ const (
 	kubeconfigFile, membersFile, pkiDir = "kubeconfig", "members.json", "pki"
 	caFile, certFile, keyFile           = "pki/ca.crt", "pki/client.crt", "pki/client.key"
 
-	// maxOwnFile is far above any file that a rehearsal writes here.
+	// maxOwnFile is a size in bytes, far above that of any of ownFiles.
 	maxOwnFile = 1 << 20
 )
 
-// ownFiles are all that a rehearsal writes outside its run's directory. Each is known by its
-// content, since a marker beside a file says nothing of what was put in its place since.
+// ownFiles lists the files that a rehearsal writes outside its run's directory, each with a function that recognizes
+// its content. A marker file would not do, because someone may have replaced the marked file since.
 var ownFiles = map[string]func(d *Dir, content []byte) bool{
 	kubeconfigFile: func(_ *Dir, content []byte) bool { return apiserver.IsKubeconfig(content) },
-	membersFile:    isOurMemberList,
-	caFile:         isOurCertificate,
-	certFile:       isOurCertificate,
-	keyFile:        isOurKey,
+	membersFile:    isOwnMemberList,
+	caFile:         isOwnCertificate,
+	certFile:       isOwnCertificate,
+	keyFile:        isOwnKey,
 }
 
-// refuseOthersFiles fails if a rehearsal would write where something else is.
-func (d *Dir) refuseOthersFiles() error {
-	if err := d.refuseOthersPKI(); err != nil {
+// checkOwnFiles fails if a rehearsal would overwrite a file that no rehearsal wrote.
+func (d *Dir) checkOwnFiles() error {
+	if err := d.checkOwnPKI(); err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(ownFiles)) {
-		if err := d.refuseOthersFile(name); err != nil {
+		if err := d.checkOwnFile(name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *Dir) refuseOthersFile(name string) error {
+func (d *Dir) checkOwnFile(name string) error {
 	path := filepath.Join(d.Path, name)
 	info, err := os.Lstat(path)
 	switch {
@@ -62,34 +62,35 @@ func (d *Dir) refuseOthersFile(name string) error {
 	case err != nil:
 		return err
 	case !info.Mode().IsRegular() || info.Size() > maxOwnFile:
-		return notOurs(path)
+		return foreignFileError(path)
 	}
 	content, err := os.ReadFile(path)
 	if err == nil && !ownFiles[name](d, content) {
-		return notOurs(path)
+		return foreignFileError(path)
 	}
 	return err
 }
 
-// refuseOthersPKI keeps a rehearsal's CA from being written through a link, or among a real cluster's keys.
-func (d *Dir) refuseOthersPKI() error {
+// checkOwnPKI fails if pki is not a directory, or if it holds only other files. A rehearsal's CA must not be
+// written through a link, or among a real cluster's keys.
+func (d *Dir) checkOwnPKI() error {
 	if info, err := os.Lstat(d.PKI()); err == nil && !info.IsDir() {
-		return notOurs(d.PKI())
+		return foreignFileError(d.PKI())
 	}
 	entries, _ := os.ReadDir(d.PKI()) // if it cannot be read, neither can its files
-	ours := func(entry fs.DirEntry) bool { return ownFiles[filepath.Join(pkiDir, entry.Name())] != nil }
-	if len(entries) > 0 && !slices.ContainsFunc(entries, ours) {
-		return notOurs(d.PKI())
+	isOwn := func(entry fs.DirEntry) bool { return ownFiles[filepath.Join(pkiDir, entry.Name())] != nil }
+	if len(entries) > 0 && !slices.ContainsFunc(entries, isOwn) {
+		return foreignFileError(d.PKI())
 	}
 	return nil
 }
 
-func notOurs(path string) error {
+func foreignFileError(path string) error {
 	return fmt.Errorf("%s is not from a rehearsal, and would be overwritten", path)
 }
 
-// isOurCertificate is false for a bundle, and for one with anything else in its file.
-func isOurCertificate(_ *Dir, content []byte) bool {
+// isOwnCertificate reports whether content is one certificate from a rehearsal's CA, and nothing else.
+func isOwnCertificate(_ *Dir, content []byte) bool {
 	certs, err := certutil.ParseCertsPEM(content)
 	if err != nil || certs[0].Issuer.String() != "CN="+authorityName {
 		return false
@@ -98,14 +99,14 @@ func isOurCertificate(_ *Dir, content []byte) bool {
 	return err == nil && bytes.Equal(alone, content)
 }
 
-// isOurKey goes by the certificate beside it, which is checked first.
-func isOurKey(d *Dir, content []byte) bool {
+// isOwnKey reports whether content is the key of client.crt, and nothing else. The caller checks client.crt first.
+func isOwnKey(d *Dir, content []byte) bool {
 	cert, _ := os.ReadFile(filepath.Join(d.Path, certFile)) // without it, the pair fails
 	_, err := tls.X509KeyPair(cert, content)
 	return err == nil && bytes.Count(content, []byte("-----BEGIN")) == 1
 }
 
-func isOurMemberList(d *Dir, content []byte) bool {
+func isOwnMemberList(d *Dir, content []byte) bool {
 	var members []process.Member
 	if json.Unmarshal(content, &members) != nil || !bytes.Equal(encodeMembers(members), content) {
 		return false
@@ -115,7 +116,7 @@ func isOurMemberList(d *Dir, content []byte) bool {
 		return matches
 	}
 	if len(members) == 0 {
-		// Anyone may have written an empty list, so it counts only beside a run.
+		// Any program may have written an empty list, so it counts only beside a run's directory.
 		entries, _ := os.ReadDir(d.Path)
 		return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.IsDir() && isRun(entry.Name()) })
 	}

@@ -12,13 +12,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// patience decides when a stage is over.
-type patience struct {
+// stageMonitor decides when a stage is over, and with which outcome.
+type stageMonitor struct {
 	timeout time.Duration
-	// longestWait is what the plan's own timeouts allow for. Only a fault outlasts it.
+	// longestWait is the longest wait that the plan's own timeouts allow. Only a fault makes a wait last longer.
 	longestWait time.Duration
 
-	lastLook      time.Time
+	lastCheck     time.Time
 	message       string
 	messageSince  time.Time
 	closedReason  string
@@ -26,18 +26,18 @@ type patience struct {
 	distinctSteps int
 }
 
-func newPatience(timeout time.Duration, plan plan.Plan, now time.Time) *patience {
-	return &patience{
+func newStageMonitor(timeout time.Duration, plan plan.Plan, now time.Time) *stageMonitor {
+	return &stageMonitor{
 		timeout: timeout, longestWait: timeout + max(plan.JoinTimeout, plan.MemberTimeout+plan.Soak) + time.Minute,
-		lastLook: now, messageSince: now,
+		lastCheck: now, messageSince: now,
 	}
 }
 
-// judge returns no outcome while the stage goes on. A gate that opens only for the same
-// step to fail again counts as closed all along.
-func (p *patience) judge(plan *v1.EtcdLifecyclePlan, steps []v1.Step, now time.Time) Outcome {
-	sinceLastLook := now.Sub(p.lastLook)
-	p.lastLook = now
+// outcome returns how the stage has ended, or "" while the stage continues. If a gate opens only for the same step to
+// fail again, the time for which the gate has been closed keeps adding up.
+func (p *stageMonitor) outcome(plan *v1.EtcdLifecyclePlan, steps []v1.Step, now time.Time) Outcome {
+	sinceLastCheck := now.Sub(p.lastCheck)
+	p.lastCheck = now
 	ready := conditions.Get(plan, meta.ReadyCondition)
 	requestedAt, _ := meta.ReconcileAnnotationValue(plan.Annotations)
 	current := ready != nil && plan.Status.ObservedGeneration == plan.Generation &&
@@ -53,7 +53,7 @@ func (p *patience) judge(plan *v1.EtcdLifecyclePlan, steps []v1.Step, now time.T
 		if distinct := countDistinct(steps); ready.Reason != p.closedReason || distinct != p.distinctSteps {
 			p.closedReason, p.distinctSteps, p.closedFor = ready.Reason, distinct, 0
 		} else {
-			p.closedFor += sinceLastLook
+			p.closedFor += sinceLastCheck
 		}
 		if p.messageSince = now; p.closedFor >= p.timeout {
 			return Timeout
