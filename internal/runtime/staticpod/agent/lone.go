@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
 // The only API server of a cluster stops before its etcd does. With no etcd it would leave the
@@ -55,7 +56,7 @@ func (a *agent) stopAPIServer(seen *view) bool {
 	}
 	if listener, err := url.Parse(server); err == nil {
 		listener.Host = net.JoinHostPort("::", listener.Port())
-		a.reset(lingering(listener, false))
+		a.reset(sockets.Lingering(listener, false))
 	}
 	return true
 }

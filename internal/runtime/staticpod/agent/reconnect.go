@@ -1,6 +1,12 @@
 package agent
 
-import "time"
+import (
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
+)
 
 // How long to wait for more connections after the last new one, when nearly all are back,
 // and otherwise. gRPC's back-off grows with the outage.
@@ -29,4 +35,21 @@ func (a *agent) isReconnecting(seen *view, s *step) bool {
 		patience = stragglersTake
 	}
 	return a.progress.clients < s.Clients && time.Since(a.progress.clientsAt) < patience
+}
+
+// localClients counts the open connections from this host to the first of an API server's
+// endpoints. For a loopback endpoint that leaves out the agent's own, which go to the node's address.
+func localClients(endpoints string) (count int) {
+	server, _, _ := strings.Cut(endpoints, ",")
+	parsed, err := url.Parse(server)
+	if err != nil {
+		return 0
+	}
+	onlyLoopback := loopbackAddress(server).IsValid()
+	for _, s := range sockets.At(parsed) {
+		if s.State == sockets.Established && s.Local.Addr() == s.Remote.Addr() && (!onlyLoopback || s.Local.Addr().IsLoopback()) {
+			count++
+		}
+	}
+	return count
 }

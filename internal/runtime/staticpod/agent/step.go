@@ -12,6 +12,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
 // progress is the clockwork of a step. It starts afresh with the agent, so that after a
@@ -21,7 +22,7 @@ type progress struct {
 	clients   int
 	clientsAt time.Time
 	// lingering are the old etcd's connections at the last look.
-	lingering   []socket
+	lingering   []sockets.Socket
 	cannotReset bool
 	// keptConnected means that the relay still had the API server's connections when etcd was back.
 	keptConnected bool

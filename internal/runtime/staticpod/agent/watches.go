@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
 // answersArriveIn is the time for an answer that etcd has counted to reach its socket.
@@ -34,25 +35,25 @@ func (a *agent) moveWatchesOff(ctx context.Context, seen *view, s *step) {
 	}
 	time.Sleep(answersArriveIn)
 
-	idle := slices.DeleteFunc(a.lingeringAt(old), func(connection socket) bool { return !slices.Contains(earlier, connection) })
+	idle := slices.DeleteFunc(a.lingeringAt(old), func(connection sockets.Socket) bool { return !slices.Contains(earlier, connection) })
 	if a.reset(idle) {
 		a.Log.Info("moved the watches off the stopping etcd", "connections", len(idle))
 	}
 }
 
 // lingeringAt are the connections that a stopping etcd still has.
-func (a *agent) lingeringAt(etcd *found) (connections []socket) {
+func (a *agent) lingeringAt(etcd *found) (connections []sockets.Socket) {
 	relayListens := a.relay != nil && !a.relay.ListeningSince().IsZero()
 	for _, listener := range etcd.URLs("listen-client-urls") {
-		connections = append(connections, lingering(listener, relayListens)...)
+		connections = append(connections, sockets.Lingering(listener, relayListens)...)
 	}
-	return slices.DeleteFunc(connections, func(connection socket) bool { return a.relay != nil && a.relay.Carries(connection.remote) })
+	return slices.DeleteFunc(connections, func(connection sockets.Socket) bool { return a.relay != nil && a.relay.Carries(connection.Remote) })
 }
 
 // reset reports whether there were connections, and all of them are gone.
-func (a *agent) reset(connections []socket) bool {
+func (a *agent) reset(connections []sockets.Socket) bool {
 	for _, connection := range connections {
-		if err := connection.reset(); err != nil {
+		if err := connection.Reset(); err != nil {
 			a.Log.Info("the stopping server will wait for its watches", "why", err.Error())
 			a.progress.cannotReset = true
 			return false

@@ -1,4 +1,4 @@
-package agent
+package sockets
 
 import (
 	"encoding/binary"
@@ -30,27 +30,27 @@ type diagAnswer struct {
 	ID            socketID
 }
 
-// reset ends a connection at both ends, as `ss --kill` does. It takes CAP_NET_ADMIN.
-func (s socket) reset() error {
+// Reset ends a connection at both ends, as `ss --kill` does. It needs CAP_NET_ADMIN.
+func (s Socket) Reset() error {
 	const anyCookie = ^uint32(0)
 	request := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, ID: socketID{Cookie: [2]uint32{anyCookie, anyCookie}}}
-	if s.local.Addr().Is4() {
+	if s.Local.Addr().Is4() {
 		request.Family = unix.AF_INET
 	}
-	binary.BigEndian.PutUint16(request.ID.LocalPort[:], s.local.Port())
-	binary.BigEndian.PutUint16(request.ID.RemotePort[:], s.remote.Port())
-	copy(request.ID.Local[:], s.local.Addr().AsSlice())
-	copy(request.ID.Remote[:], s.remote.Addr().AsSlice())
+	binary.BigEndian.PutUint16(request.ID.LocalPort[:], s.Local.Port())
+	binary.BigEndian.PutUint16(request.ID.RemotePort[:], s.Remote.Port())
+	copy(request.ID.Local[:], s.Local.Addr().AsSlice())
+	copy(request.ID.Remote[:], s.Remote.Addr().AsSlice())
 
 	// For a connection that has gone, the kernel finds the port's listener, which may be the
-	// next etcd's. The cookie names the very socket that was found.
+	// next etcd's. The cookie makes sure that only the established socket that was found is destroyed.
 	found, err := request.send(unix.SOCK_DIAG_BY_FAMILY)
-	if err == nil && found.State == established {
+	if err == nil && found.State == Established {
 		request.ID.Cookie = found.ID.Cookie
 		_, err = request.send(unix.SOCK_DESTROY)
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
-		return fmt.Errorf("resetting the connection from %s: %w", s.remote, err)
+		return fmt.Errorf("resetting the connection from %s: %w", s.Remote, err)
 	}
 	return nil
 }
@@ -70,7 +70,7 @@ func (r diagRequest) send(kind uint16) (answer diagAnswer, err error) {
 		return answer, err
 	}
 
-	// The kernel has answered by now.
+	// The kernel answers during Sendto, so this non-blocking read finds the reply.
 	var reply [512]byte
 	if _, err := unix.Read(kernel, reply[:]); err != nil {
 		return answer, err

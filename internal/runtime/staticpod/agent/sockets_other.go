@@ -1,7 +1,0 @@
-//go:build !linux
-
-package agent
-
-import "errors"
-
-func (socket) reset() error { return errors.ErrUnsupported }
