@@ -180,7 +180,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		a.recognise(seen, spec)
 		a.runChecks(ctx, seen, spec)
 		a.refreshPeers(seen, spec.Instruction)
-		if a.obey(ctx, seen, spec.Instruction) {
+		if a.handle(ctx, seen, spec.Instruction) {
 			seen = a.look(ctx)
 		}
 	}

@@ -186,7 +186,7 @@ func (a *agent) checkResult(revision string) *v1.CheckResult {
 func (a *agent) passedCheck(config *v1.MemberConfig) error {
 	switch result := a.checkResult(config.Revision); {
 	case result == nil:
-		return errNotYet
+		return runner.ErrPending
 	case result.Reason != "":
 		return errors.New(result.Message)
 	default:

@@ -166,7 +166,7 @@ func (a *agent) awaitStandby() error {
 	if missing := a.standbyStatus(); missing != nil && missing.Error != "" {
 		return errors.New(missing.Error)
 	}
-	return errNotYet
+	return runner.ErrPending
 }
 
 // standbyRuns needs the standby's own word. A log may be an earlier pod's, or that of a start that failed.

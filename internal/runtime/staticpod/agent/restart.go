@@ -2,74 +2,14 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// errNotYet leaves an instruction unanswered until the next tick.
-var errNotYet = errors.New("not yet")
-
-// obey deals with an instruction once, and reports whether it may have changed the host.
-func (a *agent) obey(ctx context.Context, seen *view, in *v1.Instruction) bool {
-	host := a.status(seen)
-	// A step that has yet to write its manifest has yet to answer. Only its member's removal overtakes it.
-	if step := a.journal.Step; !runner.IsNew(in, host) || step != nil && !step.To.isIn(seen) && in.Task != v1.TaskRetire {
-		return false
-	}
-	if in.Task == v1.TaskNone {
-		a.journal.answer(in.Sequence, v1.OutcomeWithdrawn, "")
-		return false
-	}
-
-	detail, err := "", runner.Fits(in, host)
-	if err == nil {
-		detail, err = a.carryOut(ctx, seen, in, host)
-	}
-	switch step := a.journal.Step; {
-	case errors.Is(err, errNotYet):
-		return false
-	case err != nil:
-		a.Log.Error(err, "refusing an instruction", "sequence", in.Sequence, "task", in.Task)
-		a.journal.answer(in.Sequence, v1.OutcomeRefused, logs.PlainText(err.Error()))
-	case step == nil || step.Instruction.Sequence != in.Sequence:
-		a.journal.answer(in.Sequence, v1.OutcomeDone, detail)
-	}
-	return true
-}
-
-func (a *agent) carryOut(ctx context.Context, seen *view, in *v1.Instruction, host v1.EtcdMemberStatus) (detail string, err error) {
-	if in.Task == v1.TaskRetire {
-		return "", a.retire(seen)
-	}
-	step := a.journal.Step
-	switch {
-	case host.Error != "":
-		return "", errors.New(host.Error)
-	case a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer):
-		return "", errors.New("another tool has just changed a manifest")
-	case step != nil && (in.Task != v1.TaskRestart || step.Program != manifest.Etcd):
-		return "", errNotYet
-	}
-
-	switch in.Task {
-	case v1.TaskSnapshot:
-		return a.snapshot(ctx, seen, int(in.Keep))
-	case v1.TaskRestart:
-		return "", a.restart(ctx, seen, in)
-	case v1.TaskRestartAPIServer:
-		return "", a.restartAPIServer(ctx, seen, in)
-	case v1.TaskJoin:
-		return "", a.join(seen, in)
-	default:
-		return "", errors.New("static pods are adopted, and never found a cluster")
-	}
-}
-
+// restart begins the step that restarts etcd on the instruction's configuration, unless the manifest already runs it.
 func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) error {
 	current := seen.etcd
 	// A restart on the very same revision only replaces a manifest that can found a cluster.
