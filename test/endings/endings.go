@@ -19,6 +19,9 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
+// Versions has one release of each supported minor version.
+var Versions = []string{"3.5.36", "3.6.17", "3.7.4"}
+
 // WrapperSays is the last line of a script around etcd.
 const WrapperSays = "wrapper: etcd has failed"
 
@@ -39,7 +42,7 @@ func (e Ending) Check(t *testing.T, words string) {
 
 // All has each ending of each minor, both bare and inside a script.
 func All(t *testing.T) (all []Ending) {
-	for _, version := range []string{"3.5.36", "3.6.17", "3.7.4"} {
+	for _, version := range Versions {
 		for _, e := range of(t, version) {
 			all = append(all, e, Ending{e.Name + ", in a script", e.Log + WrapperSays + "\n", e.Reason})
 		}
@@ -48,7 +51,7 @@ func All(t *testing.T) (all []Ending) {
 }
 
 func of(t *testing.T, version string) (endings []Ending) {
-	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t)
+	binary := binaryOf(t, version)
 	dir, client, peer := t.TempDir(), unusedURL(t), unusedURL(t)
 	command := func(args ...string) *exec.Cmd {
 		cmd := exec.Command(binary, append([]string{
@@ -59,13 +62,8 @@ func of(t *testing.T, version string) (endings []Ending) {
 		return cmd
 	}
 	fail := func(name, reason string, cmd *exec.Cmd) {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		_, log, err := child.Output(ctx, cmd)
-		if err == nil || ctx.Err() != nil {
-			t.Fatalf("etcd %s has not failed of %s (%v):\n%s", version, name, err, log)
-		}
-		endings = append(endings, Ending{fmt.Sprintf("%s of etcd %s", name, version), string(log), reason})
+		name = fmt.Sprintf("%s of etcd %s", name, version)
+		endings = append(endings, Ending{name, logOfFailure(t, name, cmd), reason})
 	}
 
 	serving := must.Have(child.Start(command("--data-dir=data")))(t)
@@ -87,19 +85,34 @@ func of(t *testing.T, version string) (endings []Ending) {
 	fail("a shadowed variable", "ETCD_DATA_DIR", shadowed)
 
 	database := filepath.Join(dir, "data", "member", "snap", "db")
-	sound, head := must.Have(os.ReadFile(database))(t), 4*os.Getpagesize()
+	intact, head := must.Have(os.ReadFile(database))(t), 4*os.Getpagesize()
 	for _, damage := range []struct {
 		name, reason string
 		content      []byte
 	}{
-		{"a database that is none", "invalid database", bytes.Repeat([]byte("x"), len(sound))},
-		{"a database with bad pages", "in its database", append(bytes.Clone(sound[:head/2]), bytes.Repeat([]byte("x"), len(sound))...)},
-		{"a database that is cut short", "in its database", sound[:head]},
+		{"a database that is none", "invalid database", bytes.Repeat([]byte("x"), len(intact))},
+		{"a database with bad pages", "in its database", append(bytes.Clone(intact[:head/2]), bytes.Repeat([]byte("x"), len(intact))...)},
+		{"a database that is cut short", "in its database", intact[:head]},
 	} {
 		must.Check(t, os.WriteFile(database, damage.content, 0o600))
 		fail(damage.name, damage.reason, command("--data-dir=data"))
 	}
 	return endings
+}
+
+func binaryOf(t *testing.T, version string) string {
+	return must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t)
+}
+
+// logOfFailure runs etcd and returns its log. It fails the test unless etcd exits with an error.
+func logOfFailure(t *testing.T, name string, cmd *exec.Cmd) string {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	_, log, err := child.Output(ctx, cmd)
+	if err == nil || ctx.Err() != nil {
+		t.Fatalf("%s: etcd has not failed (%v):\n%s", name, err, log)
+	}
+	return string(log)
 }
 
 // fill waits for etcd, and gives its database some pages.

@@ -4,7 +4,7 @@ import "strings"
 
 // LogIsEmpty reports whether etcd has crashed because its raft log is empty, although the leader
 // knows that the member once held entries. This happens when a member loses its data and is then
-// started with --initial-cluster-state=new, under its old member ID.
+// started with --initial-cluster-state=existing and its peers, and so takes its old member ID.
 func LogIsEmpty(log string) bool {
 	return strings.Contains(log, "is out of range [lastIndex(0)]")
 }
