@@ -38,7 +38,8 @@ install_system_shellcheck() {
   fi
 }
 
-# conda-forge's Prometheus lacks it. Debian's is only unpacked, since installing it starts a server.
+# conda-forge's Prometheus lacks promtool. Debian's package is only unpacked, because installing it starts a
+# server.
 install_promtool() (
   mkdir -p "$prefix/bin"
   cd "$prefix"
@@ -76,6 +77,7 @@ install_tool() {
 }
 
 [[ -x $prefix/bin/$tool ]] || install_tool >&2
-# Its findings are cached with their paths, so another checkout's would miss their nolint comments.
+# golangci-lint caches findings with their paths. With a cache from another checkout, it would miss the nolint
+# comments.
 export GOLANGCI_LINT_CACHE=${prefix%/tools/*}/lint-cache
 exec "$prefix/bin/$tool" "$@"

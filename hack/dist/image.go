@@ -23,7 +23,7 @@ import (
 
 const (
 	controller = "etcdplan-controller"
-	// The annotations by which containerd and OCI tools name what an archive holds.
+	// containerd and OCI tools name the images in an archive by these annotations.
 	containerdName, ociName = "io.containerd.image.name", "org.opencontainers.image.ref.name"
 )
 

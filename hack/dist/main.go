@@ -21,17 +21,17 @@ import (
 	"github.com/etcdplan/etcdplan/hack/internal/scratch"
 )
 
-// unpinned is the image that config/ names.
+// unpinned is the image reference in config/, which a release replaces.
 const unpinned = "registry.invalid/etcdplan-controller:dev"
 
-// validVersion is fit for both a tag and a file's name.
+// validVersion matches a version that is valid both as an image tag and in a file name.
 var validVersion = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 
 type release struct {
 	version, repository string
 	// binaries has a directory OS_ARCH for each platform.
 	binaries string
-	// files are the result, by name.
+	// files holds the release's files, by name.
 	files map[string][]byte
 }
 
@@ -80,7 +80,7 @@ func (r *release) write(out string) error {
 	return os.WriteFile(filepath.Join(out, "checksums.txt"), sums, 0o644)
 }
 
-// built are the paths of one binary, by OS_ARCH.
+// built returns the paths of one binary, by OS_ARCH.
 func (r *release) built(binary string) (map[string]string, error) {
 	platforms, err := os.ReadDir(r.binaries)
 	paths := map[string]string{}

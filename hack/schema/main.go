@@ -69,7 +69,7 @@ func document(crdSchema props, apiVersion, kind string) props {
 	return s
 }
 
-// onlyMatches is a CEL rule that a pattern can stand for.
+// onlyMatches matches a CEL rule that a JSON schema pattern can replace.
 var onlyMatches = regexp.MustCompile(`^self\.matches\('([^'\\]*)'\)$`)
 
 // strict forbids the fields that the API server would prune, and drops Kubernetes' own keywords.

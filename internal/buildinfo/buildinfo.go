@@ -1,4 +1,4 @@
-// Package buildinfo names the build.
+// Package buildinfo reports the version of this build.
 package buildinfo
 
 import "runtime/debug"
@@ -6,7 +6,7 @@ import "runtime/debug"
 // stamped is set by the linker, in `make dist`.
 var stamped string
 
-// Version is a release's own, and otherwise what Go has recorded of the source.
+// Version returns the release's version. For any other build, it returns the module version that Go recorded.
 func Version() string {
 	if stamped != "" {
 		return stamped

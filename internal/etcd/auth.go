@@ -15,18 +15,19 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 )
 
-// unmapped are the refusals that 3.5's maintenance calls pass on in their internal words.
+// unmapped translates the authentication errors that the maintenance calls of etcd 3.5 return in their
+// internal wording.
 var unmapped = map[string]error{
 	"auth: user not found":     rpctypes.ErrUserNotFound,
 	"auth: permission denied":  rpctypes.ErrPermissionDenied,
 	"auth: user name is empty": rpctypes.ErrUserEmpty,
 }
 
-// user is who etcd's own authentication takes us for.
+// user is the identity that etcd's authentication gives to this client.
 type user struct {
-	// names are those in the certificates that were presented, by client URL.
+	// names holds the common name of the certificate that was presented to each client URL.
 	names sync.Map
-	// wasDenied is true from a refusal until a call that needs root has passed.
+	// wasDenied is true from the time that etcd denies a call until a call that needs the role root succeeds.
 	wasDenied atomic.Bool
 }
 
@@ -34,7 +35,7 @@ func (c *Client) tlsFor(clientURL string) *tls.Config {
 	return presenting(c.tls, func(cert *x509.Certificate) { c.user.names.Store(clientURL, cert.Subject.CommonName) })
 }
 
-// denial is empty unless the error is a refusal by etcd's own authentication.
+// denial returns a message if etcd's authentication has denied the call. For any other error, it returns "".
 func (c *Client) denial(clientURL string, err error) string {
 	if mapped, is := unmapped[grpcstatus.Convert(err).Message()]; is {
 		err = mapped
@@ -48,13 +49,14 @@ func (c *Client) denial(clientURL string, err error) string {
 		return fmt.Sprintf("etcd's authentication is on, and finds no user (%s); etcd must run with --client-cert-auth, "+
 			"and the common name of the client certificate must be a user with the role root", Cause(err))
 	}
-	return fmt.Sprintf("etcd's authentication is on, and refuses the user %q (%s); that user must have the role root", name, Cause(err))
+	return fmt.Sprintf("etcd's authentication is on, and rejects the user %q (%s); that user must have the role root", name, Cause(err))
 }
 
-// lacksRoot finds a refusal before a repair would. Neither of its calls reads any data.
+// lacksRoot returns a message if the client lacks the role root, so that the user learns of it before a
+// repair fails. Neither of its calls reads any data.
 //
-// etcd has no cheap call that needs root and succeeds, and people are alerted to calls that fail.
-// So it reads one key, and asks for a hash of the future only once something has been refused.
+// etcd has no cheap call that needs root and succeeds, and failed calls set off alerts. So lacksRoot normally
+// counts one key. Only after a denial does it ask for the hash of a future revision, which always fails.
 func (c *Client) lacksRoot(ctx context.Context, clientURL string, conn *grpc.ClientConn) string {
 	var err error
 	if !c.user.wasDenied.Load() {

@@ -9,36 +9,38 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-// lookForCompactionEvery spares etcd the work of writing its metrics at each observation.
-const lookForCompactionEvery = 5 * time.Second
+// compactionPollInterval limits how often the metrics are read, so that etcd need not render them for every
+// observation.
+const compactionPollInterval = 5 * time.Second
 
-// compactions is what a member's metrics say of those since its start.
+// compactions is what a member's metrics say about its compactions since the member started.
 type compactions struct {
-	// revision is that of the latest, which may be from before the start.
+	// revision is the revision of the latest compaction, which may be from before the member started.
 	revision        int64
 	begun, finished float64
 }
 
 // cacheWatch follows one member's compactions, each of which leaves a hash in the member's cache.
 type cacheWatch struct {
-	lookedAt time.Time
-	// settled is the last look at which no compaction was running, if there has been one.
+	polledAt time.Time
+	// settled is the latest reading at which no compaction was running, or nil.
 	settled *compactions
 	hash    cluster.Hash
-	// fault is the last one that was logged.
-	fault string
+	// lastError is the latest error that was logged.
+	lastError string
 }
 
-// CachedHashes are those that the members computed during their latest compaction. They cost the
-// members nothing. A member that may lack one is left out, since it would read its whole database instead.
+// CachedHashes returns the hashes that the members computed during their latest compaction, which cost the
+// members nothing. A member that may have no cached hash is left out, because it would read its whole
+// database instead.
 func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash {
 	return each(clientURLs, func(clientURL string) (cluster.Hash, bool) {
 		c.mu.Lock()
 		watch := c.caches[clientURL]
 		c.mu.Unlock()
-		if time.Since(watch.lookedAt) >= lookForCompactionEvery {
-			if err := c.lookAtCache(ctx, clientURL, &watch); err != nil && Cause(err) != watch.fault {
-				watch.fault = Cause(err)
+		if time.Since(watch.polledAt) >= compactionPollInterval {
+			if err := c.pollCache(ctx, clientURL, &watch); err != nil && Cause(err) != watch.lastError {
+				watch.lastError = Cause(err)
 				logr.FromContextOrDiscard(ctx).Error(err, "cannot read the hash of a member's latest compaction", "member", clientURL)
 			}
 		}
@@ -49,8 +51,8 @@ func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[stri
 	})
 }
 
-func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch *cacheWatch) error {
-	watch.lookedAt = time.Now()
+func (c *Client) pollCache(ctx context.Context, clientURL string, watch *cacheWatch) error {
+	watch.polledAt = time.Now()
 	page, err := c.metrics(ctx, clientURL+"/metrics")
 	if err != nil {
 		return err
@@ -61,12 +63,12 @@ func (c *Client) lookAtCache(ctx context.Context, clientURL string, watch *cache
 		finished: page.value("etcd_debugging_mvcc_db_compaction_total_duration_milliseconds"),
 	}
 	earlier := watch.settled
-	if now.begun != now.finished || earlier != nil && now.finished == earlier.finished {
+	if now.begun != now.finished || (earlier != nil && now.finished == earlier.finished) {
 		return nil
 	}
 
-	// A compaction that etcd resumes after a restart leaves no hash, and neither does one that
-	// was ordered while another ran.
+	// A compaction leaves no hash if etcd resumed it after a restart, or if it was requested while another
+	// compaction was running.
 	sawItRun := earlier != nil && now.finished == earlier.finished+1 && now.revision > earlier.revision
 	watch.settled, watch.hash = &now, cluster.Hash{}
 	if now.finished > 0 && (sawItRun || page.value("etcd_mvcc_db_total_size_in_bytes") <= cluster.SmallDatabase) {

@@ -19,16 +19,16 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-// explained is an error in words that stay the same from try to try, and so keep a status still.
+// explained is an error whose message is the same on every attempt, so that a retry does not change a status.
 type explained struct {
-	words string
-	cause error
+	message string
+	cause   error
 }
 
-func (e explained) Error() string { return e.words }
+func (e explained) Error() string { return e.message }
 func (e explained) Unwrap() error { return e.cause }
 
-// explain words an error of a call to a member.
+// explain wraps the error of a call to a member in a stable message.
 func (c *Client) explain(clientURL string, err error) error {
 	if denied := c.denial(clientURL, err); denied != "" {
 		return explained{denied, err}
@@ -36,7 +36,8 @@ func (c *Client) explain(clientURL string, err error) error {
 	return explained{Cause(err), err}
 }
 
-// Cause is etcd's own message, or the end of the network's, without the ports that change at each try.
+// Cause returns etcd's own message, or the last part of a network error. It omits port numbers, which change
+// with each attempt.
 func Cause(err error) string {
 	message := grpcstatus.Convert(err).Message()
 	_, ofNetwork := errors.AsType[net.Error](err)
@@ -57,11 +58,11 @@ func Cause(err error) string {
 
 func isTimeout(err error) bool {
 	network, is := errors.AsType[net.Error](err)
-	return is && network.Timeout() || grpcstatus.Code(err) == codes.DeadlineExceeded
+	return (is && network.Timeout()) || grpcstatus.Code(err) == codes.DeadlineExceeded
 }
 
-// silence says why a member has given no status.
-func (c *Client) silence(ctx context.Context, clientURL string, err error) cluster.EndpointStatus {
+// failedStatus returns the status of a member whose probe has failed, with the reason.
+func (c *Client) failedStatus(ctx context.Context, clientURL string, err error) cluster.EndpointStatus {
 	if denied := c.denial(clientURL, err); denied != "" {
 		return cluster.EndpointStatus{Error: "gives no status, since " + denied, AuthError: denied}
 	}
@@ -82,11 +83,12 @@ func (c *Client) silence(ctx context.Context, clientURL string, err error) clust
 	}
 }
 
-// TLSFault names the certificate that keeps a handshake from succeeding. It is empty if there is
-// none, which for a server that stays connected is known only once the context has ended.
+// TLSFault explains why a TLS handshake fails, and names the certificate at fault. It returns "" if TLS is
+// not the cause. If the server keeps the connection open and sends nothing, TLSFault returns only when the
+// context ends.
 //
-// Under TLS 1.3, a client's handshake ends before the server has judged its certificate. A write
-// may then fail on the closed connection before the server's alert is read, so this only reads.
+// Under TLS 1.3, a client's handshake ends before the server has judged its certificate. A write may then
+// fail on the closed connection before the server's alert is read, so TLSFault only reads.
 func TLSFault(ctx context.Context, serverURL string, config *tls.Config) string {
 	server, err := url.Parse(serverURL)
 	if err != nil || server.Scheme != "https" {
@@ -109,7 +111,7 @@ func TLSFault(ctx context.Context, serverURL string, config *tls.Config) string 
 		if own == nil {
 			return "it breaks off with: " + Cause(err)
 		}
-		return fmt.Sprintf("it refuses the client certificate %s: %s", describe(own), Cause(err))
+		return fmt.Sprintf("it rejects the client certificate %s: %s", describe(own), Cause(err))
 	}
 	if _, is := errors.AsType[tls.RecordHeaderError](err); is {
 		return "it does not serve TLS"
@@ -124,7 +126,8 @@ func describe(cert *x509.Certificate) string {
 	return fmt.Sprintf("%q of the CA %q", cert.Subject.CommonName, cert.Issuer.CommonName)
 }
 
-// distrust leaves out the present time, which Go's own words for an expiry have.
+// distrust says why a certificate is not trusted. Go's own message for an expired certificate holds the
+// current time, so distrust rewords it.
 func distrust(err error) string {
 	if invalid, is := errors.AsType[x509.CertificateInvalidError](err); is && invalid.Reason == x509.Expired {
 		return fmt.Sprintf("%q is valid only from %s to %s", invalid.Cert.Subject.CommonName,
@@ -136,8 +139,9 @@ func distrust(err error) string {
 // loadError is a client certificate that could not be read for a handshake.
 type loadError struct{ error }
 
-// presenting returns a configuration that tells which certificate it presents. It presents one also
-// to a server that names another CA. Go would send none, and so hide the cause of the refusal.
+// presenting returns a copy of config that calls tell with each client certificate that it presents. The copy
+// presents its certificate even to a server that asks for another CA. Go would send no certificate, which
+// would hide why the server rejects the client.
 func presenting(config *tls.Config, tell func(*x509.Certificate)) *tls.Config {
 	if config == nil {
 		return &tls.Config{MinVersion: tls.VersionTLS12}
@@ -160,9 +164,9 @@ func presenting(config *tls.Config, tell func(*x509.Certificate)) *tls.Config {
 	return telling
 }
 
-func isAny(err error, refusals ...error) bool {
-	for _, refusal := range refusals {
-		if errors.Is(rpctypes.Error(err), refusal) {
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(rpctypes.Error(err), target) {
 			return true
 		}
 	}

@@ -16,11 +16,12 @@ import (
 )
 
 const (
-	// A lull is about as long as leadership takes to move.
+	// lull is the pause in writes that awaitLull waits for, which is about as long as leadership takes to
+	// move.
 	lull, awaitLullFor = 15 * time.Millisecond, 150 * time.Millisecond
 )
 
-// Do makes one change. A change that has been made already is no error.
+// Do makes one change to the cluster. If the change has already been made, Do returns nil.
 func (c *Client) Do(ctx context.Context, call cluster.Call) error {
 	ctx, cancel := context.WithTimeout(ctx, cluster.CallTimeout)
 	defer cancel()
@@ -35,7 +36,7 @@ func (c *Client) Do(ctx context.Context, call cluster.Call) error {
 		errors.Is(err, rpctypes.ErrDowngradeInProcess), errors.Is(err, rpctypes.ErrNoInflightDowngrade):
 		return nil
 	case errors.Is(err, rpctypes.ErrUnhealthy):
-		return explained{"etcd answers " + strconv.Quote(Cause(err)) + ", as it does until its voters have been connected for 5s", err}
+		return explained{"etcd answers " + strconv.Quote(Cause(err)) + ", as it does until its voting members have been connected for 5s", err}
 	default:
 		return c.explain(call.Via, err)
 	}
@@ -70,8 +71,8 @@ func do(ctx context.Context, member *clientv3.Client, call cluster.Call) (err er
 	return err
 }
 
-// awaitLull waits a moment for the leader's log to stand still. etcd drops the writes that
-// arrive while leadership moves, and our own claim and its Event have just set off a burst of them.
+// awaitLull waits briefly for a pause in the leader's writes. etcd drops the writes that arrive while
+// leadership moves, and the controller's own claim and Event have just caused a burst of writes.
 func awaitLull(ctx context.Context, leader *clientv3.Client) {
 	ctx, cancel := context.WithTimeout(ctx, awaitLullFor)
 	defer cancel()
@@ -84,7 +85,7 @@ func awaitLull(ctx context.Context, leader *clientv3.Client) {
 	}
 }
 
-// parseID gives 0, which is no member, for a call without one.
+// parseID parses a hexadecimal member ID. For a call that names no member it returns 0, which no member has.
 func parseID(id string) uint64 {
 	number, _ := strconv.ParseUint(id, 16, 64)
 	return number

@@ -1,8 +1,8 @@
 // Package etcd observes and changes one cluster.
 //
-// It talks to each member on its own connection, and every call has a deadline, so that a
-// hung member costs one timeout and hides nobody else. It retries no change: after an
-// error, the outcome is unknown until the next observation.
+// It talks to each member on a separate connection, and every call has a deadline, so that a hung member
+// costs one timeout and does not hide the other members. It never retries a change: after an error, the
+// outcome is unknown until the next observation.
 package etcd
 
 import (
@@ -20,7 +20,7 @@ import (
 // Cluster is what the controller needs of etcd.
 type Cluster interface {
 	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
-	Hashes(ctx context.Context, order cluster.Hashing) cluster.Hashes
+	Hashes(ctx context.Context, request cluster.Hashing) cluster.Hashes
 	CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash
 	Do(ctx context.Context, call cluster.Call) error
 	Close()
@@ -43,7 +43,7 @@ type Client struct {
 	caches  map[string]cacheWatch
 }
 
-// NewClient connects lazily.
+// NewClient returns a Client that connects to each member on first use.
 func NewClient(config *tls.Config) *Client {
 	return &Client{
 		tls:     config,
@@ -75,14 +75,14 @@ func (c *Client) isConnected(clientURL string) bool {
 	return c.members[clientURL] != nil
 }
 
-// disconnect makes the next call dial anew. gRPC's own back-off would keep a member that
-// has recovered looking dead.
+// disconnect closes the selected connections, so that the next call dials again. With gRPC's own back-off, a
+// member that has recovered would still look dead.
 func (c *Client) disconnect(unwanted func(clientURL string) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for clientURL, member := range c.members {
 		if unwanted(clientURL) {
-			_ = member.Close() // it reports only its own cancellation
+			_ = member.Close() // Close reports only the cancellation that it causes
 			delete(c.members, clientURL)
 		}
 	}
@@ -94,7 +94,7 @@ func (c *Client) Close() {
 	c.http.CloseIdleConnections()
 }
 
-// each asks every member at once, and keeps the results of those that gave one.
+// each calls ask for every member concurrently, and returns the results for which ask returned true.
 func each[T any](clientURLs []string, ask func(clientURL string) (T, bool)) map[string]T {
 	results := make(map[string]T, len(clientURLs))
 	var mu sync.Mutex

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A hash may take hashTimeout, and a second more for each slowestRead bytes.
+	// A hash may take hashTimeout, plus one second for every slowestRead bytes of the database.
 	hashTimeout = 5 * time.Second
 	slowestRead = 20 << 20
 	readTimeout = 10 * time.Second
@@ -32,43 +32,45 @@ type memberError struct {
 
 func (e memberError) Unwrap() error { return e.error }
 
-// Hashes has the members read what they store. No result comes from etcd's cache.
-func (c *Client) Hashes(ctx context.Context, order cluster.Hashing) cluster.Hashes {
-	// A probe that fails closes its connection, which must not take minutes of reading with it.
+// Hashes has each member read its data, and returns a hash for each member. No hash comes from etcd's cache.
+func (c *Client) Hashes(ctx context.Context, request cluster.Hashing) cluster.Hashes {
+	// Hashing uses separate connections, because a failed probe closes its connection, and would abort
+	// minutes of reading.
 	own := NewClient(c.tls)
 	own.user = c.user
 	defer own.Close()
-	hashes, err := own.hashes(ctx, order)
+	hashes, err := own.hashes(ctx, request)
 	if failed, is := errors.AsType[memberError](err); is {
 		hashes = cluster.Hashes{Failed: failed.clientURL, Error: c.explain(failed.clientURL, failed.error).Error()}
 	}
-	hashes.Asked = order.ClientURLs
+	hashes.Asked = request.ClientURLs
 	return hashes
 }
 
-func (c *Client) hashes(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
+func (c *Client) hashes(ctx context.Context, request cluster.Hashing) (cluster.Hashes, error) {
 	hash := c.hashWhole
-	if order.InPages {
+	if request.InPages {
 		hash = c.hashInPages
 	}
-	hashes, err := hash(ctx, order)
+	hashes, err := hash(ctx, request)
 	for try := 1; try < hashTries && (errors.Is(err, errOvertaken) || isCompacted(err)); try++ {
-		hashes, err = hash(ctx, order)
+		hashes, err = hash(ctx, request)
 	}
 	if err != nil {
 		return hashes, err
 	}
 
-	// A member that lacks the latest writes agrees with the others on every revision that it has.
-	// But it shows an earlier revision than they did before, which no linearizable read may.
-	earlier, err := c.revisions(ctx, order.ClientURLs)
+	// A member that lacks the latest writes agrees with the others on every revision that it has. But its
+	// linearizable read returns a lower revision than an earlier read of another member did, which a healthy
+	// member never does. So the hash of such a member is made to differ.
+	earlier, err := c.revisions(ctx, request.ClientURLs)
 	if err != nil {
 		return hashes, err
 	}
-	later, err := c.revisions(ctx, order.ClientURLs)
+	later, err := c.revisions(ctx, request.ClientURLs)
 	for i, revision := range later {
 		if revision < slices.Max(earlier) {
-			hashes.Sums[order.ClientURLs[i]]++
+			hashes.Sums[request.ClientURLs[i]]++
 		}
 	}
 	return hashes, err
@@ -79,25 +81,27 @@ func isCompacted(err error) bool {
 	return is && errors.Is(rpctypes.Error(failed.error), rpctypes.ErrCompacted)
 }
 
-// hashWhole uses etcd's own hash, during which a member applies no write. So it asks one at a time.
-func (c *Client) hashWhole(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
-	revision, err := c.commonRevision(ctx, order.ClientURLs)
+// hashWhole uses etcd's HashKV call. A member applies no writes during that call, so the members are asked
+// one at a time.
+func (c *Client) hashWhole(ctx context.Context, request cluster.Hashing) (cluster.Hashes, error) {
+	revision, err := c.commonRevision(ctx, request.ClientURLs)
 	if err != nil {
 		return cluster.Hashes{}, err
 	}
 	hashes := cluster.Hashes{Revision: revision, Sums: map[string]uint32{}}
-	timeout := hashTimeout + time.Duration(order.Size/slowestRead)*time.Second
-	// etcd answers from its cache for the revision of a compaction, which on an idle cluster is
-	// the latest. Before 3.5.10 it refuses that revision. It does neither for revision 0, which also means the latest.
+	timeout := hashTimeout + time.Duration(request.Size/slowestRead)*time.Second
+	// For the revision of a compaction, which on an idle cluster is the latest revision, etcd answers from
+	// its cache. Before 3.5.10, etcd rejects that revision. Revision 0 also means the latest, and has neither
+	// problem.
 	asked := revision
-	if compacted, err := c.isCompactedAt(ctx, order.ClientURLs[0], revision); err != nil {
+	if compacted, err := c.isCompactedAt(ctx, request.ClientURLs[0], revision); err != nil {
 		return hashes, err
 	} else if compacted {
 		asked = 0
 	}
 
 	var first cluster.Hash
-	for i, clientURL := range order.ClientURLs {
+	for i, clientURL := range request.ClientURLs {
 		hash, err := c.hashKV(ctx, clientURL, asked, timeout)
 		if err != nil {
 			return hashes, memberError{clientURL, err}
@@ -113,7 +117,7 @@ func (c *Client) hashWhole(ctx context.Context, order cluster.Hashing) (cluster.
 	return hashes, nil
 }
 
-// hashKV takes revision 0 for the member's latest.
+// hashKV returns a member's hash at a revision. Revision 0 means the member's latest revision.
 func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, timeout time.Duration) (cluster.Hash, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -128,7 +132,7 @@ func (c *Client) hashKV(ctx context.Context, clientURL string, revision int64, t
 	return cluster.Hash{Revision: revision, Compaction: hash.GetCompactRevision(), Sum: hash.GetHash()}, err
 }
 
-// commonRevision is the latest that every member has applied.
+// commonRevision returns the latest revision that every member has applied.
 func (c *Client) commonRevision(ctx context.Context, clientURLs []string) (int64, error) {
 	revisions, err := c.revisions(ctx, clientURLs)
 	if err != nil {
@@ -137,7 +141,7 @@ func (c *Client) commonRevision(ctx context.Context, clientURLs []string) (int64
 	return slices.Min(revisions), nil
 }
 
-// revisions are those of a linearizable read from each member in turn.
+// revisions makes a linearizable read from each member in turn, and returns the revisions of the responses.
 func (c *Client) revisions(ctx context.Context, clientURLs []string) (revisions []int64, err error) {
 	for _, clientURL := range clientURLs {
 		response, err := c.read(ctx, clientURL, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
@@ -149,7 +153,7 @@ func (c *Client) revisions(ctx context.Context, clientURLs []string) (revisions 
 	return revisions, nil
 }
 
-// isCompactedAt reports whether the member has no revision before this one.
+// isCompactedAt reports whether the member holds no revision earlier than the given revision.
 func (c *Client) isCompactedAt(ctx context.Context, clientURL string, revision int64) (bool, error) {
 	_, err := c.read(ctx, clientURL, &pb.RangeRequest{Key: []byte{0}, CountOnly: true, Serializable: true, Revision: max(revision-1, 1)})
 	if isCompacted(err) {

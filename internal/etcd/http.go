@@ -8,7 +8,8 @@ import (
 	"net/http"
 )
 
-// get hands read the body of a page. A member that runs with --listen-client-http-urls serves none at its client URL.
+// get fetches a URL, and passes the body to read. A member that runs with --listen-client-http-urls serves no
+// HTTP at its client URL.
 func (c *Client) get(ctx context.Context, url string, read func(io.Reader) error) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

@@ -27,7 +27,7 @@ func parseMetrics(page io.Reader) (metrics, error) {
 	return parser.TextToMetricFamilies(page)
 }
 
-// value is that of a gauge, or the number of samples in a histogram.
+// value returns the value of a gauge, or the number of samples in a histogram.
 func (m metrics) value(name string) float64 {
 	for _, metric := range m[name].GetMetric() {
 		return metric.GetGauge().GetValue() + float64(metric.GetHistogram().GetSampleCount())
@@ -35,8 +35,8 @@ func (m metrics) value(name string) float64 {
 	return 0
 }
 
-// OnlyWatchesOpen reports whether a member has ended every call that it has begun, except for
-// two-way streams. Those are watches and lease renewals, which clients resume by themselves.
+// OnlyWatchesOpen reports whether a member has finished all its calls except for bidirectional streams. Those
+// streams are watches and lease renewals, which clients resume by themselves.
 func (c *Client) OnlyWatchesOpen(ctx context.Context, metricsURL string) bool {
 	page, err := c.metrics(ctx, metricsURL)
 	return err == nil && page.onlyWatchesOpen()

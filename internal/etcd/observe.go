@@ -19,47 +19,48 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// probeTimeout is what Kubernetes' API server gives etcd in its own readiness check.
+// probeTimeout bounds one probe. The Kubernetes API server gives etcd the same time in its readiness check.
 const probeTimeout = 2 * time.Second
 
-// Observe asks each client URL, and then any member that they list elsewhere.
+// Observe probes each client URL, and then any other member that a member with a quorum lists.
 func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus {
-	ask := func(clientURL string) (cluster.EndpointStatus, bool) { return c.Ask(ctx, clientURL), true }
-	answers := each(slices.Compact(slices.Sorted(slices.Values(clientURLs))), ask)
+	probe := func(clientURL string) (cluster.EndpointStatus, bool) { return c.Ask(ctx, clientURL), true }
+	statuses := each(slices.Compact(slices.Sorted(slices.Values(clientURLs))), probe)
 
 	var others []string
-	for _, answer := range answers {
-		for _, peer := range answer.Members {
-			if _, asked := answers[peer.ClientURL]; answer.HasQuorum && !asked && peer.ClientURL != "" && !slices.Contains(others, peer.ClientURL) {
+	for _, status := range statuses {
+		for _, peer := range status.Members {
+			if _, asked := statuses[peer.ClientURL]; status.HasQuorum && !asked && peer.ClientURL != "" && !slices.Contains(others, peer.ClientURL) {
 				others = append(others, peer.ClientURL)
 			}
 		}
 	}
-	maps.Copy(answers, each(others, ask))
-	c.hearLearners(ctx, answers)
+	maps.Copy(statuses, each(others, probe))
+	c.confirmLearners(ctx, statuses)
 
 	c.disconnect(func(clientURL string) bool {
-		_, asked := answers[clientURL]
+		_, asked := statuses[clientURL]
 		return !asked
 	})
-	return answers
+	return statuses
 }
 
-// Ask probes one member. It only reads, and nothing that it asks goes through the raft log.
+// Ask probes one member. It only reads, and none of its calls goes through the raft log.
 func (c *Client) Ask(ctx context.Context, clientURL string) cluster.EndpointStatus {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 
-	// A connection from before a restart fails at once, whatever the member does now.
+	// A connection from before the member's restart fails at once, even if the member is healthy now. So a
+	// failure on an old connection gets a second attempt.
 	stale := c.isConnected(clientURL)
-	answer, err := c.probe(ctx, clientURL)
+	status, err := c.probe(ctx, clientURL)
 	if err != nil && stale && ctx.Err() == nil {
-		answer, err = c.probe(ctx, clientURL)
+		status, err = c.probe(ctx, clientURL)
 	}
 	if err == nil {
-		return answer
+		return status
 	}
-	return c.silence(ctx, clientURL, err)
+	return c.failedStatus(ctx, clientURL, err)
 }
 
 // HasQuorum reports whether the member completes a linearizable read.
@@ -67,95 +68,96 @@ func (c *Client) HasQuorum(ctx context.Context, clientURL string) bool {
 	return c.Ask(ctx, clientURL).HasQuorum
 }
 
-// status uses the bare gRPC stubs, since clientv3's wait for a connection instead of
-// failing, and its Status dials for every call.
+// status calls Status on a member, and returns the connection too. It uses the bare gRPC stubs, because
+// clientv3 waits for a connection instead of failing, and its Status dials for every call.
 func (c *Client) status(ctx context.Context, clientURL string) (*grpc.ClientConn, *pb.StatusResponse, error) {
 	member, err := c.member(clientURL)
 	if err != nil {
 		return nil, nil, err
 	}
-	status, err := pb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
+	response, err := pb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 	if err != nil {
 		c.disconnect(func(url string) bool { return url == clientURL })
 	}
-	return member.ActiveConnection(), status, err
+	return member.ActiveConnection(), response, err
 }
 
 func (c *Client) probe(ctx context.Context, clientURL string) (cluster.EndpointStatus, error) {
-	conn, status, err := c.status(ctx, clientURL)
+	conn, response, err := c.status(ctx, clientURL)
 	if err != nil {
 		return cluster.EndpointStatus{}, err
 	}
-	answer := answerOf(status)
+	status := statusOf(response)
 
-	var asking sync.WaitGroup
+	var probing sync.WaitGroup
 	var local []v1.Peer
 	var overHTTP version.Version
 	var httpErr error
-	asking.Go(func() { overHTTP, httpErr = c.clusterVersion(ctx, clientURL) })
-	if answer.Learner && !c.ReadsThroughLeader(ctx, clientURL) {
-		// One that is cut off goes on naming the leader that it last heard.
-		answer.Leader = ""
+	probing.Go(func() { overHTTP, httpErr = c.clusterVersion(ctx, clientURL) })
+	if status.Learner && !c.ReadsThroughLeader(ctx, clientURL) {
+		// A learner that is cut off still names the leader that it last heard from.
+		status.Leader = ""
 	}
-	if !answer.Learner {
-		asking.Go(func() { local, _ = listMembers(ctx, conn, false) }) // the other list's error says more
-		asking.Go(func() { answer.AuthError = c.lacksRoot(ctx, clientURL, conn) })
-		err = confirm(ctx, conn, &answer)
+	if !status.Learner {
+		probing.Go(func() { local, _ = listMembers(ctx, conn, false) }) // the linearizable call reports any error
+		probing.Go(func() { status.AuthError = c.lacksRoot(ctx, clientURL, conn) })
+		err = confirm(ctx, conn, &status)
 	}
-	asking.Wait()
-	if answer.ClusterVersion = overHTTP; httpErr != nil && err == nil && !answer.Learner {
-		answer.ClusterVersion, err = clusterVersionOverGRPC(ctx, conn, answer.Version)
+	probing.Wait()
+	if status.ClusterVersion = overHTTP; httpErr != nil && err == nil && !status.Learner {
+		status.ClusterVersion, err = clusterVersionOverGRPC(ctx, conn, status.Version)
 	}
 
 	switch {
 	case err == nil:
-		answer.HasQuorum = !answer.Learner
+		status.HasQuorum = !status.Learner
 	case c.denial(clientURL, err) != "":
 		return cluster.EndpointStatus{}, err
 	case isTimeout(err):
-		answer.Members = local
+		status.Members = local
 	default:
-		answer.Members, answer.ReadError = local, Cause(err)
+		status.Members, status.ReadError = local, Cause(err)
 	}
-	return answer, nil
+	return status, nil
 }
 
-// confirm adds what only a member with a quorum behind it can say.
-func confirm(ctx context.Context, conn *grpc.ClientConn, answer *cluster.EndpointStatus) (err error) {
-	if answer.Members, err = listMembers(ctx, conn, true); err != nil {
+// confirm adds the facts that a member can give only if it has a quorum.
+func confirm(ctx context.Context, conn *grpc.ClientConn, status *cluster.EndpointStatus) (err error) {
+	if status.Members, err = listMembers(ctx, conn, true); err != nil {
 		return err
 	}
-	if answer.Version.Minor == 5 {
-		if answer.DowngradeTo, err = hiddenDowngrade(ctx, conn); err != nil {
+	if status.Version.Minor == 5 {
+		if status.DowngradeTo, err = hiddenDowngrade(ctx, conn); err != nil {
 			return err
 		}
 	}
 	// After a linearizable read, the revision is at least any that was seen before the probe.
-	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	response, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
 	if err == nil {
-		answer.Revision = status.GetHeader().GetRevision()
+		status.Revision = response.GetHeader().GetRevision()
 	}
 	return err
 }
 
-// hearLearners gives its leader back to a learner that serves no HTTP, and so cannot show that it
-// reads through one. It must have heard of every entry that a voter had committed a moment before.
-func (c *Client) hearLearners(ctx context.Context, answers map[string]cluster.EndpointStatus) {
+// confirmLearners restores the Leader field of each learner that serves no HTTP, and so cannot pass
+// ReadsThroughLeader. The learner must instead know of every entry that a voter had committed a moment
+// earlier.
+func (c *Client) confirmLearners(ctx context.Context, statuses map[string]cluster.EndpointStatus) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	committed := map[string]uint64{}
-	for _, answer := range answers {
-		if answer.HasQuorum {
-			committed[answer.ClusterID] = max(committed[answer.ClusterID], answer.Committed)
+	for _, status := range statuses {
+		if status.HasQuorum {
+			committed[status.ClusterID] = max(committed[status.ClusterID], status.Committed)
 		}
 	}
-	for clientURL, answer := range answers {
-		if !answer.Learner || answer.Leader != "" || answer.ClusterVersion.Known() || committed[answer.ClusterID] == 0 {
+	for clientURL, status := range statuses {
+		if !status.Learner || status.Leader != "" || status.ClusterVersion.Known() || committed[status.ClusterID] == 0 {
 			continue
 		}
-		if _, status, err := c.status(ctx, clientURL); err == nil && status.RaftIndex >= committed[answer.ClusterID] {
-			answer.Leader = hex(status.Leader)
-			answers[clientURL] = answer
+		if _, response, err := c.status(ctx, clientURL); err == nil && response.RaftIndex >= committed[status.ClusterID] {
+			status.Leader = hex(response.Leader)
+			statuses[clientURL] = status
 		}
 	}
 }
@@ -165,32 +167,33 @@ var (
 	alarmMember = regexp.MustCompile(`memberID:\s*(\d+)`)
 )
 
-func answerOf(status *pb.StatusResponse) cluster.EndpointStatus {
-	answer := cluster.EndpointStatus{
-		ClusterID: hex(status.GetHeader().GetClusterId()), MemberID: hex(status.GetHeader().GetMemberId()),
-		Learner: status.IsLearner, Leader: hex(status.Leader), Term: status.RaftTerm,
-		Committed: status.RaftIndex, Applied: status.RaftAppliedIndex,
-		Revision: status.GetHeader().GetRevision(), DBSize: status.DbSize,
-		Version: version.Of(status.Version), StorageVersion: version.Of(status.StorageVersion),
+func statusOf(response *pb.StatusResponse) cluster.EndpointStatus {
+	status := cluster.EndpointStatus{
+		ClusterID: hex(response.GetHeader().GetClusterId()), MemberID: hex(response.GetHeader().GetMemberId()),
+		Learner: response.IsLearner, Leader: hex(response.Leader), Term: response.RaftTerm,
+		Committed: response.RaftIndex, Applied: response.RaftAppliedIndex,
+		Revision: response.GetHeader().GetRevision(), DBSize: response.DbSize,
+		Version: version.Of(response.Version), StorageVersion: version.Of(response.StorageVersion),
 	}
-	if status.GetDowngradeInfo().GetEnabled() {
-		answer.DowngradeTo = version.Of(status.GetDowngradeInfo().GetTargetVersion())
+	if response.GetDowngradeInfo().GetEnabled() {
+		status.DowngradeTo = version.Of(response.GetDowngradeInfo().GetTargetVersion())
 	}
-	// Listing alarms properly is a write to every member's log, so they are read from here.
-	for _, text := range status.Errors {
+	// Alarms are parsed from the status, because the call that lists alarms writes to every member's log.
+	for _, text := range response.Errors {
 		if kind := alarmKind.FindStringSubmatch(text); kind != nil {
 			var id uint64
 			if member := alarmMember.FindStringSubmatch(text); member != nil {
 				id, _ = strconv.ParseUint(member[1], 10, 64) // 0 stands for an unknown member
 			}
-			answer.Alarms = append(answer.Alarms, cluster.Alarm{Kind: kind[1], MemberID: hex(id)})
+			status.Alarms = append(status.Alarms, cluster.Alarm{Kind: kind[1], MemberID: hex(id)})
 		}
 	}
-	slices.SortFunc(answer.Alarms, func(a, b cluster.Alarm) int { return strings.Compare(a.MemberID, b.MemberID) })
-	return answer
+	slices.SortFunc(status.Alarms, func(a, b cluster.Alarm) int { return strings.Compare(a.MemberID, b.MemberID) })
+	return status
 }
 
-// listMembers, when linearizable, is also the proof of a quorum.
+// listMembers returns the member list. If a linearizable call succeeds, it also proves that the member has a
+// quorum.
 func listMembers(ctx context.Context, conn *grpc.ClientConn, linearizable bool) ([]v1.Peer, error) {
 	for {
 		list, err := pb.NewClusterClient(conn).MemberList(ctx, &pb.MemberListRequest{Linearizable: linearizable})
@@ -209,7 +212,8 @@ func listMembers(ctx context.Context, conn *grpc.ClientConn, linearizable bool) 
 	}
 }
 
-// ReadsThroughLeader uses the only linearizable read that a learner serves. It takes a client URL or a metrics URL.
+// ReadsThroughLeader reports whether a member completes a linearizable read. It uses /health, which is the
+// only such read that a learner serves. The listener is a client URL or a metrics URL.
 func (c *Client) ReadsThroughLeader(ctx context.Context, listener string) bool {
 	var report struct{ Health string }
 	return c.getJSON(ctx, listener+"/health?exclude=NOSPACE&exclude=CORRUPT", &report) == nil && report.Health == "true"

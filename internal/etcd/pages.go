@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	// etcd limits a page by keys alone, so the number follows the size of the last page.
+	// pageBytes is the size that a page aims for, and largestPage is the limit. etcd limits a page only by
+	// its number of keys, so that number is adapted to the size of the previous page.
 	pageBytes, largestPage = 2 << 20, 16 << 20
 	// mostKeys bounds a member's memory where small values are followed by large ones.
 	mostKeys = 64
@@ -32,14 +33,14 @@ const (
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	// noEnd is etcd's end for a range that goes on to the last key.
+	// noEnd is the range end that etcd reads as "up to the last key".
 	noEnd = []byte{0}
 )
 
 // cursor walks all keys in order, a page at a time.
 type cursor struct {
 	from []byte
-	// prefix is the number of bytes of from that the keys of the next page share.
+	// prefix is how many leading bytes of from all keys of the next page share.
 	prefix int
 	keys   int64
 }
@@ -73,10 +74,11 @@ func (c *cursor) advance(request *pb.RangeRequest, page *pb.RangeResponse) bool 
 	return forward
 }
 
-// hashInPages reads every key from each member, and hashes what comes back. A member goes on
-// applying writes during such reads. Unlike etcd's own hash, this leaves out earlier revisions.
+// hashInPages reads every key from each member, and hashes what comes back. A member goes on applying writes
+// during such reads. Unlike etcd's own hash, this hash leaves out earlier revisions.
 //
-// All members give a page before the next is read, so a compaction only moves the rest to a later revision.
+// Every member returns a page before the next page is read. So after a compaction, the remaining pages are
+// read at a later revision, and nothing is read twice.
 func (c *Client) hashInPages(ctx context.Context, order cluster.Hashing) (cluster.Hashes, error) {
 	revision, err := c.commonRevision(ctx, order.ClientURLs)
 	hashes := cluster.Hashes{Revision: revision, Sums: map[string]uint32{}}
@@ -98,7 +100,8 @@ func (c *Client) hashInPages(ctx context.Context, order cluster.Hashing) (cluste
 	return hashes, err
 }
 
-// laterRevision returns the given error if the members have no later revision in common.
+// laterRevision returns the members' common revision. If that is not later than compacted, it returns cause
+// as the error.
 func (c *Client) laterRevision(ctx context.Context, clientURLs []string, compacted int64, cause error) (int64, error) {
 	revision, err := c.commonRevision(ctx, clientURLs)
 	if err == nil && revision <= compacted {

@@ -9,20 +9,20 @@ import (
 	"time"
 )
 
-// streamIdleTimeout is the silence after which a member that sends a snapshot counts as hung.
+// streamIdleTimeout is how long a member may send nothing during a snapshot before it counts as hung.
 const streamIdleTimeout = 10 * time.Second
 
 var errStreamIdle = fmt.Errorf("it sent nothing for %s", streamIdleTimeout)
 
-// Snapshot hands save a stream of the member's database, which is no older than the call. If the
-// stream fails, that is the error, whatever save makes of it.
+// Snapshot streams the member's database to save. The data is at least as recent as the call. If the stream
+// fails, Snapshot returns the stream's error, whatever save returns.
 func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
-	switch answer := c.Ask(ctx, clientURL); {
-	case answer.AuthError != "":
-		return errors.New(answer.AuthError)
-	case answer.Error != "":
-		return errors.New("the member " + answer.Error)
-	case !answer.HasQuorum:
+	switch status := c.Ask(ctx, clientURL); {
+	case status.AuthError != "":
+		return errors.New(status.AuthError)
+	case status.Error != "":
+		return errors.New("the member " + status.Error)
+	case !status.HasQuorum:
 		return errors.New("the member cannot confirm that its data is current")
 	}
 	member, err := c.member(clientURL)
@@ -31,7 +31,7 @@ func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Re
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	// A probe would be no sign of life here: a busy member misses one, and still streams.
+	// The stream itself is timed, because a busy member may fail a probe and still be streaming.
 	idle := time.AfterFunc(streamIdleTimeout, func() { cancel(errStreamIdle) })
 	defer idle.Stop()
 	explain := func(err error) error {
@@ -50,7 +50,8 @@ func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Re
 	return cmp.Or(stream.failure, err)
 }
 
-// watchedStream runs a timer only while it waits for the member, and not while its reader is busy.
+// watchedStream is a snapshot stream with an idle timer. The timer runs only during a Read, so that a slow
+// consumer does not count against the member.
 type watchedStream struct {
 	io.Reader
 	idle    *time.Timer

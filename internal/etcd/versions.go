@@ -21,8 +21,9 @@ func (c *Client) clusterVersion(ctx context.Context, clientURL string) (version.
 	return version.Of(versions.Cluster), err
 }
 
-// clusterVersionOverGRPC is for a member that serves no HTTP at its client URL. The cluster is on the
-// member's minor or the one before, and the only valid downgrade is to the minor below the cluster's.
+// clusterVersionOverGRPC finds the cluster version through a member that serves no HTTP at its client URL.
+// The cluster is on the member's minor version or the previous minor version, and etcd validates only a
+// downgrade to the minor version just below the cluster's.
 func clusterVersionOverGRPC(ctx context.Context, conn *grpc.ClientConn, member version.Version) (version.Version, error) {
 	for _, minor := range []int{member.Minor, member.Minor - 1} {
 		switch err := validateDowngrade(ctx, conn, minor-1); {
@@ -35,7 +36,8 @@ func clusterVersionOverGRPC(ctx context.Context, conn *grpc.ClientConn, member v
 	return version.Version{}, nil
 }
 
-// hiddenDowngrade asks 3.5, whose Status does not say, whether the downgrade to it is still enabled.
+// hiddenDowngrade finds out from a 3.5 member whether the downgrade to 3.5 is still enabled. The Status of
+// 3.5 does not report that.
 func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Version, err error) {
 	switch err := validateDowngrade(ctx, conn, 4); {
 	case isAny(err, rpctypes.ErrDowngradeInProcess):
@@ -47,7 +49,8 @@ func hiddenDowngrade(ctx context.Context, conn *grpc.ClientConn) (to version.Ver
 	}
 }
 
-// validateDowngrade is a linearizable read, and changes nothing.
+// validateDowngrade asks etcd whether a downgrade to a minor version is possible. The call is a linearizable
+// read, and changes nothing.
 func validateDowngrade(ctx context.Context, conn *grpc.ClientConn, minor int) error {
 	for {
 		_, err := pb.NewMaintenanceClient(conn).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_VALIDATE, Version: fmt.Sprint("3.", minor)})
@@ -57,7 +60,7 @@ func validateDowngrade(ctx context.Context, conn *grpc.ClientConn, minor int) er
 	}
 }
 
-// isUnanswered tells a call that failed from one that etcd has refused.
+// isUnanswered reports whether a call got no answer, as opposed to being rejected by etcd.
 func isUnanswered(err error) bool {
 	code := grpcstatus.Code(err)
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled

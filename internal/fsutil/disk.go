@@ -11,11 +11,12 @@ import (
 	"syscall"
 )
 
-// RoomForEtcd covers the 64 MB log file that etcd allocates ahead when it starts.
+// RoomForEtcd is the disk space that is kept free for etcd. It covers the 64 MB log file that etcd
+// preallocates when it starts.
 const RoomForEtcd = 128 << 20
 
-// evictionThresholds are the percentages of a disk that a kubelet wants free: its own defaults
-// for images and for the node, and what many distributions set instead.
+// evictionThresholds are the percentages of free disk space below which a kubelet may evict pods: its
+// defaults for images and for the node, and the value that many distributions set instead.
 var evictionThresholds = []int64{15, 10, 5}
 
 func space(dir string) (free, total int64, err error) {
@@ -26,8 +27,9 @@ func space(dir string) (free, total int64, err error) {
 	return int64(disk.Bavail * uint64(disk.Bsize)), int64(disk.Blocks * uint64(disk.Bsize)), nil
 }
 
-// thresholdCrossed is the eviction threshold that size more bytes would take a disk below, or 0.
-// One that the disk is below already is either not this kubelet's, or not crossed by us.
+// thresholdCrossed returns the eviction threshold that the disk would fall below with size more bytes, or 0.
+// If the disk is already below a threshold, either this kubelet does not use that threshold, or the write is
+// not the cause.
 func thresholdCrossed(free, total, size int64) (percent int64) {
 	for _, percent := range evictionThresholds {
 		if wanted := total / 100 * percent; free >= wanted && free-size < wanted {
@@ -37,11 +39,11 @@ func thresholdCrossed(free, total, size int64) (percent int64) {
 	return 0
 }
 
-// NeedNoPressure returns an error if a snapshot of this size could have the kubelet evict pods.
+// NeedNoPressure returns an error if a snapshot of this size could make the kubelet evict pods.
 func NeedNoPressure(dir string, size int64) error {
 	free, total, err := space(dir)
 	if percent := thresholdCrossed(free, total, size+RoomForEtcd); err == nil && percent > 0 {
-		return fmt.Errorf("a snapshot would leave under %d%% of the disk that holds %s free, where the kubelet evicts pods; free some, or enlarge it", percent, dir)
+		return fmt.Errorf("a snapshot would leave under %d%% of the disk that holds %s free, where the kubelet evicts pods; free some space, or enlarge the disk", percent, dir)
 	}
 	return err
 }
@@ -55,16 +57,17 @@ func NeedRoom(dir string, size int64) error {
 	return err
 }
 
-// NeedRoomFor adds RoomForEtcd. Its error leaves the size out, which varies from try to try.
+// NeedRoomFor returns an error unless the disk that holds dir has size bytes free, plus RoomForEtcd. The
+// error omits the size, which varies between attempts.
 func NeedRoomFor(what, dir string, size int64) error {
 	free, _, err := space(dir)
 	if err == nil && free-RoomForEtcd < size {
-		return fmt.Errorf("the disk that holds %s lacks the space for %s and %d MiB for etcd; free some, or enlarge it", dir, what, RoomForEtcd>>20)
+		return fmt.Errorf("the disk that holds %s lacks the space for %s and %d MiB for etcd; free some space, or enlarge the disk", dir, what, RoomForEtcd>>20)
 	}
 	return err
 }
 
-// Sync makes a file, or the names in a directory, outlast a power loss.
+// Sync flushes a file, or the entries of a directory, so that they survive a power loss.
 func Sync(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -73,7 +76,7 @@ func Sync(path string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-// WriteFile streams into a private file that must be new. It stops short of filling the disk.
+// WriteFile copies a stream into a new file that only its owner can read. It fails before the disk is full.
 func WriteFile(path string, stream io.Reader) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -82,9 +85,10 @@ func WriteFile(path string, stream io.Reader) error {
 	return cmp.Or(Fill(file, stream), file.Close())
 }
 
-// Fill copies a stream into a file, syncs the file and closes it.
+// Fill copies a stream into a file, and syncs the file. It fails before the disk is full.
 func Fill(file *os.File, stream io.Reader) (err error) {
-	// Dirty pages count against a container's memory limit, and hold up etcd's own syncs.
+	// Fill syncs often, because dirty pages count against a container's memory limit, and delay etcd's own
+	// syncs.
 	const syncEvery = 16 << 20
 	for written := int64(syncEvery); written == syncEvery && err == nil; {
 		if written, err = io.Copy(file, io.LimitReader(stream, syncEvery)); err == nil {
@@ -94,7 +98,8 @@ func Fill(file *os.File, stream io.Reader) (err error) {
 	return err
 }
 
-// TryLock takes a lock of flock's. It returns nil if another process holds the file.
+// TryLock locks a file or a directory with flock, without waiting. If the lock is held elsewhere, TryLock
+// returns a nil unlock and no error.
 func TryLock(path string, how int) (unlock func(), err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -111,7 +116,8 @@ func TryLock(path string, how int) (unlock func(), err error) {
 	return unlock, nil
 }
 
-// LockDir makes dir if need be, and keeps out a second run, as of a Job that is started twice.
+// LockDir creates dir if necessary, and locks it. It fails if another run holds the lock, as when a Job is
+// started twice.
 func LockDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err

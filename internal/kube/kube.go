@@ -1,4 +1,5 @@
-// Package kube reaches a Kubernetes API whose own etcd is being restarted.
+// Package kube holds helpers for Kubernetes: clients that keep working while the API server's own etcd
+// restarts, and the parts that etcdplan's pods have in common.
 package kube
 
 import (
@@ -21,16 +22,18 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
-	// firstPatience grows with each stall in a row, so that a slow API server is still usable.
-	firstPatience = 3 * time.Second
-	lastPatience  = 30 * time.Second
-	maxErrorBody  = 1 << 16
+	// minStallTimeout is how long a request may go unanswered at first. The timeout grows with each
+	// consecutive stall, up to maxStallTimeout, so that a slow API server is still usable.
+	minStallTimeout = 3 * time.Second
+	maxStallTimeout = 30 * time.Second
+	maxErrorBody    = 1 << 16
 )
 
-// signsOfALostEtcd include 401, from an API server whose etcd was emptied of its service accounts.
-var signsOfALostEtcd = []int{http.StatusUnauthorized, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
+// lostEtcdStatuses are the HTTP statuses of an API server that has lost its etcd. An API server answers 401
+// if its etcd is empty, because the service accounts are gone.
+var lostEtcdStatuses = []int{http.StatusUnauthorized, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
 
-// Scheme has Kubernetes' own kinds, and ours.
+// Scheme returns a scheme with the built-in kinds of Kubernetes and the kinds of etcdplan.
 func Scheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
@@ -38,35 +41,36 @@ func Scheme() *runtime.Scheme {
 	return scheme
 }
 
-// Redialing returns a configuration whose clients drop their connections when a request
-// stalls. An API server that has lost its etcd keeps them open and answers nothing, while a
-// new one, through the Service, may reach another server.
-func Redialing(config *rest.Config) *rest.Config { return redialing(config, firstPatience) }
+// Redialing returns a configuration whose clients drop their connections when a request stalls. An API server
+// that has lost its etcd keeps its connections open and answers nothing, while a new connection, through the
+// Service, may reach another server.
+func Redialing(config *rest.Config) *rest.Config { return redialing(config, minStallTimeout) }
 
-func redialing(config *rest.Config, patience time.Duration) *rest.Config {
+func redialing(config *rest.Config, timeout time.Duration) *rest.Config {
 	config = rest.CopyConfig(config)
-	shared := &redialer{patience: patience, dialer: connrotation.NewDialer((&net.Dialer{Timeout: dialTimeout}).DialContext)}
+	shared := &redialer{timeout: timeout, dialer: connrotation.NewDialer((&net.Dialer{Timeout: dialTimeout}).DialContext)}
 	config.Dial = shared.dialer.DialContext
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return redialingTransport{shared, next} })
 	return config
 }
 
 type redialer struct {
-	dialer   *connrotation.Dialer
-	patience time.Duration
-	stalls   atomic.Int64
-	// stalledAt is the latest stall, in Unix nanoseconds.
+	dialer  *connrotation.Dialer
+	timeout time.Duration
+	stalls  atomic.Int64
+	// stalledAt is the time of the latest stall, in Unix nanoseconds.
 	stalledAt atomic.Int64
 }
 
-// dropUntil goes on after a drop, since the transport may send the request again by itself.
+// dropUntil closes all connections after each timeout, until the request is answered. It repeats, because the
+// transport may resend the request by itself.
 func (r *redialer) dropUntil(answered <-chan struct{}) {
 	for {
 		stalls := r.stalls.Load()
 		select {
 		case <-answered:
 			return
-		case <-time.After(min(r.patience+time.Duration(stalls)*r.patience/3, lastPatience)):
+		case <-time.After(min(r.timeout+time.Duration(stalls)*r.timeout/3, maxStallTimeout)):
 			r.stalls.Store(stalls + 1)
 			r.stalledAt.Store(time.Now().UnixNano())
 			r.dialer.CloseAll()
@@ -87,14 +91,15 @@ func (t redialingTransport) RoundTrip(request *http.Request) (*http.Response, er
 	response, err := t.next.RoundTrip(request)
 	switch {
 	case err != nil:
-	case slices.Contains(signsOfALostEtcd, response.StatusCode):
-		// The body says why, and would go with the connection.
+	case slices.Contains(lostEtcdStatuses, response.StatusCode):
+		// The body gives the reason, so it is read before the connection is closed.
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
 		_ = response.Body.Close()
 		response.Body = io.NopCloser(bytes.NewReader(body))
 		t.dialer.CloseAll()
-	case time.Since(time.Unix(0, t.stalledAt.Load())) > lastPatience:
-		// Not at once, or quick requests would keep a slow one from ever getting through.
+	case time.Since(time.Unix(0, t.stalledAt.Load())) > maxStallTimeout:
+		// The timeout is reset only some time after the last stall. Otherwise quick requests would keep the
+		// timeout too short for a slow request.
 		t.stalls.Store(0)
 	}
 	return response, err

@@ -14,16 +14,16 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// tooLong ends only a test that has failed.
+// tooLong is a timeout that only a failing test reaches.
 const tooLong = 30 * time.Second
 
-func serve(t *testing.T, http2 bool, patience time.Duration, handler http.HandlerFunc) (get func(path string) (string, error)) {
+func serve(t *testing.T, http2 bool, timeout time.Duration, handler http.HandlerFunc) (get func(path string) (string, error)) {
 	t.Helper()
 	server := httptest.NewUnstartedServer(handler)
 	server.EnableHTTP2 = http2
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	client, err := rest.HTTPClientFor(redialing(&rest.Config{TLSClientConfig: rest.TLSClientConfig{Insecure: true}, Timeout: tooLong}, patience))
+	client, err := rest.HTTPClientFor(redialing(&rest.Config{TLSClientConfig: rest.TLSClientConfig{Insecure: true}, Timeout: tooLong}, timeout))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,7 +38,7 @@ func serve(t *testing.T, http2 bool, patience time.Duration, handler http.Handle
 	}
 }
 
-// eventually allows for a busy machine, on which a short patience drops healthy requests too.
+// eventually allows for a busy machine, on which a short timeout drops healthy requests too.
 func eventually(t *testing.T, get func(string) (string, error)) string {
 	t.Helper()
 	for deadline := time.Now().Add(tooLong); ; {

@@ -11,15 +11,17 @@ import (
 )
 
 const (
-	// schedulingTakes allows for a volume to be provisioned first.
-	schedulingTakes = 10 * time.Second
-	startingTakes   = 2 * time.Minute
+	// schedulingTimeout is how long a pod may be unscheduled before that is reported. A volume may have to be
+	// provisioned first.
+	schedulingTimeout = 10 * time.Second
+	startTimeout      = 2 * time.Minute
 
 	// Unprivileged is the user and group of every pod that need not be root.
 	Unprivileged = 65532
 )
 
-// RestrictedPod and RestrictedContainer together meet the restricted pod security profile.
+// RestrictedPod returns a pod's security context. Together with RestrictedContainer, it meets the restricted
+// Pod Security Standard.
 func RestrictedPod() *corev1.PodSecurityContext {
 	return &corev1.PodSecurityContext{
 		RunAsNonRoot: new(true), RunAsUser: new(int64(Unprivileged)),
@@ -27,7 +29,8 @@ func RestrictedPod() *corev1.PodSecurityContext {
 	}
 }
 
-// RestrictedContainer can write only to its volumes.
+// RestrictedContainer returns the security context of a container that has no capabilities, and can write
+// only to its volumes.
 func RestrictedContainer() *corev1.SecurityContext {
 	return &corev1.SecurityContext{
 		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
@@ -35,7 +38,7 @@ func RestrictedContainer() *corev1.SecurityContext {
 	}
 }
 
-// IsReady is false for no pod.
+// IsReady reports whether a pod is Ready. The pod may be nil.
 func IsReady(pod *corev1.Pod) bool {
 	return pod != nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
@@ -53,8 +56,9 @@ func CannotPull(pod *corev1.Pod) (image string, cannot bool) {
 	return "", false
 }
 
-// WhyPending is what keeps a pod from starting, or empty while it may be about to. The kubelet
-// words one failure in several ways, and a status must not churn, so most words are ours.
+// WhyPending returns what keeps a pod from starting, or "" if the pod may be about to start. It mostly uses
+// its own messages, because the kubelet words one failure in several ways, and the status would keep
+// changing.
 func WhyPending(pod *corev1.Pod, now time.Time) string {
 	if pod.Status.Phase != corev1.PodPending {
 		return ""
@@ -65,7 +69,7 @@ func WhyPending(pod *corev1.Pod, now time.Time) string {
 		case condition.Type != corev1.PodScheduled:
 		case condition.Status == corev1.ConditionTrue:
 			age = now.Sub(condition.LastTransitionTime.Time)
-		case age > schedulingTakes:
+		case age > schedulingTimeout:
 			return "no node can take its pod: " + cmp.Or(condition.Message, condition.Reason)
 		}
 	}
@@ -80,21 +84,21 @@ func WhyPending(pod *corev1.Pod, now time.Time) string {
 			return waiting.Message
 		}
 	}
-	if age > startingTakes {
-		return fmt.Sprintf("the pod %s has not started within %s; see its Events", pod.Name, startingTakes)
+	if age > startTimeout {
+		return fmt.Sprintf("the pod %s has not started within %s; see its Events", pod.Name, startTimeout)
 	}
 	return ""
 }
 
-// Literal keeps the kubelet from expanding anything in an argument or a variable.
+// Literal escapes an argument or the value of a variable, so that the kubelet expands nothing in it.
 func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
-// SecretVolume is readable by the pod's owner and its fsGroup alone.
+// SecretVolume returns a volume for a Secret that only the pod's owner and its fsGroup can read.
 func SecretVolume(name, secret string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, DefaultMode: new(int32(0o440))}}}
 }
 
-// Component has the labels of the pods of the manager or the agent.
+// Component returns the labels of the controller's pods or the agent's pods.
 func Component(name string) map[string]string {
 	return map[string]string{"app.kubernetes.io/name": "etcdplan", "app.kubernetes.io/component": name}
 }

@@ -14,17 +14,20 @@ import (
 )
 
 const (
-	// Lease is held by the one manager that has series, under its pod's name and a suffix after "_".
+	// Lease is the name of the controller's Lease. Only its holder has series. The holder's identity is the
+	// pod's name, "_" and a suffix.
 	Lease = "etcdplan-manager"
 
-	// confirmedAnnotation maps the start of each plan's UID to when its status was last confirmed,
-	// in Unix seconds. It travels with the Lease's renewals, and so costs no write.
+	// confirmedAnnotation maps the start of each plan's UID to when its status was last confirmed, in Unix
+	// seconds. It is written with each renewal of the Lease, and so needs no extra write.
 	confirmedAnnotation = "etcdplan.dev/reports-confirmed"
-	// inheritedFor is how long an entry outlasts its manager, or its plan.
+	// inheritedFor is how long an entry is kept after its last confirmation, as when its controller or its
+	// plan is gone.
 	inheritedFor = time.Hour
 )
 
-// shortUID keeps the Lease small, and the names of plans out of it.
+// shortUID returns the key of a plan's entry. A short UID keeps the Lease small, and keeps the names of plans
+// out of it.
 func shortUID(uid types.UID) string { return string(uid[:min(len(uid), 8)]) }
 
 func confirmations(lease *coordinationv1.Lease) map[string]int64 {
@@ -35,8 +38,9 @@ func confirmations(lease *coordinationv1.Lease) map[string]int64 {
 	return times
 }
 
-// ConfirmedAt is when a manager last confirmed the plan's status, on the clock of the Lease's
-// renewTime. It is zero if none has. A holder that lists no plans at all vouches for every one.
+// ConfirmedAt returns when a controller last confirmed the plan's status, on the same clock as the Lease's
+// renewTime. It returns zero if no controller has. If a held Lease lacks the annotation, each renewal counts
+// as confirming every plan.
 func ConfirmedAt(lease *coordinationv1.Lease, plan types.UID) time.Time {
 	if at, listed := confirmations(lease)[shortUID(plan)]; listed {
 		return time.Unix(at, 0)
@@ -47,7 +51,7 @@ func ConfirmedAt(lease *coordinationv1.Lease, plan types.UID) time.Time {
 	return time.Time{}
 }
 
-// Holder is the pod of the manager that leads, or empty.
+// Holder returns the name of the leading controller pod, or "".
 func Holder(lease *coordinationv1.Lease) string {
 	if lease.Spec.HolderIdentity == nil {
 		return ""
@@ -56,13 +60,13 @@ func Holder(lease *coordinationv1.Lease) string {
 	return pod
 }
 
-// Stamp writes the confirmations into a Lease, beside those of earlier holders.
-func (b *Collector) Stamp(lease *coordinationv1.Lease) {
+// Stamp writes the confirmations into a Lease, and keeps the recent confirmations of earlier holders.
+func (c *Collector) Stamp(lease *coordinationv1.Lease) {
 	times := confirmations(lease)
 	maps.DeleteFunc(times, func(_ string, at int64) bool { return time.Since(time.Unix(at, 0)) > inheritedFor })
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, last := range b.reports {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, last := range c.reports {
 		if last.confirmed {
 			times[shortUID(last.uid)] = last.at.Unix()
 		}
@@ -72,30 +76,30 @@ func (b *Collector) Stamp(lease *coordinationv1.Lease) {
 }
 
 // Vouching returns a client for leader election that stamps each Lease that it writes.
-func (b *Collector) Vouching(api coordination.LeasesGetter) coordination.LeasesGetter {
-	return vouching{api, b}
+func (c *Collector) Vouching(api coordination.LeasesGetter) coordination.LeasesGetter {
+	return stampingGetter{api, c}
 }
 
-type vouching struct {
-	api   coordination.LeasesGetter
-	board *Collector
+type stampingGetter struct {
+	api       coordination.LeasesGetter
+	collector *Collector
 }
 
-func (v vouching) Leases(namespace string) coordination.LeaseInterface {
-	return stamping{v.api.Leases(namespace), v.board}
+func (v stampingGetter) Leases(namespace string) coordination.LeaseInterface {
+	return stamping{v.api.Leases(namespace), v.collector}
 }
 
 type stamping struct {
 	coordination.LeaseInterface
-	board *Collector
+	collector *Collector
 }
 
 func (s stamping) Create(ctx context.Context, lease *coordinationv1.Lease, options metav1.CreateOptions) (*coordinationv1.Lease, error) {
-	s.board.Stamp(lease)
+	s.collector.Stamp(lease)
 	return s.LeaseInterface.Create(ctx, lease, options)
 }
 
 func (s stamping) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
-	s.board.Stamp(lease)
+	s.collector.Stamp(lease)
 	return s.LeaseInterface.Update(ctx, lease, options)
 }

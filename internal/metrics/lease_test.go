@@ -14,12 +14,12 @@ import (
 
 func TestOnlyAConfirmedReportGrowsYounger(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		board, plan := metrics.NewCollector(), planAt(one)
+		collector, plan := metrics.NewCollector(), planAt(one)
 		lease := &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: new("manager-a_X")}}
 		expect := func(when string, want time.Time) {
 			t.Helper()
 			lease.Spec.RenewTime = new(metav1.NowMicro())
-			board.Stamp(lease)
+			collector.Stamp(lease)
 			if got := metrics.ConfirmedAt(lease, plan.UID); !got.Equal(want) {
 				t.Errorf("%s: confirmed at %v, want %v", when, got, want)
 			}
@@ -27,24 +27,24 @@ func TestOnlyAConfirmedReportGrowsYounger(t *testing.T) {
 		}
 
 		expect("before the first look", time.Time{})
-		board.Reported(plan, false)
+		collector.Reported(plan, false)
 		expect("after a failure", time.Time{})
-		if page := pageOf(board); !strings.Contains(page, `etcdplan_plan_report_age_seconds{plan="one",plan_namespace="n"} 60`) {
+		if page := pageOf(collector); !strings.Contains(page, `etcdplan_plan_report_age_seconds{plan="one",plan_namespace="n"} 60`) {
 			t.Errorf("a plan that has only failed does not age:\n%s", page)
 		}
 		confirmed := time.Now()
-		board.Reported(plan, true)
+		collector.Reported(plan, true)
 		expect("after a report", confirmed)
-		board.Reported(plan, false)
+		collector.Reported(plan, false)
 		expect("after another failure", confirmed)
-		board = metrics.NewCollector()
+		collector = metrics.NewCollector()
 		expect("under the next manager", confirmed)
 		time.Sleep(time.Hour)
 		expect("an hour later", time.Time{})
 
-		board.Reported(plan, true)
+		collector.Reported(plan, true)
 		plan.UID = "successor"
-		board.Reported(plan, false)
+		collector.Reported(plan, false)
 		expect("for a new plan of the same name", time.Time{})
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
-// AgentPort is where an agent serves its MemberBoard, on the node's address.
+// AgentPort is the port on the node's address at which an agent serves its member's metrics.
 const AgentPort = 9480
 
 const (
@@ -19,70 +19,71 @@ const (
 	healthyMetric   = "etcdplan_agent_member_healthy"
 	alarmMetric     = "etcdplan_agent_member_alarm"
 
-	// lookCounts is how long a look is shown. An agent that hangs on a disk must not go on calling its member healthy.
-	lookCounts = 30 * time.Second
+	// observationTTL is how long an observation is shown. If the agent hangs on a disk, it must not keep
+	// reporting its member as healthy.
+	observationTTL = 30 * time.Second
 )
 
 var (
-	hasMember   = memberGauge(hasMemberMetric, "1 if the node has etcd's manifest or data, or an etcd that answers.")
-	memberUp    = memberGauge(upMetric, "1 if the node's member answers.")
-	memberWell  = memberGauge(healthyMetric, "1 if the node's member reads with a quorum behind it.")
-	memberAlarm = memberGauge(alarmMetric, "1 if the node's member knows of this alarm.", "alarm")
-	memberSize  = memberGauge("etcdplan_agent_member_database_bytes", "The size of the member's database.")
-	memberQuota = memberGauge("etcdplan_agent_member_quota_bytes", "The quota in the member's manifest.")
+	hasMember     = memberGauge(hasMemberMetric, "1 if the node has etcd's manifest or data, or an etcd that answers.")
+	memberUp      = memberGauge(upMetric, "1 if the node's member answers.")
+	memberHealthy = memberGauge(healthyMetric, "1 if the node's member completes a read that needs the quorum.")
+	memberAlarm   = memberGauge(alarmMetric, "1 if the node's member knows of this alarm.", "alarm")
+	memberSize    = memberGauge("etcdplan_agent_member_database_bytes", "The size of the member's database.")
+	memberQuota   = memberGauge("etcdplan_agent_member_quota_bytes", "The quota in the member's manifest.")
 )
 
 func memberGauge(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, append([]string{"node"}, labels...), nil)
 }
 
-// Member is one look at a node's own member. Anyone on the node's network may read all of it.
+// Member is one observation of the node's own member. Anyone on the node's network can read all of it.
 type Member struct {
 	Exists, Up, Healthy bool
 	Alarms              []string
 	// DatabaseBytes is zero if the member gave no status, and then its alarms are unknown too.
 	DatabaseBytes int64
-	// QuotaBytes is zero with no manifest.
+	// QuotaBytes is zero if the node has no manifest.
 	QuotaBytes int64
 }
 
-// MemberBoard is a Prometheus collector of the latest look. It is safe for concurrent use.
+// MemberBoard is the Prometheus collector of an agent's latest observation. It is safe for concurrent use.
 type MemberBoard struct {
 	node   string
-	latest atomic.Pointer[memberLook]
+	latest atomic.Pointer[memberObservation]
 }
 
-type memberLook struct {
+type memberObservation struct {
 	Member
 	at time.Time
 }
 
-// NewMemberBoard has no series until a look is recorded.
+// NewMemberBoard returns a collector that has no series until an observation is recorded.
 func NewMemberBoard(node string) *MemberBoard { return &MemberBoard{node: node} }
 
-// Record replaces the last look.
-func (b *MemberBoard) Record(member Member) { b.latest.Store(&memberLook{member, time.Now()}) }
+// Record replaces the latest observation.
+func (c *MemberBoard) Record(member Member) { c.latest.Store(&memberObservation{member, time.Now()}) }
 
 // Describe is part of prometheus.Collector.
-func (b *MemberBoard) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberWell, memberAlarm, memberSize, memberQuota} {
+func (c *MemberBoard) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota} {
 		descs <- desc
 	}
 }
 
 // Collect is part of prometheus.Collector.
-func (b *MemberBoard) Collect(metrics chan<- prometheus.Metric) {
-	look := b.latest.Load()
-	if look == nil {
+func (c *MemberBoard) Collect(metrics chan<- prometheus.Metric) {
+	observed := c.latest.Load()
+	if observed == nil {
 		return
 	}
-	member := look.Member
-	if time.Since(look.at) > lookCounts {
+	member := observed.Member
+	if time.Since(observed.at) > observationTTL {
 		member = Member{Exists: member.Exists}
 	}
 	set := func(desc *prometheus.Desc, value float64, labels ...string) {
-		// Only a node's name that is not UTF-8 fails, and Kubernetes has no such node.
-		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, append([]string{b.node}, labels...)...); err == nil {
+		// This fails only if the node's name is not UTF-8, which Kubernetes does not allow.
+		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, append([]string{c.node}, labels...)...); err == nil {
 			metrics <- metric
 		}
 	}
@@ -90,7 +91,7 @@ func (b *MemberBoard) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	set(memberUp, oneIf(member.Up))
-	set(memberWell, oneIf(member.Healthy))
+	set(memberHealthy, oneIf(member.Healthy))
 	if member.QuotaBytes > 0 {
 		set(memberQuota, float64(member.QuotaBytes))
 	}

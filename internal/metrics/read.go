@@ -10,18 +10,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// RehearsalPath is where a rehearsal's API server, which has no pods and no Lease, serves the series.
+// RehearsalPath is the path at which a rehearsal's API server serves the metrics, because a rehearsal has no
+// pods and no Lease.
 const RehearsalPath = "/etcdplan/metrics"
 
-// Readings are those of one plan.
+// Readings are the metrics of one plan that the status command shows.
 type Readings struct {
 	// Lag and DatabaseBytes are by member ID, and lack the members that did not answer.
 	Lag, DatabaseBytes map[string]int64
-	// ReportAge is nil if the manager has not come to the plan.
+	// ReportAge is nil if the controller has not yet reconciled the plan.
 	ReportAge *time.Duration
 }
 
-// Read finds a plan in a manager's page of metrics.
+// Read parses the controller's metrics, and returns the readings of one plan.
 func Read(page io.Reader, key types.NamespacedName) (Readings, error) {
 	readings := Readings{Lag: map[string]int64{}, DatabaseBytes: map[string]int64{}}
 	err := eachGauge(page, func(name string, labels map[string]string, value float64) {
@@ -40,7 +41,8 @@ func Read(page io.Reader, key types.NamespacedName) (Readings, error) {
 	return readings, err
 }
 
-// ReadMember finds whether there is a member, its health and its alarms in an agent's page of metrics.
+// ReadMember parses an agent's metrics, and returns whether the node has a member, and the member's health
+// and alarms.
 func ReadMember(page io.Reader) (member Member, err error) {
 	err = eachGauge(page, func(name string, labels map[string]string, value float64) {
 		switch {

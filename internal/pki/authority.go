@@ -29,7 +29,8 @@ const (
 type Authority struct {
 	cert *x509.Certificate
 	key  crypto.PrivateKey
-	// chain follows each leaf of an intermediate authority, for peers that trust only its root.
+	// chain is appended to each certificate that an intermediate authority issues, for peers that trust only
+	// the root.
 	chain []byte
 }
 
@@ -54,8 +55,8 @@ func NewAuthority(commonName string) (*Authority, error) {
 // CertPEM returns the certificate that peers must trust.
 func (a *Authority) CertPEM() []byte { return encodeCert(a.cert) }
 
-// Issue returns a key pair that is good for a year, as a client and as a server.
-// Each host is a DNS name or an IP address. With none, it is only a client's.
+// Issue returns a key pair that is valid for a year, for a client and for a server. Each host is a DNS name
+// or an IP address. Without hosts, the pair is valid only for a client.
 func (a *Authority) Issue(commonName string, hosts []string) (KeyPair, error) {
 	template := newTemplate(commonName, leafLifetime)
 	if template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}; len(hosts) > 0 {
@@ -113,7 +114,8 @@ func (a *Authority) sign(template *x509.Certificate, key crypto.PublicKey) (*x50
 	return x509.ParseCertificate(der)
 }
 
-// newTemplate leaves the serial number out, so that crypto/x509 draws a random one.
+// newTemplate returns a certificate template without a serial number, so that crypto/x509 picks a random
+// number.
 func newTemplate(commonName string, lifetime time.Duration) *x509.Certificate {
 	now := time.Now()
 	return &x509.Certificate{

@@ -22,7 +22,7 @@ func LoadAuthority(dir string) (*Authority, error) {
 	return &Authority{cert: pair.Leaf, key: pair.PrivateKey}, nil
 }
 
-// loadPair names the files, which crypto/tls does not.
+// loadPair loads a key pair. Unlike the errors of crypto/tls, its errors name the files.
 func loadPair(certFile, keyFile string) (tls.Certificate, error) {
 	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
@@ -43,8 +43,8 @@ func LoadCertificate(path string) (*x509.Certificate, error) {
 	return certs[0], nil
 }
 
-// LoadClientTLS trusts the authorities in one file, and presents the pair in two others. It
-// reads the pair at each handshake, so that a renewal takes effect.
+// LoadClientTLS returns a configuration that trusts the authorities in authorityFile, and presents the given
+// key pair. It reads the pair at each handshake, so that a renewal takes effect.
 func LoadClientTLS(authorityFile, certFile, keyFile string) (*tls.Config, error) {
 	load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		pair, err := loadPair(certFile, keyFile)
@@ -89,19 +89,21 @@ func WithClient(config *tls.Config, authorityPEM, certPEM, keyPEM []byte) (*tls.
 	return both, nil
 }
 
-// Due reports whether a certificate is in the last third of its life, and in its last four months.
+// Due reports whether a certificate is due for renewal: it is in the last third of its life, and also in its
+// last four months.
 func Due(cert *x509.Certificate, now time.Time) bool {
 	return cert.NotAfter.Sub(now) < min(cert.NotAfter.Sub(cert.NotBefore), leafLifetime)/3
 }
 
-// Renew returns, in PEM, a certificate like the old one for at least another year. It keeps
-// the key, so that replacing one file is the whole change.
+// Renew returns, in PEM, a copy of a certificate that is valid for at least another year, or until the
+// authority expires. The key stays the same, so only one file has to be replaced.
 func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
 	if err := old.CheckSignatureFrom(a.cert); err != nil {
 		return nil, fmt.Errorf("another authority issued it: %w", err)
 	}
 	lifetime := leafLifetime
-	// Older kubeadm dates a certificate from its authority's start, which hides the lifetime that was meant.
+	// Older kubeadm starts a certificate's validity when its authority's validity starts, so the dates do not
+	// show the intended lifetime.
 	if old.NotBefore.After(a.cert.NotBefore) {
 		lifetime = max(lifetime, old.NotAfter.Sub(old.NotBefore))
 	}

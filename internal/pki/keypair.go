@@ -14,8 +14,8 @@ type KeyPair struct {
 	NotAfter        time.Time
 }
 
-// Write saves the pair in dir as name.crt and name.key, for their owner alone. It
-// creates dir if need be.
+// Write saves the pair in dir as name.crt and name.key, which only their owner can read. It creates dir if
+// necessary.
 func (p KeyPair) Write(dir, name string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -26,7 +26,8 @@ func (p KeyPair) Write(dir, name string) error {
 	return writePrivate(filepath.Join(dir, name+".crt"), p.CertPEM)
 }
 
-// writePrivate removes an old file first, since overwriting would keep its permissions.
+// writePrivate writes a file that only its owner can read. It removes an old file first, because overwriting
+// would keep the old permissions.
 func writePrivate(path string, data []byte) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -13,7 +13,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 )
 
-// clientLifetime bounds what a leaked key is worth, since etcd revokes nothing by default.
+// clientLifetime is short, to limit the harm of a leaked key, because etcd revokes no certificate by default.
 const clientLifetime = 30 * 24 * time.Hour
 
 // Request is a new key, which stays in memory, and the request to sign it.
@@ -22,7 +22,7 @@ type Request struct {
 	key *ecdsa.PrivateKey
 }
 
-// NewRequest draws the key.
+// NewRequest generates a key and a signing request for it.
 func NewRequest() (*Request, error) {
 	key, err := newKey()
 	if err != nil {
@@ -32,7 +32,8 @@ func NewRequest() (*Request, error) {
 	return &Request{PEM: string(request), key: key}, err
 }
 
-// ClientTLS presents the answer to the request, and trusts the authority that gave it.
+// ClientTLS returns a configuration that presents the certificate that was issued for the request, and trusts
+// the issuing authority.
 func (r *Request) ClientTLS(certPEM, authorityPEM string) (*tls.Config, error) {
 	certs, err := certutil.ParseCertsPEM([]byte(certPEM))
 	if err != nil {
@@ -49,8 +50,8 @@ func (r *Request) ClientTLS(certPEM, authorityPEM string) (*tls.Config, error) {
 	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: roots, MinVersion: tls.VersionTLS12}, nil
 }
 
-// SignClient answers a request in PEM. It takes only the key from it, so that the result is
-// never a server's or a peer's certificate.
+// SignClient issues a client certificate for a signing request in PEM. It takes only the public key from the
+// request, so that the result is never a server's or a peer's certificate.
 func (a *Authority) SignClient(requestPEM, commonName string) ([]byte, error) {
 	block, _ := pem.Decode([]byte(requestPEM))
 	if block == nil {

@@ -11,7 +11,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 )
 
-// ParseAuthority takes a CA's certificate, with any chain after it, and its key.
+// ParseAuthority parses a CA's certificate, which its chain may follow, and the CA's key.
 func ParseAuthority(certPEM, keyPEM []byte) (*Authority, error) {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {
@@ -29,16 +29,17 @@ func ParseAuthority(certPEM, keyPEM []byte) (*Authority, error) {
 	return a, nil
 }
 
-// Export is for keeping the authority in a Secret.
+// Export returns the authority's certificate and key, for storing in a Secret.
 func (a *Authority) Export() (KeyPair, error) { return encodePair(a.cert, a.key) }
 
-// Issued reports whether the first certificate in certPEM is this authority's.
+// Issued reports whether this authority signed the first certificate in certPEM.
 func (a *Authority) Issued(certPEM []byte) bool {
 	certs, err := certutil.ParseCertsPEM(certPEM)
 	return err == nil && certs[0].CheckSignatureFrom(a.cert) == nil
 }
 
-// Stands reports whether a pair is this authority's, has every host, and is not due.
+// Stands reports whether a key pair can stay in use: this authority issued it, it names every host, and it is
+// not due for renewal.
 func (a *Authority) Stands(certPEM, keyPEM []byte, hosts []string, now time.Time) bool {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil || !a.Issued(certPEM) || Due(pair.Leaf, now) {
@@ -49,7 +50,8 @@ func (a *Authority) Stands(certPEM, keyPEM []byte, hosts []string, now time.Time
 	})
 }
 
-// FirstExpiry is when the first certificate of any of the texts expires, or zero if one has none.
+// FirstExpiry returns the earliest expiry among the first certificates of the PEM texts. If any text holds no
+// certificate, it returns zero.
 func FirstExpiry(certPEMs ...[]byte) (first time.Time) {
 	for _, certPEM := range certPEMs {
 		certs, err := certutil.ParseCertsPEM(certPEM)
@@ -63,7 +65,7 @@ func FirstExpiry(certPEMs ...[]byte) (first time.Time) {
 	return first
 }
 
-// ParseClientTLS trusts the authorities, and presents the pair.
+// ParseClientTLS returns a configuration that trusts the given authorities, and presents the given key pair.
 func ParseClientTLS(authoritiesPEM, certPEM, keyPEM []byte) (*tls.Config, error) {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {

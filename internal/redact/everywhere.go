@@ -34,7 +34,8 @@ func inPlace(value reflect.Value) {
 	}
 }
 
-// Attr is a log handler's ReplaceAttr. It covers the message, and leaves a value without a secret as it is.
+// Attr is a ReplaceAttr function for a log handler. It redacts attributes and the message, and leaves a value
+// that holds no secret unchanged.
 func Attr(_ []string, attr slog.Attr) slog.Attr {
 	if kind := attr.Value.Kind(); kind == slog.KindString || kind == slog.KindAny {
 		text := fmt.Sprint(attr.Value.Any())

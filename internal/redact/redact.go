@@ -1,7 +1,8 @@
-// Package redact takes passwords and tokens out of what people are shown.
+// Package redact removes passwords and tokens from text that is shown to users.
 //
-// It goes by form and by name, and would rather hide too much. It must see a text before that is
-// cut short, since half a URL no longer shows where its password ends. Redacting twice changes nothing.
+// It recognises secrets by their form and their name, and hides too much rather than too little. Redact a
+// text before you truncate it, because half a URL no longer shows where its password ends. Redacting twice
+// changes nothing.
 package redact
 
 import (
@@ -11,29 +12,32 @@ import (
 	"strings"
 )
 
-// Mask stands for what is hidden, whatever its length.
+// Mask replaces a secret of any length.
 const Mask = "***"
 
 const secretWord = `(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|authorization|signature|(?:api|access|secret|private|license)[-_.]?key)`
 
 var (
 	word = regexp.MustCompile(`\S+`)
-	// nextURL is in a list, or in another's query.
+	// nextURL matches the start of a URL in a list, or in the query of another URL.
 	nextURL = regexp.MustCompile(`[,=][A-Za-z][A-Za-z0-9+.-]*://`)
 	digest  = regexp.MustCompile(`^@sha\d+:`)
-	// assignment is NAME=VALUE, or JSON's "NAME": VALUE.
+	// assignment matches NAME=VALUE, or JSON's "NAME": VALUE, if the name suggests a secret.
 	assignment = regexp.MustCompile(`(?i)(` + secretWord + `(?:=|\\?":\s*))(?:\*{3}\B|"(?:[^"\\]|\\.)*"|\\".*?\\"|[^\s"]+)`)
 	secretName = regexp.MustCompile(`(?i)` + secretWord + `|(?:^|[-_./])(?:key|auth)$`)
-	// secretLine is YAML's NAME: VALUE, which in a sentence would be only a colon.
+	// secretLine matches YAML's NAME: VALUE, an HTTP credential or a private key. Only Value uses it, because
+	// in a sentence a colon is ordinary punctuation.
 	secretLine = regexp.MustCompile(`(?i)` + secretWord + `:\s|\b(?:bearer|basic) \S|PRIVATE KEY-----`)
-	// plainVariable names those that Go and etcd read, and that hold at most a URL.
+	// plainVariable matches the environment variables that Go and etcd read, and that hold nothing more
+	// secret than a URL.
 	plainVariable = regexp.MustCompile(`^(?:GO(?:GC|MEMLIMIT|MAXPROCS|DEBUG|TRACEBACK)|TZ|(?i:(?:https?|no)_proxy))$`)
 )
 
-// plainParameters are those of a bucket, a git repository and a request to an API server.
+// plainParameters are the query parameters that hold no secret, in the URL of a bucket, a git repository or
+// an API server.
 var plainParameters = []string{"endpoint", "region", "use_path_style", "ref", "timeout"}
 
-// Text is for sentences, in which a space ends a URL.
+// Text redacts a message, in which a space ends a URL.
 func Text(text string) string {
 	if !strings.ContainsAny(text, `@?="`) {
 		return text
@@ -41,7 +45,7 @@ func Text(text string) string {
 	return assignment.ReplaceAllString(word.ReplaceAllStringFunc(text, inURLs), "$1"+Mask)
 }
 
-// Value is for the whole of one value.
+// Value redacts a single whole value, such as the value of a flag.
 func Value(value string) string {
 	if strings.Contains(value, "://") {
 		value = inURLs(value)
@@ -57,7 +61,8 @@ func IsSecret(name string) bool {
 	return secretName.MatchString(name) && !strings.HasSuffix(name, "-ttl")
 }
 
-// IsSecretVariable is true for all but a few, since the environment is where secrets are usually put.
+// IsSecretVariable reports whether an environment variable may hold a secret. That is true of all but a few
+// variables, because secrets are usually put in the environment.
 func IsSecretVariable(name string) bool { return !plainVariable.MatchString(name) }
 
 func inURLs(text string) string {
@@ -71,8 +76,9 @@ func inURLs(text string) string {
 	return withoutQuery(out.String()+withoutUser(body[from:])) + text[len(body):]
 }
 
-// withoutUser goes to the last @, since people paste passwords with slashes and more. It also
-// hides a name that has no password, which is how many tokens are given.
+// withoutUser hides the user information in a URL. It hides everything up to the last @, because people paste
+// passwords with unescaped slashes. It also hides a name without a password, because many tokens are given
+// that way.
 func withoutUser(text string) string {
 	end := strings.LastIndex(text, "@")
 	for end >= 0 && digest.MatchString(text[end:]) {
@@ -96,7 +102,7 @@ func withoutUser(text string) string {
 
 func withoutQuery(text string) string {
 	start := strings.IndexAny(text, "?#")
-	if start < 0 || !strings.Contains(text[:start], "/") || !strings.Contains(text[start:], "=") && !strings.Contains(text[:start], "://") {
+	if start < 0 || !strings.Contains(text[:start], "/") || (!strings.Contains(text[start:], "=") && !strings.Contains(text[:start], "://")) {
 		return text
 	}
 	parameters := strings.Split(text[start+1:], "&")

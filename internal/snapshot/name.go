@@ -13,34 +13,34 @@ import (
 	"time"
 )
 
-// stampLayout sorts as text in the order of time.
+// stampLayout is the format of the time in a name. Sorting such times as text sorts them by time.
 const stampLayout = "20060102T150405.000Z"
 
-// Name is that of a cluster's snapshot, as a file and as an object.
+// Name returns the name of a cluster's snapshot, for both a file and an object.
 func Name(clusterID string, at time.Time) string {
 	return clusterID + "-" + at.UTC().Format(stampLayout) + ".db"
 }
 
-// parseName reports whether Name could have given a name.
-func parseName(name string) (clusterID string, at time.Time, ours bool) {
+// parseName parses a snapshot's name. ok is false unless Name could have produced the name.
+func parseName(name string) (clusterID string, at time.Time, ok bool) {
 	clusterID, stamp, _ := strings.Cut(strings.TrimSuffix(name, ".db"), "-")
 	at, err := time.Parse(stampLayout, stamp)
 	_, notID := strconv.ParseUint(clusterID, 16, 64)
 	return clusterID, at, err == nil && notID == nil && name == Name(clusterID, at)
 }
 
-// IsOf reports whether Name could have given a name to one of the cluster's snapshots.
+// IsOf reports whether name is a name that Name produces for this cluster.
 func IsOf(clusterID, name string) bool {
-	of, _, ours := parseName(name)
-	return ours && of == clusterID
+	of, _, ok := parseName(name)
+	return ok && of == clusterID
 }
 
-// Surplus are the oldest snapshots beyond keep. The newest is never among them, whatever the
-// clock did to the order of the names, and neither is a file that Name did not name.
+// Surplus returns the oldest snapshots beyond keep. It never returns newest, even if a wrong clock has
+// changed the order of the names, and it never returns a name that Name did not produce.
 func Surplus(names []string, newest string, keep int) []string {
 	taken := map[string]time.Time{}
 	for _, name := range names {
-		if _, at, ours := parseName(name); ours && name != newest {
+		if _, at, ok := parseName(name); ok && name != newest {
 			taken[name] = at
 		}
 	}
@@ -48,8 +48,8 @@ func Surplus(names []string, newest string, keep int) []string {
 	return older[:max(0, len(older)-max(keep-1, 0))]
 }
 
-// Owner tells clusters of one ID apart, by the key of etcd's CA, which a renewal keeps. It is ""
-// for anything but a certificate.
+// Owner returns a hash of the key of etcd's CA, which distinguishes clusters that have the same ID. Renewing
+// the CA keeps the key. If authorityPEM is not a certificate, Owner returns "".
 func Owner(authorityPEM []byte) string {
 	block, _ := pem.Decode(authorityPEM)
 	if block == nil {

@@ -1,7 +1,7 @@
 // Package snapshot verifies and names snapshots, and keeps them in a directory.
 //
-// A snapshot holds every key and value, so it is readable by its owner alone. A file under
-// a final name is always whole.
+// A snapshot holds every key and value, so only its owner can read it. A file that has its final name is
+// always complete.
 package snapshot
 
 import (
@@ -22,11 +22,11 @@ import (
 
 const partialPrefix = ".partial-"
 
-// Save writes etcd's snapshot stream into dir, checks what reached the disk, and only
-// then deletes the oldest snapshots beyond keep. Those from before a restore count too, although
-// they have another cluster's ID. It returns the new file's path.
+// Save writes etcd's snapshot stream into dir, checks what reached the disk, and only then deletes the oldest
+// snapshots beyond keep. Snapshots from before a restore count too, although they have another cluster's ID.
+// It returns the new file's path.
 func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (string, error) {
-	unlock, err := claim(dir)
+	unlock, err := lockAndClean(dir)
 	if err != nil {
 		return "", err
 	}
@@ -53,10 +53,10 @@ func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (stri
 	return path, prune(dir, name, keep)
 }
 
-// MakeRoom readies dir for the snapshot of a database of this size. The disk may be etcd's
-// too, which must still have room for a second database, as when its leader sends one.
+// MakeRoom prepares dir for the snapshot of a database of this size, and checks the free space. etcd may use
+// the same disk, so there must still be room for a second database, which the leader may send.
 func MakeRoom(dir string, size int64) error {
-	unlock, err := claim(dir)
+	unlock, err := lockAndClean(dir)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func MakeRoom(dir string, size int64) error {
 	return cmp.Or(fsutil.NeedRoomFor("a snapshot, as much again", dir, 2*size), fsutil.NeedNoPressure(dir, size))
 }
 
-// Spool holds a stream in a file in dir that has no name, so that nothing of it outlasts the process.
+// Spool copies a stream into an unlinked file in dir, so that nothing is left when the process ends.
 func Spool(stream io.Reader, dir string) (io.ReadCloser, error) {
 	file, err := os.CreateTemp(dir, partialPrefix)
 	if err != nil {
@@ -86,7 +86,8 @@ func Spool(stream io.Reader, dir string) (io.ReadCloser, error) {
 	return file, nil
 }
 
-// ClearPartial deletes what a killed Save has left. It makes no directory, and leaves a Save alone that is running.
+// ClearPartial deletes the partial files that a killed Save has left. It does not create dir, and does
+// nothing while a Save is running.
 func ClearPartial(dir string) error {
 	if names, _ := namesIn(dir); !slices.ContainsFunc(names, isPartial) {
 		return nil
@@ -106,8 +107,9 @@ func removePartial(dir string) error {
 	return errors.Join(err, remove(dir, slices.DeleteFunc(names, func(name string) bool { return !isPartial(name) })))
 }
 
-// claim makes the caller the only writer in dir, and clears what a killed one has left.
-func claim(dir string) (unlock func(), err error) {
+// lockAndClean makes the caller the only writer in dir, and deletes the partial files that a killed writer
+// has left.
+func lockAndClean(dir string) (unlock func(), err error) {
 	if unlock, err = fsutil.LockDir(dir); err != nil {
 		return nil, err
 	}

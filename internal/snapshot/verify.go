@@ -11,17 +11,17 @@ import (
 	"os"
 )
 
-// The ways in which a snapshot is damaged.
+// These errors say how a snapshot is damaged.
 var (
 	ErrCutShort = errors.New("the snapshot is cut short")
 	ErrCorrupt  = errors.New("the snapshot is corrupt")
 )
 
-// IsDamage reports whether an error is the fault of the snapshot's own bytes.
+// IsDamage reports whether an error means that the snapshot itself is damaged.
 func IsDamage(err error) bool { return errors.Is(err, ErrCutShort) || errors.Is(err, ErrCorrupt) }
 
-// Verifier passes a snapshot through, and checks it against the digest at its end, which
-// etcd's own client does not. A damaged one ends in an error, and never in io.EOF.
+// Verifier is a reader that checks a snapshot against the digest at its end, which etcd's own client does not
+// do. Reading a damaged snapshot ends in an error, and never in io.EOF.
 type Verifier struct {
 	stream io.Reader
 	hash   hash.Hash
@@ -31,7 +31,7 @@ type Verifier struct {
 	end  error
 }
 
-// NewVerifier needs the stream from its first byte.
+// NewVerifier returns a Verifier. The stream must be at its first byte.
 func NewVerifier(stream io.Reader) *Verifier { return &Verifier{stream: stream, hash: sha256.New()} }
 
 func (v *Verifier) Read(buffer []byte) (int, error) {
@@ -44,7 +44,7 @@ func (v *Verifier) Read(buffer []byte) (int, error) {
 	v.end = err
 	if errors.Is(err, io.EOF) {
 		v.end = io.EOF
-		// A database is whole pages.
+		// A database consists of whole pages.
 		if pages := v.size - sha256.Size; pages <= 0 || pages%512 != 0 {
 			v.end = ErrCutShort
 		} else if !bytes.Equal(v.hash.Sum(nil), v.tail) {
@@ -66,7 +66,8 @@ func (v *Verifier) take(data []byte) {
 	v.tail = append(v.tail[:0], v.tail[excess:]...)
 }
 
-// Err is what the stream has failed with so far, as opposed to whatever was reading it.
+// Err returns the error with which the stream has failed so far, or nil. It distinguishes a failure of the
+// stream from a failure of its consumer.
 func (v *Verifier) Err() error {
 	if v.Whole() {
 		return nil
@@ -77,7 +78,7 @@ func (v *Verifier) Err() error {
 // Whole reports whether the stream has been read to its end, and has matched its digest.
 func (v *Verifier) Whole() bool { return errors.Is(v.end, io.EOF) }
 
-// Finish reads what is left, and returns the digest of a snapshot that is whole.
+// Finish reads the rest of the stream, and returns the digest if the snapshot is intact.
 func (v *Verifier) Finish() (digest string, err error) {
 	if _, err := io.Copy(io.Discard, v); err != nil {
 		return "", err

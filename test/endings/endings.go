@@ -1,4 +1,4 @@
-// Package endings has real etcd fail in several ways, for tests of what is made of its log.
+// Package endings makes real etcd fail in several ways, for tests of the code that reads etcd's log.
 package endings
 
 import (
@@ -28,7 +28,7 @@ const WrapperSays = "wrapper: etcd has failed"
 // Ending is one run of etcd.
 type Ending struct {
 	Name, Log string
-	// Reason is a part of why it ended.
+	// Reason is a part of the reason for which etcd exited.
 	Reason string
 }
 
@@ -40,7 +40,7 @@ func (e Ending) Check(t *testing.T, words string) {
 	}
 }
 
-// All has each ending of each minor, both bare and inside a script.
+// All returns every ending for each supported minor version, both without and with a wrapper script.
 func All(t *testing.T) (all []Ending) {
 	for _, version := range Versions {
 		for _, e := range of(t, version) {

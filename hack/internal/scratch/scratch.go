@@ -21,7 +21,7 @@ type File struct {
 	Mode         int64
 }
 
-// Image has one layer, at a level of compress/gzip.
+// Image returns an image with one layer, which is compressed at the given level of compress/gzip.
 func Image(arch string, config v1.Config, files []File, compression int) (v1.Image, error) {
 	var content bytes.Buffer
 	if err := Pack(&content, files); err != nil {

@@ -17,11 +17,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// Database is the file in a data directory that holds the keys.
+// Database returns the path of the file that holds the keys in a data directory.
 func Database(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }
 
-// HasData reports whether a data directory holds both a log and a database. An etcd that
-// starts without its log has forgotten its votes, and may found a cluster.
+// HasData reports whether a data directory holds both a write-ahead log and a database. An etcd that starts
+// without its log has forgotten its votes, and may bootstrap a new cluster.
 func HasData(dataDir string) (bool, error) {
 	logs, err := os.ReadDir(filepath.Join(dataDir, "member", "wal"))
 	if err == nil {
@@ -34,10 +34,10 @@ func HasData(dataDir string) (bool, error) {
 	return err == nil && slices.ContainsFunc(logs, isLog), err
 }
 
-// DataVersion is the lowest minor that can read a database which no etcd has open. It is
-// empty if the database does not say.
+// DataVersion returns the lowest minor version that can read a database, or "" if the database does not
+// record it. No etcd may have the database open.
 func DataVersion(database string) (series string, err error) {
-	// bbolt maps the file, so a damaged one faults or panics instead of returning an error.
+	// bbolt maps the file, so a damaged file faults or panics instead of returning an error.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if damage := recover(); damage != nil {

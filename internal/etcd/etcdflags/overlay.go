@@ -7,17 +7,18 @@ import (
 	"strings"
 )
 
-// gatePrefix makes each feature gate a setting of its own.
+// gatePrefix starts the key of a feature gate, so that each feature gate is a separate setting.
 const gatePrefix = featureGates + "/"
 
-// Displaced holds, for each setting that a plan has taken over, the value from before, or
-// nil if there was none. Its keys are stored on hosts, and mean the same in every minor.
+// Displaced holds the earlier value of each setting that a plan has overridden, or nil if the setting had no
+// value. Its keys are stored on nodes, and mean the same in every minor version.
 type Displaced map[string]*string
 
-// Overlay lays a plan's flags over those that were found, and spells the result for a minor.
-// What the plan no longer declares goes back to its displaced value, and what the minor has
-// no word for is left out. A flag that sets trust stays: plans could once set those, and a
-// person who takes one out of a plan, as we ask, must not thereby let anyone in.
+// Overlay applies a plan's flags on top of the flags that were found, and spells the result for a minor
+// version. A setting that the plan no longer declares goes back to its displaced value. A setting that the
+// minor version does not have is left out. A flag that sets trust keeps its value: a plan for an earlier
+// release may have set it, and removing it from the plan, as validation demands, must not let more clients
+// in.
 func Overlay(found map[string]string, displaced Displaced, declared map[string]string, minor int) (map[string]string, Displaced) {
 	settings := settingsOf(found)
 	for key, value := range displaced {
@@ -48,13 +49,13 @@ func Overlay(found map[string]string, displaced Displaced, declared map[string]s
 	}
 	flags := t.spelt()
 	if unread := settings[featureGates]; unread != "" && minor > 5 {
-		// It goes first, so that the plan's gates win.
+		// The text that could not be parsed goes first, so that the plan's feature gates win.
 		flags[featureGates] = strings.TrimSuffix(unread+","+flags[featureGates], ",")
 	}
 	return flags, now
 }
 
-// Includes reports whether flags say all that part says, however either is spelt.
+// Includes reports whether flags hold every setting of part, in any spelling.
 func Includes(flags, part map[string]string) bool {
 	settings := settingsOf(flags)
 	for key, value := range settingsOf(part) {
@@ -68,7 +69,8 @@ func Includes(flags, part map[string]string) bool {
 // Equal reports whether two sets of flags mean the same.
 func Equal(a, b map[string]string) bool { return maps.Equal(settingsOf(a), settingsOf(b)) }
 
-// settingsOf keeps what it cannot read, such as a manifest's $(GATES), as it is.
+// settingsOf converts flags to settings whose keys are the same in every minor version. Text that it cannot
+// parse, such as a manifest's $(GATES), is kept unchanged.
 func settingsOf(flags map[string]string) map[string]string {
 	settings := make(map[string]string, len(flags))
 	setGate := func(gate, value string) {

@@ -15,7 +15,7 @@ const (
 	kubeadm36 = "feature-gates=InitialCorruptCheck=true watch-progress-notify-interval=5s snapshot-count=10000"
 )
 
-// stored is what a host reads back from its disk.
+// stored returns displaced as an agent reads it back from its disk.
 func stored(t *testing.T, displaced etcdflags.Displaced) (read etcdflags.Displaced) {
 	t.Helper()
 	text, err := json.Marshal(displaced)

@@ -1,4 +1,4 @@
-// Package etcdflags checks a plan's flags, and spells them for each minor of etcd.
+// Package etcdflags checks a plan's flags, and spells them for each minor version of etcd.
 //
 // CEL cannot see into a map of JSON values, so Parse is the one check that both the
 // command line and the controller use.
@@ -37,8 +37,8 @@ const maxValueLength = 4096
 
 var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,99}$`)
 
-// Parse turns a plan's flags into names without dashes, and values as etcd reads them.
-// It reports every flag that is malformed or refused, in the order of their keys.
+// Parse turns a plan's flags into names without dashes, and values as etcd reads them. It reports every flag
+// that is malformed or not allowed, in the order of their keys.
 func Parse(declared map[string]apiextensionsv1.JSON) (map[string]string, field.ErrorList) {
 	flags := make(map[string]string, len(declared))
 	var problems field.ErrorList
@@ -62,8 +62,8 @@ func parseFlag(name string, raw []byte) (string, error) {
 		return "", errors.New("is not a flag's name; use lower-case letters, digits and dashes, and put the value after the colon")
 	}
 	value, err := parseValue(raw)
-	if refusal := refuse(name, value); refusal != nil {
-		return "", refusal
+	if rejection := checkAllowed(name, value); rejection != nil {
+		return "", rejection
 	}
 	if err != nil {
 		return "", err

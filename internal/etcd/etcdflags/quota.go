@@ -10,7 +10,7 @@ const Quota = "quota-backend-bytes"
 
 const defaultQuota = 2 << 30
 
-// QuotaBytes is the limit that etcd applies under these flags.
+// QuotaBytes returns the limit on the database's size that etcd applies with these flags.
 func QuotaBytes(flags map[string]string) int64 {
 	quota, err := strconv.ParseInt(flags[Quota], 0, 64)
 	switch {

@@ -27,7 +27,7 @@ var promoted = []string{
 	"warning-apply-duration", "warning-unary-request-duration", "watch-progress-notify-interval",
 }
 
-// flagOfGate holds the feature gates that were flags of their own in 3.5.
+// flagOfGate maps a feature gate to the separate flag that it was in 3.5.
 var flagOfGate = map[string]string{
 	"CompactHashCheck":             "experimental-compact-hash-check-enabled",
 	"InitialCorruptCheck":          "experimental-initial-corrupt-check",
@@ -37,7 +37,7 @@ var flagOfGate = map[string]string{
 	"TxnModeWriteWithSharedBuffer": "experimental-txn-mode-write-with-shared-buffer",
 }
 
-// lifetimes holds the first and last minor of the flags that not every minor has.
+// lifetimes holds the first and last minor version of each flag that only some minor versions have.
 var lifetimes = map[string]struct{ first, last int }{
 	"enable-v2":                      {5, 5},
 	"experimental-enable-v2v3":       {5, 5},
@@ -51,9 +51,9 @@ var lifetimes = map[string]struct{ first, last int }{
 	"warning-unary-request-duration": {6, 7},
 }
 
-// Translate spells parsed flags as etcd 3.<minor> knows them. What that minor has no
-// word for is left out, and reported: an error for a plan's target, and fine for a
-// version on the way to it. A flag that is unknown here passes, for etcd to judge.
+// Translate spells parsed flags for etcd 3.<minor>. A flag that the minor version does not have is left out
+// and reported. The caller treats that as an error for a plan's target, and ignores it for an intermediate
+// version. A flag that this package does not know is passed on, for etcd to check.
 func Translate(flags map[string]string, minor int) (map[string]string, field.ErrorList) {
 	t := newTranslation(minor)
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
@@ -123,7 +123,7 @@ func (t *translation) addGate(key, gate, value string) {
 	case wasFlag:
 		t.set(t.flags, key, flag, value)
 	default:
-		t.fail(key, "the gate %q does not exist in etcd 3.5; remove it", gate)
+		t.fail(key, "the feature gate %q does not exist in etcd 3.5; remove it", gate)
 	}
 }
 

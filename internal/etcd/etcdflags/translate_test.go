@@ -52,7 +52,7 @@ func TestTranslateMergesAndReports(t *testing.T) {
 		{"max-learners=2", 5, "", "spec.flags.max-learners: does not exist in etcd 3.5"},
 		{"experimental-warning-unary-request-duration=1s", 5, "", "does not exist in etcd 3.5"},
 		{"experimental-warning-unary-request-duration=1s", 7, "warning-unary-request-duration=1s", ""},
-		{"feature-gates=Alpha=true,LeaseCheckpoint=true", 5, "experimental-enable-lease-checkpoint=true", `the gate "Alpha" does not exist`},
+		{"feature-gates=Alpha=true,LeaseCheckpoint=true", 5, "experimental-enable-lease-checkpoint=true", `the feature gate "Alpha" does not exist`},
 		{"corrupt-check-time=1m experimental-corrupt-check-time=2m", 6, "corrupt-check-time=1m", `which another flag sets to "1m"`},
 		{"corrupt-check-time=1m experimental-corrupt-check-time=2m", 5, "experimental-corrupt-check-time=1m", `which another flag sets to "1m"`},
 		{"experimental-initial-corrupt-check=true feature-gates=InitialCorruptCheck=false", 7, "feature-gates=InitialCorruptCheck=true", "sets InitialCorruptCheck"},

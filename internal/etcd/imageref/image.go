@@ -8,7 +8,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// Image is a reference to a container image, taken apart.
+// Image is a parsed reference to a container image.
 type Image struct{ Repository, Tag, Digest string }
 
 // KubeadmImage is the repository that kubeadm takes etcd from, and the default for every member.
@@ -31,11 +31,12 @@ func (i Image) String() string {
 
 var (
 	etcdTag = regexp.MustCompile(`^(v?)(3\.\d+\.\d+)(.*)$`)
-	// rebuild counts the images of one version, and starts again with the next.
+	// rebuild matches the suffix that numbers the builds of one version's image. The number restarts with
+	// each version.
 	rebuild = regexp.MustCompile(`^-\d+$`)
 )
 
-// Version is the version of etcd that the tag names, if any.
+// Version returns the version of etcd that the tag names, or the zero Version.
 func (i Image) Version() version.Version {
 	if parts := etcdTag.FindStringSubmatch(i.Tag); parts != nil {
 		return version.Of(parts[2])
@@ -43,7 +44,7 @@ func (i Image) Version() version.Version {
 	return version.Version{}
 }
 
-// At is the image of another version in the same repository, tagged in the same style.
+// At returns the image of another version in the same repository, with a tag in the same style.
 func (i Image) At(etcdVersion string) Image {
 	tag := etcdVersion + "-0"
 	if parts := etcdTag.FindStringSubmatch(i.Tag); parts != nil {
@@ -52,8 +53,8 @@ func (i Image) At(etcdVersion string) Image {
 	return Image{Repository: i.Repository, Tag: tag}
 }
 
-// Tagged names the version beside a bare digest, which kubeadm cannot upgrade from. The
-// digest still decides what runs.
+// Tagged adds a version tag to an image that has only a digest, because kubeadm cannot upgrade from a bare
+// digest. The digest still decides which image runs.
 func (i Image) Tagged(etcdVersion string) Image {
 	if i.Tag == "" && i.Digest != "" {
 		i.Tag = i.At(etcdVersion).Tag

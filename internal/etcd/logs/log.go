@@ -16,18 +16,19 @@ import (
 const (
 	logTail       = 64 << 10
 	maxTextLength = 300
-	// longestDump may follow etcd's last words, since a crash prints the stack of every goroutine.
+	// longestDump is how much output may follow the reason for a crash, because Go prints the stack of every
+	// goroutine.
 	longestDump = 4 << 20
 )
 
-// LogTail is the end of what a program has written to a log, from offset at the earliest. The log
-// may be a container runtime's. It is empty if there is none.
+// LogTail returns the end of a log, starting no earlier than offset. The log may be in a container runtime's
+// format. If the log does not exist, LogTail returns "".
 func LogTail(path string, offset int64) string {
 	tail, _ := readTail(path, offset, logTail) // LastWordsIn reports the error
 	return tail
 }
 
-// LastWordsIn is LastWords for a log on disk, from offset at the earliest.
+// LastWordsIn applies LastWords to a log file, starting no earlier than offset.
 func LastWordsIn(path string, offset int64) string {
 	tail, err := readTail(path, offset, logTail)
 	if strings.Contains(tail, "\ngoroutine ") {
@@ -63,7 +64,7 @@ func readTail(path string, offset, size int64) (string, error) {
 	return output.String(), err
 }
 
-// unwrap takes off what Docker or a CRI runtime puts around a line. Both split a long line into parts.
+// unwrap removes the framing that Docker or a CRI runtime adds to a line. Both split a long line into parts.
 func unwrap(line string) string {
 	if strings.HasPrefix(line, `{"log":`) {
 		var docker struct{ Log string }
@@ -71,7 +72,7 @@ func unwrap(line string) string {
 		return docker.Log
 	}
 	switch cri := strings.SplitN(line, " ", 4); {
-	case len(cri) < 4 || cri[1] != "stdout" && cri[1] != "stderr":
+	case len(cri) < 4 || (cri[1] != "stdout" && cri[1] != "stderr"):
 		return line
 	case cri[2] == "P":
 		return strings.TrimSuffix(cri[3], "\n")
@@ -80,7 +81,7 @@ func unwrap(line string) string {
 	}
 }
 
-// PlainText makes another program's output fit for a status.
+// PlainText prepares another program's output for a status: one line, without secrets, and of limited length.
 func PlainText(text string) string {
 	runes := []rune(strings.Join(strings.FieldsFunc(redact.Text(text), func(r rune) bool { return !unicode.IsPrint(r) }), " "))
 	if len(runes) > maxTextLength {
@@ -89,7 +90,7 @@ func PlainText(text string) string {
 	return string(runes)
 }
 
-// HasCaughtUp reads from a learner's log whether the learner has applied the leader's snapshot.
+// HasCaughtUp reports whether a learner's log shows that the learner has applied the leader's snapshot.
 func HasCaughtUp(path string, offset int64) bool {
 	return strings.Contains(LogTail(path, offset), `"msg":"applied snapshot"`)
 }

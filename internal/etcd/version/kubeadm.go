@@ -2,11 +2,11 @@ package version
 
 import "fmt"
 
-// Kubeadm is the minor of a kubeadm release, as in 34. Zero is an unknown one, which is taken
-// to start any etcd.
+// Kubeadm is the minor version of a kubeadm release, such as 34. Zero means an unknown release, which is
+// assumed to start any etcd.
 type Kubeadm int
 
-// KubeadmOf reads a version of Kubernetes, such as v1.34.3.
+// KubeadmOf parses a version of Kubernetes, such as v1.34.3.
 func KubeadmOf(kubernetesVersion string) Kubeadm {
 	if v := Of(kubernetesVersion); v.Major == 1 {
 		return Kubeadm(v.Minor)
@@ -16,7 +16,7 @@ func KubeadmOf(kubernetesVersion string) Kubeadm {
 
 func (k Kubeadm) String() string { return Version{Major: 1, Minor: int(k)}.Series() }
 
-// Next is the release that the next `kubeadm upgrade` may be run with.
+// Next returns the release that the next `kubeadm upgrade` may use.
 func (k Kubeadm) Next() Kubeadm {
 	if k == 0 {
 		return 0
@@ -24,7 +24,7 @@ func (k Kubeadm) Next() Kubeadm {
 	return k + 1
 }
 
-// EtcdMinor is the minor of etcd that it installs by default.
+// EtcdMinor returns the minor version of etcd that this kubeadm installs by default.
 func (k Kubeadm) EtcdMinor() int {
 	switch {
 	case k == 0:
@@ -38,11 +38,12 @@ func (k Kubeadm) EtcdMinor() int {
 	}
 }
 
-// WritesExperimentalFlags reports whether it gives every etcd the flags of 3.5.
+// WritesExperimentalFlags reports whether this kubeadm writes the flags of etcd 3.5 for every version of
+// etcd.
 func (k Kubeadm) WritesExperimentalFlags() bool { return k != 0 && k <= 33 }
 
-// Starts reports whether etcd knows the flags that it writes. 3.7 has no experimental flags,
-// and 3.5 has no --feature-gates, which kubeadm always writes from 1.36.
+// Starts reports whether etcd knows the flags that this kubeadm writes. 3.7 has no experimental flags, and
+// 3.5 has no --feature-gates, which kubeadm always writes from 1.36.
 func (k Kubeadm) Starts(etcd Version) bool {
 	tooNew, tooOld := k.WritesExperimentalFlags() && etcd.Minor >= 7, k >= 36 && etcd.Minor <= 5
 	return !tooNew && !tooOld

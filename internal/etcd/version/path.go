@@ -5,8 +5,8 @@ import "slices"
 // Range describes the supported versions, for messages.
 const Range = "3.5 to 3.7"
 
-// series holds, for each supported minor, the lowest patch from which the next minor
-// may be entered, and the patch that a path uses by default.
+// series holds two patch versions for each supported minor version. floor is the lowest patch version that
+// may be upgraded to the next minor version, and good is the default for an intermediate version.
 var series = map[int]struct{ floor, good int }{
 	5: {floor: 32, good: 36},
 	6: {floor: 11, good: 17},
@@ -19,13 +19,13 @@ func (v Version) Supported() bool {
 	return v.Major == 3 && known
 }
 
-// BelowFloor reports whether v must not run beside the next minor.
+// BelowFloor reports whether v is too old a patch version to run in one cluster with the next minor version.
 func (v Version) BelowFloor() bool { return v.Patch < series[v.Minor].floor }
 
-// Path lists the versions that a cluster passes on its way from one supported version
-// to another, ending with the target. It moves one minor at a time, and crosses between
-// two minors only at or above the lower one's patch floor, in either direction. Where
-// it has a choice, it takes the newest fitting version among preferred.
+// Path lists the versions that a cluster passes through from one supported version to another, ending with
+// the target. The path moves one minor version at a time. In either direction, it crosses between two minor
+// versions only at or above the minimum patch version of the lower minor version. For an intermediate
+// version, Path takes the newest suitable version in preferred.
 func Path(from, to Version, preferred []Version) []Version {
 	var path []Version
 	visit := func(minor int) { path = append(path, waypoint(minor, preferred)) }

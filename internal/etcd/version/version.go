@@ -1,4 +1,4 @@
-// Package version knows which etcd versions are supported, and the way between them.
+// Package version parses etcd versions, and knows the supported versions and the upgrade paths between them.
 package version
 
 import (
@@ -8,13 +8,13 @@ import (
 	"strings"
 )
 
-// Version is a release of etcd. The zero value is an unknown one.
+// Version is a release of etcd. The zero value means an unknown version.
 type Version struct{ Major, Minor, Patch int }
 
-// Of reads a version as a plan or etcd spells it, such as v3.6.17 or 3.6. Anything
-// else, such as etcd's "not_decided", is the zero Version.
+// Of parses a version as a plan or etcd writes it, such as v3.6.17 or 3.6. For any other text, such as etcd's
+// "not_decided", it returns the zero Version.
 func Of(text string) Version {
-	// By hand, since a regular expression took a tenth of the planner's time.
+	// The planner calls Of so often that a regular expression would be too slow.
 	if suffix := strings.IndexAny(text, "-+"); suffix >= 0 {
 		text = text[:suffix]
 	}
@@ -34,7 +34,7 @@ func Of(text string) Version {
 	return Version{numbers[0], numbers[1], numbers[2]}
 }
 
-// Known reports whether v is a version at all.
+// Known reports whether v is not the zero Version.
 func (v Version) Known() bool { return v != Version{} }
 
 func (v Version) String() string {
@@ -44,7 +44,7 @@ func (v Version) String() string {
 	return fmt.Sprintf("%d.%d.%d", v.Major, v.Minor, v.Patch)
 }
 
-// Series is v without its patch, as in 3.6.
+// Series returns v without its patch version, such as 3.6.
 func (v Version) Series() string {
 	if !v.Known() {
 		return ""

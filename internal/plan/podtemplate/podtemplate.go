@@ -1,7 +1,7 @@
 // Package podtemplate reads a plan's pods.template.
 //
-// It lists what may be set, so that a field which Kubernetes gains later cannot undo a promise,
-// nor give a plan's author another identity, volume or Secret.
+// The package lists the fields that may be set, so that a field that Kubernetes adds later cannot break a
+// guarantee, or give a plan's author another identity, volume or Secret.
 package podtemplate
 
 import (
@@ -23,7 +23,7 @@ import (
 // Container is the name of the only container.
 const Container = "etcd"
 
-// ManagedByLabel marks every object that is ours.
+// ManagedByLabel marks every object that etcdplan manages.
 const ManagedByLabel = "app.kubernetes.io/managed-by"
 
 // Template is the part of a pod template that a plan may set.
@@ -65,7 +65,7 @@ type Etcd struct {
 	} `json:"env"`
 }
 
-// Etcd is the zero value if the template says nothing of the container.
+// Etcd returns the template's container, or the zero value if the template has none.
 func (t Template) Etcd() Etcd {
 	if len(t.Spec.Containers) == 0 {
 		return Etcd{}
@@ -73,8 +73,8 @@ func (t Template) Etcd() Etcd {
 	return t.Spec.Containers[0]
 }
 
-// Canonical gives one text to templates that differ only in order, spacing and empty objects.
-// It goes into the revision, so it must not depend on Kubernetes' Go types.
+// Canonical returns the same text for templates that differ only in order, spacing and empty objects. The
+// text goes into the configuration hash, so it must not depend on the Go types of Kubernetes.
 func Canonical(raw []byte) string {
 	var fields map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(raw))
@@ -82,7 +82,7 @@ func Canonical(raw []byte) string {
 		return string(raw)
 	}
 	for name, value := range fields {
-		if part, isObject := value.(map[string]any); value == nil || isObject && len(part) == 0 {
+		if part, isObject := value.(map[string]any); value == nil || (isObject && len(part) == 0) {
 			delete(fields, name)
 		}
 	}
@@ -98,45 +98,45 @@ func Parse(text string) (t Template, problems field.ErrorList) {
 	if text == "" {
 		return t, nil
 	}
-	refuse := func(path, format string, args ...any) {
+	reject := func(path, format string, args ...any) {
 		at := field.NewPath(strings.TrimSuffix("spec.pods.template."+path, "."))
 		problems = append(problems, field.Invalid(at, field.OmitValueType{}, fmt.Sprintf(format, args...)))
 	}
 
 	unknown, err := strictjson.UnmarshalStrict([]byte(text), &t)
 	if mistyped, is := errors.AsType[*json.UnmarshalTypeError](err); is {
-		refuse("", "%s cannot be a %s; write it as in a pod", mistyped.Field, mistyped.Value)
+		reject("", "%s cannot be a %s; write it as in a pod", mistyped.Field, mistyped.Value)
 	} else if err != nil {
-		refuse("", "is not a pod template (%v); correct it", err)
+		reject("", "is not a pod template (%v); correct it", err)
 	}
 	for _, problem := range unknown {
 		if misspelt, is := errors.AsType[strictjson.FieldError](problem); is {
-			refuse(misspelt.FieldPath(), "is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs")
+			reject(misspelt.FieldPath(), "is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs")
 		}
 	}
 
 	for _, key := range slices.Sorted(maps.Keys(t.Metadata.Labels)) {
 		if faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(t.Metadata.Labels[key])); len(faults) > 0 {
-			refuse("metadata.labels", "%q is not a valid label; use up to 63 letters, digits and -_. for its name and its value", key)
+			reject("metadata.labels", "%q is not a valid label; use up to 63 letters, digits and -_. for its name and its value", key)
 		} else if reserved(key) {
-			refuse("metadata.labels", "%q belongs to the controller; remove it", key)
+			reject("metadata.labels", "%q belongs to the controller; remove it", key)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(t.Metadata.Annotations)) {
 		if reserved(key) {
-			refuse("metadata.annotations", "%q belongs to the controller; remove it", key)
+			reject("metadata.annotations", "%q belongs to the controller; remove it", key)
 		}
 	}
 	if user := t.Spec.SecurityContext.RunAsUser; user != nil && *user == 0 {
-		refuse("spec.securityContext.runAsUser", "cannot be root; choose another user")
+		reject("spec.securityContext.runAsUser", "cannot be root; choose another user")
 	}
 	for i, container := range t.Spec.Containers {
 		if i > 0 || container.Name != Container {
-			refuse(fmt.Sprintf("spec.containers[%d]", i), "the only container is %s; name it so, and add no other", Container)
+			reject(fmt.Sprintf("spec.containers[%d]", i), "the only container is %s; name it so, and add no other", Container)
 		}
 		for j, variable := range container.Env {
 			if strings.HasPrefix(variable.Name, "ETCD_") || variable.Name == "PATH" {
-				refuse(fmt.Sprintf("spec.containers[%d].env[%d]", i, j), "%q would change how etcd starts; set flags in spec.flags", variable.Name)
+				reject(fmt.Sprintf("spec.containers[%d].env[%d]", i, j), "%q would change how etcd starts; set flags in spec.flags", variable.Name)
 			}
 		}
 	}

@@ -22,7 +22,7 @@ func TestCanonicalIgnoresOnlyForm(t *testing.T) {
 	}
 }
 
-func TestWhatThePromisesRestOnIsRefused(t *testing.T) {
+func TestFieldsThatBreakAGuaranteeAreRejected(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"spec": {"serviceAccountName": "admin"}}`:                                       "spec.pods.template.spec.serviceAccountName: is misspelt, or cannot be set",
 		`{"spec": {"volumes": [{"name": "data", "emptyDir": {}}]}}`:                       "spec.pods.template.spec.volumes: ",

@@ -1,7 +1,7 @@
 // Package s3url reads the URL of a bucket.
 //
-// A URL appears in plans, status and Events, so it can hold no credentials. Nor can it name a
-// file, a profile or a role: whoever writes a plan gets only what its Secret gives.
+// A URL appears in plans, status and Events, so it must hold no credentials. It also cannot name a file, a
+// profile or a role, so that a plan's author gets only the access that the plan's Secret gives.
 package s3url
 
 import (
@@ -20,10 +20,10 @@ type Place struct {
 	Bucket string
 	// Path has no slash at either end.
 	Path string
-	// Endpoint is empty for Amazon's own.
+	// Endpoint is empty for Amazon S3.
 	Endpoint, Region string
 	PathStyle        bool
-	// AllowCorrupt has a restore take a snapshot of a cluster that had a CORRUPT alarm.
+	// AllowCorrupt lets a restore use a snapshot of a cluster that had a CORRUPT alarm.
 	AllowCorrupt bool
 
 	query string
@@ -32,11 +32,12 @@ type Place struct {
 var (
 	bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{1,61}[a-z0-9]$`)
 	regionName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
-	// pathPart is what every store takes as it is.
+	// pathPart matches a path segment that every store accepts without escaping.
 	pathPart = regexp.MustCompile(`^[A-Za-z0-9._=+@:-]+$`)
 )
 
-// Parse is for a URL to save under. It never quotes the text, which may hold a password by mistake.
+// Parse parses a URL under which snapshots are saved. Its errors never quote the URL, which may hold a
+// password by mistake.
 func Parse(text string) (Place, error) {
 	p, err := parse(text)
 	if err == nil && strings.HasSuffix(p.Bucket, "--x-s3") {
@@ -67,7 +68,7 @@ func parse(text string) (Place, error) {
 	if err != nil {
 		return Place{}, errors.New("must have a query of NAME=VALUE pairs, with & between them")
 	}
-	// Most other stores have no DNS name for each bucket.
+	// Most stores other than Amazon S3 do not give each bucket a DNS name.
 	p.PathStyle = query.Has("endpoint")
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		if len(query[name]) > 1 {
@@ -80,7 +81,7 @@ func parse(text string) (Place, error) {
 	return p, nil
 }
 
-// ParseObject is for a URL that must name one object.
+// ParseObject parses a URL that must name one object.
 func ParseObject(text string) (Place, error) {
 	p, err := parse(text)
 	if err == nil && p.Path == "" {
@@ -93,7 +94,7 @@ func (p *Place) set(name, value string) (err error) {
 	switch name {
 	case "endpoint":
 		server, err := url.Parse(value)
-		if err != nil || server.Scheme != "https" && server.Scheme != "http" || server.Hostname() == "" || server.User != nil || server.RawQuery != "" {
+		if err != nil || (server.Scheme != "https" && server.Scheme != "http") || server.Hostname() == "" || server.User != nil || server.RawQuery != "" {
 			return errors.New("must have an endpoint such as https://s3.example.com, with no credentials")
 		}
 		p.Endpoint = value
@@ -115,13 +116,13 @@ func (p *Place) set(name, value string) (err error) {
 	return nil
 }
 
-// Join is the place of an object under this prefix.
+// Join returns the place of an object under this prefix.
 func (p Place) Join(name string) Place {
 	p.Path = strings.TrimPrefix(p.Path+"/"+name, "/")
 	return p
 }
 
-// String is a URL that is read as the same place.
+// String returns a URL that parses to the same place.
 func (p Place) String() string {
 	return strings.TrimSuffix("s3://"+p.Bucket+"/"+p.Path+"?"+p.query, "?")
 }

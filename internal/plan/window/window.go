@@ -1,7 +1,8 @@
 // Package window says when maintenance windows are open.
 //
-// A schedule is in wall-clock time. A start that daylight saving skips comes that much later,
-// and one that it repeats comes only the first time. A duration is elapsed time.
+// A schedule is in wall-clock time. If daylight saving skips a start time, the window opens later by the
+// length of the shift. If daylight saving repeats a start time, the window opens only the first time. A
+// duration is elapsed time.
 package window
 
 import (
@@ -22,7 +23,8 @@ import (
 // longestShift is more than any clock has been moved for daylight saving.
 const longestShift = 3 * time.Hour
 
-// Windows are open while any one of them is. With none, it is always time.
+// Windows is a set of maintenance windows, which is open while any window in it is open. An empty set is
+// always open.
 type Windows []window
 
 type window struct {
@@ -32,7 +34,7 @@ type window struct {
 	zone     *time.Location
 }
 
-// Parse returns every problem.
+// Parse parses a plan's windows. If any window is invalid, Parse returns every problem and no windows.
 func Parse(declared []v1.Window) (windows Windows, problems field.ErrorList) {
 	for i, one := range declared {
 		path := field.NewPath("spec", "windows").Index(i)
@@ -54,7 +56,8 @@ func Parse(declared []v1.Window) (windows Windows, problems field.ErrorList) {
 	return windows, nil
 }
 
-// endsOnSunday matches the weekdays that some crons take, and ours does not.
+// endsOnSunday matches a weekday field that puts Sunday last. Some cron implementations accept that, but this
+// parser does not.
 var endsOnSunday = regexp.MustCompile(`(?i)(^|[,-])7(,|$)|([1-6]|MON|TUE|WED|THU|FRI|SAT)-(0|SUN)(,|$)`)
 
 func parseSchedule(text string) (cron.Schedule, error) {
@@ -67,17 +70,18 @@ func parseSchedule(text string) (cron.Schedule, error) {
 	}
 	schedule, err := cron.ParseStandard("TZ=UTC " + text)
 	if words := strings.Fields(text); err != nil && len(words) == 5 && endsOnSunday.MatchString(words[4]) {
-		return nil, errors.New("ends the week with Sunday, which starts it here (write SUN for 7, and SAT,SUN for SAT-SUN)")
+		return nil, errors.New("puts Sunday last, but the week starts with Sunday (write SUN for 7, and SAT,SUN for SAT-SUN)")
 	} else if err != nil {
 		return nil, fmt.Errorf("is not a cron schedule (%q)", err.Error())
 	}
 	if leapYear := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC); schedule.Next(leapYear).IsZero() {
-		return nil, errors.New("never comes")
+		return nil, errors.New("matches no date")
 	}
 	return schedule, nil
 }
 
-// At reports whether a window is open, and if not, when the next opens, in its own zone.
+// At reports whether a window is open. If none is, At also returns when the next window opens, in that
+// window's time zone.
 func (ws Windows) At(now time.Time) (open bool, next time.Time) {
 	for _, w := range ws {
 		start := w.firstAfter(now.Add(-w.duration))
@@ -94,8 +98,8 @@ func (ws Windows) At(now time.Time) (open bool, next time.Time) {
 	return len(ws) == 0, next
 }
 
-// firstAfter looks a little to either side, since around a shift, starts are not in the
-// order of their wall-clock times.
+// firstAfter returns the window's first start after an instant. It searches a little to either side, because
+// around a daylight saving shift, the starts are not in the order of their wall-clock times.
 func (w window) firstAfter(instant time.Time) (first time.Time) {
 	for wall := w.schedule.Next(w.wallAt(instant).Add(-longestShift)); !wall.IsZero(); wall = w.schedule.Next(wall) {
 		if !first.IsZero() && wall.After(w.wallAt(first).Add(longestShift)) {
@@ -115,7 +119,8 @@ func (w window) offsetAt(instant time.Time) time.Duration {
 
 func (w window) wallAt(instant time.Time) time.Time { return instant.UTC().Add(w.offsetAt(instant)) }
 
-// instantOf reads the clock as it was the day before, unless only the new offset gives that time.
+// instantOf converts a wall-clock time to an instant. It uses the zone's offset of the day before, unless
+// only the offset of the day after gives that wall-clock time.
 func (w window) instantOf(wall time.Time) time.Time {
 	const day = 24 * time.Hour
 	before, after := wall.Add(-w.offsetAt(wall.Add(-day))), wall.Add(-w.offsetAt(wall.Add(day)))

@@ -63,7 +63,7 @@ func TestParseNamesEveryProblem(t *testing.T) {
 		hours("0 2 * *", 1, "Berlin"), hours("0 0 30 2 *", 1, "Local"), hours("CRON_TZ=UTC 0 2 * * *", 1, "UTC"), hours("@every 1h", 1, "../etc"), hours("", 1, ""),
 	})
 	want := []string{
-		"[0].schedule: \"0 2 * *\" is not a cron schedule", "[0].timeZone: \"Berlin\" is not", "[1].schedule: \"0 0 30 2 *\" never comes", "[1].timeZone",
+		"[0].schedule: \"0 2 * *\" is not a cron schedule", "[0].timeZone: \"Berlin\" is not", "[1].schedule: \"0 0 30 2 *\" matches no date", "[1].timeZone",
 		"belongs in timeZone", "has no fixed start", "[3].timeZone", "[4].schedule",
 	}
 	if len(problems) != len(want) {

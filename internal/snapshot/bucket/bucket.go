@@ -1,8 +1,8 @@
 // Package bucket keeps verified snapshots in an S3-compatible store.
 //
-// Everything is streamed, in memory that does not grow with the snapshot. An object under a
-// final name is whole, and none is overwritten. Errors are fit for a plan's status: they stay
-// the same from try to try, and hold nothing of the credentials.
+// Everything is streamed, so memory use does not grow with the snapshot. An object that has its final name is
+// complete, and no object is overwritten. Errors are suitable for a plan's status: they are the same on every
+// attempt, and hold no credentials.
 package bucket
 
 import (
@@ -24,16 +24,18 @@ import (
 )
 
 const (
-	// partSize is the least that S3 takes. Its 10,000 parts hold more than etcd can.
-	partSize      = 5 << 20
-	partsInFlight = 2
-	// tidyUpWithin is for the parts in flight, and again for dropping them, within a pod's grace period.
-	tidyUpWithin = 10 * time.Second
+	// partSize is the smallest part that S3 accepts. S3 allows 10,000 parts, which is more than any etcd
+	// database needs.
+	partSize        = 5 << 20
+	concurrentParts = 2
+	// cleanupTimeout is how long a cancelled upload may take to finish its current parts, and then again to
+	// abort. Both must fit in a pod's grace period.
+	cleanupTimeout = 10 * time.Second
 )
 
 var errAltered = errors.New("the store gave back something other than the snapshot that it was sent; check the store")
 
-// Bucket is open at a place: a prefix to save and prune under, or an object to read.
+// Bucket is a client for one place: a prefix under which to save and prune, or an object to read.
 type Bucket struct {
 	at      s3url.Place
 	blobs   *blob.Bucket
@@ -41,7 +43,7 @@ type Bucket struct {
 	proxied bool
 }
 
-// Open makes no request yet.
+// Open reads the credentials and returns a Bucket. It makes no request.
 func Open(ctx context.Context, at s3url.Place, credentialsDir string) (*Bucket, error) {
 	secret, err := readSecret(credentialsDir)
 	if err != nil {
@@ -55,32 +57,33 @@ func Open(ctx context.Context, at s3url.Place, credentialsDir string) (*Bucket, 
 	return &Bucket{at: at, blobs: blobs, store: client, proxied: secret[proxyURL] != ""}, err
 }
 
-// Close never fails, since nothing is left to write.
+// Close releases the Bucket. It cannot fail, because nothing is left to write.
 func (b *Bucket) Close() { _ = b.blobs.Close() }
 
-// Save uploads a snapshot under the prefix, and reads it back. It succeeds without writing
-// if the very same snapshot has that name already.
+// Save uploads a snapshot under the prefix, and reads it back. It succeeds without writing if an identical
+// snapshot already has that name.
 func (b *Bucket) Save(ctx context.Context, stream io.Reader, name, owner string) error {
-	// Some stores ignore the condition on the upload.
+	// The name is checked first, because some stores ignore the upload's condition against overwriting.
 	existing, err := b.list(ctx, name)
 	if err != nil {
 		return err
 	}
 	key, taken := b.at.Join(name).Path, slices.Contains(existing, name)
 
-	// A part that is still in flight could outlast the order to drop it, so the stream fails first.
+	// On cancellation the stream fails first, and the requests are cancelled later. Otherwise a part that is
+	// still being uploaded could arrive after the abort.
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(tidyUpWithin, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanupTimeout, cancel) })()
 	verified := snapshot.NewVerifier(readerFunc(func(buffer []byte) (int, error) {
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
 		return stream.Read(buffer)
 	}))
-	var unsure error
+	var uploadErr error
 	if !taken {
-		options := &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: partsInFlight, IfNotExist: true}
+		options := &blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: partSize, MaxConcurrency: concurrentParts, IfNotExist: true}
 		if owner != "" {
 			options.Metadata = map[string]string{ownerKey: owner}
 		}
@@ -88,9 +91,10 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name, owner string)
 			if lingering.Err() != nil {
 				b.dropParts(ctx, key, err)
 			}
-			// If only the store's answer was lost, the next attempt was refused, and the object is ours.
-			if unsure = cmp.Or(verified.Err(), b.explain("write", err)); !verified.Whole() {
-				return unsure
+			// The upload may have succeeded: if only the store's response was lost, the retry was rejected
+			// because the object exists. Reading the object back decides.
+			if uploadErr = cmp.Or(verified.Err(), b.explain("write", err)); !verified.Whole() {
+				return uploadErr
 			}
 		}
 	}
@@ -100,40 +104,40 @@ func (b *Bucket) Save(ctx context.Context, stream io.Reader, name, owner string)
 	}
 
 	stored, err := b.digest(ctx, key)
-	differs := snapshot.IsDamage(err) || err == nil && stored != sent
+	differs := snapshot.IsDamage(err) || (err == nil && stored != sent)
 	switch {
 	case err == nil && !differs:
 		return nil
-	case errors.Is(unsure, errTaken) && !differs:
-		return err // whose it is cannot be told yet
-	case unsure != nil:
-		return unsure
+	case errors.Is(uploadErr, errTaken) && !differs:
+		return err // the object cannot be read, so it is not yet known who wrote it
+	case uploadErr != nil:
+		return uploadErr
 	case taken && differs:
 		return errTaken
 	case differs:
 		err = errAltered
 	}
-	// An object that could not be read back this time may be the only good snapshot. But keys that
-	// may never read would add one with each try.
+	// An object that could not be read back this time may be the only good snapshot, so it is kept. But if
+	// the credentials may never read, each attempt would add another object, so then it is deleted.
 	if !taken && (differs || errors.Is(err, errForbidden)) {
 		_ = b.blobs.Delete(lingering, key) // the first error is the one that matters
 	}
 	return err
 }
 
-// dropParts does for an upload that was cancelled what any other that fails does by itself.
+// dropParts aborts a cancelled multipart upload. An upload that fails in any other way aborts itself.
 func (b *Bucket) dropParts(ctx context.Context, key string, failure error) {
 	var upload interface{ UploadID() string }
 	if !errors.As(failure, &upload) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyUpWithin)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	// The upload's own failure is the one that matters.
 	_, _ = b.store.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &b.at.Bucket, Key: &key, UploadId: new(upload.UploadID())})
 }
 
-// list returns the names directly under the prefix that begin in a given way.
+// list returns the names directly under the prefix that start with beginning.
 func (b *Bucket) list(ctx context.Context, beginning string) ([]string, error) {
 	prefix := b.at.Join("").Path
 	objects := b.blobs.List(&blob.ListOptions{Prefix: prefix + beginning, Delimiter: "/"})

@@ -34,8 +34,8 @@ const (
 
 const connectTimeout = 10 * time.Second
 
-// NewClient takes all that it knows from the place and from a Secret's data. It reads no
-// variable, profile or instance metadata, so a plan cannot borrow its node's identity.
+// NewClient returns an S3 client that is configured only by the place and a Secret's data. It reads no
+// environment variable, profile or instance metadata, so a plan cannot borrow its node's identity.
 func NewClient(at s3url.Place, secret map[string]string) (*s3.Client, error) {
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}
 	if secret[authority] != "" {
@@ -56,11 +56,11 @@ func NewClient(at s3url.Place, secret map[string]string) (*s3.Client, error) {
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: secret[accessKeyID], SecretAccessKey: secret[secretAccessKey], SessionToken: secret[sessionToken]}, nil
 		}),
-		// Many stores reject the SDK's own checksums, and a snapshot brings a better one.
+		// Many stores reject the SDK's own checksums, and a snapshot has its own digest.
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 		HTTPClient: &http.Client{
-			Transport: impatient{&http.Transport{
+			Transport: timeoutTransport{&http.Transport{
 				DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, TLSClientConfig: trust, DisableCompression: true,
 				TLSHandshakeTimeout: connectTimeout, ExpectContinueTimeout: time.Second, Proxy: http.ProxyURL(proxy),
 			}},

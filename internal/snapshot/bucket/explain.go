@@ -20,22 +20,23 @@ var (
 	errForbidden = errors.New("the credentials may not")
 )
 
-// plainCode keeps out whatever else a server may put in an error's code.
+// plainCode matches an ordinary error code, so that no other text from a server gets into a status.
 var plainCode = regexp.MustCompile(`^(KMS\.)?[A-Z][a-z][A-Za-z.]{1,60}$`)
 
-// explain replaces the SDK's error, which varies from try to try and quotes the server.
+// explain replaces the SDK's error with a stable message. The SDK's error varies between attempts, and quotes
+// the server.
 func (b *Bucket) explain(verb string, err error) error {
 	if errors.Is(err, context.Canceled) {
 		return context.Canceled
 	}
 	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
 	if !ok || response.HTTPStatusCode() == 0 {
-		return b.explainSilence(err)
+		return b.explainNoResponse(err)
 	}
 	status := response.HTTPStatusCode()
 	code := fmt.Sprintf("HTTP %d", status)
-	if refusal, ok := errors.AsType[smithy.APIError](err); ok && plainCode.MatchString(refusal.ErrorCode()) {
-		code = refusal.ErrorCode()
+	if rejection, ok := errors.AsType[smithy.APIError](err); ok && plainCode.MatchString(rejection.ErrorCode()) {
+		code = rejection.ErrorCode()
 	}
 
 	switch {
@@ -44,10 +45,10 @@ func (b *Bucket) explain(verb string, err error) error {
 	case code == "ExpiredToken" || code == "InvalidToken":
 		return fmt.Errorf("the store rejects the session token; renew or remove %s in the Secret", sessionToken)
 	case code == "RequestTimeTooSkewed":
-		return errors.New("the store's clock and this node's are too far apart; set them right")
+		return errors.New("the store's clock and this node's are too far apart; synchronize the clocks")
 	case code == "InvalidObjectState":
 		return fmt.Errorf("the snapshot in the bucket %s is archived, and cannot be read; have the store restore it from its archive first", b.at.Bucket)
-	case strings.HasPrefix(code, "KMS.") || status == http.StatusForbidden && strings.Contains(err.Error(), "kms:"):
+	case strings.HasPrefix(code, "KMS.") || (status == http.StatusForbidden && strings.Contains(err.Error(), "kms:")):
 		return fmt.Errorf("%w use the KMS key of the bucket %s (%s); see that the key is enabled, and allow kms:GenerateDataKey and kms:Decrypt", errForbidden, b.at.Bucket, code)
 	case status == http.StatusForbidden:
 		return fmt.Errorf("%w %s objects in the bucket %s; allow that, or correct the Secret", errForbidden, verb, b.at.Bucket)
@@ -64,13 +65,13 @@ func (b *Bucket) explain(verb string, err error) error {
 	case status == http.StatusPreconditionFailed:
 		return errTaken
 	case status == http.StatusNotImplemented && verb == "write":
-		return fmt.Errorf("%s does not take conditional writes (%s), which keep a snapshot from being overwritten; upgrade the store, or use another", b.server(), code)
+		return fmt.Errorf("%s does not support conditional writes (%s), which keep a snapshot from being overwritten; upgrade the store, or use another", b.server(), code)
 	default:
 		return fmt.Errorf("%s could not %s objects in the bucket %s (%s); check the store, and the endpoint in the URL", b.server(), verb, b.at.Bucket, code)
 	}
 }
 
-func (b *Bucket) explainSilence(err error) error {
+func (b *Bucket) explainNoResponse(err error) error {
 	dns, _ := errors.AsType[*net.DNSError](err)
 	switch {
 	case errors.As(err, new(x509.UnknownAuthorityError)):
@@ -84,7 +85,7 @@ func (b *Bucket) explainSilence(err error) error {
 	case dns != nil && dns.IsNotFound && !b.proxied:
 		return fmt.Errorf("the name of %s does not resolve; correct the URL", b.server())
 	case b.proxied:
-		return fmt.Errorf("%s does not answer through the proxy, or the proxy refuses; check %s in the Secret, and the endpoint in the URL", b.server(), proxyURL)
+		return fmt.Errorf("%s does not answer through the proxy, or the proxy rejects the request; check %s in the Secret, and the endpoint in the URL", b.server(), proxyURL)
 	default:
 		return fmt.Errorf("%s does not answer, or broke the connection; check the network, and the endpoint in the URL", b.server())
 	}

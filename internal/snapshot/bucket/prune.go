@@ -15,15 +15,16 @@ import (
 )
 
 const (
-	// ownerKey is in an object's metadata. Clusters whose first members had the same address have
-	// the same ID, so a name does not say whose a snapshot is.
+	// ownerKey is the metadata key that holds snapshot.Owner. Clusters whose first members had the same
+	// address have the same ID, so a name does not show which cluster a snapshot belongs to.
 	ownerKey = "etcdplan-owner"
-	// deadAfter is longer than a Job may run.
+	// deadAfter is the age at which an unfinished upload counts as abandoned. It is longer than a Job may
+	// run.
 	deadAfter = 3 * time.Hour
 )
 
-// Prune deletes the cluster's oldest snapshots beyond keep, directly under the prefix, and
-// what killed uploads have left. A snapshot is the cluster's if it has the newest's ID and owner.
+// Prune deletes the cluster's oldest snapshots beyond keep, directly under the prefix, and the parts that
+// killed uploads have left. A snapshot belongs to the cluster if it has the same ID and owner as newest.
 func (b *Bucket) Prune(ctx context.Context, clusterID, newest string, keep int) error {
 	owner, err := b.ownerOf(ctx, newest, nil)
 	if err != nil {
@@ -31,20 +32,21 @@ func (b *Bucket) Prune(ctx context.Context, clusterID, newest string, keep int) 
 	}
 	names, err := b.list(ctx, clusterID+"-")
 	var unread error
-	isOurs := func(name string, version *string) bool {
+	isOwned := func(name string, version *string) bool {
 		its, err := b.ownerOf(ctx, name, version)
 		unread = cmp.Or(unread, err)
 		return err == nil && its == owner
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !snapshot.IsOf(clusterID, name) || !isOurs(name, nil) })
+	names = slices.DeleteFunc(names, func(name string) bool { return !snapshot.IsOf(clusterID, name) || !isOwned(name, nil) })
 	for _, name := range snapshot.Surplus(names, newest, keep) {
-		if refusal := b.blobs.Delete(ctx, b.at.Join(name).Path); refusal != nil {
-			err = cmp.Or(err, b.explain("delete", refusal))
+		if rejection := b.blobs.Delete(ctx, b.at.Join(name).Path); rejection != nil {
+			err = cmp.Or(err, b.explain("delete", rejection))
 		}
 	}
-	// A snapshot that somebody else has hidden is left for them to bring back, until it is too old anyway.
+	// If someone else has deleted a snapshot, its old version is kept for them to recover, until it would be
+	// pruned anyway.
 	versions := b.pruneVersions(ctx, clusterID, func(name string, version *string) bool {
-		return slices.Contains(snapshot.Surplus(append(slices.Clone(names), name), newest, keep), name) && isOurs(name, version)
+		return slices.Contains(snapshot.Surplus(append(slices.Clone(names), name), newest, keep), name) && isOwned(name, version)
 	})
 	return errors.Join(err, unread, versions, b.pruneUploads(ctx, clusterID))
 }
@@ -57,7 +59,7 @@ func (b *Bucket) ownerOf(ctx context.Context, name string, version *string) (str
 	return object.Metadata[ownerKey], nil
 }
 
-// nameOf is "" for a key that is not that of one of the cluster's snapshots.
+// nameOf returns the snapshot's name in a key, or "" if the key does not name a snapshot of this cluster.
 func (b *Bucket) nameOf(clusterID string, key *string) string {
 	if name, under := strings.CutPrefix(aws.ToString(key), b.at.Join("").Path); under && snapshot.IsOf(clusterID, name) {
 		return name
@@ -65,28 +67,29 @@ func (b *Bucket) nameOf(clusterID string, key *string) string {
 	return ""
 }
 
-// pruneVersions deletes what a bucket with versioning has only hidden. A version that Object
-// Lock holds is refused, and goes at a later time.
+// pruneVersions deletes the old versions that a bucket with versioning keeps of deleted snapshots. The store
+// rejects the deletion of a version under Object Lock, so a later run deletes that version.
 func (b *Bucket) pruneVersions(ctx context.Context, clusterID string, isSurplus func(name string, version *string) bool) (err error) {
 	pages := s3.NewListObjectVersionsPaginator(b.store, &s3.ListObjectVersionsInput{Bucket: &b.at.Bucket, Prefix: new(b.at.Join(clusterID + "-").Path)})
 	for pages.HasMorePages() {
-		page, refusal := pages.NextPage(ctx)
-		if refusal != nil {
-			return b.explain("list the versions of", refusal)
+		page, rejection := pages.NextPage(ctx)
+		if rejection != nil {
+			return b.explain("list the versions of", rejection)
 		}
 		for _, version := range page.Versions {
 			if !isSurplus(b.nameOf(clusterID, version.Key), version.VersionId) {
 				continue
 			}
-			if _, refusal := b.store.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.at.Bucket, Key: version.Key, VersionId: version.VersionId}); refusal != nil {
-				err = cmp.Or(err, b.explain("delete old versions of", refusal))
+			if _, rejection := b.store.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.at.Bucket, Key: version.Key, VersionId: version.VersionId}); rejection != nil {
+				err = cmp.Or(err, b.explain("delete old versions of", rejection))
 			}
 		}
 	}
 	return err
 }
 
-// pruneUploads cannot read whose an upload is, so it drops only those that nobody can still finish.
+// pruneUploads aborts the cluster's unfinished uploads. The owner of an upload cannot be read, so it aborts
+// only uploads that are too old to be running.
 func (b *Bucket) pruneUploads(ctx context.Context, clusterID string) error {
 	// Some stores find nothing by a prefix that is not a whole key, so the names are picked here.
 	pages := s3.NewListMultipartUploadsPaginator(b.store, &s3.ListMultipartUploadsInput{Bucket: &b.at.Bucket})

@@ -13,12 +13,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
-// Read hands use the object at the place, as it is.
+// Read streams the object at the bucket's place to use, without verifying it.
 func (b *Bucket) Read(ctx context.Context, use func(stream io.Reader, size int64) error) error {
 	return b.read(ctx, b.at.Path, use)
 }
 
-// read carries on where it was whenever the connection breaks.
+// read streams an object to use. Whenever the connection breaks, it resumes at the same offset.
 func (b *Bucket) read(ctx context.Context, key string, use func(io.Reader, int64) error) error {
 	object, err := b.store.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.at.Bucket, Key: &key})
 	if err != nil {
@@ -45,7 +45,7 @@ func (b *Bucket) read(ctx context.Context, key string, use func(io.Reader, int64
 			switch offset += int64(n); {
 			case n > 0 || err == nil:
 				return n, nil // a failure comes again with the next read
-			case errors.Is(err, io.EOF) || offset == size && size > 0:
+			case errors.Is(err, io.EOF) || (offset == size && size > 0):
 				return 0, io.EOF
 			case attempt == attempts:
 				return 0, b.explain("read", err)

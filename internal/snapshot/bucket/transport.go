@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// attempts with their pauses outlast a quarter of a minute's outage.
+	// attempts is how often a request is tried. With the pauses, the attempts outlast an outage of 15
+	// seconds.
 	attempts = 8
-	// idleTimeout is the silence after which a store counts as hung.
+	// idleTimeout is how long a store may send nothing before it counts as hung.
 	idleTimeout = 15 * time.Second
 	// writeTimeout allows for a slow link, and for a store that joins the parts of an upload before it answers.
 	writeTimeout = 5 * time.Minute
@@ -34,7 +35,7 @@ func newRetryer() aws.Retryer {
 	})
 }
 
-// addContentMD5 gives uploads the one checksum that every store takes, and that Object Lock demands.
+// addContentMD5 gives uploads the one checksum that every store accepts, and that Object Lock demands.
 func addContentMD5(stack *middleware.Stack) error {
 	if operation := stack.ID(); operation != "PutObject" && operation != "UploadPart" {
 		return nil
@@ -42,16 +43,16 @@ func addContentMD5(stack *middleware.Stack) error {
 	return smithyhttp.AddContentChecksumMiddleware(stack)
 }
 
-// impatient fails a request to a store that has fallen silent, so that it can be tried again.
-type impatient struct{ http.RoundTripper }
+// timeoutTransport fails a request when the store stops responding, so that the request can be retried.
+type timeoutTransport struct{ http.RoundTripper }
 
-func (i impatient) RoundTrip(request *http.Request) (*http.Response, error) {
-	patience := idleTimeout
+func (i timeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	timeout := idleTimeout
 	if request.Method == http.MethodPut || request.Method == http.MethodPost {
-		patience = writeTimeout
+		timeout = writeTimeout
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	body := &watchedBody{patience: patience, cancel: cancel, idle: time.AfterFunc(patience, func() { cancel(os.ErrDeadlineExceeded) })}
+	body := &watchedBody{timeout: timeout, cancel: cancel, idle: time.AfterFunc(timeout, func() { cancel(os.ErrDeadlineExceeded) })}
 	response, err := i.RoundTripper.RoundTrip(request.WithContext(ctx))
 	if body.idle.Stop(); err != nil {
 		cancel(nil)
@@ -61,16 +62,17 @@ func (i impatient) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// watchedBody runs its timer only while it waits for the store, and not while its reader is busy.
+// watchedBody is a response body with an idle timer. The timer runs only during a Read, so that a slow
+// consumer does not count against the store.
 type watchedBody struct {
 	io.ReadCloser
-	patience time.Duration
-	idle     *time.Timer
-	cancel   context.CancelCauseFunc
+	timeout time.Duration
+	idle    *time.Timer
+	cancel  context.CancelCauseFunc
 }
 
 func (w *watchedBody) Read(buffer []byte) (int, error) {
-	w.idle.Reset(w.patience)
+	w.idle.Reset(w.timeout)
 	defer w.idle.Stop()
 	return w.ReadCloser.Read(buffer)
 }

@@ -1,7 +1,7 @@
 // Package job runs the snapshot commands as Jobs, in a plan's namespace.
 //
-// The manager never handles a database or a bucket's keys. A Job has no service account token,
-// and only the Secrets and the volume that it is given.
+// The controller never handles a database or a bucket's keys. A Job has no service account token, and only
+// the Secrets and the volume that it is given.
 package job
 
 import (
@@ -26,44 +26,48 @@ import (
 
 const (
 	credentialsDir = "/etc/etcdplan/bucket"
-	// startsWithin ends a Job that cannot start, so that the next try has the plan as it then is.
+	// startsWithin is how long a Job may take to start. Then the Job fails, so that the next attempt uses the
+	// current plan.
 	startsWithin = 3 * time.Minute
 	endsWithin   = 2 * time.Hour
-	// keptFor clears up after a manager that died before it could.
+	// keptFor is how long a finished Job stays, in case the controller died before it could delete the Job.
 	keptFor = time.Hour
 )
 
-// ExitTooNew is how `snapshot readable` ends on data that is past the version that was to run
-// on it. Its result is then the data's version.
+// ExitTooNew is the exit code of `snapshot readable` if the data is too new for the version that was to run
+// on it. The command's result is then the data's version.
 const ExitTooNew = 3
 
 // Job is one run of `etcdplan-controller snapshot`.
 type Job struct {
-	// Meta has the name, and the labels by which it is known to be ours.
+	// Meta has the Job's name, and the labels that show which cluster the Job belongs to.
 	Meta metav1.ObjectMeta
-	// Args follow "snapshot". Those for Bucket are added.
+	// Args are the arguments after "snapshot". The arguments for Bucket are added automatically.
 	Args   []string
 	Bucket *v1.Bucket
 	// Pod has the placement, the user and the volumes.
 	Pod    corev1.PodSpec
 	Mounts []corev1.VolumeMount
-	// Memory is the limit, if not 128Mi.
+	// Memory is the memory limit. The default is 128Mi.
 	Memory string
-	// Admitted are resources that the namespace is known to accept, for one that refuses ours.
+	// Admitted are resources that the namespace is known to accept. They are used if the namespace rejects
+	// the default resources.
 	Admitted *corev1.ResourceRequirements
 }
 
-// Progress is the zero value while a Job runs. Otherwise one of its texts is set.
+// Progress is the state of a Job. It is the zero value while the Job runs, and otherwise one of its fields is
+// set.
 type Progress struct{ Location, Waiting, Failure string }
 
-// Runner is safe for concurrent use.
+// Runner starts, follows and removes Jobs. It is safe for concurrent use.
 type Runner struct {
 	Client client.Client
-	// Image is the controller's own.
+	// Image returns the controller's own image.
 	Image func(context.Context) (string, error)
 }
 
-// Container runs a snapshot command, which leaves its result as the termination message.
+// Container returns a container that runs a snapshot command. The command leaves its result as the
+// termination message.
 func Container(image, memory string, args ...string) corev1.Container {
 	escaped := []string{"snapshot"}
 	for _, arg := range append(args, "--result-file="+corev1.TerminationMessagePathDefault) {
@@ -81,7 +85,7 @@ func Container(image, memory string, args ...string) corev1.Container {
 	}
 }
 
-// Follow starts the Job if there is none, and never waits for it.
+// Follow returns the Job's progress, and starts the Job if it does not exist. It never waits for the Job.
 func (r Runner) Follow(ctx context.Context, wanted Job) (Progress, error) {
 	var found batchv1.Job
 	err := r.Client.Get(ctx, client.ObjectKey{Namespace: wanted.Meta.Namespace, Name: wanted.Meta.Name}, &found)
@@ -90,8 +94,8 @@ func (r Runner) Follow(ctx context.Context, wanted Job) (Progress, error) {
 		return r.start(ctx, wanted)
 	case err != nil:
 		return Progress{}, err
-	case !isOurs(&found, wanted.Meta):
-		return Progress{Failure: fmt.Sprintf("a Job named %s exists, and is not ours; remove it", found.Name)}, nil
+	case !isOwned(&found, wanted.Meta):
+		return Progress{Failure: fmt.Sprintf("a Job named %s exists, and does not belong to this plan; delete the Job", found.Name)}, nil
 	}
 
 	var pods corev1.PodList
@@ -102,7 +106,7 @@ func (r Runner) Follow(ctx context.Context, wanted Job) (Progress, error) {
 	return progressOf(&found, pods.Items, time.Now()), nil
 }
 
-func isOurs(found *batchv1.Job, meta metav1.ObjectMeta) bool {
+func isOwned(found *batchv1.Job, meta metav1.ObjectMeta) bool {
 	return found.Labels[v1.ClusterLabel] == meta.Labels[v1.ClusterLabel]
 }
 
@@ -124,16 +128,16 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	}
 
 	ended := slices.IndexFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobFailed || c.Type == batchv1.JobFailureTarget || c.Type == batchv1.JobComplete && len(pods) == 0)
+		return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobFailed || c.Type == batchv1.JobFailureTarget || (c.Type == batchv1.JobComplete && len(pods) == 0))
 	})
 	switch {
 	case lost:
-		// On a dead node it never ends, and so neither would its Job.
+		// On a dead node, a deleted pod never ends, and so its Job would never end.
 		return Progress{Failure: "its pod was evicted or deleted"}
 	case ended >= 0:
 		return Progress{Failure: "its Job ended with no result: " + logs.PlainText(job.Status.Conditions[ended].Message)}
 	case !started && now.Sub(job.CreationTimestamp.Time) > startsWithin:
-		return Progress{Failure: cmp.Or(waiting, "its Job could make no pod; see the namespace's Events, quotas and policies")}
+		return Progress{Failure: cmp.Or(waiting, "its Job could not create a pod; see the namespace's Events, quotas and policies")}
 	default:
 		return Progress{Waiting: waiting}
 	}
@@ -146,7 +150,7 @@ func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 	}
 	pod, args, mounts := *wanted.Pod.DeepCopy(), wanted.Args, wanted.Mounts
 	if bucket := wanted.Bucket; bucket != nil {
-		// The kubelet would wait for ever. Only the name is read.
+		// The kubelet would wait for ever for a missing Secret. Only the Secret's metadata is read.
 		secret := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
 		if err := r.Client.Get(ctx, client.ObjectKey{Namespace: wanted.Meta.Namespace, Name: bucket.SecretRef.Name}, secret); apierrors.IsNotFound(err) {
 			return Progress{Failure: fmt.Sprintf("there is no Secret %s in the namespace %s; create it, or correct secretRef", bucket.SecretRef.Name, wanted.Meta.Namespace)}, nil
@@ -164,7 +168,8 @@ func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 
 	meta := metav1.ObjectMeta{Labels: maps.Clone(wanted.Meta.Labels), Annotations: wanted.Meta.Annotations}
 
-	// The Job's controller would say only in Events that a quota or a policy refuses the pod.
+	// The pod is first created as a dry run, because the Job controller would report only in Events that a
+	// quota or a policy rejects the pod.
 	try := func() error {
 		return r.Client.Create(ctx, &corev1.Pod{ObjectMeta: *wanted.Meta.DeepCopy(), Spec: *pod.DeepCopy()}, client.DryRunAll)
 	}
@@ -185,11 +190,11 @@ func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 	return Progress{}, client.IgnoreAlreadyExists(err)
 }
 
-// Remove deletes a Job of ours, with its pod.
+// Remove deletes a Job and its pod, if the Job belongs to the cluster.
 func (r Runner) Remove(ctx context.Context, meta metav1.ObjectMeta) error {
 	var found batchv1.Job
 	err := r.Client.Get(ctx, client.ObjectKey{Namespace: meta.Namespace, Name: meta.Name}, &found)
-	if err == nil && isOurs(&found, meta) {
+	if err == nil && isOwned(&found, meta) {
 		err = r.Client.Delete(ctx, &found, client.PropagationPolicy(metav1.DeletePropagationBackground), client.Preconditions{UID: &found.UID})
 	}
 	return client.IgnoreNotFound(err)

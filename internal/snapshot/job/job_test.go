@@ -29,7 +29,7 @@ func TestEveryJobComesToAnEnd(t *testing.T) {
 		"out of memory":     {`{}`, ended(`{exitCode: 137, reason: OOMKilled}`), 0, Progress{Failure: "its Job ended with exit code 137 (OOMKilled)"}},
 		"no image yet":      {`{}`, noImage, time.Minute, Progress{Waiting: "the image ours cannot be pulled"}},
 		"no image for good": {`{}`, noImage, time.Hour, Progress{Failure: "the image ours cannot be pulled"}},
-		"no pod":            {`{}`, ``, time.Hour, Progress{Failure: "its Job could make no pod; see the namespace's Events, quotas and policies"}},
+		"no pod":            {`{}`, ``, time.Hour, Progress{Failure: "its Job could not create a pod; see the namespace's Events, quotas and policies"}},
 		"past its deadline": {deadline, running, 0, Progress{Failure: "its Job ended with no result: past its deadline"}},
 		"on a dead node": {`{}`, `{metadata: {deletionTimestamp: "2030-01-01T00:00:00Z"}, status: {phase: Running}}`, 0,
 			Progress{Failure: "its pod was evicted or deleted"}},

@@ -1,7 +1,7 @@
 // Package restore turns a snapshot into the data directory of a new cluster's member.
 //
-// The revision is raised and marked compacted, so that no client sees it go back, and every
-// watcher reads afresh. The new cluster has none of the old one's alarms.
+// The revision is raised and marked as compacted, so that no client sees the revision decrease, and every
+// watcher lists again. The new cluster has none of the old cluster's alarms.
 package restore
 
 import (
@@ -25,10 +25,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
-// RevisionBump is more than a cluster writes between a snapshot and its restore.
+// RevisionBump is added to the snapshot's revision. It is more revisions than a cluster writes between a
+// snapshot and its restore.
 const RevisionBump = 1_000_000_000
 
-// Member is one of a new cluster. Those restored with the same Peers and Token form it together.
+// Member is a member of a new cluster. Members that are restored with the same Peers and Token form one
+// cluster.
 type Member struct {
 	Name string
 	// Peers are the peer URLs by name, the member's own included.
@@ -36,24 +38,24 @@ type Member struct {
 	Token string
 	// Lead is added to RevisionBump, to stay ahead of an earlier restore.
 	Lead int64
-	// Admins are the common names of the certificates by which the cluster is run. If the snapshot
-	// has etcd's auth on, those that it has no user for get one, with the role root.
+	// Admins are the common names of the certificates that manage the cluster. If the snapshot has etcd's
+	// authentication enabled, each name that is not yet a user becomes a user with the role root.
 	Admins []string
 	// Quota is the limit that etcd will put on the database's size, or 0 if that is not known.
 	Quota int64
-	// Owner is given the staged data, if etcd runs as another user than the restore does.
+	// Owner becomes the owner of the staged data. Set it if etcd runs as a different user than the restore.
 	Owner *Owner
 }
 
 // Owner is a user and a group, by number.
 type Owner struct{ User, Group int }
 
-// Alone is the only member of its cluster.
+// Alone returns a Member that is the only member of its cluster.
 func Alone(name, peerURL, token string) Member {
 	return Member{Name: name, Peers: map[string]string{name: peerURL}, Token: token}
 }
 
-// Cluster spells the peers as etcd's --initial-cluster does, always in the same order.
+// Cluster returns the peers in the format of --initial-cluster, always in the same order.
 func (m Member) Cluster() string {
 	var entries []string
 	for _, name := range slices.Sorted(maps.Keys(m.Peers)) {
@@ -62,7 +64,8 @@ func (m Member) Cluster() string {
 	return strings.Join(entries, ",")
 }
 
-// ClusterID is the one that etcd derives from the peers and the token, or "" if it takes no such peers.
+// ClusterID returns the ID that etcd derives from the peers and the token, or "" if etcd would reject the
+// peers.
 func (m Member) ClusterID() string {
 	peers, err := types.NewURLsMap(m.Cluster())
 	if err != nil {
@@ -75,10 +78,11 @@ func (m Member) ClusterID() string {
 	return cluster.ID().String()
 }
 
-// Revision is the one at which the member starts from a database.
+// Revision returns the revision at which the member starts when it is restored from db.
 func (m Member) Revision(db *source.Database) int64 { return db.Revision + RevisionBump + m.Lead }
 
-// Into fills a data directory that is missing or empty, from any source. A failure leaves it half filled.
+// Into restores any source into a data directory that is missing or empty. A failure leaves the directory
+// partly filled.
 func Into(dataDir, from string, member Member) error {
 	scratch := dataDir + ".unpacked"
 	defer func() { _ = os.RemoveAll(scratch) }()
@@ -90,7 +94,7 @@ func Into(dataDir, from string, member Member) error {
 }
 
 func fill(dataDir string, db *source.Database, member Member) (err error) {
-	// etcd's libraries answer a failure of the disk with a panic, or by logging it as fatal.
+	// If the disk fails, etcd's libraries panic or log a fatal entry.
 	log := zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 	defer func() {
 		if failure := recover(); failure != nil {
@@ -108,12 +112,12 @@ func fill(dataDir string, db *source.Database, member Member) (err error) {
 	return ready(log, datadir.Database(dataDir), db, member)
 }
 
-// MemberDir holds all of etcd's data, so that one rename moves it.
+// MemberDir returns the directory that holds all of etcd's data, so that one rename moves the data.
 func MemberDir(dataDir string) string { return filepath.Join(dataDir, "member") }
 
 func originPath(dataDir string) string { return filepath.Join(MemberDir(dataDir), "restored-from") }
 
-// Stage restores into a directory of its own, durably, and notes an origin with the data.
+// Stage restores durably into a staging directory, and stores origin with the data.
 func Stage(stagingDir string, db *source.Database, member Member, origin string) error {
 	if err := fsutil.NeedRoomFor("the restored data", filepath.Dir(stagingDir), db.Size); err != nil {
 		return err
@@ -135,8 +139,8 @@ func Stage(stagingDir string, db *source.Database, member Member, origin string)
 	})
 }
 
-// Install moves staged data into a data directory on the same disk, whole or not at all.
-// It fails if that has data.
+// Install atomically moves staged data into a data directory on the same disk. It fails if the data directory
+// already has data.
 func Install(stagingDir, dataDir string) error {
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return err
@@ -150,7 +154,7 @@ func Install(stagingDir, dataDir string) error {
 	return fsutil.Sync(dataDir)
 }
 
-// Origin is what the data in a directory was staged with, or "" if it is not from a restore.
+// Origin returns the origin that Stage stored in a data directory, or "" if the data is not from a restore.
 func Origin(dataDir string) string {
 	noted, _ := os.ReadFile(originPath(dataDir))
 	return string(noted)

@@ -17,24 +17,25 @@ var errRows = fmt.Errorf("%w, since etcd could not read some of its records", sn
 
 // Contents are what a restore must know of a database.
 type Contents struct {
-	// Revision is the one that etcd would serve. LastRow is lower if a compaction has taken the last rows.
+	// Revision is the revision that etcd would serve. LastRow is the revision of the last row, which is lower
+	// if a compaction has removed the latest rows.
 	Revision, LastRow int64
-	// Version is the lowest that can read it, if the database says.
+	// Version is the lowest version that can read the database, if the database records it.
 	Version version.Version
 	// NoSpace and Corrupt are the alarms that the cluster had.
 	NoSpace, Corrupt bool
-	// Auth means that etcd's own auth is on, with these Users.
+	// Auth is true if etcd's authentication is enabled. Users are its users.
 	Auth  bool
 	Users []string
-	// Members is how many the cluster had.
+	// Members is the number of members that the cluster had.
 	Members int
 
 	// applied is the index of the last entry of the log that is in the database.
 	applied uint64
 }
 
-// Revision is that of a snapshot or a member's database, which an etcd may have open. With an
-// error, it is as much as could be read.
+// Revision returns the revision of a snapshot or of a member's database, which an etcd may have open. On an
+// error, it returns the highest revision that it could read.
 func Revision(path string) (int64, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -54,7 +55,8 @@ func Revision(path string) (int64, error) {
 	return contents.Revision, err
 }
 
-// read checks every page and record, unless it is to skim the keys.
+// read fills c from the database, and checks every page and record. With skim, it reads only the last of the
+// keys.
 func (c *Contents) read(p *pages, skim bool) error {
 	isEtcds := false
 	buckets := &walk{pages: p, visit: func(bucket entry) error {
@@ -74,18 +76,18 @@ func (c *Contents) read(p *pages, skim bool) error {
 }
 
 func (c *Contents) note(bucket string, row entry) error {
-	sound := !row.isBucket // etcd has no bucket within another
+	valid := !row.isBucket // etcd has no bucket within another
 	switch bucket {
 	case "key":
 		// Deletions, and the mark that a restore leaves, have no revision in their value.
 		var pair mvccpb.KeyValue
 		c.LastRow = revisionIn(row.key)
-		if sound = sound && c.LastRow > 0 && proto.Unmarshal(row.value, &pair) == nil && (pair.ModRevision == c.LastRow || pair.ModRevision == 0); sound {
+		if valid = valid && c.LastRow > 0 && proto.Unmarshal(row.value, &pair) == nil && (pair.ModRevision == c.LastRow || pair.ModRevision == 0); valid {
 			c.Revision = max(c.Revision, c.LastRow)
 		}
 	case "alarm":
 		var alarm pb.AlarmMember
-		sound = sound && proto.Unmarshal(row.key, &alarm) == nil
+		valid = valid && proto.Unmarshal(row.key, &alarm) == nil
 		c.NoSpace = c.NoSpace || alarm.Alarm == pb.AlarmType_NOSPACE
 		c.Corrupt = c.Corrupt || alarm.Alarm == pb.AlarmType_CORRUPT
 	case "members":
@@ -95,7 +97,7 @@ func (c *Contents) note(bucket string, row entry) error {
 	case "auth", "cluster", "meta":
 		c.noteSetting(string(row.key), row.value)
 	}
-	if !sound {
+	if !valid {
 		return errRows
 	}
 	return nil
@@ -118,16 +120,17 @@ func (c *Contents) noteSetting(name string, value []byte) {
 	}
 }
 
-// revisionIn is 0 for bytes that are no revision, or one that no cluster could have reached.
-func revisionIn(spelt []byte) int64 {
-	if len(spelt) < 17 || spelt[8] != '_' || spelt[0] != 0 {
+// revisionIn decodes a revision. It returns 0 if the bytes are not a revision, or if no cluster could have
+// reached the revision.
+func revisionIn(encoded []byte) int64 {
+	if len(encoded) < 17 || encoded[8] != '_' || encoded[0] != 0 {
 		return 0
 	}
-	return int64(binary.BigEndian.Uint64(spelt))
+	return int64(binary.BigEndian.Uint64(encoded))
 }
 
-// CheckVersion returns why a version of etcd cannot start from the database, or nil. etcd
-// itself would take a skipped minor, and 3.5 a newer one, without a word.
+// CheckVersion returns why a version of etcd cannot start from the database, or nil. etcd itself silently
+// accepts a database that is two minor versions older, and 3.5 also accepts a newer database.
 func (c *Contents) CheckVersion(etcdVersion string) error {
 	switch taken, runs := c.Version, version.Of(etcdVersion); {
 	case !taken.Known():
@@ -135,7 +138,7 @@ func (c *Contents) CheckVersion(etcdVersion string) error {
 	case runs.Minor < taken.Minor:
 		return fmt.Errorf("the snapshot was taken by etcd %s, which is newer than %s; restore it with etcd %[1]s", taken.Series(), runs)
 	case runs.Minor > taken.Minor+1:
-		return fmt.Errorf("the snapshot was taken by etcd %s, more than one minor before %s; restore it with etcd %[1]s, and then upgrade", taken.Series(), runs)
+		return fmt.Errorf("the snapshot was taken by etcd %s, more than one minor version before %s; restore it with etcd %[1]s, and then upgrade", taken.Series(), runs)
 	default:
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 	"go.uber.org/zap"
 )
 
-// Unapplied counts the committed entries that the log beside a member's own database has beyond
-// that database. It is 0 if no log can be read there.
+// Unapplied counts the committed entries that are in a member's write-ahead log, but not yet in its database.
+// It returns 0 if there is no readable log beside the database.
 func (d *Database) Unapplied() (count int) {
 	defer func() { _ = recover() }() // etcd's reader panics on a record that it cannot parse
 	dir := filepath.Join(filepath.Dir(d.Path), "..", "wal")

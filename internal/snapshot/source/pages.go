@@ -10,10 +10,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
-// bbolt's file format, which is the same in every etcd 3.
+// These constants describe bbolt's file format, which is the same in every etcd 3.
 const (
 	magic = 0xED0CDAED
-	// headerSize is that of a page's header, of each entry after it, and of a bucket's header.
+	// headerSize is the size of a page's header, of each entry after that header, and of a bucket's header.
 	headerSize    = 16
 	metaSize      = 64
 	usualPageSize = 4096
@@ -29,15 +29,15 @@ var (
 	errPages = fmt.Errorf("%w, since its pages do not form a database", snapshot.ErrCorrupt)
 )
 
-// pages reads a database without bbolt, which would wait for a running etcd's lock, and which
-// crashes on some kinds of damage in a goroutine of its own, where nothing can recover.
+// pages reads a database without bbolt. bbolt would wait for the lock of a running etcd, and on some kinds of
+// damage it crashes in its own goroutine, where the panic cannot be recovered.
 type pages struct {
 	file           io.ReaderAt
 	pageSize       uint64
 	root, freelist uint64
-	// taken has an entry for each page, so that none is reached twice.
+	// taken marks the pages that have been reached, so that no page is reached twice.
 	taken []bool
-	// oneMeta means that the other meta page is damaged.
+	// oneMeta is true if one of the two meta pages is damaged.
 	oneMeta bool
 }
 
@@ -51,7 +51,7 @@ func isDatabase(head []byte) bool {
 	return len(head) >= headerSize+4 && native.Uint32(head[headerSize:]) == magic
 }
 
-// openPages takes the later of the meta pages that are whole, as bbolt does.
+// openPages opens a database at the later of its intact meta pages, as bbolt does.
 func openPages(file io.ReaderAt, size int64) (*pages, error) {
 	p := &pages{file: file, pageSize: usualPageSize}
 	var count, latest uint64
@@ -89,7 +89,7 @@ func (p *pages) take(id uint64) bool {
 	return free
 }
 
-// read returns a page together with those that it overflows into.
+// read returns a page together with its overflow pages.
 func (p *pages) read(id uint64) ([]byte, error) {
 	if !p.take(id) {
 		return nil, errPages
@@ -112,7 +112,8 @@ func (p *pages) read(id uint64) ([]byte, error) {
 	return page, cutShortIfEOF(err)
 }
 
-// takeFree makes it an error to reach a page that the database would write over.
+// takeFree marks the free pages as reached. It fails if a free page is also in use, because the database
+// would overwrite that page.
 func (p *pages) takeFree() error {
 	if p.freelist == noFreelist {
 		return nil
@@ -140,10 +141,11 @@ func (p *pages) takeFree() error {
 type walk struct {
 	*pages
 	visit func(entry) error
-	// onlyLast passes over all but the last entry.
+	// onlyLast skips all entries but the last.
 	onlyLast bool
 
-	// The next key must be above the last entry's, and no lower than the branch's that leads to it.
+	// The next key must be greater than lastKey, and not less than branchKey, the key of the branch that
+	// leads to it.
 	lastKey, branchKey []byte
 }
 
@@ -168,7 +170,7 @@ func (w *walk) from(id uint64) error {
 
 func (w *walk) page(page []byte) error {
 	kind, count := native.Uint16(page[8:]), int(native.Uint16(page[10:]))
-	if kind != leafPage && (kind != branchPage || count == 0) || headerSize*(1+count) > len(page) {
+	if (kind != leafPage && (kind != branchPage || count == 0)) || headerSize*(1+count) > len(page) {
 		return errPages
 	}
 	for i := range count {
@@ -182,7 +184,8 @@ func (w *walk) page(page []byte) error {
 	return nil
 }
 
-// element is given the rest of its page, since it says where its key is from its own place.
+// element visits one element of a page. It is given the rest of the page, because the position of its key is
+// relative to the element.
 func (w *walk) element(element []byte, inLeaf bool) error {
 	field := func(i int) uint64 { return uint64(native.Uint32(element[4*i:])) }
 	start, keySize, valueSize := field(0), field(1), uint64(0)

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// headSize holds a tar's first header.
+	// headSize is enough bytes to hold the first header of a tar archive.
 	headSize = 512
 	// maxLayers is ample for a compressed snapshot in a compressed archive.
 	maxLayers = 6
@@ -31,8 +31,8 @@ const (
 
 var errPacking = fmt.Errorf("%w, since it cannot be unpacked", snapshot.ErrCorrupt)
 
-// scanner is given each database in a file, by its name within that. Formats are told by
-// their content, since tools and people name the files as they please.
+// scanner is called for each database in a file, with the database's name within that file. Formats are
+// recognised by content, because tools and people name files freely.
 type scanner func(name string, database io.Reader) error
 
 func (found scanner) file(name string) error {
@@ -105,7 +105,7 @@ func (found scanner) tar(name string, stream io.Reader, layers int) error {
 	}
 }
 
-// decompress returns nil for a stream that is not compressed.
+// decompress returns a reader of the decompressed stream, or nil if the stream is not compressed.
 func decompress(head []byte, stream io.Reader) (io.ReadCloser, error) {
 	begins := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch {
@@ -124,10 +124,10 @@ func decompress(head []byte, stream io.Reader) (io.ReadCloser, error) {
 		return io.NopCloser(bzip2.NewReader(stream)), nil
 	}
 
-	// etcd-druid's other two have too little of a mark to go by, so they are tried.
+	// etcd-druid also uses zlib and LZW. Those formats have no reliable magic number, so each is tried.
 	for _, open := range []func(io.Reader) (io.ReadCloser, error){zlib.NewReader, openLZW} {
-		if trial, err := open(bytes.NewReader(head)); err == nil {
-			if plain, _ := io.ReadAll(trial); isDatabase(plain) {
+		if reader, err := open(bytes.NewReader(head)); err == nil {
+			if plain, _ := io.ReadAll(reader); isDatabase(plain) {
 				return open(stream)
 			}
 		}
@@ -137,7 +137,7 @@ func decompress(head []byte, stream io.Reader) (io.ReadCloser, error) {
 
 func openLZW(stream io.Reader) (io.ReadCloser, error) { return lzw.NewReader(stream, lzw.LSB, 8), nil }
 
-// unpacking blames the snapshot for what a decompressor or an archive fails with.
+// unpacking is a reader that reports the errors of a decompressor or an archive as damage to the snapshot.
 type unpacking struct{ io.Reader }
 
 func (u unpacking) Read(buffer []byte) (int, error) {

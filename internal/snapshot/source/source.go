@@ -1,7 +1,8 @@
-// Package source finds the database in a snapshot as people and other tools keep it, and checks it.
+// Package source finds and checks the database in a snapshot, in the forms in which people and other tools
+// store snapshots.
 //
-// A source is a snapshot, a member's own database or a data directory. It may be compressed, or
-// be in an archive or a directory beside other files. It is only ever read.
+// A source is a snapshot, a member's own database or a data directory. It may be compressed, or be in an
+// archive or a directory beside other files. A source is never modified.
 package source
 
 import (
@@ -24,8 +25,9 @@ import (
 
 var errNoDatabase = errors.New("the snapshot is cut short, or does not hold a database that etcd can open; decrypt it if it is encrypted, or else use another full snapshot")
 
-// layouts are where a directory has databases: as its own files, as a data directory, as a member
-// directory or one that was set aside, and as the directory above, as with k3s and etcd-druid.
+// layouts are the patterns at which a directory may hold databases. The directory may be a folder of
+// snapshots, a data directory, a member directory or its backup directory, or the parent of a data directory,
+// as with k3s and etcd-druid.
 var layouts = []string{"*", "member/snap/db", "snap/db", "*/member/snap/db"}
 
 var besideMember = regexp.MustCompile(`^/(member/snap|removed-[^/]*|before-restore-[^/]*)/`)
@@ -35,14 +37,14 @@ type Database struct {
 	Contents
 	Path string
 	Size int64
-	// From names the file that it is or was in, and its name within an archive.
+	// From names the file that the database came from, and its name within an archive.
 	From string
-	// Digest tells it from any other, however it was packed.
+	// Digest identifies the database, however it was packed.
 	Digest string
-	// Sealed means that it came with etcd's digest. A member's own database has none, so damage
-	// within a value cannot be seen.
+	// Sealed is true if the database came with etcd's digest. A member's own database has no digest, so
+	// damage within a value cannot be detected.
 	Sealed bool
-	// OneMeta means that one of its two meta pages is damaged, so that it may lack its last transaction.
+	// OneMeta is true if one of the two meta pages is damaged, so the database may lack its last transaction.
 	OneMeta bool
 
 	checked fs.FileInfo
@@ -53,7 +55,8 @@ type found struct{ file, name string }
 
 func (f found) String() string { return path.Join(f.file, f.name) }
 
-// Open unpacks into scratchDir if it must, and makes that then. The caller removes it.
+// Open finds and checks the database in a source. If the database must be unpacked, Open creates scratchDir
+// for it. The caller removes scratchDir.
 func Open(source, scratchDir string) (*Database, error) {
 	chosen, err := choose(source)
 	if err != nil {
@@ -114,7 +117,7 @@ func (d *Database) check() error {
 	if d.checked, err = file.Stat(); err != nil {
 		return err
 	}
-	// A database is whole pages, and etcd's snapshot call adds their digest.
+	// A database consists of whole pages, and etcd's snapshot call appends their digest.
 	d.Size = d.checked.Size()
 	if d.Sealed = d.Size%512 == sha256.Size; !d.Sealed && d.Size%512 != 0 {
 		return snapshot.ErrCutShort
@@ -148,7 +151,7 @@ func isPlain(name string) bool {
 	return isDatabase(head[:n])
 }
 
-// choose never guesses which of several snapshots is meant.
+// choose returns the one database in a source. It never guesses which of several snapshots is meant.
 func choose(source string) (found, error) {
 	files, err := filesOf(source)
 	if err != nil {
@@ -166,7 +169,7 @@ func choose(source string) (found, error) {
 	}
 
 	for _, member := range all {
-		// A data directory also holds what was set aside, and databases that a leader has sent.
+		// A data directory also holds backup directories, and databases that a leader has sent.
 		dataDir, isMember := strings.CutSuffix("/"+member.String(), "/member/snap/db")
 		if isMember && !slices.ContainsFunc(all, func(other found) bool {
 			return !besideMember.MatchString(strings.TrimPrefix("/"+other.String(), dataDir))
@@ -184,7 +187,7 @@ func choose(source string) (found, error) {
 	}
 }
 
-// filesOf are those that may hold a database.
+// filesOf returns the files in a source that may hold a database.
 func filesOf(source string) (files []string, err error) {
 	switch info, err := os.Stat(source); {
 	case err != nil:

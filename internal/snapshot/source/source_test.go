@@ -216,7 +216,7 @@ func TestEitherMetaPageWillDo(t *testing.T) {
 }
 
 // bbolt crashes on some damage, so nothing may pass that it finds fault with.
-func TestWhatPassesIsSoundToBbolt(t *testing.T) {
+func TestWhatPassesIsValidToBbolt(t *testing.T) {
 	random, path := rand.New(rand.NewPCG(1, 2)), filepath.Join(t.TempDir(), "db")
 	for _, syncFreelist := range []bool{false, true} {
 		pages, refused := database(t, 60, syncFreelist), 0

@@ -8,9 +8,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
-// TooNewError means that a member's data is past the version that was to run on it.
+// TooNewError means that a member's data is too new for the version that was to run on it.
 type TooNewError struct {
-	// Series is the lowest minor that can read the data, such as 3.7.
+	// Series is the lowest minor version that can read the data, such as 3.7.
 	Series string
 	error
 }

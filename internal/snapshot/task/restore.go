@@ -23,32 +23,33 @@ var revisionsSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 // Founder is the first member of a cluster that starts from a snapshot.
 type Founder struct {
 	DataDir, Name, PeerURL, Version string
-	// Admins and Quota are as in restore.Member.
+	// Admins and Quota mean the same as in restore.Member.
 	Admins []string
 	Quota  int64
 }
 
-// Restore gives the founder its data, whole or not at all, and returns the snapshot's location.
-// It never changes data that is there.
-func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (location string, err error) {
+// Restore atomically gives the first member its data, and returns the snapshot's location. It never changes
+// existing data.
+func Restore(ctx context.Context, url, credentialsDir string, initial Founder) (location string, err error) {
 	object, err := s3url.ParseObject(url)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
-	dataDir := filepath.Clean(founder.DataDir)
+	dataDir := filepath.Clean(initial.DataDir)
 	unlock, err := fsutil.LockDir(filepath.Dir(dataDir))
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
-	// One name for every try, each of which has another data directory.
+	// Each attempt has a different data directory, but all use this scratch directory, so that an attempt
+	// clears what the previous attempt has left.
 	scratch := filepath.Join(filepath.Dir(dataDir), ".restoring")
 	if err := os.RemoveAll(scratch); err != nil {
 		return "", err
 	}
 
-	member := restore.Alone(founder.Name, founder.PeerURL, rand.Text())
-	member.Admins, member.Quota = founder.Admins, founder.Quota
+	member := restore.Alone(initial.Name, initial.PeerURL, rand.Text())
+	member.Admins, member.Quota = initial.Admins, initial.Quota
 	origin := object.String() + "\n" + member.Cluster() + "\n"
 	switch _, err := os.Lstat(restore.MemberDir(dataDir)); {
 	case restore.Origin(dataDir) == origin:
@@ -62,7 +63,7 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return "", err
 	}
-	defer func() { _ = os.RemoveAll(scratch) }() // or else the next run does
+	defer func() { _ = os.RemoveAll(scratch) }() // if this fails, the next run removes it
 	file, staged := filepath.Join(scratch, "snapshot"), filepath.Join(scratch, "data")
 	if err := download(ctx, object, credentialsDir, file); err != nil {
 		return "", err
@@ -74,14 +75,14 @@ func Restore(ctx context.Context, url, credentialsDir string, founder Founder) (
 	if db.Path != file {
 		_ = os.Remove(file) // only to make room
 	}
-	if err := db.CheckVersion(founder.Version); err != nil {
+	if err := db.CheckVersion(initial.Version); err != nil {
 		return "", err
 	}
 	if db.Corrupt && !object.AllowCorrupt {
-		return "", fmt.Errorf("%w; use an earlier snapshot, or add allow_corrupt=true to the URL if this one is from a sound member", restore.ErrCorruptAlarm)
+		return "", fmt.Errorf("%w; use an earlier snapshot, or add allow_corrupt=true to the URL if this snapshot is from a healthy member", restore.ErrCorruptAlarm)
 	}
-	// The revision is the clock's, which no etcd keeps up with. So it is ahead of whatever an earlier
-	// restore has served, whichever snapshots the two are from.
+	// The revision is taken from the clock, in microseconds, and no etcd writes that fast. So the revision is
+	// ahead of any revision that an earlier restore has served, whichever snapshots the two restores use.
 	if now := time.Since(revisionsSince).Microseconds(); now > max(db.Revision, restore.RevisionBump) {
 		member.Lead = now - member.Revision(db)
 	}

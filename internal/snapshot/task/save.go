@@ -1,7 +1,7 @@
-// Package task is what the snapshot Jobs do: save, upload, restore, and check a member's data.
+// Package task implements the snapshot Jobs: save, upload, restore, and check a member's data.
 //
-// Each task may be killed and run again. Its error is one sentence for the plan's status,
-// which stays the same from try to try.
+// Each task may be killed and run again. Its error is one sentence for the plan's status, and is the same on
+// every attempt.
 package task
 
 import (
@@ -36,60 +36,62 @@ type Shelf struct {
 
 	Dir                 string
 	URL, CredentialsDir string
-	// SpoolDir holds a snapshot on its way to URL, if it has the room.
+	// SpoolDir buffers a snapshot before its upload to URL, if the directory has enough free space.
 	SpoolDir string
 
 	Log logr.Logger
 }
 
-// Save takes a snapshot from a member whose database has this quota, and returns where it is.
-func Save(ctx context.Context, endpoint, tlsDir string, quota int64, shelf Shelf) (location string, err error) {
+// Save takes a snapshot from a member whose database has the given quota, and returns the snapshot's
+// location.
+func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination Shelf) (location string, err error) {
 	credentials, err := pki.LoadClientTLS(filepath.Join(tlsDir, "ca.crt"), filepath.Join(tlsDir, "tls.crt"), filepath.Join(tlsDir, "tls.key"))
 	if err != nil {
 		return "", fmt.Errorf("cannot load etcd's client certificate (%w); it needs ca.crt, tls.crt and tls.key", err)
 	}
 	authority, _ := os.ReadFile(filepath.Join(tlsDir, "ca.crt")) // it has just been read
-	shelf.Owner = snapshot.Owner(authority)
+	destination.Owner = snapshot.Owner(authority)
 	client := etcd.NewClient(credentials)
 	defer client.Close()
 
-	answer := client.Ask(ctx, endpoint)
-	if err := checkMember(answer, endpoint, shelf.ClusterID); err != nil {
+	status := client.Ask(ctx, endpoint)
+	if err := checkMember(status, endpoint, destination.ClusterID); err != nil {
 		return "", err
 	}
-	name := snapshot.Name(shelf.ClusterID, time.Now())
+	name := snapshot.Name(destination.ClusterID, time.Now())
 	switch {
-	case shelf.Dir != "":
-		if err := snapshot.MakeRoom(shelf.Dir, answer.DBSize); errors.Is(err, fs.ErrPermission) {
+	case destination.Dir != "":
+		if err := snapshot.MakeRoom(destination.Dir, status.DBSize); errors.Is(err, fs.ErrPermission) {
 			return "", fmt.Errorf("%w; give the directory to the user that etcd runs as", err)
 		} else if err != nil {
 			return "", err
 		}
 		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {
-			location, err = snapshot.Save(stream, shelf.Dir, shelf.ClusterID, time.Now(), shelf.Keep)
+			location, err = snapshot.Save(stream, destination.Dir, destination.ClusterID, time.Now(), destination.Keep)
 			return err
 		})
-	case shelf.canSpool(answer.DBSize):
+	case destination.canSpool(status.DBSize):
 		var spooled io.ReadCloser
 		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {
-			spooled, err = snapshot.Spool(stream, shelf.SpoolDir)
+			spooled, err = snapshot.Spool(stream, destination.SpoolDir)
 			return err
 		})
 		if err == nil {
 			defer func() { _ = spooled.Close() }()
-			location, err = shelf.upload(ctx, spooled, name)
+			location, err = destination.upload(ctx, spooled, name)
 		}
 	default:
-		// The database may take half of the room that it has left.
-		err = streamBelow(ctx, client, endpoint, max(answer.DBSize, answer.DBSize+(quota-answer.DBSize)/2), func(stream io.Reader) (err error) {
-			location, err = shelf.upload(ctx, stream, name)
+		// During the upload, the database may grow by half of the space that is left below its quota.
+		err = streamBelow(ctx, client, endpoint, max(status.DBSize, status.DBSize+(quota-status.DBSize)/2), func(stream io.Reader) (err error) {
+			location, err = destination.upload(ctx, stream, name)
 			return err
 		})
 	}
 	return location, advise(err, "check the member's disk")
 }
 
-// canSpool spares etcd the wait for the bucket, during which it can reuse none of its free pages.
+// canSpool reports whether the snapshot fits in SpoolDir. Spooling saves etcd from waiting for the bucket,
+// during which etcd cannot reuse its free pages.
 func (s Shelf) canSpool(size int64) bool {
 	if s.SpoolDir == "" {
 		return false
@@ -101,7 +103,8 @@ func (s Shelf) canSpool(size int64) bool {
 	return err == nil
 }
 
-// streamBelow is for a use that may be slow. It gives up once the database has grown past a size.
+// streamBelow streams a snapshot to a consumer that may be slow. It gives up if the database grows beyond
+// size.
 func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size int64, use func(io.Reader) error) error {
 	streaming, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -119,36 +122,36 @@ func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size
 	return err
 }
 
-func checkMember(answer cluster.EndpointStatus, endpoint, clusterID string) error {
+func checkMember(status cluster.EndpointStatus, endpoint, clusterID string) error {
 	switch {
-	case answer.AuthError != "":
-		return errors.New(answer.AuthError)
-	case answer.TLSFailure:
-		return fmt.Errorf("%s %s; check that its certificate and the client's are from one CA, and in date", endpoint, answer.Error)
-	case answer.Error != "":
-		return fmt.Errorf("%s %s; check that the member runs, and that the network lets this pod reach it", endpoint, answer.Error)
-	case answer.ClusterID != clusterID:
-		return fmt.Errorf("%s is a member of cluster %s, not %s; check what answers at that address", endpoint, answer.ClusterID, clusterID)
-	case !answer.HasQuorum:
+	case status.AuthError != "":
+		return errors.New(status.AuthError)
+	case status.TLSFailure:
+		return fmt.Errorf("%s %s; check that its certificate and the client's are from one CA, and in date", endpoint, status.Error)
+	case status.Error != "":
+		return fmt.Errorf("%s %s; check that the member runs, and that the network lets this pod reach it", endpoint, status.Error)
+	case status.ClusterID != clusterID:
+		return fmt.Errorf("%s is a member of cluster %s, not %s; check what answers at that address", endpoint, status.ClusterID, clusterID)
+	case !status.HasQuorum:
 		return fmt.Errorf("%s cannot confirm that its data is current; try again once it is part of a quorum", endpoint)
 	default:
 		return nil
 	}
 }
 
-// Upload copies a snapshot's file to the bucket, and returns where it is. One that Save named
-// keeps its name, so that a second run adds no copy.
-func Upload(ctx context.Context, path string, shelf Shelf) (location string, err error) {
+// Upload copies a snapshot file to the bucket, and returns its location. A file that Save named keeps its
+// name, so that a second run adds no copy.
+func Upload(ctx context.Context, path string, destination Shelf) (location string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", fmt.Errorf("%w; take the snapshot again", err)
 	}
 	defer func() { _ = file.Close() }()
 	name := filepath.Base(path)
-	if !snapshot.IsOf(shelf.ClusterID, name) {
-		name = snapshot.Name(shelf.ClusterID, time.Now())
+	if !snapshot.IsOf(destination.ClusterID, name) {
+		name = snapshot.Name(destination.ClusterID, time.Now())
 	}
-	location, err = shelf.upload(ctx, file, name)
+	location, err = destination.upload(ctx, file, name)
 	return location, advise(err, "take it again")
 }
 
@@ -165,7 +168,8 @@ func (s Shelf) upload(ctx context.Context, stream io.Reader, name string) (locat
 	if err := store.Save(ctx, stream, name, s.Owner); err != nil {
 		return "", err
 	}
-	// To fail now would have each new try add a snapshot to a bucket that lets none go.
+	// A failure to prune is only logged. Otherwise each retry would add a snapshot to a bucket that allows no
+	// deletion.
 	if err := store.Prune(ctx, s.ClusterID, name, s.Keep); err != nil {
 		s.Log.Error(err, "the snapshot is saved, but not all of the older ones could be pruned")
 	}

@@ -22,9 +22,9 @@ import (
 
 var one, other = types.NamespacedName{Namespace: "n", Name: "one"}, types.NamespacedName{Namespace: "n", Name: "other"}
 
-func pageOf(board prometheus.Collector) string {
+func pageOf(collector prometheus.Collector) string {
 	registry, page := prometheus.NewPedanticRegistry(), httptest.NewRecorder()
-	registry.MustRegister(board)
+	registry.MustRegister(collector)
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest("GET", "/", nil))
 	return page.Body.String()
 }
@@ -33,12 +33,12 @@ func planAt(key types.NamespacedName) *v1.EtcdLifecyclePlan {
 	return &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, UID: types.UID(key.Name + "-0123456789")}}
 }
 
-func fullBoard() *metrics.Collector {
-	board := metrics.NewCollector()
+func fullCollector() *metrics.Collector {
+	collector := metrics.NewCollector()
 	for i, key := range []types.NamespacedName{one, other} {
-		board.Reported(planAt(key), true)
-		board.StepEnded(key, v1.ActionRestart, time.Second)
-		board.Record(key, plan.Plan{Members: 3}, cluster.Decision{
+		collector.Reported(planAt(key), true)
+		collector.StepEnded(key, v1.ActionRestart, time.Second)
+		collector.Record(key, plan.Plan{Members: 3}, cluster.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
 			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}}},
 			Metrics: &cluster.Metrics{CertificateNotAfter: time.Unix(9, 0), Members: []cluster.MemberMetrics{
@@ -46,39 +46,39 @@ func fullBoard() *metrics.Collector {
 			}},
 		})
 	}
-	return board
+	return collector
 }
 
 func TestReadingsAreThoseOfOnePlan(t *testing.T) {
-	readings, err := metrics.Read(strings.NewReader(pageOf(fullBoard())), one)
+	readings, err := metrics.Read(strings.NewReader(pageOf(fullCollector())), one)
 	if err != nil || len(readings.Lag) != 1 || readings.Lag["a1"] != 7 || readings.DatabaseBytes["a1"] != 1<<33+1 {
 		t.Errorf("got %v, %v", readings, err)
 	}
 }
 
 func TestNoSeriesLingers(t *testing.T) {
-	board := fullBoard()
-	board.Forget(other)
-	board.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
-	page := pageOf(board)
+	collector := fullCollector()
+	collector.Forget(other)
+	collector.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
+	page := pageOf(collector)
 	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") ||
 		!strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",reason="Reconciled"} 1`) {
 		t.Errorf("after one plan has changed and one has gone:\n%s", page)
 	}
-	if board.Clear(); pageOf(board) != "" {
-		t.Errorf("after the lease is lost:\n%s", pageOf(board))
+	if collector.Clear(); pageOf(collector) != "" {
+		t.Errorf("after the lease is lost:\n%s", pageOf(collector))
 	}
 }
 
 func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	name, page := regexp.MustCompile(`etcdplan_\w+`), ""
 	synctest.Test(t, func(t *testing.T) {
-		board, member := fullBoard(), metrics.NewMemberBoard("n1")
-		board.RecordWithoutPlan(other, nil)
+		collector, member := fullCollector(), metrics.NewMemberBoard("n1")
+		collector.RecordWithoutPlan(other, nil)
 		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1})
-		go board.Lead(t.Context())
+		go collector.Lead(t.Context())
 		synctest.Wait()
-		page = pageOf(board) + pageOf(member)
+		page = pageOf(collector) + pageOf(member)
 	})
 	read := func(path string) string {
 		content, err := os.ReadFile("../../" + path)

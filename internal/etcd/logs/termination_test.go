@@ -13,7 +13,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// asRuntimesLog gives a log as a process, a CRI runtime and Docker write it, with long lines in parts.
+// asRuntimesLog returns a log in the formats of a plain process, a CRI runtime and Docker, with long lines
+// split into parts.
 func asRuntimesLog(t *testing.T, log string) map[string]string {
 	var cri, docker strings.Builder
 	for line := range strings.Lines(log) {

@@ -23,39 +23,39 @@ var owned = []string{
 	"peer-client-cert-file", "peer-client-key-file",
 }
 
-// trust are the other flags that say whom etcd lets in. A wrong one locks out peers, API servers or
-// the controller, while the member itself looks healthy. No plan can set them, but they are not
-// Owned: those in an adopted manifest stay there, and new members get them too.
+// trust are the other flags that decide which clients and peers etcd accepts. A wrong value locks out peers,
+// API servers or the controller, while the member itself looks healthy. No plan can set these flags, but they
+// are not Owned: if an adopted manifest has them, they stay there, and new members get them too.
 var trust = []string{
 	PeerName, "peer-cert-allowed-hostname", "client-cert-allowed-hostname",
 	"peer-crl-file", "client-crl-file", "auth-token",
 }
 
-// harmful are the flags that break a promise, with what each would do.
+// harmful maps each flag that would break one of etcdplan's guarantees to its effect.
 var harmful = map[string]string{
 	"force-new-cluster": "it makes each member drop its peers",
 	"unsafe-no-fsync":   "it loses acknowledged writes in a crash",
 	"config-file":       "it makes etcd ignore every other flag",
 	"proxy":             "it turns a member into a proxy",
-	"version":           "it makes etcd exit at once (the version goes in upgrade.version)",
+	"version":           "it makes etcd exit at once (the version goes in spec.upgrade.version)",
 	"help":              "it makes etcd exit at once",
 	"h":                 "it makes etcd exit at once",
 }
 
-// Owned reports whether the controller sets a flag for each member, so that no plan can.
+// Owned reports whether the controller sets a flag for each member. A plan cannot set such a flag.
 func Owned(name string) bool {
 	return slices.Contains(owned, name) || strings.HasPrefix(name, "discovery")
 }
 
-// Harmful reports whether a flag breaks a promise, so that it must not be passed on.
+// Harmful reports whether a flag would break one of etcdplan's guarantees, and so must not be passed to etcd.
 func Harmful(name, value string) bool { return harm(name, value) != nil }
 
-func refuse(name, value string) error {
+func checkAllowed(name, value string) error {
 	if Owned(name) {
 		return errors.New("cannot be set, because the controller owns it; remove it")
 	}
 	if slices.Contains(trust, name) {
-		return errors.New("cannot be set, because it says whom etcd trusts; remove it (on a control plane, set it in each node's etcd.yaml)")
+		return errors.New("cannot be set, because it decides which clients and peers etcd trusts; remove it (on a control plane, set it in each node's etcd.yaml)")
 	}
 	return harm(name, value)
 }

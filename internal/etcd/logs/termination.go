@@ -9,9 +9,9 @@ import (
 )
 
 var (
-	// crash is how Go begins to report a panic, a fault or a signal.
+	// crash matches the first line of Go's report of a panic, a fault or a signal.
 	crash = regexp.MustCompile(`^(panic: |fatal error: |SIG[A-Z]+: )`)
-	// dumped are the lines of a stack, and the end of an entry whose start was cut off.
+	// dumped matches the lines of a stack trace, and the end of an entry whose start was cut off.
 	dumped = regexp.MustCompile(`^(\t|goroutine \d|created by |runtime stack:|\[signal |\w+ +0x[0-9a-f]+$|[\w./*()\[\]{}-]+\(.*\)$)|"}$`)
 	// endings are the entries after which etcd exits, although it logs them as warnings.
 	endings = []string{"failed to verify flags", "failed to start etcd", "server error"}
@@ -23,13 +23,13 @@ type entry struct {
 	Variable                        string `json:"environment-variable"`
 }
 
-// entryOf reads both of etcd's formats.
+// entryOf parses a line in etcd's JSON format or its console format.
 func entryOf(line string) (e entry, is bool) {
 	if strings.HasPrefix(line, "{") {
 		_ = json.Unmarshal([]byte(line), &e) // a field of another type is left out
 		return e, e.Level != ""
 	}
-	// The console has the time, the level, the caller, the message, and perhaps fields.
+	// A console line has the time, the level, the caller, the message, and optionally fields.
 	parts := strings.Split(line, "\t")
 	if len(parts) < 4 || !slices.Contains([]string{"debug", "info", "warn", "error", "panic", "fatal"}, parts[1]) {
 		return e, false
@@ -47,8 +47,8 @@ func (e entry) String() string {
 	return strings.Join(slices.DeleteFunc([]string{e.Msg, e.Variable, e.Path, e.Signal, e.Error}, func(part string) bool { return part == "" }), ": ")
 }
 
-// LastWords is why an etcd that has ended says that it did. Only where etcd gives no reason is it
-// the last line of another program, such as a script around etcd.
+// LastWords returns the reason that etcd's log gives for its exit. If etcd gives no reason, LastWords returns
+// the last line of another program, such as a wrapper script.
 func LastWords(log string) string {
 	var fatal, crashed, ending, signal, lastError, lastWarning, other string
 	lines := strings.Split(strings.TrimSpace(log), "\n")
@@ -75,7 +75,7 @@ func LastWords(log string) string {
 		case crash.MatchString(line):
 			crashed = cmp.Or(crashed, line+placeOfCrash(lines[i:]))
 		case line == "Usage:":
-			// It follows the complaint about a flag.
+			// etcd prints its usage directly after an error about a flag.
 			ending = cmp.Or(other, ending)
 		case dumped.MatchString(line):
 			other = ""
@@ -84,13 +84,14 @@ func LastWords(log string) string {
 		}
 	}
 	if lastWarning != "" && other != "" {
-		// Warnings are everyday, so either may be the reason.
+		// A healthy etcd logs warnings too, so either line may be the reason.
 		lastWarning += "; then " + other
 	}
 	return PlainText(cmp.Or(fatal, crashed, ending, lastError, lastWarning, other, signal))
 }
 
-// placeOfCrash looks at the first stack, since a damaged database gives no more than "fault".
+// placeOfCrash returns a hint if the first stack trace is in bbolt, because for a damaged database Go reports
+// only "fault".
 func placeOfCrash(dump []string) string {
 	_, stack, _ := strings.Cut(strings.Join(dump[:min(len(dump), 20)], "\n"), "\ngoroutine ")
 	if stack, _, _ = strings.Cut(stack, "\n\n"); strings.Contains(stack, "go.etcd.io/bbolt") {
@@ -99,7 +100,8 @@ func placeOfCrash(dump []string) string {
 	return ""
 }
 
-// Died reports whether etcd's log holds a fatal entry. Lesser errors are everyday.
+// Died reports whether etcd's log holds a fatal entry. Other errors do not count, because a healthy etcd logs
+// them too.
 func Died(log string) bool {
 	for line := range strings.Lines(log) {
 		if e, _ := entryOf(line); e.isFatal() {

@@ -44,7 +44,7 @@ func (s *slowServer) RoundTrip(*http.Request) (*http.Response, error) {
 // newSlowServer also returns a function that times one request.
 func newSlowServer() (*slowServer, func(delay time.Duration) float64) {
 	server := &slowServer{dialer: connrotation.NewDialer(nil)}
-	transport := redialingTransport{&redialer{dialer: server.dialer, patience: firstPatience}, server}
+	transport := redialingTransport{&redialer{dialer: server.dialer, timeout: minStallTimeout}, server}
 	return server, func(delay time.Duration) (seconds float64) {
 		server.delay = delay
 		start := time.Now()
@@ -56,7 +56,7 @@ func newSlowServer() (*slowServer, func(delay time.Duration) float64) {
 	}
 }
 
-func TestPatienceGrowsUntilTheStallsEnd(t *testing.T) {
+func TestTheTimeoutGrowsUntilTheStallsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, request := newSlowServer()
 		const slow = 4500 * time.Millisecond
