@@ -1,8 +1,8 @@
 // Package agent is the runner of the static-pod runtime: one process on each node.
 //
-// It owns what a plan declares in etcd's manifest, and leaves the rest as it finds it. Its
-// memory is a journal on the host, so that it finishes or undoes a restart with no API
-// server. One goroutine does all that touches the host.
+// The agent owns what a plan declares in etcd's manifest, and leaves the rest of the manifest alone. It keeps
+// a journal on the host, so that it can finish or roll back a restart with no API server. A single goroutine
+// makes every change to the host.
 package agent
 
 import (
@@ -31,7 +31,7 @@ const (
 // container as on the host.
 type Options struct {
 	Node string
-	// Address is the node's, for a manifest that does not say where it listens.
+	// Address is the node's IP address. It is used when no manifest gives an address.
 	Address string
 	// Namespace and Pod name the agent's own pod.
 	Namespace, Pod string
@@ -41,7 +41,7 @@ type Options struct {
 	Log logr.Logger
 }
 
-// agent holds only what may be forgotten. The rest is in its journal.
+// agent is the in-memory state, which may be lost at any time. Whatever must survive is in the journal.
 type agent struct {
 	Options
 	// link is nil in a standby.
@@ -49,48 +49,49 @@ type agent struct {
 
 	journal *journal
 	etcd    *etcd.Client
-	// trusts is the CA that etcd was connected with.
+	// trusts is the CA certificate with which the etcd client was made.
 	trusts      []byte
 	credentials *tls.Config
 	api         *http.Client
 	// relay is nil until a restart needs one, and again once it has no connection left.
 	relay *relay.Relay
 
-	// vacancy is that of the latest spec.
-	vacancy *v1.Vacancy
+	// joinDefaults are the latest spec's image and flags for a new member on this host.
+	joinDefaults *v1.Vacancy
 
-	standby posting
-	// standsIn is true in a standby that has found no agent at its last look.
+	standby standbyState
+	// standsIn is true in a standby whose last tick found no agent running.
 	standsIn bool
 	// program is the agent's own binary.
 	program string
 
 	sweeper retention.Sweeper
 	sweptAt time.Time
-	// kept are the copies that the last sweep has left to a person, and sweepFault is its error.
+	// kept are the copies that the last sweep left for a person to delete. sweepFault is the last sweep error that
+	// was logged.
 	kept       []string
 	sweepFault string
 
-	progress progress
-	joiner   joiner
-	changes  map[string]*change
-	checks   map[string]*check
-	signed   signature
-	last     lastSeen
-	// parsed saves reading the same YAML at every tick.
+	progress   progress
+	joiner     joiner
+	changes    map[string]*change
+	preflights map[string]*preflight
+	signed     signature
+	last       lastObserved
+	// parsed caches the manifests by file name, so that a tick does not parse unchanged YAML again.
 	parsed map[string]parsedFile
-	// unrenewable holds the log's last complaint about each certificate.
+	// unrenewable holds the last renewal error that was logged for each certificate.
 	unrenewable map[string]string
 }
 
 func newAgent(options Options, link *Link) *agent {
 	return &agent{
 		Options: options, link: link, program: "/proc/self/exe",
-		changes: map[string]*change{}, checks: map[string]*check{}, unrenewable: map[string]string{},
+		changes: map[string]*change{}, preflights: map[string]*preflight{}, unrenewable: map[string]string{},
 	}
 }
 
-// Run looks after the node until ctx ends. It returns an error if it must be started anew.
+// Run manages the node's etcd until ctx ends. It returns an error if the agent must be restarted.
 func Run(ctx context.Context, options Options, link *Link) error {
 	a := newAgent(options, link)
 	defer a.close()
@@ -105,7 +106,7 @@ func Run(ctx context.Context, options Options, link *Link) error {
 	if a.api, err = newAPIServerClient(link.config); err != nil {
 		return err
 	}
-	defer a.removeCheckPods(nil)
+	defer a.removePreflightPods(nil)
 	a.noteMissedOutage()
 
 	mounts := a.mountSources()
@@ -121,15 +122,15 @@ func Run(ctx context.Context, options Options, link *Link) error {
 	}
 }
 
-// pause ends when there may be something to do. A tick asks etcd and the API server, so only
-// a step is worth one after another.
+// pause waits until there may be something to do. A tick queries etcd and the API server, so ticks follow each
+// other quickly only while the agent is busy.
 func (a *agent) pause(ctx context.Context) {
 	end := time.Now().Add(idleInterval)
 	for {
 		interval := time.Until(end)
-		busy := a.journal.Step != nil || a.isRetiring() || a.joiner.mayStall()
+		busy := a.journal.Step != nil || a.isDecommissioning() || a.joiner.mayStall()
 		awaitsStandby := a.standbyStatus() != nil
-		if busy || awaitsStandby || len(a.pendingChecks()) > 0 {
+		if busy || awaitsStandby || len(a.pendingPreflights()) > 0 {
 			interval = busyInterval
 		}
 		select {
@@ -139,13 +140,14 @@ func (a *agent) pause(ctx context.Context) {
 			return
 		case <-time.After(interval):
 		}
-		if busy || !time.Now().Before(end) || slices.ContainsFunc(a.pendingChecks(), a.hasSpoken) || awaitsStandby && a.standbyRuns() {
+		if busy || !time.Now().Before(end) || slices.ContainsFunc(a.pendingPreflights(), a.hasOutput) || (awaitsStandby && a.standbyRuns()) {
 			return
 		}
 	}
 }
 
-// tick takes the host one move further. The spec is nil while there is no EtcdMember.
+// tick observes the host, takes the next action, and returns the status to report. The spec is nil while there
+// is no EtcdMember.
 func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	unlock, err := a.holdOffRestore()
 	if err != nil {
@@ -156,49 +158,49 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	}
 	defer unlock()
 
-	forgotten := spec == nil
-	if !forgotten {
+	noEtcdMember := spec == nil
+	if !noEtcdMember {
 		a.journal.Managed = !spec.Released
 	} else {
 		spec = &v1.EtcdMemberSpec{}
 	}
-	a.vacancy = spec.Vacancy
+	a.joinDefaults = spec.Vacancy
 	if a.journal.Retention.Begin(time.Now()); a.link != nil {
 		a.journal.AloneSince = time.Time{}
 	}
 
 	err = a.putBack(joinerFile, etcdFile)
-	seen := a.look(ctx)
-	seen.addFault(err)
-	if a.finishRetiring(seen) || a.guardLegacy(seen) || a.advance(ctx, seen) {
-		seen = a.look(ctx)
+	observed := a.observe(ctx)
+	observed.addFault(err)
+	if a.finishDecommission(observed) || a.guardLegacy(observed) || a.advance(ctx, observed) {
+		observed = a.observe(ctx)
 	}
-	a.steerRelay(seen)
+	a.updateRelay(observed)
 	if a.link != nil {
-		a.endLearnerStall(ctx, seen)
+		a.endLearnerStall(ctx, observed)
 		a.renewCertificates()
-		a.recognise(seen, spec)
-		a.runChecks(ctx, seen, spec)
-		a.refreshPeers(seen, spec.Instruction)
-		if a.handle(ctx, seen, spec.Instruction) {
-			seen = a.look(ctx)
+		a.recognise(observed, spec)
+		a.runPreflights(ctx, observed, spec)
+		a.refreshPeers(observed, spec.Instruction)
+		if a.handle(ctx, observed, spec.Instruction) {
+			observed = a.observe(ctx)
 		}
 	}
-	a.expireCopies(ctx, seen)
+	a.expireCopies(ctx, observed)
 	switch err := a.startAPIServerIfDue(); {
 	case err != nil:
-		seen.addFault(err)
+		observed.addFault(err)
 	case a.link != nil:
-		a.keepStandby(ctx, seen, spec, forgotten)
+		a.reconcileStandby(ctx, observed, spec, noEtcdMember)
 	default:
-		a.standDownIfDone(seen)
+		a.standDownIfDone(observed)
 	}
 	if err := a.journal.save(); err != nil {
-		seen.addFault(fmt.Errorf("the agent cannot write its journal: %w", err))
+		observed.addFault(fmt.Errorf("the agent cannot write its journal: %w", err))
 	}
 
-	status := a.status(seen)
-	status.Checks, status.Signed = a.checkResults(spec.Checks), a.sign(spec.SigningRequest)
+	status := a.status(observed)
+	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
 	status.NoStandby, status.KeptData = a.standbyStatus(), a.keptData()
 	return status
 }

@@ -29,11 +29,13 @@ const (
 	etcdServersFlag = "etcd-servers"
 	// apiServerTimeout outlasts the 2 s that the API server's own check gives etcd.
 	apiServerTimeout = 3 * time.Second
-	// outageFrom is longer than an election or one slow probe, for which no load balancer drops a server.
+	// outageFrom is how long an API server must be unready to count as an outage. It is longer than an election or
+	// one slow probe, for which no load balancer drops a server.
 	outageFrom = 5 * time.Second
 )
 
-// newAPIServerClient reaches one API server by address, whatever names its certificate lists.
+// newAPIServerClient returns a client that reaches an API server by IP address, even if the server's
+// certificate does not list that address.
 func newAPIServerClient(config *rest.Config) (*http.Client, error) {
 	return rest.HTTPClientFor(&rest.Config{
 		BearerToken: config.BearerToken, BearerTokenFile: config.BearerTokenFile, Timeout: apiServerTimeout,
@@ -42,8 +44,9 @@ func newAPIServerClient(config *rest.Config) (*http.Client, error) {
 	})
 }
 
-// apiServerURL never assumes loopback, since an API server may be bound to one address alone.
-func (a *agent) apiServerURL(server *found) string {
+// apiServerURL returns the URL of the node's API server. It never assumes loopback, since an API server may be
+// bound to one address alone.
+func (a *agent) apiServerURL(server *staticPod) string {
 	address := a.Address
 	for _, flag := range []string{"advertise-address", "bind-address"} {
 		if ip := net.ParseIP(server.Flags[flag]); ip != nil && !ip.IsUnspecified() {
@@ -53,8 +56,9 @@ func (a *agent) apiServerURL(server *found) string {
 	return manifest.DefaultURL(address, cmp.Or(server.Flags["secure-port"], "6443"))
 }
 
-// serves returns an error unless an API server is ready, and then reads an object from etcd. A standby
-// has no token, so it makes do with readiness, or with being turned away. The time is when the server's certificate expires.
+// serves returns an error unless an API server is ready and can read an object from etcd. A standby has no
+// token, so it checks only readiness, and also accepts 401 and 403. notAfter is when the server's certificate
+// expires.
 func (a *agent) serves(ctx context.Context, server string) (notAfter time.Time, err error) {
 	if a.link == nil {
 		return a.get(ctx, server+"/readyz", http.StatusUnauthorized, http.StatusForbidden)
@@ -65,9 +69,9 @@ func (a *agent) serves(ctx context.Context, server string) (notAfter time.Time, 
 	return notAfter, err
 }
 
-// probeAPIServer also notes the end of an outage, from which the next API server's restart waits
-// for load balancers.
-func (a *agent) probeAPIServer(ctx context.Context, server *found) {
+// probeAPIServer records whether the node's API server is ready, and when an outage ends. The restart of the
+// next API server waits from that time, so that load balancers can catch up.
+func (a *agent) probeAPIServer(ctx context.Context, server *staticPod) {
 	notAfter, err := a.serves(ctx, a.apiServerURL(server))
 	if a.last.apiServerReady, a.last.apiServerFault = err == nil, err; !notAfter.IsZero() {
 		a.last.apiServerNotAfter = notAfter
@@ -83,8 +87,8 @@ func (a *agent) probeAPIServer(ctx context.Context, server *found) {
 	}
 }
 
-// noteMissedOutage is for an agent that starts again, as after a reboot, and finds that the
-// API server has just started too.
+// noteMissedOutage records an outage if a restarted agent finds that the API server has just started too, as
+// after a reboot.
 func (a *agent) noteMissedOutage() {
 	log := a.runOf(a.readManifests().apiServer).log
 	if log == "" || a.journal.saved == nil {
@@ -96,15 +100,15 @@ func (a *agent) noteMissedOutage() {
 	}
 }
 
-// noteAPIServerOutage is for an outage that the agent may not have seen for long enough.
+// noteAPIServerOutage records an outage, even if the agent has not observed it for outageFrom.
 func (a *agent) noteAPIServerOutage() {
 	a.last.apiServerReady, a.last.apiServerDownSince = false, time.Now().Add(-outageFrom)
 }
 
-// get returns an error unless the status is OK, or one of the others.
+// get sends a GET request, and returns an error unless the status code is 200 or is in others.
 func (a *agent) get(ctx context.Context, target string, others ...int) (notAfter time.Time, err error) {
 	if a.api == nil {
-		return notAfter, errors.New("the agent has no client for it")
+		return notAfter, errors.New("the agent has no client for the API server")
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
@@ -118,7 +122,7 @@ func (a *agent) get(ctx context.Context, target string, others ...int) (notAfter
 		return notAfter, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, _ := io.ReadAll(response.Body) // it only adds to the status code
+	body, _ := io.ReadAll(response.Body) // the body only adds detail to the status code
 	if response.TLS != nil {
 		notAfter = response.TLS.PeerCertificates[0].NotAfter
 	}
@@ -129,20 +133,22 @@ func (a *agent) get(ctx context.Context, target string, others ...int) (notAfter
 	return notAfter, errors.New(strings.Join(slices.Insert(failed, 0, request.URL.Path+" answers "+response.Status), "; "))
 }
 
-// whyNoAPIServer takes a log's last line for the cause only once the server has ended.
-func (a *agent) whyNoAPIServer(seen *view) string {
-	if words := seen.apiServerRun.lastWords(); words != "" && errors.Is(a.last.apiServerFault, syscall.ECONNREFUSED) {
-		return words
+// whyNoAPIServer says why the API server is not ready. The last log line counts as the cause only once the
+// server has exited.
+func (a *agent) whyNoAPIServer(observed *observation) string {
+	if message := observed.apiServerRun.terminationMessage(); message != "" && errors.Is(a.last.apiServerFault, syscall.ECONNREFUSED) {
+		return message
 	}
 	if a.last.apiServerFault == nil {
-		return "it has not been asked yet"
+		return "the agent has not probed the API server yet"
 	}
 	return a.last.apiServerFault.Error()
 }
 
-// apiServerNotAfter also covers the client certificate for etcd. That lies beside the Kubernetes CA's key,
-// where the agent does not look. But kubeadm issues and renews it together with the serving certificate.
-func (a *agent) apiServerNotAfter(server *found) *metav1.Time {
+// apiServerNotAfter returns the first expiry of the API server's serving certificate and its client
+// certificate for etcd. The client certificate usually lies beside the Kubernetes CA's key, which the agent
+// cannot read. But kubeadm issues and renews both together, so the serving certificate stands for both.
+func (a *agent) apiServerNotAfter(server *staticPod) *metav1.Time {
 	first := a.last.apiServerNotAfter
 	if client, err := pki.LoadCertificate(server.Flags["etcd-certfile"]); err == nil && (first.IsZero() || client.NotAfter.Before(first)) {
 		first = client.NotAfter
@@ -153,17 +159,17 @@ func (a *agent) apiServerNotAfter(server *found) *metav1.Time {
 	return new(metav1.NewTime(first))
 }
 
-func (a *agent) apiServerStatus(seen *view) *v1.APIServerStatus {
-	if seen.apiServer == nil {
+func (a *agent) apiServerStatus(observed *observation) *v1.APIServerStatus {
+	if observed.apiServer == nil {
 		return nil
 	}
-	status := &v1.APIServerStatus{URL: a.apiServerURL(seen.apiServer), Ready: seen.apiServerReady, CertificateNotAfter: a.apiServerNotAfter(seen.apiServer)}
+	status := &v1.APIServerStatus{URL: a.apiServerURL(observed.apiServer), Ready: observed.apiServerReady, CertificateNotAfter: a.apiServerNotAfter(observed.apiServer)}
 	if returnedAt := a.journal.APIServerReturnedAt; !returnedAt.IsZero() {
 		status.ReturnedAt = new(metav1.NewTime(returnedAt))
 	}
-	for endpoint := range strings.SplitSeq(seen.apiServer.Flags[etcdServersFlag], ",") {
+	for endpoint := range strings.SplitSeq(observed.apiServer.Flags[etcdServersFlag], ",") {
 		if loopbackAddress(endpoint).IsValid() {
-			endpoint = seen.clientURL
+			endpoint = observed.clientURL
 		}
 		status.Endpoints = append(status.Endpoints, endpoint)
 	}
@@ -181,8 +187,8 @@ func (a *agent) otherAPIServersReady(ctx context.Context, in *v1.Instruction) er
 	return nil
 }
 
-func (a *agent) restartAPIServer(ctx context.Context, seen *view, in *v1.Instruction) error {
-	current := seen.apiServer
+func (a *agent) restartAPIServer(ctx context.Context, observed *observation, in *v1.Instruction) error {
+	current := observed.apiServer
 	flags := with(current.Flags, etcdServersFlag, strings.Join(in.Endpoints, ","))
 	if flags[etcdServersFlag] == current.Flags[etcdServersFlag] {
 		return nil
@@ -197,8 +203,8 @@ func (a *agent) restartAPIServer(ctx context.Context, seen *view, in *v1.Instruc
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err
 	}
-	return a.begin(seen, &step{
-		replacement: replacement{From: side{File: current.File, Content: current.Content}, To: side{File: current.File, Content: content}},
-		Instruction: *in, Program: manifest.APIServer, OldPod: seen.apiServerRun.pod, AwaitAPIServer: true,
+	return a.begin(observed, &step{
+		replacement: replacement{From: manifestFile{File: current.File, Content: current.Content}, To: manifestFile{File: current.File, Content: content}},
+		Instruction: *in, Program: manifest.APIServer, OldPod: observed.apiServerRun.pod, AwaitAPIServer: true,
 	})
 }

@@ -18,12 +18,14 @@ import (
 )
 
 const (
-	// attemptsSearched is how far from its own a host looks for the attempt behind a token or an ID.
+	// attemptsSearched is how many attempts above and below its own a host tries, to find the attempt that
+	// produced a token or a cluster ID.
 	attemptsSearched = 1000
 	askPeerWithin    = 2 * time.Second
 )
 
-// memberAt derives the token, so that hosts with the same snapshot, peers and attempt agree on it.
+// memberAt returns the member as the given attempt would restore it. The token is derived, so that hosts with
+// the same snapshot, peers and attempt agree on it.
 func (r *recovery) memberAt(attempt int) restore.Member {
 	member := r.Member
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", r.Database.Digest, member.Cluster(), attempt))
@@ -31,11 +33,11 @@ func (r *recovery) memberAt(attempt int) restore.Member {
 	return member
 }
 
-// chooseAttempt settles how many bumps the new cluster starts above the snapshot. A host
-// finishes what it has begun, and follows a peer that has had to go higher.
+// chooseAttempt decides how many revision bumps above the snapshot the new cluster starts. A host finishes an
+// attempt that it has begun, and follows a peer that needed a higher attempt.
 func (r *recovery) chooseAttempt(ctx context.Context) error {
-	// Former members differ by a few writes, and restores by whole bumps. So rounding to the
-	// nearest bump gives all the same answer, and leaves half a bump for writes that none has seen.
+	// Former members differ by a few writes, and restores differ by whole bumps. So rounding to the nearest bump
+	// gives every host the same answer, and leaves half a bump for writes that no host has seen.
 	least := 1 + int(max(r.highestRevision()-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
 	find := func(matches func(restore.Member) bool) int {
 		for attempt := least + attemptsSearched; attempt > max(least-attemptsSearched, 0); attempt-- {
@@ -47,7 +49,7 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 	}
 	holds := restore.Origin(r.DataDir)
 	begun := find(func(m restore.Member) bool {
-		return m.Token == holds || r.unfinished != nil && m.Token == r.unfinished.Token
+		return m.Token == holds || (r.unfinished != nil && m.Token == r.unfinished.Token)
 	})
 	peers, highest := map[string]int{}, 0
 	for name, clusterID := range r.peersClusters(ctx) {
@@ -62,7 +64,8 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 	case begun > 0:
 		attempt = max(begun, highest)
 	case neverVoted == nil && len(r.Member.Peers) > 1 && highest < least:
-		// The peers may still run that cluster, and would see nothing to do.
+		// This host has lost the data of its last restore. The peers may still run that cluster, and would see nothing
+		// to do.
 		attempt = least - 1
 	default:
 		attempt = max(least, highest)
@@ -75,18 +78,18 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 	case holds == r.Member.Token:
 		return nil
 	case neverVoted == nil:
-		return fmt.Errorf("this host was restored in just this way before, and would vote under the same ID; run it with --attempt %d, on every host", max(least, attempt+1))
+		return fmt.Errorf("this node was restored from the same snapshot with the same peers before, and would vote under the same ID; run the command with --attempt %d on every node", max(least, attempt+1))
 	case attempt < least && attempt != begun:
-		return fmt.Errorf("attempt %d would start below revisions that this host has served; run it with --attempt %d, on every host", attempt, least)
+		return fmt.Errorf("attempt %d would start below revisions that this node has served; run the command with --attempt %d on every node", attempt, least)
 	default:
 		return nil
 	}
 }
 
-// highestRevision is the highest that the host has any trace of, also once its data is lost.
+// highestRevision returns the highest etcd revision that the host has any trace of, even if its data is lost.
 func (r *recovery) highestRevision() int64 {
 	highest := max(r.journal.Sequence, r.journal.RestoredSequence, r.noted)
-	// The member's database, and those that were set aside.
+	// The pattern matches the member's database and the databases in backup directories.
 	databases, _ := fs.Glob(os.DirFS(r.DataDir), "*/snap/db") // only a bad pattern fails
 	for _, database := range databases {
 		revision, _ := source.Revision(filepath.Join(r.DataDir, database)) // damage may be why it is restored
@@ -95,9 +98,10 @@ func (r *recovery) highestRevision() int64 {
 	return highest
 }
 
-// peersClusters are the IDs that the other hosts' etcds give, as they do even without a quorum.
+// peersClusters returns the cluster ID that each other host's etcd reports, by name. etcd reports it even
+// without a quorum.
 func (r *recovery) peersClusters(ctx context.Context) map[string]string {
-	// Without these, only peers that have no TLS answer.
+	// If the certificates cannot be loaded, only peers without TLS answer.
 	credentials, _ := pki.LoadClientTLS(r.pkiPath("ca.crt"), r.pkiPath("peer.crt"), r.pkiPath("peer.key"))
 	client := http.Client{Timeout: askPeerWithin, Transport: &http.Transport{TLSClientConfig: credentials, DisableKeepAlives: true}}
 	clusters := map[string]string{}

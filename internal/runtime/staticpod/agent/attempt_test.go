@@ -33,7 +33,7 @@ func (h *host) writeUpTo(database string, revision int64) {
 	h.must(db.Close())
 }
 
-// databaseAt is a copy of a member's own.
+// databaseAt returns a file like a copy of a member's database, at the given revision.
 func (h *host) databaseAt(revision int64) string {
 	path := h.snapshotBy("3.6.0")
 	h.writeUpTo(path, revision)
@@ -101,7 +101,7 @@ func TestASecondRestoreRaisesTheRevisionAlikeOnEveryHost(t *testing.T) {
 			expect(t, "a second run changes nothing", h.mustRestore(wanted).Already, true)
 			h.writeUpTo(datadir.Database(h.DataDir), h.revision()+int64(i)*1000)
 		}
-		// One is left with only the note, one with only the agent's journal, and one with only its data.
+		// One host is left with only the note, one with only the agent's journal, and one with only its data.
 		hosts[1].loseData()
 		hosts[2].report(v1.EtcdMemberSpec{})
 		hosts[2].loseData()
@@ -124,7 +124,7 @@ func TestAHostThatMissedARestoreFollowsItsPeers(t *testing.T) {
 	expect(t, "a's token, from the same command", a.mustRestore(wanted).Member.Token, done.Member.Token)
 }
 
-func TestAnAttemptThatIsTooLowIsRefused(t *testing.T) {
+func TestAnAttemptThatIsTooLowIsRejected(t *testing.T) {
 	h := newMemberHost(t)
 	h.writeUpTo(datadir.Database(h.DataDir), 3_000_000_123)
 	_, err := h.restore(Recovery{Snapshot: h.databaseAt(70), Attempt: 3})
@@ -150,7 +150,7 @@ func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 	h := hosts[0]
 	h.must(os.Rename(h.databaseAt(70), datadir.Database(h.DataDir)))
 	_, err := h.restore(Recovery{Snapshot: h.DataDir, Peers: peers})
-	expectText(t, fmt.Sprint(err), "this host's own database")
+	expectText(t, fmt.Sprint(err), "this node's own database")
 	done := h.mustRestore(Recovery{Snapshot: h.DataDir})
 	expect(t, "the revision", h.revision(), 1_000_000_070)
 	expect(t, "that of the former data", must.Have(source.Revision(filepath.Join(done.Aside, "snap", "db")))(t), 70)
@@ -159,13 +159,13 @@ func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 func TestARestoreOfAHostsOwnDataIsFinishedOnceAndOnlyOnce(t *testing.T) {
 	h := newMemberHost(t)
 	h.must(os.Rename(h.databaseAt(70), datadir.Database(h.DataDir)))
-	wanted, obstacle := Recovery{Snapshot: h.DataDir}, stagingPath(h.manifestPath(etcdFile))
-	h.write(filepath.Join(obstacle, "file"), "")
+	wanted, blocker := Recovery{Snapshot: h.DataDir}, stagingPath(h.manifestPath(etcdFile))
+	h.write(filepath.Join(blocker, "file"), "")
 	if _, err := h.restore(wanted); err == nil {
 		t.Fatal("it finished with no manifest")
 	}
-	// As if it had ended between setting the data aside and installing the new.
-	h.must(errors.Join(os.RemoveAll(obstacle), os.RemoveAll(filepath.Join(h.DataDir, "member")), os.RemoveAll(h.restoreDir(""))))
+	// This simulates a run that ended between moving the old data and installing the new data.
+	h.must(errors.Join(os.RemoveAll(blocker), os.RemoveAll(filepath.Join(h.DataDir, "member")), os.RemoveAll(h.restoreDir(""))))
 	for _, already := range []bool{false, true} {
 		done, err := h.restore(wanted)
 		h.must(err)

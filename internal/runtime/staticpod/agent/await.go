@@ -11,38 +11,38 @@ import (
 )
 
 const (
-	// The kubelet has finished with a pod just after it deletes its log, or else some seconds
-	// after its process lets go.
+	// The kubelet has finished with a pod nudgeAfterLog after it deletes the pod's log, or else nudgeAfterData
+	// after the process releases the database.
 	nudgeAfterLog, nudgeAfterData = 200 * time.Millisecond, 3 * time.Second
-	// kubeletRetriesAfter is just short of its earliest retry of a pod that had to wait.
+	// kubeletRetriesAfter is just short of the kubelet's earliest retry of a pod that had to wait.
 	kubeletRetriesAfter = 9800 * time.Millisecond
 )
 
-// awaitReturn follows a step whose new manifest is written. Once the timeout has passed, it
-// undoes the step, or halts where it cannot.
-func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
-	lack := a.lacks(seen, s)
+// awaitReturn waits for the program to become healthy on the step's new manifest. Once the timeout has passed,
+// it rolls the step back, or halts if a rollback is not possible.
+func (a *agent) awaitReturn(ctx context.Context, observed *observation, s *step) bool {
+	cause := a.whyNotBack(observed, s)
 	switch {
 	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
-		return lack == "" && a.unpin(ctx, seen, s)
-	case lack != "" && a.kubeletClings(seen, s):
-		a.pin(seen, s)
-	case lack == "" && (a.isHandingBack() || a.isReconnecting(seen, s)):
+		return cause == "" && a.unpin(ctx, observed, s)
+	case cause != "" && a.kubeletKeepsFailedPod(observed, s):
+		a.pin(observed, s)
+	case cause == "" && (a.isHandingBack() || a.isReconnecting(observed, s)):
 		return false
-	case lack == "":
-		a.Log.Info("it has returned", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
+	case cause == "":
+		a.Log.Info("the program is healthy after the restart", "program", s.Program, "after", time.Since(a.progress.writtenAt).Round(time.Millisecond).String())
 		a.end(s)
 	case time.Since(a.progress.writtenAt) < s.Instruction.Timeout.Duration:
-		a.nudge(seen, s)
+		a.nudge(observed, s)
 		return false
-	case s.Undoing:
-		a.Log.Error(errors.New(lack), "the old manifest has not returned either", "snapshot", s.Instruction.Snapshot)
+	case s.RollingBack:
+		a.Log.Error(errors.New(cause), "the program has not become healthy on the old manifest either", "snapshot", s.Instruction.Snapshot)
 		a.end(s)
 	default:
-		if obstacle := a.cannotUndo(ctx, seen, s); obstacle != nil {
-			a.halt(s, lack+", and "+obstacle.Error())
+		if blocker := a.canRollBack(ctx, observed, s); blocker != nil {
+			a.halt(s, cause+", and "+blocker.Error())
 		} else {
-			a.undo(seen, s, lack)
+			a.rollBack(observed, s, cause)
 		}
 	}
 	return true
@@ -51,21 +51,22 @@ func (a *agent) awaitReturn(ctx context.Context, seen *view, s *step) bool {
 // isNew reports whether the kubelet has started a pod other than the one before the step.
 func (s *step) isNew(r run) bool { return r.pod != "" && r.pod != s.OldPod }
 
-// lacks is what keeps the step from being over: first etcd, then its node's API server.
-func (a *agent) lacks(seen *view, s *step) string {
+// whyNotBack says why the step is not over, or returns "" if it is. It checks etcd first, and then the node's
+// API server.
+func (a *agent) whyNotBack(observed *observation, s *step) string {
 	if s.Program == manifest.APIServer {
-		if s.isNew(seen.apiServerRun) && seen.apiServerReady {
+		if s.isNew(observed.apiServerRun) && observed.apiServerReady {
 			return ""
 		}
-		if a.noteAPIServerOutage(); !s.isNew(seen.apiServerRun) {
-			return "the kubelet has not started it"
+		if a.noteAPIServerOutage(); !s.isNew(observed.apiServerRun) {
+			return "the kubelet has not started the pod"
 		}
-		return a.whyNoAPIServer(seen)
+		return a.whyNoAPIServer(observed)
 	}
 
 	wasBack := a.progress.etcdIsBack
-	isNew := s.isNew(seen.etcdRun)
-	a.progress.etcdIsBack = isNew && seen.etcdServes() && seen.answer.Version == version.Of(s.To.Config.Version)
+	isNew := s.isNew(observed.etcdRun)
+	a.progress.etcdIsBack = isNew && observed.etcdServes() && observed.etcdStatus.Version == version.Of(s.To.Config.Version)
 	if a.progress.etcdIsBack && a.progress.etcdBackAt.IsZero() {
 		a.progress.etcdBackAt, a.progress.keptConnected = time.Now(), 2*a.relayedConnections() > s.Clients
 		if s.Clients > 0 && !a.progress.keptConnected {
@@ -74,40 +75,42 @@ func (a *agent) lacks(seen *view, s *step) string {
 	}
 	switch {
 	case !isNew:
-		return "the kubelet has not started it"
-	case !seen.etcdAnswers():
-		return cmp.Or(a.lastExit(seen), "etcd "+seen.answer.Error)
-	case !seen.etcdServes():
+		return "the kubelet has not started the pod"
+	case !observed.etcdAnswers():
+		return cmp.Or(a.lastExit(observed), "etcd "+observed.etcdStatus.Error)
+	case !observed.etcdServes():
 		return "etcd cannot confirm a quorum"
 	case !a.progress.etcdIsBack:
-		return "etcd reports version " + seen.answer.Version.String()
-	case s.AwaitAPIServer && seen.apiServer != nil && (!wasBack || !seen.apiServerReady):
-		return "its node's API server is not ready: " + a.whyNoAPIServer(seen)
+		return "etcd reports version " + observed.etcdStatus.Version.String()
+	case s.AwaitAPIServer && observed.apiServer != nil && (!wasBack || !observed.apiServerReady):
+		return "its node's API server is not ready: " + a.whyNoAPIServer(observed)
 	default:
 		return ""
 	}
 }
 
-// nudge saves about 10 s. The kubelet retries a pod that had to wait for its predecessor
-// only that much later, but takes one up at once whose manifest has gone and come back.
-func (a *agent) nudge(seen *view, s *step) {
+// nudge removes and rewrites the new manifest once the old pod has gone, which saves about 10 s. The kubelet
+// waits that long to retry a pod that had to wait for its predecessor, but starts a pod at once if its
+// manifest has gone and come back.
+func (a *agent) nudge(observed *observation, s *step) {
 	if a.progress.nudged || s.Program != manifest.Etcd || s.OldPod == "" {
 		return
 	}
-	if seen.dataInUse {
+	if observed.dataInUse {
 		a.progress.oldRanAt = time.Now()
 	}
-	logGone := a.progress.log.freeFor(seen.dataInUse || seen.etcdRun.pod != "", nudgeAfterLog)
-	if !a.progress.data.freeFor(seen.dataInUse, nudgeAfterData) && !logGone {
+	logGone := a.progress.log.freeFor(observed.dataInUse || observed.etcdRun.pod != "", nudgeAfterLog)
+	if !a.progress.data.freeFor(observed.dataInUse, nudgeAfterData) && !logGone {
 		return
 	}
 	a.progress.nudged = true
 	missedTheStop := time.Since(a.progress.oldRanAt) > 2*nudgeAfterData
-	if missedTheStop || a.apiServerIsCutOff(s) && time.Since(a.progress.writtenAt) > kubeletRetriesAfter {
-		// The kubelet may have begun, and be waiting for its API server. It would start etcd, and stop it at once.
+	if missedTheStop || (a.apiServerIsCutOff(s) && time.Since(a.progress.writtenAt) > kubeletRetriesAfter) {
+		// The kubelet may have begun the new pod, and be waiting for its API server. After a nudge it would start
+		// etcd, and stop it at once.
 		return
 	}
-	if !a.hasBegunNewPod(seen.etcd.Pod, s) {
+	if !a.hasBegunNewPod(observed.etcd.Pod, s) {
 		a.logFailure(rewriteAnew(a.manifestPath(s.To.File), s.To.Content))
 	}
 }

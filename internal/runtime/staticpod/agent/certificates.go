@@ -18,18 +18,19 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 )
 
-// managerName is the common name in the manager's client certificate.
-const managerName = "etcdplan-manager"
+// controllerName is the common name in the controller's client certificate.
+const controllerName = "etcdplan-manager"
 
 // leaves are the certificates that kubeadm renews only when it also upgrades etcd.
 var leaves = []string{"server.crt", "peer.crt", "healthcheck-client.crt"}
 
-// renewCertificates restarts nothing: etcd reads its certificates at each handshake. What
-// cannot be renewed, as under an external CA, shows in the plan as its expiry nears.
+// renewCertificates renews the leaf certificates that are due. No restart is needed, since etcd reads its
+// certificates at each handshake. A certificate that cannot be renewed, as under an external CA, shows in the
+// plan's status as its expiry nears.
 func (a *agent) renewCertificates() {
 	for _, file := range leaves {
 		old, err := pki.LoadCertificate(a.pkiPath(file))
-		if !a.journal.Managed || errors.Is(err, fs.ErrNotExist) || err == nil && !pki.Due(old, time.Now()) {
+		if !a.journal.Managed || errors.Is(err, fs.ErrNotExist) || (err == nil && !pki.Due(old, time.Now())) {
 			continue
 		}
 		if err == nil {
@@ -58,7 +59,7 @@ func (a *agent) renew(file string, old *x509.Certificate) error {
 	return writeAtomically(a.pkiPath(file), renewed, 0o644)
 }
 
-// missingPairs are those of which a file is missing, by the name of both.
+// missingPairs returns the base names of the key pairs that lack a certificate or a key.
 func (a *agent) missingPairs() (names []string) {
 	for _, file := range leaves {
 		name := strings.TrimSuffix(file, ".crt")
@@ -70,7 +71,8 @@ func (a *agent) missingPairs() (names []string) {
 	return names
 }
 
-// canCertify finds what would keep a new member from being trusted, before etcd lists one.
+// canCertify returns an error if a new member here could not get valid certificates. It runs before the member
+// is added to etcd.
 func (a *agent) canCertify(address string) error {
 	missing := a.missingPairs()
 	if len(missing) > 0 {
@@ -93,7 +95,8 @@ func (a *agent) canCertify(address string) error {
 	return nil
 }
 
-// issueMissing uses kubeadm's names. The certificate comes last, since it makes a pair count.
+// issueMissing issues the missing key pairs under kubeadm's names. It writes the certificate last, so that an
+// interrupted pair still counts as missing.
 func (a *agent) issueMissing(address string) error {
 	for _, name := range a.missingPairs() {
 		authority, err := pki.LoadAuthority(a.PKIDir)
@@ -132,7 +135,7 @@ func (a *agent) firstExpiry() *metav1.Time {
 	return first
 }
 
-// signature is the last answer to a signing request, which stands until that or the CA changes.
+// signature is the last answer to a signing request. It is reused until the request or the CA changes.
 type signature struct {
 	request string
 	answer  *v1.SignedCertificate
@@ -150,7 +153,7 @@ func (a *agent) sign(request string) *v1.SignedCertificate {
 	var certificate []byte
 	authority, err := pki.LoadAuthority(a.PKIDir)
 	if err == nil {
-		certificate, err = authority.SignClient(request, managerName)
+		certificate, err = authority.SignClient(request, controllerName)
 	}
 	a.signed = signature{request, &v1.SignedCertificate{Certificate: string(certificate), Authority: string(trusted)}}
 	if err != nil {

@@ -9,29 +9,29 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// changeLasts is how long another tool's restart keeps ours waiting.
+// changeLasts is the longest time for which another tool's restart blocks the agent's restarts.
 const changeLasts = 3 * time.Minute
 
-// change follows one manifest from look to look, to notice when another tool restarts its pod.
+// change tracks one manifest between observations, to notice when another tool restarts its pod.
 type change struct {
 	pod *corev1.Pod
-	// uid is the one that ran before the change.
+	// uid is the UID of the pod that ran before the change.
 	uid string
 	// since is zero unless a change is taking effect.
 	since time.Time
 }
 
-func (a *agent) followChanges(seen *view) {
-	a.followChange(manifest.Etcd, seen.etcd, seen.etcdRun, seen.etcdServes())
-	a.followChange(manifest.APIServer, seen.apiServer, seen.apiServerRun, seen.apiServerReady)
+func (a *agent) followChanges(observed *observation) {
+	a.followChange(manifest.Etcd, observed.etcd, observed.etcdRun, observed.etcdServes())
+	a.followChange(manifest.APIServer, observed.apiServer, observed.apiServerRun, observed.apiServerReady)
 }
 
-func (a *agent) followChange(program string, current *found, latest run, serves bool) {
+func (a *agent) followChange(program string, current *staticPod, latest run, serves bool) {
 	if current == nil {
 		return
 	}
 	known, step := a.changes[program], a.journal.Step
-	if known == nil || step != nil && step.Program == program {
+	if known == nil || (step != nil && step.Program == program) {
 		a.changes[program] = &change{pod: current.Pod, uid: latest.pod}
 		return
 	}
@@ -39,7 +39,7 @@ func (a *agent) followChange(program string, current *found, latest run, serves 
 		a.Log.Info("another tool has changed a manifest", "file", current.File)
 		known.pod, known.since = current.Pod, time.Now()
 	}
-	if restarted := latest.pod != known.uid; restarted && (serves || latest.restarts >= crashLoopAfter) || time.Since(known.since) > changeLasts {
+	if restarted := latest.pod != known.uid; (restarted && (serves || latest.restarts >= crashLoopAfter)) || time.Since(known.since) > changeLasts {
 		known.uid, known.since = latest.pod, time.Time{}
 	}
 }

@@ -14,8 +14,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// versionOf is unknown until an image with a tag that does not say has been seen to run.
-func (a *agent) versionOf(etcd *found) version.Version {
+// versionOf returns the etcd version that a manifest runs. If the image's tag names no version, the version is
+// unknown until that etcd has answered.
+func (a *agent) versionOf(etcd *staticPod) version.Version {
 	known, image := a.journal.Member, etcd.Container.Image
 	if declared := known.Declaration; declared.Config != nil && declared.Image == image {
 		return version.Of(declared.Config.Version)
@@ -26,15 +27,15 @@ func (a *agent) versionOf(etcd *found) version.Version {
 	return version.Of(known.Versions[image])
 }
 
-func (a *agent) learnImage(seen *view) {
-	known, image := &a.journal.Member, seen.etcd.Container.Image
+func (a *agent) learnImage(observed *observation) {
+	known, image := &a.journal.Member, observed.etcd.Container.Image
 	if a.journal.Step != nil || a.isChanging(manifest.Etcd) {
 		return
 	}
-	if !a.versionOf(seen.etcd).Known() && seen.etcdAnswers() {
-		known.Versions = with(known.Versions, image, seen.answer.Version.String())
+	if !a.versionOf(observed.etcd).Known() && observed.etcdAnswers() {
+		known.Versions = with(known.Versions, image, observed.etcdStatus.Version.String())
 	}
-	if config := a.configOf(seen.etcd); config != nil && config.Image == "" && seen.etcdServes() {
+	if config := a.configOf(observed.etcd); config != nil && config.Image == "" && observed.etcdServes() {
 		known.AdoptedImage, known.Images = image, with(known.Images, config.Version, image)
 	}
 }
@@ -46,9 +47,9 @@ func with(m map[string]string, key, value string) map[string]string {
 	return extended
 }
 
-// configOf says in a plan's terms what a manifest runs: the declaration, less whatever
-// another tool has changed since. That makes it another revision, which the planner corrects.
-func (a *agent) configOf(etcd *found) *v1.MemberConfig {
+// configOf returns the configuration that a manifest runs: the declared configuration, less whatever another
+// tool has changed since. Such a change gives another configuration hash, which the planner corrects.
+func (a *agent) configOf(etcd *staticPod) *v1.MemberConfig {
 	if etcd == nil {
 		return nil
 	}
@@ -73,8 +74,9 @@ func (a *agent) configOf(etcd *found) *v1.MemberConfig {
 	return new(plan.NewConfig(runs.String(), image, flags))
 }
 
-// imageFor falls back on the adopted repository.
-func (a *agent) imageFor(config v1.MemberConfig, current *found) string {
+// imageFor returns the image for a configuration. If the plan names no image, it uses the adopted image's
+// repository.
+func (a *agent) imageFor(config v1.MemberConfig, current *staticPod) string {
 	if config.Image != "" {
 		return imageref.Parse(config.Image).Tagged(config.Version).String()
 	}
@@ -89,14 +91,14 @@ func (a *agent) imageFor(config v1.MemberConfig, current *found) string {
 	return adopted.At(config.Version).String()
 }
 
-// declare works out the flags under a configuration.
-func (a *agent) declare(config v1.MemberConfig, current *found, displaced etcdflags.Displaced) (map[string]string, declaration) {
+// declare returns the manifest's flags under a configuration, and the declaration that records them.
+func (a *agent) declare(config v1.MemberConfig, current *staticPod, displaced etcdflags.Displaced) (map[string]string, declaration) {
 	flags, displaced := etcdflags.Overlay(current.Flags, displaced, manifest.Literal(config.Flags), version.Of(config.Version).Minor)
 	return flags, declaration{Config: &config, Image: a.imageFor(config, current), Displaced: displaced}
 }
 
-// meets returns the declaration under which the manifest, as it is, runs config.
-func (a *agent) meets(current *found, config v1.MemberConfig) (declaration, bool) {
+// meets reports whether the unchanged manifest already runs config, and returns the declaration that says so.
+func (a *agent) meets(current *staticPod, config v1.MemberConfig) (declaration, bool) {
 	if current == nil {
 		return declaration{}, false
 	}
@@ -105,15 +107,15 @@ func (a *agent) meets(current *found, config v1.MemberConfig) (declaration, bool
 	return declared, same && !config.Legacy && !current.isLegacy()
 }
 
-// recognise takes a configuration that the manifest already meets for the one that runs. So
-// a plan that describes a cluster restarts nothing, and nor does a node that kubeadm has joined.
-func (a *agent) recognise(seen *view, spec *v1.EtcdMemberSpec) {
-	if seen.etcd == nil || a.journal.Step != nil {
+// recognise records a wanted configuration as the running one if the manifest already meets it. So a plan that
+// describes the existing cluster restarts nothing, and neither does a node that kubeadm has joined.
+func (a *agent) recognise(observed *observation, spec *v1.EtcdMemberSpec) {
+	if observed.etcd == nil || a.journal.Step != nil {
 		return
 	}
-	a.adoptRaisedQuota(seen.etcd)
+	a.adoptRaisedQuota(observed.etcd)
 	for _, config := range spec.Checks {
-		declared, met := a.meets(seen.etcd, config)
+		declared, met := a.meets(observed.etcd, config)
 		if !met {
 			continue
 		}
@@ -124,9 +126,9 @@ func (a *agent) recognise(seen *view, spec *v1.EtcdMemberSpec) {
 	}
 }
 
-// adoptRaisedQuota takes a quota that a person has raised above the plan's for the host's own. So a
-// configuration that names no quota keeps it, as that of a repair or of a new member does.
-func (a *agent) adoptRaisedQuota(current *found) {
+// adoptRaisedQuota treats a quota that a person has raised above the plan's quota as the host's own setting. A
+// configuration that names no quota, such as that of a repair or a new member, then keeps the raised quota.
+func (a *agent) adoptRaisedQuota(current *staticPod) {
 	declared := &a.journal.Member.Declaration
 	if _, displaced := declared.Displaced[etcdflags.Quota]; displaced && etcdflags.QuotaBytes(current.Flags) > etcdflags.QuotaBytes(declared.Config.Flags) {
 		declared.Displaced = maps.Clone(declared.Displaced)
@@ -134,39 +136,41 @@ func (a *agent) adoptRaisedQuota(current *found) {
 	}
 }
 
-// render is the manifest that runs config.
-func (a *agent) render(current *found, config v1.MemberConfig) (side, error) {
+// render returns the manifest that runs config.
+func (a *agent) render(current *staticPod, config v1.MemberConfig) (manifestFile, error) {
 	if config.Legacy {
-		return a.setAsideSide(config)
+		return a.legacyManifest(config)
 	}
 	known, displaced := a.journal.Member, a.journal.Member.Declaration.Displaced
 	if known.Peer.ID == "" {
-		return side{}, errors.New("etcd has not yet confirmed which member it is")
+		return manifestFile{}, errors.New("etcd has not yet confirmed which member it is")
 	}
 	base := current
 	if current.isLegacy() {
 		var err error
 		if base, err = a.successorOf(current); err != nil {
-			return side{}, fmt.Errorf("%s cannot be taken over: %w", current.File, err)
+			return manifestFile{}, fmt.Errorf("%s cannot be taken over: %w", current.File, err)
 		}
 		displaced = nil
 	}
 
 	flags, declared := a.declare(config, base, displaced)
-	// With these, an emptied member can neither found a cluster nor rejoin under its old ID.
+	// With these flags, a member that has lost its data can neither bootstrap a cluster nor rejoin under its old
+	// ID.
 	flags["initial-cluster-state"], flags["initial-cluster"] = "existing", known.Peer.Name+"="+known.Peer.PeerURL
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
 	if err == nil && base.Pod.UID != "" {
 		content, err = manifest.Unpin(content)
 	}
-	return side{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
+	return manifestFile{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }
 
-// beforeLastRestart is the very manifest that a rollback is for, unless it has been edited since.
-func (a *agent) beforeLastRestart(current *found, config *v1.MemberConfig) (side, bool) {
+// beforeLastRestart returns the exact manifest from before the last restart, if config rolls that restart back
+// and nobody has edited the manifest since.
+func (a *agent) beforeLastRestart(current *staticPod, config *v1.MemberConfig) (manifestFile, bool) {
 	last := a.journal.Member.LastRestart
 	if last == nil || last.From.Config.Revision != config.Revision || !bytes.Equal(last.To.Content, current.Content) {
-		return side{}, false
+		return manifestFile{}, false
 	}
 	return last.From, true
 }

@@ -26,16 +26,16 @@ func TestRemovingAFlagRestoresTheAdoptedValue(t *testing.T) {
 	expectText(t, h.manifest(etcdFile), "--snapshot-count=5", "--feature-gates=InitialCorruptCheck=true,LeaseCheckpoint=true", "--log-level=$$(X)")
 	h.end(h.journal.Step)
 
-	expect(t, "the trial", h.check(config("3.7.4")), []string{"etcd", "--version", "--feature-gates=InitialCorruptCheck=true", "--snapshot-count=10000"})
+	expect(t, "the preflight", h.preflight(config("3.7.4")), []string{"etcd", "--version", "--feature-gates=InitialCorruptCheck=true", "--snapshot-count=10000"})
 }
 
 func TestAJoinerLearnsWhatWasAdopted(t *testing.T) {
 	h := newHost(t)
 	h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.6.5", "snapshot-count=10000")}, AdoptedFlags: map[string]string{"snapshot-count": "7"}})
-	expectText(t, strings.Join(h.check(config("3.6.5")), " "), "--snapshot-count=7")
+	expectText(t, strings.Join(h.preflight(config("3.6.5")), " "), "--snapshot-count=7")
 }
 
-func TestDriftIsAnotherRevision(t *testing.T) {
+func TestDriftChangesTheConfigurationHash(t *testing.T) {
 	declared := config("3.6.5", "snapshot-count=10000")
 	for name, test := range map[string]struct {
 		old, replacement string
@@ -65,13 +65,13 @@ func TestAQuotaThatWasRaisedByHandOutlastsARestart(t *testing.T) {
 	status := h.report(v1.EtcdMemberSpec{})
 	expect(t, "the configuration", *status.Config, config("3.6.5"))
 	expect(t, "what a new member gets", status.Manifest.AdoptedFlags["quota-backend-bytes"], "8000000000")
-	expectText(t, strings.Join(h.check(config("3.6.9")), " "), "--quota-backend-bytes=8000000000")
+	expectText(t, strings.Join(h.preflight(config("3.6.9")), " "), "--quota-backend-bytes=8000000000")
 }
 
-func TestARestartOnTheSameRevisionSecuresTheManifest(t *testing.T) {
+func TestARestartOnTheSameConfigurationSecuresTheManifest(t *testing.T) {
 	h := newHost(t)
 	before := h.report(v1.EtcdMemberSpec{})
-	expect(t, "it can found", before.Manifest.CanFound, true)
+	expect(t, "it can bootstrap", before.Manifest.CanFound, true)
 	restart := v1.Instruction{
 		Sequence: 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
 		FromRevision: before.Config.Revision, Config: before.Config, Timeout: &metav1.Duration{Duration: time.Minute},
@@ -80,7 +80,7 @@ func TestARestartOnTheSameRevisionSecuresTheManifest(t *testing.T) {
 
 	after := h.waitOut()
 	expect(t, "the configuration", after.Config, before.Config)
-	expect(t, "it can found", after.Manifest.CanFound, false)
+	expect(t, "it can bootstrap", after.Manifest.CanFound, false)
 	expectText(t, h.manifest(etcdFile), "--initial-cluster-state=existing", "--snapshot-count=10000 # tuned")
 }
 
@@ -119,7 +119,7 @@ func TestTheAPIServerIsAskedWhereItIsBound(t *testing.T) {
 		"--advertise-address=192.0.2.1, '--bind-address=2001:db8::2', --secure-port=1": "https://[2001:db8::2]:1",
 	} {
 		pod := "kind: Pod\nmetadata: {name: api}\nspec: {containers: [{name: api, command: [kube-apiserver, " + flags + "]}]}"
-		server, err := side{Content: []byte(pod)}.parse(manifest.APIServer)
+		server, err := manifestFile{Content: []byte(pod)}.parse(manifest.APIServer)
 		h.must(err)
 		expect(t, flags, h.apiServerURL(server), want)
 	}

@@ -21,32 +21,34 @@ func (a *agent) copies() retention.Host {
 	}
 }
 
-// hasCopiesToExpire is false on a host that has been released.
+// hasCopiesToExpire reports whether the host has a copy of etcd's data that may yet be deleted. It is false on
+// a released host.
 func (a *agent) hasCopiesToExpire() bool {
 	copies, _ := a.copies().Copies() // the sweep reports the error
 	return a.journal.Managed && slices.ContainsFunc(copies, func(c retention.Copy) bool { return !slices.Contains(a.kept, c.Path) })
 }
 
-// expireCopies keeps out of the way of a step, since a member that is down takes seconds to ask.
-func (a *agent) expireCopies(ctx context.Context, seen *view) {
+// expireCopies deletes expired copies of etcd's data. It does not run during a step, since querying a member
+// that is down takes seconds.
+func (a *agent) expireCopies(ctx context.Context, observed *observation) {
 	if a.journal.Step != nil || a.joiner.mayStall() || time.Since(a.sweptAt) < retention.Interval || !a.journal.Managed || a.credentials == nil {
 		return
 	}
 	a.sweptAt = time.Now()
 	host := a.copies()
-	host.ClientURL = seen.clientURL
+	host.ClientURL = observed.clientURL
 	if err := snapshot.ClearPartial(host.SnapshotsDir); err != nil {
 		a.Log.Error(err, "could not delete an unfinished snapshot")
 	}
 	copies, err := host.Copies()
-	// A member's snapshots are the plan's to keep.
-	if err == nil && !slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || !seen.etcdServes() }) {
+	// While the member serves, the plan decides how many of its snapshots to keep.
+	if err == nil && !slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || !observed.etcdServes() }) {
 		a.sweeper, a.kept, a.journal.Retention.LeftAt = retention.Sweeper{}, nil, time.Time{}
 		return
 	}
 
 	clientURLs := a.journal.ClientURLs
-	if server := a.apiServerStatus(seen); server != nil {
+	if server := a.apiServerStatus(observed); server != nil {
 		clientURLs = slices.Concat(clientURLs, server.Endpoints)
 	}
 	members := etcd.NewClient(a.credentials)
@@ -67,23 +69,25 @@ func (a *agent) expireCopies(ctx context.Context, seen *view) {
 	}
 }
 
-// handOverCopies is for an agent that is being stopped. It may not return, as when its Node is deleted or loses its label.
+// handOverCopies leaves a standby to expire the copies when the agent stops. The agent may never start again,
+// as when its Node is deleted or loses its label.
 func (a *agent) handOverCopies() {
 	if a.journal.Step != nil || !a.hasCopiesToExpire() {
 		return
 	}
 	a.standby.holdsImage = false
-	if err := a.postStandby(); err != nil {
+	if err := a.writeStandby(); err != nil {
 		a.Log.Error(err, "could not leave a standby to expire the copies of etcd's data")
 	}
 }
 
-// keptData is what restores have set aside, with the copies that do not expire. It is nil if there is none.
+// keptData reports the backup directories of restores, and the copies that do not expire. It returns nil if
+// there are none.
 func (a *agent) keptData() *v1.KeptData {
 	var kept v1.KeptData
 	var places []string
 	for _, pattern := range slices.Concat([]string{filepath.Join(a.DataDir, "before-restore-*")}, a.kept) {
-		paths, _ := filepath.Glob(pattern) // the pattern is sound
+		paths, _ := filepath.Glob(pattern) // the pattern is valid
 		if len(paths) > 0 {
 			places = append(places, pattern)
 		}

@@ -31,7 +31,7 @@ func (h *host) writeRevision(database string, revision uint64) {
 	}), db.Close()))
 }
 
-// startRealEtcd founds a cluster of one member, which trusts the host's certificates.
+// startRealEtcd bootstraps a cluster of one member, which trusts the host's certificates.
 func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
 	t := h.t
 	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)
@@ -69,7 +69,7 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	h.write(filepath.Join(h.DataDir, "before-restore-20200101T000000.000Z", "snap", "db"), "12345")
 	left := func() int { return len(must.Have(h.copies().Copies())(t)) }
 
-	expect(t, "what a restore set aside", h.report(v1.EtcdMemberSpec{}).KeptData, &v1.KeptData{Where: filepath.Join(h.DataDir, "before-restore-*"), Bytes: 5})
+	expect(t, "the backup directory of a restore", h.report(v1.EtcdMemberSpec{}).KeptData, &v1.KeptData{Where: filepath.Join(h.DataDir, "before-restore-*"), Bytes: 5})
 	expect(t, "the files of a spare", h.files(), nil)
 	h.tick(t.Context(), nil)
 	expect(t, "the files once its EtcdMember is gone", h.files(), []string{standbyName + ".yaml"})
@@ -83,13 +83,13 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	sweep()
 	expect(t, "copies while the cluster is down", left(), 3)
 
-	// The cluster has been whole for long enough at the last of these sweeps.
+	// At the last of these sweeps, the cluster has been healthy for long enough.
 	cluster.Signal(syscall.SIGCONT)
 	for _, ago := range []time.Duration{retention.Settle, retention.Settle / 2} {
 		must.Have(standby.sweeper.Sweep(h.etcd.Observe(t.Context(), h.journal.ClientURLs), retention.Host{}, &retention.Clocks{}, time.Now().Add(-ago)))(t)
 	}
 	sweep()
-	expect(t, "copies while the cluster is whole", left(), 1)
+	expect(t, "copies while the cluster is healthy", left(), 1)
 	expect(t, "the files afterwards", h.files(), nil)
 	expectText(t, standby.keptData().Where, "before-restore-*", "removed-a1-")
 }

@@ -1,12 +1,12 @@
 package agent
 
-// Dir is one of the host's directories, as a flag sets it.
+// Dir is one of the host's directories, with the flag that sets it.
 type Dir struct {
 	Path                 *string
 	Flag, Default, Holds string
 }
 
-// Dirs lists those of o. The defaults are where kubeadm puts things.
+// Dirs lists the directories in the options. The defaults are kubeadm's paths.
 func (o *Options) Dirs() []Dir {
 	return []Dir{
 		{&o.ManifestsDir, "manifests-dir", "/etc/kubernetes/manifests", "the kubelet's static pods"},

@@ -10,20 +10,23 @@ import (
 	"syscall"
 )
 
-// useThisDisk is how a person says that the data directory no longer has a disk of its own.
+// useThisDisk is the file that a person creates to say that the data directory no longer has a disk of its
+// own.
 const useThisDisk = "use-this-disk"
 
-var errRemounted = errors.New("a directory was replaced or unmounted on the host; a restart mounts it as it is now")
+var errRemounted = errors.New("a directory was replaced or unmounted on the node; the agent restarts to mount the directory again")
 
-// mountSources changes when one of the host's directories is moved or deleted, or when the host
-// unmounts its disk. The container's own mount would show stale data, and keep that disk busy.
+// mountSources returns a fingerprint of the agent's mounts. It changes when one of the host's directories is
+// moved or deleted, or when the host unmounts its disk. The container's own mount would then show stale data,
+// and keep that disk busy.
 func (a *agent) mountSources() string {
 	table, _ := os.ReadFile("/proc/self/mountinfo") // with no table, nothing ever changes
 	return sourcesIn(string(table), a.ManifestsDir, a.PKIDir, a.DataDir)
 }
 
-// sourcesIn includes the host's mount that each one follows, since only that tells of an unmount.
-// It leaves out what the host has mounted on top since, which comes and goes in the container too.
+// sourcesIn returns the sources of the directories' mounts in a mountinfo table. It includes the host mount
+// that each mount follows, since only that reveals an unmount. It leaves out what the host has mounted on top
+// since, which comes and goes in the container too.
 func sourcesIn(table string, dirs ...string) string {
 	var sources []string
 	for line := range strings.Lines(table) {
@@ -46,22 +49,23 @@ func (o Options) onOwnDisk() bool {
 	})
 }
 
-// learnDisk forgets a disk only on a person's word, or once a member serves from the root disk among its peers.
-func (a *agent) learnDisk(seen *view) {
+// learnDisk records whether the data directory is a disk of its own. It forgets a disk only if a person
+// creates the useThisDisk file, or once the member serves from the root disk in a quorum with its peers.
+func (a *agent) learnDisk(observed *observation) {
 	saidSo := os.Remove(filepath.Join(a.DataDir, useThisDisk)) == nil
 	hasMoved := false
-	if a.missingDisk() != nil && seen.answer.HasQuorum && len(seen.answer.Members) > 1 {
-		hasMoved, _ = a.dataInUse() // the look reports the error
+	if a.missingDisk() != nil && observed.etcdStatus.HasQuorum && len(observed.etcdStatus.Members) > 1 {
+		hasMoved, _ = a.dataInUse() // inspectData reports the error
 	}
-	a.journal.OwnDisk = a.onOwnDisk() || a.journal.OwnDisk && !saidSo && !hasMoved
+	a.journal.OwnDisk = a.onOwnDisk() || (a.journal.OwnDisk && !saidSo && !hasMoved)
 }
 
-// missingDisk is an error while the data directory is only the mount point. What lies there says nothing
-// about the member's data, and whatever is put there is hidden once the disk is mounted.
+// missingDisk returns an error while the data directory is only the mount point of its disk. The files there
+// say nothing about the member's data, and anything written there is hidden once the disk is mounted.
 func (a *agent) missingDisk() error {
 	if !a.journal.OwnDisk || a.onOwnDisk() {
 		return nil
 	}
-	return fmt.Errorf("the disk of %s is not mounted; mount it or a new one, or create the file %s to go on without one",
+	return fmt.Errorf("the disk of %s is not mounted; mount that disk or a new disk, or create the file %s to continue without a separate disk",
 		a.DataDir, filepath.Join(a.DataDir, useThisDisk))
 }

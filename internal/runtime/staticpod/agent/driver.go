@@ -10,14 +10,14 @@ import (
 )
 
 // handle carries out a new instruction and records the answer. It reports whether the host may have changed.
-func (a *agent) handle(ctx context.Context, seen *view, in *v1.Instruction) bool {
-	host := a.status(seen)
+func (a *agent) handle(ctx context.Context, observed *observation, in *v1.Instruction) bool {
+	host := a.status(observed)
 	// Until a step has written its manifest, its instruction is unanswered and must not run again.
 	// Only a decommission may overtake such a step.
-	if step := a.journal.Step; in == nil || (step != nil && !step.To.isIn(seen) && in.Task != v1.TaskRetire) {
+	if step := a.journal.Step; in == nil || (step != nil && !step.To.isIn(observed) && in.Task != v1.TaskRetire) {
 		return false
 	}
-	reply, err := runner.Handle(ctx, driver{agent: a, seen: seen, hostError: host.Error}, in, host)
+	reply, err := runner.Handle(ctx, driver{agent: a, observed: observed, hostError: host.Error}, in, host)
 	if reply == nil {
 		return false
 	}
@@ -34,8 +34,8 @@ func (a *agent) handle(ctx context.Context, seen *view, in *v1.Instruction) bool
 
 // driver is the agent's runner.Driver for one observation of the host.
 type driver struct {
-	agent *agent
-	seen  *view
+	agent    *agent
+	observed *observation
 	// hostError is the fault that the agent reports in the EtcdMember's status, if there is one.
 	hostError string
 }
@@ -62,21 +62,21 @@ func (driver) Bootstrap(context.Context, *v1.Instruction) error {
 }
 
 func (d driver) Join(_ context.Context, in *v1.Instruction) error {
-	return d.agent.join(d.seen, in)
+	return d.agent.join(d.observed, in)
 }
 
 func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
-	return d.agent.restart(ctx, d.seen, in)
+	return d.agent.restart(ctx, d.observed, in)
 }
 
 func (d driver) RestartAPIServer(ctx context.Context, in *v1.Instruction) error {
-	return d.agent.restartAPIServer(ctx, d.seen, in)
+	return d.agent.restartAPIServer(ctx, d.observed, in)
 }
 
 func (d driver) Decommission(context.Context, *v1.Instruction) error {
-	return d.agent.retire(d.seen)
+	return d.agent.decommission(d.observed)
 }
 
 func (d driver) Snapshot(ctx context.Context, in *v1.Instruction) (string, error) {
-	return d.agent.snapshot(ctx, d.seen, int(in.Keep))
+	return d.agent.snapshot(ctx, d.observed, int(in.Keep))
 }

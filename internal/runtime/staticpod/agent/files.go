@@ -17,17 +17,18 @@ const (
 	private     = 0o600
 	keptBackups = 20
 
-	// roomForManifests is ample for a journal and a few manifests.
+	// roomForManifests is ample disk space for a journal and a few manifests.
 	roomForManifests = 1 << 20
 )
 
-// stagingPath is a dot-file, which the kubelet does not read.
+// stagingPath returns where a file's next content is staged. It is a dot-file, which the kubelet does not
+// read.
 func stagingPath(path string) string {
 	return filepath.Join(filepath.Dir(path), ".etcdplan-"+filepath.Base(path))
 }
 
-// stage takes all the disk space that replacing the file needs. It keeps the owner and mode
-// of a file that is there.
+// stage writes the content to the staging path, and so takes all the disk space that replacing the file needs.
+// It keeps the owner and mode of an existing file.
 func stage(path string, content []byte, mode fs.FileMode) error {
 	staged := stagingPath(path)
 	if held, err := os.ReadFile(staged); err == nil && bytes.Equal(held, content) {
@@ -53,7 +54,7 @@ func stage(path string, content []byte, mode fs.FileMode) error {
 	return err
 }
 
-// writeAtomically leaves the old content or the new, also after a power loss.
+// writeAtomically replaces a file. Even after a power loss, the file has either the old content or the new.
 func writeAtomically(path string, content []byte, mode fs.FileMode) error {
 	if err := stage(path, content, mode); err != nil {
 		return err
@@ -83,7 +84,7 @@ func removeDurably(path string) error {
 
 func (o Options) manifestPath(file string) string { return filepath.Join(o.ManifestsDir, file) }
 
-// putBack returns a manifest from the dot-file in which the agent has kept it, if there is one.
+// putBack moves a manifest back from the dot-file in which the agent has kept it, if that dot-file exists.
 func (o Options) putBack(dotFile, file string) error {
 	// A rename would fail on a read-only disk, even with nothing to put back.
 	if _, err := os.Stat(o.manifestPath(dotFile)); errors.Is(err, fs.ErrNotExist) {
@@ -106,7 +107,7 @@ func (a *agent) backUp(file string, content []byte) error {
 	return err
 }
 
-// lockState locks the directory itself, which takes no room on a full disk.
+// lockState tries to lock the state directory. Locking the directory itself needs no space on a full disk.
 func (a *agent) lockState() (unlock func(), err error) {
 	return fsutil.TryLock(a.StateDir, syscall.LOCK_EX)
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-// host is a node's files, with no kubelet, so its etcd never runs. That is the state in which
-// the agent is on its own. test/e2e has the rest.
+// host is a node's files with no kubelet, so its etcd never runs and the agent is on its own. test/e2e covers
+// the other cases.
 type host struct {
 	*agent
 	t        *testing.T
@@ -113,7 +113,7 @@ func (h *host) report(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	return h.tick(h.t.Context(), &spec)
 }
 
-// waitOut is a tick after every clock of the step has run out.
+// waitOut runs a tick after every timer of the step has run out.
 func (h *host) waitOut() v1.EtcdMemberStatus {
 	h.report(v1.EtcdMemberSpec{})
 	for _, clock := range []*time.Time{&h.progress.writtenAt, &h.progress.ports.since, &h.progress.data.since} {
@@ -124,10 +124,10 @@ func (h *host) waitOut() v1.EtcdMemberStatus {
 	return h.report(v1.EtcdMemberSpec{})
 }
 
-// check passes a configuration's check in the kubelet's place, and returns the command line.
-func (h *host) check(config v1.MemberConfig) []string {
+// preflight makes a configuration's preflight pass, as the kubelet would, and returns its command line.
+func (h *host) preflight(config v1.MemberConfig) []string {
 	h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config}})
-	c := h.checks[config.Revision]
+	c := h.preflights[config.Revision]
 	if c.pod == nil {
 		h.t.Fatalf("no check was started: %+v", c.result)
 	}
@@ -138,7 +138,7 @@ func (h *host) check(config v1.MemberConfig) []string {
 // beginRestart gets as far as taking the old manifest out.
 func (h *host) beginRestart(config v1.MemberConfig) {
 	before := h.report(v1.EtcdMemberSpec{})
-	h.check(config)
+	h.preflight(config)
 	h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{
 		Sequence: before.Sequence + 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
 		FromRevision: before.Config.Revision, Config: &config, Timeout: &metav1.Duration{Duration: time.Minute}, FallBack: true, Snapshot: "n2:/snapshot.db",
@@ -163,7 +163,7 @@ func config(version string, flags ...string) v1.MemberConfig {
 	return plan.NewConfig(version, "", declared)
 }
 
-// manifest is empty if there is no such file.
+// manifest returns a manifest's content, or "" if there is no such file.
 func (h *host) manifest(file string) string {
 	content, _ := os.ReadFile(h.manifestPath(file))
 	return string(content)

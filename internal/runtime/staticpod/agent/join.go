@@ -16,35 +16,36 @@ import (
 
 const initialCluster = "initial-cluster"
 
-// newcomer is where a new member on this host would be, and what it would be called.
-func (a *agent) newcomer(seen *view) v1.Peer {
-	address := a.address(seen)
+// newMember returns the name and URLs that a new member on this host would have.
+func (a *agent) newMember(observed *observation) v1.Peer {
+	address := a.address(observed)
 	return v1.Peer{Name: a.Node, PeerURL: manifest.DefaultURL(address, manifest.PeerPort), ClientURL: manifest.DefaultURL(address, manifest.ClientPort)}
 }
 
-// join starts a learner that etcd already lists. It needs no step: there is nothing to go back to.
-func (a *agent) join(seen *view, in *v1.Instruction) error {
-	peer := a.newcomer(seen)
+// join starts a learner that etcd already lists. It needs no step, since there is no old manifest to roll back
+// to.
+func (a *agent) join(observed *observation, in *v1.Instruction) error {
+	peer := a.newMember(observed)
 	switch {
 	case in.PeerURL != peer.PeerURL:
-		return fmt.Errorf("etcd lists the learner at %s, but this host would listen at %s", in.PeerURL, peer.PeerURL)
-	case seen.etcd != nil || seen.dataInUse || a.journal.Member.Retiring != "":
-		return errors.New("an etcd is still on this host")
-	case a.vacancy == nil:
-		return errors.New("the EtcdMember has no vacancy")
+		return fmt.Errorf("etcd lists the learner at %s, but this node would listen at %s", in.PeerURL, peer.PeerURL)
+	case observed.etcd != nil || observed.dataInUse || a.journal.Member.Decommissioning != "":
+		return errors.New("this node still has an etcd")
+	case a.joinDefaults == nil:
+		return errors.New("the EtcdMember has no spec.vacancy, which gives a new member its image and flags")
 	}
-	if err := a.passedCheck(in.Config); err != nil {
+	if err := a.passedPreflight(in.Config); err != nil {
 		return err
 	}
-	next, err := a.renderNewcomer(seen, *in.Config, in.MemberID, in.Peers)
+	next, err := a.renderNewMember(observed, *in.Config, in.MemberID, in.Peers)
 	if err != nil {
 		return err
 	}
-	if err := a.issueMissing(a.address(seen)); err != nil {
+	if err := a.issueMissing(a.address(observed)); err != nil {
 		return err
 	}
-	// A database that has lost its log counts as no data, but etcd would take it up.
-	if err := a.moveDataTo(a.asidePath("unknown")); err != nil {
+	// A database without a write-ahead log counts as no data, but etcd would still open it.
+	if err := a.moveDataTo(a.removedDataPath("unknown")); err != nil {
 		return err
 	}
 
@@ -54,37 +55,39 @@ func (a *agent) join(seen *view, in *v1.Instruction) error {
 		return err
 	}
 	a.Log.Info("joining", "sequence", in.Sequence, "member", in.MemberID, "config", in.Config)
-	return a.startNewcomer(next.Content)
+	return a.startNewMember(next.Content)
 }
 
-func (a *agent) startNewcomer(content []byte) error {
+func (a *agent) startNewMember(content []byte) error {
 	delete(a.changes, manifest.Etcd)
 	a.joiner = joiner{writtenAt: time.Now()}
 	return writeAtomically(a.manifestPath(etcdFile), content, private)
 }
 
-// renderNewcomer is the manifest with which a learner starts.
-func (a *agent) renderNewcomer(seen *view, config v1.MemberConfig, memberID string, peers []v1.Peer) (side, error) {
-	base, displaced, err := a.newcomersBase(seen, version.Of(config.Version))
+// renderNewMember returns the manifest with which a learner starts.
+func (a *agent) renderNewMember(observed *observation, config v1.MemberConfig, memberID string, peers []v1.Peer) (manifestFile, error) {
+	base, displaced, err := a.newMemberBase(observed, version.Of(config.Version))
 	if err != nil {
-		return side{}, err
+		return manifestFile{}, err
 	}
 	flags, declared := a.declare(config, base, displaced)
 	maps.DeleteFunc(flags, etcdflags.Harmful)
 	if config.Image == "" {
-		declared.Image = cmp.Or(a.vacancy.Image, manifest.KubeadmImage.At(config.Version).String())
+		declared.Image = cmp.Or(a.joinDefaults.Image, manifest.KubeadmImage.At(config.Version).String())
 	}
-	own := a.newcomer(seen)
+	own := a.newMember(observed)
 	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", runner.InitialCluster(own.Name, own.PeerURL, peers)
-	// A joiner's etcd ignores the token. It makes the pod a new one, which inherits no back-off from a predecessor that crashed.
+	// A joining etcd ignores the token. The token makes the pod a new pod, which inherits no back-off from a
+	// predecessor that crashed.
 	flags["initial-cluster-token"] = memberID
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
-	return side{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
+	return manifestFile{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }
 
-// newcomersBase is the host's former manifest, where that still fits, or else one like kubeadm's.
-func (a *agent) newcomersBase(seen *view, runs version.Version) (*found, etcdflags.Displaced, error) {
-	own := a.newcomer(seen)
+// newMemberBase returns the manifest that a new member's is based on: the host's former manifest if that still
+// fits, or else a manifest like kubeadm's.
+func (a *agent) newMemberBase(observed *observation, runs version.Version) (*staticPod, etcdflags.Displaced, error) {
+	own := a.newMember(observed)
 	if former := a.journal.Former; former != nil {
 		base, err := former.parse(manifest.Etcd)
 		if err == nil && base.Pod.UID == "" && a.manageable(base) == nil &&
@@ -93,8 +96,8 @@ func (a *agent) newcomersBase(seen *view, runs version.Version) (*found, etcdfla
 		}
 	}
 
-	flags := a.vacancy.Flags
-	if a.vacancy.Image == "" {
+	flags := a.joinDefaults.Flags
+	if a.joinDefaults.Image == "" {
 		flags, _ = etcdflags.Translate(manifest.KubeadmFlags, runs.Minor)
 	}
 	content, err := manifest.New(manifest.Member{
@@ -103,23 +106,24 @@ func (a *agent) newcomersBase(seen *view, runs version.Version) (*found, etcdfla
 	if err != nil {
 		return nil, nil, err
 	}
-	base, err := side{File: etcdFile, Content: content}.parse(manifest.Etcd)
+	base, err := manifestFile{File: etcdFile, Content: content}.parse(manifest.Etcd)
 	return base, nil, err
 }
 
-// refreshPeers follows the members until the learner has data: etcd takes only their exact list.
-func (a *agent) refreshPeers(seen *view, in *v1.Instruction) {
+// refreshPeers keeps a learner's --initial-cluster current until the learner has data, since etcd accepts only
+// the exact list of members.
+func (a *agent) refreshPeers(observed *observation, in *v1.Instruction) {
 	known := a.journal.Member
-	if in == nil || in.Task != v1.TaskJoin || in.MemberID != known.Peer.ID || seen.etcd == nil || seen.hasData || known.HadData {
+	if in == nil || in.Task != v1.TaskJoin || in.MemberID != known.Peer.ID || observed.etcd == nil || observed.hasData || known.HadData {
 		return
 	}
 	current := runner.InitialCluster(known.Peer.Name, known.Peer.PeerURL, in.Peers)
-	if current == seen.etcd.Flags[initialCluster] {
+	if current == observed.etcd.Flags[initialCluster] {
 		return
 	}
-	content, err := manifest.Edit(seen.etcd.Content, manifest.Etcd, seen.etcd.Container.Image, with(seen.etcd.Flags, initialCluster, current))
+	content, err := manifest.Edit(observed.etcd.Content, manifest.Etcd, observed.etcd.Container.Image, with(observed.etcd.Flags, initialCluster, current))
 	if err == nil {
-		err = a.startNewcomer(content)
+		err = a.startNewMember(content)
 	}
-	seen.addFault(err)
+	observed.addFault(err)
 }

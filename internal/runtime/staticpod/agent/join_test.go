@@ -25,8 +25,8 @@ import (
 const advertised = "127.83.14.9"
 
 var (
-	vacancy  = &v1.Vacancy{Image: "mirror.example.com/etcd:3.6.5-1", Flags: map[string]string{"snapshot-count": "500"}}
-	twoPeers = []v1.Peer{{ID: "a1", PeerURL: "https://192.0.2.1:2380"}, {ID: "a2", PeerURL: "https://192.0.2.2:2380"}}
+	joinDefaults = &v1.Vacancy{Image: "mirror.example.com/etcd:3.6.5-1", Flags: map[string]string{"snapshot-count": "500"}}
+	twoPeers     = []v1.Peer{{ID: "a1", PeerURL: "https://192.0.2.1:2380"}, {ID: "a2", PeerURL: "https://192.0.2.2:2380"}}
 )
 
 // newBlankHost is a node that has joined with no etcd, and of etcd's certificates has only the CA.
@@ -48,18 +48,18 @@ func newBlankHost(t *testing.T) *host {
 }
 
 func (h *host) joinSpec(id string, config v1.MemberConfig, peers []v1.Peer) v1.EtcdMemberSpec {
-	return v1.EtcdMemberSpec{Vacancy: vacancy, Instruction: &v1.Instruction{
+	return v1.EtcdMemberSpec{Vacancy: joinDefaults, Instruction: &v1.Instruction{
 		Sequence: h.journal.Sequence + 1, Task: v1.TaskJoin, Incarnation: h.journal.Incarnation, ClusterID: "c1", MemberID: id,
 		PeerURL: "https://" + advertised + ":2380", Config: &config, Peers: peers,
 	}}
 }
 
-// joinAs passes the check in the kubelet's place.
+// joinAs runs a join, and makes its preflight pass as the kubelet would.
 func (h *host) joinAs(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	h.t.Helper()
 	config := spec.Instruction.Config
 	h.report(spec)
-	if c := h.checks[config.Revision]; c != nil && c.pod != nil {
+	if c := h.preflights[config.Revision]; c != nil && c.pod != nil {
 		h.write(filepath.Join(h.PodLogsDir, h.Namespace+"_"+c.pod.Name+"-n1_uid", "etcd", "0.log"), "time stdout F etcd Version: "+config.Version+"\n")
 	}
 	return h.report(spec)
@@ -74,9 +74,9 @@ func TestJoinWritesWhatKubeadmWould(t *testing.T) {
 	expect(t, "the member", status.MemberID, "a3")
 	expect(t, "the configuration", status.Config, &planned)
 	expect(t, "restarting", status.Restarting, false)
-	expect(t, "could found a cluster", status.Manifest.CanFound, false)
+	expect(t, "it can bootstrap", status.Manifest.CanFound, false)
 	expect(t, "the health URL", status.Manifest.HealthURL, "http://127.0.0.1:2381/health?exclude=NOSPACE")
-	expectText(t, h.manifest(etcdFile), "image: "+vacancy.Image, "--snapshot-count=500", "--log-level=warn", "--name=n1",
+	expectText(t, h.manifest(etcdFile), "image: "+joinDefaults.Image, "--snapshot-count=500", "--log-level=warn", "--name=n1",
 		"--initial-cluster=n1=https://"+advertised+":2380,a1=https://192.0.2.1:2380,a2=https://192.0.2.2:2380",
 		"--listen-client-urls=https://127.0.0.1:2379,https://"+advertised+":2379",
 		"kubeadm.kubernetes.io/etcd.advertise-client-urls: https://"+advertised+":2379", "tier: control-plane", "name: etcd-data")
@@ -100,7 +100,7 @@ func TestARecoverysFlagIsNamedAndNotPassedOn(t *testing.T) {
 
 	h := newBlankHost(t)
 	spec := h.joinSpec("a3", config("3.6.5"), twoPeers)
-	spec.Vacancy = &v1.Vacancy{Image: vacancy.Image, Flags: map[string]string{"force-new-cluster": "true", "unsafe-no-fsync": "true"}}
+	spec.Vacancy = &v1.Vacancy{Image: joinDefaults.Image, Flags: map[string]string{"force-new-cluster": "true", "unsafe-no-fsync": "true"}}
 	expect(t, "the outcome", h.joinAs(spec).Outcome, v1.OutcomeDone)
 	for name := range spec.Vacancy.Flags {
 		expect(t, name, strings.Contains(h.manifest(etcdFile), name), false)
@@ -131,7 +131,7 @@ func TestJoinFollowsThePeersUntilThereIsData(t *testing.T) {
 	expect(t, "the manifest", h.manifest(etcdFile), fewer)
 }
 
-func TestJoinIsRefused(t *testing.T) {
+func TestJoinIsRejected(t *testing.T) {
 	for cause, spoil := range map[string]func(*host, *v1.Instruction){
 		"cannot be issued":    func(h *host, _ *v1.Instruction) { h.must(os.Remove(h.pkiPath("ca.key"))) },
 		"replaced or deleted": func(h *host, _ *v1.Instruction) { h.must(h.issueMissing("192.0.2.9")) },
@@ -158,15 +158,15 @@ func TestSuccessorKeepsTheHostsEditsAndNoneOfItsData(t *testing.T) {
 	log := filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_uid", "etcd", "0.log")
 	h.write(log, "")
 
-	retire := v1.EtcdMemberSpec{Instruction: &v1.Instruction{Sequence: 2, Task: v1.TaskRetire, Incarnation: h.journal.Incarnation, ClusterID: "c1", MemberID: "a3"}}
-	h.report(retire)
-	h.report(retire)
+	decommission := v1.EtcdMemberSpec{Instruction: &v1.Instruction{Sequence: 2, Task: v1.TaskRetire, Incarnation: h.journal.Incarnation, ClusterID: "c1", MemberID: "a3"}}
+	h.report(decommission)
+	h.report(decommission)
 	h.progress.data.since = time.Now().Add(-2 * quietFor)
-	expect(t, "the data while the kubelet has the pod", h.report(retire).Data, v1.DataPresent)
+	expect(t, "the data while the kubelet has the pod", h.report(decommission).Data, v1.DataPresent)
 	h.must(os.Remove(log))
-	expect(t, "the state", h.report(retire).State, v1.StateAbsent)
+	expect(t, "the state", h.report(decommission).State, v1.StateAbsent)
 
-	// This much counts as no data, and etcd would open it all the same.
+	// A database alone counts as no data, but etcd would still open it.
 	h.write(datadir.Database(h.DataDir), "stale")
 	h.boot(h.Options)
 	expect(t, "the member", h.joinAs(h.joinSpec("a4", config("3.6.5"), twoPeers)).MemberID, "a4")
@@ -178,7 +178,7 @@ func TestSuccessorKeepsTheHostsEditsAndNoneOfItsData(t *testing.T) {
 	expectText(t, entries[1].Name(), "removed-unknown-")
 }
 
-func TestDataIsSetAsideThoughItsManifestHasGone(t *testing.T) {
+func TestDataIsMovedThoughItsManifestHasGone(t *testing.T) {
 	h := newHost(t)
 	h.must(os.Remove(h.manifestPath(etcdFile)))
 	h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{Sequence: 1, Task: v1.TaskRetire, Incarnation: h.journal.Incarnation, ClusterID: "c1", MemberID: "a1"}})
@@ -191,5 +191,5 @@ func TestHostOfATemporaryMemberIsBlankOnlyOnAQuorumsWord(t *testing.T) {
 	h := newBlankHost(t)
 	h.journal.Member.Unexplained = true
 	expectText(t, h.report(v1.EtcdMemberSpec{}).Error, "an etcd has run here")
-	expect(t, "the data", h.report(v1.EtcdMemberSpec{Vacancy: vacancy}).Data, v1.DataNone)
+	expect(t, "the data", h.report(v1.EtcdMemberSpec{Vacancy: joinDefaults}).Data, v1.DataNone)
 }

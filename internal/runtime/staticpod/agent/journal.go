@@ -18,21 +18,21 @@ import (
 
 const journalFormat = 1
 
-// journal is what the agent keeps on the host. Every later release must be able to read it.
+// journal is the agent's state on the host, in journal.json. Every later release must be able to read it.
 type journal struct {
 	Format      int    `json:"format"`
 	Incarnation string `json:"incarnation"`
-	// Managed outlasts the plan and the EtcdMember. Only a release ends it.
+	// Managed stays true even if the plan and the EtcdMember are deleted. Only releasing the cluster clears it.
 	Managed bool `json:"managed,omitempty"`
 
 	Sequence int64      `json:"sequence,omitempty"`
 	Outcome  v1.Outcome `json:"outcome,omitempty"`
 	Detail   string     `json:"detail,omitempty"`
-	// RestoredSequence is what Sequence rises to, once a restored member knows its new cluster.
-	// That has the planner rebuild the journal that came back with the snapshot.
+	// RestoredSequence is the value to which Sequence rises once a restored member knows its new cluster. The jump
+	// makes the planner rebuild the EtcdJournal that came back with the snapshot.
 	RestoredSequence int64 `json:"restoredSequence,omitempty"`
 
-	// BeforeRestore is what the member was last set to run before the host was restored.
+	// BeforeRestore is the member's last declared configuration before the host was restored.
 	BeforeRestore *v1.MemberConfig `json:"beforeRestore,omitempty"`
 
 	// APIServerReturnedAt is when the node's API server last became ready after an outage.
@@ -40,7 +40,8 @@ type journal struct {
 
 	// OwnDisk means that the data directory has been a disk of its own, which may mount late.
 	OwnDisk bool `json:"ownDisk,omitempty"`
-	// ClientURLs are the members' as last confirmed. A node that has left asks them whether the cluster works.
+	// ClientURLs are the members' client URLs as last confirmed. A node that has left uses them to ask whether the
+	// cluster is healthy.
 	ClientURLs []string         `json:"clientURLs,omitempty"`
 	Retention  retention.Clocks `json:"retention,omitzero"`
 	// AloneSince is when a standby first found the agent gone.
@@ -48,14 +49,15 @@ type journal struct {
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`
-	// Former is a removed member's manifest, whose edits a successor on this host keeps.
-	Former *side `json:"former,omitempty"`
+	// Former is a removed member's manifest. The next member on this host keeps its edits.
+	Former *manifestFile `json:"former,omitempty"`
 
 	path  string
 	saved []byte
 }
 
-// member is forgotten when the host has neither a manifest nor data.
+// member is what the agent knows of the host's etcd member. It is cleared when the host has neither a manifest
+// nor data.
 type member struct {
 	ClusterID string  `json:"clusterID,omitempty"`
 	Peer      v1.Peer `json:"peer,omitzero"`
@@ -63,79 +65,83 @@ type member struct {
 	// Unexplained means that an etcd has run here, whose data the agent has not seen.
 	Unexplained bool `json:"unexplained,omitempty"`
 
-	// Retiring is where a removed member's data goes, once its etcd has stopped.
-	Retiring string `json:"retiring,omitempty"`
+	// Decommissioning is the backup directory to which a removed member's data moves once its etcd has stopped.
+	Decommissioning string `json:"retiring,omitempty"`
 
 	Declaration declaration `json:"declaration,omitzero"`
-	// AdoptedImage is the latest that no plan named, and Images are all such, by version.
+	// AdoptedImage is the latest image that no plan named. Images holds all such images, by version.
 	AdoptedImage string            `json:"adoptedImage,omitempty"`
 	Images       map[string]string `json:"images,omitempty"`
-	// Versions are what etcd reported, by image, where the tag does not say.
+	// Versions holds the version that etcd reported for each image whose tag names no version.
 	Versions map[string]string `json:"versions,omitempty"`
 
 	Legacy *legacy `json:"legacy,omitempty"`
-	// LastRestart lets a rollback put the very same bytes back.
+	// LastRestart holds the manifests before and after the last restart, so that a rollback can restore the exact
+	// bytes.
 	LastRestart *replacement `json:"lastRestart,omitempty"`
 }
 
 // declaration is the part of a manifest that a plan has taken over.
 type declaration struct {
 	Config *v1.MemberConfig `json:"config,omitempty"`
-	// Image is what Config came to on this host.
+	// Image is the image that Config resolved to on this host.
 	Image     string              `json:"image,omitempty"`
 	Displaced etcdflags.Displaced `json:"displaced,omitempty"`
 }
 
-// legacy is another tool's manifest that has been set aside.
+// legacy records another tool's manifest, which the agent has moved to a backup directory.
 type legacy struct {
 	File         string    `json:"file"`
 	Version      string    `json:"version"`
 	ReappearedAt time.Time `json:"reappearedAt,omitzero"`
 }
 
-// step is a restart in flight. How far it has come is read from the manifests directory.
+// step is a restart in progress. The manifests directory shows how far it has come.
 type step struct {
 	replacement
 	Instruction v1.Instruction `json:"instruction"`
 	// Program is etcd or the API server.
 	Program string `json:"program"`
-	// StopFirst waits for the old process to let go before the new manifest is written.
+	// StopFirst means that the old process must release its data and ports before the new manifest is written.
 	StopFirst bool `json:"stopFirst,omitempty"`
-	// OldPod is the UID that ran before, where only that tells the new process from the old.
+	// OldPod is the UID of the pod that ran before. It is set only if nothing else tells the new process from the
+	// old.
 	OldPod string `json:"oldPod,omitempty"`
-	// BeganAt tells the new pod's log directory from those of earlier pods.
+	// BeganAt is when the step began. It tells the new pod's log directory from the directories of earlier pods.
 	BeganAt time.Time `json:"beganAt,omitzero"`
-	// AwaitAPIServer is false if it was down already, which is then no fault of the step.
+	// AwaitAPIServer means that the step ends only once the API server is ready. It is false if the API server was
+	// already down, which is no fault of the step.
 	AwaitAPIServer bool `json:"awaitAPIServer,omitempty"`
-	// Clients is how many connections an API server with no other member had to etcd.
+	// Clients is how many connections the API server had to etcd, if this member is its only endpoint.
 	Clients int `json:"clients,omitempty"`
 	// RelayTo are the instruction's voters whose certificates the node's API server accepts.
 	RelayTo []string `json:"relayTo,omitempty"`
-	// APIServerCA is for a standby, which has no service account.
+	// APIServerCA lets a standby verify the API server. A standby has no service account to read the CA from.
 	APIServerCA []byte `json:"apiServerCA,omitempty"`
-	// Undoing means that From and To have changed places.
-	Undoing bool `json:"undoing,omitempty"`
-	// FailedPod is the UID that is being undone, until the old manifest is pinned to it.
+	// RollingBack means that the step is being rolled back, and so From and To have changed places.
+	RollingBack bool `json:"undoing,omitempty"`
+	// FailedPod is the UID of the pod that is being rolled back. It is cleared when the old manifest is pinned to
+	// that UID.
 	FailedPod string `json:"failedPod,omitempty"`
 	// Unpinned is the old manifest, while To is a pinned copy of it.
 	Unpinned []byte `json:"unpinned,omitempty"`
 }
 
 type replacement struct {
-	From side `json:"from"`
-	To   side `json:"to"`
+	From manifestFile `json:"from"`
+	To   manifestFile `json:"to"`
 }
 
-// side is a manifest before or after a step.
-type side struct {
+// manifestFile is the name and content of a manifest, as before or after a step.
+type manifestFile struct {
 	File    string `json:"file"`
 	Content []byte `json:"content"`
-	// Config and Declaration are etcd's only.
+	// Config and Declaration are set only for etcd.
 	Config      *v1.MemberConfig `json:"config,omitempty"`
 	Declaration declaration      `json:"declaration,omitzero"`
 }
 
-// loadJournal starts a new incarnation if there is no journal, or it is damaged.
+// loadJournal reads journal.json. If the file is missing or damaged, it starts a new incarnation.
 func (a *agent) loadJournal() (*journal, error) {
 	path := filepath.Join(a.StateDir, "journal.json")
 	fresh := &journal{Format: journalFormat, Incarnation: rand.Text(), path: path}
@@ -152,14 +158,14 @@ func (a *agent) loadJournal() (*journal, error) {
 	case j.Format > journalFormat:
 		return nil, fmt.Errorf("%s has format %d, which only a newer agent can read", path, j.Format)
 	case err != nil || j.Incarnation == "":
-		a.Log.Error(err, "the journal is damaged; setting it aside", "path", path)
+		a.Log.Error(err, "the agent's journal is damaged; renaming it to journal.json.damaged", "path", path)
 		return fresh, os.Rename(path, path+".damaged")
 	default:
 		return j, nil
 	}
 }
 
-// save writes only what has changed.
+// save writes the journal, unless it is unchanged.
 func (j *journal) save() error {
 	content, err := json.MarshalIndent(j, "", "  ")
 	if err != nil || bytes.Equal(content, j.saved) {

@@ -17,7 +17,8 @@ import (
 
 func (a *agent) legacyPath(file string) string { return filepath.Join(a.StateDir, "legacy", file) }
 
-func (a *agent) successorOf(current *found) (*found, error) {
+// successorOf returns the kubeadm-style manifest that takes over from a legacy manifest.
+func (a *agent) successorOf(current *staticPod) (*staticPod, error) {
 	peer := a.journal.Member.Peer
 	content, err := manifest.FromLegacy(current.Program, manifest.Member{
 		Name: peer.Name, PeerURL: peer.PeerURL, ClientURL: peer.ClientURL,
@@ -26,17 +27,17 @@ func (a *agent) successorOf(current *found) (*found, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Ours would start on these, whatever the legacy one used.
+	// The new manifest uses these files, whichever files the legacy manifest used.
 	for _, file := range []string{"server.crt", "server.key", "peer.crt", "peer.key"} {
 		if _, err := os.Stat(a.pkiPath(file)); err != nil {
 			return nil, err
 		}
 	}
-	return side{File: etcdFile, Content: content}.parse(manifest.Etcd)
+	return manifestFile{File: etcdFile, Content: content}.parse(manifest.Etcd)
 }
 
 // keepLegacy saves a legacy manifest before it leaves the manifests directory.
-func (a *agent) keepLegacy(from side) error {
+func (a *agent) keepLegacy(from manifestFile) error {
 	if err := writeAtomically(a.legacyPath(from.File), from.Content, private); err != nil {
 		return err
 	}
@@ -48,8 +49,9 @@ func (a *agent) keepLegacy(from side) error {
 	return nil
 }
 
-// setAside is nil once the copy is gone, which is how a person gives up the way back.
-func (a *agent) setAside() *v1.SetAsideManifest {
+// legacyBackup describes the saved legacy manifest. It returns nil once the copy is gone: deleting the copy is
+// how a person gives up the way back.
+func (a *agent) legacyBackup() *v1.SetAsideManifest {
 	kept := a.journal.Member.Legacy
 	if kept == nil {
 		return nil
@@ -64,44 +66,45 @@ func (a *agent) setAside() *v1.SetAsideManifest {
 	return report
 }
 
-func (a *agent) setAsideSide(config v1.MemberConfig) (side, error) {
-	kept := a.setAside()
+func (a *agent) legacyManifest(config v1.MemberConfig) (manifestFile, error) {
+	kept := a.legacyBackup()
 	if kept == nil || kept.Config.Revision != config.Revision {
-		return side{}, errors.New("this host has no such legacy manifest")
+		return manifestFile{}, errors.New("this node has no backup of another tool's manifest with that configuration")
 	}
 	content, err := os.ReadFile(kept.Path)
-	return side{File: filepath.Base(kept.Path), Content: content, Config: &config}, err
+	return manifestFile{File: filepath.Base(kept.Path), Content: content, Config: &config}, err
 }
 
-// guardLegacy leaves one manifest where a legacy one has come back, and reports whether it
-// moved any. It stops no etcd that serves: after a reboot the legacy one may have won the
-// ports, and then ours goes, to be brought back by a handover, through the gates.
-func (a *agent) guardLegacy(seen *view) bool {
+// guardLegacy removes one of the two manifests if another tool's etcd manifest has reappeared, and reports whether it
+// did. It never stops an etcd that serves. After a reboot the legacy etcd may have won the ports; then the
+// agent's manifest goes, and a new takeover brings it back through the gates.
+func (a *agent) guardLegacy(observed *observation) bool {
 	// A standby with no step may have outlasted the controller, and leaves the manifests to their owner.
-	if len(seen.reappeared) == 0 || !a.journal.Managed || a.link == nil && a.journal.Step == nil {
+	if len(observed.reappeared) == 0 || !a.journal.Managed || (a.link == nil && a.journal.Step == nil) {
 		return false
 	}
-	loser := seen.reappeared[0]
-	if a.journal.Step == nil && a.legacyServes(seen, loser) {
-		loser = seen.etcd
+	loser := observed.reappeared[0]
+	if a.journal.Step == nil && a.legacyServes(observed, loser) {
+		loser = observed.etcd
 	}
 
-	a.Log.Info("a legacy manifest has reappeared", "legacy", seen.reappeared[0].File, "settingAside", loser.File)
+	a.Log.Info("another tool's etcd manifest has reappeared", "legacy", observed.reappeared[0].File, "removing", loser.File)
 	a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
 	if err := a.backUp(loser.File, loser.Content); err != nil {
-		a.Log.Error(err, "could not back it up", "file", loser.File)
+		a.Log.Error(err, "could not back up a manifest", "file", loser.File)
 	}
 	err := removeDurably(a.manifestPath(loser.File))
-	seen.addFault(err)
-	if loser == seen.etcd {
+	observed.addFault(err)
+	if loser == observed.etcd {
 		delete(a.changes, manifest.Etcd)
 	}
 	return err == nil
 }
 
-// legacyServes needs proof that ours has died, as the second etcd to start does, at the ports.
-func (a *agent) legacyServes(seen *view, legacy *found) bool {
+// legacyServes reports whether the etcd that answers is the legacy manifest's. It needs proof that the agent's
+// etcd has died, as the second etcd to start does when it finds the ports taken.
+func (a *agent) legacyServes(observed *observation, legacy *staticPod) bool {
 	theirs := a.runOf(legacy)
-	return seen.etcdAnswers() && seen.answer.Version == a.versionOf(legacy) && !samePod(legacy.Pod, seen.etcd) &&
-		(seen.etcdRun.pod == "" || logs.Died(seen.etcdRun.output())) && theirs.pod != "" && !logs.Died(theirs.output())
+	return observed.etcdAnswers() && observed.etcdStatus.Version == a.versionOf(legacy) && !samePod(legacy.Pod, observed.etcd) &&
+		(observed.etcdRun.pod == "" || logs.Died(observed.etcdRun.output())) && theirs.pod != "" && !logs.Died(theirs.output())
 }

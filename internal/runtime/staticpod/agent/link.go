@@ -21,13 +21,16 @@ import (
 )
 
 const (
-	// relinkAfter is constant: an informer's back-off would outlast the outage that caused it.
+	// relinkAfter is the pause before reconnecting. It is constant, since an informer's back-off would outlast the
+	// outage that caused it.
 	relinkAfter = time.Second
-	// rereadEvery exposes a watch that is stuck on an API server without etcd.
+	// rereadEvery is how often the EtcdMember is read without an event. This exposes a watch that is stuck on an
+	// API server without etcd.
 	rereadEvery = 5 * time.Second
-	// signOfLifeEvery is well within the time for which the manager counts on a report.
-	signOfLifeEvery = 15 * time.Second
-	// staleAfter outlasts the restart of a lone control plane.
+	// heartbeatEvery is well within the time for which the controller trusts a report.
+	heartbeatEvery = 15 * time.Second
+	// staleAfter is how long the agent stays ready without a sync. It outlasts the restart of a single-node
+	// control plane.
 	staleAfter = 2 * time.Minute
 )
 
@@ -46,7 +49,7 @@ type Link struct {
 	specChanged, statusChanged chan struct{}
 }
 
-// NewLink does not need the API server to be up.
+// NewLink returns a Link. The API server does not need to be up.
 func NewLink(config *rest.Config, options Options) (*Link, error) {
 	link := &Link{options: options, config: config, authority: config.CAData, specChanged: make(chan struct{}, 1), statusChanged: make(chan struct{}, 1)}
 	var err error
@@ -59,7 +62,7 @@ func NewLink(config *rest.Config, options Options) (*Link, error) {
 	return link, err
 }
 
-// Ready returns an error unless the EtcdMember's status can be taken for current.
+// Ready returns an error unless the EtcdMember's status is recent enough to be trusted.
 func (l *Link) Ready(*http.Request) error {
 	if at := l.syncedAt.Load(); at == nil || time.Since(*at) > staleAfter {
 		return errors.New("the agent has not reported")
@@ -67,11 +70,11 @@ func (l *Link) Ready(*http.Request) error {
 	return nil
 }
 
-// Run returns when ctx ends.
+// Run keeps the EtcdMember in sync until ctx ends.
 func (l *Link) Run(ctx context.Context) {
-	for complaint := ""; ctx.Err() == nil; {
-		if err := l.follow(ctx); err != nil && err.Error() != complaint && ctx.Err() == nil {
-			complaint = err.Error()
+	for lastError := ""; ctx.Err() == nil; {
+		if err := l.follow(ctx); err != nil && err.Error() != lastError && ctx.Err() == nil {
+			lastError = err.Error()
 			l.options.Log.Error(err, "cannot read or report the EtcdMember; going on without the API server")
 		}
 		select {
@@ -110,7 +113,8 @@ func (l *Link) follow(ctx context.Context) error {
 	}
 }
 
-// sync reads afresh, so that no event can bring an old spec back.
+// sync reads the spec and reports the status. It reads from the API server, not from a watch event, so that no
+// event can bring an old spec back.
 func (l *Link) sync(ctx context.Context) error {
 	member := &v1.EtcdMember{}
 	err := l.client.Get(ctx, client.ObjectKey{Namespace: l.options.Namespace, Name: l.options.Node}, member)
@@ -128,9 +132,9 @@ func (l *Link) sync(ctx context.Context) error {
 	if status == nil {
 		return nil
 	}
-	// A kubelet that has lost its API server cannot say that the agent is ready.
+	// A kubelet that has lost its API server cannot report that the agent is ready, so the agent sends heartbeats.
 	cutOff := status.APIServer != nil && !status.APIServer.Ready
-	due := cutOff && (member.Status.ReportedAt == nil || time.Since(member.Status.ReportedAt.Time) > signOfLifeEvery)
+	due := cutOff && (member.Status.ReportedAt == nil || time.Since(member.Status.ReportedAt.Time) > heartbeatEvery)
 	if member.Status.ReportedAt = nil; spec != nil && (due || !equality.Semantic.DeepEqual(member.Status, *status)) {
 		stamped := *status
 		stamped.ReportedAt = new(metav1.Now())
@@ -150,7 +154,7 @@ func (l *Link) report(status v1.EtcdMemberStatus) {
 	}
 }
 
-// pod is one in the agent's namespace.
+// pod reads a pod in the agent's namespace.
 func (l *Link) pod(ctx context.Context, name string) (*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

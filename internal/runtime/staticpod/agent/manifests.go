@@ -13,36 +13,36 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// The files that kubeadm writes, and the prefix of the agent's own.
+// These are the files that kubeadm writes, and the prefix of the agent's own manifests.
 const (
 	etcdFile      = "etcd.yaml"
 	apiServerFile = "kube-apiserver.yaml"
 	ownPrefix     = "etcdplan-"
 )
 
-// found is a manifest that runs a program of interest.
-type found struct {
+// staticPod is a parsed manifest that runs etcd or the API server.
+type staticPod struct {
 	File    string
 	Content []byte
 	*manifest.Program
 }
 
-func (f *found) isLegacy() bool { return f.File != etcdFile }
+func (f *staticPod) isLegacy() bool { return f.File != etcdFile }
 
-func (s side) parse(program string) (*found, error) {
+func (s manifestFile) parse(program string) (*staticPod, error) {
 	parsed, err := manifest.ParseProgram(s.Content, program)
 	if err != nil {
 		return nil, err
 	}
-	return &found{s.File, s.Content, parsed}, nil
+	return &staticPod{s.File, s.Content, parsed}, nil
 }
 
-// directory is what the kubelet would make of the manifests directory.
+// directory is the manifests directory as the kubelet would read it.
 type directory struct {
-	// etcd is kubeadm's manifest, or else a legacy one.
-	etcd, apiServer *found
-	// reappeared are legacy manifests that are back beside the one that replaced them.
-	reappeared []*found
+	// etcd is kubeadm's manifest, or else a legacy manifest.
+	etcd, apiServer *staticPod
+	// reappeared are legacy manifests that are back beside the manifest that replaced them.
+	reappeared []*staticPod
 	// contents has every file, by name. It is nil if any could not be read.
 	contents map[string][]byte
 	faults   []error
@@ -64,17 +64,17 @@ func (a *agent) readManifests() directory {
 
 	dir.contents = map[string][]byte{}
 	parsed := map[string]parsedFile{}
-	var others []*found
+	var others []*staticPod
 	for _, file := range files {
 		known := a.parse(file)
 		dir.contents[file.File], parsed[file.File] = file.Content, known
 		switch {
 		case file.File == etcdFile:
-			dir.etcd = a.kubeadms(&dir, known, manifest.Etcd)
+			dir.etcd = a.kubeadmPod(&dir, known, manifest.Etcd)
 		case file.File == apiServerFile:
-			dir.apiServer = a.kubeadms(&dir, known, manifest.APIServer)
+			dir.apiServer = a.kubeadmPod(&dir, known, manifest.APIServer)
 		case known.err == nil:
-			others = append(others, &found{file.File, file.Content, &manifest.Program{Pod: known.pod}})
+			others = append(others, &staticPod{file.File, file.Content, &manifest.Program{Pod: known.pod}})
 		}
 	}
 	a.parsed = parsed
@@ -87,12 +87,12 @@ func (a *agent) readManifests() directory {
 	return dir
 }
 
-func (a *agent) readFiles() ([]side, error) {
+func (a *agent) readFiles() ([]manifestFile, error) {
 	entries, err := os.ReadDir(a.ManifestsDir)
 	if err != nil {
 		return nil, err
 	}
-	var files []side
+	var files []manifestFile
 	for _, entry := range entries {
 		name := entry.Name()
 		if entry.IsDir() || strings.HasPrefix(name, ".") || strings.HasPrefix(name, ownPrefix) {
@@ -100,7 +100,7 @@ func (a *agent) readFiles() ([]side, error) {
 		}
 		content, err := os.ReadFile(a.manifestPath(name))
 		if err == nil {
-			files = append(files, side{File: name, Content: content})
+			files = append(files, manifestFile{File: name, Content: content})
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -109,21 +109,22 @@ func (a *agent) readFiles() ([]side, error) {
 }
 
 type parsedFile struct {
-	side
+	manifestFile
 	pod *corev1.Pod
 	err error
 }
 
-func (a *agent) parse(file side) parsedFile {
-	if known, found := a.parsed[file.File]; found && bytes.Equal(known.Content, file.Content) {
+func (a *agent) parse(file manifestFile) parsedFile {
+	if known, ok := a.parsed[file.File]; ok && bytes.Equal(known.Content, file.Content) {
 		return known
 	}
 	pod, err := manifest.Parse(file.Content)
 	return parsedFile{file, pod, err}
 }
 
-// kubeadms is nil, with a fault, unless the file runs the program that its name promises.
-func (a *agent) kubeadms(dir *directory, file parsedFile, name string) *found {
+// kubeadmPod returns the pod in one of kubeadm's files. If the file does not run the named program, it records
+// a fault and returns nil.
+func (a *agent) kubeadmPod(dir *directory, file parsedFile, name string) *staticPod {
 	if file.err != nil {
 		dir.addFault(fmt.Errorf("%s cannot be parsed (%w)", a.manifestPath(file.File), file.err))
 		return nil
@@ -133,47 +134,48 @@ func (a *agent) kubeadms(dir *directory, file parsedFile, name string) *found {
 		dir.addFault(fmt.Errorf("no container in %s runs %s", a.manifestPath(file.File), name))
 		return nil
 	}
-	return &found{file.File, file.Content, program}
+	return &staticPod{file.File, file.Content, program}
 }
 
-// classify finds what another file means for etcd. Its name says nothing.
-func (a *agent) classify(dir *directory, other *found) {
+// classify decides whether a file that is not kubeadm's runs the node's etcd, or conflicts with a manifest. It
+// goes by the content, since the file may have any name.
+func (a *agent) classify(dir *directory, other *staticPod) {
 	program := manifest.Find(other.Pod, manifest.Etcd)
-	isOurEtcd := program != nil && (program.KeepsDataIn(a.DataDir) || program.HoldsClientPort())
-	if isOurEtcd {
+	isNodesEtcd := program != nil && (program.KeepsDataIn(a.DataDir) || program.HoldsClientPort())
+	if isNodesEtcd {
 		other.Program = program
 	}
 	_, hasKubeadms := dir.contents[etcdFile]
-	setAside := a.journal.Member.Legacy
+	legacyBackup := a.journal.Member.Legacy
 
 	switch {
-	case isOurEtcd && !hasKubeadms && dir.etcd == nil:
+	case isNodesEtcd && !hasKubeadms && dir.etcd == nil:
 		dir.etcd = other
-	case isOurEtcd && hasKubeadms && setAside != nil && dir.etcd != nil && (other.File == setAside.File || !samePod(other.Pod, dir.etcd)):
+	case isNodesEtcd && hasKubeadms && legacyBackup != nil && dir.etcd != nil && (other.File == legacyBackup.File || !samePod(other.Pod, dir.etcd)):
 		dir.reappeared = append(dir.reappeared, other)
-	case isOurEtcd && dir.etcd != nil || samePod(other.Pod, dir.etcd):
-		dir.addFault(a.rival(other, dir.etcd))
+	case (isNodesEtcd && dir.etcd != nil) || samePod(other.Pod, dir.etcd):
+		dir.addFault(a.conflictError(other, dir.etcd))
 	case samePod(other.Pod, dir.apiServer):
-		dir.addFault(a.rival(other, dir.apiServer))
+		dir.addFault(a.conflictError(other, dir.apiServer))
 	}
 }
 
-func samePod(pod *corev1.Pod, as *found) bool {
+func samePod(pod *corev1.Pod, as *staticPod) bool {
 	return as != nil && pod.Name == as.Pod.Name && pod.Namespace == as.Pod.Namespace
 }
 
-func (a *agent) rival(other, of *found) error {
-	return fmt.Errorf("the kubelet may run %s in place of %s, so it must leave %s", other.File, of.File, a.ManifestsDir)
+func (a *agent) conflictError(other, of *staticPod) error {
+	return fmt.Errorf("the kubelet may run %s in place of %s, so move the first file out of %s", other.File, of.File, a.ManifestsDir)
 }
 
-func (a *agent) manageable(etcd *found) error {
+func (a *agent) manageable(etcd *staticPod) error {
 	switch {
 	case etcd.Flags["config-file"] != "":
 		return fmt.Errorf("%s configures etcd by a file, and only flags can be managed", etcd.File)
 	case !etcd.KeepsDataIn(a.DataDir):
 		return fmt.Errorf("%s keeps etcd's data elsewhere than in %s, which is the agent's --data-dir", etcd.File, a.DataDir)
 	case etcd.Scripted && !etcd.isLegacy():
-		return fmt.Errorf("a script starts etcd in %s; under another name, the file would be taken over as a legacy manifest", etcd.File)
+		return fmt.Errorf("a script starts etcd in %s; under another name, the file would be taken over as another tool's manifest", etcd.File)
 	default:
 		return nil
 	}

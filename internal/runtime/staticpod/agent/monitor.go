@@ -18,8 +18,8 @@ const (
 	healthTimeout   = 2 * time.Second
 )
 
-// Monitor looks at the node's member until ctx ends. It only reads, and shares nothing with
-// Run, so it needs no API server and goes on through a snapshot or a restore.
+// Monitor records the metrics of the node's member until ctx ends. It only reads, and shares nothing with Run,
+// so it needs no API server and continues during a snapshot or a restore.
 func Monitor(ctx context.Context, options Options, record func(metrics.Member)) {
 	reader := newAgent(options, nil)
 	reader.journal = &journal{}
@@ -29,29 +29,30 @@ func Monitor(ctx context.Context, options Options, record func(metrics.Member)) 
 	wait.UntilWithContext(ctx, func(ctx context.Context) { record(reader.measure(ctx, plain)) }, monitorInterval)
 }
 
-// measure leaves the host's faults to the agent's own look, which reports them.
+// measure collects the member's metrics. It ignores the host's faults, which the agent's tick reports.
 func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member {
-	seen := &view{directory: a.readManifests()}
+	observed := &observation{directory: a.readManifests()}
 	hasData, err := datadir.HasData(a.DataDir)
-	member := metrics.Member{Exists: seen.etcd != nil || hasData || err != nil}
-	if seen.etcd != nil {
-		member.QuotaBytes = etcdflags.QuotaBytes(seen.etcd.Flags)
+	member := metrics.Member{Exists: observed.etcd != nil || hasData || err != nil}
+	if observed.etcd != nil {
+		member.QuotaBytes = etcdflags.QuotaBytes(observed.etcd.Flags)
 	}
 
 	if a.connect() == nil {
-		answer := a.etcd.Ask(ctx, a.clientURL(seen))
+		answer := a.etcd.Ask(ctx, a.clientURL(observed))
 		member.Up, member.DatabaseBytes = answer.Error == "" || answer.Rejected(), answer.DBSize
-		member.Healthy = answer.HasQuorum || answer.Learner && answer.Leader != "" && answer.Leader != "0"
+		member.Healthy = answer.HasQuorum || (answer.Learner && answer.Leader != "" && answer.Leader != "0")
 		member.Exists = member.Exists || member.Up
 		for _, alarm := range answer.Alarms {
 			member.Alarms = append(member.Alarms, alarm.Kind)
 		}
 	}
-	// A member that refuses the agent may still be well, and this listener asks for no certificate.
-	if !member.Healthy && seen.etcd != nil && seen.etcd.MetricsURL() != "" {
+	// A member that rejects the agent's certificate may still be healthy, and the metrics listener asks for no
+	// certificate.
+	if !member.Healthy && observed.etcd != nil && observed.etcd.MetricsURL() != "" {
 		ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 		defer cancel()
-		member.Healthy = plain.ReadsThroughLeader(ctx, strings.TrimSuffix(seen.etcd.MetricsURL(), "/metrics"))
+		member.Healthy = plain.ReadsThroughLeader(ctx, strings.TrimSuffix(observed.etcd.MetricsURL(), "/metrics"))
 		member.Up = member.Up || member.Healthy
 	}
 	return member

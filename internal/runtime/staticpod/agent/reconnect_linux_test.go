@@ -12,8 +12,8 @@ func TestAStepWaitsForEveryConnection(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	h.must(err)
 	defer func() { _ = listener.Close() }()
-	server := &found{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: "https://" + listener.Addr().String()}}}
-	seen, s := &view{directory: directory{apiServer: server}}, &step{Clients: 2}
+	server := &staticPod{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: "https://" + listener.Addr().String()}}}
+	observed, s := &observation{directory: directory{apiServer: server}}, &step{Clients: 2}
 
 	for _, want := range []bool{true, false} {
 		client, err := net.Dial("tcp", listener.Addr().String())
@@ -21,11 +21,11 @@ func TestAStepWaitsForEveryConnection(t *testing.T) {
 		server, err := listener.Accept()
 		h.must(err)
 		t.Cleanup(func() { _, _ = client.Close(), server.Close() })
-		expect(t, "reconnecting", h.isReconnecting(seen, s), want)
+		expect(t, "reconnecting", h.isReconnecting(observed, s), want)
 	}
 
 	s.Clients = 3
-	expect(t, "reconnecting, with one missing", h.isReconnecting(seen, s), true)
+	expect(t, "reconnecting, with one missing", h.isReconnecting(observed, s), true)
 	h.progress.clientsAt = h.progress.clientsAt.Add(-backOffTakes)
-	expect(t, "reconnecting, with one gone for good", h.isReconnecting(seen, s), false)
+	expect(t, "reconnecting, with one gone for good", h.isReconnecting(observed, s), false)
 }

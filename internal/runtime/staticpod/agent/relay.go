@@ -18,15 +18,16 @@ import (
 
 const (
 	handshakeTimeout = 2 * time.Second
-	// clientsRetryIn is when a gRPC client that was refused has tried again.
+	// clientsRetryIn is the time in which a gRPC client retries a refused connection.
 	clientsRetryIn = 1500 * time.Millisecond
-	// holdPortAtMost, from the old etcd's exit, is longer than the kubelet takes to start the next.
+	// holdPortAtMost is how long the relay keeps the port after the old etcd exits. It is longer than the kubelet
+	// takes to start the next etcd.
 	holdPortAtMost = 20 * time.Second
 	// awaitHandBackFor is how long a step waits for busy connections. They are handed back later.
 	awaitHandBackFor = 3 * time.Second
 )
 
-// loopbackAddress is valid only for a single endpoint on loopback.
+// loopbackAddress parses a single endpoint on loopback. For anything else, the result is not valid.
 func loopbackAddress(endpoint string) netip.AddrPort {
 	parsed, err := url.Parse(endpoint)
 	if err != nil || strings.Contains(endpoint, ",") {
@@ -43,20 +44,20 @@ func loopbackAddress(endpoint string) netip.AddrPort {
 	return netip.AddrPort{}
 }
 
-// relayTargets are the instruction's voters that the node's API server would take for its own
-// member. There are none unless its only endpoint is on loopback.
-func (a *agent) relayTargets(ctx context.Context, seen *view, in *v1.Instruction) []string {
-	if seen.apiServer == nil || a.credentials == nil {
+// relayTargets returns the instruction's voters whose certificates the node's API server would accept in place
+// of its own member's. There are none unless the API server's only endpoint is on loopback.
+func (a *agent) relayTargets(ctx context.Context, observed *observation, in *v1.Instruction) []string {
+	if observed.apiServer == nil || a.credentials == nil {
 		return nil
 	}
-	endpoint := seen.apiServer.Flags[etcdServersFlag]
+	endpoint := observed.apiServer.Flags[etcdServersFlag]
 	if !loopbackAddress(endpoint).IsValid() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(in.RelayTo), func(target string) bool {
 		err := a.handshakeAs(ctx, target, endpoint)
 		if err != nil {
-			a.Log.Info("the API server cannot be relayed to a voter", "voter", target, "why", err.Error())
+			a.Log.Info("the API server cannot be relayed to a voting member", "voter", target, "why", err.Error())
 		}
 		return err != nil
 	})
@@ -83,27 +84,28 @@ func (a *agent) handshakeAs(ctx context.Context, target, endpoint string) error 
 
 // startRelay has the relay take the port from the step's old etcd. A standby relays nothing,
 // since it stops working whenever the agent returns.
-func (a *agent) startRelay(seen *view, s *step) {
-	if a.progress.relayed = true; len(s.RelayTo) == 0 || a.link == nil || a.credentials == nil || seen.apiServer == nil || seen.etcd == nil {
+func (a *agent) startRelay(observed *observation, s *step) {
+	if a.progress.relayed = true; len(s.RelayTo) == 0 || a.link == nil || a.credentials == nil || observed.apiServer == nil || observed.etcd == nil {
 		return
 	}
 	if a.relay == nil {
 		a.relay = relay.New(a.Log, etcd.NewClient(a.credentials))
 	}
-	// The relay's goroutine gets copies, and touches nothing of the agent's.
-	host, pod, restart, data := a.Options, seen.etcd.Pod, *s, release{}
+	// The relay's goroutine gets copies, so that it shares no state with the agent.
+	host, pod, restart, data := a.Options, observed.etcd.Pod, *s, idleTimer{}
 	a.relay.TakePort(relay.Order{
-		Address: loopbackAddress(seen.apiServer.Flags[etcdServersFlag]), Targets: s.RelayTo,
+		Address: loopbackAddress(observed.apiServer.Flags[etcdServersFlag]), Targets: s.RelayTo,
 		PortIsNeeded: func() bool {
-			inUse, _ := host.dataInUse() // the agent's own look reports a fault
+			inUse, _ := host.dataInUse() // the agent's tick reports a fault
 			overdue := data.freeFor(inUse, holdPortAtMost)
 			return !inUse && host.isOnDisk(restart.To) && (restart.OldPod == "" || overdue || host.hasBegunNewPod(pod, &restart))
 		},
 	})
 }
 
-// steerRelay has the connections handed back while the node's own member serves.
-func (a *agent) steerRelay(seen *view) {
+// updateRelay tells the relay whether the node's own member serves, so that it can hand the connections back.
+// It closes a relay that is no longer needed.
+func (a *agent) updateRelay(observed *observation) {
 	if a.relay == nil {
 		return
 	}
@@ -112,7 +114,7 @@ func (a *agent) steerRelay(seen *view) {
 	if !restarting {
 		a.relay.ReleasePort()
 	}
-	a.relay.SetMemberIsBack(!restarting && seen.answer.HasQuorum)
+	a.relay.SetMemberIsBack(!restarting && observed.etcdStatus.HasQuorum)
 	if s == nil && a.relay.Connections() == 0 {
 		a.closeRelay()
 	}
@@ -138,8 +140,8 @@ func (a *agent) relayedConnections() int {
 	return a.relay.Connections()
 }
 
-// relayAwaitsClients keeps the old etcd from exiting, and so the port from being needed, before a
-// connection that came too early for the relay has been tried again.
+// relayAwaitsClients reports whether a client that connected too early for the relay may still retry. Until
+// then the old etcd must not be hurried to exit, since the next etcd would need the port.
 func (a *agent) relayAwaitsClients(s *step) bool {
 	return a.relay != nil && a.relay.Connections() < s.Clients && time.Since(a.relay.ListeningSince()) < clientsRetryIn
 }

@@ -43,8 +43,8 @@ func TestOnlyAVoterThatTheAPIServerWouldTrustIsRelayedTo(t *testing.T) {
 		"https://n1:2379":                               nil,
 		"https://127.0.0.1:2379,https://127.0.0.2:2379": nil,
 	} {
-		server := &found{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: endpoints}}}
-		expect(t, "the targets for "+endpoints, h.relayTargets(t.Context(), &view{directory: directory{apiServer: server}}, in), want)
+		server := &staticPod{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: endpoints}}}
+		expect(t, "the targets for "+endpoints, h.relayTargets(t.Context(), &observation{directory: directory{apiServer: server}}, in), want)
 	}
 }
 

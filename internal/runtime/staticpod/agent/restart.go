@@ -10,20 +10,20 @@ import (
 )
 
 // restart begins the step that restarts etcd on the instruction's configuration, unless the manifest already runs it.
-func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) error {
-	current := seen.etcd
-	// A restart on the very same revision only replaces a manifest that can found a cluster.
+func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instruction) error {
+	current := observed.etcd
+	// A restart with an unchanged configuration hash only replaces a manifest that could bootstrap a cluster.
 	declared, met := a.meets(current, *in.Config)
-	secures := in.FromRevision == in.Config.Revision && a.manifestStatus(seen).CanFound
+	secures := in.FromRevision == in.Config.Revision && a.manifestStatus(observed).CanFound
 	if met && !secures {
 		a.journal.Member.Declaration = declared
 		return nil
 	}
-	if err := a.passedCheck(in.Config); err != nil && !secures {
+	if err := a.passedPreflight(in.Config); err != nil && !secures {
 		return err
 	}
 
-	from := side{File: current.File, Content: current.Content, Config: a.configOf(current), Declaration: a.journal.Member.Declaration}
+	from := manifestFile{File: current.File, Content: current.Content, Config: a.configOf(current), Declaration: a.journal.Member.Declaration}
 	to, isRollback := a.beforeLastRestart(current, in.Config)
 	if !isRollback || in.FallBack || secures {
 		var err error
@@ -31,31 +31,32 @@ func (a *agent) restart(ctx context.Context, seen *view, in *v1.Instruction) err
 			return err
 		}
 	}
-	if seen.etcdAnswers() {
-		if !seen.dataInUse {
+	if observed.etcdAnswers() {
+		if !observed.dataInUse {
 			return fmt.Errorf("etcd answers, but does not hold the database in %s", a.DataDir)
 		}
-		if err := runner.CanRead(in.Config, seen.answer.ClusterVersion.Series()); err != nil {
+		if err := runner.CanRead(in.Config, observed.etcdStatus.ClusterVersion.Series()); err != nil {
 			return err
 		}
 	}
-	// This may take a while, and the checks below must be the last thing before the stop.
-	relayTo := a.relayTargets(ctx, seen, in)
+	// Finding the relay's targets may take a while, so it comes first: the checks below must be the last thing
+	// before the stop.
+	relayTo := a.relayTargets(ctx, observed, in)
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err
 	}
-	if err := runner.OtherVotersAnswer(ctx, a.etcd, in, seen.clientURL); err != nil {
+	if err := runner.OtherVotersAnswer(ctx, a.etcd, in, observed.clientURL); err != nil {
 		return err
 	}
 
-	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: seen.apiServerReady}
-	next.Clients, next.RelayTo = a.clientsToAwait(seen), relayTo
-	// Where it is safe, the manifest is replaced in one move, so that there always is one.
-	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !seen.etcdServes(); !next.StopFirst {
-		next.OldPod = seen.etcdRun.pod
+	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: observed.apiServerReady}
+	next.Clients, next.RelayTo = a.clientsToAwait(observed), relayTo
+	// If it is safe, the manifest is replaced by one rename, so that the node is never without a manifest.
+	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !observed.etcdServes(); !next.StopFirst {
+		next.OldPod = observed.etcdRun.pod
 	}
 	if earlier := a.journal.Step; earlier != nil {
 		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}
-	return a.begin(seen, next)
+	return a.begin(observed, next)
 }

@@ -30,23 +30,24 @@ const (
 	apiServerStopsWithin = time.Minute
 )
 
-// controlPlaneUsers are the common names that etcd's auth must let in. They are not read from
-// the certificates, since every host must end with the same database.
-var controlPlaneUsers = []string{"kube-apiserver-etcd-client", "kube-etcd-healthcheck-client", managerName}
+// controlPlaneUsers are the common names that etcd's auth must accept. They are not read from the
+// certificates, since every host must end with the same database.
+var controlPlaneUsers = []string{"kube-apiserver-etcd-client", "kube-etcd-healthcheck-client", controllerName}
 
 // Recovery asks for a host's etcd to start again from a snapshot. Hosts that are given the
 // same snapshot and Peers form one new cluster.
 type Recovery struct {
 	Snapshot string
-	// Peers are the new cluster's peer URLs by name. With none, it is this host alone.
+	// Peers are the new cluster's peer URLs by name. If there are none, this host is the only member.
 	Peers map[string]string
-	// Attempt is how many bumps the revision is raised by, and goes into the IDs. With 0, the host works it out.
+	// Attempt is how many bumps the revision is raised by, and also goes into the IDs. If it is 0, the host
+	// chooses it.
 	Attempt int
-	// Version is etcd's, for an image whose tag does not say.
+	// Version is etcd's version, for an image whose tag names none.
 	Version string
-	// Force goes ahead although the host's etcd has a quorum, or the snapshot a CORRUPT alarm.
+	// Force restores even if the host's etcd has a quorum, or the snapshot has a CORRUPT alarm.
 	Force bool
-	// Progress is told of each part as it begins.
+	// Progress is called with a description of each phase as it begins.
 	Progress func(string)
 }
 
@@ -61,7 +62,7 @@ type Recovered struct {
 	Behind []string
 	// Already means that an earlier run had finished, and nothing was changed.
 	Already bool
-	// Aside is where this run has put the former data, if there was any.
+	// Aside is the backup directory to which this run has moved the former data, if there was any.
 	Aside string
 }
 
@@ -70,18 +71,19 @@ type recovery struct {
 	*agent
 	Recovery
 	Recovered
-	// manifests has etcd's and the API server's, wherever they were found.
+	// manifests holds the manifests of etcd and the API server, wherever they were found.
 	manifests directory
-	// unfinished is an earlier run's, or nil.
+	// unfinished is the note of an interrupted run, or nil.
 	unfinished *restoreNote
-	// noted is the revision of the last restore that finished, until the agent has taken it up.
+	// noted is the revision of the last finished restore, until the agent has adopted that restore.
 	noted int64
-	// fromOwnData means that the database is the very one that is to be set aside.
+	// fromOwnData means that the source is the host's own database, which the restore moves to a backup directory.
 	fromOwnData bool
 }
 
-// Restore needs no API server, and the agent may be running or not. It stops nothing until
-// the new data is ready, deletes no data, and carries on where an interrupted run ended.
+// Restore replaces the host's etcd data with a snapshot's. It needs no API server, and the agent may be
+// running or not. It stops nothing until the new data is ready, deletes no data, and continues where an
+// interrupted run ended.
 func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, error) {
 	r := &recovery{agent: newAgent(options, nil), Recovery: wanted}
 	defer r.close()
@@ -91,7 +93,7 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 	}
 	defer unlock()
 
-	if err := r.survey(); err != nil {
+	if err := r.findManifests(); err != nil {
 		return Recovered{}, err
 	}
 	if err := r.identify(); err != nil {
@@ -100,7 +102,7 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 	if err := os.RemoveAll(r.scratchDir()); err != nil {
 		return Recovered{}, err
 	}
-	defer func() { _ = os.RemoveAll(r.scratchDir()) }() // or else the next run does
+	defer func() { _ = os.RemoveAll(r.scratchDir()) }() // if this fails, the next run removes it
 	if err := r.openSnapshot(); err != nil {
 		return Recovered{}, err
 	}
@@ -115,7 +117,8 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 	return r.Recovered, err
 }
 
-// scratchDir is inside the data directory, since that may be a disk of its own.
+// scratchDir is where the new data is prepared. It is inside the data directory, since that may be a disk of
+// its own.
 func (r *recovery) scratchDir() string { return filepath.Join(r.DataDir, ".restoring") }
 
 func (r *recovery) openSnapshot() (err error) {
@@ -133,14 +136,14 @@ func (r *recovery) openSnapshot() (err error) {
 	given, err := os.Stat(r.Database.Path)
 	own, _ := os.Stat(datadir.Database(r.DataDir))
 	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
-		return fmt.Errorf("%s is this host's own database, and every host needs the same one; copy it out of the data directory, and to each host", r.Database.Path)
+		return fmt.Errorf("%s is this node's own database, and every node needs the same file; copy it out of the data directory, and then to each node", r.Database.Path)
 	}
 	r.Unapplied = r.Database.Unapplied()
 	return err
 }
 
-// isOwnRestore reports whether the host is asked to restore data that a restore has left it, and
-// that has nothing to cure.
+// isOwnRestore reports whether the source is data that an earlier restore left on this host, with nothing for
+// another restore to fix.
 func (r *recovery) isOwnRestore() bool {
 	db := r.Database
 	return r.fromOwnData && r.unfinished == nil && r.Recovery.Attempt == 0 && restore.Origin(r.DataDir) != "" && db.Members == 1 && !db.NoSpace && !db.Corrupt
@@ -181,8 +184,9 @@ func (r *recovery) run(ctx context.Context) error {
 	return r.saveRestoreNote(note)
 }
 
-// survey finds the manifests, also while an earlier run or the agent's step has one out.
-func (r *recovery) survey() (err error) {
+// findManifests loads the journal and finds the manifests, even if an earlier run or the agent's step has
+// taken one out.
+func (r *recovery) findManifests() (err error) {
 	if r.journal, err = r.loadJournal(); err != nil {
 		return err
 	}
@@ -197,13 +201,13 @@ func (r *recovery) survey() (err error) {
 	if err != nil {
 		return err
 	}
-	var away []side
+	var away []manifestFile
 	if note != nil && !note.Done {
 		r.unfinished, away, r.noted = note, note.Manifests, note.Earlier
 	} else if note != nil {
 		r.noted = note.Sequence
 	}
-	if step := r.journal.Step; step != nil && step.Undoing {
+	if step := r.journal.Step; step != nil && step.RollingBack {
 		away = append(away, step.To)
 	} else if step != nil {
 		away = append(away, step.From)
@@ -215,7 +219,7 @@ func (r *recovery) survey() (err error) {
 	}
 	for _, kept := range away {
 		if kept.File == apiServerFile && dir.apiServer == nil {
-			dir.apiServer, _ = kept.parse(manifest.APIServer) // it was parsed before it left
+			dir.apiServer, _ = kept.parse(manifest.APIServer) // it was parsed before it was moved
 		} else if kept.File != apiServerFile && dir.etcd == nil {
 			dir.etcd, _ = kept.parse(manifest.Etcd)
 		}
@@ -224,7 +228,7 @@ func (r *recovery) survey() (err error) {
 	case len(dir.faults) > 0:
 		return dir.faults[0]
 	case dir.etcd == nil:
-		return fmt.Errorf("there is no %s; restore on the hosts that have one, or put it back from %s", r.manifestPath(etcdFile), filepath.Join(r.StateDir, "backups"))
+		return fmt.Errorf("there is no %s; restore on the nodes that have this manifest, or put it back from %s", r.manifestPath(etcdFile), filepath.Join(r.StateDir, "backups"))
 	case dir.etcd.isLegacy():
 		return fmt.Errorf("%s is another tool's manifest of etcd; restore with that tool", dir.etcd.File)
 	case dir.etcd.Flags["wal-dir"] != "":
@@ -245,7 +249,7 @@ func (r *recovery) identify() error {
 		r.Member.Peers = r.Peers
 	}
 	if r.Member.Peers[name] != peerURL {
-		return fmt.Errorf("the peers lack this host; add --peer %s=%s, on every host", name, peerURL)
+		return fmt.Errorf("the peers do not include this node; add --peer %s=%s on every node", name, peerURL)
 	}
 	r.Member.Admins, r.Member.Quota, r.Member.Owner = controlPlaneUsers, etcdflags.QuotaBytes(etcd.Flags), r.etcdUser()
 	// kubeadm names a member after its node.
@@ -253,8 +257,8 @@ func (r *recovery) identify() error {
 	return nil
 }
 
-// etcdUser is the one in the manifest. An image can name one too, so without that it is the
-// owner of the data. It is nil if the restore runs as that user.
+// etcdUser returns the user that etcd runs as: the manifest's user, or else the owner of the data, since an
+// image can name a user too. It returns nil if the restore itself runs as that user.
 func (r *recovery) etcdUser() *restore.Owner {
 	own := restore.Owner{User: os.Geteuid(), Group: os.Getegid()}
 	owner := own
@@ -273,8 +277,9 @@ func (r *recovery) etcdUser() *restore.Owner {
 	return &owner
 }
 
-// startingManifest can neither found a cluster nor rejoin one, should the data go. The token
-// means nothing to an etcd with data, but makes it another pod, with no back-off to wait out.
+// startingManifest returns the manifest for the restored etcd. If the data is lost, that manifest can neither
+// bootstrap a cluster nor rejoin one. An etcd with data ignores the token, but the token makes a new pod, with
+// no back-off to wait out.
 func (r *recovery) startingManifest() ([]byte, error) {
 	etcd, own := r.manifests.etcd, r.Member.Name
 	flags := maps.Clone(etcd.Flags)
@@ -296,13 +301,13 @@ func (r *recovery) admit(ctx context.Context) error {
 	if err := r.Database.CheckVersion(runs); err != nil || r.Force {
 		return err
 	}
-	// One flag overrides both, so both are told at once.
+	// --force overrides both problems, so both are reported at once.
 	var alarmed, quorate error
 	if r.Database.Corrupt {
-		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this one is from a sound member", restore.ErrCorruptAlarm)
+		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this snapshot is from a healthy member", restore.ErrCorruptAlarm)
 	}
-	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&view{directory: r.manifests})).HasQuorum {
-		quorate = errors.New("etcd on this host has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
+	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&observation{directory: r.manifests})).HasQuorum {
+		quorate = errors.New("etcd on this node has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
 	}
 	return errors.Join(alarmed, quorate)
 }
@@ -316,7 +321,7 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 	if err := restore.Stage(staged, r.Database, r.Member, r.Member.Token); err != nil {
 		return nil, err
 	}
-	// A new disk's directory is root's.
+	// The directory of a new disk belongs to root.
 	if owner := r.Member.Owner; owner != nil && owner.User != 0 {
 		if err := os.Chown(r.DataDir, owner.User, owner.Group); err != nil {
 			return nil, err
@@ -341,12 +346,12 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 	return note, restore.Install(staged, r.DataDir)
 }
 
-// stopPods takes the API server down too, so that it serves nothing from its caches.
+// stopPods stops etcd and the API server. The API server stops too, so that it serves nothing from its caches.
 func (r *recovery) stopPods(ctx context.Context, note *restoreNote) error {
 	r.Progress("Stopping etcd and the API server")
-	for _, pod := range []*found{r.manifests.etcd, r.manifests.apiServer} {
+	for _, pod := range []*staticPod{r.manifests.etcd, r.manifests.apiServer} {
 		if pod != nil {
-			note.Manifests = append(note.Manifests, side{File: pod.File, Content: pod.Content})
+			note.Manifests = append(note.Manifests, manifestFile{File: pod.File, Content: pod.Content})
 			if err := r.backUp(pod.File, pod.Content); err != nil {
 				return err
 			}
@@ -364,13 +369,13 @@ func (r *recovery) stopPods(ctx context.Context, note *restoreNote) error {
 }
 
 func (r *recovery) awaitStop(ctx context.Context) error {
-	var pods release
+	var pods idleTimer
 	for began := time.Now(); time.Since(began) < stopWithin; {
-		seen := &view{directory: r.manifests}
-		r.inspectData(seen)
+		observed := &observation{directory: r.manifests}
+		r.inspectData(observed)
 		// An etcd whose data was deleted under it holds only its ports.
-		runs := seen.dataInUse || listens(r.clientURL(seen)) ||
-			seen.apiServer != nil && time.Since(began) < apiServerStopsWithin && listens(r.apiServerURL(seen.apiServer))
+		runs := observed.dataInUse || listens(r.clientURL(observed)) ||
+			(observed.apiServer != nil && time.Since(began) < apiServerStopsWithin && listens(r.apiServerURL(observed.apiServer)))
 		if pods.freeFor(runs, r.quietBeforeMoving()) {
 			return nil
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
-// newMemberHost has a manifest that says which member it runs, as kubeadm's does.
+// newMemberHost returns a host whose manifest says which member it runs, as kubeadm's does.
 func newMemberHost(t *testing.T) *host {
 	t.Parallel()
 	h := newHost(t)
@@ -26,7 +26,7 @@ func newMemberHost(t *testing.T) *host {
 	return h
 }
 
-// snapshotBy is the file of an empty cluster.
+// snapshotBy writes the snapshot of an empty cluster at the given version, and returns its path.
 func (h *host) snapshotBy(clusterVersion string) string {
 	path := filepath.Join(h.t.TempDir(), "snapshot.db")
 	db, err := bolt.Open(path, 0o600, &bolt.Options{NoSync: true})
@@ -145,13 +145,13 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 
 	// The second has the data in place, and cannot write etcd's manifest.
 	stopEtcd()
-	obstacle := stagingPath(h.manifestPath(etcdFile))
-	h.write(filepath.Join(obstacle, "file"), "")
+	blocker := stagingPath(h.manifestPath(etcdFile))
+	h.write(filepath.Join(blocker, "file"), "")
 	second, err := h.restore(wanted)
 	if err == nil {
 		t.Fatal("it finished with no manifest")
 	}
-	h.must(os.RemoveAll(obstacle))
+	h.must(os.RemoveAll(blocker))
 
 	third, err := h.restore(wanted)
 	h.must(err)

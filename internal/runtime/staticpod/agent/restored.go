@@ -15,29 +15,30 @@ import (
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
-var errRestoring = errors.New("etcdplan restore has not finished on this host; if it was interrupted, run it again")
+var errRestoring = errors.New("etcdplan restore has not finished on this node; if it was interrupted, run it again")
 
-// restoreNote is how Restore speaks to the agent, whose journal only the agent writes.
+// restoreNote is the file through which Restore informs the agent, since only the agent writes its journal.
 type restoreNote struct {
 	Token string `json:"token"`
-	// Sequence is the restored revision. Each step is a write, so no restored journal is as far.
+	// Sequence is the restored etcd revision. Every step writes to etcd, so no restored EtcdJournal has a sequence
+	// this high.
 	Sequence int64 `json:"sequence"`
 	// Earlier is the Sequence of a note that this one has replaced.
 	Earlier int64 `json:"earlier,omitempty"`
 	// OwnData is the source, if that was the host's own data, which the restore moves to Aside.
 	OwnData string `json:"ownData,omitempty"`
 	Aside   string `json:"aside,omitempty"`
-	// Manifests are those that Restore has taken from the kubelet.
-	Manifests []side `json:"manifests"`
-	Done      bool   `json:"done,omitempty"`
+	// Manifests are the manifests that Restore has taken out of the manifests directory.
+	Manifests []manifestFile `json:"manifests"`
+	Done      bool           `json:"done,omitempty"`
 }
 
 func (a *agent) restoreNotePath() string { return filepath.Join(a.StateDir, "restore.json") }
 
-// restoreDir exists once the host may have voted in the cluster with this token.
+// restoreDir returns a directory that exists once the host may have voted in the cluster with this token.
 func (a *agent) restoreDir(token string) string { return filepath.Join(a.StateDir, "restores", token) }
 
-// loadRestoreNote returns nil if there is none.
+// loadRestoreNote reads the note. It returns nil if there is no note.
 func (a *agent) loadRestoreNote() (*restoreNote, error) {
 	content, err := os.ReadFile(a.restoreNotePath())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -60,17 +61,17 @@ func (a *agent) saveRestoreNote(note *restoreNote) error {
 	return writeAtomically(a.restoreNotePath(), content, private)
 }
 
-// holdOffRestore keeps a restore from beginning within a tick. It returns an error while
-// the host is a restore's, which it stays after one that was interrupted.
+// holdOffRestore takes a lock that keeps a restore from beginning during a tick. It returns an error while a
+// restore runs, and after a restore was interrupted.
 func (a *agent) holdOffRestore() (unlock func(), err error) {
 	if unlock, err = fsutil.TryLock(a.ManifestsDir, syscall.LOCK_SH); err != nil {
-		unlock = func() {} // the look that follows reports what is wrong with the directory
+		unlock = func() {} // the observation that follows reports what is wrong with the directory
 	} else if unlock == nil {
 		return nil, errRestoring
 	}
 	note, err := a.loadRestoreNote()
 	if note != nil {
-		err = a.takeUp(note)
+		err = a.adoptRestore(note)
 	}
 	if err != nil {
 		unlock()
@@ -79,9 +80,9 @@ func (a *agent) holdOffRestore() (unlock func(), err error) {
 	return unlock, nil
 }
 
-// takeUp sets the journal aside, and keeps only what it knew of the manifest. As another
-// incarnation, the agent refuses every instruction that the snapshot brings back.
-func (a *agent) takeUp(note *restoreNote) error {
+// adoptRestore saves a copy of the journal, and starts a new journal that keeps only what was known of the
+// manifest. The new incarnation makes the agent reject every instruction that the snapshot brings back.
+func (a *agent) adoptRestore(note *restoreNote) error {
 	if !note.Done {
 		return errRestoring
 	}
@@ -91,20 +92,20 @@ func (a *agent) takeUp(note *restoreNote) error {
 			return err
 		}
 	}
-	a.Log.Info("the host has been restored from a snapshot", "formerCluster", old.Member.ClusterID, "formerJournal", aside)
+	a.Log.Info("the node has been restored from a snapshot", "formerCluster", old.Member.ClusterID, "formerJournal", aside)
 	if old.Step != nil {
 		a.end(old.Step)
 	}
 
 	known := old.Member
-	known.ClusterID, known.Peer, known.Retiring, known.LastRestart = "", v1.Peer{}, "", nil
+	known.ClusterID, known.Peer, known.Decommissioning, known.LastRestart = "", v1.Peer{}, "", nil
 	known.HadData, known.Unexplained = true, false
 	a.journal = &journal{
 		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, OwnDisk: old.OwnDisk,
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
 		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 	}
-	a.changes, a.last = map[string]*change{}, lastSeen{}
+	a.changes, a.last = map[string]*change{}, lastObserved{}
 	if err := a.journal.save(); err != nil {
 		return err
 	}

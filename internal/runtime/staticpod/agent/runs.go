@@ -15,8 +15,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 )
 
-// run is one start of a static pod's container. Its log is the only trace of it that needs
-// neither the API server nor the container runtime's socket.
+// run is one start of a static pod's container. Its log is the only trace that the agent can read without the
+// API server or the container runtime's socket.
 type run struct {
 	// pod is the pod's UID, which changes with its manifest. It is empty if nothing has run.
 	pod string
@@ -25,9 +25,10 @@ type run struct {
 	log      string
 }
 
-// podLogDirs has one for each UID of a static pod, from before its container starts.
+// podLogDirs returns a static pod's log directories. The kubelet makes one for each UID, before the container
+// starts.
 func (o Options) podLogDirs(pod *corev1.Pod) []string {
-	// Names hold no pattern characters, so the pattern is sound.
+	// Names hold no pattern characters, so the pattern is valid.
 	dirs, _ := filepath.Glob(filepath.Join(o.PodLogsDir, pod.Namespace+"_"+o.mirrorName(pod.Name)+"_*"))
 	return dirs
 }
@@ -39,12 +40,12 @@ func (o Options) hasBegunNewPod(pod *corev1.Pod, s *step) bool {
 		info, err := os.Stat(dir)
 		// A manifest that has run before gets its old directory again.
 		logs, _ := filepath.Glob(filepath.Join(dir, "*", "*.log"))
-		return uidOf(dir) != s.OldPod && (err == nil && info.ModTime().After(s.BeganAt) || len(logs) > 0)
+		return uidOf(dir) != s.OldPod && ((err == nil && info.ModTime().After(s.BeganAt)) || len(logs) > 0)
 	})
 }
 
-func (o Options) mirrorName(staticPod string) string {
-	return staticPod + "-" + strings.ToLower(o.Node)
+func (o Options) mirrorName(podName string) string {
+	return podName + "-" + strings.ToLower(o.Node)
 }
 
 func uidOf(podLogDir string) string { return podLogDir[strings.LastIndex(podLogDir, "_")+1:] }
@@ -68,7 +69,7 @@ func (a *agent) latestRun(pod *corev1.Pod, container string) run {
 	return latest
 }
 
-func (a *agent) runOf(manifest *found) run {
+func (a *agent) runOf(manifest *staticPod) run {
 	if manifest == nil {
 		return run{}
 	}
@@ -77,9 +78,10 @@ func (a *agent) runOf(manifest *found) run {
 
 func (r run) output() string { return logs.LogTail(r.log, 0) }
 
-func (r run) lastWords() string { return logs.LastWordsIn(r.log, 0) }
+func (r run) terminationMessage() string { return logs.LastWordsIn(r.log, 0) }
 
-// unreachable is for cri-dockerd, which makes each log a link into Docker's own directory.
+// unreachable returns an error if the log is a link that the agent cannot follow. cri-dockerd makes each log a
+// link into Docker's own directory.
 func (r run) unreachable() error {
 	if target, err := os.Readlink(r.log); err == nil {
 		if _, err := os.Stat(r.log); err != nil {

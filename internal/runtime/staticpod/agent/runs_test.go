@@ -55,8 +55,8 @@ func TestANodeUnderDocker(t *testing.T) {
 	expectText(t, h.report(v1.EtcdMemberSpec{}).Error, filepath.Dir(filepath.Dir(own))+", which must be mounted")
 
 	next := config("3.7.4")
-	h.check(next)
-	h.logUnderDocker(h.latestRun(h.checks[next.Revision].pod, "etcd").log, "etcd Version: 3.7.4\nGit SHA: none\n")
+	h.preflight(next)
+	h.logUnderDocker(h.latestRun(h.preflights[next.Revision].pod, "etcd").log, "etcd Version: 3.7.4\nGit SHA: none\n")
 	expect(t, "the checks", h.report(v1.EtcdMemberSpec{Checks: []v1.MemberConfig{next}}).Checks, []v1.CheckResult{{Revision: next.Revision}})
 }
 

@@ -13,20 +13,20 @@ import (
 // retriedWithin is longer than any pause between two tries of a snapshot.
 const retriedWithin = time.Hour
 
-func (a *agent) snapshot(ctx context.Context, seen *view, keep int) (path string, err error) {
+func (a *agent) snapshot(ctx context.Context, observed *observation, keep int) (path string, err error) {
 	dir := filepath.Join(a.StateDir, "snapshots")
-	if err := snapshot.MakeRoom(dir, seen.answer.DBSize); err != nil {
+	if err := snapshot.MakeRoom(dir, observed.etcdStatus.DBSize); err != nil {
 		return "", err
 	}
-	err = a.etcd.Snapshot(ctx, seen.clientURL, func(stream io.Reader) error {
+	err = a.etcd.Snapshot(ctx, observed.clientURL, func(stream io.Reader) error {
 		path, err = a.saveSnapshot(stream, dir, time.Now(), keep)
 		return err
 	})
 	return path, err
 }
 
-// saveSnapshot lets a retry, as after a failed upload, take the place of the last try. Otherwise the
-// retries would push every older snapshot out.
+// saveSnapshot saves a snapshot. A retry, as after a failed upload, replaces the last try, since the retries
+// would otherwise push out every older snapshot.
 func (a *agent) saveSnapshot(stream io.Reader, dir string, now time.Time, keep int) (string, error) {
 	lastTry, clusterID := a.journal.Detail, a.journal.Member.ClusterID
 	if file, err := os.Stat(lastTry); err != nil || filepath.Dir(lastTry) != dir || now.Sub(file.ModTime()) > retriedWithin {

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// joinerStartsWithin ends the quick looks at a learner whose pod does not start.
+	// joinerStartsWithin ends the frequent ticks for a learner whose pod does not start.
 	joinerStartsWithin = time.Minute
 	// kubeletStopsWithin is several times what the kubelet takes to stop a container.
 	kubeletStopsWithin = 3 * time.Second
 	// joinerFile holds the learner's manifest while its container is being stopped. Each tick
 	// begins by putting it back, in case the agent has died in between.
 	joinerFile = ".etcdplan-joiner-" + etcdFile
-	// noImage is no valid name, so the kubelet stops the container and pulls nothing.
+	// noImage is an invalid image name, so the kubelet stops the container and pulls nothing.
 	noImage = "RESTARTING"
 )
 
@@ -33,44 +33,45 @@ type joiner struct {
 func (j joiner) mayStall() bool { return time.Since(j.writtenAt) < joinerStartsWithin }
 
 // endLearnerStall restarts a new learner that would otherwise stay silent for 7 s.
-func (a *agent) endLearnerStall(ctx context.Context, seen *view) {
+func (a *agent) endLearnerStall(ctx context.Context, observed *observation) {
 	j := &a.joiner
 	switch {
-	case !j.mayStall() || seen.etcd == nil || !seen.dataInUse && !j.stopping:
+	case !j.mayStall() || observed.etcd == nil || (!observed.dataInUse && !j.stopping):
 		return
 	case j.startedAt.IsZero():
 		j.startedAt = time.Now()
 	}
 
 	// A kubelet whose API server hangs would take far longer than the stall.
-	kubeletIsQuick := seen.apiServer == nil || seen.apiServerReady
+	kubeletIsQuick := observed.apiServer == nil || observed.apiServerReady
 	switch {
 	case j.stopping:
-		if !seen.dataInUse {
+		if !observed.dataInUse {
 			*j = joiner{}
 		}
-	case seen.etcdAnswers() || !kubeletIsQuick || time.Since(j.startedAt) > runner.RestartHelpsFor:
+	case observed.etcdAnswers() || !kubeletIsQuick || time.Since(j.startedAt) > runner.RestartHelpsFor:
 		*j = joiner{}
-	case logs.HasCaughtUp(seen.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, seen.clientURL):
+	case logs.HasCaughtUp(observed.etcdRun.log, 0) && runner.Stalls(ctx, a.etcd, observed.clientURL):
 		a.Log.Info("the learner has caught up, but serves nobody; restarting it")
-		stopped, err := a.stopContainer(seen)
-		seen.addFault(errors.Join(err, a.putBack(joinerFile, etcdFile)))
+		stopped, err := a.stopContainer(observed)
+		observed.addFault(errors.Join(err, a.putBack(joinerFile, etcdFile)))
 		if j.stopping = true; stopped || err != nil {
 			*j = joiner{}
 		}
 	}
 }
 
-// stopContainer updates the running pod in place, since a new pod would take as long as the stall.
-func (a *agent) stopContainer(seen *view) (stopped bool, err error) {
-	content, err := manifest.Edit(seen.etcd.Content, manifest.Etcd, noImage, seen.etcd.Flags)
+// stopContainer has the kubelet stop etcd's container, by changing the running pod's image in place. A new pod
+// would take as long as the stall.
+func (a *agent) stopContainer(observed *observation) (stopped bool, err error) {
+	content, err := manifest.Edit(observed.etcd.Content, manifest.Etcd, noImage, observed.etcd.Flags)
 	if err != nil {
 		return false, err
 	}
-	if content, err = manifest.WithUID(content, seen.etcdRun.pod); err != nil {
+	if content, err = manifest.WithUID(content, observed.etcdRun.pod); err != nil {
 		return false, err
 	}
-	if err := writeAtomically(a.manifestPath(joinerFile), seen.etcd.Content, private); err != nil {
+	if err := writeAtomically(a.manifestPath(joinerFile), observed.etcd.Content, private); err != nil {
 		return false, err
 	}
 	if err := writeAtomically(a.manifestPath(etcdFile), content, private); err != nil {

@@ -25,10 +25,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// The standby is a copy of the agent as a static pod. After a reboot with no API server, the kubelet
-// starts no other kind. It also outlasts the agent on a node that has left.
+// The standby is a copy of the agent that runs as a static pod. After a reboot with no API server, the kubelet
+// starts only static pods. The standby also outlasts the agent on a node that has left.
 //
-// A static pod has no pull secret, and a kubelet may deny it an image that another pod pulled with one.
+// A static pod has no pull secret, and a kubelet may deny it an image that another pod pulled with a secret.
 // So the standby can also borrow etcd's image, and run the agent's binary from the state directory.
 
 const (
@@ -38,45 +38,48 @@ const (
 	standbyStartsWithin = 30 * time.Second
 )
 
-// posting is what the agent knows of its standby.
-type posting struct {
+// standbyState is what the agent knows of its standby.
+type standbyState struct {
 	// etcdImage runs etcdBinary. If holdsImage is set, a rollback needs that image, and the
 	// standby keeps it in use, so that the kubelet does not delete it.
 	etcdImage, etcdBinary string
 	holdsImage            bool
-	// otherWay is true if the standby is to run in the way that is not the likelier to work.
-	otherWay bool
+	// useOtherImage is true if the standby is to run from the image, the agent's or etcd's, that is less likely to
+	// work.
+	useOtherImage bool
 
-	// token names the posted standby, which locks a file of that name while it runs. It is empty if there is none.
+	// token identifies the current standby, which locks a file of that name while it runs. It is empty if there is
+	// no standby.
 	token string
 	// copied is true once the state directory has this agent's binary.
 	copied bool
-	// missingSince is zero while it runs.
+	// missingSince is zero while the standby runs.
 	missingSince time.Time
-	// failures are why it has not started, by whether it borrowed etcd's image.
+	// failures says why the standby has not started, keyed by whether it borrowed etcd's image.
 	failures map[bool]string
 }
 
 func (o Options) standbyDir() string { return filepath.Join(o.StateDir, "standby") }
 
-// keepStandby posts the standby well before a step, since the planner waits until it runs.
-func (a *agent) keepStandby(ctx context.Context, seen *view, spec *v1.EtcdMemberSpec, forgotten bool) {
+// reconcileStandby writes or removes the standby's manifest. It starts the standby well before a step, since
+// the planner waits until the standby runs.
+func (a *agent) reconcileStandby(ctx context.Context, observed *observation, spec *v1.EtcdMemberSpec, noEtcdMember bool) {
 	p := &a.standby
-	if a.journal.Step != nil || forgotten && a.link.syncedAt.Load() == nil {
+	if a.journal.Step != nil || (noEtcdMember && a.link.syncedAt.Load() == nil) {
 		return
 	}
-	inRollout := seen.etcd != nil && (spec.Baseline != nil || slices.ContainsFunc(slices.Collect(maps.Values(a.checks)), (*check).hasPod))
+	inRollout := observed.etcd != nil && (spec.Baseline != nil || slices.ContainsFunc(slices.Collect(maps.Values(a.preflights)), (*preflight).hasPod))
 	if !inRollout && p.holdsImage && len(spec.Checks) > 0 {
 		// The restart is over, and the planner has yet to say whether the rollout is.
 		return
 	}
-	a.noteEtcdImage(seen, spec.Baseline)
+	a.noteEtcdImage(observed, spec.Baseline)
 	p.holdsImage = inRollout
 
 	in := spec.Instruction
 	restartsAPIServer := in != nil && in.Task == v1.TaskRestartAPIServer && in.Sequence > a.journal.Sequence
-	if !inRollout && !restartsAPIServer && (!forgotten || seen.etcd != nil || !a.hasCopiesToExpire()) {
-		a.dismissStandby()
+	if !inRollout && !restartsAPIServer && (!noEtcdMember || observed.etcd != nil || !a.hasCopiesToExpire()) {
+		a.removeStandby()
 		return
 	}
 
@@ -88,19 +91,19 @@ func (a *agent) keepStandby(ctx context.Context, seen *view, spec *v1.EtcdMember
 	case time.Since(p.missingSince) > standbyStartsWithin:
 		a.standbyHasFailed(a.whyNoStandby(ctx))
 	}
-	if err := a.postStandby(); err != nil {
+	if err := a.writeStandby(); err != nil {
 		a.standbyHasFailed(err.Error())
 	}
 }
 
-func (a *agent) noteEtcdImage(seen *view, baseline *v1.MemberConfig) {
-	etcd := seen.etcd
+func (a *agent) noteEtcdImage(observed *observation, baseline *v1.MemberConfig) {
+	etcd := observed.etcd
 	if etcd == nil && a.journal.Former != nil {
-		etcd, _ = a.journal.Former.parse(manifest.Etcd) // it was parsed before it left
+		etcd, _ = a.journal.Former.parse(manifest.Etcd) // it was parsed before it was moved
 	}
 	if etcd == nil {
-		if a.vacancy != nil {
-			a.standby.etcdImage = a.vacancy.Image
+		if a.joinDefaults != nil {
+			a.standby.etcdImage = a.joinDefaults.Image
 		}
 		return
 	}
@@ -112,10 +115,11 @@ func (a *agent) noteEtcdImage(seen *view, baseline *v1.MemberConfig) {
 
 func (a *agent) standbyBorrowsImage() bool {
 	own := a.link.ownPod.Load()
-	return a.standby.etcdImage != "" && (own != nil && len(own.Spec.ImagePullSecrets) > 0) != a.standby.otherWay
+	return a.standby.etcdImage != "" && (own != nil && len(own.Spec.ImagePullSecrets) > 0) != a.standby.useOtherImage
 }
 
-// standbyHasFailed keeps the first cause for each way, since the kubelet words one failure in several.
+// standbyHasFailed records a failed start, and switches to the other image. It keeps the first cause for each
+// image, since the kubelet describes one failure in several ways.
 func (a *agent) standbyHasFailed(why string) {
 	p, borrowed := &a.standby, a.standbyBorrowsImage()
 	if p.failures == nil {
@@ -125,27 +129,27 @@ func (a *agent) standbyHasFailed(why string) {
 		a.Log.Error(errors.New(why), "the standby has not started", "inEtcdsImage", borrowed)
 		p.failures[borrowed] = logs.PlainText(why)
 	}
-	p.otherWay, p.missingSince = !p.otherWay, time.Now()
+	p.useOtherImage, p.missingSince = !p.useOtherImage, time.Now()
 }
 
 func (a *agent) whyNoStandby(ctx context.Context) string {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a.Namespace, Name: standbyName}}
 	mirror, err := a.link.pod(ctx, a.mirrorName(standbyName))
 	if err != nil {
-		return cmp.Or(a.latestRun(pod, standbyContainer).lastWords(), "its pod cannot be read: "+err.Error())
+		return cmp.Or(a.latestRun(pod, standbyContainer).terminationMessage(), "its pod cannot be read: "+err.Error())
 	}
 	for _, container := range slices.Concat(mirror.Status.InitContainerStatuses, mirror.Status.ContainerStatuses) {
 		end := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated)
 		if end != nil && end.ExitCode != 0 {
-			return cmp.Or(end.Message, a.latestRun(pod, container.Name).lastWords(), end.Reason)
+			return cmp.Or(end.Message, a.latestRun(pod, container.Name).terminationMessage(), end.Reason)
 		}
 	}
-	return cmp.Or(kube.WhyPending(mirror, time.Now()), mirror.Status.Message, "the kubelet has not started it")
+	return cmp.Or(kube.WhyPending(mirror, time.Now()), mirror.Status.Message, "the kubelet has not started the pod")
 }
 
-// standbyStatus is nil if the standby runs, or is not needed.
+// standbyStatus says why the standby is not running. It returns nil if the standby runs or is not needed.
 func (a *agent) standbyStatus() *v1.NoStandby {
-	const what = "the static pod " + standbyName + ", which undoes a restart after a reboot,"
+	const what = "the static pod " + standbyName + ", which rolls a failed restart back after a reboot,"
 	switch p := a.standby; {
 	case p.missingSince.IsZero() || a.standbyRuns():
 		return nil
@@ -158,7 +162,8 @@ func (a *agent) standbyStatus() *v1.NoStandby {
 	}
 }
 
-// awaitStandby is for a step that the planner has not held for it.
+// awaitStandby returns an error until the standby runs. It is for a step that the planner starts without
+// waiting for the standby.
 func (a *agent) awaitStandby() error {
 	if a.standbyRuns() {
 		return nil
@@ -169,7 +174,8 @@ func (a *agent) awaitStandby() error {
 	return runner.ErrPending
 }
 
-// standbyRuns needs the standby's own word. A log may be an earlier pod's, or that of a start that failed.
+// standbyRuns reports whether the standby holds its lock. A log would not prove that it runs, since the log
+// may be from an earlier pod or a failed start.
 func (a *agent) standbyRuns() bool {
 	if a.standby.token == "" {
 		return false
@@ -181,8 +187,8 @@ func (a *agent) standbyRuns() bool {
 	return unlock == nil && err == nil
 }
 
-// postStandby leaves a standby alone that is posted as it should be.
-func (a *agent) postStandby() error {
+// writeStandby writes the standby's manifest, unless it is already up to date.
+func (a *agent) writeStandby() error {
 	own := a.link.ownPod.Load()
 	if own == nil {
 		return errors.New("the agent has not yet read its own pod")
@@ -260,7 +266,8 @@ func copyProgram(from, to string) error {
 	return errors.Join(os.Chmod(staged, 0o700), os.Rename(staged, to), fsutil.Sync(filepath.Dir(to)), fsutil.Sync(filepath.Dir(filepath.Dir(to))))
 }
 
-// writeOwnPod uses the host's network, so that the pod needs no network plugin.
+// writeOwnPod writes the manifest of a standby or a preflight. The pod uses the host's network, so that it
+// needs no network plugin.
 func (a *agent) writeOwnPod(name string, spec corev1.PodSpec) error {
 	spec.HostNetwork, spec.TerminationGracePeriodSeconds = true, new(int64(2))
 	spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
@@ -275,8 +282,8 @@ func (a *agent) writeOwnPod(name string, spec corev1.PodSpec) error {
 	return writeAtomically(a.manifestPath(name+".yaml"), content, private)
 }
 
-func (a *agent) dismissStandby() {
-	a.standby = posting{etcdImage: a.standby.etcdImage, etcdBinary: a.standby.etcdBinary, otherWay: a.standby.otherWay}
+func (a *agent) removeStandby() {
+	a.standby = standbyState{etcdImage: a.standby.etcdImage, etcdBinary: a.standby.etcdBinary, useOtherImage: a.standby.useOtherImage}
 	if err := errors.Join(removeDurably(a.manifestPath(standbyName+".yaml")), os.RemoveAll(a.standbyDir())); err != nil {
 		a.Log.Error(err, "could not remove the standby")
 	}

@@ -19,16 +19,16 @@ import (
 
 const adoptedImage = "mirror.example.com/etcd:3.6.5-1"
 
-func (h *host) postedStandby() corev1.PodSpec {
+func (h *host) writtenStandby() corev1.PodSpec {
 	h.t.Helper()
 	pod, err := manifest.Parse([]byte(h.manifest(standbyName + ".yaml")))
 	h.must(err)
 	return pod.Spec
 }
 
-// startStandby does in the kubelet's place what the posted standby does first.
+// startStandby takes the standby's lock, as the standby does when the kubelet starts it.
 func (h *host) startStandby() (stop func()) {
-	args := h.postedStandby().Containers[0].Args
+	args := h.writtenStandby().Containers[0].Args
 	options := h.Options
 	options.Pod = strings.TrimPrefix(args[len(args)-1], "--pod=")
 	stop = newAgent(options, nil).showItRuns()
@@ -57,9 +57,9 @@ func TestWithAPullSecretTheStandbyBorrowsEtcdsImage(t *testing.T) {
 	h := newHost(t)
 	h.useSmallProgram()
 	h.link.ownPod.Load().Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "registry"}}
-	h.check(config("3.7.4"))
+	h.preflight(config("3.7.4"))
 
-	container := h.postedStandby().Containers[0]
+	container := h.writtenStandby().Containers[0]
 	expect(t, "the image", container.Image, adoptedImage)
 	program, err := os.ReadFile(container.Command[0])
 	h.must(err)
@@ -91,9 +91,9 @@ func TestAStandbyThatStartsInNeitherWayIsReported(t *testing.T) {
 	}
 
 	h.report(spec)
-	expect(t, "the first image", h.postedStandby().Containers[0].Image, "controller")
+	expect(t, "the first image", h.writtenStandby().Containers[0].Image, "controller")
 	expect(t, "after one way", failWith(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}), &v1.NoStandby{})
-	expect(t, "the second image", h.postedStandby().Containers[0].Image, adoptedImage)
+	expect(t, "the second image", h.writtenStandby().Containers[0].Image, adoptedImage)
 	missing := failWith(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 128, Message: "exec: permission denied"}})
 	expectText(t, missing.Error, "the image controller cannot be pulled", "exec: permission denied")
 	expectText(t, h.awaitStandby().Error(), "after a reboot")
@@ -108,9 +108,9 @@ func TestTheOldImageIsInUseUntilTheRolloutEnds(t *testing.T) {
 	expectHeld := func(when string, spec v1.EtcdMemberSpec) {
 		t.Helper()
 		h.report(spec)
-		expect(t, "the image held "+when, h.postedStandby().InitContainers[0].Image, adoptedImage)
+		expect(t, "the image held "+when, h.writtenStandby().InitContainers[0].Image, adoptedImage)
 	}
-	// What a serving etcd would have taught the agent.
+	// The agent would have learned these images from a serving etcd.
 	h.journal.Member.AdoptedImage, h.journal.Member.Images = adoptedImage, map[string]string{"3.6.5": adoptedImage}
 
 	h.restart(next)

@@ -17,8 +17,8 @@ import (
 
 const standbyInterval = 500 * time.Millisecond
 
-// RunStandby carries a step on whenever no agent is there to, and expires the copies on a node that
-// has lost its agent. It takes no instruction. It returns an error if it must be started anew.
+// RunStandby continues a step whenever no agent is running, and expires the copies on a node that has lost its
+// agent. It takes no instruction. It returns an error if the standby must be restarted.
 func RunStandby(ctx context.Context, options Options) error {
 	a := newAgent(options, nil)
 	defer a.close()
@@ -28,7 +28,7 @@ func RunStandby(ctx context.Context, options Options) error {
 		if a.mountSources() != mounts {
 			return errRemounted
 		}
-		// The agent may make the file anew, so the lock is taken anew too.
+		// The agent may recreate the file, so the lock is taken again each time.
 		earlier := unlock
 		unlock = a.showItRuns()
 		earlier()
@@ -58,7 +58,8 @@ func (a *agent) showItRuns() (unlock func()) {
 	return unlock
 }
 
-// standIn holds the lock for one tick only, so that an agent that starts gets it.
+// standIn runs one tick if no agent is running. It holds the state lock for that tick only, so that a starting
+// agent gets the lock.
 func (a *agent) standIn(ctx context.Context) error {
 	unlock, err := a.lockState()
 	if a.standsIn = unlock != nil; !a.standsIn {
@@ -66,7 +67,8 @@ func (a *agent) standIn(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
-	// What a full disk kept out of the file still holds, unless an agent has written since.
+	// The journal in memory may have changes that a full disk kept out of the file. It is kept unless an agent has
+	// written the file since.
 	if stored, err := a.loadJournal(); err != nil {
 		return err
 	} else if a.journal == nil || !bytes.Equal(stored.saved, a.journal.saved) {
@@ -81,14 +83,15 @@ func (a *agent) standIn(ctx context.Context) error {
 	return nil
 }
 
-// standDownIfDone has the standby remove itself. On a node that keeps its member, it waits only
-// for a while: the agent may have gone because the node is about to leave, or with the controller.
-func (a *agent) standDownIfDone(seen *view) {
+// standDownIfDone removes the standby once it has no work left. On a node that keeps its member, the standby
+// waits only for retention.Age: the agent may have gone because the node is about to leave, or because the
+// controller was uninstalled.
+func (a *agent) standDownIfDone(observed *observation) {
 	if a.journal.AloneSince.IsZero() {
 		a.journal.AloneSince = time.Now()
 	}
-	stays := seen.etcdServes() && time.Since(a.journal.AloneSince) > retention.Age
+	stays := observed.etcdServes() && time.Since(a.journal.AloneSince) > retention.Age
 	if a.journal.Step == nil && (stays || !a.hasCopiesToExpire()) {
-		a.dismissStandby()
+		a.removeStandby()
 	}
 }

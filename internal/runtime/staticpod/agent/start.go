@@ -11,13 +11,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// quietFor covers a container that the kubelet was just starting when its manifest went.
+// quietFor is how long data and ports must be free. It covers a container that the kubelet was just starting
+// when its manifest was removed.
 const quietFor = 2 * time.Second
 
-// release times how long something has been free.
-type release struct{ since time.Time }
+// idleTimer measures how long something has been free.
+type idleTimer struct{ since time.Time }
 
-func (r *release) freeFor(inUse bool, quiet time.Duration) bool {
+func (r *idleTimer) freeFor(inUse bool, quiet time.Duration) bool {
 	if inUse {
 		r.since = time.Time{}
 	} else if r.since.IsZero() {
@@ -26,27 +27,27 @@ func (r *release) freeFor(inUse bool, quiet time.Duration) bool {
 	return !inUse && time.Since(r.since) >= quiet
 }
 
-// mayStart waits for the old process to let go. A port can hold it up only for a while, since
-// its holder may be a stranger, and a clash there harms no data.
-func (a *agent) mayStart(seen *view, s *step) bool {
+// mayStart reports whether the old process has released its data and ports. A port delays the start only until
+// the timeout, since an unrelated process may hold it, and a clash of ports harms no data.
+func (a *agent) mayStart(observed *observation, s *step) bool {
 	isEtcd := s.Program == manifest.Etcd
-	if isEtcd && !seen.hasData {
-		// The manifest may be one that founds a cluster.
+	if isEtcd && !observed.hasData {
+		// Without data, the manifest might bootstrap a new cluster.
 		return false
 	}
-	dataInUse := isEtcd && seen.dataInUse
-	portsFree := a.progress.ports.freeFor(dataInUse || slices.ContainsFunc(a.portsHandedOn(seen, s), listens), quietFor)
+	dataInUse := isEtcd && observed.dataInUse
+	portsFree := a.progress.ports.freeFor(dataInUse || slices.ContainsFunc(a.portsHandedOn(observed, s), listens), quietFor)
 	return a.progress.data.freeFor(dataInUse, s.Instruction.Timeout.Duration) || portsFree
 }
 
 // portsHandedOn are the URLs at which both the old process and the new one listen.
-func (a *agent) portsHandedOn(seen *view, s *step) []string {
+func (a *agent) portsHandedOn(observed *observation, s *step) []string {
 	if s.Program == manifest.APIServer {
-		return []string{a.apiServerURL(seen.apiServer)}
+		return []string{a.apiServerURL(observed.apiServer)}
 	}
-	urls := []string{seen.clientURL, a.journal.Member.Peer.PeerURL}
+	urls := []string{observed.clientURL, a.journal.Member.Peer.PeerURL}
 	if next, err := s.To.parse(s.Program); err == nil {
-		for _, old := range seen.etcd.URLs(manifest.MetricsFlag) {
+		for _, old := range observed.etcd.URLs(manifest.MetricsFlag) {
 			if slices.ContainsFunc(next.URLs(manifest.MetricsFlag), func(u *url.URL) bool { return u.Port() == old.Port() }) {
 				urls = append(urls, old.String())
 			}
@@ -55,7 +56,8 @@ func (a *agent) portsHandedOn(seen *view, s *step) []string {
 	return urls
 }
 
-// startNew lets an older etcd start only if the member's own data still shows its version.
+// startNew writes the new manifest. It starts an older minor version only if that version can read the
+// member's data, and otherwise puts the previous manifest back.
 func (a *agent) startNew(s *step) error {
 	if !runner.LowersMinor(s.From.Config, s.To.Config) {
 		return a.writeNew(s)
@@ -71,7 +73,7 @@ func (a *agent) startNew(s *step) error {
 	if err := writeAtomically(a.manifestPath(s.From.File), s.From.Content, private); err != nil {
 		return err
 	}
-	if s.Undoing {
+	if s.RollingBack {
 		a.halt(s, a.journal.Detail+", and "+unsafe.Error())
 	} else {
 		a.giveUp(s, v1.OutcomeRefused, unsafe.Error())

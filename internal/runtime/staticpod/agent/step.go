@@ -15,13 +15,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
-// progress is the clockwork of a step. It starts afresh with the agent, so that after a
-// reboot the new manifest has its whole timeout again.
+// progress holds the timers and flags of the step in progress. It is not stored, so that after a reboot the
+// new manifest has its whole timeout again.
 type progress struct {
-	// clients is the most that have connected so far, last at clientsAt.
+	// clients is the highest number of API server connections so far, reached at clientsAt.
 	clients   int
 	clientsAt time.Time
-	// lingering are the old etcd's connections at the last look.
+	// lingering are the old etcd's connections at the last tick.
 	lingering   []sockets.Socket
 	cannotReset bool
 	// keptConnected means that the relay still had the API server's connections when etcd was back.
@@ -30,20 +30,21 @@ type progress struct {
 	stoppingAPIServerSince time.Time
 
 	writtenAt, oldRanAt, etcdBackAt         time.Time
-	data, ports, log                        release
+	data, ports, log                        idleTimer
 	removedOld, nudged, relayed, etcdIsBack bool
 }
 
-func (s side) isIn(seen *view) bool {
-	content, there := seen.contents[s.File]
+func (s manifestFile) isIn(observed *observation) bool {
+	content, there := observed.contents[s.File]
 	return there && bytes.Equal(content, s.Content)
 }
 
-// reservePath holds the old manifest's bytes during a step, so that a fallback needs no room.
+// reservePath returns the file that holds the old manifest's bytes during a step, so that a local rollback
+// needs no free disk space.
 func (a *agent) reservePath() string { return a.manifestPath(".etcdplan-reserve") }
 
-// begin does everything that can fail for want of room before it stops anything.
-func (a *agent) begin(seen *view, next *step) error {
+// begin starts a step. It does everything that can fail for lack of disk space before it stops anything.
+func (a *agent) begin(observed *observation, next *step) error {
 	if next.Instruction.Timeout == nil {
 		return errors.New("the instruction has no timeout")
 	}
@@ -54,14 +55,14 @@ func (a *agent) begin(seen *view, next *step) error {
 	prepared := err == nil
 	if prepared {
 		a.Log.Info("restarting", "program", next.Program, "sequence", next.Instruction.Sequence, "from", next.From.Config, "to", next.To.Config)
-		if next.Instruction.StopAPIServer && seen.apiServer != nil {
+		if next.Instruction.StopAPIServer && observed.apiServer != nil {
 			a.progress = progress{stoppingAPIServerSince: time.Now()}
 			return nil
 		}
-		err = a.stopOld(seen, next)
+		err = a.stopOld(observed, next)
 	}
-	if err == nil || prepared && !a.isOnDisk(next.From) {
-		// Whatever has become of the old manifest, the step sees to it.
+	if err == nil || (prepared && !a.isOnDisk(next.From)) {
+		// The old manifest may already be gone, so the step continues despite an error.
 		a.logFailure(err)
 		return nil
 	}
@@ -90,10 +91,10 @@ func (a *agent) prepare(s *step) error {
 	if err := a.journal.save(); err != nil {
 		return err
 	}
-	return a.postStandby()
+	return a.writeStandby()
 }
 
-func (o Options) isOnDisk(s side) bool {
+func (o Options) isOnDisk(s manifestFile) bool {
 	content, err := os.ReadFile(o.manifestPath(s.File))
 	return err == nil && bytes.Equal(content, s.Content)
 }
@@ -104,13 +105,13 @@ func (a *agent) logFailure(err error) {
 	}
 }
 
-// stopOld touches only the manifest that the step was planned on.
-func (a *agent) stopOld(seen *view, s *step) error {
+// stopOld removes or replaces the old manifest, unless the manifest has changed since the step was planned.
+func (a *agent) stopOld(observed *observation, s *step) error {
 	if !a.isOnDisk(s.From) {
 		return fmt.Errorf("%s has just been changed by another tool", s.From.File)
 	}
 	a.progress = progress{removedOld: s.StopFirst, oldRanAt: time.Now()}
-	if a.startRelay(seen, s); s.StopFirst {
+	if a.startRelay(observed, s); s.StopFirst {
 		return removeDurably(a.manifestPath(s.From.File))
 	}
 	return a.writeNew(s)
@@ -124,7 +125,7 @@ func (a *agent) writeNew(s *step) error {
 	return nil
 }
 
-// noteWritten answers the instruction, and makes the new manifest's declaration the host's.
+// noteWritten answers the instruction, and records the new manifest's declaration in the journal.
 func (a *agent) noteWritten(s *step) {
 	if a.progress.writtenAt.IsZero() {
 		a.progress.writtenAt = time.Now()
@@ -137,64 +138,65 @@ func (a *agent) noteWritten(s *step) {
 	}
 }
 
-// advance carries the step in flight on, and reports whether it changed a manifest.
-func (a *agent) advance(ctx context.Context, seen *view) bool {
+// advance takes the next action of the step in progress, and reports whether it changed a manifest.
+func (a *agent) advance(ctx context.Context, observed *observation) bool {
 	s := a.journal.Step
-	if s == nil || seen.contents == nil {
+	if s == nil || observed.contents == nil {
 		return false
 	}
-	if !a.progress.relayed && !s.From.isIn(seen) {
+	if !a.progress.relayed && !s.From.isIn(observed) {
 		// The agent has restarted in mid-step.
-		a.startRelay(seen, s)
+		a.startRelay(observed, s)
 	}
-	a.moveWatchesOff(ctx, seen, s)
-	_, oldIsThere := seen.contents[s.From.File]
-	_, newIsThere := seen.contents[s.To.File]
+	a.moveWatchesOff(ctx, observed, s)
+	_, oldIsThere := observed.contents[s.From.File]
+	_, newIsThere := observed.contents[s.To.File]
 
 	var err error
 	switch {
-	case s.To.isIn(seen):
+	case s.To.isIn(observed):
 		a.noteWritten(s)
-		return a.awaitReturn(ctx, seen, s)
+		return a.awaitReturn(ctx, observed, s)
 	case !oldIsThere && !newIsThere:
-		if !a.mayStart(seen, s) {
+		if !a.mayStart(observed, s) {
 			return false
 		}
 		err = a.startNew(s)
-	case s.From.isIn(seen) && s.Undoing:
-		err = a.stopOld(seen, s)
-	case s.From.isIn(seen) && !a.progress.stoppingAPIServerSince.IsZero():
-		if !a.stopAPIServer(seen) {
+	case s.From.isIn(observed) && s.RollingBack:
+		err = a.stopOld(observed, s)
+	case s.From.isIn(observed) && !a.progress.stoppingAPIServerSince.IsZero():
+		if !a.stopAPIServer(observed) {
 			return false
 		}
-		err = a.stopOld(seen, s)
+		err = a.stopOld(observed, s)
 	case oldIsThere && a.progress.removedOld && s.From.Config != nil && s.From.Config.Legacy:
 		a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
 		err = removeDurably(a.manifestPath(s.From.File))
 	case a.journal.Sequence < s.Instruction.Sequence:
-		// The other voters answered before the interruption, which says nothing of now.
+		// The other voters were checked before the interruption, and may no longer be healthy.
 		a.giveUp(s, v1.OutcomeRefused, "the step was interrupted before it wrote "+s.To.File)
 	default:
 		a.giveUp(s, v1.OutcomeTimedOut, "another tool has replaced "+s.To.File)
 	}
-	seen.addFault(err)
+	observed.addFault(err)
 	return err == nil
 }
 
+// halt ends a failed step that cannot be rolled back, and leaves the manifest as it is.
 func (a *agent) halt(s *step, why string) {
-	a.Log.Error(errors.New(why), "it has not returned, and is left as it is; if it cannot be mended, restore the snapshot",
+	a.Log.Error(errors.New(why), "the program has not become healthy, and the agent leaves it as it is; if you cannot fix it, restore the snapshot",
 		"program", s.Program, "snapshot", cmp.Or(s.Instruction.Snapshot, "none"))
 	a.giveUp(s, v1.OutcomeTimedOut, why)
 }
 
 func (a *agent) giveUp(s *step, outcome v1.Outcome, why string) {
-	a.Log.Info("giving the step up", "sequence", s.Instruction.Sequence, "outcome", outcome, "why", why)
-	a.judge(s, outcome, why)
+	a.Log.Info("giving up the step", "sequence", s.Instruction.Sequence, "outcome", outcome, "why", why)
+	a.recordOutcome(s, outcome, why)
 	a.end(s)
 }
 
-// judge keeps the answer to a later instruction, if there has been one.
-func (a *agent) judge(s *step, outcome v1.Outcome, why string) {
+// recordOutcome answers the step's instruction, unless a later instruction has been answered.
+func (a *agent) recordOutcome(s *step, outcome v1.Outcome, why string) {
 	if a.journal.Sequence <= s.Instruction.Sequence {
 		a.journal.answer(s.Instruction.Sequence, outcome, logs.PlainText(why))
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-func TestFallbackRestoresTheVeryBytes(t *testing.T) {
+func TestLocalRollbackRestoresTheExactBytes(t *testing.T) {
 	for _, rebootAt := range []string{"never", "stopped", "started", "stopped again"} {
 		t.Run(rebootAt, func(t *testing.T) {
 			h := newHost(t)
@@ -57,7 +57,7 @@ func TestPastThePointOfNoReturnItHalts(t *testing.T) {
 	expectText(t, h.log.String(), "n2:/snapshot.db")
 }
 
-func TestNoFallbackFoundsACluster(t *testing.T) {
+func TestNoLocalRollbackBootstrapsACluster(t *testing.T) {
 	h := newHost(t)
 	h.restart(config("3.6.5", "log-level=warn"))
 	guarded := h.manifest(etcdFile)
@@ -110,7 +110,7 @@ func TestTheOldProcessMustLetGo(t *testing.T) {
 	h.report(v1.EtcdMemberSpec{})
 	expect(t, "the manifest while a port is held", h.manifest(etcdFile), "")
 
-	// A stranger on the port must not keep the node without a manifest.
+	// An unrelated process on the port must not keep the node without a manifest.
 	h.waitOut()
 	expectText(t, h.manifest(etcdFile), "3.7.4")
 }
@@ -137,7 +137,7 @@ func TestTheStandbyActsOnlyWithoutAnAgent(t *testing.T) {
 	expect(t, "the outcome", h.report(v1.EtcdMemberSpec{}).Outcome, v1.OutcomeDone)
 }
 
-func TestHandoverAndBack(t *testing.T) {
+func TestTakeoverAndBack(t *testing.T) {
 	const file = "etcd-member.yaml"
 	h := newHost(t)
 	legacy := strings.Replace(h.original, "{name: etcd,", "{name: etcd-member,", 1)
@@ -160,10 +160,10 @@ func TestHandoverAndBack(t *testing.T) {
 
 	h.restart(status.Manifest.SetAside.Config)
 	expect(t, "the legacy manifest", h.manifest(file), legacy)
-	expect(t, "our manifest", h.manifest(etcdFile), "")
+	expect(t, "the agent's manifest", h.manifest(etcdFile), "")
 }
 
-func TestRetiringSetsTheDataAside(t *testing.T) {
+func TestDecommissionMovesTheDataToABackup(t *testing.T) {
 	h := newHost(t)
 	h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{Sequence: 1, Task: v1.TaskRetire, Incarnation: h.journal.Incarnation, ClusterID: "c1", MemberID: "a1"}})
 	expect(t, "the files", h.files(), nil)

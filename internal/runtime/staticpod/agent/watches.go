@@ -12,14 +12,14 @@ import (
 // answersArriveIn is the time for an answer that etcd has counted to reach its socket.
 const answersArriveIn = 15 * time.Millisecond
 
-// moveWatchesOff saves about 7 s. A stopping etcd takes no new call, waits that long for the
-// open ones, and then drops its connections. A watch never ends by itself, so once nothing
-// else is open, this drops them at once, and the clients resume at another member.
+// moveWatchesOff resets a stopping etcd's connections once only watches are open, which saves about 7 s. A
+// stopping etcd takes no new call, waits that long for the open calls, and then drops its connections. A watch
+// never ends by itself. After the reset, the clients resume their watches at another member.
 //
-// etcd gets no signal, and goes through the whole of its stop.
-func (a *agent) moveWatchesOff(ctx context.Context, seen *view, s *step) {
-	replaced := a.progress.etcdIsBack || s.OldPod != "" && s.isNew(seen.etcdRun)
-	// An API server that can reach no other member is better off where it is.
+// etcd gets no signal, and completes its normal shutdown.
+func (a *agent) moveWatchesOff(ctx context.Context, observed *observation, s *step) {
+	replaced := a.progress.etcdIsBack || (s.OldPod != "" && s.isNew(observed.etcdRun))
+	// An API server that can reach no other member is better off keeping its connections.
 	if s.Program != manifest.Etcd || a.apiServerIsCutOff(s) || replaced || a.progress.cannotReset || a.etcd == nil {
 		return
 	}
@@ -27,7 +27,7 @@ func (a *agent) moveWatchesOff(ctx context.Context, seen *view, s *step) {
 	if err != nil {
 		return
 	}
-	// Two looks must find a connection, since a last call may cross etcd's notice to go away.
+	// Two ticks in a row must find a connection, since a last call may cross etcd's GOAWAY.
 	earlier := a.progress.lingering
 	a.progress.lingering = a.lingeringAt(old)
 	if len(earlier) == 0 || a.relayAwaitsClients(s) || !a.etcd.OnlyWatchesOpen(ctx, old.MetricsURL()) {
@@ -42,7 +42,7 @@ func (a *agent) moveWatchesOff(ctx context.Context, seen *view, s *step) {
 }
 
 // lingeringAt are the connections that a stopping etcd still has.
-func (a *agent) lingeringAt(etcd *found) (connections []sockets.Socket) {
+func (a *agent) lingeringAt(etcd *staticPod) (connections []sockets.Socket) {
 	relayListens := a.relay != nil && !a.relay.ListeningSince().IsZero()
 	for _, listener := range etcd.URLs("listen-client-urls") {
 		connections = append(connections, sockets.Lingering(listener, relayListens)...)
@@ -50,7 +50,7 @@ func (a *agent) lingeringAt(etcd *found) (connections []sockets.Socket) {
 	return slices.DeleteFunc(connections, func(connection sockets.Socket) bool { return a.relay != nil && a.relay.Carries(connection.Remote) })
 }
 
-// reset reports whether there were connections, and all of them are gone.
+// reset resets the connections. It reports whether there were any, and all of them are gone.
 func (a *agent) reset(connections []sockets.Socket) bool {
 	for _, connection := range connections {
 		if err := connection.Reset(); err != nil {

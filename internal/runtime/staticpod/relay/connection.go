@@ -18,11 +18,11 @@ const (
 	largestAcknowledgement = 80
 	// callIsDueWithin allows for a timer that fires a little early or late.
 	callIsDueWithin = 25 * time.Millisecond
-	// inUseFor is the time from a connection's last call in which another is likely.
+	// inUseFor is the time after a connection's last call in which another call is likely.
 	inUseFor = time.Second
 )
 
-// connection is one client's, with its counterpart at a target.
+// connection is one client's connection, with its counterpart at a target.
 type connection struct {
 	client *net.TCPConn
 	// close ends both sides, and then closes closed.
@@ -30,7 +30,8 @@ type connection struct {
 	closed chan struct{}
 
 	mu sync.Mutex
-	// target is empty until one has been reached.
+	// target is the client URL of the voter that the connection goes to. It is empty until a voter has been
+	// reached.
 	target string
 	// calledAt is when the client last sent something that may be a call, and pause is how long
 	// it had been quiet before it began that burst of calls.
@@ -80,7 +81,7 @@ func (r *Relay) forget(c *connection) {
 	r.connections = slices.DeleteFunc(r.connections, func(other *connection) bool { return other == c })
 }
 
-// dial returns nil if no target can be reached.
+// dial connects to the first target that it can reach. It returns nil if there is none.
 func (c *connection) dial(targets []string) net.Conn {
 	for _, target := range targets {
 		parsed, err := url.Parse(target)
@@ -133,11 +134,13 @@ func (c *connection) goesTo() string {
 	return c.target
 }
 
-// closeIfNoCallSince reports whether it has closed the connection.
+// closeIfNoCallSince closes the connection if it has had no call since the given time and no call is due. It
+// reports whether it did.
 func (c *connection) closeIfNoCallSince(since time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Much of an API server's work runs on timers, such as the renewal of leases.
+	// Much of an API server's work runs on timers, such as the renewal of leases, so the last pause predicts the
+	// next call.
 	nextIsDue := (time.Since(c.calledAt) - c.pause).Abs() < callIsDueWithin
 	if nextIsDue || c.hasUnread() || !c.calledAt.Before(since) {
 		return false
@@ -157,7 +160,7 @@ func (c *connection) hasUnread() (unread bool) {
 	return unread
 }
 
-// byTarget leaves out the connections that have not reached one yet.
+// byTarget groups the connections by target. It leaves out connections that have not reached a target yet.
 func (r *Relay) byTarget() map[string][]*connection {
 	grouped := map[string][]*connection{}
 	for _, c := range r.open() {

@@ -8,12 +8,13 @@ import (
 
 const (
 	probeTargetsEvery = 500 * time.Millisecond
-	// failedAfter is more than one probe, so that a target that is stopping can end its calls.
+	// failedAfter is how many probes in a row a target must fail. It is more than one, so that a stopping target
+	// can finish its calls.
 	failedAfter = 2
 )
 
-// leaveFailedTargets drops the connections to a voter that hangs or has lost its quorum, if the
-// API server can find a better one. Left alone, the API server would take 40 s to notice a hang.
+// leaveFailedTargets drops the connections to a voter that hangs or has lost its quorum, if a new connection
+// would reach a healthy member. The API server itself would take 40 s to notice a hang.
 func (r *Relay) leaveFailedTargets(ctx context.Context) {
 	failures := map[string]int{}
 	for sleep(ctx, probeTargetsEvery) {
@@ -32,7 +33,8 @@ func (r *Relay) leaveFailedTargets(ctx context.Context) {
 	}
 }
 
-// findOtherThan reports whether a new connection would reach a healthy member.
+// findOtherThan reports whether a new connection would reach a healthy member. It moves a healthy target to
+// the front of the list.
 func (r *Relay) findOtherThan(ctx context.Context, failed string) bool {
 	r.mu.Lock()
 	targets, memberIsBack, listening := r.targets, r.memberIsBack, !r.listeningSince.IsZero()

@@ -19,9 +19,9 @@ const (
 	handshakesEndIn = 100 * time.Millisecond
 )
 
-// handBack closes each connection when it has no call in flight but watches. The API server then
-// connects to its own etcd at once, and resumes its watches there. It would not repeat a write,
-// so no connection is closed by force: one that is never quiet stays until its target restarts.
+// handBack closes each connection when it has only watches in progress. The API server then connects to its
+// own etcd at once, and resumes its watches there. The API server would not repeat a write, so no connection
+// is closed by force: a connection that is never quiet stays until its target restarts.
 func (r *Relay) handBack(ctx context.Context) {
 	for pause := firstPause; sleep(ctx, pause); {
 		if !r.mayHandBack() {
@@ -41,11 +41,12 @@ func (r *Relay) mayHandBack() bool {
 	return r.memberIsBack && len(r.connections) > 0
 }
 
-// closeQuiet asks the target, since TLS hides which calls have been answered. If the target has
-// no call in flight at one moment, then a connection has none until its client sends the next.
+// closeQuiet closes the connections that have no call in progress. It asks the target, since TLS hides which
+// calls have been answered. If the target has no call in progress at one moment, then a connection has none
+// until its client sends the next.
 //
-// A write still fails if the API server sends it between the close and noticing the close. That
-// takes longer while it is busy with handshakes, so a connection that is in use is closed alone.
+// A write still fails if the API server sends it after the close, but before noticing the close. Noticing
+// takes longer while the API server is busy with handshakes, so a connection that is in use is closed alone.
 func (r *Relay) closeQuiet(ctx context.Context, target string, connections []*connection) {
 	allEndedFrom := time.Now().Add(-longestCall)
 	if asked := time.Now(); r.voters.OnlyWatchesOpen(ctx, target+"/metrics") && sleep(ctx, inTransit) {

@@ -12,7 +12,7 @@ import (
 
 const (
 	tryPortEvery = time.Millisecond
-	// askEvery is far less than the kubelet needs to start etcd.
+	// askEvery is how often PortIsNeeded is called. It is far less than the kubelet needs to start etcd.
 	askEvery = 10 * time.Millisecond
 )
 
@@ -44,7 +44,7 @@ func (r *Relay) TakePort(order Order) {
 	})
 }
 
-// ReleasePort returns once the port is free. Connections that are open stay open.
+// ReleasePort stops listening, and returns once the port is free. Open connections stay open.
 func (r *Relay) ReleasePort() {
 	r.mu.Lock()
 	release := r.release
@@ -58,7 +58,7 @@ func listenBesideEtcd(ctx context.Context, address netip.AddrPort) (net.Listener
 	return config.Listen(ctx, "tcp", address.String())
 }
 
-// hold waits for the port unless it is given a listener.
+// hold accepts connections until ctx ends. If it is given no listener, it first waits for the port to be free.
 func (r *Relay) hold(ctx context.Context, address netip.AddrPort, listener net.Listener) {
 	for listener == nil {
 		if !sleep(ctx, tryPortEvery) {
@@ -68,7 +68,7 @@ func (r *Relay) hold(ctx context.Context, address netip.AddrPort, listener net.L
 	}
 	r.setListeningSince(time.Now())
 	defer r.setListeningSince(time.Time{})
-	r.log.Info("took etcd's port, to relay it to another voter", "address", address.String())
+	r.log.Info("took etcd's port, to relay it to another voting member", "address", address.String())
 
 	var accepting sync.WaitGroup
 	accepting.Go(func() {

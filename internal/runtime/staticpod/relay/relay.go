@@ -21,14 +21,14 @@ import (
 type Voters interface {
 	// HasQuorum reports whether the voter completes a linearizable read.
 	HasQuorum(ctx context.Context, clientURL string) bool
-	// OnlyWatchesOpen reports whether the voter has no other call in flight.
+	// OnlyWatchesOpen reports whether watches are the voter's only calls in progress.
 	OnlyWatchesOpen(ctx context.Context, metricsURL string) bool
 	Close()
 }
 
 // Order describes one restart of the node's etcd.
 type Order struct {
-	// Address is where on loopback the API server looks for etcd.
+	// Address is the loopback address at which the API server connects to etcd.
 	Address netip.AddrPort
 	// Targets are the client URLs of the other voters, best first.
 	Targets []string
@@ -37,7 +37,8 @@ type Order struct {
 	PortIsNeeded func() bool
 }
 
-// Relay outlasts a restart, since its connections do. It is safe for concurrent use.
+// Relay passes the API server's connections on to other voters. It outlasts a restart, since its connections
+// do. It is safe for concurrent use.
 type Relay struct {
 	log     logr.Logger
 	voters  Voters
@@ -82,7 +83,7 @@ func (r *Relay) SetMemberIsBack(isBack bool) {
 	r.memberIsBack = isBack
 }
 
-// Connections counts those that are being relayed.
+// Connections returns the number of connections that are being relayed.
 func (r *Relay) Connections() int { return len(r.open()) }
 
 // Carries reports whether the connection from that client is being relayed.
@@ -93,7 +94,7 @@ func (r *Relay) Carries(client netip.AddrPort) bool {
 	})
 }
 
-// ListeningSince is zero unless the Relay holds the port.
+// ListeningSince returns when the Relay took the port, or zero if it does not hold the port.
 func (r *Relay) ListeningSince() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,7 +107,7 @@ func (r *Relay) open() []*connection {
 	return slices.Clone(r.connections)
 }
 
-// sleep returns false if ctx has ended first.
+// sleep waits for d. It returns false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

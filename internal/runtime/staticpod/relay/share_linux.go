@@ -7,15 +7,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// share lets a socket listen at an address where etcd still does. Linux checks no conflict for a
-// socket in repair mode, which takes CAP_NET_ADMIN.
+// share lets a socket listen at an address where etcd still listens. Linux checks no conflict for a socket in
+// repair mode, which needs CAP_NET_ADMIN.
 func share(socket syscall.RawConn) error {
 	return control(socket, func(fd int) error {
 		return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON)
 	})
 }
 
-// endRepairMode makes an ordinary connection of one that a sharing listener has accepted.
+// endRepairMode turns a connection that a sharing listener has accepted into an ordinary connection.
 func endRepairMode(socket syscall.RawConn) error {
 	return control(socket, func(fd int) error {
 		if mode, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR); err != nil || mode == unix.TCP_REPAIR_OFF {

@@ -12,31 +12,31 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
-// The only API server of a cluster stops before its etcd does. With no etcd it would leave the
-// kubelet's calls hanging, and a kubelet that waits for those can take minutes to start etcd again.
+// A cluster's only API server is stopped before its etcd. Without etcd, the API server would leave the
+// kubelet's calls hanging, and a kubelet that waits for those calls can take minutes to start etcd again.
 
 const (
-	// stoppedAPIServerFile holds its manifest meanwhile. The kubelet reads no dot-file.
+	// stoppedAPIServerFile holds the stopped API server's manifest. The kubelet reads no dot-file.
 	stoppedAPIServerFile = ".etcdplan-stopped-" + apiServerFile
 	// stopAPIServerWithin ends the wait for the standby, and for a port that may be a load balancer's.
 	stopAPIServerWithin = 20 * time.Second
-	// requestsEndIn is how long a stopping API server keeps its connections. Its watches would
-	// otherwise keep it running until the kubelet kills it, 30 s later.
+	// requestsEndIn is how long a stopping API server keeps its connections before the agent resets them. Its
+	// watches would otherwise keep it running until the kubelet kills it, 30 s later.
 	requestsEndIn = 2 * time.Second
 )
 
-// stoppedAPIServer is nil unless the agent has taken the API server's manifest out.
-func (a *agent) stoppedAPIServer() *found {
+// stoppedAPIServer returns the API server's manifest if the agent has taken it out, or else nil.
+func (a *agent) stoppedAPIServer() *staticPod {
 	content, err := os.ReadFile(a.manifestPath(stoppedAPIServerFile))
 	if err != nil {
 		return nil
 	}
-	server, _ := side{File: apiServerFile, Content: content}.parse(manifest.APIServer) // it was parsed before it left
+	server, _ := manifestFile{File: apiServerFile, Content: content}.parse(manifest.APIServer) // it was parsed before it was moved
 	return server
 }
 
-// stopAPIServer takes the API server one move towards its stop, and reports whether etcd may follow.
-func (a *agent) stopAPIServer(seen *view) bool {
+// stopAPIServer takes the next action to stop the API server, and reports whether etcd may now be stopped.
+func (a *agent) stopAPIServer(observed *observation) bool {
 	if time.Since(a.progress.stoppingAPIServerSince) > stopAPIServerWithin {
 		a.Log.Info("the API server has not stopped; restarting etcd under it", "standbyRuns", a.standbyRuns())
 		return true
@@ -50,7 +50,7 @@ func (a *agent) stopAPIServer(seen *view) bool {
 		}
 		return false
 	}
-	server := a.apiServerURL(seen.apiServer)
+	server := a.apiServerURL(observed.apiServer)
 	if !a.progress.ports.freeFor(listens(server), requestsEndIn) {
 		return false
 	}
@@ -67,7 +67,7 @@ func (a *agent) startAPIServerIfDue() error {
 		return nil
 	}
 	if _, err := os.Stat(a.manifestPath(apiServerFile)); err == nil && a.stoppedAPIServer() != nil {
-		// Another tool has written one meanwhile.
+		// Another tool has written a new manifest meanwhile.
 		return removeDurably(a.manifestPath(stoppedAPIServerFile))
 	}
 	return a.putBack(stoppedAPIServerFile, apiServerFile)

@@ -27,7 +27,7 @@ spec:
 	h.write(h.manifestPath(apiServerFile), server)
 
 	before, next := h.report(v1.EtcdMemberSpec{}), config("3.7.4")
-	h.check(next)
+	h.preflight(next)
 	h.report(v1.EtcdMemberSpec{Instruction: &v1.Instruction{
 		Sequence: 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1", FromRevision: before.Config.Revision,
 		Config: &next, Timeout: &metav1.Duration{Duration: time.Minute}, FallBack: true, StopAPIServer: true,
@@ -37,8 +37,8 @@ spec:
 
 func TestTheOnlyAPIServerStopsFirstAndAlwaysReturns(t *testing.T) {
 	for name, end := range map[string]func(*host){
-		"a fallback":                func(*host) {},
-		"a fallback after a reboot": func(h *host) { h.boot(h.Options) },
+		"a local rollback":                func(*host) {},
+		"a local rollback after a reboot": func(h *host) { h.boot(h.Options) },
 		"a lost journal": func(h *host) {
 			h.must(os.Remove(h.journal.path))
 			h.boot(h.Options)
