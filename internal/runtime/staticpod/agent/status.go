@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
@@ -77,7 +76,7 @@ func (a *agent) dataState(observed *observation) v1.DataState {
 // had. A database with keys is not such a new database: its disk was mounted after that run.
 func (a *agent) restartedEmpty(observed *observation) bool {
 	return !observed.dataInUse && !observed.etcdAnswers() && a.storedRevision(observed) == 0 &&
-		strings.Contains(observed.etcdRun.terminationMessage(), "is out of range [lastIndex(0)]")
+		logs.LogIsEmpty(observed.etcdRun.terminationMessage())
 }
 
 // dataRevision returns the last known etcd revision of a member that does not answer. It is 0 while etcd
