@@ -39,7 +39,7 @@ func startCluster(t *testing.T) liveCluster {
 	must.Check(t, err)
 	t.Cleanup(server.Stop)
 	c := liveCluster{config: server.Config(), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
-	must.Check(t, server.WriteKubeconfig(c.kubeconfig))
+	must.Check(t, os.WriteFile(c.kubeconfig, server.Kubeconfig(), 0o600))
 	c.Client, err = client.New(c.config, client.Options{Scheme: kube.Scheme(), FieldOwner: "test"})
 	must.Check(t, err)
 	return c

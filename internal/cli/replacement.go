@@ -127,20 +127,18 @@ func (r replacement) notes() []string {
 }
 
 // retryNote says when a new request also retries a failed rollout, and is empty otherwise. It follows
-// retryRequested in the planner's journal package. The note has to state conditions, because only the
-// EtcdJournal records which member failed, and which members were listed at that time.
+// retryRequested in the planner's journal package. The note has to state a condition, because only the
+// EtcdJournal records which member failed.
 func (r replacement) retryNote() string {
 	stalled := apimeta.FindStatusCondition(r.plan.Status.Conditions, meta.StalledCondition)
 	if r.cancel || !r.changes() || stalled == nil || stalled.Status != metav1.ConditionTrue {
 		return ""
 	}
-	const exception = "There is no retry if the member was already listed for replacement when the rollout failed."
 	switch stalled.Reason {
 	case v1.ReasonHalted:
-		return "the plan is Halted, so this request also retries the failed rollout. " + exception
+		return "the plan is Halted, so this request also retries the failed rollout."
 	case v1.ReasonRolledBack:
-		return fmt.Sprintf("the plan is RolledBack. This request retries the failed rollout only if %s is the member that failed. %s",
-			memberLabel(r.member), exception)
+		return fmt.Sprintf("the plan is RolledBack. This request retries the failed rollout only if %s is the member that failed.", memberLabel(r.member))
 	default:
 		return ""
 	}

@@ -58,7 +58,7 @@ func newAgentCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		member := metrics.NewMemberBoard(options.Node)
+		member := metrics.NewMemberCollector(options.Node)
 		ctrlmetrics.Registry.MustRegister(member)
 		go agent.Monitor(ctx, options, member.Record)
 		if metricsPort != 0 {

@@ -18,7 +18,7 @@ import (
 func TestTheMembersMetricsWaitForTheirPortAndHaveItToThemselves(t *testing.T) {
 	squatter := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
 	address, logged := squatter.Addr().String(), make(chan string, 10)
-	board := metrics.NewMemberBoard("n1")
+	board := metrics.NewMemberCollector("n1")
 	board.Record(metrics.Member{Exists: true})
 	go export(ctrl.LoggerInto(t.Context(), funcr.New(func(_, line string) { logged <- line }, funcr.Options{})), address, board)
 	if line := <-logged; !strings.Contains(line, "address already in use") {

@@ -148,7 +148,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 		return err
 	}
 	leases := lock.(*resourcelock.LeaseLock)
-	leases.Client = plans.Metrics.Vouching(leases.Client)
+	leases.Client = plans.Metrics.StampingLeases(leases.Client)
 	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
 		Controller:     config.Controller{SkipNameValidation: new(true)},

@@ -74,7 +74,7 @@ func newUploadCommand() *cobra.Command {
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore", Short: "Restore a snapshot from a bucket for a new cluster's initial member"}
 	var url, credentialsDir string
-	var initial task.Founder
+	var initial task.InitialMember
 	bucketFlags(cmd, &url, &credentialsDir)
 	dataFlags(cmd, &initial.DataDir, &initial.Version)
 	cmd.Flags().StringVar(&initial.Name, "name", "", "the member's name")
@@ -116,15 +116,15 @@ func dataFlags(cmd *cobra.Command, dataDir, etcdVersion *string) {
 	cmd.Flags().StringVar(etcdVersion, "version", "", "the version of etcd that is to run on it")
 }
 
-func shelfFlags(cmd *cobra.Command) *task.Shelf {
-	shelf := &task.Shelf{Log: ctrl.Log}
+func shelfFlags(cmd *cobra.Command) *task.Destination {
+	shelf := &task.Destination{Log: ctrl.Log}
 	bucketFlags(cmd, &shelf.URL, &shelf.CredentialsDir)
 	cmd.Flags().StringVar(&shelf.ClusterID, "cluster-id", "", "the cluster's ID, in hex")
 	cmd.Flags().IntVar(&shelf.Keep, "keep", 0, "how many of the cluster's snapshots to keep")
 	return shelf
 }
 
-func checkShelf(shelf *task.Shelf) error {
+func checkShelf(shelf *task.Destination) error {
 	switch {
 	case !clusterID.MatchString(shelf.ClusterID):
 		return errors.New("--cluster-id must be the cluster's ID, in lower-case hex")

@@ -24,7 +24,7 @@ const probeTimeout = 2 * time.Second
 
 // Observe probes each client URL, and then any other member that a member with a quorum lists.
 func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus {
-	probe := func(clientURL string) (cluster.EndpointStatus, bool) { return c.Ask(ctx, clientURL), true }
+	probe := func(clientURL string) (cluster.EndpointStatus, bool) { return c.Probe(ctx, clientURL), true }
 	statuses := each(slices.Compact(slices.Sorted(slices.Values(clientURLs))), probe)
 
 	var others []string
@@ -45,8 +45,8 @@ func (c *Client) Observe(ctx context.Context, clientURLs []string) map[string]cl
 	return statuses
 }
 
-// Ask probes one member. It only reads, and none of its calls goes through the raft log.
-func (c *Client) Ask(ctx context.Context, clientURL string) cluster.EndpointStatus {
+// Probe probes one member. It only reads, and none of its calls goes through the raft log.
+func (c *Client) Probe(ctx context.Context, clientURL string) cluster.EndpointStatus {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 
@@ -65,7 +65,7 @@ func (c *Client) Ask(ctx context.Context, clientURL string) cluster.EndpointStat
 
 // HasQuorum reports whether the member completes a linearizable read.
 func (c *Client) HasQuorum(ctx context.Context, clientURL string) bool {
-	return c.Ask(ctx, clientURL).HasQuorum
+	return c.Probe(ctx, clientURL).HasQuorum
 }
 
 // status calls Status on a member, and returns the connection too. It uses the bare gRPC stubs, because

@@ -17,7 +17,7 @@ var errStreamIdle = fmt.Errorf("it sent nothing for %s", streamIdleTimeout)
 // Snapshot streams the member's database to save. The data is at least as recent as the call. If the stream
 // fails, Snapshot returns the stream's error, whatever save returns.
 func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
-	switch status := c.Ask(ctx, clientURL); {
+	switch status := c.Probe(ctx, clientURL); {
 	case status.AuthError != "":
 		return errors.New(status.AuthError)
 	case status.Error != "":

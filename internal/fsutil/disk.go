@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -113,7 +114,18 @@ func TryLock(path string, how int) (unlock func(), err error) {
 		}
 		return nil, err
 	}
+	if !isStillAt(file, path) {
+		// The previous holder has removed the file since it was opened here, so this lock excludes nobody.
+		unlock()
+		return nil, &fs.PathError{Op: "flock", Path: path, Err: fs.ErrNotExist}
+	}
 	return unlock, nil
+}
+
+func isStillAt(file *os.File, path string) bool {
+	opened, openedErr := file.Stat()
+	current, currentErr := os.Stat(path)
+	return openedErr == nil && currentErr == nil && os.SameFile(opened, current)
 }
 
 // LockDir creates dir if necessary, and locks it. It fails if another run holds the lock, as when a Job is

@@ -73,7 +73,7 @@ func TestNoSeriesLingers(t *testing.T) {
 func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	name, page := regexp.MustCompile(`etcdplan_\w+`), ""
 	synctest.Test(t, func(t *testing.T) {
-		collector, member := fullCollector(), metrics.NewMemberBoard("n1")
+		collector, member := fullCollector(), metrics.NewMemberCollector("n1")
 		collector.RecordWithoutPlan(other, nil)
 		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1})
 		go collector.Lead(t.Context())

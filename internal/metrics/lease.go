@@ -75,8 +75,8 @@ func (c *Collector) Stamp(lease *coordinationv1.Lease) {
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, confirmedAnnotation, string(encoded))
 }
 
-// Vouching returns a client for leader election that stamps each Lease that it writes.
-func (c *Collector) Vouching(api coordination.LeasesGetter) coordination.LeasesGetter {
+// StampingLeases returns a client for leader election that stamps each Lease that it writes.
+func (c *Collector) StampingLeases(api coordination.LeasesGetter) coordination.LeasesGetter {
 	return stampingGetter{api, c}
 }
 

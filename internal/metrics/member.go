@@ -47,8 +47,8 @@ type Member struct {
 	QuotaBytes int64
 }
 
-// MemberBoard is the Prometheus collector of an agent's latest observation. It is safe for concurrent use.
-type MemberBoard struct {
+// MemberCollector is the Prometheus collector of an agent's latest observation. It is safe for concurrent use.
+type MemberCollector struct {
 	node   string
 	latest atomic.Pointer[memberObservation]
 }
@@ -58,21 +58,23 @@ type memberObservation struct {
 	at time.Time
 }
 
-// NewMemberBoard returns a collector that has no series until an observation is recorded.
-func NewMemberBoard(node string) *MemberBoard { return &MemberBoard{node: node} }
+// NewMemberCollector returns a collector that has no series until an observation is recorded.
+func NewMemberCollector(node string) *MemberCollector { return &MemberCollector{node: node} }
 
 // Record replaces the latest observation.
-func (c *MemberBoard) Record(member Member) { c.latest.Store(&memberObservation{member, time.Now()}) }
+func (c *MemberCollector) Record(member Member) {
+	c.latest.Store(&memberObservation{member, time.Now()})
+}
 
 // Describe is part of prometheus.Collector.
-func (c *MemberBoard) Describe(descs chan<- *prometheus.Desc) {
+func (c *MemberCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota} {
 		descs <- desc
 	}
 }
 
 // Collect is part of prometheus.Collector.
-func (c *MemberBoard) Collect(metrics chan<- prometheus.Metric) {
+func (c *MemberCollector) Collect(metrics chan<- prometheus.Metric) {
 	observed := c.latest.Load()
 	if observed == nil {
 		return

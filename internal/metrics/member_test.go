@@ -13,7 +13,7 @@ import (
 
 func TestAnOldObservationIsNotShownAsHealth(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		collector := metrics.NewMemberBoard("n1")
+		collector := metrics.NewMemberCollector("n1")
 		expect := func(want metrics.Member) {
 			t.Helper()
 			got, err := metrics.ReadMember(strings.NewReader(pageOf(collector)))
@@ -29,7 +29,7 @@ func TestAnOldObservationIsNotShownAsHealth(t *testing.T) {
 }
 
 func TestANodeWithNoMemberHasNoHealth(t *testing.T) {
-	collector := metrics.NewMemberBoard("n1")
+	collector := metrics.NewMemberCollector("n1")
 	collector.Record(metrics.Member{})
 	if page := pageOf(collector); !strings.Contains(page, `etcdplan_agent_has_member{node="n1"} 0`) || strings.Contains(page, "healthy") {
 		t.Error(page)

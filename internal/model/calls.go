@@ -56,7 +56,7 @@ func (c *Cluster) HostOf(member *v1.Peer) *Host {
 // connected reports whether etcd itself counts a member as healthy. etcd also counts a hung peer.
 func (c *Cluster) connected(member *v1.Peer) bool {
 	host := c.HostOf(member)
-	return host != nil && host.Truth.MemberID == member.ID && !host.Partitioned && !host.Refounded && c.hasProcess(host)
+	return host != nil && host.Actual.MemberID == member.ID && !host.Partitioned && !host.Rebootstrapped && c.hasProcess(host)
 }
 
 func (c *Cluster) connectedVoters() (connected, voters int) {
@@ -116,7 +116,7 @@ func (c *Cluster) remove(id string) error {
 func (c *Cluster) moveLeader(via *Host, id string) error {
 	transferee := c.Member(id)
 	switch {
-	case via.Truth.MemberID != c.Leader:
+	case via.Actual.MemberID != c.Leader:
 		return errors.New("only the leader can hand over")
 	case transferee == nil || transferee.Learner:
 		return errors.New("only a voter can lead")

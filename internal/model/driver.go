@@ -23,8 +23,8 @@ func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
 	if in.Bucket != nil && c.BucketFault != "" {
 		return errors.New(c.BucketFault)
 	}
-	if in.Config != nil && c.Check != nil && in.FromRevision != in.Config.Revision {
-		if result := c.Check(d.host.Name, *in.Config); result.Reason != "" {
+	if in.Config != nil && c.Preflight != nil && in.FromRevision != in.Config.Revision {
+		if result := c.Preflight(d.host.Name, *in.Config); result.Reason != "" {
 			return errors.New(result.Message)
 		}
 	}
@@ -32,7 +32,7 @@ func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
 }
 
 func (d driver) Bootstrap(_ context.Context, in *v1.Instruction) error {
-	d.host.Truth.Config = in.Config
+	d.host.Actual.Config = in.Config
 	return nil
 }
 
@@ -46,17 +46,17 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 	if err := runner.OtherVotersAnswer(ctx, neighbours{c}, in, host.ClientURL); err != nil {
 		return err
 	}
-	if err := runner.CanRead(in.Config, host.Truth.DataVersion); err != nil {
+	if err := runner.CanRead(in.Config, host.Actual.DataVersion); err != nil {
 		return err
 	}
 	host.rollbackTo = nil
 	if in.FallBack && !c.SchedulesMembers {
-		host.rollbackTo, host.rollbackAt, host.rollbackSequence = host.Truth.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
+		host.rollbackTo, host.rollbackAt, host.rollbackSequence = host.Actual.Config, c.Now.Add(in.Timeout.Duration), in.Sequence
 	}
-	if c.Leader == host.Truth.MemberID {
+	if c.Leader == host.Actual.MemberID {
 		c.Leader = ""
 	}
-	if manifest := host.Truth.Manifest; manifest != nil {
+	if manifest := host.Actual.Manifest; manifest != nil {
 		manifest.CanFound = false
 	}
 	c.RestartOn(host, in.Config)
@@ -64,14 +64,14 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 }
 
 func (d driver) RestartAPIServer(_ context.Context, in *v1.Instruction) error {
-	server := d.host.Truth.APIServer
+	server := d.host.Actual.APIServer
 	server.Endpoints, server.ReturnedAt = in.Endpoints, new(metav1.NewTime(d.cluster.Now))
 	return nil
 }
 
 func (d driver) Decommission(context.Context, *v1.Instruction) error {
-	was := d.host.Truth
-	*d.host = Host{Host: d.host.Host, Truth: v1.EtcdMemberStatus{
+	was := d.host.Actual
+	*d.host = Host{Host: d.host.Host, Actual: v1.EtcdMemberStatus{
 		Data: v1.DataNone, Incarnation: was.Incarnation, Address: was.Address, APIServer: was.APIServer,
 	}}
 	return nil

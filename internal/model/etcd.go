@@ -18,11 +18,11 @@ func (c *Cluster) AddMember(peerURL string, learner bool) string {
 
 // Serving reports whether the host's etcd takes part in this cluster.
 func (c *Cluster) Serving(host *Host) bool {
-	if host.Truth.MemberID == "" {
+	if host.Actual.MemberID == "" {
 		return false
 	}
 	listed := c.MemberOn(host)
-	return listed != nil && listed.ID == host.Truth.MemberID && !host.Refounded && !host.Partitioned && c.alive(host)
+	return listed != nil && listed.ID == host.Actual.MemberID && !host.Rebootstrapped && !host.Partitioned && c.alive(host)
 }
 
 // Rewind restores hosts from disk images of an earlier revision. The hosts must be a quorum. Every other member
@@ -32,7 +32,7 @@ func (c *Cluster) Rewind(revision int64, hosts ...*Host) {
 	for _, host := range c.Hosts {
 		if slices.Contains(hosts, host) {
 			host.Revision = revision
-		} else if host.Truth.Config != nil && host.Revision > revision {
+		} else if host.Actual.Config != nil && host.Revision > revision {
 			host.Killed = true
 		}
 	}
@@ -50,8 +50,8 @@ func (c *Cluster) alive(host *Host) bool {
 }
 
 func (c *Cluster) hasProcess(host *Host) bool {
-	return host.Truth.Config != nil && host.Truth.Data == v1.DataPresent && !host.Killed && !c.starting(host) && !c.crashing(host) &&
-		!host.Truth.Pod.Stopped && host.Truth.Waiting == ""
+	return host.Actual.Config != nil && host.Actual.Data == v1.DataPresent && !host.Killed && !c.starting(host) && !c.crashing(host) &&
+		!host.Actual.Pod.Stopped && host.Actual.Waiting == ""
 }
 
 // starting reports whether the host's etcd is within the StartTime of a restart.
@@ -59,18 +59,18 @@ func (c *Cluster) starting(host *Host) bool { return c.Now.Before(host.upAt) }
 
 // Version returns the version in the host's configuration, or the zero Version.
 func (h *Host) Version() version.Version {
-	if h.Truth.Config == nil {
+	if h.Actual.Config == nil {
 		return version.Version{}
 	}
 	// The version is cached, because parsing is slow, and almost every check of a host needs the version.
-	if text := h.Truth.Config.Version; text != h.versionText {
+	if text := h.Actual.Config.Version; text != h.versionText {
 		h.versionText, h.version = text, version.Of(text)
 	}
 	return h.version
 }
 
 func (c *Cluster) crashing(host *Host) bool {
-	config := host.Truth.Config
+	config := host.Actual.Config
 	return config != nil && (host.Version().Minor < c.ClusterVersion.Minor || (c.Crashes != nil && c.Crashes(host.Name, *config)))
 }
 
@@ -107,8 +107,8 @@ func (c *Cluster) elect() {
 	switch {
 	case !c.HasQuorum():
 		c.Leader = ""
-	case !slices.ContainsFunc(candidates, func(h *Host) bool { return h.Truth.MemberID == c.Leader }):
-		c.Leader = candidates[0].Truth.MemberID
+	case !slices.ContainsFunc(candidates, func(h *Host) bool { return h.Actual.MemberID == c.Leader }):
+		c.Leader = candidates[0].Actual.MemberID
 		c.term++
 	}
 }

@@ -11,9 +11,9 @@ func (c *Cluster) JoinWithoutEtcd(h *Host) {
 	h.BecomeNode()
 	h.AddAPIServer()
 	if running := c.DesiredState.Kubeadm; running != nil && running.APIServerEndpoints != nil {
-		h.Truth.APIServer.Endpoints = running.APIServerEndpoints
+		h.Actual.APIServer.Endpoints = running.APIServerEndpoints
 	} else {
-		h.Truth.APIServer.Endpoints = c.Endpoints
+		h.Actual.APIServer.Endpoints = c.Endpoints
 	}
 }
 
@@ -71,7 +71,7 @@ func (c *Cluster) RunMachines() (events []string) {
 		case !h.Node.Cordoned && !machine.Drained:
 			h.Node.Cordoned, draining = !draining, true
 		case !machine.Drained:
-			kubeletWorks := !h.Node.Ready || h.Truth.APIServer == nil || c.APIServerUp(h)
+			kubeletWorks := !h.Node.Ready || h.Actual.APIServer == nil || c.APIServerUp(h)
 			if machine.Drained = kubeletWorks && len(h.Unevictable) == 0 && c.EvictGuard(h); machine.Drained {
 				events = append(events, h.Name+" is drained")
 			}

@@ -49,8 +49,8 @@ type Cluster struct {
 	// StartTime is how long a restarted etcd is down.
 	StartTime time.Duration
 
-	// Check returns the result of a preflight of a configuration on a host. If Check is nil, every preflight passes.
-	Check func(host string, config v1.MemberConfig) v1.CheckResult
+	// Preflight returns the result of a preflight of a configuration on a host. If Preflight is nil, every preflight passes.
+	Preflight func(host string, config v1.MemberConfig) v1.CheckResult
 	// Crashes reports whether etcd exits on a configuration that has passed its preflight. If Crashes is nil, etcd never exits.
 	Crashes func(host string, config v1.MemberConfig) bool
 
@@ -62,8 +62,8 @@ type Cluster struct {
 // Host is a host with its runner, its etcd and their faults.
 type Host struct {
 	cluster.Host
-	// Truth is the real state of the host. While the runner is up, the runner copies it to Status.
-	Truth v1.EtcdMemberStatus
+	// Actual is the real state of the host. While the runner is up, the runner copies it to Status.
+	Actual v1.EtcdMemberStatus
 
 	// Outside means that the plan does not select the host, although its etcd answers.
 	Outside bool
@@ -77,14 +77,14 @@ type Host struct {
 	Killed bool
 	// Partitioned means that etcd is cut off from its peers. Set it with Partition.
 	Partitioned bool
-	// Unheard means that the runner's reports do not reach the EtcdMember.
-	Unheard bool
+	// ReportsLost means that the runner's reports do not reach the EtcdMember.
+	ReportsLost bool
 	// Late means that the runner reads an instruction, but acts on it only once Late is false again.
 	Late bool
 	// Distrusted means that the TLS handshake with etcd fails.
 	Distrusted bool
-	// Refounded means that etcd has started on an empty directory, and is a cluster of one with the old IDs.
-	Refounded bool
+	// Rebootstrapped means that etcd has started on an empty directory, and is a cluster of one with the old IDs.
+	Rebootstrapped bool
 	// Grafted means that etcd follows the leader, but its member list lacks the second member.
 	Grafted  bool
 	Lagging  bool
@@ -153,7 +153,7 @@ func Running(plan plan.Plan, hosts int) *Cluster {
 func (c *Cluster) AddHost() *Host {
 	name := fmt.Sprintf("m%d", len(c.Hosts)+1)
 	blank := v1.EtcdMemberStatus{State: v1.StateAbsent, Data: v1.DataNone}
-	host := &Host{Truth: blank, Host: cluster.Host{
+	host := &Host{Actual: blank, Host: cluster.Host{
 		Name: name, PeerURL: "https://" + name + ":2380", ClientURL: "https://" + name + ":2379", Reporting: true, Status: blank,
 	}}
 	c.Hosts = append(c.Hosts, host)
@@ -165,16 +165,16 @@ func (h *Host) PowerOff() { h.Hung, h.Reporting, h.Node.Ready = true, false, fal
 
 // Rebuild erases the host, including its runner's record of earlier instructions.
 func (h *Host) Rebuild() {
-	h.Truth = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Truth.Incarnation + "+", Address: h.Truth.Address, APIServer: h.Truth.APIServer}
+	h.Actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Actual.Incarnation + "+", Address: h.Actual.Address, APIServer: h.Actual.APIServer}
 	h.rollbackTo, h.backlog = nil, nil
 }
 
 // Recover ends every fault of the host, except for lost data and another cluster's data.
 func (h *Host) Recover() {
 	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
-	h.Truth.Error, h.Truth.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
-	h.Node.Ready, h.Truth.Waiting, h.Unready = h.Truth.Address != "", "", false
-	h.Killed, h.Partitioned, h.Unreachable, h.Unheard, h.Late, h.HashFault = false, false, false, false, false, ""
+	h.Actual.Error, h.Actual.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
+	h.Node.Ready, h.Actual.Waiting, h.Unready = h.Actual.Address != "", "", false
+	h.Killed, h.Partitioned, h.Unreachable, h.ReportsLost, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
 // Apply carries out a decision from Decide.
@@ -188,7 +188,7 @@ func (c *Cluster) Apply(decision cluster.Decision) {
 		_ = c.Call(*decision.Call) // the next observation tells
 	}
 	if decision.DesiredState != nil {
-		c.Arrange(*decision.DesiredState)
+		c.ApplyDesiredState(*decision.DesiredState)
 	}
 	c.React()
 }

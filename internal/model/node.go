@@ -15,29 +15,31 @@ func (c *Cluster) BecomeKubeadm() {
 	c.Capabilities = cluster.StaticPodCapabilities
 	for _, host := range c.Hosts {
 		host.BecomeNode()
-		if host.Truth.Config != nil {
-			host.installManifest(host.Truth.Config)
+		if host.Actual.Config != nil {
+			host.installManifest(host.Actual.Config)
 			host.AddAPIServer()
 		}
 	}
 }
 
 // BecomeNode gives the host a kubelet.
-func (h *Host) BecomeNode() { h.Node.Ready, h.Truth.Address = true, h.Name }
+func (h *Host) BecomeNode() { h.Node.Ready, h.Actual.Address = true, h.Name }
 
 func (h *Host) installManifest(config *v1.MemberConfig) {
-	h.Truth.Manifest = &v1.ManifestStatus{File: "etcd.yaml", HealthURL: "http://127.0.0.1:2381/health"}
+	h.Actual.Manifest = &v1.ManifestStatus{File: "etcd.yaml", HealthURL: "http://127.0.0.1:2381/health"}
 	h.switchTo(config)
 }
 
 // AddAPIServer starts an API server that uses only the host's own member.
 func (h *Host) AddAPIServer() {
-	h.Truth.APIServer = &v1.APIServerStatus{URL: "https://" + h.Name + ":6443", Endpoints: []string{h.ClientURL}}
+	h.Actual.APIServer = &v1.APIServerStatus{URL: "https://" + h.Name + ":6443", Endpoints: []string{h.ClientURL}}
 }
 
 // APIServerUp reports whether the host's API server can read from etcd.
 func (c *Cluster) APIServerUp(host *Host) bool {
-	reaches := func(h *Host) bool { return slices.Contains(host.Truth.APIServer.Endpoints, h.ClientURL) && c.Voting(h) }
+	reaches := func(h *Host) bool {
+		return slices.Contains(host.Actual.APIServer.Endpoints, h.ClientURL) && c.Voting(h)
+	}
 	return !host.APIServerBroken && slices.ContainsFunc(c.Hosts, reaches) && c.HasQuorum()
 }
 
@@ -52,19 +54,19 @@ func (c *Cluster) BalancersNeed(plan plan.Plan) (wait time.Duration) {
 }
 
 func (h *Host) switchTo(config *v1.MemberConfig) {
-	if manifest := h.Truth.Manifest; manifest != nil {
+	if manifest := h.Actual.Manifest; manifest != nil {
 		manifest.Image, manifest.Flags = "etcd:"+config.Version, config.Flags
 		if config.Legacy {
 			manifest.SetAside = nil
-		} else if h.Truth.Config.Legacy {
-			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Truth.Config}
+		} else if h.Actual.Config.Legacy {
+			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Actual.Config}
 		}
 	}
-	h.Truth.Config, h.Hung, h.Killed, h.cached = config, false, false, cluster.Hash{}
+	h.Actual.Config, h.Hung, h.Killed, h.cached = config, false, false, cluster.Hash{}
 }
 
-// Arrange applies a desired state, as a platform would.
-func (c *Cluster) Arrange(desired cluster.DesiredState) {
+// ApplyDesiredState applies a desired state, as a platform would.
+func (c *Cluster) ApplyDesiredState(desired cluster.DesiredState) {
 	if guards := desired.Guards; guards != nil {
 		c.MinAvailable = guards.MinAvailable
 	}

@@ -38,10 +38,10 @@ func (c *Cluster) Observe() cluster.Observation {
 // answers reports whether the host's etcd responds to a probe. A removed member does not, because it exits once a
 // peer has told it of its removal.
 func (c *Cluster) answers(host *Host) bool {
-	if host.awaitsQuorum && !host.Refounded {
+	if host.awaitsQuorum && !host.Rebootstrapped {
 		return c.Serving(host) && c.HasQuorum()
 	}
-	return c.alive(host) && (host.Refounded || host.Partitioned || c.Serving(host))
+	return c.alive(host) && (host.Rebootstrapped || host.Partitioned || c.Serving(host))
 }
 
 func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
@@ -53,7 +53,7 @@ func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
 	}
 
 	status := cluster.EndpointStatus{
-		ClusterID: clusterID, MemberID: host.Truth.MemberID, Term: c.term,
+		ClusterID: clusterID, MemberID: host.Actual.MemberID, Term: c.term,
 		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, DBSize: c.DBSize, Alarms: c.Alarms,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,
 		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
@@ -62,7 +62,7 @@ func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
 		status.Applied = 0
 	}
 	switch {
-	case host.Refounded:
+	case host.Rebootstrapped:
 		status.HasQuorum, status.Leader, status.Revision = true, status.MemberID, 1
 		status.Members = []v1.Peer{{ID: status.MemberID, Name: host.Name, PeerURL: host.PeerURL, ClientURL: host.ClientURL}}
 	case host.Partitioned:

@@ -11,9 +11,9 @@ import (
 
 // StartMember runs a listed member on a host.
 func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
-	host.Truth.ClusterID, host.Truth.MemberID, host.Truth.Config = clusterID, id, config
-	host.Truth.Data, host.Revision = v1.DataPresent, c.Revision
-	if host.Truth.Address != "" {
+	host.Actual.ClusterID, host.Actual.MemberID, host.Actual.Config = clusterID, id, config
+	host.Actual.Data, host.Revision = v1.DataPresent, c.Revision
+	if host.Actual.Address != "" {
 		host.installManifest(config)
 	}
 }
@@ -22,15 +22,15 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
 	host.Diverged, host.cached = false, cluster.Hash{}
 	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
-		host.Truth.Data = v1.DataNone
+		host.Actual.Data = v1.DataNone
 	}
 }
 
-// FallbackArmed reports whether the host's runner may still roll its latest restart back.
-func (h *Host) FallbackArmed() bool { return h.rollbackTo != nil }
+// LocalRollbackArmed reports whether the host's runner may still roll its latest restart back.
+func (h *Host) LocalRollbackArmed() bool { return h.rollbackTo != nil }
 
 func (c *Cluster) runRunner(host *Host) {
-	actual := &host.Truth
+	actual := &host.Actual
 	if host.Reporting {
 		c.readInstruction(host)
 		if actual.Config != nil && actual.MemberID == "" && actual.Waiting == "" && !c.crashing(host) {
@@ -48,7 +48,7 @@ func (c *Cluster) runRunner(host *Host) {
 		actual.DataVersion = c.ClusterVersion.Series()
 		host.awaitsQuorum = host.awaitsQuorum && !c.HasQuorum()
 	}
-	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Refounded)
+	host.Node.GuardReady = host.Node.Guarded && host.Node.Ready && (c.Serving(host) || host.Rebootstrapped)
 	if !host.Reporting {
 		return
 	}
@@ -75,19 +75,19 @@ func (c *Cluster) runRunner(host *Host) {
 	actual.Checks = nil
 	for _, config := range host.Spec.Checks {
 		result := v1.CheckResult{}
-		if c.Check != nil {
-			result = c.Check(host.Name, config)
+		if c.Preflight != nil {
+			result = c.Preflight(host.Name, config)
 		}
 		result.Revision = config.Revision
 		actual.Checks = append(actual.Checks, result)
 	}
-	if !host.Unheard {
+	if !host.ReportsLost {
 		host.Status = *actual.DeepCopy()
 	}
 }
 
 func (c *Cluster) readInstruction(host *Host) {
-	if host.backlog == nil && runner.IsNew(host.Spec.Instruction, host.Truth) {
+	if host.backlog == nil && runner.IsNew(host.Spec.Instruction, host.Actual) {
 		host.backlog = host.Spec.Instruction
 	}
 	if !host.Late {
@@ -99,8 +99,8 @@ func (c *Cluster) readInstruction(host *Host) {
 
 func (c *Cluster) handle(host *Host, in *v1.Instruction) {
 	// The reply holds any error.
-	if reply, _ := runner.Handle(context.Background(), driver{c, host}, in, host.Truth); reply != nil {
-		host.Truth.Sequence, host.Truth.Outcome, host.Truth.Detail = reply.Sequence, reply.Outcome, reply.Detail
+	if reply, _ := runner.Handle(context.Background(), driver{c, host}, in, host.Actual); reply != nil {
+		host.Actual.Sequence, host.Actual.Outcome, host.Actual.Detail = reply.Sequence, reply.Outcome, reply.Detail
 	}
 }
 
@@ -115,13 +115,13 @@ func (c *Cluster) rollBackIfDue(host *Host) {
 	case host.rollbackTo == nil || c.Serving(host):
 		host.rollbackTo = nil
 	case !c.Now.Before(host.rollbackAt):
-		if runner.CanRead(host.rollbackTo, host.Truth.DataVersion) == nil {
+		if runner.CanRead(host.rollbackTo, host.Actual.DataVersion) == nil {
 			c.RestartOn(host, host.rollbackTo)
-			if host.Truth.Sequence == host.rollbackSequence {
-				host.Truth.Outcome = v1.OutcomeFellBack
+			if host.Actual.Sequence == host.rollbackSequence {
+				host.Actual.Outcome = v1.OutcomeFellBack
 			}
 		}
 		host.rollbackTo = nil
 	}
-	host.Truth.Restarting = host.rollbackTo != nil
+	host.Actual.Restarting = host.rollbackTo != nil
 }

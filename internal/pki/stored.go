@@ -38,9 +38,9 @@ func (a *Authority) Issued(certPEM []byte) bool {
 	return err == nil && certs[0].CheckSignatureFrom(a.cert) == nil
 }
 
-// Stands reports whether a key pair can stay in use: this authority issued it, it names every host, and it is
+// IsCurrent reports whether a key pair can stay in use: this authority issued it, it names every host, and it is
 // not due for renewal.
-func (a *Authority) Stands(certPEM, keyPEM []byte, hosts []string, now time.Time) bool {
+func (a *Authority) IsCurrent(certPEM, keyPEM []byte, hosts []string, now time.Time) bool {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil || !a.Issued(certPEM) || Due(pair.Leaf, now) {
 		return false

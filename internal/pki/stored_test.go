@@ -28,11 +28,11 @@ func TestALeafStandsUntilItIsDueOrLacksAName(t *testing.T) {
 
 	now := time.Now()
 	for name, stands := range map[string]bool{
-		"not as issued":      !authority.Stands(leaf.CertPEM, leaf.KeyPEM, names, now.AddDate(0, 7, 0)),
-		"when due":           authority.Stands(leaf.CertPEM, leaf.KeyPEM, names, now.AddDate(0, 9, 0)),
-		"without a name":     authority.Stands(leaf.CertPEM, leaf.KeyPEM, []string{"b.svc"}, now),
-		"with another's key": authority.Stands(leaf.CertPEM, stored.KeyPEM, names, now),
-		"under another CA":   other.Stands(leaf.CertPEM, leaf.KeyPEM, names, now),
+		"not as issued":      !authority.IsCurrent(leaf.CertPEM, leaf.KeyPEM, names, now.AddDate(0, 7, 0)),
+		"when due":           authority.IsCurrent(leaf.CertPEM, leaf.KeyPEM, names, now.AddDate(0, 9, 0)),
+		"without a name":     authority.IsCurrent(leaf.CertPEM, leaf.KeyPEM, []string{"b.svc"}, now),
+		"with another's key": authority.IsCurrent(leaf.CertPEM, stored.KeyPEM, names, now),
+		"under another CA":   other.IsCurrent(leaf.CertPEM, leaf.KeyPEM, names, now),
 	} {
 		if stands {
 			t.Errorf("it stands %s", name)

@@ -38,7 +38,7 @@ func (s *story) withoutPlan(goneFor time.Duration) (protection string, last clus
 			}
 		}
 		c.Journal = last.Journal
-		c.Arrange(*last.DesiredState)
+		c.ApplyDesiredState(*last.DesiredState)
 		for _, event := range c.RunMachines() {
 			if !strings.HasSuffix(event, "drained") {
 				s.printf("%s;", event)

@@ -23,26 +23,26 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"hang":               func(_ *model.Cluster, h *model.Host) { h.Hung = true },
 	"power-off":          func(_ *model.Cluster, h *model.Host) { h.PowerOff() },
 	"runner-down":        func(_ *model.Cluster, h *model.Host) { h.Reporting = false },
-	"unmount":            func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost },
-	"wipe":               func(c *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataLost; lostLongAgo(c, h) },
-	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
-	"rebootstrap":        func(_ *model.Cluster, h *model.Host) { h.Refounded = true },
+	"unmount":            func(_ *model.Cluster, h *model.Host) { h.Actual.Data = v1.DataLost },
+	"wipe":               func(c *model.Cluster, h *model.Host) { h.Actual.Data = v1.DataLost; lostLongAgo(c, h) },
+	"old-data":           func(_ *model.Cluster, h *model.Host) { h.Actual.Data = v1.DataPresent },
+	"rebootstrap":        func(_ *model.Cluster, h *model.Host) { h.Rebootstrapped = true },
 	"lag":                func(_ *model.Cluster, h *model.Host) { h.Lagging = true },
 	"diverge":            func(_ *model.Cluster, h *model.Host) { h.Diverged = true },
 	"fail-hash":          func(_ *model.Cluster, h *model.Host) { h.HashFault = "context deadline exceeded" },
-	"joining":            func(_ *model.Cluster, h *model.Host) { h.Truth.Joining = true },
-	"joined":             func(_ *model.Cluster, h *model.Host) { h.Truth.Joining = false },
-	"api-server-returns": func(c *model.Cluster, h *model.Host) { h.Truth.APIServer.ReturnedAt = new(metav1.NewTime(c.Now)) },
-	"no-api-server":      func(_ *model.Cluster, h *model.Host) { h.Truth.APIServer = nil },
+	"joining":            func(_ *model.Cluster, h *model.Host) { h.Actual.Joining = true },
+	"joined":             func(_ *model.Cluster, h *model.Host) { h.Actual.Joining = false },
+	"api-server-returns": func(c *model.Cluster, h *model.Host) { h.Actual.APIServer.ReturnedAt = new(metav1.NewTime(c.Now)) },
+	"no-api-server":      func(_ *model.Cluster, h *model.Host) { h.Actual.APIServer = nil },
 	"distrust":           func(_ *model.Cluster, h *model.Host) { h.Distrusted = true },
 	"fill-disk":          func(_ *model.Cluster, h *model.Host) { h.DiskFull = true },
-	"host-error":         func(_ *model.Cluster, h *model.Host) { h.Truth.Error = "read-only file system" },
+	"host-error":         func(_ *model.Cluster, h *model.Host) { h.Actual.Error = "read-only file system" },
 	"leave":              func(_ *model.Cluster, h *model.Host) { h.Leaving = true },
-	"lead":               func(c *model.Cluster, h *model.Host) { c.Leader = h.Truth.MemberID },
-	"expire":             func(c *model.Cluster, h *model.Host) { h.Truth.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
+	"lead":               func(c *model.Cluster, h *model.Host) { c.Leader = h.Actual.MemberID },
+	"expire":             func(c *model.Cluster, h *model.Host) { h.Actual.CertificateNotAfter = new(metav1.NewTime(c.Now)) },
 	"list-learner":       func(c *model.Cluster, h *model.Host) { c.AddMember(h.PeerURL, true) },
 	"rebuild":            func(c *model.Cluster, h *model.Host) { h.Rebuild(); lostLongAgo(c, h) },
-	"graft":              func(_ *model.Cluster, h *model.Host) { h.Refounded, h.Grafted = false, true },
+	"graft":              func(_ *model.Cluster, h *model.Host) { h.Rebootstrapped, h.Grafted = false, true },
 	"outside-learner": func(c *model.Cluster, h *model.Host) {
 		c.StartMember(h, c.AddMember(h.PeerURL, true), c.Journal.Baseline)
 	},
@@ -50,23 +50,23 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 		c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
 	},
 	"corrupt": func(c *model.Cluster, h *model.Host) {
-		h.Diverged, c.Alarms = true, append(c.Alarms, cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: h.Truth.MemberID})
+		h.Diverged, c.Alarms = true, append(c.Alarms, cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: h.Actual.MemberID})
 	},
 	"api-server":       func(_ *model.Cluster, h *model.Host) { h.AddAPIServer() },
 	"break-api-server": func(_ *model.Cluster, h *model.Host) { h.APIServerBroken = true },
 	"unevictable":      func(_ *model.Cluster, h *model.Host) { h.Unevictable = []string{"shop/db-0 (a disruption budget)"} },
-	"depend-on-m1":     func(c *model.Cluster, h *model.Host) { h.Truth.APIServer.Endpoints = []string{c.Hosts[0].ClientURL} },
+	"depend-on-m1":     func(c *model.Cluster, h *model.Host) { h.Actual.APIServer.Endpoints = []string{c.Hosts[0].ClientURL} },
 	"old-spelling": func(_ *model.Cluster, h *model.Host) {
-		h.Truth.Manifest.Flags, _ = etcdflags.Translate(h.Truth.Manifest.Flags, 5)
+		h.Actual.Manifest.Flags, _ = etcdflags.Translate(h.Actual.Manifest.Flags, 5)
 	},
 	"legacy": func(_ *model.Cluster, h *model.Host) {
-		h.Truth.Config = new(plan.LegacyConfig(h.Truth.Config.Version))
+		h.Actual.Config = new(plan.LegacyConfig(h.Actual.Config.Version))
 	},
 	"reappear": func(c *model.Cluster, h *model.Host) {
-		h.Truth.Manifest.SetAside.ReappearedAt = new(metav1.NewTime(c.Now))
+		h.Actual.Manifest.SetAside.ReappearedAt = new(metav1.NewTime(c.Now))
 	},
 	"time-out": func(_ *model.Cluster, h *model.Host) {
-		h.Truth.Outcome, h.Truth.Detail = v1.OutcomeTimedOut, "its API server is not ready"
+		h.Actual.Outcome, h.Actual.Detail = v1.OutcomeTimedOut, "its API server is not ready"
 	},
 	"deselect":    func(_ *model.Cluster, h *model.Host) { h.Leaving, h.Former = true, true },
 	"delete-node": func(_ *model.Cluster, h *model.Host) { h.DeleteNode() },
@@ -76,22 +76,22 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"uncordon":    func(_ *model.Cluster, h *model.Host) { h.Node.Cordoned = false },
 	"zone-b":      func(_ *model.Cluster, h *model.Host) { h.Zone = "b" },
 	"tuned": func(_ *model.Cluster, h *model.Host) {
-		h.Truth.Manifest.AdoptedFlags = map[string]string{"snapshot-count": "10", "cipher-suites": "of-" + h.Truth.MemberID, "cors": h.Name}
+		h.Actual.Manifest.AdoptedFlags = map[string]string{"snapshot-count": "10", "cipher-suites": "of-" + h.Actual.MemberID, "cors": h.Name}
 	},
 	"unreachable":    func(_ *model.Cluster, h *model.Host) { h.Unreachable = true },
 	"call-it-m1":     func(_ *model.Cluster, h *model.Host) { h.MemberName = "m1" },
 	"call-it-odd":    func(_ *model.Cluster, h *model.Host) { h.MemberName = "odd" },
-	"no-metrics":     func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.HealthURL = "" },
-	"unschedulable":  func(_ *model.Cluster, h *model.Host) { h.Truth.Waiting = "no node can take its pod" },
+	"no-metrics":     func(_ *model.Cluster, h *model.Host) { h.Actual.Manifest.HealthURL = "" },
+	"unschedulable":  func(_ *model.Cluster, h *model.Host) { h.Actual.Waiting = "no node can take its pod" },
 	"unready":        func(_ *model.Cluster, h *model.Host) { h.Unready = true },
-	"on-one-node":    func(_ *model.Cluster, h *model.Host) { h.Truth.Pod.Node = "crowded" },
+	"on-one-node":    func(_ *model.Cluster, h *model.Host) { h.Actual.Pod.Node = "crowded" },
 	"join":           (*model.Cluster).JoinWithEtcd,
 	"join-no-etcd":   (*model.Cluster).JoinWithoutEtcd,
 	"machine":        (*model.Cluster).AddMachine,
 	"delete-machine": (*model.Cluster).DeleteMachine,
-	"can-bootstrap":  func(_ *model.Cluster, h *model.Host) { h.Truth.Manifest.CanFound = true },
+	"can-bootstrap":  func(_ *model.Cluster, h *model.Host) { h.Actual.Manifest.CanFound = true },
 	"exit":           func(_ *model.Cluster, h *model.Host) { h.EarlierExits++ },
-	"mount":          func(_ *model.Cluster, h *model.Host) { h.Truth.Data = v1.DataPresent },
+	"mount":          func(_ *model.Cluster, h *model.Host) { h.Actual.Data = v1.DataPresent },
 	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },
 	"kill":           func(_ *model.Cluster, h *model.Host) { h.Killed = true },
 	"partition":      (*model.Cluster).Partition,
@@ -186,7 +186,7 @@ func (s *story) applyEvent(command string, args []string) {
 	case "crashes":
 		c.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
 	case "check-fails":
-		c.Check = func(host string, config v1.MemberConfig) v1.CheckResult {
+		c.Preflight = func(host string, config v1.MemberConfig) v1.CheckResult {
 			if !matches(args[1:], host, config) {
 				return v1.CheckResult{}
 			}
@@ -242,7 +242,7 @@ func (s *story) flap(args []string) {
 		for _, arg := range args[1:] {
 			name, inBetween := strings.CutPrefix(arg, "!")
 			host := s.host(name)
-			host.Hung = tick%5 < 4 != inBetween && host.Truth.MemberID == "a"+name[1:]
+			host.Hung = tick%5 < 4 != inBetween && host.Actual.MemberID == "a"+name[1:]
 		}
 		c.React()
 		d := c.Decide(s.plan())
@@ -257,10 +257,10 @@ func (s *story) flap(args []string) {
 
 // raiseQuota edits a manifest by hand. Its agent then no longer finds the plan's quota in it.
 func raiseQuota(host *model.Host, bytes string) {
-	config, manifest := host.Truth.Config, host.Truth.Manifest
+	config, manifest := host.Actual.Config, host.Actual.Manifest
 	declared := maps.Clone(config.Flags)
 	delete(declared, etcdflags.Quota)
-	host.Truth.Config, manifest.Flags = new(plan.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
+	host.Actual.Config, manifest.Flags = new(plan.NewConfig(config.Version, config.Image, declared)), map[string]string{etcdflags.Quota: bytes}
 	manifest.AdoptedFlags = manifest.Flags
 }
 
@@ -270,8 +270,8 @@ func (s *story) restoreSnapshot(etcdVersion string) {
 	s.applyEvent("restore", nil)
 	c.ClusterVersion = version.Version{Major: 3, Minor: version.Of(etcdVersion).Minor}
 	for _, host := range c.Hosts {
-		host.Truth.Sequence, host.Truth.Incarnation = host.Truth.Sequence+1_000_000_000, host.Truth.Incarnation+"+"
-		host.Truth.BeforeRestore = host.Truth.Config
+		host.Actual.Sequence, host.Actual.Incarnation = host.Actual.Sequence+1_000_000_000, host.Actual.Incarnation+"+"
+		host.Actual.BeforeRestore = host.Actual.Config
 		c.RestartOn(host, new(plan.NewConfig(etcdVersion, "", nil)))
 	}
 	c.Settle()

@@ -17,7 +17,7 @@ func withEmptiedInitialMember() (plan.Plan, *model.Cluster) {
 		StaticPods: &v1.StaticPods{}, Scaling: v1.Scaling{Members: 3}, Upgrade: v1.Upgrade{Version: "3.6.17"},
 	}})
 	c := model.Healthy(plan, 4)
-	c.Hosts[0].Refounded, c.Hosts[2].Killed = true, true
+	c.Hosts[0].Rebootstrapped, c.Hosts[2].Killed = true, true
 	c.React()
 	return plan, c
 }

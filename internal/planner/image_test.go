@@ -45,7 +45,7 @@ func TestNodesKeepTheOldImageUntilTheRolloutEnds(t *testing.T) {
 	last := play(c, controlPlaneOn("3.6.17"), func(d cluster.Decision) {
 		for _, host := range c.Hosts {
 			baseline := d.Members[host.Name].Baseline
-			if needed := host.Truth.Config.Version != d.Journal.Baseline.Version; needed && (baseline == nil || baseline.Version != "3.6.16") {
+			if needed := host.Actual.Config.Version != d.Journal.Baseline.Version; needed && (baseline == nil || baseline.Version != "3.6.16") {
 				t.Errorf("%s has moved on, and keeps the image of %v", host.Name, baseline)
 			}
 			kept[host.Name] = kept[host.Name] || baseline != nil
@@ -61,7 +61,7 @@ func TestNodesKeepTheOldImageUntilTheRolloutEnds(t *testing.T) {
 func TestARolloutWaitsForEveryStandby(t *testing.T) {
 	for want, missing := range map[string]v1.NoStandby{v1.ReasonProgressing: {}, v1.ReasonHostError: {Error: "the standby cannot start"}} {
 		c := kubeadmOn("3.6.16")
-		c.Hosts[2].Truth.NoStandby = &missing
+		c.Hosts[2].Actual.NoStandby = &missing
 		last := play(c, controlPlaneOn("3.6.17"), func(d cluster.Decision) {
 			if d.Claimed {
 				t.Errorf("it would %s", d.Journal.Step.Summary)

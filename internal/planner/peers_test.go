@@ -90,7 +90,7 @@ func TestRestrictingPeersDoesNotRetryAFailedRollout(t *testing.T) {
 func TestMembersKeepThePeerNameThatAStoredPlanSets(t *testing.T) {
 	c := model.Running(planInPods(), 4)
 	for _, host := range c.Hosts[:3] {
-		host.Truth.Config = new(plan.NewConfig("3.6.17", "", map[string]string{etcdflags.PeerName: peerName}))
+		host.Actual.Config = new(plan.NewConfig("3.6.17", "", map[string]string{etcdflags.PeerName: peerName}))
 	}
 	c.PeerName = peerName
 	stored := planInPods(func(s *v1.EtcdLifecyclePlanSpec) {
@@ -101,7 +101,7 @@ func TestMembersKeepThePeerNameThatAStoredPlanSets(t *testing.T) {
 	c.Hosts[2].Leaving = true
 	c.Run(stored, func(cluster.Decision) bool { return true })
 	if slices.ContainsFunc(c.Hosts, func(h *model.Host) bool {
-		return h.Truth.Config != nil && h.Truth.Config.Flags[etcdflags.PeerName] != peerName
+		return h.Actual.Config != nil && h.Actual.Config.Flags[etcdflags.PeerName] != peerName
 	}) {
 		t.Error("a member has lost the flag")
 	}

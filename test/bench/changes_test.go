@@ -89,7 +89,7 @@ func byPlan(b *testing.B) (outcomes []outcome) {
 	stage := play(b, r, plan)
 	for _, change := range changes {
 		time.Sleep(settle)
-		leader := members.Ask(b.Context(), r.Runtime.Members()[0].ClientURL).Leader
+		leader := members.Probe(b.Context(), r.Runtime.Members()[0].ClientURL).Leader
 		change.edit(&plan.Spec, stage.Members[slices.IndexFunc(stage.Members, func(m rehearsal.Member) bool { return m.ID != leader })].ID)
 		stage = play(b, r, plan)
 		outcomes = append(outcomes, outcome{stage.Seconds, stage.Writes})

@@ -114,7 +114,7 @@ func (s *script) until(what string, done func() bool) {
 }
 
 func (s *script) await(m *member, fits func(cluster.EndpointStatus) bool) (answer cluster.EndpointStatus) {
-	s.until(m.name, func() bool { answer = s.etcd.Ask(s.b.Context(), m.clientURL); return fits(answer) })
+	s.until(m.name, func() bool { answer = s.etcd.Probe(s.b.Context(), m.clientURL); return fits(answer) })
 	return answer
 }
 
@@ -175,7 +175,7 @@ func (s *script) endStall(joiner *member) {
 			// On a short log, it needs no snapshot.
 			ctx, cancel := context.WithTimeout(s.b.Context(), 30*time.Millisecond)
 			defer cancel()
-			return serves(s.etcd.Ask(ctx, joiner.clientURL))
+			return serves(s.etcd.Probe(ctx, joiner.clientURL))
 		}
 		if runner.Stalls(s.b.Context(), s.etcd, joiner.clientURL) {
 			joiner.process.Stop(time.Minute)

@@ -42,7 +42,7 @@ func etcdURLs(nodes []*node) []string {
 func (n *node) ask() etcdcluster.EndpointStatus {
 	client := etcd.NewClient(n.c.etcdTLS())
 	defer client.Close()
-	return client.Ask(context.Background(), n.etcdURL)
+	return client.Probe(context.Background(), n.etcdURL)
 }
 
 func (n *node) awaitQuorum() (answer etcdcluster.EndpointStatus) {

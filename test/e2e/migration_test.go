@@ -76,8 +76,8 @@ func (c *cluster) expectMigration(t *testing.T) {
 	urls := []string{fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, "old-client", &corev1.Service{}).Spec.Ports[0].NodePort)}
 	old := etcd.NewClient(credentials)
 	defer old.Close()
-	c.within(promptly, func() error { return same("the old cluster serves", old.Ask(t.Context(), urls[0]).HasQuorum, true) })
-	clusterID := old.Ask(t.Context(), urls[0]).ClusterID
+	c.within(promptly, func() error { return same("the old cluster serves", old.Probe(t.Context(), urls[0]).HasQuorum, true) })
+	clusterID := old.Probe(t.Context(), urls[0]).ClusterID
 
 	c.apply(inPods(suspended(true), func(s *spec) {
 		s.Bootstrap.Join = &v1.Join{Endpoints: []string{"https://old-0." + domain + ":2379"}, SecretRef: &v1.SecretReference{Name: "old-tls"}}
@@ -89,7 +89,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 	c.awaitStalled(v1.ReasonDowngradeNotAllowed)
 	c.edit(toVersion(v36))
 	c.awaitWaiting(v1.ReasonSuspended)
-	expect(t, "members before the checks pass", len(old.Ask(t.Context(), urls[0]).Members), 3)
+	expect(t, "members before the checks pass", len(old.Probe(t.Context(), urls[0]).Members), 3)
 
 	// Clients list both Services before the migration begins.
 	c.inside("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)

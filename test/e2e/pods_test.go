@@ -64,7 +64,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		anonymous.Certificates = nil
 		stranger := etcd.NewClient(anonymous)
 		defer stranger.Close()
-		expect(t, "a client with no certificate is served", stranger.Ask(t.Context(), c.front()).Error == "", false)
+		expect(t, "a client with no certificate is served", stranger.Probe(t.Context(), c.front()).Error == "", false)
 		c.expectPeersOnly()
 	})
 

@@ -171,7 +171,7 @@ func (c *cluster) front() string {
 	members := etcd.NewClient(c.asApplication())
 	defer members.Close()
 	c.within(promptly, func() error {
-		return same("the Service leads to a quorum", members.Ask(c.t.Context(), url).HasQuorum, true)
+		return same("the Service leads to a quorum", members.Probe(c.t.Context(), url).HasQuorum, true)
 	})
 	return url
 }
@@ -249,7 +249,7 @@ func (c *cluster) askPods() map[string]etcdcluster.EndpointStatus {
 	defer members.Close()
 	answers := map[string]etcdcluster.EndpointStatus{}
 	for name, pod := range c.memberPods() {
-		answers[name] = members.Ask(c.t.Context(), "https://"+pod.Status.PodIP+":2379")
+		answers[name] = members.Probe(c.t.Context(), "https://"+pod.Status.PodIP+":2379")
 	}
 	return answers
 }

@@ -165,7 +165,7 @@ func countLeaderChanges(ctx context.Context, members *etcd.Client, urls []string
 	var leader string
 	var term uint64
 	for turn := 0; ctx.Err() == nil; turn++ {
-		if answer := members.Ask(ctx, urls[turn%len(urls)]); answer.HasQuorum && answer.Term > term {
+		if answer := members.Probe(ctx, urls[turn%len(urls)]); answer.HasQuorum && answer.Term > term {
 			if leader != "" && answer.Leader != leader {
 				changes++
 			}

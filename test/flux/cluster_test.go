@@ -77,7 +77,7 @@ func (c *cluster) versions() []string {
 	var versions []string
 	for _, url := range c.runtime.Endpoints(c.key) {
 		c.eventually("an answer from "+url, func() bool {
-			answer := members.Ask(c.t.Context(), url)
+			answer := members.Probe(c.t.Context(), url)
 			if answer.HasQuorum {
 				versions = append(versions, answer.Version.String())
 			}

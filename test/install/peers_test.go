@@ -136,7 +136,7 @@ func TestThePeerPortAdmitsOnlyMembers(t *testing.T) {
 				defer members.Close()
 				for i := range m.running {
 					e.Await(t, func() error {
-						if answer := members.Ask(t.Context(), m.clientURL(i)); !answer.HasQuorum {
+						if answer := members.Probe(t.Context(), m.clientURL(i)); !answer.HasQuorum {
 							return fmt.Errorf("member %d has no quorum: %s", i, answer.Error)
 						}
 						return nil

@@ -51,7 +51,7 @@ func (c *testCluster) ask(name string) cluster.EndpointStatus {
 	defer members.Close()
 	var answer cluster.EndpointStatus
 	c.eventually("an answer from "+name, func() bool {
-		answer = members.Ask(c.deadline(), c.member(name).ClientURL)
+		answer = members.Probe(c.deadline(), c.member(name).ClientURL)
 		return answer.HasQuorum && answer.ClusterVersion.Known()
 	})
 	return answer

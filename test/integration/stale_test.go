@@ -41,13 +41,13 @@ func TestALearnerThatIsCutOffNamesNoLeader(t *testing.T) {
 	c.awaitReason(v1.ReasonSuspended)
 	members, leader := etcd.NewClient(c.TLS), c.ask("main-1").MemberID
 	defer members.Close()
-	learner := func() cluster.EndpointStatus { return members.Ask(t.Context(), c.member("main-2").ClientURL) }
+	learner := func() cluster.EndpointStatus { return members.Probe(t.Context(), c.member("main-2").ClientURL) }
 	e.eventually("the learner to follow", func() bool { return learner().Leader == leader })
 
 	c.signal(syscall.SIGSTOP, "main-1")
 	defer c.signal(syscall.SIGCONT, "main-1")
 	// A process stops a moment after the signal is sent.
-	e.eventually("the leader to be frozen", func() bool { return members.Ask(t.Context(), c.member("main-1").ClientURL).Error != "" })
+	e.eventually("the leader to be frozen", func() bool { return members.Probe(t.Context(), c.member("main-1").ClientURL).Error != "" })
 	answer := learner()
 	expect(t, "it answers as a learner, and its leader", []any{answer.Learner, answer.Leader}, []any{true, ""})
 }

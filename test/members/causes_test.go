@@ -54,7 +54,7 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 		c.await(m, "takes a user that has root", func(a cluster.EndpointStatus) bool { return a.HasQuorum && a.AuthError == "" })
 		must.Check(t, c.etcd.Snapshot(ctx, m.clientURL, discard))
 
-		nameless := c.client(c.credentials("")).Ask(ctx, m.clientURL)
+		nameless := c.client(c.credentials("")).Probe(ctx, m.clientURL)
 		mentions(t, "a certificate with no name", nameless.AuthError, "common name", "the role root")
 	})
 }
@@ -75,7 +75,7 @@ func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
 		} {
 			client, answers := c.client(credentials), map[string]int{}
 			for range 100 {
-				answer := client.Ask(t.Context(), c.members[0].clientURL)
+				answer := client.Probe(t.Context(), c.members[0].clientURL)
 				if answers[answer.Error]++; !answer.Rejected() || !strings.Contains(answer.Error, want) {
 					t.Fatalf("got %v, want %s", answers, want)
 				}

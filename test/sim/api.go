@@ -45,7 +45,7 @@ func (w *world) readMember(host *model.Host) memberRead {
 // isOutOfDate reports whether what a controller reads about the host may differ from its real state.
 func (w *world) isOutOfDate(host *model.Host) bool {
 	_, isStale := w.stale[host.Name]
-	return isStale || host.Unheard || !host.Reporting
+	return isStale || host.ReportsLost || !host.Reporting
 }
 
 func (w *world) observe() cluster.Observation {

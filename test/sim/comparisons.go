@@ -73,7 +73,7 @@ func (w *world) couldNotKnow(host *model.Host, need freshness) bool {
 // checkSnapshot requires that no snapshot is taken of bad data, and that a bad snapshot does not cover the point of no return.
 func (w *world) checkSnapshot(d cluster.Decision) {
 	if divergence := w.Journal.Divergence; divergence != nil && w.snapshotOf != nil && w.snapshotOf.Diverged {
-		w.snapshotIsBad = w.snapshotIsBad || slices.Contains(divergence.Suspects, w.snapshotOf.Truth.MemberID)
+		w.snapshotIsBad = w.snapshotIsBad || slices.Contains(divergence.Suspects, w.snapshotOf.Actual.MemberID)
 	}
 	switch step := d.Journal.Step; {
 	case !d.Claimed:

@@ -55,19 +55,19 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	require(host.Reporting, "a restart was ordered on a host with no runner")
 	informed := !w.anyHost(w.isOutOfDate)
 	if !w.isOutOfDate(host) {
-		require(host.Truth.Error == "", "a restart was ordered on a faulty host")
-		require(w.Check == nil || config.Revision == host.Truth.Config.Revision || w.Check(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
+		require(host.Actual.Error == "", "a restart was ordered on a faulty host")
+		require(w.Preflight == nil || config.Revision == host.Actual.Config.Revision || w.Preflight(host.Name, *config).Reason == "", "a restart was ordered onto an image that the host lacks")
 	}
 	if !w.isHealthy(host) {
 		// This restart is a repair, so the member's configuration counts as the cause of its failures.
-		delete(w.seenFrozenAt, host.Truth.MemberID)
+		delete(w.seenFrozenAt, host.Actual.MemberID)
 		return
 	}
 
 	serving, voters := w.Votes()
 	require(!w.avoidsOutage() || serving-1 > voters/2, "a restart began without a spare vote")
 	// If one configuration makes several members fail, their rollbacks may count on each other.
-	if w.avoidsOutage() && (!w.settled[config.Revision] || w.failures[host.Truth.MemberID] == 0) {
+	if w.avoidsOutage() && (!w.settled[config.Revision] || w.failures[host.Actual.MemberID] == 0) {
 		w.checkSteady(host, voters)
 	}
 	require(!informed || w.journalLost || !w.anyHost(w.isRestarting), "two restarts were in flight")
@@ -77,14 +77,14 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 	}
 	w.checkSync(host, thisChange)
 	w.checkVersion(host, config)
-	if quotaOf(config) > quotaOf(host.Truth.Config) && len(w.Alarms) > 0 {
+	if quotaOf(config) > quotaOf(host.Actual.Config) && len(w.Alarms) > 0 {
 		return
 	}
 	w.checkAPIServersAway(func(h *model.Host) bool { return w.needs(h, host) })
 	if !w.settled[config.Revision] && !w.journalLost {
 		w.checkPlanned()
 		w.checkSoak(host)
-		require(!w.avoidsOutage() || config.Version == host.Truth.Config.Version || serving == voters, "a version changed while a member was down")
+		require(!w.avoidsOutage() || config.Version == host.Actual.Config.Version || serving == voters, "a version changed while a member was down")
 	}
 }
 
@@ -92,13 +92,13 @@ func (w *world) checkRestart(host *model.Host, config *v1.MemberConfig, irrevers
 // disturbed, because either may end a soak.
 func (w *world) checkSoak(host *model.Host) {
 	last := w.soaking
-	undisturbed := last.host != nil && last.host != host && last.accidents == w.accidents && last.host.Truth.Config != last.from && w.isHealthy(last.host)
+	undisturbed := last.host != nil && last.host != host && last.accidents == w.accidents && last.host.Actual.Config != last.from && w.isHealthy(last.host)
 	require(!undisturbed || w.Now.Sub(last.since) >= w.plan.Soak, "a member restarted before the last had soaked")
-	w.soaking = soak{host, host.Truth.Config, w.Now, w.accidents}
+	w.soaking = soak{host, host.Actual.Config, w.Now, w.accidents}
 }
 
 func (w *world) isRestarting(host *model.Host) bool {
-	return w.Member(host.Truth.MemberID) != nil && host.FallbackArmed()
+	return w.Member(host.Actual.MemberID) != nil && host.LocalRollbackArmed()
 }
 
 // checkPlanned requires that a change which is no repair waits for alarms and for the maintenance window.
@@ -126,7 +126,7 @@ func (w *world) checkVersion(host *model.Host, config *v1.MemberConfig) {
 // checkSync requires that the healthy voters are caught up, and hold the same data. It skips subject, which may be nil.
 func (w *world) checkSync(subject *model.Host, need freshness) {
 	healthy := w.hostsWhere(w.isHealthy)
-	leaderSeen := slices.ContainsFunc(healthy, func(h *model.Host) bool { return h.Truth.MemberID == w.Leader })
+	leaderSeen := slices.ContainsFunc(healthy, func(h *model.Host) bool { return h.Actual.MemberID == w.Leader })
 	for _, other := range healthy {
 		if other != subject {
 			require(!other.Lagging || !leaderSeen, "a step relied on a member that lags")
@@ -138,7 +138,7 @@ func (w *world) checkSync(subject *model.Host, need freshness) {
 // needs reports whether the node has a working API server whose only working endpoint is the member on host.
 func (w *world) needs(node, host *model.Host) bool {
 	return w.servesAPI(node) && !w.anyHost(func(h *model.Host) bool {
-		return h != host && w.Voting(h) && slices.Contains(node.Truth.APIServer.Endpoints, h.ClientURL)
+		return h != host && w.Voting(h) && slices.Contains(node.Actual.APIServer.Endpoints, h.ClientURL)
 	})
 }
 
@@ -192,13 +192,13 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 	host := w.HostOf(member)
 	_, voters := w.Votes()
 	listed := slices.Contains(w.object.Spec.Replacement.Members, member.ID)
-	seenForeign := host.Refounded && w.Observe().Statuses[host.ClientURL].Error == ""
+	seenForeign := host.Rebootstrapped && w.Observe().Statuses[host.ClientURL].Error == ""
 	lastEndpoint := w.runtime == onNodes && !w.anyHost(w.isOutOfDate) && !w.anyHost(func(h *model.Host) bool { return w.servesAPI(h) && !w.needs(h, host) })
 	require(!lastEndpoint || !w.isHealthy(host), "a removal cut off every API server")
 	require(!seenForeign || listed || voters > w.plan.Members, "a foreign member was not left alone")
 	if voters <= w.plan.Members {
 		unmountedAt, unmounted := w.unmountedAt[host]
-		gone := (host.Truth.Data != v1.DataPresent && (!unmounted || w.Now.Sub(unmountedAt) >= 2*time.Minute)) || host.Leaving
+		gone := (host.Actual.Data != v1.DataPresent && (!unmounted || w.Now.Sub(unmountedAt) >= 2*time.Minute)) || host.Leaving
 		require(listed || w.plan.Policy == v1.ReplaceAutomatic || (w.plan.Policy == v1.ReplaceOnDelete && gone), "a voter was removed against the policy")
 	}
 	if !w.isHealthy(host) || host.Diverged || (listed && w.anyHost(func(h *model.Host) bool { return h.Diverged })) {
@@ -217,7 +217,7 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 		}
 		// A pod whose PVC is being deleted cannot start again, so no rollout includes that pod.
 		if w.isHealthy(other) && (w.runtime != inPods || !other.Leaving) {
-			configHashes[other.Truth.Config.Revision] = true
+			configHashes[other.Actual.Config.Revision] = true
 		}
 		require(len(configHashes) <= 1, "a healthy voter was removed in mid-rollout")
 		machine := w.MachineOf(other)
@@ -240,9 +240,9 @@ func (w *world) checkReady() {
 	require(len(w.Alarms) == 0, "Ready under an alarm")
 	planned := w.plan.Config(w.plan.Version).Revision
 	for _, host := range w.hostsWhere(w.Serving) {
-		require(host.Truth.Config.Revision == planned, "Ready with a member on another revision")
-		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Truth.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)
-		require(host.Truth.Manifest == nil || !host.Truth.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
+		require(host.Actual.Config.Revision == planned, "Ready with a member on another revision")
+		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Actual.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)
+		require(host.Actual.Manifest == nil || !host.Actual.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
 		require(!mustGo, "Ready with a member that must go")
 	}
 }

@@ -93,8 +93,8 @@ func (w *world) watch(act func()) { w.watchCall(nil, act) }
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
-		was.hosts[i] = hostMoment{host.Truth.Config, host.Truth.MemberID, host.Truth.Sequence, w.isHealthy(host), nil}
-		if server := host.Truth.APIServer; server != nil {
+		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil}
+		if server := host.Actual.APIServer; server != nil {
 			was.hosts[i].endpoints = server.Endpoints
 		}
 	}
@@ -106,7 +106,7 @@ func (w *world) watchCall(p *pass, act func()) {
 	outageAccepted := false
 	for i, before := range was.hosts {
 		host := w.Hosts[i]
-		now := &host.Truth
+		now := &host.Actual
 		if now.Sequence != before.sequence && strings.HasPrefix(now.Detail, "snapshot-") {
 			w.snapshotTaken, w.hasSnapshot = true, true
 			w.noteSnapshot(host)
@@ -133,12 +133,12 @@ func (w *world) watchCall(p *pass, act func()) {
 
 func (w *world) hasLastWrite() bool {
 	return w.anyHost(func(h *model.Host) bool {
-		return slices.Contains(w.holders, h.Truth.MemberID) && hasGoodData(h) && w.Member(h.Truth.MemberID) != nil
+		return slices.Contains(w.holders, h.Actual.MemberID) && hasGoodData(h) && w.Member(h.Actual.MemberID) != nil
 	})
 }
 
 func hasGoodData(h *model.Host) bool {
-	return h.Truth.Data == v1.DataPresent && !h.Diverged && !h.Refounded
+	return h.Actual.Data == v1.DataPresent && !h.Diverged && !h.Rebootstrapped
 }
 
 // remember lets a client write if there is a quorum, and records what the cluster has reached.
@@ -152,7 +152,7 @@ func (w *world) remember() {
 	w.holders = w.holders[:0]
 	voting := w.hostsWhere(w.Voting)
 	for _, host := range voting {
-		w.holders = append(w.holders, host.Truth.MemberID)
+		w.holders = append(w.holders, host.Actual.MemberID)
 		host.Revision = w.Revision
 	}
 	if serving == voters {
@@ -163,33 +163,33 @@ func (w *world) remember() {
 // noteSettled records a configuration that every voter runs. It also records a configuration that an edit replaced
 // just at the point of no return. That configuration never ran everywhere, but a revert can return to no other.
 func (w *world) noteSettled(voting []*model.Host) {
-	first := voting[0].Truth.Config
+	first := voting[0].Actual.Config
 	switch {
-	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Truth.Config.Revision != first.Revision }):
+	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Actual.Config.Revision != first.Revision }):
 		w.settled[first.Revision], w.settledMinor = true, minorOf(first)
 	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Version().Minor == w.settledMinor }):
 		planned := w.plan.Config(w.plan.Version).Revision
-		overtaken := slices.DeleteFunc(slices.Clone(voting), func(h *model.Host) bool { return h.Truth.Config.Revision == planned })
+		overtaken := slices.DeleteFunc(slices.Clone(voting), func(h *model.Host) bool { return h.Actual.Config.Revision == planned })
 		oldest := slices.MinFunc(overtaken, func(a, b *model.Host) int { return version.Compare(a.Version(), b.Version()) })
-		w.settled[oldest.Truth.Config.Revision] = true
+		w.settled[oldest.Actual.Config.Revision] = true
 	}
 }
 
 func (w *world) checkStart(was moment, host *model.Host) {
-	listed := slices.IndexFunc(was.members, func(p v1.Peer) bool { return p.ID == host.Truth.MemberID })
+	listed := slices.IndexFunc(was.members, func(p v1.Peer) bool { return p.ID == host.Actual.MemberID })
 	switch {
 	case listed >= 0:
 		require(was.members[listed].Learner, "an emptied voter came back under its old ID")
-	case w.Member(host.Truth.MemberID) != nil:
+	case w.Member(host.Actual.MemberID) != nil:
 		require(len(was.members) == 0, "a second cluster was founded")
-		w.tried[host.Truth.Config.Version] = true
+		w.tried[host.Actual.Config.Version] = true
 	}
 }
 
 // checkRestarted requires a snapshot before each new version. A member that is down may be repaired with another
 // patch version under the rollout's snapshot, because a new snapshot would have to wait for that very member.
 func (w *world) checkRestarted(before hostMoment, host *model.Host) {
-	running := host.Truth.Config.Version
+	running := host.Actual.Config.Version
 	repaired := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
 	if !w.tried[running] && (w.snapshotTaken || !repaired) {
 		require(w.snapshotTaken, "a version changed without a snapshot")

@@ -61,7 +61,7 @@ func (w *world) applyCommand(command string, args []string) {
 	case "crashes":
 		w.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }
 	case "check-fails":
-		w.Check = func(host string, config v1.MemberConfig) (result v1.CheckResult) {
+		w.Preflight = func(host string, config v1.MemberConfig) (result v1.CheckResult) {
 			if matches(args, host, config) {
 				result.Reason, result.Message = v1.ReasonImageUnavailable, "no such image"
 			}
@@ -92,7 +92,7 @@ func (w *world) applyCommand(command string, args []string) {
 func (w *world) isCalled(host *model.Host, name string) bool {
 	switch name {
 	case "leader":
-		return w.Leader != "" && host.Truth.MemberID == w.Leader
+		return w.Leader != "" && host.Actual.MemberID == w.Leader
 	case "subject":
 		return host.Name == w.subject
 	default:
@@ -111,19 +111,19 @@ func matches(args []string, host string, config v1.MemberConfig) bool {
 }
 
 var hostFaults = map[string]func(*model.Host){
-	"hang":             func(h *model.Host) { h.Hung = h.Truth.Config != nil },
-	"kill":             func(h *model.Host) { h.Killed = h.Truth.Config != nil },
+	"hang":             func(h *model.Host) { h.Hung = h.Actual.Config != nil },
+	"kill":             func(h *model.Host) { h.Killed = h.Actual.Config != nil },
 	"unreachable":      func(h *model.Host) { h.Unreachable = true },
-	"distrust":         func(h *model.Host) { h.Distrusted = h.Truth.Config != nil },
+	"distrust":         func(h *model.Host) { h.Distrusted = h.Actual.Config != nil },
 	"late":             func(h *model.Host) { h.Late = true },
-	"unheard":          func(h *model.Host) { h.Unheard = true },
+	"unheard":          func(h *model.Host) { h.ReportsLost = true },
 	"lag":              func(h *model.Host) { h.Lagging = true },
 	"fail-hash":        func(h *model.Host) { h.HashFault = "context deadline exceeded" },
 	"fill-disk":        func(h *model.Host) { h.DiskFull = true },
-	"host-error":       func(h *model.Host) { h.Truth.Error = "read-only file system" },
+	"host-error":       func(h *model.Host) { h.Actual.Error = "read-only file system" },
 	"leave":            func(h *model.Host) { h.Leaving = true },
 	"unready":          func(h *model.Host) { h.Unready = true },
-	"unschedulable":    func(h *model.Host) { h.Truth.Waiting = "no node can take its pod" },
+	"unschedulable":    func(h *model.Host) { h.Actual.Waiting = "no node can take its pod" },
 	"break-api-server": func(h *model.Host) { h.APIServerBroken = true },
 	"unevictable":      func(h *model.Host) { h.Unevictable = []string{"shop/db-0"} },
 }
@@ -136,8 +136,8 @@ func (w *world) applyToHost(host *model.Host, command string) {
 		host.Diverged = diverged
 		delete(w.stale, host.Name)
 		delete(w.flapping, host)
-		if _, unmounted := w.unmountedAt[host]; unmounted && host.Truth.Data == v1.DataLost {
-			host.Truth.Data = v1.DataPresent
+		if _, unmounted := w.unmountedAt[host]; unmounted && host.Actual.Data == v1.DataLost {
+			host.Actual.Data = v1.DataPresent
 		}
 		delete(w.unmountedAt, host)
 	case "flap":
@@ -145,11 +145,11 @@ func (w *world) applyToHost(host *model.Host, command string) {
 	case "rewind":
 		w.rewind(host)
 	case "unmount":
-		if host.Truth.Data == v1.DataPresent && !host.Refounded && w.Member(host.Truth.MemberID) != nil && !w.lostData[host] {
-			host.Truth.Data, w.unmountedAt[host], w.lostData[host] = v1.DataLost, w.Now, true
+		if host.Actual.Data == v1.DataPresent && !host.Rebootstrapped && w.Member(host.Actual.MemberID) != nil && !w.lostData[host] {
+			host.Actual.Data, w.unmountedAt[host], w.lostData[host] = v1.DataLost, w.Now, true
 		}
 	case "can-found":
-		if manifest := host.Truth.Manifest; manifest != nil {
+		if manifest := host.Actual.Manifest; manifest != nil {
 			manifest.CanFound = true
 		}
 	case "power-off":
@@ -166,7 +166,7 @@ func (w *world) applyToHost(host *model.Host, command string) {
 		w.stale[host.Name] = w.readMember(host)
 	case "lead":
 		if w.Voting(host) && w.HasQuorum() {
-			w.Leader = host.Truth.MemberID
+			w.Leader = host.Actual.MemberID
 		}
 	case "delete-machine":
 		// Without etcdplan's hooks, nothing could keep the Machine's member alive.
@@ -184,7 +184,7 @@ func (w *world) applyToHost(host *model.Host, command string) {
 
 func (w *world) powerOff(host *model.Host) {
 	if w.runtime == inPods {
-		host.Hung = host.Truth.Config != nil
+		host.Hung = host.Actual.Config != nil
 	} else {
 		host.PowerOff()
 	}
@@ -195,21 +195,21 @@ func (w *world) damageData(host *model.Host, how string) {
 	serving, _ := w.Votes()
 	detectable := w.Voting(host) && w.HasQuorum() && serving >= 3 && len(w.Journal.Members) == len(w.Members)
 	switch {
-	case how == "wipe" && host.Truth.Data == v1.DataPresent && !host.Refounded:
-		host.Truth.Data, w.lostData[host] = v1.DataLost, true
+	case how == "wipe" && host.Actual.Data == v1.DataPresent && !host.Rebootstrapped:
+		host.Actual.Data, w.lostData[host] = v1.DataLost, true
 	case !detectable:
 	case how == "rebuild" && host.Reporting:
 		host.Rebuild()
 		w.lostData[host] = true
 	case how == "refound":
-		host.Refounded = true
+		host.Rebootstrapped = true
 	case w.Journal.Step != nil || w.anyHost(func(h *model.Host) bool { return h.Diverged }):
 		// Data is compared only before a step, and only a majority can show which copy is right.
 	case how == "diverge":
 		host.Diverged, w.unhashed = true, host
 	case how == "corrupt":
 		host.Diverged, w.unhashed = true, host
-		w.Alarms = append(slices.Clone(w.Alarms), cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: host.Truth.MemberID})
+		w.Alarms = append(slices.Clone(w.Alarms), cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: host.Actual.MemberID})
 	}
 }
 

@@ -36,7 +36,7 @@ func (w *world) flap() {
 		return
 	}
 	for host := range w.flapping {
-		host.Hung = host.Truth.Config != nil && (w.Passes%3 != 0 || !host.Reporting)
+		host.Hung = host.Actual.Config != nil && (w.Passes%3 != 0 || !host.Reporting)
 	}
 	w.accidents++
 	w.watch(func() {})
@@ -45,7 +45,7 @@ func (w *world) flap() {
 // noteFailures records an observation's failures. It returns the flapping voters that are down with no other explanation.
 func (w *world) noteFailures() (frozen []string) {
 	for _, host := range w.Hosts {
-		id, down := host.Truth.MemberID, !w.isHealthy(host)
+		id, down := host.Actual.MemberID, !w.isHealthy(host)
 		if down && !w.wasDown[id] {
 			w.failures[id]++
 		}
@@ -54,7 +54,7 @@ func (w *world) noteFailures() (frozen []string) {
 		}
 		w.wasDown[id] = down
 		member, step := w.Member(id), w.Journal.Step
-		excused := host.Distrusted || host.Refounded || host.Status.Restarting || w.isOutOfDate(host) || w.Journal.Stopped ||
+		excused := host.Distrusted || host.Rebootstrapped || host.Status.Restarting || w.isOutOfDate(host) || w.Journal.Stopped ||
 			(step != nil && (step.MemberID == id || step.Host == ""))
 		if w.flapping[host] && host.Hung && member != nil && !member.Learner && !excused && w.Journal.ClusterID != "" {
 			frozen = append(frozen, id)
@@ -67,7 +67,7 @@ func (w *world) noteFailures() (frozen []string) {
 // step that leaves too few healthy voters.
 func (w *world) checkSteady(subject *model.Host, votersAfter int) {
 	healthy := w.hostsWhere(func(h *model.Host) bool { return h != subject && w.isHealthy(h) })
-	steady := slices.DeleteFunc(slices.Clone(healthy), func(h *model.Host) bool { return w.Now.Sub(w.seenFrozenAt[h.Truth.MemberID]) < 30*time.Second })
+	steady := slices.DeleteFunc(slices.Clone(healthy), func(h *model.Host) bool { return w.Now.Sub(w.seenFrozenAt[h.Actual.MemberID]) < 30*time.Second })
 	require(len(steady) > votersAfter/2 || len(healthy) <= votersAfter/2 || w.journalLost, "a step relied on a member that flaps")
 }
 

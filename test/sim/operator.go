@@ -71,7 +71,7 @@ func (w *world) stopFaults() bool {
 	}
 
 	withData := w.hostsWhere(func(h *model.Host) bool {
-		member := w.Member(h.Truth.MemberID)
+		member := w.Member(h.Actual.MemberID)
 		return member != nil && !member.Learner && hasGoodData(h) && !h.Hung
 	})
 	serving, voters := w.Votes()
@@ -89,7 +89,7 @@ func (w *world) stopFaults() bool {
 // lone voter cannot be told from an initial member that restarted empty. That is so beside the removed member's
 // data, and under a restored journal that lists the removed member.
 func (w *world) looksRebootstrapped() bool {
-	removed := func(h *model.Host) bool { return h.Truth.Data == v1.DataPresent && w.Member(h.Truth.MemberID) == nil }
+	removed := func(h *model.Host) bool { return h.Actual.Data == v1.DataPresent && w.Member(h.Actual.MemberID) == nil }
 	_, voters := w.Votes()
 	return (voters == 1 && w.anyHost(removed) && !w.HasQuorum()) || w.lostJournalAlone
 }

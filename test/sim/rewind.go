@@ -29,9 +29,9 @@ func (w *world) rewind(survivor *model.Host) {
 
 // showsLoss reports whether an observation has both a quorum, and proof that a member once had a higher revision.
 func (w *world) showsLoss(observed cluster.Observation) bool {
-	hadMore := func(h cluster.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Refounded }
+	hadMore := func(h cluster.Host) bool { return h.Status.DataRevision > w.Revision && !w.Host(h.Name).Rebootstrapped }
 	proven := slices.ContainsFunc(observed.Hosts, hadMore) || (observed.HighestRevision != nil && observed.HighestRevision.Revision > w.Revision)
-	return w.rewound && proven && w.anyHost(w.isHealthy) && !w.anyHost(func(h *model.Host) bool { return h.Refounded })
+	return w.rewound && proven && w.anyHost(w.isHealthy) && !w.anyHost(func(h *model.Host) bool { return h.Rebootstrapped })
 }
 
 func (w *world) checkRewind(observed cluster.Observation, d cluster.Decision) {

@@ -94,11 +94,11 @@ func (w *world) runPlatform() {
 func (w *world) keepSlots() {
 	eligible, free := 0, false
 	for _, host := range w.Hosts {
-		if w.hasHadMember[host] && host.Truth.Config == nil {
+		if w.hasHadMember[host] && host.Actual.Config == nil {
 			host.Leaving, host.Former = true, true
 		}
-		if w.hasHadMember[host] = host.Truth.Config != nil; !host.Leaving {
-			eligible, free = eligible+1, free || host.Truth.Config == nil
+		if w.hasHadMember[host] = host.Actual.Config != nil; !host.Leaving {
+			eligible, free = eligible+1, free || host.Actual.Config == nil
 		}
 	}
 	if !free || eligible < 3 {
@@ -139,5 +139,5 @@ func (w *world) nextHostName() string { return "m" + strconv.Itoa(len(w.Hosts)+1
 func (w *world) apiServerUp() bool { return w.runtime != onNodes || w.anyHost(w.servesAPI) }
 
 func (w *world) servesAPI(host *model.Host) bool {
-	return host.Truth.APIServer != nil && host.Node.Ready && w.APIServerUp(host)
+	return host.Actual.APIServer != nil && host.Node.Ready && w.APIServerUp(host)
 }

@@ -129,8 +129,8 @@ func (w *world) describe() {
 		w.printf("#   %s at %s, learner %t", member.ID, member.PeerURL, member.Learner)
 	}
 	for _, host := range w.Hosts {
-		if config := host.Truth.Config; config != nil {
-			w.printf("#   %s has %s on %s %v, data %s, serving %t", host.Name, host.Truth.MemberID, config.Version, config.Flags, host.Truth.Data, w.Serving(host))
+		if config := host.Actual.Config; config != nil {
+			w.printf("#   %s has %s on %s %v, data %s, serving %t", host.Name, host.Actual.MemberID, config.Version, config.Flags, host.Actual.Data, w.Serving(host))
 		}
 	}
 }

@@ -108,7 +108,7 @@ func (c *twins) call(action v1.Action, subject string) {
 		c.awaitConnections()
 	}
 	leader := c.realLeader()
-	c.model.Leader = leader.Truth.MemberID
+	c.model.Leader = leader.Actual.MemberID
 	modelCall := cluster.Call{Action: action, Via: leader.ClientURL, Series: subject}
 	realCall := modelCall
 	if host := c.model.Host(subject); host != nil {

@@ -121,7 +121,7 @@ func (p *pass) Apply(_ context.Context, desired cluster.DesiredState) error {
 		return errInterrupted
 	}
 	before := slices.Clone(p.w.Machines)
-	p.w.Arrange(desired)
+	p.w.ApplyDesiredState(desired)
 	p.w.checkHooks(before, p)
 	return nil
 }

@@ -69,7 +69,7 @@ func (m *member) start(version string, flags ...string) *member {
 	observer := etcd.NewClient(credentials)
 	defer observer.Close()
 	eventually(t, "etcd serves at its own version", func() bool {
-		answer := observer.Ask(t.Context(), m.clientURL)
+		answer := observer.Probe(t.Context(), m.clientURL)
 		m.clusterID = answer.ClusterID
 		return answer.HasQuorum && answer.ClusterVersion.Series() == answer.Version.Series()
 	})

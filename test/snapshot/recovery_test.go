@@ -138,7 +138,7 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 		observer := etcd.NewClient(credentials)
 		defer observer.Close()
 		eventually(t, h.name+" has a quorum", func() bool {
-			answer = observer.Ask(t.Context(), h.clientURL)
+			answer = observer.Probe(t.Context(), h.clientURL)
 			return answer.HasQuorum
 		})
 		return answer

@@ -96,7 +96,7 @@ func (ch change) initialCluster() modelCluster {
 	case ch.next.Spec.StaticPods != nil:
 		c := runningCluster(ch.next.Name, plan, plan.Members)
 		c.BecomeKubeadm()
-		c.Hosts[0].Truth.Manifest.CanFound = true
+		c.Hosts[0].Actual.Manifest.CanFound = true
 		c.React()
 		return c
 	default:

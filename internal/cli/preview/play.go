@@ -68,10 +68,10 @@ func clusterToJoin(name string, p plan.Plan) modelCluster {
 
 // addAPIServers gives each of the first hosts an API server. On a host without a member, the API server uses the first member.
 func (c modelCluster) addAPIServers(hosts int) {
-	first := slices.IndexFunc(c.Hosts, func(host *model.Host) bool { return host.Truth.Config != nil })
+	first := slices.IndexFunc(c.Hosts, func(host *model.Host) bool { return host.Actual.Config != nil })
 	for _, host := range c.Hosts[:hosts] {
-		if host.AddAPIServer(); host.Truth.Config == nil {
-			host.Truth.APIServer.Endpoints = []string{c.Hosts[first].ClientURL}
+		if host.AddAPIServer(); host.Actual.Config == nil {
+			host.Actual.APIServer.Endpoints = []string{c.Hosts[first].ClientURL}
 		}
 	}
 	c.React()

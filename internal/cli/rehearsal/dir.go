@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 )
 
@@ -20,7 +21,7 @@ type Dir struct {
 	Run string
 
 	temporary bool
-	lock      *os.File
+	unlock    func()
 }
 
 // OpenDir locks a directory for one rehearsal. If path is empty, it creates a temporary directory, which Close
@@ -38,14 +39,14 @@ func OpenDir(path string) (dir *Dir, err error) {
 	if err := os.MkdirAll(dir.Path, 0o700); err != nil {
 		return nil, err
 	}
-	if dir.lock, err = os.Open(dir.Path); err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(dir.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, errors.Join(fmt.Errorf("another rehearsal is using %s", dir.Path), dir.lock.Close())
+	if dir.unlock, err = fsutil.TryLock(dir.Path, syscall.LOCK_EX); err != nil {
+		return nil, fmt.Errorf("locking %s: %w", dir.Path, err)
+	} else if dir.unlock == nil {
+		return nil, fmt.Errorf("another rehearsal is using %s", dir.Path)
 	}
 	if err := dir.checkOwnFiles(); err != nil {
-		return nil, errors.Join(err, dir.lock.Close())
+		dir.unlock()
+		return nil, err
 	}
 	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err != nil {
 		return nil, errors.Join(err, dir.Close())
@@ -95,9 +96,9 @@ func (d *Dir) writeCredentials(ca []byte, client pki.KeyPair) error {
 
 // Close unlocks the directory, and removes it if it is temporary.
 func (d *Dir) Close() error {
-	err := d.lock.Close()
+	defer d.unlock()
 	if d.temporary {
-		err = errors.Join(err, os.RemoveAll(d.Path))
+		return os.RemoveAll(d.Path)
 	}
-	return err
+	return nil
 }

@@ -13,7 +13,7 @@ func TestRealEtcdReportsLostDataInTheKnownPhrases(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			loss := endings.LoseData(t, version)
 			// The agent sees only the reason for the exit, and a pod's status only the last 2 KiB of the log.
-			if reason := logs.LastWords(loss.WithPeers); !logs.LogIsEmpty(reason) || logs.JoinedWithoutData(loss.WithPeers) {
+			if reason := logs.TerminationMessage(loss.WithPeers); !logs.LogIsEmpty(reason) || logs.JoinedWithoutData(loss.WithPeers) {
 				t.Errorf("a member that knows its peers exits with %q:\n%s", reason, loss.WithPeers)
 			}
 			if tail := loss.Alone[max(0, len(loss.Alone)-2048):]; !logs.JoinedWithoutData(tail) || logs.LogIsEmpty(loss.Alone) {

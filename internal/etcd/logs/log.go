@@ -24,12 +24,12 @@ const (
 // LogTail returns the end of a log, starting no earlier than offset. The log may be in a container runtime's
 // format. If the log does not exist, LogTail returns "".
 func LogTail(path string, offset int64) string {
-	tail, _ := readTail(path, offset, logTail) // LastWordsIn reports the error
+	tail, _ := readTail(path, offset, logTail) // TerminationMessageIn reports the error
 	return tail
 }
 
-// LastWordsIn applies LastWords to a log file, starting no earlier than offset.
-func LastWordsIn(path string, offset int64) string {
+// TerminationMessageIn applies TerminationMessage to a log file, starting no earlier than offset.
+func TerminationMessageIn(path string, offset int64) string {
 	tail, err := readTail(path, offset, logTail)
 	if strings.Contains(tail, "\ngoroutine ") {
 		tail, err = readTail(path, offset, longestDump)
@@ -37,7 +37,7 @@ func LastWordsIn(path string, offset int64) string {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return PlainText("its log cannot be read: " + err.Error())
 	}
-	return LastWords(tail)
+	return TerminationMessage(tail)
 }
 
 func readTail(path string, offset, size int64) (string, error) {

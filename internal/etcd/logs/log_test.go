@@ -26,7 +26,7 @@ func TestLastWords(t *testing.T) {
 		if err := os.WriteFile(path, []byte(earlierRun+log), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got := LastWords(LogTail(path, int64(len(earlierRun)))); got != want {
+		if got := TerminationMessage(LogTail(path, int64(len(earlierRun)))); got != want {
 			t.Errorf("after %q: got %q, want %q", log, got, want)
 		}
 	}

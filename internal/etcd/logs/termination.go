@@ -47,9 +47,9 @@ func (e entry) String() string {
 	return strings.Join(slices.DeleteFunc([]string{e.Msg, e.Variable, e.Path, e.Signal, e.Error}, func(part string) bool { return part == "" }), ": ")
 }
 
-// LastWords returns the reason that etcd's log gives for its exit. If etcd gives no reason, LastWords returns
+// TerminationMessage returns the reason that etcd's log gives for its exit. If etcd gives no reason, TerminationMessage returns
 // the last line of another program, such as a wrapper script.
-func LastWords(log string) string {
+func TerminationMessage(log string) string {
 	var fatal, crashed, ending, signal, lastError, lastWarning, other string
 	lines := strings.Split(strings.TrimSpace(log), "\n")
 	for i, line := range lines {

@@ -40,10 +40,10 @@ func TestLastWordsOfRealEtcd(t *testing.T) {
 		}
 		for format, log := range asRuntimesLog(t, ending.Log) {
 			write(t, path, []byte(log))
-			t.Run(format, func(t *testing.T) { ending.Check(t, logs.LastWordsIn(path, 0)) })
+			t.Run(format, func(t *testing.T) { ending.Check(t, logs.TerminationMessageIn(path, 0)) })
 		}
 		// The kubelet's message may hold nothing but the end of a stack.
-		if words := logs.LastWords(ending.Log[max(0, len(ending.Log)-2048):]); strings.Contains(words, ".go:") || strings.Contains(words, "0x") {
+		if words := logs.TerminationMessage(ending.Log[max(0, len(ending.Log)-2048):]); strings.Contains(words, ".go:") || strings.Contains(words, "0x") {
 			t.Errorf("%s: its last 2 KiB give %q", ending.Name, words)
 		}
 	}
@@ -64,11 +64,11 @@ func TestLastWordsWhereEtcdLogsNothingFatal(t *testing.T) {
 		everyday + "Killed\n":                  "failed to reach the peer URL: connection refused; then Killed",
 		"sh: 1: etcd: not found\n":             "sh: 1: etcd: not found",
 	} {
-		if got := logs.LastWords(log); got != want {
+		if got := logs.TerminationMessage(log); got != want {
 			t.Errorf("after %q: got %q, want %q", log, got, want)
 		}
 	}
-	if got := logs.LastWordsIn(t.TempDir(), 0); !strings.Contains(got, "its log cannot be read") {
+	if got := logs.TerminationMessageIn(t.TempDir(), 0); !strings.Contains(got, "its log cannot be read") {
 		t.Errorf("a log that is a directory gives %q", got)
 	}
 }

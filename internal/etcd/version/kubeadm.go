@@ -59,9 +59,9 @@ func (k Kubeadm) Mismatch(etcd Version) string {
 	case !k.Starts(etcd):
 		return fmt.Sprintf("kubeadm %s cannot start etcd %s; choose a version from 3.6", k, etcd.Series())
 	case etcd.Minor < own && !k.Next().Starts(etcd):
-		return fmt.Sprintf("kubeadm %s cannot start etcd %s; raise upgrade.version to 3.%d before you upgrade Kubernetes", k.Next(), etcd.Series(), own)
+		return fmt.Sprintf("kubeadm %s cannot start etcd %s; raise spec.upgrade.version to 3.%d before you upgrade Kubernetes", k.Next(), etcd.Series(), own)
 	case etcd.Minor < own:
-		return fmt.Sprintf("etcd %s is older than the 3.%d that kubeadm %s comes with; raise upgrade.version", etcd.Series(), own, k)
+		return fmt.Sprintf("etcd %s is older than the 3.%d that kubeadm %s comes with; raise spec.upgrade.version", etcd.Series(), own, k)
 	default:
 		return ""
 	}

@@ -55,6 +55,8 @@ func (w *Writer) ClearFailuresOnRetry() {
 			failure.Reason = v1.ReasonRolledBack
 		}
 		failure.OnFailure = w.Plan.OnFailure
+		// Once a person has withdrawn a request to replace a member, making it again counts as a new request.
+		failure.Listed = slices.DeleteFunc(failure.Listed, func(id string) bool { return !w.Plan.Replaces(id) })
 		return
 	}
 	w.Journal.Failure = nil

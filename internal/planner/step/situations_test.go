@@ -127,9 +127,9 @@ func upgradeReverted(w *world) {
 func memberCanBootstrap(w *world) {
 	w.BecomeKubeadm()
 	for _, host := range w.Hosts {
-		host.Truth.APIServer = nil
+		host.Actual.APIServer = nil
 	}
-	w.m(2).Truth.Manifest.CanFound = true
+	w.m(2).Actual.Manifest.CanFound = true
 }
 
 func quotaRaised(w *world) {
@@ -165,12 +165,12 @@ func startPlanned(w *world) {
 }
 
 func replace(w *world, number int) {
-	w.spec.Replacement.Members = []string{w.m(number).Truth.MemberID}
+	w.spec.Replacement.Members = []string{w.m(number).Actual.MemberID}
 }
 
 func corruptAndReplace(w *world, number int) {
 	host := w.m(number)
-	host.Diverged, w.Alarms = true, []cluster.Alarm{{Kind: cluster.AlarmCorrupt, MemberID: host.Truth.MemberID}}
+	host.Diverged, w.Alarms = true, []cluster.Alarm{{Kind: cluster.AlarmCorrupt, MemberID: host.Actual.MemberID}}
 	replace(w, number)
 }
 
@@ -185,11 +185,11 @@ var (
 	}}
 	hostErrors = obstacle{v1.GateHosts, v1.ReasonHostError, func(w *world) {
 		for _, host := range w.Hosts {
-			host.Truth.Error = "read-only file system"
+			host.Actual.Error = "read-only file system"
 		}
 	}}
 	hostYetToReport = obstacle{v1.GateHosts, v1.ReasonProgressing, func(w *world) {
-		w.m(4).Unheard, w.m(4).Status = true, v1.EtcdMemberStatus{}
+		w.m(4).ReportsLost, w.m(4).Status = true, v1.EtcdMemberStatus{}
 	}}
 	volumeBeingDeleted = obstacle{v1.GateHosts, v1.ReasonHostError, func(w *world) { w.m(3).Leaving = true }}
 
@@ -225,7 +225,7 @@ var (
 
 	// imageMissing fails every preflight.
 	imageMissing = obstacle{v1.GateImage, v1.ReasonImageUnavailable, func(w *world) {
-		w.Check = func(string, v1.MemberConfig) v1.CheckResult {
+		w.Preflight = func(string, v1.MemberConfig) v1.CheckResult {
 			return v1.CheckResult{Reason: v1.ReasonImageUnavailable, Message: "not found"}
 		}
 	}}

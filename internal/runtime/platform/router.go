@@ -54,7 +54,7 @@ func (r route) EnsureCredentials(ctx context.Context, key types.NamespacedName, 
 
 func (r route) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (Observation, error) {
 	if other := r.otherRuntime(key, members); other != "" {
-		return Refused(fmt.Sprintf("spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s", r.runtime, other)), nil
+		return Rejected(fmt.Sprintf("spec.%s: this cluster runs as %s, and cannot switch; restore spec.%[2]s", r.runtime, other)), nil
 	}
 	return r.Platform.Observe(ctx, key, p, r.ownMembers(members))
 }
@@ -85,7 +85,7 @@ func runtimeOf(m v1.EtcdMember) string {
 type disabled struct{ runtime string }
 
 func (d disabled) Observe(context.Context, types.NamespacedName, plan.Plan, []v1.EtcdMember) (Observation, error) {
-	return Refused(fmt.Sprintf("spec.%s: the controller runs with --%[1]s=false; turn that on, or use spec.staticPods", d.runtime)), nil
+	return Rejected(fmt.Sprintf("spec.%s: the controller runs with --%[1]s=false; turn that on, or use spec.staticPods", d.runtime)), nil
 }
 
 func (disabled) EnsureCredentials(context.Context, types.NamespacedName, plan.Plan, []v1.EtcdMember) error {
@@ -96,7 +96,7 @@ func (disabled) Publish(context.Context, types.NamespacedName, []string) error {
 
 func (disabled) Apply(context.Context, types.NamespacedName, cluster.DesiredState) error { return nil }
 
-// Refused returns the observation for a rejected plan. It lists no host, so nothing is written for the plan.
-func Refused(message string) Observation {
+// Rejected returns the observation for a rejected plan. It lists no host, so nothing is written for the plan.
+func Rejected(message string) Observation {
 	return Observation{PlatformStatus: cluster.PlatformStatus{ObserveError: &cluster.Event{Reason: v1.ReasonInvalidPlan, Message: message}}}
 }

@@ -166,7 +166,7 @@ func (r *Runtime) ensureLeaves(ctx context.Context, c clusterKey, secret *corev1
 	data := map[string][]byte{trustKey: trust}
 	for _, l := range leaves {
 		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}
-		if !authority.Stands(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) || commonName(pair.CertPEM) != subject {
+		if !authority.IsCurrent(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) || commonName(pair.CertPEM) != subject {
 			var err error
 			if pair, err = authority.Issue(subject, l.names); err != nil {
 				return err

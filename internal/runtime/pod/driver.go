@@ -168,7 +168,7 @@ func (m *member) mayStop(ctx context.Context, in *v1.Instruction) (own cluster.E
 		return own, err
 	}
 	defer members.Close()
-	own = members.Ask(ctx, m.clientURL())
+	own = members.Probe(ctx, m.clientURL())
 
 	var pods corev1.PodList
 	if err := m.client.List(ctx, &pods, m.selection()...); err != nil {

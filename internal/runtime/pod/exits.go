@@ -53,9 +53,9 @@ func (m *member) terminationMessage(ctx context.Context, end *corev1.ContainerSt
 	log, err := m.logOfLatestEnd(ctx)
 	// If the log is gone, the kubelet sends an error text as if it were the log.
 	if err != nil || strings.HasPrefix(log, "unable to retrieve container logs") {
-		return cmp.Or(logs.LastWords(end.Message), logs.PlainText("its log cannot be read: "+cmp.Or(log, fmt.Sprint(err)))), nil
+		return cmp.Or(logs.TerminationMessage(end.Message), logs.PlainText("its log cannot be read: "+cmp.Or(log, fmt.Sprint(err)))), nil
 	}
-	message := cmp.Or(logs.LastWords(log), logs.LastWords(end.Message))
+	message := cmp.Or(logs.TerminationMessage(log), logs.TerminationMessage(end.Message))
 	if m.etcdState().State.Terminated != nil {
 		// The message is not cached, because the kubelet may have restarted etcd meanwhile, and sent the new run's
 		// log.

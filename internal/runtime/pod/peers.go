@@ -32,7 +32,7 @@ func checkSourcePeers(ctx context.Context, sources []string, asClient *tls.Confi
 	defer members.Close()
 
 	for _, source := range sources {
-		status := members.Ask(ctx, source)
+		status := members.Probe(ctx, source)
 		if !status.HasQuorum {
 			continue
 		}

@@ -93,7 +93,7 @@ func (m *member) startPreflight(ctx context.Context, config *v1.MemberConfig) (*
 
 	template, _ := templateOf(config) // podTemplate has validated it
 	container := baseContainer(config, template, config.Flags)
-	container.Args = runner.TrialArgs(container.Args)
+	container.Args = runner.PreflightArgs(container.Args)
 	container.Resources = corev1.ResourceRequirements{Requests: resourceList("10m", "32Mi"), Limits: resourceList("500m", "128Mi")}
 	meta.Annotations = template.Metadata.Annotations
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: basePod(template)}
@@ -165,7 +165,7 @@ func (m *member) preflightResult(ctx context.Context, config *v1.MemberConfig, p
 	}
 
 	output, err := m.logs.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{Container: podtemplate.Container, LimitBytes: new(int64(4096))}).DoRaw(ctx)
-	lastLines := logs.LastWords(string(output))
+	lastLines := logs.TerminationMessage(string(output))
 	switch {
 	case err != nil:
 		return checkResult(config, v1.ReasonHostError, "the log of its preflight pod cannot be read: "+err.Error())

@@ -53,7 +53,7 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 		return err
 	}
 	rec := &m.record
-	status := members.Ask(ctx, m.clientURL())
+	status := members.Probe(ctx, m.clientURL())
 	if (!status.HasQuorum && !status.Learner) || (rec.MemberID != "" && status.MemberID != rec.MemberID) {
 		m.requeueWithin(min(busyInterval+m.now.Sub(m.etcdState().State.Running.StartedAt.Time)/25, waitInterval))
 		return nil

@@ -100,7 +100,7 @@ func (m *member) expire(ctx context.Context, observe observer, removed []corev1.
 	if err != nil {
 		return err
 	}
-	live, healthy := retention.Whole(statuses)
+	live, healthy := retention.Healthy(statuses)
 	if !healthy || live.ClusterID != m.record.ClusterID {
 		return nil
 	}

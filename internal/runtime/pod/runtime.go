@@ -137,7 +137,7 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.
 	case err != nil:
 		return observed, err
 	case found.rejection != "":
-		return platform.Refused(found.rejection), nil
+		return platform.Rejected(found.rejection), nil
 	case found.abandoned:
 		observed.ObserveError = secretUnavailable("the Secret %s is gone, so no certificate is renewed", c.clientName())
 		return observed, nil

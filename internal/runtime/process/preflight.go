@@ -111,8 +111,8 @@ func (c *checker) ensure(ctx context.Context, etcdVersion string, state *version
 func askVersion(ctx context.Context, binary string, flags map[string]string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.TrialArgs(etcdflags.Args(flags))))
-	if lastLines := logs.LastWords(string(stderr)); err != nil && ctx.Err() == nil && lastLines != "" {
+	stdout, stderr, err := child.Output(ctx, etcdCommand(binary, runner.PreflightArgs(etcdflags.Args(flags))))
+	if lastLines := logs.TerminationMessage(string(stderr)); err != nil && ctx.Err() == nil && lastLines != "" {
 		return "", errors.New(lastLines)
 	}
 	return firstLine(stdout), err

@@ -95,7 +95,7 @@ func (h *host) awaitService(ctx context.Context, process *etcdProcess, want vers
 			return
 		case <-time.After(pause):
 		}
-		if status := client.Ask(ctx, h.client.url); (status.HasQuorum || status.Learner) && status.Version == want {
+		if status := client.Probe(ctx, h.client.url); (status.HasQuorum || status.Learner) && status.Version == want {
 			process.served.Store(&status)
 			return
 		}
@@ -125,7 +125,7 @@ func (h *host) superviseProcess(ctx context.Context) {
 	if err := h.process.Err(); err != nil {
 		ending = err.Error()
 	}
-	if lastLines := logs.LastWordsIn(h.logPath(), h.process.logOffset); lastLines != "" {
+	if lastLines := logs.TerminationMessageIn(h.logPath(), h.process.logOffset); lastLines != "" {
 		ending += ": " + lastLines
 	}
 	h.process = nil

@@ -31,8 +31,8 @@ const (
 	Interval = time.Minute
 )
 
-// Whole returns the status with the highest revision, and reports whether every voter serves and has no alarm.
-func Whole(statuses map[string]cluster.EndpointStatus) (status cluster.EndpointStatus, healthy bool) {
+// Healthy returns the status with the highest revision, and reports whether every voter serves and has no alarm.
+func Healthy(statuses map[string]cluster.EndpointStatus) (status cluster.EndpointStatus, healthy bool) {
 	for _, a := range statuses {
 		if a.HasQuorum && a.Revision >= status.Revision {
 			status = a
@@ -81,8 +81,8 @@ type Sweeper struct {
 
 // Swept is what a sweep has done and learnt.
 type Swept struct {
-	// Whole is false if the cluster was unhealthy, in which case the sweep examined no copy.
-	Whole   bool
+	// Healthy is false if the cluster was unhealthy, in which case the sweep examined no copy.
+	Healthy bool
 	Deleted []string
 	// Kept are the copies that only a person may delete: another cluster's, and those that cannot be read.
 	Kept []string
@@ -93,8 +93,8 @@ type Swept struct {
 // Sweep deletes the host's expired copies, given the current status of every member.
 func (s *Sweeper) Sweep(statuses map[string]cluster.EndpointStatus, host Host, clocks *Clocks, now time.Time) (swept Swept, err error) {
 	clocks.Begin(now)
-	cluster, healthy := Whole(statuses)
-	if swept.ClientURLs, swept.Whole = ClientURLs(cluster), healthy; !healthy {
+	cluster, healthy := Healthy(statuses)
+	if swept.ClientURLs, swept.Healthy = ClientURLs(cluster), healthy; !healthy {
 		*s = Sweeper{}
 		return swept, nil
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
-// TrialArgs returns the arguments of a preflight check: etcd validates its flags, prints its version and exits,
+// PreflightArgs returns the arguments of a preflight check: etcd validates its flags, prints its version and exits,
 // without starting a server. This relies on etcd parsing all its flags before it acts on --version.
-func TrialArgs(flags []string) []string { return append([]string{"--version"}, flags...) }
+func PreflightArgs(flags []string) []string { return append([]string{"--version"}, flags...) }
 
 // CheckStatedVersion returns an error unless the version that an image or a binary printed in its preflight check
 // is config's version.

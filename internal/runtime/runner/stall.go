@@ -18,17 +18,17 @@ const (
 	RestartHelpsFor = 3 * time.Second
 )
 
-// Asker asks one member about itself.
-type Asker interface {
-	Ask(ctx context.Context, clientURL string) cluster.EndpointStatus
+// Prober asks one member about itself.
+type Prober interface {
+	Probe(ctx context.Context, clientURL string) cluster.EndpointStatus
 }
 
 // Stalls reports whether a learner that has caught up stays silent for StalledAfter.
-func Stalls(ctx context.Context, members Asker, clientURL string) bool {
+func Stalls(ctx context.Context, members Prober, clientURL string) bool {
 	ctx, cancel := context.WithTimeout(ctx, StalledAfter)
 	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(StalledAfter / 6) {
-		if members.Ask(ctx, clientURL).Error == "" {
+		if members.Probe(ctx, clientURL).Error == "" {
 			return false
 		}
 	}

@@ -36,7 +36,7 @@ func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, o
 		}
 	}
 
-	tally := fmt.Sprintf("just before the stop, %d of the other voters answered", answering)
+	tally := fmt.Sprintf("just before the stop, %d of the other voting members answered", answering)
 	switch own := statuses[ownURL]; {
 	case answering >= int(in.RequiredVoters):
 		return nil

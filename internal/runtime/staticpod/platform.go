@@ -79,11 +79,11 @@ func New(config *rest.Config, options Options) (*Platform, error) {
 // for that plan.
 func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	if key.Namespace != p.options.Namespace {
-		return platform.Refused(fmt.Sprintf(
+		return platform.Rejected(fmt.Sprintf(
 			"metadata.namespace: a staticPods plan gives root access to the control plane, so etcdplan accepts it only in %s; move the plan there", p.options.Namespace)), nil
 	}
 	if rejection, err := p.rejectSecondPlan(ctx, key, members); rejection != "" || err != nil {
-		return platform.Refused(rejection), err
+		return platform.Rejected(rejection), err
 	}
 
 	p.mu.Lock()

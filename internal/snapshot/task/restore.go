@@ -20,8 +20,8 @@ import (
 
 var revisionsSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// Founder is the first member of a cluster that starts from a snapshot.
-type Founder struct {
+// InitialMember is the first member of a cluster that starts from a snapshot.
+type InitialMember struct {
 	DataDir, Name, PeerURL, Version string
 	// Admins and Quota mean the same as in restore.Member.
 	Admins []string
@@ -30,7 +30,7 @@ type Founder struct {
 
 // Restore atomically gives the first member its data, and returns the snapshot's location. It never changes
 // existing data.
-func Restore(ctx context.Context, url, credentialsDir string, initial Founder) (location string, err error) {
+func Restore(ctx context.Context, url, credentialsDir string, initial InitialMember) (location string, err error) {
 	object, err := s3url.ParseObject(url)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)

@@ -27,8 +27,8 @@ import (
 var errGrowing = errors.New("the member's database neared its quota while it waited for the bucket; " +
 	"enlarge its volume, so that the snapshot can wait there instead, or raise quota-backend-bytes")
 
-// Shelf is where a cluster's snapshots are kept: in Dir, or else at URL.
-type Shelf struct {
+// Destination is where a cluster's snapshots are kept: in Dir, or else at URL.
+type Destination struct {
 	ClusterID string
 	Keep      int
 	// Owner marks the cluster's objects in a bucket. Save takes it from the CA.
@@ -44,7 +44,7 @@ type Shelf struct {
 
 // Save takes a snapshot from a member whose database has the given quota, and returns the snapshot's
 // location.
-func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination Shelf) (location string, err error) {
+func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination Destination) (location string, err error) {
 	credentials, err := pki.LoadClientTLS(filepath.Join(tlsDir, "ca.crt"), filepath.Join(tlsDir, "tls.crt"), filepath.Join(tlsDir, "tls.key"))
 	if err != nil {
 		return "", fmt.Errorf("cannot load etcd's client certificate (%w); it needs ca.crt, tls.crt and tls.key", err)
@@ -54,7 +54,7 @@ func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination
 	client := etcd.NewClient(credentials)
 	defer client.Close()
 
-	status := client.Ask(ctx, endpoint)
+	status := client.Probe(ctx, endpoint)
 	if err := checkMember(status, endpoint, destination.ClusterID); err != nil {
 		return "", err
 	}
@@ -92,7 +92,7 @@ func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination
 
 // canSpool reports whether the snapshot fits in SpoolDir. Spooling saves etcd from waiting for the bucket,
 // during which etcd cannot reuse its free pages.
-func (s Shelf) canSpool(size int64) bool {
+func (s Destination) canSpool(size int64) bool {
 	if s.SpoolDir == "" {
 		return false
 	}
@@ -110,7 +110,7 @@ func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size
 	defer stop(nil)
 	go func() {
 		for ticks := time.Tick(time.Second); streaming.Err() == nil; <-ticks {
-			if client.Ask(streaming, endpoint).DBSize > size {
+			if client.Probe(streaming, endpoint).DBSize > size {
 				stop(errGrowing)
 			}
 		}
@@ -141,7 +141,7 @@ func checkMember(status cluster.EndpointStatus, endpoint, clusterID string) erro
 
 // Upload copies a snapshot file to the bucket, and returns its location. A file that Save named keeps its
 // name, so that a second run adds no copy.
-func Upload(ctx context.Context, path string, destination Shelf) (location string, err error) {
+func Upload(ctx context.Context, path string, destination Destination) (location string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", fmt.Errorf("%w; take the snapshot again", err)
@@ -155,7 +155,7 @@ func Upload(ctx context.Context, path string, destination Shelf) (location strin
 	return location, advise(err, "take it again")
 }
 
-func (s Shelf) upload(ctx context.Context, stream io.Reader, name string) (location string, err error) {
+func (s Destination) upload(ctx context.Context, stream io.Reader, name string) (location string, err error) {
 	prefix, err := s3url.Parse(s.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)

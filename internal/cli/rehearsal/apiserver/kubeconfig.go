@@ -2,12 +2,8 @@ package apiserver
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 
 	"k8s.io/client-go/rest"
@@ -23,15 +19,6 @@ func (s *Server) Config() *rest.Config {
 	config := rest.CopyConfig(s.config)
 	config.CAData = slices.Clone(config.CAData)
 	return config
-}
-
-// WriteKubeconfig writes a self-contained kubeconfig that only its owner can read.
-func (s *Server) WriteKubeconfig(path string) error {
-	// Overwriting a file would keep its permissions.
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("replacing the kubeconfig: %w", err)
-	}
-	return os.WriteFile(path, s.Kubeconfig(), 0o600)
 }
 
 // Kubeconfig is self-contained, and holds the server's token.

@@ -141,13 +141,7 @@ func TestOnlyLoopbackIsAccepted(t *testing.T) {
 
 func TestAKubeconfigServesWhatKubectlAsksFor(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	must.Check(t, os.WriteFile(path, nil, 0o644))
-	must.Check(t, start(t, apiserver.Options{}).WriteKubeconfig(path))
-	info, err := os.Stat(path)
-	must.Check(t, err)
-	if mode := info.Mode().Perm(); mode != 0o600 {
-		t.Errorf("the kubeconfig's mode is %o, want 600", mode)
-	}
+	must.Check(t, os.WriteFile(path, start(t, apiserver.Options{}).Kubeconfig(), 0o600))
 
 	config, err := clientcmd.BuildConfigFromFlags("", path)
 	must.Check(t, err)

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 // lockRetry is the pause between two attempts to lock. A blocking flock could not be cancelled.
@@ -20,14 +22,14 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
 		}
-		held, err := tryLock(dir)
-		if err == nil {
+		release, err := fsutil.TryLock(dir, syscall.LOCK_EX)
+		if release != nil {
 			return func() {
 				_ = syscall.Rmdir(dir)
-				_ = held.Close()
+				release()
 			}, nil
 		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, fs.ErrNotExist) {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("locking %s: %w", dir, err)
 		}
 		select {
@@ -36,26 +38,4 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 		case <-time.After(lockRetry):
 		}
 	}
-}
-
-func tryLock(dir string) (*os.File, error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-	if err == nil && !isStillAt(file, dir) {
-		err = fs.ErrNotExist // the last holder removed it after it was opened here
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
-func isStillAt(file *os.File, path string) bool {
-	opened, openedErr := file.Stat()
-	current, currentErr := os.Stat(path)
-	return openedErr == nil && currentErr == nil && os.SameFile(opened, current)
 }

@@ -68,7 +68,7 @@ func (a *agent) configOf(etcd *staticPod) *v1.MemberConfig {
 		}
 		flags, _ = etcdflags.Translate(declared.Config.Flags, runs.Minor)
 		maps.DeleteFunc(flags, func(name, value string) bool {
-			return !etcdflags.Includes(etcd.Flags, manifest.Literal(map[string]string{name: value}))
+			return !etcdflags.Includes(etcd.Flags, etcdflags.Literal(map[string]string{name: value}))
 		})
 	}
 	return new(plan.NewConfig(runs.String(), image, flags))
@@ -93,7 +93,7 @@ func (a *agent) imageFor(config v1.MemberConfig, current *staticPod) string {
 
 // declare returns the manifest's flags under a configuration, and the declaration that records them.
 func (a *agent) declare(config v1.MemberConfig, current *staticPod, displaced etcdflags.Displaced) (map[string]string, declaration) {
-	flags, displaced := etcdflags.Overlay(current.Flags, displaced, manifest.Literal(config.Flags), version.Of(config.Version).Minor)
+	flags, displaced := etcdflags.Overlay(current.Flags, displaced, etcdflags.Literal(config.Flags), version.Of(config.Version).Minor)
 	return flags, declaration{Config: &config, Image: a.imageFor(config, current), Displaced: displaced}
 }
 

@@ -58,7 +58,7 @@ func (a *agent) expireCopies(ctx context.Context, observed *observation) {
 		a.sweepFault = err.Error()
 		a.Log.Error(err, "could not expire every copy of etcd's data")
 	}
-	if swept.Whole {
+	if swept.Healthy {
 		a.kept = swept.Kept
 	}
 	if len(swept.Deleted) > 0 {

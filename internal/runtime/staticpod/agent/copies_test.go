@@ -45,7 +45,7 @@ func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
 		"--cert-file="+h.pkiPath("server.crt"), "--key-file="+h.pkiPath("server.key"), "--trusted-ca-file="+h.pkiPath("ca.crt"))))(t)
 	t.Cleanup(func() { process.Stop(0) })
-	for deadline := time.Now().Add(time.Minute); !h.etcd.Ask(t.Context(), clientURL).HasQuorum; time.Sleep(busyInterval) {
+	for deadline := time.Now().Add(time.Minute); !h.etcd.Probe(t.Context(), clientURL).HasQuorum; time.Sleep(busyInterval) {
 		if time.Now().After(deadline) {
 			t.Fatal("etcd does not serve")
 		}
@@ -59,7 +59,7 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	longAgo, live := time.Now().Add(-2*retention.Age), t.TempDir()
 	h.journal.Retention = retention.Clocks{Since: longAgo, LeftAt: longAgo}
 	cluster := h.startRealEtcd(live, h.journal.ClientURLs[0])
-	h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name(h.etcd.Ask(t.Context(), h.journal.ClientURLs[0]).ClusterID, longAgo)), 1)
+	h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name(h.etcd.Probe(t.Context(), h.journal.ClientURLs[0]).ClusterID, longAgo)), 1)
 	for i, wal := range []string{filepath.Join(live, "member", "wal"), "lost"} {
 		removed := filepath.Join(h.DataDir, fmt.Sprintf("removed-a%d-%d", i, longAgo.Unix()))
 		h.writeRevision(filepath.Join(removed, "snap", "db"), 1)

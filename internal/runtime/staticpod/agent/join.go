@@ -9,6 +9,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -73,7 +74,7 @@ func (a *agent) renderNewMember(observed *observation, config v1.MemberConfig, m
 	flags, declared := a.declare(config, base, displaced)
 	maps.DeleteFunc(flags, etcdflags.Harmful)
 	if config.Image == "" {
-		declared.Image = cmp.Or(a.joinDefaults.Image, manifest.KubeadmImage.At(config.Version).String())
+		declared.Image = cmp.Or(a.joinDefaults.Image, imageref.KubeadmImage.At(config.Version).String())
 	}
 	own := a.newMember(observed)
 	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", runner.InitialCluster(own.Name, own.PeerURL, peers)
@@ -102,7 +103,7 @@ func (a *agent) newMemberBase(observed *observation, runs version.Version) (*sta
 	}
 	content, err := manifest.New(manifest.Member{
 		Name: own.Name, PeerURL: own.PeerURL, ClientURL: own.ClientURL, Version: runs, DataDir: a.DataDir, PKIDir: a.PKIDir,
-	}, manifest.KubeadmImage.At(runs.String()).String(), flags)
+	}, imageref.KubeadmImage.At(runs.String()).String(), flags)
 	if err != nil {
 		return nil, nil, err
 	}

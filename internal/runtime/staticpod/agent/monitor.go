@@ -39,7 +39,7 @@ func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member 
 	}
 
 	if a.connect() == nil {
-		answer := a.etcd.Ask(ctx, a.clientURL(observed))
+		answer := a.etcd.Probe(ctx, a.clientURL(observed))
 		member.Up, member.DatabaseBytes = answer.Error == "" || answer.Rejected(), answer.DBSize
 		member.Healthy = answer.HasQuorum || (answer.Learner && answer.Leader != "" && answer.Leader != "0")
 		member.Exists = member.Exists || member.Up

@@ -103,7 +103,7 @@ func (a *agent) askEtcd(ctx context.Context, clientURL string) cluster.EndpointS
 		ctx, cancel = context.WithTimeout(ctx, runner.StalledAfter)
 		defer cancel()
 	}
-	return a.etcd.Ask(ctx, clientURL)
+	return a.etcd.Probe(ctx, clientURL)
 }
 
 // addStoppedManifests adds the old manifest to the observation while a step has taken it out of the directory.

@@ -134,7 +134,7 @@ func (a *agent) preflightContainer(observed *observation, config v1.MemberConfig
 	maps.DeleteFunc(flags, func(name, _ string) bool { return next.Scripted || next.FromEnvironment(name) })
 	return corev1.Container{
 		Name: manifest.Etcd, Image: next.Container.Image, ImagePullPolicy: next.Container.ImagePullPolicy,
-		Command: append([]string{next.Binary}, runner.TrialArgs(etcdflags.Args(flags))...), Env: next.Container.Env,
+		Command: append([]string{next.Binary}, runner.PreflightArgs(etcdflags.Args(flags))...), Env: next.Container.Env,
 		SecurityContext: kube.RestrictedContainer(),
 	}, "", nil
 }
@@ -166,7 +166,7 @@ func (a *agent) readPreflight(ctx context.Context, c *preflight) {
 	} else if len(mirror.Status.ContainerStatuses) > 0 {
 		state = mirror.Status.ContainerStatuses[0].State
 	}
-	lastError := logs.LastWords(output)
+	lastError := logs.TerminationMessage(output)
 	switch {
 	case state.Terminated != nil && state.Terminated.ExitCode != 0 && strings.Contains(lastError, "flag"):
 		c.settle(v1.ReasonInvalidFlags, lastError)

@@ -306,7 +306,7 @@ func (r *recovery) admit(ctx context.Context) error {
 	if r.Database.Corrupt {
 		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this snapshot is from a healthy member", restore.ErrCorruptAlarm)
 	}
-	if r.connect() == nil && r.etcd.Ask(ctx, r.clientURL(&observation{directory: r.manifests})).HasQuorum {
+	if r.connect() == nil && r.etcd.Probe(ctx, r.clientURL(&observation{directory: r.manifests})).HasQuorum {
 		quorate = errors.New("etcd on this node has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
 	}
 	return errors.Join(alarmed, quorate)

@@ -78,7 +78,7 @@ func (a *agent) runOf(manifest *staticPod) run {
 
 func (r run) output() string { return logs.LogTail(r.log, 0) }
 
-func (r run) terminationMessage() string { return logs.LastWordsIn(r.log, 0) }
+func (r run) terminationMessage() string { return logs.TerminationMessageIn(r.log, 0) }
 
 // unreachable returns an error if the log is a link that the agent cannot follow. cri-dockerd makes each log a
 // link into Docker's own directory.

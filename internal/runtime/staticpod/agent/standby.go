@@ -239,7 +239,7 @@ func (a *agent) standbySpec(own *corev1.Pod) corev1.PodSpec {
 		// Even under disk pressure, the kubelet keeps the containers of a pod that still runs.
 		spec.InitContainers = []corev1.Container{{
 			Name: "keep-image", Image: p.etcdImage, ImagePullPolicy: corev1.PullIfNotPresent,
-			Command: append([]string{p.etcdBinary}, runner.TrialArgs(nil)...), SecurityContext: kube.RestrictedContainer(),
+			Command: append([]string{p.etcdBinary}, runner.PreflightArgs(nil)...), SecurityContext: kube.RestrictedContainer(),
 		}}
 	}
 	spec.Containers = []corev1.Container{container}

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
-	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
 
@@ -27,9 +26,6 @@ const (
 	// member.
 	learnerStartupTimeout = time.Hour
 )
-
-// KubeadmImage is the repository that kubeadm takes etcd from.
-var KubeadmImage = imageref.Image{Repository: "registry.k8s.io/etcd"}
 
 // KubeadmFlags are the flags that kubeadm sets by default, apart from those that etcdplan owns.
 var KubeadmFlags = map[string]string{

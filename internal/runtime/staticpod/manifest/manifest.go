@@ -170,15 +170,6 @@ func (p *Program) HostPath(inContainer string) string {
 	return found
 }
 
-// Literal escapes flag values, so that the kubelet passes them on unchanged.
-func Literal(flags map[string]string) map[string]string {
-	escaped := make(map[string]string, len(flags))
-	for name, value := range flags {
-		escaped[name] = strings.ReplaceAll(value, "$", "$$")
-	}
-	return escaped
-}
-
 // ParseProgram parses a manifest, and returns the container that runs the named program.
 func ParseProgram(content []byte, name string) (*Program, error) {
 	pod, err := Parse(content)
