@@ -82,7 +82,7 @@ func (c *cluster) expectMigration(t *testing.T) {
 	c.apply(inPods(suspended(true), func(s *spec) {
 		s.Bootstrap.Join = &v1.Join{Endpoints: []string{"https://old-0." + domain + ":2379"}, SecretRef: &v1.SecretReference{Name: "old-tls"}}
 	}))
-	c.awaitWaiting(v1.ReasonBootstrapUnavailable, "ours would not trust", "spec.pods.tls.secretRef")
+	c.awaitWaiting(v1.ReasonBootstrapUnavailable, "etcdplan's members would not trust", "spec.pods.tls.secretRef")
 	exported := must.Have(authority.Export())(t)
 	c.putSecret("old-ca", map[string]string{"tls.crt": string(exported.CertPEM), "tls.key": string(exported.KeyPEM)})
 	c.edit(ownCA("old-ca"), toVersion(v35))

@@ -71,7 +71,7 @@ func TestMonitoring(t *testing.T) {
 	c.scenario("TheLeadersDeadNodeIsSoonReported", func(*testing.T) {
 		c.awaitManagersOn(second, third)
 		c.node(c.activeManager().Spec.NodeName).cutPower()
-		c.awaitStatus(2*time.Minute, "", "2 of 3 voters healthy")
+		c.awaitStatus(2*time.Minute, "", "2 of 3 voting members healthy")
 	})
 
 	c.scenario("TheAgentSeesADiskThatIsMountedLate", func(*testing.T) {

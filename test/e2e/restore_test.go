@@ -38,7 +38,7 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		}
 		n1.awaitNoQuorum()
 
-		expectText(t, n1.restore(saved, peers...), "Its former data is in /var/lib/etcd/before-restore-")
+		expectText(t, n1.restore(saved, peers...), "The member's old data is in the backup directory /var/lib/etcd/before-restore-")
 		n2.restore(saved, peers...)
 		n3.restore(saved, peers...)
 		pickedUp(n1, n2, n3)
