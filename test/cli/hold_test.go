@@ -112,6 +112,11 @@ func TestHoldKeepsEverythingRunningUntilInterrupted(t *testing.T) {
 	plan := u.plan("a.yaml", lone, on35)
 	h := u.hold(plan)
 
+	for _, secret := range []string{"held/kubeconfig", "held/pki/client.key"} {
+		info, err := os.Stat(filepath.Join(u.dir, secret))
+		u.check(err)
+		u.expect("the mode of "+secret, info.Mode().Perm(), os.FileMode(0o600))
+	}
 	u.expect("with the token", h.requestPlan(http.MethodGet, h.kubeconfig()), http.StatusOK)
 	u.expect("without it", h.requestPlan(http.MethodGet, rest.AnonymousClientConfig(h.kubeconfig())), http.StatusUnauthorized)
 	u.expectText(u.run(2, "rehearse", "--dir", "held", plan).stderr, "another rehearsal is using")
