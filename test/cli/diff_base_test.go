@@ -107,7 +107,7 @@ func TestBaseWithPathsThatComeAndGo(t *testing.T) {
 	u.expect("a new path", u.sinceHead("new"), "[new/plan.yaml Added 1]")
 	u.expect("a directory that is gone", u.sinceHead("gone/deep"), "[gone/deep/plan.yaml Orphaned 0]")
 	u.expect("a file that is gone", u.in("new").sinceHead("../gone/deep/plan.yaml"), "[../gone/deep/plan.yaml Orphaned 0]")
-	u.expectText(u.run(0, "diff", "--base", "HEAD", "mended").stdout, "the old side (mended/plan.yaml:6: spec.scaling.members")
+	u.expectText(u.run(0, "diff", "--base", "HEAD", "mended").stdout, "the old version (mended/plan.yaml:6: spec.scaling.members")
 	u.expectText(u.run(2, "diff", "--base", "HEAD", "never").stderr, "never exists neither now nor at HEAD")
 
 	r := u.run(0, "rehearse", "-o", "json", "--base", "HEAD", "gone")

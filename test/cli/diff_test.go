@@ -156,17 +156,17 @@ func TestDiffExitCodes(t *testing.T) {
 	u := newUser(t)
 	plan, none := u.plan("plan.yaml", three, on36), u.write("none.yaml", "kind: Namespace\n")
 	u.expectText(u.run(0, "diff", plan, none).stdout, "Orphaned", "the cluster keeps running")
-	u.expectText(u.run(1, "diff", none, none).stderr, "neither side holds a plan")
+	u.expectText(u.run(1, "diff", none, none).stderr, "neither version holds a plan")
 	u.stdin = planWith(three, "upgrade: {version: 3.10}")
 	u.expectText(u.run(1, "diff", plan, "-").stdout, "default/main in -: Refused", "-:7: spec.upgrade.version")
 	for complaint, args := range map[string][]string{
-		"name OLD and NEW":       {plan},
-		"only one side":          {"-", "-"},
-		"a PATH is empty":        {"", plan},
-		"text, markdown or json": {"-o", "yaml", plan, plan},
-		"K=V":                    {"--var", "V", plan, plan},
-		"gone.yaml":              {"gone.yaml", plan},
-		"--base takes one PATH":  {"--base", "HEAD", plan, plan},
+		"name OLD and NEW":        {plan},
+		"only one of OLD and NEW": {"-", "-"},
+		"a PATH is empty":         {"", plan},
+		"text, markdown or json":  {"-o", "yaml", plan, plan},
+		"K=V":                     {"--var", "V", plan, plan},
+		"gone.yaml":               {"gone.yaml", plan},
+		"--base takes one PATH":   {"--base", "HEAD", plan, plan},
 	} {
 		u.expectText(u.run(2, append([]string{"diff"}, args...)...).stderr, complaint)
 	}

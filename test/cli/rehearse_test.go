@@ -99,7 +99,7 @@ func TestUsageErrorsExitWithTwo(t *testing.T) {
 		"--timeout":            {"rehearse", "--timeout", "0s", plan},
 		"text or json":         {"rehearse", "-o", "xml", plan},
 		"K=V":                  {"rehearse", "--var", "K", plan},
-		"only one stage":       {"rehearse", "-", "-"},
+		"only one PATH":        {"rehearse", "-", "-"},
 		"unknown flag":         {"rehearse", "--fast", plan},
 		"cut short":            {"rehearse", "--snapshot", plan, plan},
 		"--dir":                {"rehearse", "--dir", plan + "/below", plan},
@@ -121,14 +121,14 @@ func TestFirstStageThatIsNotReadyIsTheLast(t *testing.T) {
 
 	r := u.run(1, "rehearse", "--hosts", "2", "--timeout", "1s", u.plan("three.yaml", three, on35))
 	u.expectText(r.stderr, "WaitingForHosts")
-	u.expectText(r.stdout, "three.yaml: Timeout, WaitingForHosts: HA needs 3 eligible hosts")
+	u.expectText(r.stdout, "three.yaml: Timeout, WaitingForHosts: the strategy HA needs 3 selected nodes")
 }
 
 func TestPlanThatBreaksEveryWriteDoesNotPass(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	r := u.run(1, "rehearse", u.plan("a.yaml", lone, on35, "flags: {max-request-bytes: 20}"))
-	u.expectText(r.stdout, "takes no writes", "request is too large")
+	u.expectText(r.stdout, "accepts no writes", "request is too large")
 }
 
 func TestClosedPipeLeavesNoFiles(t *testing.T) {

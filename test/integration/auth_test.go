@@ -17,10 +17,10 @@ func TestAuthenticationHoldsAChangeUntilTheUserHasRoot(t *testing.T) {
 	must.Have(own.UserAdd(ctx, "root", "made-up"))(t)
 	must.Have(own.UserGrantRole(ctx, "root", "root"))(t)
 	must.Have(own.AuthEnable(ctx))(t)
-	c.awaitStalled(v1.ReasonAccessDenied, `refuses the user "etcdplan"`, "the role root")
+	c.awaitStalled(v1.ReasonAccessDenied, `rejects the user "etcdplan"`, "the role root")
 
 	c.edit(toVersion(v37))
-	c.awaitStalled(v1.ReasonAccessDenied, `refuses the user "etcdplan"`)
+	c.awaitStalled(v1.ReasonAccessDenied, `rejects the user "etcdplan"`)
 	c.expectSteps("")
 
 	root := must.Have(clientv3.New(clientv3.Config{Endpoints: own.Endpoints(), TLS: c.TLS, Logger: own.GetLogger(), Username: "root", Password: "made-up"}))(t)

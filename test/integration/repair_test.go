@@ -63,7 +63,7 @@ func TestNothingIsRemovedWhenMostMembersRunWithoutTheirData(t *testing.T) {
 		c.eventually("its runner", func() bool { return c.etcdMember(name).Status.Data == v1.DataLost })
 	}
 	c.startController(etcd.Connect)
-	c.awaitReason(v1.ReasonQuorumAtRisk, "main-1 has lost its data, main-2 has lost its data", "save a snapshot now")
+	c.awaitReason(v1.ReasonQuorumAtRisk, "main-1 has lost its data, main-2 has lost its data", "Run `etcdctl snapshot save` now")
 	c.expectSteps("")
 }
 
@@ -161,7 +161,7 @@ func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
 
 	c.signal(syscall.SIGSTOP, dead)
 	c.edit(soak(0))
-	c.awaitReason(v1.ReasonQuorumAtRisk, dead, "it is replaced at")
+	c.awaitReason(v1.ReasonQuorumAtRisk, dead, "etcdplan replaces it at")
 	c.awaitReady()
 	c.expectSteps(repair + " Restart")
 	c.expectReplaced(dead, before)
@@ -200,7 +200,8 @@ func TestDivergedMemberIsNamedAndOnlyItsReplacementProceeds(t *testing.T) {
 
 	c.edit(flag("log-level", "warn"))
 	c.awaitStalled(v1.ReasonDataDiverged, odd+" ("+before[odd]+")")
-	expect(t, "members named", len(regexp.MustCompile(`main-\d`).FindAllString(c.awaitReason(v1.ReasonDataDiverged), -1)), 1)
+	named := regexp.MustCompile(`main-\d`).FindAllString(c.awaitReason(v1.ReasonDataDiverged), -1)
+	expect(t, "the members named, as the cause and in the fix", named, []string{odd, odd})
 	c.expectSteps("")
 
 	c.edit(replacing(before[odd]))

@@ -40,7 +40,7 @@ func TestFailureOnTheSecondMemberRollsBothBack(t *testing.T) {
 	ids := c.ids()
 	victim := c.crashAtRestart(2, v36)
 	c.edit(toVersion(v36), shortTimeout)
-	c.awaitStalled(v1.ReasonRolledBack, "did not return on "+v36, "told to crash")
+	c.awaitStalled(v1.ReasonRolledBack, "did not become healthy on "+v36, "told to crash")
 
 	restarts := c.expectSteps("Snapshot Restart Restart Restart Restart").only(v1.ActionRestart)
 	first, second := restarts[0].Member, <-victim

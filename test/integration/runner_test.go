@@ -57,12 +57,12 @@ func TestRunnerRefusesInstructionsThatNoLongerFit(t *testing.T) {
 	ignored := c.instruct(name, v36, func(in *v1.Instruction) { in.Sequence-- })
 	expect(t, "the version after an old sequence number", ignored.Config.Version, v35)
 	for text, change := range map[string]func(*v1.Instruction){
-		"is not on this host":  func(in *v1.Instruction) { in.MemberID = "abc" },
-		"was rebuilt":          func(in *v1.Instruction) { in.Incarnation = "abc" },
-		"of cluster abc":       func(in *v1.Instruction) { in.ClusterID = "abc" },
-		"starts from revision": func(in *v1.Instruction) { in.FromRevision = "abc" },
-		"is founded only":      func(in *v1.Instruction) { in.Task = v1.TaskFound },
-		"joins only":           func(in *v1.Instruction) { in.Task = v1.TaskJoin },
+		"does not run here":              func(in *v1.Instruction) { in.MemberID = "abc" },
+		"was rebuilt":                    func(in *v1.Instruction) { in.Incarnation = "abc" },
+		"of cluster abc":                 func(in *v1.Instruction) { in.ClusterID = "abc" },
+		"starts from configuration hash": func(in *v1.Instruction) { in.FromRevision = "abc" },
+		"is bootstrapped only":           func(in *v1.Instruction) { in.Task = v1.TaskFound },
+		"joins only":                     func(in *v1.Instruction) { in.Task = v1.TaskJoin },
 	} {
 		status := c.instruct(name, v36, change)
 		expect(t, "outcome", status.Outcome, v1.OutcomeRefused)
@@ -71,7 +71,7 @@ func TestRunnerRefusesInstructionsThatNoLongerFit(t *testing.T) {
 
 	c.signal(syscall.SIGSTOP, followers[1])
 	late := c.instruct(name, v36, func(in *v1.Instruction) { in.Peers, in.RequiredVoters = peers, 2 })
-	expectText(t, late.Detail, "of the other voters answered, and 2 must")
+	expectText(t, late.Detail, "of the other voting members answered, and 2 must")
 	expect(t, "processes", c.pids(), pids)
 	c.signal(syscall.SIGCONT, followers[1])
 }

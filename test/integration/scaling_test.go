@@ -44,7 +44,7 @@ func TestScalingRestartsNobodyAndSparesTheLeader(t *testing.T) {
 
 func TestHAWaitsOnTwoHosts(t *testing.T) {
 	c := newEnv(t, withHosts(2)).begin("main", planned(3, v35))
-	c.awaitReason(v1.ReasonWaitingForHosts, "HA needs 3 eligible hosts, and has 2")
+	c.awaitReason(v1.ReasonWaitingForHosts, "the strategy HA needs 3 selected nodes, and has 2")
 	expect(t, "phase", c.reconcileNow().Status.Phase, v1.PhasePending)
 	expect(t, "members", len(c.members()), 0)
 
@@ -54,12 +54,12 @@ func TestHAWaitsOnTwoHosts(t *testing.T) {
 
 func TestDelayedHABootstrapsOnTwoHostsThenWaitsForAThird(t *testing.T) {
 	c := newEnv(t, withHosts(2)).begin("main", planned(3, v35, func(s *spec) { s.Scaling.Strategy = v1.StrategyDelayedHA }))
-	c.awaitReason(v1.ReasonWaitingForHosts, "the third is missing")
+	c.awaitReason(v1.ReasonWaitingForHosts, "has bootstrapped the cluster on 2 nodes", "until you add a third node")
 	c.expectSteps("CreateCluster AddLearner Promote")
 	expect(t, "Bootstrapped", conditions.IsTrue(c.reconcileNow(), v1.BootstrappedCondition), true)
 
 	c.edit(flag("log-level", "warn"))
-	c.awaitReason(v1.ReasonWaitingForHosts, "the third is missing")
+	c.awaitReason(v1.ReasonWaitingForHosts, "has bootstrapped the cluster on 2 nodes", "until you add a third node")
 	c.reconcileNow()
 	c.expectSteps("")
 

@@ -31,7 +31,7 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 
 		expectRefusal := func(cause string) {
 			t.Helper()
-			want := []string{`refuses the user "controller" (` + cause + ")", "the role root"}
+			want := []string{`rejects the user "controller" (` + cause + ")", "the role root"}
 			mentions(t, "a comparison", c.etcd.Hashes(ctx, cluster.Hashing{ClientURLs: c.clientURLs()}).Error, `"controller"`, want[1])
 			answer := c.await(m, "answers or refuses", func(a cluster.EndpointStatus) bool { return a.HasQuorum || a.Rejected() })
 			if mentions(t, "a probe", answer.AuthError, want...); answer.Rejected() != (version == statusNeedsRoot) {
@@ -69,7 +69,7 @@ func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
 		refused.RootCAs, late.Time = late.RootCAs, func() time.Time { return time.Now().AddDate(30, 0, 0) }
 
 		for want, credentials := range map[string]*tls.Config{
-			`it refuses the client certificate "controller" of the CA "other-ca": unknown certificate authority`: refused,
+			`it rejects the client certificate "controller" of the CA "other-ca": unknown certificate authority`: refused,
 			`its certificate "server" of the CA "etcd-ca" is not trusted: certificate signed by unknown`:         untrusting,
 			`its certificate "server" of the CA "etcd-ca" is not trusted: "server" is valid only from`:           late,
 		} {

@@ -178,7 +178,7 @@ func refusalsAreExplained(w *world) {
 	archive := refusing(http.MethodGet, http.StatusForbidden, "InvalidObjectState")
 	archive.restore(strings.Replace(archive.url, "?", "/old.db?", 1), newMember(w.T), v37).fails("is archived")
 	file := w.synthetic(named(1), 4096)
-	refusing(http.MethodPut, http.StatusNotImplemented, "NotImplemented").upload(file).fails("does not take conditional writes")
+	refusing(http.MethodPut, http.StatusNotImplemented, "NotImplemented").upload(file).fails("does not support conditional writes")
 	refusing(http.MethodPut, http.StatusBadRequest, "KMS.DisabledException").upload(file).fails("kms:GenerateDataKey")
 	// Such keys would otherwise add an object with each try.
 	refusing(http.MethodGet, http.StatusForbidden, "AccessDenied").upload(file).fails("may not read")

@@ -80,7 +80,7 @@ func restoreRefusesBadSnapshots(w *world) {
 		{w.server.URL(w.prefix + "/missing"), v37, "has no object " + w.prefix + "/missing"},
 		{w.server.URL(""), v37, "must name a snapshot"},
 		{from37, v36, "taken by etcd 3.7, which is newer than " + v36},
-		{from35, v37, "taken by etcd 3.5, more than one minor before " + v37},
+		{from35, v37, "taken by etcd 3.5, more than one minor version before " + v37},
 		{from37, "latest", "--version must be"},
 	} {
 		m := newMember(w.T)
