@@ -14,10 +14,10 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestAutomaticReplacement passes the role of the spare around four nodes. The first stays up
-// throughout, since kubeadm and the command line go through it.
+// TestAutomaticReplacement replaces members on four nodes, which take turns as the spare node. The first node stays up
+// throughout, because kubeadm and the etcdplan command use its API server.
 func TestAutomaticReplacement(t *testing.T) {
-	// The short one is still above the time that the second manager needs to take over.
+	// The short time is still longer than the second controller pod needs to become the leader.
 	const short, long = time.Minute, 5 * time.Minute
 	c := newCluster(t, 3, v36, allMembers)
 	c.adoptWith(apiServerEndpoints(v1.EndpointsAllMembers), automaticAfter(long))
@@ -66,7 +66,7 @@ func TestAutomaticReplacement(t *testing.T) {
 		c.awaitVoters(n1, n2, n4)
 		kept, running := c.sameMembers(), c.sameContainers(c.running(n3), etcdPods)
 		heal()
-		n3.awaitRetired(partitioned)
+		n3.awaitDecommissioned(partitioned)
 		c.awaitReady()
 		finish()
 		must.Check(t, kept())
@@ -80,15 +80,15 @@ func TestAutomaticReplacement(t *testing.T) {
 		c.run("bin/etcdplan", "replace", n4.name, "--kubeconfig", os.Getenv("KUBECONFIG"))
 		expectText(t, c.plan().Annotations[v1.ReplaceAnnotation], replaced)
 		c.awaitVoters(n1, n2, n3)
-		n4.awaitRetired(replaced)
+		n4.awaitDecommissioned(replaced)
 		plan := c.awaitReady()
 		finish()
 		expect(t, "the plan's generation", plan.Generation, generation)
 		c.expectStepsAmongOthers("AddLearner Promote RemoveMember")
 		c.expectEndpoints(n1, n2, n3)
-		// The spare was the node that came back, whose old data must have no part in this.
+		// The spare was the node that came back from the partition. The new member must not use that node's old data.
 		expect(t, n3.name+" has its old ID", n3.awaitQuorum().MemberID == partitioned, false)
-		must.Check(t, n3.keepsAside(partitioned))
+		must.Check(t, n3.hasBackupOf(partitioned))
 	})
 
 	c.scenario("DeadNodeIsReplacedAfterUnhealthyFor", func(t *testing.T) {

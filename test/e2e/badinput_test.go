@@ -14,12 +14,12 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestBadInput gives the controller every reason not to act. It restarts no member.
+// TestBadInput gives the controller invalid plans and faulty nodes. The controller must restart no member.
 func TestBadInput(t *testing.T) {
 	c := newCluster(t, 3, v36, allMembers)
 	c.lab("etcd", v37)
 	victim := c.nodes[2]
-	// A small disk that can be filled. It must be there before the agent mounts the directory.
+	// Mount a small disk that the test can fill. The disk must be there before the agent mounts the directory.
 	victim.sh(`mkdir -p "$1"; [ -n "$(ls -A "$1")" ] || mount -t tmpfs -o size=200m tmpfs "$1"`, stateDir)
 	c.adopt()
 
@@ -43,13 +43,13 @@ func TestBadInput(t *testing.T) {
 
 	for _, bad := range []struct{ scenario, flag, value string }{
 		{"UnknownFlag", "no-such-flag", "1"},
-		{"NewlineInFlag", freeText, "one\n--force-new-cluster"},
+		{"NewlineInFlag", freeTextFlag, "one\n--force-new-cluster"},
 	} {
 		c.scenario(bad.scenario, func(t *testing.T) {
 			untouched, noStep := c.untouched(c.nodes), c.noNewStep()
 			before := c.edit(flag(bad.flag, bad.value))
 			c.awaitStalled(v1.ReasonInvalidFlags, bad.flag)
-			c.edit(back(before))
+			c.edit(revertTo(before))
 			c.awaitReady()
 			must.Check(t, noStep())
 			must.Check(t, untouched())
@@ -58,7 +58,7 @@ func TestBadInput(t *testing.T) {
 
 	c.scenario("FullDisk", func(t *testing.T) {
 		untouched := c.untouched(c.nodes)
-		// Only ever the small disk, never the machine's own.
+		// Make sure that the test fills the small disk, and never the machine's own disk.
 		expectText(t, victim.sh(`stat -f -c %T "$1"`, stateDir), "tmpfs")
 		if t.Failed() {
 			return
@@ -128,7 +128,7 @@ func TestBadInput(t *testing.T) {
 		must.Check(t, untouched())
 	})
 
-	// In the last two, the kubelet itself restarts or drops the victim's etcd.
+	// In the last two scenarios, the kubelet itself restarts or stops the victim's etcd.
 
 	c.scenario("BackupBesideManifest", func(t *testing.T) {
 		others, manifest := c.untouched(c.running(victim)), c.sameFile(c.nodes, etcdManifest)
@@ -154,15 +154,15 @@ func TestBadInput(t *testing.T) {
 	})
 }
 
-// expectUpgradeBlocked waits for the plan to name a fault, shows that an upgrade takes no step
-// past it, and withdraws the upgrade.
-func (c *cluster) expectUpgradeBlocked(reason string, parts ...string) {
+// expectUpgradeBlocked waits for the plan to report a fault, checks that an upgrade takes no step while the fault
+// lasts, and reverts the upgrade.
+func (c *testCluster) expectUpgradeBlocked(reason string, parts ...string) {
 	c.t.Helper()
 	noStep := c.noNewStep()
 	c.awaitWaiting(reason, parts...)
 	before := c.edit(toVersion(v37))
 	c.awaitWaiting(reason, parts...)
 	c.throughout(aWhile, noStep)
-	c.edit(back(before))
+	c.edit(revertTo(before))
 	c.awaitWaiting(reason, parts...)
 }

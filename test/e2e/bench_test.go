@@ -22,7 +22,7 @@ import (
 type span struct {
 	what string
 	took time.Duration
-	// restart marks the part that is one node's turn.
+	// restart is true if the span is the restart of one node's member.
 	restart bool
 }
 
@@ -32,22 +32,23 @@ type measurement struct {
 	spans []span
 }
 
-// tool takes a fresh cluster one minor up.
+// tool is a way to upgrade a fresh cluster by one minor version.
 type tool struct {
 	name    string
-	upgrade func(*cluster) measurement
+	upgrade func(*testCluster) measurement
 }
 
 var (
-	byKubeadm      = tool{"kubeadm", func(c *cluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") }}
+	byKubeadm      = tool{"kubeadm", func(c *testCluster) measurement { return c.measureKubeadm(v37+"-0", "etcd.local.imageTag") }}
 	byPlan         = planTool("etcdplan", 0)
 	byPlanOverAGiB = planTool("etcdplan-1GiB", 1<<30)
-	// withNoStartCheck shows how much of the gap is etcd's own: a member that starts has each peer hash its database.
+	// withNoStartCheck shows how much of the API gap etcd itself causes: a starting member asks each peer to hash its
+	// database.
 	withNoStartCheck = planTool("etcdplan-1GiB-no-start-check", 1<<30, flag("feature-gates", "InitialCorruptCheck=false"))
 )
 
 func planTool(name string, size int64, changes ...change) tool {
-	return tool{name, func(c *cluster) measurement {
+	return tool{name, func(c *testCluster) measurement {
 		etcd := must.Have(rehearsal.Dial(c.etcdTLS(), etcdURLs(c.nodes)...))(c.t)
 		defer func() { _ = etcd.Close() }()
 		fill.Etcd(c.t, etcd, size, fill.ObjectSize)
@@ -57,10 +58,10 @@ func planTool(name string, size int64, changes ...change) tool {
 	}}
 }
 
-// BenchmarkUpgrade takes fresh three-node clusters with kubeadm's defaults one minor up: by
-// kubeadm, by the plan that import prints, and by that plan over 1 GiB.
+// BenchmarkUpgrade upgrades fresh three-node clusters with kubeadm's defaults by one minor version. It compares
+// kubeadm, the plan that import prints, and the same plan with 1 GiB of data.
 func BenchmarkUpgrade(b *testing.B) {
-	// kubeadm's time is that of timeouts, and hardly varies.
+	// kubeadm is measured once, because its time consists of timeouts and hardly varies.
 	all := withEach(b, byKubeadm)
 	baseline := slices.Clone(all)
 	var seconds, gaps, failures, largeGaps figures.Pair
@@ -92,16 +93,16 @@ func withEach(b *testing.B, tools ...tool) (all results) {
 			measured := tool.upgrade(c)
 			c.expectAllOn(v37)
 			all = append(all, result{tool.name, measured})
-			b.ReportMetric(0, "ns/op") // it would count the set-up
+			b.ReportMetric(0, "ns/op") // The time per operation would include the setup.
 			b.ReportMetric(measured.total.Seconds(), "s")
 		})
 	}
 	return all
 }
 
-// measureKubeadm ends when the last API server answers. Unlike a plan's Ready, that does not
-// wait for etcd's cluster version.
-func (c *cluster) measureKubeadm(value any, field string) (m measurement) {
+// measureKubeadm times kubeadm's upgrade until the last API server answers. Unlike a plan's Ready condition, this does
+// not wait for etcd's cluster version to rise.
+func (c *testCluster) measureKubeadm(value any, field string) (m measurement) {
 	finish, start := c.startTraffic(), time.Now()
 	c.configureKubeadm(value, strings.Split(field, ".")...)
 	for _, n := range c.nodes {
@@ -114,8 +115,9 @@ func (c *cluster) measureKubeadm(value any, field string) (m measurement) {
 	return m
 }
 
-// measurePlan charges each step with the time until the next begins, so with that one's gates.
-func (c *cluster) measurePlan(changes ...change) (m measurement) {
+// measurePlan times a change to the plan. A step's span lasts until the next step begins, so it includes the next
+// step's gates.
+func (c *testCluster) measurePlan(changes ...change) (m measurement) {
 	c.forgetEvents()
 	finish, start := c.startTraffic(), time.Now()
 	c.edit(changes...)

@@ -16,15 +16,15 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// writesInPods counts the writes to every kind that the manager keeps for plans in pods.
+// writesInPods matches the API server's write counters for every kind that the controller manages for plans in pods.
 var writesInPods = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(etcd\w+|events|secrets|configmaps|services|pods|` +
 	`persistentvolumeclaims|statefulsets|jobs|poddisruptionbudgets)".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*$`)
 
-// BenchmarkManagerAtRest measures the installed manager with 5 one-member plans, and with 50.
-// They share a namespace, which is the costliest way.
+// BenchmarkManagerAtRest measures the installed controller with 5 one-member plans, and with 50. The plans share a
+// namespace, which costs the most.
 func BenchmarkManagerAtRest(b *testing.B) {
 	c := newPodCluster(b)
-	c.enter(b, "rest")
+	c.createNamespace(b, "rest")
 	var cpu, memory figures.Pair
 	cpu.Baseline, memory.Baseline = c.restWith(0, 5)
 	cpu.Ours, memory.Ours = c.restWith(5, 50)
@@ -32,11 +32,12 @@ func BenchmarkManagerAtRest(b *testing.B) {
 	memory.Hold(b, "resident memory, MiB", min(10*memory.Baseline.Median(), 150))
 }
 
-// restWith measures whole minutes, since the runner looks at each member once in one.
-func (c *cluster) restWith(already, plans int) (millicores, mebibytes figures.Runs) {
+// restWith adds plans up to the given number, and measures the idle controller. It measures whole minutes, because the
+// runner observes each member once a minute.
+func (c *testCluster) restWith(already, plans int) (millicores, mebibytes figures.Runs) {
 	for i := already; i < plans; i++ {
 		c.key.Name = fmt.Sprint("store", i)
-		c.apply(inPods(alone))
+		c.apply(inPods(oneMember))
 	}
 	c.eventually(func() error {
 		for _, plan := range list(c, &v1.EtcdLifecyclePlanList{}, client.InNamespace(c.key.Namespace)).Items {
@@ -47,7 +48,7 @@ func (c *cluster) restWith(already, plans int) (millicores, mebibytes figures.Ru
 		return nil
 	})
 	writes := func() []string { return writesInPods.FindAllString(c.kubectl("", "get", "--raw", "/metrics"), -1) }
-	// Tidying up, and the kubelets' reports, trail the Ready condition.
+	// The controller's cleanup and the kubelets' reports may come after the Ready condition.
 	var before []string
 	c.eventually(func() error {
 		earlier := writes()
@@ -56,11 +57,11 @@ func (c *cluster) restWith(already, plans int) (millicores, mebibytes figures.Ru
 		return same("writes", before, earlier)
 	})
 
-	page := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s:8080/proxy/metrics", namespace, c.activeManager().Name)
+	page := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s:8080/proxy/metrics", namespace, c.activeController().Name)
 	reading := func(name string) float64 {
 		line := regexp.MustCompile(`(?m)^` + name + ` (\S+)$`).FindStringSubmatch(c.kubectl("", "get", "--raw", page))
 		if line == nil {
-			c.t.Fatalf("the manager has no %s", name)
+			c.t.Fatalf("the controller has no metric %s", name)
 		}
 		return must.Have(strconv.ParseFloat(line[1], 64))(c.t)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestBootstrapMember takes over from a lone member outside the plan, whose host then becomes
-// the third node.
+// TestBootstrapMember migrates from a single member outside the plan. That member's node then becomes the plan's third
+// node.
 func TestBootstrapMember(t *testing.T) {
 	const selected = "e2e.invalid/etcd"
 	c := newCluster(t, 1, v36, allMembers)
@@ -22,7 +22,8 @@ func TestBootstrapMember(t *testing.T) {
 	temporary := host.awaitQuorum().MemberID
 	bootstrapped := func() bool { return meta.IsStatusConditionTrue(c.plan().Status.Conditions, v1.BootstrappedCondition) }
 
-	// Nobody repoints an API server outside the plan, and this one's kubelet is needed later.
+	// etcdplan does not update the endpoints of an API server outside the plan. The test does so itself, because it
+	// needs this node's kubelet later.
 	host.noAPI.Store(true)
 	host.write(apiServerManifest, etcdServers.ReplaceAllString(host.read(apiServerManifest), "--etcd-servers="+strings.Join(etcdURLs(c.nodes), ",")))
 	for _, name := range leafCertificates {
@@ -47,7 +48,7 @@ func TestBootstrapMember(t *testing.T) {
 	c.scenario("DelayedHATakesOver", func(t *testing.T) {
 		c.edit(func(s *spec) { s.Scaling.Strategy = v1.StrategyDelayedHA })
 		c.eventually(func() error { return same("Bootstrapped", bootstrapped(), true) })
-		must.Check(t, same("the temporary member is listed", c.awaitRoster().hasID(temporary), false))
+		must.Check(t, same("the temporary member is listed", c.awaitMemberList().hasID(temporary), false))
 		c.awaitVoters(planned...)
 		c.expectEndpoints(planned...)
 		c.expectStepsAmongOthers("AddLearner Promote AddLearner Promote RestartAPIServer RestartAPIServer RemoveMember")
@@ -72,7 +73,7 @@ func TestBootstrapMember(t *testing.T) {
 		finish()
 		c.expectStepsAmongOthers("StopMember AddLearner Promote")
 		expect(t, "the member has the temporary ID", host.awaitQuorum().MemberID == temporary, false)
-		must.Check(t, host.keepsAside(temporary))
+		must.Check(t, host.hasBackupOf(temporary))
 		c.expectAllEndpoints()
 		c.awaitGuards(c.nodes...)
 	})

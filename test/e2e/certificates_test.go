@@ -18,7 +18,7 @@ const year = 365 * 24 * time.Hour
 
 var leafCertificates = []string{"server", "peer", "healthcheck-client"}
 
-// keyPair fails while a renewal has replaced only one of the two files.
+// keyPair reads a certificate and its key. It fails while a renewal has replaced only one of the two files.
 func (n *node) keyPair(name string) (tls.Certificate, error) {
 	n.c.t.Helper()
 	both := []byte(n.sh(`cat "$1.crt" "$1.key"`, pkiDir+"/"+name))
@@ -35,7 +35,7 @@ func (n *node) aged(name string, notAfter time.Time) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 }
 
-// identity is what a renewal must keep.
+// identity returns the fields of a certificate that a renewal must keep.
 func identity(certificate *x509.Certificate) string {
 	return fmt.Sprint(certificate.Subject, sorted(certificate.DNSNames), certificate.IPAddresses, certificate.ExtKeyUsage)
 }
@@ -55,7 +55,7 @@ func (n *node) awaitRenewed(name string) (renewed *x509.Certificate) {
 	return renewed
 }
 
-// served is the certificate that etcd shows a new client, verified against the authority.
+// served returns the certificate that etcd presents to a new client, verified against the CA.
 func (n *node) served() *x509.Certificate {
 	n.c.t.Helper()
 	connection := must.Have(tls.Dial("tcp", strings.TrimPrefix(n.etcdURL, "https://"), n.c.etcdTLS()))(n.c.t)

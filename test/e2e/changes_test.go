@@ -27,13 +27,13 @@ func TestLivingWithOthers(t *testing.T) {
 
 	c.scenario("FlagReachesEtcdAsTyped", func(t *testing.T) {
 		finish := c.startTraffic()
-		c.edit(flag(freeText, awkward), flag("snapshot-count", "20000"))
+		c.edit(flag(freeTextFlag, awkward), flag("snapshot-count", "20000"))
 		c.awaitReady()
 		expect(t, "API servers down", finish().mostDown, 0)
-		c.expectAllWith(freeText, awkward)
+		c.expectAllWith(freeTextFlag, awkward)
 		c.expectAllWith("snapshot-count", "20000")
 		c.expectSteps("Restart Restart Restart")
-		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeText, "20000")
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeTextFlag, "20000")
 	})
 
 	c.scenario("KubeadmUpgradeUndoesNothing", func(t *testing.T) {
@@ -42,7 +42,7 @@ func TestLivingWithOthers(t *testing.T) {
 		n.kubeadmUpgrade()
 		expect(t, "kubeadm has rewritten the manifest", n.read(etcdManifest) != before, true)
 		c.expectAllOn(v36)
-		c.expectAllWith(freeText, awkward)
+		c.expectAllWith(freeTextFlag, awkward)
 		c.expectAllWith("snapshot-count", "20000")
 		c.expectAllEndpoints()
 		c.awaitReady()
@@ -50,25 +50,25 @@ func TestLivingWithOthers(t *testing.T) {
 		must.Check(t, others())
 	})
 
-	// Unlike the other nodes' command, this one also writes kubeadm-config, and renews certificates.
+	// Unlike `kubeadm upgrade node`, this command also writes kubeadm-config, and renews certificates.
 	c.scenario("KubeadmUpgradeApplyUndoesNothing", func(t *testing.T) {
 		n, noStep, before := c.nodes[2], c.noNewStep(), c.kubeadmConfig()
 		n.sh(`kubeadm upgrade apply "$(kubeadm version -o short)" --force --yes --ignore-preflight-errors=all`)
 		c.expectAllOn(v36)
-		c.expectAllWith(freeText, awkward)
+		c.expectAllWith(freeTextFlag, awkward)
 		c.expectAllWith("snapshot-count", "20000")
 		c.expectAllEndpoints()
 		c.awaitReady()
 		c.throughout(aWhile, noStep)
 		expect(t, "kubeadm-config's annotations", c.kubeadmConfig().Annotations, before.Annotations)
-		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeText, "20000", "imageTag: "+v36, "etcd-servers")
+		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], freeTextFlag, "20000", "imageTag: "+v36, "etcd-servers")
 	})
 
 	c.scenario("ControllerRestartRestartsNoEtcd", func(t *testing.T) {
 		untouched, noStep := c.untouched(c.nodes), c.noNewStep()
 		c.kubectl("", "-n", namespace, "delete", "pods", "-l", "app.kubernetes.io/name=etcdplan,app.kubernetes.io/component in (manager,agent)")
 		c.awaitWorkloads()
-		// A new generation needs a report from a new manager.
+		// Only a new controller pod can report on a new generation, so the edit shows that the controller runs.
 		c.edit(func(s *spec) { s.Snapshots.Keep++ })
 		c.awaitReady()
 		c.throughout(aWhile, noStep)
@@ -99,7 +99,7 @@ func TestLivingWithOthers(t *testing.T) {
 
 	c.scenario("StrictDrainWaitsAndKeepsAnotherCordon", func(*testing.T) {
 		last, cordoned := c.nodes[0], c.nodes[1]
-		last.lead()
+		last.makeLeader()
 		remove := c.createPods(last, guarded)
 		c.kubectl("", "cordon", cordoned.name)
 		waiting := c.sameContainers([]*node{last}, etcdPods)
@@ -128,7 +128,7 @@ func TestLivingWithOthers(t *testing.T) {
 			n.replaceEtcd(etcdManifest, n.edited("etcd:"+v36, "etcd:"+v37))
 		}
 		c.within(promptly, func() error {
-			return same("the cluster version", c.nodes[0].ask().ClusterVersion.Series(), v37[:strings.LastIndex(v37, ".")])
+			return same("the cluster version", c.nodes[0].probe().ClusterVersion.Series(), v37[:strings.LastIndex(v37, ".")])
 		})
 		untouched := c.untouched(c.nodes)
 		c.edit(suspended(false))
@@ -141,7 +141,7 @@ func TestLivingWithOthers(t *testing.T) {
 
 	c.scenario("KubeadmJoinUndoesNothing", func(t *testing.T) {
 		// Under AllMembers, a fourth voter would restart every API server.
-		c.edit(apiServerEndpoints(v1.EndpointsUnmanaged), flag(freeText, awkward))
+		c.edit(apiServerEndpoints(v1.EndpointsUnmanaged), flag(freeTextFlag, awkward))
 		c.awaitReady()
 		untouched := c.untouched(c.nodes)
 		joiner := c.join("n4")
@@ -153,7 +153,7 @@ func TestLivingWithOthers(t *testing.T) {
 		plan := c.awaitReady()
 		expect(t, "healthy", plan.Status.Healthy, "4/4")
 		c.expectAllOn(plan.Spec.Upgrade.Version)
-		c.expectAllWith(freeText, awkward)
+		c.expectAllWith(freeTextFlag, awkward)
 		must.Check(t, joined())
 		must.Check(t, untouched())
 	})

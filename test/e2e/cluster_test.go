@@ -26,9 +26,9 @@ import (
 const (
 	v35, v36, v37 = "3.5.36", "3.6.17", "3.7.4"
 	project       = "../.."
-	// patience bounds every wait. No test depends on how much of it is used.
-	patience = 7 * time.Minute
-	poll     = 200 * time.Millisecond
+	// waitTimeout limits every wait. No test depends on how much of the time is used.
+	waitTimeout = 7 * time.Minute
+	poll        = 200 * time.Millisecond
 )
 
 // endpoints are the members that a fresh cluster's API servers use.
@@ -36,12 +36,12 @@ type endpoints string
 
 const loopback, allMembers endpoints = "loopback", "all-members"
 
-// cluster is a kubeadm cluster, as the lab's verbs reach it.
-type cluster struct {
+// testCluster is a kubeadm cluster that the test controls through the lab's commands.
+type testCluster struct {
 	// t is the running subtest.
 	t testing.TB
-	// nodes is the control plane. The first founded it, and is the one that kubeadm talks to.
-	// Only the test's own goroutine changes it, under mu. Others go through running.
+	// nodes are the control-plane nodes. kubeadm bootstrapped the cluster on the first node, and uses its API server.
+	// Only the test's goroutine changes the slice, under mu. Other goroutines must call running.
 	nodes []*node
 	mu    sync.Mutex
 	// workers have no API server, and no etcd of the control plane.
@@ -55,9 +55,9 @@ type cluster struct {
 	earlier map[types.UID]bool
 }
 
-func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster {
+func newCluster(t testing.TB, size int, version string, mode endpoints) *testCluster {
 	t.Helper()
-	c := &cluster{t: t, key: types.NamespacedName{Namespace: namespace, Name: planName}}
+	c := &testCluster{t: t, key: types.NamespacedName{Namespace: namespace, Name: planName}}
 	if os.Getenv("E2E_LAB") == "" {
 		t.Fatal("E2E_LAB must name the lab's script, and the tests run through its `run`; use `make e2e`")
 	}
@@ -97,8 +97,8 @@ func newCluster(t testing.TB, size int, version string, mode endpoints) *cluster
 	return c
 }
 
-// scenario runs a subtest. Each leaves the cluster fit for the next, so a failure ends the test.
-func (c *cluster) scenario(name string, run func(t *testing.T)) {
+// scenario runs a subtest. Each scenario depends on the state that the previous one left, so a failure ends the test.
+func (c *testCluster) scenario(name string, run func(t *testing.T)) {
 	parent := c.t.(*testing.T)
 	parent.Helper()
 	defer func() { c.t = parent }()
@@ -111,9 +111,10 @@ func (c *cluster) scenario(name string, run func(t *testing.T)) {
 	}
 }
 
-// execute returns standard output. Unlike a test's context, its own also works in a cleanup.
+// execute runs a command, and returns its standard output. It does not use the test's context, which is already
+// cancelled during a cleanup.
 func execute(input string, command ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
@@ -129,17 +130,17 @@ func labCommand(arguments ...string) []string {
 	return slices.Concat([]string{os.Getenv("E2E_LAB")}, arguments)
 }
 
-func (c *cluster) run(command ...string) string {
+func (c *testCluster) run(command ...string) string {
 	c.t.Helper()
 	return must.Have(execute("", command...))(c.t)
 }
 
-func (c *cluster) lab(arguments ...string) string {
+func (c *testCluster) lab(arguments ...string) string {
 	c.t.Helper()
 	return c.run(labCommand(arguments...)...)
 }
 
-func (c *cluster) node(name string) *node {
+func (c *testCluster) node(name string) *node {
 	c.t.Helper()
 	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name })
 	if i < 0 {
@@ -148,20 +149,20 @@ func (c *cluster) node(name string) *node {
 	return c.nodes[i]
 }
 
-// running returns the nodes that have power, but for those given.
-func (c *cluster) running(except ...*node) []*node {
+// running returns the nodes that have power, except the given nodes.
+func (c *testCluster) running(except ...*node) []*node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.off.Load() || slices.Contains(except, n) })
 }
 
-// eventually waits until the condition returns no error, and otherwise reports the last.
-func (c *cluster) eventually(condition func() error) {
+// eventually waits until the condition returns no error. After waitTimeout, it fails the test with the last error.
+func (c *testCluster) eventually(condition func() error) {
 	c.t.Helper()
-	c.within(patience, condition)
+	c.within(waitTimeout, condition)
 }
 
-func (c *cluster) within(limit time.Duration, condition func() error) {
+func (c *testCluster) within(limit time.Duration, condition func() error) {
 	c.t.Helper()
 	for deadline := time.Now().Add(limit); ; time.Sleep(poll) {
 		err := condition()
@@ -174,8 +175,8 @@ func (c *cluster) within(limit time.Duration, condition func() error) {
 	}
 }
 
-// throughout is for showing that something does not happen.
-func (c *cluster) throughout(period time.Duration, condition func() error) {
+// throughout checks that the condition holds for the whole period. Use it to show that something does not happen.
+func (c *testCluster) throughout(period time.Duration, condition func() error) {
 	c.t.Helper()
 	for end := time.Now().Add(period); time.Now().Before(end); time.Sleep(time.Second) {
 		must.Check(c.t, condition())

@@ -10,9 +10,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 )
 
-// Pods for a drain to meet, in the default namespace.
+// These are the names of pods, in the default namespace, that a drain must deal with.
 const (
-	// guarded has a disruption budget that allows nothing.
+	// guarded has a PodDisruptionBudget that allows no eviction.
 	guarded = "guarded"
 	// stranger has a controller of a kind that does not exist.
 	stranger = "stranger"
@@ -32,7 +32,7 @@ spec:
   containers: [{name: pause, image: "registry.k8s.io/pause:3.10.1", imagePullPolicy: IfNotPresent}]
 `
 
-// controllerTemplate adopts the pod. Its successor is never scheduled.
+// controllerTemplate is a ReplicaSet that adopts the pod. The pod's replacement is never scheduled.
 const controllerTemplate = `---
 apiVersion: apps/v1
 kind: ReplicaSet
@@ -44,7 +44,7 @@ spec:
     spec: {schedulerName: none, containers: [{name: pause, image: "registry.k8s.io/pause:3.10.1"}]}
 `
 
-// webhookTemplate is asked about nothing that a test does.
+// webhookTemplate is a webhook whose rules match no request that a test makes.
 const webhookTemplate = `---
 apiVersion: v1
 kind: Service
@@ -69,7 +69,7 @@ metadata: {name: %[1]s}
 spec: {minAvailable: 1, selector: {matchLabels: {app: %[1]s}}}
 `
 
-func (c *cluster) createPods(n *node, names ...string) (remove func()) {
+func (c *testCluster) createPods(n *node, names ...string) (remove func()) {
 	c.t.Helper()
 	var pods, others strings.Builder
 	for _, name := range names {
@@ -102,7 +102,7 @@ func (c *cluster) createPods(n *node, names ...string) (remove func()) {
 }
 
 // createWorkloads gives each node a pod whose eviction only its kubelet can complete.
-func (c *cluster) createWorkloads(nodes ...*node) {
+func (c *testCluster) createWorkloads(nodes ...*node) {
 	c.t.Helper()
 	for _, n := range nodes {
 		c.createPods(n, workloadOn(n))
@@ -111,17 +111,17 @@ func (c *cluster) createWorkloads(nodes ...*node) {
 
 func workloadOn(n *node) string { return "workload-" + n.name }
 
-func (c *cluster) isCordoned(n *node) bool {
+func (c *testCluster) isCordoned(n *node) bool {
 	c.t.Helper()
 	return get(c, "", n.name, &corev1.Node{}).Spec.Unschedulable
 }
 
-// expectCordon checks whether the node is cordoned, and whether that is marked as ours.
-func (c *cluster) expectCordon(n *node, cordoned, ours bool) {
+// expectCordon checks whether the node is cordoned, and whether the node has etcdplan's cordon annotation.
+func (c *testCluster) expectCordon(n *node, cordoned, byEtcdplan bool) {
 	c.t.Helper()
 	c.within(aWhile, func() error {
 		object := get(c, "", n.name, &corev1.Node{})
 		_, marked := object.Annotations["etcdplan.dev/cordoned-by"]
-		return same(n.name+" is cordoned, and by us", []bool{object.Spec.Unschedulable, marked}, []bool{cordoned, ours})
+		return same(n.name+" is cordoned, and by etcdplan", []bool{object.Spec.Unschedulable, marked}, []bool{cordoned, byEtcdplan})
 	})
 }

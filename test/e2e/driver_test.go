@@ -20,69 +20,69 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// driver plays a machine controller, with a goroutine for each Machine. Those repeat each step
-// until it works, through any API server, and never touch the test.
+// driver acts as a machine controller, with a goroutine for each Machine. A goroutine retries each step through any API
+// server until the step succeeds, and never calls testing.T.
 type driver struct {
-	c    *cluster
+	c    *testCluster
 	kind machineKind
 	// ctx ends with the test that started the driver.
 	ctx      context.Context
 	machines sync.WaitGroup
-	// These two delay a drain for as long as they fail. They are set before any Machine is added.
+	// beforeCordon and beforeEviction delay a drain while they return an error. Set them before you add a Machine.
 	beforeCordon, beforeEviction func(*node) error
 
 	mu         sync.Mutex
 	departures map[*node]departure
-	// queue holds the nodes that wait for their drain, and turn the one that has it.
+	// queue holds the nodes that wait for their drain. turn is the node whose drain may run.
 	queue []*node
 	turn  *node
 }
 
-// departure is how far a Machine has come, and what etcd listed on the way.
+// departure records how far a Machine's deletion has come, and which members etcd listed along the way.
 type departure struct {
 	stage stage
 	gone  bool
-	// obstacle is why it has got no further.
+	// obstacle is the error that blocks the next step.
 	obstacle                         error
-	drainStart, drainEnd, atPowerOff roster
+	drainStart, drainEnd, atPowerOff memberList
 }
 
 func machineOf(n *node) string { return "machine-of-" + n.name }
 
 // run takes a Machine from its deletion to its end.
 func (d *driver) run(n *node) {
-	var seen departure
+	var observed departure
 	enter := func(at stage) func(*node) error {
 		return func(n *node) error {
 			err := d.report(n, at)
 			if err == nil {
-				seen.stage = at
+				observed.stage = at
 			}
 			return err
 		}
 	}
-	note := func(listed *roster) func(*node) error {
+	note := func(listed *memberList) func(*node) error {
 		return func(*node) (err error) {
-			*listed, err = d.c.roster()
+			*listed, err = d.c.memberList()
 			return err
 		}
 	}
 	steps := []func(*node) error{
 		d.isDeleting,
 		enter(heldBeforeDrain), d.unheld("pre-drain", func(h hooks) map[string]string { return h.PreDrain }),
-		d.takeTurn, note(&seen.drainStart), d.beforeCordon,
-		enter(draining), d.cordon, d.beforeEviction, d.drain, note(&seen.drainEnd),
+		d.takeTurn, note(&observed.drainStart), d.beforeCordon,
+		enter(draining), d.cordon, d.beforeEviction, d.drain, note(&observed.drainEnd),
 		enter(heldBeforeTermination), d.unheld("pre-terminate", func(h hooks) map[string]string { return h.PreTerminate }),
-		note(&seen.atPowerOff), enter(terminating), powerOff, d.c.tryDeleteNode, d.dropFinalizer, d.endTurn,
+		note(&observed.atPowerOff), enter(terminating), powerOff, d.c.tryDeleteNode, d.dropFinalizer, d.endTurn,
 	}
 	for i, step := range steps {
 		stopped := wait.PollUntilContextCancel(d.ctx, sampleInterval, true, func(context.Context) (bool, error) {
-			seen.obstacle = step(n)
-			seen.gone = seen.obstacle == nil && i == len(steps)-1
+			observed.obstacle = step(n)
+			observed.gone = observed.obstacle == nil && i == len(steps)-1
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			d.departures[n] = seen
-			return seen.obstacle == nil, nil
+			d.departures[n] = observed
+			return observed.obstacle == nil, nil
 		})
 		if stopped != nil || d.ctx.Err() != nil {
 			return
@@ -128,8 +128,8 @@ func (d *driver) report(n *node, at stage) error {
 	return d.c.tryAPI(func(ctx context.Context, api client.Client) error { return api.Status().Update(ctx, machine) })
 }
 
-// takeTurn follows Machine API, which drains no control-plane node while another is cordoned.
-// That promises no order, so this takes the awkward one: the last to be released goes first.
+// takeTurn imitates Machine API, which drains no control-plane node while another is cordoned. Machine API promises no
+// order, so takeTurn chooses the hardest order: the Machine that was released last goes first.
 func (d *driver) takeTurn(n *node) error {
 	if !d.kind.drainsOneAtATime() {
 		return nil
@@ -164,7 +164,7 @@ func (d *driver) cordon(n *node) error {
 	return d.patchNode(n, []byte(`{"spec": {"unschedulable": true}}`))
 }
 
-// drain is one pass, which succeeds only if it finds nothing left to evict.
+// drain makes one attempt to evict the node's pods. It succeeds only if it finds no pod left to evict.
 func (d *driver) drain(n *node) error {
 	server, err := d.c.tryNodes((*node).query)
 	if err != nil {

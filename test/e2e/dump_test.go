@@ -9,9 +9,9 @@ import (
 	"strings"
 )
 
-// dump saves what explains a failure under bin/e2e, and prints the end of each part. It must not
-// fail in turn, and the API may be down.
-func (c *cluster) dump() {
+// dump saves diagnostics for a failed test under bin/e2e, and prints the end of each file. It must not fail the test
+// again, even if the Kubernetes API is down.
+func (c *testCluster) dump() {
 	dir := filepath.Join(project, "bin", "e2e", strings.ReplaceAll(c.t.Name(), "/", "-"))
 	_ = os.RemoveAll(dir)
 	save := func(name string, lines int, text string, err error) {
@@ -57,10 +57,10 @@ func (c *cluster) dump() {
 	}
 	for _, n := range append(c.running(), c.workers...) {
 		text, err := n.try("", `ls -lA "$1"; cat "$2/journal.json" || true`, manifests, stateDir)
-		save(n.name+"-host.txt", 15, text, err)
-		// Each pod's last words, since one busy log would hide the others.
+		save(n.name+"-files.txt", 15, text, err)
+		// Save the last log lines of each pod, because one busy log would hide the others.
 		text, err = n.try("", `tail -v -n 20 /var/log/pods/"$1"_*/*/*.log || true`, namespace)
-		save(n.name+"-last-words.txt", 150, text, err)
+		save(n.name+"-last-log-lines.txt", 150, text, err)
 		_ = os.WriteFile(filepath.Join(dir, n.name+".log"), []byte(n.logs()), 0o644)
 	}
 	c.t.Logf("these, and the full logs, are in %s", strings.TrimPrefix(dir, project+"/"))

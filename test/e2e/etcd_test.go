@@ -13,12 +13,12 @@ import (
 	"go.uber.org/zap"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	etcdcluster "github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// etcdCredentials are the API server's own, which no test tampers with on the first node.
+// etcdCredentials returns the API server's credentials for etcd. No test changes them on the first node.
 func (n *node) etcdCredentials() *tls.Config {
 	n.c.t.Helper()
 	const name = "/etc/kubernetes/pki/apiserver-etcd-client"
@@ -28,7 +28,7 @@ func (n *node) etcdCredentials() *tls.Config {
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}
 }
 
-func (c *cluster) etcdTLS() *tls.Config { return c.credentials.Clone() }
+func (c *testCluster) etcdTLS() *tls.Config { return c.credentials.Clone() }
 
 func etcdURLs(nodes []*node) []string {
 	var urls []string
@@ -38,37 +38,37 @@ func etcdURLs(nodes []*node) []string {
 	return urls
 }
 
-// ask goes to etcd itself, so that no test takes the controller's word.
-func (n *node) ask() etcdcluster.EndpointStatus {
+// probe asks the node's etcd directly, so that no test relies on the controller's report.
+func (n *node) probe() cluster.EndpointStatus {
 	client := etcd.NewClient(n.c.etcdTLS())
 	defer client.Close()
 	return client.Probe(context.Background(), n.etcdURL)
 }
 
-func (n *node) awaitQuorum() (answer etcdcluster.EndpointStatus) {
+func (n *node) awaitQuorum() (status cluster.EndpointStatus) {
 	n.c.t.Helper()
 	n.c.within(promptly, func() error {
-		answer = n.ask()
-		return same(n.name+" has a quorum", answer.HasQuorum, true)
+		status = n.probe()
+		return same(n.name+" has a quorum", status.HasQuorum, true)
 	})
-	return answer
+	return status
 }
 
-func (c *cluster) expectAllOn(version string) {
+func (c *testCluster) expectAllOn(version string) {
 	c.t.Helper()
 	for _, n := range c.running() {
 		expect(c.t, "etcd's version on "+n.name, n.awaitQuorum().Version.String(), version)
 	}
 }
 
-func (c *cluster) expectAllWith(name, value string) {
+func (c *testCluster) expectAllWith(name, value string) {
 	c.t.Helper()
 	for _, n := range c.running() {
 		must.Check(c.t, n.hasFlag(name, value))
 	}
 }
 
-// memberIDs are those that etcd on this node lists, sorted.
+// memberIDs returns the sorted IDs of the members that this node's etcd lists.
 func (n *node) memberIDs() []string {
 	n.c.t.Helper()
 	var ids []string
@@ -79,21 +79,21 @@ func (n *node) memberIDs() []string {
 	return ids
 }
 
-// lead makes this node's member the leader, and so the last of a rollout.
-func (n *node) lead() {
+// makeLeader makes this node's member the leader, so that a rollout restarts it last.
+func (n *node) makeLeader() {
 	c := n.c
 	c.t.Helper()
 	c.within(promptly, func() error {
-		answer := n.awaitQuorum()
-		i := slices.IndexFunc(answer.Members, func(peer v1.Peer) bool { return peer.ID == answer.Leader })
-		if answer.Leader == answer.MemberID || i < 0 {
-			return same("the leader", answer.Leader, answer.MemberID)
+		status := n.awaitQuorum()
+		i := slices.IndexFunc(status.Members, func(peer v1.Peer) bool { return peer.ID == status.Leader })
+		if status.Leader == status.MemberID || i < 0 {
+			return same("the leader", status.Leader, status.MemberID)
 		}
-		leader := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{answer.Members[i].ClientURL}, TLS: c.etcdTLS(), Logger: zap.NewNop()}))(c.t)
+		leader := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{status.Members[i].ClientURL}, TLS: c.etcdTLS(), Logger: zap.NewNop()}))(c.t)
 		defer func() { _ = leader.Close() }()
 		ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 		defer cancel()
-		_, err := leader.MoveLeader(ctx, must.Have(strconv.ParseUint(answer.MemberID, 16, 64))(c.t))
+		_, err := leader.MoveLeader(ctx, must.Have(strconv.ParseUint(status.MemberID, 16, 64))(c.t))
 		return err
 	})
 }

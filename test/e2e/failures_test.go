@@ -13,7 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestFailures climbs from 3.5 to 3.7, and something breaks on each leg.
+// TestFailures upgrades from 3.5 to 3.7, and breaks something during each upgrade.
 func TestFailures(t *testing.T) {
 	const short, long = 40 * time.Second, 5 * time.Minute
 	c := newCluster(t, 3, v35, allMembers)
@@ -38,7 +38,7 @@ func TestFailures(t *testing.T) {
 		noStep := c.noNewStep()
 		before := c.edit(toVersion(v36), flag("enable-v2", "false"))
 		c.awaitStalled(v1.ReasonInvalidFlags, "enable-v2")
-		c.edit(back(before))
+		c.edit(revertTo(before))
 		c.awaitReady()
 		must.Check(t, noStep())
 		must.Check(t, untouched())
@@ -61,21 +61,21 @@ func TestFailures(t *testing.T) {
 			must.Check(t, kept[n]())
 		}
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "imageTag: "+v35)
-		c.edit(back(before))
+		c.edit(revertTo(before))
 		c.awaitReady()
 		c.awaitOnlyKubeadmManifests()
 	})
 
 	c.scenario("PowerLossMakesTheRolloutWait", func(t *testing.T) {
-		first.lead()
+		first.makeLeader()
 		ids, finish := first.memberIDs(), c.startTraffic()
 		c.edit(toVersion(v36), memberTimeout(long))
 		victim := c.awaitFirstManifestWith("etcd:" + v36)
 		victim.cutPower()
 		others := c.untouched(c.running())
-		// Waiting shows nothing until there is a manager that could go on.
+		// The wait below proves nothing until a controller pod runs that could continue the rollout.
 		c.eventually(func() error {
-			return same("the manager is on the dead node", c.activeManager().Spec.NodeName == victim.name, false)
+			return same("the controller is on the dead node", c.activeController().Spec.NodeName == victim.name, false)
 		})
 		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
 		c.throughout(3*aWhile, others)
@@ -90,7 +90,7 @@ func TestFailures(t *testing.T) {
 	})
 
 	c.scenario("CrashPastThePointOfNoReturnHalts", func(t *testing.T) {
-		first.lead()
+		first.makeLeader()
 		etcd := c.etcdBinary(v37)
 		c.loadCrashing([]*node{first}, v37, etcd+"=/real-etcd")
 		for _, n := range c.running(first) {
@@ -109,7 +109,7 @@ func TestFailures(t *testing.T) {
 			expectText(t, n.read(etcdManifest), crashingImage(v37))
 		}
 
-		// Fixing forward is the way out.
+		// Past the point of no return, the only fix is a working image of the new version.
 		c.edit(toImage(before.Upgrade.Image), memberTimeout(long))
 		c.awaitReady()
 		c.expectAllOn(v37)
@@ -120,12 +120,12 @@ func TestFailures(t *testing.T) {
 	})
 
 	c.scenario("NodeDiesInMidRolloutAndIsRebuilt", func(t *testing.T) {
-		first.lead()
+		first.makeLeader()
 		ids, dead := first.memberIDs(), renamed.awaitQuorum().MemberID
 		finish := c.startTraffic()
-		// A member that is restarting is kept this long, which is enough for its node to be seen dead.
-		c.edit(flag(freeText, "rebuilt"), memberTimeout(150*time.Second))
-		renamed.awaitManifestWith(freeText)
+		// etcdplan keeps a restarting member for this long, which is enough time to notice that its node is dead.
+		c.edit(flag(freeTextFlag, "rebuilt"), memberTimeout(150*time.Second))
+		renamed.awaitManifestWith(freeTextFlag)
 		renamed.cutPower()
 		c.eventually(func() error { return same("healthy", c.plan().Status.Healthy, "2/3") })
 		c.throughout(aWhile, func() error { return same("member IDs", first.memberIDs(), ids) })
@@ -138,7 +138,7 @@ func TestFailures(t *testing.T) {
 		c.kubectl("", "delete", "pods", "--all-namespaces", "--force", "--field-selector=spec.nodeName="+renamed.name)
 		rebuilt := c.join(renamed.name)
 		plan := c.awaitReady()
-		c.expectAllWith(freeText, "rebuilt")
+		c.expectAllWith(freeTextFlag, "rebuilt")
 		finish()
 		expect(t, "healthy", plan.Status.Healthy, "3/3")
 		expect(t, "member IDs", first.memberIDs(), sorted(append(survivors, rebuilt.awaitQuorum().MemberID)))
@@ -146,7 +146,7 @@ func TestFailures(t *testing.T) {
 	})
 }
 
-func (c *cluster) awaitFirstManifestWith(text string) (first *node) {
+func (c *testCluster) awaitFirstManifestWith(text string) (first *node) {
 	c.t.Helper()
 	c.eventually(func() error {
 		for _, first = range c.nodes {
@@ -159,37 +159,44 @@ func (c *cluster) awaitFirstManifestWith(text string) (first *node) {
 	return first
 }
 
-// TestEmptiedFounder has another tool wipe a member, and give it a manifest that founds a cluster.
+// TestEmptiedFounder acts as another tool that deletes the initial member's data, and gives the member a manifest that
+// bootstraps a new cluster.
 func TestEmptiedFounder(t *testing.T) {
 	// With all members listed, every API server would also read from the new, empty cluster.
 	c := newCluster(t, 3, v36, loopback)
-	founder, survivor := c.nodes[0], c.nodes[1]
-	founding := founder.read(etcdManifest)
+	initial, survivor := c.nodes[0], c.nodes[1]
+	bootstrapManifest := initial.read(etcdManifest)
 	c.adopt()
 	// Otherwise the member may be removed for its lost data before the kubelet starts it again.
 	c.edit(func(s *spec) { s.Replacement.Policy = v1.ReplaceManual })
 	c.awaitReady()
-	survivor.lead()
-	// The founder's own API server would serve that empty cluster to the manager.
-	founder.noAPI.Store(true)
-	founder.sh(`rm "$1"`, apiServerManifest)
-	c.eventually(func() error { return same("the founder's API server", founder.containers(apiServerPods), nil) })
+	survivor.makeLeader()
+	// The API server on the initial member's node would serve the empty cluster to the controller.
+	initial.noAPI.Store(true)
+	initial.sh(`rm "$1"`, apiServerManifest)
+	c.eventually(func() error {
+		return same("the API server beside the initial member", initial.containers(apiServerPods), nil)
+	})
 
-	id, others := founder.awaitQuorum().MemberID, c.untouched(c.running(founder))
+	id, others := initial.awaitQuorum().MemberID, c.untouched(c.running(initial))
 	// The leader's heartbeat would crash the new cluster before it served anyone.
-	founder.sh(`iptables -I INPUT -p tcp --dport 2380 -j REJECT`)
-	founder.sh(`mv /var/lib/etcd/member /var/lib/etcd/lost; kill -KILL $(pgrep -f '^etcd .*--data-dir')`)
-	founder.write(etcdManifest, founding)
-	c.eventually(func() error { return same("the members that the founder lists", len(founder.ask().Members), 1) })
+	initial.sh(`iptables -I INPUT -p tcp --dport 2380 -j REJECT`)
+	initial.sh(`mv /var/lib/etcd/member /var/lib/etcd/lost; kill -KILL $(pgrep -f '^etcd .*--data-dir')`)
+	initial.write(etcdManifest, bootstrapManifest)
+	c.eventually(func() error {
+		return same("the members that the initial member lists", len(initial.probe().Members), 1)
+	})
 
-	c.await(patience, v1.ReasonForeignCluster, founder.name)
+	c.await(waitTimeout, v1.ReasonForeignCluster, initial.name)
 	expect(t, "healthy", c.awaitStalled(v1.ReasonForeignCluster).Status.Healthy, "2/3")
 	noStep := c.noNewStep()
-	before := c.edit(flag(freeText, "would cost the quorum"))
+	before := c.edit(flag(freeTextFlag, "would cost the quorum"))
 	c.awaitStalled(v1.ReasonForeignCluster)
 	c.throughout(aWhile, noStep)
 
-	c.edit(back(before), replacing(id))
-	c.eventually(func() error { return same("the founder is listed", slices.Contains(survivor.memberIDs(), id), false) })
+	c.edit(revertTo(before), replacing(id))
+	c.eventually(func() error {
+		return same("the initial member is listed", slices.Contains(survivor.memberIDs(), id), false)
+	})
 	must.Check(t, others())
 }

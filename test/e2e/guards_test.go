@@ -23,7 +23,7 @@ const guardBudget = "etcdplan-guard"
 
 func guardOn(n *node) string { return "etcdplan-guard-" + n.name }
 
-func (c *cluster) guards() []corev1.Pod {
+func (c *testCluster) guards() []corev1.Pod {
 	c.t.Helper()
 	labels := client.MatchingLabels{"app.kubernetes.io/name": "etcdplan", "app.kubernetes.io/component": "guard"}
 	return list(c, &corev1.PodList{}, client.InNamespace(namespace), labels).Items
@@ -35,9 +35,9 @@ func isReady(pod *corev1.Pod) bool {
 	})
 }
 
-// awaitGuards waits for a ready guard on just these nodes, under a budget that can spare one.
-// With no nodes, it waits until there is no budget either.
-func (c *cluster) awaitGuards(nodes ...*node) {
+// awaitGuards waits for a ready guard on exactly these nodes, and for a PodDisruptionBudget that allows one eviction.
+// With no nodes, it waits until the PodDisruptionBudget is gone too.
+func (c *testCluster) awaitGuards(nodes ...*node) {
 	c.t.Helper()
 	want := map[string]string{}
 	for _, n := range nodes {
@@ -62,8 +62,8 @@ func (c *cluster) awaitGuards(nodes ...*node) {
 	})
 }
 
-// sameGuards notes the guards and their budget, and returns a check that none has gone since.
-func (c *cluster) sameGuards() func() error {
+// sameGuards records the guards and their PodDisruptionBudget, and returns a check that none has been deleted since.
+func (c *testCluster) sameGuards() func() error {
 	c.t.Helper()
 	read := func() map[string]types.UID {
 		all := map[string]types.UID{guardBudget: get(c, namespace, guardBudget, &policyv1.PodDisruptionBudget{}).UID}
@@ -78,17 +78,17 @@ func (c *cluster) sameGuards() func() error {
 	return func() error { return same("guards", read(), before) }
 }
 
-// drainGuard is an administrator's drain, with no --force, that leaves the other pods alone.
-func (c *cluster) drainGuard(n *node, timeout time.Duration) error {
+// drainGuard drains a node as an administrator would, without --force, but evicts only the guard.
+func (c *testCluster) drainGuard(n *node, timeout time.Duration) error {
 	c.t.Helper()
 	_, err := c.tryKubectl("", "drain", n.name, "--ignore-daemonsets", "--pod-selector=app.kubernetes.io/component=guard", "--timeout="+timeout.String())
 	return err
 }
 
-// guardWitness slows the driver down on the node of a member that has been removed. The budget
-// may let an unready guard be evicted, so only a drain that holds back shows who deletes it.
-type guardWitness struct {
-	c *cluster
+// guardObserver delays the driver's drain of a node whose member has been removed. The PodDisruptionBudget may allow
+// the eviction of an unready guard, so only a delayed drain shows that the controller deletes the guard.
+type guardObserver struct {
+	c *testCluster
 
 	mu sync.Mutex
 	// unready holds the guards that were seen unready before their node's cordon.
@@ -97,14 +97,14 @@ type guardWitness struct {
 	faults   []error
 }
 
-func (c *cluster) witnessGuards(d *driver) *guardWitness {
-	w := &guardWitness{c: c, unready: map[*node]types.UID{}, lastSeen: map[*node]time.Time{}}
+func (c *testCluster) observeGuards(d *driver) *guardObserver {
+	w := &guardObserver{c: c, unready: map[*node]types.UID{}, lastSeen: map[*node]time.Time{}}
 	d.beforeCordon, d.beforeEviction = w.seeUnready, w.seeDeleted
 	return w
 }
 
-func (w *guardWitness) seeUnready(n *node) error {
-	if listed, err := w.c.roster(); err != nil || listed.has(n) {
+func (w *guardObserver) seeUnready(n *node) error {
+	if listed, err := w.c.memberList(); err != nil || listed.has(n) {
 		return err
 	}
 	guard := &corev1.Pod{}
@@ -124,8 +124,8 @@ func (w *guardWitness) seeUnready(n *node) error {
 	return nil
 }
 
-// seeDeleted passes once the unready guard has been gone for a while, with no successor.
-func (w *guardWitness) seeDeleted(n *node) error {
+// seeDeleted returns nil once the unready guard has been gone for a while, and has not been recreated.
+func (w *guardObserver) seeDeleted(n *node) error {
 	guard := &corev1.Pod{}
 	err := w.c.tryGet(namespace, guardOn(n), guard)
 	w.mu.Lock()
@@ -145,7 +145,7 @@ func (w *guardWitness) seeDeleted(n *node) error {
 	return nil
 }
 
-func (w *guardWitness) expectDeleted(count int) {
+func (w *guardObserver) expectDeleted(count int) {
 	w.c.t.Helper()
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -14,15 +14,16 @@ import (
 
 const standbyManifest = manifests + "/etcdplan-standby.yaml"
 
-// TestHosts has nodes that are less plain than the lab's own.
+// TestHosts covers unusual nodes, such as a node with a pull secret or with a disk that mounts late.
 func TestHosts(t *testing.T) {
-	// Each API server outlives its own etcd. A kubelet whose API server hangs takes minutes to start a stopped etcd again.
+	// With allMembers, each API server keeps working without its own etcd. A kubelet whose API server hangs takes
+	// minutes to start a stopped etcd again.
 	c := newCluster(t, 3, v36, allMembers)
 	c.adopt()
 	n := c.nodes[2]
 	status := func() v1.EtcdMemberStatus { return get(c, namespace, n.name, &v1.EtcdMember{}).Status }
 
-	// A rollout waits for every standby, so its end shows that they ran.
+	// A rollout waits for every standby pod, so a finished rollout shows that the standby pods ran.
 	c.scenario("TheStandbyKeepsTheOldImage", func(t *testing.T) {
 		c.edit(flag("log-level", "error"))
 		expectText(t, c.awaitFirstManifestWith("--log-level=error").read(standbyManifest), "name: keep-image", "image: "+status().Manifest.Image)
@@ -41,7 +42,7 @@ func TestHosts(t *testing.T) {
 	})
 
 	c.scenario("ADiskThatMountsLate", func(t *testing.T) {
-		// A disk is a new tmpfs with the data of the last one.
+		// The test simulates a disk with a new tmpfs that holds a copy of the saved data.
 		const mount = `mkdir -p /run/disk; mount -t tmpfs e2e-disk /run/disk; cp -a "$1"/member /run/disk/; mount --bind /run/disk /var/lib/etcd; umount /run/disk`
 		const saved = stateDir + "/saved"
 		id, manifest, members := n.awaitQuorum().MemberID, n.read(etcdManifest), c.sameMembers()
@@ -54,7 +55,7 @@ func TestHosts(t *testing.T) {
 		n.write(etcdManifest, manifest)
 		n.awaitQuorum()
 		c.eventually(func() error { return mentions(n.read(stateDir+"/journal.json"), "ownDisk") })
-		// As after a boot, the next agent's container begins on the disk.
+		// Restart the agent, so that its container starts with the disk mounted, as it does after a boot.
 		c.kubectl("", "-n", namespace, "delete", "pods", "--selector=app.kubernetes.io/component=agent", "--field-selector=spec.nodeName="+n.name)
 		c.awaitWorkloads()
 
@@ -63,7 +64,7 @@ func TestHosts(t *testing.T) {
 		c.eventually(func() error {
 			return same("processes that keep the disk busy", n.sh(`grep -ls e2e-disk /proc/[0-9]*/mountinfo || true`), "")
 		})
-		// As another pod, it has no back-off from the earlier stops.
+		// The new label makes this a new pod, which has no back-off from the earlier stops.
 		n.write(etcdManifest, strings.Replace(manifest, "  labels:\n", "  labels:\n    e2e: late\n", 1))
 		c.eventually(func() error { return mentions(status().Error, "is not mounted") })
 		c.throughout(10*time.Second, func() error { return errors.Join(members(), same("the data", status().Data, "")) })

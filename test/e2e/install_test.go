@@ -18,7 +18,7 @@ import (
 
 const namespace, planName = "etcdplan-system", "control-plane"
 
-func (c *cluster) install() {
+func (c *testCluster) install() {
 	c.t.Helper()
 	c.lab("load", "bin/etcdplan-controller.tar")
 	c.kubectl("", "apply", "-k", "config/default")
@@ -26,15 +26,16 @@ func (c *cluster) install() {
 	c.awaitWorkloads()
 }
 
-func (c *cluster) awaitWorkloads() {
+func (c *testCluster) awaitWorkloads() {
 	c.t.Helper()
 	for _, workload := range []string{"deployment/etcdplan-manager", "daemonset/etcdplan-agent"} {
 		c.kubectl("", "-n", namespace, "rollout", "status", "--timeout=90s", workload)
 	}
 }
 
-// importPlan allows for mirror pods, which may trail their node by half a minute.
-func (c *cluster) importPlan() (plan string) {
+// importPlan returns the output of `etcdplan import`. It retries, because mirror pods may appear half a minute after
+// their node.
+func (c *testCluster) importPlan() (plan string) {
 	c.t.Helper()
 	c.within(promptly, func() (err error) {
 		plan, err = execute("", "bin/etcdplan", "import", "--kubeconfig", os.Getenv("KUBECONFIG"))
@@ -43,8 +44,8 @@ func (c *cluster) importPlan() (plan string) {
 	return plan
 }
 
-// adopt does what a new user does.
-func (c *cluster) adopt() {
+// adopt installs etcdplan and applies the imported plan, as a new user does.
+func (c *testCluster) adopt() {
 	c.t.Helper()
 	c.install()
 	c.kubectl(c.importPlan(), "apply", "-f", "-")
@@ -52,15 +53,15 @@ func (c *cluster) adopt() {
 }
 
 // adoptWith applies a plan for three members of 3.6, with these changes.
-func (c *cluster) adoptWith(changes ...change) {
+func (c *testCluster) adoptWith(changes ...change) {
 	c.t.Helper()
 	c.install()
 	c.apply(newSpec(changes...))
 	c.awaitReady()
 }
 
-// pods are those of the manager or the agent.
-func (c *cluster) pods(component string) []corev1.Pod {
+// pods returns the pods of a component, which is "manager" or "agent".
+func (c *testCluster) pods(component string) []corev1.Pod {
 	c.t.Helper()
 	labels := client.MatchingLabels{"app.kubernetes.io/name": "etcdplan", "app.kubernetes.io/component": component}
 	var pods []corev1.Pod
@@ -75,8 +76,8 @@ func (c *cluster) pods(component string) []corev1.Pod {
 	return pods
 }
 
-// activeManager is the pod that holds the lease.
-func (c *cluster) activeManager() (active corev1.Pod) {
+// activeController returns the controller pod that holds the Lease.
+func (c *testCluster) activeController() (active corev1.Pod) {
 	c.t.Helper()
 	c.within(promptly, func() error {
 		holder := get(c, namespace, "etcdplan-manager", &coordinationv1.Lease{}).Spec.HolderIdentity
@@ -85,20 +86,21 @@ func (c *cluster) activeManager() (active corev1.Pod) {
 				return nil
 			}
 		}
-		return fmt.Errorf("no manager holds the lease")
+		return fmt.Errorf("no controller pod holds the Lease")
 	})
 	return active
 }
 
-// crashingImages are loaded by loadCrashing, and serve as upgrade.image.
+// crashingImages is the value of spec.upgrade.image that selects the images from loadCrashing.
 const crashingImages = "e2e.invalid/crashing-etcd:{version}"
 
 func crashingImage(version string) string {
 	return strings.ReplaceAll(crashingImages, "{version}", version)
 }
 
-// loadCrashing gives the nodes an image that passes for that version, with any further files.
-func (c *cluster) loadCrashing(nodes []*node, version string, files ...string) {
+// loadCrashing loads an image on the nodes that reports the given version, but crashes when it starts. The image also
+// holds the given files.
+func (c *testCluster) loadCrashing(nodes []*node, version string, files ...string) {
 	c.t.Helper()
 	binary := filepath.Join(c.t.TempDir(), "etcd")
 	c.run("env", "CGO_ENABLED=0", "go", "build", "-ldflags=-X main.version="+version, "-o", binary, "./test/e2e/testdata/crashing")
@@ -107,7 +109,7 @@ func (c *cluster) loadCrashing(nodes []*node, version string, files ...string) {
 	}
 }
 
-func (c *cluster) etcdBinary(version string) string {
+func (c *testCluster) etcdBinary(version string) string {
 	c.t.Helper()
 	return must.Have(must.Have(etcdbin.Open())(c.t).Ensure(c.t.Context(), version))(c.t)
 }

@@ -19,13 +19,13 @@ import (
 
 const clusterConfiguration = "ClusterConfiguration"
 
-func (c *cluster) kubeadmConfig() *corev1.ConfigMap {
+func (c *testCluster) kubeadmConfig() *corev1.ConfigMap {
 	c.t.Helper()
 	return get(c, "kube-system", "kubeadm-config", &corev1.ConfigMap{})
 }
 
 // configureKubeadm sets one field of the ClusterConfiguration.
-func (c *cluster) configureKubeadm(value any, path ...string) {
+func (c *testCluster) configureKubeadm(value any, path ...string) {
 	c.t.Helper()
 	before := c.kubeadmConfig()
 	var fields map[string]any
@@ -39,7 +39,7 @@ func (c *cluster) configureKubeadm(value any, path ...string) {
 }
 
 // unpinEtcd leaves etcd's version to kubeadm, as most clusters do.
-func (c *cluster) unpinEtcd() {
+func (c *testCluster) unpinEtcd() {
 	c.t.Helper()
 	c.configureKubeadm(map[string]any{"dataDir": "/var/lib/etcd"}, "etcd", "local")
 }
@@ -51,9 +51,9 @@ func (n *node) kubeadmUpgrade() {
 	n.c.eventually(n.query)
 }
 
-// kubeadmUpgrade upgrades every node to the version that it has, as the lab has no other.
-// The preflight checks would pull images, and the lab runs the add-ons itself.
-func (c *cluster) kubeadmUpgrade() {
+// kubeadmUpgrade upgrades every node to its current Kubernetes version, because the lab has no other version. It skips
+// the preflight checks, which would pull images, and the add-ons, which the lab runs itself.
+func (c *testCluster) kubeadmUpgrade() {
 	c.t.Helper()
 	for i, n := range c.nodes {
 		command := "node"
@@ -66,7 +66,7 @@ func (c *cluster) kubeadmUpgrade() {
 }
 
 // join adds a control-plane node, or rebuilds one that has lost power, on an empty disk.
-func (c *cluster) join(name string, options ...string) *node {
+func (c *testCluster) join(name string, options ...string) *node {
 	c.t.Helper()
 	c.lab(append([]string{"join", name}, options...)...)
 	joined := c.connect(name)
@@ -77,7 +77,7 @@ func (c *cluster) join(name string, options ...string) *node {
 }
 
 // joinSpares adds control-plane nodes that have no etcd.
-func (c *cluster) joinSpares(names ...string) (spares []*node) {
+func (c *testCluster) joinSpares(names ...string) (spares []*node) {
 	c.t.Helper()
 	for _, name := range names {
 		spares = append(spares, c.join(name, "no-etcd"))
@@ -85,20 +85,21 @@ func (c *cluster) joinSpares(names ...string) (spares []*node) {
 	return spares
 }
 
-func (c *cluster) tryDeleteNode(n *node) error {
+func (c *testCluster) tryDeleteNode(n *node) error {
 	return c.tryAPI(func(ctx context.Context, api client.Client) error {
 		return client.IgnoreNotFound(api.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}))
 	})
 }
 
-func (c *cluster) deleteNode(n *node) {
+func (c *testCluster) deleteNode(n *node) {
 	c.t.Helper()
 	c.eventually(func() error { return c.tryDeleteNode(n) })
 }
 
 var etcdServers = regexp.MustCompile(`--etcd-servers=(\S+)`)
 
-// hasEndpoints reads the running process, in which loopback stands for the node's own member.
+// hasEndpoints checks the --etcd-servers of the running API server. The loopback address counts as the node's own
+// member.
 func (n *node) hasEndpoints(voters []*node) error {
 	n.c.t.Helper()
 	var servers []string
@@ -108,8 +109,8 @@ func (n *node) hasEndpoints(voters []*node) error {
 	return same("--etcd-servers on "+n.name, sorted(servers), sorted(etcdURLs(voters)))
 }
 
-// expectEndpoints checks that the API servers beside these voters use them, and no others.
-func (c *cluster) expectEndpoints(voters ...*node) {
+// expectEndpoints checks that the API servers on the voters' nodes use exactly these voters.
+func (c *testCluster) expectEndpoints(voters ...*node) {
 	c.t.Helper()
 	for _, n := range voters {
 		if err := n.hasEndpoints(voters); err != nil {
@@ -118,7 +119,7 @@ func (c *cluster) expectEndpoints(voters ...*node) {
 	}
 }
 
-func (c *cluster) expectAllEndpoints() {
+func (c *testCluster) expectAllEndpoints() {
 	c.t.Helper()
 	c.expectEndpoints(c.nodes...)
 }

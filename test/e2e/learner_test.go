@@ -14,12 +14,12 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
-// gaveUpAnnouncing is what a learner logs once it has been silent for the whole 7 s.
+// gaveUpAnnouncing is what a learner logs once it has stalled for the whole 7 s.
 const gaveUpAnnouncing = "failed to publish local member to cluster through raft"
 
-// joinUntilOneStalls makes members join until join reports that its learner was restarted. About
-// half of them stall, so the limit is out of reach unless no stall is ever ended.
-func (c *cluster) joinUntilOneStalls(join func() (restarted bool, log string)) {
+// joinUntilOneStalls adds members until join reports that its learner was restarted. About half of all learners stall,
+// so the test reaches the limit only if etcdplan never ends a stall.
+func (c *testCluster) joinUntilOneStalls(join func() (restarted bool, log string)) {
 	c.t.Helper()
 	const least, most = 6, 16
 	for joins, stalls := 0, 0; joins < least || stalls == 0; joins++ {
@@ -36,7 +36,7 @@ func (c *cluster) joinUntilOneStalls(join func() (restarted bool, log string)) {
 	}
 }
 
-func (c *cluster) between(first, second v1.Action) (took time.Duration) {
+func (c *testCluster) between(first, second v1.Action) (took time.Duration) {
 	c.t.Helper()
 	c.within(promptly, func() error {
 		steps := c.steps()
@@ -55,7 +55,7 @@ func (c *cluster) between(first, second v1.Action) (took time.Duration) {
 func TestAStalledLearnerInAStaticPodIsRestarted(t *testing.T) {
 	c := newCluster(t, 3, v36, allMembers)
 	c.adopt()
-	// No disk mounts late here.
+	// Shorten the wait for a disk that mounts late, since this test has no such disk.
 	c.edit(func(s *spec) { s.Replacement.UnhealthyFor = &metav1.Duration{Duration: time.Second} })
 	n := c.nodes[2]
 	restarts := func() int { return strings.Count(n.logs(), "the learner has caught up, but serves nobody") }
@@ -72,8 +72,8 @@ func TestAStalledLearnerInAStaticPodIsRestarted(t *testing.T) {
 
 func TestPodsRestartAStalledLearner(t *testing.T) {
 	c := newPodCluster(t)
-	c.enter(t, "learner")
-	c.apply(inPods(alone))
+	c.createNamespace(t, "learner")
+	c.apply(inPods(oneMember))
 	c.awaitReady()
 	defer c.startWriting()()
 
@@ -85,7 +85,7 @@ func TestPodsRestartAStalledLearner(t *testing.T) {
 		c.awaitReady()
 		for name, pod := range c.memberPods() {
 			if _, known := earlier[name]; !known {
-				restarted, log = pod.Status.ContainerStatuses[0].RestartCount > 0, c.inside("logs", pod.Name)
+				restarted, log = pod.Status.ContainerStatuses[0].RestartCount > 0, c.kubectlInNamespace("logs", pod.Name)
 			}
 		}
 		return restarted, log

@@ -26,7 +26,7 @@ func TestLegacy(t *testing.T) {
 	ids := c.nodes[0].memberIDs()
 	c.install()
 
-	// expectRunning shows which manifest each member runs from, and that the other is gone.
+	// expectRunning checks that each member runs from the manifest file, and that the other manifest is gone.
 	expectRunning := func(file, other, pod string) {
 		c.t.Helper()
 		for _, n := range c.nodes {
@@ -45,7 +45,7 @@ func TestLegacy(t *testing.T) {
 		c.expectSteps("Adopt Restart Restart Restart")
 		expectRunning(etcdManifest, legacyManifest, "etcd")
 		for _, n := range c.nodes {
-			expect(t, "what was set aside on "+n.name, n.read(stateDir+"/legacy/etcd-member.yaml"), legacy[n])
+			expect(t, "the backup of the other tool's manifest on "+n.name, n.read(stateDir+"/legacy/etcd-member.yaml"), legacy[n])
 			// Without these, kubeadm cannot find the member.
 			expectText(t, n.read(etcdManifest), "component: etcd", "tier: control-plane", "etcd.advertise-client-urls: "+n.etcdURL)
 		}
@@ -84,8 +84,8 @@ func TestLegacy(t *testing.T) {
 	})
 }
 
-// becomeLegacy runs the member from a manifest that shares only its flags and paths with
-// kubeadm's, and returns that.
+// becomeLegacy restarts the member from a manifest that shares only its flags and paths with kubeadm's manifest. It
+// returns the new manifest.
 func (n *node) becomeLegacy() string {
 	t := n.c.t
 	t.Helper()

@@ -33,8 +33,8 @@ const (
 
 // machineKind is what differs between the two machine controllers.
 type machineKind interface {
-	// crd is the path of the real definition.
-	crd(c *cluster) string
+	// crd returns the path of the real Machine CRD.
+	crd(c *testCluster) string
 	empty() client.Object
 	build(object metav1.ObjectMeta, providerID string, initial hooks) client.Object
 	nodeAnnotations(machine string) map[string]string
@@ -44,13 +44,13 @@ type machineKind interface {
 	drainsOneAtATime() bool
 }
 
-// machineAPI is OpenShift's.
+// machineAPI is OpenShift's Machine API.
 type machineAPI struct{}
 
 func (machineAPI) empty() client.Object   { return &machinev1.Machine{} }
 func (machineAPI) drainsOneAtATime() bool { return true }
 
-func (machineAPI) crd(c *cluster) string {
+func (machineAPI) crd(c *testCluster) string {
 	c.t.Helper()
 	module := strings.TrimSpace(c.run("go", "list", "-m", "-f", "{{.Dir}}", "github.com/openshift/api"))
 	return filepath.Join(module, "machine/v1beta1/zz_generated.crd-manifests/0000_10_machine-api_01_machines-Default.crd.yaml")
@@ -110,7 +110,7 @@ func (machineAPI) report(machine client.Object, node string, at stage) {
 	}
 }
 
-// clusterAPI has Machines that no KubeadmControlPlane owns.
+// clusterAPI is Cluster API, with Machines that no KubeadmControlPlane owns.
 type clusterAPI struct{}
 
 const (
@@ -121,8 +121,8 @@ const (
 func (clusterAPI) empty() client.Object   { return &clusterv1.Machine{} }
 func (clusterAPI) drainsOneAtATime() bool { return false }
 
-// The module holds no YAML, so `make lab` generates this from its types.
-func (clusterAPI) crd(*cluster) string { return "bin/crds/cluster.x-k8s.io_machines.yaml" }
+// crd returns a file that `make lab` generates from Cluster API's Go types, because the module holds no YAML.
+func (clusterAPI) crd(*testCluster) string { return "bin/crds/cluster.x-k8s.io_machines.yaml" }
 
 func (clusterAPI) build(object metav1.ObjectMeta, providerID string, initial hooks) client.Object {
 	object.Finalizers = []string{clusterv1.MachineFinalizer}

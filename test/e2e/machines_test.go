@@ -19,8 +19,8 @@ import (
 
 const hookName, hookOwner, nodeLabel = "etcdplan", "etcdplan.dev/control-plane", "e2e.invalid/node"
 
-// plusOurs returns these hooks with etcdplan's two among them.
-func (h hooks) plusOurs() hooks {
+// plusEtcdplan returns these hooks together with etcdplan's two hooks.
+func (h hooks) plusEtcdplan() hooks {
 	all := hooks{map[string]string{}, map[string]string{}}
 	maps.Copy(all.PreDrain, h.PreDrain)
 	maps.Copy(all.PreTerminate, h.PreTerminate)
@@ -28,10 +28,10 @@ func (h hooks) plusOurs() hooks {
 	return all
 }
 
-var onlyOurs = hooks{}.plusOurs()
+var etcdplanHooks = hooks{}.plusEtcdplan()
 
 // startDriver installs the kind's CRD. The driver lasts as long as the running test.
-func (c *cluster) startDriver(kind machineKind) *driver {
+func (c *testCluster) startDriver(kind machineKind) *driver {
 	c.t.Helper()
 	crd := kind.crd(c)
 	c.kubectl("", "apply", "-f", crd)
@@ -77,7 +77,7 @@ func (d *driver) hasHooks(want hooks, nodes ...*node) error {
 		d.c.api(func(ctx context.Context, api client.Client) error {
 			err := api.Get(ctx, client.ObjectKey{Namespace: machineNamespace, Name: machineOf(n)}, machine)
 			if d.departure(n).stage == terminating {
-				// The driver has seen every hook lifted, and may have let the Machine go.
+				// The driver has seen that every hook was removed, and may have finished deleting the Machine.
 				return client.IgnoreNotFound(err)
 			}
 			return err
@@ -115,35 +115,35 @@ func (d *driver) holds(nodes ...*node) error {
 			return fmt.Errorf("%s was let go", machineOf(n))
 		}
 	}
-	return d.hasHooks(onlyOurs, nodes...)
+	return d.hasHooks(etcdplanHooks, nodes...)
 }
 
-// awaitGone waits for the Machines' end, and checks what holds for every replacement. It returns
-// the nodes whose member was there until their drain was over.
+// awaitGone waits until the Machines are gone, and checks the rules that hold for every replacement. It returns the
+// nodes whose member was removed only after their drain.
 func (d *driver) awaitGone(nodes ...*node) (drainedFirst []*node) {
 	t := d.c.t
 	t.Helper()
-	d.c.within(2*patience, func() (err error) {
+	d.c.within(2*waitTimeout, func() (err error) {
 		for _, n := range nodes {
-			if seen := d.departure(n); !seen.gone {
-				err = errors.Join(err, fmt.Errorf("%s is still there", machineOf(n)), seen.obstacle)
+			if observed := d.departure(n); !observed.gone {
+				err = errors.Join(err, fmt.Errorf("%s is still there", machineOf(n)), observed.obstacle)
 			}
 		}
 		return err
 	})
 	for _, n := range nodes {
-		seen := d.departure(n)
-		t.Logf("%s: drained from %s to %s, and powered off at %s", n.name, seen.drainStart, seen.drainEnd, seen.atPowerOff)
-		others := len(seen.drainStart.voters())
-		if seen.drainStart.voters().has(n) {
+		observed := d.departure(n)
+		t.Logf("%s: drained from %s to %s, and powered off at %s", n.name, observed.drainStart, observed.drainEnd, observed.atPowerOff)
+		others := len(observed.drainStart.voters())
+		if observed.drainStart.voters().has(n) {
 			others--
 		}
 		if others < 3 {
 			t.Errorf("the drain of %s began with only %d other voters", n.name, others)
 		}
-		expect(t, n.name+" has a member after its drain, as before", seen.drainEnd.has(n), seen.drainStart.has(n))
-		expect(t, n.name+" has a member at power-off", seen.atPowerOff.has(n), false)
-		if seen.drainEnd.has(n) {
+		expect(t, n.name+" has a member after its drain, as before", observed.drainEnd.has(n), observed.drainStart.has(n))
+		expect(t, n.name+" has a member at power-off", observed.atPowerOff.has(n), false)
+		if observed.drainEnd.has(n) {
 			drainedFirst = append(drainedFirst, n)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// chart is a cluster as charts install it: one StatefulSet, behind a headless Service.
+// chart is a cluster as Helm charts install it: one StatefulSet behind a headless Service.
 const chart = `
 {apiVersion: v1, kind: Service, metadata: {name: old}, spec: {clusterIP: None, publishNotReadyAddresses: true, selector: {app: old}}}
 ---
@@ -62,18 +62,18 @@ spec:
         - --peer-trusted-ca-file=/tls/ca.crt
 `
 
-func (c *cluster) expectMigration(t *testing.T) {
+func (c *testCluster) expectMigration(t *testing.T) {
 	t.Helper()
-	c.enter(t, "migration")
+	c.createNamespace(t, "migration")
 	domain := "old." + c.key.Namespace + ".svc.cluster.local"
 	authority := must.Have(pki.NewAuthority("old-ca"))(t)
-	leaf := must.Have(authority.Issue("old", []string{"old-0." + domain, "old-1." + domain, "old-2." + domain, frontAddress}))(t)
+	leaf := must.Have(authority.Issue("old", []string{"old-0." + domain, "old-1." + domain, "old-2." + domain, nodePortAddress}))(t)
 	c.putSecret("old-tls", map[string]string{"ca.crt": string(authority.CertPEM()), "tls.crt": string(leaf.CertPEM), "tls.key": string(leaf.KeyPEM)})
 	c.kubectl(strings.NewReplacer("DOMAIN", domain, "VERSION", v36).Replace(chart), "-n", c.key.Namespace, "create", "-f", "-")
-	c.inside("rollout", "status", "--timeout=180s", "statefulset/old")
+	c.kubectlInNamespace("rollout", "status", "--timeout=180s", "statefulset/old")
 
 	credentials := must.Have(authority.ClientTLS(leaf))(t)
-	urls := []string{fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, "old-client", &corev1.Service{}).Spec.Ports[0].NodePort)}
+	urls := []string{fmt.Sprintf("https://%s:%d", nodePortAddress, get(c, c.key.Namespace, "old-client", &corev1.Service{}).Spec.Ports[0].NodePort)}
 	old := etcd.NewClient(credentials)
 	defer old.Close()
 	c.within(promptly, func() error { return same("the old cluster serves", old.Probe(t.Context(), urls[0]).HasQuorum, true) })
@@ -92,8 +92,8 @@ func (c *cluster) expectMigration(t *testing.T) {
 	expect(t, "members before the checks pass", len(old.Probe(t.Context(), urls[0]).Members), 3)
 
 	// Clients list both Services before the migration begins.
-	c.inside("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)
-	urls = append(urls, fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort))
+	c.kubectlInNamespace("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)
+	urls = append(urls, fmt.Sprintf("https://%s:%d", nodePortAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort))
 	finish := rehearsal.NewWriter(credentials, func() []string { return urls }).Start(writeInterval)
 	c.edit(suspended(false))
 	plan := c.awaitReady()

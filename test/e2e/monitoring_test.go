@@ -23,16 +23,16 @@ import (
 
 func TestMonitoring(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
-	// The first node is the control plane's endpoint, so it stays up, and gets no manager.
+	// The first node is the control plane's endpoint, so it stays up, and runs no controller pod.
 	first, second, third := c.nodes[0], c.nodes[1], c.nodes[2]
 	const reserved = "example.com/reserved:NoSchedule"
 	c.kubectl("", "taint", "nodes", first.name, second.name, reserved)
 	c.adopt()
 
 	c.scenario("ManagersPartOnceThereIsAnotherNode", func(*testing.T) {
-		c.awaitManagersOn(third, third)
+		c.awaitControllersOn(third, third)
 		c.kubectl("", "taint", "nodes", second.name, reserved+"-")
-		c.awaitManagersOn(second, third)
+		c.awaitControllersOn(second, third)
 		c.awaitStatus(promptly, "", "all healthy", "s old")
 	})
 
@@ -48,12 +48,12 @@ func TestMonitoring(t *testing.T) {
 	c.scenario("ManagersLeaveADrainedNodeAndPartAgain", func(*testing.T) {
 		c.kubectl("", "cordon", second.name)
 		c.within(promptly, func() error {
-			return same("the mark", get(c, "", second.name, &corev1.Node{}).Labels["etcdplan.dev/shunned-by"], planName)
+			return same("the label that keeps the controller off the node", get(c, "", second.name, &corev1.Node{}).Labels["etcdplan.dev/shunned-by"], planName)
 		})
 		c.kubectl("", "drain", second.name, "--pod-selector=app.kubernetes.io/component=manager", "--timeout=60s")
-		c.awaitManagersOn(third, third)
+		c.awaitControllersOn(third, third)
 		c.kubectl("", "uncordon", second.name)
-		c.awaitManagersOn(second, third)
+		c.awaitControllersOn(second, third)
 	})
 
 	c.scenario("NoSpaceIsSeenWithNoManager", func(*testing.T) {
@@ -69,8 +69,8 @@ func TestMonitoring(t *testing.T) {
 	})
 
 	c.scenario("TheLeadersDeadNodeIsSoonReported", func(*testing.T) {
-		c.awaitManagersOn(second, third)
-		c.node(c.activeManager().Spec.NodeName).cutPower()
+		c.awaitControllersOn(second, third)
+		c.node(c.activeController().Spec.NodeName).cutPower()
 		c.awaitStatus(2*time.Minute, "", "2 of 3 voting members healthy")
 	})
 
@@ -83,7 +83,7 @@ func TestMonitoring(t *testing.T) {
 		})
 	})
 
-	// Last, since a scenario needs an API server to begin.
+	// This scenario comes last, because every scenario needs an API server to begin.
 	c.scenario("LostQuorumIsSeenWithNoAPIServer", func(*testing.T) {
 		c.running(first)[0].cutPower()
 		first.awaitMetric(`etcdplan_agent_member_healthy{node="%s"} 0`)
@@ -92,7 +92,7 @@ func TestMonitoring(t *testing.T) {
 	})
 }
 
-func (c *cluster) awaitManagersOn(nodes ...*node) {
+func (c *testCluster) awaitControllersOn(nodes ...*node) {
 	c.t.Helper()
 	c.within(2*time.Minute, func() error {
 		var on []string
@@ -101,12 +101,13 @@ func (c *cluster) awaitManagersOn(nodes ...*node) {
 				on = append(on, pod.Spec.NodeName)
 			}
 		}
-		return same("the managers' nodes", sorted(on), names(nodes))
+		return same("the controller pods' nodes", sorted(on), names(nodes))
 	})
 }
 
-// awaitStatus waits for etcdplan status to say these things, and to fail in that way, if any.
-func (c *cluster) awaitStatus(limit time.Duration, failure string, parts ...string) {
+// awaitStatus waits until `etcdplan status` prints all the parts. If failure is not empty, the command must fail with
+// that error.
+func (c *testCluster) awaitStatus(limit time.Duration, failure string, parts ...string) {
 	c.t.Helper()
 	start := time.Now()
 	c.within(limit, func() error {
@@ -124,7 +125,8 @@ func (c *cluster) awaitStatus(limit time.Duration, failure string, parts ...stri
 	})
 }
 
-// awaitMetric scrapes the node's agent from outside. The series names the node as %s.
+// awaitMetric scrapes the node's agent from outside until it has the series. In the series, %s stands for the node's
+// name.
 func (n *node) awaitMetric(series string) {
 	n.c.t.Helper()
 	page := "http://" + must.Have(url.Parse(n.etcdURL))(n.c.t).Hostname() + ":9480/metrics"

@@ -26,20 +26,20 @@ const (
 	stateDir          = "/var/lib/etcdplan"
 )
 
-// node is a control-plane node. What it reads from the host needs no API server.
+// node is a control-plane node. Its methods read the node's files and processes without an API server.
 type node struct {
-	c       *cluster
+	c       *testCluster
 	name    string
 	etcdURL string
 	config  *rest.Config
 	client  client.Client
-	// off is set while it has no power, and noAPI while its API server is not to be asked.
+	// off is true while the node has no power. noAPI is true while the test must not use the node's API server.
 	off, noAPI atomic.Bool
 }
 
 var advertisedEndpoint = regexp.MustCompile(`kube-apiserver.advertise-address.endpoint: ['"]?([^\s'"]+)`)
 
-func (c *cluster) connect(name string) *node {
+func (c *testCluster) connect(name string) *node {
 	c.t.Helper()
 	n := &node{c: c, name: name}
 	endpoint := advertisedEndpoint.FindStringSubmatch(n.read(apiServerManifest))
@@ -68,7 +68,7 @@ func (n *node) read(file string) string {
 	return n.sh(`cat "$1"`, file)
 }
 
-// write renames a dot-file into place, which the kubelet never reads half of.
+// write writes a hidden file and renames it, so that the kubelet never reads a partial file.
 func (n *node) write(file, content string) {
 	n.c.t.Helper()
 	must.Have(n.try(content, `umask 077; cat >"$1"; mv "$1" "$2"`, path.Dir(file)+"/.e2e", file))(n.c.t)
@@ -91,7 +91,7 @@ func (n *node) boot() {
 	n.off.Store(false)
 }
 
-// partition cuts the node off from every other, and from the test. It keeps running.
+// partition cuts the node off from every other node, and from the test. The node keeps running.
 func (n *node) partition() (heal func()) {
 	n.c.t.Helper()
 	n.noAPI.Store(true)
@@ -111,7 +111,7 @@ func names(nodes []*node) []string {
 	return sorted(all)
 }
 
-// etcdArguments are those of the running process, and empty if there is none.
+// etcdArguments returns the arguments of the running etcd, or nothing if etcd is not running.
 func (n *node) etcdArguments() []string {
 	n.c.t.Helper()
 	line := n.sh(`for pid in $(pgrep -f '^etcd .*--data-dir' || true); do cat "/proc/$pid/cmdline" || true; done`)
@@ -126,8 +126,8 @@ func (n *node) hasFlag(name, value string) error {
 	return nil
 }
 
-// stopEtcd removes etcd.yaml, and waits for the kubelet to forget the pod. A successor that
-// arrives any earlier is held back for ten seconds.
+// stopEtcd removes etcd.yaml, and waits for the kubelet to forget the pod. If a new manifest arrived any earlier, the
+// kubelet would delay its pod for ten seconds.
 func (n *node) stopEtcd() {
 	n.c.t.Helper()
 	n.sh(`rm "$1"`, etcdManifest)
@@ -144,7 +144,8 @@ func (n *node) replaceEtcd(file, content string) {
 	n.awaitQuorum()
 }
 
-// awaitManifestWith allows for the instant in which the agent has taken the file away.
+// awaitManifestWith waits until etcd.yaml contains the text. The file may be missing for a moment while the agent
+// replaces it.
 func (n *node) awaitManifestWith(text string) {
 	n.c.t.Helper()
 	n.c.eventually(func() error { return n.hasInManifest(text) })
@@ -155,7 +156,7 @@ func (n *node) hasInManifest(text string) error {
 	return err
 }
 
-// edited returns etcd.yaml with a text replaced, which must be there.
+// edited returns etcd.yaml with the old text replaced. It fails the test if the old text is missing.
 func (n *node) edited(old, replacement string) string {
 	n.c.t.Helper()
 	manifest := n.read(etcdManifest)
@@ -178,11 +179,11 @@ func (n *node) containers(prefix string) map[string]string {
 	return running
 }
 
-// Prefixes of pods' names.
-const etcdPods, apiServerPods, agentPods, managerPods = "etcd-", "kube-apiserver-", "etcdplan-agent-", "etcdplan-manager-"
+// These are prefixes of pod names.
+const etcdPods, apiServerPods, agentPods, controllerPods = "etcd-", "kube-apiserver-", "etcdplan-agent-", "etcdplan-manager-"
 
-// sameContainers notes what runs now, and returns a check that it still does.
-func (c *cluster) sameContainers(nodes []*node, prefixes ...string) func() error {
+// sameContainers records the running containers, and returns a check that the same containers still run.
+func (c *testCluster) sameContainers(nodes []*node, prefixes ...string) func() error {
 	c.t.Helper()
 	running := func(prefix string) map[string]string {
 		all := map[string]string{}
@@ -208,7 +209,7 @@ func (c *cluster) sameContainers(nodes []*node, prefixes ...string) func() error
 }
 
 // sameFile notes a file on each node, and returns a check that it is unchanged.
-func (c *cluster) sameFile(nodes []*node, file string) func() error {
+func (c *testCluster) sameFile(nodes []*node, file string) func() error {
 	c.t.Helper()
 	read := func() map[string]string {
 		contents := map[string]string{}
@@ -222,7 +223,7 @@ func (c *cluster) sameFile(nodes []*node, file string) func() error {
 }
 
 // untouched returns a check that no etcd or API server was restarted, and no etcd.yaml changed.
-func (c *cluster) untouched(nodes []*node) func() error {
+func (c *testCluster) untouched(nodes []*node) func() error {
 	c.t.Helper()
 	containers, files := c.sameContainers(nodes, etcdPods, apiServerPods), c.sameFile(nodes, etcdManifest)
 	return func() error {
@@ -233,8 +234,8 @@ func (c *cluster) untouched(nodes []*node) func() error {
 	}
 }
 
-// awaitOnlyKubeadmManifests shows that no standby, check or temporary file stays behind.
-func (c *cluster) awaitOnlyKubeadmManifests() {
+// awaitOnlyKubeadmManifests waits until no standby pod, preflight pod or temporary file is left among the manifests.
+func (c *testCluster) awaitOnlyKubeadmManifests() {
 	c.t.Helper()
 	want := []string{"etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"}
 	for _, n := range c.running() {
@@ -242,7 +243,7 @@ func (c *cluster) awaitOnlyKubeadmManifests() {
 	}
 }
 
-// logs are those of our pods, oldest first within each.
+// logs returns the logs of etcdplan's pods on this node, oldest first for each pod.
 func (n *node) logs() string {
 	text, err := n.try("", `for log in $(ls /var/log/pods/"$1"_*/*/*.log /var/log/pods/"$2"_*/*/*.log | sort -u); do echo "--- $log"; cat "$log" || true; done`,
 		namespace, n.c.key.Namespace)

@@ -19,7 +19,7 @@ func TestWithoutAPlan(t *testing.T) {
 	c.adoptWith()
 	machines := c.startDriver(clusterAPI{})
 	machines.add(hooks{}, c.nodes...)
-	machines.awaitHooks(onlyOurs, c.nodes...)
+	machines.awaitHooks(etcdplanHooks, c.nodes...)
 	c.awaitGuards(c.nodes...)
 	noStep, kept := c.noNewStep(), c.sameMembers()
 
@@ -28,15 +28,15 @@ func TestWithoutAPlan(t *testing.T) {
 		c.key.Name = "second"
 		c.apply(newSpec())
 		c.awaitStalled(v1.ReasonInvalidPlan)
-		c.inside("delete", "etcdlifecycleplan", c.key.Name)
+		c.kubectlInNamespace("delete", "etcdlifecycleplan", c.key.Name)
 		c.key.Name = planName
-		c.throughout(aWhile, func() error { return errors.Join(guards(), machines.hasHooks(onlyOurs, c.nodes...)) })
+		c.throughout(aWhile, func() error { return errors.Join(guards(), machines.hasHooks(etcdplanHooks, c.nodes...)) })
 	})
 
 	c.scenario("NodesAreDrainedInTurn", func(t *testing.T) {
-		c.inside("delete", "etcdlifecycleplan", planName)
-		// A new manager has no certificate for etcd yet.
-		c.inside("delete", "pods", "-l", "app.kubernetes.io/component=manager")
+		c.kubectlInNamespace("delete", "etcdlifecycleplan", planName)
+		// A new controller pod has no certificate for etcd yet.
+		c.kubectlInNamespace("delete", "pods", "-l", "app.kubernetes.io/component=manager")
 		for i, n := range c.nodes[:2] {
 			must.Check(t, c.drainGuard(n, promptly))
 			expect(t, "a second drain is refused", c.drainGuard(c.nodes[i+1], time.Second) != nil, true)
@@ -51,13 +51,13 @@ func TestWithoutAPlan(t *testing.T) {
 		c.eventually(func() error { return same(machineOf(goes)+" is gone", machines.departure(goes).gone, true) })
 		machines.delete(waits)
 		c.within(promptly, func() error {
-			return mentions(c.inside("get", "events", "--field-selector=reason="+v1.ReasonPlanDeleted), machineOf(waits), "could cost the quorum")
+			return mentions(c.kubectlInNamespace("get", "events", "--field-selector=reason="+v1.ReasonPlanDeleted), machineOf(waits), "could cost the quorum")
 		})
 		must.Check(t, errors.Join(machines.holds(waits), noStep(), kept()))
 	})
 
 	c.scenario("GuardsAndHooksGoWithTheJournal", func(t *testing.T) {
-		c.inside("delete", "etcdjournal", planName)
+		c.kubectlInNamespace("delete", "etcdjournal", planName)
 		c.awaitGuards()
 		machines.awaitHooks(hooks{}, stays)
 		must.Check(t, machines.holds(waits))
@@ -66,21 +66,21 @@ func TestWithoutAPlan(t *testing.T) {
 
 func TestPodsWithoutAPlan(t *testing.T) {
 	c := newPodCluster(t)
-	c.enter(t, "no-plan")
-	c.apply(inPods(alone))
+	c.createNamespace(t, "no-plan")
+	c.apply(inPods(oneMember))
 	c.awaitReady()
 	undisturbed, soon := c.samePods(), time.Now().Add(24*time.Hour)
 	renewed := func(end time.Time) bool { return end.After(soon.AddDate(0, 6, 0)) }
-	c.inside("delete", "etcdlifecycleplan", c.key.Name)
+	c.kubectlInNamespace("delete", "etcdlifecycleplan", c.key.Name)
 
 	c.scenario("CertificatesAreRenewedWithTheirNames", func(t *testing.T) {
 		for _, suffix := range []string{"-server", "-client"} {
-			c.age(c.secret("-ca"), suffix, soon)
+			c.ageCertificate(c.secret("-ca"), suffix, soon)
 			c.within(promptly, func() error {
 				secret := c.secret(suffix)
 				leaf := must.Have(tls.X509KeyPair(secret.Data["tls.crt"], secret.Data["tls.key"]))(t).Leaf
 				if suffix == "-server" {
-					must.Check(t, leaf.VerifyHostname(frontAddress))
+					must.Check(t, leaf.VerifyHostname(nodePortAddress))
 				}
 				return same(secret.Name+" is renewed", renewed(leaf.NotAfter), true)
 			})
@@ -89,7 +89,7 @@ func TestPodsWithoutAPlan(t *testing.T) {
 	})
 
 	c.scenario("WhatIsDeletedStaysDeleted", func(*testing.T) {
-		c.inside("delete", "etcdmembers,statefulsets,services,configmaps,pdb,secrets,pvc", "--selector=etcdplan.dev/cluster="+c.key.Name)
+		c.kubectlInNamespace("delete", "etcdmembers,statefulsets,services,configmaps,pdb,secrets,pvc", "--selector=etcdplan.dev/cluster="+c.key.Name)
 		c.throughout(2*aWhile, func() error {
 			return errors.Join(c.isGone(c.key.Namespace, c.key.Name+"-ca", &corev1.Secret{}), c.isGone(c.key.Namespace, c.key.Name+"-client", &corev1.Service{}))
 		})

@@ -11,7 +11,7 @@ import (
 )
 
 // expectPeersOnly calls each member's peer port, as a member and as an application.
-func (c *cluster) expectPeersOnly() {
+func (c *testCluster) expectPeersOnly() {
 	c.t.Helper()
 	data := c.secret("-server").Data
 	asMember := must.Have(pki.ParseClientTLS(data["ca.crt"], data["peer.crt"], data["peer.key"]))(c.t)

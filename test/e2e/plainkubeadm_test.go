@@ -16,8 +16,8 @@ import (
 
 // TestPlainKubeadmReplacement has no Machines, and API servers that use only their own member.
 func TestPlainKubeadmReplacement(t *testing.T) {
-	// kubeadm sets this label together with the role, so a node that joins is selected at once.
-	// Unlike the role, it can be taken away without taking the agent with it.
+	// kubeadm sets this label together with the control-plane role, so the plan selects a new node at once. Removing
+	// the role would also remove the node's agent, but removing this label does not.
 	const selected = corev1.LabelNodeExcludeBalancers
 	c := newCluster(t, 3, v36, loopback)
 	c.adoptWith(selecting(map[string]string{selected: ""}))
@@ -38,9 +38,9 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 		n4 := c.join("n4")
 		c.awaitVoters(n1, n2, n4)
 		n3.noAPI.Store(true)
-		// Its kubelet is cut off by now, so the pod can only have gone earlier.
+		// The node's kubelet has lost its API server by now, so the pod can be gone only if it was evicted earlier.
 		c.within(aWhile, func() error { return c.isGone("default", workloadOn(n3), &corev1.Pod{}) })
-		n3.awaitRetired(leaving)
+		n3.awaitDecommissioned(leaving)
 		c.awaitReady()
 		finish()
 		c.expectStepsAmongOthers("Drain RemoveMember")
@@ -61,7 +61,7 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 		c.edit(membership(v1.MembershipExternal))
 		c.awaitReady()
 
-		// Under Managed, each of these alone would have the member removed.
+		// With Managed membership, either of these changes would make etcdplan remove the member.
 		c.edit(replacing(dying.awaitQuorum().MemberID), automaticAfter(time.Second))
 		c.awaitObserved()
 		dying.cutPower()
@@ -73,7 +73,7 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 	c.scenario("DeadMemberGoesWithItsNode", func(*testing.T) {
 		kept, finish := c.sameMembers(), c.watch(2)
 		c.kubectl("", "annotate", "nodes", "--all", clusterv1.OwnerKindAnnotation+"-")
-		c.edit(back(managed))
+		c.edit(revertTo(managed))
 		c.awaitObserved()
 		c.throughout(aWhile, kept)
 

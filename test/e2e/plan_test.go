@@ -23,12 +23,12 @@ import (
 )
 
 const (
-	// promptly bounds a wait for something that needs no restart.
+	// promptly limits a wait for something that needs no restart.
 	promptly = 90 * time.Second
-	// aWhile is several times what the controller needs to begin a step that it should not.
+	// aWhile is several times as long as the controller would need to begin a step by mistake.
 	aWhile = 6 * time.Second
-	// freeText is a flag that takes any text, and changes nothing.
-	freeText = "distributed-tracing-instance-id"
+	// freeTextFlag is an etcd flag that accepts any text, and has no effect.
+	freeTextFlag = "distributed-tracing-instance-id"
 )
 
 type (
@@ -50,7 +50,7 @@ func members(count int32) change      { return func(s *spec) { s.Scaling.Members
 func suspended(is bool) change        { return func(s *spec) { s.Suspend = is } }
 func drain(p v1.DrainPolicy) change   { return func(s *spec) { s.Rollout.Drain = p } }
 func noFlag(name string) change       { return func(s *spec) { delete(s.Flags, name) } }
-func back(to spec) change             { return func(s *spec) { *s = *to.DeepCopy() } }
+func revertTo(to spec) change         { return func(s *spec) { *s = *to.DeepCopy() } }
 
 func state(to v1.ManagementState) change { return func(s *spec) { s.ManagementState = to } }
 
@@ -90,13 +90,13 @@ func flag(name, value string) change {
 	}
 }
 
-func (c *cluster) plan() *v1.EtcdLifecyclePlan {
+func (c *testCluster) plan() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	return get(c, c.key.Namespace, c.key.Name, &v1.EtcdLifecyclePlan{})
 }
 
 // apply creates the plan, for a cluster that has none.
-func (c *cluster) apply(s spec) {
+func (c *testCluster) apply(s spec) {
 	c.t.Helper()
 	plan := v1.EtcdLifecyclePlan{Spec: s}
 	plan.APIVersion, plan.Kind, plan.Namespace, plan.Name = v1.GroupVersion.String(), v1.PlanKind, c.key.Namespace, c.key.Name
@@ -104,7 +104,7 @@ func (c *cluster) apply(s spec) {
 }
 
 // edit changes the plan, and returns its spec as it was.
-func (c *cluster) edit(changes ...change) spec {
+func (c *testCluster) edit(changes ...change) spec {
 	c.t.Helper()
 	before := c.plan()
 	after := before.DeepCopy()
@@ -140,8 +140,9 @@ func isStalled(plan *v1.EtcdLifecyclePlan) bool {
 	return meta.IsStatusConditionTrue(plan.Status.Conditions, fluxmeta.StalledCondition)
 }
 
-// await gives up at once on a plan that has ended a rollout in another way than the one wanted.
-func (c *cluster) await(limit time.Duration, reason string, parts ...string) (plan *v1.EtcdLifecyclePlan) {
+// await waits until the plan reports the reason. It fails the test at once if a rollout has unexpectedly been rolled
+// back or halted.
+func (c *testCluster) await(limit time.Duration, reason string, parts ...string) (plan *v1.EtcdLifecyclePlan) {
 	c.t.Helper()
 	c.within(limit, func() error {
 		c.t.Helper()
@@ -155,13 +156,13 @@ func (c *cluster) await(limit time.Duration, reason string, parts ...string) (pl
 	return plan
 }
 
-func (c *cluster) awaitReady() *v1.EtcdLifecyclePlan {
+func (c *testCluster) awaitReady() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
-	return c.await(patience, v1.ReasonReconciled)
+	return c.await(waitTimeout, v1.ReasonReconciled)
 }
 
 // awaitObserved waits for a report on the plan's current generation, whatever it says.
-func (c *cluster) awaitObserved() {
+func (c *testCluster) awaitObserved() {
 	c.t.Helper()
 	c.eventually(func() error {
 		plan := c.plan()
@@ -169,39 +170,39 @@ func (c *cluster) awaitObserved() {
 	})
 }
 
-// awaitWaiting is for a closed gate, which must not stall the plan.
-func (c *cluster) awaitWaiting(reason string, parts ...string) {
+// awaitWaiting waits until the plan reports a closed gate, and checks that the plan is not stalled.
+func (c *testCluster) awaitWaiting(reason string, parts ...string) {
 	c.t.Helper()
 	expect(c.t, "Stalled", isStalled(c.await(promptly, reason, parts...)), false)
 }
 
-func (c *cluster) awaitStalled(reason string, parts ...string) *v1.EtcdLifecyclePlan {
+func (c *testCluster) awaitStalled(reason string, parts ...string) *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	limit := promptly
 	if reason == v1.ReasonRolledBack || reason == v1.ReasonHalted {
-		limit = patience
+		limit = waitTimeout
 	}
 	plan := c.await(limit, reason, parts...)
 	expect(c.t, "Stalled", isStalled(plan), true)
 	return plan
 }
 
-func (c *cluster) release() {
+func (c *testCluster) release() {
 	c.t.Helper()
 	c.edit(state(v1.Released))
 	expect(c.t, "phase", c.awaitReady().Status.Phase, v1.PhaseReleased)
 }
 
-// noNewStep returns a check that the journal has claimed no step since.
-func (c *cluster) noNewStep() func() error {
+// noNewStep returns a check that the EtcdJournal has claimed no step since this call.
+func (c *testCluster) noNewStep() func() error {
 	c.t.Helper()
 	sequence := func() int64 { return get(c, c.key.Namespace, c.key.Name, &v1.EtcdJournal{}).Spec.Sequence }
 	before := sequence()
 	return func() error { return same("the latest step", sequence(), before) }
 }
 
-// events are the plan's since forgetEvents, oldest first.
-func (c *cluster) events() []corev1.Event {
+// events returns the plan's Events since the last call of forgetEvents, oldest first.
+func (c *testCluster) events() []corev1.Event {
 	c.t.Helper()
 	events := list(c, &corev1.EventList{}, client.InNamespace(c.key.Namespace), client.MatchingFields{"involvedObject.kind": v1.PlanKind}).Items
 	events = slices.DeleteFunc(events, func(event corev1.Event) bool { return c.earlier[event.UID] })
@@ -216,7 +217,7 @@ func timeOf(event corev1.Event) time.Time {
 	return event.EventTime.Time
 }
 
-func (c *cluster) forgetEvents() {
+func (c *testCluster) forgetEvents() {
 	c.t.Helper()
 	if c.earlier == nil {
 		c.earlier = map[types.UID]bool{}
@@ -232,25 +233,25 @@ var actions = []v1.Action{
 	v1.ActionDisarmAlarm, v1.ActionRestartAPIServer, v1.ActionDrain,
 }
 
-func (c *cluster) steps() []corev1.Event {
+func (c *testCluster) steps() []corev1.Event {
 	c.t.Helper()
 	return slices.DeleteFunc(c.events(), func(event corev1.Event) bool { return !slices.Contains(actions, v1.Action(event.Reason)) })
 }
 
-// expectSteps waits a little, since Events are sent in the background. Where leadership is not
-// the subject, leave MoveLeader out of want, and it is ignored.
-func (c *cluster) expectSteps(want string) {
+// expectSteps checks the actions that the plan's Events record. It waits a little, because Events are sent in the
+// background. It ignores MoveLeader, unless want names that action.
+func (c *testCluster) expectSteps(want string) {
 	c.t.Helper()
 	c.expectStepsBut(want, v1.ActionMoveLeader)
 }
 
-// expectStepsAmongOthers ignores every action that want does not name.
-func (c *cluster) expectStepsAmongOthers(want string) {
+// expectStepsAmongOthers is like expectSteps, but ignores every action that want does not name.
+func (c *testCluster) expectStepsAmongOthers(want string) {
 	c.t.Helper()
 	c.expectStepsBut(want, actions...)
 }
 
-func (c *cluster) expectStepsBut(want string, optional ...v1.Action) {
+func (c *testCluster) expectStepsBut(want string, optional ...v1.Action) {
 	c.t.Helper()
 	c.within(30*time.Second, func() error {
 		var got []string
@@ -264,8 +265,8 @@ func (c *cluster) expectStepsBut(want string, optional ...v1.Action) {
 	c.forgetEvents()
 }
 
-// awaitWarning looks at all such Events together.
-func (c *cluster) awaitWarning(reason string, parts ...string) {
+// awaitWarning waits until the Warning Events with this reason, taken together, mention all the parts.
+func (c *testCluster) awaitWarning(reason string, parts ...string) {
 	c.t.Helper()
 	c.within(promptly, func() error {
 		var text string

@@ -16,14 +16,14 @@ import (
 
 func TestPodsWithBadInput(t *testing.T) {
 	c := newPodCluster(t)
-	c.enter(t, "bad")
+	c.createNamespace(t, "bad")
 
 	c.scenario("ANameTooLong", func(t *testing.T) {
 		c.key.Name = strings.Repeat("long", 11)
 		c.apply(inPods())
 		c.awaitStalled(v1.ReasonInvalidPlan, "metadata.name", "40 characters")
-		expect(t, "objects", c.inside("get", "secrets,services,etcdmembers", "-o", "name"), "")
-		c.inside("delete", "etcdlifecycleplan", c.key.Name)
+		expect(t, "objects", c.kubectlInNamespace("get", "secrets,services,etcdmembers", "-o", "name"), "")
+		c.kubectlInNamespace("delete", "etcdlifecycleplan", c.key.Name)
 		c.key.Name = "store"
 	})
 
@@ -34,7 +34,7 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.putSecret("company-ca", data)
 		c.key.Namespace = own
 
-		c.apply(inPods(alone, ownCA("company-ca"), suspended(true)))
+		c.apply(inPods(oneMember, ownCA("company-ca"), suspended(true)))
 		c.awaitWaiting(v1.ReasonSecretUnavailable, "there is no Secret company-ca in the namespace "+own)
 		c.putSecret("store-client", map[string]string{"mine": "untouched"})
 		c.putSecret("company-ca", data)
@@ -43,17 +43,17 @@ func TestPodsWithBadInput(t *testing.T) {
 	c.scenario("NamesThatAreTaken", func(t *testing.T) {
 		c.awaitWaiting(v1.ReasonNameTaken, "Secret named store-client")
 		expect(t, "the Secret", c.secret("-client").Data, map[string][]byte{"mine": []byte("untouched")})
-		c.inside("create", "service", "clusterip", "store-client", "--tcp=80")
-		c.inside("create", "configmap", "store-1", "--from-literal=mine=untouched")
-		c.inside("delete", "secret", "store-client")
+		c.kubectlInNamespace("create", "service", "clusterip", "store-client", "--tcp=80")
+		c.kubectlInNamespace("create", "configmap", "store-1", "--from-literal=mine=untouched")
+		c.kubectlInNamespace("delete", "secret", "store-client")
 		c.edit(suspended(false), template(`{"spec": {"nodeSelector": {"disk": "none"}}}`))
 
 		c.awaitWaiting(v1.ReasonNameTaken, "Service named store-client")
 		expect(t, "the Service's port", get(c, c.key.Namespace, "store-client", &corev1.Service{}).Spec.Ports[0].Port, 80)
-		c.inside("delete", "service", "store-client")
+		c.kubectlInNamespace("delete", "service", "store-client")
 		c.awaitWaiting(v1.ReasonNameTaken, "ConfigMap named store-1")
 		expect(t, "the ConfigMap", get(c, c.key.Namespace, "store-1", &corev1.ConfigMap{}).Data, map[string]string{"mine": "untouched"})
-		c.inside("delete", "configmap", "store-1")
+		c.kubectlInNamespace("delete", "configmap", "store-1")
 	})
 
 	c.scenario("NoNodeFits", func(*testing.T) {
@@ -81,13 +81,13 @@ func TestPodsWithBadInput(t *testing.T) {
 		c.awaitWaiting(v1.ReasonImageUnavailable, "e2e.invalid/etcd:"+v36)
 		c.edit(toImage("registry.k8s.io/etcd:" + v37 + "-0"))
 		c.awaitWaiting(v1.ReasonImageUnavailable, "says that its version is")
-		c.edit(back(healthy), flag("no-such-flag", "1"))
+		c.edit(revertTo(healthy), flag("no-such-flag", "1"))
 		c.awaitStalled(v1.ReasonInvalidFlags, "no-such-flag")
-		c.edit(back(healthy), func(s *spec) { s.Pods, s.StaticPods = nil, &v1.StaticPods{} })
+		c.edit(revertTo(healthy), func(s *spec) { s.Pods, s.StaticPods = nil, &v1.StaticPods{} })
 		c.awaitStalled(v1.ReasonInvalidPlan, "cannot switch")
-		c.edit(back(healthy), storage("12Gi", fixedClass))
+		c.edit(revertTo(healthy), storage("12Gi", fixedClass))
 		c.awaitWarning(v1.ReasonVolumeNotExpanded, "stays at 8Gi")
-		c.edit(back(healthy))
+		c.edit(revertTo(healthy))
 		c.awaitReady()
 		must.Check(t, undisturbed())
 	})
@@ -96,14 +96,14 @@ func TestPodsWithBadInput(t *testing.T) {
 		healthy := c.edit(memberTimeout(20*time.Second), template(`{"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": 900}}}]}}`))
 		c.awaitStalled(v1.ReasonRolledBack, "Insufficient cpu")
 		c.awaitPods(1, v36)
-		c.edit(back(healthy))
+		c.edit(revertTo(healthy))
 		c.awaitReady()
 	})
 
 	c.scenario("ALimitRangeRefusesOnlyOurOwnSizes", func(*testing.T) {
 		c.kubectl(`{apiVersion: v1, kind: LimitRange, metadata: {name: least}, spec: {limits: [{type: Container, min: {memory: 100Mi}}]}}`,
 			"-n", c.key.Namespace, "create", "-f", "-")
-		c.edit(flag(freeText, "limited"))
+		c.edit(flag(freeTextFlag, "limited"))
 		c.awaitReady()
 	})
 
@@ -115,7 +115,7 @@ func TestPodsWithBadInput(t *testing.T) {
 		healthy := c.edit(memberTimeout(20*time.Second), crashingOn37)
 		c.awaitStalled(v1.ReasonRolledBack, "told to crash")
 		c.awaitPods(1, v36)
-		c.edit(back(healthy))
+		c.edit(revertTo(healthy))
 		c.awaitReady()
 	})
 

@@ -19,8 +19,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// age puts a copy of a Secret's leaf in its place, which is a year old and ends at the given time.
-func (c *cluster) age(authority *corev1.Secret, suffix string, end time.Time) {
+// ageCertificate replaces the certificate in a Secret with a copy that is valid for the year before end.
+func (c *testCluster) ageCertificate(authority *corev1.Secret, suffix string, end time.Time) {
 	c.t.Helper()
 	ca := must.Have(tls.X509KeyPair(authority.Data["tls.crt"], authority.Data["tls.key"]))(c.t)
 	secret := c.secret(suffix)
@@ -31,15 +31,15 @@ func (c *cluster) age(authority *corev1.Secret, suffix string, end time.Time) {
 	c.api(func(ctx context.Context, api client.Client) error { return api.Update(ctx, secret) })
 }
 
-// awaitServed waits for every member to present a certificate that fits.
-func (c *cluster) awaitServed(fits func(end time.Time) bool) {
+// awaitServed waits until every member presents a certificate whose expiry time satisfies fits.
+func (c *testCluster) awaitServed(fits func(end time.Time) bool) {
 	c.t.Helper()
 	config := c.asApplication()
-	config.InsecureSkipVerify = true // it may have expired
+	config.InsecureSkipVerify = true // The certificate may have expired.
 	for name, pod := range c.memberPods() {
-		// Any change to a pod has its kubelet refresh its Secrets now, and not within a minute.
+		// Any change to a pod makes its kubelet refresh the pod's Secrets at once, instead of within a minute.
 		c.eventually(func() error {
-			c.inside("annotate", "--overwrite", "pod", pod.Name, "refreshed="+time.Now().Format(time.RFC3339))
+			c.kubectlInNamespace("annotate", "--overwrite", "pod", pod.Name, "refreshed="+time.Now().Format(time.RFC3339))
 			conn, err := (&tls.Dialer{Config: config}).DialContext(c.t.Context(), "tcp", pod.Status.PodIP+":2379")
 			if err != nil {
 				return err
@@ -50,13 +50,13 @@ func (c *cluster) awaitServed(fits func(end time.Time) bool) {
 	}
 }
 
-func (c *cluster) expectRenewal(t *testing.T, whole func()) {
+func (c *testCluster) expectRenewal(t *testing.T, expectHealthy func()) {
 	t.Helper()
 	authority, undisturbed, noStep := c.secret("-ca"), c.samePods(), c.noNewStep()
 	soon := time.Now().Add(24 * time.Hour)
 	renewed := func(end time.Time) bool { return end.After(soon.AddDate(0, 6, 0)) }
 	withdraw := func() {
-		c.inside("delete", "secret", authority.Name)
+		c.kubectlInNamespace("delete", "secret", authority.Name)
 		c.awaitWaiting(v1.ReasonSecretUnavailable, authority.Name)
 	}
 	putBack := func() {
@@ -66,8 +66,8 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 
 	finish := c.startWriting()
 	withdraw()
-	c.age(authority, "-server", soon)
-	c.age(authority, "-client", soon)
+	c.ageCertificate(authority, "-server", soon)
+	c.ageCertificate(authority, "-client", soon)
 	c.awaitServed(func(end time.Time) bool { return !renewed(end) })
 	c.awaitWarning(v1.ReasonCertificateExpiring)
 	putBack()
@@ -78,18 +78,18 @@ func (c *cluster) expectRenewal(t *testing.T, whole func()) {
 
 	// A member that restarts with an expired certificate cannot rejoin, which is no reason to replace it.
 	withdraw()
-	c.age(authority, "-server", time.Now().Add(-time.Hour))
-	healthy := c.edit(automaticAfter(time.Second), flag(freeText, "waits"))
+	c.ageCertificate(authority, "-server", time.Now().Add(-time.Hour))
+	healthy := c.edit(automaticAfter(time.Second), flag(freeTextFlag, "waits"))
 	member := c.oldestMember()
-	c.inside("delete", "pod", member+"-0")
+	c.kubectlInNamespace("delete", "pod", member+"-0")
 	c.within(2*promptly, func() error {
 		plan := c.plan()
 		return errors.Join(noStep(), mentions(readyMessage(plan), "expired at"), mentions(plan.Status.Members[0].Message, "TLS"))
 	})
 	c.throughout(2*aWhile, noStep)
-	c.edit(back(healthy))
+	c.edit(revertTo(healthy))
 	putBack()
 	c.awaitServed(renewed)
-	whole()
+	expectHealthy()
 	must.Check(t, noStep())
 }

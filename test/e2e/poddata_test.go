@@ -48,9 +48,9 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 	}
 
 	c.scenario("TheGateTakesASnapshot", func(t *testing.T) {
-		c.enter(t, "restore")
+		c.createNamespace(t, "restore")
 		c.putSecret("bucket", store.Secret())
-		c.apply(inPods(alone, uploadingTo(store.URL("etcd"), 5)))
+		c.apply(inPods(oneMember, uploadingTo(store.URL("etcd"), 5)))
 		c.awaitReady()
 		etcd := c.etcdClient()
 		for i := range 200 {
@@ -72,7 +72,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		undisturbed := c.samePods()
 		c.edit(restoring(snapshot))
 		c.awaitReady()
-		c.inside("delete", "etcdjournals,etcdmembers", "--all")
+		c.kubectlInNamespace("delete", "etcdjournals,etcdmembers", "--all")
 		c.expectSteps("Adopt")
 		c.awaitReady()
 		now, _ := c.contents()
@@ -89,8 +89,8 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 
 	c.scenario("BadSnapshotsCreateNothing", func(t *testing.T) {
 		c.key.Name = "copy"
-		whole := must.Have(io.ReadAll(must.Have(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
-		must.Have(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(whole[:len(whole)/2])}))(t)
+		content := must.Have(io.ReadAll(must.Have(store.Client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &store.Bucket, Key: &objectsIn(t, store)[0]}))(t).Body))(t)
+		must.Have(store.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &store.Bucket, Key: new("short.db"), Body: bytes.NewReader(content[:len(content)/2])}))(t)
 
 		c.apply(inPods(restoring(store.URL("short.db"))))
 		c.awaitWaiting(v1.ReasonSnapshotFailed, "cut short")
@@ -112,16 +112,16 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		for member := range c.memberPods() {
 			if n, dir := c.volumeOf(member); member != survivor {
 				n.sh(`rm -rf "$1"/*`, dir)
-				c.inside("delete", "pod", member+"-0", "--force", "--grace-period=0")
+				c.kubectlInNamespace("delete", "pod", member+"-0", "--force", "--grace-period=0")
 			}
 		}
 		c.awaitWaiting(v1.ReasonQuorumLost, "has lost its data")
 
-		ours := "--selector=" + v1.ClusterLabel + "=" + c.key.Name
-		c.inside("delete", "etcdlifecycleplan,etcdjournal", c.key.Name)
-		c.inside("delete", "etcdmembers,statefulsets,configmaps", ours)
-		c.inside("delete", "services", ours+",etcdplan.dev/member")
-		c.inside("label", "persistentvolumeclaims", ours, "etcdplan.dev/retired=true")
+		selector := "--selector=" + v1.ClusterLabel + "=" + c.key.Name
+		c.kubectlInNamespace("delete", "etcdlifecycleplan,etcdjournal", c.key.Name)
+		c.kubectlInNamespace("delete", "etcdmembers,statefulsets,configmaps", selector)
+		c.kubectlInNamespace("delete", "services", selector+",etcdplan.dev/member")
+		c.kubectlInNamespace("label", "persistentvolumeclaims", selector, "etcdplan.dev/retired=true")
 		c.apply(declared)
 		expectRestored(v36)
 		expect(t, "it has the old ID", c.plan().Status.ClusterID == lost, false)
@@ -136,9 +136,9 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		c.putSecret("bucket", store.Secret())
 		c.apply(declared)
 		c.awaitStalled(v1.ReasonSnapshotOutdated, ran)
-		c.inside("annotate", "etcdlifecycleplan", c.key.Name, "reconcile.fluxcd.io/requestedAt=now")
+		c.kubectlInNamespace("annotate", "etcdlifecycleplan", c.key.Name, "reconcile.fluxcd.io/requestedAt=now")
 		expectRestored(v36)
-		c.leave()
+		c.deleteNamespace()
 	})
 
 	c.scenario("Migration", func(t *testing.T) { c.expectMigration(t) })
@@ -147,9 +147,9 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 func TestPodsWithALargeDatabase(t *testing.T) {
 	c := newPodCluster(t)
 	store := s3server.Start(t, hubAddress)
-	c.enter(t, "large")
+	c.createNamespace(t, "large")
 	c.putSecret("bucket", store.Secret())
-	c.apply(inPods(alone, uploadingTo(store.URL(""), 5)))
+	c.apply(inPods(oneMember, uploadingTo(store.URL(""), 5)))
 	c.awaitReady()
 
 	const size = 1 << 30
@@ -175,8 +175,8 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 		c.awaitReady()
 		c.expectSteps("AddLearner Promote")
 		c.awaitPods(2, v37)
-		for name, answer := range c.askPods() {
-			expect(t, name+" holds it all", answer.DBSize > size, true)
+		for name, status := range c.probePods() {
+			expect(t, name+" holds it all", status.DBSize > size, true)
 			expect(t, "restarts of "+name, c.memberPods()[name].Status.ContainerStatuses[0].RestartCount, 0)
 		}
 	})
@@ -185,7 +185,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	c := newCluster(t, 1, v36, loopback)
 	store := s3server.Start(t, hubAddress)
-	c.adoptWith(alone, drain(v1.DrainNone))
+	c.adoptWith(oneMember, drain(v1.DrainNone))
 
 	undisturbed := c.untouched(c.nodes)
 	c.edit(toVersion(v37), uploadingTo(store.URL("control-plane"), 5))
@@ -197,5 +197,5 @@ func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	c.expectAllOn(v37)
 	objects := objectsIn(t, store)
 	expect(t, "status.snapshot", []string{location}, []string{store.URL(strings.Join(objects, " "))})
-	expect(t, "Jobs", c.inside("get", "jobs", "-o", "name"), "")
+	expect(t, "Jobs", c.kubectlInNamespace("get", "jobs", "-o", "name"), "")
 }

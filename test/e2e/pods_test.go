@@ -20,12 +20,12 @@ import (
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
-func (c *cluster) minAvailable() int {
+func (c *testCluster) minAvailable() int {
 	c.t.Helper()
 	return get(c, c.key.Namespace, c.key.Name, &policyv1.PodDisruptionBudget{}).Spec.MinAvailable.IntValue()
 }
 
-func (c *cluster) expectOneOnEachNode() {
+func (c *testCluster) expectOneOnEachNode() {
 	c.t.Helper()
 	var nodes []string
 	for _, pod := range c.memberPods() {
@@ -34,14 +34,14 @@ func (c *cluster) expectOneOnEachNode() {
 	expect(c.t, "the members' nodes", sorted(nodes), names(c.workers))
 }
 
-func (c *cluster) expectRetired(member string) {
+func (c *testCluster) expectRetired(member string) {
 	c.t.Helper()
-	expect(c.t, "the label on the claim "+member, c.claim(member).Labels["etcdplan.dev/retired"], "true")
+	expect(c.t, "the label on the PVC "+member, c.pvc(member).Labels["etcdplan.dev/retired"], "true")
 	n, dir := c.volumeOf(member)
 	n.sh(`ls "$1"/*/member/snap/db`, dir)
 }
 
-func (c *cluster) evict(member string) error {
+func (c *testCluster) evict(member string) error {
 	eviction := fmt.Sprintf(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "%s-0"}}`, member)
 	_, err := c.tryKubectl(eviction, "create", "-f", "-", "--raw", fmt.Sprintf("/api/v1/namespaces/%s/pods/%s-0/eviction", c.key.Namespace, member))
 	return err
@@ -50,7 +50,7 @@ func (c *cluster) evict(member string) error {
 func TestPodsThroughChanges(t *testing.T) {
 	c := newPodCluster(t)
 	store := s3server.Start(t, hubAddress)
-	c.enter(t, "changes")
+	c.createNamespace(t, "changes")
 
 	c.scenario("Create", func(t *testing.T) {
 		c.apply(inPods(toVersion(v35)))
@@ -64,13 +64,13 @@ func TestPodsThroughChanges(t *testing.T) {
 		anonymous.Certificates = nil
 		stranger := etcd.NewClient(anonymous)
 		defer stranger.Close()
-		expect(t, "a client with no certificate is served", stranger.Probe(t.Context(), c.front()).Error == "", false)
+		expect(t, "a client with no certificate is served", stranger.Probe(t.Context(), c.clientServiceURL()).Error == "", false)
 		c.expectPeersOnly()
 	})
 
 	c.scenario("Grow", func(t *testing.T) {
 		undisturbed := c.memberPods()
-		c.unnoticed(members(5))
+		c.editWithoutPause(members(5))
 		c.awaitPods(5, v35)
 		for name, pod := range undisturbed {
 			expect(t, "the pod of "+name, c.memberPods()[name].UID, pod.UID)
@@ -96,7 +96,7 @@ func TestPodsThroughChanges(t *testing.T) {
 
 	c.scenario("Shrink", func(*testing.T) {
 		before := c.memberPods()
-		c.unnoticed(members(3))
+		c.editWithoutPause(members(3))
 		c.expectSteps("RemoveMember RemoveMember")
 		c.awaitPods(3, v35)
 		c.expectOneOnEachNode()
@@ -123,7 +123,7 @@ func TestPodsThroughChanges(t *testing.T) {
 
 	c.scenario("Upgrade", func(t *testing.T) {
 		c.putSecret("bucket", store.Secret())
-		location := c.unnoticed(toVersion(v37)).Status.Snapshot
+		location := c.editWithoutPause(toVersion(v37)).Status.Snapshot
 		c.expectSteps("Snapshot Restart Restart Restart Snapshot Restart Restart Restart")
 		c.awaitPods(3, v37)
 		objects := objectsIn(t, store)
@@ -132,25 +132,25 @@ func TestPodsThroughChanges(t *testing.T) {
 	})
 
 	c.scenario("Template", func(t *testing.T) {
-		c.unnoticed(flag(freeText, "$(PATH) $$"), template(`{"metadata": {"labels": {"team": "shop"}},
+		c.editWithoutPause(flag(freeTextFlag, "$(PATH) $$"), template(`{"metadata": {"labels": {"team": "shop"}},
 			"spec": {"containers": [{"name": "etcd", "resources": {"limits": {"memory": "300Mi"}, "requests": {"cpu": "20m"}}}]}}`))
 		c.expectSteps("Restart Restart Restart")
 		for _, pod := range c.memberPods() {
 			expect(t, "the label and the limit", pod.Labels["team"]+" "+pod.Spec.Containers[0].Resources.Limits.Memory().String(), "shop 300Mi")
 		}
-		must.Check(t, c.workers[0].hasFlag(freeText, "$(PATH) $$"))
+		must.Check(t, c.workers[0].hasFlag(freeTextFlag, "$(PATH) $$"))
 	})
 
 	c.scenario("ReplaceTheLeader", func(t *testing.T) {
 		status := c.plan().Status
 		leader := status.Members[slices.IndexFunc(status.Members, func(m v1.MemberStatus) bool { return m.Leader })]
-		c.unnoticed(replacing(leader.ID))
+		c.editWithoutPause(replacing(leader.ID))
 		c.expectSteps("AddLearner Promote MoveLeader RemoveMember")
 		c.awaitPods(3, v37)
 		c.expectOneOnEachNode()
 		c.expectRetired(leader.Name)
-		for name, answer := range c.askPods() {
-			expect(t, name+" has the removed ID", answer.MemberID == leader.ID, false)
+		for name, status := range c.probePods() {
+			expect(t, name+" has the removed ID", status.MemberID == leader.ID, false)
 		}
 	})
 
@@ -162,7 +162,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		c.awaitReady()
 		for name := range c.memberPods() {
 			c.within(promptly, func() error {
-				return same("the claim "+name, c.claim(name).Spec.Resources.Requests.Storage().String(), "12Gi")
+				return same("the PVC "+name, c.pvc(name).Spec.Resources.Requests.Storage().String(), "12Gi")
 			})
 		}
 		must.Check(t, undisturbed())
@@ -171,10 +171,10 @@ func TestPodsThroughChanges(t *testing.T) {
 
 func TestPodsThroughFailures(t *testing.T) {
 	c := newPodCluster(t)
-	c.enter(t, "failures")
+	c.createNamespace(t, "failures")
 	c.apply(inPods())
 	clusterID := c.awaitReady().Status.ClusterID
-	whole := func() {
+	expectHealthy := func() {
 		c.t.Helper()
 		c.awaitPods(3, v36)
 		c.eventually(func() error { return reports(c.plan(), v1.ReasonReconciled) })
@@ -183,7 +183,7 @@ func TestPodsThroughFailures(t *testing.T) {
 
 	c.scenario("AtRestNothingIsWritten", func(*testing.T) {
 		versions := func() string {
-			return c.inside("get", "etcdlifecycleplans,etcdjournals,etcdmembers,configmaps,secrets,services,statefulsets,persistentvolumeclaims,poddisruptionbudgets,pods",
+			return c.kubectlInNamespace("get", "etcdlifecycleplans,etcdjournals,etcdmembers,configmaps,secrets,services,statefulsets,persistentvolumeclaims,poddisruptionbudgets,pods",
 				"-o", "custom-columns=:.kind,:.metadata.name,:.metadata.resourceVersion")
 		}
 		before := versions()
@@ -193,9 +193,9 @@ func TestPodsThroughFailures(t *testing.T) {
 			before = versions()
 			return same("versions", before, earlier)
 		})
-		// A new manager looks at everything afresh, as an upgraded one would.
-		c.withoutManager()()
-		c.activeManager()
+		// A new controller pod reconciles everything from the start, as it would after an upgrade.
+		c.stopController()()
+		c.activeController()
 		c.throughout(3*aWhile, func() error { return same("versions", versions(), before) })
 	})
 
@@ -213,16 +213,16 @@ func TestPodsThroughFailures(t *testing.T) {
 		}
 		expectText(t, held[0].Error(), "disruption budget")
 		c.kubectl("", append([]string{"uncordon"}, names(c.workers)...)...)
-		whole()
+		expectHealthy()
 		finish()
 	})
 
 	c.scenario("EveryPodDiesWithoutTheManager", func(t *testing.T) {
-		finish, restore, before := c.startWriting(), c.withoutManager(), c.memberPods()
+		finish, restore, before := c.startWriting(), c.stopController(), c.memberPods()
 		for _, n := range c.workers {
 			n.cutPower()
 		}
-		c.inside("delete", "pods", "--all", "--force", "--grace-period=0")
+		c.kubectlInNamespace("delete", "pods", "--all", "--force", "--grace-period=0")
 		for _, n := range c.workers {
 			n.boot()
 		}
@@ -232,23 +232,23 @@ func TestPodsThroughFailures(t *testing.T) {
 		}
 		finish()
 		restore()
-		whole()
+		expectHealthy()
 	})
 
 	c.scenario("DeletingEverythingOfOursRestartsNothing", func(t *testing.T) {
 		undisturbed, declared := c.samePods(), c.plan().Spec
-		c.inside("delete", "etcdlifecycleplan", c.key.Name)
+		c.kubectlInNamespace("delete", "etcdlifecycleplan", c.key.Name)
 		c.apply(declared)
 		c.awaitReady()
 
 		c.kubectl("", "delete", "-k", "config/crd")
-		c.inside("delete", "configmap", c.oldestMember())
+		c.kubectlInNamespace("delete", "configmap", c.oldestMember())
 		c.throughout(aWhile, undisturbed)
 		expect(t, "minAvailable", c.minAvailable(), 2)
 		c.kubectl("", "apply", "-k", "config/crd")
 		c.kubectl("", "wait", "--for=condition=Established", "crd", "--all")
 		c.apply(declared)
-		whole()
+		expectHealthy()
 		c.expectSteps("Adopt")
 		must.Check(t, undisturbed())
 	})
@@ -259,31 +259,31 @@ func TestPodsThroughFailures(t *testing.T) {
 		plan := c.awaitReady()
 		expect(t, "phase", plan.Status.Phase, v1.PhaseStopped)
 		expect(t, "Available", meta.FindStatusCondition(plan.Status.Conditions, v1.AvailableCondition).Reason, v1.ReasonStopped)
-		expect(t, "pods", c.inside("get", "pods", "-o", "name"), "")
+		expect(t, "pods", c.kubectlInNamespace("get", "pods", "-o", "name"), "")
 		c.edit(state(v1.Managed))
-		whole()
+		expectHealthy()
 		c.expectSteps("StopMember Restart")
 		after, _ := c.contents()
 		expect(t, "the keys and values", after, before)
 	})
 
 	c.scenario("AnEmptiedFounderIsReplaced", func(*testing.T) {
-		finish, founder := c.startWriting(), c.oldestMember()
-		n, dir := c.volumeOf(founder)
+		finish, initial := c.startWriting(), c.oldestMember()
+		n, dir := c.volumeOf(initial)
 		n.sh(`rm -rf "$1"/*`, dir)
-		c.inside("delete", "pod", founder+"-0")
-		c.awaitSuccessorOf(founder)
+		c.kubectlInNamespace("delete", "pod", initial+"-0")
+		c.awaitReplacementOf(initial)
 		c.expectSteps("RemoveMember AddLearner Promote")
-		whole()
+		expectHealthy()
 		finish()
 	})
 
 	c.scenario("ADeletedClaimIsReplacedWhileItVotes", func(*testing.T) {
 		finish, doomed := c.startWriting(), c.oldestMember()
-		c.inside("delete", "persistentvolumeclaim", doomed, "--wait=false")
-		c.awaitSuccessorOf(doomed)
+		c.kubectlInNamespace("delete", "persistentvolumeclaim", doomed, "--wait=false")
+		c.awaitReplacementOf(doomed)
 		c.expectSteps("AddLearner Promote RemoveMember")
-		whole()
+		expectHealthy()
 		finish()
 	})
 
@@ -300,13 +300,13 @@ func TestPodsThroughFailures(t *testing.T) {
 		member, file, _ := strings.Cut(plan.Status.Snapshot, ":/var/lib/etcd")
 		n, dir := c.volumeOf(member)
 		expect(t, "the snapshot's mode", n.sh(`stat -c %a "$1"`, dir+file), "600\n")
-		c.edit(back(healthy))
-		whole()
+		c.edit(revertTo(healthy))
+		expectHealthy()
 	})
 
 	c.scenario("TheManagerDiesInMidStep", func(*testing.T) {
 		finish := c.startWriting()
-		c.edit(replacing(c.plan().Status.Members[0].ID), flag(freeText, "interrupted"))
+		c.edit(replacing(c.plan().Status.Members[0].ID), flag(freeTextFlag, "interrupted"))
 		for _, action := range []v1.Action{v1.ActionAddLearner, v1.ActionRemoveMember, v1.ActionRestart} {
 			c.eventually(func() error {
 				taken := slices.ContainsFunc(c.steps(), func(step corev1.Event) bool { return step.Reason == string(action) })
@@ -315,7 +315,7 @@ func TestPodsThroughFailures(t *testing.T) {
 			c.kubectl("", "-n", namespace, "delete", "pods", "--all", "--force", "--grace-period=0")
 		}
 		c.awaitReady()
-		whole()
+		expectHealthy()
 		finish()
 	})
 
@@ -329,26 +329,26 @@ func TestPodsThroughFailures(t *testing.T) {
 		finish := c.startWriting()
 		healthy := c.edit(automaticAfter(aWhile))
 		dead.cutPower()
-		c.kubectl("", "cordon", dead.name) // or the scheduler would take a minute to notice
-		c.awaitSuccessorOf(lost)
+		c.kubectl("", "cordon", dead.name) // Otherwise the scheduler would take a minute to notice.
+		c.awaitReplacementOf(lost)
 		c.awaitWarning(v1.ReasonSharedNode)
-		c.edit(back(healthy))
+		c.edit(revertTo(healthy))
 		dead.boot()
 		c.kubectl("", "uncordon", dead.name)
-		whole()
+		expectHealthy()
 		c.expectRetired(lost)
 		finish()
 	})
 
-	c.scenario("Certificates", func(t *testing.T) { c.expectRenewal(t, whole) })
+	c.scenario("Certificates", func(t *testing.T) { c.expectRenewal(t, expectHealthy) })
 }
 
-func (c *cluster) oldestMember() string {
+func (c *testCluster) oldestMember() string {
 	c.t.Helper()
 	return slices.Sorted(maps.Keys(c.memberPods()))[0]
 }
 
-func (c *cluster) awaitSuccessorOf(member string) {
+func (c *testCluster) awaitReplacementOf(member string) {
 	c.t.Helper()
 	c.eventually(func() error {
 		plan := c.plan()

@@ -16,29 +16,29 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func (c *cluster) expectLeastPrivilege() {
-	managers, agents := c.pods("manager"), c.pods("agent")
-	expect(c.t, "managers and agents", []int{len(managers), len(agents)}, []int{2, len(c.nodes)})
-	for _, pod := range managers {
+func (c *testCluster) expectLeastPrivilege() {
+	controllers, agents := c.pods("manager"), c.pods("agent")
+	expect(c.t, "controller pods and agents", []int{len(controllers), len(agents)}, []int{2, len(c.nodes)})
+	for _, pod := range controllers {
 		for _, volume := range pod.Spec.Volumes {
 			expect(c.t, "the host path of "+pod.Name, volume.HostPath, nil)
 		}
 	}
-	for _, pod := range slices.Concat(managers, agents) {
+	for _, pod := range slices.Concat(controllers, agents) {
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			if security := container.SecurityContext; security != nil && security.Privileged != nil {
 				expect(c.t, pod.Name+" is privileged", *security.Privileged, false)
 			}
 		}
 	}
-	for _, pod := range []corev1.Pod{managers[0], agents[0]} {
+	for _, pod := range []corev1.Pod{controllers[0], agents[0]} {
 		err := c.clientOf(pod).List(c.t.Context(), &corev1.SecretList{}, client.InNamespace("kube-system"))
 		expect(c.t, pod.Name+" is refused Secrets", apierrors.IsForbidden(err), true)
 	}
 }
 
-// clientOf has the pod's identity, with the node's name that its token carries.
-func (c *cluster) clientOf(pod corev1.Pod) client.Client {
+// clientOf returns a client with the pod's identity. Its token carries the name of the pod's node.
+func (c *testCluster) clientOf(pod corev1.Pod) client.Client {
 	c.t.Helper()
 	config := rest.AnonymousClientConfig(c.nodes[0].config)
 	config.BearerToken = strings.TrimSpace(c.kubectl("", "-n", namespace, "create", "token", pod.Spec.ServiceAccountName,
@@ -46,7 +46,7 @@ func (c *cluster) clientOf(pod corev1.Pod) client.Client {
 	return c.newClient(config)
 }
 
-func (c *cluster) expectAgentConfined() {
+func (c *testCluster) expectAgentConfined() {
 	pod := c.pods("agent")[0]
 	agent, own := client.NewDryRunClient(c.clientOf(pod)), c.node(pod.Spec.NodeName)
 	member := func(n *node) *v1.EtcdMember { return get(c, namespace, n.name, &v1.EtcdMember{}) }

@@ -12,13 +12,13 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestRelay breaks what keeps an API server up while its member restarts. Membership is External,
-// as under a KubeadmControlPlane.
+// TestRelay disrupts the relay, which keeps an API server up while its member restarts. Membership is External, as
+// under a KubeadmControlPlane.
 func TestRelay(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.adoptWith(membership(v1.MembershipExternal), memberTimeout(2*time.Minute))
-	// Followers restart in the nodes' order, and are relayed to the leader. Nothing befalls
-	// the first node, which is the control plane's endpoint.
+	// Followers restart in the order of the nodes, and their API servers are relayed to the leader. The first node gets
+	// no fault, because it is the control plane's endpoint.
 	first, relaying, target := c.nodes[0], c.nodes[1], c.nodes[2]
 
 	c.scenario("ARollbackKeepsEveryAPIServerUp", func(t *testing.T) {
@@ -31,13 +31,13 @@ func TestRelay(t *testing.T) {
 		must.Check(t, kept())
 		c.expectAllOn(v36)
 		c.awaitNothingRelayed()
-		c.edit(back(before))
+		c.edit(revertTo(before))
 		c.awaitReady()
 	})
 
 	for _, fault := range []struct {
 		name   string
-		befall func(agent string)
+		inject func(agent string)
 	}{
 		{"TheAgentIsKilled", func(agent string) { relaying.sh(`kill -KILL "$1"`, agent) }},
 		{"TheAgentIsFrozen", func(agent string) { relaying.sh(`kill -STOP "$1"`, agent) }},
@@ -48,33 +48,33 @@ func TestRelay(t *testing.T) {
 		}},
 	} {
 		c.scenario(fault.name, func(t *testing.T) {
-			target.lead()
+			target.makeLeader()
 			finish := c.startTraffic()
-			c.edit(flag(freeText, fault.name))
-			fault.befall(relaying.awaitRelay())
+			c.edit(flag(freeTextFlag, fault.name))
+			fault.inject(relaying.awaitRelay())
 			began := time.Now()
-			c.eventually(func() error { return relaying.hasFlag(freeText, fault.name) })
+			c.eventually(func() error { return relaying.hasFlag(freeTextFlag, fault.name) })
 			relaying.awaitQuorum()
 			t.Logf("the member was back %s after the fault", time.Since(began).Round(time.Second))
 
-			c.awaitReady() // it fails the test on a rollback
+			c.awaitReady() // This fails the test on a rollback.
 			t.Logf("%+v", finish().longestGaps)
-			c.expectAllWith(freeText, fault.name)
+			c.expectAllWith(freeTextFlag, fault.name)
 			c.awaitNothingRelayed()
 			must.Check(t, first.query())
 		})
 	}
 }
 
-// awaitRelay returns the agent's process ID once it holds etcd's port, with connections on it.
+// awaitRelay waits until the agent has connections on etcd's port, and returns the agent's process ID.
 func (n *node) awaitRelay() (agent string) {
 	n.c.t.Helper()
 	return strings.TrimSpace(n.sh(`until [ "$(ss -Htnp state established src 127.0.0.1:2379 | grep -c etcdplan)" -gt 10 ]; do sleep 0.1; done
 		ss -Htnp state established src 127.0.0.1:2379 | sed -n 's/.*"etcdplan[^"]*",pid=\([0-9]*\).*/\1/p' | head -n 1`))
 }
 
-// awaitNothingRelayed shows that each API server is connected to its own etcd again.
-func (c *cluster) awaitNothingRelayed() {
+// awaitNothingRelayed waits until each API server is connected to its own etcd again.
+func (c *testCluster) awaitNothingRelayed() {
 	c.t.Helper()
 	for _, n := range c.running() {
 		c.within(promptly, func() error {

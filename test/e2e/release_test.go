@@ -13,9 +13,9 @@ import (
 
 const nextRelease = "v99.0.0"
 
-// installRelease packs this source as `make dist` does, for this machine alone, and applies
-// one of its manifests over what runs.
-func (c *cluster) installRelease(manifest string) {
+// installRelease builds a release of this source as `make dist` does, but only for this platform. It then applies one
+// of the release's manifests over the running installation.
+func (c *testCluster) installRelease(manifest string) {
 	c.t.Helper()
 	binaries, out := c.t.TempDir(), c.t.TempDir()
 	platform := filepath.Join(binaries, "linux_"+runtime.GOARCH) + "/"
@@ -26,13 +26,14 @@ func (c *cluster) installRelease(manifest string) {
 	c.kubectl("", "apply", "-f", filepath.Join(out, manifest))
 }
 
-// awaitRelease returns once only the release runs, and its manager has found the plan met.
-func (c *cluster) awaitRelease(components ...string) {
+// awaitRelease waits until every pod of the components runs the release, and the new controller reports the plan as
+// Ready.
+func (c *testCluster) awaitRelease(components ...string) {
 	c.t.Helper()
 	for _, component := range components {
 		c.eventually(func() error {
 			for _, pod := range c.pods(component) {
-				log, _ := c.tryKubectl("", "-n", namespace, "logs", pod.Name) // it may be starting, or gone
+				log, _ := c.tryKubectl("", "-n", namespace, "logs", pod.Name) // The pod may be starting, or gone.
 				if err := same(pod.Name+" runs the release", strings.Contains(log, nextRelease), true); err != nil {
 					return err
 				}
@@ -41,7 +42,7 @@ func (c *cluster) awaitRelease(components ...string) {
 		})
 	}
 	request := time.Now().Format(time.RFC3339Nano)
-	c.inside("annotate", "--overwrite", "etcdlifecycleplan", c.key.Name, meta.ReconcileRequestAnnotation+"="+request)
+	c.kubectlInNamespace("annotate", "--overwrite", "etcdlifecycleplan", c.key.Name, meta.ReconcileRequestAnnotation+"="+request)
 	c.eventually(func() error { return same("the request handled", c.plan().Status.LastHandledReconcileAt, request) })
 	c.awaitReady()
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// awaitReplaced waits until nothing is left of the old nodes, and the plan is met by the new.
-func (c *cluster) awaitReplaced(old, fresh []*node) {
+// awaitReplaced waits until the plan is Ready on the fresh nodes, and nothing is left of the old nodes.
+func (c *testCluster) awaitReplaced(old, fresh []*node) {
 	c.t.Helper()
 	c.awaitVoters(fresh...)
 	expect(c.t, "healthy", c.awaitReady().Status.Healthy, "3/3")
@@ -23,15 +23,15 @@ func (c *cluster) awaitReplaced(old, fresh []*node) {
 	c.awaitForgotten(old...)
 }
 
-func (c *cluster) awaitForgotten(nodes ...*node) {
+func (c *testCluster) awaitForgotten(nodes ...*node) {
 	c.t.Helper()
 	for _, n := range nodes {
 		c.within(promptly, func() error { return c.isGone(namespace, n.name, &v1.EtcdMember{}) })
 	}
 }
 
-// TestReplaceAllWithMachineAPI has the agents start the new members, and two of the old ones go
-// before their nodes are drained.
+// TestReplaceAllWithMachineAPI has the agents start the new members. Two of the old members are removed before their
+// nodes are drained.
 func TestReplaceAllWithMachineAPI(t *testing.T) {
 	c := newCluster(t, 3, v36, allMembers)
 	c.adoptWith(apiServerEndpoints(v1.EndpointsAllMembers))
@@ -39,14 +39,14 @@ func TestReplaceAllWithMachineAPI(t *testing.T) {
 	c.createWorkloads(old...)
 	fresh := c.joinSpares("n4", "n5", "n6")
 	machines := c.startDriver(machineAPI{})
-	witness := c.witnessGuards(machines)
+	observer := c.observeGuards(machines)
 	foreign := hooks{map[string]string{"backup": "another-operator"}, map[string]string{"audit": "another-operator"}}
 
 	c.scenario("EveryMachineIsHooked", func(t *testing.T) {
 		machines.add(hooks{PreDrain: map[string]string{hookName: "a-wrong-owner"}}, old...)
 		machines.add(foreign, fresh...)
-		machines.awaitHooks(onlyOurs, old...)
-		machines.awaitHooks(foreign.plusOurs(), fresh...)
+		machines.awaitHooks(etcdplanHooks, old...)
+		machines.awaitHooks(foreign.plusEtcdplan(), fresh...)
 		c.awaitWorkloads()
 		c.awaitReady()
 		c.awaitGuards(old...)
@@ -59,7 +59,7 @@ func TestReplaceAllWithMachineAPI(t *testing.T) {
 		expect(t, "members that outlived their node's drain", len(machines.awaitGone(old...)), 1)
 		c.awaitReplaced(old, fresh)
 		finish()
-		witness.expectDeleted(2)
+		observer.expectDeleted(2)
 		c.expectEndpoints(fresh...)
 		// All additions come first, so that each API server restarts only once.
 		c.expectStepsAmongOthers("Promote Promote Promote RestartAPIServer RestartAPIServer RestartAPIServer")
@@ -72,8 +72,8 @@ func TestReplaceAllWithMachineAPI(t *testing.T) {
 	})
 }
 
-// TestReplaceAllWithClusterAPI has kubeadm start the new members. Each kubelet depends on its
-// node's own member, which must therefore outlive the drain.
+// TestReplaceAllWithClusterAPI has kubeadm start the new members. Each kubelet depends on its node's own member, so the
+// member must stay until the drain ends.
 func TestReplaceAllWithClusterAPI(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.adoptWith()
@@ -96,7 +96,7 @@ func TestReplaceAllWithClusterAPI(t *testing.T) {
 	c.join("n6")
 	fresh := c.running(old...)
 	machines.add(hooks{}, c.nodes...)
-	machines.awaitHooks(onlyOurs, c.nodes...)
+	machines.awaitHooks(etcdplanHooks, c.nodes...)
 	c.awaitGuards(c.nodes...)
 	finish, plan := c.watch(3), c.plan().Spec
 
@@ -109,7 +109,7 @@ func TestReplaceAllWithClusterAPI(t *testing.T) {
 		c.kubectl("", "-n", namespace, "delete", "etcdlifecycleplan", planName)
 		// This spans more than one of the controller's polls for Machines.
 		c.throughout(5*aWhile, func() error {
-			return errors.Join(machines.holds(old...), machines.hasHooks(onlyOurs, fresh...), guards(), kept())
+			return errors.Join(machines.holds(old...), machines.hasHooks(etcdplanHooks, fresh...), guards(), kept())
 		})
 	})
 
@@ -137,25 +137,25 @@ func TestReplaceAllInMidRollout(t *testing.T) {
 	fresh := c.joinSpares("n4", "n5", "n6")
 	machines := c.startDriver(clusterAPI{})
 	machines.add(hooks{}, c.nodes...)
-	machines.awaitHooks(onlyOurs, c.nodes...)
+	machines.awaitHooks(etcdplanHooks, c.nodes...)
 	c.awaitWorkloads()
 	c.awaitReady()
 	restarted := func() int {
-		return len(slices.DeleteFunc(slices.Clone(old), func(n *node) bool { return n.hasFlag(freeText, value) != nil || !n.ask().HasQuorum }))
+		return len(slices.DeleteFunc(slices.Clone(old), func(n *node) bool { return n.hasFlag(freeTextFlag, value) != nil || !n.probe().HasQuorum }))
 	}
 	// A rolling restart of three members leaves two.
 	finishRollout := c.watch(2)
 
 	c.scenario("NobodyGoesBeforeTheRevisionIsStable", func(t *testing.T) {
-		c.edit(flag(freeText, value), func(s *spec) { s.Rollout.Soak = &metav1.Duration{Duration: 15 * time.Second} })
+		c.edit(flag(freeTextFlag, value), func(s *spec) { s.Rollout.Soak = &metav1.Duration{Duration: 15 * time.Second} })
 		c.eventually(func() error { return same("a member has restarted", restarted() > 0, true) })
 		machines.delete(old...)
 		if restarted() == len(old) {
 			t.Fatal("the rollout was over before the Machines were deleted")
 		}
-		// Three members must join before any goes, so the rollout's end cannot be missed.
+		// Three members must join before any member is removed, so this loop cannot miss the end of the rollout.
 		c.eventually(func() error {
-			listed := c.awaitRoster()
+			listed := c.awaitMemberList()
 			for _, n := range old {
 				must.Check(t, same(n.name+" has a member", listed.has(n), true))
 			}
@@ -170,7 +170,7 @@ func TestReplaceAllInMidRollout(t *testing.T) {
 		expect(t, "members that outlived their node's drain", len(machines.awaitGone(old...)), 1)
 		c.awaitReplaced(old, fresh)
 		finish()
-		c.expectAllWith(freeText, value)
+		c.expectAllWith(freeTextFlag, value)
 		c.expectEndpoints(fresh...)
 	})
 

@@ -29,10 +29,10 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 	for _, n := range c.nodes {
 		peers = append(peers, "--peer", n.name+"="+strings.TrimSuffix(n.etcdURL, "2379")+"2380")
 	}
-	older, olderPickedUp := c.snapshotBetweenWrites("older")
+	older, expectOlderRestored := c.snapshotBetweenWrites("older")
 
 	c.scenario("TwoNodesLoseTheirData", func(t *testing.T) {
-		saved, pickedUp := c.snapshotBetweenWrites("disks")
+		saved, expectRestored := c.snapshotBetweenWrites("disks")
 		for _, n := range []*node{n2, n3} {
 			n.sh(loseDisk)
 		}
@@ -41,7 +41,7 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		expectText(t, n1.restore(saved, peers...), "The member's old data is in the backup directory /var/lib/etcd/before-restore-")
 		n2.restore(saved, peers...)
 		n3.restore(saved, peers...)
-		pickedUp(n1, n2, n3)
+		expectRestored(n1, n2, n3)
 
 		untouched := c.untouched(c.nodes)
 		expectText(t, n1.restore(saved, peers...), "Nothing changed")
@@ -54,18 +54,18 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 		for _, n := range c.nodes {
 			n.restore(older, append(peers, "--force")...)
 		}
-		olderPickedUp(n1, n2, n3)
+		expectOlderRestored(n1, n2, n3)
 		expect(t, "the revision has risen", n1.awaitQuorum().Revision > served, true)
 	})
 
 	c.scenario("ThePlanStillRollsOut", func(*testing.T) {
-		c.edit(flag(freeText, "restored"))
+		c.edit(flag(freeTextFlag, "restored"))
 		c.awaitReady()
-		c.expectAllWith(freeText, "restored")
+		c.expectAllWith(freeTextFlag, "restored")
 	})
 
 	c.scenario("TwoNodesAreGone", func(*testing.T) {
-		saved, pickedUp := c.snapshotBetweenWrites("nodes")
+		saved, expectRestored := c.snapshotBetweenWrites("nodes")
 		n2.cutPower()
 		n3.cutPower()
 		n1.awaitNoQuorum()
@@ -76,20 +76,21 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 			c.kubectl("", "-n", namespace, "delete", "etcdmember", n.name, "--ignore-not-found")
 		}
 		for _, n := range []*node{n2, n3} {
-			// kubeadm would dial it.
+			// Wait for the old mirror pod to go, because `kubeadm join` would connect to its etcd.
 			c.eventually(func() error { return c.isGone("kube-system", etcdPods+n.name, &corev1.Pod{}) })
 		}
-		pickedUp(n1, c.join("n4"), c.join("n5"))
+		expectRestored(n1, c.join("n4"), c.join("n5"))
 	})
 }
 
-// The kubelet makes the Job's directory, which must be open to etcd's user.
+// TestPodsSnapshotOnTheirVolume saves snapshots on a member's volume. The kubelet creates the Job's directory, and
+// etcd's user must be able to use that directory.
 func TestPodsSnapshotOnTheirVolume(t *testing.T) {
 	c := newPodCluster(t)
 	store := s3server.Start(t, hubAddress)
-	c.enter(t, "volume")
+	c.createNamespace(t, "volume")
 	c.putSecret("bucket", store.Secret())
-	c.apply(inPods(alone, toVersion(v35)))
+	c.apply(inPods(oneMember, toVersion(v35)))
 	c.awaitReady()
 	n, dir := c.volumeOf(c.oldestMember())
 
@@ -101,9 +102,9 @@ func TestPodsSnapshotOnTheirVolume(t *testing.T) {
 	expect(t, "the volume's snapshots", strings.Fields(n.sh(`ls -A "$1"/snapshots`, dir)), []string{kept})
 }
 
-// snapshotBetweenWrites returns a snapshot, and a check that the plan is met by a new
-// cluster, which has the write from before it and lacks the one from after.
-func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp func(voters ...*node)) {
+// snapshotBetweenWrites takes a snapshot between two writes. It also returns a check for use after the restore: the
+// plan must be Ready on a new cluster, which has the first write and lacks the second.
+func (c *testCluster) snapshotBetweenWrites(name string) (saved string, expectRestored func(voters ...*node)) {
 	c.t.Helper()
 	first, before, after := c.nodes[0], name+"-before", name+"-after"
 	former := first.awaitQuorum().ClusterID
@@ -122,7 +123,7 @@ func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp fun
 		c.awaitVoters(voters...)
 		restored := first.awaitQuorum().ClusterID
 		expect(c.t, "the cluster has its former ID", restored == former, false)
-		// The snapshot has a status that says Ready, of the former cluster.
+		// The snapshot holds the old cluster's status, which already says Ready.
 		c.eventually(func() error { return same("the plan's cluster", c.plan().Status.ClusterID, restored) })
 		c.awaitReady()
 		for _, n := range voters {
@@ -137,14 +138,14 @@ func (c *cluster) snapshotBetweenWrites(name string) (saved string, pickedUp fun
 func (n *node) awaitNoQuorum() {
 	n.c.t.Helper()
 	n.c.within(promptly, func() error {
-		if n.ask().HasQuorum {
+		if n.probe().HasQuorum {
 			return errors.New(n.name + " still has a quorum")
 		}
 		return nil
 	})
 }
 
-// restore copies the snapshot to the node, and returns what the command says there.
+// restore copies the snapshot to the node, runs `etcdplan restore` there, and returns the output.
 func (n *node) restore(saved string, flags ...string) string {
 	n.c.t.Helper()
 	n.write(snapshotFile, saved)

@@ -14,16 +14,17 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// TestSingleNode has no API server whenever etcd is down, so the agent is on its own.
+// TestSingleNode has no API server whenever etcd is down, so the agent must act without the controller.
 func TestSingleNode(t *testing.T) {
-	// The API server must come back too.
+	// The timeout includes the time that the API server needs to come back.
 	const timeout = 150 * time.Second
-	// A crash is certain sooner, and the kubelet's back-off for the API server grows meanwhile.
+	// The timeout for a crashing etcd is shorter. The crash shows early, and the kubelet's back-off for the API server
+	// grows while etcd is down.
 	const untilCrashed = 45 * time.Second
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v37)
 	c.adopt()
-	c.awaitGuards() // one would make the node undrainable
+	c.awaitGuards() // A guard would block every drain of the only node.
 	n := c.nodes[0]
 	c.loadCrashing(c.nodes, v37)
 	awaitCrashing := func() {
@@ -34,12 +35,12 @@ func TestSingleNode(t *testing.T) {
 		if n.query() == nil {
 			c.t.Fatal("the API server answers without etcd")
 		}
-		// So the kubelet's calls are refused, and do not hang.
+		// The port must refuse connections, so that the kubelet's calls fail instead of hanging.
 		expect(c.t, "the API server's port takes connections", !refusesConnections(n.config.Host), false)
 	}
 
 	c.scenario("CrashIsRolledBackWithNoAPI", func(t *testing.T) {
-		manifest, ours := c.sameFile(c.nodes, etcdManifest), c.sameContainers(c.nodes, managerPods, agentPods)
+		manifest, notRestarted := c.sameFile(c.nodes, etcdManifest), c.sameContainers(c.nodes, controllerPods, agentPods)
 		finish := c.startTraffic()
 		before := c.edit(toVersion(v37), toImage(crashingImages), memberTimeout(untilCrashed), drain(v1.DrainNone))
 		awaitCrashing()
@@ -47,8 +48,8 @@ func TestSingleNode(t *testing.T) {
 		must.Check(t, manifest())
 		c.expectAllOn(v36)
 		finish()
-		must.Check(t, ours()) // neither has crashed in the outage
-		c.edit(back(before))
+		must.Check(t, notRestarted()) // Neither the controller nor the agent has crashed in the outage.
+		c.edit(revertTo(before))
 		c.awaitReady()
 		c.awaitOnlyKubeadmManifests()
 	})
@@ -61,7 +62,7 @@ func TestSingleNode(t *testing.T) {
 		awaitCrashing()
 		n.cutPower()
 		n.boot()
-		// The API server comes and goes once before the step is over.
+		// The API server starts and stops once before the step ends, so wait on the node for the standby pod to go.
 		c.eventually(func() error {
 			return same("the standby", slices.Contains(n.list(manifests), "etcdplan-standby.yaml"), false)
 		})
@@ -70,7 +71,7 @@ func TestSingleNode(t *testing.T) {
 		c.expectAllOn(v36)
 		finish()
 		c.expectCordon(n, false, false)
-		c.edit(back(before))
+		c.edit(revertTo(before))
 		c.awaitReady()
 		c.awaitOnlyKubeadmManifests()
 	})

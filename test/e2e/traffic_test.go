@@ -19,8 +19,8 @@ import (
 const (
 	writeInterval = 50 * time.Millisecond
 	probeInterval = 100 * time.Millisecond
-	// outage is the gap from which an API server counts as down. It is above an election,
-	// which holds up all of them at once.
+	// outage is the shortest gap for which an API server counts as down. It is longer than an etcd election, which
+	// delays all API servers at once.
 	outage = 3 * time.Second
 )
 
@@ -30,18 +30,18 @@ type gap struct{ from, to time.Time }
 // traffic is what clients saw.
 type traffic struct {
 	writes rehearsal.Writes
-	// longestGaps are by node, in the cluster's order.
+	// longestGaps holds each node's longest gap, in the order of the cluster's nodes.
 	longestGaps []time.Duration
 	apiWrites   apiWrites
 	mostDown    int
-	// shortestRespite is the least time between one API server's return and another's outage.
-	shortestRespite time.Duration
-	leaderChanges   int
+	// shortestInterval is the shortest time from the end of one API server's outage to the start of the next outage.
+	shortestInterval time.Duration
+	leaderChanges    int
 }
 
-// startTraffic writes to etcd, and reads and writes through each API server, until finish, which fails the test
-// if a write was lost.
-func (c *cluster) startTraffic() (finish func() traffic) {
+// startTraffic writes to etcd, and reads and writes through each API server, until finish is called. finish fails the
+// test if a write was lost.
+func (c *testCluster) startTraffic() (finish func() traffic) {
 	c.t.Helper()
 	nodes, credentials := c.running(), c.etcdTLS()
 	urls := etcdURLs(nodes)
@@ -51,48 +51,48 @@ func (c *cluster) startTraffic() (finish func() traffic) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	var watchers sync.WaitGroup
-	seen := traffic{longestGaps: make([]time.Duration, len(nodes))}
+	observed := traffic{longestGaps: make([]time.Duration, len(nodes))}
 	outages := make([][]gap, len(nodes))
 	written := make([]apiWrites, len(nodes))
 	for i, n := range nodes {
-		watchers.Go(func() { seen.longestGaps[i], outages[i] = probe(ctx, n) })
+		watchers.Go(func() { observed.longestGaps[i], outages[i] = probeAPIServer(ctx, n) })
 		watchers.Go(func() { written[i] = n.writeUntil(ctx) })
 	}
 	watchers.Go(func() {
 		members := etcd.NewClient(credentials)
 		defer members.Close()
-		seen.leaderChanges = countLeaderChanges(ctx, members, urls)
+		observed.leaderChanges = countLeaderChanges(ctx, members, urls)
 	})
 	finishWriting := rehearsal.NewWriter(credentials, func() []string { return urls }).Start(writeInterval)
 
 	end := sync.OnceFunc(func() {
 		stop()
 		watchers.Wait()
-		seen.mostDown, seen.shortestRespite = mostAtOnce(outages), shortestRespite(outages)
+		observed.mostDown, observed.shortestInterval = mostAtOnce(outages), shortestInterval(outages)
 		for i, w := range written {
-			seen.longestGaps[i] = max(seen.longestGaps[i], w.longestGap)
-			seen.apiWrites.succeeded += w.succeeded
-			seen.apiWrites.failures = append(seen.apiWrites.failures, w.failures...)
+			observed.longestGaps[i] = max(observed.longestGaps[i], w.longestGap)
+			observed.apiWrites.succeeded += w.succeeded
+			observed.apiWrites.failures = append(observed.apiWrites.failures, w.failures...)
 		}
-		seen.writes = finishWriting(context.Background())
+		observed.writes = finishWriting(context.Background())
 	})
 	c.t.Cleanup(end)
 	return func() traffic {
 		c.t.Helper()
 		end()
-		c.expectNoneLost(seen.writes)
-		return seen
+		c.expectNoneLost(observed.writes)
+		return observed
 	}
 }
 
-func (c *cluster) expectNoneLost(w rehearsal.Writes) {
+func (c *testCluster) expectNoneLost(w rehearsal.Writes) {
 	c.t.Helper()
 	if w.Lost > 0 || !w.ReadBack || w.Acknowledged == 0 {
 		c.t.Errorf("writes were lost, or could not be checked: %+v", w)
 	}
 }
 
-func probe(ctx context.Context, n *node) (longest time.Duration, outages []gap) {
+func probeAPIServer(ctx context.Context, n *node) (longest time.Duration, outages []gap) {
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
 	for last, ended := time.Now(), false; !ended; <-ticker.C {
@@ -109,15 +109,15 @@ func probe(ctx context.Context, n *node) (longest time.Duration, outages []gap) 
 	return longest, outages
 }
 
-// apiWrites are those through one API server, or through all.
+// apiWrites counts the writes through one API server, or through all API servers.
 type apiWrites struct {
 	succeeded  int
 	failures   []string
 	longestGap time.Duration
 }
 
-// writeUntil changes a ConfigMap, and never repeats a write that fails. An API server has a
-// connection to etcd for each kind of object, so this uses another than query does.
+// writeUntil keeps changing a ConfigMap, and never retries a failed write. An API server has a connection to etcd for
+// each kind of object, so writeUntil tests a different connection than query does.
 func (n *node) writeUntil(ctx context.Context) (w apiWrites) {
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
@@ -132,8 +132,8 @@ func (n *node) writeUntil(ctx context.Context) (w apiWrites) {
 	return w
 }
 
-// mostAtOnce looks at each outage once it has lasted a probe's timeout, since a gap's ends are
-// no more exact than that.
+// mostAtOnce returns the largest number of overlapping outages. It checks each outage one probe timeout after its
+// start, because the ends of a gap are no more exact than that.
 func mostAtOnce(outages [][]gap) (most int) {
 	all := slices.Concat(outages...)
 	for _, one := range all {
@@ -148,28 +148,28 @@ func mostAtOnce(outages [][]gap) (most int) {
 	return most
 }
 
-// shortestRespite is zero unless there were several outages.
-func shortestRespite(outages [][]gap) time.Duration {
+// shortestInterval returns the shortest time between two outages, or zero if there were fewer than two.
+func shortestInterval(outages [][]gap) time.Duration {
 	all := slices.SortedFunc(slices.Values(slices.Concat(outages...)), func(a, b gap) int { return a.from.Compare(b.from) })
-	var respites []time.Duration
+	var intervals []time.Duration
 	for i := 1; i < len(all); i++ {
-		respites = append(respites, all[i].from.Sub(all[i-1].to))
+		intervals = append(intervals, all[i].from.Sub(all[i-1].to))
 	}
-	if len(respites) == 0 {
+	if len(intervals) == 0 {
 		return 0
 	}
-	return slices.Min(respites)
+	return slices.Min(intervals)
 }
 
 func countLeaderChanges(ctx context.Context, members *etcd.Client, urls []string) (changes int) {
 	var leader string
 	var term uint64
 	for turn := 0; ctx.Err() == nil; turn++ {
-		if answer := members.Probe(ctx, urls[turn%len(urls)]); answer.HasQuorum && answer.Term > term {
-			if leader != "" && answer.Leader != leader {
+		if status := members.Probe(ctx, urls[turn%len(urls)]); status.HasQuorum && status.Term > term {
+			if leader != "" && status.Leader != leader {
 				changes++
 			}
-			leader, term = answer.Leader, answer.Term
+			leader, term = status.Leader, status.Term
 		}
 		time.Sleep(poll)
 	}

@@ -57,7 +57,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		noStep, actual := c.noNewStep(), strings.TrimSpace(c.nodes[0].sh(`kubeadm version -o short`))
 		c.configureKubeadm("v1.33.4", "kubernetesVersion")
 		c.edit(toVersion(v37), toImage("e2e.invalid/missing:{version}"))
-		c.await(patience, v1.ReasonUnsupportedVersion, "kubeadm 1.33 cannot start etcd 3.7")
+		c.await(waitTimeout, v1.ReasonUnsupportedVersion, "kubeadm 1.33 cannot start etcd 3.7")
 		c.edit(toVersion(v36), toImage(""))
 		c.configureKubeadm(actual, "kubernetesVersion")
 		c.awaitReady()
@@ -69,27 +69,27 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		before := c.edit(toVersion(v37), toImage("e2e.invalid/missing:{version}"))
 		c.awaitWaiting(v1.ReasonImageUnavailable, "e2e.invalid/missing:"+v37)
 		c.throughout(aWhile, noStep)
-		c.edit(back(before))
+		c.edit(revertTo(before))
 		c.awaitReady()
 		must.Check(c.t, untouched())
 	})
 
 	c.scenario("UpgradeKeepsEveryAPIServerUp", func(t *testing.T) {
-		// The active manager's own node goes last, and gives up etcd's leadership on the way.
-		c.node(c.activeManager().Spec.NodeName).lead()
-		ids, kept := c.nodes[0].memberIDs(), c.sameContainers(c.nodes, apiServerPods, managerPods, agentPods)
+		// The member on the active controller's node restarts last, and must first hand over etcd's leadership.
+		c.node(c.activeController().Spec.NodeName).makeLeader()
+		ids, kept := c.nodes[0].memberIDs(), c.sameContainers(c.nodes, apiServerPods, controllerPods, agentPods)
 		finish := c.startTraffic()
 		c.edit(toVersion(v37))
 		plan := c.awaitReady()
-		seen := finish()
-		t.Logf("%+v", seen)
+		observed := finish()
+		t.Logf("%+v", observed)
 
 		c.expectAllOn(v37)
-		expect(t, "API servers down", seen.mostDown, 0)
-		expect(t, "leader changes", seen.leaderChanges, 1)
-		// etcd drops what is proposed in the instant in which leadership moves, and each API server has one write in flight.
-		expect(t, "API writes failed beyond that", len(seen.apiWrites.failures) > len(c.nodes), false)
-		expect(t, "API writes succeeded", seen.apiWrites.succeeded > 0, true)
+		expect(t, "API servers down", observed.mostDown, 0)
+		expect(t, "leader changes", observed.leaderChanges, 1)
+		// etcd drops proposals at the moment that leadership moves, and each API server has one write in progress.
+		expect(t, "API writes failed beyond that", len(observed.apiWrites.failures) > len(c.nodes), false)
+		expect(t, "API writes succeeded", observed.apiWrites.succeeded > 0, true)
 		c.awaitNothingRelayed()
 		expect(t, "kubeadm-config lists endpoints", strings.Contains(c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers"), false)
 		expect(t, "member IDs", c.nodes[0].memberIDs(), ids)
@@ -118,7 +118,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 
 	c.scenario("NothingIsWrittenAtRest", func(*testing.T) {
 		c.awaitOnlyKubeadmManifests()
-		// Tidying up may trail the Ready condition.
+		// The controller's cleanup may come after the Ready condition.
 		var before map[string]string
 		c.within(promptly, func() error {
 			earlier := c.writeMarks()
@@ -136,7 +136,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.kubectl("", "delete", "-k", "config/default")
 		c.awaitOnlyKubeadmManifests()
 		for _, n := range c.nodes {
-			c.within(promptly, func() error { return same("our containers", n.containers("etcdplan-"), nil) })
+			c.within(promptly, func() error { return same("etcdplan's containers", n.containers("etcdplan-"), nil) })
 		}
 		must.Check(t, untouched())
 
@@ -146,21 +146,21 @@ func TestAdoptAndUpgrade(t *testing.T) {
 	})
 }
 
-// TestAllMembers is for clusters whose API servers must do without their own member.
+// TestAllMembers covers API servers that must keep working without their own member.
 func TestAllMembers(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.unpinEtcd()
 	c.adopt()
 
 	c.scenario("OneAPIServerRestartsAtATime", func(t *testing.T) {
-		kept := c.sameContainers(c.nodes, etcdPods, managerPods, agentPods)
+		kept := c.sameContainers(c.nodes, etcdPods, controllerPods, agentPods)
 		finish := c.startTraffic()
 		c.edit(apiServerEndpoints(v1.EndpointsAllMembers))
 		c.awaitReady()
-		seen := finish()
-		expect(t, "most API servers down at once", seen.mostDown, 1)
-		// The prober and the agent see a return at slightly different times.
-		expect(t, "a load balancer had its time", seen.shortestRespite > 55*time.Second, true)
+		observed := finish()
+		expect(t, "most API servers down at once", observed.mostDown, 1)
+		// The test and the agent see an API server come back at slightly different times.
+		expect(t, "a load balancer had its time", observed.shortestInterval > 55*time.Second, true)
 		c.expectAllEndpoints()
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "etcd-servers")
 		c.expectSteps("RestartAPIServer RestartAPIServer RestartAPIServer")
@@ -184,8 +184,9 @@ func TestAllMembers(t *testing.T) {
 
 var writeCounter = regexp.MustCompile(`(?m)^apiserver_request_total\{.*group="etcdplan.dev".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*$`)
 
-// writeMarks change with any write of ours, even one to our resources that changes nothing.
-func (c *cluster) writeMarks() map[string]string {
+// writeMarks returns values that change whenever etcdplan writes anything. They include writes to etcdplan's resources
+// that change nothing.
+func (c *testCluster) writeMarks() map[string]string {
 	c.t.Helper()
 	marks := map[string]string{"kubeadm-config": c.kubeadmConfig().ResourceVersion}
 	for _, n := range c.nodes {
@@ -198,7 +199,7 @@ func (c *cluster) writeMarks() map[string]string {
 		})
 	}
 	if !slices.ContainsFunc(c.nodes, func(n *node) bool { return marks["requests to "+n.name] != "" }) {
-		c.t.Fatal("no API server has counted a write to our resources")
+		c.t.Fatal("no API server has counted a write to etcdplan's resources")
 	}
 	for _, event := range c.events() {
 		marks[fmt.Sprint("Event ", event.Reason, " ", event.Name)] = event.ResourceVersion

@@ -10,15 +10,15 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-const cannotFound = "--initial-cluster-state=existing"
+const existingClusterFlag = "--initial-cluster-state=existing"
 
-// TestAfterKubeadmUpgrade adopts a cluster that is no longer new. kubeadm's upgrade has left a
-// manifest on every node with which an empty data directory founds a cluster.
+// TestAfterKubeadmUpgrade adopts a cluster that kubeadm has upgraded. The upgrade leaves a manifest on every node that
+// would bootstrap a new cluster from an empty data directory.
 func TestAfterKubeadmUpgrade(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.kubeadmUpgrade()
 	for _, n := range c.nodes {
-		expect(t, "the manifest on "+n.name+" could found a cluster", n.hasInManifest(cannotFound) != nil, true)
+		expect(t, "the manifest on "+n.name+" could bootstrap a new cluster", n.hasInManifest(existingClusterFlag) != nil, true)
 	}
 	c.install()
 
@@ -30,10 +30,10 @@ func TestAfterKubeadmUpgrade(t *testing.T) {
 		c.kubectl(plan, "apply", "-f", "-")
 		c.awaitReady()
 		c.expectAllWith("initial-cluster-state", "existing")
-		seen := finish()
-		t.Logf("%+v", seen)
+		observed := finish()
+		t.Logf("%+v", observed)
 
-		expect(t, "API servers down", seen.mostDown, 0)
+		expect(t, "API servers down", observed.mostDown, 0)
 		expect(t, "member IDs", c.nodes[0].memberIDs(), ids)
 		c.expectSteps("Adopt Restart Restart Restart")
 		expectText(t, c.kubeadmConfig().Data[clusterConfiguration], "initial-cluster-state")
@@ -42,7 +42,7 @@ func TestAfterKubeadmUpgrade(t *testing.T) {
 
 	c.scenario("AnEmptiedMemberFoundsNothing", func(t *testing.T) {
 		emptied := c.nodes[2]
-		c.nodes[0].lead()
+		c.nodes[0].makeLeader()
 		lost := emptied.awaitQuorum().MemberID
 		// Otherwise the member may be removed before the kubelet starts it again.
 		before := c.edit(func(s *spec) { s.Replacement.Policy = v1.ReplaceManual })
@@ -54,9 +54,9 @@ func TestAfterKubeadmUpgrade(t *testing.T) {
 			return mentions(emptied.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log 2>/dev/null | grep fatal || true`), "cannot fetch cluster info")
 		})
 		emptied.sh(`test ! -e /var/lib/etcd/member/wal`)
-		expect(t, "the emptied member answers", emptied.ask().Error == "", false)
+		expect(t, "the emptied member answers", emptied.probe().Error == "", false)
 
-		c.edit(back(before), replacing(lost))
+		c.edit(revertTo(before), replacing(lost))
 		c.awaitRemoved(lost)
 		c.awaitVoters(c.nodes...)
 		c.awaitReady()

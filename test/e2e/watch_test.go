@@ -19,18 +19,18 @@ import (
 
 const (
 	sampleInterval = 500 * time.Millisecond
-	// stall is the silence from which a server counts as down. An election or a busy machine
-	// causes less, and the restart of an API server several times more.
+	// stall is how long a server must be silent to count as down. An election or a busy machine causes a shorter
+	// silence, and the restart of an API server causes a silence several times as long.
 	stall = 10 * time.Second
 )
 
-// watcher is what clients see while nodes and members come and go.
+// watcher records what clients see while nodes and members come and go.
 type watcher struct {
-	c *cluster
+	c *testCluster
 
 	mu     sync.Mutex
-	voters roster
-	// fewest is the lowest count of healthy voters, and low says when and of whom.
+	voters memberList
+	// fewest is the lowest count of healthy voters. low says when that was, and which voters were down.
 	fewest int
 	low    string
 	// longestGap is the longest time in which no API server answered.
@@ -38,12 +38,12 @@ type watcher struct {
 	lastAnswer time.Time
 }
 
-// watch writes to whichever members vote, and reads from whichever API servers have power, until
-// finish. That fails the test if a write was lost, if all API servers stalled together, or if
-// fewer voters than atLeast were ever healthy.
-func (c *cluster) watch(atLeast int) (finish func()) {
+// watch writes to the current voters, and reads from the API servers that have power, until finish is called. finish
+// fails the test if a write was lost, if all API servers stalled together, or if fewer than atLeast voters were healthy
+// at any time.
+func (c *testCluster) watch(atLeast int) (finish func()) {
 	c.t.Helper()
-	w := &watcher{c: c, voters: c.awaitRoster().voters(), lastAnswer: time.Now()}
+	w := &watcher{c: c, voters: c.awaitMemberList().voters(), lastAnswer: time.Now()}
 	w.fewest, w.low = len(w.voters), "from the start"
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -83,25 +83,25 @@ func (w *watcher) endpoints() []string {
 	return sorted(urls)
 }
 
-// countVoters takes a listed voter for unhealthy at once if it has no power or no process, and
-// otherwise only when it has failed every linearizable read for the length of a stall.
+// countVoters tracks the lowest count of healthy voters. A voter with no power or no process is unhealthy at once. Any
+// other voter is unhealthy only after it has failed every linearizable read for the length of a stall.
 func (w *watcher) countVoters(ctx context.Context) {
 	members := etcd.NewClient(w.c.etcdTLS())
 	defer members.Close()
 	failingSince := map[string]time.Time{}
 	for ; ctx.Err() == nil; time.Sleep(sampleInterval) {
 		voters, powered := w.voters, etcdURLs(w.c.running())
-		answers := members.Observe(context.WithoutCancel(ctx), w.endpoints())
+		statuses := members.Observe(context.WithoutCancel(ctx), w.endpoints())
 		var newest uint64
-		for _, answer := range answers {
-			if answer.HasQuorum && answer.Applied >= newest {
-				voters, newest = roster(answer.Members).voters(), answer.Applied
+		for _, status := range statuses {
+			if status.HasQuorum && status.Applied >= newest {
+				voters, newest = memberList(status.Members).voters(), status.Applied
 			}
 		}
 
 		var down []string
 		for _, voter := range voters {
-			if answers[voter.ClientURL].HasQuorum {
+			if statuses[voter.ClientURL].HasQuorum {
 				delete(failingSince, voter.ID)
 				continue
 			}
@@ -130,7 +130,8 @@ func refusesConnections(clientURL string) bool {
 	return errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// probeAPIServers waits for no answer, so that a hung server does not hide the others.
+// probeAPIServers queries every API server without waiting for the answers, so that a hung server does not hide the
+// others.
 func (w *watcher) probeAPIServers(ctx context.Context) {
 	var probes sync.WaitGroup
 	for ; ctx.Err() == nil; time.Sleep(sampleInterval) {
@@ -143,7 +144,7 @@ func (w *watcher) probeAPIServers(ctx context.Context) {
 		}
 	}
 	probes.Wait()
-	w.endGap() // one that is still going on counts too
+	w.endGap() // A gap that has not ended counts too.
 }
 
 func (w *watcher) endGap() {

@@ -1,6 +1,6 @@
-// Command crashing passes for etcd in an image check, and fails once it is started.
+// Command crashing answers --version as etcd does, so it passes the preflight, but fails when it starts as a member.
 //
-// If the image also holds the real etcd, that runs first, out of its clients' reach, until the
+// If the image also holds the real etcd, the real etcd runs first, on a port that no client uses, until the
 // cluster version has risen. The member then fails with data that no older etcd may open.
 package main
 

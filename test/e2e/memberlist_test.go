@@ -12,43 +12,43 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// roster is etcd's own member list.
-type roster []v1.Peer
+// memberList is etcd's own member list.
+type memberList []v1.Peer
 
-// roster asks the members in turn for a linearizable list. Any goroutine may call it.
-func (c *cluster) roster() (roster, error) {
+// memberList asks the members in turn for a linearizable member list. Any goroutine may call it.
+func (c *testCluster) memberList() (memberList, error) {
 	for _, n := range c.running() {
-		if answer := n.ask(); answer.HasQuorum {
-			return answer.Members, nil
+		if status := n.probe(); status.HasQuorum {
+			return status.Members, nil
 		}
 	}
 	return nil, errors.New("no member has a quorum")
 }
 
-func (c *cluster) awaitRoster() (listed roster) {
+func (c *testCluster) awaitMemberList() (listed memberList) {
 	c.t.Helper()
 	c.within(promptly, func() (err error) {
-		listed, err = c.roster()
+		listed, err = c.memberList()
 		return err
 	})
 	return listed
 }
 
-func (r roster) voters() roster {
+func (r memberList) voters() memberList {
 	return slices.DeleteFunc(slices.Clone(r), func(peer v1.Peer) bool { return peer.Learner })
 }
 
-// has goes by address, since a member that has not started has no name.
-func (r roster) has(n *node) bool {
+// has reports whether the node has a member. It compares addresses, because a member that has not started has no name.
+func (r memberList) has(n *node) bool {
 	peerURL := strings.TrimSuffix(n.etcdURL, "2379") + "2380"
 	return slices.ContainsFunc(r, func(peer v1.Peer) bool { return peer.PeerURL == peerURL })
 }
 
-func (r roster) hasID(id string) bool {
+func (r memberList) hasID(id string) bool {
 	return slices.ContainsFunc(r, func(peer v1.Peer) bool { return peer.ID == id })
 }
 
-func (r roster) String() string {
+func (r memberList) String() string {
 	var words []string
 	for _, peer := range r {
 		word := peer.Name + "=" + peer.ID
@@ -61,8 +61,8 @@ func (r roster) String() string {
 }
 
 // hasVoters checks that these nodes' members vote, and that there is no other member.
-func (c *cluster) hasVoters(nodes ...*node) error {
-	listed, err := c.roster()
+func (c *testCluster) hasVoters(nodes ...*node) error {
+	listed, err := c.memberList()
 	if err != nil {
 		return err
 	}
@@ -72,48 +72,48 @@ func (c *cluster) hasVoters(nodes ...*node) error {
 	return nil
 }
 
-func (c *cluster) awaitVoters(nodes ...*node) {
+func (c *testCluster) awaitVoters(nodes ...*node) {
 	c.t.Helper()
 	c.eventually(func() error { return c.hasVoters(nodes...) })
 }
 
 // sameMembers notes the member list, and returns a check that it is unchanged.
-func (c *cluster) sameMembers() func() error {
+func (c *testCluster) sameMembers() func() error {
 	c.t.Helper()
-	before := c.awaitRoster().String()
-	return func() error { return same("members", c.awaitRoster().String(), before) }
+	before := c.awaitMemberList().String()
+	return func() error { return same("members", c.awaitMemberList().String(), before) }
 }
 
-func (c *cluster) awaitRemoved(id string) {
+func (c *testCluster) awaitRemoved(id string) {
 	c.t.Helper()
-	c.eventually(func() error { return same(id+" is listed", c.awaitRoster().hasID(id), false) })
+	c.eventually(func() error { return same(id+" is listed", c.awaitMemberList().hasID(id), false) })
 }
 
-// keepsAside checks that the node holds the data of a removed member, where no etcd looks.
-func (n *node) keepsAside(id string) error {
+// hasBackupOf checks that the node has a backup directory with the data of a removed member.
+func (n *node) hasBackupOf(id string) error {
 	_, err := n.try("", `find /var/lib/etcd/removed-"$1"-* -name db | grep -q .`, id)
 	return err
 }
 
-// awaitRetired waits until nothing on the node can start the removed member again.
-func (n *node) awaitRetired(id string) {
+// awaitDecommissioned waits until nothing on the node can start the removed member again.
+func (n *node) awaitDecommissioned(id string) {
 	n.c.t.Helper()
 	n.c.eventually(func() error {
 		_, err := n.try("", `test ! -e "$1"; test ! -e /var/lib/etcd/member`, etcdManifest)
-		return errors.Join(err, n.keepsAside(id), same("etcd on "+n.name, n.etcdArguments(), nil))
+		return errors.Join(err, n.hasBackupOf(id), same("etcd on "+n.name, n.etcdArguments(), nil))
 	})
 }
 
 const (
 	loseDisk = `pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`
-	// loseDiskUnseen holds the agent until the kubelet has started etcd on the empty directory.
+	// loseDiskUnseen also pauses the agent until the kubelet has started etcd on the empty directory.
 	loseDiskUnseen = `agent=$(pgrep -f '^/etcdplan-controller agent'); kill -STOP $agent; ` + loseDisk + `
 timeout 120 sh -c 'until [ -d /var/lib/etcd/member/wal ]; do sleep 0.1; done'; kill -CONT $agent`
 )
 
-// expectRebuiltInPlace destroys the data of a member that cannot found a cluster, on a cluster
-// that has no spare.
-func (c *cluster) expectRebuiltInPlace(victim *node, loss string) {
+// expectRebuiltInPlace destroys a member's data, and expects a new member on the same node. The member must be unable
+// to bootstrap a new cluster, and the cluster must have no spare node.
+func (c *testCluster) expectRebuiltInPlace(victim *node, loss string) {
 	c.t.Helper()
 	lost, others := victim.awaitQuorum().MemberID, c.sameContainers(c.running(victim), etcdPods)
 	finish := c.watch(2)

@@ -24,23 +24,24 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
-	etcdcluster "github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
-	// hubAddress is the test's own, as pods see it, and frontAddress is where it reaches node ports.
-	hubAddress, frontAddress = "10.77.0.1", "10.77.0.11"
-	// The class "local" lets claims grow, and "fixed" does not.
+	// hubAddress is the address at which pods reach the test. nodePortAddress is the address at which the test reaches
+	// node ports.
+	hubAddress, nodePortAddress = "10.77.0.1", "10.77.0.11"
+	// The StorageClass "local" allows PVCs to grow, and "fixed" does not.
 	growingClass, fixedClass = "local", "fixed"
 	volumesDir               = stateDir + "/volumes"
 	longestPause             = time.Second
 )
 
-// newPodCluster has three workers with local volumes, and the controller without its agent.
-func newPodCluster(t testing.TB) *cluster {
+// newPodCluster returns a cluster that has three workers with local volumes, and the controller without its agent.
+func newPodCluster(t testing.TB) *testCluster {
 	t.Helper()
 	c := newCluster(t, 1, v36, loopback)
 	c.lab("etcd", v35, v37)
@@ -65,9 +66,9 @@ func newPodCluster(t testing.TB) *cluster {
 	return c
 }
 
-func (c *cluster) allNodes() []*node { return slices.Concat(c.nodes, c.workers) }
+func (c *testCluster) allNodes() []*node { return slices.Concat(c.nodes, c.workers) }
 
-func (c *cluster) provideVolumes() {
+func (c *testCluster) provideVolumes() {
 	c.t.Helper()
 	var objects strings.Builder
 	for class, count := range map[string]int{growingClass: 24, fixedClass: 2} {
@@ -91,35 +92,36 @@ func (c *cluster) provideVolumes() {
 	c.kubectl(objects.String(), "create", "-f", "-")
 }
 
-// enter makes a namespace that enforces the restricted profile, and turns to a plan in it.
-func (c *cluster) enter(t testing.TB, prefix string) {
+// createNamespace creates a namespace that enforces the restricted Pod Security profile, and points c.key at a plan in
+// that namespace.
+func (c *testCluster) createNamespace(t testing.TB, prefix string) {
 	t.Helper()
 	c.key = types.NamespacedName{Namespace: fmt.Sprintf("%s-%d", prefix, time.Now().Unix()%100000), Name: "store"}
 	c.kubectl(fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %s, labels: {pod-security.kubernetes.io/enforce: restricted}}}`, c.key.Namespace),
 		"create", "-f", "-")
 }
 
-// leave frees the two cores for the next scenario.
-func (c *cluster) leave() {
+// deleteNamespace deletes the namespace and its members, which frees CPU time for the next scenario.
+func (c *testCluster) deleteNamespace() {
 	c.t.Helper()
-	c.inside("delete", "etcdlifecycleplans", "--all")
-	c.inside("delete", "etcdmembers", "--all")
+	c.kubectlInNamespace("delete", "etcdlifecycleplans", "--all")
+	c.kubectlInNamespace("delete", "etcdmembers", "--all")
 	c.kubectl("", "delete", "namespace", c.key.Namespace, "--wait=false")
-	c.inside("delete", "statefulsets", "--all", "--wait=false")
+	c.kubectlInNamespace("delete", "statefulsets", "--all", "--wait=false")
 }
 
-func (c *cluster) inside(arguments ...string) string {
+func (c *testCluster) kubectlInNamespace(arguments ...string) string {
 	c.t.Helper()
 	return c.kubectl("", append([]string{"-n", c.key.Namespace}, arguments...)...)
 }
 
 func inPods(changes ...change) spec {
 	return newSpec(append([]change{func(s *spec) {
-		s.StaticPods, s.Pods = nil, &v1.Pods{Storage: v1.Storage{ClassName: growingClass}, TLS: v1.TLS{ExtraSANs: []string{frontAddress}}}
+		s.StaticPods, s.Pods = nil, &v1.Pods{Storage: v1.Storage{ClassName: growingClass}, TLS: v1.TLS{ExtraSANs: []string{nodePortAddress}}}
 	}}, changes...)...)
 }
 
-func alone(s *spec) { s.Scaling = v1.Scaling{Members: 1, Strategy: v1.StrategyUnsafe} }
+func oneMember(s *spec) { s.Scaling = v1.Scaling{Members: 1, Strategy: v1.StrategyUnsafe} }
 
 func storage(size, class string) change {
 	return func(s *spec) { s.Pods.Storage = v1.Storage{Size: size, ClassName: class} }
@@ -145,29 +147,29 @@ func restoring(url string) change {
 	}
 }
 
-func (c *cluster) putSecret(name string, data map[string]string) {
+func (c *testCluster) putSecret(name string, data map[string]string) {
 	c.t.Helper()
 	secret := map[string]any{"apiVersion": "v1", "kind": "Secret", "metadata": map[string]string{"name": name}, "stringData": data}
 	c.kubectl(string(must.Have(json.Marshal(secret))(c.t)), "-n", c.key.Namespace, "apply", "-f", "-")
 }
 
-func (c *cluster) secret(suffix string) *corev1.Secret {
+func (c *testCluster) secret(suffix string) *corev1.Secret {
 	c.t.Helper()
 	return get(c, c.key.Namespace, c.key.Name+suffix, &corev1.Secret{})
 }
 
-// asApplication has what the client Secret gives.
-func (c *cluster) asApplication() *tls.Config {
+// asApplication returns the credentials that an application gets from the client Secret.
+func (c *testCluster) asApplication() *tls.Config {
 	c.t.Helper()
 	data := c.secret("-client").Data
 	return must.Have(pki.ParseClientTLS(data["ca.crt"], data["tls.crt"], data["tls.key"]))(c.t)
 }
 
-// front is the client Service, which a node port opens to the test.
-func (c *cluster) front() string {
+// clientServiceURL exposes the client Service to the test on a node port, and returns its URL.
+func (c *testCluster) clientServiceURL() string {
 	c.t.Helper()
-	c.inside("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)
-	url := fmt.Sprintf("https://%s:%d", frontAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort)
+	c.kubectlInNamespace("patch", "service", c.key.Name+"-client", "-p", `{"spec": {"type": "NodePort"}}`)
+	url := fmt.Sprintf("https://%s:%d", nodePortAddress, get(c, c.key.Namespace, c.key.Name+"-client", &corev1.Service{}).Spec.Ports[0].NodePort)
 	members := etcd.NewClient(c.asApplication())
 	defer members.Close()
 	c.within(promptly, func() error {
@@ -176,31 +178,31 @@ func (c *cluster) front() string {
 	return url
 }
 
-func (c *cluster) etcdClient() *clientv3.Client {
+func (c *testCluster) etcdClient() *clientv3.Client {
 	c.t.Helper()
-	connected := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{c.front()}, TLS: c.asApplication(), Logger: zap.NewNop()}))(c.t)
+	connected := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{c.clientServiceURL()}, TLS: c.asApplication(), Logger: zap.NewNop()}))(c.t)
 	c.t.Cleanup(func() { _ = connected.Close() })
 	return connected
 }
 
-// startWriting goes through the Service until finish, which fails the test if a write was lost.
-func (c *cluster) startWriting() (finish func() rehearsal.Writes) {
+// startWriting writes through the client Service until finish is called. finish fails the test if a write was lost.
+func (c *testCluster) startWriting() (finish func() rehearsal.Writes) {
 	c.t.Helper()
-	url := c.front()
+	url := c.clientServiceURL()
 	stop := rehearsal.NewWriter(c.asApplication(), func() []string { return []string{url} }).Start(writeInterval)
 	end := sync.OnceValue(func() rehearsal.Writes { return stop(context.Background()) })
 	c.t.Cleanup(func() { end() })
 	return func() rehearsal.Writes {
 		c.t.Helper()
-		c.front()
+		c.clientServiceURL()
 		c.expectNoneLost(end())
 		c.t.Logf("%+v", end())
 		return end()
 	}
 }
 
-// unnoticed makes a change that clients must not feel.
-func (c *cluster) unnoticed(changes ...change) *v1.EtcdLifecyclePlan {
+// editWithoutPause changes the plan, waits for Ready, and fails the test if writes paused for more than longestPause.
+func (c *testCluster) editWithoutPause(changes ...change) *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	finish := c.startWriting()
 	c.edit(changes...)
@@ -211,12 +213,12 @@ func (c *cluster) unnoticed(changes ...change) *v1.EtcdLifecyclePlan {
 	return plan
 }
 
-// memberPods are by member, and leave out those that are being deleted.
-func (c *cluster) memberPods() map[string]corev1.Pod {
+// memberPods returns the members' pods by member name, without the pods that are being deleted.
+func (c *testCluster) memberPods() map[string]corev1.Pod {
 	c.t.Helper()
 	pods := map[string]corev1.Pod{}
-	ours := client.MatchingLabels{v1.ClusterLabel: c.key.Name, "etcdplan.dev/role": "member"}
-	for _, pod := range list(c, &corev1.PodList{}, client.InNamespace(c.key.Namespace), ours).Items {
+	selector := client.MatchingLabels{v1.ClusterLabel: c.key.Name, "etcdplan.dev/role": "member"}
+	for _, pod := range list(c, &corev1.PodList{}, client.InNamespace(c.key.Namespace), selector).Items {
 		if pod.DeletionTimestamp == nil {
 			pods[pod.Labels["etcdplan.dev/member"]] = pod
 		}
@@ -225,7 +227,7 @@ func (c *cluster) memberPods() map[string]corev1.Pod {
 }
 
 // samePods returns a check that no member's container has been started again.
-func (c *cluster) samePods() func() error {
+func (c *testCluster) samePods() func() error {
 	c.t.Helper()
 	running := func() map[string]string {
 		ids := map[string]string{}
@@ -240,33 +242,34 @@ func (c *cluster) samePods() func() error {
 	return func() error { return same("the members' containers", running(), before) }
 }
 
-// askPods goes to each etcd itself, so that no test takes the controller's word.
-func (c *cluster) askPods() map[string]etcdcluster.EndpointStatus {
+// probePods asks each pod's etcd directly, so that no test relies on the controller's report.
+func (c *testCluster) probePods() map[string]cluster.EndpointStatus {
 	c.t.Helper()
 	config := c.asApplication()
 	config.InsecureSkipVerify = true // no certificate names a pod's address
 	members := etcd.NewClient(config)
 	defer members.Close()
-	answers := map[string]etcdcluster.EndpointStatus{}
+	statuses := map[string]cluster.EndpointStatus{}
 	for name, pod := range c.memberPods() {
-		answers[name] = members.Probe(c.t.Context(), "https://"+pod.Status.PodIP+":2379")
+		statuses[name] = members.Probe(c.t.Context(), "https://"+pod.Status.PodIP+":2379")
 	}
-	return answers
+	return statuses
 }
 
-// awaitPods also requires that the Service holds exactly them, and that no other pod is left.
-func (c *cluster) awaitPods(count int, version string) {
+// awaitPods waits for exactly count member pods, which must have a quorum and run the version. The client Service must
+// lead to exactly those pods.
+func (c *testCluster) awaitPods(count int, version string) {
 	c.t.Helper()
 	c.within(promptly, func() error {
-		answers := c.askPods()
+		statuses := c.probePods()
 		var voters, served []string
-		for name, answer := range answers {
-			if answer.HasQuorum && len(answer.Members) == count && answer.Version.String() == version {
+		for name, status := range statuses {
+			if status.HasQuorum && len(status.Members) == count && status.Version.String() == version {
 				voters = append(voters, name+"-0")
 			}
 		}
-		if len(voters) != count || len(answers) != count {
-			return fmt.Errorf("want %d voters on %s, got %+v", count, version, answers)
+		if len(voters) != count || len(statuses) != count {
+			return fmt.Errorf("want %d voters on %s, got %+v", count, version, statuses)
 		}
 		ofService := client.MatchingLabels{discoveryv1.LabelServiceName: c.key.Name + "-client"}
 		for _, slice := range list(c, &discoveryv1.EndpointSliceList{}, client.InNamespace(c.key.Namespace), ofService).Items {
@@ -280,25 +283,25 @@ func (c *cluster) awaitPods(count int, version string) {
 	})
 }
 
-func (c *cluster) claim(member string) *corev1.PersistentVolumeClaim {
+func (c *testCluster) pvc(member string) *corev1.PersistentVolumeClaim {
 	c.t.Helper()
 	return get(c, c.key.Namespace, member, &corev1.PersistentVolumeClaim{})
 }
 
-// volumeOf is a member's directory on its node.
-func (c *cluster) volumeOf(member string) (*node, string) {
+// volumeOf returns the node and the directory that hold a member's volume.
+func (c *testCluster) volumeOf(member string) (*node, string) {
 	c.t.Helper()
-	name := c.claim(member).Spec.VolumeName
+	name := c.pvc(member).Spec.VolumeName
 	nodes := c.allNodes()
 	return nodes[slices.IndexFunc(nodes, func(n *node) bool { return strings.Contains(name, "-"+n.name+"-") })], path.Join(volumesDir, name)
 }
 
-// withoutManager returns once it is gone.
-func (c *cluster) withoutManager() (restore func()) {
+// stopController scales the controller to zero, and waits until its pods are gone.
+func (c *testCluster) stopController() (restore func()) {
 	c.t.Helper()
 	c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=0")
 	c.eventually(func() error {
-		return same("managers", len(list(c, &corev1.PodList{}, client.InNamespace(namespace)).Items), 0)
+		return same("controller pods", len(list(c, &corev1.PodList{}, client.InNamespace(namespace)).Items), 0)
 	})
 	return func() {
 		c.kubectl("", "-n", namespace, "scale", "deployment/etcdplan-manager", "--replicas=2")
@@ -306,8 +309,8 @@ func (c *cluster) withoutManager() (restore func()) {
 	}
 }
 
-// contents are every key and value, with the revision.
-func (c *cluster) contents() (map[string]string, int64) {
+// contents returns every key and value in etcd, and etcd's revision.
+func (c *testCluster) contents() (map[string]string, int64) {
 	c.t.Helper()
 	all := must.Have(c.etcdClient().Get(c.t.Context(), "", clientv3.WithPrefix()))(c.t)
 	contents := map[string]string{}
