@@ -20,8 +20,8 @@ spec:
     strategy: HA
   upgrade:
     version: 3.6.17
-  # Unless your application compacts etcd itself, uncomment these flags. Otherwise etcd keeps every
-  # old value, grows to its quota, and then rejects writes.
-  # flags:
-  #   auto-compaction-mode: periodic
-  #   auto-compaction-retention: 1h
+  # These flags keep one hour of history. Remove them only if your application compacts etcd itself.
+  # Without compaction, etcd keeps every old value, grows to its quota, and then rejects writes.
+  flags:
+    auto-compaction-mode: periodic
+    auto-compaction-retention: 1h
