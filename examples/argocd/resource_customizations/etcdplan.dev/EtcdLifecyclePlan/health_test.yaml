@@ -10,7 +10,7 @@ tests:
     status: Suspended
   inputPath: testdata/outside-window.yaml
 - healthStatus:
-    message: 'Progressing: waiting for the runner on main-3 to report'
+    message: 'Progressing: waiting for main-3 to report'
     status: Progressing
   inputPath: testdata/progressing.yaml
 - healthStatus:
@@ -26,8 +26,9 @@ tests:
     status: Progressing
   inputPath: testdata/stale-stalled.yaml
 - healthStatus:
-    message: 'DowngradeNotAllowed: spec.upgrade.version: 3.5.36 is a lower minor than
-      the cluster''s; set upgrade.allowDowngrade, or go back to the version that runs'
+    message: 'DowngradeNotAllowed: spec.upgrade.version: 3.5.36 has a lower minor
+      version than the cluster; set spec.upgrade.allowDowngrade, or go back to the
+      version that runs'
     status: Degraded
   inputPath: testdata/stalled.yaml
 - healthStatus:
@@ -40,6 +41,6 @@ tests:
     status: Healthy
   inputPath: testdata/suspended-and-met.yaml
 - healthStatus:
-    message: 'WaitingForHosts: HA needs 3 eligible hosts, and has 2; add 1 host'
+    message: 'WaitingForHosts: the strategy HA needs 3 selected nodes, and has 2; add 1 node'
     status: Progressing
   inputPath: testdata/waiting.yaml

@@ -50,25 +50,25 @@ status:
     status: "False"
     type: Ready
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: 3 of 3 voters healthy
+    message: 3 of 3 voting members healthy
     observedGeneration: 5
     reason: QuorumHeld
     status: "True"
     type: Available
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the strategy's minimum of voters has been reached
+    message: the cluster has reached the minimum number of voting members for its strategy
     observedGeneration: 5
     reason: Bootstrapped
     status: "True"
     type: Bootstrapped
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the cluster can lose 1 voter
+    message: the cluster can lose 1 voting member
     observedGeneration: 5
     reason: SpareVote
     status: "True"
     type: FaultTolerant
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: every live member runs the same revision
+    message: every live member runs the same configuration
     observedGeneration: 5
     reason: RevisionStable
     status: "True"
@@ -93,11 +93,11 @@ status:
     name: Window
     open: false
     reason: OutsideWindow
-  - message: hashes are compared just before the step
+  - message: etcdplan compares the members' data just before the step
     name: Sync
     open: false
     reason: Progressing
-  - message: a verified snapshot comes first
+  - message: etcdplan must first save and verify a snapshot
     name: Snapshot
     open: false
     reason: Progressing

@@ -30,13 +30,13 @@ spec:
 status:
   conditions:
   - lastTransitionTime: "2026-12-25T18:06:35Z"
-    message: waiting for the runner on main-3 to report
+    message: waiting for main-3 to report
     observedGeneration: 1
     reason: Progressing
     status: "True"
     type: Reconciling
   - lastTransitionTime: "2026-12-25T18:06:35Z"
-    message: waiting for the runner on main-3 to report
+    message: waiting for main-3 to report
     observedGeneration: 1
     reason: Progressing
     status: "False"
@@ -48,7 +48,7 @@ status:
     status: "False"
     type: Available
   - lastTransitionTime: "2026-12-25T18:06:35Z"
-    message: HA needs 3 voters
+    message: the strategy HA needs 3 voting members
     observedGeneration: 1
     reason: Bootstrapping
     status: "False"
@@ -60,13 +60,13 @@ status:
     status: "False"
     type: FaultTolerant
   - lastTransitionTime: "2026-12-25T18:06:35Z"
-    message: every live member runs the same revision
+    message: every live member runs the same configuration
     observedGeneration: 1
     reason: RevisionStable
     status: "True"
     type: RevisionStable
   gates:
-  - message: HA needs 3 eligible hosts, and has 2; add 1 host
+  - message: the strategy HA needs 3 selected nodes, and has 2; add 1 node
     name: Hosts
     open: false
     reason: WaitingForHosts

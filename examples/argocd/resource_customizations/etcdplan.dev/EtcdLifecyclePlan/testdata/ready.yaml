@@ -38,25 +38,25 @@ status:
     status: "True"
     type: Ready
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: 3 of 3 voters healthy
+    message: 3 of 3 voting members healthy
     observedGeneration: 1
     reason: QuorumHeld
     status: "True"
     type: Available
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the strategy's minimum of voters has been reached
+    message: the cluster has reached the minimum number of voting members for its strategy
     observedGeneration: 1
     reason: Bootstrapped
     status: "True"
     type: Bootstrapped
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the cluster can lose 1 voter
+    message: the cluster can lose 1 voting member
     observedGeneration: 1
     reason: SpareVote
     status: "True"
     type: FaultTolerant
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: every live member runs the same revision
+    message: every live member runs the same configuration
     observedGeneration: 1
     reason: RevisionStable
     status: "True"

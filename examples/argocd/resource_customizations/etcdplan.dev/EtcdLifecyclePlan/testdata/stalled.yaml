@@ -32,39 +32,39 @@ status:
   clusterVersion: "3.6"
   conditions:
   - lastTransitionTime: "2026-12-25T18:06:54Z"
-    message: 'spec.upgrade.version: 3.5.36 is a lower minor than the cluster''s; set
-      upgrade.allowDowngrade, or go back to the version that runs'
+    message: 'spec.upgrade.version: 3.5.36 has a lower minor version than the cluster;
+      set spec.upgrade.allowDowngrade, or go back to the version that runs'
     observedGeneration: 2
     reason: DowngradeNotAllowed
     status: "True"
     type: Stalled
   - lastTransitionTime: "2026-12-25T18:06:54Z"
-    message: 'spec.upgrade.version: 3.5.36 is a lower minor than the cluster''s; set
-      upgrade.allowDowngrade, or go back to the version that runs'
+    message: 'spec.upgrade.version: 3.5.36 has a lower minor version than the cluster;
+      set spec.upgrade.allowDowngrade, or go back to the version that runs'
     observedGeneration: 2
     reason: DowngradeNotAllowed
     status: "False"
     type: Ready
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: 3 of 3 voters healthy
+    message: 3 of 3 voting members healthy
     observedGeneration: 2
     reason: QuorumHeld
     status: "True"
     type: Available
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the strategy's minimum of voters has been reached
+    message: the cluster has reached the minimum number of voting members for its strategy
     observedGeneration: 2
     reason: Bootstrapped
     status: "True"
     type: Bootstrapped
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the cluster can lose 1 voter
+    message: the cluster can lose 1 voting member
     observedGeneration: 2
     reason: SpareVote
     status: "True"
     type: FaultTolerant
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: every live member runs the same revision
+    message: every live member runs the same configuration
     observedGeneration: 2
     reason: RevisionStable
     status: "True"
@@ -80,8 +80,8 @@ status:
     open: true
   - name: Alarms
     open: true
-  - message: 'spec.upgrade.version: 3.5.36 is a lower minor than the cluster''s; set
-      upgrade.allowDowngrade, or go back to the version that runs'
+  - message: 'spec.upgrade.version: 3.5.36 has a lower minor version than the cluster;
+      set spec.upgrade.allowDowngrade, or go back to the version that runs'
     name: Version
     open: false
     reason: DowngradeNotAllowed

@@ -40,25 +40,25 @@ status:
     status: "False"
     type: Ready
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: 3 of 3 voters healthy
+    message: 3 of 3 voting members healthy
     observedGeneration: 4
     reason: QuorumHeld
     status: "True"
     type: Available
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the strategy's minimum of voters has been reached
+    message: the cluster has reached the minimum number of voting members for its strategy
     observedGeneration: 4
     reason: Bootstrapped
     status: "True"
     type: Bootstrapped
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: the cluster can lose 1 voter
+    message: the cluster can lose 1 voting member
     observedGeneration: 4
     reason: SpareVote
     status: "True"
     type: FaultTolerant
   - lastTransitionTime: "2026-12-25T18:06:53Z"
-    message: every live member runs the same revision
+    message: every live member runs the same configuration
     observedGeneration: 4
     reason: RevisionStable
     status: "True"
@@ -80,11 +80,11 @@ status:
     reason: Progressing
   - name: Alarms
     open: true
-  - message: hashes are compared just before the step
+  - message: etcdplan compares the members' data just before the step
     name: Sync
     open: false
     reason: Progressing
-  - message: a verified snapshot comes first
+  - message: etcdplan must first save and verify a snapshot
     name: Snapshot
     open: false
     reason: Progressing
