@@ -13,8 +13,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// settle is how long etcd refuses a change of membership after a voter has connected. Waiting
-// it out between changes charges none with the one before.
+// settle is how long etcd rejects a change of membership after a voter has connected. The benchmarks wait this long
+// between changes, so that no change pays for the previous change.
 const settle = 5500 * time.Millisecond
 
 // changes are made in turn to three members, once by a plan and once by a script.
@@ -45,8 +45,8 @@ func BenchmarkChanges(b *testing.B) {
 			pauses[i].Add(float64(planned[i].writes.LongestPauseMs), float64(scripted[i].writes.LongestPauseMs))
 		}
 	}
-	// The longest pause of a run is the machine's worst moment, so five runs say too little of
-	// its noise. This is how far the script's own pauses stray, over all changes.
+	// The longest pause of a run is the machine's worst moment, so five runs are too few to estimate its noise. Instead,
+	// noise is how far the script's pauses exceed their median, over all changes.
 	noise := 0.0
 	for _, pause := range pauses {
 		noise = max(noise, slices.Max(pause.Baseline)-pause.Baseline.Median())
@@ -98,7 +98,7 @@ func byPlan(b *testing.B) (outcomes []outcome) {
 }
 
 func byScript(b *testing.B) (outcomes []outcome) {
-	// A plan's API server and its etcd share the machine with the members, so the script gets the same beside it.
+	// A plan's API server and its etcd share the machine with the members, so the same servers run beside the script.
 	options := sandboxOptions(b)
 	defer func() { must.Check(b, options.Dir.Close()) }()
 	defer must.Have(rehearsal.OpenSandbox(b.Context(), options))(b).Close()
@@ -113,7 +113,7 @@ func byScript(b *testing.B) (outcomes []outcome) {
 		writer.ExpectWrite(b.Context())
 		return outcome{seconds, finish(b.Context())}
 	}
-	// It grows from one as a plan's does, so that both have a like log.
+	// The cluster grows from one member, as a plan's cluster does, so that both have a similar log.
 	run(func(s *script) { s.add(); s.add() })
 	for _, change := range changes {
 		time.Sleep(settle)

@@ -18,8 +18,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// BenchmarkDiff upgrades a fleet of overlays through their base, so that every plan changes.
-// Its ratios come from one run: 1 is as fast as kustomize, or as costly a plan among 500 as among 50.
+// BenchmarkDiff upgrades a fleet of overlays through their base, so that every plan changes. Each ratio comes from one
+// run. A ratio of 1 means that diff is as fast as kustomize, or that a plan costs as much among 500 plans as among 50.
 func BenchmarkDiff(b *testing.B) {
 	one, small, large := newOverlays(b, 1), newOverlays(b, 50), newOverlays(b, 500)
 	// Each library loads its schema once.
@@ -98,7 +98,7 @@ func costOf(b *testing.B, work func(*testing.B)) cost {
 	return cost{took.Seconds(), float64(after.TotalAlloc - before.TotalAlloc)}
 }
 
-// overlays is a directory with the sides "old" and "new".
+// overlays is a directory with two versions of a fleet, "old" and "new".
 type overlays struct {
 	dir           string
 	plans, builds int
@@ -108,7 +108,7 @@ type writer func(name, content string)
 
 const planHead = "apiVersion: etcdplan.dev/v1alpha1\nkind: EtcdLifecyclePlan\nmetadata: {name: main}\n"
 
-// ownPatch makes no two plans alike.
+// ownPatch returns a patch that makes plan i differ from every other plan.
 func ownPatch(i int) string {
 	return planHead + fmt.Sprintf("spec: {flags: {snapshot-count: %d}}\n", 10_000+i)
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// BenchmarkHungNeighbours takes 18 clusters of three to another patch at once, with and
-// without the plans of two more whose members are all frozen. Patches go both ways alike, so
-// the same clusters serve for every run.
+// BenchmarkHungNeighbours moves 18 clusters of three members to another patch version at once, with and without two more
+// plans whose members are all frozen. A change of patch version takes the same steps in both directions, so every run
+// uses the same clusters.
 func BenchmarkHungNeighbours(b *testing.B) {
-	const sound, hung = 18, 2
+	const healthy, hung = 18, 2
 	patches := []string{"3.5.36", "3.5.30"}
 	s := newSandbox(b)
 	each := func(prefix string, count int, do func(name string) error) {
@@ -28,9 +28,9 @@ func BenchmarkHungNeighbours(b *testing.B) {
 	}
 	create := func(name string) error { return s.Client.Create(b.Context(), newPlan(name, patches[0])) }
 	remove := func(name string) error { return s.Client.Delete(b.Context(), newPlan(name, "")) }
-	each("sound", sound, create)
+	each("healthy", healthy, create)
 	each("hung", hung, create)
-	s.awaitReady(sound + hung)
+	s.awaitReady(healthy + hung)
 	each("hung", hung, remove)
 	frozen := 0
 	for _, m := range s.Runtime.Members() {
@@ -51,13 +51,13 @@ func BenchmarkHungNeighbours(b *testing.B) {
 			defer each("hung", hung, remove)
 		}
 		edit := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"upgrade": {"version": %q}}}`, patches[0]))
-		each("sound", sound, func(name string) error { return s.Client.Patch(b.Context(), newPlan(name, ""), edit) })
-		s.awaitReady(sound)
+		each("healthy", healthy, func(name string) error { return s.Client.Patch(b.Context(), newPlan(name, ""), edit) })
+		s.awaitReady(healthy)
 		return time.Since(started).Seconds()
 	}
 
 	var seconds figures.Pair
-	// Each side goes first in turn, and so to each patch.
+	// The two cases take turns to go first, so each case moves in both directions.
 	for hungFirst := true; b.Loop(); hungFirst = !hungFirst {
 		if first, second := upgrade(hungFirst), upgrade(!hungFirst); hungFirst {
 			seconds.Add(first, second)

@@ -65,7 +65,7 @@ func overDatabase(b *testing.B, size int64, valueSize int) (outcomes []outcome) 
 	defer func() { _ = etcd.Close() }()
 	fill.Etcd(b, etcd, size, valueSize)
 	for _, change := range largeChanges {
-		// What came before must not still be on its way to the disk.
+		// Flush the earlier writes, so that they do not slow the change.
 		syscall.Sync()
 		time.Sleep(settle)
 		change.edit(&plan.Spec)

@@ -31,7 +31,7 @@ func newPlan(name, version string) *v1.EtcdLifecyclePlan {
 	}
 }
 
-// sandboxOptions have a directory that the caller closes.
+// sandboxOptions returns options with a new directory, which the caller must close.
 func sandboxOptions(b *testing.B) rehearsal.SandboxOptions {
 	return rehearsal.SandboxOptions{
 		Dir: must.Have(rehearsal.OpenDir(""))(b), Binaries: must.Have(etcdbin.Open())(b), Log: logr.Discard(),

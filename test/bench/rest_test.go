@@ -16,8 +16,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// BenchmarkLargeDatabaseAtRest times clients of three members that hold 1 GiB, with the
-// controller and without. It looks ten times as often as it does in a cluster.
+// BenchmarkLargeDatabaseAtRest times clients of three members that hold 1 GiB, with and without the controller. The
+// controller observes etcd ten times as often as it does in a real cluster.
 func BenchmarkLargeDatabaseAtRest(b *testing.B) {
 	s, plan := newSandbox(b), newPlan("main", to)
 	must.Check(b, s.Client.Create(b.Context(), plan))
@@ -25,21 +25,21 @@ func BenchmarkLargeDatabaseAtRest(b *testing.B) {
 	etcd := must.Have(rehearsal.Dial(s.TLS, s.Runtime.Endpoints(client.ObjectKeyFromObject(plan))...))(b)
 	defer func() { _ = etcd.Close() }()
 	fill.Etcd(b, etcd, 1<<30, 1<<20)
-	slowCalls(b, etcd) // until the load has reached the disk
+	p99Latency(b, etcd) // until the load has reached the disk
 
 	var p99 figures.Pair
 	for b.Loop() {
-		managed := slowCalls(b, etcd)
+		managed := p99Latency(b, etcd)
 		s.stopController()
-		p99.Add(managed, slowCalls(b, etcd))
+		p99.Add(managed, p99Latency(b, etcd))
 		s.startController()
 	}
 	p99.Hold(b, "p99 latency, ms", p99.Baseline.Median()+max(0.05*p99.Baseline.Median(), p99.Baseline.Noise()))
 }
 
-// slowCalls is the 99th percentile of reads and writes, in milliseconds. They come at a fixed
-// rate, so that a stall counts for every call that it holds up.
-func slowCalls(b *testing.B, etcd *clientv3.Client) float64 {
+// p99Latency returns the 99th percentile of the latency of reads and writes, in milliseconds. The calls come at a fixed
+// rate, so that a stall counts for every call that it delays.
+func p99Latency(b *testing.B, etcd *clientv3.Client) float64 {
 	const rate, seconds = 500, 10
 	latencies := make([]float64, rate*seconds)
 	var calls sync.WaitGroup

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// sandbox has a controller that can be taken away.
+// sandbox is a rehearsal's sandbox whose controller can be stopped and started.
 type sandbox struct {
 	*rehearsal.Sandbox
 	b              *testing.B
@@ -36,7 +36,7 @@ func (s *sandbox) startController() {
 	s.stopController = must.Have(s.StartController(rehearsal.Recorder(func(rehearsal.Event) {}), etcd.Connect))(s.b)
 }
 
-// awaitReady returns once that many plans are met.
+// awaitReady returns once count plans are Ready.
 func (s *sandbox) awaitReady(count int) {
 	for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(200 * time.Millisecond) {
 		var plans v1.EtcdLifecyclePlanList

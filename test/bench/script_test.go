@@ -25,8 +25,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// script is the floor. It takes the steps that a plan would, and waits only for etcd to accept
-// each and for each member to answer. It checks nothing, and takes no snapshot.
+// script is the baseline for a plan. It takes the steps that a plan would take, and waits only for etcd to accept each
+// step and for each member to answer. It checks nothing, and takes no snapshot.
 type script struct {
 	b           *testing.B
 	dir         string
@@ -44,7 +44,7 @@ type member struct {
 	process                      *child.Process
 }
 
-// newScript founds a cluster of one.
+// newScript bootstraps a cluster of one member.
 func newScript(b *testing.B) *script {
 	s := &script{b: b, dir: must.Have(os.MkdirTemp("", "etcdplan-script-"))(b), version: from}
 	authority := must.Have(pki.NewAuthority("bench"))(b)
@@ -155,7 +155,7 @@ func (s *script) add() {
 	leader, _ := s.roles()
 	joiner := s.newMember()
 	s.call(leader, cluster.Call{Action: v1.ActionAddLearner, PeerURL: joiner.peerURL})
-	// A joiner exits if the peer that it asks has yet to hear of it.
+	// A new member exits if the peer that it contacts does not list it yet.
 	for _, m := range s.members {
 		s.await(m, func(a cluster.EndpointStatus) bool { return len(a.Members) > len(s.members) })
 	}
@@ -168,11 +168,11 @@ func (s *script) add() {
 	s.publish()
 }
 
-// endStall restarts a learner by the process runner's rule.
+// endStall restarts a learner that has stalled, by the same rule as the process runner.
 func (s *script) endStall(joiner *member) {
 	s.until(joiner.name, func() bool {
 		if !logs.HasCaughtUp(s.logPath(joiner), 0) {
-			// On a short log, it needs no snapshot.
+			// If the log is short, the learner catches up without a snapshot.
 			ctx, cancel := context.WithTimeout(s.b.Context(), 30*time.Millisecond)
 			defer cancel()
 			return serves(s.etcd.Probe(ctx, joiner.clientURL))
@@ -187,7 +187,7 @@ func (s *script) endStall(joiner *member) {
 
 func (s *script) logPath(m *member) string { return filepath.Join(s.dir, m.name+".log") }
 
-// remove takes the oldest follower.
+// remove removes the oldest follower.
 func (s *script) remove() {
 	leader, followers := s.roles()
 	s.members = slices.DeleteFunc(s.members, func(m *member) bool { return m == followers[0] })

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// newRepository is a user at the top of an empty repository, whose temporary files lie outside it.
+// newRepository returns a user at the top of an empty repository. The user's temporary files lie outside the repository.
 func newRepository(t *testing.T) *user {
 	u := newUser(t)
 	u.dir = u.mkdir("my repo")
@@ -98,22 +98,22 @@ func TestBaseWorksFromAnywhereAndTouchesNothing(t *testing.T) {
 func TestBaseWithPathsThatComeAndGo(t *testing.T) {
 	u := newRepository(t)
 	u.plan("gone/deep/plan.yaml", three, on36)
-	u.plan("mended/plan.yaml", "scaling: {members: 2}", on36)
+	u.plan("fixed/plan.yaml", "scaling: {members: 2}", on36)
 	u.commit()
 	u.check(os.RemoveAll(filepath.Join(u.dir, "gone")))
 	u.plan("new/plan.yaml", lone, on36)
-	u.plan("mended/plan.yaml", three, on36)
+	u.plan("fixed/plan.yaml", three, on36)
 
 	u.expect("a new path", u.sinceHead("new"), "[new/plan.yaml Added 1]")
 	u.expect("a directory that is gone", u.sinceHead("gone/deep"), "[gone/deep/plan.yaml Orphaned 0]")
 	u.expect("a file that is gone", u.in("new").sinceHead("../gone/deep/plan.yaml"), "[../gone/deep/plan.yaml Orphaned 0]")
-	u.expectText(u.run(0, "diff", "--base", "HEAD", "mended").stdout, "the old version (mended/plan.yaml:6: spec.scaling.members")
+	u.expectText(u.run(0, "diff", "--base", "HEAD", "fixed").stdout, "the old version (fixed/plan.yaml:6: spec.scaling.members")
 	u.expectText(u.run(2, "diff", "--base", "HEAD", "never").stderr, "never exists neither now nor at HEAD")
 
 	r := u.run(0, "rehearse", "-o", "json", "--base", "HEAD", "gone")
 	u.expectText(r.stderr, "keeps running")
 	u.expect("stages", len(u.stages(r)), 0)
-	u.expectText(u.run(1, "rehearse", "--base", "HEAD", "mended").stderr, "HEAD:mended/plan.yaml:6: spec.scaling.members")
+	u.expectText(u.run(1, "rehearse", "--base", "HEAD", "fixed").stderr, "HEAD:fixed/plan.yaml:6: spec.scaling.members")
 }
 
 func TestBaseInASubmodule(t *testing.T) {

@@ -28,7 +28,8 @@ func actions(plan preview.Plan) string {
 	return strings.Join(names, " ")
 }
 
-// commitEach commits all but the last, each with somebody else's commit after it.
+// commitEach writes each content to the path in turn. It commits all but the last, and adds an unrelated commit after
+// each.
 func (u *user) commitEach(path string, contents []string) {
 	for i, content := range contents {
 		if u.write(path, content); i < len(contents)-1 {
@@ -60,7 +61,7 @@ func TestTheHistorySaysWhichStepsFollow(t *testing.T) {
 		"started again":                  {[]string{first, inPods(three, on36, stopped), inPods(three, toVersion37, stopped), upgraded}, "Restart " + upgradeOf3, "it was stopped"},
 		"never stopped, being suspended": {[]string{first, inPods(three, on36, stopped, suspended), first}, "", "it was suspended"},
 		"managed again":                  {[]string{first, inPods(three, toVersion37, "managementState: Released"), upgraded}, upgradeOf3, "other tools"},
-		"a typo is mended":               {[]string{first, inPods(three, toVersion37, "rolout: {}"), upgraded}, upgradeOf3, "rolout"},
+		"a typo is fixed":                {[]string{first, inPods(three, toVersion37, "rolout: {}"), upgraded}, upgradeOf3, "rolout"},
 		"a refused flag goes":            {[]string{first, inPods(three, toVersion37, "flags: {enable-v2: true}"), upgraded}, upgradeOf3, "enable-v2"},
 		"a refused size goes":            {[]string{first, sized("1Gi", toVersion37), upgraded}, upgradeOf3, "the controller rejected it"},
 		"a refused runtime goes":         {[]string{first, planWith(three, toVersion37), upgraded}, upgradeOf3, "the controller rejected it"},

@@ -27,7 +27,8 @@ func (u *user) diff(wantCode int, args ...string) []preview.Plan {
 	return report.Plans
 }
 
-// outline leaves out the members' names, since which one leads may differ, and the API servers, which a rehearsal lacks.
+// outline describes steps for a comparison. It leaves out the members' names, because the leader may differ, and the
+// restarts of API servers, which a rehearsal lacks.
 func outline(steps []v1.Step) string {
 	var lines []string
 	for _, step := range steps {
@@ -99,7 +100,7 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 	}
 }
 
-func TestDiffTranslatesAFlagOrRefusesItByName(t *testing.T) {
+func TestDiffTranslatesAFlagOrRejectsItByName(t *testing.T) {
 	u := newUser(t)
 	const renamed, removed = "flags: {experimental-compaction-batch-limit: 500}", "flags: {enable-v2: true}"
 	translated := u.diff(0, u.plan("a.yaml", three, on35, renamed), u.plan("b.yaml", three, toVersion37, renamed))[0]
@@ -110,7 +111,7 @@ func TestDiffTranslatesAFlagOrRefusesItByName(t *testing.T) {
 		"[Refused InvalidFlags [] spec.flags.enable-v2: does not exist in etcd 3.6; remove it]")
 }
 
-func TestDiffGoesOneMinorAtATime(t *testing.T) {
+func TestDiffGoesOneMinorVersionAtATime(t *testing.T) {
 	u := newUser(t)
 	plan := u.diff(0, u.plan("old.yaml", three, on35), u.plan("new.yaml", three, toVersion37))[0]
 	var restarts []string

@@ -21,7 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 )
 
-// held is a rehearsal that has reported, and is running on in the directory "held".
+// held is a rehearsal that was started with --hold in the directory "held".
 type held struct {
 	*user
 	cmd *exec.Cmd
@@ -62,7 +62,8 @@ func (h held) members() (members []process.Member) {
 	return members
 }
 
-// writers are the prefixes of the keys in etcd, read with the certificates in the directory.
+// writers returns the key prefix of each writer that has keys in etcd. It connects with the certificates in the
+// directory.
 func (h held) writers() map[string]bool {
 	pki := filepath.Join(h.dir, "held", "pki")
 	config, err := transport.TLSInfo{
@@ -88,7 +89,7 @@ func (h held) kubeconfig() *rest.Config {
 	return config
 }
 
-// requestPlan returns the HTTP status.
+// requestPlan sends a request for the plan to the API server, and returns the HTTP status.
 func (h held) requestPlan(method string, config *rest.Config) int {
 	client, err := rest.HTTPClientFor(config)
 	h.check(err)
@@ -100,7 +101,7 @@ func (h held) requestPlan(method string, config *rest.Config) int {
 	return response.StatusCode
 }
 
-// running is false for a zombie, which a machine with no init may never reap.
+// running reports whether a process runs. A zombie does not count, because a machine with no init may never reap it.
 func running(pid int) bool {
 	state, _ := exec.Command("ps", "-o", "state=", "-p", strconv.Itoa(pid)).Output()
 	return len(state) > 0 && !strings.HasPrefix(string(state), "Z")
@@ -147,7 +148,7 @@ func TestHoldKeepsEverythingRunningUntilInterrupted(t *testing.T) {
 func TestPlanDeletedInMidStageEndsItAndStillHolds(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	// The founder cannot start, so the stage waits for as long as the test needs.
+	// The initial member cannot start, so the stage waits for as long as the test needs.
 	h := u.startHolding("--timeout", "1s", u.plan("a.yaml", lone, on35, "flags: {election-timeout: 1}"))
 	h.awaitLog("rollout.memberTimeout gives it until")
 	u.expect("the deletion", h.requestPlan(http.MethodDelete, h.kubeconfig()), http.StatusOK)

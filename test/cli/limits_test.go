@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func TestInputThatWouldExhaustMemoryIsRefused(t *testing.T) {
+func TestInputThatWouldExhaustMemoryIsRejected(t *testing.T) {
 	u := newUser(t)
 	repeat := func(format string) (all string) {
 		for i := range 26 {
@@ -40,7 +40,7 @@ func TestInputThatWouldExhaustMemoryIsRefused(t *testing.T) {
 		out, _ := cmd.CombinedOutput()
 		u.expectText(string(out), want)
 		u.expect(path+": exit", cmd.ProcessState.ExitCode(), 1)
-		// Other tests share the machine, so the clock on the wall would not do.
+		// Measure CPU time instead of elapsed time, because other tests share the machine.
 		if took := cmd.ProcessState.UserTime(); took > 2*time.Second {
 			t.Errorf("%s took %s", path, took)
 		}
@@ -58,12 +58,12 @@ func TestASignalEndsACommandThatIsReading(t *testing.T) {
 		stdin, err := cmd.StdinPipe()
 		u.check(err)
 		u.check(cmd.Start())
-		// This is more than a pipe holds, so the command has begun to read once it is written.
+		// The input is more than a pipe holds, so once the write returns, the command has begun to read.
 		_, err = stdin.Write(make([]byte, 2<<20))
 		u.check(err)
 		u.check(cmd.Process.Signal(signal))
 		stuck := time.AfterFunc(30*time.Second, func() { _ = cmd.Process.Kill() })
-		_ = cmd.Wait() // its exit code tells
+		_ = cmd.Wait() // the exit code is checked below
 		stuck.Stop()
 		u.expect(args[0]+": exit", cmd.ProcessState.ExitCode(), 2)
 	}

@@ -26,7 +26,7 @@ func TestTour(t *testing.T) {
 
 	var got []string
 	for _, stage := range u.stages(r) {
-		// A stalled disk can add an election, so their exact number is the benchmark's business.
+		// A stalled disk can add an election, so the test does not check the exact number of elections.
 		changes := slices.DeleteFunc(slices.Clone(stage.Steps), func(step v1.Step) bool { return step.Action == v1.ActionMoveLeader })
 		u.expect("elections include transfers", int(stage.Elections) >= len(stage.Steps)-len(changes), true)
 		u.expect("writes were acknowledged and read back", stage.Writes.Acknowledged > 0 && stage.Writes.ReadBack, true)
@@ -55,7 +55,7 @@ func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
 	var report struct{ Stages []map[string]any }
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
 	stage := report.Stages[0]
-	u.expect("a lone founder's elections", stage["elections"], 1)
+	u.expect("the elections of a single member", stage["elections"], 1)
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
 	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
 	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")

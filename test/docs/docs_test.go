@@ -42,7 +42,7 @@ func fieldPaths(prefix string, of reflect.Type) []string {
 	return paths
 }
 
-// vocabulary has the values of the constants whose names match.
+// vocabulary returns the values of the API's constants whose names match.
 func vocabulary(t *testing.T, name string) (words []string) {
 	t.Helper()
 	for _, constant := range regexp.MustCompile(`(?m)^\t(?:`+name+`)\w*[ \w]+= "(\w+)"`).FindAllSubmatch(read(t, "api/v1alpha1/vocabulary.go"), -1) {

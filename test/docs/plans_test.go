@@ -14,13 +14,15 @@ import (
 )
 
 var (
-	// showsPlan matches a plan with a slip in either its group or its kind, but not a reference to the kind from within another.
+	// showsPlan matches a plan, even if its group or its kind is misspelt. It does not match a reference to the kind inside
+	// another object.
 	showsPlan = regexp.MustCompile(`(?m)^(apiVersion: *"?etcdplan\.|kind: *"?EtcdLifecyclePlan\b)|^\{.*etcdplan\.dev/`)
 	fence     = regexp.MustCompile("(?ms)^( *)```(\\w*)[^\n]*\n(.*?)^ *```")
 	heredoc   = regexp.MustCompile(`(?ms)<<-? *['"]?EOF['"]?[^\n]*\n(.*?)^EOF$`)
 )
 
-// files lists those with one of the extensions. Fixtures, which may be invalid on purpose, are left out.
+// files lists the repository's files that have one of the extensions. It leaves out fixtures, which may be invalid on
+// purpose.
 func files(t *testing.T, extensions ...string) []string {
 	t.Helper()
 	var found []string

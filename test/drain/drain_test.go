@@ -29,7 +29,7 @@ const replicaSet = "apiVersion: apps/v1, kind: ReplicaSet"
 
 var planKey = client.ObjectKey{Namespace: "etcdplan-system", Name: "control-plane"}
 
-// pod has no grace period, so that its eviction needs no kubelet.
+// pod returns a pod with no grace period, so that its eviction needs no kubelet.
 func pod(namespace, name, controller, volume string) string {
 	if controller != "" {
 		controller = "{" + controller + ", name: owner, uid: owner, controller: true}"
@@ -42,7 +42,8 @@ func service(namespace, name, selector string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: %s}, spec: {ports: [{port: 443}], selector: {%s}}}", namespace, name, selector)
 }
 
-// webhook is never called, since the test makes no request that a rule covers.
+// webhook returns a webhook configuration. The webhook is never called, because the test makes no request that a rule
+// covers.
 func webhook(kind, name, fields string) string {
 	return fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: %sWebhookConfiguration, metadata: {name: %s},
 		webhooks: [{name: %[2]s.test.invalid, sideEffects: None, admissionReviewVersions: [v1], %s}]}`, kind, name, fields)
@@ -75,7 +76,7 @@ func (c *testCluster) setStatus(t *testing.T, name, status string) {
 	must.Check(t, c.api.Status().Patch(t.Context(), object, client.RawPatch(client.Merge.Type(), []byte(`{"status": `+status+`}`))))
 }
 
-// drain returns the pods that are left in the end, and what was said of them.
+// drain drains the node. It returns the pods that are left, and the drain's report on them.
 func (c *testCluster) drain(t *testing.T, strict bool) (left, said []string) {
 	t.Helper()
 	c.sequence++

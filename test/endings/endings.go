@@ -32,11 +32,11 @@ type Ending struct {
 	Reason string
 }
 
-// Check fails the test unless words give the reason, and neither a stack nor the wrapper's line.
-func (e Ending) Check(t *testing.T, words string) {
+// Check fails the test unless the message gives the reason, and holds neither a stack nor the wrapper's line.
+func (e Ending) Check(t *testing.T, message string) {
 	t.Helper()
-	if !strings.Contains(words, e.Reason) || strings.Contains(words, WrapperSays) || strings.Contains(words, ".go:") {
-		t.Errorf("%s: got %q, want the reason %q", e.Name, words, e.Reason)
+	if !strings.Contains(message, e.Reason) || strings.Contains(message, WrapperSays) || strings.Contains(message, ".go:") {
+		t.Errorf("%s: got %q, want the reason %q", e.Name, message, e.Reason)
 	}
 }
 

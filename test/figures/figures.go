@@ -1,4 +1,4 @@
-// Package figures reports a benchmark's measurements beside their baseline, and holds them to targets.
+// Package figures reports a benchmark's measurements beside their baseline, and checks them against limits.
 package figures
 
 import (
@@ -10,13 +10,13 @@ import (
 // Runs are repeated measurements of one thing.
 type Runs []float64
 
-// Median is the middle run, or the mean of the two.
+// Median returns the middle run, or the mean of the two middle runs.
 func (r Runs) Median() float64 {
 	sorted := slices.Sorted(slices.Values(r))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// Noise is the width of the middle half, which no stray run stretches.
+// Noise returns the width of the middle half of the runs, which an outlier does not affect.
 func (r Runs) Noise() float64 {
 	sorted := slices.Sorted(slices.Values(r))
 	return sorted[len(sorted)-1-len(sorted)/4] - sorted[len(sorted)/4]
@@ -26,7 +26,7 @@ func (r Runs) String() string {
 	return fmt.Sprintf("%.3g (%.3g to %.3g)", r.Median(), slices.Min(r), slices.Max(r))
 }
 
-// Pair is one thing as we do it, and as the baseline does.
+// Pair has the runs of one measurement for etcdplan, and for the baseline.
 type Pair struct{ Ours, Baseline Runs }
 
 // Add records one run of each.
@@ -34,7 +34,7 @@ func (p *Pair) Add(ours, baseline float64) {
 	p.Ours, p.Baseline = append(p.Ours, ours), append(p.Baseline, baseline)
 }
 
-// Hold prints both sides, and fails the benchmark if our median is above the limit.
+// Hold prints both measurements, and fails the benchmark if etcdplan's median is above the limit.
 func (p Pair) Hold(b *testing.B, what string, limit float64) {
 	b.Helper()
 	b.ReportMetric(0, "ns/op") // it would count the set-up

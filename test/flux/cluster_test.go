@@ -18,7 +18,7 @@ import (
 
 const writeInterval = 50 * time.Millisecond
 
-// cluster is the etcd of one plan, under a writer.
+// cluster is the etcd cluster of one plan, with a writer.
 type cluster struct {
 	*env
 	key        types.NamespacedName
@@ -32,7 +32,7 @@ func (e *env) cluster(namespace string) *cluster {
 	return c
 }
 
-// underWriter reads back, after body, every write that was ever acknowledged.
+// underWriter runs body while the writer writes, and then reads back every write that was ever acknowledged.
 func (c *cluster) underWriter(body func()) {
 	finish := c.writer.Start(writeInterval)
 	defer func() {
@@ -59,7 +59,7 @@ func (c *cluster) plan() *v1.EtcdLifecyclePlan {
 	return plan
 }
 
-// awaitReason returns the first revision since then with that reason, for the spec that the plan has by now.
+// awaitReason returns the first revision after since that has the reason, and the plan's current spec.
 func (c *cluster) awaitReason(since int64, reason, part string) revision {
 	c.t.Helper()
 	plan := c.plan()
@@ -69,7 +69,7 @@ func (c *cluster) awaitReason(since int64, reason, part string) revision {
 	})
 }
 
-// versions asks each voter, past the controller, and sorts the answers.
+// versions returns the sorted versions of the voters. It calls etcd directly, without the controller.
 func (c *cluster) versions() []string {
 	c.t.Helper()
 	members := etcd.NewClient(c.etcdTLS)
@@ -88,7 +88,7 @@ func (c *cluster) versions() []string {
 	return versions
 }
 
-// expectSteps compares those since the last call, but for MoveLeader, which depends on who leads.
+// expectSteps checks the steps since the last call. It ignores MoveLeader, which depends on which member leads.
 func (c *cluster) expectSteps(want string) {
 	c.t.Helper()
 	events := c.recorded()

@@ -47,9 +47,9 @@ const (
 	v36 = "3.6.17"
 	v37 = "3.7.4"
 
-	// patience bounds every wait. It is far below the examples' timeout, so a
-	// Kustomization that gives its verdict in time has not waited that out.
-	patience = 5 * time.Minute
+	// waitTimeout bounds every wait. It is far below the examples' timeout, so a Kustomization that gives its verdict in
+	// time has not waited for its own timeout.
+	waitTimeout = 5 * time.Minute
 )
 
 // env is an API server, Flux, and a git server for it.
@@ -146,7 +146,7 @@ func (e *env) note(format string, args ...any) {
 	fmt.Fprintln(e.story, time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 }
 
-// scenario runs a subtest. Each builds on the one before, so the first failure is the last.
+// scenario runs a subtest. Each scenario builds on the previous scenario, so a failure ends the test.
 func (e *env) scenario(name string, body func()) {
 	parent := e.t
 	e.note("== %s", name)
@@ -162,7 +162,7 @@ func (e *env) scenario(name string, body func()) {
 
 func (e *env) eventually(what string, holds func() bool) {
 	e.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(100 * time.Millisecond) {
 		for name, server := range e.servers {
 			select {
 			case <-server.Done():

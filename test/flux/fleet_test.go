@@ -17,7 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// Those of examples/fleet.
+// These are the Kustomizations of examples/fleet.
 const (
 	stagingReady    kustomization = "etcd-staging-ready"
 	productionSync  kustomization = "etcd-production"
@@ -75,7 +75,7 @@ func TestFleet(t *testing.T) {
 			c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 		}
 	})
-	scenario("ARevertThatStagingRefusesStopsProduction", func() {
+	scenario("ARevertThatStagingRejectsStopsProduction", func() {
 		commit := e.commitBase(v37)
 		e.awaitApplied(productionSync, commit)
 		production.awaitReason(0, v1.ReasonProgressing, "is soaking until")
@@ -88,7 +88,7 @@ func TestFleet(t *testing.T) {
 		production.expectSteps("Snapshot Restart Restart")
 		staging.awaitReason(0, v1.ReasonDowngradeNotAllowed, "")
 	})
-	scenario("WhatStagingRefusesGoesNoFurther", func() {
+	scenario("WhatStagingRejectsGoesNoFurther", func() {
 		e.awaitFailure(stagingReady, e.commitBase("3.8.0"), meta.HealthCheckFailedReason, failedEarly)
 		e.expect("production's verdict", e.reconcile(productionSync).ready().Reason, meta.DependencyNotReadyReason)
 		e.expect("production's plan", production.plan().Spec.Upgrade.Version, v36)

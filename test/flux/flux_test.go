@@ -16,14 +16,14 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// Those of examples/flux.
+// These are the Kustomizations of examples/flux.
 const (
 	installer kustomization = "etcdplan"
 	etcdSync  kustomization = "etcd"
 	etcdReady kustomization = "etcd-ready"
 )
 
-// apps is a user's own, which waits for etcd.
+// apps is a user's own Kustomization, which depends on etcd.
 const (
 	apps     kustomization = "apps"
 	appsText string        = `{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: apps, namespace: flux-system},
@@ -32,7 +32,8 @@ const (
 
 const (
 	planPath = "plans/production/plan.yaml"
-	// planText has what a server could rewrite, and Flux then see as drift: a leading v, a bare number, a duration.
+	// planText has values that an API server could rewrite, and that Flux would then see as drift: a leading v, a bare
+	// number and a duration.
 	planText = `apiVersion: etcdplan.dev/v1alpha1
 kind: EtcdLifecyclePlan
 metadata: {name: control-plane, namespace: etcdplan-system}
@@ -65,20 +66,20 @@ func TestOneCluster(t *testing.T) {
 
 	c := e.cluster("etcdplan-system")
 	scenario := func(name string, body func()) { e.scenario(name, func() { c.underWriter(body) }) }
-	scenario("ANewPlanIsReadyOnlyOnceItIsMet", func() {
-		c.expectMetBeforeReady(first, v35)
+	scenario("ANewPlanIsReadyOnlyOnceTheClusterMatchesIt", func() {
+		c.expectReadyInOrder(first, v35)
 		c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 	})
 	scenario("ACommitUpgradesWhileADependantWaits", c.upgradeWhileADependantWaits)
 	scenario("AConvergedPlanCausesNoDrift", c.noDrift)
-	scenario("ARefusedPlanFailsQuickly", c.refusal)
+	scenario("ARejectedPlanFailsQuickly", c.rejection)
 	scenario("ARevertInMidRolloutRollsBack", c.revertInMidRollout)
 	scenario("PruneDestroysNothing", c.prune)
 	scenario("ForceDestroysNothing", c.force)
 	scenario("AClosedWindowHoldsTheHealthCheck", c.closedWindowWithoutExpressions)
 
 	e.apply(e.example("flux/windows")...)
-	scenario("WithExpressionsARefusedPlanStillFails", c.refusal)
+	scenario("WithExpressionsARejectedPlanStillFails", c.rejection)
 	scenario("WithExpressionsAClosedWindowIsHealthy", c.closedWindowWithExpressions)
 	scenario("WithExpressionsAnOpenWindowIsWaitedFor", c.openWindow)
 }
@@ -97,8 +98,9 @@ func closedWindow() string {
 	return fmt.Sprintf(`windows: [{schedule: "0 %d * * *", duration: 1h, timeZone: UTC}]`, (time.Now().UTC().Hour()+12)%24)
 }
 
-// expectMetBeforeReady follows a commit that changes the plan until the dependant has taken it too.
-func (c *cluster) expectMetBeforeReady(commit, version string) {
+// expectReadyInOrder checks that, after a commit, the plan is Ready before Flux is, and Flux is Ready before the
+// dependant applies the commit.
+func (c *cluster) expectReadyInOrder(commit, version string) {
 	c.t.Helper()
 	ready := c.awaitApplied(etcdReady, commit)
 	c.expect("versions once Flux is Ready", c.versions(), []string{version, version, version})
@@ -111,13 +113,13 @@ func (c *cluster) expectMetBeforeReady(commit, version string) {
 func (c *cluster) upgradeWhileADependantWaits() {
 	before := c.now()
 	commit := c.commitPlan(v36, slowly)
-	c.expectMetBeforeReady(commit, v36)
+	c.expectReadyInOrder(commit, v36)
 	c.expectSteps(upgrade)
 	c.expectInOrder("the dependant waits during the upgrade", c.awaitHeld(apps, before), c.awaitReason(before, v1.ReasonReconciled, ""))
 }
 
 func (c *cluster) noDrift() {
-	// Only the log tells an apply that was skipped from one that changed nothing.
+	// Only Flux's log distinguishes a skipped apply from an apply that changed nothing.
 	applies := func(action string) int {
 		log := must.Have(os.ReadFile(c.logPath("kustomize-controller")))(c.t)
 		return strings.Count(string(log), fmt.Sprintf(`"%s/%s":%q`, v1.PlanKind, c.key, action))
@@ -132,14 +134,14 @@ func (c *cluster) noDrift() {
 	c.expectSteps("")
 }
 
-func (c *cluster) refusal() {
+func (c *cluster) rejection() {
 	before := c.now()
 	commit := c.commitPlan(v35)
 	failed := c.awaitFailure(etcdReady, commit, meta.HealthCheckFailedReason, failedEarly)
 	c.expectInOrder("the plan is refused before Flux fails", c.awaitReason(before, v1.ReasonDowngradeNotAllowed, ""), failed)
 	c.expect("the dependant has taken the commit", c.reconcile(apps).attempted(commit), false)
 
-	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectReadyInOrder(c.revert(), v36)
 	c.expectSteps("")
 }
 
@@ -151,11 +153,12 @@ func (c *cluster) revertInMidRollout() {
 	c.expect("versions in mid-rollout", c.versions(), []string{v36, v36, v37})
 	c.expectSteps("Snapshot Restart")
 
-	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectReadyInOrder(c.revert(), v36)
 	c.expectSteps("Restart")
 }
 
-// survivesDeletion has a commit make Flux delete the plan, and then reverts it.
+// survivesDeletion makes Flux delete the plan through a commit, reverts the commit, and checks that the same members
+// still run.
 func (c *cluster) survivesDeletion(deleteByCommit func()) {
 	before, members := c.plan(), c.runtime.Members()
 	deleteByCommit()
@@ -164,7 +167,7 @@ func (c *cluster) survivesDeletion(deleteByCommit func()) {
 	})
 	c.awaitWrite()
 
-	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectReadyInOrder(c.revert(), v36)
 	after := c.plan()
 	c.expect("the plan is a new object", after.UID != before.UID, true)
 	c.expect("the cluster's ID", after.Status.ClusterID, before.Status.ClusterID)
@@ -189,7 +192,8 @@ func (c *cluster) force() {
 	c.patch(kustomizationKind, string(etcdSync), `{"spec": {"force": false}}`)
 }
 
-// This is why examples/flux/windows exists. The timeout is cut, to see the health check run into it.
+// A closed window makes Flux's health check time out, which is why examples/flux/windows exists. The test shortens the
+// timeout.
 func (c *cluster) closedWindowWithoutExpressions() {
 	c.patch(kustomizationKind, string(etcdReady), `{"spec": {"timeout": "30s"}}`)
 	commit := c.commitPlan(v37, closedWindow())
@@ -197,7 +201,7 @@ func (c *cluster) closedWindowWithoutExpressions() {
 	c.expectInOrder("the plan waits before Flux gives up", c.awaitReason(0, v1.ReasonOutsideWindow, ""), failed)
 
 	c.apply(c.example("flux/cluster")...)
-	c.expectMetBeforeReady(c.revert(), v36)
+	c.expectReadyInOrder(c.revert(), v36)
 	c.expectSteps("")
 }
 
@@ -211,6 +215,6 @@ func (c *cluster) closedWindowWithExpressions() {
 }
 
 func (c *cluster) openWindow() {
-	c.expectMetBeforeReady(c.commitPlan(v37, slowly, `windows: [{schedule: "0 * * * *", duration: 2h, timeZone: UTC}]`), v37)
+	c.expectReadyInOrder(c.commitPlan(v37, slowly, `windows: [{schedule: "0 * * * *", duration: 2h, timeZone: UTC}]`), v37)
 	c.expectSteps(upgrade)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// gitEnv keeps the user's configuration, such as hooks and signing, out.
+// gitEnv makes git ignore the user's configuration, such as hooks and signing.
 var gitEnv = []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1"}
 
 // serveRepository makes the GitRepository that `flux bootstrap` would, with no commit yet.
@@ -50,7 +50,7 @@ func (e *env) copyIn(dir string) {
 	must.Check(e.t, os.CopyFS(filepath.Join(e.repository, dir), os.DirFS(filepath.Join(root, dir))))
 }
 
-// commit returns the revision, as Flux spells it.
+// commit commits every change, and returns the revision as Flux spells it.
 func (e *env) commit() string {
 	e.t.Helper()
 	e.git("add", "--all")

@@ -45,7 +45,7 @@ func (r revision) attempted(commit string) bool {
 	return text(r.Unstructured, "status", "lastAttemptedRevision") == commit
 }
 
-// watch records every revision of a kind, so that no wait misses a brief one.
+// watch records every revision of a kind, so that no wait misses a short-lived state.
 func (e *env) watch(kind schema.GroupVersionKind) {
 	fromCache := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 	changes := must.Have(e.client.Watch(context.Background(), listOf(kind), fromCache))(e.t)
@@ -68,7 +68,7 @@ func (e *env) watch(kind schema.GroupVersionKind) {
 	}()
 }
 
-// now is the order of the latest write. Whatever happens next is later.
+// now returns the order of the latest write. Every later write has a higher order.
 func (e *env) now() int64 {
 	e.t.Helper()
 	list := listOf(kustomizationKind)
@@ -94,7 +94,7 @@ func (e *env) await(what string, key types.NamespacedName, since int64, fits fun
 	return found
 }
 
-// kustomization is the name of one.
+// kustomization is the name of a Flux Kustomization.
 type kustomization string
 
 func (k kustomization) key() types.NamespacedName {

@@ -49,8 +49,8 @@ spec:
 `, name, path, strings.Join(more, "\n  "))
 }
 
-// layouts gives seven of its plans the version, each in another way, and never in the plan's own file.
-// The Kustomizations are in the order in which they make each other.
+// layouts returns a repository in which seven plans get the version, each in a different way, and never from the plan's
+// own file. It also returns the Kustomizations, in the order in which they create each other.
 func layouts(version string) (files map[string]string, order []kustomization) {
 	const variable = "${V:=" + v35 + "}"
 	setVersion := `[{target: {kind: EtcdLifecyclePlan}, patch: '[{"op": "replace", "path": "/spec/upgrade/version", "value": "` + version + `"}]'}]`
@@ -102,7 +102,7 @@ func layouts(version string) (files map[string]string, order []kustomization) {
 	return files, []kustomization{"flux-system", "patch", "east", "west", "settings", "from", "component", "overlaid", "parent", "child", "unfilled"}
 }
 
-// given is what a plan's author decides.
+// given has the parts of a plan that its author sets.
 type given struct {
 	Labels, Annotations map[string]string
 	Spec                v1.EtcdLifecyclePlanSpec

@@ -38,7 +38,7 @@ func (e *env) decode(manifest []byte) *unstructured.Unstructured {
 	return object
 }
 
-// apply is server-side, so a field that the CRD lacks is an error.
+// apply uses server-side apply, so a field that the CRD lacks is an error.
 func (e *env) apply(manifests ...[]byte) {
 	e.t.Helper()
 	for _, manifest := range manifests {
@@ -46,7 +46,7 @@ func (e *env) apply(manifests ...[]byte) {
 	}
 }
 
-// installCRD returns once the kind is served.
+// installCRD applies a CRD, and returns once the API server serves its kind.
 func (e *env) installCRD(manifest []byte) {
 	e.apply(manifest)
 	crd := e.decode(manifest)
@@ -73,7 +73,7 @@ func text(object *unstructured.Unstructured, path ...string) string {
 	return value
 }
 
-// patch merges into one of Flux's objects.
+// patch applies a merge patch to one of Flux's objects.
 func (e *env) patch(kind schema.GroupVersionKind, name, patch string) {
 	e.t.Helper()
 	object := &unstructured.Unstructured{}
@@ -100,7 +100,7 @@ func (e *env) build(dir string) [][]byte {
 	return manifests
 }
 
-// example builds one, such as flux/cluster.
+// example builds a directory under examples, such as flux/cluster.
 func (e *env) example(name string) [][]byte {
 	e.t.Helper()
 	return e.build(filepath.Join(root, "examples", name))

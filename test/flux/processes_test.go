@@ -17,7 +17,7 @@ import (
 
 const loopback = "127.0.0.1"
 
-// run returns what a command printed.
+// run runs a command, and returns what it printed.
 func (e *env) run(cmd *exec.Cmd) string {
 	e.t.Helper()
 	stdout, stderr, err := child.Output(e.t.Context(), cmd)

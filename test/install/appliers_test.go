@@ -21,7 +21,7 @@ type applier func(context.Context, client.Client, *unstructured.Unstructured) er
 
 var appliers = map[string]applier{"kubectl": kubectl, "flux": flux, "server-side": serverSide("another")}
 
-// kubectl is client-side apply.
+// kubectl applies a plan as kubectl's client-side apply does.
 func kubectl(ctx context.Context, c client.Client, plan *unstructured.Unstructured) error {
 	c = client.WithFieldOwner(c, kubectlManager)
 	live := plan.DeepCopy()

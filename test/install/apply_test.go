@@ -25,7 +25,7 @@ var histories = flag.Int("histories", 30, "how many seeded histories of commits 
 
 const required = "scaling: {members: 3}\nupgrade: {version: 3.6.17}\n"
 
-// reverts are each a short spelling, and a longer one to go to and back from.
+// reverts has pairs of specs: a short spec, and a longer spec that a test applies and then reverts.
 var reverts = [][2]string{
 	{"pods: {}", "pods: {storage: {className: fast}}"},
 	{"pods: {storage: {}, tls: {}, template: {}}", "pods: {tls: {secretRef: {name: ca}}, template: {spec: {nodeSelector: {disk: fast}}}}"},
@@ -46,14 +46,14 @@ func specOf(t *testing.T, text string) object {
 	return spec
 }
 
-// fresh is the spec as it would be stored if there were no plan yet.
+// fresh returns the spec as the API server would store it for a new plan.
 func (e env) fresh(t *testing.T, spec object) (any, error) {
 	plan := newPlan("fresh", spec)
 	err := e.client.Create(t.Context(), plan, client.DryRunAll)
 	return plan.Object["spec"], err
 }
 
-// expectApplied applies twice, as at each interval. The second must change nothing.
+// expectApplied applies a spec twice, as Flux does at each interval. The second apply must change nothing.
 func (e env) expectApplied(t *testing.T, name string, spec object) {
 	t.Helper()
 	first, second := newPlan(name, spec), newPlan(name, spec)
@@ -132,7 +132,8 @@ func TestApply(t *testing.T) {
 	}
 }
 
-// asFirstReleased takes out what the CRDs have gained for server-side apply.
+// asFirstReleased returns the CRDs as the first release had them, without the markers and defaults for server-side
+// apply.
 func asFirstReleased(crds []*unstructured.Unstructured) (earlier []*unstructured.Unstructured) {
 	var strip func(name string, value any)
 	strip = func(name string, value any) {
@@ -187,12 +188,14 @@ func (e env) playHistory(t *testing.T, schema apiextensionsv1.JSONSchemaProps, s
 	}
 }
 
-// contradicts is for kubectl, which never removes what another tool has set. The message says what to remove.
+// contradicts reports whether the API server rejected two fields that exclude each other. That is expected with kubectl,
+// which never removes what another tool has set. The message says what to remove.
 func contradicts(err error) bool {
 	return strings.Contains(err.Error(), "join and snapshot exclude each other") || strings.Contains(err.Error(), "a version is given twice")
 }
 
-// samples has values for what the schema cannot supply, by the end of the path. A map's are its keys.
+// samples has the values that the schema cannot supply, by the end of the field's path. The samples of a map are its
+// keys.
 var samples = map[string][]any{
 	"scaling.members": {1, 3, 5}, "version": {"3.6.17", "v3.7.4"}, "image": {"example.com/etcd:v{version}"}, "images": {"3.6.17", "v3.6.17", "3.7.4"},
 	"flags": {"log-level", "metrics"}, "flags.*": {"warn", 1, true}, "nodeSelector": {"etcd", "zone"}, "replacement.members.*": {"a1", "b2"},
@@ -217,7 +220,8 @@ func (g generator) sample(path string) (value any, found bool) {
 	return nil, false
 }
 
-// value leaves objects, maps and lists empty often, since that is what appliers stumble on.
+// value returns a random value for a schema. It often leaves objects, maps and lists empty, because appliers mishandle
+// empty values.
 func (g generator) value(path string, schema apiextensionsv1.JSONSchemaProps) any {
 	switch {
 	case schema.Properties != nil:

@@ -1,5 +1,5 @@
-// Package install tries what is installed on a real kube-apiserver and real etcd: how plans are
-// applied, what the roles grant, and whom members trust.
+// Package install tests the installed manifests on a real kube-apiserver and real etcd: how plans are applied, what the
+// roles grant, and which certificates members trust.
 package install
 
 import (
@@ -49,7 +49,7 @@ func build(t *testing.T, name string) (objects []*unstructured.Unstructured) {
 	return objects
 }
 
-// install returns once the resources are served.
+// install applies the objects, and returns once the API server serves etcdplan's resources.
 func (e env) install(t *testing.T, objects ...*unstructured.Unstructured) {
 	t.Helper()
 	for _, object := range objects {

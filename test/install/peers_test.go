@@ -30,7 +30,7 @@ import (
 
 var etcdVersions = []string{"3.5.36", "3.6.17", "3.7.4"}
 
-// tenant is the plan "store" in a namespace, under a CA that all share.
+// tenant is the plan "store" in a namespace. All tenants share one CA.
 type tenant struct {
 	env
 	namespace string
@@ -47,7 +47,7 @@ func (n tenant) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: n.namespace, Name: name, Labels: map[string]string{"app.kubernetes.io/managed-by": "etcdplan", v1.ClusterLabel: "store"}}
 }
 
-// issue has the runtime see to the certificates, and returns the name that members are to admit.
+// issue has the pod runtime issue the certificates, and returns the common name that members must accept from peers.
 func (n tenant) issue(t *testing.T) string {
 	plan := plan.Parse(&v1.EtcdLifecyclePlan{ObjectMeta: n.meta("store"), Spec: v1.EtcdLifecyclePlanSpec{
 		Pods: &v1.Pods{TLS: v1.TLS{SecretRef: &v1.SecretReference{Name: "shared-ca"}}},
@@ -68,7 +68,7 @@ func (n tenant) as(t *testing.T, secret, pair string) *tls.Config {
 	return must.Have(pki.ParseClientTLS(data["ca.crt"], data[pair+".crt"], data[pair+".key"]))(t)
 }
 
-// realMembers are three etcds with a tenant's certificates, given as a pod gives them.
+// realMembers is three etcd processes that use a tenant's certificates, with the flags that a pod would have.
 type realMembers struct {
 	binary, dir string
 	ports       []int
@@ -131,7 +131,7 @@ func TestThePeerPortAdmitsOnlyMembers(t *testing.T) {
 				must.Check(t, os.WriteFile(filepath.Join(m.dir, name), content, 0o600))
 			}
 			application := n.as(t, "store-client", "tls")
-			awaitWhole := func() {
+			awaitHealthy := func() {
 				members := etcd.NewClient(application)
 				defer members.Close()
 				for i := range m.running {
@@ -147,13 +147,13 @@ func TestThePeerPortAdmitsOnlyMembers(t *testing.T) {
 			for i := range m.running {
 				m.start(t, i, "")
 			}
-			awaitWhole()
+			awaitHealthy()
 			for i := range m.running {
 				if !m.admitsAsPeer(t.Context(), i, application) {
 					t.Fatal("the application is refused without the flag, so this test shows nothing")
 				}
 				m.start(t, i, peerName)
-				awaitWhole()
+				awaitHealthy()
 				for caller, config := range map[string]*tls.Config{
 					"a member": n.as(t, "store-server", "peer"), "the application": application,
 					"the neighbour's member": neighbour.as(t, "store-server", "peer"), "the neighbour's application": neighbour.as(t, "store-client", "tls"),

@@ -25,8 +25,8 @@ import (
 
 const accounts = "system:serviceaccount:etcdplan-system:"
 
-// waysIn are the rights that give a Secret, a pod of one's choice, or another identity.
-var waysIn = []string{
+// escalations lists the permissions that give access to a Secret, an arbitrary pod, or another identity.
+var escalations = []string{
 	"get /secrets", "list /secrets", "watch /secrets", "create /secrets", "update /secrets", "patch /secrets",
 	"create /pods", "update /pods", "patch /pods", "create /pods/exec", "create /pods/attach", "get /pods/log", "update /pods/ephemeralcontainers",
 	"create batch/jobs", "create batch/cronjobs", "create apps/statefulsets", "update apps/statefulsets", "create apps/deployments", "patch apps/deployments",
@@ -34,8 +34,8 @@ var waysIn = []string{
 	"create rbac.authorization.k8s.io/rolebindings", "escalate rbac.authorization.k8s.io/roles",
 }
 
-func (e env) waysInOf(t *testing.T, account, namespace string) (allowed []string) {
-	for _, way := range waysIn {
+func (e env) escalationsOf(t *testing.T, account, namespace string) (allowed []string) {
+	for _, way := range escalations {
 		verb, target, _ := strings.Cut(way, " ")
 		parts := strings.Split(target+"/", "/")
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
@@ -49,8 +49,8 @@ func (e env) waysInOf(t *testing.T, account, namespace string) (allowed []string
 	return allowed
 }
 
-// startManager runs the real one under its own account, and returns the path of its log.
-func (e env) startManager(t *testing.T) string {
+// startController runs the real controller under its own service account, and returns the path of its log.
+func (e env) startController(t *testing.T) string {
 	dir := t.TempDir()
 	binary, kubeconfig := filepath.Join(dir, "etcdplan-controller"), filepath.Join(dir, "kubeconfig")
 	if _, stderr, err := child.Output(t.Context(), exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, "../../cmd/etcdplan-controller")); err != nil {
@@ -64,7 +64,7 @@ func (e env) startManager(t *testing.T) string {
 	cmd := exec.Command(binary, "manager", "--image=registry.invalid/controller", fmt.Sprint("--listen=127.0.0.1:", kubeserver.FreePorts(t, 1)[0]))
 	cmd.Env, cmd.Stderr = []string{"KUBECONFIG=" + kubeconfig}, log
 	manager := must.Have(child.Start(cmd))(t)
-	e.Processes["the manager"] = manager
+	e.Processes["the controller"] = manager
 	t.Cleanup(func() { manager.Stop(0); _ = log.Close() })
 	return log.Name()
 }
@@ -84,7 +84,7 @@ func (e env) awaitMessage(t *testing.T, name, part string) (plan v1.EtcdLifecycl
 func TestTheDefaultInstall(t *testing.T) {
 	e := newEnv(t)
 	e.install(t, build(t, "default")...)
-	log := e.startManager(t)
+	log := e.startController(t)
 
 	t.Run("gives no way in beyond its own namespace", func(t *testing.T) {
 		for _, namespace := range []string{"", "default", "kube-system", "etcdplan-system"} {
@@ -93,7 +93,7 @@ func TestTheDefaultInstall(t *testing.T) {
 				if namespace == "etcdplan-system" && account == "etcdplan-manager" {
 					want = []string{"get /secrets", "create /pods", "create batch/jobs"}
 				}
-				if got := e.waysInOf(t, account, namespace); !slices.Equal(got, want) {
+				if got := e.escalationsOf(t, account, namespace); !slices.Equal(got, want) {
 					t.Errorf("in %q, %s may %q, want %q", namespace, account, got, want)
 				}
 			}
@@ -104,7 +104,7 @@ func TestTheDefaultInstall(t *testing.T) {
 		must.Check(t, kubectl(t.Context(), e.client, newPlan("store", specOf(t, "pods: {}"))))
 		e.awaitMessage(t, "store", "apply install-pods.yaml")
 		if text := string(must.Have(os.ReadFile(log))(t)); strings.Contains(text, "forbidden") || strings.Contains(text, "has stopped") {
-			t.Errorf("the manager asks for what it may not have:\n%s", text)
+			t.Errorf("the controller asks for what it may not have:\n%s", text)
 		}
 	})
 

@@ -23,7 +23,7 @@ func TestFlappingMemberOpensNoGateAndIsReplaced(t *testing.T) {
 	c.awaitReason(v1.ReasonQuorumAtRisk, flapper+" does not answer")
 	c.edit(flag("log-level", "warn"))
 	go func() {
-		// The times are the fault itself. It ends with the process.
+		// The delays below are the fault under test. The loop ends when the process ends.
 		for syscall.Kill(pid, syscall.SIGCONT) == nil && t.Context().Err() == nil {
 			time.Sleep(1500 * time.Millisecond)
 			_ = syscall.Kill(pid, syscall.SIGSTOP)
@@ -41,7 +41,7 @@ func TestOldDiskImagesRemoveNobody(t *testing.T) {
 	c.stopWriting()
 	leader, followers := c.roles()
 	before, images := c.ids(), t.TempDir()
-	// No manager sees the writes, so only the leader's own data can tell of them.
+	// No controller sees the writes, so the leader's own data is the only evidence of them.
 	c.stopController()
 	for _, name := range followers {
 		c.signal(syscall.SIGSTOP, name)
@@ -53,14 +53,14 @@ func TestOldDiskImagesRemoveNobody(t *testing.T) {
 		must.Have(client.Put(c.deadline(), fmt.Sprint("acknowledged/", i), "value"))(t)
 	}
 
-	mendLeader, mendFollowers := c.crashOn(v35, leader), c.crashOn(v35, followers...)
+	fixLeader, fixFollowers := c.crashOn(v35, leader), c.crashOn(v35, followers...)
 	c.signal(syscall.SIGKILL, leader, followers[0], followers[1])
 	for _, name := range followers {
 		c.eventually(name+" to be down", func() bool { return c.etcdMember(name).Status.CrashLooping })
 		must.Check(t, os.RemoveAll(filepath.Join(c.member(name).DataDir, "member")))
 		must.Check(t, os.CopyFS(c.member(name).DataDir, os.DirFS(filepath.Join(images, name))))
 	}
-	mendFollowers()
+	fixFollowers()
 	c.startController(etcd.Connect)
 
 	c.awaitStalled(v1.ReasonRevisionWentBack, "data directory of "+leader)
@@ -71,8 +71,8 @@ func TestOldDiskImagesRemoveNobody(t *testing.T) {
 	c.expectSteps("")
 
 	c.reconcileNow()
-	c.eventually("the removal", func() bool { return len(c.setAside(leader)) == 1 })
-	mendLeader()
+	c.eventually("the removal", func() bool { return len(c.backups(leader)) == 1 })
+	fixLeader()
 	c.awaitReady()
 	c.expectSteps(repair)
 	c.expectReplaced(leader, before)

@@ -52,7 +52,7 @@ var argoStates = map[string]string{
 	"ready": "Healthy", "suspended-and-met": "Healthy", "suspended": "Suspended", "outside-window": "Suspended", "stalled": "Degraded",
 }
 
-// assessAsArgo gives the script no library that one from argocd-cm would lack.
+// assessAsArgo runs the health script with only the Lua libraries that Argo CD gives a script from argocd-cm.
 func assessAsArgo(t *testing.T, object map[string]any) argoHealth {
 	t.Helper()
 	state := lua.NewState(lua.Options{SkipOpenLibs: true})

@@ -29,10 +29,9 @@ func (e *env) replaceController(connect etcd.Connector) {
 	e.startController(connect)
 }
 
-// wholeLife creates, upgrades, repairs and shrinks a cluster, and expects no step to be
-// skipped or taken twice.
-func (e *env) wholeLife() {
-	c := e.begin("main", planned(3, v35, noLateDisks))
+// fullLifecycle creates, upgrades, repairs and shrinks a cluster, and expects no step to be skipped or taken twice.
+func (e *env) fullLifecycle() {
+	c := e.begin("main", planned(3, v35, shortDiskWait))
 	c.awaitReady()
 	c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 
@@ -80,7 +79,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 			},
 			doing: func(call cluster.Call, do func() error) error {
 				mu.Lock()
-				// A step may change hands only once the last call for it can no longer land.
+				// Another controller may repeat a call only once the previous call can no longer take effect.
 				this := fmt.Sprint(call.Action, call.MemberID, call.PeerURL)
 				if last.call == this && last.controller != name && time.Since(last.at) < cluster.CallTimeout {
 					t.Errorf("both controllers called %s", this)
@@ -94,7 +93,7 @@ func TestTwoControllersNeverBothAct(t *testing.T) {
 	e.replaceController(controller("first"))
 	t.Cleanup(must.Have(e.StartController(rehearsal.Recorder(e.record), controller("second")))(t))
 
-	e.wholeLife()
+	e.fullLifecycle()
 	mu.Lock()
 	defer mu.Unlock()
 	expect(t, "both were at work", min(observed["first"], observed["second"]) > 13, true)
@@ -105,7 +104,7 @@ func TestLostRepliesRepeatNothing(t *testing.T) {
 	e.replaceController(spyOn(spy{doing: func(_ cluster.Call, do func() error) error {
 		return errors.Join(do(), context.DeadlineExceeded)
 	}}))
-	e.wholeLife()
+	e.fullLifecycle()
 }
 
 func TestDeletingResourcesDestroysNothing(t *testing.T) {
@@ -123,7 +122,7 @@ func TestDeletingResourcesDestroysNothing(t *testing.T) {
 	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	expectSameCluster("")
 
-	// With the controller away, so that no last reconcile puts anything back.
+	// Stop the controller, so that no last reconcile recreates an object.
 	c.stopController()
 	for _, kind := range []client.Object{&v1.EtcdLifecyclePlan{}, &v1.EtcdJournal{}, &v1.EtcdMember{}} {
 		must.Check(t, c.Client.DeleteAllOf(c.deadline(), kind, client.InNamespace(c.key.Namespace)))
@@ -185,12 +184,12 @@ func TestRestoredJournalIsRebuiltNotReplayed(t *testing.T) {
 
 func TestConvergedPlanWritesNothing(t *testing.T) {
 	e := newEnv(t)
-	var looks atomic.Int32
-	e.replaceController(spyOn(spy{observing: func(context.Context) { looks.Add(1) }}))
+	var observations atomic.Int32
+	e.replaceController(spyOn(spy{observing: func(context.Context) { observations.Add(1) }}))
 	c := e.running(planned(3, v35))
-	awaitLooks := func(n int32) {
-		target := looks.Load() + n
-		c.eventually("the controller to look again", func() bool { return looks.Load() >= target })
+	awaitObservations := func(n int32) {
+		target := observations.Load() + n
+		c.eventually("the controller to look again", func() bool { return observations.Load() >= target })
 	}
 	// Any write to the API server moves the resource version of a list.
 	apiState := func() string {
@@ -211,15 +210,15 @@ func TestConvergedPlanWritesNothing(t *testing.T) {
 		return state
 	}
 
-	awaitLooks(2)
+	awaitObservations(2)
 	api, disk := apiState(), diskState()
-	awaitLooks(3)
+	awaitObservations(3)
 	expect(t, "the API server, while clients write", apiState(), api)
 
 	c.stopWriting()
-	index := c.ask("main-1").Committed
-	awaitLooks(3)
-	expect(t, "etcd's log", c.ask("main-1").Committed, index)
+	index := c.probe("main-1").Committed
+	awaitObservations(3)
+	expect(t, "etcd's log", c.probe("main-1").Committed, index)
 	expect(t, "the API server", apiState(), api)
 	expect(t, "the disk", diskState(), disk)
 }
@@ -252,7 +251,7 @@ func TestLateReportCannotMarkANewPlanReady(t *testing.T) {
 	c := e.running(planned(1, v35))
 	c.stopController()
 
-	// The reconcile reads a plan that is met, and stalls while another takes its place.
+	// The reconcile reads a plan that the cluster matches, and stalls while another plan replaces that plan.
 	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	c.create()
 	read, replaced := make(chan struct{}), make(chan struct{})

@@ -67,7 +67,7 @@ func (c idleCluster) corrupt(name string) {
 	must.Check(c.t, file.Close())
 }
 
-// counts are a metric's value on each member.
+// counts returns a metric's value on each member.
 func (c *testCluster) counts(metric string) (counts []int) {
 	c.t.Helper()
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: c.TLS.Clone(), DisableKeepAlives: true}}
@@ -95,7 +95,7 @@ func (c idleCluster) expectOnlySuspect(name string) {
 	}
 }
 
-func TestACorruptIdleLeaderClearsNoRemoval(t *testing.T) {
+func TestACorruptIdleLeaderBlocksRemovals(t *testing.T) {
 	for _, version := range []string{v35, v36, v37} {
 		t.Run(version, func(t *testing.T) {
 			c := newIdleCluster(t, version, 0)
@@ -152,7 +152,7 @@ func TestCachedHashesCostNoScan(t *testing.T) {
 	// A restart empties the member's cache.
 	_, followers := c.roles()
 	c.keepDown(followers[0], syscall.SIGKILL)()
-	c.eventually(followers[0]+" to return", func() bool { return c.ask(followers[0]).HasQuorum })
+	c.eventually(followers[0]+" to return", func() bool { return c.probe(followers[0]).HasQuorum })
 	scans = c.scans()
 	c.eventually("its hash to be left out", func() bool { return cached() == 2 })
 	expect(t, "scans after a restart", c.scans(), scans)
@@ -161,7 +161,7 @@ func TestCachedHashesCostNoScan(t *testing.T) {
 func TestPagesOutlastCompactionsAndLargeValues(t *testing.T) {
 	c := newEnv(t, withHosts(3)).running(planned(3, v35))
 	client := c.client("main-1")
-	// Pages that have grown over small values meet large ones, which make them too large to receive.
+	// The page size grows over the small values, so the page that reaches the large values is too large to receive.
 	fill.Etcd(t, client, 2<<20, 100)
 	for i := range 24 {
 		must.Have(client.Put(c.deadline(), "/large/"+strconv.Itoa(i), string(make([]byte, 1<<20))))(t)
@@ -173,7 +173,7 @@ func TestPagesOutlastCompactionsAndLargeValues(t *testing.T) {
 	go func() {
 		result <- members.Hashes(t.Context(), cluster.Hashing{ClientURLs: c.Runtime.Endpoints(c.key), InPages: true})
 	}()
-	// These take far fewer calls than the thousand pages.
+	// These compactions take far fewer calls than the thousand pages, so they happen during the comparison.
 	for range 10 {
 		must.Have(client.Compact(c.deadline(), must.Have(client.Put(c.deadline(), "key", "value"))(t).Header.Revision))(t)
 	}
@@ -183,7 +183,7 @@ func TestPagesOutlastCompactionsAndLargeValues(t *testing.T) {
 	expect(t, "different hashes", len(slices.Compact(slices.Collect(maps.Values(hashes.Sums)))), 1)
 }
 
-func TestAMemberThatLacksTheLastWriteClearsNoRemoval(t *testing.T) {
+func TestAMemberThatLacksTheLastWriteBlocksRemovals(t *testing.T) {
 	c := newIdleCluster(t, v36, 0)
 	_, followers := c.roles()
 	c.loseKey(followers[0], c.value)
@@ -194,7 +194,7 @@ func TestAMemberThatLacksTheLastWriteClearsNoRemoval(t *testing.T) {
 // loseKey deletes the record that holds the text from a member's database, and starts the member again.
 func (c *testCluster) loseKey(name, text string) {
 	c.t.Helper()
-	c.eventually(name+" to have every write", func() bool { return c.ask(name).HasQuorum })
+	c.eventually(name+" to have every write", func() bool { return c.probe(name).HasQuorum })
 	release := c.keepDown(name, syscall.SIGTERM)
 	db := must.Have(bolt.Open(datadir.Database(c.member(name).DataDir), 0o600, nil))(c.t)
 	must.Check(c.t, db.Update(func(tx *bolt.Tx) error {
@@ -208,5 +208,5 @@ func (c *testCluster) loseKey(name, text string) {
 	}))
 	must.Check(c.t, db.Close())
 	release()
-	c.eventually(name+" to return", func() bool { return c.ask(name).HasQuorum })
+	c.eventually(name+" to return", func() bool { return c.probe(name).HasQuorum })
 }

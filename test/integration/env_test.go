@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// patience bounds every wait. No test depends on how much of it is used.
-	patience      = 3 * time.Minute
+	// waitTimeout bounds every wait. No test depends on how much of it is used.
+	waitTimeout   = 3 * time.Minute
 	writeInterval = 25 * time.Millisecond
 )
 
@@ -31,9 +31,9 @@ type env struct {
 	dir            *rehearsal.Dir
 	stopController func()
 
-	mu     sync.Mutex
-	events []rehearsal.Event
-	story  []string
+	mu       sync.Mutex
+	events   []rehearsal.Event
+	timeline []string
 	// beforeStep runs in the controller, after it has claimed a step and before it acts.
 	beforeStep func(rehearsal.Event)
 }
@@ -62,7 +62,7 @@ func newEnv(t *testing.T, changes ...func(*rehearsal.SandboxOptions)) *env {
 		e.Close()
 		must.Check(t, e.dir.Close())
 		if t.Failed() {
-			t.Logf("what happened:\n%s", strings.Join(e.story, "\n"))
+			t.Logf("what happened:\n%s", strings.Join(e.timeline, "\n"))
 		}
 	})
 	return e
@@ -98,26 +98,26 @@ func (e *env) recorded() []rehearsal.Event {
 func (e *env) note(format string, args ...any) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.story = append(e.story, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	e.timeline = append(e.timeline, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 func (e *env) eventually(what string, holds func() bool) {
 	e.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			e.t.Fatalf("gave up waiting for %s", what)
 		}
 	}
 }
 
-// deadline is for a single call. Unlike the test's context, it also works in a cleanup.
+// deadline returns a context for a single call. Unlike the test's context, it also works in a cleanup.
 func (e *env) deadline() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	e.t.Cleanup(cancel)
 	return ctx
 }
 
-// spy is real etcd, with hooks around what the controller does to it.
+// spy wraps the real etcd client, with hooks around the controller's calls.
 type spy struct {
 	etcd.Cluster
 	observing func(ctx context.Context)

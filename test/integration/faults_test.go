@@ -29,7 +29,7 @@ var (
 )
 
 const (
-	// faultsInARound is safely below the steps of everyChange, each of which draws one.
+	// faultsInARound is safely below the number of steps in everyChange. Each step draws one fault.
 	faultsInARound = 15
 	// A fault comes before, during or just after its step's effect.
 	longestDelay = 400 * time.Millisecond
@@ -43,14 +43,15 @@ type change struct {
 	steps string
 }
 
-// everyChange takes three members from a minor through all that a plan can ask, and back.
+// everyChange returns edits that scale, upgrade, downgrade and replace members of a three-member cluster. The cluster
+// ends with its first size and version.
 func (c *testCluster) everyChange(older, newer string) []change {
 	return []change{
 		{toMembers(5), "AddLearner Promote AddLearner Promote"},
 		{toMembers(3), "RemoveMember RemoveMember"},
 		{toVersion(newer), rollout},
 		{func(s *spec) { s.Upgrade.Version, s.Upgrade.AllowDowngrade = older, true }, "Snapshot EnableDowngrade Restart Restart Restart"},
-		{func(s *spec) { s.Replacement.Members = []string{c.ask(c.members()[0].Name).Leader} }, "AddLearner Promote RemoveMember"},
+		{func(s *spec) { s.Replacement.Members = []string{c.probe(c.members()[0].Name).Leader} }, "AddLearner Promote RemoveMember"},
 	}
 }
 
@@ -60,7 +61,7 @@ func TestControllerKilledAroundEveryStep(t *testing.T) {
 		t.Run("whole life, "+moment, func(t *testing.T) {
 			e := newEnv(t)
 			defer e.killAtEachStep(moment == "before it acts")()
-			e.wholeLife()
+			e.fullLifecycle()
 		})
 		t.Run("every change, "+moment, func(t *testing.T) {
 			c := newEnv(t).running(planned(3, v36))
@@ -82,7 +83,7 @@ func (e *env) killAtEachStep(beforeItActs bool) (finish func()) {
 	var claimed atomic.Bool
 	var steps, deaths atomic.Int32
 	kill := make(chan struct{})
-	// die returns once the reconcile's context has ended, so that nothing more gets out.
+	// die kills the controller. It returns once the reconcile's context has ended, so that the reconcile sends nothing more.
 	die := func() {
 		ctx := *reconcile.Load()
 		select {
@@ -96,7 +97,8 @@ func (e *env) killAtEachStep(beforeItActs bool) (finish func()) {
 			die()
 		}
 	}
-	// A call to etcd is the whole effect of its step. An instruction is out by the next look.
+	// A step that calls etcd has acted once the call returns. A step that writes an instruction has acted by the next
+	// observation.
 	connect := spyOn(spy{
 		observing: func(ctx context.Context) { reconcile.Store(&ctx); dieIfClaimed() },
 		doing:     func(_ cluster.Call, do func() error) error { defer dieIfClaimed(); return do() },
@@ -131,8 +133,8 @@ func (e *env) killAtEachStep(beforeItActs bool) (finish func()) {
 	}
 }
 
-// TestRandomFaults kills or freezes a member at each step of every change. A seed picks the
-// faults, though not what real processes make of them.
+// TestRandomFaults kills or freezes a member at each step of every change. A seed fixes the faults, but not how the real
+// processes react to them.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	var faults, operations atomic.Int64
@@ -148,27 +150,27 @@ func TestRandomFaults(t *testing.T) {
 			finish := c.recordHistory(seed)
 
 			random := rand.New(rand.NewPCG(seed, 0))
-			var inFlight sync.RWMutex
+			var inProgress sync.RWMutex
 			c.onStep(func(event rehearsal.Event) {
 				fault := drawFault(random, event.Step.Member)
-				inFlight.RLock()
+				inProgress.RLock()
 				go func() {
-					defer inFlight.RUnlock()
+					defer inProgress.RUnlock()
 					if c.inject(fault) {
 						faults.Add(1)
 					}
 				}()
 			})
-			awaitHealing := func() { inFlight.Lock(); defer inFlight.Unlock() }
+			awaitHealing := func() { inProgress.Lock(); defer inProgress.Unlock() }
 			defer awaitHealing()
 			defer c.onStep(nil)
 
 			for _, change := range c.everyChange(versions[0], versions[1]) {
 				c.edit(change.edit)
-				c.insistOnReady()
+				c.awaitReadyWithRetries()
 				awaitHealing()
 				c.reconcileNow()
-				c.insistOnReady()
+				c.awaitReadyWithRetries()
 			}
 			operations.Add(int64(finish()))
 		})
@@ -178,12 +180,12 @@ func TestRandomFaults(t *testing.T) {
 type fault struct {
 	// hang is zero for a kill.
 	delay, hang time.Duration
-	// victim is a member's name. If that one is not running, lot picks among those that are.
+	// victim is a member's name. If that member is not running, lot picks one of the running members.
 	victim string
 	lot    int
 }
 
-// drawFault favours the member that the step is about.
+// drawFault picks a random fault. The member that the step acts on is the likeliest victim.
 func drawFault(random *rand.Rand, subject string) fault {
 	f := fault{delay: time.Duration(random.Int64N(int64(longestDelay))), lot: random.Int()}
 	if random.IntN(2) == 0 {
@@ -206,7 +208,7 @@ func (c *testCluster) inject(f fault) bool {
 	if i := slices.IndexFunc(running, func(m process.Member) bool { return m.Name == f.victim }); i >= 0 {
 		victim = running[i]
 	}
-	// Unlike its number, a handle cannot come to mean another process during the hang.
+	// A PID could be reused during the hang, but a handle always means the same process.
 	handle, err := os.FindProcess(victim.PID)
 	if err != nil {
 		return false
@@ -224,8 +226,9 @@ func (c *testCluster) inject(f fault) bool {
 	return struck
 }
 
-// insistOnReady tries again after a rollback, since a new revision that is killed looks broken.
-func (c *testCluster) insistOnReady() {
+// awaitReadyWithRetries waits for Ready, and retries after a rollback that a kill caused. A member that is killed on a
+// new configuration makes the configuration look broken.
+func (c *testCluster) awaitReadyWithRetries() {
 	c.t.Helper()
 	for {
 		plan := c.await("a verdict", func(plan *v1.EtcdLifecyclePlan) bool {

@@ -22,19 +22,19 @@ const (
 	historyClients = 4
 	callInterval   = 20 * time.Millisecond
 	callTimeout    = time.Second
-	// Clients share two keys, and move on to new ones, since checking is exponential in a key's history.
+	// Clients share two keys, and move on to new keys, because the check takes exponential time in the length of a key's
+	// history.
 	sharedKeys, keysLast = 2, 5 * time.Second
 )
 
-// call reads a key, writes it, or swaps it: writes it if it holds what is expected.
-// No value is written twice, and an absent key holds "".
+// call is a read, a write or a compare-and-swap of a key. No value is written twice, and an absent key holds "".
 type call struct {
 	key, write string
 	swap       bool
 	expected   string
 }
 
-// reply has what a read or a refused swap found.
+// reply is the result of a call. found is the value that a read or a failed swap saw.
 type reply struct {
 	wrote bool
 	found string
@@ -51,7 +51,7 @@ var register = porcupine.Model{
 	},
 }
 
-// history is what concurrent clients asked and were told.
+// history records the calls of concurrent clients, and their replies.
 type history struct {
 	etcd    *clientv3.Client
 	started time.Time
@@ -161,8 +161,8 @@ func (in call) send(ctx context.Context, etcd *clientv3.Client) (out reply, err 
 	return out, err
 }
 
-// check counts a search that runs out of time as a violation. An unanswered write that nobody
-// found is left out: no other call can depend on it, since a swap expects only what was found.
+// check returns the keys whose history is not linearizable, or whose check timed out. It leaves out an unanswered write
+// that no client saw: no other call can depend on that write, because a swap expects only a value that was seen.
 func (h *history) check() (operations int, violations []string) {
 	for _, operation := range h.unanswered {
 		if in := operation.Input.(call); h.found[in.write] {
@@ -171,14 +171,14 @@ func (h *history) check() (operations int, violations []string) {
 	}
 	for key, history := range h.byKey {
 		operations += len(history)
-		if verdict := porcupine.CheckOperationsTimeout(register, history, patience); verdict != porcupine.Ok {
+		if verdict := porcupine.CheckOperationsTimeout(register, history, waitTimeout); verdict != porcupine.Ok {
 			violations = append(violations, fmt.Sprintf("%s (%s)", key, verdict))
 		}
 	}
 	return operations, violations
 }
 
-// The tests of faults trust the history to notice.
+// The fault tests rely on the history check to detect a lost write.
 func TestHistoryNoticesALostWrite(t *testing.T) {
 	c := newEnv(t).running(planned(1, v37))
 	h := c.newHistory()

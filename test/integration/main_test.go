@@ -1,7 +1,7 @@
 // Package integration runs the real controller against a real API server and real etcd.
 //
-// Every test has a writer whose acknowledged writes must all survive, and a watch that
-// holds each revision of each plan to the kstatus contract.
+// Every test has a writer whose acknowledged writes must all survive, and a watch that checks each revision of each plan
+// against the kstatus contract.
 package integration
 
 import (
@@ -20,16 +20,17 @@ import (
 )
 
 const (
-	belowFloor = "3.5.30"
-	v35        = "3.5.36"
-	v36        = "3.6.17"
-	v37        = "3.7.4"
+	belowMinimumPatch = "3.5.30"
+	v35               = "3.5.36"
+	v36               = "3.6.17"
+	v37               = "3.7.4"
 )
 
-// realEtcd has the binaries, and wrappedEtcd a script for each, which the hosts run.
+// realEtcd has the binaries. wrappedEtcd has a wrapper script for each binary, and the hosts run the scripts.
 var realEtcd, wrappedEtcd *etcdbin.Store
 
-// wrapper runs in its host's directory. It logs each start, and fails where a test says so.
+// wrapper is a script around etcd that runs in its host's directory. It logs each start, and fails if the file
+// crash-VERSION exists.
 const wrapper = `#!/bin/sh
 if [ "$1" != --version ]; then
   if [ -e crash-%[1]s ]; then echo "told to crash" >&2; exit 1; fi
@@ -61,7 +62,7 @@ func wrapBinaries(dir string) (err error) {
 		return err
 	}
 	wrappedEtcd = etcdbin.New(dir)
-	for _, version := range []string{belowFloor, v35, v36, v37} {
+	for _, version := range []string{belowMinimumPatch, v35, v36, v37} {
 		binary, err := realEtcd.Ensure(context.Background(), version)
 		if err != nil {
 			return err

@@ -21,7 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// member is the process on a host, such as main-1.
+// member returns the etcd process on a host, such as main-1.
 func (c *testCluster) member(name string) process.Member {
 	c.t.Helper()
 	members := c.members()
@@ -44,8 +44,8 @@ func (c *testCluster) pids() map[string]int {
 	return pids
 }
 
-// ask goes to etcd, past the controller.
-func (c *testCluster) ask(name string) cluster.EndpointStatus {
+// probe waits until a member has a quorum, and returns its status. It calls etcd directly, without the controller.
+func (c *testCluster) probe(name string) cluster.EndpointStatus {
 	c.t.Helper()
 	members := etcd.NewClient(c.TLS)
 	defer members.Close()
@@ -57,11 +57,11 @@ func (c *testCluster) ask(name string) cluster.EndpointStatus {
 	return answer
 }
 
-// ids are the members' own, by name.
+// ids returns the ID that each member reports, by name.
 func (c *testCluster) ids() map[string]string {
 	ids := map[string]string{}
 	for _, m := range c.members() {
-		ids[m.Name] = c.ask(m.Name).MemberID
+		ids[m.Name] = c.probe(m.Name).MemberID
 	}
 	return ids
 }
@@ -70,7 +70,7 @@ func (c *testCluster) ids() map[string]string {
 func (c *testCluster) roles() (leader string, followers []string) {
 	ids := c.ids()
 	names := slices.Sorted(maps.Keys(ids))
-	leaderID := c.ask(names[0]).Leader
+	leaderID := c.probe(names[0]).Leader
 	for _, name := range names {
 		if ids[name] == leaderID {
 			leader = name
@@ -81,12 +81,12 @@ func (c *testCluster) roles() (leader string, followers []string) {
 	return leader, followers
 }
 
-func (c *testCluster) expectMet() {
+func (c *testCluster) expectMatchesSpec() {
 	c.t.Helper()
 	want := version.Of(c.spec.Upgrade.Version)
 	expect(c.t, "members that run", len(c.members()), int(c.spec.Scaling.Members))
 	for _, m := range c.members() {
-		answer := c.ask(m.Name)
+		answer := c.probe(m.Name)
 		expect(c.t, m.Name+"'s version", answer.Version, want)
 		expect(c.t, m.Name+"'s cluster version", answer.ClusterVersion.Series(), want.Series())
 		expect(c.t, m.Name+"'s member count", len(answer.Members), int(c.spec.Scaling.Members))
@@ -105,7 +105,7 @@ func (c *testCluster) client(name string) *clientv3.Client {
 func (c *testCluster) makeLeader(name string) {
 	c.t.Helper()
 	if leader, _ := c.roles(); leader != name {
-		id := must.Have(strconv.ParseUint(c.ask(name).MemberID, 16, 64))(c.t)
+		id := must.Have(strconv.ParseUint(c.probe(name).MemberID, 16, 64))(c.t)
 		must.Have(c.client(leader).MoveLeader(c.deadline(), id))(c.t)
 	}
 }
@@ -126,8 +126,8 @@ func (c *testCluster) hostDir(name string) string {
 	return filepath.Join(c.dir.Run, c.key.Namespace, name)
 }
 
-// crashOn makes a version fail to start on the hosts, although it passes its check.
-func (c *testCluster) crashOn(version string, names ...string) (mend func()) {
+// crashOn makes a version fail to start on the hosts, although the version passes its preflight.
+func (c *testCluster) crashOn(version string, names ...string) (fix func()) {
 	c.t.Helper()
 	for _, name := range names {
 		must.Check(c.t, os.WriteFile(filepath.Join(c.hostDir(name), "crash-"+version), nil, 0o600))
@@ -142,14 +142,14 @@ func (c *testCluster) crashOn(version string, names ...string) (mend func()) {
 // keepDown stops a member until release is called.
 func (c *testCluster) keepDown(name string, signal syscall.Signal) (release func()) {
 	c.t.Helper()
-	release = c.crashOn(c.ask(name).Version.String(), name)
+	release = c.crashOn(c.probe(name).Version.String(), name)
 	pid := c.member(name).PID
 	c.signal(signal, name)
 	c.eventually(name+" to stop", func() bool { return c.member(name).PID != pid })
 	return release
 }
 
-// wipe takes the data at one stroke, as a lost disk does.
+// wipe removes a member's data atomically, as the loss of a disk does.
 func (c *testCluster) wipe(name string) {
 	c.t.Helper()
 	c.note("-- wiping %s", name)
@@ -178,6 +178,6 @@ func (c *testCluster) lastStart(name string) string {
 	return starts[len(starts)-1]
 }
 
-func (c *testCluster) setAside(name string) []string {
+func (c *testCluster) backups(name string) []string {
 	return must.Have(filepath.Glob(filepath.Join(c.hostDir(name), "data.removed-*", "member", "snap", "db")))(c.t)
 }

@@ -27,7 +27,7 @@ import (
 
 type spec = v1.EtcdLifecyclePlanSpec
 
-// cluster is one plan, with a writer, and every revision that the plan has had.
+// testCluster is one plan, with a writer, and every revision that the plan has had.
 type testCluster struct {
 	*env
 	key        types.NamespacedName
@@ -74,8 +74,8 @@ func automaticAfter(d time.Duration) func(*spec) {
 	}
 }
 
-// noLateDisks has missing data count as lost after a second.
-func noLateDisks(s *spec) { s.Replacement.UnhealthyFor = &metav1.Duration{Duration: time.Second} }
+// shortDiskWait makes missing data count as lost after a second.
+func shortDiskWait(s *spec) { s.Replacement.UnhealthyFor = &metav1.Duration{Duration: time.Second} }
 
 func flag(name string, value any) func(*spec) {
 	return func(s *spec) {
@@ -96,7 +96,7 @@ func (e *env) begin(name string, s spec) *testCluster {
 	return c
 }
 
-// startWriting goes on until stopWriting, or the test's end, reads back all that was ever acknowledged.
+// startWriting writes until stopWriting is called or the test ends. Every acknowledged write is then read back.
 func (c *testCluster) startWriting() {
 	finish := c.writer.Start(writeInterval)
 	c.stopWriting = sync.OnceFunc(func() {
@@ -107,7 +107,7 @@ func (c *testCluster) startWriting() {
 	c.t.Cleanup(c.stopWriting)
 }
 
-// running is a cluster that has met its plan.
+// running applies a plan, and waits until the plan is Ready.
 func (e *env) running(s spec) *testCluster {
 	e.t.Helper()
 	c := e.begin("main", s)
@@ -180,7 +180,7 @@ func (c *testCluster) watch() {
 			if !isPlan || plan.Name != c.key.Name {
 				continue
 			}
-			if isCurrent(plan) && !statusMeetsSpec(plan) {
+			if isCurrent(plan) && !statusMatchesSpec(plan) {
 				c.t.Errorf("kstatus reads Current for a plan that is not met: %+v", plan)
 			}
 			c.historyMu.Lock()
@@ -204,14 +204,15 @@ func kstatusOf(plan *v1.EtcdLifecyclePlan) kstatus.Status {
 
 func isCurrent(plan *v1.EtcdLifecyclePlan) bool { return kstatusOf(plan) == kstatus.CurrentStatus }
 
-func statusMeetsSpec(plan *v1.EtcdLifecyclePlan) bool {
+func statusMatchesSpec(plan *v1.EtcdLifecyclePlan) bool {
 	unfit := slices.ContainsFunc(plan.Status.Members, func(m v1.MemberStatus) bool {
 		return !m.Healthy || m.Version != plan.Spec.Upgrade.Version
 	})
 	return !unfit && len(plan.Status.Members) == int(plan.Spec.Scaling.Members) && plan.Status.NextStep == nil
 }
 
-// await returns the first revision of the latest spec, since the last wait, that fits.
+// await returns the first revision of the plan that has the latest spec and fits. The search starts where the last wait
+// ended.
 func (c *testCluster) await(what string, fits func(*v1.EtcdLifecyclePlan) bool) *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	var found *v1.EtcdLifecyclePlan
@@ -234,11 +235,11 @@ func (c *testCluster) await(what string, fits func(*v1.EtcdLifecyclePlan) bool) 
 	return found
 }
 
-// awaitReady takes the very first revision that kstatus calls Current, and asks etcd whether that is true.
+// awaitReady returns the very first revision that kstatus calls Current, and checks that etcd really matches the spec.
 func (c *testCluster) awaitReady() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
 	plan := c.await("Ready", isCurrent)
-	c.expectMet()
+	c.expectMatchesSpec()
 	negative := &contract.Conditions{NegativePolarity: []string{meta.StalledCondition, meta.ReconcilingCondition}}
 	checker := contract.NewChecker(c.Client, negative)
 	checker.DisableFetch = true
@@ -265,7 +266,7 @@ func (c *testCluster) awaitStalled(reason string, parts ...string) {
 	expect(c.t, "kstatus", kstatusOf(c.await("the same revision", func(*v1.EtcdLifecyclePlan) bool { return true })), kstatus.FailedStatus)
 }
 
-// awaitRepair waits for a fault to show, and then for the plan to be met again.
+// awaitRepair waits for a replacement to begin, and then for the plan to be Ready again.
 func (c *testCluster) awaitRepair() {
 	c.t.Helper()
 	c.await("a repair", func(plan *v1.EtcdLifecyclePlan) bool { return plan.Status.Phase == v1.PhaseReplacing })
@@ -274,7 +275,7 @@ func (c *testCluster) awaitRepair() {
 
 type steps []v1.Step
 
-// steps are those claimed since the last call.
+// steps returns the steps that the controller has claimed since the last call.
 func (c *testCluster) steps() steps {
 	events := c.recorded()
 	var taken steps

@@ -38,7 +38,7 @@ func newRelayed(t *testing.T) relayed {
 	return c
 }
 
-// relayTo holds the port until needed is set.
+// relayTo starts a relay to the named members. The relay holds the port until needed is set.
 func (c relayed) relayTo(needed *atomic.Bool, names ...string) *relay.Relay {
 	r := relay.New(logr.Discard(), etcd.NewClient(c.TLS))
 	c.t.Cleanup(r.Close)
@@ -50,7 +50,7 @@ func (c relayed) relayTo(needed *atomic.Bool, names ...string) *relay.Relay {
 	return r
 }
 
-// servedBy is the ID of the member that takes a write, or 0.
+// servedBy makes a write, and returns the ID of the member that served it, or 0 if the write failed.
 func (c relayed) servedBy() uint64 {
 	ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
 	defer cancel()
@@ -62,7 +62,7 @@ func (c relayed) servedBy() uint64 {
 
 func TestAConnectionIsHandedBackOnceOnlyWatchesAreOpen(t *testing.T) {
 	c := newRelayed(t)
-	// More than the buffers on the way hold, so that a snapshot that nobody reads stays in flight.
+	// The database is larger than the network buffers, so a snapshot that nobody reads stays in progress.
 	fill.Etcd(t, c.client("main-1"), 32<<20, 1<<20)
 	var needed atomic.Bool
 	r := c.relayTo(&needed, "main-2")

@@ -28,10 +28,10 @@ func (c *testCluster) expectReplaced(name string, before map[string]string) {
 }
 
 func TestLostDataComesBackUnderANewID(t *testing.T) {
-	c := newEnv(t, withHosts(3)).running(planned(3, v35, noLateDisks))
-	clusterID := c.ask("main-1").ClusterID
+	c := newEnv(t, withHosts(3)).running(planned(3, v35, shortDiskWait))
+	clusterID := c.probe("main-1").ClusterID
 
-	// The founder still runs on its open files, and leads.
+	// The initial member still runs on its open files, and is the leader.
 	c.makeLeader("main-1")
 	before := c.ids()
 	c.wipe("main-1")
@@ -48,15 +48,15 @@ func TestLostDataComesBackUnderANewID(t *testing.T) {
 	c.expectReplaced("main-3", before)
 
 	for _, m := range c.members() {
-		expect(t, m.Name+"'s cluster", c.ask(m.Name).ClusterID, clusterID)
+		expect(t, m.Name+"'s cluster", c.probe(m.Name).ClusterID, clusterID)
 	}
-	expect(t, "foundings", strings.Count(strings.Join(c.starts("main-1"), ""), "--initial-cluster-state=new"), 1)
+	expect(t, "bootstraps", strings.Count(strings.Join(c.starts("main-1"), ""), "--initial-cluster-state=new"), 1)
 }
 
 func TestNothingIsRemovedWhenMostMembersRunWithoutTheirData(t *testing.T) {
-	c := newEnv(t).running(planned(3, v35, noLateDisks))
+	c := newEnv(t).running(planned(3, v35, shortDiskWait))
 	c.stopWriting()
-	// Both at once, as far as the controller can tell.
+	// Stop the controller, so that it sees both losses at once.
 	c.stopController()
 	for _, name := range []string{"main-1", "main-2"} {
 		c.wipe(name)
@@ -67,11 +67,11 @@ func TestNothingIsRemovedWhenMostMembersRunWithoutTheirData(t *testing.T) {
 	c.expectSteps("")
 }
 
-func TestEmptiedFounderCannotFoundAgain(t *testing.T) {
+func TestEmptiedInitialMemberCannotBootstrapAgain(t *testing.T) {
 	c := newEnv(t).running(planned(1, v35))
 	c.stopWriting()
 	c.keepDown("main-1", syscall.SIGKILL)()
-	c.ask("main-1")
+	c.probe("main-1")
 	written := strings.Fields(c.lastStart("main-1"))[1:]
 
 	release := c.keepDown("main-1", syscall.SIGKILL)
@@ -82,27 +82,27 @@ func TestEmptiedFounderCannotFoundAgain(t *testing.T) {
 	expect(t, "starts", len(c.starts("main-1")), 2)
 	c.expectSteps("")
 
-	// Nor could anything else that ran the configuration, as a kubelet would.
+	// Anything else that ran the same configuration, such as a kubelet, could not bootstrap a cluster either.
 	_, complaint, err := child.Output(c.deadline(), exec.Command(realEtcd.Path(v35), written...))
 	expect(t, "etcd failed", err != nil, true)
 	expectText(t, string(complaint), "cannot fetch cluster info")
 }
 
-func TestRefoundedMemberIsForeign(t *testing.T) {
+func TestRebootstrappedMemberIsForeign(t *testing.T) {
 	c := newEnv(t, withHosts(3)).running(planned(3, v35, automaticAfter(time.Hour)))
-	before, clusterID := c.ids(), c.ask("main-1").ClusterID
-	// The impostor would acknowledge writes of its own, which no controller could save.
+	before, clusterID := c.ids(), c.probe("main-1").ClusterID
+	// The second cluster would acknowledge writes of its own, which no controller could save.
 	c.stopWriting()
-	founding := strings.Fields(c.starts("main-1")[0])[1:]
+	bootstrapArgs := strings.Fields(c.starts("main-1")[0])[1:]
 	release := c.keepDown("main-1", syscall.SIGKILL)
 	c.signal(syscall.SIGSTOP, "main-2", "main-3")
 	c.awaitReason(v1.ReasonQuorumLost)
 
-	// A manifest that still says "new" founds a second cluster, with the very same IDs.
+	// A manifest that still says "new" bootstraps a second cluster, with the very same IDs.
 	c.wipe("main-1")
-	second := must.Have(child.Start(exec.Command(realEtcd.Path(v35), founding...)))(t)
+	second := must.Have(child.Start(exec.Command(realEtcd.Path(v35), bootstrapArgs...)))(t)
 	t.Cleanup(func() { second.Stop(0) })
-	answer := c.ask("main-1")
+	answer := c.probe("main-1")
 	expect(t, "IDs", []string{answer.ClusterID, answer.MemberID}, []string{clusterID, before["main-1"]})
 
 	c.awaitStalled(v1.ReasonForeignCluster, "main-1", before["main-1"])
@@ -116,7 +116,7 @@ func TestRefoundedMemberIsForeign(t *testing.T) {
 	c.awaitReady()
 	c.expectSteps(repair)
 	c.expectReplaced("main-1", before)
-	expect(t, "data set aside", len(c.setAside("main-1")), 1)
+	expect(t, "backup directories", len(c.backups("main-1")), 1)
 	c.startWriting()
 }
 
@@ -148,7 +148,7 @@ func TestListedLeaderIsReplacedAddFirst(t *testing.T) {
 	taken := c.expectSteps("AddLearner Promote RemoveMember")
 	expect(t, "the step before the removal", taken[len(taken)-2].Action, v1.ActionMoveLeader)
 	expect(t, "the member removed", taken[len(taken)-1].Member, leader)
-	expectText(t, strings.Join(c.setAside(leader), " "), id)
+	expectText(t, strings.Join(c.backups(leader), " "), id)
 }
 
 func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
@@ -167,7 +167,7 @@ func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
 	c.expectReplaced(dead, before)
 }
 
-func TestLargerQuotaCuresNoSpace(t *testing.T) {
+func TestLargerQuotaFixesNoSpace(t *testing.T) {
 	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20)))
 	client, filler := c.client("main-1"), strings.Repeat("x", 32<<10)
 	fill := func() error {
@@ -176,7 +176,7 @@ func TestLargerQuotaCuresNoSpace(t *testing.T) {
 	}
 	c.eventually("80% of the quota", func() bool {
 		must.Check(t, fill())
-		return c.ask("main-1").DBSize > (4<<20)*82/100
+		return c.probe("main-1").DBSize > (4<<20)*82/100
 	})
 	c.await("a warning", func(plan *v1.EtcdLifecyclePlan) bool { return len(plan.Status.Warnings) == 1 })
 	c.eventually("NOSPACE", func() bool { return errors.Is(fill(), rpctypes.ErrNoSpace) })

@@ -17,7 +17,7 @@ var shortTimeout = memberTimeout(8 * time.Second)
 func (c *testCluster) expectAllOn(version string) {
 	c.t.Helper()
 	for _, m := range c.members() {
-		expect(c.t, m.Name+"'s version", c.ask(m.Name).Version.String(), version)
+		expect(c.t, m.Name+"'s version", c.probe(m.Name).Version.String(), version)
 	}
 }
 
@@ -49,7 +49,7 @@ func TestFailureOnTheSecondMemberRollsBothBack(t *testing.T) {
 	c.expectAllOn(v35)
 	expect(t, "IDs", c.ids(), ids)
 
-	// The plan rests, even when it is applied anew, until a reconcile is requested.
+	// The rollout is not retried until a reconcile is requested, even if the plan is recreated.
 	c.crashOn(v36, second)()
 	must.Check(t, c.Client.Delete(c.deadline(), c.get()))
 	c.create()
@@ -90,7 +90,7 @@ func TestFailureOnTheFirstMemberRestartsNoOther(t *testing.T) {
 	c.expectAllOn(v35)
 }
 
-func TestFlagsThatEtcdRefusesOnlyAtStartAreRolledBack(t *testing.T) {
+func TestFlagsThatEtcdRejectsOnlyAtStartAreRolledBack(t *testing.T) {
 	c := newEnv(t).running(planned(1, v36))
 	c.edit(flag("election-timeout", 1), shortTimeout)
 	c.awaitStalled(v1.ReasonRolledBack, "election-timeout")
@@ -127,7 +127,7 @@ func TestRevertedCommitRollsBack(t *testing.T) {
 	expect(t, "its versions", c.versionsRun(moved), strings.Join([]string{before[moved], v37, v36}, " "))
 }
 
-func TestRunnerFallsBackWithNoController(t *testing.T) {
+func TestRunnerRollsBackLocallyWithNoController(t *testing.T) {
 	c := newEnv(t).running(planned(1, v35))
 	c.crashOn(v36, "main-1")
 	c.edit(toVersion(v36), shortTimeout)

@@ -20,7 +20,8 @@ func (c *testCluster) etcdMember(name string) *v1.EtcdMember {
 	return member
 }
 
-// instruct plays a controller whose instruction, a restart on a version, may be wrong or late.
+// instruct acts as a controller: it tells a runner to restart on a version, and returns the status that follows. change
+// can make the instruction wrong or late.
 func (c *testCluster) instruct(name, etcdVersion string, change func(*v1.Instruction)) v1.EtcdMemberStatus {
 	c.t.Helper()
 	before := c.etcdMember(name)
@@ -31,7 +32,8 @@ func (c *testCluster) instruct(name, etcdVersion string, change func(*v1.Instruc
 	}
 	change(in)
 	member := before.DeepCopy()
-	// The check is answered after the instruction has been looked at, even if it is ignored.
+	// The runner answers a preflight only after it has handled or ignored the instruction, so the answer shows when to stop
+	// waiting.
 	marker := v1.MemberConfig{Revision: before.ResourceVersion, Version: etcdVersion}
 	member.Spec = v1.EtcdMemberSpec{Instruction: in, Checks: []v1.MemberConfig{marker}}
 	must.Check(c.t, c.Client.Patch(c.deadline(), member, client.MergeFrom(before)))
@@ -42,13 +44,13 @@ func (c *testCluster) instruct(name, etcdVersion string, change func(*v1.Instruc
 	return member.Status
 }
 
-func TestRunnerRefusesInstructionsThatNoLongerFit(t *testing.T) {
+func TestRunnerRejectsOutdatedInstructions(t *testing.T) {
 	c := newEnv(t).running(planned(3, v35))
 	c.stopController()
 	leader, followers := c.roles()
 	name, pids := followers[0], c.pids()
 	var peers []v1.Peer
-	for _, peer := range c.ask(leader).Members {
+	for _, peer := range c.probe(leader).Members {
 		if peer.Name != name {
 			peers = append(peers, peer)
 		}

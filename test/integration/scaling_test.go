@@ -34,7 +34,7 @@ func TestScalingRestartsNobodyAndSparesTheLeader(t *testing.T) {
 		if _, runs := after[removal.Member]; runs || removal.Member == "main-5" {
 			t.Errorf("%s was removed, but it leads or still runs", removal.Member)
 		}
-		expectText(t, strings.Join(c.setAside(removal.Member), " "), "data.removed-"+before[removal.Member])
+		expectText(t, strings.Join(c.backups(removal.Member), " "), "data.removed-"+before[removal.Member])
 	}
 	for name, id := range after {
 		expect(t, name+"'s ID", id, before[name])

@@ -12,7 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 )
 
-func TestAStalledManagerBeginsNothingThatWasTakenBack(t *testing.T) {
+func TestAStalledControllerBeginsNoRevertedChange(t *testing.T) {
 	e := newEnv(t)
 	c := e.running(planned(1, v37))
 	before := c.pids()
@@ -20,7 +20,7 @@ func TestAStalledManagerBeginsNothingThatWasTakenBack(t *testing.T) {
 	e.stopController()
 	c.edit(func(s *spec) { s.ManagementState = v1.Stopped })
 	reverted := make(chan struct{})
-	// It has read the plan by the time that it asks etcd.
+	// The controller has read the plan by the time that it observes etcd.
 	revert := sync.OnceFunc(func() {
 		c.edit(func(s *spec) { s.ManagementState = v1.Managed })
 		close(reverted)
@@ -39,7 +39,7 @@ func TestALearnerThatIsCutOffNamesNoLeader(t *testing.T) {
 	e.onStep(func(rehearsal.Event) { c.edit(func(s *spec) { s.Suspend = true }) })
 	c.edit(toMembers(2))
 	c.awaitReason(v1.ReasonSuspended)
-	members, leader := etcd.NewClient(c.TLS), c.ask("main-1").MemberID
+	members, leader := etcd.NewClient(c.TLS), c.probe("main-1").MemberID
 	defer members.Close()
 	learner := func() cluster.EndpointStatus { return members.Probe(t.Context(), c.member("main-2").ClientURL) }
 	e.eventually("the learner to follow", func() bool { return learner().Leader == leader })

@@ -21,7 +21,7 @@ func joining(endpoints ...string) func(*spec) {
 	return func(s *spec) { s.Bootstrap.Join = &v1.Join{Endpoints: endpoints} }
 }
 
-func TestTakingOverFromATemporaryMember(t *testing.T) {
+func TestMigratingFromAnotherCluster(t *testing.T) {
 	e := newEnv(t)
 	old := e.begin("old", planned(1, v35))
 	clusterID := old.awaitReady().Status.ClusterID
@@ -31,13 +31,13 @@ func TestTakingOverFromATemporaryMember(t *testing.T) {
 
 	c := e.begin("main", planned(3, v36, joining(old.member("old-1").ClientURL)))
 	c.await("Bootstrapped", func(plan *v1.EtcdLifecyclePlan) bool { return conditions.IsTrue(plan, v1.BootstrappedCondition) })
-	expect(t, "members when Bootstrapped", len(c.ask("main-3").Members), 3)
+	expect(t, "members when Bootstrapped", len(c.probe("main-3").Members), 3)
 	expect(t, "the cluster", c.awaitReady().Status.ClusterID, clusterID)
 	c.expectSteps("Adopt AddLearner Promote AddLearner Promote AddLearner Promote RemoveMember Snapshot Restart Restart Restart")
 	expect(t, "keys from before", must.Have(c.client("main-1").Get(e.deadline(), "from"))(t).Count, 1)
 }
 
-func TestRehearsalNeverAsksARealCluster(t *testing.T) {
+func TestRehearsalNeverContactsARealCluster(t *testing.T) {
 	const production = "https://127.0.0.1:1"
 	e := newEnv(t)
 	e.stopController()

@@ -18,12 +18,12 @@ import (
 
 const rollout = "Snapshot Restart Restart Restart"
 
-func TestUpgradeAcrossMinorsGoesThroughTheFloor(t *testing.T) {
-	c := newEnv(t).running(planned(3, belowFloor, flag("experimental-watch-progress-notify-interval", "5s")))
+func TestUpgradeAcrossMinorVersionsGoesThroughTheMinimumPatch(t *testing.T) {
+	c := newEnv(t).running(planned(3, belowMinimumPatch, flag("experimental-watch-progress-notify-interval", "5s")))
 	c.onStep(func(event rehearsal.Event) {
 		if event.Step.Action == v1.ActionRestart && event.Step.Version == v37 {
 			for _, m := range c.members() {
-				expect(t, "the cluster version as a member moves to 3.7", c.ask(m.Name).ClusterVersion.Series(), "3.6")
+				expect(t, "the cluster version as a member moves to 3.7", c.probe(m.Name).ClusterVersion.Series(), "3.6")
 			}
 		}
 	})
@@ -38,7 +38,7 @@ func TestUpgradeAcrossMinorsGoesThroughTheFloor(t *testing.T) {
 	expect(t, "points of no return", irreversible, []bool{false, false, false, false, false, true, false, false, true})
 
 	for _, m := range c.members() {
-		expect(t, m.Name+"'s versions", c.versionsRun(m.Name), strings.Join([]string{belowFloor, v35, v36, v37}, " "))
+		expect(t, m.Name+"'s versions", c.versionsRun(m.Name), strings.Join([]string{belowMinimumPatch, v35, v36, v37}, " "))
 		// 3.7 would not start with the flag as the plan spells it.
 		expectText(t, c.lastStart(m.Name), " --watch-progress-notify-interval=5s")
 		if kept, _ := os.ReadDir(filepath.Join(c.hostDir(m.Name), "snapshots")); len(kept) > 1 {
@@ -81,9 +81,9 @@ func TestFlagsReachEtcdAsTyped(t *testing.T) {
 	expect(t, "the removed flag is still set", strings.Contains(c.lastStart("main-1"), "distributed-tracing"), false)
 }
 
-func TestRefusedPlansStopNoMember(t *testing.T) {
+func TestRejectedPlansStopNoMember(t *testing.T) {
 	c := newEnv(t).running(planned(3, v36))
-	pids, sound := c.pids(), c.spec
+	pids, valid := c.pids(), c.spec
 	for _, refused := range []struct {
 		change       func(*spec)
 		reason, text string
@@ -99,19 +99,19 @@ func TestRefusedPlansStopNoMember(t *testing.T) {
 		{toVersion(v35), v1.ReasonDowngradeNotAllowed, "allowDowngrade"},
 		{func(s *spec) { s.Pods, s.StaticPods = nil, &v1.StaticPods{} }, v1.ReasonInvalidPlan, "cannot switch"},
 	} {
-		c.spec = sound
+		c.spec = valid
 		c.edit(refused.change)
 		c.awaitStalled(refused.reason, refused.text)
 	}
-	c.spec = sound
+	c.spec = valid
 	c.edit()
 	c.awaitReady()
 	c.expectSteps("")
 	expect(t, "processes", c.pids(), pids)
 }
 
-// After a compaction at the latest revision, a member answers for that revision from a
-// cache, and after a restart it does not.
+// After a compaction at the latest revision, a member answers a request for that revision's hash from a cache. After a
+// restart, the cache is empty.
 func TestRolloutOnAnIdleCompactedCluster(t *testing.T) {
 	c := newEnv(t).running(planned(3, v36))
 	c.stopWriting()
@@ -149,7 +149,7 @@ func TestDowngradeByProtocol(t *testing.T) {
 	c.expectSteps(leg + " " + leg)
 	expectText(t, c.lastStart("main-1"), "--experimental-initial-corrupt-check=true")
 
-	// A downgrade that was still enabled would refuse a new member.
+	// If the downgrade were still enabled, etcd would reject a new member.
 	c.edit(toMembers(4))
 	c.awaitReady()
 	c.expectSteps("AddLearner Promote")
@@ -173,7 +173,7 @@ func TestRevertCancelsADowngrade(t *testing.T) {
 }
 
 func TestRepairDuringADowngradeCancelsItFirst(t *testing.T) {
-	c := newEnv(t).running(planned(3, v36, noLateDisks))
+	c := newEnv(t).running(planned(3, v36, shortDiskWait))
 	_, followers := c.roles()
 	c.edit(toVersion(v35), allowDowngrade, soak(time.Hour))
 	c.awaitReason(v1.ReasonProgressing, "is soaking until")

@@ -10,7 +10,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// Every other test trusts the writer to notice.
+// Every other test relies on the writer to detect a lost write.
 func TestWriterCountsLostWritesAndPauses(t *testing.T) {
 	c := newEnv(t).running(planned(1, v35))
 	c.stopWriting()

@@ -25,20 +25,20 @@ import (
 const (
 	loopback = "127.0.0.1"
 	// tool is relative to a package under test/.
-	tool     = "../../hack/tool.sh"
-	patience = 5 * time.Minute
+	tool        = "../../hack/tool.sh"
+	waitTimeout = 5 * time.Minute
 )
 
-// Server runs until its test ends, on an etcd that no plan manages.
+// Server is a kube-apiserver that runs until its test ends, on an etcd that no plan manages.
 type Server struct {
-	// Config and the file Kubeconfig are an administrator's.
+	// Config and the file Kubeconfig have an administrator's credentials.
 	Config     *rest.Config
 	Kubeconfig string
-	// Processes are by the names of their logs.
+	// Processes has the server's processes, by the names of their logs.
 	Processes map[string]*child.Process
 }
 
-// Start returns once the server is ready. Its logs go to a directory.
+// Start starts a server, and returns once the server is ready. The logs go to the directory logs.
 func Start(t *testing.T, logs string) *Server {
 	t.Helper()
 	if _, stderr, err := child.Output(t.Context(), exec.Command(tool, "kube-apiserver", "--version")); err != nil {
@@ -87,10 +87,10 @@ func Start(t *testing.T, logs string) *Server {
 	return s
 }
 
-// Await tries until there is no error. It fails at once if the server has exited.
+// Await calls try until it returns no error. It fails the test at once if the server has exited.
 func (s *Server) Await(t *testing.T, try func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for err := try(); err != nil; err = try() {
 		for name, process := range s.Processes {
 			select {
@@ -105,7 +105,7 @@ func (s *Server) Await(t *testing.T, try func() error) {
 	}
 }
 
-// FreePorts holds all of them at once, so that they differ.
+// FreePorts returns n unused loopback ports. It listens on all of them at once, so that they differ.
 func FreePorts(t *testing.T, n int) []int {
 	ports := make([]int, n)
 	for i := range ports {

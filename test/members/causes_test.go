@@ -22,14 +22,14 @@ func discard(stream io.Reader) error {
 
 func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 	onEach(t, []string{statusNeedsRoot, v35, v36, v37}, func(t *testing.T, version string) {
-		c := newCluster(t).found(version, 1)
+		c := newCluster(t).bootstrap(version, 1)
 		m, root, ctx := c.members[0], c.root(c.members[0]), c.context()
 		must.Have(root.RoleAdd(ctx, "root"))(t)
 		must.Have(root.UserAddWithOptions(ctx, "root", "", &clientv3.UserAddOptions{NoPassword: true}))(t)
 		must.Have(root.UserGrantRole(ctx, "root", "root"))(t)
 		must.Have(root.AuthEnable(ctx))(t)
 
-		expectRefusal := func(cause string) {
+		expectRejection := func(cause string) {
 			t.Helper()
 			want := []string{`rejects the user "controller" (` + cause + ")", "the role root"}
 			mentions(t, "a comparison", c.etcd.Hashes(ctx, cluster.Hashing{ClientURLs: c.clientURLs()}).Error, `"controller"`, want[1])
@@ -41,14 +41,14 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 			mentions(t, "a change", c.etcd.Do(ctx, cluster.Call{Action: v1.ActionAddLearner, Via: m.clientURL, PeerURL: c.freeURL("http")}), want...)
 		}
 		c.await(m, "shows the refusal before any call needs root", func(a cluster.EndpointStatus) bool { return a.AuthError != "" })
-		expectRefusal("user name not found")
+		expectRejection("user name not found")
 
 		must.Have(root.RoleAdd(ctx, "writer"))(t)
 		must.Have(root.RoleGrantPermission(ctx, "writer", "\x00", "\x00", clientv3.PermissionType(clientv3.PermReadWrite)))(t)
 		must.Have(root.UserAddWithOptions(ctx, "controller", "", &clientv3.UserAddOptions{NoPassword: true}))(t)
 		must.Have(root.UserGrantRole(ctx, "controller", "writer"))(t)
 		c.etcd = c.client(c.credentials("controller"))
-		expectRefusal("permission denied")
+		expectRejection("permission denied")
 
 		must.Have(root.UserGrantRole(ctx, "controller", "root"))(t)
 		c.await(m, "takes a user that has root", func(a cluster.EndpointStatus) bool { return a.HasQuorum && a.AuthError == "" })
@@ -59,10 +59,10 @@ func TestAuthenticationNamesTheUserThatNeedsRoot(t *testing.T) {
 	})
 }
 
-// Whether gRPC reads etcd's alert, or first fails to write, is a race.
-func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
+// The message must not vary, although gRPC may either read etcd's TLS alert or first fail to write.
+func TestRejectedCertificateIsNamedAtEveryProbe(t *testing.T) {
 	onEach(t, []string{v35, v37}, func(t *testing.T, version string) {
-		c := newCluster(t).found(version, 1)
+		c := newCluster(t).bootstrap(version, 1)
 		stranger := must.Have(pki.NewAuthority("other-ca"))(t)
 		untrusting := must.Have(stranger.ClientTLS(must.Have(stranger.Issue("controller", nil))(t)))(t)
 		refused, late := untrusting.Clone(), c.credentials("controller")
@@ -87,8 +87,8 @@ func TestRefusedCertificateIsNamedAtEveryProbe(t *testing.T) {
 	})
 }
 
-func TestMemberThatIsDownIsNoRefusal(t *testing.T) {
-	c := newCluster(t).found(v36, 1)
+func TestMemberThatIsDownIsNotReportedAsRejecting(t *testing.T) {
+	c := newCluster(t).bootstrap(v36, 1)
 	m := c.members[0]
 	for i := range 30 {
 		must.Have(c.root(m).Put(c.context(), string(rune('a'+i)), strings.Repeat("v", 1<<20)))(t)
@@ -100,7 +100,7 @@ func TestMemberThatIsDownIsNoRefusal(t *testing.T) {
 	})
 	mentions(t, "a snapshot", err, "the member broke off its snapshot (connection ")
 
-	if answer := c.ask(m); answer.Error != "does not answer (connection refused)" || answer.Rejected() {
+	if answer := c.probe(m); answer.Error != "does not answer (connection refused)" || answer.Rejected() {
 		t.Errorf("the answer is %+v", answer)
 	}
 }

@@ -1,4 +1,4 @@
-// Package members tests what etcdplan makes of real etcd that is set up in other ways than its own.
+// Package members tests etcdplan's client against real etcd that is set up differently from etcdplan's own members.
 package members
 
 import (
@@ -28,16 +28,16 @@ import (
 )
 
 const (
-	// noHashAtCompaction refuses to hash the revision of its latest compaction.
+	// noHashAtCompaction is a version that cannot hash the revision of its latest compaction.
 	noHashAtCompaction = "3.5.9"
-	// statusNeedsRoot is one of the patches that answer nothing to another user.
+	// statusNeedsRoot is a version that rejects a status request from a user without the role root.
 	statusNeedsRoot = "3.5.30"
 	v35, v36, v37   = "3.5.36", "3.6.17", "3.7.4"
 
-	patience = time.Minute
+	waitTimeout = time.Minute
 )
 
-// cluster has mutual TLS for its clients.
+// testCluster is a real etcd cluster with mutual TLS for its clients.
 type testCluster struct {
 	t         *testing.T
 	authority *pki.Authority
@@ -87,8 +87,8 @@ func (c *testCluster) newMember() *member {
 	return m
 }
 
-// found starts a cluster of the members that there are, and of new ones up to the size.
-func (c *testCluster) found(version string, size int) *testCluster {
+// bootstrap starts a cluster of the existing members, and of new members up to the size.
+func (c *testCluster) bootstrap(version string, size int) *testCluster {
 	var entries []string
 	for len(c.members) < size {
 		c.newMember()
@@ -111,7 +111,7 @@ func (c *testCluster) found(version string, size int) *testCluster {
 
 // join adds a learner, with the peers that a runner would give it.
 func (c *testCluster) join(m *member, version string) {
-	peers := c.ask(c.members[0]).Members
+	peers := c.probe(c.members[0]).Members
 	eventually(c.t, "etcd lists the learner", func() bool {
 		return c.etcd.Do(c.t.Context(), cluster.Call{Action: v1.ActionAddLearner, Via: c.members[0].clientURL, PeerURL: m.peerURLs}) == nil
 	})
@@ -139,28 +139,28 @@ func (c *testCluster) clientURLs() (urls []string) {
 	return urls
 }
 
-func (c *testCluster) ask(m *member) cluster.EndpointStatus {
+func (c *testCluster) probe(m *member) cluster.EndpointStatus {
 	return c.etcd.Observe(c.t.Context(), []string{m.clientURL, c.members[0].clientURL})[m.clientURL]
 }
 
 func (c *testCluster) await(m *member, what string, fits func(cluster.EndpointStatus) bool) (answer cluster.EndpointStatus) {
 	c.t.Helper()
 	eventually(c.t, m.name+" "+what, func() bool {
-		answer = c.ask(m)
+		answer = c.probe(m)
 		return fits(answer)
 	})
 	return answer
 }
 
 func (c *testCluster) context() context.Context {
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
 	c.t.Cleanup(cancel)
 	return ctx
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -21,7 +21,7 @@ func TestMemberWithTwoPeerURLsCanBeJoined(t *testing.T) {
 	onEach(t, []string{v35, v37}, func(t *testing.T, version string) {
 		c := newCluster(t)
 		c.newMember().peerURLs += "," + c.freeURL("http")
-		c.found(version, 1).join(c.newMember(), version)
+		c.bootstrap(version, 1).join(c.newMember(), version)
 	})
 }
 
@@ -36,7 +36,7 @@ func TestClusterVersionWhereHTTPIsServedApart(t *testing.T) {
 		t.Run(from, func(t *testing.T) {
 			c := newCluster(t)
 			m, other := c.newMemberWithHTTPApart(), c.newMemberWithHTTPApart()
-			c.found(from, 2)
+			c.bootstrap(from, 2)
 			upgrade := func(upgraded *member, want string) {
 				upgraded.process.Stop(0)
 				c.start(upgraded, to)
@@ -53,7 +53,7 @@ func TestClusterVersionWhereHTTPIsServedApart(t *testing.T) {
 	}
 }
 
-// behindProxy has peers reach the member only until the context ends.
+// behindProxy puts a proxy before the member's peer port, so that peers reach the member only until the context ends.
 func (c *testCluster) behindProxy(ctx context.Context, m *member) *member {
 	front := must.Have(net.Listen("tcp", strings.TrimPrefix(m.peerURLs, "http://")))(c.t)
 	back := must.Have(url.Parse(c.freeURL("http")))(c.t)
@@ -71,7 +71,7 @@ func TestLearnerWhoseHTTPIsServedApartFollowsOnlyWhileItHearsTheLeader(t *testin
 	connected, cut := context.WithCancel(t.Context())
 	defer cut()
 	leader := c.behindProxy(connected, c.newMember())
-	c.found(v36, 1)
+	c.bootstrap(v36, 1)
 	learner := c.behindProxy(connected, c.newMemberWithHTTPApart())
 	c.join(learner, v36)
 
@@ -80,14 +80,14 @@ func TestLearnerWhoseHTTPIsServedApartFollowsOnlyWhileItHearsTheLeader(t *testin
 		must.Have(c.root(leader).Put(c.context(), "key", "value"))(t)
 		return a.Learner && a.Leader == ""
 	})
-	if answer := c.ask(learner); answer.Leader != "" {
+	if answer := c.probe(learner); answer.Leader != "" {
 		t.Errorf("a learner that is cut off follows %s", answer.Leader)
 	}
 }
 
 func TestIdleClusterIsComparedAtItsCompaction(t *testing.T) {
 	onEach(t, []string{noHashAtCompaction, v37}, func(t *testing.T, version string) {
-		c := newCluster(t).found(version, 2)
+		c := newCluster(t).bootstrap(version, 2)
 		root := c.root(c.members[0])
 		revision := must.Have(root.Put(c.context(), "key", "value"))(t).Header.Revision
 		must.Have(root.Compact(c.context(), revision, clientv3.WithCompactPhysical()))(t)

@@ -15,12 +15,12 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// hangInDefragmentation has the member wait for a snapshot that nobody reads.
+// hangInDefragmentation makes the member hang in a defragmentation, which waits for a snapshot that nobody reads.
 func (c *testCluster) hangInDefragmentation(m *member) {
 	root := c.root(m, grpc.WithStaticStreamWindowSize(64<<10))
 	must.Have(root.Put(c.context(), "large", strings.Repeat("v", 1<<20)))(c.t)
 	maintenance := pb.NewMaintenanceClient(root.ActiveConnection())
-	// This one commits the write to the file.
+	// This first defragmentation commits the write to the file.
 	must.Have(maintenance.Defragment(c.context(), &pb.DefragmentRequest{}))(c.t)
 	must.Have(must.Have(maintenance.Snapshot(c.t.Context(), &pb.SnapshotRequest{}))(c.t).Recv())(c.t)
 	go func() { _, _ = maintenance.Defragment(c.t.Context(), &pb.DefragmentRequest{}) }()
@@ -29,8 +29,8 @@ func (c *testCluster) hangInDefragmentation(m *member) {
 
 func TestSilentMemberIsNotStoppedWhileItMayBeVoting(t *testing.T) {
 	onEach(t, []string{v36, v37}, func(t *testing.T, version string) {
-		c := newCluster(t).found(version, 3)
-		leads := func(m *member) bool { answer := c.ask(m); return answer.Leader == answer.MemberID }
+		c := newCluster(t).bootstrap(version, 3)
+		leads := func(m *member) bool { answer := c.probe(m); return answer.Leader == answer.MemberID }
 		i := slices.IndexFunc(c.members, leads)
 		leader, silent, other := c.members[i], c.members[(i+1)%3], c.members[(i+2)%3]
 		own := c.await(silent, "serves", func(a cluster.EndpointStatus) bool { return a.HasQuorum })
@@ -50,6 +50,6 @@ func TestSilentMemberIsNotStoppedWhileItMayBeVoting(t *testing.T) {
 		mentions(t, "with the other follower dead", mayStop(), "may still be voting")
 
 		silent.process.Stop(0)
-		eventually(t, "a member that is really down may be mended", func() bool { return mayStop() == nil })
+		eventually(t, "a member that is really down may be restarted", func() bool { return mayStop() == nil })
 	})
 }

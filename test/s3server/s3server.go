@@ -29,7 +29,7 @@ const (
 	identities  = `{"identities": [{"name": "test", "actions": ["Admin"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`
 )
 
-// Server speaks HTTPS under a private CA, and needs its keys.
+// Server is an S3 server that speaks HTTPS under a private CA, and requires credentials.
 type Server struct {
 	// Endpoint is https://IP:PORT.
 	Endpoint                     string
@@ -37,12 +37,12 @@ type Server struct {
 	AccessKeyID, SecretAccessKey string
 	// Bucket exists, and is empty.
 	Bucket string
-	// Client is for a test's own look at the bucket.
+	// Client lets a test inspect the bucket.
 	Client *s3.Client
 }
 
-// Start returns once the bucket takes objects. Only the S3 gateway listens at listenIP, and
-// the rest on loopback. The first use installs SeaweedFS, through hack/tool.sh.
+// Start starts a server, and returns once the bucket accepts objects. Only the S3 gateway listens at listenIP, and the
+// rest listens on loopback. The first use installs SeaweedFS, through hack/tool.sh.
 func Start(t testing.TB, listenIP string) *Server {
 	t.Helper()
 	dir := t.TempDir()
@@ -69,7 +69,7 @@ func Start(t testing.TB, listenIP string) *Server {
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
-	// No flag moves these, and they outlast the server.
+	// No flag moves these sockets, and the server leaves them behind.
 	var ownSockets []string
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		ownSockets = append(ownSockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[2*i+1]+".sock")
@@ -93,7 +93,7 @@ func Start(t testing.TB, listenIP string) *Server {
 	return s
 }
 
-// URL is that of a prefix or an object, as a plan spells it.
+// URL returns the URL of a prefix or an object, as a plan spells it.
 func (s *Server) URL(path string) string {
 	return "s3://" + s.Bucket + "/" + path + "?endpoint=" + s.Endpoint
 }
@@ -113,7 +113,7 @@ func Mount(t testing.TB, secret map[string]string) string {
 	return dir
 }
 
-// FreePorts are distinct, and were unused on loopback a moment ago.
+// FreePorts returns distinct ports that were unused on loopback a moment ago.
 func FreePorts(t testing.TB, count int) (ports []string) {
 	t.Helper()
 	for range count {
@@ -153,7 +153,7 @@ func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error 
 	}
 }
 
-// weed looks for the module's root above the test's own directory.
+// weed returns a command that runs SeaweedFS through hack/tool.sh, which it looks for above the test's directory.
 func weed(t testing.TB, arguments ...string) *exec.Cmd {
 	t.Helper()
 	dir, err := os.Getwd()

@@ -16,13 +16,13 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func restoreTakesOtherForms(w *world) {
+func restoreTakesOtherForms(w *jobEnv) {
 	for _, version := range []string{v35, v36, v37} {
 		source := newMember(w.T).start(version)
 		source.fill(50, 5000)
 		must.Have(source.client.Delete(source.context(), "/key/7"))(w.T)
 		want, _ := source.contents()
-		source.process.Stop(patience)
+		source.process.Stop(waitTimeout)
 
 		var archive bytes.Buffer
 		packer := gzip.NewWriter(&archive)
@@ -40,20 +40,20 @@ func restoreTakesOtherForms(w *world) {
 	}
 }
 
-func restoreTellsOfTheLog(w *world) {
+func restoreReportsUnappliedEntries(w *jobEnv) {
 	source := newMember(w.T).start(v37)
-	source.process.Stop(patience)
+	source.process.Stop(waitTimeout)
 	behind := must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T)
 	source.start(v37).fill(20, 10)
 	want, _ := source.contents()
-	source.process.Stop(patience)
+	source.process.Stop(waitTimeout)
 	must.Check(w.T, os.WriteFile(datadir.Database(source.dataDir), behind, 0o600))
-	expect(w.T, "it tells of the log", strings.Contains(newIdleHost(w.T, v37, "", "").restore(0, source.dataDir), "entries that the database lacks"), true)
+	expect(w.T, "it reports unapplied entries", strings.Contains(newIdleHost(w.T, v37, "", "").restore(0, source.dataDir), "entries that the database lacks"), true)
 
-	// This is the command's advice.
-	source.start(v37).process.Stop(patience)
+	// Follow the command's advice: start etcd on the data, so that etcd applies the entries.
+	source.start(v37).process.Stop(waitTimeout)
 	h := newIdleHost(w.T, v37, "", "")
-	expect(w.T, "it tells of the log", strings.Contains(h.restore(0, source.dataDir), "entries that the database lacks"), false)
+	expect(w.T, "it reports unapplied entries", strings.Contains(h.restore(0, source.dataDir), "entries that the database lacks"), false)
 	got, _ := h.start(v37).contents()
 	expect(w.T, "keys and values", got, want)
 }
@@ -64,9 +64,9 @@ func (m *member) expectWritableWithNoAlarm() {
 	expect(m.t, "alarms", len(must.Have(m.client.AlarmList(m.context()))(m.t).Alarms), 0)
 }
 
-func restoreClearsAFullDatabase(w *world) {
+func restoreClearsAFullDatabase(w *jobEnv) {
 	const quota = "4194304"
-	// full writes until etcd refuses, over this many keys.
+	// full writes to this many keys until etcd raises NOSPACE, and then saves a snapshot.
 	full := func(version string, keys int) (location string, want map[string]string) {
 		source := newMember(w.T).start(version, "--quota-backend-bytes="+quota, "--backend-batch-limit=1")
 		for i := 0; ; i++ {
@@ -101,11 +101,11 @@ func restoreClearsAFullDatabase(w *world) {
 	m.expectWritableWithNoAlarm()
 }
 
-func restoreAsksAboutCorruption(w *world) {
+func restoreAsksAboutCorruption(w *jobEnv) {
 	source := newMember(w.T).start(v37)
 	alarm := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: 1, Alarm: pb.AlarmType_CORRUPT}
 	must.Have(pb.NewMaintenanceClient(source.client.ActiveConnection()).Alarm(source.context(), alarm))(w.T)
-	source.process.Stop(patience)
+	source.process.Stop(waitTimeout)
 	location := w.stored("db", must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T))
 
 	m := newMember(w.T)
@@ -119,7 +119,7 @@ func restoreAsksAboutCorruption(w *world) {
 	h.start(v37).expectWritableWithNoAlarm()
 }
 
-func restoreLetsItsClientIn(w *world) {
+func restoreAddsAdminUsers(w *jobEnv) {
 	for _, version := range []string{v35, v37} {
 		source := newMember(w.T).start(version)
 		source.fill(3, 10)
@@ -131,7 +131,7 @@ func restoreLetsItsClientIn(w *world) {
 		must.Have(source.client.UserGrantRole(source.context(), "root", "root"))(w.T)
 		must.Have(source.client.AuthEnable(source.context()))(w.T)
 		w.saveInBucket(source).fails(`"m"`, "root")
-		source.process.Stop(patience)
+		source.process.Stop(waitTimeout)
 
 		m := newMember(w.T)
 		w.restore(w.stored(version, must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T)), m, version, "--admin=m", "--admin=app").exits(0)

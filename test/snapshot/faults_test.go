@@ -23,7 +23,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func refuse(response http.ResponseWriter, status int, code string) bool {
+func reject(response http.ResponseWriter, status int, code string) bool {
 	response.WriteHeader(status)
 	fmt.Fprintf(response, "<Error><Code>%s</Code></Error>", code)
 	return true
@@ -33,25 +33,25 @@ func readsSnapshot(request *http.Request) bool {
 	return request.Method == http.MethodGet && strings.HasSuffix(request.URL.Path, ".db")
 }
 
-// namesObject is true of the one request that ends an upload.
-func namesObject(request *http.Request) bool {
+// completesUpload reports whether a request is the one that ends an upload.
+func completesUpload(request *http.Request) bool {
 	return request.Header.Get("If-None-Match") != "" && !request.URL.Query().Has("uploads")
 }
 
-func objectLockTakesUploads(w *world) {
+func objectLockTakesUploads(w *jobEnv) {
 	locked := w.through(func(response http.ResponseWriter, request *http.Request) bool {
 		body, _ := io.ReadAll(request.Body)
 		request.Body = io.NopCloser(bytes.NewReader(body))
 		sum := md5.Sum(body)
 		return request.Method == http.MethodPut && request.Header.Get("Content-MD5") != base64.StdEncoding.EncodeToString(sum[:]) &&
-			refuse(response, http.StatusBadRequest, "InvalidRequest")
+			reject(response, http.StatusBadRequest, "InvalidRequest")
 	})
 	locked.upload(w.synthetic(named(1), 4096)).exits(0)
 	locked.upload(w.synthetic(named(2), multipart)).exits(0)
 	w.expectObjects("/"+named(1), "/"+named(2))
 }
 
-func versionsArePruned(w *world) {
+func versionsArePruned(w *jobEnv) {
 	server := *w.server
 	server.Bucket = "versioned"
 	w.server, w.url = &server, server.URL(w.prefix)
@@ -71,7 +71,7 @@ func versionsArePruned(w *world) {
 
 	// Object Lock lets a version be hidden, but not deleted.
 	retaining := w.through(func(response http.ResponseWriter, request *http.Request) bool {
-		return request.Method == http.MethodDelete && request.URL.Query().Has("versionId") && refuse(response, http.StatusForbidden, "AccessDenied")
+		return request.Method == http.MethodDelete && request.URL.Query().Has("versionId") && reject(response, http.StatusForbidden, "AccessDenied")
 	})
 	for day := 1; day <= 3; day++ {
 		retaining.upload(w.synthetic(named(day), 4096)).exits(0)
@@ -81,16 +81,16 @@ func versionsArePruned(w *world) {
 	expectVersions(named(3), named(4), "c1-mine.db")
 }
 
-func killedUploadsAreDropped(w *world) {
+func killedUploadsAreDropped(w *jobEnv) {
 	for _, name := range []string{named(1), strings.Replace(named(1), "c1", "c2", 1), snapshot.Name("c1", time.Now())} {
 		must.Have(w.server.Client.CreateMultipartUpload(w.Context(), &s3.CreateMultipartUploadInput{Bucket: &w.server.Bucket, Key: new(w.prefix + "/" + name)}))(w.T)
 	}
 	w.upload(w.synthetic(named(2), 4096)).exits(0)
-	expect(w.T, "unfinished uploads, another cluster's and one that may be in flight", w.unfinishedUploads(), 2)
+	expect(w.T, "unfinished uploads, another cluster's and one that may be in progress", w.unfinishedUploads(), 2)
 }
 
 // Two kubeadm clusters whose first nodes had the same address have the same ID.
-func twinsShareAPrefix(w *world) {
+func clustersWithOneIDShareAPrefix(w *jobEnv) {
 	w.stored(named(1), []byte("with no owner"))
 	ours, theirs := snapshot.Owner(w.server.CAPEM), snapshot.Owner(must.Have(pki.NewAuthority("etcd-ca"))(w.T).CertPEM())
 	for day, owner := range []string{theirs, ours, ours, ours} {
@@ -100,11 +100,11 @@ func twinsShareAPrefix(w *world) {
 	w.expectObjects("/"+named(1), "/"+named(2), "/"+named(4), "/"+named(5))
 }
 
-func lostAnswerCostsNoUpload(w *world) {
+func lostAnswerCostsNoUpload(w *jobEnv) {
 	for day, size := range []int64{4096, multipart} {
 		var lost atomic.Bool
 		w.through(func(_ http.ResponseWriter, request *http.Request) bool {
-			if namesObject(request) && !lost.Swap(true) {
+			if completesUpload(request) && !lost.Swap(true) {
 				w.proxy().ServeHTTP(httptest.NewRecorder(), request)
 				panic(http.ErrAbortHandler)
 			}
@@ -115,8 +115,8 @@ func lostAnswerCostsNoUpload(w *world) {
 	w.expectObjects("/"+named(1), "/"+named(2))
 }
 
-// halfway sends half of the store's answer, and then has end decide how the connection fails.
-func (w *world) halfway(response http.ResponseWriter, request *http.Request, end func()) {
+// halfway sends half of the store's answer, calls end, and then breaks the connection.
+func (w *jobEnv) halfway(response http.ResponseWriter, request *http.Request, end func()) {
 	answer := httptest.NewRecorder()
 	w.proxy().ServeHTTP(answer, request)
 	maps.Copy(response.Header(), answer.Header())
@@ -127,7 +127,7 @@ func (w *world) halfway(response http.ResponseWriter, request *http.Request, end
 	panic(http.ErrAbortHandler)
 }
 
-func brokenReadIsResumed(w *world) {
+func brokenReadIsResumed(w *jobEnv) {
 	var reads, ranges atomic.Int32
 	w.through(func(response http.ResponseWriter, request *http.Request) bool {
 		if !readsSnapshot(request) {
@@ -147,45 +147,45 @@ func brokenReadIsResumed(w *world) {
 	w.expectObjects("/" + named(1))
 }
 
-func unreadObjectStays(w *world) {
+func unreadObjectStays(w *jobEnv) {
 	file := w.synthetic(named(1), 4096)
 	w.through(func(response http.ResponseWriter, request *http.Request) bool {
-		return readsSnapshot(request) && refuse(response, http.StatusServiceUnavailable, "SlowDown")
+		return readsSnapshot(request) && reject(response, http.StatusServiceUnavailable, "SlowDown")
 	}).upload(file).fails("could not read", "SlowDown")
 	w.expectObjects("/" + named(1))
 	w.upload(file).exits(0)
 	w.expectObjects("/" + named(1))
 }
 
-func busyStoreIsAskedAgain(w *world) {
+func busyStoreIsAskedAgain(w *jobEnv) {
 	var writes atomic.Int32
 	w.through(func(response http.ResponseWriter, request *http.Request) bool {
-		if !namesObject(request) {
+		if !completesUpload(request) {
 			return false
 		}
 		write := writes.Add(1)
-		return write <= 4 && refuse(response, http.StatusServiceUnavailable, "SlowDown") || write == 5 && refuse(response, http.StatusConflict, "ConditionalRequestConflict")
+		return write <= 4 && reject(response, http.StatusServiceUnavailable, "SlowDown") || write == 5 && reject(response, http.StatusConflict, "ConditionalRequestConflict")
 	}).upload(w.synthetic(named(1), 4096)).exits(0)
 	w.expectObjects("/" + named(1))
 }
 
-func refusalsAreExplained(w *world) {
-	refusing := func(method string, status int, code string) *world {
+func rejectionsAreExplained(w *jobEnv) {
+	rejecting := func(method string, status int, code string) *jobEnv {
 		return w.through(func(response http.ResponseWriter, request *http.Request) bool {
-			return request.Method == method && strings.HasSuffix(request.URL.Path, ".db") && refuse(response, status, code)
+			return request.Method == method && strings.HasSuffix(request.URL.Path, ".db") && reject(response, status, code)
 		})
 	}
-	archive := refusing(http.MethodGet, http.StatusForbidden, "InvalidObjectState")
+	archive := rejecting(http.MethodGet, http.StatusForbidden, "InvalidObjectState")
 	archive.restore(strings.Replace(archive.url, "?", "/old.db?", 1), newMember(w.T), v37).fails("is archived")
 	file := w.synthetic(named(1), 4096)
-	refusing(http.MethodPut, http.StatusNotImplemented, "NotImplemented").upload(file).fails("does not support conditional writes")
-	refusing(http.MethodPut, http.StatusBadRequest, "KMS.DisabledException").upload(file).fails("kms:GenerateDataKey")
-	// Such keys would otherwise add an object with each try.
-	refusing(http.MethodGet, http.StatusForbidden, "AccessDenied").upload(file).fails("may not read")
+	rejecting(http.MethodPut, http.StatusNotImplemented, "NotImplemented").upload(file).fails("does not support conditional writes")
+	rejecting(http.MethodPut, http.StatusBadRequest, "KMS.DisabledException").upload(file).fails("kms:GenerateDataKey")
+	// Credentials that may write but not read would otherwise add an object with each try.
+	rejecting(http.MethodGet, http.StatusForbidden, "AccessDenied").upload(file).fails("may not read")
 	w.expectObjects()
 }
 
-func proxyComesFromTheSecret(w *world) {
+func proxyComesFromTheSecret(w *jobEnv) {
 	var proxied atomic.Int32
 	store := w.proxy()
 	proxy := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
@@ -198,7 +198,7 @@ func proxyComesFromTheSecret(w *world) {
 	}))
 	defer proxy.Close()
 	via := w.through(func(response http.ResponseWriter, _ *http.Request) bool {
-		return refuse(response, http.StatusForbidden, "NotByTheProxy")
+		return reject(response, http.StatusForbidden, "NotByTheProxy")
 	})
 	file := w.synthetic(named(1), 4096)
 
@@ -211,9 +211,9 @@ func proxyComesFromTheSecret(w *world) {
 	expect(w.T, "the proxy was used", proxied.Load() > 0, true)
 }
 
-func slowBucketDoesNotHoldEtcd(w *world) {
+func slowBucketDoesNotHoldEtcd(w *jobEnv) {
 	m := newMember(w.T).start(v37)
-	// More than the buffers between etcd and the store can hold.
+	// The database is larger than the buffers between etcd and the store.
 	m.fill(80, 1<<20)
 	heldUp := func(meanwhile func(), arguments ...string) *job {
 		reached, resume := make(chan struct{}), make(chan struct{})

@@ -43,48 +43,48 @@ func TestMain(m *testing.M) {
 // TestCommands shares one server, in which each subtest has a prefix of its own.
 func TestCommands(t *testing.T) {
 	server := s3server.Start(t, "127.0.0.1")
-	for name, test := range map[string]func(*world){
-		"RoundTrip":                   roundTrip,
-		"SaveChecksItsMember":         saveChecksItsMember,
-		"SaveInADirectory":            saveInADirectory,
-		"PruningLeavesOthersObjects":  pruningLeavesOthersObjects,
-		"FailurePrunesNothing":        failurePrunesNothing,
-		"NothingIsOverwritten":        nothingIsOverwritten,
-		"CutStreamLeavesNoObject":     cutStreamLeavesNoObject,
-		"AlteredObjectIsDeleted":      alteredObjectIsDeleted,
-		"BadBucketsAreExplained":      badBucketsAreExplained,
-		"EnvironmentIsIgnored":        environmentIsIgnored,
-		"MemoryStaysFlat":             memoryStaysFlat,
-		"RestoreRefusesBadSnapshots":  restoreRefusesBadSnapshots,
-		"RestoreNeverChangesData":     restoreNeverChangesData,
-		"LaterRestoreIsAhead":         laterRestoreIsAhead,
-		"RestoreTakesOtherForms":      restoreTakesOtherForms,
-		"RestoreClearsAFullDatabase":  restoreClearsAFullDatabase,
-		"RestoreAsksAboutCorruption":  restoreAsksAboutCorruption,
-		"RestoreLetsItsClientIn":      restoreLetsItsClientIn,
-		"ObjectLockTakesUploads":      objectLockTakesUploads,
-		"VersionsArePruned":           versionsArePruned,
-		"TwinsShareAPrefix":           twinsShareAPrefix,
-		"RestoreTellsOfTheLog":        restoreTellsOfTheLog,
-		"KilledUploadsAreDropped":     killedUploadsAreDropped,
-		"LostAnswerCostsNoUpload":     lostAnswerCostsNoUpload,
-		"BrokenReadIsResumed":         brokenReadIsResumed,
-		"UnreadObjectStays":           unreadObjectStays,
-		"BusyStoreIsAskedAgain":       busyStoreIsAskedAgain,
-		"RefusalsAreExplained":        refusalsAreExplained,
-		"ProxyComesFromTheSecret":     proxyComesFromTheSecret,
-		"SlowBucketDoesNotHoldEtcd":   slowBucketDoesNotHoldEtcd,
-		"ReadableKnowsTheDataVersion": readableKnowsTheDataVersion,
+	for name, test := range map[string]func(*jobEnv){
+		"RoundTrip":                      roundTrip,
+		"SaveChecksItsMember":            saveChecksItsMember,
+		"SaveInADirectory":               saveInADirectory,
+		"PruningLeavesOthersObjects":     pruningLeavesOthersObjects,
+		"FailurePrunesNothing":           failurePrunesNothing,
+		"NothingIsOverwritten":           nothingIsOverwritten,
+		"CutStreamLeavesNoObject":        cutStreamLeavesNoObject,
+		"AlteredObjectIsDeleted":         alteredObjectIsDeleted,
+		"BadBucketsAreExplained":         badBucketsAreExplained,
+		"EnvironmentIsIgnored":           environmentIsIgnored,
+		"MemoryStaysFlat":                memoryStaysFlat,
+		"RestoreRejectsBadSnapshots":     restoreRejectsBadSnapshots,
+		"RestoreNeverChangesData":        restoreNeverChangesData,
+		"LaterRestoreIsAhead":            laterRestoreIsAhead,
+		"RestoreTakesOtherForms":         restoreTakesOtherForms,
+		"RestoreClearsAFullDatabase":     restoreClearsAFullDatabase,
+		"RestoreAsksAboutCorruption":     restoreAsksAboutCorruption,
+		"RestoreAddsAdminUsers":          restoreAddsAdminUsers,
+		"ObjectLockTakesUploads":         objectLockTakesUploads,
+		"VersionsArePruned":              versionsArePruned,
+		"ClustersWithOneIDShareAPrefix":  clustersWithOneIDShareAPrefix,
+		"RestoreReportsUnappliedEntries": restoreReportsUnappliedEntries,
+		"KilledUploadsAreDropped":        killedUploadsAreDropped,
+		"LostAnswerCostsNoUpload":        lostAnswerCostsNoUpload,
+		"BrokenReadIsResumed":            brokenReadIsResumed,
+		"UnreadObjectStays":              unreadObjectStays,
+		"BusyStoreIsAskedAgain":          busyStoreIsAskedAgain,
+		"RejectionsAreExplained":         rejectionsAreExplained,
+		"ProxyComesFromTheSecret":        proxyComesFromTheSecret,
+		"SlowBucketDoesNotHoldEtcd":      slowBucketDoesNotHoldEtcd,
+		"ReadableKnowsTheDataVersion":    readableKnowsTheDataVersion,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(&world{T: t, server: server, prefix: name, url: server.URL(name), secret: server.Secret()})
+			test(&jobEnv{T: t, server: server, prefix: name, url: server.URL(name), secret: server.Secret()})
 		})
 	}
 }
 
-// world is what a Job is given. A test changes a copy to give it something else.
-type world struct {
+// jobEnv is what a snapshot Job is given. To give the Job something else, a test changes a copy.
+type jobEnv struct {
 	*testing.T
 	server      *s3server.Server
 	prefix, url string
@@ -102,8 +102,8 @@ type job struct {
 	secret     map[string]string
 }
 
-// start gives the command no home and no directory for temporary files.
-func (w *world) start(arguments ...string) *job {
+// start runs a snapshot command with no home and no directory for temporary files.
+func (w *jobEnv) start(arguments ...string) *job {
 	w.Helper()
 	j := &job{t: w.T, resultFile: filepath.Join(w.TempDir(), "termination-log"), secret: w.secret}
 	must.Check(w.T, os.WriteFile(j.resultFile, nil, 0o600))
@@ -114,7 +114,8 @@ func (w *world) start(arguments ...string) *job {
 	return j
 }
 
-// exits returns the result, and holds every run to keeping the keys to itself.
+// exits waits for the command, checks its exit code, and returns its result. It fails the test if the output holds a
+// value of the Secret.
 func (j *job) exits(code int) string {
 	j.t.Helper()
 	<-j.process.Done()
@@ -141,24 +142,24 @@ func (j *job) fails(parts ...string) string {
 	return result
 }
 
-func (w *world) credentials() string { return "--credentials-dir=" + s3server.Mount(w, w.secret) }
+func (w *jobEnv) credentials() string { return "--credentials-dir=" + s3server.Mount(w, w.secret) }
 
-func (w *world) save(from *member, arguments ...string) *job {
+func (w *jobEnv) save(from *member, arguments ...string) *job {
 	w.Helper()
 	return w.start(append([]string{"save", "--endpoint=" + from.clientURL, "--tls-dir=" + from.tlsDir, "--cluster-id=" + from.clusterID, "--keep=2"}, arguments...)...)
 }
 
-func (w *world) saveInBucket(from *member) *job {
+func (w *jobEnv) saveInBucket(from *member) *job {
 	w.Helper()
 	return w.save(from, "--url="+w.url, w.credentials())
 }
 
-func (w *world) upload(file string) *job {
+func (w *jobEnv) upload(file string) *job {
 	w.Helper()
 	return w.start("upload", "--file="+file, "--cluster-id=c1", "--keep=2", "--url="+w.url, w.credentials())
 }
 
-func (w *world) restore(url string, to *member, version string, arguments ...string) *job {
+func (w *jobEnv) restore(url string, to *member, version string, arguments ...string) *job {
 	w.Helper()
 	return w.start(append([]string{"restore", "--url=" + url, w.credentials(), "--data-dir=" + to.dataDir, "--name=m", "--peer-url=" + to.peerURL, "--version=" + version}, arguments...)...)
 }

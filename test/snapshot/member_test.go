@@ -23,7 +23,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
-const patience = time.Minute
+const waitTimeout = time.Minute
 
 // member is a cluster of one, with mutual TLS for its clients.
 type member struct {
@@ -79,7 +79,7 @@ func (m *member) start(version string, flags ...string) *member {
 }
 
 func (m *member) context() context.Context {
-	ctx, cancel := context.WithTimeout(m.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(m.t.Context(), waitTimeout)
 	m.t.Cleanup(cancel)
 	return ctx
 }
@@ -104,7 +104,7 @@ func (m *member) contents() (values map[string]string, revision int64) {
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

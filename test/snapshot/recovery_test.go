@@ -56,7 +56,7 @@ type host struct {
 	name, manifestsDir, stateDir string
 }
 
-// newHost runs a cluster of its own, as an emptied founder would.
+// newHost returns a host that runs a cluster of its own, as an initial member would after losing its data.
 func newHost(t *testing.T, name, tlsDir string) *host {
 	h := &host{member: newMember(t), name: name, manifestsDir: t.TempDir(), stateDir: t.TempDir()}
 	h.tlsDir = tlsDir
@@ -74,7 +74,7 @@ func newHost(t *testing.T, name, tlsDir string) *host {
 	return h
 }
 
-// newIdleHost has no kubelet. Its manifest has these security contexts, and its data directory is missing.
+// newIdleHost returns a host with no kubelet and no data directory. Its manifest has the given security contexts.
 func newIdleHost(t *testing.T, version, pod, container string) *host {
 	h := &host{member: newMember(t), name: "m", manifestsDir: t.TempDir(), stateDir: t.TempDir()}
 	content := strings.NewReplacer("  hostNetwork:", "  securityContext: {"+pod+"}\n  hostNetwork:", "    command:", "    securityContext: {"+container+"}\n    command:").
@@ -83,7 +83,7 @@ func newIdleHost(t *testing.T, version, pod, container string) *host {
 	return h
 }
 
-// runManifest has an etcd running whenever the file exists, until ctx ends.
+// runManifest acts as a kubelet until ctx ends: it runs etcd whenever the manifest exists.
 func runManifest(ctx context.Context, path, binary string) error {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		if content, _ := os.ReadFile(path); content != nil {
@@ -123,10 +123,10 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 	source := newMember(t).start(v36)
 	source.fill(20, 10)
 	wantOlder, _ := source.contents()
-	older := (&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)
+	older := (&jobEnv{T: t}).save(source, "--dir="+t.TempDir()).exits(0)
 	source.fill(30, 10)
 	want, _ := source.contents()
-	arguments := []string{(&world{T: t}).save(source, "--dir="+t.TempDir()).exits(0)}
+	arguments := []string{(&jobEnv{T: t}).save(source, "--dir="+t.TempDir()).exits(0)}
 	must.Check(t, source.client.Close())
 	source.process.Stop(0)
 
@@ -152,14 +152,14 @@ func TestRestoredHostsFormOneCluster(t *testing.T) {
 	for _, h := range hosts {
 		awaitQuorum(h)
 		expect(t, "the refusal names --force", strings.Contains(h.restore(2, arguments...), "add --force"), true)
-		expect(t, "it tells of the former data", strings.Contains(h.restore(0, append(arguments, "--force")...), "before-restore-"), true)
+		expect(t, "it names the backup directory", strings.Contains(h.restore(0, append(arguments, "--force")...), "before-restore-"), true)
 	}
 
-	formers := map[string]bool{source.clusterID: true}
+	usedIDs := map[string]bool{source.clusterID: true}
 	expectOneNewCluster := func(want map[string]string) (revision int64) {
 		clusterID := awaitQuorum(hosts[0]).ClusterID
-		expect(t, "the cluster's ID has been used", formers[clusterID], false)
-		formers[clusterID] = true
+		expect(t, "the cluster's ID has been used", usedIDs[clusterID], false)
+		usedIDs[clusterID] = true
 		for _, h := range hosts {
 			answer := awaitQuorum(h)
 			expect(t, "the cluster of "+h.name, answer.ClusterID, clusterID)
@@ -195,7 +195,7 @@ func TestRestoredDataBelongsToEtcdsUser(t *testing.T) {
 		t.Skip("only root can give files away")
 	}
 	source := newMember(t).start(v36)
-	source.process.Stop(patience)
+	source.process.Stop(waitTimeout)
 	for name, tc := range map[string]struct {
 		pod, container string
 		owner          int

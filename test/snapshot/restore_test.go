@@ -15,7 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-func roundTrip(w *world) {
+func roundTrip(w *jobEnv) {
 	for taken, versions := range map[string][]string{v35: {v35, v36}, v36: {v36, v37}, v37: {v37}} {
 		source := newMember(w.T).start(taken)
 		source.fill(50, 100)
@@ -50,7 +50,7 @@ func roundTrip(w *world) {
 	}
 }
 
-func laterRestoreIsAhead(w *world) {
+func laterRestoreIsAhead(w *jobEnv) {
 	served := int64(0)
 	restoreFrom := func(location string) *member {
 		m := newMember(w.T)
@@ -66,7 +66,7 @@ func laterRestoreIsAhead(w *world) {
 	restoreFrom(original)
 }
 
-func restoreRefusesBadSnapshots(w *world) {
+func restoreRejectsBadSnapshots(w *jobEnv) {
 	from35, from37 := w.saveInBucket(newMember(w.T).start(v35)).exits(0), w.saveInBucket(newMember(w.T).start(v37)).exits(0)
 	whole := w.get(must.Have(s3url.ParseObject(from37))(w.T).Path)
 	corrupt := slices.Clone(whole)
@@ -89,7 +89,7 @@ func restoreRefusesBadSnapshots(w *world) {
 	}
 }
 
-func restoreNeverChangesData(w *world) {
+func restoreNeverChangesData(w *jobEnv) {
 	source := newMember(w.T).start(v37)
 	location, later := w.saveInBucket(source).exits(0), w.saveInBucket(source).exits(0)
 	w.restore(location, source, v37).fails("holds data that is not from this snapshot")
@@ -101,7 +101,7 @@ func restoreNeverChangesData(w *world) {
 	w.restore(location, m, v37).exits(0)
 	expect(w.T, "the volume", files(w.T, m.volume), []string{"data"})
 	m.start(v37).fill(3, 10)
-	m.process.Stop(patience)
+	m.process.Stop(waitTimeout)
 
 	before := must.Have(os.ReadFile(datadir.Database(m.dataDir)))(w.T)
 	expect(w.T, "a second run's result", w.restore(location, m, v37).exits(0), location)
@@ -109,14 +109,14 @@ func restoreNeverChangesData(w *world) {
 	expect(w.T, "the database is unchanged", bytes.Equal(must.Have(os.ReadFile(datadir.Database(m.dataDir)))(w.T), before), true)
 }
 
-func readableKnowsTheDataVersion(w *world) {
+func readableKnowsTheDataVersion(w *jobEnv) {
 	m := newMember(w.T)
 	readableBy := func(version string) *job { return w.start("readable", "--data-dir="+m.dataDir, "--version="+version) }
 	expect(w.T, "the result with no data", readableBy(v35).exits(0), "")
 
 	m.start(v37)
 	readableBy(v37).fails("cannot open the database")
-	m.process.Stop(patience)
+	m.process.Stop(waitTimeout)
 	expect(w.T, "the result", readableBy(v37).exits(0), "")
 	expect(w.T, "the result for an older etcd", readableBy(v36).exits(3), "3.7")
 

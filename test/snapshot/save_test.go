@@ -20,7 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
-func saveChecksItsMember(w *world) {
+func saveChecksItsMember(w *jobEnv) {
 	m := newMember(w.T).start(v37)
 	stranger, untrusted := *m, *m
 	stranger.clusterID, untrusted.tlsDir = "c1", newMember(w.T).tlsDir
@@ -32,7 +32,7 @@ func saveChecksItsMember(w *world) {
 	w.expectObjects()
 }
 
-func saveInADirectory(w *world) {
+func saveInADirectory(w *jobEnv) {
 	m := newMember(w.T).start(v36)
 	dir := filepath.Join(m.volume, "snapshots")
 	w.save(m, "--dir="+dir).exits(0)
@@ -45,7 +45,7 @@ func saveInADirectory(w *world) {
 	expect(w.T, "files", files(w.T, dir), []string{filepath.Base(second), filepath.Base(third), m.clusterID + "-mine.db"})
 }
 
-func pruningLeavesOthersObjects(w *world) {
+func pruningLeavesOthersObjects(w *jobEnv) {
 	others := []string{
 		"/" + strings.Replace(named(1), "c1", "c12", 1), "/" + strings.Replace(named(1), "c1", "ac1", 1), "/c1-by-hand.db",
 		"/" + named(1) + ".bak", "/deeper/" + named(1), "/c1-deeper/" + named(1), "-sibling/" + named(1), named(1),
@@ -66,7 +66,7 @@ func pruningLeavesOthersObjects(w *world) {
 	strict.upload(w.synthetic(named(5), multipart)).exits(0)
 	w.expectObjects(slices.Concat(others, []string{"/" + named(4), "/" + named(5)})...)
 
-	// A bucket that lets nothing go must not keep the gate closed.
+	// A bucket that forbids deletion must not keep the gate closed.
 	locked := w.through(func(response http.ResponseWriter, request *http.Request) bool {
 		if request.Method == http.MethodDelete {
 			response.WriteHeader(http.StatusForbidden)
@@ -79,7 +79,7 @@ func pruningLeavesOthersObjects(w *world) {
 	w.expectObjects(slices.Concat(others, []string{"/" + named(4), "/" + named(5), "/" + named(6)})...)
 }
 
-func failurePrunesNothing(w *world) {
+func failurePrunesNothing(w *jobEnv) {
 	older := []string{"/" + named(1), "/" + named(2), "/" + named(3)}
 	for _, key := range older {
 		w.put(w.prefix+key, []byte("kept"))
@@ -95,7 +95,7 @@ func failurePrunesNothing(w *world) {
 	expect(w.T, "unfinished uploads", w.unfinishedUploads(), 0)
 }
 
-func nothingIsOverwritten(w *world) {
+func nothingIsOverwritten(w *jobEnv) {
 	file := w.synthetic(named(1), 4096)
 	location := w.upload(file).exits(0)
 	expect(w.T, "the location", location, w.server.URL(w.prefix+"/"+named(1)))
@@ -103,7 +103,7 @@ func nothingIsOverwritten(w *world) {
 	w.upload(w.synthetic(named(1), 4096)).fails("another object has the snapshot's name")
 	expect(w.T, "the object is the first file", bytes.Equal(w.get(w.prefix+"/"+named(1)), must.Have(os.ReadFile(file))(w.T)), true)
 
-	// As if the object had come between the listing and the upload.
+	// The listing hides the object, as if the object had been created between the listing and the upload.
 	blind := w.through(func(response http.ResponseWriter, request *http.Request) bool {
 		if request.URL.Query().Has("list-type") {
 			fmt.Fprint(response, "<ListBucketResult/>")
@@ -117,9 +117,9 @@ func nothingIsOverwritten(w *world) {
 	}
 }
 
-func cutStreamLeavesNoObject(w *world) {
+func cutStreamLeavesNoObject(w *jobEnv) {
 	m := newMember(w.T).start(v37)
-	// More than the buffers between etcd and the store can hold.
+	// The database is larger than the buffers between etcd and the store.
 	m.fill(80, 1<<20)
 	cutBy := func(cut func(*job)) *job {
 		reached, resume := make(chan struct{}), make(chan struct{})
@@ -152,7 +152,7 @@ func cutStreamLeavesNoObject(w *world) {
 	w.expectObjects()
 }
 
-func alteredObjectIsDeleted(w *world) {
+func alteredObjectIsDeleted(w *jobEnv) {
 	another := must.Have(os.ReadFile(w.synthetic("another", 4096)))(w.T)
 	for _, served := range [][]byte{another, another[:100]} {
 		w.through(func(response http.ResponseWriter, request *http.Request) bool {
@@ -166,7 +166,7 @@ func alteredObjectIsDeleted(w *world) {
 	}
 }
 
-func badBucketsAreExplained(w *world) {
+func badBucketsAreExplained(w *jobEnv) {
 	file := w.synthetic(named(1), 4096)
 	anotherCA := string(must.Have(pki.NewAuthority("another"))(w.T).CertPEM())
 	closed := "https://127.0.0.1:" + s3server.FreePorts(w, 1)[0]
@@ -196,7 +196,7 @@ func badBucketsAreExplained(w *world) {
 	w.expectObjects()
 }
 
-func environmentIsIgnored(w *world) {
+func environmentIsIgnored(w *jobEnv) {
 	file := w.synthetic(named(1), 4096)
 	id, key := w.server.AccessKeyID, w.server.SecretAccessKey
 	shared := s3server.Mount(w, map[string]string{
@@ -223,7 +223,7 @@ func environmentIsIgnored(w *world) {
 // heapAtCollection is the heap's size at the end of a collection, in the runtime's trace.
 var heapAtCollection = regexp.MustCompile(`\d+->(\d+)->\d+ MB`)
 
-func memoryStaysFlat(w *world) {
+func memoryStaysFlat(w *jobEnv) {
 	const size, limit = 256 << 20, 64
 	w.env = []string{"GODEBUG=gctrace=1"}
 	run := w.upload(w.synthetic(named(1), size))

@@ -20,7 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// multipart is past the size up to which the SDK sends an object in one request.
+// multipart is a size that is too large for the SDK to send in one request.
 const multipart = 24 << 20
 
 // named is the name of cluster c1's snapshot from a day long ago.
@@ -28,8 +28,8 @@ func named(day int) string {
 	return snapshot.Name("c1", time.Date(2020, time.January, day, 0, 0, 0, 0, time.UTC))
 }
 
-// synthetic is a file that passes for a snapshot: whole pages, then their digest.
-func (w *world) synthetic(name string, size int64) string {
+// synthetic writes a file that passes for a snapshot: whole pages, followed by their checksum.
+func (w *jobEnv) synthetic(name string, size int64) string {
 	w.Helper()
 	file := must.Have(os.Create(filepath.Join(w.TempDir(), name)))(w.T)
 	digest := sha256.New()
@@ -39,20 +39,20 @@ func (w *world) synthetic(name string, size int64) string {
 	return file.Name()
 }
 
-func (w *world) put(key string, content []byte) {
+func (w *jobEnv) put(key string, content []byte) {
 	w.Helper()
 	must.Have(w.server.Client.PutObject(w.Context(), &s3.PutObjectInput{Bucket: &w.server.Bucket, Key: &key, Body: bytes.NewReader(content)}))(w.T)
 }
 
-func (w *world) get(key string) []byte {
+func (w *jobEnv) get(key string) []byte {
 	w.Helper()
 	object := must.Have(w.server.Client.GetObject(w.Context(), &s3.GetObjectInput{Bucket: &w.server.Bucket, Key: &key}))(w.T)
 	defer func() { _ = object.Body.Close() }()
 	return must.Have(io.ReadAll(object.Body))(w.T)
 }
 
-// objects are those whose keys begin with the prefix, less the prefix.
-func (w *world) objects() map[string]bool {
+// objects returns the keys under the test's prefix, without the prefix.
+func (w *jobEnv) objects() map[string]bool {
 	w.Helper()
 	objects := map[string]bool{}
 	for _, object := range must.Have(w.server.Client.ListObjectsV2(w.Context(), &s3.ListObjectsV2Input{Bucket: &w.server.Bucket, Prefix: &w.prefix}))(w.T).Contents {
@@ -61,7 +61,7 @@ func (w *world) objects() map[string]bool {
 	return objects
 }
 
-func (w *world) expectObjects(keys ...string) {
+func (w *jobEnv) expectObjects(keys ...string) {
 	w.Helper()
 	want := map[string]bool{}
 	for _, key := range keys {
@@ -70,7 +70,7 @@ func (w *world) expectObjects(keys ...string) {
 	expect(w.T, "objects", w.objects(), want)
 }
 
-func (w *world) unfinishedUploads() (count int) {
+func (w *jobEnv) unfinishedUploads() (count int) {
 	w.Helper()
 	for _, upload := range must.Have(w.server.Client.ListMultipartUploads(w.Context(), &s3.ListMultipartUploadsInput{Bucket: &w.server.Bucket}))(w.T).Uploads {
 		if strings.HasPrefix(*upload.Key, w.prefix+"/") {
@@ -80,22 +80,22 @@ func (w *world) unfinishedUploads() (count int) {
 	return count
 }
 
-func (w *world) proxy() http.Handler {
+func (w *jobEnv) proxy() http.Handler {
 	proxy := httputil.NewSingleHostReverseProxy(must.Have(url.Parse(w.server.Endpoint))(w.T))
 	proxy.Transport = w.server.Client.Options().HTTPClient.(*http.Client).Transport
 	return proxy
 }
 
 // stored puts an object under the prefix, and returns its URL.
-func (w *world) stored(name string, content []byte) string {
+func (w *jobEnv) stored(name string, content []byte) string {
 	w.Helper()
 	w.put(w.prefix+"/"+name, content)
 	return w.server.URL(w.prefix + "/" + name)
 }
 
-// through has the commands reach the server by a proxy, which passes on each request that
+// through returns a copy whose commands reach the server through a proxy. The proxy passes on each request that
 // intercept has not answered.
-func (w world) through(intercept func(http.ResponseWriter, *http.Request) (answered bool)) *world {
+func (w jobEnv) through(intercept func(http.ResponseWriter, *http.Request) (answered bool)) *jobEnv {
 	w.Helper()
 	proxy := w.proxy()
 	front := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
