@@ -52,12 +52,10 @@ func Act(ctx context.Context, w Writer, identity string, in *Input, decision *cl
 	if err := w.WriteJournal(ctx, decision.Journal); err != nil {
 		return fmt.Errorf("writing the EtcdJournal: %w", err)
 	}
-	for _, host := range in.Hosts {
-		if spec, kept := decision.Members[host.Name]; kept {
-			if err := w.WriteMember(ctx, host.Name, spec); err != nil {
-				return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
-			}
-		}
+	err := writeMembers(ctx, w, in.Hosts, decision.Members)
+	// Without a plan there is no step, and the guards and the hooks must stay correct whatever else fails.
+	if err != nil && !in.Plan.Deleted {
+		return err
 	}
 
 	if mayCall {
@@ -70,14 +68,24 @@ func Act(ctx context.Context, w Writer, identity string, in *Input, decision *cl
 	}
 
 	// These come last, so that their failure blocks no repair.
-	var err error
 	if decision.DesiredState != nil {
-		err = w.Apply(ctx, *decision.DesiredState)
+		err = errors.Join(err, w.Apply(ctx, *decision.DesiredState))
 	}
 	for _, host := range decision.Forget {
 		err = errors.Join(err, w.DeleteMember(ctx, host))
 	}
 	return err
+}
+
+func writeMembers(ctx context.Context, w Writer, hosts []cluster.Host, specs map[string]v1.EtcdMemberSpec) error {
+	for _, host := range hosts {
+		if spec, kept := specs[host.Name]; kept {
+			if err := w.WriteMember(ctx, host.Name, spec); err != nil {
+				return fmt.Errorf("writing the EtcdMember %s: %w", host.Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // takeLease takes or renews the sole right to call etcd for a step, unless another controller has

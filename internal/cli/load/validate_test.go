@@ -67,8 +67,8 @@ func TestWhatTheControllerRejects(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string][]string{
 		clean: nil,
-		clean + "    image: example.com/etcd:v3.5.36\n": {"-:12: spec.upgrade.version: its image is tagged 3.5.36, so the Image gate is likely to stay closed; " +
-			"write {version} in upgrade.image, or correct upgrade.images"},
+		clean + "    image: example.com/etcd:v3.5.36\n": {"-:12: spec.upgrade.version: the image for this version is tagged 3.5.36, so the Image gate is likely to stay closed; " +
+			"write {version} in spec.upgrade.image, or correct spec.upgrade.images"},
 		edited("members: 3", "members: 1", "HA", "Unsafe"): nil,
 		edited("members: 3", "members: 4"):                 {"-:9: spec.scaling.members: 4 members survive no more failures than 3; use 3 or 5"},
 		edited("members: 3", "members: 2", "HA", "Unsafe"): {

@@ -33,6 +33,6 @@ func Advise(p *v1alpha1.EtcdLifecyclePlan, warn func(path, format string, args .
 			planned, version.Path(planned, version.Version{Major: 3, Minor: planned.Minor + 1}, nil)[0])
 	}
 	if tagged := imageref.Parse(plan.Parse(p).Config(planned).Image).Version(); tagged.Known() && tagged != planned {
-		warn("spec.upgrade.version", "its image is tagged %s, so the Image gate is likely to stay closed; write {version} in upgrade.image, or correct upgrade.images", tagged)
+		warn("spec.upgrade.version", "the image for this version is tagged %s, so the Image gate is likely to stay closed; write {version} in spec.upgrade.image, or correct spec.upgrade.images", tagged)
 	}
 }

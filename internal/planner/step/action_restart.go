@@ -37,8 +37,7 @@ func Restart(intent *Intent, phase v1.Phase, m *state.Member, config *v1.MemberC
 
 var restartTask = task{v1.TaskRestart, func(s *state.State, host *cluster.Host, in *v1.Instruction) {
 	claim, m := s.Journal.Step, s.Members.On(host)
-	in.MemberID, in.FromRevision, in.Config, in.Peers = m.ID, claim.FromRevision, claim.Config, s.PeersOf(m)
-	in.RequiredVoters = int32(requiredVoters(s, claim))
+	in.FromRevision, in.Config = claim.FromRevision, claim.Config
 	in.OtherAPIServers = apiServerURLs(s, s.CutOffBy(m))
 	if host.Status.APIServer != nil {
 		if others := s.Voters.Except(m).Healthy(); len(others) >= state.Quorum(len(s.Voters)) {
@@ -58,19 +57,6 @@ var restartTask = task{v1.TaskRestart, func(s *state.State, host *cluster.Host, 
 // isForward is false for a rollback.
 func isForward(s *state.State, claim *v1.Claim) bool {
 	return claim.Secures || !s.IsBaseline(claim.Config)
-}
-
-// requiredVoters returns how many other voters must answer just before the runner stops etcd. That
-// repeats the Quorum gate for the moment at which the runner acts.
-func requiredVoters(s *state.State, claim *v1.Claim) int {
-	switch voters := len(s.Voters); {
-	case s.Plan.Unsafe() && !claim.Secures:
-		return state.Quorum(voters) - 1
-	case claim.Phase == v1.PhaseUpgrading || claim.Secures:
-		return max(voters-1, state.Quorum(voters))
-	default:
-		return state.Quorum(voters)
-	}
 }
 
 // relayTargets returns the voters that can serve the host's API server during the restart. The leader

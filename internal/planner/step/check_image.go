@@ -96,7 +96,7 @@ func standbyRuns(host *cluster.Host) gate.Result {
 // raised on only some members may go back, because the other members still have the old quota.
 func quotaNotLowered(s *state.State, st Step) gate.Result {
 	m := st.Member
-	if m == nil || !m.LowersQuota(st.Config) {
+	if m == nil || st.Config == nil || !m.LowersQuota(st.Config) {
 		return gate.Open()
 	}
 	raisedByHand := m.Flags()[etcdflags.Quota] != m.Config.Flags[etcdflags.Quota]

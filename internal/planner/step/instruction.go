@@ -30,11 +30,29 @@ var withdrawal = task{v1.TaskNone, func(*state.State, *cluster.Host, *v1.Instruc
 func instruct(w *journal.Writer, t task) gate.Result {
 	host := w.Host(w.Journal.Step.Host)
 	in := &v1.Instruction{Sequence: w.Journal.Sequence, Task: t.name, Incarnation: host.Status.Incarnation, ClusterID: w.Journal.ClusterID}
+	if w.PausedID != "" && t.name != v1.TaskNone {
+		// The runner needs these for its own check of the quorum, just before it stops the member.
+		m := w.Members.On(host)
+		in.MemberID, in.Peers, in.RequiredVoters = m.ID, w.PeersOf(m), int32(requiredVoters(w.State, w.Journal.Step))
+	}
 	t.fill(w.State, host, in)
 	if host.HasReported() || t.name == v1.TaskNone {
 		w.Instruction = in
 	}
 	return gate.Open()
+}
+
+// requiredVoters returns how many other voters must answer just before the runner stops etcd. That
+// repeats the Quorum gate for the moment at which the runner acts.
+func requiredVoters(s *state.State, claim *v1.Claim) int {
+	switch voters := len(s.Voters); {
+	case s.Plan.Unsafe() && !claim.Secures:
+		return state.Quorum(voters) - 1
+	case claim.Phase == v1.PhaseUpgrading || claim.Secures:
+		return max(voters-1, state.Quorum(voters))
+	default:
+		return state.Quorum(voters)
+	}
 }
 
 // runnerTimeout returns how long a runner waits for what it has restarted.

@@ -11,6 +11,8 @@ import (
 // Intent is the reason for a step, and one row of the gate table. A check never asks which intent called it.
 type Intent struct {
 	name string
+	// actions are the actions that this row was written for. The gates are closed to any other action.
+	actions []v1.Action
 	// checks has the check for each gate that applies, and skips lists the other gates. A gate that
 	// is in neither is closed.
 	checks checks
@@ -47,7 +49,7 @@ func (i *Intent) CancelsUnconfirmedCall() string { return i.cancelsUnconfirmedCa
 // Evaluate checks each gate of the step's intent. It returns the gates' statuses, and the most
 // severe result, with everything that the checks need.
 func (st Step) Evaluate(s *state.State) ([]v1.GateStatus, gate.Result) {
-	if st.Intent != AtRest && (st.Intent == nil || !isRegistered(st.Action)) {
+	if st.Intent != AtRest && !st.isComplete() {
 		return nil, gate.Closed(v1.ReasonHalted, "the step to %s is incomplete, which is a bug in etcdplan; report it", st.Summary)
 	}
 	var statuses []v1.GateStatus
@@ -74,9 +76,16 @@ func (st Step) check(s *state.State, name v1.Gate) gate.Result {
 	return st.Intent.checks[name](s, st)
 }
 
-// isRegistered reports whether an action states its disruption, and could be polled once it is claimed.
-func isRegistered(action Action) bool {
-	return action != nil && action.Disruption() != 0 && ActionOf(&v1.Claim{Step: v1.Step{Action: action.Name()}}) != nil
+// isComplete reports whether the step has every part that the checks rely on.
+func (st Step) isComplete() bool {
+	if st.Intent == nil || st.Action == nil || st.Action.Disruption() == 0 {
+		return false
+	}
+	name := st.Action.Name()
+	canBePolled := ActionOf(&v1.Claim{Step: v1.Step{Action: name}}) != nil
+	// Without its member, the Quorum gate would count the vote that the step takes away.
+	lacksMember := st.stopsMember() && st.Member == nil
+	return canBePolled && !lacksMember && slices.Contains(st.Intent.actions, name)
 }
 
 // all runs every check, and returns the most severe result.

@@ -22,12 +22,14 @@ const apiDir = "../../../api/v1alpha1"
 // stateWithWindow has a maintenance window, because Evaluate leaves the Window gate out for a plan that has none.
 var stateWithWindow = &state.State{Plan: plan.Plan{Windows: make(window.Windows, 1)}}
 
+var adopts = []v1.Action{v1.ActionAdopt}
+
 func TestGateLeftOutOfARowIsClosed(t *testing.T) {
 	for i, name := range gateOrder {
 		others := slices.Delete(slices.Clone(gateOrder), i, i+1)
 		for form, intent := range map[string]*Intent{
-			"left out":    {skips: others},
-			"a nil check": {skips: others, checks: checks{name: nil}},
+			"left out":    {actions: adopts, skips: others},
+			"a nil check": {actions: adopts, skips: others, checks: checks{name: nil}},
 		} {
 			statuses, result := Step{Intent: intent, Action: adopt{}}.Evaluate(stateWithWindow)
 			if result.Reason != v1.ReasonHalted || !result.IsClosed() || len(statuses) != 1 || statuses[0].Name != name || statuses[0].Open {
@@ -63,17 +65,19 @@ type vagueAction struct{ adopt }
 func (vagueAction) Disruption() Disruption { return 0 }
 
 func TestIncompleteStepIsClosed(t *testing.T) {
-	ungated := &Intent{skips: gateOrder}
+	ungated := &Intent{actions: []v1.Action{v1.ActionAdopt, v1.ActionRestart, "Defragment"}, skips: gateOrder}
 	if _, result := (Step{Intent: ungated, Action: adopt{}}).Evaluate(stateWithWindow); !result.IsOpen() {
 		t.Fatalf("a complete step that skips every gate is not open: %+v", result)
 	}
 	for name, st := range map[string]Step{
-		"nothing":                {},
-		"no intent":              {Action: adopt{}},
-		"an empty intent":        {Intent: &Intent{}, Action: adopt{}},
-		"no action":              {Intent: ungated},
-		"an unregistered action": {Intent: ungated, Action: unlistedAction{}},
-		"no disruption":          {Intent: ungated, Action: vagueAction{}},
+		"nothing":                     {},
+		"no intent":                   {Action: adopt{}},
+		"an empty intent":             {Intent: &Intent{}, Action: adopt{}},
+		"no action":                   {Intent: ungated},
+		"an unregistered action":      {Intent: ungated, Action: unlistedAction{}},
+		"an action of another intent": {Intent: ungated, Action: disarmAlarm{}},
+		"no member to stop":           {Intent: ungated, Action: restart{}},
+		"no disruption":               {Intent: ungated, Action: vagueAction{}},
 	} {
 		if _, result := st.Evaluate(stateWithWindow); !result.IsClosed() || result.Reason != v1.ReasonHalted {
 			t.Errorf("a step with %s has the result %+v", name, result)
@@ -91,7 +95,7 @@ func TestZeroResultIsClosed(t *testing.T) {
 		"in unlessDegraded": unlessDegraded(forgetful),
 	} {
 		for i, name := range gateOrder {
-			intent := &Intent{checks: checks{name: check}, skips: slices.Delete(slices.Clone(gateOrder), i, i+1)}
+			intent := &Intent{actions: adopts, checks: checks{name: check}, skips: slices.Delete(slices.Clone(gateOrder), i, i+1)}
 			if _, result := (Step{Intent: intent, Action: adopt{}}).Evaluate(stateWithWindow); !result.IsClosed() {
 				t.Errorf("the zero result %s does not close %s", form, name)
 			}
@@ -130,7 +134,7 @@ func TestEachActionOfTheAPIHasCode(t *testing.T) {
 	for _, name := range apiConstants[v1.Action](t, "Action") {
 		// A claim with no host may stand for a step on the whole cluster, which has its own code.
 		for _, host := range []string{"m1", ""} {
-			if action := ActionOf(&v1.Claim{Step: v1.Step{Action: name}, Host: host}); !isRegistered(action) || action.Name() != name {
+			if action := ActionOf(&v1.Claim{Step: v1.Step{Action: name}, Host: host}); action.Disruption() == 0 || action.Name() != name {
 				t.Errorf("for %s on the host %q, ActionOf returns %T", name, host, action)
 			}
 		}

@@ -28,7 +28,8 @@ var AtRest = &Intent{
 
 // Bootstrap creates a cluster, on hosts that hold no data.
 var Bootstrap = &Intent{
-	name: "Bootstrap",
+	name:    "Bootstrap",
+	actions: []v1.Action{v1.ActionCreateCluster},
 	checks: checks{
 		v1.GateHosts:   unlessDegraded(inOrder(all(notBackingOff, enoughHosts, everyHostReports, noDataToLose, firstHostReady), snapshotIsCurrent)),
 		v1.GateVersion: versionAccepted,
@@ -42,7 +43,8 @@ var Bootstrap = &Intent{
 
 // Adoption records a running cluster, or a voter that someone else added. It changes only the journal.
 var Adoption = &Intent{
-	name: "Adoption",
+	name:    "Adoption",
+	actions: []v1.Action{v1.ActionAdopt},
 	checks: checks{
 		v1.GateHosts: all(notBackingOff, joinEndpointsAnswer, peersTrusted, relevantHostsReport),
 	},
@@ -54,7 +56,8 @@ var Adoption = &Intent{
 
 // ScaleUp adds a learner for a larger size, or for a planned replacement.
 var ScaleUp = &Intent{
-	name: "ScaleUp",
+	name:    "ScaleUp",
+	actions: []v1.Action{v1.ActionAddLearner},
 	checks: checks{
 		v1.GateHosts:    unlessDegraded(all(notBackingOff, enoughHosts, machinesReadable, peersTrusted, hostVacant, machineHasHooks)),
 		v1.GateQuorum:   quorum{planned: true, then: toleratesAFailureIfItCan}.check,
@@ -69,7 +72,8 @@ var ScaleUp = &Intent{
 
 // RestoreSize adds a learner in place of a member that was lost.
 var RestoreSize = &Intent{
-	name: "RestoreSize",
+	name:    "RestoreSize",
+	actions: []v1.Action{v1.ActionAddLearner},
 	checks: checks{
 		v1.GateHosts:  all(notBackingOff, enoughHosts, peersTrusted, hostVacant, machineHasHooks),
 		v1.GateQuorum: quorum{}.check,
@@ -81,7 +85,8 @@ var RestoreSize = &Intent{
 
 // FinishJoin promotes a learner.
 var FinishJoin = &Intent{
-	name: "FinishJoin",
+	name:    "FinishJoin",
+	actions: []v1.Action{v1.ActionPromote},
 	checks: checks{
 		v1.GateQuorum: quorum{}.check,
 		v1.GateSync:   learnerInSync,
@@ -94,7 +99,8 @@ var FinishJoin = &Intent{
 
 // DropLearner removes a learner that cannot join, or is no longer needed.
 var DropLearner = &Intent{
-	name: "DropLearner",
+	name:    "DropLearner",
+	actions: []v1.Action{v1.ActionRemoveMember},
 	checks: checks{
 		v1.GateQuorum: quorum{}.check,
 	},
@@ -106,7 +112,8 @@ var DropLearner = &Intent{
 
 // RemoveFailed removes a voter that is down.
 var RemoveFailed = &Intent{
-	name: "RemoveFailed",
+	name:    "RemoveFailed",
+	actions: []v1.Action{v1.ActionRemoveMember},
 	checks: checks{
 		v1.GateQuorum:   quorum{}.check,
 		v1.GateRevision: noRestartInProgress,
@@ -120,7 +127,8 @@ var RemoveFailed = &Intent{
 
 // RemoveCorrupt removes a voter that still serves clients, with bad data.
 var RemoveCorrupt = &Intent{
-	name: "RemoveCorrupt",
+	name:    "RemoveCorrupt",
+	actions: []v1.Action{v1.ActionRemoveMember},
 	checks: checks{
 		v1.GateQuorum:    quorum{}.check,
 		v1.GateRevision:  noRestartInProgress,
@@ -133,7 +141,8 @@ var RemoveCorrupt = &Intent{
 
 // ScaleDown removes a working voter, for a smaller size or because its replacement has been promoted.
 var ScaleDown = &Intent{
-	name: "ScaleDown",
+	name:    "ScaleDown",
+	actions: []v1.Action{v1.ActionRemoveMember},
 	checks: checks{
 		v1.GateHosts:     unlessDegraded(all(notBackingOff, enoughHosts, machinesReadable, othersInstalled, readyNodesReport)),
 		v1.GateQuorum:    quorum{planned: true, then: remainingVotersHealthy}.check,
@@ -150,7 +159,8 @@ var ScaleDown = &Intent{
 
 // CleanUpHost stops a member that etcd no longer lists.
 var CleanUpHost = &Intent{
-	name: "CleanUpHost",
+	name:    "CleanUpHost",
+	actions: []v1.Action{v1.ActionStopMember},
 	checks: checks{
 		v1.GateHosts:  all(notBackingOff, hostReports),
 		v1.GateQuorum: quorum{}.check,
@@ -163,7 +173,8 @@ var CleanUpHost = &Intent{
 
 // RollOut moves the members to a new version, image, flags or template.
 var RollOut = &Intent{
-	name: "RollOut",
+	name:    "RollOut",
+	actions: []v1.Action{v1.ActionRestart, v1.ActionEnableDowngrade},
 	checks: checks{
 		v1.GateHosts:     unlessDegraded(all(notBackingOff, enoughHostsForRollout, rolloutCanFinish)),
 		v1.GateQuorum:    quorum{planned: true, first: allHealthyForNewVersion}.check,
@@ -183,7 +194,8 @@ var RollOut = &Intent{
 // RollBack moves a healthy member back to the baseline. It does not wait for endpoints to be
 // published, because that may have failed together with the rollout.
 var RollBack = &Intent{
-	name: "RollBack",
+	name:    "RollBack",
+	actions: []v1.Action{v1.ActionRestart},
 	checks: checks{
 		v1.GateHosts:     all(notBackingOff, memberRestartable),
 		v1.GateQuorum:    quorum{trustsSameConfig: true}.check,
@@ -198,7 +210,8 @@ var RollBack = &Intent{
 
 // Secure restarts a member on its own configuration, so that it cannot bootstrap a new cluster.
 var Secure = &Intent{
-	name: "Secure",
+	name:    "Secure",
+	actions: []v1.Action{v1.ActionRestart},
 	checks: checks{
 		v1.GateHosts:     unlessDegraded(all(notBackingOff, enoughHosts, memberRestartable, everyVoterInstalled)),
 		v1.GateQuorum:    quorum{planned: true, first: allHealthyToSecure}.check,
@@ -213,7 +226,8 @@ var Secure = &Intent{
 
 // RaiseQuota restarts a member with a larger quota, to end NOSPACE.
 var RaiseQuota = &Intent{
-	name: "RaiseQuota",
+	name:    "RaiseQuota",
+	actions: []v1.Action{v1.ActionRestart},
 	checks: checks{
 		v1.GateHosts:    all(notBackingOff, memberRestartable),
 		v1.GateQuorum:   quorum{}.check,
@@ -226,7 +240,8 @@ var RaiseQuota = &Intent{
 
 // RepairConfig restarts a member that its configuration has brought down. That costs no vote, so it needs no quorum.
 var RepairConfig = &Intent{
-	name: "RepairConfig",
+	name:    "RepairConfig",
+	actions: []v1.Action{v1.ActionRestart},
 	checks: checks{
 		v1.GateHosts: all(hostNotBackingOff, memberRestartable),
 		v1.GateImage: all(preflightStep, quotaNotLowered),
@@ -240,7 +255,8 @@ var RepairConfig = &Intent{
 
 // Undo disarms an alarm, or cancels a downgrade.
 var Undo = &Intent{
-	name: "Undo",
+	name:    "Undo",
+	actions: []v1.Action{v1.ActionDisarmAlarm, v1.ActionCancelDowngrade},
 	checks: checks{
 		v1.GateQuorum: quorum{}.check,
 	},
@@ -252,7 +268,8 @@ var Undo = &Intent{
 
 // UpdateEndpoints restarts an API server with the current voters as its endpoints.
 var UpdateEndpoints = &Intent{
-	name: "UpdateEndpoints",
+	name:    "UpdateEndpoints",
+	actions: []v1.Action{v1.ActionRestartAPIServer},
 	checks: checks{
 		v1.GateHosts:     all(notBackingOff, machinesReadable, hostReady, everyVoterInstalled),
 		v1.GateQuorum:    quorum{}.check,
@@ -265,7 +282,8 @@ var UpdateEndpoints = &Intent{
 
 // Stop stops every member in pods.
 var Stop = &Intent{
-	name: "Stop",
+	name:    "Stop",
+	actions: []v1.Action{v1.ActionStopMember},
 	checks: checks{
 		v1.GateHosts: all(notBackingOff, volumesSurviveStop),
 	},
@@ -278,7 +296,8 @@ var Stop = &Intent{
 
 // Start starts every member of a stopped cluster.
 var Start = &Intent{
-	name: "Start",
+	name:    "Start",
+	actions: []v1.Action{v1.ActionRestart},
 	checks: checks{
 		v1.GateHosts: notBackingOff,
 	},

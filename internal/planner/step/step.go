@@ -50,9 +50,9 @@ func (st Step) Matches(claim *v1.Claim) bool {
 }
 
 // changesVersion reports whether the step's configuration has another version than its member
-// runs. It is true of a step for the whole cluster.
+// runs. It is true of a configuration for the whole cluster.
 func (st Step) changesVersion() bool {
-	return st.Member == nil || st.Member.Version() != state.VersionOf(st.Config)
+	return st.Config != nil && (st.Member == nil || st.Member.Version() != state.VersionOf(st.Config))
 }
 
 // stopsMember reports whether the step takes its member's vote away, for a while or for good.
