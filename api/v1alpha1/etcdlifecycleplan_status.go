@@ -25,6 +25,7 @@ type EtcdLifecyclePlanStatus struct {
 	// - FaultTolerant: one voting member can fail without the loss of the quorum.
 	// - RevisionStable: the members have one configuration hash, and no member is restarting or joining.
 	// - Bootstrapped: the cluster has reached its strategy's minimum of voting members. Once true, it stays true.
+	// - BackedUp: the backups are current. This condition does not affect Ready.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -81,6 +82,10 @@ type EtcdLifecyclePlanStatus struct {
 	// NAME:PATH, where NAME is the node or the member that holds the file.
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`
+
+	// Backup says what can be restored.
+	// +optional
+	Backup *BackupStatus `json:"backup,omitempty"`
 
 	// Warnings describe problems that block no step yet, but that you should fix soon.
 	// +listType=atomic

@@ -99,8 +99,7 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
 
-	// Snapshots says where etcdplan keeps the snapshot that it takes before each version change, and how many
-	// snapshots it keeps.
+	// Snapshots says when etcdplan backs the cluster up, where it keeps the backups, and for how long.
 	// +kubebuilder:default={}
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitzero"`

@@ -83,6 +83,14 @@ type EtcdMemberStatus struct {
 	// +optional
 	KeptData *KeptData `json:"keptData,omitempty"`
 
+	// Snapshots are the snapshots on the member's disk, oldest first.
+	// +listType=atomic
+	// +optional
+	Snapshots []SavedSnapshot `json:"snapshots,omitempty"`
+	// SnapshotAnswer is the result of the latest spec.snapshot that has ended.
+	// +optional
+	SnapshotAnswer *SnapshotAnswer `json:"snapshotAnswer,omitempty"`
+
 	// Sequence is the number of the last instruction that was handled.
 	// +optional
 	Sequence int64 `json:"sequence,omitempty"`

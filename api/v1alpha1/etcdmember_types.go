@@ -52,6 +52,11 @@ type EtcdMemberSpec struct {
 	// +optional
 	Instruction *Instruction `json:"instruction,omitempty"`
 
+	// Snapshot asks for a scheduled snapshot on the member's own disk. It is no step, so it blocks no instruction.
+	// If the request is removed or replaced, a snapshot in progress is cancelled.
+	// +optional
+	Snapshot *SnapshotRequest `json:"snapshot,omitempty"`
+
 	// Released is true if etcdplan no longer manages this node or member's pod.
 	// +optional
 	Released bool `json:"released,omitempty"`
@@ -81,6 +86,20 @@ type EtcdMemberSpec struct {
 	// +kubebuilder:validation:MaxLength=4096
 	// +optional
 	SigningRequest string `json:"signingRequest,omitempty"`
+}
+
+// SnapshotRequest asks for one snapshot on a member's own disk.
+type SnapshotRequest struct {
+	// ID identifies the request. A request is carried out once, and is answered in status.snapshotAnswer.
+	ID string `json:"id"`
+	// ClusterID is the ID of the cluster that the request is meant for.
+	ClusterID string `json:"clusterID"`
+	// Keep is how many snapshots stay after the new snapshot is saved.
+	Keep int32 `json:"keep"`
+	// Protect is the path of the snapshot from before the latest version change, if this disk has that snapshot.
+	// A scheduled snapshot does not replace it.
+	// +optional
+	Protect string `json:"protect,omitempty"`
 }
 
 // Stall holds the parts of an EtcdJournal that wait for you to act.

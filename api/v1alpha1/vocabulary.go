@@ -7,11 +7,19 @@ const (
 	FaultTolerantCondition  = "FaultTolerant"
 	RevisionStableCondition = "RevisionStable"
 	BootstrappedCondition   = "Bootstrapped"
+	BackedUpCondition       = "BackedUp"
 )
 
 // ReplaceAnnotation is the annotation of a plan that adds member IDs to spec.replacement.members. The IDs are
 // hexadecimal, and separated by commas.
 const ReplaceAnnotation = "etcdplan.dev/replace"
+
+// SnapshotRequestAnnotation is the annotation of a plan that asks for a snapshot now. Each new value is a new
+// request, which status.backup.lastRequest answers.
+const SnapshotRequestAnnotation = "etcdplan.dev/snapshot-request"
+
+// BackupsLabel must be "true" on a ServiceAccount that a plan names, so that a plan cannot borrow any other.
+const BackupsLabel = "etcdplan.dev/backups"
 
 // Reasons of conditions, gates and events. docs/reference/reasons.md says what to do about each.
 const (
@@ -59,6 +67,13 @@ const (
 	ReasonBootstrapped   = "Bootstrapped"
 	ReasonBootstrapping  = "Bootstrapping"
 	ReasonStopped        = "Stopped"
+
+	ReasonBackupCurrent       = "BackupCurrent"
+	ReasonBackupOnMembersOnly = "BackupOnMembersOnly"
+	ReasonBackupFailed        = "BackupFailed"
+	ReasonBackupStale         = "BackupStale"
+	ReasonRestoreTestFailed   = "RestoreTestFailed"
+	ReasonBackupsOff          = "BackupsOff"
 
 	ReasonMemberFailed    = "MemberFailed"
 	ReasonStepCancelled   = "StepCancelled"

@@ -15,6 +15,8 @@ type DesiredState struct {
 	Drain *Drain
 	// Upload is set while a node has a snapshot that has not reached the bucket.
 	Upload *Upload
+	// Backup is nil if the worker and the restore test are to stay as they are.
+	Backup *BackupWork
 	// Budget is set if the members are pods.
 	Budget *DisruptionBudget
 	// Kubeadm is set if every voter runs the same configuration, and no other controller configures new members.

@@ -52,6 +52,8 @@ type PlatformStatus struct {
 	Drain DrainProgress
 	// Upload is the progress of the latest upload of a snapshot from a node.
 	Upload UploadProgress
+	// Backup is the state of the backup worker and of the restore test.
+	Backup BackupObservation
 
 	// Machines lists the hosts' Machines, and any other Machine that has etcdplan's hooks.
 	Machines []Machine

@@ -648,11 +648,49 @@ spec:
                     description: Restore is the snapshot from which the first member
                       of a new cluster is restored.
                     properties:
+                      encryption:
+                        description: Encryption holds the age keys for this location.
+                          The default is spec.snapshots.encryption.
+                        nullable: true
+                        properties:
+                          recipients:
+                            description: Recipients are age public keys. The identity
+                              of any one recipient can decrypt a backup.
+                            items:
+                              maxLength: 2048
+                              type: string
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          secretRef:
+                            description: |-
+                              SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for
+                              restores by the plan. Without it, a restore test checks only the digests of the encrypted objects.
+                            nullable: true
+                            properties:
+                              name:
+                                description: Name is the name of a Secret in the plan's
+                                  namespace.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be the name of a Secret in the plan's
+                                    namespace
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                            required:
+                            - name
+                            type: object
+                        type: object
+                      revision:
+                        description: Revision is etcd's revision to restore, if the
+                          URL names a prefix. The default is the newest point.
+                        format: int64
+                        minimum: 1
+                        type: integer
                       secretRef:
                         description: |-
-                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
-                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
-                          through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's keys. Add ca.crt if the store has a
+                          private CA, and HTTPS_PROXY if the store is reached through a proxy.
                         properties:
                           name:
                             description: Name is the name of a Secret in the plan's
@@ -666,16 +704,36 @@ spec:
                         required:
                         - name
                         type: object
+                      serviceAccountName:
+                        description: |-
+                          ServiceAccountName names a ServiceAccount in the plan's namespace, whose cloud identity reaches the bucket
+                          in place of keys. The ServiceAccount must have the label etcdplan.dev/backups: "true".
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a ServiceAccount in the plan's
+                            namespace
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      time:
+                        description: |-
+                          Time is the moment to restore, if the URL names a prefix. It is in RFC 3339, such as
+                          2027-01-09T02:04:00Z. The default is the newest point.
+                        format: date-time
+                        type: string
                       url:
-                        description: URL is the location, as s3://BUCKET/PATH. The
-                          URL's query may set endpoint, region and use_path_style.
+                        description: URL names one snapshot, or a prefix that holds
+                          backups. It begins with s3://, gs:// or azblob://.
                         maxLength: 1024
                         minLength: 1
                         type: string
                     required:
-                    - secretRef
                     - url
                     type: object
+                    x-kubernetes-validations:
+                    - message: needs secretRef or serviceAccountName; give one
+                      rule: has(self.secretRef) || has(self.serviceAccountName)
+                    - message: time and revision exclude each other; remove one
+                      rule: '!(has(self.time) && has(self.revision))'
                   secures:
                     description: |-
                       Secures is true for a restart whose only purpose is that the member can no longer bootstrap a new cluster

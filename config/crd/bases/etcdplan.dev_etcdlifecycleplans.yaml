@@ -130,15 +130,53 @@ spec:
                     - endpoints
                     type: object
                   snapshot:
-                    description: Snapshot is an object in a bucket, from which etcdplan
+                    description: Snapshot is a backup in a bucket, from which etcdplan
                       restores a new cluster. It is only for spec.pods.
                     nullable: true
                     properties:
+                      encryption:
+                        description: Encryption holds the age keys for this location.
+                          The default is spec.snapshots.encryption.
+                        nullable: true
+                        properties:
+                          recipients:
+                            description: Recipients are age public keys. The identity
+                              of any one recipient can decrypt a backup.
+                            items:
+                              maxLength: 2048
+                              type: string
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          secretRef:
+                            description: |-
+                              SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for
+                              restores by the plan. Without it, a restore test checks only the digests of the encrypted objects.
+                            nullable: true
+                            properties:
+                              name:
+                                description: Name is the name of a Secret in the plan's
+                                  namespace.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be the name of a Secret in the plan's
+                                    namespace
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                            required:
+                            - name
+                            type: object
+                        type: object
+                      revision:
+                        description: Revision is etcd's revision to restore, if the
+                          URL names a prefix. The default is the newest point.
+                        format: int64
+                        minimum: 1
+                        type: integer
                       secretRef:
                         description: |-
-                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
-                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
-                          through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's keys. Add ca.crt if the store has a
+                          private CA, and HTTPS_PROXY if the store is reached through a proxy.
                         properties:
                           name:
                             description: Name is the name of a Secret in the plan's
@@ -152,16 +190,36 @@ spec:
                         required:
                         - name
                         type: object
+                      serviceAccountName:
+                        description: |-
+                          ServiceAccountName names a ServiceAccount in the plan's namespace, whose cloud identity reaches the bucket
+                          in place of keys. The ServiceAccount must have the label etcdplan.dev/backups: "true".
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a ServiceAccount in the plan's
+                            namespace
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      time:
+                        description: |-
+                          Time is the moment to restore, if the URL names a prefix. It is in RFC 3339, such as
+                          2027-01-09T02:04:00Z. The default is the newest point.
+                        format: date-time
+                        type: string
                       url:
-                        description: URL is the location, as s3://BUCKET/PATH. The
-                          URL's query may set endpoint, region and use_path_style.
+                        description: URL names one snapshot, or a prefix that holds
+                          backups. It begins with s3://, gs:// or azblob://.
                         maxLength: 1024
                         minLength: 1
                         type: string
                     required:
-                    - secretRef
                     - url
                     type: object
+                    x-kubernetes-validations:
+                    - message: needs secretRef or serviceAccountName; give one
+                      rule: has(self.secretRef) || has(self.serviceAccountName)
+                    - message: time and revision exclude each other; remove one
+                      rule: '!(has(self.time) && has(self.revision))'
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
@@ -434,26 +492,77 @@ spec:
                     < 1
               snapshots:
                 default: {}
-                description: |-
-                  Snapshots says where etcdplan keeps the snapshot that it takes before each version change, and how many
-                  snapshots it keeps.
+                description: Snapshots says when etcdplan backs the cluster up, where
+                  it keeps the backups, and for how long.
                 properties:
+                  changeInterval:
+                    description: |-
+                      ChangeInterval is the time within which every change is uploaded to the bucket. It is at least 1s. With 0s,
+                      only snapshots are uploaded. The default is 5s.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                    type: string
+                  encryption:
+                    description: Encryption encrypts everything with age, before it
+                      goes to the bucket.
+                    nullable: true
+                    properties:
+                      recipients:
+                        description: Recipients are age public keys. The identity
+                          of any one recipient can decrypt a backup.
+                        items:
+                          maxLength: 2048
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      secretRef:
+                        description: |-
+                          SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for
+                          restores by the plan. Without it, a restore test checks only the digests of the encrypted objects.
+                        nullable: true
+                        properties:
+                          name:
+                            description: Name is the name of a Secret in the plan's
+                              namespace.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a Secret in the plan's
+                                namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                    type: object
                   keep:
                     default: 5
                     description: |-
-                      Keep is how many snapshots stay on each node or volume, and how many of this cluster's snapshots stay in the
-                      bucket. The default is 5.
+                      Keep is how many snapshots stay on each node or volume, and how many snapshots from before a version change
+                      stay in the bucket. The default is 5.
                     format: int32
                     type: integer
                     x-kubernetes-validations:
                     - message: must be at least 1, since a version change needs its
                         snapshot
                       rule: self >= 1
+                  retention:
+                    description: |-
+                      Retention is how far back the bucket can restore. etcdplan deletes older backups, but never the last one
+                      that can be restored. The default is 168h.
+                    maxLength: 64
+                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                    type: string
+                  schedule:
+                    description: |-
+                      Schedule says when etcdplan takes a snapshot. It is a cron expression in UTC, or Never. The default is every
+                      6 hours, at a minute that differs from cluster to cluster.
+                    maxLength: 200
+                    type: string
                   secretRef:
                     description: |-
-                      SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
-                      AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
-                      through a proxy.
+                      SecretRef names a Secret in the plan's namespace with the bucket's keys. Add ca.crt if the store has a
+                      private CA, and HTTPS_PROXY if the store is reached through a proxy.
                     nullable: true
                     properties:
                       name:
@@ -466,19 +575,36 @@ spec:
                     required:
                     - name
                     type: object
+                  serviceAccountName:
+                    description: |-
+                      ServiceAccountName names a ServiceAccount in the plan's namespace, whose cloud identity reaches the bucket
+                      in place of keys. The ServiceAccount must have the label etcdplan.dev/backups: "true".
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the name of a ServiceAccount in the plan's
+                        namespace
+                      rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                  testSchedule:
+                    description: |-
+                      TestSchedule says when etcdplan restores the newest backup in the bucket, to check it. It is a cron
+                      expression in UTC, or Never. The default is once a day.
+                    maxLength: 200
+                    type: string
                   url:
                     description: |-
-                      URL is the bucket for snapshots, as s3://BUCKET/PREFIX. The URL's query may set endpoint, region and
-                      use_path_style. Set it together with secretRef. By default, a snapshot stays beside a member's data.
+                      URL is the bucket for backups, as s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or azblob://CONTAINER/PREFIX. Set it
+                      together with secretRef or serviceAccountName. By default, snapshots stay on the members' disks.
                     maxLength: 900
                     minLength: 1
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
-                - message: url and secretRef go together; give both, or neither to
-                    keep snapshots beside a member's data
-                  rule: has(self.url) == has(self.secretRef)
+                - message: url needs secretRef or serviceAccountName, and they need
+                    url; give both, or neither to keep snapshots beside the members'
+                    data
+                  rule: has(self.url) == (has(self.secretRef) || has(self.serviceAccountName))
               staticPods:
                 description: |-
                   StaticPods runs the members as static pods on control-plane nodes, for the etcd under a kubeadm control
@@ -642,6 +768,93 @@ spec:
               Status reports the state of the cluster, and what etcdplan is doing or waiting for. A new plan starts with
               observedGeneration -1, so that tools such as Flux do not take it for a finished plan.
             properties:
+              backup:
+                description: Backup says what can be restored.
+                properties:
+                  earliest:
+                    description: Earliest is the earliest time that can be restored.
+                    format: date-time
+                    type: string
+                  lastRequest:
+                    description: LastRequest is the answer to the latest `etcdplan
+                      backup now`.
+                    properties:
+                      error:
+                        description: Error says why no snapshot was saved. It is empty
+                          after a success.
+                        type: string
+                      request:
+                        description: Request identifies the request.
+                        type: string
+                    required:
+                    - request
+                    type: object
+                  lastSnapshot:
+                    description: LastSnapshot is the newest verified snapshot.
+                    properties:
+                      bytes:
+                        description: Bytes is the size of the file or the object.
+                        format: int64
+                        type: integer
+                      clusterID:
+                        description: ClusterID is the ID of the snapshot's cluster,
+                          in hexadecimal.
+                        type: string
+                      location:
+                        description: |-
+                          Location is a URL, or NAME:PATH, where NAME is the node or the member that holds the file. In an EtcdMember,
+                          it is only the path.
+                        type: string
+                      revision:
+                        description: Revision is etcd's revision in the snapshot.
+                        format: int64
+                        type: integer
+                      time:
+                        description: Time is when the snapshot was taken.
+                        format: date-time
+                        type: string
+                    required:
+                    - bytes
+                    - clusterID
+                    - location
+                    - revision
+                    - time
+                    type: object
+                  lastTest:
+                    description: LastTest is the result of the latest restore test.
+                    properties:
+                      digestsOnly:
+                        description: DigestsOnly is true if the test had no age identity,
+                          and so checked only that each object is whole.
+                        type: boolean
+                      duration:
+                        description: Duration is how long the test took.
+                        type: string
+                      message:
+                        description: Message says what the test checked, or why it
+                          failed.
+                        type: string
+                      passed:
+                        description: Passed is true if the test found no fault.
+                        type: boolean
+                      revision:
+                        description: Revision is etcd's revision that the test restored.
+                        format: int64
+                        type: integer
+                      time:
+                        description: Time is when the test ended.
+                        format: date-time
+                        type: string
+                    required:
+                    - duration
+                    - passed
+                    - time
+                    type: object
+                  location:
+                    description: Location is the URL of this cluster's backups. It
+                      is empty if the plan names no bucket.
+                    type: string
+                type: object
               clusterID:
                 description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string
@@ -660,6 +873,7 @@ spec:
                   - FaultTolerant: one voting member can fail without the loss of the quorum.
                   - RevisionStable: the members have one configuration hash, and no member is restarting or joining.
                   - Bootstrapped: the cluster has reached its strategy's minimum of voting members. Once true, it stays true.
+                  - BackedUp: the backups are current. This condition does not affect Ready.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

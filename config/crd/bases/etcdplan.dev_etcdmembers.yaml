@@ -163,11 +163,49 @@ spec:
                       Bucket is where the task Snapshot stores the snapshot, or the object from which the task Found restores the
                       first member.
                     properties:
+                      encryption:
+                        description: Encryption holds the age keys for this location.
+                          The default is spec.snapshots.encryption.
+                        nullable: true
+                        properties:
+                          recipients:
+                            description: Recipients are age public keys. The identity
+                              of any one recipient can decrypt a backup.
+                            items:
+                              maxLength: 2048
+                              type: string
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          secretRef:
+                            description: |-
+                              SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for
+                              restores by the plan. Without it, a restore test checks only the digests of the encrypted objects.
+                            nullable: true
+                            properties:
+                              name:
+                                description: Name is the name of a Secret in the plan's
+                                  namespace.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be the name of a Secret in the plan's
+                                    namespace
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                            required:
+                            - name
+                            type: object
+                        type: object
+                      revision:
+                        description: Revision is etcd's revision to restore, if the
+                          URL names a prefix. The default is the newest point.
+                        format: int64
+                        minimum: 1
+                        type: integer
                       secretRef:
                         description: |-
-                          SecretRef names a Secret in the plan's namespace with the bucket's credentials: AWS_ACCESS_KEY_ID and
-                          AWS_SECRET_ACCESS_KEY. Add ca.crt if the store has a private CA, and HTTPS_PROXY if the store is reached
-                          through a proxy.
+                          SecretRef names a Secret in the plan's namespace with the bucket's keys. Add ca.crt if the store has a
+                          private CA, and HTTPS_PROXY if the store is reached through a proxy.
                         properties:
                           name:
                             description: Name is the name of a Secret in the plan's
@@ -181,16 +219,36 @@ spec:
                         required:
                         - name
                         type: object
+                      serviceAccountName:
+                        description: |-
+                          ServiceAccountName names a ServiceAccount in the plan's namespace, whose cloud identity reaches the bucket
+                          in place of keys. The ServiceAccount must have the label etcdplan.dev/backups: "true".
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a ServiceAccount in the plan's
+                            namespace
+                          rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      time:
+                        description: |-
+                          Time is the moment to restore, if the URL names a prefix. It is in RFC 3339, such as
+                          2027-01-09T02:04:00Z. The default is the newest point.
+                        format: date-time
+                        type: string
                       url:
-                        description: URL is the location, as s3://BUCKET/PATH. The
-                          URL's query may set endpoint, region and use_path_style.
+                        description: URL names one snapshot, or a prefix that holds
+                          backups. It begins with s3://, gs:// or azblob://.
                         maxLength: 1024
                         minLength: 1
                         type: string
                     required:
-                    - secretRef
                     - url
                     type: object
+                    x-kubernetes-validations:
+                    - message: needs secretRef or serviceAccountName; give one
+                      rule: has(self.secretRef) || has(self.serviceAccountName)
+                    - message: time and revision exclude each other; remove one
+                      rule: '!(has(self.time) && has(self.revision))'
                   clusterID:
                     description: ClusterID is the ID of the cluster that the instruction
                       is meant for.
@@ -410,6 +468,34 @@ spec:
                   status.signed.
                 maxLength: 4096
                 type: string
+              snapshot:
+                description: |-
+                  Snapshot asks for a scheduled snapshot on the member's own disk. It is no step, so it blocks no instruction.
+                  If the request is removed or replaced, a snapshot in progress is cancelled.
+                properties:
+                  clusterID:
+                    description: ClusterID is the ID of the cluster that the request
+                      is meant for.
+                    type: string
+                  id:
+                    description: ID identifies the request. A request is carried out
+                      once, and is answered in status.snapshotAnswer.
+                    type: string
+                  keep:
+                    description: Keep is how many snapshots stay after the new snapshot
+                      is saved.
+                    format: int32
+                    type: integer
+                  protect:
+                    description: |-
+                      Protect is the path of the snapshot from before the latest version change, if this disk has that snapshot.
+                      A scheduled snapshot does not replace it.
+                    type: string
+                required:
+                - clusterID
+                - id
+                - keep
+                type: object
               stall:
                 description: |-
                   Stall is a copy of the parts of the EtcdJournal that wait for you to act. The controller uses the copy to
@@ -979,6 +1065,57 @@ spec:
                     description: Error says why the agent could not sign.
                     type: string
                 type: object
+              snapshotAnswer:
+                description: SnapshotAnswer is the result of the latest spec.snapshot
+                  that has ended.
+                properties:
+                  error:
+                    description: Error says why no snapshot was saved. It is empty
+                      after a success.
+                    type: string
+                  request:
+                    description: Request identifies the request.
+                    type: string
+                required:
+                - request
+                type: object
+              snapshots:
+                description: Snapshots are the snapshots on the member's disk, oldest
+                  first.
+                items:
+                  description: SavedSnapshot is a snapshot that has been saved and
+                    verified.
+                  properties:
+                    bytes:
+                      description: Bytes is the size of the file or the object.
+                      format: int64
+                      type: integer
+                    clusterID:
+                      description: ClusterID is the ID of the snapshot's cluster,
+                        in hexadecimal.
+                      type: string
+                    location:
+                      description: |-
+                        Location is a URL, or NAME:PATH, where NAME is the node or the member that holds the file. In an EtcdMember,
+                        it is only the path.
+                      type: string
+                    revision:
+                      description: Revision is etcd's revision in the snapshot.
+                      format: int64
+                      type: integer
+                    time:
+                      description: Time is when the snapshot was taken.
+                      format: date-time
+                      type: string
+                  required:
+                  - bytes
+                  - clusterID
+                  - location
+                  - revision
+                  - time
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               state:
                 description: |-
                   State says whether etcd runs here. It is empty until the first report.
