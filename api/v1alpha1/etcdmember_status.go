@@ -90,6 +90,11 @@ type EtcdMemberStatus struct {
 	// SnapshotAnswer is the result of the latest spec.snapshot that has ended.
 	// +optional
 	SnapshotAnswer *SnapshotAnswer `json:"snapshotAnswer,omitempty"`
+	// BackupDir is the directory on the node that a backup worker mounts. Its subdirectory client has an etcd client
+	// certificate, and its subdirectory spool is for snapshots that wait for their upload. It is set only on a node,
+	// and only while both are ready.
+	// +optional
+	BackupDir string `json:"backupDir,omitempty"`
 
 	// Sequence is the number of the last instruction that was handled.
 	// +optional

@@ -82,6 +82,8 @@ type agent struct {
 	parsed map[string]parsedFile
 	// unrenewable holds the last renewal error that was logged for each certificate.
 	unrenewable map[string]string
+	// backupDirFault is the last error in preparing the backup worker's directory that was logged.
+	backupDirFault string
 }
 
 func newAgent(options Options, link *Link) *agent {
@@ -202,6 +204,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	status := a.status(observed)
 	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
 	status.NoStandby, status.KeptData = a.standbyStatus(), a.keptData()
+	if a.link != nil {
+		status.BackupDir = a.offerBackupDir()
+	}
 	return status
 }
 
