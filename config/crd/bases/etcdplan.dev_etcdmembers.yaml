@@ -717,6 +717,12 @@ spec:
                 - endpoints
                 - url
                 type: object
+              backupDir:
+                description: |-
+                  BackupDir is the directory on the node that a backup worker mounts. Its subdirectory client has an etcd client
+                  certificate, and its subdirectory spool is for snapshots that wait for their upload. It is set only on a node,
+                  and only while both are ready.
+                type: string
               beforeRestore:
                 description: BeforeRestore is the configuration that the member had
                   before it was restored from a snapshot.
