@@ -1,12 +1,14 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 	_ "golang.org/x/crypto/x509roots/fallback" // the image has no root certificates of its own
@@ -73,20 +75,24 @@ func newUploadCommand() *cobra.Command {
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore", Short: "Restore a snapshot from a bucket for a new cluster's initial member"}
-	var url, credentialsDir string
+	var from task.Backup
 	var initial task.InitialMember
-	bucketFlags(cmd, &url, &credentialsDir)
+	bucketFlags(cmd, &from.URL, &from.CredentialsDir)
+	cmd.Flags().BoolVar(&from.CloudIdentity, "cloud-identity", false, "reach the bucket with the pod's cloud identity")
+	cmd.Flags().StringVar(&from.IdentityDir, "identity-dir", "", "where the Secret with the age identities is mounted")
+	cmd.Flags().TimeVar(&from.Time, "time", time.Time{}, []string{time.RFC3339}, "the moment to restore, in RFC 3339 (default: the newest point)")
+	cmd.Flags().Int64Var(&from.Revision, "revision", 0, "etcd's revision to restore (default: the newest point)")
 	dataFlags(cmd, &initial.DataDir, &initial.Version)
 	cmd.Flags().StringVar(&initial.Name, "name", "", "the member's name")
 	cmd.Flags().StringVar(&initial.PeerURL, "peer-url", "", "the member's peer URL")
 	cmd.Flags().StringArrayVar(&initial.Admins, "admin", nil, "a common name that needs the role root, if the snapshot has etcd's authentication enabled")
 	quota := quotaFlag(cmd)
-	return asTask(cmd, []string{"url", "credentials-dir", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
-		if err := checkVersion(initial.Version); err != nil {
+	return asTask(cmd, []string{"url", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
+		if err := cmp.Or(checkBackup(from), checkVersion(initial.Version)); err != nil {
 			return "", err
 		}
 		initial.Quota = *quota
-		return task.Restore(ctx, url, credentialsDir, initial)
+		return task.Restore(ctx, from, initial)
 	})
 }
 
@@ -134,6 +140,19 @@ func checkShelf(shelf *task.Destination) error {
 		return errors.New("give either --dir or --url")
 	case (shelf.URL == "") != (shelf.CredentialsDir == ""):
 		return errors.New("--url and --credentials-dir go together")
+	default:
+		return nil
+	}
+}
+
+func checkBackup(from task.Backup) error {
+	switch {
+	case from.CredentialsDir == "" && !from.CloudIdentity:
+		return errors.New("--credentials-dir is needed, or else --cloud-identity")
+	case from.Revision < 0:
+		return errors.New("--revision must be at least 1")
+	case from.Revision != 0 && !from.Time.IsZero():
+		return errors.New("give either --time or --revision")
 	default:
 		return nil
 	}

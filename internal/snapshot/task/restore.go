@@ -20,6 +20,19 @@ import (
 
 var revisionsSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
+// Backup is the point in a bucket that a cluster starts from.
+type Backup struct {
+	// URL names one snapshot, a cluster's folder, or a prefix that holds backups.
+	URL string
+	// CredentialsDir and IdentityDir are where the bucket's Secret and the age identities are mounted. Either may be empty.
+	CredentialsDir, IdentityDir string
+	// CloudIdentity lets the restore use the pod's cloud identity.
+	CloudIdentity bool
+	// Time or Revision chooses the point. The default is the newest point.
+	Time     time.Time
+	Revision int64
+}
+
 // InitialMember is the first member of a cluster that starts from a snapshot.
 type InitialMember struct {
 	DataDir, Name, PeerURL, Version string
@@ -30,8 +43,8 @@ type InitialMember struct {
 
 // Restore atomically gives the first member its data, and returns the snapshot's location. It never changes
 // existing data.
-func Restore(ctx context.Context, url, credentialsDir string, initial InitialMember) (location string, err error) {
-	object, err := s3url.ParseObject(url)
+func Restore(ctx context.Context, from Backup, initial InitialMember) (location string, err error) {
+	object, err := s3url.ParseObject(from.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
@@ -65,7 +78,7 @@ func Restore(ctx context.Context, url, credentialsDir string, initial InitialMem
 	}
 	defer func() { _ = os.RemoveAll(scratch) }() // if this fails, the next run removes it
 	file, staged := filepath.Join(scratch, "snapshot"), filepath.Join(scratch, "data")
-	if err := download(ctx, object, credentialsDir, file); err != nil {
+	if err := download(ctx, object, from.CredentialsDir, file); err != nil {
 		return "", err
 	}
 	db, err := source.Open(file, scratch)
