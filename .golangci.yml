@@ -122,7 +122,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/fsutil
             - github.com/etcdplan/etcdplan/internal/kube
             - github.com/etcdplan/etcdplan/internal/pki
-            - github.com/etcdplan/etcdplan/internal/plan/s3url
+            - github.com/etcdplan/etcdplan/internal/plan/bucketurl
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/snapshot
         # What the runtimes share imports none of them.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a tool, installing it under bin/tools on first use.
-# Usage: hack/tool.sh actionlint|golangci-lint|kube-apiserver|promtool|shellcheck|weed [ARGUMENT...]
+# Usage: hack/tool.sh actionlint|azurite-blob|fake-gcs-server|golangci-lint|kube-apiserver|promtool|shellcheck|weed [ARGUMENT...]
 set -euo pipefail
 
 tool=$1
@@ -8,13 +8,15 @@ shift
 package=$tool
 case $tool in
   actionlint) version=1.7.12 ;;
+  azurite-blob) version=3.37.0 ;;
+  fake-gcs-server) version=1.56.1 ;;
   golangci-lint) version=2.12.2 ;;
   kube-apiserver) version=1.34.3 package=kubernetes-server ;;
   promtool) version=system ;;
   shellcheck) version=0.11.0 ;;
   weed) version=4.18 package=seaweedfs ;;
   *)
-    echo "$0: unknown tool $tool; use actionlint, golangci-lint, kube-apiserver, promtool, shellcheck or weed" >&2
+    echo "$0: unknown tool $tool; use actionlint, azurite-blob, fake-gcs-server, golangci-lint, kube-apiserver, promtool, shellcheck or weed" >&2
     exit 2
     ;;
 esac
@@ -56,10 +58,25 @@ install_promtool() (
   fi
 )
 
+# Azurite comes from its makers' npm package. If the system has no Node.js, it gets conda-forge's.
+install_azurite() {
+  if ! have npm && have micromamba; then
+    micromamba create -y -q -p "$prefix" -c conda-forge nodejs=24
+  elif ! have npm; then
+    echo "$0: needs npm or micromamba, to install Azurite" >&2
+    exit 2
+  fi
+  npm install --global --prefix "$prefix" --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error "azurite@$version"
+}
+
 install_tool() {
   rm -rf "$prefix" # what an interrupted install left
   if [[ $tool == promtool ]]; then
     install_promtool
+  elif [[ $tool == azurite-blob ]]; then
+    install_azurite
+  elif [[ $tool == fake-gcs-server ]]; then
+    GOBIN=$prefix/bin go install -ldflags='-s -w' "github.com/fsouza/fake-gcs-server@v$version"
   elif have micromamba; then
     micromamba create -y -q -p "$prefix" -c conda-forge "$package=$version"
   elif [[ $package != "$tool" ]]; then
@@ -76,6 +93,7 @@ install_tool() {
   fi
 }
 
+if [[ $tool == azurite-blob ]]; then PATH=$prefix/bin:$PATH; fi
 [[ -x $prefix/bin/$tool ]] || install_tool >&2
 # golangci-lint caches findings with their paths. With a cache from another checkout, it would miss the nolint
 # comments.

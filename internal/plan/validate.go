@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
 
 // maxPodsName leaves room for the suffixes in the names of StatefulSets and Jobs.
@@ -48,7 +48,7 @@ func (p Plan) TemplateErrors() field.ErrorList { return p.templateErrors }
 // BucketErrors checks spec.snapshots.url.
 func (p Plan) BucketErrors() field.ErrorList {
 	if p.Bucket != nil {
-		if _, err := s3url.Parse(p.Bucket.URL); err != nil {
+		if _, err := bucketurl.Parse(p.Bucket.URL); err != nil {
 			return Invalid("spec.snapshots.url", "%s", err)
 		}
 	}
@@ -58,7 +58,7 @@ func (p Plan) BucketErrors() field.ErrorList {
 // RestoreErrors checks spec.bootstrap.snapshot.url.
 func (p Plan) RestoreErrors() field.ErrorList {
 	if p.Restore != nil {
-		if _, err := s3url.ParseObject(p.Restore.URL); err != nil {
+		if _, err := bucketurl.ParseObject(p.Restore.URL); err != nil {
 			return Invalid("spec.bootstrap.snapshot.url", "%s", err)
 		}
 	}

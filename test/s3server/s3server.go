@@ -17,7 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -58,7 +58,7 @@ func Start(t testing.TB, listenIP string) *Server {
 		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
 	}
 	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
-	at, err := s3url.Parse(s.URL(""))
+	at, err := bucketurl.Parse(s.URL(""))
 	must.Check(t, err)
 	s.Client, err = bucket.NewClient(at, s.Secret())
 	must.Check(t, err)

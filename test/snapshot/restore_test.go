@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -68,7 +68,7 @@ func laterRestoreIsAhead(w *jobEnv) {
 
 func restoreRejectsBadSnapshots(w *jobEnv) {
 	from35, from37 := w.saveInBucket(newMember(w.T).start(v35)).exits(0), w.saveInBucket(newMember(w.T).start(v37)).exits(0)
-	whole := w.get(must.Have(s3url.ParseObject(from37))(w.T).Path)
+	whole := w.get(must.Have(bucketurl.ParseObject(from37))(w.T).Path)
 	corrupt := slices.Clone(whole)
 	corrupt[5000] ^= 1
 

@@ -7,9 +7,18 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"iter"
+	"strings"
+	"time"
+
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
+
+// AbandonedAfter is the age at which an unfinished upload counts as abandoned. It is longer than a Job may run.
+const AbandonedAfter = 3 * time.Hour
 
 // These errors are wrapped by a Store's errors.
 var (
@@ -17,9 +26,12 @@ var (
 	ErrExists   = errors.New("the object exists already")
 	// ErrLocked means that the store still protects an object, so a later deletion may succeed.
 	ErrLocked = errors.New("the object is locked")
+	// ErrForbidden means that the credentials are valid, but lack a permission.
+	ErrForbidden = errors.New("the credentials may not")
 )
 
 // Store holds objects under one prefix. A name is relative to the prefix, and has slashes between its parts.
+// The name "" is the prefix itself, which Get and Stat can read if the source names one object.
 // A Store is safe for concurrent use.
 type Store interface {
 	// Put writes a new object. The object appears only once it is whole, and not at all if content fails. Put
@@ -27,8 +39,10 @@ type Store interface {
 	Put(ctx context.Context, name string, content io.Reader) error
 	// Get reads an object from an offset on. A read that breaks off is resumed.
 	Get(ctx context.Context, name string, offset int64) (io.ReadCloser, error)
-	// List yields the objects and the folders directly in a folder, in the order of their names. The folder "" is
-	// the prefix itself. A folder that does not exist is empty.
+	// Stat returns an object's entry. A folder is not an object, so it gives ErrNotFound.
+	Stat(ctx context.Context, name string) (Entry, error)
+	// List yields the objects and the folders directly in a folder, in the order of their names. A folder sorts as
+	// if its name ended in a slash. The folder "" is the prefix itself. A folder that does not exist is empty.
 	List(ctx context.Context, folder string) iter.Seq2[Entry, error]
 	// Delete deletes an object. In a bucket with versioning, the data stays until Purge. An object that does not
 	// exist is no error.
@@ -58,4 +72,79 @@ type Credentials struct {
 	// Ambient lets the Store use the environment's variables, files and cloud identity if Secret has no keys. It is
 	// for a person's own machine, and for a pod with the ServiceAccount that a plan names.
 	Ambient bool
+}
+
+// IsURL reports whether a source is meant as a URL, and not as a path.
+func IsURL(source string) bool { return strings.Contains(source, "://") }
+
+// Open returns the Store at a bucket's URL or at a directory's path. It makes no request to the store.
+func Open(ctx context.Context, source string, credentials Credentials) (Store, error) {
+	if source == "" {
+		return nil, errors.New("no store is named; give a bucket's URL or a directory")
+	}
+	if !IsURL(source) {
+		return Dir(source), nil
+	}
+	at, err := bucketurl.ParseSource(source)
+	if err != nil {
+		return nil, fmt.Errorf("the URL %w", err)
+	}
+	bucket, err := OpenBucket(ctx, at, credentials)
+	if err != nil {
+		return nil, err
+	}
+	return bucket, nil
+}
+
+// checkName rejects a name that would lead out of the prefix, or that names no single object or folder.
+func checkName(name string) error {
+	if name != "" && (name == "." || !fs.ValidPath(name)) {
+		return fmt.Errorf("%q is not a name under the store's prefix", name)
+	}
+	return nil
+}
+
+// checkObjectName is checkName for a change, which must not touch the prefix itself.
+func checkObjectName(name string) error {
+	if name == "" {
+		return errors.New("an object needs a name")
+	}
+	return checkName(name)
+}
+
+// compareEntries orders entries as the keys in a bucket are ordered.
+func compareEntries(a, b Entry) int {
+	key := func(e Entry) string {
+		if e.IsFolder {
+			return e.Name + "/"
+		}
+		return e.Name
+	}
+	return strings.Compare(key(a), key(b))
+}
+
+// failure is an error whose message is final, and which counts as its kind for errors.Is.
+type failure struct {
+	kind    error
+	message string
+}
+
+func fail(kind error, format string, arguments ...any) error {
+	return &failure{kind, fmt.Sprintf(format, arguments...)}
+}
+
+func (f *failure) Error() string { return f.message }
+func (f *failure) Unwrap() error { return f.kind }
+
+// untilDone is a reader that fails once its context has ended.
+type untilDone struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (u untilDone) Read(buffer []byte) (int, error) {
+	if err := u.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return u.Reader.Read(buffer)
 }

@@ -19,7 +19,7 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/s3blob"
 
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
@@ -37,14 +37,14 @@ var errAltered = errors.New("the store gave back something other than the snapsh
 
 // Bucket is a client for one place: a prefix under which to save and prune, or an object to read.
 type Bucket struct {
-	at      s3url.Place
+	at      bucketurl.Place
 	blobs   *blob.Bucket
 	store   *s3.Client
 	proxied bool
 }
 
 // Open reads the credentials and returns a Bucket. It makes no request.
-func Open(ctx context.Context, at s3url.Place, credentialsDir string) (*Bucket, error) {
+func Open(ctx context.Context, at bucketurl.Place, credentialsDir string) (*Bucket, error) {
 	secret, err := readSecret(credentialsDir)
 	if err != nil {
 		return nil, err

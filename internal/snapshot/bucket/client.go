@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -20,7 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
 
 // The keys of the Secret.
@@ -36,7 +37,7 @@ const connectTimeout = 10 * time.Second
 
 // NewClient returns an S3 client that is configured only by the place and a Secret's data. It reads no
 // environment variable, profile or instance metadata, so a plan cannot borrow its node's identity.
-func NewClient(at s3url.Place, secret map[string]string) (*s3.Client, error) {
+func NewClient(at bucketurl.Place, secret map[string]string) (*s3.Client, error) {
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}
 	if secret[authority] != "" {
 		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM([]byte(secret[authority])) {
@@ -52,7 +53,7 @@ func NewClient(at s3url.Place, secret map[string]string) (*s3.Client, error) {
 	}
 
 	options := s3.Options{
-		Region: at.Region, UsePathStyle: at.PathStyle, Retryer: newRetryer(), APIOptions: []func(*middleware.Stack) error{addContentMD5},
+		Region: cmp.Or(at.Region, "us-east-1"), UsePathStyle: at.PathStyle, Retryer: newRetryer(), APIOptions: []func(*middleware.Stack) error{addContentMD5},
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: secret[accessKeyID], SecretAccessKey: secret[secretAccessKey], SessionToken: secret[sessionToken]}, nil
 		}),

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/fsutil"
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
@@ -44,7 +44,7 @@ type InitialMember struct {
 // Restore atomically gives the first member its data, and returns the snapshot's location. It never changes
 // existing data.
 func Restore(ctx context.Context, from Backup, initial InitialMember) (location string, err error) {
-	object, err := s3url.ParseObject(from.URL)
+	object, err := bucketurl.ParseObject(from.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
@@ -105,7 +105,7 @@ func Restore(ctx context.Context, from Backup, initial InitialMember) (location 
 	return object.String(), restore.Install(staged, dataDir)
 }
 
-func download(ctx context.Context, object s3url.Place, credentialsDir, path string) error {
+func download(ctx context.Context, object bucketurl.Place, credentialsDir, path string) error {
 	store, err := bucket.Open(ctx, object, credentialsDir)
 	if err != nil {
 		return err

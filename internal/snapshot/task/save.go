@@ -19,7 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 )
@@ -156,7 +156,7 @@ func Upload(ctx context.Context, path string, destination Destination) (location
 }
 
 func (s Destination) upload(ctx context.Context, stream io.Reader, name string) (location string, err error) {
-	prefix, err := s3url.Parse(s.URL)
+	prefix, err := bucketurl.Parse(s.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}

@@ -1,10 +1,10 @@
-package s3url_test
+package bucketurl_test
 
 import (
 	"strings"
 	"testing"
 
-	"github.com/etcdplan/etcdplan/internal/plan/s3url"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
 
 func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
@@ -12,16 +12,16 @@ func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
 		path, endpoint, region string
 		pathStyle              bool
 	}{
-		"s3://backups":                                                    {"a.db", "", "us-east-1", false},
+		"s3://backups":                                                    {"a.db", "", "", false},
 		"s3://backups/etcd/?region=eu-west-1":                             {"etcd/a.db", "", "eu-west-1", false},
-		"s3://backups?endpoint=https://s3:900":                            {"a.db", "https://s3:900", "us-east-1", true},
-		"s3://backups/x/y?endpoint=https%3A%2F%2Fs3&use_path_style=false": {"x/y/a.db", "https://s3", "us-east-1", false},
+		"s3://backups?endpoint=https://s3:900":                            {"a.db", "https://s3:900", "", true},
+		"s3://backups/x/y?endpoint=https%3A%2F%2Fs3&use_path_style=false": {"x/y/a.db", "https://s3", "", false},
 	} {
-		prefix, err := s3url.Parse(text)
+		prefix, err := bucketurl.Parse(text)
 		if err != nil {
 			t.Fatalf("%s: %v", text, err)
 		}
-		got, err := s3url.ParseObject(prefix.Join("a.db").String())
+		got, err := bucketurl.ParseObject(prefix.Join("a.db").String())
 		if err != nil || got.Bucket != "backups" || got.Path != want.path || got.Endpoint != want.endpoint || got.Region != want.region || got.PathStyle != want.pathStyle {
 			t.Errorf("%s: got %+v, %v", text, got, err)
 		}
@@ -30,10 +30,10 @@ func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
 
 func TestADirectoryBucketIsOnlyRead(t *testing.T) {
 	const text = "s3://backups--use1-az4--x-s3/a"
-	if _, err := s3url.Parse(text); err == nil || !strings.Contains(err.Error(), "directory bucket") {
+	if _, err := bucketurl.Parse(text); err == nil || !strings.Contains(err.Error(), "directory bucket") {
 		t.Errorf("to save in, got %v", err)
 	}
-	if _, err := s3url.ParseObject(text); err != nil {
+	if _, err := bucketurl.ParseObject(text); err != nil {
 		t.Errorf("to restore from, got %v", err)
 	}
 }
@@ -55,7 +55,7 @@ func TestRefusalsNameTheFixAndNoSecret(t *testing.T) {
 		"s3://backups/a?region=a/b":                           "such as eu-west-1",
 		"s3://backups/a?use_path_style=yes":                   "true or false",
 	} {
-		if _, err := s3url.ParseObject(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := bucketurl.ParseObject(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
