@@ -111,10 +111,7 @@ func (c *Client) laterRevision(ctx context.Context, clientURLs []string, compact
 }
 
 func (c *Client) readFromEach(ctx context.Context, clientURLs []string, request *pb.RangeRequest) ([]*pb.RangeResponse, error) {
-	limit := largestPage
-	if request.Limit == 1 {
-		limit = math.MaxInt32
-	}
+	limit := pageLimit(request)
 	pages, errs := make([]*pb.RangeResponse, len(clientURLs)), make([]error, len(clientURLs))
 	var reading sync.WaitGroup
 	for i, clientURL := range clientURLs {
@@ -122,6 +119,14 @@ func (c *Client) readFromEach(ctx context.Context, clientURLs []string, request 
 	}
 	reading.Wait()
 	return pages, cmp.Or(errs...)
+}
+
+// pageLimit returns the size of the largest reply to accept. A page of one key cannot be made smaller.
+func pageLimit(request *pb.RangeRequest) int {
+	if request.Limit == 1 {
+		return math.MaxInt32
+	}
+	return largestPage
 }
 
 func isTooLarge(err error) bool {
