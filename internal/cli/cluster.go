@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -95,7 +96,7 @@ func (c *cluster) loader() clientcmd.ClientConfig {
 
 func (c *cluster) config() (*rest.Config, error) { return c.loader().ClientConfig() }
 
-// plans returns a client for plans.
+// plans returns a client for plans, and for their EtcdMembers and Secrets.
 func (c *cluster) plans(cmd *cobra.Command) (client.Client, error) {
 	if err := c.check(cmd); err != nil {
 		return nil, err
@@ -107,6 +108,8 @@ func (c *cluster) plans(cmd *cobra.Command) (client.Client, error) {
 	// A fixed mapper avoids discovery, which cannot be interrupted.
 	mapper := apimeta.NewDefaultRESTMapper(nil)
 	mapper.Add(v1.GroupVersion.WithKind(v1.PlanKind), apimeta.RESTScopeNamespace)
+	mapper.Add(v1.GroupVersion.WithKind("EtcdMember"), apimeta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), apimeta.RESTScopeNamespace)
 	return client.New(config, client.Options{Scheme: kube.Scheme(), Mapper: mapper, FieldOwner: fieldOwner})
 }
 

@@ -101,8 +101,57 @@ func (s screen) summary() (rows table) {
 	if status.Snapshot != "" {
 		rows.add("Snapshot", status.Snapshot)
 	}
+	if backups := s.backups(); backups != "" {
+		rows.add("Backups", backups)
+	}
 	return rows
 }
+
+// backups says what is wrong with the backups, if anything is, and what can be restored. Its times are absolute, so
+// that --watch prints no new screen as they age.
+func (s screen) backups() string {
+	var parts []string
+	backedUp := apimeta.FindStatusCondition(s.plan.Status.Conditions, v1.BackedUpCondition)
+	current := backedUp != nil && backedUp.Status == metav1.ConditionTrue
+	if backedUp != nil && !current {
+		parts = append(parts, "Not backed up ("+backedUp.Reason+"): "+strings.TrimSuffix(backedUp.Message, "."))
+	}
+	backup := cmp.Or(s.plan.Status.Backup, &v1.BackupStatus{})
+	switch interval := s.plan.Spec.Snapshots.ChangeInterval; {
+	case backup.Earliest == nil:
+	case backup.Location == "":
+		parts = append(parts, "Snapshots since "+timestamp(backup.Earliest.Time)+" are only on the members' disks")
+	case interval != nil && interval.Duration == 0:
+		parts = append(parts, "The bucket has snapshots since "+timestamp(backup.Earliest.Time))
+	default:
+		parts = append(parts, "The bucket has snapshots and changes since "+timestamp(backup.Earliest.Time))
+	}
+	if last := backup.LastSnapshot; last != nil {
+		parts = append(parts, "Last snapshot: "+timestamp(last.Time.Time))
+	} else if current {
+		parts = append(parts, strings.TrimSuffix(backedUp.Message, "."))
+	}
+	if test := backup.LastTest; test != nil {
+		parts = append(parts, "Last restore test: "+timestamp(test.Time.Time)+", "+describeTest(*test))
+	}
+	return strings.Join(parts, ". ")
+}
+
+// describeTest gives "passed in 1.2s".
+func describeTest(test v1.RestoreTest) string {
+	took := test.Duration.Round(100 * time.Millisecond).String()
+	switch {
+	case !test.Passed:
+		return "failed after " + took
+	case test.DigestsOnly:
+		return "passed in " + took + ", but checked only digests"
+	default:
+		return "passed in " + took
+	}
+}
+
+// timestamp gives a time in the form that --time takes.
+func timestamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
 func prefixed(prefix, text string) string {
 	if text == "" {
