@@ -24,6 +24,10 @@ func OpenBucket(ctx context.Context, at bucketurl.Place, credentials Credentials
 	}
 	b := &Bucket{at: at, network: network}
 	switch at.Scheme {
+	case bucketurl.GCS:
+		b.driver, err = openGCS(at, credentials, network)
+	case bucketurl.Azure:
+		b.driver, err = openAzure(at, credentials, network)
 	default:
 		b.driver, err = openS3(ctx, at, credentials, network)
 	}
