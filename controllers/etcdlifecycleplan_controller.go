@@ -130,7 +130,7 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	}
 
 	if err == nil {
-		p.memory.highest = p.decision.HighestRevision
+		p.memory.highest, p.memory.backup = p.decision.HighestRevision, cmp.Or(p.decision.Backup, p.memory.backup)
 		if ctx.Err() == nil {
 			r.Metrics.Record(p.key, p.Plan, p.decision)
 		}

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // Memory is what a process knows about its plans beyond their journals. It outlasts connections, and may outlast a
@@ -22,6 +23,8 @@ type planMemory struct {
 	uid types.UID
 	// highest is the HighestRevision of the latest decision.
 	highest *v1.RevisionMark
+	// backup is the Backup of the latest decision that had one.
+	backup *cluster.BackupMetrics
 
 	// goneAt is when the plan was first found to be deleted. announced is the message of the latest Event since
 	// then.

@@ -2,6 +2,8 @@ package controllers
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -93,7 +95,7 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 	}
 	p.Observation = cluster.Observation{
 		Journal: p.journal.Spec, Hosts: observed.Hosts, Endpoints: observed.Endpoints, PlatformStatus: observed.PlatformStatus,
-		HighestRevision: p.memory.highest,
+		HighestRevision: p.memory.highest, EarlierBackup: p.memory.backup, Random: randomHex(),
 	}
 	p.signingRequest = observed.SigningRequest
 	if err := p.addMembers(ctx, members.Items); err != nil {
@@ -108,6 +110,12 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 		p.CachedHashes = p.connection.etcd.CachedHashes(ctx, voters)
 	}
 	return nil
+}
+
+func randomHex() string {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // it never returns an error
+	return hex.EncodeToString(random[:])
 }
 
 // addMembers gives each host its EtcdMember, even if that has lost its label. A host that has none gets an empty one.

@@ -45,6 +45,7 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 		return err
 	}
 	r.announceChanges(before, plan, decision.Warnings)
+	r.announceBackups(before, plan)
 	return nil
 }
 
@@ -98,4 +99,19 @@ func (r *planReconciler) announceChanges(before, after *v1.EtcdLifecyclePlan, wa
 		severity = corev1.EventTypeNormal
 	}
 	r.Recorder.Eventf(after, nil, severity, ready.Reason, reconcileAction, "%s", ready.Message)
+}
+
+// announceBackups records an Event when the condition BackedUp turns false, gets another reason while it is false, or
+// turns true again. Backups that the plan has turned off are no cause for a warning.
+func (r *planReconciler) announceBackups(before, after *v1.EtcdLifecyclePlan) {
+	backedUp := conditions.Get(after, v1.BackedUpCondition)
+	if backedUp == nil || backedUp.Reason == conditions.GetReason(before, v1.BackedUpCondition) {
+		return
+	}
+	switch failing := conditions.IsFalse(after, v1.BackedUpCondition); {
+	case failing && backedUp.Reason != v1.ReasonBackupsOff:
+		r.Recorder.Eventf(after, nil, corev1.EventTypeWarning, backedUp.Reason, reconcileAction, "%s", backedUp.Message)
+	case failing || (conditions.IsTrue(after, v1.BackedUpCondition) && conditions.IsFalse(before, v1.BackedUpCondition)):
+		r.Recorder.Eventf(after, nil, corev1.EventTypeNormal, backedUp.Reason, reconcileAction, "%s", backedUp.Message)
+	}
 }

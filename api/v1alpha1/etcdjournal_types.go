@@ -62,6 +62,9 @@ type EtcdJournalSpec struct {
 	// Snapshot is the latest verified snapshot.
 	// +optional
 	Snapshot *SnapshotRecord `json:"snapshot,omitempty"`
+	// Backup holds the identity and the progress of the cluster's backups.
+	// +optional
+	Backup *BackupRecord `json:"backup,omitempty"`
 	// Probation tracks the soak of the member that restarted last. That member must stay healthy for the plan's
 	// spec.rollout.soak.
 	// +optional

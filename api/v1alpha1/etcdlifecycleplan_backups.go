@@ -46,16 +46,18 @@ type Snapshots struct {
 	// ChangeInterval is the time within which every change is uploaded to the bucket. It is at least 1s. With 0s,
 	// only snapshots are uploaded. The default is 5s.
 	// +kubebuilder:validation:Type=string
-	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$`
 	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && (duration(self) == duration('0s') || duration(self) >= duration('1s'))",message="must be 0s or at least 1s, with a unit of s, m or h, such as 5s"
 	// +optional
 	ChangeInterval *metav1.Duration `json:"changeInterval,omitempty"`
 
 	// Retention is how far back the bucket can restore. etcdplan deletes older backups, but never the last one
-	// that can be restored. The default is 168h.
+	// that can be restored. It is at least 1m. The default is 168h.
 	// +kubebuilder:validation:Type=string
-	// +kubebuilder:validation:Pattern=`^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$`
 	// +kubebuilder:validation:MaxLength=64
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1m')",message="must be at least 1m, with a unit of m or h, such as 168h"
 	// +optional
 	Retention *metav1.Duration `json:"retention,omitempty"`
 
@@ -71,7 +73,11 @@ type Snapshots struct {
 	Encryption *Encryption `json:"encryption,omitempty"`
 }
 
+// The rule below is on the whole object, because the API server would quote the value of a rule on one recipient.
+
 // Encryption holds the age keys of backups.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.recipients) || self.recipients.all(r, !r.contains('AGE-SECRET-KEY-'))",message="a recipient is a secret key, which is now exposed; make a new key with age-keygen, and give only its public key here"
 type Encryption struct {
 	// Recipients are age public keys. The identity of any one recipient can decrypt a backup.
 	// +kubebuilder:validation:MaxItems=16

@@ -81,6 +81,11 @@ type EtcdMemberSpec struct {
 	// +optional
 	Stall *Stall `json:"stall,omitempty"`
 
+	// BackupID is a copy of the EtcdJournal's spec.backup.id. The controller uses the copy to rebuild a deleted
+	// EtcdJournal, and the agent ignores it.
+	// +optional
+	BackupID string `json:"backupID,omitempty"`
+
 	// SigningRequest is the controller's request for an etcd client certificate, in PEM. The agent answers in
 	// status.signed.
 	// +kubebuilder:validation:MaxLength=4096

@@ -42,7 +42,7 @@ type WorkerConfig struct {
 	// ChangeInterval is zero if only snapshots are uploaded.
 	ChangeInterval time.Duration `json:"changeInterval"`
 	Retention      time.Duration `json:"retention"`
-	// KeepAll suspends retention, because a restore test has failed, and an older backup may be the last good one.
+	// KeepAll suspends retention, until a restore test passes, because an older backup may be the last good one.
 	KeepAll bool `json:"keepAll,omitempty"`
 	// SnapshotRequest asks for a snapshot now. It is set until WorkerReport.Answer has answered it.
 	SnapshotRequest string `json:"snapshotRequest,omitempty"`

@@ -26,7 +26,7 @@ type Decision struct {
 	DesiredState *DesiredState
 	// HighestRevision goes into the next observation, whether or not this decision is carried out.
 	HighestRevision *v1.RevisionMark
-	// PollOften asks for frequent observations, because a voter has recently failed and may fail again.
+	// PollOften asks for frequent observations, because a voter has recently failed, or a backup's result is awaited.
 	PollOften bool
 	// Events are recorded as Kubernetes Events, once Journal is written.
 	Events []Event
@@ -39,6 +39,8 @@ type Decision struct {
 	Status v1.EtcdLifecyclePlanStatus
 	// Metrics is nil while there is no cluster, and while the cluster is stopped.
 	Metrics *Metrics
+	// Backup is nil until there is a snapshot, and while the plan turns backups off.
+	Backup *BackupMetrics
 }
 
 // Event tells a person that something went wrong, or was given up.
@@ -73,6 +75,17 @@ type Metrics struct {
 	CertificateNotAfter time.Time
 	// Members has an entry for each member that answers.
 	Members []MemberMetrics
+}
+
+// BackupMetrics are the numbers of a cluster's backups.
+type BackupMetrics struct {
+	// Location is the cluster's folder in the bucket, or empty for the members' disks.
+	Location string
+	// CurrentAt is the latest time at which the backups are known to have held every write.
+	CurrentAt  time.Time
+	SnapshotAt time.Time
+	// LastTest is nil if there is no result, or if the plan turns restore tests off.
+	LastTest *v1.RestoreTest
 }
 
 // MemberMetrics are the numbers of one member.

@@ -21,6 +21,10 @@ type Observation struct {
 	CachedHashes map[string]Hash
 	// HighestRevision comes from the decision on an earlier observation. It is nil in a controller that has just started.
 	HighestRevision *v1.RevisionMark
+	// EarlierBackup is the Backup of the latest decision that had one. It is nil in a controller that has just started.
+	EarlierBackup *BackupMetrics
+	// Random is 16 random hexadecimal digits. It becomes the ID of the cluster's backups, if they have none.
+	Random string
 	// Endpoints are the client URLs that are published now, sorted.
 	Endpoints []string
 	PlatformStatus
@@ -97,7 +101,7 @@ type LifecycleHooks struct{ PreDrain, PreTerminate bool }
 // that the snapshot lacks the cluster's later writes. The record outlives the cluster, its plan
 // and its namespace.
 type SnapshotUse struct {
-	// Source is the hash of the snapshot's URL.
+	// Source is the hash of the snapshot's URL, with its time or revision.
 	Source      string `json:"source"`
 	ClusterID   string `json:"clusterID"`
 	RequestedAt string `json:"requestedAt,omitempty"`

@@ -70,8 +70,12 @@ type Plan struct {
 	// Join lists client URLs of the cluster to migrate from, and JoinSecret names its credentials.
 	Join       []string
 	JoinSecret string
-	// Bucket is where snapshots are uploaded, and Restore is the snapshot to bootstrap from. Either may be nil.
+	// Bucket is where backups go, and Restore is the backup to bootstrap from. Either may be nil.
 	Bucket, Restore *v1.Bucket
+	// Backup has all of spec.snapshots, including Bucket and KeepSnapshots.
+	Backup v1.BackupSettings
+	// SnapshotRequest is the latest request for a snapshot now. It is no part of Attempt, so it retries nothing.
+	SnapshotRequest string
 
 	// Storage, CASecret, ExtraSANs and Template apply to pods only.
 	Storage   v1.Storage
@@ -86,7 +90,7 @@ type Plan struct {
 	// declaredRevision covers the plan's own fields, and no flag that the planner adds later.
 	declaredRevision string
 
-	templateErrors, flagErrors, windowErrors field.ErrorList
+	templateErrors, flagErrors, windowErrors, backupErrors, restoreErrors field.ErrorList
 }
 
 // Parse reads a plan that has passed the CRD's schema. Validate returns what the schema cannot check.
@@ -101,11 +105,9 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 		AllowDowngrade: spec.Upgrade.AllowDowngrade,
 		OnFailure:      cmp.Or(spec.Rollout.OnFailure, v1.FailureRollback),
 		Policy:         cmp.Or(spec.Replacement.Policy, v1.ReplaceOnDelete),
-		KeepSnapshots:  cmp.Or(spec.Snapshots.Keep, 5),
 		Suspend:        spec.Suspend,
 		Released:       spec.ManagementState == v1.Released,
 		Stopped:        spec.ManagementState == v1.Stopped && spec.StaticPods == nil,
-		Restore:        spec.Bootstrap.Snapshot,
 		Drain:          cmp.Or(spec.Rollout.Drain, v1.DrainAuto),
 		JoinTimeout:    durationOr(spec.Scaling.JoinTimeout, 15*time.Minute),
 		MemberTimeout:  durationOr(spec.Rollout.MemberTimeout, 5*time.Minute),
@@ -122,9 +124,11 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 	if spec.Pods != nil {
 		p.parsePods(spec.Pods)
 	}
-	if spec.Snapshots.SecretRef != nil {
-		p.Bucket = &v1.Bucket{URL: spec.Snapshots.URL, SecretRef: *spec.Snapshots.SecretRef}
+	p.parseBackup(spec.Snapshots)
+	if spec.Bootstrap.Snapshot != nil {
+		p.parseRestore(*spec.Bootstrap.Snapshot, spec.Snapshots.Encryption)
 	}
+	p.SnapshotRequest = object.Annotations[v1.SnapshotRequestAnnotation]
 	if join := spec.Bootstrap.Join; join != nil {
 		if p.Join = join.Endpoints; join.SecretRef != nil {
 			p.JoinSecret = join.SecretRef.Name

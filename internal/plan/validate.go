@@ -10,7 +10,6 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
-	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
 
 // maxPodsName leaves room for the suffixes in the names of StatefulSets and Jobs.
@@ -23,7 +22,7 @@ func (p Plan) Validate() field.ErrorList {
 		// The controller applies none of these fields to a released cluster.
 		return nil
 	}
-	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BucketErrors(), p.RestoreErrors())
+	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BackupErrors(), p.RestoreErrors())
 	if unsupported := p.VersionErrors(); len(unsupported) > 0 {
 		// Which flags exist depends on the version.
 		return slices.Concat(errs, unsupported, p.NameErrors())
@@ -45,25 +44,11 @@ func (p Plan) WindowErrors() field.ErrorList { return p.windowErrors }
 // TemplateErrors checks spec.pods.template.
 func (p Plan) TemplateErrors() field.ErrorList { return p.templateErrors }
 
-// BucketErrors checks spec.snapshots.url.
-func (p Plan) BucketErrors() field.ErrorList {
-	if p.Bucket != nil {
-		if _, err := bucketurl.Parse(p.Bucket.URL); err != nil {
-			return Invalid("spec.snapshots.url", "%s", err)
-		}
-	}
-	return nil
-}
+// BackupErrors checks spec.snapshots.
+func (p Plan) BackupErrors() field.ErrorList { return p.backupErrors }
 
-// RestoreErrors checks spec.bootstrap.snapshot.url.
-func (p Plan) RestoreErrors() field.ErrorList {
-	if p.Restore != nil {
-		if _, err := bucketurl.ParseObject(p.Restore.URL); err != nil {
-			return Invalid("spec.bootstrap.snapshot.url", "%s", err)
-		}
-	}
-	return nil
-}
+// RestoreErrors checks spec.bootstrap.snapshot.
+func (p Plan) RestoreErrors() field.ErrorList { return p.restoreErrors }
 
 // VersionErrors checks that spec.upgrade.version is supported.
 func (p Plan) VersionErrors() field.ErrorList {

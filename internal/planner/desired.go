@@ -81,7 +81,7 @@ func snapshotUse(s *state.State) *cluster.SnapshotUse {
 	if source == nil || !s.HasQuorum || s.Journal.ClusterID == "" {
 		return nil
 	}
-	use := cluster.SnapshotUse{Source: plan.Digest(source.URL), ClusterID: s.Journal.ClusterID, RequestedAt: s.Plan.Attempt.RequestedAt}
+	use := cluster.SnapshotUse{Source: plan.RestoreDigest(source), ClusterID: s.Journal.ClusterID, RequestedAt: s.Plan.Attempt.RequestedAt}
 	if stored := s.Observed.SnapshotUse; stored != nil {
 		if use.Retired = stored.Retired; use == *stored {
 			return nil

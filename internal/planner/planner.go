@@ -45,6 +45,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	}
 	w.RecordMembers()
 	t.endCordon()
+	backups := t.planBackups()
 
 	decision := cluster.Decision{
 		Hashing: w.Hashing, Journal: *w.Journal, Claimed: t.claimed, Members: t.memberSpecs(), Call: w.Call,
@@ -53,6 +54,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	}
 	forgetFormerHosts(w.State, &decision)
 	t.report(&decision)
+	backups.addTo(&decision)
 	return decision
 }
 
@@ -67,10 +69,10 @@ func standStill(s *state.State) cluster.Decision {
 	cause := s.Observed.ObserveError
 	decision := cluster.Decision{
 		Journal: *s.Journal, Members: unchangedSpecs(s), HighestRevision: s.Observed.HighestRevision, Reason: cause.Reason, Message: cause.Message,
-		Status: v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.Journal.ClusterID},
+		Status: v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.Journal.ClusterID, Backup: recordedBackups(s.Journal)},
 	}
 	if s.Journal.ClusterID != "" {
-		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition} {
+		for _, name := range []string{v1.AvailableCondition, v1.FaultTolerantCondition, v1.RevisionStableCondition, v1.BackedUpCondition} {
 			decision.Status.Conditions = append(decision.Status.Conditions,
 				metav1.Condition{Type: name, Status: metav1.ConditionUnknown, Reason: cause.Reason, Message: "etcdplan cannot observe the cluster"})
 		}

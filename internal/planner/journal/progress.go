@@ -86,4 +86,4 @@ func (w *Writer) forgetSnapshotOnFormerHost() {
 }
 
 // InBucket reports whether a snapshot's location is a URL in a bucket, and not a file on a host.
-func InBucket(location string) bool { return strings.HasPrefix(location, "s3://") }
+func InBucket(location string) bool { return strings.Contains(location, "://") }

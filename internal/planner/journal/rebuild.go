@@ -23,7 +23,7 @@ func (w *Writer) RebuildIfStale() {
 	stall := cmp.Or(copied, Stall(w.Journal)).DeepCopy()
 	if latest := max(reported, instructed); latest > old.Sequence {
 		w.Event(v1.ReasonJournalRebuilt, "the EtcdJournal is at step %d, but an EtcdMember has seen step %d; rebuilding the EtcdJournal from the EtcdMembers", old.Sequence, latest)
-		*w.Journal = v1.EtcdJournalSpec{Sequence: latest, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped}
+		*w.Journal = v1.EtcdJournalSpec{Sequence: latest, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped, Backup: lastingBackupRecord(old.Backup)}
 	} else if old.Sequence > 0 {
 		return
 	}

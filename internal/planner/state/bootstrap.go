@@ -25,6 +25,12 @@ func (s *State) RestoreSource() *v1.Bucket {
 	return s.Plan.Restore
 }
 
+// CreatesEmptyCluster reports whether the step in progress bootstraps a cluster from no snapshot.
+func (s *State) CreatesEmptyCluster() bool {
+	claim := s.Journal.Step
+	return claim != nil && claim.Action == v1.ActionCreateCluster && claim.Restore == nil
+}
+
 // Bootstrapped is open once the cluster has had the strategy's minimum of voters, with no temporary member.
 func (s *State) Bootstrapped() gate.Result {
 	own := s.Voters.Where(func(m *Member) bool { return m.Host != nil && !m.Temporary })

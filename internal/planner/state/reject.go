@@ -29,7 +29,7 @@ func (s *State) planFitsCluster() gate.Result {
 // planIsValid is closed by the first group of errors that can be found without asking a host.
 func (s *State) planIsValid() gate.Result {
 	p, lowest := &s.Plan, s.Members.LowestVersion()
-	bucketErrors := p.BucketErrors()
+	bucketErrors := p.BackupErrors()
 	if len(bucketErrors) == 0 && s.ClusterID == "" {
 		bucketErrors = p.RestoreErrors()
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -59,7 +59,7 @@ func (createCluster) Poll(w *journal.Writer, in InProgress) Progress {
 	if in.Restore != nil {
 		failsAs = v1.ReasonSnapshotFailed
 	}
-	wanted := w.IsWanted(in.Config) && ptr.Equal(in.Restore, w.RestoreSource())
+	wanted := w.IsWanted(in.Config) && equality.Semantic.DeepEqual(in.Restore, w.RestoreSource())
 	if !answered(w.State, host) {
 		// A restore has no timeout here, because its duration depends on the snapshot's size. The runner ends a restore that is stuck.
 		return awaitAnswer(w, host, bootstrapTask, wanted && (!w.StepOverdue() || in.Restore != nil), failsAs)

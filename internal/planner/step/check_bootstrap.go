@@ -65,7 +65,7 @@ func firstHostReady(s *state.State, st Step) gate.Result {
 // after a cluster has been lost by accident.
 func snapshotIsCurrent(s *state.State, _ Step) gate.Result {
 	source, use := s.RestoreSource(), s.Observed.SnapshotUse
-	if source == nil || use == nil || use.Source != plan.Digest(source.URL) || use.Retired || s.Plan.RequestedSince(use.RequestedAt) {
+	if source == nil || use == nil || use.Source != plan.RestoreDigest(source) || use.Retired || s.Plan.RequestedSince(use.RequestedAt) {
 		return gate.Open()
 	}
 	return gate.Closed(v1.ReasonSnapshotOutdated,
