@@ -33,6 +33,9 @@ type Cluster struct {
 	Hashings []cluster.Hashing
 	// MinAvailable is that field of the PodDisruptionBudget, or 0 if there is no budget.
 	MinAvailable int
+	Worker       Worker
+	// ScheduledSnapshots counts the snapshots that hosts have saved for a spec.snapshot.
+	ScheduledSnapshots int
 
 	Members        []v1.Peer
 	Leader         string
@@ -95,6 +98,10 @@ type Host struct {
 	Unready bool
 	// DiskFull makes every snapshot on the host fail.
 	DiskFull bool
+	// SlowDisk keeps a scheduled snapshot from ending.
+	SlowDisk bool
+	// ClockError is added to the time of each scheduled snapshot.
+	ClockError time.Duration
 	// Unevictable names the pods that a drain cannot evict from the node.
 	Unevictable []string
 	// APIServerBroken keeps the node's API server from becoming ready.
@@ -174,6 +181,7 @@ func (h *Host) Recover() {
 	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Actual.Error, h.Actual.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	h.Node.Ready, h.Actual.Waiting, h.Unready = h.Actual.Address != "", "", false
+	h.SlowDisk = false
 	h.Killed, h.Partitioned, h.Unreachable, h.ReportsLost, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
@@ -212,12 +220,13 @@ func (c *Cluster) Run(plan plan.Plan, each func(cluster.Decision) bool) cluster.
 	}
 }
 
-// React lets the runners act and report, and the voters elect a leader.
+// React lets the runners and the backup worker act and report, and the voters elect a leader.
 func (c *Cluster) React() {
 	for _, host := range c.Hosts {
 		c.runRunner(host)
 	}
 	c.elect()
+	c.runWorker()
 }
 
 // MemberOn returns the member that etcd lists at the host's address, or nil.

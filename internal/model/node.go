@@ -78,6 +78,7 @@ func (c *Cluster) ApplyDesiredState(desired cluster.DesiredState) {
 			c.Upload.Location = upload.Bucket.URL + "/" + upload.File
 		}
 	}
+	c.applyBackupWork(desired.Backup)
 	for i, machine := range c.Machines {
 		if hooks, named := desired.Hooks[machine.Name]; named {
 			if machine.Deleting {

@@ -2,6 +2,7 @@ package model
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -19,6 +20,8 @@ func (c *Cluster) Observe() cluster.Observation {
 		Journal: c.Journal, HighestRevision: c.HighestRevision, Endpoints: c.Endpoints, PlatformStatus: c.PlatformStatus,
 		Hosts: make([]cluster.Host, 0, len(c.Hosts)), Statuses: make(map[string]cluster.EndpointStatus, len(c.Hosts)),
 	}
+	// The model is deterministic, so a value that differs from moment to moment stands in for a random one.
+	observed.Random = fmt.Sprintf("%016x", c.Now.UnixMilli()+c.Journal.Sequence)
 	observed.Machines = slices.Clone(c.Machines)
 	for _, host := range c.Hosts {
 		if !host.Outside {

@@ -38,6 +38,7 @@ func (c *Cluster) runRunner(host *Host) {
 			c.ClusterVersion = minor(host.Version())
 		}
 		c.rollBackIfDue(host)
+		c.saveScheduledSnapshot(host)
 		actual.Pod.Stopped, actual.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *actual)
 		actual.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
 	}

@@ -63,6 +63,388 @@ spec:
               Spec holds what the controller cannot read from etcd, such as the step in progress and a rollout that has
               failed.
             properties:
+              backup:
+                description: Backup holds the identity and the progress of the cluster's
+                  backups.
+                properties:
+                  bucket:
+                    description: Bucket is the state of the backups in the bucket.
+                      It is empty if the plan names no bucket.
+                    properties:
+                      confirmed:
+                        description: Confirmed is true if the worker has reported
+                          a current backup since it was turned on.
+                        type: boolean
+                      earliest:
+                        description: Earliest is the earliest time that can be restored.
+                        format: date-time
+                        type: string
+                      fault:
+                        description: Fault is set while the worker reports an error,
+                          is behind, or does not report.
+                        properties:
+                          message:
+                            description: Message is the message of the condition BackedUp.
+                            type: string
+                          reason:
+                            description: Reason is the reason of the condition BackedUp.
+                              It is empty until the fault has lasted long enough to
+                              report.
+                            type: string
+                          since:
+                            description: Since is when the controller first saw the
+                              fault.
+                            format: date-time
+                            type: string
+                        required:
+                        - since
+                        type: object
+                      lastSnapshot:
+                        description: LastSnapshot is the newest verified snapshot.
+                        properties:
+                          bytes:
+                            description: Bytes is the size of the file or the object.
+                            format: int64
+                            type: integer
+                          clusterID:
+                            description: ClusterID is the ID of the snapshot's cluster,
+                              in hexadecimal.
+                            type: string
+                          location:
+                            description: |-
+                              Location is a URL, or NAME:PATH, where NAME is the node or the member that holds the file. In an EtcdMember,
+                              it is only the path.
+                            type: string
+                          revision:
+                            description: Revision is etcd's revision in the snapshot.
+                            format: int64
+                            type: integer
+                          time:
+                            description: Time is when the snapshot was taken.
+                            format: date-time
+                            type: string
+                        required:
+                        - bytes
+                        - clusterID
+                        - location
+                        - revision
+                        - time
+                        type: object
+                      lastTest:
+                        description: LastTest is the result of the latest restore
+                          test.
+                        properties:
+                          digestsOnly:
+                            description: DigestsOnly is true if the test had no age
+                              identity, and so checked only that each object is whole.
+                            type: boolean
+                          duration:
+                            description: Duration is how long the test took.
+                            type: string
+                          message:
+                            description: Message says what the test checked, or why
+                              it failed.
+                            type: string
+                          passed:
+                            description: Passed is true if the test found no fault.
+                            type: boolean
+                          revision:
+                            description: Revision is etcd's revision that the test
+                              restored.
+                            format: int64
+                            type: integer
+                          time:
+                            description: Time is when the test ended.
+                            format: date-time
+                            type: string
+                        required:
+                        - duration
+                        - passed
+                        - time
+                        type: object
+                      location:
+                        description: Location is the URL of the cluster's folder in
+                          the bucket.
+                        type: string
+                      retentionError:
+                        description: RetentionError says why old backups cannot be
+                          deleted.
+                        type: string
+                      test:
+                        description: Test is the restore test in progress.
+                        properties:
+                          host:
+                            description: Host names the EtcdMember that saves the
+                              snapshot.
+                            type: string
+                          id:
+                            description: ID identifies the task.
+                            type: string
+                          request:
+                            description: Request is the value of the plan's annotation
+                              etcdplan.dev/snapshot-request that the snapshot answers.
+                            type: string
+                          startedAt:
+                            description: StartedAt is when the task began.
+                            format: date-time
+                            type: string
+                        required:
+                        - id
+                        - startedAt
+                        type: object
+                      testFailures:
+                        description: TestFailures is how many restore tests in a row
+                          have failed. It sets the delay before the next test.
+                        format: int32
+                        type: integer
+                      testedSettings:
+                        description: TestedSettings is the hash of the settings with
+                          which the latest restore test began.
+                        type: string
+                      testedSnapshot:
+                        description: TestedSnapshot is the location of the newest
+                          snapshot when the latest restore test began.
+                        type: string
+                    type: object
+                  disks:
+                    description: Disks is the state of the scheduled snapshots on
+                      the members' disks. It is empty if the plan names a bucket.
+                    properties:
+                      failure:
+                        description: Failure is set from a failed snapshot until the
+                          next one succeeds.
+                        properties:
+                          hosts:
+                            description: Hosts name the EtcdMembers that have failed
+                              in this round.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          message:
+                            description: Message says why the latest snapshot failed.
+                            type: string
+                          retryAt:
+                            description: RetryAt is when the next round may begin.
+                            format: date-time
+                            type: string
+                          rounds:
+                            description: Rounds is how many times in a row every member
+                              has failed.
+                            format: int32
+                            type: integer
+                        required:
+                        - message
+                        type: object
+                      saved:
+                        description: |-
+                          Saved is the latest snapshot that succeeded. Its time is from the controller's clock, so that a node's wrong
+                          clock causes no extra snapshots.
+                        properties:
+                          host:
+                            description: Host names the EtcdMember that saves the
+                              snapshot.
+                            type: string
+                          id:
+                            description: ID identifies the task.
+                            type: string
+                          request:
+                            description: Request is the value of the plan's annotation
+                              etcdplan.dev/snapshot-request that the snapshot answers.
+                            type: string
+                          startedAt:
+                            description: StartedAt is when the task began.
+                            format: date-time
+                            type: string
+                        required:
+                        - id
+                        - startedAt
+                        type: object
+                      saving:
+                        description: Saving is the snapshot in progress.
+                        properties:
+                          host:
+                            description: Host names the EtcdMember that saves the
+                              snapshot.
+                            type: string
+                          id:
+                            description: ID identifies the task.
+                            type: string
+                          request:
+                            description: Request is the value of the plan's annotation
+                              etcdplan.dev/snapshot-request that the snapshot answers.
+                            type: string
+                          startedAt:
+                            description: StartedAt is when the task began.
+                            format: date-time
+                            type: string
+                        required:
+                        - id
+                        - startedAt
+                        type: object
+                    type: object
+                  id:
+                    description: ID is random, and names the cluster's folder in a
+                      bucket. It never changes, and each EtcdMember has a copy.
+                    type: string
+                  lastRequest:
+                    description: LastRequest is the answer to the latest value of
+                      the plan's annotation etcdplan.dev/snapshot-request.
+                    properties:
+                      error:
+                        description: Error says why no snapshot was saved. It is empty
+                          after a success.
+                        type: string
+                      request:
+                        description: Request identifies the request.
+                        type: string
+                    required:
+                    - request
+                    type: object
+                  serial:
+                    description: Serial is the number of the latest restore test,
+                      or of the latest request to a member for a snapshot.
+                    format: int64
+                    type: integer
+                  settings:
+                    description: Settings are the plan's last valid spec.snapshots.
+                      Backups continue with them while that field is invalid.
+                    properties:
+                      bucket:
+                        description: Bucket is where backups go. Without it, snapshots
+                          stay on the members' disks.
+                        properties:
+                          encryption:
+                            description: Encryption holds the age keys for this location.
+                              The default is spec.snapshots.encryption.
+                            nullable: true
+                            properties:
+                              recipients:
+                                description: Recipients are age public keys. The identity
+                                  of any one recipient can decrypt a backup.
+                                items:
+                                  maxLength: 2048
+                                  type: string
+                                maxItems: 16
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              secretRef:
+                                description: |-
+                                  SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for
+                                  restores by the plan. Without it, a restore test checks only the digests of the encrypted objects.
+                                nullable: true
+                                properties:
+                                  name:
+                                    description: Name is the name of a Secret in the
+                                      plan's namespace.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be the name of a Secret in the
+                                        plan's namespace
+                                      rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                                required:
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a recipient is a secret key, which is now exposed;
+                                make a new key with age-keygen, and give only its
+                                public key here
+                              rule: '!has(self.recipients) || self.recipients.all(r,
+                                !r.contains(''AGE-SECRET-KEY-''))'
+                          revision:
+                            description: Revision is etcd's revision to restore, if
+                              the URL names a prefix. The default is the newest point.
+                            format: int64
+                            minimum: 1
+                            type: integer
+                          secretRef:
+                            description: |-
+                              SecretRef names a Secret in the plan's namespace with the bucket's keys. Add ca.crt if the store has a
+                              private CA, and HTTPS_PROXY if the store is reached through a proxy.
+                            properties:
+                              name:
+                                description: Name is the name of a Secret in the plan's
+                                  namespace.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be the name of a Secret in the plan's
+                                    namespace
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                            required:
+                            - name
+                            type: object
+                          serviceAccountName:
+                            description: |-
+                              ServiceAccountName names a ServiceAccount in the plan's namespace, whose cloud identity reaches the bucket
+                              in place of keys. The ServiceAccount must have the label etcdplan.dev/backups: "true".
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the name of a ServiceAccount in the
+                                plan's namespace
+                              rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                          time:
+                            description: |-
+                              Time is the moment to restore, if the URL names a prefix. It is in RFC 3339, such as
+                              2027-01-09T02:04:00Z. The default is the newest point.
+                            format: date-time
+                            type: string
+                          url:
+                            description: URL names one snapshot, or a prefix that
+                              holds backups. It begins with s3://, gs:// or azblob://.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                        - url
+                        type: object
+                        x-kubernetes-validations:
+                        - message: needs secretRef or serviceAccountName; give one
+                          rule: has(self.secretRef) || has(self.serviceAccountName)
+                        - message: time and revision exclude each other; remove one
+                          rule: '!(has(self.time) && has(self.revision))'
+                      changeInterval:
+                        description: ChangeInterval is the time within which every
+                          change is uploaded, or 0s.
+                        maxLength: 64
+                        pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                        type: string
+                      keep:
+                        description: Keep is how many snapshots stay on each node
+                          or volume.
+                        format: int32
+                        type: integer
+                      retention:
+                        description: Retention is how far back the bucket can restore.
+                        maxLength: 64
+                        pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                        type: string
+                      schedule:
+                        description: Schedule is when a snapshot is taken. It is empty
+                          for the default, which depends on the backups' ID.
+                        type: string
+                      testSchedule:
+                        description: TestSchedule is when a restore test runs. It
+                          is empty for the default, which depends on the backups'
+                          ID.
+                        type: string
+                    required:
+                    - changeInterval
+                    - keep
+                    - retention
+                    type: object
+                  since:
+                    description: |-
+                      Since is when backups were last turned on, or got another bucket or schedule. It is not set while the cluster
+                      is released or stopped.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                type: object
               baseline:
                 description: Baseline is the last configuration on which every member
                   was healthy. A rollback returns to the baseline.
@@ -681,6 +1063,11 @@ spec:
                             - name
                             type: object
                         type: object
+                        x-kubernetes-validations:
+                        - message: a recipient is a secret key, which is now exposed;
+                            make a new key with age-keygen, and give only its public
+                            key here
+                          rule: '!has(self.recipients) || self.recipients.all(r, !r.contains(''AGE-SECRET-KEY-''))'
                       revision:
                         description: Revision is etcd's revision to restore, if the
                           URL names a prefix. The default is the newest point.

@@ -167,6 +167,11 @@ spec:
                             - name
                             type: object
                         type: object
+                        x-kubernetes-validations:
+                        - message: a recipient is a secret key, which is now exposed;
+                            make a new key with age-keygen, and give only its public
+                            key here
+                          rule: '!has(self.recipients) || self.recipients.all(r, !r.contains(''AGE-SECRET-KEY-''))'
                       revision:
                         description: Revision is etcd's revision to restore, if the
                           URL names a prefix. The default is the newest point.
@@ -500,8 +505,13 @@ spec:
                       ChangeInterval is the time within which every change is uploaded to the bucket. It is at least 1s. With 0s,
                       only snapshots are uploaded. The default is 5s.
                     maxLength: 64
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be 0s or at least 1s, with a unit of s, m or h,
+                        such as 5s
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && (duration(self)
+                        == duration('0s') || duration(self) >= duration('1s'))
                   encryption:
                     description: Encryption encrypts everything with age, before it
                       goes to the bucket.
@@ -535,6 +545,11 @@ spec:
                         - name
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: a recipient is a secret key, which is now exposed;
+                        make a new key with age-keygen, and give only its public key
+                        here
+                      rule: '!has(self.recipients) || self.recipients.all(r, !r.contains(''AGE-SECRET-KEY-''))'
                   keep:
                     default: 5
                     description: |-
@@ -549,10 +564,15 @@ spec:
                   retention:
                     description: |-
                       Retention is how far back the bucket can restore. etcdplan deletes older backups, but never the last one
-                      that can be restored. The default is 168h.
+                      that can be restored. It is at least 1m. The default is 168h.
                     maxLength: 64
-                    pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be at least 1m, with a unit of m or h, such as
+                        168h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1m')
                   schedule:
                     description: |-
                       Schedule says when etcdplan takes a snapshot. It is a cron expression in UTC, or Never. The default is every

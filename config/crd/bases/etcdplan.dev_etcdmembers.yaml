@@ -81,6 +81,11 @@ spec:
                   AdoptedFlags are the flags that the cluster had before any plan's flags. If a node joined with the plan's
                   flags already set, they tell its agent which value to restore when you remove a flag from the plan.
                 type: object
+              backupID:
+                description: |-
+                  BackupID is a copy of the EtcdJournal's spec.backup.id. The controller uses the copy to rebuild a deleted
+                  EtcdJournal, and the agent ignores it.
+                type: string
               baseline:
                 description: |-
                   Baseline is the configuration that a rollback would restore. It is set during a rollout, so that the agent
@@ -196,6 +201,11 @@ spec:
                             - name
                             type: object
                         type: object
+                        x-kubernetes-validations:
+                        - message: a recipient is a secret key, which is now exposed;
+                            make a new key with age-keygen, and give only its public
+                            key here
+                          rule: '!has(self.recipients) || self.recipients.all(r, !r.contains(''AGE-SECRET-KEY-''))'
                       revision:
                         description: Revision is etcd's revision to restore, if the
                           URL names a prefix. The default is the newest point.
