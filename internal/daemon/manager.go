@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/controllers"
+	"github.com/etcdplan/etcdplan/internal/backup/workload"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/metrics"
@@ -57,7 +59,7 @@ func newManagerCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.ClientTLSDir, "etcd-client-dir", "", "a directory with ca.crt, tls.crt and tls.key for etcd, to use instead of a certificate that the agents sign")
 	cmd.Flags().StringVar(&listen, "listen", ":8080", "the address of the probes and metrics")
 	cmd.Flags().BoolVar(&runsPods, "pods", true, "reconcile plans with spec.pods, which needs the ClusterRole etcdplan-pods")
-	cmd.Flags().StringVar(&image, "image", "", "the image of snapshot Jobs; by default, the image of the controller's own pod")
+	cmd.Flags().StringVar(&image, "image", "", "the image of snapshot Jobs and backup workers; by default, the image of the controller's own pod")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
@@ -76,6 +78,12 @@ func newManagerCommand() *cobra.Command {
 		self := client.ObjectKey{Namespace: options.Namespace, Name: hostname}
 		spread := &spreader{api: api, self: self}
 		options.Image = ownImage(api, self, image)
+		// The backups have their own connections, so that one of their requests that stalls drops no other.
+		backupAPI, err := client.New(kube.Redialing(apiConfig), client.Options{Scheme: kube.Scheme(), FieldOwner: "etcdplan-controller"})
+		if err != nil {
+			return err
+		}
+		options.Backups = workload.New(backupAPI, options.Image)
 		staticPods, err := staticpod.New(apiConfig, options)
 		if err != nil {
 			return err
@@ -86,7 +94,7 @@ func newManagerCommand() *cobra.Command {
 			if pods, err = pod.New(apiConfig, options.Namespace, options.Image); err != nil {
 				return err
 			}
-			router[plan.RuntimePods] = pods
+			pods.Backups, router[plan.RuntimePods] = options.Backups, pods
 		}
 		if err := serve(ctx, listen, healthz.Ping); err != nil {
 			return err
@@ -103,7 +111,10 @@ func newManagerCommand() *cobra.Command {
 		// has taken.
 		identity := hostname + "_" + rand.Text()[:8]
 		for {
-			err := leadOnce(ctx, kube.Redialing(apiConfig), plans, pods, spread.run, options.Namespace, identity)
+			term, endTerm := context.WithCancel(ctx)
+			options.Backups.Lead(term)
+			err := leadOnce(term, kube.Redialing(apiConfig), plans, pods, spread.run, options.Namespace, identity)
+			endTerm()
 			staticPods.Pause()
 			ctrl.Log.Info("the controller has stopped reconciling", "cause", cmp.Or(err, ctx.Err()))
 			select {
@@ -119,11 +130,13 @@ func newManagerCommand() *cobra.Command {
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get,namespace=etcdplan-system
 
 // ownImage returns a function that finds the controller's image. Unless the image is given, the function reads it
-// from the controller's pod, since kustomize and mirrors rewrite images but not flags.
+// once from the controller's pod, since kustomize and mirrors rewrite images but not flags.
 func ownImage(api client.Reader, self client.ObjectKey, given string) func(context.Context) (string, error) {
+	var known atomic.Value
+	known.Store(given)
 	return func(ctx context.Context) (string, error) {
-		if given != "" {
-			return given, nil
+		if image := known.Load().(string); image != "" {
+			return image, nil
 		}
 		var own corev1.Pod
 		if err := api.Get(ctx, self, &own); err != nil {
@@ -131,7 +144,9 @@ func ownImage(api client.Reader, self client.ObjectKey, given string) func(conte
 		}
 		// A service mesh may have put its own container first.
 		manager := slices.IndexFunc(own.Spec.Containers, func(c corev1.Container) bool { return c.Name == "manager" })
-		return own.Spec.Containers[max(manager, 0)].Image, nil
+		image := own.Spec.Containers[max(manager, 0)].Image
+		known.Store(image)
+		return image, nil
 	}
 }
 
@@ -140,8 +155,6 @@ func ownImage(api client.Reader, self client.ObjectKey, given string) func(conte
 func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.PlanOptions, pods *pod.Runtime,
 	spread func(context.Context), namespace, identity string,
 ) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, managerName,
 		resourcelock.ResourceLockConfig{Identity: identity}, apiConfig, renewDeadline)
 	if err != nil {

@@ -88,6 +88,7 @@ func (m *member) restore(ctx context.Context, in *v1.Instruction, dataDir string
 		return err
 	}
 	wanted.Pod.Volumes, wanted.Mounts, wanted.Memory = []corev1.Volume{m.dataVolume()}, []corev1.VolumeMount{dataMount}, "512Mi"
+	wanted.Restores = true
 	_, err = m.follow(ctx, wanted)
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/backup/workload"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/plan"
@@ -31,6 +32,9 @@ import (
 // Runtime is the Platform and the runner for pods. It is safe for concurrent use, by one caller for each cluster.
 type Runtime struct {
 	platform.Endpoints
+	// Backups runs the backup workers and the restore tests. Set it before the first reconcile.
+	Backups *workload.Workloads
+
 	client client.Client
 	logs   kubernetes.Interface
 	jobs   job.Runner
@@ -131,7 +135,7 @@ func (r *Runtime) takeInventory(ctx context.Context, c clusterKey, p plan.Plan, 
 // Observe lists the cluster's slots as hosts, and takes the controller's credentials from the client Secret.
 func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.Plan, members []v1.EtcdMember) (platform.Observation, error) {
 	c := clusterKey(key)
-	observed := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true}}
+	observed := platform.Observation{PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.PodCapabilities, CanJoin: true, Backup: r.Backups.Observe(key)}}
 	found, err := r.takeInventory(ctx, c, p, members)
 	switch {
 	case err != nil:
@@ -175,14 +179,15 @@ func (r *Runtime) connect(ctx context.Context, c clusterKey, plan plan.Plan, sec
 	return nil
 }
 
-// Apply maintains the client Service, the PodDisruptionBudget and the record of the snapshot's use. A desired
-// state without a Budget comes from a deleted plan, and only drops the cached credentials.
+// Apply maintains the client Service, the PodDisruptionBudget, the record of the snapshot's use and the backups. A
+// desired state without a Budget comes from a deleted plan, and drops the cached credentials.
 func (r *Runtime) Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
+	c := clusterKey(key)
+	r.Backups.Apply(ctx, key, desired.Backup, func() workload.Site { return c.backupSite(&desired.Backup.Config) })
 	if desired.Budget == nil {
-		r.credentials.Delete(clusterKey(key))
+		r.credentials.Delete(c)
 		return nil
 	}
-	c := clusterKey(key)
 	if desired.Budget.UpdateOnly {
 		return r.ensureBudget(ctx, c, *desired.Budget)
 	}

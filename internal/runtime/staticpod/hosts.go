@@ -44,6 +44,8 @@ type kubeState struct {
 	// deleted names the nodes that have an EtcdMember or a guard, but no Node object.
 	deleted []string
 	pods    []corev1.Pod
+	// backupDirs holds the backup directory that each node's agent reports.
+	backupDirs map[string]string
 
 	machines     []machine.Found
 	machineError string
@@ -62,7 +64,10 @@ func (p *Platform) readKubeState(ctx context.Context, key types.NamespacedName, 
 	if err := p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName}); err != nil {
 		return nil, err
 	}
-	state := &kubeState{plan: key, selected: selected.Items, pods: pods.Items}
+	state := &kubeState{plan: key, selected: selected.Items, pods: pods.Items, backupDirs: map[string]string{}}
+	for _, member := range members {
+		state.backupDirs[member.Name] = member.Status.BackupDir
+	}
 
 	for _, name := range state.unselected(members) {
 		var node corev1.Node

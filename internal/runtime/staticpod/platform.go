@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/backup/workload"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/plan"
@@ -32,6 +33,8 @@ type Options struct {
 	ClientTLSDir string
 	// Image returns the controller's own image, which upload Jobs run.
 	Image func(context.Context) (string, error)
+	// Backups runs the backup worker and the restore tests.
+	Backups *workload.Workloads
 }
 
 // Platform implements platform.Platform for static pods. It is safe for concurrent use. It reads from the API
@@ -94,7 +97,7 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 	}
 
 	observed := platform.Observation{Hosts: state.hosts(members), PlatformStatus: cluster.PlatformStatus{
-		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress,
+		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress, Backup: p.options.Backups.Observe(key),
 		MachineError: state.machineError, MembershipOwner: kubeadm.MembershipOwner(state.selected),
 	}}
 	for _, found := range state.machines {
@@ -139,8 +142,8 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 	return slices.MinFunc(candidates, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
 }
 
-// Apply brings the nodes, the drain, the guards, the Machines' hooks, the snapshot upload and kubeadm's ConfigMap
-// to the desired state.
+// Apply brings the nodes, the drain, the guards, the Machines' hooks, the snapshot upload, the backups and kubeadm's
+// ConfigMap to the desired state.
 func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
@@ -151,7 +154,9 @@ func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired 
 	state := p.lastState
 	if state != nil && state.plan == key {
 		p.lastState = nil
+		p.options.Backups.Apply(ctx, key, desired.Backup, func() workload.Site { return state.backupSite(desired.Backup) })
 	} else {
+		p.options.Backups.Apply(ctx, key, nil, nil)
 		var all corev1.NodeList
 		if err := p.client.List(ctx, &all); err != nil {
 			return err

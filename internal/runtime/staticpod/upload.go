@@ -57,18 +57,22 @@ func (p *Platform) applyUpload(ctx context.Context, key types.NamespacedName, re
 	return nil
 }
 
-// uploadJob returns the Job that uploads a snapshot from a node. It runs as root only because root owns the file,
-// and it mounts nothing else from the node.
-func uploadJob(meta metav1.ObjectMeta, request *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
-	pod := corev1.PodSpec{
-		NodeName: request.Host, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}, SecurityContext: kube.RestrictedPod(),
-		Volumes: []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: request.File, Type: new(corev1.HostPathFile)},
-		}}},
-	}
-	pod.SecurityContext.RunAsUser, pod.SecurityContext.RunAsNonRoot = new(int64(0)), nil
+// hostFilesPod returns a pod that can use the agent's files. It runs as root only because root owns them.
+func hostFilesPod() corev1.PodSpec {
+	security := kube.RestrictedPod()
+	security.RunAsUser, security.RunAsNonRoot = new(int64(0)), nil
 	// No container runtime relabels a hostPath file, so SELinux would deny an ordinary container access to it.
-	pod.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"}
+	security.SELinuxOptions = &corev1.SELinuxOptions{Type: "spc_t"}
+	return corev1.PodSpec{SecurityContext: security}
+}
+
+// uploadJob returns the Job that uploads a snapshot from a node. It mounts nothing else from the node.
+func uploadJob(meta metav1.ObjectMeta, request *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
+	pod := hostFilesPod()
+	pod.NodeName, pod.Tolerations = request.Host, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	pod.Volumes = []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: request.File, Type: new(corev1.HostPathFile)},
+	}}}
 	if agent != nil {
 		pod.ImagePullSecrets = agent.Spec.ImagePullSecrets
 	}

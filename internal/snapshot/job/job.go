@@ -1,6 +1,6 @@
 // Package job runs the snapshot commands as Jobs, in a plan's namespace.
 //
-// The controller never handles a database or a bucket's keys. A Job has no service account token, and only
+// The controller never handles a database or a bucket's keys. A Job has no token for the Kubernetes API, and only
 // the Secrets and the volume that it is given.
 package job
 
@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"time"
 
@@ -25,7 +26,8 @@ import (
 )
 
 const (
-	credentialsDir = "/etc/etcdplan/bucket"
+	// toolsDir is where a Job in another image finds the controller's program.
+	toolsDir = "/etcdplan-tools"
 	// startsWithin is how long a Job may take to start. Then the Job fails, so that the next attempt uses the
 	// current plan.
 	startsWithin = 3 * time.Minute
@@ -45,19 +47,40 @@ type Job struct {
 	// Args are the arguments after "snapshot". The arguments for Bucket are added automatically.
 	Args   []string
 	Bucket *v1.Bucket
+	// Restores is true if the command reads from Bucket. It then gets the age identities and the point to restore.
+	// A command that writes to Bucket gets only the recipients.
+	Restores bool
+	// Guest, if set, runs the command in an image other than the controller's.
+	Guest *Guest
 	// Pod has the placement, the user and the volumes.
 	Pod    corev1.PodSpec
 	Mounts []corev1.VolumeMount
 	// Memory is the memory limit. The default is 128Mi.
 	Memory string
+	// MemoryRequest replaces the default request of 64Mi.
+	MemoryRequest string
 	// Admitted are resources that the namespace is known to accept. They are used if the namespace rejects
 	// the default resources.
 	Admitted *corev1.ResourceRequirements
 }
 
-// Progress is the state of a Job. It is the zero value while the Job runs, and otherwise one of its fields is
-// set.
-type Progress struct{ Location, Waiting, Failure string }
+// Guest is an image in which the controller's program runs. An init container copies the program into a volume.
+type Guest struct {
+	Image      string
+	PullPolicy corev1.PullPolicy
+	// Volume receives the program.
+	Volume corev1.VolumeSource
+	// WorkingDir is the command's working directory. Unless a volume is mounted there, it is in the container's own
+	// file system, which is then writable.
+	WorkingDir string
+}
+
+// Progress is the state of a Job. It is the zero value while the Job runs, and otherwise one of its texts is set.
+type Progress struct {
+	Location, Waiting, Failure string
+	// Interrupted is true if the Failure is that the pod was taken away, as by a drain.
+	Interrupted bool
+}
 
 // Runner starts, follows and removes Jobs. It is safe for concurrent use.
 type Runner struct {
@@ -116,14 +139,22 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	for _, pod := range pods {
 		lost = pod.DeletionTimestamp != nil
 		started, waiting = pod.Status.Phase != corev1.PodPending, logs.PlainText(kube.WhyPending(&pod, now))
+		for _, container := range pod.Status.InitContainerStatuses {
+			if end := container.State.Terminated; end != nil && end.ExitCode != 0 {
+				return Progress{Failure: failureOf(&pod, end), Interrupted: lost}
+			}
+		}
 		for _, container := range pod.Status.ContainerStatuses {
 			switch end := container.State.Terminated; {
 			case end == nil:
 			case end.ExitCode == 0 && end.Message != "":
 				return Progress{Location: end.Message}
 			default:
-				return Progress{Failure: logs.PlainText(cmp.Or(end.Message, fmt.Sprintf("its Job ended with exit code %d (%s)", end.ExitCode, end.Reason)))}
+				return Progress{Failure: failureOf(&pod, end), Interrupted: lost}
 			}
+		}
+		if pod.Status.Phase == corev1.PodFailed && pod.Status.Message != "" {
+			return Progress{Failure: failureOf(&pod, &corev1.ContainerStateTerminated{}), Interrupted: lost}
 		}
 	}
 
@@ -133,9 +164,9 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	switch {
 	case lost:
 		// On a dead node, a deleted pod never ends, and so its Job would never end.
-		return Progress{Failure: "its pod was evicted or deleted"}
+		return Progress{Failure: "its pod was evicted or deleted", Interrupted: true}
 	case ended >= 0:
-		return Progress{Failure: "its Job ended with no result: " + logs.PlainText(job.Status.Conditions[ended].Message)}
+		return Progress{Failure: "its Job ended with no result: " + logs.PlainText(job.Status.Conditions[ended].Message), Interrupted: len(pods) == 0}
 	case !started && now.Sub(job.CreationTimestamp.Time) > startsWithin:
 		return Progress{Failure: cmp.Or(waiting, "its Job could not create a pod; see the namespace's Events, quotas and policies")}
 	default:
@@ -143,45 +174,70 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	}
 }
 
+// failureOf says why a container has ended. If the kubelet has evicted or rejected the pod, only the pod's own message
+// has the cause.
+func failureOf(pod *corev1.Pod, end *corev1.ContainerStateTerminated) string {
+	return logs.PlainText(cmp.Or(pod.Status.Message, end.Message, fmt.Sprintf("its Job ended with exit code %d (%s)", end.ExitCode, end.Reason)))
+}
+
+// podTemplate returns the Job's pod. image is the controller's.
+func (j Job) podTemplate(image string) corev1.PodTemplateSpec {
+	pod := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: maps.Clone(j.Meta.Labels), Annotations: j.Meta.Annotations}, Spec: *j.Pod.DeepCopy()}
+	pod.Spec.RestartPolicy, pod.Spec.AutomountServiceAccountToken, pod.Spec.EnableServiceLinks = corev1.RestartPolicyNever, new(false), new(false)
+	container := Container(image, j.Memory, j.Args...)
+	container.VolumeMounts = slices.Clone(j.Mounts)
+	if j.MemoryRequest != "" {
+		container.Resources.Requests[corev1.ResourceMemory] = resource.MustParse(j.MemoryRequest)
+	}
+	if guest := j.Guest; guest != nil {
+		program, mount := path.Join(toolsDir, "etcdplan-controller"), corev1.VolumeMount{Name: "tools", MountPath: toolsDir}
+		install := Container(image, "", "install", "--to="+program)
+		install.Name, install.VolumeMounts = "install", []corev1.VolumeMount{mount}
+		pod.Spec.InitContainers = []corev1.Container{install}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: guest.Volume})
+
+		mount.ReadOnly = true
+		container.Image, container.ImagePullPolicy = guest.Image, cmp.Or(guest.PullPolicy, corev1.PullIfNotPresent)
+		container.Command, container.WorkingDir, container.VolumeMounts = []string{program}, guest.WorkingDir, append(container.VolumeMounts, mount)
+		*container.SecurityContext.ReadOnlyRootFilesystem = slices.ContainsFunc(j.Mounts, func(m corev1.VolumeMount) bool { return m.MountPath == guest.WorkingDir })
+	}
+	pod.Spec.Containers = []corev1.Container{container}
+	if j.Bucket != nil {
+		GiveAccess(&pod, *j.Bucket)
+		giveLocation(&pod, *j.Bucket, j.Restores)
+	}
+	return pod
+}
+
 func (r Runner) start(ctx context.Context, wanted Job) (Progress, error) {
 	image, err := r.Image(ctx)
 	if err != nil {
 		return Progress{}, err
 	}
-	pod, args, mounts := *wanted.Pod.DeepCopy(), wanted.Args, wanted.Mounts
-	if bucket := wanted.Bucket; bucket != nil {
-		// The kubelet would wait for ever for a missing Secret. Only the Secret's metadata is read.
-		secret := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
-		if err := r.Client.Get(ctx, client.ObjectKey{Namespace: wanted.Meta.Namespace, Name: bucket.SecretRef.Name}, secret); apierrors.IsNotFound(err) {
-			return Progress{Failure: fmt.Sprintf("there is no Secret %s in the namespace %s; create it, or correct secretRef", bucket.SecretRef.Name, wanted.Meta.Namespace)}, nil
-		} else if err != nil {
-			return Progress{}, err
+	if wanted.Bucket != nil {
+		if problem, err := r.checkBucket(ctx, wanted); problem != "" || err != nil {
+			return Progress{Failure: problem}, err
 		}
-		args = append(slices.Clone(args), "--url="+bucket.URL, "--credentials-dir="+credentialsDir)
-		mounts = append(slices.Clone(mounts), corev1.VolumeMount{Name: "bucket", MountPath: credentialsDir, ReadOnly: true})
-		pod.Volumes = append(pod.Volumes, kube.SecretVolume("bucket", bucket.SecretRef.Name))
 	}
-	container := Container(image, wanted.Memory, args...)
-	container.VolumeMounts = mounts
-	pod.Containers, pod.RestartPolicy = []corev1.Container{container}, corev1.RestartPolicyNever
-	pod.AutomountServiceAccountToken, pod.EnableServiceLinks = new(false), new(false)
-
-	meta := metav1.ObjectMeta{Labels: maps.Clone(wanted.Meta.Labels), Annotations: wanted.Meta.Annotations}
+	pod := wanted.podTemplate(image)
 
 	// The pod is first created as a dry run, because the Job controller would report only in Events that a
 	// quota or a policy rejects the pod.
 	try := func() error {
-		return r.Client.Create(ctx, &corev1.Pod{ObjectMeta: *wanted.Meta.DeepCopy(), Spec: *pod.DeepCopy()}, client.DryRunAll)
+		return r.Client.Create(ctx, &corev1.Pod{ObjectMeta: *wanted.Meta.DeepCopy(), Spec: *pod.Spec.DeepCopy()}, client.DryRunAll)
 	}
 	if err = try(); apierrors.IsForbidden(err) && wanted.Admitted != nil {
-		pod.Containers[0].Resources = *wanted.Admitted
+		pod.Spec.Containers[0].Resources = *wanted.Admitted
+		for i := range pod.Spec.InitContainers {
+			pod.Spec.InitContainers[i].Resources = *wanted.Admitted
+		}
 		err = try()
 	}
 	if client.IgnoreAlreadyExists(err) == nil {
 		err = r.Client.Create(ctx, &batchv1.Job{ObjectMeta: wanted.Meta, Spec: batchv1.JobSpec{
 			// The planner decides when to try again.
 			BackoffLimit: new(int32(0)), ActiveDeadlineSeconds: new(int64(endsWithin.Seconds())), TTLSecondsAfterFinished: new(int32(keptFor.Seconds())),
-			Template: corev1.PodTemplateSpec{ObjectMeta: meta, Spec: pod},
+			Template: pod,
 		}})
 	}
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {

@@ -32,7 +32,12 @@ func TestEveryJobComesToAnEnd(t *testing.T) {
 		"no pod":            {`{}`, ``, time.Hour, Progress{Failure: "its Job could not create a pod; see the namespace's Events, quotas and policies"}},
 		"past its deadline": {deadline, running, 0, Progress{Failure: "its Job ended with no result: past its deadline"}},
 		"on a dead node": {`{}`, `{metadata: {deletionTimestamp: "2030-01-01T00:00:00Z"}, status: {phase: Running}}`, 0,
-			Progress{Failure: "its pod was evicted or deleted"}},
+			Progress{Failure: "its pod was evicted or deleted", Interrupted: true}},
+		"drained": {deadline, ``, 0, Progress{Failure: "its Job ended with no result: past its deadline", Interrupted: true}},
+		"rejected by the kubelet": {`{}`, `{status: {phase: Failed, message: "Pod was rejected: too little memory"}}`, 0,
+			Progress{Failure: "Pod was rejected: too little memory"}},
+		"a failed init container": {`{}`, `{status: {initContainerStatuses: [{state: {terminated: {exitCode: 1, message: no room}}}]}}`, 0,
+			Progress{Failure: "no room"}},
 	} {
 		var job batchv1.Job
 		var pods []corev1.Pod

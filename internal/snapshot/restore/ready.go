@@ -54,7 +54,7 @@ func ready(log *zap.Logger, path string, db *source.Database, member Member) (er
 
 	isFull := func() bool { return member.Quota > 0 && float64(store.Size()) > fullAbove*float64(member.Quota) }
 	// If the quota has been raised well above the size, the cause of a NOSPACE alarm is already fixed.
-	if !isFull() && (!db.NoSpace || store.Size() < member.Quota/2) {
+	if member.KeepHistory || (!isFull() && (!db.NoSpace || store.Size() < member.Quota/2)) {
 		return nil
 	}
 	if err := shrink(log, store, filepath.Dir(path), member.Revision(db)); err != nil || !isFull() {

@@ -45,6 +45,9 @@ type Member struct {
 	Quota int64
 	// Owner becomes the owner of the staged data. Set it if etcd runs as a different user than the restore.
 	Owner *Owner
+	// KeepHistory leaves the revision and the history as they are, so that the data can be compared with its
+	// source's hash. No client of the source may ever reach such a member.
+	KeepHistory bool
 }
 
 // Owner is a user and a group, by number.
@@ -101,11 +104,14 @@ func fill(dataDir string, db *source.Database, member Member) (err error) {
 			err = fmt.Errorf("could not write the restored database (%v); check the disk that holds %s", failure, dataDir)
 		}
 	}()
-	err = etcdutl.NewV3(log).Restore(etcdutl.RestoreConfig{
+	config := etcdutl.RestoreConfig{
 		SnapshotPath: db.Path, SkipHashCheck: !db.Sealed, OutputDataDir: dataDir, Name: member.Name, PeerURLs: []string{member.Peers[member.Name]},
 		InitialCluster: member.Cluster(), InitialClusterToken: member.Token,
-		RevisionBump: uint64(member.Revision(db) - db.LastRow), MarkCompacted: true,
-	})
+	}
+	if !member.KeepHistory {
+		config.RevisionBump, config.MarkCompacted = uint64(member.Revision(db)-db.LastRow), true
+	}
+	err = etcdutl.NewV3(log).Restore(config)
 	if err := cmp.Or(db.Unchanged(), err); err != nil {
 		return err
 	}
