@@ -225,6 +225,18 @@ func (k *keeper) converge(ctx context.Context, wanted order) (rejection string, 
 		return problem, k.removeAll(ctx, deployment)
 	}
 
+	// The Deployment keeps its earlier account for as long as it cannot be updated.
+	if earlier := deployment.Annotations[accountAnnotation]; earlier != account && k.owns(deployment) {
+		if problem, err := job.CheckAccount(ctx, k.api, k.key.Namespace, earlier); err != nil {
+			return "", err
+		} else if problem != "" {
+			if err := k.remove(ctx, deployment); err != nil {
+				return "", err
+			}
+			deployment = &appsv1.Deployment{}
+		}
+	}
+
 	secretVersion, rejection, err := job.CheckSecret(ctx, k.api, k.key.Namespace, wanted.Bucket.SecretRef.Name, "spec.snapshots.secretRef")
 	if err != nil {
 		return "", err

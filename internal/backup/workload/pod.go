@@ -135,7 +135,9 @@ func (w *workerState) poll(ctx context.Context) {
 }
 
 // lacks reports whether the worker has yet to confirm a configuration.
-func (w *workerState) lacks(config cluster.WorkerConfig) bool { return w.config != digest(encode(config)) }
+func (w *workerState) lacks(config cluster.WorkerConfig) bool {
+	return w.config != digest(encode(config))
+}
 
 // refreshVolumes makes the kubelet give the worker a changed ConfigMap or Secret now. It repeats that until the worker
 // has the ConfigMap, since the kubelet may learn of the pod's change before it learns of the ConfigMap's.

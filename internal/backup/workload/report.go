@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
-	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 )
 
 // This file has both ends of the link between the controller and a worker. The controller writes a ConfigMap, and
@@ -20,7 +19,7 @@ import (
 
 const (
 	reportPath    = "/report"
-	longestReport = 64 << 10
+	longestReport = 16 << 10
 )
 
 // reports uses no proxy, and follows no redirect.
@@ -95,7 +94,5 @@ func fetchStatus(ctx context.Context, address string) (fetched status, err error
 		return fetched, errors.New(response.Status)
 	}
 	err = json.NewDecoder(io.LimitReader(response.Body, longestReport)).Decode(&fetched)
-	report := &fetched.Report
-	report.Error, report.RetentionError = logs.PlainText(report.Error), logs.PlainText(report.RetentionError)
 	return fetched, err
 }

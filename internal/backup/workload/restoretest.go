@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
 )
 
@@ -95,7 +94,6 @@ func (k *keeper) followTest(ctx context.Context, wanted order) error {
 		if err := json.Unmarshal([]byte(progress.Location), &result); err != nil || result.Time.IsZero() {
 			test.fail("its Job ended with a result that cannot be read")
 		} else {
-			result.Message = logs.PlainText(result.Message)
 			test.result = &result
 		}
 	}

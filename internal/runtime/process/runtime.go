@@ -27,6 +27,8 @@ import (
 type Options struct {
 	// Dir holds the hosts' certificates, logs, data and snapshots.
 	Dir string
+	// BackupDir takes the place of every plan's bucket. The default is the directory backups in Dir.
+	BackupDir string
 	// Address is a loopback IP.
 	Address string
 	// Hosts is the number of hosts of each cluster. Zero means one more than the plan has members.
@@ -74,6 +76,7 @@ type Runtime struct {
 type localCluster struct {
 	hosts     []*host
 	endpoints []string
+	backups   *backups
 }
 
 // New returns a Runtime, which starts nothing until a plan needs hosts.
@@ -139,6 +142,7 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 	}
 
 	observed := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
+	observed.Backup = c.backups.observation()
 	// A rehearsal must never take a real cluster over.
 	observed.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {
@@ -164,8 +168,13 @@ func (r *Runtime) Publish(_ context.Context, key types.NamespacedName, endpoints
 	return nil
 }
 
-// Apply does nothing, since processes have neither nodes nor an installer.
-func (*Runtime) Apply(context.Context, types.NamespacedName, cluster.DesiredState) error {
+// Apply runs only the backups, since processes have neither nodes nor an installer.
+func (r *Runtime) Apply(_ context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.clusters[key]; c != nil && desired.Backup != nil && r.ctx.Err() == nil {
+		return r.applyBackups(key, c, *desired.Backup)
+	}
 	return nil
 }
 
