@@ -125,6 +125,17 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan/bucketurl
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/snapshot
+        # The controller's side of backups touches no bucket.
+        workload:
+          list-mode: lax
+          files: ['**/internal/backup/workload/*.go', '!$test']
+          deny: *project
+          allow:
+            - github.com/etcdplan/etcdplan/internal/cluster
+            - github.com/etcdplan/etcdplan/internal/etcd/logs
+            - github.com/etcdplan/etcdplan/internal/kube
+            - github.com/etcdplan/etcdplan/internal/plan/podtemplate
+            - github.com/etcdplan/etcdplan/internal/snapshot/job
         # What the runtimes share imports none of them.
         runtime:
           list-mode: lax
@@ -155,6 +166,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/runtime/retention
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/pod
+            - github.com/etcdplan/etcdplan/internal/backup/workload
         process:
           list-mode: lax
           files: ['**/internal/runtime/process/*.go', '**/internal/runtime/process/**/*.go', '!$test']
@@ -173,6 +185,9 @@ linters:
             - github.com/etcdplan/etcdplan/internal/runtime/retention
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/process
+            - github.com/etcdplan/etcdplan/internal/backup/restoretest
+            - github.com/etcdplan/etcdplan/internal/backup/store
+            - github.com/etcdplan/etcdplan/internal/backup/worker
         staticpod:
           list-mode: lax
           files: ['**/internal/runtime/staticpod/*.go', '**/internal/runtime/staticpod/**/*.go', '!$test']
@@ -191,6 +206,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/runtime/retention
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/staticpod
+            - github.com/etcdplan/etcdplan/internal/backup/workload
         # The reconciler knows runtimes only as platforms.
         controllers:
           list-mode: lax

@@ -99,6 +99,7 @@ rules:
   - configmaps
   verbs:
   - create
+  - delete
   - get
   - update
 - apiGroups:
@@ -110,6 +111,7 @@ rules:
   - delete
   - get
   - list
+  - patch
 - apiGroups:
   - ""
   resources:
@@ -120,8 +122,18 @@ rules:
   - ""
   resources:
   - secrets
+  - serviceaccounts
   verbs:
   - get
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - create
+  - delete
+  - get
+  - update
 - apiGroups:
   - batch
   resources:

@@ -91,7 +91,7 @@ func TestTheDefaultInstall(t *testing.T) {
 			for _, account := range []string{"etcdplan-manager", "etcdplan-agent"} {
 				var want []string
 				if namespace == "etcdplan-system" && account == "etcdplan-manager" {
-					want = []string{"get /secrets", "create /pods", "create batch/jobs"}
+					want = []string{"get /secrets", "create /pods", "patch /pods", "create batch/jobs", "create apps/deployments"}
 				}
 				if got := e.escalationsOf(t, account, namespace); !slices.Equal(got, want) {
 					t.Errorf("in %q, %s may %q, want %q", namespace, account, got, want)

@@ -21,6 +21,7 @@ rules:
   resources:
   - nodes
   - pods/log
+  - serviceaccounts
   verbs:
   - get
 - apiGroups:
@@ -47,6 +48,15 @@ rules:
   - secrets
   verbs:
   - create
+  - get
+  - update
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - create
+  - delete
   - get
   - update
 - apiGroups:
