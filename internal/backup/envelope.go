@@ -34,7 +34,8 @@ type header struct {
 	History   string `json:"history"`
 	Encrypted bool   `json:"encrypted"`
 	// Bytes is the size of a snapshot once it is unpacked.
-	Bytes int64 `json:"bytes,omitempty"`
+	Bytes  int64  `json:"bytes,omitempty"`
+	Origin Origin `json:"origin,omitzero"`
 	// Mark and Link are those of the revision at which the object begins.
 	Mark Mark `json:"mark"`
 	Link Mark `json:"link"`

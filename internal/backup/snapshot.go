@@ -26,6 +26,8 @@ type Snapshot struct {
 	// Position is where the first segment begins, if this is the history's first snapshot. The stream of segments
 	// takes no notice of later snapshots.
 	Position Position
+	// Origin may be set before the snapshot is written.
+	Origin Origin
 
 	writer Writer
 	file   *io.SectionReader
@@ -98,7 +100,7 @@ func RowName(to []byte, revision, index int64, kind Kind) []byte {
 
 // Write streams the object. It fails before the object's end if the snapshot does not match etcd's digest.
 func (s *Snapshot) Write(to io.Writer) error {
-	e, err := s.writer.begin(to, header{Bytes: s.file.Size(), Mark: s.Position.Mark})
+	e, err := s.writer.begin(to, header{Bytes: s.file.Size(), Origin: s.Origin, Mark: s.Position.Mark})
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
@@ -37,6 +38,8 @@ type Client struct {
 	tls  *tls.Config
 	http *http.Client
 	user *user
+	// dialOptions are added to those of clientv3.
+	dialOptions []grpc.DialOption
 
 	mu      sync.Mutex
 	members map[string]*clientv3.Client
@@ -61,7 +64,7 @@ func (c *Client) member(clientURL string) (*clientv3.Client, error) {
 		return member, nil
 	}
 	member, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{clientURL}, TLS: c.tlsFor(clientURL), Logger: zap.NewNop(), MaxUnaryRetries: 1,
+		Endpoints: []string{clientURL}, TLS: c.tlsFor(clientURL), Logger: zap.NewNop(), MaxUnaryRetries: 1, DialOptions: c.dialOptions,
 	})
 	if err == nil {
 		c.members[clientURL] = member

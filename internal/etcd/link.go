@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -16,6 +17,9 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
+
+// linkWindow is how many bytes a member may send ahead on a stream. gRPC by itself would let that grow to 16 MiB.
+const linkWindow = 2 << 20
 
 var (
 	errLinkEnded = errors.New("the member has closed the connection")
@@ -36,12 +40,16 @@ type Link struct {
 	conn   *grpc.ClientConn
 	ctx    context.Context
 	end    context.CancelCauseFunc
+
+	authority atomic.Value
 }
 
 // Dial connects to a member, and probes it. The Link's calls end with the context. The caller must check Status,
 // and must close the Link even if the probe has failed.
 func Dial(ctx context.Context, config *tls.Config, clientURL string) *Link {
-	l := &Link{URL: clientURL, client: NewClient(config)}
+	l := &Link{URL: clientURL}
+	l.client = NewClient(l.notingAuthority(config))
+	l.client.dialOptions = []grpc.DialOption{grpc.WithInitialWindowSize(linkWindow), grpc.WithInitialConnWindowSize(linkWindow)}
 	l.ctx, l.end = context.WithCancelCause(ctx)
 	l.Status = l.client.Probe(ctx, clientURL)
 	member, err := l.client.member(clientURL)
@@ -56,6 +64,30 @@ func Dial(ctx context.Context, config *tls.Config, clientURL string) *Link {
 		l.end(errLinkEnded)
 	}()
 	return l
+}
+
+func (l *Link) notingAuthority(config *tls.Config) *tls.Config {
+	if config == nil {
+		return nil
+	}
+	noting := config.Clone()
+	noting.VerifyConnection = func(state tls.ConnectionState) error {
+		if len(state.VerifiedChains) > 0 {
+			chain := state.VerifiedChains[0]
+			l.authority.Store(chain[len(chain)-1].RawSubjectPublicKeyInfo)
+		}
+		if config.VerifyConnection == nil {
+			return nil
+		}
+		return config.VerifyConnection(state)
+	}
+	return noting
+}
+
+// Authority returns the public key of the CA that vouches for the member. It is nil without TLS.
+func (l *Link) Authority() []byte {
+	key, _ := l.authority.Load().([]byte)
+	return key
 }
 
 // End ends the Link's calls, which then return the cause.

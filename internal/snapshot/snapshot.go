@@ -68,7 +68,7 @@ func MakeRoom(dir string, size int64) error {
 }
 
 // Spool copies a stream into an unlinked file in dir, so that nothing is left when the process ends.
-func Spool(stream io.Reader, dir string) (io.ReadCloser, error) {
+func Spool(stream io.Reader, dir string) (*os.File, error) {
 	file, err := os.CreateTemp(dir, partialPrefix)
 	if err != nil {
 		return nil, err
