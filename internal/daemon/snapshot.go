@@ -17,6 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
 )
 
@@ -49,6 +50,9 @@ func newSaveCommand() *cobra.Command {
 	shelf := shelfFlags(cmd)
 	cmd.Flags().StringVar(&shelf.Dir, "dir", "", "the directory to keep snapshots in, instead of a bucket")
 	cmd.Flags().StringVar(&shelf.SpoolDir, "spool-dir", "", "the directory that holds the snapshot before its upload, if there is enough space")
+	cmd.Flags().BoolVar(&shelf.Scheduled, "scheduled", false, "leave more room than a snapshot before a version change does")
+	cmd.Flags().StringVar(&shelf.Protect, "protect", "", "a snapshot in --dir that must stay")
+	report := cmd.Flags().Bool("report", false, "give the location or the cause of a failure as JSON, with the snapshots that --dir then holds")
 	quota := quotaFlag(cmd)
 	endpoint := cmd.Flags().String("endpoint", "", "the member's client URL")
 	tlsDir := cmd.Flags().String("tls-dir", "", "the directory with ca.crt, tls.crt and tls.key for etcd")
@@ -56,7 +60,11 @@ func newSaveCommand() *cobra.Command {
 		if err := checkShelf(shelf); err != nil {
 			return "", err
 		}
-		return task.Save(ctx, *endpoint, *tlsDir, *quota, *shelf)
+		location, err := task.Save(ctx, *endpoint, *tlsDir, *quota, *shelf)
+		if *report && shelf.Dir != "" && (err == nil || ctx.Err() == nil) {
+			return local.NewReport(shelf.Dir, location, err).String(), nil
+		}
+		return location, err
 	})
 }
 

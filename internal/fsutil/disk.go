@@ -20,7 +20,8 @@ const RoomForEtcd = 128 << 20
 // defaults for images and for the node, and the value that many distributions set instead.
 var evictionThresholds = []int64{15, 10, 5}
 
-func space(dir string) (free, total int64, err error) {
+// Space returns the free and the total bytes of the disk that holds dir.
+func Space(dir string) (free, total int64, err error) {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(dir, &disk); err != nil {
 		return 0, 0, fmt.Errorf("%s: %w", dir, err)
@@ -28,21 +29,37 @@ func space(dir string) (free, total int64, err error) {
 	return int64(disk.Bavail * uint64(disk.Bsize)), int64(disk.Blocks * uint64(disk.Bsize)), nil
 }
 
-// thresholdCrossed returns the eviction threshold that the disk would fall below with size more bytes, or 0.
-// If the disk is already below a threshold, either this kubelet does not use that threshold, or the write is
-// not the cause.
-func thresholdCrossed(free, total, size int64) (percent int64) {
+// NextThreshold returns the eviction threshold that the disk reaches next as it fills, in percent, or 0. If the
+// disk is already below a threshold, either this kubelet does not use that threshold, or a new write is not the
+// cause.
+func NextThreshold(free, total int64) (percent int64) {
 	for _, percent := range evictionThresholds {
-		if wanted := total / 100 * percent; free >= wanted && free-size < wanted {
+		if free >= total/100*percent {
 			return percent
 		}
 	}
 	return 0
 }
 
+// thresholdCrossed returns the eviction threshold that the disk would fall below with size more bytes, or 0.
+func thresholdCrossed(free, total, size int64) (percent int64) {
+	if percent = NextThreshold(free, total); free-size < total/100*percent {
+		return percent
+	}
+	return 0
+}
+
+// SameDisk reports whether two directories may take their space from one disk. It compares sizes, and not
+// devices, since each subvolume of btrfs and each dataset of ZFS is a device of its own. In doubt, it reports true.
+func SameDisk(a, b string) bool {
+	aFree, aTotal, aErr := Space(a)
+	bFree, bTotal, bErr := Space(b)
+	return aErr != nil || bErr != nil || aTotal == bTotal || max(aFree-bFree, bFree-aFree) < RoomForEtcd
+}
+
 // NeedNoPressure returns an error if a snapshot of this size could make the kubelet evict pods.
 func NeedNoPressure(dir string, size int64) error {
-	free, total, err := space(dir)
+	free, total, err := Space(dir)
 	if percent := thresholdCrossed(free, total, size+RoomForEtcd); err == nil && percent > 0 {
 		return fmt.Errorf("a snapshot would leave under %d%% of the disk that holds %s free, where the kubelet evicts pods; free some space, or enlarge the disk", percent, dir)
 	}
@@ -51,7 +68,7 @@ func NeedNoPressure(dir string, size int64) error {
 
 // NeedRoom returns an error unless the disk that holds dir has size bytes free.
 func NeedRoom(dir string, size int64) error {
-	free, _, err := space(dir)
+	free, _, err := Space(dir)
 	if err == nil && free < size {
 		return fmt.Errorf("the disk that holds %s has under %d MiB of space left", dir, size>>20)
 	}
@@ -61,7 +78,7 @@ func NeedRoom(dir string, size int64) error {
 // NeedRoomFor returns an error unless the disk that holds dir has size bytes free, plus RoomForEtcd. The
 // error omits the size, which varies between attempts.
 func NeedRoomFor(what, dir string, size int64) error {
-	free, _, err := space(dir)
+	free, _, err := Space(dir)
 	if err == nil && free-RoomForEtcd < size {
 		return fmt.Errorf("the disk that holds %s lacks the space for %s and %d MiB for etcd; free some space, or enlarge the disk", dir, what, RoomForEtcd>>20)
 	}
@@ -128,6 +145,9 @@ func isStillAt(file *os.File, path string) bool {
 	return openedErr == nil && currentErr == nil && os.SameFile(opened, current)
 }
 
+// ErrLocked is LockDir's error while another run holds the lock.
+var ErrLocked = errors.New("another run is still writing")
+
 // LockDir creates dir if necessary, and locks it. It fails if another run holds the lock, as when a Job is
 // started twice.
 func LockDir(dir string) (unlock func(), err error) {
@@ -135,7 +155,7 @@ func LockDir(dir string) (unlock func(), err error) {
 		return nil, err
 	}
 	if unlock, err = TryLock(dir, syscall.LOCK_EX); unlock == nil && err == nil {
-		err = fmt.Errorf("another run is still writing in %s; try again once it has ended", dir)
+		err = fmt.Errorf("%w in %s; try again once it has ended", ErrLocked, dir)
 	}
 	return unlock, err
 }

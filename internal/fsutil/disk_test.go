@@ -15,7 +15,7 @@ func TestASnapshotCrossesNoEvictionThreshold(t *testing.T) {
 
 func TestTheThresholdsAreThoseOfTheRealDisk(t *testing.T) {
 	dir := t.TempDir()
-	free, total, err := space(dir)
+	free, total, err := Space(dir)
 	if err != nil || free > total {
 		t.Fatalf("%d of %d are free: %v", free, total, err)
 	}

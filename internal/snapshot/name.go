@@ -21,8 +21,8 @@ func Name(clusterID string, at time.Time) string {
 	return clusterID + "-" + at.UTC().Format(stampLayout) + ".db"
 }
 
-// parseName parses a snapshot's name. ok is false unless Name could have produced the name.
-func parseName(name string) (clusterID string, at time.Time, ok bool) {
+// ParseName parses a snapshot's name. ok is false unless Name could have produced the name.
+func ParseName(name string) (clusterID string, at time.Time, ok bool) {
 	clusterID, stamp, _ := strings.Cut(strings.TrimSuffix(name, ".db"), "-")
 	at, err := time.Parse(stampLayout, stamp)
 	_, notID := strconv.ParseUint(clusterID, 16, 64)
@@ -31,7 +31,7 @@ func parseName(name string) (clusterID string, at time.Time, ok bool) {
 
 // IsOf reports whether name is a name that Name produces for this cluster.
 func IsOf(clusterID, name string) bool {
-	of, _, ok := parseName(name)
+	of, _, ok := ParseName(name)
 	return ok && of == clusterID
 }
 
@@ -40,7 +40,7 @@ func IsOf(clusterID, name string) bool {
 func Surplus(names []string, newest string, keep int) []string {
 	taken := map[string]time.Time{}
 	for _, name := range names {
-		if _, at, ok := parseName(name); ok && name != newest {
+		if _, at, ok := ParseName(name); ok && name != newest {
 			taken[name] = at
 		}
 	}

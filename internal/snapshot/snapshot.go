@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,38 +21,7 @@ import (
 
 const partialPrefix = ".partial-"
 
-// Save writes etcd's snapshot stream into dir, checks what reached the disk, and only then deletes the oldest
-// snapshots beyond keep. Snapshots from before a restore count too, although they have another cluster's ID.
-// It returns the new file's path.
-func Save(stream io.Reader, dir, clusterID string, at time.Time, keep int) (string, error) {
-	unlock, err := lockAndClean(dir)
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-
-	name := Name(clusterID, at)
-	path, partial := filepath.Join(dir, name), filepath.Join(dir, partialPrefix+clusterID)
-	if _, err := os.Lstat(path); err == nil {
-		return "", fmt.Errorf("%s exists already, and is left as it is; check the clock", path)
-	}
-	defer func() { _ = os.Remove(partial) }() // gone already after a success
-	if err := fsutil.WriteFile(partial, stream); err != nil {
-		return "", err
-	}
-	if err := Verify(partial); err != nil {
-		return "", err
-	}
-	if err := os.Rename(partial, path); err != nil {
-		return "", err
-	}
-	if err := fsutil.Sync(dir); err != nil {
-		return "", err
-	}
-	return path, prune(dir, name, keep)
-}
-
-// MakeRoom prepares dir for the snapshot of a database of this size, and checks the free space. etcd may use
+// MakeRoom prepares dir to spool the snapshot of a database of this size, and checks the free space. etcd may use
 // the same disk, so there must still be room for a second database, which the leader may send.
 func MakeRoom(dir string, size int64) error {
 	unlock, err := lockAndClean(dir)
@@ -118,11 +86,6 @@ func lockAndClean(dir string) (unlock func(), err error) {
 		return nil, err
 	}
 	return unlock, nil
-}
-
-func prune(dir, newest string, keep int) error {
-	names, err := namesIn(dir)
-	return errors.Join(err, remove(dir, Surplus(names, newest, keep)))
 }
 
 func namesIn(dir string) (names []string, err error) {

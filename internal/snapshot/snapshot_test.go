@@ -2,6 +2,7 @@ package snapshot_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -27,9 +28,15 @@ func stream() []byte {
 	return append(pages, digest[:]...)
 }
 
+// saveStream saves the snapshot before a version change.
+func saveStream(from io.Reader, dir, clusterID string, at time.Time, keep int) (string, error) {
+	return snapshot.Dir{Path: dir, ClusterID: clusterID, Keep: keep, NoKubelet: true, Now: func() time.Time { return at }}.
+		Save(context.Background(), func(save func(io.Reader) error) error { return save(from) })
+}
+
 func save(t *testing.T, dir, clusterID string, hour, keep int) string {
 	t.Helper()
-	return filepath.Base(must.Have(snapshot.Save(bytes.NewReader(stream()), dir, clusterID, noon.Add(time.Duration(hour)*time.Hour), keep))(t))
+	return filepath.Base(must.Have(saveStream(bytes.NewReader(stream()), dir, clusterID, noon.Add(time.Duration(hour)*time.Hour), keep))(t))
 }
 
 func expectFiles(t *testing.T, dir string, want ...string) {
@@ -45,7 +52,7 @@ func expectFiles(t *testing.T, dir string, want ...string) {
 
 func TestSaveWritesAWholePrivateFile(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "snapshots")
-	path := must.Have(snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon.In(time.FixedZone("east", 3600)), 5))(t)
+	path := must.Have(saveStream(bytes.NewReader(stream()), dir, "c1", noon.In(time.FixedZone("east", 3600)), 5))(t)
 
 	expectFiles(t, dir, "c1-20300102T120000.000Z.db")
 	if !bytes.Equal(must.Have(os.ReadFile(path))(t), stream()) {
@@ -85,7 +92,7 @@ func TestADamagedSnapshotIsRefusedAndCostsNoOlderOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			older := save(t, dir, "c1", -1, 1)
-			if _, err := snapshot.Save(bytes.NewReader(tc.data), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), tc.want) {
+			if _, err := saveStream(bytes.NewReader(tc.data), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), tc.want) {
 				t.Errorf("Save gave %v, want %q", err, tc.want)
 			}
 			expectFiles(t, dir, older)
@@ -103,7 +110,7 @@ func TestADamagedSnapshotIsRefusedAndCostsNoOlderOne(t *testing.T) {
 
 func TestAStreamThatFailsLeavesNoFile(t *testing.T) {
 	dir, reset := t.TempDir(), errors.New("connection reset")
-	if _, err := snapshot.Save(io.MultiReader(bytes.NewReader(stream()), iotest.ErrReader(reset)), dir, "c1", noon, 5); !errors.Is(err, reset) {
+	if _, err := saveStream(io.MultiReader(bytes.NewReader(stream()), iotest.ErrReader(reset)), dir, "c1", noon, 5); !errors.Is(err, reset) {
 		t.Errorf("got %v, want %v", err, reset)
 	}
 	expectFiles(t, dir)
@@ -185,7 +192,7 @@ func TestVerifierTakesReadsOfAnySize(t *testing.T) {
 func TestSaveOverwritesNothing(t *testing.T) {
 	dir := t.TempDir()
 	first := save(t, dir, "c1", 0, 1)
-	if _, err := snapshot.Save(bytes.NewReader(stream()), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), "exists already") {
+	if _, err := saveStream(bytes.NewReader(stream()), dir, "c1", noon, 1); err == nil || !strings.Contains(err.Error(), "exists already") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 	expectFiles(t, dir, first)

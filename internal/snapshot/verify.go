@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -87,12 +88,28 @@ func (v *Verifier) Finish() (digest string, err error) {
 }
 
 // Verify checks a file against the digest at its end.
-func Verify(path string) error {
+func Verify(path string) error { return verifyUntil(context.Background(), path) }
+
+// verifyUntil is Verify that gives up when ctx ends.
+func verifyUntil(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	_, err = NewVerifier(file).Finish()
+	_, err = NewVerifier(guarded{file, ctx.Err}).Finish()
 	return err
+}
+
+// guarded is a reader that fails as soon as check does.
+type guarded struct {
+	io.Reader
+	check func() error
+}
+
+func (g guarded) Read(buffer []byte) (int, error) {
+	if err := g.check(); err != nil {
+		return 0, err
+	}
+	return g.Reader.Read(buffer)
 }

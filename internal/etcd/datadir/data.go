@@ -20,6 +20,14 @@ import (
 // Database returns the path of the file that holds the keys in a data directory.
 func Database(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }
 
+// DatabaseSize returns the size of that file, or 0 if the file cannot be found.
+func DatabaseSize(dataDir string) int64 {
+	if info, err := os.Stat(Database(dataDir)); err == nil {
+		return info.Size()
+	}
+	return 0
+}
+
 // HasData reports whether a data directory holds both a write-ahead log and a database. An etcd that starts
 // without its log has forgotten its votes, and may bootstrap a new cluster.
 func HasData(dataDir string) (bool, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/job"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
 
 const snapshotsDir = "snapshots"
@@ -52,7 +53,28 @@ func (m *member) snapshot(ctx context.Context, in *v1.Instruction) (location str
 	if err != nil {
 		return "", err
 	}
-	return m.follow(ctx, wanted)
+	result, err := m.follow(ctx, wanted)
+	if err != nil {
+		return "", err
+	}
+	if location, err = m.readReport(result); err == nil && in.Bucket == nil {
+		m.record.SnapshotAnswer = runner.AnswerBySnapshot(m.spec.Snapshot, m.record.SnapshotAnswer)
+	}
+	return location, reject(err)
+}
+
+// readReport returns the outcome in a snapshot Job's result, and records which snapshots the Job saw. A result that
+// is no report is a location.
+func (m *member) readReport(result string) (location string, err error) {
+	report, is := local.ParseReport(result)
+	if !is {
+		return result, nil
+	}
+	m.record.Snapshots = report.Snapshots(path.Join(volumeDir, snapshotsDir))
+	if report.Error != "" {
+		return "", errors.New(report.Error)
+	}
+	return report.Location, nil
 }
 
 func (m *member) snapshotJob(in *v1.Instruction) (job.Job, error) {
@@ -65,7 +87,7 @@ func (m *member) snapshotJob(in *v1.Instruction) (job.Job, error) {
 	wanted.Pod.Volumes = []corev1.Volume{kube.SecretVolume("tls", m.clientName()), m.dataVolume()}
 	wanted.Mounts = []corev1.VolumeMount{{Name: "tls", MountPath: tlsDir, ReadOnly: true}, {Name: dataMount.Name, MountPath: dir, SubPath: snapshotsDir}}
 	if in.Bucket == nil {
-		wanted.Args = append(wanted.Args, "--dir="+dir)
+		wanted.Args = append(wanted.Args, "--dir="+dir, "--report")
 	} else {
 		wanted.Args = append(wanted.Args, "--spool-dir="+dir)
 	}

@@ -138,6 +138,7 @@ func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
 	if err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}
+	m.followSnapshotRequest(ctx)
 	if err := m.saveRecord(ctx); err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}

@@ -48,6 +48,12 @@ type record struct {
 	// Newer is the configuration from before a downgrade. It is kept until the older minor version has been shown
 	// to read the data.
 	Newer *v1.MemberConfig `json:"newer,omitempty"`
+
+	// Snapshots are the snapshots on the volume, as the last Job saw them.
+	Snapshots      []v1.SavedSnapshot `json:"snapshots,omitempty"`
+	SnapshotAnswer *v1.SnapshotAnswer `json:"snapshotAnswer,omitempty"`
+	// SnapshotJob is set from before a scheduled snapshot's Job is created, until that Job has been deleted.
+	SnapshotJob *scheduledJob `json:"snapshotJob,omitempty"`
 }
 
 // restart is a restart in progress. It ends when the new pod is ready, or when the deadline has passed.
@@ -77,6 +83,7 @@ func (rec record) String() string {
 // instructions for its own.
 func (rec record) withoutInstructions() record {
 	rec.Incarnation, rec.Sequence, rec.Outcome, rec.Detail, rec.Restart = "", 0, "", "", nil
+	rec.SnapshotJob = nil
 	return rec
 }
 

@@ -92,6 +92,9 @@ func (m *member) hasSettled() bool {
 
 func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err error) {
 	status = m.identity()
+	if status.SnapshotAnswer = m.record.SnapshotAnswer; status.Config != nil && exists(m.pvc) {
+		status.Snapshots = m.record.Snapshots
+	}
 	if status.Checks, err = m.runPreflights(ctx); err != nil {
 		return status, err
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
 // localRollback is the configuration to restore if a restarted etcd has not served in time.
@@ -32,6 +30,9 @@ func (h *host) handleInstruction(ctx context.Context, in *v1.Instruction) {
 		h.membership.peers = in.Peers
 	}
 
+	if runner.IsNew(in, h.actual) {
+		h.snapshots.Cancel()
+	}
 	reply, err := runner.Handle(ctx, h, in, h.actual)
 	if err != nil {
 		h.reportFullDisk(err)
@@ -134,12 +135,4 @@ func (h *host) Decommission(ctx context.Context, _ *v1.Instruction) error {
 	h.actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.actual.Incarnation, CertificateNotAfter: h.actual.CertificateNotAfter}
 	h.membership, h.hadData, h.rollback = membership{}, false, nil
 	return nil
-}
-
-func (h *host) Snapshot(ctx context.Context, in *v1.Instruction) (path string, err error) {
-	err = h.etcd.Snapshot(ctx, h.client.url, func(stream io.Reader) error {
-		path, err = snapshot.Save(stream, h.copies().SnapshotsDir, h.actual.ClusterID, time.Now(), int(in.Keep))
-		return err
-	})
-	return path, err
 }

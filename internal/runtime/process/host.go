@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,6 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
 
 const (
@@ -47,6 +49,8 @@ type host struct {
 	sweeper    retention.Sweeper
 	clocks     retention.Clocks
 	sweptAt    time.Time
+	snapshots  local.Taker
+	requests   local.Memory
 
 	mu       sync.Mutex
 	spec     v1.EtcdMemberSpec
@@ -94,6 +98,12 @@ func (h *host) exchange(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	return *h.reported.DeepCopy()
 }
 
+func (h *host) latestSpec() v1.EtcdMemberSpec {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.spec
+}
+
 func (h *host) nudge() {
 	select {
 	case h.wake <- struct{}{}:
@@ -104,10 +114,7 @@ func (h *host) nudge() {
 func (h *host) run(ctx context.Context) {
 	defer h.shutDown()
 	for ctx.Err() == nil {
-		h.mu.Lock()
-		spec := h.spec
-		h.mu.Unlock()
-
+		spec := h.latestSpec()
 		h.inspectData()
 		h.superviseProcess(ctx)
 		h.handleInstruction(ctx, spec.Instruction)
@@ -119,6 +126,7 @@ func (h *host) run(ctx context.Context) {
 		}
 		h.actual.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.actual)}
 		h.actual.Checks = h.checks.results(ctx, spec.Checks)
+		h.followSnapshotRequest(ctx, spec)
 		h.report()
 		h.expireCopies(ctx)
 
@@ -135,6 +143,7 @@ func (h *host) run(ctx context.Context) {
 }
 
 func (h *host) shutDown() {
+	h.snapshots.Close(logr.Discard(), &h.requests)
 	if h.process != nil {
 		h.process.Stop(0)
 		h.process = nil

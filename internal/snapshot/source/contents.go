@@ -56,7 +56,7 @@ func Revision(path string) (int64, error) {
 }
 
 // read fills c from the database, and checks every page and record. With skim, it reads only the last of the
-// keys.
+// keys and of the leases.
 func (c *Contents) read(p *pages, skim bool) error {
 	isEtcds := false
 	buckets := &walk{pages: p, visit: func(bucket entry) error {
@@ -64,7 +64,7 @@ func (c *Contents) read(p *pages, skim bool) error {
 		if isEtcds = isEtcds || name == "key"; !bucket.isBucket {
 			return errPages
 		}
-		return (&walk{pages: p, onlyLast: skim && name == "key", visit: func(row entry) error { return c.note(name, row) }}).bucket(bucket.value)
+		return (&walk{pages: p, onlyLast: skim && (name == "key" || name == "lease"), visit: func(row entry) error { return c.note(name, row) }}).bucket(bucket.value)
 	}}
 	if err := buckets.from(p.root); err != nil {
 		return err

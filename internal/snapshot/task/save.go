@@ -22,6 +22,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
 
 var errGrowing = errors.New("the member's database neared its quota while it waited for the bucket; " +
@@ -38,6 +39,10 @@ type Destination struct {
 	URL, CredentialsDir string
 	// SpoolDir buffers a snapshot before its upload to URL, if the directory has enough free space.
 	SpoolDir string
+
+	// Scheduled and Protect apply to Dir. See snapshot.Dir.
+	Scheduled bool
+	Protect   string
 
 	Log logr.Logger
 }
@@ -61,15 +66,13 @@ func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination
 	name := snapshot.Name(destination.ClusterID, time.Now())
 	switch {
 	case destination.Dir != "":
-		if err := snapshot.MakeRoom(destination.Dir, status.DBSize); errors.Is(err, fs.ErrPermission) {
-			return "", fmt.Errorf("%w; give the directory to the user that etcd runs as", err)
-		} else if err != nil {
-			return "", err
-		}
-		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {
-			location, err = snapshot.Save(stream, destination.Dir, destination.ClusterID, time.Now(), destination.Keep)
-			return err
+		location, err = local.Take(ctx, client, endpoint, snapshot.Dir{
+			Path: destination.Dir, ClusterID: destination.ClusterID, Keep: destination.Keep, Quota: quota,
+			Scheduled: destination.Scheduled, Protect: destination.Protect,
 		})
+		if errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("%w; give the directory to the user that etcd runs as", err)
+		}
 	case destination.canSpool(status.DBSize):
 		var spooled io.ReadCloser
 		err = client.Snapshot(ctx, endpoint, func(stream io.Reader) (err error) {

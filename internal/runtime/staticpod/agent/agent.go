@@ -2,7 +2,7 @@
 //
 // The agent owns what a plan declares in etcd's manifest, and leaves the rest of the manifest alone. It keeps
 // a journal on the host, so that it can finish or roll back a restart with no API server. A single goroutine
-// makes every change to the host.
+// makes every change to the host, except that scheduled snapshots are taken and deleted in the background.
 package agent
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
 
 const (
@@ -58,6 +59,8 @@ type agent struct {
 
 	// joinDefaults are the latest spec's image and flags for a new member on this host.
 	joinDefaults *v1.Vacancy
+	// snapshotRequest is the latest spec's request for a scheduled snapshot.
+	snapshotRequest *v1.SnapshotRequest
 
 	standby standbyState
 	// standsIn is true in a standby whose last tick found no agent running.
@@ -72,6 +75,7 @@ type agent struct {
 	kept       []string
 	sweepFault string
 
+	snapshots  local.Taker
 	progress   progress
 	joiner     joiner
 	changes    map[string]*change
@@ -109,6 +113,7 @@ func Run(ctx context.Context, options Options, link *Link) error {
 		return err
 	}
 	defer a.removePreflightPods(nil)
+	defer a.stopSnapshots()
 	a.noteMissedOutage()
 
 	mounts := a.mountSources()
@@ -153,9 +158,11 @@ func (a *agent) pause(ctx context.Context) {
 func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 	unlock, err := a.holdOffRestore()
 	if err != nil {
+		a.snapshots.Cancel()
 		return v1.EtcdMemberStatus{
 			State: v1.StateStopped, Incarnation: a.journal.Incarnation, Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
 			ClusterID: a.journal.Member.ClusterID, MemberID: a.journal.Member.Peer.ID, Restarting: true, Error: logs.PlainText(err.Error()),
+			Snapshots: a.snapshots.List(a.snapshotsDir()), SnapshotAnswer: a.journal.Snapshots.Answer,
 		}
 	}
 	defer unlock()
@@ -166,11 +173,14 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	} else {
 		spec = &v1.EtcdMemberSpec{}
 	}
-	a.joinDefaults = spec.Vacancy
+	a.joinDefaults, a.snapshotRequest = spec.Vacancy, spec.Snapshot
 	if a.journal.Retention.Begin(time.Now()); a.link != nil {
 		a.journal.AloneSince = time.Time{}
 	}
 
+	if a.isInstructed(spec) {
+		a.snapshots.Cancel()
+	}
 	err = a.putBack(joinerFile, etcdFile)
 	observed := a.observe(ctx)
 	observed.addFault(err)
@@ -187,6 +197,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		if a.handle(ctx, observed, spec.Instruction) {
 			observed = a.observe(ctx)
 		}
+		a.followSnapshotRequest(ctx, observed, spec)
 	}
 	a.expireCopies(ctx, observed)
 	switch err := a.startAPIServerIfDue(); {
@@ -206,6 +217,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	status.NoStandby, status.KeptData = a.standbyStatus(), a.keptData()
 	if a.link != nil {
 		status.BackupDir = a.offerBackupDir()
+		status.Snapshots, status.SnapshotAnswer = a.snapshots.List(a.snapshotsDir()), a.journal.Snapshots.Answer
 	}
 	return status
 }

@@ -17,7 +17,7 @@ import (
 func (a *agent) copies() retention.Host {
 	return retention.Host{
 		RemovedPrefix: filepath.Join(a.DataDir, "removed-"),
-		SnapshotsDir:  filepath.Join(a.StateDir, "snapshots"), MemberID: a.journal.Member.Peer.ID,
+		SnapshotsDir:  a.snapshotsDir(), MemberID: a.journal.Member.Peer.ID,
 	}
 }
 

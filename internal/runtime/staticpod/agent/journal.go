@@ -14,6 +14,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
 
 const journalFormat = 1
@@ -46,6 +47,8 @@ type journal struct {
 	Retention  retention.Clocks `json:"retention,omitzero"`
 	// AloneSince is when a standby first found the agent gone.
 	AloneSince time.Time `json:"aloneSince,omitzero"`
+
+	Snapshots local.Memory `json:"snapshots,omitzero"`
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`
