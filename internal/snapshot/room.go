@@ -67,14 +67,13 @@ func (d disk) percent(share int64) int64 {
 	return d.total / 100 * share
 }
 
-// threshold returns the free space below which the kubelet would next act. Spare snapshots count as free, so that
-// they cannot push the disk past one threshold and so lower the next.
+// threshold returns the free space below which the kubelet would next act. For a scheduled snapshot, spare snapshots
+// count as free, so that they cannot push the disk past one threshold and then fill it to the next.
 func (d disk) threshold() int64 {
-	share := fsutil.NextThreshold(d.free+bytesOf(d.spare()), d.total)
 	if d.Scheduled {
-		share = max(share, lowestPercent)
+		return d.percent(max(lowestPercent, fsutil.NextThreshold(d.free+bytesOf(d.spare()), d.total)))
 	}
-	return d.percent(share)
+	return d.percent(fsutil.NextThreshold(d.free, d.total))
 }
 
 // etcdNeeds returns the space for the database to grow to a size, within its quota, and for a second copy of that
