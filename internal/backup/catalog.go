@@ -149,17 +149,15 @@ func (p Point) extend(to Point) Point {
 // Range is a span in which every revision and every time can be restored, if the objects are intact.
 type Range struct{ From, To Point }
 
-// Reach returns how far the listed segments lead from a snapshot, with no revision missing.
+// Reach returns how far the listed segments lead from a snapshot, with no revision missing. A missing heartbeat is
+// no gap, since the next segment shows that nothing has changed.
 func (l *Listing) Reach(snapshot Object) Point {
 	reach := snapshot.To
 	for _, segment := range l.Segments {
 		if segment.From.Revision > reach.Revision {
 			break
 		}
-		// A segment that ends before the snapshot's revision is no part of its chain.
-		if segment.To.Revision >= snapshot.To.Revision {
-			reach = reach.extend(segment.To)
-		}
+		reach = reach.extend(segment.To)
 	}
 	return reach
 }

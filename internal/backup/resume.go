@@ -44,7 +44,7 @@ func (c Catalog) Resume(ctx context.Context, s store.Store, clusterID string) (t
 		if segment.Follows(tip.Snapshot) {
 			tip.Segments, tip.Bytes = tip.Segments+1, tip.Bytes+segment.Size
 		}
-		if last.IsSnapshot || segment.Follows(last) {
+		if last.IsSnapshot || (segment.To.Revision >= last.To.Revision && segment.Follows(last)) {
 			last = segment
 		}
 	}
@@ -57,7 +57,8 @@ func (c Catalog) Resume(ctx context.Context, s store.Store, clusterID string) (t
 	return tip, latest, nil
 }
 
-// Follows reports whether an object ends after another. The segments that follow a snapshot are its chain.
+// Follows reports whether an object ends at a higher revision or a later time than another. The segments that
+// follow a snapshot are its chain.
 func (o Object) Follows(other Object) bool {
-	return o.To.Revision > other.To.Revision || (o.To.Revision == other.To.Revision && o.To.Time.After(other.To.Time))
+	return o.To.Revision > other.To.Revision || o.To.Time.After(other.To.Time)
 }
