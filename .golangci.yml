@@ -111,12 +111,21 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/etcd/
             - github.com/etcdplan/etcdplan/internal/redact
+        # A store knows nothing of what it holds.
+        store:
+          list-mode: lax
+          files: ['**/internal/backup/store/*.go', '!$test']
+          deny: *project
+          allow:
+            - github.com/etcdplan/etcdplan/internal/fsutil
+            - github.com/etcdplan/etcdplan/internal/plan/bucketurl
         # Snapshots belong to no runtime.
         snapshot:
           list-mode: lax
           files: ['**/internal/snapshot/*.go', '**/internal/snapshot/**/*.go', '!$test']
           deny: *project
           allow:
+            - github.com/etcdplan/etcdplan/internal/backup
             - github.com/etcdplan/etcdplan/internal/cluster
             - github.com/etcdplan/etcdplan/internal/etcd
             - github.com/etcdplan/etcdplan/internal/fsutil

@@ -1,8 +1,13 @@
 #!/usr/bin/env bash
-# Runs a tool, installing it under bin/tools on first use.
-# Usage: hack/tool.sh actionlint|azurite-blob|fake-gcs-server|golangci-lint|kube-apiserver|promtool|shellcheck|weed [ARGUMENT...]
+# Runs a tool, installing it under bin/tools on first use. With --install, it only installs the tool.
+# Usage: hack/tool.sh [--install] actionlint|azurite-blob|fake-gcs-server|golangci-lint|kube-apiserver|promtool|shellcheck|weed [ARGUMENT...]
 set -euo pipefail
 
+only_install=false
+if [[ $1 == --install ]]; then
+  only_install=true
+  shift
+fi
 tool=$1
 shift
 package=$tool
@@ -95,6 +100,7 @@ install_tool() {
 
 if [[ $tool == azurite-blob ]]; then PATH=$prefix/bin:$PATH; fi
 [[ -x $prefix/bin/$tool ]] || install_tool >&2
+if $only_install; then exit; fi
 # golangci-lint caches findings with their paths. With a cache from another checkout, it would miss the nolint
 # comments.
 export GOLANGCI_LINT_CACHE=${prefix%/tools/*}/lint-cache

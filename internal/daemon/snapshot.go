@@ -85,8 +85,7 @@ func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore", Short: "Restore a snapshot from a bucket for a new cluster's initial member"}
 	var from task.Backup
 	var initial task.InitialMember
-	bucketFlags(cmd, &from.URL, &from.CredentialsDir)
-	cmd.Flags().BoolVar(&from.CloudIdentity, "cloud-identity", false, "reach the bucket with the pod's cloud identity")
+	bucketFlags(cmd, &from.URL, &from.CredentialsDir, &from.CloudIdentity)
 	cmd.Flags().StringVar(&from.IdentityDir, "identity-dir", "", "where the Secret with the age identities is mounted")
 	cmd.Flags().TimeVar(&from.Time, "time", time.Time{}, []string{time.RFC3339}, "the moment to restore, in RFC 3339 (default: the newest point)")
 	cmd.Flags().Int64Var(&from.Revision, "revision", 0, "etcd's revision to restore (default: the newest point)")
@@ -116,9 +115,10 @@ func newReadableCommand() *cobra.Command {
 	})
 }
 
-func bucketFlags(cmd *cobra.Command, url, credentialsDir *string) {
-	cmd.Flags().StringVar(url, "url", "", "s3://BUCKET/PATH, with endpoint, region and use_path_style as its query")
+func bucketFlags(cmd *cobra.Command, url, credentialsDir *string, cloudIdentity *bool) {
+	cmd.Flags().StringVar(url, "url", "", "s3://BUCKET/PATH, gs://BUCKET/PATH or azblob://CONTAINER/PATH")
 	cmd.Flags().StringVar(credentialsDir, "credentials-dir", "", "where the bucket's Secret is mounted")
+	cmd.Flags().BoolVar(cloudIdentity, "cloud-identity", false, "reach the bucket with the pod's cloud identity")
 }
 
 func quotaFlag(cmd *cobra.Command) *int64 {
@@ -132,7 +132,8 @@ func dataFlags(cmd *cobra.Command, dataDir, etcdVersion *string) {
 
 func shelfFlags(cmd *cobra.Command) *task.Destination {
 	shelf := &task.Destination{Log: ctrl.Log}
-	bucketFlags(cmd, &shelf.URL, &shelf.CredentialsDir)
+	bucketFlags(cmd, &shelf.URL, &shelf.CredentialsDir, &shelf.CloudIdentity)
+	cmd.Flags().StringArrayVar(&shelf.Recipients, "recipient", nil, "an age public key, for which a snapshot is encrypted before it goes to the bucket")
 	cmd.Flags().StringVar(&shelf.ClusterID, "cluster-id", "", "the cluster's ID, in hex")
 	cmd.Flags().IntVar(&shelf.Keep, "keep", 0, "how many of the cluster's snapshots to keep")
 	return shelf
@@ -146,8 +147,10 @@ func checkShelf(shelf *task.Destination) error {
 		return errors.New("--keep must be at least 1")
 	case (shelf.Dir == "") == (shelf.URL == ""):
 		return errors.New("give either --dir or --url")
-	case (shelf.URL == "") != (shelf.CredentialsDir == ""):
-		return errors.New("--url and --credentials-dir go together")
+	case (shelf.URL == "") != (shelf.CredentialsDir == "" && !shelf.CloudIdentity):
+		return errors.New("--url goes together with --credentials-dir or --cloud-identity")
+	case shelf.URL == "" && len(shelf.Recipients) > 0:
+		return errors.New("--recipient needs --url, since only a bucket's snapshots are encrypted")
 	default:
 		return nil
 	}

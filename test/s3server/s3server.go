@@ -4,8 +4,11 @@ package s3server
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,12 +17,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
-	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
-	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -58,14 +60,14 @@ func Start(t testing.TB, listenIP string) *Server {
 		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
 	}
 	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
-	at, err := bucketurl.Parse(s.URL(""))
-	must.Check(t, err)
-	s.Client, err = bucket.NewClient(at, s.Secret())
-	must.Check(t, err)
+	s.Client = s3.New(s3.Options{
+		Region: "us-east-1", BaseEndpoint: &s.Endpoint, UsePathStyle: true, HTTPClient: Trusting(s.CAPEM),
+		Credentials: credentials.NewStaticCredentialsProvider(s.AccessKeyID, s.SecretAccessKey, ""),
+	})
 
 	log, err := os.Create(filepath.Join(dir, "weed.log"))
 	must.Check(t, err)
-	cmd := weed(t, "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
+	cmd := Tool(t, "weed", "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
@@ -153,18 +155,26 @@ func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error 
 	}
 }
 
-// weed returns a command that runs SeaweedFS through hack/tool.sh, which it looks for above the test's directory.
-func weed(t testing.TB, arguments ...string) *exec.Cmd {
+// Trusting returns a client that trusts only this CA, and uses no proxy.
+func Trusting(authorityPEM []byte) *http.Client {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authorityPEM)
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true, MaxIdleConnsPerHost: 16}}
+}
+
+// Tool returns a command that runs a program through hack/tool.sh, which it looks for above the test's directory.
+// The program is installed by then.
+func Tool(t testing.TB, name string, arguments ...string) *exec.Cmd {
 	t.Helper()
 	dir, err := os.Getwd()
 	must.Check(t, err)
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		tool := filepath.Join(dir, "hack", "tool.sh")
 		if _, err := os.Stat(tool); err == nil {
-			if said, err := exec.Command(tool, "weed", "version").CombinedOutput(); err != nil {
-				t.Fatalf("SeaweedFS could not be installed: %v\n%s", err, said)
+			if said, err := exec.Command(tool, "--install", name).CombinedOutput(); err != nil {
+				t.Fatalf("%s could not be installed: %v\n%s", name, err, said)
 			}
-			return exec.Command(tool, append([]string{"weed"}, arguments...)...)
+			return exec.Command(tool, append([]string{name}, arguments...)...)
 		}
 	}
 	t.Fatal("hack/tool.sh is not above the working directory; run the test from within the repository")

@@ -5,15 +5,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
-	"github.com/etcdplan/etcdplan/internal/snapshot/bucket"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
@@ -106,15 +105,26 @@ func Restore(ctx context.Context, from Backup, initial InitialMember) (location 
 }
 
 func download(ctx context.Context, object bucketurl.Place, credentialsDir, path string) error {
-	store, err := bucket.Open(ctx, object, credentialsDir)
+	secret, err := store.ReadSecret(credentialsDir)
 	if err != nil {
 		return err
 	}
-	defer store.Close()
-	return store.Read(ctx, func(stream io.Reader, size int64) error {
-		if err := fsutil.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*size); err != nil {
-			return err
-		}
-		return fsutil.WriteFile(path, stream)
-	})
+	from, err := store.OpenBucket(ctx, object, store.Credentials{Secret: secret})
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	entry, err := from.Stat(ctx, "")
+	if err != nil {
+		return err
+	}
+	if err := fsutil.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*entry.Size); err != nil {
+		return err
+	}
+	stream, err := from.Get(ctx, "", 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	return fsutil.WriteFile(path, stream)
 }

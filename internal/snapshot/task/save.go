@@ -16,6 +16,8 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/etcdplan/etcdplan/internal/backup"
+	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -37,6 +39,10 @@ type Destination struct {
 
 	Dir                 string
 	URL, CredentialsDir string
+	// CloudIdentity lets an upload use the pod's cloud identity.
+	CloudIdentity bool
+	// Recipients are the age public keys for which a snapshot is encrypted before it goes to URL.
+	Recipients []string
 	// SpoolDir buffers a snapshot before its upload to URL, if the directory has enough free space.
 	SpoolDir string
 
@@ -163,20 +169,28 @@ func (s Destination) upload(ctx context.Context, stream io.Reader, name string) 
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
-	store, err := bucket.Open(ctx, prefix, s.CredentialsDir)
+	recipients, err := backup.ParseRecipients(s.Recipients)
 	if err != nil {
 		return "", err
 	}
-	defer store.Close()
-	if err := store.Save(ctx, stream, name, s.Owner); err != nil {
+	secret, err := store.ReadSecret(s.CredentialsDir)
+	if err != nil {
+		return "", err
+	}
+	to, err := store.OpenBucket(ctx, prefix, store.Credentials{Secret: secret, Ambient: s.CloudIdentity})
+	if err != nil {
+		return "", err
+	}
+	defer to.Close()
+	if name, err = bucket.Save(ctx, to, stream, name, s.Owner, recipients); err != nil {
 		return "", err
 	}
 	// A failure to prune is only logged. Otherwise each retry would add a snapshot to a bucket that allows no
 	// deletion.
-	if err := store.Prune(ctx, s.ClusterID, name, s.Keep); err != nil {
+	if err := bucket.Prune(ctx, to, s.ClusterID, name, s.Keep); err != nil {
 		s.Log.Error(err, "the snapshot is saved, but not all of the older ones could be pruned")
 	}
-	return prefix.Join(name).String(), nil
+	return to.URL(name), nil
 }
 
 // advise adds the fix for a damaged snapshot, which depends on where it came from.
