@@ -29,7 +29,7 @@ const (
 	restInterval = 20 * time.Second
 	syncTimeout  = 15 * time.Second
 	// patience is how long a worker may be silent, as during a normal start, before that is a problem.
-	patience = 40 * time.Second
+	patience = 30 * time.Second
 	// abandonedAfter is how long a keeper outlives the last reconcile of its plan.
 	abandonedAfter = 5 * time.Minute
 )
