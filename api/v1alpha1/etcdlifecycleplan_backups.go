@@ -189,6 +189,10 @@ type RestoreTest struct {
 	// Revision is etcd's revision that the test restored.
 	// +optional
 	Revision int64 `json:"revision,omitempty"`
+	// HashRevision is the revision at which the restored data matched the source's hash. It is empty if the test
+	// compared no hash.
+	// +optional
+	HashRevision int64 `json:"hashRevision,omitempty"`
 	// DigestsOnly is true if the test had no age identity, and so checked only that each object is whole.
 	// +optional
 	DigestsOnly bool `json:"digestsOnly,omitempty"`

@@ -99,6 +99,7 @@ func newTestCommand() *cobra.Command {
 	url := cmd.Flags().String("url", "", "the plan's bucket")
 	backupID := cmd.Flags().String("backup-id", "", "the cluster's folder in the bucket")
 	identityDir := cmd.Flags().String("identity-dir", "", "where the Secret with the age identities is mounted")
+	cmd.Flags().BoolVar(&options.Encrypted, "encrypted", false, "the backup is encrypted, so check only its digests unless there is an identity")
 	cmd.Flags().StringVar(&options.Version, "version", "", "the version of the etcd in this image")
 	cmd.Flags().StringVar(&options.ScratchDir, "scratch-dir", "", "the directory that holds the restored data during the test")
 	cmd.Flags().Int64Var(&options.Size, "size", 0, "the size of the cluster's database, in bytes")

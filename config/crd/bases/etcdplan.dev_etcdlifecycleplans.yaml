@@ -850,6 +850,12 @@ spec:
                       duration:
                         description: Duration is how long the test took.
                         type: string
+                      hashRevision:
+                        description: |-
+                          HashRevision is the revision at which the restored data matched the source's hash. It is empty if the test
+                          compared no hash.
+                        format: int64
+                        type: integer
                       message:
                         description: Message says what the test checked, or why it
                           failed.

@@ -44,6 +44,9 @@ type member struct {
 	// size is the size of the database.
 	size int64
 
+	// revision is the revision that etcd served first.
+	revision int64
+
 	url    string
 	client *clientv3.Client
 	exited <-chan struct{}
@@ -155,15 +158,14 @@ func spawn(cmd *exec.Cmd, inPod bool) (exited <-chan struct{}, kill func(), err 
 func (m *member) awaitReads(ctx context.Context) error {
 	for {
 		// The client would wait a second or more after a refused connection, so it is used only once etcd listens.
-		conn, err := net.DialTimeout("tcp", strings.TrimPrefix(m.url, "https://"), time.Second)
-		if err == nil {
+		if conn, err := net.DialTimeout("tcp", strings.TrimPrefix(m.url, "https://"), time.Second); err == nil {
 			_ = conn.Close()
 			attempt, cancel := context.WithTimeout(ctx, time.Second)
-			_, err = m.client.Get(attempt, memberName)
-			cancel()
-		}
-		if err == nil {
-			return nil
+			response, err := m.client.Get(attempt, memberName)
+			if cancel(); err == nil {
+				m.revision = response.Header.Revision
+				return nil
+			}
 		}
 		select {
 		case <-m.exited:

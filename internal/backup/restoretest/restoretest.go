@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,13 +20,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/backup"
+	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
+	"github.com/etcdplan/etcdplan/internal/backup/worker"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/redact"
+	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
-// longestMessage keeps a result within a container's termination message, even once it is escaped for JSON.
-const longestMessage = 1500
+const (
+	// longestMessage keeps a result within a container's termination message, even once it is escaped for JSON.
+	longestMessage = 1500
+	// A worker records a snapshot's hash within hashPatience, plus a second for each slowestHash bytes.
+	hashPatience = time.Minute
+	slowestHash  = 4 << 20
+)
 
 // Options say what to test, and where.
 type Options struct {
@@ -33,6 +45,8 @@ type Options struct {
 	Credentials store.Credentials
 	// Identities decrypt the backup. Without them, only the digests of encrypted objects are checked.
 	Identities []age.Identity
+	// Encrypted is true if the backup is known to be encrypted. A test with no identity then tries no export.
+	Encrypted bool
 
 	// ScratchDir is where the test makes its own directory, which it removes again. The default is the directory for
 	// temporary files.
@@ -73,6 +87,8 @@ type test struct {
 	result v1.RestoreTest
 	// waited is the time spent waiting for a hash, which a restore would not take.
 	waited time.Duration
+	// keepFree is the space at which the kubelet may evict pods, in a pod.
+	keepFree int64
 }
 
 func (t *test) run(ctx context.Context) (err error) {
@@ -89,23 +105,162 @@ func (t *test) run(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(t.dir)) }()
 
-	db, err := source.Open(t.Source, t.dir)
+	if t.InPod {
+		var stop func()
+		if ctx, stop, err = t.watchDisk(ctx); err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if err = t.check(ctx); err != nil && errors.Is(context.Cause(ctx), errPressure) {
+		return errPressure
+	}
+	return err
+}
+
+func (t *test) check(ctx context.Context) error {
+	if t.Encrypted && len(t.Identities) == 0 {
+		return t.checkDigests(ctx)
+	}
+	if err := t.needRoom(2 * t.Size); err != nil {
+		return err
+	}
+	file := filepath.Join(t.dir, "export.db")
+	exported, err := t.exportWithHash(ctx, file)
+	if errors.Is(err, backup.ErrNoIdentity) {
+		return t.checkDigests(ctx)
+	} else if err != nil {
+		return err
+	}
+	t.result.Revision = exported.Revision
+
+	member, notes, err := t.startEtcd(ctx, file, exported.Revision)
 	if err != nil {
 		return err
 	}
-	t.result.Revision = db.Revision
+	defer member.stop()
+	proof, err := t.prove(ctx, member, exported)
+	if err != nil {
+		return err
+	}
+	t.result.Message = strings.Join(slices.Concat([]string{fmt.Sprintf("restored revision %d, and %s", exported.Revision, proof)}, exported.Notes, notes), "; ")
+	return needNoDamage(exported)
+}
+
+// needNoDamage fails a test that had to go around an object, since the bucket is no longer what the worker wrote.
+func needNoDamage(result export.Result) error {
+	if len(result.Damaged) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s. The newest point can still be reached, from %s; take a new snapshot with etcdplan backup now", strings.Join(result.Damaged, "; "), result.Snapshot)
+}
+
+// withSource opens the source anew, so that it has what the worker has uploaded since the last call.
+func (t *test) withSource(ctx context.Context, use func(*export.Source) (export.Result, error)) (export.Result, error) {
+	from, err := export.Open(ctx, t.Source, export.Options{Credentials: t.Credentials, Identities: t.Identities, ScratchDir: t.dir})
+	if err != nil {
+		return export.Result{}, err
+	}
+	defer from.Close()
+	return use(from)
+}
+
+func (t *test) checkDigests(ctx context.Context) error {
+	checked, err := t.withSource(ctx, func(from *export.Source) (export.Result, error) { return from.CheckDigests(ctx) })
+	if t.result.DigestsOnly = true; err != nil {
+		return err
+	}
+	t.result.Revision = checked.Revision
+	t.result.Message = fmt.Sprintf("checked only the digests and the continuity of the objects up to revision %d, since they are encrypted, "+
+		"and the test has no age identity; nothing was restored, and no hash was compared", checked.Revision)
+	return needNoDamage(checked)
+}
+
+// exportWithHash exports the newest point. A worker records a hash soon after each snapshot, so if a new snapshot has
+// none yet, exportWithHash waits for it.
+func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, error) {
+	first := time.Now()
+	for pause := 250 * time.Millisecond; ; pause *= 2 {
+		t.waited = time.Since(first)
+		var isSnapshot bool
+		exported, err := t.withSource(ctx, func(from *export.Source) (export.Result, error) {
+			isSnapshot = from.IsSnapshot()
+			return from.Export(ctx, export.Point{}, file)
+		})
+		taken, inHistory := snapshotOf(exported)
+		patience := hashPatience + time.Duration(exported.Bytes/slowestHash)*time.Second
+		left := patience - max(time.Since(taken.Time), time.Since(first))
+		if err != nil || exported.Hash != nil || isSnapshot || !inHistory || left <= 0 {
+			return exported, err
+		}
+		if err := os.Remove(file); err != nil {
+			return exported, err
+		}
+		select {
+		case <-ctx.Done():
+			return exported, ctx.Err()
+		case <-time.After(min(pause, left)):
+		}
+	}
+}
+
+// snapshotOf returns the point of an export's snapshot, if the snapshot is in a history.
+func snapshotOf(exported export.Result) (at backup.Point, inHistory bool) {
+	name := exported.Snapshot
+	if place, err := bucketurl.ParseSource(name); err == nil {
+		name = place.Path
+	}
+	object, inHistory := backup.History{}.ParseObject(path.Base(name))
+	return object.To, inHistory
+}
+
+// startEtcd restores an export, removes it to make room, and starts etcd. The notes are for the result.
+func (t *test) startEtcd(ctx context.Context, file string, revision int64) (m *member, notes []string, err error) {
+	db, err := source.Open(file, t.dir)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the export cannot be restored: %w", err)
+	}
+	if max(db.Revision, 1) != revision {
+		return nil, nil, fmt.Errorf("the export is at revision %d, and not at revision %d", db.Revision, revision)
+	}
+	if t.Version != "" {
+		if err := db.CheckVersion(t.Version); err != nil {
+			return nil, nil, err
+		}
+	}
+	if db.Corrupt {
+		notes = append(notes, restore.ErrCorruptAlarm.Error())
+	}
 	binary, err := t.Etcd(ctx, cmp.Or(t.Version, db.Version.Series()))
-	if err != nil {
-		return err
+	if err == nil {
+		binary, err = filepath.Abs(binary)
 	}
-	member, err := newMember(t.dir, db)
-	if err != nil {
-		return err
+	if err := cmp.Or(err, t.needRoom(db.Size)); err != nil {
+		return nil, nil, err
 	}
-	if err := member.start(ctx, binary, t.InPod); err != nil {
-		return err
+	if m, err = newMember(t.dir, db); err != nil {
+		return nil, nil, err
 	}
-	member.stop()
-	t.result.Message = "etcd started on the snapshot, and no hash was compared"
-	return nil
+	if err := os.Remove(file); err != nil {
+		return nil, nil, err
+	}
+	return m, notes, m.start(ctx, binary, t.InPod)
+}
+
+// prove checks that etcd holds what the source held, and says how. Leases expire as soon as etcd runs, but that only
+// adds revisions, and the hash is of an earlier one.
+func (t *test) prove(ctx context.Context, m *member, exported export.Result) (proof string, err error) {
+	switch taken, _ := snapshotOf(exported); {
+	case m.revision < exported.Revision:
+		return "", fmt.Errorf("etcd serves revision %d, although revision %d was restored", m.revision, exported.Revision)
+	case exported.Hash == nil && (exported.Segments == 0 || taken.Revision == exported.Revision):
+		return "etcd started on it; no hash was compared, since this is a snapshot with no recorded hash and no later changes", nil
+	case exported.Hash == nil:
+		return "", fmt.Errorf("etcd started on revision %d, but no hash was compared, since the backup records none after its snapshot; read the backup worker's log", exported.Revision)
+	}
+	if err := worker.CompareHash(ctx, m.tls, m.url, *exported.Hash); err != nil {
+		return "", err
+	}
+	t.result.HashRevision = exported.Hash.Revision
+	return fmt.Sprintf("it matches the source's hash at revision %d", exported.Hash.Revision), nil
 }

@@ -136,6 +136,9 @@ func (k *keeper) testJob(wanted order) job.Job {
 		Memory: fmt.Sprint(512+2*size, "Mi"), MemoryRequest: fmt.Sprint(128+size/4, "Mi"),
 		Args: []string{"test", "--backup-id=" + wanted.Worker.BackupID, "--version=" + wanted.Config.Version, fmt.Sprint("--size=", wanted.DBSize), "--scratch-dir=" + scratchDir},
 	}
+	if len(wanted.Worker.Recipients) > 0 {
+		test.Args = append(test.Args, "--encrypted")
+	}
 	if site.Scratch != nil {
 		test.Pod.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: *site.Scratch}}
 		test.Mounts = []corev1.VolumeMount{{Name: "scratch", MountPath: scratchDir}}

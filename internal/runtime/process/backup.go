@@ -89,7 +89,7 @@ func (r *Runtime) startTest(ctx context.Context, work cluster.BackupWork, scratc
 	r.running.Go(func() {
 		test.result.Store(new(restoretest.Run(ctx, restoretest.Options{
 			Source: filepath.Join(r.backupDir(), work.Worker.BackupID), ScratchDir: scratch, Size: work.DBSize,
-			Version: work.Config.Version, Etcd: r.options.Binaries.Ensure,
+			Encrypted: len(work.Worker.Recipients) > 0, Version: work.Config.Version, Etcd: r.options.Binaries.Ensure,
 		})))
 	})
 	return test
