@@ -120,7 +120,7 @@ func Azure(t testing.TB) Server {
 	s, dir, port := prepare(t, bucketurl.Azure)
 	s.Secret["AZURE_STORAGE_ACCOUNT"], s.Secret["AZURE_STORAGE_KEY"] = "backups", base64.StdEncoding.EncodeToString([]byte(rand.Text()))
 	cmd := s3server.Tool(t, "azurite-blob", "--disableTelemetry", "--silent", "--inMemoryPersistence", "--skipApiVersionCheck", "--oauth=basic",
-		"--blobHost="+loopback, "--blobPort="+port, "--cert=server.crt", "--key=server.key")
+		"--blobHost="+loopback, "--blobPort="+port, "--blobKeepAliveTimeout=600", "--cert=server.crt", "--key=server.key")
 	cmd.Env = append(os.Environ(), "AZURITE_ACCOUNTS=backups:"+s.Secret["AZURE_STORAGE_KEY"])
 	client := s.Container(t)
 	run(t, dir, cmd, func() error {

@@ -32,8 +32,8 @@ var azureDomains = []string{"blob.core.windows.net", "blob.storage.azure.net", "
 
 // openAzure returns a driver that is configured only by the place and the Secret, unless the credentials are ambient.
 func openAzure(at bucketurl.Place, credentials Credentials, network *network) (driver, error) {
-	where := "the Secret"
-	if credentials.Ambient && !credentials.has(azureKey, azureSAS) {
+	where, ambient := "the Secret", credentials.Ambient && !credentials.has(azureKey, azureSAS)
+	if ambient {
 		where = "the environment"
 		credentials.Secret = map[string]string{
 			azureAccount: cmp.Or(credentials.value(azureAccount), os.Getenv(azureAccount)), azureKey: os.Getenv(azureKey), azureSAS: os.Getenv(azureSAS),
@@ -50,6 +50,10 @@ func openAzure(at bucketurl.Place, credentials Credentials, network *network) (d
 		return nil, fmt.Errorf("%s must be 3 to 24 lower-case letters and digits; correct it in %s", azureAccount, where)
 	}
 	service, err := azureService(at, account)
+	// A key only signs requests, but a shared access signature is a token too.
+	if err == nil && ambient && !credentials.has(azureKey) {
+		err = network.checkTokenGoesTo(service, azureDomains...)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -72,10 +76,7 @@ func openAzure(at bucketurl.Place, credentials Credentials, network *network) (d
 			return nil, fmt.Errorf("%s must be only the query of a shared access signature, such as sv=…&sig=…; correct it in %s", azureSAS, where)
 		}
 		d.client, err = container.NewClientWithNoCredential(address+"?"+token.Encode(), options)
-	case credentials.Ambient:
-		if err := network.checkTokenGoesTo(service, azureDomains...); err != nil {
-			return nil, err
-		}
+	case ambient:
 		d.fix, options.InsecureAllowCredentialWithHTTP = "check the cloud identity", network.isLocal(service)
 		d.client, err = container.NewClient(address, newAzureIdentity(network.identityClient()), options)
 	default:
@@ -153,7 +154,7 @@ func (*azureDriver) rejectionIn(err error) *rejection {
 
 func (d *azureDriver) advise(r *rejection) error {
 	switch code := bloberror.Code(r.code); {
-	case code == bloberror.AuthenticationFailed || r.status == http.StatusUnauthorized:
+	case code == bloberror.AuthenticationFailed || code == bloberror.InvalidAuthenticationInfo || r.status == http.StatusUnauthorized:
 		return errors.New("the store rejects the credentials; " + d.fix)
 	case code == bloberror.AuthorizationFailure:
 		return fmt.Errorf("the store rejects the credentials, or its firewall rejects this network; %s, or allow the network", d.fix)

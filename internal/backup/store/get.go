@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -15,6 +16,7 @@ func (b *Bucket) Get(ctx context.Context, name string, offset int64) (io.ReadClo
 	}
 	r := &resumingReader{ctx: ctx, bucket: b, key: key, offset: offset, body: http.NoBody}
 	if err := r.connect(); err != nil {
+		_ = r.Close() // it has only been read
 		return nil, err
 	}
 	return r, nil
@@ -43,7 +45,11 @@ func (r *resumingReader) connect() error {
 		} else if err != nil {
 			return err
 		}
-		if r.body, r.tag, r.end = got.body, got.tag, got.length; got.isRange {
+		// Some stores ignore the condition.
+		if r.body = got.body; r.tag != "" && got.tag != "" && got.tag != r.tag {
+			return &rejection{status: http.StatusPreconditionFailed}
+		}
+		if r.tag, r.end = cmp.Or(got.tag, r.tag), got.length; got.isRange {
 			if got.length >= 0 {
 				r.end += r.offset
 			}

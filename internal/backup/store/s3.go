@@ -33,7 +33,7 @@ func (d *s3Driver) get(ctx context.Context, key string, offset int64, tag string
 	if offset > 0 {
 		input.Range = new(fmt.Sprintf("bytes=%d-", offset))
 	}
-	object, err := d.client.GetObject(ctx, input)
+	object, err := d.getObject(ctx, input)
 	if err != nil {
 		return download{}, err
 	}
@@ -44,6 +44,17 @@ func (d *s3Driver) get(ctx context.Context, key string, offset int64, tag string
 	return got, nil
 }
 
+// getObject is GetObject, but it does not take a folder for an object. SeaweedFS serves a folder as an empty object
+// with an empty tag.
+func (d *s3Driver) getObject(ctx context.Context, input *s3.GetObjectInput) (*s3.GetObjectOutput, error) {
+	object, err := d.client.GetObject(ctx, input)
+	if err == nil && valueOf(object.ETag) == `""` && valueOf(object.ContentLength) == 0 {
+		_ = object.Body.Close() // it is empty
+		return nil, &rejection{status: http.StatusNotFound, kind: ErrNotFound}
+	}
+	return object, err
+}
+
 func (d *s3Driver) stat(ctx context.Context, key, version string) (int64, map[string]string, error) {
 	head, err := d.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &d.bucket, Key: &key, VersionId: optional(version)})
 	if err == nil {
@@ -52,7 +63,7 @@ func (d *s3Driver) stat(ctx context.Context, key, version string) (int64, map[st
 		return 0, nil, err
 	}
 	// The answer to HEAD has no body, so only GET says why the store rejects the request.
-	object, err := d.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &d.bucket, Key: &key, VersionId: optional(version)})
+	object, err := d.getObject(ctx, &s3.GetObjectInput{Bucket: &d.bucket, Key: &key, VersionId: optional(version)})
 	if err != nil {
 		return 0, nil, err
 	}

@@ -43,6 +43,7 @@ type Store interface {
 	Stat(ctx context.Context, name string) (Entry, error)
 	// List yields the objects and the folders directly in a folder, in the order of their names. A folder sorts as
 	// if its name ended in a slash. The folder "" is the prefix itself. A folder that does not exist is empty.
+	// Some stores still list a folder whose objects have all been deleted.
 	List(ctx context.Context, folder string) iter.Seq2[Entry, error]
 	// Delete deletes an object. In a bucket with versioning, the data stays until Purge. An object that does not
 	// exist is no error.

@@ -4,6 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 )
 
@@ -24,6 +27,24 @@ func TestAnObjectsURLLeadsBackToIt(t *testing.T) {
 		got, err := bucketurl.ParseObject(prefix.Join("a.db").String())
 		if err != nil || got.Bucket != "backups" || got.Path != want.path || got.Endpoint != want.endpoint || got.Region != want.region || got.PathStyle != want.pathStyle {
 			t.Errorf("%s: got %+v, %v", text, got, err)
+		}
+	}
+}
+
+func TestEachStoreHasItsOwnParameters(t *testing.T) {
+	for text, want := range map[string]bucketurl.Place{
+		"gs://back_ups/etcd": {Scheme: "gs", Bucket: "back_ups", Path: "etcd"},
+		"gs://backups?endpoint=http://gcs:4443&anonymous=true":          {Scheme: "gs", Bucket: "backups", Endpoint: "http://gcs:4443", Anonymous: true},
+		"azblob://backups/a/b/?storage_account=ours&allow_corrupt=true": {Scheme: "azblob", Bucket: "backups", Path: "a/b", Account: "ours", AllowCorrupt: true},
+		"azblob://backups?domain=localhost:10000&protocol=http":         {Scheme: "azblob", Bucket: "backups", Domain: "localhost:10000", Protocol: "http"},
+	} {
+		got, err := bucketurl.Parse(text)
+		if difference := cmp.Diff(want, got, cmpopts.IgnoreUnexported(want)); err != nil || difference != "" || !bucketurl.Is(text) {
+			t.Errorf("%s: %v\n%s", text, err, difference)
+		}
+		object, err := bucketurl.ParseObject(got.Join("a.db").String())
+		if prefix, name := object.Split(); err != nil || prefix != got || name != "a.db" {
+			t.Errorf("%s: an object under it splits into %+v and %q, with %v", text, prefix, name, err)
 		}
 	}
 }
@@ -54,6 +75,14 @@ func TestRefusalsNameTheFixAndNoSecret(t *testing.T) {
 		"s3://backups/a?region=a&region=b":                    "twice",
 		"s3://backups/a?region=a/b":                           "such as eu-west-1",
 		"s3://backups/a?use_path_style=yes":                   "true or false",
+		"gs://backups/a?private_key_path=/hunter2":            `cannot have the parameter "private_key_path"`,
+		"gs://backups/a?region=a":                             "only endpoint, anonymous and allow_corrupt are known",
+		"azblob://backups/a?sig=hunter2":                      `cannot have the parameter "sig"`,
+		"azblob://ours.blob.core.windows.net/backups":         "must have a bucket's name after azblob://",
+		"azblob://backups/a?storage_account=a.example/":       "3 to 24 lower-case",
+		"azblob://backups/a?domain=key:hunter2@example":       "must have a domain",
+		"azblob://backups/a?protocol=file":                    "https or http",
+		"azblob://backups/a?endpoint=https://a&protocol=http": "keep only endpoint",
 	} {
 		if _, err := bucketurl.ParseObject(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
