@@ -24,6 +24,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/backup/worker"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
@@ -36,6 +37,9 @@ const (
 	// A worker records a snapshot's hash within hashPatience, plus a second for each slowestHash bytes.
 	hashPatience = time.Minute
 	slowestHash  = 4 << 20
+	// compactionPatience is how much longer a worker may wait for the next compaction of a large database, whose
+	// hash costs nothing. Only a Job waits that long.
+	compactionPatience = 16 * time.Minute
 )
 
 // Options say what to test, and where.
@@ -180,7 +184,7 @@ func (t *test) checkDigests(ctx context.Context) error {
 // none yet, exportWithHash waits for it.
 func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, error) {
 	first := time.Now()
-	for pause := 250 * time.Millisecond; ; pause *= 2 {
+	for {
 		t.waited = time.Since(first)
 		var isSnapshot bool
 		exported, err := t.withSource(ctx, func(from *export.Source) (export.Result, error) {
@@ -189,6 +193,9 @@ func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, 
 		})
 		taken, inHistory := snapshotOf(exported)
 		patience := hashPatience + time.Duration(exported.Bytes/slowestHash)*time.Second
+		if t.InPod && exported.Bytes > cluster.SmallDatabase/2 {
+			patience += compactionPatience
+		}
 		left := patience - max(time.Since(taken.Time), time.Since(first))
 		if err != nil || exported.Hash != nil || isSnapshot || !inHistory || left <= 0 {
 			return exported, err
@@ -196,6 +203,8 @@ func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, 
 		if err := os.Remove(file); err != nil {
 			return exported, err
 		}
+		// The pauses grow, since each attempt downloads the whole backup.
+		pause := max(time.Since(first), 250*time.Millisecond)
 		select {
 		case <-ctx.Done():
 			return exported, ctx.Err()
@@ -256,7 +265,8 @@ func (t *test) prove(ctx context.Context, m *member, exported export.Result) (pr
 	case exported.Hash == nil && (exported.Segments == 0 || taken.Revision == exported.Revision):
 		return "etcd started on it; no hash was compared, since this is a snapshot with no recorded hash and no later changes", nil
 	case exported.Hash == nil:
-		return "", fmt.Errorf("etcd started on revision %d, but no hash was compared, since the backup records none after its snapshot; read the backup worker's log", exported.Revision)
+		return "", fmt.Errorf("etcd started on revision %d, but no hash was compared, since the backup records none after its snapshot; "+
+			"if that snapshot is new, test again in 20 minutes, and otherwise read the backup worker's log", exported.Revision)
 	}
 	if err := worker.CompareHash(ctx, m.tls, m.url, *exported.Hash); err != nil {
 		return "", err
