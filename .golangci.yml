@@ -134,6 +134,18 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan/bucketurl
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/snapshot
+        # The format, exports and retention need no cluster.
+        format:
+          list-mode: lax
+          files: ['**/internal/backup/*.go', '**/internal/backup/{expire,export}/*.go', '!$test']
+          deny: *project
+          allow:
+            - github.com/etcdplan/etcdplan/internal/backup$
+            - github.com/etcdplan/etcdplan/internal/backup/store
+            - github.com/etcdplan/etcdplan/internal/fsutil
+            - github.com/etcdplan/etcdplan/internal/plan/bucketurl
+            - github.com/etcdplan/etcdplan/internal/snapshot$
+            - github.com/etcdplan/etcdplan/internal/snapshot/source
         # The controller's side of backups touches no bucket.
         workload:
           list-mode: lax

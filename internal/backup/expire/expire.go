@@ -1,6 +1,6 @@
 // Package expire deletes the backups of one cluster that its retention no longer needs.
 //
-// It keeps no state, and decides from listings alone. So it may be killed at any instant, and may run beside
+// It stores nothing, and each run decides afresh. So it may be killed at any instant, and may run beside
 // another worker.
 package expire
 
@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -39,6 +40,9 @@ type Policy struct {
 	// Purge also frees the versions of expired objects, and abandoned uploads. That lists every version in the
 	// cluster's folder, so about once an hour is enough.
 	Purge bool
+	// Checked remembers which snapshots have read back intact, if the caller gives each run the same map. Without
+	// it, every run downloads a snapshot for as long as an older one is locked.
+	Checked map[string]bool
 }
 
 // Result says what a run has done.
@@ -60,6 +64,9 @@ func Run(ctx context.Context, s store.Store, policy Policy, now time.Time) (Resu
 	if err != nil {
 		return Result{}, err
 	}
+	if policy.Checked == nil {
+		policy.Checked = map[string]bool{}
+	}
 	r := &run{Policy: policy, store: s, cutoff: now.Add(-policy.Retention), ended: now.Add(-max(policy.Retention, quietFor)), limits: map[string]limit{}}
 	if err := r.decide(ctx, catalog); err != nil {
 		return Result{}, err
@@ -70,6 +77,7 @@ func Run(ctx context.Context, s store.Store, policy Policy, now time.Time) (Resu
 		err = cmp.Or(err, r.delete(ctx, l))
 		l.Snapshots = slices.DeleteFunc(l.Snapshots, r.limits[l.Name].expires)
 	}
+	maps.DeleteFunc(policy.Checked, func(name string, _ bool) bool { return r.expired(name) })
 	if policy.Purge {
 		err = cmp.Or(err, s.Purge(ctx, policy.BackupID, r.expired))
 	}
@@ -196,11 +204,15 @@ func (r *run) base(ctx context.Context, l *backup.Listing) (*backup.Object, erro
 }
 
 func (r *run) isIntact(ctx context.Context, l *backup.Listing, o backup.Object) (bool, error) {
-	_, err := backup.Check(ctx, r.store, l.History, o)
-	if backup.IsFault(err) {
-		return false, nil
+	if intact, known := r.Checked[o.Name]; known {
+		return intact, nil
 	}
-	return err == nil, err
+	_, err := backup.Check(ctx, r.store, l.History, o)
+	if err != nil && !backup.IsFault(err) {
+		return false, err
+	}
+	r.Checked[o.Name] = err == nil
+	return r.Checked[o.Name], nil
 }
 
 // delete deletes a history's expired snapshots, and then its expired segments. Segments with no snapshot before

@@ -39,9 +39,7 @@ func (s *search) choose(ctx context.Context) (backup.Catalog, error) {
 		return nil, err
 	}
 	for _, l := range s.plain {
-		if slices.ContainsFunc(l.Snapshots, func(o backup.Object) bool {
-			return (o.To.Revision > 0 && o.To.Revision == s.at.Revision) || o.To.Time.Equal(s.at.Time)
-		}) {
+		if slices.ContainsFunc(l.Snapshots, s.isExactly) {
 			candidates = append(candidates, l)
 		}
 	}
@@ -49,6 +47,20 @@ func (s *search) choose(ctx context.Context) (backup.Catalog, error) {
 		return nil, s.ambiguous(candidates)
 	}
 	return candidates, nil
+}
+
+func (s *search) isExactly(o backup.Object) bool {
+	return (o.To.Revision > 0 && o.To.Revision == s.at.Revision) || o.To.Time.Equal(s.at.Time)
+}
+
+// meant returns the plain snapshot that is the point, or else the newest.
+func (s *search) meant(plain *backup.Listing) backup.Object {
+	for _, o := range slices.Backward(plain.Snapshots) {
+		if s.isExactly(o) {
+			return o
+		}
+	}
+	return plain.Snapshots[len(plain.Snapshots)-1]
 }
 
 // spans reports whether the point is between a history's first snapshot and its end.
@@ -75,7 +87,7 @@ func (s *search) chooseNewest(ctx context.Context, newest *backup.Listing) (back
 			return nil, err
 		}
 		// A snapshot that cannot be read may be ahead of the history too.
-		if last := plain[0].Snapshots[len(plain[0].Snapshots)-1].To; last.Revision == 0 || last.Revision > end.Revision {
+		if last := s.meant(plain[0]).To; last.Revision == 0 || last.Revision > end.Revision {
 			return plain, nil
 		}
 		s.faults = faults{}
@@ -181,12 +193,7 @@ func (s *search) ambiguous(candidates backup.Catalog) error {
 			choices = append(choices, fmt.Sprintf("%s (cluster ID %s, from %s to %s)", s.store.URL(l.Folder), l.ClusterID, first(l), l.End()))
 			continue
 		}
-		best := l.Snapshots[len(l.Snapshots)-1]
-		for _, o := range l.Snapshots {
-			if (o.To.Revision > 0 && o.To.Revision == s.at.Revision) || o.To.Time.Equal(s.at.Time) {
-				best = o
-			}
-		}
+		best := s.meant(l)
 		choices = append(choices, fmt.Sprintf("%s (cluster ID %s, at %s)", s.store.URL(best.Name), l.ClusterID, backup.FormatTime(best.To.Time)))
 	}
 	return fmt.Errorf("%s is in several backups that may hold different data, as after a restore; give one of these as the source: %s", s.at, strings.Join(choices, ", "))

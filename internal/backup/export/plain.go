@@ -101,7 +101,7 @@ func (s *Source) revisionOf(ctx context.Context, o backup.Object) (revision int6
 	return revision, nil
 }
 
-func damaged(cause error) error { return backup.Fault("is damaged: " + cause.Error()) }
+func damaged(cause error) error { return fmt.Errorf("%w: %w", backup.Fault("is damaged"), cause) }
 
 // ranged reads parts of an object. It remembers a failure of the store, which says nothing about the object.
 type ranged struct {

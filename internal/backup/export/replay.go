@@ -100,7 +100,8 @@ func (s *search) readSnapshot(ctx context.Context, h backup.History, c *chain, h
 				size += o.Size
 			}
 			if err := needRoom(filepath.Dir(how.out), size); err != nil {
-				return err
+				_, damage := r.Check() // the size itself may be damaged
+				return cmp.Or(damage, err)
 			}
 			return writeUnsynced(how.out, plain)
 		})

@@ -32,7 +32,7 @@ func (s *search) run(ctx context.Context) (Result, error) {
 		if err := s.listNear(ctx, l); err != nil {
 			return Result{}, err
 		}
-		result, found, err := s.reach(ctx, l, func() goal { return goalIn(l, s.at) }, s.how)
+		result, found, err := s.reach(ctx, l)
 		if err != nil {
 			return Result{}, err
 		}
@@ -63,20 +63,28 @@ func (s *search) listNear(ctx context.Context, l *backup.Listing) error {
 	// The watch may be a little ahead of a snapshot, or behind it.
 	const margin = 10 * time.Minute
 	if !to.IsZero() {
-		to = to.Add(margin)
+		// The segment that reaches the time may end hours later, if the worker was away.
+		next, _ := slices.BinarySearchFunc(l.Hours, to, time.Time.Compare)
+		if to = to.Add(margin); next < len(l.Hours) {
+			to = later(to, l.Hours[next])
+		}
 	}
 	return l.ListSegments(ctx, s.store, from.Add(-margin), to)
 }
 
-// reach tries the chains to a goal until one works. The goal is asked for again once more has been listed.
-func (s *search) reach(ctx context.Context, l *backup.Listing, to func() goal, how mode) (result Result, found bool, err error) {
+// reach tries the chains to the point until one works.
+func (s *search) reach(ctx context.Context, l *backup.Listing) (result Result, found bool, err error) {
 	for listedAll := false; ; listedAll = true {
-		c := chainTo(s.faults.without(l), to())
+		g := goalIn(l, s.at)
+		if s.isPlain(l) {
+			g = goal(s.meant(l).To)
+		}
+		c := chainTo(s.faults.without(l), g)
 		if c == nil && listedAll {
 			return Result{}, false, nil
 		}
 		if c != nil {
-			if result, err = s.follow(ctx, l, c, how); !errors.Is(err, errFaults) {
+			if result, err = s.follow(ctx, l, c, s.how); !errors.Is(err, errFaults) {
 				return result, err == nil, err
 			}
 		}

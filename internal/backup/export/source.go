@@ -81,10 +81,10 @@ func OpenStore(ctx context.Context, from store.Store, options Options) (*Source,
 	if len(s.histories)+len(s.plain) > 0 {
 		return s, nil
 	}
-	if store.IsURL(s.url()) {
+	if store.IsURL(s.url()) && statErr != nil {
 		return nil, fmt.Errorf("%s does not exist, or holds no backups; check the URL against status.backup.location or status.snapshot", s.url())
 	}
-	if _, err := os.Stat(s.url()); err != nil {
+	if _, err := os.Stat(s.url()); err != nil && statErr != nil {
 		return nil, err
 	}
 	s.one = &store.Entry{}
