@@ -227,6 +227,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/runtime/retention
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/staticpod
+            - github.com/etcdplan/etcdplan/internal/backup/export
             - github.com/etcdplan/etcdplan/internal/backup/workload
         # The reconciler knows runtimes only as platforms.
         controllers:

@@ -46,8 +46,9 @@ dist: ## Build a release in bin/dist/VERSION, with an image named REPOSITORY
 	done
 	go run ./hack/dist -version '$(VERSION)' -repository '$(REPOSITORY)' -binaries bin/platforms -o 'bin/dist/$(VERSION)'
 
-demo: build ## Rehearse the tour on real etcd
-	bin/etcdplan rehearse examples/tour/*.yaml
+demo: build ## Rehearse the tour on real etcd, then delete keys and get them back
+	go build -o bin/keys ./hack/keys
+	hack/demo.sh bin examples/tour/*.yaml examples/backup/plan.yaml
 
 etcd: ## Build the versions of etcd that the tests and the tour run
 	go run ./hack/prebuild $(ETCD_VERSIONS)

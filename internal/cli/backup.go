@@ -25,6 +25,6 @@ for a control plane, and spec.bootstrap.snapshot for etcd in pods.`,
 			return usageError(cmd, errors.New("name one of now, list, export and test"))
 		},
 	}
-	cmd.AddCommand(newBackupNowCommand())
+	cmd.AddCommand(newBackupNowCommand(), newBackupListCommand(), newBackupExportCommand(), newBackupTestCommand())
 	return cmd
 }

@@ -84,6 +84,12 @@ func (p *progress) holding(dir *rehearsal.Dir) {
 	p.println(plain, "  The members are listed in "+dir.Members()+", and the client certificates are in "+dir.PKI())
 }
 
+func (p *progress) backedUp(err error) {
+	if err != nil {
+		p.println(yellow, "Warning: "+err.Error())
+	}
+}
+
 // Event implements rehearsal.Observer.
 func (p *progress) Event(event rehearsal.Event) {
 	switch {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
@@ -24,12 +26,18 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
-const maxHosts = 64
+const (
+	maxHosts = 64
+	// lastWritesWithin is how long the end of --hold waits for the last writes to reach the backups.
+	lastWritesWithin = 5 * time.Second
+)
 
 type rehearseFlags struct {
 	base     string
 	hosts    int
 	snapshot string
+	keys     *keyFlags
+	points   *pointFlags
 	timeout  time.Duration
 	hold     bool
 	dir      string
@@ -51,6 +59,9 @@ A PATH is a file, a directory, or - for standard input, and must hold one plan.
 Each PATH is one stage. The rehearsal ends at the first stage that fails.
 With --base, the stages are PATH at the git commit REF, and then PATH as it is now.
 
+A rehearsal reaches no bucket, unless --snapshot names one. If a plan has
+spec.snapshots.url, its backups go to the directory backups in --dir.
+
 The command runs etcd from $` + etcdbin.DirEnv + `/<version>/etcd. By default, that
 directory is in your cache directory. If a version is missing, the command builds
 it, which needs Go.
@@ -67,6 +78,9 @@ Exit codes:
   # Test your changes since the branch main.
   etcdplan rehearse --base main plans/staging
 
+  # Test a change on the data as it was an hour ago.
+  etcdplan rehearse --snapshot s3://backups/etcd --time 1h --base main plans/staging
+
   # Keep the cluster running, so that you can use kubectl and etcdctl on it.
   etcdplan rehearse --hold --dir sandbox plans/standalone/plan.yaml`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
@@ -79,10 +93,11 @@ Exit codes:
 	f := cmd.Flags()
 	f.StringVar(&flags.base, "base", "", "start from PATH as it is at the git commit `REF`")
 	f.IntVar(&flags.hosts, "hosts", 0, "simulate `N` nodes, from 1 to "+strconv.Itoa(maxHosts)+" (default: spec.scaling.members + 1)")
-	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in this snapshot `FILE`")
+	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in `SOURCE`: a snapshot, a bucket's URL, or a directory of backups")
+	flags.keys, flags.points = addKeyFlags(cmd), addPointFlags(cmd)
 	f.DurationVar(&flags.timeout, "timeout", time.Minute, "end a stage as Timeout if a gate stays closed for this `DURATION`")
 	f.BoolVar(&flags.hold, "hold", false, "after the report, stop the writer and keep the cluster running until you interrupt the command")
-	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs and data in `DIR` (default: a temporary directory)")
+	f.StringVar(&flags.dir, "dir", "", "keep the kubeconfig, certificates, members.json, logs, data and backups in `DIR` (default: a temporary directory)")
 	f.StringVarP(&flags.output, "output", "o", "text", "the `FORMAT` of the report: text or json")
 	f.StringArrayVar(&flags.vars, "var", nil, "give Flux's variable ${K} the value V, written as `K=V`; can be repeated")
 	offerNoFiles(cmd, "base", "var", "hosts", "timeout")
@@ -106,8 +121,11 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return fmt.Errorf("--output must be text or json, not %q", f.output)
 	case hasMalformedVar(f.vars):
 		return errVar
+	case f.snapshot == "" && slices.ContainsFunc([]string{"time", "revision", "identity", "credentials-dir"}, cmd.Flags().Changed):
+		return errors.New("--time, --revision, --identity and --credentials-dir need --snapshot")
 	}
-	return nil
+	_, err := f.points.point(time.Now())
+	return err
 }
 
 func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
@@ -122,20 +140,32 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 		return err
 	}
 
-	dir, err := rehearsal.OpenDir(flags.dir)
+	progress := newProgress(cmd.ErrOrStderr())
+	defer progress.clear()
+	seed, err := openSeed(cmd, flags, plans[0].Object)
+	if err != nil {
+		return unlessInterrupted(cmd.Context(), progress, err)
+	}
+	defer seed.remove()
+	var objects []*v1.EtcdLifecyclePlan
+	for _, plan := range plans {
+		objects = append(objects, plan.Object)
+	}
+	dir, err := rehearsal.OpenDir(flags.dir, objects...)
 	if err != nil {
 		return fmt.Errorf("cannot use the rehearsal's directory: %w; choose another with --dir", err)
 	}
 	defer func() { _ = dir.Close() }()
+	if dir.EarlierBackups != "" {
+		progress.println(plain, "The backups of the previous rehearsal have moved to "+dir.EarlierBackups)
+	}
 	log, err := os.Create(filepath.Join(dir.Run, "etcdplan.log"))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
 
-	progress := newProgress(cmd.ErrOrStderr())
-	defer progress.clear()
-	r, err := startRehearsal(cmd.Context(), flags, dir, log, progress)
+	r, err := startRehearsal(cmd.Context(), flags, seed, dir, log, progress)
 	if err != nil {
 		return unlessInterrupted(cmd.Context(), progress, err)
 	}
@@ -143,12 +173,19 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 
 	stages, err := playStages(cmd.Context(), r, plans, progress)
 	progress.clear()
+	// Without --hold or --dir, nobody can look at the backups.
+	if err == nil && (flags.hold || flags.dir != "") {
+		progress.backedUp(r.AwaitBackups(cmd.Context(), flags.timeout))
+	}
 	if printErr := printReport(cmd.OutOrStdout(), flags.output, stages); err != nil || printErr != nil {
 		return unlessInterrupted(cmd.Context(), progress, errors.Join(err, printErr))
 	}
 	if flags.hold {
 		progress.holding(dir)
 		<-cmd.Context().Done()
+		if flags.dir != "" {
+			progress.backedUp(r.AwaitBackups(context.WithoutCancel(cmd.Context()), lastWritesWithin))
+		}
 	}
 	if !stages[len(stages)-1].Passed() {
 		return errPlan
@@ -156,7 +193,7 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 	return nil
 }
 
-func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {
+func startRehearsal(ctx context.Context, flags rehearseFlags, seed seed, dir *rehearsal.Dir, log *os.File, progress *progress) (*rehearsal.Rehearsal, error) {
 	logger := logr.FromSlogHandler(slog.NewTextHandler(log, &slog.HandlerOptions{ReplaceAttr: redact.Attr}))
 	apiserver.RedirectKlog(withoutDialNoise{log})
 	ctrl.SetLogger(logger)
@@ -171,10 +208,11 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, dir *rehearsal.Dir
 		progress.clear()
 		progress.println(plain, fmt.Sprintf("etcdplan: the embedded API server's storage failed: %v; free some space in %s, or choose another directory with --dir", err, dir.Path))
 		_ = dir.Close()
+		seed.remove()
 		os.Exit(exitError) // the members end with this process
 	}
 	return rehearsal.Start(ctx, rehearsal.Options{
-		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: flags.snapshot, Binaries: binaries, Log: logger, Abort: abort},
+		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: seed.path, Binaries: binaries, Log: logger, Abort: abort},
 		Timeout:        flags.timeout, Observer: progress,
 	})
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -12,9 +11,7 @@ import (
 
 func printReport(out io.Writer, format string, stages []rehearsal.Stage) error {
 	if format == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(map[string][]rehearsal.Stage{"stages": append([]rehearsal.Stage{}, stages...)})
+		return printJSON(out, map[string][]rehearsal.Stage{"stages": append([]rehearsal.Stage{}, stages...)})
 	}
 	if len(stages) == 0 {
 		return nil

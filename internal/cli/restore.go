@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,17 +24,19 @@ const maxAttempt = 1_000_000
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore SNAPSHOT",
-		Short: "Start this node's etcd again from a snapshot, after the quorum is lost",
-		Long: `Start this control-plane node's etcd again from a snapshot, after the quorum is
-lost. Every write since the snapshot is lost.
+		Use:   "restore SOURCE",
+		Short: "Start this node's etcd again from a backup",
+		Long: `Start this control-plane node's etcd again from a backup, after the quorum is lost
+or to undo a mistake. Every write since the restored point is lost.
 
 Run the command as root on each remaining control-plane node, with the same
-snapshot and the same --peer flags. It needs no API server. Together the nodes form
-a new etcd cluster, which the plan then manages.
+SOURCE, the same point and the same --peer flags. It needs no API server. Together
+the nodes form a new etcd cluster, which the plan then manages.
 
-SNAPSHOT is a snapshot file, a copy of a member's member/snap/db, or a data
-directory. It may be compressed, or in a tar or zip archive.
+` + sourceHelp + `
+
+A snapshot may also be a copy of a member's member/snap/db, or a data directory. It
+may be compressed, or in a tar or zip archive.
 
 The member's old data is moved to a backup directory, and is never deleted. If the
 command is interrupted, run it again.
@@ -42,18 +45,21 @@ If you gave the agent other directories, give this command the same directories.
 		Example: `  # Restore a cluster of one member.
   etcdplan restore snapshot.db
 
+  # Take a working cluster of one member ten minutes back.
+  etcdplan restore s3://backups/etcd --time 10m --force
+
   # Restore two members. Run the same command on cp1 and on cp2.
   etcdplan restore snapshot.db --peer cp1=https://192.0.2.11:2380 --peer cp2=https://192.0.2.12:2380`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return usageError(cmd, errors.New("name one snapshot"))
+			if len(args) != 1 || args[0] == "" {
+				return usageError(cmd, errors.New("name one snapshot, or one other SOURCE"))
 			}
 			return nil
 		},
 	}
 	var wanted agent.Recovery
 	host := agent.Options{Address: "127.0.0.1"}
-	flags := cmd.Flags()
+	flags, keys, points := cmd.Flags(), addKeyFlags(cmd), addPointFlags(cmd)
 	peers := flags.StringArray("peer", nil,
 		"a member of the new cluster and its peer URL, as `NAME=URL`; repeat for every member, including this node's (default: this node alone)")
 	flags.IntVar(&wanted.Attempt, "attempt", 0,
@@ -75,6 +81,13 @@ If you gave the agent other directories, give this command the same directories.
 		if wanted.Attempt < 0 || wanted.Attempt > maxAttempt {
 			return usageError(cmd, fmt.Errorf("--attempt must be from 1 to %d", maxAttempt))
 		}
+		if wanted.Point, err = points.point(time.Now()); err != nil {
+			return usageError(cmd, err)
+		}
+		if wanted.Keys, err = keys.options(); err != nil {
+			return err
+		}
+		wanted.Ago, _ = points.ago()
 		wanted.Snapshot, host.DataDir = args[0], filepath.Clean(host.DataDir)
 		wanted.Progress = func(part string) { say(cmd.ErrOrStderr(), "%s...", part) }
 
@@ -86,6 +99,7 @@ If you gave the agent other directories, give this command the same directories.
 		} else if err != nil {
 			return err
 		}
+		printNotes(cmd.ErrOrStderr(), done.Database.Notes)
 		printRecovered(cmd.OutOrStdout(), done)
 		return nil
 	}
@@ -109,14 +123,14 @@ func parsePeers(texts []string) (map[string]string, error) {
 }
 
 func printRecovered(out io.Writer, done agent.Recovered) {
-	member, db := done.Member, done.Database
+	member, db := done.Member, done.Database.Database
 	if done.Already {
 		say(out, "%s is already restored, with the token %s. Nothing changed. "+
 			"To restore the snapshot again, use --attempt %d on every node.", member.Name, member.Token, done.Attempt+1)
 		return
 	}
 	say(out, "Restored %s, with the token %s.", member.Name, member.Token)
-	say(out, "Its data is from %s, at revision %d, and continues from revision %d.", db.From, db.Revision, member.Revision(db))
+	say(out, "Its data is from %s, at %s, and continues from revision %d.", db.From, describePoint(db.Revision, done.Database.Time), member.Revision(db))
 	if !db.Sealed {
 		say(out, "The file is a member's own database, which has no checksum. Its pages and records were checked instead.")
 	}
@@ -144,6 +158,9 @@ func printRecovered(out io.Writer, done agent.Recovered) {
 	} else {
 		say(out, "  1. Run the same command on %s, if you have not yet. Every node must print the same token. "+
 			"etcd serves once a majority of the nodes is restored.", strings.Join(others, ", "))
+	}
+	if len(others) > 0 && done.Pinned.Revision > 0 {
+		say(out, "     Add --revision %d there, because the newest point can move.", done.Pinned.Revision)
 	}
 	if len(done.Behind) > 0 {
 		say(out, "     Run the command again on %s, with --attempt %d --force, because this node has served higher revisions than were restored there.", strings.Join(done.Behind, ", "), done.Attempt)

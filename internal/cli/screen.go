@@ -39,8 +39,13 @@ type table [][]string
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
 func (s screen) String() string {
+	return joinTables(s.summary(), s.agents(), s.members(), s.gates(), s.remarks())
+}
+
+// joinTables aligns each table that has rows, and puts an empty line between them.
+func joinTables(all ...table) string {
 	var tables []string
-	for _, rows := range []table{s.summary(), s.agents(), s.members(), s.gates(), s.remarks()} {
+	for _, rows := range all {
 		var text strings.Builder
 		columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 		for _, cells := range rows {
@@ -150,7 +155,6 @@ func describeTest(test v1.RestoreTest) string {
 	}
 }
 
-// timestamp gives a time in the form that --time takes.
 func timestamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
 func prefixed(prefix, text string) string {

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdplan/etcdplan/internal/cli/load"
-	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
 // errPlanRemoved means that the path held a plan at --base, and holds none now.
@@ -40,11 +39,6 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load
 		plans, problems, err := load.Load(path, options)
 		if err := add(path, plans, problems, err); err != nil {
 			return nil, err
-		}
-	}
-	if invalid == nil && flags.snapshot != "" {
-		if err := rehearsal.CheckSeed(flags.snapshot, stages[0].Object); err != nil {
-			return nil, fmt.Errorf("--snapshot %s: %w", flags.snapshot, err)
 		}
 	}
 	return stages, invalid

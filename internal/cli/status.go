@@ -70,16 +70,12 @@ Exit codes:
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "follow the plan until you interrupt the command, even while the API server is down")
-	output := cmd.Flags().StringP("output", "o", "text", "the output `FORMAT`: text or json")
+	output := addOutputFlag(cmd)
 	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the `NAMESPACE` that the controller is installed in")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	offerNoFiles(cmd, "manager-namespace")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if *output != "text" && *output != "json" {
-			return usageError(cmd, fmt.Errorf("--output: %q is not text or json", *output))
-		}
-		f := &statusViewer{live: live, out: cmd.OutOrStdout(), json: *output == "json"}
+		f := &statusViewer{live: live, out: cmd.OutOrStdout(), json: output.isJSON()}
 		if f.plans, err = live.plans(cmd); err != nil {
 			return err
 		}

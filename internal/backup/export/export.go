@@ -63,8 +63,7 @@ func (s *Source) Export(ctx context.Context, at Point, file string) (Result, err
 	if err := s.mayWrite(file); err != nil {
 		return Result{}, err
 	}
-	// The name is fixed, so that an export clears what a killed one has left.
-	dir := filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".partial")
+	dir := WorkDir(file)
 	unlock, err := fsutil.LockDir(dir)
 	if err != nil {
 		return Result{}, err
@@ -90,6 +89,12 @@ func (s *Source) Export(ctx context.Context, at Point, file string) (Result, err
 	}
 	result.Bytes = info.Size()
 	return result, fsutil.Sync(filepath.Dir(file))
+}
+
+// WorkDir returns the directory in which Export prepares a file. The name is fixed, so that an export clears what a
+// killed one has left.
+func WorkDir(file string) string {
+	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".partial")
 }
 
 func (s *Source) mayWrite(file string) error {

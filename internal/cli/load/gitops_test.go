@@ -187,7 +187,7 @@ func TestWhatCannotBeReadIsNamedOnlyIfItChanges(t *testing.T) {
 		"an ApplicationSet":         {files{"set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, spec: {a: hunter2}}"}, "set.yaml: ApplicationSet a creates its Applications"},
 		"an ApplicationSet's parameters": {files{"sites/a/b/config.json": `{"a": "hunter2"}`, "set.yaml": "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: a}, " +
 			"spec: {generators: [{matrix: {generators: [{git: {files: [{path: 'sites/**/config.json'}]}}]}}]}}"}, "set.yaml: ApplicationSet a creates its Applications"},
-		"what a program imports":         {files{"plan.jsonnet": "{kind: 'EtcdLifecyclePlan'}", "lib/a.libsonnet": "'hunter2'"}, "plan.jsonnet: mentions EtcdLifecyclePlan"},
+		"what a program imports":        {files{"plan.jsonnet": "{kind: 'EtcdLifecyclePlan'}", "lib/a.libsonnet": "'hunter2'"}, "plan.jsonnet: mentions EtcdLifecyclePlan"},
 		"overrides with no Application": {files{"etcd/.argocd-source.yaml": "kustomize: {namePrefix: hunter2}"}, "etcd/.argocd-source.yaml: overrides the settings"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,9 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 )
@@ -19,14 +21,19 @@ type Dir struct {
 	// Run is the directory of this run's hosts and logs. Each run has its own, so that it neither uses nor overwrites an
 	// earlier run's data.
 	Run string
+	// Backups stands in for the bucket of every plan.
+	Backups string
+	// EarlierBackups is where the backups of the previous rehearsal have moved, if they have.
+	EarlierBackups string
 
 	temporary bool
 	unlock    func()
 }
 
 // OpenDir locks a directory for one rehearsal. If path is empty, it creates a temporary directory, which Close
-// removes.
-func OpenDir(path string) (dir *Dir, err error) {
+// removes. stages are the plans that the rehearsal is to apply.
+func OpenDir(path string, stages ...*v1.EtcdLifecyclePlan) (dir *Dir, err error) {
+	hasBucket := slices.ContainsFunc(stages, func(p *v1.EtcdLifecyclePlan) bool { return p.Spec.Snapshots.URL != "" })
 	dir = &Dir{temporary: path == ""}
 	if dir.temporary {
 		if path, err = os.MkdirTemp("", "etcdplan-"); err != nil {
@@ -44,11 +51,18 @@ func OpenDir(path string) (dir *Dir, err error) {
 	} else if dir.unlock == nil {
 		return nil, fmt.Errorf("another rehearsal is using %s", dir.Path)
 	}
-	if err := dir.checkOwnFiles(); err != nil {
+	err = dir.checkOwnFiles()
+	if err == nil && hasBucket {
+		_, err = dir.checkOwnBackups()
+	}
+	if err != nil {
 		dir.unlock()
 		return nil, err
 	}
-	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err != nil {
+	if dir.Run, err = os.MkdirTemp(dir.Path, time.Now().Format("run-20060102-150405-")); err == nil {
+		err = dir.prepareBackups(hasBucket)
+	}
+	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil
@@ -100,5 +114,6 @@ func (d *Dir) Close() error {
 	if d.temporary {
 		return os.RemoveAll(d.Path)
 	}
+	d.removeUnusedBackups()
 	return nil
 }

@@ -87,7 +87,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 		}
 	}
 	s.Runtime = process.New(process.Options{
-		Dir: options.Dir.Run, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
+		Dir: options.Dir.Run, BackupDir: options.Dir.Backups, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
 		Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
 	})
 	listMembers(s.Runtime.Members())

@@ -19,6 +19,14 @@ func (v Version) Supported() bool {
 	return v.Major == 3 && known
 }
 
+// Default returns the release that stands for v's minor version, or the zero Version if v is not supported.
+func (v Version) Default() Version {
+	if !v.Supported() {
+		return Version{}
+	}
+	return waypoint(v.Minor, nil)
+}
+
 // BelowFloor reports whether v is too old a patch version to run in one cluster with the next minor version.
 func (v Version) BelowFloor() bool { return v.Patch < series[v.Minor].floor }
 

@@ -74,7 +74,7 @@ func (r *Runtime) startWorker(config cluster.WorkerConfig, spool string) *backup
 	b.config.Store(&config)
 	b.ctx, b.stop = context.WithCancel(r.ctx)
 	b.worker = worker.New(worker.Options{
-		Config:   func() (cluster.WorkerConfig, error) { return *b.config.Load(), nil },
+		Config:   func() (cluster.WorkerConfig, error) { return r.hurried(*b.config.Load()), nil },
 		Open:     func(context.Context, string) (store.Store, error) { return store.Dir(r.backupDir()), nil },
 		TLS:      func() (*tls.Config, error) { return r.options.ClientTLS, nil },
 		SpoolDir: spool, Log: logr.Discard(),

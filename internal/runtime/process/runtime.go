@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -67,6 +68,8 @@ type Runtime struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// hurry is set while someone waits for the backups.
+	hurry atomic.Bool
 
 	mu       sync.Mutex
 	clusters map[types.NamespacedName]*localCluster

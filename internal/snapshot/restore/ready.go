@@ -53,8 +53,9 @@ func ready(log *zap.Logger, path string, db *source.Database, member Member) (er
 	store.ForceCommit()
 
 	isFull := func() bool { return member.Quota > 0 && float64(store.Size()) > fullAbove*float64(member.Quota) }
-	// If the quota has been raised well above the size, the cause of a NOSPACE alarm is already fixed.
-	if member.KeepHistory || (!isFull() && (!db.NoSpace || store.Size() < member.Quota/2)) {
+	// Far below the quota, neither the cause of a NOSPACE alarm nor replayed history is in the way.
+	isBloated := (db.NoSpace || db.Replayed) && store.Size() >= member.Quota/2
+	if member.KeepHistory || (!isFull() && !isBloated) {
 		return nil
 	}
 	if err := shrink(log, store, filepath.Dir(path), member.Revision(db)); err != nil || !isFull() {

@@ -39,13 +39,15 @@ type Database struct {
 	Size int64
 	// From names the file that the database came from, and its name within an archive.
 	From string
-	// Digest identifies the database, however it was packed.
+	// Digest identifies the database's records, however the database was packed.
 	Digest string
 	// Sealed is true if the database came with etcd's digest. A member's own database has no digest, so
 	// damage within a value cannot be detected.
 	Sealed bool
 	// OneMeta is true if one of the two meta pages is damaged, so the database may lack its last transaction.
 	OneMeta bool
+	// Replayed is true if changes were added to a snapshot. No compaction has then removed any of them.
+	Replayed bool
 
 	checked fs.FileInfo
 }
@@ -83,20 +85,6 @@ func Open(source, scratchDir string) (*Database, error) {
 		return nil, changed
 	}
 	return db, err
-}
-
-// Check returns why a version of etcd cannot start from a source, or nil.
-func Check(source, etcdVersion string) error {
-	scratch, err := os.MkdirTemp("", "etcdplan-snapshot-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	db, err := Open(source, scratch)
-	if err != nil {
-		return err
-	}
-	return db.CheckVersion(etcdVersion)
 }
 
 // Unchanged returns an error if the file has been written to since its check began.

@@ -10,11 +10,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/etcdplan/etcdplan/internal/backup"
+	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
-	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 var revisionsSince = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
@@ -40,10 +43,10 @@ type InitialMember struct {
 	Quota  int64
 }
 
-// Restore atomically gives the first member its data, and returns the snapshot's location. It never changes
-// existing data.
+// Restore atomically gives the first member its data, and returns the backup's location. It never changes
+// existing data. So if a Job is repeated after its success, the data stays, even if there is a newer point by then.
 func Restore(ctx context.Context, from Backup, initial InitialMember) (location string, err error) {
-	object, err := bucketurl.ParseObject(from.URL)
+	object, err := bucketurl.ParseSource(from.URL)
 	if err != nil {
 		return "", fmt.Errorf("the URL %w", err)
 	}
@@ -63,6 +66,9 @@ func Restore(ctx context.Context, from Backup, initial InitialMember) (location 
 	member := restore.Alone(initial.Name, initial.PeerURL, rand.Text())
 	member.Admins, member.Quota = initial.Admins, initial.Quota
 	origin := object.String() + "\n" + member.Cluster() + "\n"
+	if point := from.point(); point != (export.Point{}) {
+		origin += point.String() + "\n"
+	}
 	switch _, err := os.Lstat(restore.MemberDir(dataDir)); {
 	case restore.Origin(dataDir) == origin:
 		return object.String(), nil
@@ -72,21 +78,13 @@ func Restore(ctx context.Context, from Backup, initial InitialMember) (location 
 		return "", err
 	}
 
-	if err := os.Mkdir(scratch, 0o700); err != nil {
-		return "", err
-	}
 	defer func() { _ = os.RemoveAll(scratch) }() // if this fails, the next run removes it
-	file, staged := filepath.Join(scratch, "snapshot"), filepath.Join(scratch, "data")
-	if err := download(ctx, object, from.CredentialsDir, file); err != nil {
+	opened, err := from.open(ctx, scratch)
+	if err != nil {
 		return "", err
 	}
-	db, err := source.Open(file, scratch)
-	if err != nil {
-		return "", advise(err, "use another snapshot")
-	}
-	if db.Path != file {
-		_ = os.Remove(file) // only to make room
-	}
+	db, staged := opened.Database, filepath.Join(scratch, "data")
+	log.FromContext(ctx).Info("restoring", "revision", db.Revision, "time", opened.Time, "notes", opened.Notes)
 	if err := db.CheckVersion(initial.Version); err != nil {
 		return "", err
 	}
@@ -104,27 +102,17 @@ func Restore(ctx context.Context, from Backup, initial InitialMember) (location 
 	return object.String(), restore.Install(staged, dataDir)
 }
 
-func download(ctx context.Context, object bucketurl.Place, credentialsDir, path string) error {
-	secret, err := store.ReadSecret(credentialsDir)
-	if err != nil {
-		return err
+// open returns the database of the point. It works in the directory scratch.
+func (b Backup) open(ctx context.Context, scratch string) (_ *restore.Opened, err error) {
+	from := restore.From{Source: b.URL, Point: b.point()}
+	from.Options.Credentials.Ambient = b.CloudIdentity
+	if from.Options.Credentials.Secret, err = store.ReadSecret(b.CredentialsDir); err != nil {
+		return nil, err
 	}
-	from, err := store.OpenBucket(ctx, object, store.Credentials{Secret: secret})
-	if err != nil {
-		return err
+	if from.Options.Identities, err = backup.ReadIdentities(b.IdentityDir); err != nil {
+		return nil, fmt.Errorf("the Secret of encryption.secretRef: %w", err)
 	}
-	defer from.Close()
-	entry, err := from.Stat(ctx, "")
-	if err != nil {
-		return err
-	}
-	if err := fsutil.NeedRoomFor("the snapshot, its restored copy", filepath.Dir(path), 2*entry.Size); err != nil {
-		return err
-	}
-	stream, err := from.Get(ctx, "", 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = stream.Close() }()
-	return fsutil.WriteFile(path, stream)
+	return restore.Open(ctx, from, scratch)
 }
+
+func (b Backup) point() export.Point { return export.Point{Time: b.Time, Revision: b.Revision} }

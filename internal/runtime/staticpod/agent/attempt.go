@@ -34,13 +34,18 @@ func (r *recovery) memberAt(attempt int) restore.Member {
 }
 
 // chooseAttempt decides how many revision bumps above the snapshot the new cluster starts. A host finishes an
-// attempt that it has begun, and follows a peer that needed a higher attempt.
-func (r *recovery) chooseAttempt(ctx context.Context) error {
+// attempt that it has begun, and follows a peer that needed a higher attempt. running has the cluster ID of each peer.
+func (r *recovery) chooseAttempt(running map[string]string) error {
 	// Former members differ by a few writes, and restores differ by whole bumps. So rounding to the nearest bump
 	// gives every host the same answer, and leaves half a bump for writes that no host has seen.
-	least := 1 + int(max(r.highestRevision()-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
+	passing := func(served int64) int {
+		return 1 + int(max(served-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
+	}
+	served, backedUp := r.highestRevision(), maps.Clone(r.backedUp)
+	lowest := func() int { return passing(slices.Max(append(slices.Collect(maps.Values(backedUp)), served))) }
+	near := lowest()
 	find := func(matches func(restore.Member) bool) int {
-		for attempt := least + attemptsSearched; attempt > max(least-attemptsSearched, 0); attempt-- {
+		for attempt := near + attemptsSearched; attempt > max(near-attemptsSearched, 0); attempt-- {
 			if matches(r.memberAt(attempt)) {
 				return attempt
 			}
@@ -52,10 +57,15 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 		return m.Token == holds || (r.unfinished != nil && m.Token == r.unfinished.Token)
 	})
 	peers, highest := map[string]int{}, 0
-	for name, clusterID := range r.peersClusters(ctx) {
+	for name, clusterID := range running {
 		peers[name] = find(func(m restore.Member) bool { return m.ClusterID() == clusterID })
 		highest = max(highest, peers[name])
+		if peers[name] > 0 {
+			// The peers that were restored first may have been backed up already. This host is to join them.
+			delete(backedUp, clusterID)
+		}
 	}
+	least := lowest()
 
 	attempt := r.Recovery.Attempt
 	_, neverVoted := os.Stat(r.restoreDir(r.memberAt(least - 1).Token))
@@ -80,7 +90,7 @@ func (r *recovery) chooseAttempt(ctx context.Context) error {
 	case neverVoted == nil:
 		return fmt.Errorf("this node was restored from the same snapshot with the same peers before, and would vote under the same ID; run the command with --attempt %d on every node", max(least, attempt+1))
 	case attempt < least && attempt != begun:
-		return fmt.Errorf("attempt %d would start below revisions that this node has served; run the command with --attempt %d on every node", attempt, least)
+		return fmt.Errorf("attempt %d would start below revisions that this node or the backups have seen; run the command with --attempt %d on every node", attempt, least)
 	default:
 		return nil
 	}

@@ -14,13 +14,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/backup/export"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
-	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
 const (
@@ -34,10 +33,15 @@ const (
 // certificates, since every host must end with the same database.
 var controlPlaneUsers = []string{"kube-apiserver-etcd-client", "kube-etcd-healthcheck-client", controllerName}
 
-// Recovery asks for a host's etcd to start again from a snapshot. Hosts that are given the
-// same snapshot and Peers form one new cluster.
+// Recovery asks for a host's etcd to start again from a backup. Hosts that are given the
+// same point and Peers form one new cluster.
 type Recovery struct {
+	// Snapshot is one snapshot, or any other source of backups. Keys open it.
 	Snapshot string
+	Keys     export.Options
+	Point    export.Point
+	// Ago is set if the user gave Point.Time as a time ago.
+	Ago time.Duration
 	// Peers are the new cluster's peer URLs by name. If there are none, this host is the only member.
 	Peers map[string]string
 	// Attempt is how many bumps the revision is raised by, and also goes into the IDs. If it is 0, the host
@@ -54,8 +58,10 @@ type Recovery struct {
 // Recovered is what Restore has done.
 type Recovered struct {
 	Member   restore.Member
-	Database *source.Database
+	Database *restore.Opened
 	Attempt  int
+	// Pinned is the point that other hosts must be given, if the point that was asked for may move.
+	Pinned export.Point
 	// Unapplied is how many committed entries the database lacks, by the log beside it.
 	Unapplied int
 	// Behind are the peers that were restored as a lower attempt, and so must be restored again.
@@ -79,9 +85,11 @@ type recovery struct {
 	noted int64
 	// fromOwnData means that the source is the host's own database, which the restore moves to a backup directory.
 	fromOwnData bool
+	// backedUp has the highest revision in the source, by cluster ID.
+	backedUp map[string]int64
 }
 
-// Restore replaces the host's etcd data with a snapshot's. It needs no API server, and the agent may be
+// Restore replaces the host's etcd data with a backup's. It needs no API server, and the agent may be
 // running or not. It stops nothing until the new data is ready, deletes no data, and continues where an
 // interrupted run ended.
 func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, error) {
@@ -103,14 +111,15 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 		return Recovered{}, err
 	}
 	defer func() { _ = os.RemoveAll(r.scratchDir()) }() // if this fails, the next run removes it
-	if err := r.openSnapshot(); err != nil {
+	if err := r.openPoint(ctx); err != nil {
 		return Recovered{}, err
 	}
 	if r.isOwnRestore() {
 		r.Member.Token, r.Already = restore.Origin(r.DataDir), true
 		return r.Recovered, nil
 	}
-	if err := r.chooseAttempt(ctx); err != nil {
+	peers := r.peersClusters(ctx)
+	if err := cmp.Or(r.checkNewestIsShared(ctx, peers), r.chooseAttempt(peers)); err != nil {
 		return Recovered{}, err
 	}
 	err = r.run(ctx)
@@ -120,27 +129,6 @@ func Restore(ctx context.Context, options Options, wanted Recovery) (Recovered, 
 // scratchDir is where the new data is prepared. It is inside the data directory, since that may be a disk of
 // its own.
 func (r *recovery) scratchDir() string { return filepath.Join(r.DataDir, ".restoring") }
-
-func (r *recovery) openSnapshot() (err error) {
-	from := r.Snapshot
-	if note := r.unfinished; note != nil && note.OwnData == r.Snapshot {
-		if _, err := os.Stat(note.Aside); err == nil {
-			from = note.Aside
-		}
-	}
-	if r.Database, err = source.Open(from, r.scratchDir()); snapshot.IsDamage(err) {
-		return fmt.Errorf("%w; copy it again, or use another", err)
-	} else if err != nil {
-		return err
-	}
-	given, err := os.Stat(r.Database.Path)
-	own, _ := os.Stat(datadir.Database(r.DataDir))
-	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
-		return fmt.Errorf("%s is this node's own database, and every node needs the same file; copy it out of the data directory, and then to each node", r.Database.Path)
-	}
-	r.Unapplied = r.Database.Unapplied()
-	return err
-}
 
 // isOwnRestore reports whether the source is data that an earlier restore left on this host, with nothing for
 // another restore to fix.
@@ -306,10 +294,18 @@ func (r *recovery) admit(ctx context.Context) error {
 	if r.Database.Corrupt {
 		alarmed = fmt.Errorf("%w; use an earlier snapshot, or add --force if this snapshot is from a healthy member", restore.ErrCorruptAlarm)
 	}
-	if r.connect() == nil && r.etcd.Probe(ctx, r.clientURL(&observation{directory: r.manifests})).HasQuorum {
+	if r.probeOwnEtcd(ctx).HasQuorum {
 		quorate = errors.New("etcd on this node has a quorum, and a restore discards every write since the snapshot; if you mean that, add --force")
 	}
 	return errors.Join(alarmed, quorate)
+}
+
+// probeOwnEtcd asks the host's etcd about itself. The answer is empty if etcd cannot be reached.
+func (r *recovery) probeOwnEtcd(ctx context.Context) cluster.EndpointStatus {
+	if r.connect() != nil {
+		return cluster.EndpointStatus{}
+	}
+	return r.etcd.Probe(ctx, r.clientURL(&observation{directory: r.manifests}))
 }
 
 func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
@@ -318,7 +314,7 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 	if err := os.MkdirAll(staged, 0o700); err != nil {
 		return nil, err
 	}
-	if err := restore.Stage(staged, r.Database, r.Member, r.Member.Token); err != nil {
+	if _, err := restore.Interruptible(ctx, func() (any, error) { return nil, restore.Stage(staged, r.Database.Database, r.Member, r.Member.Token) }); err != nil {
 		return nil, err
 	}
 	// The directory of a new disk belongs to root.
@@ -327,7 +323,8 @@ func (r *recovery) replaceData(ctx context.Context) (*restoreNote, error) {
 			return nil, err
 		}
 	}
-	note := &restoreNote{Token: r.Member.Token, Sequence: r.Member.Revision(r.Database), Earlier: r.noted}
+	note := &restoreNote{Token: r.Member.Token, Sequence: r.Member.Revision(r.Database.Database), Earlier: r.noted}
+	note.Asked, note.Time, note.Revision = r.asked(), r.Pinned.Time, r.Pinned.Revision
 	aside := filepath.Join(r.DataDir, "before-restore-"+time.Now().UTC().Format("20060102T150405.000Z"))
 	if r.fromOwnData {
 		note.OwnData, note.Aside = r.Snapshot, aside

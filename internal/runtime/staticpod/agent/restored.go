@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
@@ -28,6 +29,11 @@ type restoreNote struct {
 	// OwnData is the source, if that was the host's own data, which the restore moves to Aside.
 	OwnData string `json:"ownData,omitempty"`
 	Aside   string `json:"aside,omitempty"`
+	// Asked identifies the source and the point on the command line. If that point may move, Time or Revision says
+	// where it was, so that a repeat of an interrupted run restores the same data.
+	Asked    string    `json:"asked,omitempty"`
+	Time     time.Time `json:"time,omitzero"`
+	Revision int64     `json:"revision,omitempty"`
 	// Manifests are the manifests that Restore has taken out of the manifests directory.
 	Manifests []manifestFile `json:"manifests"`
 	Done      bool           `json:"done,omitempty"`
