@@ -54,6 +54,7 @@ func TestCommands(t *testing.T) {
 		"AlteredObjectIsDeleted":         alteredObjectIsDeleted,
 		"BadBucketsAreExplained":         badBucketsAreExplained,
 		"EnvironmentIsIgnored":           environmentIsIgnored,
+		"SaveEncryptsWithAnIdentity":     saveEncryptsWithAnIdentity,
 		"MemoryStaysFlat":                memoryStaysFlat,
 		"RestoreRejectsBadSnapshots":     restoreRejectsBadSnapshots,
 		"RestoreNeverChangesData":        restoreNeverChangesData,

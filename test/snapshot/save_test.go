@@ -14,7 +14,10 @@ import (
 	"sync"
 	"syscall"
 
+	"filippo.io/age"
+
 	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
@@ -218,6 +221,25 @@ func environmentIsIgnored(w *jobEnv) {
 	w.secret = map[string]string{"AWS_ACCESS_KEY_ID": " " + id + "\n", "AWS_SECRET_ACCESS_KEY": key + "\r\n", "ca.crt": string(w.server.CAPEM)}
 	w.upload(file).exits(0)
 	w.expectObjects("/" + named(1))
+}
+
+// The variables stand for any cloud identity, which the same chain of credentials finds.
+func saveEncryptsWithAnIdentity(w *jobEnv) {
+	m, identity := newMember(w.T).start(v37), must.Have(age.GenerateX25519Identity())(w.T)
+	w.env = []string{
+		"AWS_ACCESS_KEY_ID=" + w.server.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + w.server.SecretAccessKey,
+		"AWS_CA_BUNDLE=" + filepath.Join(s3server.Mount(w, w.secret), "ca.crt"), "AWS_EC2_METADATA_DISABLED=true",
+	}
+	w.save(m, "--url="+w.url).fails("--credentials-dir or --cloud-identity")
+	another := must.Have(age.GenerateX25519Identity())(w.T)
+	location := w.save(m, "--url="+w.url, "--cloud-identity", "--recipient="+identity.Recipient().String(), "--recipient="+another.Recipient().String()).exits(0)
+
+	key := must.Have(bucketurl.ParseObject(location))(w.T).Path
+	expect(w.T, "the name ends in .db.age", strings.HasSuffix(key, ".db.age"), true)
+	w.expectObjects(strings.TrimPrefix(key, w.prefix))
+	for _, identity := range []age.Identity{identity, another} {
+		must.Have(snapshot.NewVerifier(must.Have(age.Decrypt(bytes.NewReader(w.get(key)), identity))(w.T)).Finish())(w.T)
+	}
 }
 
 // heapAtCollection is the heap's size at the end of a collection, in the runtime's trace.

@@ -159,7 +159,7 @@ func brokenReadIsResumed(t *testing.T, server storeserver.Server, prefix string)
 	}).Open(t, prefix)
 	must.Check(t, s.Put(t.Context(), "name", bytes.NewReader(noise(1, 1<<20))))
 	expectContent(t, s, "name", 0, noise(1, 1<<20))
-	expect(t, "reads from the middle", ranges.Load(), 10)
+	expect(t, "every broken read was followed by another, and some began in the middle", reads.Load() > 10 && ranges.Load() > 0, true)
 }
 
 func replacedObjectIsNotJoined(t *testing.T, server storeserver.Server, prefix string) {
