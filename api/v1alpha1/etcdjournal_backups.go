@@ -134,8 +134,9 @@ type BackupTask struct {
 
 // SnapshotFailure records that scheduled snapshots have failed. etcdplan tries each member in turn, and then waits.
 type SnapshotFailure struct {
-	// Message says why the latest snapshot failed.
-	Message string `json:"message"`
+	// Message says why the last snapshot of the latest round failed.
+	// +optional
+	Message string `json:"message,omitempty"`
 	// Hosts name the EtcdMembers that have failed in this round.
 	// +listType=atomic
 	// +optional

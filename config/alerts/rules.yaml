@@ -46,6 +46,23 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "A certificate of {{ $labels.plan_namespace }}/{{ $labels.plan }} expires within 14 days, or has expired."
+  # The condition BackedUp knows the plan's schedule, so one rule fits a bucket and the members' disks. Any reason
+  # that is not listed means that the backups fail, are behind, or cannot be observed.
+  - alert: EtcdBackupStale
+    expr: |
+      max by (plan_namespace, plan) (
+        etcdplan_backed_up{reason!~"BackupsOff|RestoreTestFailed|Progressing|Bootstrapping"}
+      ) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The backups of {{ $labels.plan_namespace }}/{{ $labels.plan }} are failing or stale. Run etcdplan status to see why."
+  - alert: EtcdRestoreTestFailed
+    expr: max by (plan_namespace, plan) (etcdplan_restore_test_passed) == 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "The newest backup of {{ $labels.plan_namespace }}/{{ $labels.plan }} failed its restore test. Run etcdplan status to see why."
   - alert: EtcdPlanDeleted
     expr: max by (plan_namespace, plan) (etcdplan_journal_without_plan) == 1
     for: 15m

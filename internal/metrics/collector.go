@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	apimeta "k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -45,6 +47,13 @@ var (
 	planless  = gauge("etcdplan_journal_without_plan", "1 for a cluster whose plan has been deleted, so that nothing repairs it.")
 	age       = gauge(ageMetric, "The time since the controller last confirmed or updated the plan's status.")
 
+	backedUp     = gauge("etcdplan_backed_up", "1 if the backups are current. The reason label is the reason of the BackedUp condition.", "reason")
+	backupAge    = gauge("etcdplan_backup_age_seconds", "The time since the backups were last known to hold every write.")
+	lastSnapshot = gauge("etcdplan_backup_snapshot_timestamp_seconds", "When the newest snapshot was taken.")
+	testTime     = gauge("etcdplan_restore_test_timestamp_seconds", "When the latest restore test ended.")
+	testPassed   = gauge("etcdplan_restore_test_passed", "1 if the latest restore test passed.")
+	testDuration = gauge("etcdplan_restore_test_duration_seconds", "How long the latest restore test took.")
+
 	leading = prometheus.NewDesc("etcdplan_manager_leading", "1 while this controller pod holds the Lease and watches the plans.", nil, nil)
 )
 
@@ -59,7 +68,7 @@ type Collector struct {
 	steps *prometheus.HistogramVec
 
 	mu      sync.Mutex
-	series  map[types.NamespacedName][]prometheus.Metric
+	series  map[types.NamespacedName]*planSeries
 	reports map[types.NamespacedName]report
 	leads   bool
 }
@@ -75,7 +84,7 @@ type report struct {
 // NewCollector returns a Collector that has no series until a plan is recorded.
 func NewCollector() *Collector {
 	return &Collector{
-		series:  map[types.NamespacedName][]prometheus.Metric{},
+		series:  map[types.NamespacedName]*planSeries{},
 		reports: map[types.NamespacedName]report{},
 		steps: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "etcdplan_step_duration_seconds", Help: "The time from the start of a step to its end.",
@@ -96,10 +105,11 @@ func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cl
 		s.set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
 	}
 	s.setClusterMetrics(decision.Metrics)
+	s.setBackupMetrics(decision)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.series[key] = s.series
+	c.series[key] = s
 }
 
 // RecordWithoutPlan replaces all series of a cluster whose plan has been deleted. The values may be nil.
@@ -110,7 +120,7 @@ func (c *Collector) RecordWithoutPlan(key types.NamespacedName, values *cluster.
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.series[key] = s.series
+	c.series[key] = s
 	delete(c.reports, key)
 }
 
@@ -118,6 +128,9 @@ func (c *Collector) RecordWithoutPlan(key types.NamespacedName, values *cluster.
 type planSeries struct {
 	key    types.NamespacedName
 	series []prometheus.Metric
+	// backupCurrentAt is zero if the backups have no age. The age is computed at each scrape, so that it keeps
+	// growing if reconciles stop.
+	backupCurrentAt time.Time
 }
 
 func (s *planSeries) set(desc *prometheus.Desc, value float64, labels ...string) {
@@ -143,6 +156,23 @@ func (s *planSeries) setClusterMetrics(values *cluster.Metrics) {
 		if m.Lag >= 0 {
 			s.set(lag, float64(m.Lag), m.Name, m.ID)
 		}
+	}
+}
+
+func (s *planSeries) setBackupMetrics(decision cluster.Decision) {
+	if condition := apimeta.FindStatusCondition(decision.Status.Conditions, v1.BackedUpCondition); condition != nil {
+		s.set(backedUp, oneIf(condition.Status == metav1.ConditionTrue), condition.Reason)
+	}
+	values := decision.Backup
+	if values == nil {
+		return
+	}
+	s.backupCurrentAt = values.CurrentAt
+	s.set(lastSnapshot, float64(values.SnapshotAt.Unix()))
+	if test := values.LastTest; test != nil {
+		s.set(testTime, float64(test.Time.Unix()))
+		s.set(testPassed, oneIf(test.Passed))
+		s.set(testDuration, test.Duration.Seconds())
 	}
 }
 
@@ -213,9 +243,12 @@ func (c *Collector) Describe(descs chan<- *prometheus.Desc) {
 func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, series := range c.series {
-		for _, metric := range series {
+	for key, s := range c.series {
+		for _, metric := range s.series {
 			metrics <- metric
+		}
+		if !s.backupCurrentAt.IsZero() {
+			metrics <- prometheus.MustNewConstMetric(backupAge, prometheus.GaugeValue, max(time.Since(s.backupCurrentAt).Seconds(), 0), key.Namespace, key.Name)
 		}
 	}
 	for key, last := range c.reports {

@@ -40,7 +40,11 @@ func fullCollector() *metrics.Collector {
 		collector.StepEnded(key, v1.ActionRestart, time.Second)
 		collector.Record(key, plan.Plan{Members: 3}, cluster.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
-			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}}},
+			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}},
+				Conditions: []metav1.Condition{{Type: v1.BackedUpCondition, Status: metav1.ConditionFalse, Reason: v1.ReasonRestoreTestFailed}}},
+			Backup: &cluster.BackupMetrics{CurrentAt: time.Now().Add(-4 * time.Second), SnapshotAt: time.Unix(7, 0), LastTest: &v1.RestoreTest{
+				Time: metav1.Unix(8, 0), Duration: metav1.Duration{Duration: 1500 * time.Millisecond},
+			}},
 			Metrics: &cluster.Metrics{CertificateNotAfter: time.Unix(9, 0), Members: []cluster.MemberMetrics{
 				{Name: "a", ID: "a1", DBSize: 1<<33 + 1, Lag: int64(7 + i)}, {Name: "b", ID: "b2", Lag: -1},
 			}},
@@ -56,12 +60,32 @@ func TestReadingsAreThoseOfOnePlan(t *testing.T) {
 	}
 }
 
+func TestBackupsAgeBetweenReconciles(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		collector := fullCollector()
+		time.Sleep(time.Minute)
+		page := pageOf(collector)
+		for _, want := range []string{
+			`etcdplan_backed_up{plan="one",plan_namespace="n",reason="RestoreTestFailed"} 0`,
+			`etcdplan_backup_age_seconds{plan="one",plan_namespace="n"} 64`,
+			`etcdplan_backup_snapshot_timestamp_seconds{plan="one",plan_namespace="n"} 7`,
+			`etcdplan_restore_test_timestamp_seconds{plan="one",plan_namespace="n"} 8`,
+			`etcdplan_restore_test_passed{plan="one",plan_namespace="n"} 0`,
+			`etcdplan_restore_test_duration_seconds{plan="one",plan_namespace="n"} 1.5`,
+		} {
+			if !strings.Contains(page, want+"\n") {
+				t.Errorf("the page lacks %s:\n%s", want, page)
+			}
+		}
+	})
+}
+
 func TestNoSeriesLingers(t *testing.T) {
 	collector := fullCollector()
 	collector.Forget(other)
 	collector.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
 	page := pageOf(collector)
-	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") ||
+	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") || strings.Contains(page, "backup") ||
 		!strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",reason="Reconciled"} 1`) {
 		t.Errorf("after one plan has changed and one has gone:\n%s", page)
 	}

@@ -45,7 +45,7 @@ func (p *Plan) parseBackup(spec v1.Snapshots) {
 	switch {
 	case len(errs) > 0 || encryption == nil:
 	case p.Bucket != nil && len(encryption.Recipients) == 0:
-		errs = Invalid("spec.snapshots.encryption.recipients", "is empty, so secretRef would encrypt nothing; add the identity's public key, which `age-keygen -y` prints")
+		errs = Invalid("spec.snapshots.encryption", "has no recipients, so secretRef would encrypt nothing; add the identity's public key, which `age-keygen -y` prints")
 	case p.Bucket == nil && len(encryption.Recipients) > 0:
 		errs = Invalid("spec.snapshots.encryption.recipients", "applies only to a bucket, and snapshots on the members' disks are not encrypted; set spec.snapshots.url, or remove the recipients")
 	}
@@ -104,6 +104,13 @@ func parseEncryption(path string, spec *v1.Encryption) (*v1.Encryption, field.Er
 	slices.Sort(parsed.Recipients)
 	parsed.Recipients = slices.Compact(parsed.Recipients)
 	return parsed, errs
+}
+
+// SamePlace reports whether two valid URLs name the same prefix of the same bucket.
+func SamePlace(one, other string) bool {
+	a, _ := bucketurl.Parse(one)
+	b, _ := bucketurl.Parse(other)
+	return a.Scheme == b.Scheme && a.Bucket == b.Bucket && a.Path == b.Path && a.Endpoint == b.Endpoint && a.Account == b.Account && a.Domain == b.Domain
 }
 
 // Schedule is a series of times, with its cron expression.

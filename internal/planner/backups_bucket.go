@@ -26,6 +26,8 @@ const (
 	// changesOverdue is how far the bucket may be behind, beyond changeInterval. It allows for the age of the
 	// worker's report, and for its clock.
 	changesOverdue = 30 * time.Second
+	// farBehind is more than a worker's restart explains, so it gets no grace.
+	farBehind = 10 * time.Minute
 )
 
 // inBucket keeps a worker running, and has its backups tested.
@@ -125,13 +127,16 @@ func (b *backups) workerFault(report *cluster.WorkerReport) (found gate.Result, 
 		return gate.Closed(v1.ReasonBackupStale, "the backup worker reports no snapshot in the bucket; read its log"), silenceGrace
 	case interval > 0 && b.Now.Sub(report.CurrentAt) > interval+changesOverdue:
 		behind := cmp.Or(report.CurrentAt, report.LastSnapshot.Time.Time)
-		return gate.Closed(v1.ReasonBackupStale, "the bucket has been behind etcd since %s; read the backup worker's log", gate.Time(behind)), errorGrace
+		if !report.CurrentAt.IsZero() && b.Now.Sub(behind) > interval+farBehind {
+			grace = 0
+		}
+		return gate.Closed(v1.ReasonBackupStale, "the bucket has been behind etcd since %s; read the backup worker's log", gate.Time(behind)), grace
 	case !b.isOverdue(report.LastSnapshot.Time.Time):
 		return gate.Open(), 0
 	case b.justBegun():
 		return gate.Pending("the next snapshot is on its way"), 0
 	default:
-		return gate.Closed(v1.ReasonBackupStale, "%s; read the backup worker's log", missedSnapshot(b.schedule.Next(report.LastSnapshot.Time.Time))), errorGrace
+		return gate.Closed(v1.ReasonBackupStale, "%s; read the backup worker's log", missedSnapshot(b.schedule.Next(report.LastSnapshot.Time.Time))), 0
 	}
 }
 

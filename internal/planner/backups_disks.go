@@ -72,12 +72,13 @@ func (b *backups) pollSnapshot() {
 func (b *backups) failSnapshot(cause string) {
 	record, saving := &b.record.Disks, b.record.Disks.Saving
 	failure := cmp.Or(record.Failure, &v1.SnapshotFailure{})
-	failure.Message, failure.Hosts = "could not save a snapshot on "+saving.Host+": "+cause, append(failure.Hosts, saving.Host)
-	if record.Saving, record.Failure = nil, failure; failure.Rounds == 0 {
-		b.Event(v1.ReasonSnapshotFailed, "%s", failure.Message)
+	message := "could not save a snapshot on " + saving.Host + ": " + cause
+	record.Saving, record.Failure, failure.Hosts = nil, failure, append(failure.Hosts, saving.Host)
+	if failure.Rounds == 0 {
+		b.Event(v1.ReasonSnapshotFailed, "%s", message)
 	}
 	if len(b.snapshotSources().Without(b.failedInRound)) == 0 {
-		failure.Hosts, failure.Rounds = nil, failure.Rounds+1
+		failure.Message, failure.Hosts, failure.Rounds = message, nil, failure.Rounds+1
 		failure.RetryAt = new(metav1.NewMicroTime(b.Timestamp().Add(backoff(failure.Rounds, firstSnapshotRetry, lastSnapshotRetry))))
 		b.answer(saving.Request, failure.Message)
 	}
@@ -165,17 +166,20 @@ func (b *backups) lastSnapshotTime() (last time.Time) {
 
 // snapshotsOnDisks returns the time of the oldest snapshot on any host, and the newest snapshot. Both may be nil.
 func (b *backups) snapshotsOnDisks() (earliest *metav1.Time, last *v1.SavedSnapshot) {
-	var all []v1.SavedSnapshot
+	newest, saved := b.lastSnapshotTime(), b.record.Disks.Saved
 	for host := range b.Hosts {
-		all = append(all, b.snapshotsOn(host)...)
+		snapshots := b.snapshotsOn(host)
+		if len(snapshots) == 0 {
+			continue
+		}
+		if earliest == nil || snapshots[0].Time.Before(earliest) {
+			earliest = &snapshots[0].Time
+		}
+		if b.newestOn(host).Equal(newest) && (last == nil || (saved != nil && saved.Host == host.Name)) {
+			last = &snapshots[len(snapshots)-1]
+		}
 	}
-	if len(all) == 0 {
-		return nil, nil
-	}
-	slices.SortStableFunc(all, func(x, y v1.SavedSnapshot) int {
-		return cmp.Or(x.Time.Compare(y.Time.Time), cmp.Compare(x.Revision, y.Revision))
-	})
-	return &all[0].Time, &all[len(all)-1]
+	return earliest, last
 }
 
 func (b *backups) judgeDisks() {

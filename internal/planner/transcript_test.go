@@ -54,6 +54,8 @@ type story struct {
 	request string
 	cluster *model.Cluster
 	backup  backup
+
+	snapshotRequest string
 }
 
 func (s *story) do(words []string) {
@@ -99,7 +101,9 @@ func (s *story) do(words []string) {
 	case "instruction":
 		s.printInstruction(s.host(args[0]))
 	default:
-		s.applyEvent(command, args)
+		if !s.applyBackupCommand(command, args) {
+			s.applyEvent(command, args)
+		}
 	}
 }
 
@@ -121,7 +125,7 @@ func (s *story) edit(assignments []string) {
 func (s *story) plan() plan.Plan {
 	object := &v1.EtcdLifecyclePlan{}
 	s.must(runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(map[string]any{"spec": s.spec}, object, true))
-	object.Annotations = map[string]string{"reconcile.fluxcd.io/requestedAt": s.request}
+	object.Annotations = map[string]string{"reconcile.fluxcd.io/requestedAt": s.request, v1.SnapshotRequestAnnotation: s.snapshotRequest}
 	return plan.Parse(object)
 }
 

@@ -28,6 +28,8 @@ var (
 	// secretLine matches YAML's NAME: VALUE, an HTTP credential or a private key. Only Value uses it, because
 	// in a sentence a colon is ordinary punctuation.
 	secretLine = regexp.MustCompile(`(?i)` + secretWord + `:\s|\b(?:bearer|basic) \S|PRIVATE KEY-----`)
+	// ageIdentity matches an age secret key, but not a message that only says how such a key begins.
+	ageIdentity = regexp.MustCompile(`(?i)AGE-SECRET-KEY-(?:PQ-)?1[0-9A-Z]+`)
 	// plainVariable matches the environment variables that Go and etcd read, and that hold nothing more
 	// secret than a URL.
 	plainVariable = regexp.MustCompile(`^(?:GO(?:GC|MEMLIMIT|MAXPROCS|DEBUG|TRACEBACK)|TZ|(?i:(?:https?|no)_proxy))$`)
@@ -39,6 +41,9 @@ var plainParameters = []string{"endpoint", "region", "use_path_style", "ref", "t
 
 // Text redacts a message, in which a space ends a URL.
 func Text(text string) string {
+	if strings.Contains(text, "-KEY-") || strings.Contains(text, "-key-") {
+		text = ageIdentity.ReplaceAllString(text, Mask)
+	}
 	if !strings.ContainsAny(text, `@?="`) {
 		return text
 	}

@@ -12,6 +12,8 @@ import (
 func TestSecretsAreHidden(t *testing.T) {
 	for text, want := range map[string]string{
 		"s3://AKIA:hunter2@backups/etcd":                                "s3://***@backups/etcd",
+		`found "AGE-SECRET-KEY-1hunter2", not AGE-SECRET-KEY-1...`:      `found "***", not AGE-SECRET-KEY-1...`,
+		"[age-secret-key-pq-1hunter2]":                                  "[***]",
 		"s3://AKIA:hun/te+r?2#@x@backups/etcd":                          "s3://***@backups/etcd",
 		"https://hunter2@example.com/repo?ref=v1":                       "https://***@example.com/repo?ref=v1",
 		"s3://b/p?endpoint=https://u:hunter2@example.com&region=eu":     "s3://b/p?endpoint=https://***@example.com&region=eu",

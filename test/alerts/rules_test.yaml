@@ -56,6 +56,42 @@ tests:
     alertname: EtcdCertificateExpiring
     exp_alerts:
     - {exp_labels: *warning, exp_annotations: {summary: "A certificate of n/bad expires within 14 days, or has expired."}}
+# The worker of "bad" falls behind at 3m, and is gone from 6m.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="bad", reason="BackupCurrent"}', values: 1x2 stale}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="bad", reason="BackupStale"}', values: _x3 0x2 stale}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="bad", reason="BackupFailed"}', values: _x6 0x5}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="hiccup", reason="BackupFailed"}', values: _x5 0x2 stale}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="hiccup", reason="BackupCurrent"}', values: 1x4 stale _x2 1x3}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="disks", reason="BackupOnMembersOnly"}', values: 1x11}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="off", reason="BackupsOff"}', values: 0x11}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="first-snapshot", reason="Progressing"}', values: 0x11}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="no-cluster", reason="Bootstrapping"}', values: 0x11}
+  alert_rule_test:
+  - {eval_time: 7m, alertname: EtcdBackupStale}
+  - eval_time: 9m
+    alertname: EtcdBackupStale
+    exp_alerts: &stale
+    - {exp_labels: *warning, exp_annotations: {summary: The backups of n/bad are failing or stale. Run etcdplan status to see why.}}
+  - {eval_time: 9m, alertname: EtcdRestoreTestFailed}
+# The plan "bad" has no bucket, and its members miss a snapshot.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="bad", reason="BackupStale"}', values: 0x10}
+  alert_rule_test:
+  - {eval_time: 6m, alertname: EtcdBackupStale, exp_alerts: *stale}
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_restore_test_passed{plan_namespace="n", plan="bad"}', values: 1x2 0x8}
+  - {series: 'etcdplan_backed_up{plan_namespace="n", plan="bad", reason="RestoreTestFailed"}', values: _x3 0x8}
+  - {series: 'etcdplan_restore_test_passed{plan_namespace="n", plan="retested"}', values: 0x4 1x6}
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: EtcdRestoreTestFailed
+    exp_alerts:
+    - {exp_labels: *warning, exp_annotations: {summary: The newest backup of n/bad failed its restore test. Run etcdplan status to see why.}}
+  - {eval_time: 10m, alertname: EtcdBackupStale}
 # etcd raises NOSPACE at 10m. The controller's series end, and the agents' series continue.
 - interval: 1m
   input_series:

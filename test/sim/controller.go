@@ -60,6 +60,8 @@ type pass struct {
 	frozen     []string
 	observedAt time.Time
 	showsLoss  bool
+	// sawBucketBehind is the real state of the bucket at observedAt.
+	sawBucketBehind bool
 }
 
 var errInterrupted = errors.New("the controller has died, the API server is down, the plan has changed, or someone else wrote first")
@@ -135,7 +137,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	in := &reconcile.Input{Plan: w.plan, Observation: w.observe()}
 	p := &pass{
 		w: w, mishap: mishap, plan: w.plan, generation: w.object.Generation,
-		frozen: w.noteFailures(), observedAt: w.Now, membersRead: map[string]memberRead{},
+		frozen: w.noteFailures(), observedAt: w.Now, sawBucketBehind: w.bucketIsBehind(), membersRead: map[string]memberRead{},
 	}
 	in.HighestRevision = c.highest
 	if mishap == "twice" {
@@ -144,6 +146,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	p.Decision = must(reconcile.Decide(context.Background(), p, in))
 	w.printDecision(c, p.Decision)
 	w.checkDecision(p.Decision)
+	w.checkBackups(in.Observation, p.Decision)
 	w.checkRewind(in.Observation, p.Decision)
 	c.highest = p.HighestRevision
 

@@ -42,6 +42,7 @@ type past struct {
 	comparisons
 	failureLog
 	rewinds
+	backupLog
 	// apiServerRestartedAt is when each host's runner last restarted the host's API server.
 	apiServerRestartedAt map[*model.Host]time.Time
 }
@@ -107,7 +108,7 @@ func (w *world) watchCall(p *pass, act func()) {
 	for i, before := range was.hosts {
 		host := w.Hosts[i]
 		now := &host.Actual
-		if now.Sequence != before.sequence && strings.HasPrefix(now.Detail, "snapshot-") {
+		if now.Sequence != before.sequence && strings.Contains(now.Detail, "snapshot-") {
 			w.snapshotTaken, w.hasSnapshot = true, true
 			w.noteSnapshot(host)
 		}

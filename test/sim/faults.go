@@ -75,10 +75,14 @@ func (w *world) applyCommand(command string, args []string) {
 	case "restore":
 		if w.backup != nil {
 			w.restore()
+			w.forgetBackupID()
 			w.loseJournal()
 			w.restored = true
 		}
 	default:
+		if w.applyBackupCommand(command) {
+			return
+		}
 		for _, host := range w.Hosts {
 			if (len(args) == 0 || w.isCalled(host, args[0])) && (!host.Former || (w.runtime == inPods && command == "recover")) {
 				w.applyToHost(host, command)
@@ -120,6 +124,7 @@ var hostFaults = map[string]func(*model.Host){
 	"lag":              func(h *model.Host) { h.Lagging = true },
 	"fail-hash":        func(h *model.Host) { h.HashFault = "context deadline exceeded" },
 	"fill-disk":        func(h *model.Host) { h.DiskFull = true },
+	"slow-disk":        func(h *model.Host) { h.SlowDisk = true },
 	"host-error":       func(h *model.Host) { h.Actual.Error = "read-only file system" },
 	"leave":            func(h *model.Host) { h.Leaving = true },
 	"unready":          func(h *model.Host) { h.Unready = true },

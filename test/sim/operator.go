@@ -63,6 +63,10 @@ func (w *world) stopFaults() bool {
 		w.do("crashes " + badFlag)
 	}
 	w.do("recover")
+	w.do("backups-recover")
+	if schedule := w.object.Spec.Snapshots.Schedule; schedule != "" && schedule != v1.ScheduleNever {
+		w.do("plan schedule=")
+	}
 	clear(w.stale)
 	w.do("wait 6s")
 	w.do("wake")
@@ -98,6 +102,7 @@ func (w *world) looksRebootstrapped() bool {
 func (w *world) loseJournal() {
 	_, voters := w.Votes()
 	hasPeer := len(w.Journal.Members) > 1 || len(w.hostsWhere(func(h *model.Host) bool { return h.Status.MemberID != "" })) > 1
+	w.behindSince = time.Time{}
 	w.journalLost, w.lostJournalAlone = true, w.lostJournalAlone || (voters == 1 && hasPeer)
 }
 
@@ -182,17 +187,37 @@ func (w *world) giveUpDeadHost() bool {
 	return true
 }
 
-// checkRest requires that a Ready plan causes no write for hours. The objects around the cluster first get two
-// passes to catch up.
+// checkRest requires that a Ready plan causes no write for hours, except for a snapshot or a restore test. The
+// schedules leave one of a few such periods free of both.
 func (w *world) checkRest() {
-	w.wait(passTakes)
-	w.reconcile("", 0)
-	w.wait(passTakes)
-	first := w.reconcile("", 0)
-	writes, hashings := w.writes, w.hashings
-	w.wait(2 * time.Hour)
-	later := w.reconcile("", 0)
-	unchanged := reflect.DeepEqual(first.Status, later.Status) && reflect.DeepEqual(first.DesiredState, later.DesiredState)
-	require(later.Ready() && w.writes == writes && len(later.Events) == 0 && unchanged, "a converged plan caused a write")
-	require(w.hashings == hashings, "a converged plan hashed the database")
+	last := w.settle()
+	for range 8 {
+		first, made, writes, hashings := last, w.backupsMade(), w.writes, w.hashings
+		w.wait(2 * time.Hour)
+		last = w.reconcile("", 0)
+		require(last.Ready() && len(last.Events) == 0, "a converged plan caused a write")
+		quiet := w.writes == writes && reflect.DeepEqual(first.Status, last.Status) && reflect.DeepEqual(first.DesiredState, last.DesiredState)
+		if !quiet {
+			last = w.settle()
+			first.Journal.Backup = last.Journal.Backup
+			require(w.backupsMade() > made && same(&first.Journal, &last.Journal), "a converged plan caused a write")
+		}
+		if require(w.hashings == hashings, "a converged plan hashed the database"); quiet {
+			w.checkBackedUp(last)
+			return
+		}
+	}
+	require(false, "backups never came to rest")
+}
+
+// settle gives the objects around the cluster two passes to catch up, and more while a backup is under way.
+func (w *world) settle() (d cluster.Decision) {
+	for passes, busy := 0, true; passes < 2 || busy; passes++ {
+		require(passes < maxIdlePasses, "backups never came to rest")
+		before := w.Journal.Backup
+		w.wait(passTakes)
+		d = w.reconcile("", 0)
+		busy = !same(before, w.Journal.Backup)
+	}
+	return d
 }

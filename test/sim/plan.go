@@ -86,6 +86,12 @@ func set(spec *v1.EtcdLifecyclePlanSpec, key, value string) {
 				Schedule: "0 " + strconv.Itoa(windowOpens) + " * * *", Duration: metav1.Duration{Duration: (windowCloses - windowOpens) * time.Hour},
 			}}
 		}
+	case "bucket":
+		if spec.Snapshots.URL, spec.Snapshots.SecretRef = "", nil; value != "" {
+			spec.Snapshots.URL, spec.Snapshots.SecretRef = "s3://backups/"+value, &v1.SecretReference{Name: "keys"}
+		}
+	case "schedule":
+		spec.Snapshots.Schedule = schedules[value]
 	case "template":
 		if spec.Pods.Template = nil; value != "" {
 			spec.Pods.Template = &runtime.RawExtension{Raw: []byte(`{"spec":{"priorityClassName":"` + value + `"}}`)}

@@ -63,6 +63,15 @@ var (
 		"pass delays-call; <pass|pass dies 0|revert|plan suspend=true>; pass",
 		"pass <twice|hashes-slowly>",
 	}
+	backupEvents = []string{
+		"plan bucket=<a|a|b|>",
+		"plan schedule=<often|often|never|invalid|>",
+		"backup-now",
+		"<slow-disk|fill-disk> VICTIM",
+		"<worker-down|worker-stuck|bucket-away|test-fails>",
+		"<worker-down|worker-stuck|bucket-away>; wait 2m; pass; wait 1m; pass",
+		"backups-recover",
+	}
 	onlyIn = map[string][]string{
 		onHosts: {"rebuild VICTIM", "leave VICTIM", "add-host"},
 		inPods:  {"plan template=<a|b|>", "plan stopped=<true|>", "leave VICTIM", "<unready|unschedulable> VICTIM"},
@@ -100,6 +109,18 @@ func Script(seed uint64) []string {
 	}
 	if r.IntN(2) == 0 {
 		script = append(script, r.expand("stays-down HOST"))
+	}
+	if r.IntN(3) == 0 {
+		script = r.withBackups(script)
+	}
+	return script
+}
+
+// withBackups gives a history a bucket or another schedule, and scatters events about backups over it.
+func (r dice) withBackups(script []string) []string {
+	script[0] += " " + r.expand("bucket=<a|> schedule=<often|>")
+	for range 1 + r.IntN(8) {
+		script = slices.Insert(script, 1+r.IntN(len(script)), strings.Split(r.oneOf(backupEvents), "; ")...)
 	}
 	return script
 }

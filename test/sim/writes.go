@@ -58,6 +58,7 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 		}
 	}
 	if current {
+		w.noteBackups(p)
 		w.lossNoticed = w.lossNoticed || p.showsLoss
 		for _, id := range p.frozen {
 			w.seenFrozenAt[id] = p.observedAt
@@ -85,6 +86,7 @@ func (p *pass) WriteMember(_ context.Context, name string, spec v1.EtcdMemberSpe
 		return errInterrupted
 	}
 	w.writes++
+	w.backupID = cmp.Or(w.backupID, spec.BackupID)
 	w.watch(func() { w.setSpec(host, spec) })
 	return nil
 }

@@ -228,7 +228,8 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           message:
-                            description: Message says why the latest snapshot failed.
+                            description: Message says why the last snapshot of the
+                              latest round failed.
                             type: string
                           retryAt:
                             description: RetryAt is when the next round may begin.
@@ -239,8 +240,6 @@ spec:
                               has failed.
                             format: int32
                             type: integer
-                        required:
-                        - message
                         type: object
                       saved:
                         description: |-

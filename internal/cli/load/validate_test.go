@@ -53,6 +53,11 @@ func TestWhatTheControllerRejects(t *testing.T) {
 			"-:10: spec.pods.template.spec.hostNetwork: is misspelt, or cannot be set; a template holds labels, annotations, placement, resources, env and user IDs",
 			"-:12: spec.pods.template.spec.containers[0]: the only container is etcd; name it so, and add no other",
 			"-:19: spec.snapshots.url: cannot hold credentials; move them to the Secret of secretRef"}},
+		"backups": {clean + "  snapshots:\n    url: s3://backups\n    serviceAccountName: backups\n    testSchedule: 0 0 30 2 *\n    encryption:\n      recipients:\n      - ssh-ed25519 AAAA\n", []string{
+			`-:16: spec.snapshots.testSchedule: names a day that does not exist; give five cron fields, such as "0 */6 * * *", or Never`,
+			"-:19: spec.snapshots.encryption.recipients[0]: is not an age public key; give one key that begins with age1, as `age-keygen -y` prints it"}},
+		"an identity with no recipient": {clean + "  snapshots:\n    url: s3://backups\n    secretRef: {name: keys}\n    encryption: {secretRef: {name: age}}\n", []string{
+			"-:16: spec.snapshots.encryption: has no recipients, so secretRef would encrypt nothing; add the identity's public key, which `age-keygen -y` prints"}},
 		"a malformed version is not also unsupported": {edited("3.6.17", "3.10"), []string{
 			"-:12: spec.upgrade.version: must be an exact version with three parts, such as 3.6.17 (found 3.10)"}},
 	} {

@@ -53,6 +53,7 @@ func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
 		}
 	}
 	spec.Flags, spec.Upgrade.Images, spec.Upgrade.Version = nil, nil, strings.TrimPrefix(spec.Upgrade.Version, "v")
+	spec.Snapshots = withBackupDefaults(plan)
 
 	var tree any
 	encoded, _ := json.Marshal(spec) // API types always encode
@@ -67,7 +68,7 @@ func fieldsOf(plan *v1.EtcdLifecyclePlan) fields {
 
 var (
 	// durationField matches the fields that the controller reads as durations. Any other is text.
-	durationField = regexp.MustCompile(`^(scaling\.joinTimeout|rollout\.(memberTimeout|soak)|replacement\.unhealthyFor|windows\[\d+]\.duration)$`)
+	durationField = regexp.MustCompile(`^(scaling\.joinTimeout|rollout\.(memberTimeout|soak)|replacement\.unhealthyFor|snapshots\.(changeInterval|retention)|windows\[\d+]\.duration)$`)
 	// roundDuration matches a duration as Go spells it, with the zeros that nobody types.
 	roundDuration = regexp.MustCompile(`^(\d+h)0m0s$|^((?:\d+h)?\d+m)0s$`)
 )

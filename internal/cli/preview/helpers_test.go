@@ -38,7 +38,15 @@ func limited(cpu string) string {
 	return "pods: {template: {spec: {containers: [{name: etcd, resources: {limits: {cpu: " + cpu + "}}}]}}}"
 }
 
+// withBackups returns a plan with a bucket, and with more fields in spec.snapshots.
+func withBackups(fields string) string {
+	return planYAML(three, on36, "snapshots: {url: 's3://backups/etcd', secretRef: {name: keys}, "+fields+"}")
+}
+
 const (
+	keyA = "age1682zlds55q2n6mrnne8k7dnvwag7tqs2a7hawd5lqmemmqgxu98qarp8ql"
+	keyB = "age1w8y8nuat4fc52um7kvug775rf007zxfxxxtrlqaw023vcsf87eps7pmaax"
+
 	lone  = "scaling: {members: 1, strategy: Unsafe}"
 	three = "scaling: {members: 3}"
 	five  = "scaling: {members: 5}"

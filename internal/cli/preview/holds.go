@@ -190,7 +190,7 @@ var lifts = []lift{
 		note: "A rollout that waits for a Strict drain continues."},
 	{fields: []string{"rollout.soak"}, opens: func(c FieldChange) bool { return c.Old != "0s" }, rollout: true, coveredBy: v1.ActionRestart,
 		note: "A rollout that waits for a soak continues once the new soak is over."},
-	{fields: []string{"snapshots.url", "snapshots.secretRef"}, rollout: true, coveredBy: v1.ActionSnapshot,
+	{fields: []string{"snapshots.url", "snapshots.secretRef", "snapshots.serviceAccountName"}, rollout: true, coveredBy: v1.ActionSnapshot,
 		note: "A change of version that waits for its snapshot continues."},
 	{fields: []string{"upgrade.allowDowngrade"}, opens: from("false"), coveredBy: v1.ActionEnableDowngrade,
 		note: "If the cluster runs a higher minor version than the plan's, the downgrade now begins."},

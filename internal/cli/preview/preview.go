@@ -66,6 +66,8 @@ type Plan struct {
 	Images     []string `json:"images"`
 	// Notes say what a real control plane adds, and what cannot be known offline.
 	Notes []string `json:"notes"`
+	// BackupLosses say how the change shortens or ends what can be restored.
+	BackupLosses []string `json:"backupLosses"`
 	// Stages are the plans that rehearse the change, in order. There are none if no step can follow.
 	Stages []*v1.EtcdLifecyclePlan `json:"-"`
 }

@@ -44,6 +44,7 @@ func (p pair) preview() Plan {
 	if p.unsure {
 		plan.note("The other version has an invalid source. If this plan is in that source, the plan has only moved.")
 	}
+	plan.BackupLosses = p.backupLosses(plan.Verdict)
 	redact.InPlace(&plan.Via, &plan.Message, &plan.Images, &plan.Notes)
 	return plan
 }

@@ -96,7 +96,7 @@ func groupAlike(plans []preview.Plan) [][]preview.Plan {
 		for i := range steps {
 			steps[i].Member = strings.TrimPrefix(steps[i].Member, plan.Name)
 		}
-		key := fmt.Sprintf("%q %v", []any{plan.Verdict, plan.Reason, plan.Message, plan.Changes, plan.Images, plan.Notes}, steps)
+		key := fmt.Sprintf("%q %v", []any{plan.Verdict, plan.Reason, plan.Message, plan.Changes, plan.Images, plan.Notes, plan.BackupLosses}, steps)
 		if _, known := index[key]; !known {
 			index[key], groups = len(groups), append(groups, nil)
 		}
@@ -112,7 +112,7 @@ func severity(plan preview.Plan) int {
 		return 4
 	case plan.Outage():
 		return 3
-	case plan.Verdict == preview.Orphaned:
+	case plan.Verdict == preview.Orphaned, len(plan.BackupLosses) > 0:
 		return 2
 	case plan.Irreversible(), plan.Incomplete:
 		return 1
@@ -150,6 +150,9 @@ func section(group []preview.Plan, folded bool) string {
 	}
 	for _, line := range messages(plan) {
 		fmt.Fprintf(&changes, "- **%s:** %s\n", cmp.Or(plan.Reason, string(plan.Verdict)), prose(line))
+	}
+	for _, loss := range plan.BackupLosses {
+		fmt.Fprintf(&changes, "- **Backups:** %s\n", prose(loss))
 	}
 	if len(plan.Images) > 0 {
 		images := make([]string, len(plan.Images))

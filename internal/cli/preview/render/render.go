@@ -81,6 +81,9 @@ func outcome(plan preview.Plan) string {
 	if parts = append(parts, risks(plan.Outage(), plan.Irreversible())...); plan.Incomplete && len(plan.Steps) > 0 {
 		parts = append(parts, "more steps may follow")
 	}
+	if len(plan.BackupLosses) > 0 {
+		parts = append(parts, "reduces backups")
+	}
 	return strings.Join(parts, ", ")
 }
 
@@ -113,7 +116,7 @@ func tallyOfPlans(report preview.Report) string {
 	}
 	sentence := preview.Several(len(report.Plans), "plan") + ": " + strings.Join(counts, ", ") + "."
 
-	steps, outages, irreversible, incomplete := 0, 0, 0, 0
+	steps, outages, irreversible, incomplete, reduced := 0, 0, 0, 0, 0
 	for _, plan := range report.Plans {
 		steps += len(plan.Steps)
 		if plan.Outage() {
@@ -125,10 +128,16 @@ func tallyOfPlans(report preview.Report) string {
 		if plan.Incomplete {
 			incomplete++
 		}
+		if len(plan.BackupLosses) > 0 {
+			reduced++
+		}
 	}
 	caveat := ""
 	if incomplete > 0 {
 		caveat = " In " + preview.Several(incomplete, "plan") + ", steps may follow that are not listed."
+	}
+	if reduced > 0 {
+		caveat += " Backups are reduced in " + preview.Several(reduced, "plan") + "."
 	}
 	if steps == 0 {
 		return sentence + caveat

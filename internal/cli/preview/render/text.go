@@ -75,6 +75,9 @@ func remarks(plan preview.Plan) string {
 	for _, line := range messages(plan) {
 		fmt.Fprintln(&out, load.Printable(line))
 	}
+	for _, loss := range plan.BackupLosses {
+		fmt.Fprintln(&out, "Backups:", load.Printable(loss))
+	}
 	if len(plan.Images) > 0 {
 		fmt.Fprintln(&out, "Images:", load.Printable(strings.Join(plan.Images, ", ")))
 	}
