@@ -107,7 +107,7 @@ func WriteFile(path string, stream io.Reader) error {
 func Fill(file *os.File, stream io.Reader) (err error) {
 	// Fill syncs often, because dirty pages count against a container's memory limit, and delay etcd's own
 	// syncs.
-	const syncEvery = 16 << 20
+	const syncEvery = 4 << 20
 	for written := int64(syncEvery); written == syncEvery && err == nil; {
 		if written, err = io.Copy(file, io.LimitReader(stream, syncEvery)); err == nil {
 			err = cmp.Or(file.Sync(), NeedRoomFor("the snapshot", filepath.Dir(file.Name()), 0))
