@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// The kernel's numbers for the states of a TCP socket.
+// Established and listening are the kernel's numbers for those states of a TCP socket.
 const Established, listening = 1, 10
 
 // Socket is a listener on this host, or this host's end of a connection.
