@@ -23,10 +23,13 @@ import (
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
+// objectsIn returns the snapshots from before version changes, without the worker's objects.
 func objectsIn(t testing.TB, store *s3server.Server) (keys []string) {
 	t.Helper()
 	for _, object := range must.Have(store.Client.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: &store.Bucket}))(t).Contents {
-		keys = append(keys, *object.Key)
+		if strings.HasSuffix(*object.Key, ".db") {
+			keys = append(keys, *object.Key)
+		}
 	}
 	return keys
 }
@@ -197,5 +200,6 @@ func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	c.expectAllOn(v37)
 	objects := objectsIn(t, store)
 	expect(t, "status.snapshot", []string{location}, []string{store.URL(strings.Join(objects, " "))})
-	expect(t, "Jobs", c.kubectlInNamespace("get", "jobs", "-o", "name"), "")
+	c.awaitPassedTest()
+	c.eventually(func() error { return same("Jobs", c.kubectlInNamespace("get", "jobs", "-o", "name"), "") })
 }

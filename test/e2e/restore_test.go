@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
@@ -90,7 +91,7 @@ func TestPodsSnapshotOnTheirVolume(t *testing.T) {
 	store := s3server.Start(t, hubAddress)
 	c.createNamespace(t, "volume")
 	c.putSecret("bucket", store.Secret())
-	c.apply(inPods(oneMember, toVersion(v35)))
+	c.apply(inPods(oneMember, toVersion(v35), func(s *spec) { s.Snapshots.Schedule = v1.ScheduleNever }))
 	c.awaitReady()
 	n, dir := c.volumeOf(c.oldestMember())
 
