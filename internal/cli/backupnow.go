@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fluxcd/pkg/runtime/conditions"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -141,8 +142,10 @@ func (r *snapshotRequest) await(ctx context.Context, plans client.Writer) error 
 		case time.Since(freshAt) > renewalWait:
 			say(r.progress, "etcdplan: no snapshot was taken. %s. The request stays, and the controller answers it once it works again.", verdict.stale)
 			return errPlan
-		case !verdict.mayClear:
+		case verdict.stale != "" && !verdict.mayClear:
 			r.explainWait(verdict.stale)
+		case conditions.GetReason(r.plan, v1.BackedUpCondition) == v1.ReasonBackupFailed:
+			r.explainWait(conditions.GetMessage(r.plan, v1.BackedUpCondition))
 		}
 		if err := pause(ctx, answerInterval); err != nil {
 			return err
@@ -151,7 +154,7 @@ func (r *snapshotRequest) await(ctx context.Context, plans client.Writer) error 
 }
 
 func (r *snapshotRequest) explainWait(reason string) {
-	if reason != "" && reason != r.waitingFor {
+	if reason != r.waitingFor {
 		r.waitingFor = reason
 		say(r.progress, "Still waiting: %s.", reason)
 	}

@@ -73,8 +73,6 @@ Exit codes:
 		case err != nil:
 		case output.isJSON():
 			err = printJSON(cmd.OutOrStdout(), result)
-		case result.Passed:
-			say(cmd.OutOrStdout(), "The test of revision %d %s: %s", result.Revision, describeTest(result), result.Message)
 		default:
 			say(cmd.OutOrStdout(), "The test %s: %s", describeTest(result), result.Message)
 		}

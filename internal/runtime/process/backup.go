@@ -47,6 +47,8 @@ func (r *Runtime) applyBackups(key types.NamespacedName, c *localCluster, work c
 	if work.Off {
 		return nil
 	}
+	// The status then names the directory, so no command looks for these backups in the plan's bucket.
+	work.Worker.URL = r.backupDir()
 	// No namespace has an underscore, so no member has this directory.
 	scratch := filepath.Join(r.options.Dir, "backup_work", key.Namespace, key.Name)
 	if c.backups == nil {
