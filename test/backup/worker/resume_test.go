@@ -1,0 +1,169 @@
+package worker
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+func TestResumingAroundACompaction(t *testing.T) {
+	onEachMinor(t, func(t *testing.T, version string) {
+		e := newEnv(t, version, 1)
+		compact := func(revision int64) {
+			must.Have(e.Client.Compact(t.Context(), revision, clientv3.WithCompactPhysical()))(t)
+		}
+		remove := func(key string) int64 { return must.Have(e.Client.Delete(t.Context(), key))(t).Header.Revision }
+		histories := 1
+		again := func(whileAway func(last int64)) {
+			t.Helper()
+			last := e.awaitCurrent().Revision
+			e.stop()
+			whileAway(last)
+			e.start()
+			e.checkNewest()
+			e.expect(histories, histories)
+		}
+
+		e.start()
+		// The first revision of a cluster has no events.
+		again(func(int64) {})
+		again(func(int64) { e.putMany(5) })
+		remove("/key/0")
+		again(func(last int64) {
+			e.putMany(1)
+			compact(last)
+		})
+
+		// The next revision is still there, but nothing shows that it follows the backup's last.
+		histories++
+		again(func(int64) { compact(remove("/key/1")) })
+		// That history began with a snapshot at the revision of a compaction.
+		again(func(int64) { e.putMany(1) })
+	})
+}
+
+// replace starts an empty cluster at the same addresses, which therefore has the same ID. It writes to the cluster at
+// another client URL, so that no worker sees it before it has that many revisions.
+func (e *env) replace(writes int) {
+	m, id := e.Members[0], e.ID
+	m.Process.Stop(0)
+	must.Check(e.t, os.RemoveAll(m.DataDir))
+	clientURL, client := m.ClientURL, e.Client
+	m.ClientURL = e.FreeURL("https")
+	e.Client = e.Dial(m.ClientURL)
+	e.Start()
+	e.putMany(writes)
+	m.Stop()
+	m.ClientURL, e.Client = clientURL, client
+	e.Start()
+	must.Equal(e.t, e.ID, id)
+}
+
+func TestAnotherClusterWithTheSameIDBeginsANewHistory(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		writes   int
+		restarts bool
+	}{
+		"an earlier revision": {2, false}, "the same revision": {5, true}, "a later revision": {9, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := newEnv(t, v36, 1)
+			e.start()
+			e.awaitCurrent()
+			last := e.putMany(5)
+			e.awaitCurrent()
+			if test.restarts {
+				e.stop()
+			}
+			e.replace(test.writes)
+			if test.restarts {
+				e.start()
+			}
+			e.checkNewest()
+			must.Equal(t, e.expect(2, 2).Ranges[0].ToRevision, last)
+		})
+	}
+}
+
+func TestALongBacklogIsNotReadFromAMember(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.limits.Backlog = 10
+	e.start()
+	e.awaitCurrent()
+	e.stop()
+	e.putMany(11)
+	e.start()
+	e.checkNewest()
+	e.expect(2, 2)
+}
+
+func TestACrashLoopDoesNotFillTheBucket(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.limits.FreeSnapshots = 2
+
+	// The request stays, as it does until the controller has seen the answer.
+	e.configure(func(c *cluster.WorkerConfig) { c.SnapshotRequest = "once" })
+	for range 3 {
+		e.start()
+		must.Equal(t, e.awaitAnswer("once").Answer.Error, "")
+		e.awaitCurrent()
+		e.stop()
+	}
+	e.expect(1, 1)
+
+	// Each of these starts needs a new history.
+	gap := func() {
+		must.Have(e.Client.Compact(t.Context(), e.putMany(2)))(t)
+		e.start()
+	}
+	gap()
+	e.awaitCurrent()
+	e.stop()
+	gap()
+	e.awaitError("the last hour has had many")
+	e.expect(2, 2)
+	must.Equal(t, e.request("by a person").Answer.Error, "")
+	e.checkNewest()
+}
+
+func TestDeletedBackupsAreTakenAgain(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.start()
+	first := e.awaitCurrent()
+	awaitOther := func(than cluster.WorkerReport) cluster.WorkerReport {
+		t.Helper()
+		return e.await("there is a new snapshot", func(r cluster.WorkerReport) bool {
+			return r.LastSnapshot != nil && r.LastSnapshot.Location != than.LastSnapshot.Location
+		})
+	}
+
+	must.Check(t, os.Rename(first.Location, filepath.Join(t.TempDir(), "deleted")))
+	second := awaitOther(first)
+	e.checkNewest()
+	if !second.Earliest.After(first.Earliest) {
+		t.Errorf("the earliest time is still %s", second.Earliest)
+	}
+
+	// A segment in the middle of the chain is deleted.
+	before := len(e.objects(false))
+	e.putMany(1)
+	e.awaitCurrent()
+	middle := e.objects(false)[before:]
+	e.putMany(1)
+	e.awaitCurrent()
+	for _, segment := range middle {
+		must.Check(t, os.Remove(segment))
+	}
+	awaitOther(second)
+	e.checkNewest()
+}
