@@ -35,7 +35,8 @@ func (s *session) runLine(ctx context.Context, from beginning) error {
 	var first *spooled
 	if from.tip != nil {
 		l.history, l.position = from.tip.History, from.tip.Position
-		if !l.position.Mark.Known() {
+		// Every cluster is empty at its first revision, so that one needs no mark.
+		if !l.position.Mark.Known() && l.position.Revision > 1 {
 			return &gap{l.history.Name, l.position.Revision, "the bucket does not say what that revision held"}
 		}
 		s.Log.Info("resuming", "history", l.history.Name, "revision", l.position.Revision)

@@ -67,7 +67,8 @@ func (u *uploader) publish() bool {
 	settled := u.spool.settled()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.hasSnapshot() && !u.held.holed {
+	// Only a segment shows that the bucket takes changes, and lets the next worker resume.
+	if u.hasSnapshot() && !u.held.holed && !u.covered.IsZero() {
 		u.held.revision, u.held.currentAt = max(u.held.revision, u.position.Revision), later(u.held.currentAt, settled)
 	}
 	return u.hasSnapshot()

@@ -40,6 +40,8 @@ const (
 const (
 	// WorkerCommand is the controller's command that runs a worker.
 	WorkerCommand = "backup-worker"
+	// WorkerMemory is the Go memory limit of a worker.
+	WorkerMemory = "80MiB"
 
 	containerName = "worker"
 	portName      = "report"
@@ -212,7 +214,7 @@ func (k *keeper) workerPod(wanted order, image string) corev1.PodTemplateSpec {
 		Name: containerName, Image: image, ImagePullPolicy: corev1.PullIfNotPresent,
 		Args: []string{WorkerCommand, "--config=" + configDir + "/" + configFile, "--tls-dir=" + clientDir, "--spool-dir=" + spoolDir, fmt.Sprint("--listen=:", port)},
 		// The rest of the limit is for the program's own pages and the page cache.
-		Env:   []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "80MiB"}},
+		Env:   []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: WorkerMemory}},
 		Ports: []corev1.ContainerPort{{Name: portName, ContainerPort: port}},
 		Resources: corev1.ResourceRequirements{
 			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("20m"), corev1.ResourceMemory: resource.MustParse("64Mi")},

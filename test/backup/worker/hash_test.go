@@ -105,7 +105,7 @@ func TestASnapshotAtACompactionGetsAHash(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v36, 1)
 	e.start()
-	e.awaitCurrent()
+	e.awaitHash(1, backup.HashPages)
 	revision := e.putMany(3)
 	e.awaitCurrent()
 	must.Have(e.Client.Compact(t.Context(), revision, clientv3.WithCompactPhysical()))(t)

@@ -212,9 +212,10 @@ func (e *env) list() export.Contents {
 
 // objects returns the paths of the bucket's snapshots or segments.
 func (e *env) objects(snapshots bool) []string {
-	pattern := "*/*/*/*.changes"
+	// The name of a file that is still being written begins with a dot.
+	pattern := "*/*/*/[^.]*.changes"
 	if snapshots {
-		pattern = "*/*/*.snapshot"
+		pattern = "*/*/[^.]*.snapshot"
 	}
 	return must.Have(filepath.Glob(filepath.Join(e.bucket(), pattern)))(e.t)
 }
