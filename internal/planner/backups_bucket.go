@@ -26,7 +26,7 @@ const (
 	// changesOverdue is how far the bucket may be behind, beyond changeInterval. It allows for the age of the
 	// worker's report, and for its clock.
 	changesOverdue = 30 * time.Second
-	// farBehind is more than a worker's restart explains, so it gets no grace.
+	// farBehind is more than a worker's restart explains, so it gets no grace. Only a first snapshot may take so long.
 	farBehind = 10 * time.Minute
 )
 
@@ -41,9 +41,19 @@ func (b *backups) inBucket() {
 	b.work = b.bucketWork()
 	b.judgeBucket()
 
-	record := &b.record.Bucket
-	awaited := b.openRequest() != "" || record.Test != nil || record.Fault != nil || !record.Confirmed
-	b.pollOften = awaited && (record.Fault == nil || record.Fault.Reason == "")
+	b.pollOften = b.expectsNews()
+}
+
+// expectsNews reports whether a result may come at any moment. No watch tells the controller of a worker's report.
+func (b *backups) expectsNews() bool {
+	switch record := &b.record.Bucket; {
+	case record.Fault != nil:
+		return record.Fault.Reason == ""
+	case record.Test != nil && !b.Elapsed(&record.Test.StartedAt, time.Minute):
+		return true
+	default:
+		return b.openRequest() != "" || (!record.Confirmed && !b.Elapsed(b.record.Since, time.Minute))
+	}
 }
 
 func (b *backups) workerReport() *cluster.WorkerReport {
@@ -127,7 +137,7 @@ func (b *backups) workerFault(report *cluster.WorkerReport) (found gate.Result, 
 		return gate.Closed(v1.ReasonBackupStale, "the backup worker reports no snapshot in the bucket; read its log"), silenceGrace
 	case interval > 0 && b.Now.Sub(report.CurrentAt) > interval+changesOverdue:
 		behind := cmp.Or(report.CurrentAt, report.LastSnapshot.Time.Time)
-		if !report.CurrentAt.IsZero() && b.Now.Sub(behind) > interval+farBehind {
+		if b.record.Bucket.Confirmed && !report.CurrentAt.IsZero() && b.Now.Sub(behind) > interval+farBehind {
 			grace = 0
 		}
 		return gate.Closed(v1.ReasonBackupStale, "the bucket has been behind etcd since %s; read the backup worker's log", gate.Time(behind)), grace

@@ -186,7 +186,8 @@ func TestConvergedPlanWritesNothing(t *testing.T) {
 	e := newEnv(t)
 	var observations atomic.Int32
 	e.replaceController(spyOn(spy{observing: func(context.Context) { observations.Add(1) }}))
-	c := e.running(planned(3, v35))
+	c := e.running(planned(3, v35, rarely))
+	c.awaitBackedUp(v1.ReasonBackupOnMembersOnly)
 	awaitObservations := func(n int32) {
 		target := observations.Load() + n
 		c.eventually("the controller to look again", func() bool { return observations.Load() >= target })

@@ -4,13 +4,15 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 )
 
 func TestStatusIsStaleWhileNoControllerRuns(t *testing.T) {
 	e := newEnv(t)
-	c := e.running(planned(1, v36))
+	c := e.running(planned(1, v36, rarely))
+	c.awaitBackedUp(v1.ReasonBackupOnMembersOnly)
 	written := c.get().ResourceVersion
 	status := func(want int, parts ...string) {
 		t.Helper()
