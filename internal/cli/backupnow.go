@@ -56,6 +56,7 @@ Exit codes:
 	}
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
+	output := addOutputFlag(cmd)
 	timeout := cmd.Flags().Duration("timeout", 15*time.Minute, "stop waiting for the snapshot after this `DURATION`")
 	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the `NAMESPACE` that the controller is installed in")
 	offerNoFiles(cmd, "timeout", "manager-namespace")
@@ -64,7 +65,7 @@ Exit codes:
 		if *timeout <= 0 {
 			return usageError(cmd, errors.New("--timeout must be more than 0"))
 		}
-		r := &snapshotRequest{statusViewer: statusViewer{live: live, out: cmd.OutOrStdout()}, progress: cmd.ErrOrStderr()}
+		r := &snapshotRequest{statusViewer: statusViewer{live: live, out: cmd.OutOrStdout(), json: output.isJSON()}, progress: cmd.ErrOrStderr()}
 		plans, err := live.plans(cmd)
 		if err != nil {
 			return err
@@ -165,6 +166,9 @@ func (r *snapshotRequest) report() error {
 	if failure != "" || saved == nil {
 		say(r.progress, "etcdplan: no snapshot was saved: %s", cmp.Or(failure, "the plan's status names none"))
 		return errPlan
+	}
+	if r.json {
+		return printJSON(r.out, saved)
 	}
 	say(r.out, "Saved and verified a snapshot at revision %d (%s): %s", saved.Revision, byteSize(saved.Bytes), saved.Location)
 	return nil

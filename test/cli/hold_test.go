@@ -62,9 +62,8 @@ func (h held) members() (members []process.Member) {
 	return members
 }
 
-// writers returns the key prefix of each writer that has keys in etcd. It connects with the certificates in the
-// directory.
-func (h held) writers() map[string]bool {
+// client connects to the first member, with the certificates in the directory. The caller closes the client.
+func (h held) client() *clientv3.Client {
 	pki := filepath.Join(h.dir, "held", "pki")
 	config, err := transport.TLSInfo{
 		TrustedCAFile: filepath.Join(pki, "ca.crt"), CertFile: filepath.Join(pki, "client.crt"), KeyFile: filepath.Join(pki, "client.key"),
@@ -72,8 +71,13 @@ func (h held) writers() map[string]bool {
 	h.check(err)
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{h.members()[0].ClientURL}, TLS: config, Logger: zap.NewNop()})
 	h.check(err)
-	defer func() { _ = client.Close() }()
+	return client
+}
 
+// writers returns the key prefix of each writer that has keys in etcd.
+func (h held) writers() map[string]bool {
+	client := h.client()
+	defer func() { _ = client.Close() }()
 	keys, err := client.Get(h.t.Context(), "/etcdplan/", clientv3.WithPrefix(), clientv3.WithKeysOnly())
 	h.check(err)
 	prefixes := map[string]bool{}

@@ -62,6 +62,8 @@ func TestCommands(t *testing.T) {
 		"RestoreTakesOtherForms":         restoreTakesOtherForms,
 		"RestoreClearsAFullDatabase":     restoreClearsAFullDatabase,
 		"RestoreAsksAboutCorruption":     restoreAsksAboutCorruption,
+		"RestoreTakesAnyPoint":           restoreTakesAnyPoint,
+		"RestoreShedsReplayedHistory":    restoreShedsReplayedHistory,
 		"RestoreAddsAdminUsers":          restoreAddsAdminUsers,
 		"ObjectLockTakesUploads":         objectLockTakesUploads,
 		"VersionsArePruned":              versionsArePruned,
