@@ -175,14 +175,16 @@ func rejectionsAreExplained(w *jobEnv) {
 			return request.Method == method && strings.HasSuffix(request.URL.Path, ".db") && reject(response, status, code)
 		})
 	}
+	// S3 gives an archived object's size, but not its content.
 	archive := rejecting(http.MethodGet, http.StatusForbidden, "InvalidObjectState")
+	w.stored("old.db", []byte("archived"))
 	archive.restore(strings.Replace(archive.url, "?", "/old.db?", 1), newMember(w.T), v37).fails("is archived")
 	file := w.synthetic(named(1), 4096)
 	rejecting(http.MethodPut, http.StatusNotImplemented, "NotImplemented").upload(file).fails("does not support conditional writes")
 	rejecting(http.MethodPut, http.StatusBadRequest, "KMS.DisabledException").upload(file).fails("kms:GenerateDataKey")
 	// Credentials that may write but not read would otherwise add an object with each try.
 	rejecting(http.MethodGet, http.StatusForbidden, "AccessDenied").upload(file).fails("may not read")
-	w.expectObjects()
+	w.expectObjects("/old.db")
 }
 
 func proxyComesFromTheSecret(w *jobEnv) {
