@@ -77,6 +77,7 @@ func TestCommands(t *testing.T) {
 		"RejectionsAreExplained":         rejectionsAreExplained,
 		"ProxyComesFromTheSecret":        proxyComesFromTheSecret,
 		"SlowBucketDoesNotHoldEtcd":      slowBucketDoesNotHoldEtcd,
+		"WorkerAndItsRestoreTest":        workerAndItsRestoreTest,
 		"ReadableKnowsTheDataVersion":    readableKnowsTheDataVersion,
 	} {
 		t.Run(name, func(t *testing.T) {
