@@ -26,7 +26,10 @@ func ParseName(name string) (clusterID string, at time.Time, ok bool) {
 	clusterID, stamp, _ := strings.Cut(strings.TrimSuffix(name, ".db"), "-")
 	at, err := time.Parse(stampLayout, stamp)
 	_, notID := strconv.ParseUint(clusterID, 16, 64)
-	return clusterID, at, err == nil && notID == nil && name == Name(clusterID, at)
+	if err != nil || notID != nil || name != Name(clusterID, at) {
+		return "", time.Time{}, false
+	}
+	return clusterID, at, true
 }
 
 // IsOf reports whether name is a name that Name produces for this cluster.

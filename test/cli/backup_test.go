@@ -58,6 +58,7 @@ func (u *user) exported(from string, args ...string) int64 {
 	db := must.Have(source.Open(file, u.t.TempDir()))(u.t)
 	u.expectText(r.stdout, fmt.Sprintf("Exported revision %d, as of ", db.Revision))
 	u.expect("the file's mode", must.Have(os.Stat(file))(u.t).Mode().Perm(), os.FileMode(0o600))
+	u.expect("the cluster of a file that a user has named", u.list(file).Snapshots[0].ClusterID, "")
 	u.expect("files beside it", len(must.Have(os.ReadDir(filepath.Dir(file)))(u.t)), 1)
 	return db.Revision
 }

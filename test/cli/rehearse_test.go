@@ -213,8 +213,9 @@ exit 1
 func TestRehearsalStartsFromASnapshot(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	u.run(0, "rehearse", "--dir", "first", u.plan("a.yaml", lone, on35), u.plan("b.yaml", lone, on36),
-		u.plan("c.yaml", lone, "upgrade: {version: 3.7.4}"))
+	const onlyBeforeUpgrades = "snapshots: {schedule: Never}"
+	u.run(0, "rehearse", "--dir", "first", u.plan("a.yaml", lone, on35, onlyBeforeUpgrades), u.plan("b.yaml", lone, on36, onlyBeforeUpgrades),
+		u.plan("c.yaml", lone, "upgrade: {version: 3.7.4}", onlyBeforeUpgrades))
 	snapshots, err := filepath.Glob(filepath.Join(u.dir, "first/run-*/default/main-1/snapshots/*.db"))
 	u.check(err)
 	u.expect("snapshots", len(snapshots), 2)
