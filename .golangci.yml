@@ -146,6 +146,20 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan/bucketurl
             - github.com/etcdplan/etcdplan/internal/snapshot$
             - github.com/etcdplan/etcdplan/internal/snapshot/source
+        # The backup worker goes on without Kubernetes.
+        worker:
+          list-mode: lax
+          files: ['**/internal/backup/worker/*.go', '!$test']
+          deny: *project
+          allow:
+            - github.com/etcdplan/etcdplan/internal/backup$
+            - github.com/etcdplan/etcdplan/internal/backup/expire
+            - github.com/etcdplan/etcdplan/internal/backup/store
+            - github.com/etcdplan/etcdplan/internal/cluster
+            - github.com/etcdplan/etcdplan/internal/etcd
+            - github.com/etcdplan/etcdplan/internal/fsutil
+            - github.com/etcdplan/etcdplan/internal/plan/
+            - github.com/etcdplan/etcdplan/internal/snapshot$
         # The controller's side of backups touches no bucket.
         workload:
           list-mode: lax

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -105,8 +104,13 @@ func (l *Link) Done() <-chan struct{} { return l.ctx.Done() }
 // Err says why the Link has ended, or is nil.
 func (l *Link) Err() error { return context.Cause(l.ctx) }
 
-// Probe probes the member again. If the member does not answer, the Link ends.
-func (l *Link) Probe() cluster.EndpointStatus { return l.client.Probe(l.ctx, l.URL) }
+// DBSize returns the current size of the member's database.
+func (l *Link) DBSize() (int64, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, readTimeout)
+	defer cancel()
+	status, err := pb.NewMaintenanceClient(l.conn).Status(ctx, &pb.StatusRequest{})
+	return status.GetDbSize(), l.explain(err)
+}
 
 // explain gives the error of a call a stable message.
 func (l *Link) explain(err error) error {
@@ -134,8 +138,8 @@ func (l *Link) checkCluster(header *pb.ResponseHeader) error {
 
 // Confirm makes a linearizable read. It returns a revision that includes every write that the cluster had
 // acknowledged before the call.
-func (l *Link) Confirm(timeout time.Duration) (revision int64, err error) {
-	ctx, cancel := context.WithTimeout(l.ctx, timeout)
+func (l *Link) Confirm() (revision int64, err error) {
+	ctx, cancel := context.WithTimeout(l.ctx, readTimeout)
 	defer cancel()
 	for {
 		response, err := pb.NewKVClient(l.conn).Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
@@ -157,7 +161,7 @@ func (l *Link) IsCompactedAt(revision int64) (bool, error) {
 
 // GrantedTTL returns the lifetime, in seconds, with which a lease was granted. It returns 0 if the lease has ended.
 func (l *Link) GrantedTTL(id int64) (int64, error) {
-	ctx, cancel := context.WithTimeout(l.ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(l.ctx, readTimeout)
 	defer cancel()
 	response, err := pb.NewLeaseClient(l.conn).LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: id})
 	if isAny(err, rpctypes.ErrLeaseNotFound) {

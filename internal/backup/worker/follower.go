@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// confirmInterval is the time between two linearizable reads. A member that takes longer than confirmTimeout
-	// for one is frozen, cut off or far behind.
-	confirmInterval, confirmTimeout = 400 * time.Millisecond, 2 * time.Second
+	// confirmInterval is the time between two linearizable reads. A member that takes longer than slowConfirm for
+	// one may be frozen, cut off or far behind.
+	confirmInterval, slowConfirm = 400 * time.Millisecond, time.Second
 	// A watch that is behind may be silent for shortestStall. That doubles with each stall in a row, since etcd
 	// needs many seconds to split a very large revision.
 	shortestStall, longestStall = 3 * time.Second, 2 * time.Minute
@@ -23,6 +23,7 @@ const (
 )
 
 var (
+	errSlow  = errors.New("the member does not confirm in time that its data is current")
 	errLeads = errors.New("the member leads the cluster")
 	errFull  = errors.New("the worker has no room for more changes, since the bucket is away or slower than etcd's clients; " +
 		"check the bucket, and the free space of the worker's disk")
@@ -83,9 +84,24 @@ type confirmation struct {
 	at       time.Time
 }
 
-func confirm(link *etcd.Link) (confirmation, error) {
+// confirm asks a member for a confirmation. If that is slow, it ends the link once another member proves faster.
+// Where the whole cluster is slow, a new watch would only add to its load.
+func (f *follower) confirm(ctx context.Context, link *etcd.Link) (confirmation, error) {
 	at := time.Now()
-	revision, err := link.Confirm(confirmTimeout)
+	defer start(ctx, func(ctx context.Context) {
+		for sleep(ctx, slowConfirm) {
+			other, err := f.members.choose(ctx, link.URL)
+			if err != nil {
+				f.problems.note(ctx, following, at, err)
+				continue
+			}
+			if other.Close(); other.URL != link.URL && ctx.Err() == nil {
+				link.End(errSlow)
+				return
+			}
+		}
+	})()
+	revision, err := link.Confirm()
 	return confirmation{revision, at}, err
 }
 
@@ -94,7 +110,7 @@ func confirm(link *etcd.Link) (confirmation, error) {
 // The watch begins with the last revision that the history has, and not after it. That shows whether the cluster
 // has the same revision. It also keeps the watch from beginning at a compaction, whose deletes etcd may have dropped.
 func (f *follower) read(ctx context.Context, link *etcd.Link) error {
-	first, err := confirm(link)
+	first, err := f.confirm(ctx, link)
 	switch {
 	case err != nil:
 		return err
@@ -120,8 +136,8 @@ func (f *follower) read(ctx context.Context, link *etcd.Link) error {
 	r := newReading(f, link, watch, first, mayBeEmpty)
 	var helpers sync.WaitGroup
 	helpers.Go(r.receive)
-	helpers.Go(r.keepConfirming)
-	helpers.Go(func() { f.keepProbing(link) })
+	helpers.Go(func() { r.keepConfirming(ctx) })
+	defer start(ctx, func(ctx context.Context) { f.keepProbing(ctx, link) })()
 	helpers.Go(func() { f.prover.run(link, r.proofs) })
 	err = r.run(ctx)
 	link.End(err)
@@ -129,12 +145,13 @@ func (f *follower) read(ctx context.Context, link *etcd.Link) error {
 	return err
 }
 
-// keepProbing ends a link once its member is no longer fit, or has become the leader.
-func (f *follower) keepProbing(link *etcd.Link) {
-	for began := time.Now(); sleep(link, f.Limits.Probe); {
-		status := link.Probe()
-		if link.Err() != nil {
-			return
+// keepProbing ends a link once its member is no longer fit, or has become the leader. It leaves a member that does
+// not answer to confirm.
+func (f *follower) keepProbing(ctx context.Context, link *etcd.Link) {
+	for began := time.Now(); sleep(ctx, f.Limits.Probe); {
+		status := f.members.probe(ctx, link.URL)
+		if !status.HasQuorum {
+			continue
 		}
 		if err := f.members.check(status); err != nil {
 			link.End(fmt.Errorf("the member %w", err))

@@ -42,7 +42,7 @@ func (l Limits) withDefaults() Limits {
 		Grace:          cmp.Or(l.Grace, 10*time.Second),
 		Hash:           cmp.Or(l.Hash, 5*time.Minute),
 		SmallDatabase:  cmp.Or(l.SmallDatabase, cluster.SmallDatabase),
-		SpoolMemory:    cmp.Or(l.SpoolMemory, 10<<20),
+		SpoolMemory:    cmp.Or(l.SpoolMemory, 8<<20),
 		SpoolDisk:      cmp.Or(l.SpoolDisk, 512<<20),
 		Backlog:        cmp.Or(l.Backlog, 250_000),
 		ChainRevisions: cmp.Or(l.ChainRevisions, 1_000_000),

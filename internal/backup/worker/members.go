@@ -91,6 +91,17 @@ func dial(ctx context.Context, credentials *tls.Config, url string, answers chan
 	}
 }
 
+// probe probes a member on a new connection, so that a failure ends no link.
+func (m *members) probe(ctx context.Context, url string) cluster.EndpointStatus {
+	credentials, err := m.tls()
+	if err != nil {
+		return cluster.EndpointStatus{Error: err.Error()}
+	}
+	link := etcd.Dial(ctx, credentials, url)
+	link.Close()
+	return link.Status
+}
+
 func (m *members) candidates() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()

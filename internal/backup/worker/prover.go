@@ -109,7 +109,7 @@ func (p *prover) isDue() bool {
 }
 
 func (p *prover) hashLatest(link *etcd.Link) (backup.Hash, error) {
-	revision, err := link.Confirm(confirmTimeout)
+	revision, err := link.Confirm()
 	if err != nil {
 		return backup.Hash{}, err
 	}
@@ -118,7 +118,9 @@ func (p *prover) hashLatest(link *etcd.Link) (backup.Hash, error) {
 
 // hashAt hashes a member at a revision, in a way that its clients do not notice.
 func hashAt(link *etcd.Link, revision, smallDatabase int64) (backup.Hash, error) {
-	if status := link.Probe(); status.Error == "" && status.DBSize <= smallDatabase {
+	if size, err := link.DBSize(); err != nil {
+		return backup.Hash{}, err
+	} else if size <= smallDatabase {
 		if hash, usable, err := hashKV(link, revision); usable || err != nil {
 			return hash, err
 		}

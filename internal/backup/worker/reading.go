@@ -96,11 +96,11 @@ func (r *reading) receive() {
 	}
 }
 
-func (r *reading) keepConfirming() {
+func (r *reading) keepConfirming(ctx context.Context) {
 	for sleep(r.link, confirmInterval) {
-		confirmed, err := confirm(r.link)
+		confirmed, err := r.confirm(ctx, r.link)
 		if err != nil {
-			r.link.End(fmt.Errorf("the member cannot confirm that its data is current (%w)", err))
+			r.link.End(fmt.Errorf("%w (%w)", errSlow, err))
 			return
 		}
 		send(r.link, r.confirmations, confirmed)

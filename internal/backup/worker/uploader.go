@@ -14,7 +14,7 @@ import (
 const (
 	// A segment of up to smallSegment bytes of changes is built in memory. A worker that is behind builds segments
 	// of up to largeSegment bytes on disk.
-	smallSegment, largeSegment = 8 << 20, 64 << 20
+	smallSegment, largeSegment = 6 << 20, 64 << 20
 	// longestSilence is the time between two heartbeats on a cluster that has long been idle.
 	longestSilence = time.Minute
 )
@@ -90,9 +90,12 @@ func (u *uploader) isDue(next run) bool {
 
 func (u *uploader) upload(ctx context.Context, next run) error {
 	began := time.Now()
-	body := io.ReadWriter(&bytes.Buffer{})
-	content := io.Reader(body)
-	if next.size > max(smallSegment, u.Limits.SpoolMemory) {
+	var body io.Writer
+	var content io.Reader
+	if next.size <= max(smallSegment, u.Limits.SpoolMemory) {
+		buffer := bytes.NewBuffer(make([]byte, 0, next.size))
+		body, content = buffer, buffer
+	} else {
 		file, err := scratchFile(u.SpoolDir)
 		if err != nil {
 			return err

@@ -40,8 +40,8 @@ const (
 const (
 	// WorkerCommand is the controller's command that runs a worker.
 	WorkerCommand = "backup-worker"
-	// WorkerMemory is the Go memory limit of a worker.
-	WorkerMemory = "80MiB"
+	// WorkerMemory is the Go memory limit of a worker. The program's own pages take nearly as much again.
+	WorkerMemory = "60MiB"
 
 	containerName = "worker"
 	portName      = "report"
