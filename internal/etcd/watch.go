@@ -3,6 +3,7 @@ package etcd
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -58,7 +59,7 @@ func (w *Watch) Next() (Reply, error) {
 	for {
 		response, err := w.stream.Recv()
 		switch {
-		case grpcstatus.Code(err) == codes.ResourceExhausted:
+		case grpcstatus.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max"):
 			return Reply{}, ErrReplyTooLarge
 		case err != nil:
 			return Reply{}, w.link.explain(err)

@@ -50,13 +50,14 @@ func (s *session) why(hasChain bool) reason {
 }
 
 // spacing returns an error while a snapshot must wait, so that a fault that repeats cannot fill the bucket. It goes
-// by the snapshots in the bucket, and so holds across restarts. A snapshot whose reason cannot repeat never waits.
+// by the snapshots in the bucket, and so holds across restarts. A request, the schedule and a long chain are
+// settled by one good snapshot, so they wait only if the last one was damaged.
 func (s *session) spacing(why reason) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.recent, func(_ string, at time.Time) bool { return time.Since(at).Abs() > time.Hour })
 	excess := len(s.recent) - s.Limits.FreeSnapshots
-	if why == requested || why == scheduled || why == longChain || excess < 0 {
+	if excess < 0 || (s.damaged == "" && (why == requested || why == scheduled || why == longChain)) {
 		return nil
 	}
 	for _, at := range s.recent {

@@ -65,19 +65,26 @@ func (p *prover) run(link *etcd.Link, proofs chan<- proof) {
 			if cached, found := link.CachedHash(); found && cached.Revision > max(compaction, cached.Compaction) {
 				if compaction = cached.Revision; p.noteCompaction(compaction) {
 					hash := backup.Hash{Kind: backup.HashKV, Revision: cached.Revision, Compaction: max(cached.Compaction, 0), Sum: cached.Sum}
-					send(link, proofs, proof{hash, began})
+					p.hand(link, proofs, proof{hash, began})
 				}
 			}
 		}
 		if began := time.Now(); began.Sub(triedAt) >= pause && p.isDue() {
 			hash, err := p.hashLatest(link)
 			if triedAt = time.Now(); err == nil {
-				send(link, proofs, proof{hash, began})
+				p.hand(link, proofs, proof{hash, began})
 			} else if link.Err() == nil {
 				p.Log.Info("cannot hash the source", "member", link.URL, "because", err.Error())
 				pause = min(2*pause, largePeriods*p.Limits.Hash)
 			}
 		}
+	}
+}
+
+// hand hands a hash over, and waits until it is recorded. Until then, another hash would look due.
+func (p *prover) hand(link *etcd.Link, proofs chan<- proof, proved proof) {
+	if send(link, proofs, proved) {
+		await(link, func() bool { return get(p.session, &p.last) == proved })
 	}
 }
 

@@ -66,7 +66,7 @@ func (s *session) readBucket(ctx context.Context, bucket store.Store) (from begi
 		}
 	})
 	tip, latest, err := catalog.Resume(ctx, bucket, config.ClusterID)
-	if from.latest = latest; tip == nil {
+	if from.latest = latest; tip == nil || tip.Snapshot.Name == get(s, &s.damaged) {
 		return from, err
 	}
 

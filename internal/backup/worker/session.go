@@ -37,6 +37,8 @@ type session struct {
 	earliest       time.Time
 	// recent has the times of the last hour's snapshots, by the names of their objects.
 	recent map[string]time.Time
+	// damaged names a snapshot that did not read back whole, until another one has.
+	damaged string
 	// restart makes the session look at the bucket afresh.
 	restart context.CancelFunc
 }

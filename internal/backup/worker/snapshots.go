@@ -125,7 +125,7 @@ func (s *session) save(ctx context.Context, taken *spooled) bool {
 		}
 		if snapshot.IsDamage(err) {
 			// The file has changed on the worker's disk.
-			get(s, &s.restart)()
+			s.abandon(taken)
 		}
 		if !sleep(ctx, pause) {
 			return false
@@ -143,6 +143,7 @@ func (s *session) save(ctx context.Context, taken *spooled) bool {
 		now.revision, now.currentAt = max(now.revision, s.held.revision), later(now.currentAt, s.held.currentAt)
 	}
 	s.held, s.earliest, s.recent[taken.Object.Name] = now, cmp.Or(s.earliest, taken.Object.To.Time), taken.Object.To.Time
+	s.damaged = ""
 	if request := taken.Origin.Request; request != "" && request == s.openRequest() {
 		s.answer = &v1.SnapshotAnswer{Request: request}
 	}
@@ -170,11 +171,20 @@ func (s *session) upload(ctx context.Context, bucket store.Store, taken *spooled
 	}
 	// A damaged object must not stay, since it looks like a backup in a listing.
 	if err := bucket.Delete(ctx, taken.Object.Name); err != nil {
-		get(s, &s.restart)()
+		s.abandon(taken)
 		return fmt.Errorf("the bucket has damaged a snapshot, which cannot be deleted: %w", err)
 	}
 	taken.stored = false
 	return fmt.Errorf("the bucket does not give back the snapshot that it was given (%w); check the store, and any proxy before it", err)
+}
+
+// abandon gives up a damaged snapshot, which may be in the bucket, and begins again.
+func (s *session) abandon(taken *spooled) {
+	s.Log.Info("giving up a damaged snapshot", "object", taken.Object.Name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.damaged, s.recent[taken.Object.Name] = taken.Object.Name, taken.Object.To.Time
+	s.restart()
 }
 
 // encryptFor gives a snapshot the recipients that have been configured while it waited.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/backup"
@@ -92,10 +93,13 @@ func (u *uploader) upload(ctx context.Context, next run) error {
 	began := time.Now()
 	var body io.Writer
 	var content io.Reader
-	if next.size <= max(smallSegment, u.Limits.SpoolMemory) {
+	if next.size <= smallSegment || !slices.ContainsFunc(next.batches, func(b *batch) bool { return b.file != nil }) {
 		buffer := bytes.NewBuffer(make([]byte, 0, next.size))
 		body, content = buffer, buffer
 	} else {
+		if err := u.spool.needRoom(next.size); err != nil {
+			return err
+		}
 		file, err := scratchFile(u.SpoolDir)
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"iter"
@@ -38,6 +39,11 @@ var (
 func TestMain(m *testing.M) {
 	if file := os.Getenv(childEnv); file != "" {
 		runChild(file)
+	}
+	// These tests mostly wait for a worker's timers, so more of them run at once than elsewhere.
+	flag.Parse()
+	if parallel := flag.Lookup("test.parallel").Value; parallel.String() != "1" {
+		_ = parallel.Set("12") // it is a valid number
 	}
 	m.Run()
 }

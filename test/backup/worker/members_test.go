@@ -11,6 +11,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
@@ -167,6 +168,18 @@ func TestTheWatchDoesNotDelayAStop(t *testing.T) {
 			t.Errorf("the worker has delayed a stop from %s to %s", alone, backedUp)
 		}
 	})
+}
+
+// This shows that the test above would notice a watch that stays open.
+func TestAnOrdinaryWatchDelaysAStop(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	<-e.Client.Watch(t.Context(), "/key", clientv3.WithCreatedNotify())
+	took := timeStop(e.Members[0])
+	t.Logf("a stop takes %s with an ordinary watch", took)
+	if took < streamPatience/2 {
+		t.Errorf("a stop with an ordinary watch took only %s", took)
+	}
 }
 
 func TestASnapshotStreamDoesNotDelayAStop(t *testing.T) {

@@ -147,6 +147,27 @@ func TestASnapshotThatTheBucketDamagesIsUploadedAgain(t *testing.T) {
 	e.checkNewest()
 }
 
+func TestADamagedSnapshotThatCannotBeDeletedIsNotResumed(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.limits.FreeSnapshots = 2
+	e.inject(func(_ context.Context, verb, name string) error {
+		switch {
+		case verb == "stored" && isSnapshot(name):
+			return os.Truncate(filepath.Join(e.bucket(), name), 700)
+		case verb == "delete":
+			return errors.New("the object is locked")
+		}
+		return nil
+	})
+	e.configure(func(c *cluster.WorkerConfig) { c.SnapshotRequest = "now" })
+	e.start()
+	if report := e.awaitError("the last hour has had many"); report.LastSnapshot != nil {
+		t.Errorf("a damaged snapshot is reported: %+v", report.LastSnapshot)
+	}
+	must.Equal(t, len(e.objects(true)), 2)
+}
+
 func TestLostAnswersCostNoSnapshot(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
