@@ -89,7 +89,7 @@ func (d *database) flush() (err error) {
 		if err := hideFreePages(d.path, d.size); err != nil {
 			return err
 		}
-		// The file is synced once, at the end.
+		// A file that is not finished is thrown away, so no transaction needs to be durable.
 		if d.bolt, err = bbolt.Open(d.path, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true, NoFreelistSync: true}); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"io"
-	"os"
 	"path/filepath"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -23,13 +22,18 @@ type intact struct {
 // that one pass finds all the faults.
 func (s *search) replay(ctx context.Context, h backup.History, c *chain, how mode) (Result, error) {
 	r := &replayer{goal: c.goal}
+	var out *output
 	if how.out != "" {
-		defer func() { r.db.abandon() }()
-		if err := os.RemoveAll(how.out); err != nil {
+		var err error
+		if out, err = createOutput(how.out); err != nil {
 			return Result{}, err
 		}
+		defer func() {
+			r.db.abandon()
+			_ = out.close() // after a success it is closed already
+		}()
 	}
-	base, err := s.readSnapshot(ctx, h, c, how)
+	base, err := s.readSnapshot(ctx, h, c, how, out)
 	if backup.IsFault(err) {
 		s.faults.add(c.snapshot, s.store.URL(c.snapshot.Name), err)
 		return Result{}, errFaults
@@ -77,10 +81,10 @@ func (s *search) replay(ctx context.Context, h backup.History, c *chain, how mod
 		return result, nil
 	}
 	result.Hash = newestHash(r.hashes, result.Revision, r.db.compaction)
-	return result, r.db.finish(ctx)
+	return result, cmp.Or(r.db.finish(ctx), out.close())
 }
 
-func (s *search) readSnapshot(ctx context.Context, h backup.History, c *chain, how mode) (base intact, err error) {
+func (s *search) readSnapshot(ctx context.Context, h backup.History, c *chain, how mode, out *output) (base intact, err error) {
 	if base, known := s.intact[c.snapshot.Name]; known && how.out == "" {
 		return base, nil
 	}
@@ -103,7 +107,7 @@ func (s *search) readSnapshot(ctx context.Context, h backup.History, c *chain, h
 				_, damage := r.Check() // the size itself may be damaged
 				return cmp.Or(damage, err)
 			}
-			return writeUnsynced(how.out, plain)
+			return out.fill(plain)
 		})
 		return err
 	})
