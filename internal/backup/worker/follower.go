@@ -18,8 +18,6 @@ const (
 	// A watch that is behind may be silent for shortestStall. That doubles with each stall in a row, since etcd
 	// needs many seconds to split a very large revision.
 	shortestStall, longestStall = 3 * time.Second, 2 * time.Minute
-	// leaderPatience is how long the worker stays with the leader, once it has found no follower.
-	leaderPatience = 10 * time.Minute
 )
 
 var (
@@ -145,18 +143,22 @@ func (f *follower) read(ctx context.Context, link *etcd.Link) error {
 	return err
 }
 
-// keepProbing ends a link once its member is no longer fit, or has become the leader. It leaves a member that does
-// not answer to confirm.
+// keepProbing ends a link once its member is no longer fit, or leads while a follower would do. A member that does
+// not answer is left to the confirmations.
 func (f *follower) keepProbing(ctx context.Context, link *etcd.Link) {
-	for began := time.Now(); sleep(ctx, f.Limits.Probe); {
+	for sleep(ctx, f.Limits.Probe) {
 		status := f.members.probe(ctx, link.URL)
 		if !status.HasQuorum {
 			continue
 		}
 		if err := f.members.check(status); err != nil {
 			link.End(fmt.Errorf("the member %w", err))
-		} else if isLeader(status) && voters(status) > 1 && (!isLeader(link.Status) || time.Since(began) > leaderPatience) {
-			link.End(errLeads)
+		} else if isLeader(status) && voters(status) > 1 {
+			if other, err := f.members.choose(ctx, link.URL); err == nil {
+				if other.Close(); other.URL != link.URL {
+					link.End(errLeads)
+				}
+			}
 		}
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 )
 
+// dialTries keeps a busy machine, on which a probe may time out, from failing a restore test.
+const dialTries = 15
+
 // These errors are wrapped by the errors of CompareHash.
 var (
 	// ErrHashDiffers means that the restored data is not what the source held.
@@ -25,6 +28,10 @@ var (
 // configuration may be nil. If etcd's authentication is on, its certificate must be that of a user with the role root.
 func CompareHash(ctx context.Context, config *tls.Config, clientURL string, recorded backup.Hash) error {
 	link := etcd.Dial(ctx, config, clientURL)
+	for try := 1; try < dialTries && !link.Status.HasQuorum && sleep(ctx, pollInterval); try++ {
+		link.Close()
+		link = etcd.Dial(ctx, config, clientURL)
+	}
 	defer link.Close()
 	switch {
 	case link.Status.Error != "":

@@ -100,7 +100,7 @@ func (r *reading) keepConfirming(ctx context.Context) {
 	for sleep(r.link, confirmInterval) {
 		confirmed, err := r.confirm(ctx, r.link)
 		if err != nil {
-			r.link.End(fmt.Errorf("%w (%w)", errSlow, err))
+			r.link.End(fmt.Errorf("the member cannot confirm that its data is current (%w)", err))
 			return
 		}
 		send(r.link, r.confirmations, confirmed)
