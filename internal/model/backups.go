@@ -35,7 +35,7 @@ type Worker struct {
 
 // Folder returns what the bucket holds for the present work. There must be some work.
 func (w *Worker) Folder() *cluster.WorkerReport {
-	location := w.Work.Worker.URL + "/" + w.Work.Worker.BackupID
+	location := plan.BackupLocation(w.Work.Worker.URL, w.Work.Worker.BackupID)
 	if w.folders == nil {
 		w.folders = map[string]*cluster.WorkerReport{}
 	}

@@ -113,6 +113,12 @@ func SamePlace(one, other string) bool {
 	return a.Scheme == b.Scheme && a.Bucket == b.Bucket && a.Path == b.Path && a.Endpoint == b.Endpoint && a.Account == b.Account && a.Domain == b.Domain
 }
 
+// BackupLocation returns the URL of a cluster's folder under a valid URL.
+func BackupLocation(url, backupID string) string {
+	place, _ := bucketurl.Parse(url)
+	return place.Join(backupID).String()
+}
+
 // Schedule is a series of times, with its cron expression.
 type Schedule struct {
 	schedule.Schedule

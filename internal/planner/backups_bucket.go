@@ -12,6 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner/gate"
+	"github.com/etcdplan/etcdplan/internal/planner/journal"
 	"github.com/etcdplan/etcdplan/internal/planner/state"
 )
 
@@ -56,11 +57,14 @@ func (b *backups) expectsNews() bool {
 	}
 }
 
+// workerReport returns nil for a report on another bucket. The platform has one until the plan's work has reached it,
+// which a failed write can delay.
 func (b *backups) workerReport() *cluster.WorkerReport {
-	if b.moved {
+	report := b.Observed.Backup.Worker
+	if report == nil || b.moved || (journal.InBucket(report.Location) && report.Location != plan.BackupLocation(b.settings.Bucket.URL, b.record.ID)) {
 		return nil
 	}
-	return b.Observed.Backup.Worker
+	return report
 }
 
 // recordReport stores the parts of a report that do not change with each upload. The times are rounded as the
