@@ -33,9 +33,9 @@ type Worker struct {
 	folders map[string]*cluster.WorkerReport
 }
 
-// Folder returns what the bucket holds for the present work. There must be some work.
-func (w *Worker) Folder() *cluster.WorkerReport {
-	location := plan.BackupLocation(w.Work.Worker.URL, w.Work.Worker.BackupID)
+// Folder returns what a bucket holds for a cluster.
+func (w *Worker) Folder(url, backupID string) *cluster.WorkerReport {
+	location := plan.BackupLocation(url, backupID)
 	if w.folders == nil {
 		w.folders = map[string]*cluster.WorkerReport{}
 	}
@@ -63,7 +63,8 @@ func (c *Cluster) runWorker() {
 		return
 	}
 
-	config, folder := w.Work.Worker, w.Folder()
+	config := w.Work.Worker
+	folder := w.Folder(config.URL, config.BackupID)
 	if folder.Error, folder.RetentionError = c.BucketFault, w.RetentionFault; !c.HasQuorum() {
 		folder.Error = "no member has a quorum"
 	}

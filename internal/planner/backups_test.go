@@ -32,6 +32,9 @@ func (s *story) applyBackupCommand(command string, args []string) bool {
 		s.edit([]string{map[string]string{"schedule": "snapshots.schedule='", "test-schedule": "snapshots.testSchedule='"}[command] + text + "'"})
 	case "worker-problem":
 		worker.Problem = text
+	case "worker-uses":
+		worker.Work.Worker.URL = text
+		c.React()
 	case "worker-is":
 		worker.Down, worker.Stuck = text == "down", text == "stuck"
 	case "retention-fault":

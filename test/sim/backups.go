@@ -72,7 +72,7 @@ func (w *world) checkBackups(observed cluster.Observation, d cluster.Decision) {
 		return
 	}
 	if settings := d.Journal.Backup.Settings; settings.Bucket != nil {
-		require(w.behindSince.IsZero() || !w.bucketIsBehind() || w.Now.Sub(w.behindSince) < time.Minute, "BackedUp stayed true while the bucket was behind")
+		require(w.behindSince.IsZero() || !w.bucketIsBehind(d.Journal) || w.Now.Sub(w.behindSince) < time.Minute, "BackedUp stayed true while the bucket was behind")
 	} else if !w.anyHost(w.isOutOfDate) {
 		schedule := plan.SnapshotSchedule(*settings, d.Journal.Backup.ID)
 		isRecent := func(snapshot v1.SavedSnapshot) bool {
@@ -94,14 +94,19 @@ func (w *world) checkSameStepWithoutBackups(observed cluster.Observation, d clus
 	require(without.Reason == d.Reason && strings.HasPrefix(d.Message, without.Message), "a backup affected Ready")
 }
 
-func (w *world) bucketIsBehind() bool {
-	return w.Worker.Work != nil && w.Now.Sub(w.Worker.Folder().CurrentAt) > time.Minute
+// bucketIsBehind reports whether the bucket that a journal names really lacks the writes of more than a minute.
+func (w *world) bucketIsBehind(journal v1.EtcdJournalSpec) bool {
+	record := journal.Backup
+	if record == nil || record.Since == nil || record.Settings == nil || record.Settings.Bucket == nil {
+		return false
+	}
+	return w.Now.Sub(w.Worker.Folder(record.Settings.Bucket.URL, record.ID).CurrentAt) > time.Minute
 }
 
 // noteBackups records that a decision has reached the journal.
 func (w *world) noteBackups(p *pass) {
 	switch {
-	case !p.sawBucketBehind || !w.bucketIsBehind() || state.IsClusterWide(p.Journal.Step):
+	case !p.sawBucketBehind || !w.bucketIsBehind(p.Journal) || state.IsClusterWide(p.Journal.Step):
 		w.behindSince = time.Time{}
 	case w.behindSince.IsZero():
 		w.behindSince = w.Now

@@ -137,7 +137,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	in := &reconcile.Input{Plan: w.plan, Observation: w.observe()}
 	p := &pass{
 		w: w, mishap: mishap, plan: w.plan, generation: w.object.Generation,
-		frozen: w.noteFailures(), observedAt: w.Now, sawBucketBehind: w.bucketIsBehind(), membersRead: map[string]memberRead{},
+		frozen: w.noteFailures(), observedAt: w.Now, sawBucketBehind: w.bucketIsBehind(w.Journal), membersRead: map[string]memberRead{},
 	}
 	in.HighestRevision = c.highest
 	if mishap == "twice" {
