@@ -77,7 +77,7 @@ func (p *pass) Call(ctx context.Context, call cluster.Call, deadline time.Time) 
 
 func (p *pass) Apply(ctx context.Context, desired cluster.DesiredState) error {
 	if p.Plan.Deleted && reflect.ValueOf(desired).IsZero() {
-		return p.r.endWork(ctx, p.key)
+		return p.r.endWork(ctx, p.key, nil)
 	}
 	return p.platform.Apply(ctx, p.key, desired)
 }

@@ -66,7 +66,7 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 			"The controller maintains neither guards nor the certificates of members in pods, since the EtcdJournal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
 	} else if err := p.observeCluster(ctx); err != nil {
 		r.Metrics.RecordWithoutPlan(key, nil)
-		return errors.Join(err, r.endWork(ctx, key))
+		return errors.Join(err, r.endWork(ctx, key, nil))
 	}
 
 	decision := reconcile.DecideWithoutPlan(&p.Input, time.Since(memory.goneAt), time.Now())
@@ -79,19 +79,20 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 	return reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
 }
 
-// endWork gives the zero DesiredState to every platform, which ends a drain and an upload. Every
+// endWork gives every platform a DesiredState with nothing but backup, which ends a drain and an upload. Every
 // platform is told, because the runtime of a deleted plan may be unknown.
-func (r *planReconciler) endWork(ctx context.Context, key types.NamespacedName) (err error) {
+func (r *planReconciler) endWork(ctx context.Context, key types.NamespacedName, backup *cluster.BackupWork) (err error) {
 	for _, platform := range r.Platform.All() {
-		err = errors.Join(err, platform.Apply(ctx, key, cluster.DesiredState{}))
+		err = errors.Join(err, platform.Apply(ctx, key, cluster.DesiredState{Backup: backup}))
 	}
 	return err
 }
 
-// releaseNodes removes the guards and the Machines' hooks once the journal is deleted too, since nobody would keep
-// them correct. If the nodes belong to another plan, the Platform lists no node, so nothing is removed.
+// releaseNodes removes the guards, the Machines' hooks and the backup worker once the journal is deleted too, since
+// nobody would keep them correct. If the nodes belong to another plan, the Platform lists no node, so nothing is removed.
 func (r *planReconciler) releaseNodes(ctx context.Context, key types.NamespacedName) error {
-	if err := r.endWork(ctx, key); err != nil {
+	noBackups := &cluster.BackupWork{Off: true}
+	if err := r.endWork(ctx, key, noBackups); err != nil {
 		return err
 	}
 	var members v1.EtcdMemberList
@@ -111,5 +112,6 @@ func (r *planReconciler) releaseNodes(ctx context.Context, key types.NamespacedN
 		err = fmt.Errorf("reading the Machines: %s", nodes.MachineError)
 	}
 	decision := reconcile.DecideWithoutPlan(&reconcile.Input{Plan: plan, Observation: cluster.Observation{Hosts: nodes.Hosts, PlatformStatus: nodes.PlatformStatus}}, 0, time.Now())
+	decision.DesiredState.Backup = noBackups
 	return errors.Join(err, staticPods.Apply(ctx, key, *decision.DesiredState))
 }

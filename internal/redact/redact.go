@@ -37,7 +37,7 @@ var (
 
 // plainParameters are the query parameters that hold no secret, in the URL of a bucket, a git repository or
 // an API server.
-var plainParameters = []string{"endpoint", "region", "use_path_style", "ref", "timeout"}
+var plainParameters = []string{"endpoint", "region", "use_path_style", "storage_account", "domain", "protocol", "anonymous", "allow_corrupt", "ref", "timeout"}
 
 // Text redacts a message, in which a space ends a URL.
 func Text(text string) string {

@@ -47,6 +47,8 @@ func TestSecretsAreHidden(t *testing.T) {
 func TestTheRestIsLeftAlone(t *testing.T) {
 	for _, text := range []string{
 		"s3://backups/a:b@c/etcd-1.db?endpoint=https://s3.example.com:9000&region=eu-west-1&use_path_style=true",
+		"azblob://backups/etcd?storage_account=shop&domain=blob.example.com&protocol=https",
+		"gs://backups/etcd?anonymous=true&allow_corrupt=true",
 		"s3://backups/etcd?endpoint=https%3A%2F%2Fs3.example.com",
 		"must look like s3://BUCKET/PATH?endpoint=https://s3.example.com",
 		"example.com:5000/etcd:v3.6.17@sha256:0123 cannot be pulled",

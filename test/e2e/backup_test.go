@@ -100,6 +100,16 @@ func TestControlPlaneBackups(t *testing.T) {
 		c.run(slices.Concat([]string{"bin/etcdplan", "backup", "export"}, bucket, []string{filepath.Join(t.TempDir(), "newest.db")})...)
 		c.awaitBackedUp(waitTimeout, v1.ReasonBackupCurrent)
 	})
+
+	c.scenario("TheWorkerLeavesADeadNode", func(*testing.T) {
+		// The first node is the control plane's endpoint, so it must stay up.
+		c.kubectl("", "cordon", c.nodes[0].name)
+		c.kubectlInNamespace("delete", "pod", c.worker().Name)
+		c.node(c.worker().Spec.NodeName).cutPower()
+		before := len(c.ranges(bucket))
+		c.awaitInBucket(c.nodes[0].awaitQuorum().Revision+10, bucket)
+		expect(c.t, "ranges", len(c.ranges(bucket)), before)
+	})
 }
 
 // TestPodsBackups follows docs/guides/backup.md for etcd in pods, with encryption.
@@ -174,11 +184,25 @@ func TestPodsBackups(t *testing.T) {
 	})
 
 	c.scenario("TheWorkerGoesWithTheBucket", func(*testing.T) {
-		c.edit(func(s *spec) { s.Snapshots = v1.Snapshots{Schedule: v1.ScheduleNever} })
+		before := c.edit(func(s *spec) { s.Snapshots = v1.Snapshots{Schedule: v1.ScheduleNever} })
 		c.awaitBackedUp(promptly, v1.ReasonBackupsOff)
-		c.eventually(func() error {
-			return same("workers", c.kubectlInNamespace("get", "deployments,pods,configmaps", "--selector="+workerSelector, "-o", "name"), "")
-		})
+		c.awaitNoWorker()
+		c.edit(revertTo(before))
+		c.awaitBackedUp(waitTimeout, v1.ReasonBackupCurrent)
+	})
+
+	c.scenario("TheWorkerOutlivesThePlanButNotTheJournal", func(t *testing.T) {
+		c.kubectlInNamespace("delete", "etcdlifecycleplan", c.key.Name)
+		c.awaitInBucket(must.Have(c.etcdClient().Put(t.Context(), "/no-plan", "value"))(t).Header.Revision, bucket)
+		c.kubectlInNamespace("delete", "etcdjournal", c.key.Name)
+		c.awaitNoWorker()
+	})
+}
+
+func (c *testCluster) awaitNoWorker() {
+	c.t.Helper()
+	c.eventually(func() error {
+		return same("the worker's objects", c.kubectlInNamespace("get", "deployments,pods,configmaps", "--selector="+workerSelector, "-o", "name"), "")
 	})
 }
 

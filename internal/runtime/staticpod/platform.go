@@ -154,9 +154,11 @@ func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired 
 	state := p.lastState
 	if state != nil && state.plan == key {
 		p.lastState = nil
-		p.options.Backups.Apply(ctx, key, desired.Backup, func() workload.Site { return state.backupSite(desired.Backup) })
 	} else {
-		p.options.Backups.Apply(ctx, key, nil, nil)
+		// The worker can be removed without an observation, but it cannot be placed.
+		if desired.Backup != nil && !desired.Backup.Off {
+			desired.Backup = nil
+		}
 		var all corev1.NodeList
 		if err := p.client.List(ctx, &all); err != nil {
 			return err
@@ -164,6 +166,7 @@ func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired 
 		state = &kubeState{plan: key, selected: all.Items}
 	}
 
+	p.options.Backups.Apply(ctx, key, desired.Backup, func() workload.Site { return state.backupSite(desired.Backup) })
 	err := p.applyNodes(ctx, state, desired)
 	if err == nil {
 		p.applyDrain(ctx, key, desired.Drain)
