@@ -3,6 +3,7 @@ package bench
 import (
 	"crypto/rand"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -28,11 +29,13 @@ import (
 )
 
 const (
-	// Clients write values of loadValue bytes at loadRate a second, for loadTime.
-	loadRate, loadValue, loadTime = 1000, 1 << 10, 20 * time.Second
-	changeInterval                = 5 * time.Second
-	workerMiB                     = 128
+	// Clients write values of loadValue bytes, for loadTime.
+	loadValue, loadTime = 1 << 10, 20 * time.Second
+	changeInterval      = 5 * time.Second
+	workerMiB           = 128
 )
+
+var loadRate = flag.Int("writes", 1000, "writes a second in the benchmarks of the backup worker; lower it on a machine that cannot keep up")
 
 // BenchmarkBackupLatency measures clients' latency while every change is backed up, beside no backup.
 func BenchmarkBackupLatency(b *testing.B) {
@@ -179,7 +182,7 @@ func (c *backedUp) load(done func() bool) written {
 	var writes sync.WaitGroup
 	began := time.Now()
 	for i := 0; time.Since(began) < loadTime || !done(); i++ {
-		due := began.Add(time.Duration(i) * time.Second / loadRate)
+		due := began.Add(time.Duration(i) * time.Second / time.Duration(*loadRate))
 		time.Sleep(time.Until(due))
 		writes.Go(func() {
 			response, err := c.Client.Put(c.b.Context(), fmt.Sprint("/load/", i%5000), randomValue(loadValue))
