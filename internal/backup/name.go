@@ -23,6 +23,9 @@ const (
 	tick = time.Millisecond
 )
 
+// LongestSilence is the time between two heartbeats on a cluster that has long been idle.
+const LongestSilence = time.Minute
+
 var (
 	historySyntax  = regexp.MustCompile(`^` + stampSyntax + `-([0-9a-f]{1,16})-([0-9a-f]{8})-[0-9a-f]{8}$`)
 	snapshotSyntax = regexp.MustCompile(`^` + stampSyntax + `-(\d+)\.snapshot$`)

@@ -115,6 +115,7 @@ func TestDeletedKeysComeBack(t *testing.T) {
 	orders := h.orders()
 	deleted := must.Have(client.Delete(t.Context(), "/orders/", clientv3.WithPrefix()))(t).Header.Revision
 	u.check(client.Close())
+	ended := time.Now()
 	u.check(h.cmd.Process.Signal(os.Interrupt))
 	u.check(h.cmd.Wait())
 	u.expect("requests to the plan's bucket", requests.Load(), 0)
@@ -124,6 +125,7 @@ func TestDeletedKeysComeBack(t *testing.T) {
 	u.expectText(u.run(0, "backup", "list", backups).stdout, "RESTORABLE FROM", fmt.Sprintf("%d to %d\n", span.FromRevision, deleted), ".snapshot\n")
 	before := fmt.Sprint("--revision=", written)
 	u.expect("the newest point", u.exported(backups, key), deleted)
+	u.expect("the last moment", u.exported(backups, key, "--time="+ended.Format(time.RFC3339Nano)), deleted)
 	u.expect("a revision", u.exported(backups, key, before), written)
 	u.expect("the first time", u.exported(backups, key, "--time="+span.FromTime.Local().Format(time.RFC3339Nano)), span.FromRevision)
 	u.expect("one object", u.exported(u.list(backups).Snapshots[0].Location, key), span.FromRevision)

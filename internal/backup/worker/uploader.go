@@ -16,8 +16,8 @@ const (
 	// A segment of up to smallSegment bytes of changes is built in memory. A worker that is behind builds segments
 	// of up to largeSegment bytes on disk.
 	smallSegment, largeSegment = 6 << 20, 64 << 20
-	// longestSilence is the time between two heartbeats on a cluster that has long been idle.
-	longestSilence = time.Minute
+	// idleShare is how many times longer a cluster must have been idle than the time between its heartbeats.
+	idleShare = 60
 )
 
 // uploader empties a line's spool into segments.
@@ -29,13 +29,14 @@ type uploader struct {
 
 	// took is the time that an upload has lately taken.
 	took time.Duration
-	// silence is the time from the last segment to the next heartbeat.
-	silence time.Duration
+	// changedAt is when the last change was uploaded, or else when the uploader began.
+	changedAt time.Time
 }
 
 // run uploads until the context ends, or until followed is closed and the spool is empty.
 func (u *uploader) run(ctx context.Context, followed <-chan struct{}) {
 	defer u.closeBucket()
+	u.changedAt = time.Now()
 	for ctx.Err() == nil {
 		draining := false
 		select {
@@ -47,6 +48,10 @@ func (u *uploader) run(ctx context.Context, followed <-chan struct{}) {
 		hasSnapshot := u.publish()
 		switch {
 		case draining && len(next.batches) == 0:
+			// A last heartbeat keeps the time up to the stop restorable. If it fails, no change is lost.
+			if hasSnapshot && next.confirmedAt.After(get(u.session, &u.covered)) {
+				_ = u.upload(ctx, next)
+			}
 			return
 		case !hasSnapshot && !u.spool.crowded(), !draining && !u.isDue(next):
 			// Segments are of no use before the history's first snapshot, so they wait for it if they can.
@@ -80,13 +85,19 @@ func (u *uploader) isDue(next run) bool {
 	if next.confirmedAt.After(wanted) && !covered.After(wanted) {
 		return true
 	}
-	if len(next.batches) == 0 {
-		return next.confirmedAt.After(covered.Add(u.silence))
-	}
 	// The upload must end within the interval, so it begins earlier where uploads take longer.
 	interval := u.settings().ChangeInterval
-	margin := min(max(interval/5, 2*u.took)+flushInterval, interval*3/4)
-	return next.more || u.spool.full() || time.Since(next.due) >= interval-margin
+	period := interval - min(max(interval/5, 2*u.took)+flushInterval, interval*3/4)
+	if len(next.batches) == 0 {
+		return next.confirmedAt.After(covered.Add(silence(period, time.Since(u.changedAt))))
+	}
+	return next.more || u.spool.full() || time.Since(next.due) >= period
+}
+
+// silence returns the time between two heartbeats. They first come as often as changes would, since people restore
+// to a time near a change. They then thin out, since a bucket charges for each request.
+func silence(period, idle time.Duration) time.Duration {
+	return min(max(period, idle/idleShare), backup.LongestSilence)
 }
 
 func (u *uploader) upload(ctx context.Context, next run) error {
@@ -122,10 +133,8 @@ func (u *uploader) upload(ctx context.Context, next run) error {
 	})
 	u.spool.drop(next)
 	u.took = max(time.Since(began), u.took*7/8)
-	if interval := u.settings().ChangeInterval; object.From.Revision < object.To.Revision {
-		u.silence = min(interval, longestSilence)
-	} else {
-		u.silence = min(max(2*u.silence, interval), longestSilence)
+	if object.From.Revision < object.To.Revision {
+		u.changedAt = time.Now()
 	}
 	return nil
 }

@@ -18,8 +18,8 @@ import (
 
 const backupsInterval = 50 * time.Millisecond
 
-// AwaitBackups waits until the backups of each plan with a bucket have every write so far. If a plan uploads no
-// changes, it waits only for a snapshot.
+// AwaitBackups waits until the backups of each plan with a bucket have every write so far, and its worker knows
+// that there was no other. If a plan uploads no changes, it waits only for a snapshot.
 func (r *Rehearsal) AwaitBackups(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -34,7 +34,8 @@ func (r *Rehearsal) AwaitBackups(ctx context.Context, timeout time.Duration) err
 }
 
 func (r *Rehearsal) awaitBackup(ctx context.Context, p *v1.EtcdLifecyclePlan) error {
-	key := client.ObjectKeyFromObject(p)
+	// Stored times are rounded down to a millisecond.
+	key, until := client.ObjectKeyFromObject(p), time.Now().Add(time.Millisecond)
 	members := etcd.NewClient(r.TLS)
 	defer members.Close()
 	var revision int64
@@ -47,14 +48,14 @@ func (r *Rehearsal) awaitBackup(ctx context.Context, p *v1.EtcdLifecyclePlan) er
 		return fmt.Errorf("the backups of %s may lack the last writes, because its cluster has no quorum", key)
 	}
 	if interval := p.Spec.Snapshots.ChangeInterval; interval != nil && interval.Duration == 0 {
-		revision = 1
+		revision, until = 1, time.Time{}
 	}
 
 	defer r.Runtime.HurryBackups()()
 	var report cluster.WorkerReport
 	hasWrites := func(context.Context) (bool, error) {
 		report = r.Runtime.BackupReport(key)
-		return report.Revision >= revision, nil
+		return report.Revision >= revision && !report.CurrentAt.Before(until), nil
 	}
 	if err := wait.PollUntilContextCancel(ctx, backupsInterval, true, hasWrites); err != nil {
 		return fmt.Errorf("the backups of %s lack the last writes: %s", key, cmp.Or(report.Error, "the wait for them ended first"))

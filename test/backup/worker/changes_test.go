@@ -10,6 +10,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -61,7 +62,7 @@ func TestLeasesKeepTheirGrantedTTL(t *testing.T) {
 	must.Equal(t, e.checkNewest().ttls, want)
 }
 
-func TestHeartbeatsMoveTheTimeOnAndBackOff(t *testing.T) {
+func TestHeartbeatsMoveTheTimeOn(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v36, 1)
 	e.start()
@@ -72,11 +73,26 @@ func TestHeartbeatsMoveTheTimeOnAndBackOff(t *testing.T) {
 	eventually(t, "a time can be restored that is well after the last write", func() bool {
 		return e.list().Ranges[0].ToTime.After(idleFrom.Add(4 * time.Second))
 	})
-	// They come after 1, 2 and 4 seconds.
-	if heartbeats := len(e.objects(false)) - before; heartbeats > 3 {
+	// Each needs a new confirmation from etcd, which the worker asks for every 400 ms.
+	if heartbeats := len(e.objects(false)) - before; heartbeats > int(time.Since(idleFrom)/(400*time.Millisecond))+1 {
 		t.Errorf("%d heartbeats came in %s", heartbeats, time.Since(idleFrom))
 	}
 	e.expect(1, 1)
+}
+
+func TestAStopKeepsTheIdleTimeRestorable(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.configure(func(c *cluster.WorkerConfig) { c.ChangeInterval = time.Hour })
+	e.start()
+	e.awaitHash(1, backup.HashPages)
+	e.awaitCurrent()
+	idleAt := time.Now()
+	e.await("the worker knows that nothing has changed", func(r cluster.WorkerReport) bool { return r.CurrentAt.After(idleAt.Add(time.Millisecond)) })
+	e.stop()
+	if end := e.list().Ranges[0].ToTime; end.Before(idleAt) {
+		t.Errorf("the backup ends at %s, before %s", end, idleAt)
+	}
 }
 
 func TestLargeRevisionsArriveWhole(t *testing.T) {
