@@ -24,10 +24,11 @@ from --credentials-dir.`
 type keyFlags struct {
 	credentialsDir string
 	identities     []string
+	progress       func() io.Writer
 }
 
 func addKeyFlags(cmd *cobra.Command) *keyFlags {
-	k := &keyFlags{}
+	k := &keyFlags{progress: cmd.ErrOrStderr}
 	cmd.Flags().StringVar(&k.credentialsDir, "credentials-dir", "", "the `DIR` with a file for each key of the bucket's Secret (default: the environment's credentials)")
 	cmd.Flags().StringArrayVar(&k.identities, "identity", nil, "the `FILE` with the age identity of encrypted backups; can be repeated")
 	_ = cmd.MarkFlagDirname("credentials-dir") // the flag exists
@@ -36,6 +37,9 @@ func addKeyFlags(cmd *cobra.Command) *keyFlags {
 
 func (k *keyFlags) options() (options export.Options, err error) {
 	options.Credentials.Ambient = true
+	options.Waiting = func(end backup.Point, left time.Duration) {
+		say(k.progress(), "The backups end at %s. Waiting up to %s for the next upload...", exactTime(end.Time), left.Truncate(time.Second)+time.Second)
+	}
 	if options.Credentials.Secret, err = store.ReadSecret(k.credentialsDir); err != nil {
 		return options, fmt.Errorf("--credentials-dir: %w", err)
 	}
@@ -93,6 +97,9 @@ func (p *pointFlags) point(now time.Time) (export.Point, error) {
 // ago returns how long ago a relative --time is. No backup is from the future, so 10m and -10m mean the same.
 func (p *pointFlags) ago() (ago time.Duration, isRelative bool) {
 	text := strings.TrimSpace(p.time)
+	if strings.EqualFold(text, "now") {
+		return 0, true
+	}
 	ago, err := time.ParseDuration(text)
 	return ago.Abs(), err == nil && !strings.HasPrefix(text, "+")
 }

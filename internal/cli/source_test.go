@@ -15,6 +15,7 @@ func TestPointFlags(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--help":                             "the newest point",
 		"--revision=7":                       "revision 7",
+		"--time=now":                         "2027-01-09T02:04:00Z",
 		"--time=10m":                         "2027-01-09T01:54:00Z",
 		"--time=-1h30m":                      "2027-01-09T00:34:00Z",
 		"--time=2027-01-08T03:04:05.5+01:00": "2027-01-08T02:04:05.5Z",

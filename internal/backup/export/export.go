@@ -133,6 +133,9 @@ func (s *Source) restore(ctx context.Context, at Point, how mode) (result Result
 	} else if several != "" {
 		return result, errors.New(several)
 	}
+	if err := s.await(ctx, at.Time); err != nil {
+		return result, err
+	}
 	search := &search{Source: s, at: at, how: how, intact: map[string]intact{}}
 	result, err = search.run(ctx)
 	result.Notes = slices.Concat(s.notes, result.Damaged, result.Notes)

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"filippo.io/age"
 
@@ -35,6 +36,9 @@ type Options struct {
 	ScratchDir string
 	// Overwrite lets Export replace an existing file, once the new one is whole.
 	Overwrite bool
+	// Waiting, if it is set, lets Export wait for a time that a running worker is about to upload. It is called
+	// before the wait, with the end of the backups and the time until their next object is overdue.
+	Waiting func(end backup.Point, left time.Duration)
 }
 
 // Source is an open source. It is not safe for concurrent use.
