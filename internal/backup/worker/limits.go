@@ -13,7 +13,7 @@ type Limits struct {
 	Check time.Duration
 	// Probe is the time between two probes of the member that the worker reads from.
 	Probe time.Duration
-	// Expire is the time between two runs of retention.
+	// Expire is the longest time between two runs of retention.
 	Expire time.Duration
 	// Grace is how long a failure must last before it is reported.
 	Grace time.Duration

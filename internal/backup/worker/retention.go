@@ -15,6 +15,8 @@ const (
 	expireTimeout = 30 * time.Minute
 	// purgeEvery says which runs also free old versions, which takes a listing of the whole folder.
 	purgeEvery = 12
+	// expiriesPerRetention is how often retention runs within a short retention.
+	expiriesPerRetention = 10
 )
 
 // keepExpiring deletes old backups, but only while the newest chain is known to be whole.
@@ -32,8 +34,14 @@ func (s *session) keepExpiring(ctx context.Context) {
 			s.Log.Error(err, "cannot delete old backups")
 		}
 		s.locked(func() { s.retentionError = message })
-		sleep(ctx, s.Limits.Expire)
+		ended := time.Now()
+		await(ctx, func() bool { return time.Since(ended) >= s.expirePeriod() })
 	}
+}
+
+// expirePeriod returns the time between two runs of retention, which is shorter for a short retention.
+func (s *session) expirePeriod() time.Duration {
+	return min(s.Limits.Expire, max(s.settings().Retention/expiriesPerRetention, s.Limits.Check))
 }
 
 func (s *session) expire(ctx context.Context, bucket store.Store, purge bool) error {

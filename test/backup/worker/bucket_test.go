@@ -76,6 +76,20 @@ func TestANewLocationNeedsNoRestart(t *testing.T) {
 	}
 }
 
+func TestAShortenedRetentionAppliesSoon(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.limits.Expire = time.Hour
+	e.configure(func(c *cluster.WorkerConfig) { c.Retention = 168 * time.Hour })
+	e.start()
+	e.awaitCurrent()
+	e.putMany(2)
+	second := e.request("second").LastSnapshot
+	e.configure(func(c *cluster.WorkerConfig) { c.Retention = time.Second })
+	e.await("the first snapshot has expired", func(r cluster.WorkerReport) bool { return r.Earliest.Equal(second.Time.Time) })
+	e.expect(1, 1)
+}
+
 func TestRetention(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
