@@ -25,6 +25,9 @@ import (
 const (
 	// A transaction has batchBytes of rows, or batchRows rows, since bbolt holds it in memory several times over.
 	batchBytes, batchRows = 4 << 20, 20_000
+	// The file is closed after mappedBytes of rows. Each transaction reads the last page back, which is large if the
+	// values are, and what bbolt has read stays in memory for as long as the file is mapped.
+	mappedBytes = 64 << 20
 	// shortTTL is for a lease whose TTL was never seen, in seconds. With no row, its keys would never expire.
 	shortTTL = 60
 )
@@ -32,10 +35,12 @@ const (
 // database appends rows to a snapshot file. One batch is written while the next is filled.
 type database struct {
 	path string
-	// size is the size of the snapshot without its digest, and compaction is its compaction revision.
+	// size is the size of the database when it was last closed, and compaction is its compaction revision.
 	size, compaction int64
 	// bolt is nil until there is a row, so a snapshot with no changes stays as etcd sent it.
-	bolt           *bbolt.DB
+	bolt *bbolt.DB
+	// added is the size of the rows since bolt was opened.
+	added          int
 	filling, spare *batch
 	// written has the result of the batch that is being written, or is nil.
 	written chan error
@@ -85,7 +90,12 @@ func (d *database) flush() (err error) {
 	if err := needRoom(filepath.Dir(d.path), 2*int64(len(b.data))); err != nil {
 		return err
 	}
-	if d.bolt == nil {
+	if d.added >= mappedBytes {
+		if err := d.close(); err != nil {
+			return err
+		}
+	}
+	if d.added += len(b.data); d.bolt == nil {
 		if err := hideFreePages(d.path, d.size); err != nil {
 			return err
 		}
@@ -154,14 +164,21 @@ func (d *database) finish(ctx context.Context) error {
 	if d.bolt == nil {
 		return fsutil.Sync(d.path)
 	}
+	if err := d.close(); err != nil {
+		return err
+	}
+	return seal(ctx, d.path, d.size)
+}
+
+// close notes the database's size, and closes it. No batch may be in writing.
+func (d *database) close() error {
 	err := d.bolt.View(func(tx *bbolt.Tx) error {
 		d.size = tx.Size()
 		return nil
 	})
-	if err := cmp.Or(err, d.bolt.Close()); err != nil {
-		return err
-	}
-	return seal(ctx, d.path, d.size)
+	err = cmp.Or(err, d.bolt.Close())
+	d.bolt, d.added = nil, 0
+	return err
 }
 
 // abandon closes a database that may be unfinished, or nil.
