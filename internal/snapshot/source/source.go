@@ -23,7 +23,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
-var errNoDatabase = errors.New("the snapshot is cut short, or does not hold a database that etcd can open; decrypt it if it is encrypted, or else use another full snapshot")
+var (
+	errNoDatabase   = errors.New("the snapshot is cut short, or does not hold a database that etcd can open; decrypt it if it is encrypted, or else use another full snapshot")
+	errNothingInDir = errors.New("the directory holds no backups, and no snapshot that etcd can open; name one snapshot, or a directory with a cluster's folder, such as a rehearsal's DIR/backups")
+)
 
 // layouts are the patterns at which a directory may hold databases. The directory may be a folder of
 // snapshots, a data directory, a member directory or its backup directory, or the parent of a data directory,
@@ -168,8 +171,10 @@ func choose(source string) (found, error) {
 	switch {
 	case len(all) == 1:
 		return all[0], nil
-	case len(all) == 0:
+	case len(all) == 0 && slices.Contains(files, source):
 		return found{}, errNoDatabase
+	case len(all) == 0:
+		return found{}, errNothingInDir
 	default:
 		return found{}, fmt.Errorf("there are %d databases to choose from, such as %s and %s; give only the one that you mean", len(all), all[0], all[len(all)-1])
 	}

@@ -182,6 +182,12 @@ func TestWhatIsCutShortIsRefusedInEveryFormat(t *testing.T) {
 	}
 }
 
+func TestADirectoryWithNoSnapshotIsNotCalledCutShort(t *testing.T) {
+	if _, err := open(t, files{"source/kubeconfig": []byte("kind: Config")}); err == nil || !strings.Contains(err.Error(), "the directory holds no backups") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestDamageIsRefused(t *testing.T) {
 	pages := database(t, 200, false)
 	altered := func(content []byte, at int, with ...byte) []byte {
