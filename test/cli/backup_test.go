@@ -26,6 +26,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
+	"github.com/etcdplan/etcdplan/test/storeserver"
 )
 
 // withoutCloud keeps the command from finding this machine's own credentials, and from looking for an identity.
@@ -147,6 +148,8 @@ func TestDeletedKeysComeBack(t *testing.T) {
 
 	u.expectBadInputToBeNamed(span)
 	u.expectABucketToWork(written)
+	u.expectAStoreToWork(storeserver.GCS(t), written)
+	u.expectAStoreToWork(storeserver.Azure(t), written)
 	u.expectNoTemporaryFiles()
 }
 
@@ -205,6 +208,24 @@ func (u *user) expectABucketToWork(revision int64) {
 	u.expectText(u.run(2, "backup", "list", url).stderr, "AWS_ACCESS_KEY_ID")
 	u.env = append(u.env, "AWS_ACCESS_KEY_ID="+server.AccessKeyID, "AWS_SECRET_ACCESS_KEY="+server.SecretAccessKey)
 	u.expect("a revision from the bucket", u.exported(url, "--identity=key.txt", fmt.Sprint("--revision=", revision)), revision)
+}
+
+// expectAStoreToWork always gives the command keys, so that it never looks for a cloud identity.
+func (u *user) expectAStoreToWork(server storeserver.Server, revision int64) {
+	bucket := server.Open(u.t, "etcd")
+	for name, content := range u.objects("held/backups") {
+		u.check(bucket.Put(u.t.Context(), name, bytes.NewReader(content)))
+	}
+	const key = "--identity=key.txt"
+	url, mounted := server.URL("etcd"), "--credentials-dir="+s3server.Mount(u.t, server.Secret)
+	listed := u.list(url, mounted)
+	u.expect("the last revision in "+url, listed.Ranges[0].ToRevision, u.list("held/backups").Ranges[0].ToRevision)
+	u.expect("a revision from "+url, u.exported(listed.Ranges[0].Location, mounted, key, fmt.Sprint("--revision=", revision)), revision)
+	u.expect("one object from "+url, u.exported(listed.Snapshots[0].Location, mounted, key), listed.Snapshots[0].Revision)
+	u.expectText(u.run(0, "backup", "test", url, mounted, key).stdout, "The test passed in", "hash")
+	u.expectText(u.run(2, "backup", "list", server.URL("other"), mounted).stderr, "holds no backups")
+	server.Bucket = "missing"
+	u.expectText(u.run(2, "backup", "list", server.URL("etcd"), mounted).stderr, "missing")
 }
 
 func TestARehearsalsBackupsHaveItsLastWrites(t *testing.T) {
