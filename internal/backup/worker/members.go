@@ -17,6 +17,8 @@ import (
 // followerWait is how long a better member has to answer, once any member would do.
 const followerWait = 250 * time.Millisecond
 
+var errUnreached = errors.New("check that it runs, and that the network lets the worker reach it")
+
 // members finds a member to read from.
 type members struct {
 	clusterID string
@@ -116,7 +118,7 @@ func (m *members) check(status cluster.EndpointStatus) error {
 	case status.TLSFailure:
 		return errors.New(status.Error + "; check that its certificate and the worker's are from one CA, and in date")
 	case status.Error != "":
-		return errors.New(status.Error + "; check that it runs, and that the network lets the worker reach it")
+		return fmt.Errorf("%s; %w", status.Error, errUnreached)
 	case status.ClusterID != m.clusterID:
 		return fmt.Errorf("is a member of cluster %s, not %s; check what answers at that address", status.ClusterID, m.clusterID)
 	case !status.HasQuorum:
@@ -142,12 +144,14 @@ func (m *members) check(status cluster.EndpointStatus) error {
 	return nil
 }
 
-// noSource names the fault of only the first member, so that the message stays short.
+// noSource names the fault of only one member, so that the message stays short. A member that answers says more
+// than one that may have been removed.
 func noSource(faults map[string]error) error {
 	if len(faults) == 0 {
 		return errors.New("the worker knows no member of the cluster; backups begin once a member serves")
 	}
-	url := slices.Min(slices.Collect(maps.Keys(faults)))
+	urls := slices.Sorted(maps.Keys(faults))
+	url := urls[max(slices.IndexFunc(urls, func(url string) bool { return !errors.Is(faults[url], errUnreached) }), 0)]
 	return fmt.Errorf("no member can be backed up: %s %w", url, faults[url])
 }
 
