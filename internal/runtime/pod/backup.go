@@ -2,6 +2,7 @@ package pod
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/backup/workload"
@@ -20,8 +21,10 @@ func (c clusterKey) backupSite(config *v1.MemberConfig) workload.Site {
 		return workload.Site{Problem: err.Error()}
 	}
 	etcd, empty := baseContainer(config, template, nil), corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+	// The cluster autoscaler would keep a node for the sake of an emptyDir, and these hold nothing that must last.
+	annotations := labels.Merge(template.Metadata.Annotations, map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"})
 	return workload.Site{
-		Pod: basePod(template), Annotations: template.Metadata.Annotations, Admitted: new(resourcesOf(template)),
+		Pod: basePod(template), Annotations: annotations, Admitted: new(resourcesOf(template)),
 		Client: kube.SecretVolume("", c.clientName()).VolumeSource, Spool: empty, Scratch: &empty,
 		Etcd: job.Guest{Image: etcd.Image, PullPolicy: etcd.ImagePullPolicy, Volume: empty},
 	}
