@@ -406,3 +406,21 @@ func TestExportOfPlainSnapshots(t *testing.T) {
 	must.Check(t, os.WriteFile(filepath.Join(dir, other), f.database(5), 0o600))
 	wantError(t, exportError(t, openSource(t, dir, identity), export.Point{}), "give one of these", newer, other)
 }
+
+func TestExportSaysWhenTheWorkerWasAway(t *testing.T) {
+	t.Parallel()
+	bucket := newMemoryStore()
+	f := forge(t, bucket, ourID, "c1", newYear, 2)
+	f.segment(1, time.Minute)
+	f.now = f.now.Add(4 * time.Hour)
+	f.segment(5, time.Minute)
+	notesAt := func(after time.Duration) string {
+		result := must.Have(openStore(t, bucket).Export(t.Context(), export.Point{Time: newYear.Add(after)}, filepath.Join(t.TempDir(), "export.db")))(t)
+		return fmt.Sprint(result.Notes)
+	}
+	must.Equal(t, notesAt(3*time.Hour), "[the backup worker recorded nothing from 2027-01-01T00:01:00Z until 2027-01-01T03:00:00Z, "+
+		"so any write in between is not restored; it may have been away, or its clock may have jumped]")
+	for _, after := range []time.Duration{0, 2 * time.Minute, 4*time.Hour + 90*time.Second, 4*time.Hour + 2*time.Minute} {
+		must.Equal(t, notesAt(after), "[]")
+	}
+}

@@ -75,6 +75,25 @@ func chainTo(l *backup.Listing, g goal) *chain {
 	return nil
 }
 
+// silentSince returns the start of a silence that has the goal's time in it, or the zero time. A worker that watches
+// uploads heartbeats, and one that has been away dates what it has missed by its return. applied is the time of the
+// goal's revision.
+func (c *chain) silentSince(applied time.Time) time.Time {
+	since := c.snapshot.To.Time
+	for _, o := range c.segments {
+		for _, at := range []time.Time{o.From.Time, o.To.Time} {
+			if !at.After(c.goal.Time) {
+				since = later(since, at)
+			}
+		}
+	}
+	// Between the revisions of one segment, a pause is no sign of absence.
+	if applied.After(since) || c.goal.Time.Sub(since) <= 2*backup.LongestSilence {
+		return time.Time{}
+	}
+	return since
+}
+
 func later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a
