@@ -70,11 +70,11 @@ func (s *session) readBucket(ctx context.Context, bucket store.Store) (from begi
 		return from, err
 	}
 
-	origin, err := readOrigin(ctx, bucket, tip.History, tip.Snapshot)
+	origin, err := readOrigin(ctx, bucket, tip.History, tip.Snapshot, false)
 	answers := origin.Request != "" && origin.Request == config.SnapshotRequest
 	if err == nil && answers {
 		// The last worker may have died before it read the snapshot back.
-		_, err = backup.Check(ctx, bucket, tip.History, tip.Snapshot)
+		_, err = readOrigin(ctx, bucket, tip.History, tip.Snapshot, true)
 	}
 	if backup.IsFault(err) {
 		s.Log.Error(err, "the latest snapshot cannot be used", "snapshot", bucket.URL(tip.Snapshot.Name))
@@ -100,13 +100,17 @@ func (s *session) readBucket(ctx context.Context, bucket store.Store) (from begi
 	return from, nil
 }
 
-func readOrigin(ctx context.Context, bucket store.Store, history backup.History, snapshot backup.Object) (backup.Origin, error) {
+// readOrigin reads a snapshot's header. With check, it also reads the snapshot to its end, and checks it.
+func readOrigin(ctx context.Context, bucket store.Store, history backup.History, snapshot backup.Object, check bool) (backup.Origin, error) {
 	stream, err := backup.Get(ctx, bucket, snapshot)
 	if err != nil {
 		return backup.Origin{}, err
 	}
 	defer func() { _ = stream.Close() }()
 	reader, err := backup.NewReader(stream, history, snapshot)
+	if err == nil && check {
+		_, err = reader.Check()
+	}
 	if err != nil {
 		return backup.Origin{}, err
 	}

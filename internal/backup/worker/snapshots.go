@@ -164,7 +164,11 @@ func (s *session) upload(ctx context.Context, bucket store.Store, taken *spooled
 	entry, err := bucket.Stat(ctx, taken.Object.Name)
 	if err == nil {
 		taken.Object.Size = entry.Size
-		_, err = backup.Check(ctx, bucket, taken.writer.History, taken.Object)
+		// An earlier attempt may have stored the snapshot for other recipients.
+		var stored backup.Origin
+		if stored, err = readOrigin(ctx, bucket, taken.writer.History, taken.Object, true); err == nil {
+			taken.Origin = stored
+		}
 	}
 	if !backup.IsFault(err) && !errors.Is(err, store.ErrNotFound) {
 		return err

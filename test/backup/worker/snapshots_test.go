@@ -203,3 +203,22 @@ func TestChangesGoOnWithNoRoomForASnapshot(t *testing.T) {
 	must.Check(t, os.Remove(e.spoolDir))
 	must.Equal(t, e.request("again").Answer.Error, "")
 }
+
+func TestALostAnswerDoesNotHideASnapshotForEarlierRecipients(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	identity := must.Have(age.GenerateX25519Identity())(t)
+	var lost atomic.Bool
+	e.inject(func(_ context.Context, verb, name string) error {
+		if verb != "stored" || !isSnapshot(name) || lost.Swap(true) {
+			return nil
+		}
+		e.configure(func(c *cluster.WorkerConfig) { c.Recipients = []string{identity.Recipient().String()} })
+		return errors.New("the answer was lost")
+	})
+	e.limits.Check = time.Second // the retry comes after the worker has read its configuration
+	e.start()
+	e.awaitSnapshots(2)
+	e.identities = []age.Identity{identity}
+	e.checkNewest()
+}
