@@ -32,8 +32,6 @@ type WorkerConfig struct {
 	ClusterID string `json:"clusterID"`
 	// Endpoints are the voters' client URLs. The worker also asks etcd for them, so it goes on without the controller.
 	Endpoints []string `json:"endpoints"`
-	// Quota is etcd's limit on the database's size, in bytes.
-	Quota int64 `json:"quota"`
 
 	URL        string   `json:"url"`
 	Recipients []string `json:"recipients,omitempty"`
@@ -42,7 +40,8 @@ type WorkerConfig struct {
 	// ChangeInterval is zero if only snapshots are uploaded.
 	ChangeInterval time.Duration `json:"changeInterval"`
 	Retention      time.Duration `json:"retention"`
-	// KeepAll suspends retention, until a restore test passes, because an older backup may be the last good one.
+	// KeepAll suspends retention, until a restore test passes, because an older backup may be the last good one. It
+	// is also set while the worker's clock is ahead.
 	KeepAll bool `json:"keepAll,omitempty"`
 	// SnapshotRequest asks for a snapshot now. It is set until WorkerReport.Answer has answered it.
 	SnapshotRequest string `json:"snapshotRequest,omitempty"`

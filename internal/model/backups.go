@@ -24,6 +24,8 @@ type Worker struct {
 	// Stuck means that the worker uploads nothing, and reports no error.
 	Stuck          bool
 	RetentionFault string
+	// ClockError is how far the worker's clock is ahead.
+	ClockError time.Duration
 	// TestFault, if set, fails every restore test. TestHangs keeps a test from ending.
 	TestFault string
 	TestHangs bool
@@ -80,7 +82,7 @@ func (c *Cluster) runWorker() {
 			folder.Earliest, folder.CurrentAt = cmp.Or(folder.Earliest, c.Now), c.Now
 		}
 		if config.ChangeInterval > 0 {
-			folder.Revision, folder.CurrentAt = c.Revision, c.Now
+			folder.Revision, folder.CurrentAt = c.Revision, c.Now.Add(w.ClockError)
 		}
 	}
 	c.Backup.Worker = new(*folder)

@@ -135,6 +135,9 @@ func (b *backups) workerFault(report *cluster.WorkerReport) (found gate.Result, 
 		return gate.Closed(v1.ReasonBackupFailed, "the backup worker does not report; check that it runs, and read its log"), silenceGrace
 	case report.Error != "":
 		return gate.Closed(v1.ReasonBackupFailed, "%s", report.Error), grace
+	case b.clockIsAhead(report):
+		return gate.Closed(v1.ReasonBackupFailed, "the backup worker's clock is ahead of the controller's, so a restore to a time may lack changes; "+
+			"correct the clock of the node that is wrong"), errorGrace
 	case report.LastSnapshot == nil && b.justBegun() && !b.record.Bucket.Confirmed:
 		return gate.Pending("the first snapshot is on its way"), 0
 	case report.LastSnapshot == nil:
@@ -154,6 +157,11 @@ func (b *backups) workerFault(report *cluster.WorkerReport) (found gate.Result, 
 	}
 }
 
+// clockIsAhead reports whether a worker's time is in the future. Such a worker would also delete backups too early.
+func (b *backups) clockIsAhead(report *cluster.WorkerReport) bool {
+	return report != nil && report.CurrentAt.Sub(b.Now) > clockAhead
+}
+
 // bucketWork returns what the platform should run, or nil while no member's configuration is known. It prefers the
 // baseline, so that the work stays the same during a rollout, and a restore test runs no image that has failed.
 func (b *backups) bucketWork() *cluster.BackupWork {
@@ -166,7 +174,7 @@ func (b *backups) bucketWork() *cluster.BackupWork {
 	work := &cluster.BackupWork{Bucket: *bucket.DeepCopy(), Config: *model.Config, DBSize: b.LargestDatabase(), Worker: cluster.WorkerConfig{
 		BackupID: b.record.ID, ClusterID: b.Journal.ClusterID, URL: bucket.URL,
 		Schedule: b.schedule.Text, ChangeInterval: b.settings.ChangeInterval.Duration, Retention: b.settings.Retention.Duration,
-		KeepAll: b.awaitsPassedTest(), SnapshotRequest: b.openRequest(),
+		KeepAll: b.awaitsPassedTest() || b.clockIsAhead(b.workerReport()), SnapshotRequest: b.openRequest(),
 	}}
 	if bucket.Encryption != nil {
 		work.Worker.Recipients = work.Bucket.Encryption.Recipients
@@ -176,9 +184,6 @@ func (b *backups) bucketWork() *cluster.BackupWork {
 	}
 	if record.Test != nil {
 		work.Test = record.Test.ID
-	}
-	for _, m := range configured {
-		work.Worker.Quota = max(work.Worker.Quota, m.Quota())
 	}
 	for _, m := range b.Voters {
 		if m.ClientURL != "" && !m.OtherCluster {

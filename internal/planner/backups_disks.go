@@ -20,7 +20,7 @@ const (
 	snapshotTimeout = 20 * time.Minute
 	// snapshotPatience is how long a due snapshot waits for a step that is about to begin, and would cancel it.
 	snapshotPatience = 10 * time.Minute
-	// clockAhead is how far in the future a snapshot's time may be, and still count for the schedule.
+	// clockAhead is how far in the future the time of a snapshot or of a worker's report may be, and still count.
 	clockAhead = time.Minute
 )
 

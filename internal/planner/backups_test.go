@@ -37,6 +37,10 @@ func (s *story) applyBackupCommand(command string, args []string) bool {
 		c.React()
 	case "worker-is":
 		worker.Down, worker.Stuck = text == "down", text == "stuck"
+	case "worker-clock":
+		ahead, err := time.ParseDuration(text)
+		s.must(err)
+		worker.ClockError = ahead
 	case "retention-fault":
 		worker.RetentionFault = text
 	case "test-fault":

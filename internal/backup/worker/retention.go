@@ -17,14 +17,20 @@ const (
 	purgeEvery = 12
 	// expiriesPerRetention is how often retention runs within a short retention.
 	expiriesPerRetention = 10
+	// recheckEvery says after how many runs a snapshot that has read back intact is read again, if it matters.
+	recheckEvery = 24 * purgeEvery
 )
 
 // keepExpiring deletes old backups, but only while the newest chain is known to be whole.
 func (s *session) keepExpiring(ctx context.Context) {
-	for runs := 0; await(ctx, func() bool { return !get(s, &s.held).currentAt.IsZero() }); runs++ {
+	checked := map[string]bool{}
+	for runs := 0; s.awaitExpiry(ctx); runs++ {
+		if runs%recheckEvery == 0 {
+			clear(checked)
+		}
 		// A run after a failure purges too, since the failure may have been in that.
 		purge := runs%purgeEvery == 0 || get(s, &s.retentionError) != ""
-		err := s.withBucket(ctx, expireTimeout, func(ctx context.Context, bucket store.Store) error { return s.expire(ctx, bucket, purge) })
+		err := s.withBucket(ctx, expireTimeout, func(ctx context.Context, bucket store.Store) error { return s.expire(ctx, bucket, purge, checked) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -34,9 +40,16 @@ func (s *session) keepExpiring(ctx context.Context) {
 			s.Log.Error(err, "cannot delete old backups")
 		}
 		s.locked(func() { s.retentionError = message })
-		ended := time.Now()
-		await(ctx, func() bool { return time.Since(ended) >= s.expirePeriod() })
 	}
+}
+
+// awaitExpiry waits for the next run, and reports whether the context has lasted that long. Even the first run waits,
+// so that the controller has the time to suspend retention for a worker whose clock is wrong.
+func (s *session) awaitExpiry(ctx context.Context) bool {
+	hasChain := func() bool { return !get(s, &s.held).currentAt.IsZero() }
+	await(ctx, hasChain)
+	began := time.Now()
+	return await(ctx, func() bool { return time.Since(began) >= s.expirePeriod() && hasChain() })
 }
 
 // expirePeriod returns the time between two runs of retention, which is shorter for a short retention.
@@ -44,7 +57,7 @@ func (s *session) expirePeriod() time.Duration {
 	return min(s.Limits.Expire, max(s.settings().Retention/expiriesPerRetention, s.Limits.Check))
 }
 
-func (s *session) expire(ctx context.Context, bucket store.Store, purge bool) error {
+func (s *session) expire(ctx context.Context, bucket store.Store, purge bool, checked map[string]bool) error {
 	before := get(s, &s.held)
 	catalog, err := backup.ReadCatalog(ctx, bucket, s.settings().BackupID)
 	if err != nil {
@@ -61,7 +74,8 @@ func (s *session) expire(ctx context.Context, bucket store.Store, purge bool) er
 	earliest := catalog.Earliest()
 	if config := s.settings(); !config.KeepAll {
 		var result expire.Result
-		result, err = expire.Run(ctx, bucket, expire.Policy{BackupID: config.BackupID, Retention: config.Retention, Current: before.history.Name, Purge: purge}, time.Now())
+		policy := expire.Policy{BackupID: config.BackupID, Retention: config.Retention, Current: before.history.Name, Purge: purge, Checked: checked}
+		result, err = expire.Run(ctx, bucket, policy, time.Now())
 		if earliest = cmp.Or(result.Earliest, earliest); result.Deleted > 0 {
 			s.Log.Info("deleted old backups", "objects", result.Deleted, "stillLocked", result.Locked)
 		}

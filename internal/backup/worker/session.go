@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"sync"
 	"time"
@@ -15,6 +16,10 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 )
+
+// mostAhead is how far the times in the bucket may be ahead of the clock. They never go back, so after a clock has
+// been ahead, they stand still until the clock has caught up.
+const mostAhead = time.Minute
 
 // session backs one cluster up to one folder of a bucket.
 type session struct {
@@ -122,6 +127,10 @@ func (s *session) report() cluster.WorkerReport {
 	}
 	if h := s.held; h.exists() {
 		report.Revision, report.CurrentAt = h.revision, h.currentAt
+		if report.Error == "" && time.Until(later(h.snapshot.To.Time, h.last.To.Time)) > mostAhead {
+			report.Error = fmt.Sprintf("the newest backup's time is ahead of the worker's clock, so new changes are dated too late, and a restore to a time "+
+				"would lack them; correct the clock, or if it is right, move the histories with such times out of %s", s.current.location)
+		}
 		report.LastSnapshot = &v1.SavedSnapshot{
 			Location: h.location, ClusterID: h.history.ClusterID,
 			Time: metav1.NewTime(h.snapshot.To.Time), Revision: h.snapshot.To.Revision, Bytes: h.snapshot.Size,

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -116,4 +117,28 @@ func TestRetention(t *testing.T) {
 	e.await("retention has worked", func(r cluster.WorkerReport) bool { return r.RetentionError == "" && r.Earliest.Equal(second.Time.Time) })
 	must.Equal(t, slices.Contains(e.objects(true), first.Location), false)
 	e.checkNewest()
+}
+
+func TestALockedSnapshotCostsOneDownloadOfTheNext(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.configure(func(c *cluster.WorkerConfig) { c.Retention, c.KeepAll = time.Millisecond, true })
+	e.start()
+	e.awaitCurrent()
+	e.putMany(1)
+	e.request("second")
+
+	var downloads, runs atomic.Int64
+	e.inject(func(_ context.Context, verb, name string) error {
+		if isSnapshot(name) && verb == "get" {
+			downloads.Add(1)
+		} else if isSnapshot(name) && verb == "delete" {
+			runs.Add(1)
+			return store.ErrLocked
+		}
+		return nil
+	})
+	e.configure(func(c *cluster.WorkerConfig) { c.KeepAll = false })
+	eventually(t, "retention has run three times", func() bool { return runs.Load() >= 3 })
+	must.Equal(t, downloads.Load(), 1)
 }

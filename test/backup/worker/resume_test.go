@@ -1,13 +1,19 @@
 package worker
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdplan/etcdplan/internal/backup"
+	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -166,4 +172,59 @@ func TestDeletedBackupsAreTakenAgain(t *testing.T) {
 	}
 	awaitOther(second)
 	e.checkNewest()
+}
+
+func TestTimesFromAClockThatWasAheadAreReported(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t, v37, 1)
+	e.putMany(1)
+	e.start()
+	e.awaitCurrent()
+	e.stop()
+
+	// This is the heartbeat of a worker whose clock was a day ahead.
+	bucket, config := store.Dir(e.bucket()), e.config.Load()
+	tip, _, err := must.Have(backup.ReadCatalog(t.Context(), bucket, config.BackupID))(t).Resume(t.Context(), bucket, config.ClusterID)
+	must.Check(t, err)
+	var content bytes.Buffer
+	heartbeat, _, err := must.Have(backup.Writer{History: tip.History}.Segment(&content, tip.Position))(t).Close(time.Now().Add(24 * time.Hour))
+	must.Check(t, err)
+	must.Check(t, bucket.Put(t.Context(), heartbeat.Name, &content))
+
+	e.start()
+	e.putMany(1)
+	folder := filepath.Join(e.bucket(), tip.History.Folder)
+	if message := e.awaitError("ahead of the worker's clock").Error; !strings.Contains(message, e.worker.Report().Location) {
+		t.Errorf("%q does not name the folder", message)
+	}
+	must.Check(t, os.Rename(folder, filepath.Join(t.TempDir(), "moved")))
+	e.checkNewest()
+}
+
+func TestARestoredClusterIsBackedUp(t *testing.T) {
+	onEachMinor(t, func(t *testing.T, version string) {
+		e := newEnv(t, version, 1)
+		e.limits.Hash = 500 * time.Millisecond
+		e.putMany(3)
+		e.start()
+		e.awaitCurrent()
+		_, file := e.exportNewest()
+
+		m := e.Members[0]
+		m.Process.Stop(0)
+		must.Check(t, os.RemoveAll(m.DataDir))
+		must.Check(t, restore.Into(m.DataDir, file, restore.Alone(m.Name, m.PeerURL, "restored")))
+		e.Start()
+		e.configure(func(c *cluster.WorkerConfig) { c.ClusterID = e.ID })
+		e.await("the restored cluster has a snapshot", func(r cluster.WorkerReport) bool { return r.Revision > restore.RevisionBump })
+		e.compareHash(version, e.awaitHash(e.awaitCurrent().Revision, ""))
+
+		// The worker resumes at the revision that the restore has made up, and has marked as compacted.
+		e.stop()
+		revision := e.putMany(2)
+		e.start()
+		e.checkNewest()
+		e.compareHash(version, e.awaitHash(revision, ""))
+		e.expect(2, 2)
+	})
 }

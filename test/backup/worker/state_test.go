@@ -74,7 +74,7 @@ func readDatabase(t *testing.T, file string) database {
 			must.Check(t, proto.Unmarshal(row, &kv))
 			if isDelete := len(name) == 18; isDelete {
 				delete(found.keys, string(kv.Key))
-			} else {
+			} else if len(row) > 0 { // a restore raises the revision with an empty row
 				must.Equal(t, int64(binary.BigEndian.Uint64(name)), kv.ModRevision)
 				found.keys.add(&kv)
 			}

@@ -149,7 +149,7 @@ func (c *Cluster) Dial(endpoints ...string) *clientv3.Client {
 // Config returns a worker's configuration for the cluster, with no schedule.
 func (c *Cluster) Config(url string) cluster.WorkerConfig {
 	return cluster.WorkerConfig{
-		BackupID: "0123456789abcdef", ClusterID: c.ID, Endpoints: c.Endpoints(), Quota: 2 << 30,
+		BackupID: "0123456789abcdef", ClusterID: c.ID, Endpoints: c.Endpoints(),
 		URL: url, Schedule: v1.ScheduleNever, ChangeInterval: time.Second, Retention: 168 * time.Hour,
 	}
 }
