@@ -7,7 +7,6 @@ import (
 	"iter"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -118,7 +117,7 @@ type clustersView struct {
 func (v clustersView) List(ctx context.Context, folder string) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		for entry, err := range v.Store.List(ctx, folder) {
-			isOwn := entry.Name == v.folder || slices.ContainsFunc(v.clusterIDs, func(id string) bool { return snapshot.IsOf(id, strings.TrimSuffix(entry.Name, ".age")) })
+			isOwn := entry.Name == v.folder || slices.ContainsFunc(v.clusterIDs, func(id string) bool { return snapshot.IsOf(id, snapshot.PlainName(entry.Name)) })
 			if (err != nil || folder != "" || isOwn) && !yield(entry, err) {
 				return
 			}

@@ -21,6 +21,12 @@ func Name(clusterID string, at time.Time) string {
 	return clusterID + "-" + at.UTC().Format(stampLayout) + ".db"
 }
 
+// EncryptedSuffix ends the name of a snapshot that is encrypted with age.
+const EncryptedSuffix = ".age"
+
+// PlainName returns the name that a snapshot has without encryption.
+func PlainName(name string) string { return strings.TrimSuffix(name, EncryptedSuffix) }
+
 // ParseName parses a snapshot's name. ok is false unless Name could have produced the name.
 func ParseName(name string) (clusterID string, at time.Time, ok bool) {
 	clusterID, stamp, _ := strings.Cut(strings.TrimSuffix(name, ".db"), "-")

@@ -46,6 +46,8 @@ type Result struct {
 	// Snapshot is the URL or the path of the snapshot, and Segments counts the segments that were read after it.
 	Snapshot string `json:"snapshot"`
 	Segments int    `json:"segments"`
+	// Base is the point of the snapshot, if the export has followed a history. Otherwise it is zero.
+	Base backup.Point `json:"-"`
 	// Hash is the newest recorded hash of the source that the file can be checked against, or nil.
 	Hash *backup.Hash `json:"-"`
 	// Damaged has a message for each object that could not be used, although the point was reached without it.
@@ -53,6 +55,9 @@ type Result struct {
 	// Notes are for a person. They include Damaged.
 	Notes []string `json:"notes,omitempty"`
 }
+
+// InHistory reports whether the point is from a history, and not from a snapshot by itself.
+func (r Result) InHistory() bool { return r.Base.Revision > 0 }
 
 // Export writes a point as a snapshot file that only its owner can read, with no bump of the revision. The file
 // appears only once it is whole. If the point cannot be restored, the error is an *Unreachable.

@@ -28,14 +28,11 @@ import (
 // A plain snapshot is a file as etcd sends it, and not an object of a history. Those from before a version change
 // and those on members' disks are plain. It may be encrypted as a whole.
 
-const (
-	ageSuffix = ".age"
-	ageMagic  = "age-encryption.org/"
-)
+const ageMagic = "age-encryption.org/"
 
 // parsePlain parses a name that snapshot.Name has produced.
 func parsePlain(name string) (clusterID string, at time.Time, ok bool) {
-	return snapshot.ParseName(strings.TrimSuffix(name, ageSuffix))
+	return snapshot.ParseName(snapshot.PlainName(name))
 }
 
 func (s *Source) addPlain(entry store.Entry) {
@@ -81,7 +78,7 @@ func (s *Source) readRevisions(ctx context.Context, faults *faults) error {
 func (s *Source) revisionOf(ctx context.Context, o backup.Object) (revision int64, err error) {
 	remote := &ranged{ctx: ctx, store: s.store, name: o.Name}
 	database, size := io.ReaderAt(remote), o.Size
-	if strings.HasSuffix(o.Name, ageSuffix) {
+	if strings.HasSuffix(o.Name, snapshot.EncryptedSuffix) {
 		if len(s.options.Identities) == 0 {
 			return 0, backup.ErrNoIdentity
 		}

@@ -75,6 +75,7 @@ func (s *search) replay(ctx context.Context, h backup.History, c *chain, how mod
 	}
 
 	result := Result{ClusterID: h.ClusterID, Revision: r.applied.Revision, Time: later(r.applied.Time, c.goal.Time), Snapshot: s.store.URL(c.snapshot.Name), Segments: len(c.segments)}
+	result.Base = c.snapshot.To
 	if since := c.silentSince(r.applied.Time); !since.IsZero() {
 		result.Notes = append(result.Notes, fmt.Sprintf("the backup worker recorded nothing from %s until %s, so any write in between is not restored; "+
 			"it may have been away, or its clock may have jumped", backup.FormatTime(since), backup.FormatTime(c.goal.Time)))

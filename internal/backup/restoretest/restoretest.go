@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,7 +24,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/backup/worker"
 	"github.com/etcdplan/etcdplan/internal/cluster"
-	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
@@ -186,18 +184,15 @@ func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, 
 	first := time.Now()
 	for {
 		t.waited = time.Since(first)
-		var isSnapshot bool
 		exported, err := t.withSource(ctx, func(from *export.Source) (export.Result, error) {
-			isSnapshot = from.IsSnapshot()
 			return from.Export(ctx, export.Point{}, file)
 		})
-		taken, inHistory := snapshotOf(exported)
 		patience := hashPatience + time.Duration(exported.Bytes/slowestHash)*time.Second
 		if t.InPod && exported.Bytes > cluster.SmallDatabase/2 {
 			patience += compactionPatience
 		}
-		left := patience - max(time.Since(taken.Time), time.Since(first))
-		if err != nil || exported.Hash != nil || isSnapshot || !inHistory || left <= 0 {
+		left := patience - max(time.Since(exported.Base.Time), time.Since(first))
+		if err != nil || exported.Hash != nil || !exported.InHistory() || left <= 0 {
 			return exported, err
 		}
 		if err := os.Remove(file); err != nil {
@@ -211,16 +206,6 @@ func (t *test) exportWithHash(ctx context.Context, file string) (export.Result, 
 		case <-time.After(min(pause, left)):
 		}
 	}
-}
-
-// snapshotOf returns the point of an export's snapshot, if the snapshot is in a history.
-func snapshotOf(exported export.Result) (at backup.Point, inHistory bool) {
-	name := exported.Snapshot
-	if place, err := bucketurl.ParseSource(name); err == nil {
-		name = place.Path
-	}
-	object, inHistory := backup.History{}.ParseObject(path.Base(name))
-	return object.To, inHistory
 }
 
 // startEtcd restores an export, removes it to make room, and starts etcd. The notes are for the result.
@@ -259,10 +244,10 @@ func (t *test) startEtcd(ctx context.Context, file string, revision int64) (m *m
 // prove checks that etcd holds what the source held, and says how. Leases expire as soon as etcd runs, but that only
 // adds revisions, and the hash is of an earlier one.
 func (t *test) prove(ctx context.Context, m *member, exported export.Result) (proof string, err error) {
-	switch taken, _ := snapshotOf(exported); {
+	switch {
 	case m.revision < exported.Revision:
 		return "", fmt.Errorf("etcd serves revision %d, although revision %d was restored", m.revision, exported.Revision)
-	case exported.Hash == nil && (exported.Segments == 0 || taken.Revision == exported.Revision):
+	case exported.Hash == nil && (exported.Segments == 0 || exported.Base.Revision == exported.Revision):
 		return "etcd started on it; no hash was compared, since this is a snapshot with no recorded hash and no later changes", nil
 	case exported.Hash == nil:
 		return "", fmt.Errorf("etcd started on revision %d, but no hash was compared, since the backup records none after its snapshot; "+

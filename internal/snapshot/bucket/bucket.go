@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	// encryptedSuffix ends the name of a snapshot that is encrypted with age.
-	encryptedSuffix = ".age"
 	// ownerKey is the metadata key that holds snapshot.Owner. Clusters whose first members had the same
 	// address have the same ID, so a name does not show which cluster a snapshot belongs to.
 	ownerKey = "etcdplan-owner"
@@ -48,7 +46,7 @@ func Save(ctx context.Context, to *store.Bucket, stream io.Reader, name, owner s
 		if digest := digestAtEnd(stream); digest != "" {
 			metadata[digestKey] = digest
 		}
-		name += encryptedSuffix
+		name += snapshot.EncryptedSuffix
 		if content, err = age.EncryptReader(verified, recipients...); err != nil {
 			return "", err
 		}

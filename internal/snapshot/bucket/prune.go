@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/backup/store"
@@ -26,13 +25,16 @@ func Prune(ctx context.Context, in *store.Bucket, clusterID, newest string, keep
 		return err == nil && its[ownerKey] == ours[ownerKey]
 	}
 	objects, err := list(ctx, in, clusterID+"-")
-	objects = slices.DeleteFunc(objects, func(name string) bool { return !snapshot.IsOf(clusterID, plain(name)) || !isOwned(name, "") })
+	objects = slices.DeleteFunc(objects, func(name string) bool {
+		return !snapshot.IsOf(clusterID, snapshot.PlainName(name)) || !isOwned(name, "")
+	})
 	var snapshots []string
 	for _, name := range objects {
-		snapshots = append(snapshots, plain(name))
+		snapshots = append(snapshots, snapshot.PlainName(name))
 	}
 	isSurplus := func(name string) bool {
-		return snapshot.IsOf(clusterID, plain(name)) && slices.Contains(snapshot.Surplus(append(slices.Clone(snapshots), plain(name)), plain(newest), keep), plain(name))
+		name = snapshot.PlainName(name)
+		return snapshot.IsOf(clusterID, name) && slices.Contains(snapshot.Surplus(append(slices.Clone(snapshots), name), snapshot.PlainName(newest), keep), name)
 	}
 	for _, name := range objects {
 		if isSurplus(name) {
@@ -47,11 +49,8 @@ func Prune(ctx context.Context, in *store.Bucket, clusterID, newest string, keep
 		Version: func(name, id string) bool { return isSurplus(name) && (id == "" || isOwned(name, id)) },
 		// The owner of an upload cannot be read, so only uploads that are too old to be running are aborted.
 		Upload: func(name string, _ time.Time) bool {
-			return snapshot.IsOf(clusterID, plain(name)) && name < snapshot.Name(clusterID, time.Now().Add(-store.AbandonedAfter))
+			return snapshot.IsOf(clusterID, snapshot.PlainName(name)) && name < snapshot.Name(clusterID, time.Now().Add(-store.AbandonedAfter))
 		},
 	})
 	return errors.Join(err, unread, swept)
 }
-
-// plain returns the name that an object's snapshot has without encryption.
-func plain(name string) string { return strings.TrimSuffix(name, encryptedSuffix) }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
-	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
 
@@ -74,14 +72,10 @@ func Open(ctx context.Context, from From, scratchDir string) (*Opened, error) {
 		db.From = from.Source
 	}
 	opened := &Opened{Database: db, Time: result.Time, ClusterID: result.ClusterID, Notes: result.Notes, HasOtherPoints: !backups.IsSnapshot()}
-	location := result.Snapshot
-	if place, err := bucketurl.ParseSource(location); err == nil {
-		location = place.Path
-	}
-	if opened.InHistory = opened.HasOtherPoints && path.Ext(location) == ".snapshot"; opened.InHistory {
+	if opened.InHistory = result.InHistory(); opened.InHistory {
 		// Two exports of one point hold the same records, but not the same bytes. The snapshot counts too, because the
 		// users and some of the leases are the snapshot's.
-		db.Digest = fmt.Sprintf("%s/%s+%d", result.ClusterID, path.Base(location), result.Revision)
+		db.Digest = fmt.Sprintf("%s/%s+%d", result.ClusterID, result.Base, result.Revision)
 	}
 	return opened, nil
 }
