@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"sync"
 	"time"
@@ -128,8 +127,8 @@ func (s *session) report() cluster.WorkerReport {
 	if h := s.held; h.exists() {
 		report.Revision, report.CurrentAt = h.revision, h.currentAt
 		if report.Error == "" && time.Until(later(h.snapshot.To.Time, h.last.To.Time)) > mostAhead {
-			report.Error = fmt.Sprintf("the newest backup's time is ahead of the worker's clock, so new changes are dated too late, and a restore to a time "+
-				"would lack them; correct the clock, or if it is right, move the histories with such times out of %s", s.current.location)
+			report.Error = "the newest backup's time is ahead of the worker's clock, so new changes are dated too late, and a restore to a time would " +
+				"lack them; correct the clock, or if it is right, give spec.snapshots.url another path"
 		}
 		report.LastSnapshot = &v1.SavedSnapshot{
 			Location: h.location, ClusterID: h.history.ClusterID,

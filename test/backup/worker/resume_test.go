@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -193,11 +192,8 @@ func TestTimesFromAClockThatWasAheadAreReported(t *testing.T) {
 
 	e.start()
 	e.putMany(1)
-	folder := filepath.Join(e.bucket(), tip.History.Folder)
-	if message := e.awaitError("ahead of the worker's clock").Error; !strings.Contains(message, e.worker.Report().Location) {
-		t.Errorf("%q does not name the folder", message)
-	}
-	must.Check(t, os.Rename(folder, filepath.Join(t.TempDir(), "moved")))
+	e.awaitError("ahead of the worker's clock")
+	e.configure(func(c *cluster.WorkerConfig) { c.URL = t.TempDir() })
 	e.checkNewest()
 }
 
