@@ -53,7 +53,7 @@ func (m *member) credentials() (*tls.Config, error) {
 // backUp returns once the first snapshot is in the store.
 func (m *member) backUp(url string, secret map[string]string, recipients ...string) backedUp {
 	config := cluster.WorkerConfig{
-		BackupID: backupID, ClusterID: m.clusterID, Endpoints: []string{m.clientURL}, Quota: 2 << 30, URL: url, Recipients: recipients,
+		BackupID: backupID, ClusterID: m.clusterID, Endpoints: []string{m.clientURL}, URL: url, Recipients: recipients,
 		Schedule: v1.ScheduleNever, ChangeInterval: time.Second, Retention: time.Hour,
 	}
 	b := backedUp{member: m, worker: worker.New(worker.Options{

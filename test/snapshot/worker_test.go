@@ -24,7 +24,7 @@ func workerAndItsRestoreTest(w *jobEnv) {
 	source := newMember(t).start(v36)
 	source.fill(10, 100)
 	config := cluster.WorkerConfig{
-		BackupID: "0123456789abcdef", ClusterID: source.clusterID, Endpoints: []string{source.clientURL}, Quota: 2 << 30, URL: w.url,
+		BackupID: "0123456789abcdef", ClusterID: source.clusterID, Endpoints: []string{source.clientURL}, URL: w.url,
 		Recipients: []string{identity.Recipient().String()}, Schedule: v1.ScheduleNever, ChangeInterval: time.Second, Retention: time.Hour,
 	}
 	configFile := filepath.Join(dir, "worker.json")
