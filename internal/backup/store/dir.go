@@ -110,6 +110,9 @@ func (d dir) Stat(ctx context.Context, name string) (Entry, error) {
 	}
 	info, err := os.Stat(d.URL(name))
 	switch {
+	case name != "" && errors.Is(err, syscall.ENOTDIR) && d.isFile():
+		// The directory is out of reach, which does not show that its objects are gone.
+		return Entry{}, &fs.PathError{Op: "open", Path: string(d), Err: syscall.ENOTDIR}
 	case isAbsent(err):
 		return Entry{}, fail(ErrNotFound, "%s does not exist", d.URL(name))
 	case err != nil:
@@ -118,6 +121,11 @@ func (d dir) Stat(ctx context.Context, name string) (Entry, error) {
 		return Entry{}, fail(ErrNotFound, "%s is not a file", d.URL(name))
 	}
 	return Entry{Name: name, Size: info.Size()}, nil
+}
+
+func (d dir) isFile() bool {
+	info, err := os.Stat(string(d))
+	return err == nil && !info.IsDir()
 }
 
 func isAbsent(err error) bool {
@@ -162,7 +170,7 @@ func (d dir) entries(ctx context.Context, folder string) (entries []Entry, err e
 		return nil, err
 	}
 	files, err := os.ReadDir(d.URL(folder))
-	if err != nil && !isAbsent(err) {
+	if err != nil && (!isAbsent(err) || (folder != "" && d.isFile())) {
 		return nil, err
 	}
 	for _, file := range files {
