@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -115,6 +116,17 @@ func TestLargeRevisionsArriveWhole(t *testing.T) {
 	e.expect(1, 1)
 }
 
+// segmentsWithChanges counts the segments that are not heartbeats.
+func (e *env) segmentsWithChanges() (count int) {
+	for _, file := range e.objects(false) {
+		o, ok := backup.History{}.ParseObject(filepath.Base(filepath.Dir(file)) + "/" + filepath.Base(file))
+		if must.Equal(e.t, ok, true); o.From.Revision < o.To.Revision {
+			count++
+		}
+	}
+	return count
+}
+
 func TestAnOutageOverACompactionMakesNoGap(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v36, 1)
@@ -131,11 +143,11 @@ func TestAnOutageOverACompactionMakesNoGap(t *testing.T) {
 	must.Equal(t, e.worker.Report().Revision, behind.Revision)
 	must.Equal(t, len(must.Have(os.ReadDir(e.spoolDir))(t)), 0)
 
-	before := len(e.objects(false))
+	before := e.segmentsWithChanges()
 	e.heal()
 	e.checkNewest()
 	e.expect(1, 1)
-	if segments := len(e.objects(false)) - before; segments > 5 {
+	if segments := e.segmentsWithChanges() - before; segments > 5 {
 		t.Errorf("the worker has caught up in %d segments", segments)
 	}
 }
