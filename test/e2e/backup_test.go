@@ -61,7 +61,9 @@ func TestControlPlaneBackups(t *testing.T) {
 		node := c.worker().Spec.NodeName
 		c.kubectl("", "drain", node, "--pod-selector="+workerSelector, "--timeout=60s")
 		c.awaitInBucket(c.nodes[0].awaitQuorum().Revision, bucket)
-		c.eventually(func() error { return same("the worker is on the drained node", c.worker().Spec.NodeName == node, false) })
+		c.eventually(func() error {
+			return same("the worker is on the drained node", c.worker().Spec.NodeName == node, false)
+		})
 		c.kubectl("", "uncordon", node)
 	})
 
