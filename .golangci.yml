@@ -99,7 +99,7 @@ linters:
         # These packages know nothing of the rest.
         basics:
           list-mode: lax
-          files: ['**/internal/{buildinfo,fsutil,kube,pki,redact}/*.go', '!$test']
+          files: ['**/internal/{buildinfo,fsutil,kube,pki,redact,usage}/*.go', '!$test']
           deny: *project
         # The etcd client and the metrics use the shared data, and no runtime.
         etcd:
@@ -111,6 +111,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/etcd/
             - github.com/etcdplan/etcdplan/internal/redact
+            - github.com/etcdplan/etcdplan/internal/usage
         # A store knows nothing of what it holds.
         store:
           list-mode: lax
@@ -134,6 +135,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/plan/bucketurl
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/snapshot
+            - github.com/etcdplan/etcdplan/internal/usage
         # The format, exports and retention need no cluster.
         format:
           list-mode: lax
@@ -243,6 +245,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/runtime/staticpod
             - github.com/etcdplan/etcdplan/internal/backup/export
             - github.com/etcdplan/etcdplan/internal/backup/workload
+            - github.com/etcdplan/etcdplan/internal/usage
         # The reconciler knows runtimes only as platforms.
         controllers:
           list-mode: lax

@@ -23,7 +23,7 @@ const (
 	pollDivisor = 25
 )
 
-// connections holds each cluster's connection to etcd, and the hashing that outlasts a reconcile. Losing them only
+// connections holds each cluster's connection to etcd, and the reading that outlasts a reconcile. Losing them only
 // costs time.
 type connections struct {
 	mu    sync.Mutex
@@ -33,10 +33,11 @@ type connections struct {
 type connection struct {
 	etcd etcd.Cluster
 	tls  *tls.Config
-	// life is the context of the hashing. Calling end cancels it.
-	life    context.Context
-	end     context.CancelFunc
-	hashing *hashing
+	// life is the context of the hashing and the measuring. Calling end cancels it.
+	life      context.Context
+	end       context.CancelFunc
+	hashing   *hashing
+	measuring *measuring
 
 	waitingFor   string
 	waitingSince time.Time

@@ -135,6 +135,9 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 			r.Metrics.Record(p.key, p.Plan, p.decision)
 		}
 		err = reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
+		if err == nil && p.measure(ctx) {
+			return ctrl.Result{RequeueAfter: fastestPoll}, nil
+		}
 	} else {
 		p.decision = cluster.Decision{}
 	}

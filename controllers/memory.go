@@ -25,6 +25,8 @@ type planMemory struct {
 	highest *v1.RevisionMark
 	// backup is the Backup of the latest decision that had one.
 	backup *cluster.BackupMetrics
+	// usage is the measurement that the warning about the quota cites.
+	usage *cluster.Usage
 
 	// goneAt is when the plan was first found to be deleted. announced is the message of the latest Event since
 	// then.

@@ -95,7 +95,7 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 	}
 	p.Observation = cluster.Observation{
 		Journal: p.journal.Spec, Hosts: observed.Hosts, Endpoints: observed.Endpoints, PlatformStatus: observed.PlatformStatus,
-		HighestRevision: p.memory.highest, EarlierBackup: p.memory.backup, Random: randomHex(),
+		HighestRevision: p.memory.highest, EarlierBackup: p.memory.backup, Usage: p.memory.usage, Random: randomHex(),
 	}
 	p.signingRequest = observed.SigningRequest
 	if err := p.addMembers(ctx, members.Items); err != nil {

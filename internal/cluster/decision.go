@@ -26,6 +26,10 @@ type Decision struct {
 	DesiredState *DesiredState
 	// HighestRevision goes into the next observation, whether or not this decision is carried out.
 	HighestRevision *v1.RevisionMark
+	// Measure, if set, is the client URL of a member whose Usage is wanted. The decision is valid without it.
+	Measure string
+	// Usage goes into the next observation. It is nil once the database has room again.
+	Usage *Usage
 	// PollOften asks for frequent observations, because a voter has recently failed, or a backup's result is awaited.
 	PollOften bool
 	// Events are recorded as Kubernetes Events, once Journal is written.

@@ -109,3 +109,17 @@ type Hashes struct {
 	// Failed is the client URL of a voter that returned no hash, and Error is its error.
 	Failed, Error string
 }
+
+// Usage is what filled a member's database when it was measured.
+type Usage struct {
+	// Bytes is the size of the file. CurrentBytes is the size of the current keys and values.
+	Bytes, CurrentBytes int64
+	// Largest are the largest prefixes, in order.
+	Largest []PrefixUsage
+}
+
+// PrefixUsage is the size of the current keys and values under a printable prefix.
+type PrefixUsage struct {
+	Prefix string
+	Bytes  int64
+}

@@ -23,6 +23,8 @@ type Observation struct {
 	HighestRevision *v1.RevisionMark
 	// EarlierBackup is the Backup of the latest decision that had one. It is nil in a controller that has just started.
 	EarlierBackup *BackupMetrics
+	// Usage is the result of a decision's Measure, or comes from the decision on an earlier observation.
+	Usage *Usage
 	// Random is 16 random hexadecimal digits. It becomes the ID of the cluster's backups, if they have none.
 	Random string
 	// Endpoints are the client URLs that are published now, sorted.

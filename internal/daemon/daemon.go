@@ -40,7 +40,7 @@ func Command() *cobra.Command {
 			klog.SetLogger(log)
 		},
 	}
-	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newEndStallCommand(), newSnapshotCommand(), newBackupWorkerCommand())
+	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newEndStallCommand(), newSnapshotCommand(), newBackupWorkerCommand(), newUsageCommand())
 	return root
 }
 

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/usage"
 )
 
 // Cluster is what the controller needs of etcd.
@@ -23,6 +24,7 @@ type Cluster interface {
 	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
 	Hashes(ctx context.Context, request cluster.Hashing) cluster.Hashes
 	CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash
+	Usage(ctx context.Context, request UsageRequest) (usage.Report, error)
 	Do(ctx context.Context, call cluster.Call) error
 	Close()
 }

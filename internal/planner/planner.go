@@ -53,6 +53,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 		PollOften: w.RecentlyRecovered(), Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
 	}
 	forgetFormerHosts(w.State, &decision)
+	planUsage(w.State, &decision)
 	t.report(&decision)
 	backups.addTo(&decision)
 	return decision
@@ -69,6 +70,7 @@ func standStill(s *state.State) cluster.Decision {
 	cause := s.Observed.ObserveError
 	decision := cluster.Decision{
 		Journal: *s.Journal, Members: unchangedSpecs(s), HighestRevision: s.Observed.HighestRevision, Reason: cause.Reason, Message: cause.Message,
+		Usage:  s.Observed.Usage,
 		Status: v1.EtcdLifecyclePlanStatus{Phase: v1.PhasePending, ClusterID: s.Journal.ClusterID, Backup: recordedBackups(s.Journal)},
 	}
 	if s.Journal.ClusterID != "" {

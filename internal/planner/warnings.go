@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	quotaWarningPercent = 80
 	certificateWarning  = 30 * 24 * time.Hour
 	reappearanceWarning = 24 * time.Hour
 )
@@ -42,9 +41,9 @@ func (w *warner) warn(reason, format string, args ...any) {
 }
 
 func (w *warner) aboutQuota() {
-	if quota := w.SmallestQuota(); w.LargestDatabase() >= quota/100*quotaWarningPercent && len(w.Alarms(cluster.AlarmNoSpace)) == 0 {
-		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %s; raise spec.flags.%s, or compact and defragment",
-			quotaWarningPercent, gate.Size(quota), etcdflags.Quota)
+	if warnsOfQuota(w.State) {
+		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %s; raise spec.flags.%s, or compact and defragment%s",
+			quotaWarningPercent, gate.Size(w.SmallestQuota()), etcdflags.Quota, describeUsage(w.Observed.Usage))
 	}
 }
 

@@ -64,6 +64,7 @@ func TestMonitoring(t *testing.T) {
 		for _, n := range c.nodes {
 			n.awaitMetric(`etcdplan_agent_member_alarm{alarm="NOSPACE",node="%s"} 1`)
 		}
+		expectText(c.t, c.run("bin/etcdplan", "usage"), "NOSPACE", "/registry/pods/", "of the quota of 2.0 GiB")
 		first.setNoSpace(pb.AlarmRequest_DEACTIVATE)
 		c.awaitStatus(2*time.Minute, "", "all healthy")
 	})

@@ -66,6 +66,7 @@ func TestPodsThroughChanges(t *testing.T) {
 		defer stranger.Close()
 		expect(t, "a client with no certificate is served", stranger.Probe(t.Context(), c.clientServiceURL()).Error == "", false)
 		c.expectPeersOnly()
+		expectText(t, c.run("bin/etcdplan", "usage", "--namespace="+c.key.Namespace, "--plan="+c.key.Name), "Current keys and values", "of the quota of 2.0 GiB")
 	})
 
 	c.scenario("Grow", func(t *testing.T) {

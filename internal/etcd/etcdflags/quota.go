@@ -22,3 +22,11 @@ func QuotaBytes(flags map[string]string) int64 {
 		return quota
 	}
 }
+
+// LimitedQuota is QuotaBytes, but returns 0 if the flags turn the quota off.
+func LimitedQuota(flags map[string]string) int64 {
+	if quota := QuotaBytes(flags); quota != math.MaxInt64 {
+		return quota
+	}
+	return 0
+}

@@ -1,5 +1,7 @@
 package agent
 
+import "slices"
+
 // Dir is one of the host's directories, with the flag that sets it.
 type Dir struct {
 	Path                 *string
@@ -15,4 +17,9 @@ func (o *Options) Dirs() []Dir {
 		{&o.StateDir, "state-dir", "/var/lib/etcdplan", "the agent's journal, backups and snapshots"},
 		{&o.PodLogsDir, "pod-logs-dir", "/var/log/pods", "the kubelet's logs of pods"},
 	}
+}
+
+// UsageDirs lists the directories that Usage reads.
+func (o *Options) UsageDirs() []Dir {
+	return slices.DeleteFunc(o.Dirs(), func(dir Dir) bool { return dir.Path != &o.ManifestsDir && dir.Path != &o.PKIDir })
 }
