@@ -84,6 +84,7 @@ type Encryption struct {
 	// +kubebuilder:validation:items:MaxLength=2048
 	// +listType=atomic
 	// +optional
+	// +nullable
 	Recipients []string `json:"recipients,omitempty"`
 
 	// SecretRef names a Secret in the plan's namespace that holds age identities, for restore tests and for

@@ -200,7 +200,8 @@ var samples = map[string][]any{
 	"scaling.members": {1, 3, 5}, "version": {"3.6.17", "v3.7.4"}, "image": {"example.com/etcd:v{version}"}, "images": {"3.6.17", "v3.6.17", "3.7.4"},
 	"flags": {"log-level", "metrics"}, "flags.*": {"warn", 1, true}, "nodeSelector": {"etcd", "zone"}, "replacement.members.*": {"a1", "b2"},
 	"endpoints.*": {"https://old-0:2379", "https://old-1:2379"}, "url": {"s3://one/etcd", "s3://two/etcd"}, "schedule": {"0 2 * * 6"},
-	"keep": {1, 5}, "size": {"8Gi", "20Gi"},
+	"keep": {1, 5}, "size": {"8Gi", "20Gi"}, "snapshot.revision": {2, 1000000002}, "snapshot.time": {"2027-01-09T02:04:00Z"},
+	"recipients.*": {"age1one", "age1two"},
 	"template": {object{}, object{"spec": object{}}, object{"metadata": object{"labels": object{"team": "a"}}}, object{"spec": object{"nodeSelector": object{"disk": "fast"}}}},
 }
 

@@ -331,6 +331,7 @@ spec:
                                   maxLength: 2048
                                   type: string
                                 maxItems: 16
+                                nullable: true
                                 type: array
                                 x-kubernetes-list-type: atomic
                               secretRef:
@@ -1047,6 +1048,7 @@ spec:
                               maxLength: 2048
                               type: string
                             maxItems: 16
+                            nullable: true
                             type: array
                             x-kubernetes-list-type: atomic
                           secretRef:

@@ -146,6 +146,7 @@ spec:
                               maxLength: 2048
                               type: string
                             maxItems: 16
+                            nullable: true
                             type: array
                             x-kubernetes-list-type: atomic
                           secretRef:
@@ -524,6 +525,7 @@ spec:
                           maxLength: 2048
                           type: string
                         maxItems: 16
+                        nullable: true
                         type: array
                         x-kubernetes-list-type: atomic
                       secretRef:
