@@ -202,7 +202,7 @@ var samples = map[string][]any{
 	"endpoints.*": {"https://old-0:2379", "https://old-1:2379"}, "url": {"s3://one/etcd", "s3://two/etcd"}, "schedule": {"0 2 * * 6"},
 	"keep": {1, 5}, "size": {"8Gi", "20Gi"}, "snapshot.revision": {2, 1000000002}, "snapshot.time": {"2027-01-09T02:04:00Z"},
 	"recipients.*": {"age1one", "age1two"},
-	"template": {object{}, object{"spec": object{}}, object{"metadata": object{"labels": object{"team": "a"}}}, object{"spec": object{"nodeSelector": object{"disk": "fast"}}}},
+	"template":     {object{}, object{"spec": object{}}, object{"metadata": object{"labels": object{"team": "a"}}}, object{"spec": object{"nodeSelector": object{"disk": "fast"}}}},
 }
 
 type generator struct {
