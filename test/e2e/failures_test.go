@@ -24,14 +24,16 @@ func TestFailures(t *testing.T) {
 		rename := strings.NewReplacer("--name="+renamed.name+"\n", "--name=odd-one\n", renamed.name+"=https:", "odd-one=https:")
 		renamed.replaceEtcd(etcdManifest, rename.Replace(manifest))
 	}
-	untouched := c.untouched(c.nodes)
+	// Adoption restarts only the first member, which could bootstrap a new cluster.
+	othersUntouched := c.untouched(c.running(first))
 	c.adopt()
+	untouched := c.untouched(c.nodes)
 
 	c.scenario("MemberNamesMayDifferFromNodeNames", func(t *testing.T) {
 		must.Check(t, renamed.hasFlag("name", "odd-one"))
 		expect(t, "healthy", c.plan().Status.Healthy, "3/3")
 		expect(t, "the member on "+renamed.name, get(c, namespace, renamed.name, &v1.EtcdMember{}).Status.MemberID, renamed.awaitQuorum().MemberID)
-		must.Check(t, untouched())
+		must.Check(t, othersUntouched())
 	})
 
 	c.scenario("FlagMissingInTheTargetIsRefused", func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -65,6 +66,8 @@ func TestMonitoring(t *testing.T) {
 			n.awaitMetric(`etcdplan_agent_member_alarm{alarm="NOSPACE",node="%s"} 1`)
 		}
 		expectText(c.t, c.run("bin/etcdplan", "usage"), "NOSPACE", "/registry/pods/", "of the quota of 2.0 GiB")
+		command := must.Have(filepath.Abs(project + "/bin/etcdplan"))(c.t)
+		expectText(c.t, first.sh(`"$1" usage --local`, command), "NOSPACE", "/registry/pods/")
 		first.setNoSpace(pb.AlarmRequest_DEACTIVATE)
 		c.awaitStatus(2*time.Minute, "", "all healthy")
 	})
