@@ -68,11 +68,14 @@ func nothingIsOverwritten(t *testing.T, open opener) {
 
 func theFirstWriterWins(t *testing.T, open opener) {
 	s := open("a")
-	// The rival finishes while the first upload is under way.
-	rival := sync.OnceValue(func() error { return s.Put(t.Context(), "name", strings.NewReader("rival")) })
+	// The rival finishes while the first upload is under way. It uploads in parts too, because Azurite rejects an
+	// upload in one piece once another upload's parts have arrived.
+	winner := noise(2, part+1)
+	rival := sync.OnceValue(func() error { return s.Put(t.Context(), "name", bytes.NewReader(winner)) })
 	err := s.Put(t.Context(), "name", then(noise(1, large), func() error { return cmp.Or(rival(), io.EOF) }))
+	must.Check(t, rival())
 	expectKind(t, "the slower Put", err, store.ErrExists)
-	expectContent(t, s, "name", 0, []byte("rival"))
+	expectContent(t, s, "name", 0, winner)
 }
 
 func failedContentLeavesNothing(t *testing.T, open opener) {

@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/sas"
-	"golang.org/x/oauth2/jws"
+	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -50,7 +50,10 @@ func gcsKeys(t *testing.T, server storeserver.Server) {
 	must.Check(t, json.Unmarshal([]byte(key), &fields))
 	block, _ := pem.Decode([]byte(fields["private_key"]))
 	public := &must.Have(x509.ParsePKCS8PrivateKey(block.Bytes))(t).(*rsa.PrivateKey).PublicKey
-	strict := demanding(t, server, func(token string) bool { return jws.Verify(token, public) == nil })
+	strict := demanding(t, server, func(token string) bool {
+		_, err := jwt.Parse(token, func(*jwt.Token) (any, error) { return public, nil })
+		return err == nil
+	})
 
 	expectRefusal(t, strict, "rejects the credentials")
 	keyless := strict.With("serviceaccount.json", "")

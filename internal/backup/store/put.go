@@ -55,7 +55,7 @@ func readPart(content io.Reader, buffer []byte) (part []byte, isLast bool, err e
 		}
 		n, err := content.Read(part[len(part):cap(part)])
 		// Only io.EOF itself is the end. An error that wraps it is a failure of the content.
-		if part = part[:len(part)+n]; err == io.EOF { //nolint:errorlint // see above
+		if part = part[:len(part)+n]; err == io.EOF {
 			return part, true, nil
 		} else if err != nil {
 			return nil, false, err

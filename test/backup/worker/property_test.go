@@ -119,14 +119,13 @@ func (s *story) kill(i int) {
 	}
 }
 
-// catchUp waits until the bucket lists the source's latest revision, and returns that revision.
-func (s *story) catchUp() int64 {
+// catchUp waits until the bucket lists the source's latest revision.
+func (s *story) catchUp() {
 	s.t.Helper()
 	_, revision := s.read(0)
 	eventually(s.t, fmt.Sprint("the bucket lists revision ", revision), func() bool {
 		return len(s.objects(true)) > 0 && slices.ContainsFunc(s.list().Ranges, func(r export.Range) bool { return r.ToRevision >= revision })
 	})
-	return revision
 }
 
 func (s *story) killWorker() {
