@@ -102,9 +102,15 @@ func (restart) Endpoints(s *state.State, st Step, balancerPause time.Duration) g
 func (a restart) Start(w *journal.Writer, st Step) gate.Result {
 	w.Journal.Step.FromRevision, w.Journal.Step.Secures = st.Member.ConfigHash(), a.secures
 	w.Journal.Probation = nil
-	if a.repairs {
+	switch m := st.Member; {
+	case !a.repairs:
+	case w.IsRecent(m.Lapse) && m.Host.Status.State == v1.StateRunning && m.Exits == 0 && !m.CrashLooping():
+		// The member has gone silent without exiting, so its disk or its node may be the cause. It must
+		// stay healthy for a while after the restart, as after one failure.
+		m.Lapse = &v1.Lapse{Failures: 1, FailedAt: *w.Timestamp()}
+	default:
 		// The member need not prove itself after a failure that was not its own.
-		st.Member.Lapse = nil
+		m.Lapse = nil
 	}
 	return instruct(w, restartTask)
 }
