@@ -143,7 +143,7 @@ func (l *Listing) End() (end Point) {
 }
 
 func (p Point) extend(to Point) Point {
-	return Point{max(p.Revision, to.Revision), later(p.Time, to.Time)}
+	return Point{max(p.Revision, to.Revision), Later(p.Time, to.Time)}
 }
 
 // Range is a span in which every revision and every time can be restored, if the objects are intact.

@@ -53,7 +53,8 @@ func stamp(at time.Time) string { return at.UTC().Format(stampLayout) }
 // time before it was made.
 func roundUp(at time.Time) time.Time { return at.Add(tick - 1).Truncate(tick).UTC() }
 
-func later(a, b time.Time) time.Time {
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a
 	}

@@ -98,7 +98,7 @@ func (s *SegmentWriter) Event(event *mvccpb.Event, seen time.Time) error {
 	}
 	if !s.open {
 		// The previous segment has said that nothing else was seen by its last time.
-		s.open, s.at.Time = true, later(roundUp(seen), later(s.at.Time, s.from.Time.Add(tick)))
+		s.open, s.at.Time = true, Later(roundUp(seen), Later(s.at.Time, s.from.Time.Add(tick)))
 		s.numbers(Begin, revision, s.at.Time.UnixMilli())
 	}
 	if s.err == nil {
@@ -155,7 +155,7 @@ func (s *SegmentWriter) Close(until time.Time) (Object, Position, error) {
 		return Object{}, Position{}, s.err
 	}
 	s.err = errors.New("the segment is closed")
-	s.at.Time = later(until.Truncate(tick).UTC(), later(s.at.Time, s.from.Time.Add(tick)))
+	s.at.Time = Later(until.Truncate(tick).UTC(), Later(s.at.Time, s.from.Time.Add(tick)))
 	o, err := s.envelope.end(Object{From: s.from, To: s.at.Point}, s.at)
 	return o, s.at, err
 }

@@ -45,7 +45,7 @@ func (w Writer) Snapshot(file *os.File, taken time.Time) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := Position{Point: Point{revision, later(roundUp(taken), w.History.Began)}}
+	at := Position{Point: Point{revision, Later(roundUp(taken), w.History.Began)}}
 	// A compaction may have removed some of the rows of its own revision.
 	if revision > max(compaction, 1) {
 		if at.Mark, err = markOf(file, revision, w.Key); err != nil {

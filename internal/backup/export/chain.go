@@ -65,7 +65,7 @@ func chainTo(l *backup.Listing, g goal) *chain {
 			hasTimes := o.Follows(snapshot) && (o.From.Time.Before(g.Time) || reach.Time.Before(g.Time))
 			if hasRevisions || hasTimes {
 				c.segments = append(c.segments, o)
-				reach = backup.Point{Revision: max(reach.Revision, o.To.Revision), Time: later(reach.Time, o.To.Time)}
+				reach = backup.Point{Revision: max(reach.Revision, o.To.Revision), Time: backup.Later(reach.Time, o.To.Time)}
 			}
 		}
 		if g.isReachedBy(reach) {
@@ -83,7 +83,7 @@ func (c *chain) silentSince(applied time.Time) time.Time {
 	for _, o := range c.segments {
 		for _, at := range []time.Time{o.From.Time, o.To.Time} {
 			if !at.After(c.goal.Time) {
-				since = later(since, at)
+				since = backup.Later(since, at)
 			}
 		}
 	}
@@ -92,11 +92,4 @@ func (c *chain) silentSince(applied time.Time) time.Time {
 		return time.Time{}
 	}
 	return since
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -74,7 +74,7 @@ func (s *search) replay(ctx context.Context, h backup.History, c *chain, how mod
 		return Result{}, failure
 	}
 
-	result := Result{ClusterID: h.ClusterID, Revision: r.applied.Revision, Time: later(r.applied.Time, c.goal.Time), Snapshot: s.store.URL(c.snapshot.Name), Segments: len(c.segments)}
+	result := Result{ClusterID: h.ClusterID, Revision: r.applied.Revision, Time: backup.Later(r.applied.Time, c.goal.Time), Snapshot: s.store.URL(c.snapshot.Name), Segments: len(c.segments)}
 	result.Base = c.snapshot.To
 	if since := c.silentSince(r.applied.Time); !since.IsZero() {
 		result.Notes = append(result.Notes, fmt.Sprintf("the backup worker recorded nothing from %s until %s, so any write in between is not restored; "+

@@ -66,7 +66,7 @@ func (s *search) listNear(ctx context.Context, l *backup.Listing) error {
 		// The segment that reaches the time may end hours later, if the worker was away.
 		next, _ := slices.BinarySearchFunc(l.Hours, to, time.Time.Compare)
 		if to = to.Add(margin); next < len(l.Hours) {
-			to = later(to, l.Hours[next])
+			to = backup.Later(to, l.Hours[next])
 		}
 	}
 	return l.ListSegments(ctx, s.store, from.Add(-margin), to)

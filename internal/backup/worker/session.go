@@ -126,7 +126,7 @@ func (s *session) report() cluster.WorkerReport {
 	}
 	if h := s.held; h.exists() {
 		report.Revision, report.CurrentAt = h.revision, h.currentAt
-		if report.Error == "" && time.Until(later(h.snapshot.To.Time, h.last.To.Time)) > mostAhead {
+		if report.Error == "" && time.Until(backup.Later(h.snapshot.To.Time, h.last.To.Time)) > mostAhead {
 			report.Error = "the newest backup's time is ahead of the worker's clock, so new changes are dated too late, and a restore to a time would " +
 				"lack them; correct the clock, or if it is right, give spec.snapshots.url another path"
 		}

@@ -36,7 +36,7 @@ type destination func(link *etcd.Link, sentAt time.Time) (backup.Writer, time.Ti
 // that it counts as the newest history whatever the clock says.
 func (s *session) newHistory(latest time.Time) destination {
 	return func(link *etcd.Link, sentAt time.Time) (backup.Writer, time.Time) {
-		config, at := s.settings(), later(sentAt, latest.Add(time.Millisecond))
+		config, at := s.settings(), backup.Later(sentAt, latest.Add(time.Millisecond))
 		return backup.Writer{History: backup.NewHistory(config.BackupID, config.ClusterID, at), Key: link.Authority()}, at
 	}
 }
@@ -140,7 +140,7 @@ func (s *session) save(ctx context.Context, taken *spooled) bool {
 		revision: taken.Position.Revision, currentAt: taken.currentAt,
 	}
 	if s.held.history.Name == now.history.Name && !s.held.holed {
-		now.revision, now.currentAt = max(now.revision, s.held.revision), later(now.currentAt, s.held.currentAt)
+		now.revision, now.currentAt = max(now.revision, s.held.revision), backup.Later(now.currentAt, s.held.currentAt)
 	}
 	s.held, s.earliest, s.recent[taken.Object.Name] = now, cmp.Or(s.earliest, taken.Object.To.Time), taken.Object.To.Time
 	s.damaged = ""
@@ -208,7 +208,7 @@ func (t *spooled) encryptFor(config settings) error {
 // keepSnapshotting adds snapshots to a line's history.
 func (l *line) keepSnapshotting(ctx context.Context) {
 	into := func(_ *etcd.Link, sentAt time.Time) (backup.Writer, time.Time) {
-		return l.writer(), later(sentAt, get(l.session, &l.position).Time)
+		return l.writer(), backup.Later(sentAt, get(l.session, &l.position).Time)
 	}
 	for l.awaitSegment(ctx, time.Time{}) {
 		taken := l.spoolWhenDue(ctx, func() bool { return true }, into)

@@ -222,7 +222,7 @@ func (s *spool) peek(size int64) run {
 		if count == 0 || b.due.Before(r.due) {
 			r.due = b.due
 		}
-		count, r.size, r.confirmedAt = count+1, r.size+b.size, later(r.confirmedAt, b.confirmedAt)
+		count, r.size, r.confirmedAt = count+1, r.size+b.size, backup.Later(r.confirmedAt, b.confirmedAt)
 	}
 	r.batches = s.batches[:count:count]
 	return r
@@ -233,7 +233,7 @@ func (s *spool) drop(r run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range r.batches {
-		s.settledAt = later(s.settledAt, b.confirmedAt)
+		s.settledAt = backup.Later(s.settledAt, b.confirmedAt)
 		s.release(b)
 	}
 	s.batches = slices.Clone(s.batches[len(r.batches):])

@@ -75,7 +75,7 @@ func (u *uploader) publish() bool {
 	defer u.mu.Unlock()
 	// Only a segment shows that the bucket takes changes, and lets the next worker resume.
 	if u.hasSnapshot() && !u.held.holed && !u.covered.IsZero() {
-		u.held.revision, u.held.currentAt = max(u.held.revision, u.position.Revision), later(u.held.currentAt, settled)
+		u.held.revision, u.held.currentAt = max(u.held.revision, u.position.Revision), backup.Later(u.held.currentAt, settled)
 	}
 	return u.hasSnapshot()
 }

@@ -159,10 +159,3 @@ func await(until ending, holds func() bool) bool {
 	}
 	return true
 }
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
