@@ -104,6 +104,18 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Snapshots Snapshots `json:"snapshots,omitzero"`
 
+	// Defragmentation says whether etcdplan keeps the database small, and cures the alarm NOSPACE.
+	// +kubebuilder:default={}
+	// +optional
+	Defragmentation Defragmentation `json:"defragmentation,omitzero"`
+
+	// Recovery orders etcdplan to replace the cluster with a new cluster, which starts from a surviving member or
+	// from a backup. That is an outage, and gives up writes. The order names the cluster by its ID, so it acts only
+	// once, and can stay in git.
+	// +nullable
+	// +optional
+	Recovery *RecoveryOrder `json:"recovery,omitempty"`
+
 	// Windows are the maintenance windows in which a planned step may begin. By default, a step may begin at any
 	// time. Repairs do not wait for a window.
 	// +kubebuilder:validation:MaxItems=32

@@ -83,6 +83,22 @@ type EtcdMemberStatus struct {
 	// +optional
 	KeptData *KeptData `json:"keptData,omitempty"`
 
+	// Fenced is true once the member has stopped because of spec.fence.
+	// +optional
+	Fenced bool `json:"fenced,omitempty"`
+	// Log says how far the member's log reaches. It is set only while the member is fenced, if spec.fence asks for it.
+	// +optional
+	Log *LogPosition `json:"log,omitempty"`
+	// Prepared describes the data that the task Prepare has built, until the task Recover starts that data.
+	// +optional
+	Prepared *PreparedData `json:"prepared,omitempty"`
+	// Recovered describes the latest recovery or restore that the node's agent knows of. It is set only on a node.
+	// +optional
+	Recovered *RecoveryReport `json:"recovered,omitempty"`
+	// Cure describes the latest time that the node's agent cured the alarm NOSPACE. It is set only on a node.
+	// +optional
+	Cure *CureReport `json:"cure,omitempty"`
+
 	// Snapshots are the snapshots on the member's disk, oldest first.
 	// +listType=atomic
 	// +optional

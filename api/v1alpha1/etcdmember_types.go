@@ -57,6 +57,21 @@ type EtcdMemberSpec struct {
 	// +optional
 	Snapshot *SnapshotRequest `json:"snapshot,omitempty"`
 
+	// Fence keeps the member stopped, with its data, while a recovery replaces its cluster. If the fence is removed,
+	// the member starts again. It is not set on a control plane, where the agents stop each other.
+	// +optional
+	Fence *Fence `json:"fence,omitempty"`
+
+	// NoCure is true if the node's agent must leave the alarm NOSPACE to a person. The agent remembers it, because
+	// no EtcdMember can be written during the alarm.
+	// +optional
+	NoCure bool `json:"noCure,omitempty"`
+
+	// BackupLocation is the URL of the cluster's backups. The node's agent remembers it, so that `etcdplan recover`
+	// finds the backups with no API server.
+	// +optional
+	BackupLocation string `json:"backupLocation,omitempty"`
+
 	// Released is true if etcdplan no longer manages this node or member's pod.
 	// +optional
 	Released bool `json:"released,omitempty"`
@@ -189,6 +204,10 @@ const (
 	TaskRetire Task = "Retire"
 	// TaskSnapshot saves and verifies a snapshot, in a bucket or beside the member's data.
 	TaskSnapshot Task = "Snapshot"
+	// TaskPrepare builds and verifies a new cluster's data beside the member's data, and changes nothing else.
+	TaskPrepare Task = "Prepare"
+	// TaskRecover sets the member's data aside, and starts the prepared data as the only member of a new cluster.
+	TaskRecover Task = "Recover"
 	// TaskNone withdraws the instruction of the same sequence number.
 	TaskNone Task = "None"
 )
@@ -206,6 +225,8 @@ type Instruction struct {
 	// - RestartAPIServer: restart the node's API server with other endpoints.
 	// - Retire: stop a removed member permanently, and keep its data as a backup.
 	// - Snapshot: save and verify a snapshot, in a bucket or beside the member's data.
+	// - Prepare: build and verify a new cluster's data beside the member's data.
+	// - Recover: set the member's data aside, and start the prepared data as the only member of a new cluster.
 	// - None: withdraw the instruction that has the same sequence number.
 	Task Task `json:"task"`
 
@@ -227,6 +248,15 @@ type Instruction struct {
 	// config.revision, the restart only replaces a manifest that could bootstrap a new cluster.
 	// +optional
 	FromRevision string `json:"fromRevision,omitempty"`
+
+	// Defragment makes a restart defragment the member's database, while the member serves no client.
+	// +optional
+	Defragment *Defragment `json:"defragment,omitempty"`
+
+	// Recovery is set for the tasks Prepare and Recover. With the task Retire, it says that the member's cluster was
+	// replaced, so only a person deletes the member's data.
+	// +optional
+	Recovery *RecoveryTask `json:"recovery,omitempty"`
 
 	// Config is the configuration that the member will run.
 	// +optional

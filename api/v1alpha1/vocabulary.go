@@ -128,6 +128,9 @@ const (
 	ActionDisarmAlarm      Action = "DisarmAlarm"
 	ActionRestartAPIServer Action = "RestartAPIServer"
 	ActionDrain            Action = "Drain"
+	ActionCompact          Action = "Compact"
+	ActionDefragment       Action = "Defragment"
+	ActionRecover          Action = "Recover"
 )
 
 // Phase is the kind of work in progress.
@@ -142,6 +145,7 @@ const (
 	PhaseReconfiguring Phase = "Reconfiguring"
 	PhaseReplacing     Phase = "Replacing"
 	PhaseRollingBack   Phase = "RollingBack"
+	PhaseRecovering    Phase = "Recovering"
 	PhaseSteady        Phase = "Steady"
 	PhaseReleased      Phase = "Released"
 	PhaseStopped       Phase = "Stopped"

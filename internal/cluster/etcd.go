@@ -33,8 +33,9 @@ type EndpointStatus struct {
 	Committed, Applied uint64
 	// Revision is the key-value revision. If HasQuorum is true, it was read after the linearizable read.
 	Revision int64
-	DBSize   int64
-	Alarms   []Alarm
+	// DBSize is the size of the database's file, and DBSizeInUse is the part of the file that holds data.
+	DBSize, DBSizeInUse int64
+	Alarms              []Alarm
 
 	Version, ClusterVersion, StorageVersion version.Version
 	// DowngradeTo is known only while a downgrade is enabled.

@@ -172,7 +172,7 @@ func statusOf(response *pb.StatusResponse) cluster.EndpointStatus {
 		ClusterID: hex(response.GetHeader().GetClusterId()), MemberID: hex(response.GetHeader().GetMemberId()),
 		Learner: response.IsLearner, Leader: hex(response.Leader), Term: response.RaftTerm,
 		Committed: response.RaftIndex, Applied: response.RaftAppliedIndex,
-		Revision: response.GetHeader().GetRevision(), DBSize: response.DbSize,
+		Revision: response.GetHeader().GetRevision(), DBSize: response.DbSize, DBSizeInUse: response.DbSizeInUse,
 		Version: version.Of(response.Version), StorageVersion: version.Of(response.StorageVersion),
 	}
 	if response.GetDowngradeInfo().GetEnabled() {

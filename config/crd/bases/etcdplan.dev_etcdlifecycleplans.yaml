@@ -231,6 +231,23 @@ spec:
                 x-kubernetes-validations:
                 - message: join and snapshot exclude each other; remove one
                   rule: '!(has(self.join) && has(self.snapshot))'
+              defragmentation:
+                default: {}
+                description: Defragmentation says whether etcdplan keeps the database
+                  small, and cures the alarm NOSPACE.
+                properties:
+                  policy:
+                    default: Automatic
+                    description: |-
+                      Policy says whether etcdplan defragments the members, and cures the alarm NOSPACE.
+                      - Automatic (the default): etcdplan defragments a member whose file is largely free, one member at a time.
+                        After NOSPACE, etcdplan compacts, defragments and disarms the alarm.
+                      - Never: etcdplan neither defragments nor compacts, not even after NOSPACE.
+                    enum:
+                    - Automatic
+                    - Never
+                    type: string
+                type: object
               flags:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -338,6 +355,66 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              recovery:
+                description: |-
+                  Recovery orders etcdplan to replace the cluster with a new cluster, which starts from a surviving member or
+                  from a backup. That is an outage, and gives up writes. The order names the cluster by its ID, so it acts only
+                  once, and can stay in git.
+                nullable: true
+                properties:
+                  clusterID:
+                    description: |-
+                      ClusterID names the cluster to replace. Copy it from status.clusterID, and put it in quotes. The new cluster has
+                      another ID, so the order acts only once, and can stay in git.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the ID of the cluster to replace, as status.clusterID
+                        shows it
+                      rule: self.matches('^[0-9a-f]{1,16}$')
+                  from:
+                    description: |-
+                      From says where the new cluster's data comes from.
+                      - Survivor: the most complete log among the members that remain. It is only for a cluster that has lost its quorum.
+                      - Backup: the plan's bucket, or the snapshots on the members' disks if the plan has no bucket.
+                    enum:
+                    - Survivor
+                    - Backup
+                    type: string
+                  revision:
+                    description: Revision is etcd's revision to go back to. The default
+                      is the newest point.
+                    format: int64
+                    minimum: 1
+                    type: integer
+                  stopped:
+                    description: |-
+                      Stopped names members that do not answer, and that you know to be stopped. It is needed if the members that
+                      do not answer could form a quorum, because they may only be cut off, and may still accept writes.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  time:
+                    description: |-
+                      Time is the moment to go back to, in RFC 3339, such as 2027-01-09T02:04:00Z. The default is the newest point.
+                      A cluster that has a quorum needs time or revision.
+                    format: date-time
+                    type: string
+                required:
+                - clusterID
+                - from
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: time and revision exclude each other; remove one
+                  rule: '!(has(self.time) && has(self.revision))'
+                - message: 'time and revision choose a point in the backups; remove
+                    them, or set from: Backup'
+                  rule: self.from == 'Backup' || !(has(self.time) || has(self.revision))
               replacement:
                 default: {}
                 description: Replacement says which members etcdplan replaces, and

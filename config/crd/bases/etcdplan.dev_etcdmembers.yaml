@@ -86,6 +86,11 @@ spec:
                   BackupID is a copy of the EtcdJournal's spec.backup.id. The controller uses the copy to rebuild a deleted
                   EtcdJournal, and the agent ignores it.
                 type: string
+              backupLocation:
+                description: |-
+                  BackupLocation is the URL of the cluster's backups. The node's agent remembers it, so that `etcdplan recover`
+                  finds the backups with no API server.
+                type: string
               baseline:
                 description: |-
                   Baseline is the configuration that a rollback would restore. It is set during a rollout, so that the agent
@@ -159,6 +164,21 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              fence:
+                description: |-
+                  Fence keeps the member stopped, with its data, while a recovery replaces its cluster. If the fence is removed,
+                  the member starts again. It is not set on a control plane, where the agents stop each other.
+                properties:
+                  clusterID:
+                    description: ClusterID is the ID of the cluster that is being
+                      replaced. A member of any other cluster ignores the fence.
+                    type: string
+                  readLog:
+                    description: ReadLog asks for status.log once the member has stopped.
+                    type: boolean
+                required:
+                - clusterID
+                type: object
               instruction:
                 description: Instruction is the latest task to carry out. Without
                   an instruction, the member stays as it is.
@@ -298,6 +318,24 @@ spec:
                     - revision
                     - version
                     type: object
+                  defragment:
+                    description: Defragment makes a restart defragment the member's
+                      database, while the member serves no client.
+                    properties:
+                      bytes:
+                        description: Bytes is the size of the database's file.
+                        format: int64
+                        type: integer
+                      bytesInUse:
+                        description: BytesInUse is the part of the file that holds
+                          data. The member's disk needs that much room for the new
+                          file.
+                        format: int64
+                        type: integer
+                    required:
+                    - bytes
+                    - bytesInUse
+                    type: object
                   endpoints:
                     description: Endpoints are the client URLs that the node's API
                       server will use.
@@ -375,6 +413,44 @@ spec:
                       type: object
                     type: array
                     x-kubernetes-list-type: atomic
+                  recovery:
+                    description: |-
+                      Recovery is set for the tasks Prepare and Recover. With the task Retire, it says that the member's cluster was
+                      replaced, so only a person deletes the member's data.
+                    properties:
+                      from:
+                        description: |-
+                          From says where the data comes from.
+                          - Survivor: this member's own log.
+                          - Backup: the instruction's bucket, or the field snapshot.
+                        enum:
+                        - Survivor
+                        - Backup
+                        type: string
+                      highestRevision:
+                        description: |-
+                          HighestRevision is the highest revision that the replaced cluster is known to have reached. The new cluster
+                          starts far above it.
+                        format: int64
+                        type: integer
+                      id:
+                        description: ID identifies one attempt at the recovery. The
+                          task Recover starts only data that was prepared under the
+                          same ID.
+                        type: string
+                      replaces:
+                        description: Replaces is the ID of the cluster that the recovery
+                          replaces.
+                        type: string
+                      snapshot:
+                        description: Snapshot is the path of a snapshot on this member's
+                          disk, as status.snapshots lists it.
+                        type: string
+                    required:
+                    - from
+                    - id
+                    - replaces
+                    type: object
                   relayTo:
                     description: |-
                       RelayTo are the client URLs of the voting members to which the agent can relay the node's API server while
@@ -413,6 +489,8 @@ spec:
                       - RestartAPIServer: restart the node's API server with other endpoints.
                       - Retire: stop a removed member permanently, and keep its data as a backup.
                       - Snapshot: save and verify a snapshot, in a bucket or beside the member's data.
+                      - Prepare: build and verify a new cluster's data beside the member's data.
+                      - Recover: set the member's data aside, and start the prepared data as the only member of a new cluster.
                       - None: withdraw the instruction that has the same sequence number.
                     type: string
                   timeout:
@@ -425,6 +503,11 @@ spec:
                 - sequence
                 - task
                 type: object
+              noCure:
+                description: |-
+                  NoCure is true if the node's agent must leave the alarm NOSPACE to a person. The agent remembers it, because
+                  no EtcdMember can be written during the alarm.
+                type: boolean
               pod:
                 description: |-
                   Pod holds the settings of a member in a pod that can change without a restart. It is set only for a plan
@@ -839,6 +922,26 @@ spec:
                 description: CrashLooping is true while etcd keeps exiting before
                   it serves clients.
                 type: boolean
+              cure:
+                description: Cure describes the latest time that the node's agent
+                  cured the alarm NOSPACE. It is set only on a node.
+                properties:
+                  beganAt:
+                    description: BeganAt is when the agent found the alarm.
+                    format: date-time
+                    type: string
+                  endedAt:
+                    description: EndedAt is when etcd accepted writes again.
+                    format: date-time
+                    type: string
+                  summary:
+                    description: Summary says what the agent did.
+                    type: string
+                required:
+                - beganAt
+                - endedAt
+                - summary
+                type: object
               data:
                 description: |-
                   Data describes the data directory.
@@ -869,6 +972,10 @@ spec:
                   since etcdplan last restarted it.
                 format: int32
                 type: integer
+              fenced:
+                description: Fenced is true once the member has stopped because of
+                  spec.fence.
+                type: boolean
               incarnation:
                 description: |-
                   Incarnation identifies the stored record of the instructions that were handled here. If that record is lost,
@@ -900,6 +1007,27 @@ spec:
                 description: LastExit says how etcd last exited, with its last log
                   lines.
                 type: string
+              log:
+                description: Log says how far the member's log reaches. It is set
+                  only while the member is fenced, if spec.fence asks for it.
+                properties:
+                  error:
+                    description: Error says why the log cannot be read.
+                    type: string
+                  index:
+                    description: Index is the raft index of the last entry.
+                    format: int64
+                    type: integer
+                  revision:
+                    description: Revision is etcd's revision in the member's database.
+                      The log may hold later revisions.
+                    format: int64
+                    type: integer
+                  term:
+                    description: Term is the raft term of the last entry.
+                    format: int64
+                    type: integer
+                type: object
               manifest:
                 description: Manifest describes the member's manifest. It is set only
                   if the member is a static pod.
@@ -1050,6 +1178,76 @@ spec:
                   zone:
                     description: Zone is the zone of that node.
                     type: string
+                type: object
+              prepared:
+                description: Prepared describes the data that the task Prepare has
+                  built, until the task Recover starts that data.
+                properties:
+                  clusterID:
+                    description: ClusterID is the ID that the new cluster will have.
+                    type: string
+                  id:
+                    description: ID is the ID of the attempt for which the data was
+                      prepared.
+                    type: string
+                  revision:
+                    description: Revision is the last revision of the replaced cluster
+                      that the data holds.
+                    format: int64
+                    type: integer
+                  time:
+                    description: Time is when the replaced cluster had that revision,
+                      if the source records it.
+                    format: date-time
+                    type: string
+                required:
+                - clusterID
+                - id
+                - revision
+                type: object
+              recovered:
+                description: Recovered describes the latest recovery or restore that
+                  the node's agent knows of. It is set only on a node.
+                properties:
+                  at:
+                    description: At is when the recovery happened.
+                    format: date-time
+                    type: string
+                  clusterID:
+                    description: ClusterID is the ID of the cluster that the recovery
+                      started.
+                    type: string
+                  epoch:
+                    description: Epoch rises with each recovery.
+                    format: int64
+                    type: integer
+                  highestRevision:
+                    description: |-
+                      HighestRevision is the highest revision that the replaced cluster is known to have reached. If it is above
+                      revision, the recovery gave up at least the writes between the two.
+                    format: int64
+                    type: integer
+                  replaced:
+                    description: Replaced are the IDs of the clusters that this recovery
+                      and the earlier recoveries have replaced, oldest first.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  revision:
+                    description: Revision is the last revision of the replaced cluster
+                      that the new cluster holds.
+                    format: int64
+                    type: integer
+                  source:
+                    description: Source says where the data came from.
+                    type: string
+                required:
+                - at
+                - clusterID
+                - epoch
+                - revision
+                - source
                 type: object
               reportedAt:
                 description: |-

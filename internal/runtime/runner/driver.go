@@ -29,6 +29,10 @@ type Driver interface {
 	Decommission(context.Context, *v1.Instruction) error
 	// Snapshot saves and verifies a snapshot, and returns its location.
 	Snapshot(context.Context, *v1.Instruction) (location string, err error)
+	// Prepare builds and verifies a new cluster's data beside the member's data, and changes nothing else.
+	Prepare(context.Context, *v1.Instruction) error
+	// Recover sets the host's data aside, and starts the prepared data as the only member of a new cluster.
+	Recover(context.Context, *v1.Instruction) error
 }
 
 // ErrPending leaves an instruction unanswered, so that the runner handles it again later.
@@ -82,6 +86,10 @@ func execute(ctx context.Context, d Driver, in *v1.Instruction, host v1.EtcdMemb
 		return "", d.Decommission(ctx, in)
 	case v1.TaskSnapshot:
 		return d.Snapshot(ctx, in)
+	case v1.TaskPrepare:
+		return "", d.Prepare(ctx, in)
+	case v1.TaskRecover:
+		return "", d.Recover(ctx, in)
 	default:
 		return "", fmt.Errorf("the task %q is unknown to this version of etcdplan", in.Task)
 	}

@@ -48,6 +48,9 @@ func (s *spy) Snapshot(context.Context, *v1.Instruction) (string, error) {
 	return "a.db", s.called("Snapshot", s.taskErr)
 }
 
+func (s *spy) Prepare(context.Context, *v1.Instruction) error { return s.called("Prepare", s.taskErr) }
+func (s *spy) Recover(context.Context, *v1.Instruction) error { return s.called("Recover", s.taskErr) }
+
 func TestHandle(t *testing.T) {
 	config := &v1.MemberConfig{Revision: "r1"}
 	blank := v1.EtcdMemberStatus{Sequence: 7, Data: v1.DataNone}

@@ -23,7 +23,7 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 	if in.Incarnation != host.Incarnation {
 		return errors.New("the instruction is from before this member's node or pod was rebuilt")
 	}
-	starts := in.Task == v1.TaskFound || in.Task == v1.TaskJoin || in.Task == v1.TaskRestart
+	starts := in.Task == v1.TaskFound || in.Task == v1.TaskJoin || in.Task == v1.TaskRestart || in.Task == v1.TaskPrepare || in.Task == v1.TaskRecover
 	if starts && in.Config == nil {
 		return errors.New("the instruction has no configuration")
 	}
@@ -50,6 +50,8 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 		if host.APIServer == nil || len(in.Endpoints) == 0 || (host.ClusterID != "" && in.ClusterID != host.ClusterID) {
 			return fmt.Errorf("the instruction is for an API server of cluster %s, which does not run here", in.ClusterID)
 		}
+	case v1.TaskPrepare, v1.TaskRecover:
+		return fitsRecovery(in, host)
 	default:
 		return fmt.Errorf("the task %q is unknown to this version of etcdplan", in.Task)
 	}
@@ -63,6 +65,22 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 		}
 	}
 	return nil
+}
+
+// fitsRecovery lets a recovery use a host that has a member of the replaced cluster, or no member.
+func fitsRecovery(in *v1.Instruction, host v1.EtcdMemberStatus) error {
+	switch task := in.Recovery; {
+	case task == nil:
+		return errors.New("the instruction names no recovery")
+	case host.ClusterID != "" && host.ClusterID != task.Replaces:
+		return fmt.Errorf("the recovery replaces cluster %s, but the member here belongs to cluster %s", task.Replaces, host.ClusterID)
+	case in.Task == v1.TaskRecover && (host.Prepared == nil || host.Prepared.ID != task.ID):
+		return errors.New("no data was prepared here for this recovery")
+	case in.Task == v1.TaskPrepare && task.From == v1.FromSurvivor && (!host.Fenced || host.Data != v1.DataPresent):
+		return errors.New("a recovery from a survivor needs a stopped member with its data")
+	default:
+		return nil
+	}
 }
 
 // LowersMinor reports whether a change goes to an older minor version, which may be unable to read the data.
