@@ -137,9 +137,11 @@ func printRecovered(out io.Writer, done agent.Recovered) {
 	if db.OneMeta {
 		say(out, "One of the database's two meta pages is damaged, so the last 100 ms of writes may be missing.")
 	}
-	if done.Unapplied > 0 {
-		say(out, "The write-ahead log has %d committed entries that the database lacks, which are NOT restored. To keep them, start etcd on a copy of that data directory, "+
-			"cut off from its peers, so that etcd applies the entries. Then stop etcd, and restore that copy.", done.Unapplied)
+	if db.Applied > 0 {
+		say(out, "It includes %d requests that were only in the member's write-ahead log.", db.Applied)
+	}
+	if db.LogFault != "" {
+		say(out, "The member's latest writes may be missing, because %s.", db.LogFault)
 	}
 	if db.Corrupt {
 		say(out, "The snapshot's CORRUPT alarm is cleared.")

@@ -40,7 +40,7 @@ func restoreTakesOtherForms(w *jobEnv) {
 	}
 }
 
-func restoreReportsUnappliedEntries(w *jobEnv) {
+func restoreAppliesTheLog(w *jobEnv) {
 	source := newMember(w.T).start(v37)
 	source.process.Stop(waitTimeout)
 	behind := must.Have(os.ReadFile(datadir.Database(source.dataDir)))(w.T)
@@ -48,12 +48,9 @@ func restoreReportsUnappliedEntries(w *jobEnv) {
 	want, _ := source.contents()
 	source.process.Stop(waitTimeout)
 	must.Check(w.T, os.WriteFile(datadir.Database(source.dataDir), behind, 0o600))
-	expect(w.T, "it reports unapplied entries", strings.Contains(newIdleHost(w.T, v37, "", "").restore(0, source.dataDir), "entries that the database lacks"), true)
 
-	// Follow the command's advice: start etcd on the data, so that etcd applies the entries.
-	source.start(v37).process.Stop(waitTimeout)
 	h := newIdleHost(w.T, v37, "", "")
-	expect(w.T, "it reports unapplied entries", strings.Contains(h.restore(0, source.dataDir), "entries that the database lacks"), false)
+	expect(w.T, "it reports the log's requests", strings.Contains(h.restore(0, source.dataDir), "only in the member's write-ahead log"), true)
 	got, _ := h.start(v37).contents()
 	expect(w.T, "keys and values", got, want)
 }

@@ -167,8 +167,8 @@ func (s *Source) readPlain(ctx context.Context, o backup.Object, dir string) (*s
 	if db.OneMeta {
 		result.Notes = append(result.Notes, "one of the database's two meta pages is damaged, so it may lack its last transaction")
 	}
-	if count := db.Unapplied(); count > 0 {
-		result.Notes = append(result.Notes, fmt.Sprintf("%d committed entries are only in the member's write-ahead log, and are not restored", count))
+	if db.LogFault != "" {
+		result.Notes = append(result.Notes, "the member's latest writes may be missing, because "+db.LogFault)
 	}
 	result.Revision = max(db.Revision, 1)
 	return db, result, nil

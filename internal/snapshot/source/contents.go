@@ -2,13 +2,18 @@ package source
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"google.golang.org/protobuf/proto"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
@@ -32,39 +37,50 @@ type Contents struct {
 
 	// applied is the index of the last entry of the log that is in the database.
 	applied uint64
+	peers   []v1.Peer
 }
 
 // Revision returns the revision of a snapshot or of a member's database, which an etcd may have open. On an
 // error, it returns the highest revision that it could read.
 func Revision(path string) (int64, error) {
+	contents, err := skim(path)
+	return contents.Revision, err
+}
+
+// Members returns the member list in a data directory's database, which an etcd may have open.
+func Members(dataDir string) ([]v1.Peer, error) {
+	contents, err := skim(datadir.Database(dataDir))
+	return contents.peers, err
+}
+
+func skim(path string) (contents Contents, err error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return 0, err
+		return contents, err
 	}
 	defer func() { _ = file.Close() }()
 	info, err := file.Stat()
 	if err != nil {
-		return 0, err
+		return contents, err
 	}
 	p, err := openPages(file, info.Size())
 	if err != nil {
-		return 0, err
+		return contents, err
 	}
-	var contents Contents
 	err = contents.read(p, true)
-	return contents.Revision, err
+	return contents, err
 }
 
-// read fills c from the database, and checks every page and record. With skim, it reads only the last of the
+// read fills c from the database, and checks every page and record. With onlyLast, it reads only the last of the
 // keys and of the leases.
-func (c *Contents) read(p *pages, skim bool) error {
+func (c *Contents) read(p *pages, onlyLast bool) error {
 	isEtcds := false
 	buckets := &walk{pages: p, visit: func(bucket entry) error {
 		name := string(bucket.key)
 		if isEtcds = isEtcds || name == "key"; !bucket.isBucket {
 			return errPages
 		}
-		return (&walk{pages: p, onlyLast: skim && (name == "key" || name == "lease"), visit: func(row entry) error { return c.note(name, row) }}).bucket(bucket.value)
+		return (&walk{pages: p, onlyLast: onlyLast && (name == "key" || name == "lease"), visit: func(row entry) error { return c.note(name, row) }}).bucket(bucket.value)
 	}}
 	if err := buckets.from(p.root); err != nil {
 		return err
@@ -92,6 +108,7 @@ func (c *Contents) note(bucket string, row entry) error {
 		c.Corrupt = c.Corrupt || alarm.Alarm == pb.AlarmType_CORRUPT
 	case "members":
 		c.Members++
+		c.notePeer(row.value)
 	case "authUsers":
 		c.Users = append(c.Users, string(row.key))
 	case "auth", "cluster", "meta":
@@ -101,6 +118,18 @@ func (c *Contents) note(bucket string, row entry) error {
 		return errRows
 	}
 	return nil
+}
+
+func (c *Contents) notePeer(row []byte) {
+	var member membership.Member
+	if json.Unmarshal(row, &member) != nil || len(member.PeerURLs) == 0 {
+		return // a restore writes a new member list, so it needs none
+	}
+	peer := v1.Peer{ID: member.ID.String(), Name: member.Name, PeerURL: member.PeerURLs[0], OtherPeerURLs: strings.Join(member.PeerURLs[1:], ","), Learner: member.IsLearner}
+	if len(member.ClientURLs) > 0 {
+		peer.ClientURL = member.ClientURLs[0]
+	}
+	c.peers = append(c.peers, peer)
 }
 
 func (c *Contents) noteSetting(name string, value []byte) {

@@ -51,6 +51,10 @@ type Database struct {
 	OneMeta bool
 	// Replayed is true if changes were added to a snapshot. No compaction has then removed any of them.
 	Replayed bool
+	// Applied is how many requests were added from the log beside a member's own database. Path is then a copy.
+	Applied int
+	// LogFault says why that log could not be applied to its end.
+	LogFault string
 
 	checked fs.FileInfo
 }
@@ -60,8 +64,8 @@ type found struct{ file, name string }
 
 func (f found) String() string { return path.Join(f.file, f.name) }
 
-// Open finds and checks the database in a source. If the database must be unpacked, Open creates scratchDir
-// for it. The caller removes scratchDir.
+// Open finds and checks the database in a source. If the database must be unpacked, or a member's log must be
+// applied to it, Open creates scratchDir for it. The caller removes scratchDir.
 func Open(source, scratchDir string) (*Database, error) {
 	chosen, err := choose(source)
 	if err != nil {
@@ -87,7 +91,10 @@ func Open(source, scratchDir string) (*Database, error) {
 	if changed := db.Unchanged(); changed != nil {
 		return nil, changed
 	}
-	return db, err
+	if err != nil {
+		return db, err
+	}
+	return db.withLog(scratchDir)
 }
 
 // Unchanged returns an error if the file has been written to since its check began.

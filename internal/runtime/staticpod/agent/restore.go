@@ -62,8 +62,6 @@ type Recovered struct {
 	Attempt  int
 	// Pinned is the point that other hosts must be given, if the point that was asked for may move.
 	Pinned export.Point
-	// Unapplied is how many committed entries the database lacks, by the log beside it.
-	Unapplied int
 	// Behind are the peers that were restored as a lower attempt, and so must be restored again.
 	Behind []string
 	// Already means that an earlier run had finished, and nothing was changed.

@@ -59,13 +59,12 @@ func (r *recovery) openPoint(ctx context.Context) (err error) {
 		return r.readBackedUp(ctx)
 	}
 
-	given, err := os.Stat(r.Database.Path)
+	given, _ := os.Stat(r.Database.From) // a name within an archive or a bucket is no file
 	own, _ := os.Stat(datadir.Database(r.DataDir))
 	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
-		return fmt.Errorf("%s is this node's own database, and every node needs the same file; copy it out of the data directory, and then to each node", r.Database.Path)
+		return fmt.Errorf("%s is this node's own database, and every node needs the same file; copy it out of the data directory, and then to each node", r.Database.From)
 	}
-	r.Unapplied = r.Database.Unapplied()
-	return err
+	return nil
 }
 
 // readBackedUp notes the revisions that the source has seen, which the new cluster must pass.
