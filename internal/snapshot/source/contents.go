@@ -53,6 +53,16 @@ func Members(dataDir string) ([]v1.Peer, error) {
 	return contents.peers, err
 }
 
+// Applied returns the revision of a data directory's database, and the index of the last entry of the log that the
+// database holds. An etcd may have the database open.
+func Applied(dataDir string) (revision int64, index uint64, err error) {
+	contents, err := skim(datadir.Database(dataDir))
+	return contents.Revision, contents.applied, err
+}
+
+// Peers returns the member list in the database.
+func (c *Contents) Peers() []v1.Peer { return c.peers }
+
 func skim(path string) (contents Contents, err error) {
 	file, err := os.Open(path)
 	if err != nil {
