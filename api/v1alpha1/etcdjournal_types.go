@@ -372,6 +372,10 @@ type Comparison struct {
 	// +listType=atomic
 	// +optional
 	Members []string `json:"members,omitempty"`
+	// Alone is true if only one voting member was healthy, so that no data was read. Such a record no longer counts
+	// once there are three voting members.
+	// +optional
+	Alone bool `json:"alone,omitempty"`
 	// Outdated is true if a member has been restarted, added or removed since the comparison.
 	// +optional
 	Outdated bool `json:"outdated,omitempty"`

@@ -502,6 +502,11 @@ spec:
                 description: Comparison is the latest comparison of the voting members'
                   data during a change.
                 properties:
+                  alone:
+                    description: |-
+                      Alone is true if only one voting member was healthy, so that no data was read. Such a record no longer counts
+                      once there are three voting members.
+                    type: boolean
                   at:
                     description: At is when the controller compared the data, or tried
                       to.

@@ -31,6 +31,7 @@ func (w *Writer) RequestComparison(needs gate.Needs) {
 	w.Hashing = cmp.Or(needs.Hashing, w.Hashing)
 	if needs.RecordLoneVoter {
 		w.recordComparison(w.Voters.Healthy())
+		w.Journal.Comparison.Alone = true
 	}
 }
 

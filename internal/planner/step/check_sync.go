@@ -87,6 +87,9 @@ func isCompared(s *state.State, st Step) bool {
 	switch c := s.CurrentComparison(); {
 	case c == nil || c.Failure != "":
 		return false
+	case c.Alone && len(s.Voters) >= 3:
+		// No data was read. Three voters can show which copy is right, and can be read with no pause for their clients.
+		return false
 	case needsFreshComparison(s, st):
 		return !c.Outdated && !s.Elapsed(&c.At, freshComparison)
 	default:
