@@ -52,6 +52,10 @@ func (t *turn) report(decision *cluster.Decision) {
 // readyCondition returns the reason and the message of the Ready condition. It is never open.
 func (t *turn) readyCondition() gate.Result {
 	if stalled := t.stalled(); !stalled.IsOpen() {
+		if t.Plan.Stopped && t.StopIsBlocked() {
+			// The stop waits for a replacement, and whatever stalls the plan may hold that up.
+			stalled.Message += fmt.Sprintf(". The cluster stops only once %s has been replaced, because its PVC is being deleted", t.Voters.First(t.LosesVolume))
+		}
 		return stalled
 	}
 	claim, wait := t.Journal.Step, t.wait
@@ -87,7 +91,7 @@ func (t *turn) stalled() gate.Result {
 	switch {
 	case !s.Path.Accepted.IsOpen():
 		return s.Path.Accepted
-	case s.Plan.Stopped:
+	case s.Plan.Stopped && !s.StopIsBlocked():
 		return gate.Open()
 	case s.RevisionWentBack():
 		return s.NoWritesMissing()
