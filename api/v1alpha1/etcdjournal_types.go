@@ -51,6 +51,10 @@ type EtcdJournalSpec struct {
 	// +listType=atomic
 	// +optional
 	Members []KnownMember `json:"members,omitempty"`
+	// MembersUnconfirmed is true while Members comes only from the hosts' reports, because the cluster has had no
+	// quorum since it was adopted. Members that the hosts report later are added.
+	// +optional
+	MembersUnconfirmed bool `json:"membersUnconfirmed,omitempty"`
 	// Size is the number of voting members that repairs restore. Adding members beyond this number is a planned
 	// change.
 	// +optional

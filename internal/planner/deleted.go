@@ -70,7 +70,7 @@ func keepNodesProtected(w *journal.Writer, goneFor time.Duration, decision *clus
 		return
 	}
 	w.RecordMembers()
-	decision.Journal.Members = s.Journal.Members
+	decision.Journal.Members, decision.Journal.MembersUnconfirmed = s.Journal.Members, s.Journal.MembersUnconfirmed
 	forgetFormerHosts(s, decision)
 	desired.Guards = guards(s)
 	if goneFor >= machinesWaitForPlan && s.Observed.MachineError == "" {

@@ -779,6 +779,11 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              membersUnconfirmed:
+                description: |-
+                  MembersUnconfirmed is true while Members comes only from the hosts' reports, because the cluster has had no
+                  quorum since it was adopted. Members that the hosts report later are added.
+                type: boolean
               probation:
                 description: |-
                   Probation tracks the soak of the member that restarted last. That member must stay healthy for the plan's

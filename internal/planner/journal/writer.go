@@ -53,6 +53,7 @@ func (w *Writer) RecordMembers() {
 	if w.Journal.ClusterID == "" {
 		return
 	}
+	w.Journal.MembersUnconfirmed = !w.HasQuorum && w.MembersComeFromHosts()
 	w.Journal.Members = nil
 	for _, m := range w.Members {
 		w.Journal.Members = append(w.Journal.Members, m.KnownMember)

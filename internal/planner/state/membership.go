@@ -58,14 +58,22 @@ func (s *State) IdentifyMembers() Membership {
 	return found
 }
 
-// lastKnownMembers returns the journal's members. If the journal has none, it returns the members
-// on the hosts, or else those of the cluster to migrate from.
+// MembersComeFromHosts reports whether the journal has no member list that a quorum has confirmed.
+func (s *State) MembersComeFromHosts() bool {
+	return len(s.Journal.Members) == 0 || s.Journal.MembersUnconfirmed
+}
+
+// lastKnownMembers returns the journal's members. Until a quorum has confirmed those, it adds the
+// members on the hosts. If there is no cluster, it returns the members of the cluster to migrate from.
 func (s *State) lastKnownMembers() (clusterID string, list []v1.KnownMember) {
 	clusterID, list = s.Journal.ClusterID, s.Journal.Members
-	if len(list) == 0 {
-		// A cluster that was adopted while no host had its data has an ID on record, but no members.
+	if s.MembersComeFromHosts() {
+		// A member's disk may have been away when the cluster was adopted, and the quorum may need that member's repair.
 		if id, onHosts := s.membersFromHosts(); clusterID == "" || clusterID == id {
-			clusterID, list = id, onHosts
+			listed := func(found v1.KnownMember) bool {
+				return slices.ContainsFunc(list, func(k v1.KnownMember) bool { return k.ID == found.ID || k.PeerURL == found.PeerURL })
+			}
+			clusterID, list = id, slices.Concat(list, slices.DeleteFunc(onHosts, listed))
 		}
 	}
 	if clusterID == "" {
