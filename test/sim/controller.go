@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner"
 	"github.com/etcdplan/etcdplan/internal/reconcile"
@@ -60,6 +61,8 @@ type pass struct {
 	frozen     []string
 	observedAt time.Time
 	showsLoss  bool
+	// subjectDown means that the member of the step that the pass claims was down at observedAt.
+	subjectDown bool
 	// sawBucketBehind is the real state of the bucket at observedAt.
 	sawBucketBehind bool
 }
@@ -149,6 +152,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	w.checkBackups(in.Observation, p.Decision)
 	w.checkRewind(in.Observation, p.Decision)
 	c.highest = p.HighestRevision
+	p.subjectDown = p.Claimed && w.anyHost(func(h *model.Host) bool { return h.Name == p.Journal.Step.Host && !w.isHealthy(h) })
 
 	p.journalRead, p.journalVersion, p.accidents, p.showsLoss = in.Journal, w.journalVersion, w.accidents, w.showsLoss(in.Observation)
 	for _, host := range w.Hosts {

@@ -22,6 +22,8 @@ type past struct {
 	stopAskedFor bool
 	// unsafeSteps holds the sequence numbers of the steps that were in progress under the strategy Unsafe.
 	unsafeSteps map[int64]bool
+	// claimedWhileDown holds the sequence numbers of the steps whose member was down when the planner chose them.
+	claimedWhileDown map[int64]bool
 	// tookEffect holds the sequence numbers of the steps whose call has changed etcd.
 	tookEffect map[int64]bool
 
@@ -57,7 +59,7 @@ type soak struct {
 
 func newPast(plan plan.Plan) past {
 	return past{
-		unsafeSteps: map[int64]bool{}, tookEffect: map[int64]bool{},
+		unsafeSteps: map[int64]bool{}, claimedWhileDown: map[int64]bool{}, tookEffect: map[int64]bool{},
 		failureLog: newFailureLog(), apiServerRestartedAt: map[*model.Host]time.Time{},
 		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
 	}
@@ -189,9 +191,11 @@ func (w *world) checkStart(was moment, host *model.Host) {
 
 // checkRestarted requires a snapshot before each new version. A member that is down may be repaired with another
 // patch version under the rollout's snapshot, because a new snapshot would have to wait for that very member.
+// The member may recover while its runner holds the instruction, which the planner then cannot take back.
 func (w *world) checkRestarted(before hostMoment, host *model.Host) {
 	running := host.Actual.Config.Version
-	repaired := !before.healthy && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
+	down := !before.healthy || w.claimedWhileDown[host.Actual.Sequence]
+	repaired := down && w.hasSnapshot && minorOf(before.config) == host.Version().Minor
 	if !w.tried[running] && (w.snapshotTaken || !repaired) {
 		require(w.snapshotTaken, "a version changed without a snapshot")
 		w.tried[running], w.snapshotTaken = true, false

@@ -54,6 +54,7 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 			require(!p.editedBeforeActing, "a step was claimed for a plan that had already changed")
 			w.Steps[journal.Step.Action]++
 			w.noteClaim(journal.Step)
+			w.claimedWhileDown[journal.Sequence] = p.subjectDown
 			w.subject = cmp.Or(journal.Step.Host, w.subject)
 		}
 	}

@@ -122,7 +122,8 @@ func (restart) Poll(w *journal.Writer, in InProgress) Progress {
 	}
 	wanted := !isForward(w.State, in.Claim) || w.IsWanted(in.Config) || (in.Secures && !w.Plan.Released)
 	if !answered(w.State, m.Host) {
-		return awaitAnswer(w, m.Host, restartTask, wanted && !w.StepOverdue(), v1.ReasonHostError).orRemoveFailed(w.State, m)
+		wanted = wanted && !w.StepOverdue() && !skipsSnapshot(w.State, in)
+		return awaitAnswer(w, m.Host, restartTask, wanted, v1.ReasonHostError).orRemoveFailed(w.State, m)
 	}
 	if progress, ended := notCarriedOut(w, m.Host, v1.ReasonHostError); ended {
 		return progress
@@ -135,6 +136,14 @@ func (restart) Poll(w *journal.Writer, in InProgress) Progress {
 	}
 	w.MarkTaken()
 	return awaitRestarted(w, in, wanted, serves)
+}
+
+// skipsSnapshot reports whether the step would move a healthy member to a new version with no
+// snapshot for that change. That happens if a member recovers before its repair begins.
+func skipsSnapshot(s *state.State, in InProgress) bool {
+	m, to, taken := in.Member, in.Config.Version, s.Journal.Snapshot
+	changesVersion := m.Config != nil && m.Config.Version != to && m.Version() != state.VersionOf(in.Config)
+	return m.Healthy() && changesVersion && isForward(s, in.Claim) && (taken == nil || taken.Before != to)
 }
 
 func finishRestart(w *journal.Writer, in InProgress) Progress {
