@@ -48,6 +48,7 @@ func Revision(path string) (int64, error) {
 }
 
 // Members returns the member list in a data directory's database, which an etcd may have open.
+// An old etcd 3.5 stores no client URLs there.
 func Members(dataDir string) ([]v1.Peer, error) {
 	contents, err := skim(datadir.Database(dataDir))
 	return contents.peers, err

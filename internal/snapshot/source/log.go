@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/pkg/v3/wait"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
@@ -132,6 +133,7 @@ func replay(path string, log wal.Log, after uint64) (requests int, err error) {
 	}
 	applier := &dataApplier{etcd: apply.NewUberApplier(apply.ApplierOptions{
 		Logger: quiet, KV: keys, AlarmStore: alarms, Lessor: leases, Backend: store, QuotaBackendBytesCfg: -1,
+		Cluster: membership.NewCluster(quiet), RaftStatus: noRaft{},
 		AuthStore: auth.NewAuthStore(quiet, schema.NewAuthBackend(quiet, store), noTokens, 0),
 	})}
 
@@ -161,3 +163,12 @@ func (a *dataApplier) Apply(r *apply.InternalRaftRequestWrapper, should membersh
 	a.requests++
 	return a.etcd.Apply(r, should)
 }
+
+// noRaft fills the headers of responses that nobody reads.
+type noRaft struct{}
+
+func (noRaft) MemberID() types.ID     { return 0 }
+func (noRaft) Leader() types.ID       { return 0 }
+func (noRaft) CommittedIndex() uint64 { return 0 }
+func (noRaft) AppliedIndex() uint64   { return 0 }
+func (noRaft) Term() uint64           { return 0 }
