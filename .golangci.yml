@@ -110,6 +110,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/cluster
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/etcd/
+            - github.com/etcdplan/etcdplan/internal/fsutil
             - github.com/etcdplan/etcdplan/internal/redact
             - github.com/etcdplan/etcdplan/internal/usage
         # A store knows nothing of what it holds.

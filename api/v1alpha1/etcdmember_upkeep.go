@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // CureReport describes the latest time that a node's agent cured the alarm NOSPACE. The controller reports it in an
 // Event afterwards, because nothing can be written to the API during the alarm.
@@ -19,4 +23,10 @@ type Defragment struct {
 	Bytes int64 `json:"bytes"`
 	// BytesInUse is the part of the file that holds data. The member's disk needs that much room for the new file.
 	BytesInUse int64 `json:"bytesInUse"`
+}
+
+// Allowance is how long the defragmentation may take, on top of the time for the restart. It allows for a disk that
+// moves only 4 MiB in a second.
+func (d *Defragment) Allowance() time.Duration {
+	return time.Minute + time.Duration(max(d.Bytes, 0)>>22)*time.Second
 }

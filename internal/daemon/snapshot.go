@@ -38,10 +38,10 @@ func ExitCode(err error) int {
 func newSnapshotCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "snapshot", Short: "Do the work of a snapshot Job", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name one of save, upload, restore, readable, test and install")
+			return errors.New("name one of save, upload, restore, readable, room, test and install")
 		},
 	}
-	cmd.AddCommand(newSaveCommand(), newUploadCommand(), newRestoreCommand(), newReadableCommand(), newTestCommand(), newInstallCommand())
+	cmd.AddCommand(newSaveCommand(), newUploadCommand(), newRestoreCommand(), newReadableCommand(), newRoomCommand(), newTestCommand(), newInstallCommand())
 	return cmd
 }
 

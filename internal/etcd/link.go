@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -170,7 +171,7 @@ func (l *Link) GrantedTTL(id int64) (int64, error) {
 	return response.GetGrantedTTL(), l.explain(err)
 }
 
-// Snapshot is like Client.Snapshot.
-func (l *Link) Snapshot(save func(io.Reader) error) error {
-	return l.client.Snapshot(l.ctx, l.URL, save)
+// Snapshot is like Client.Snapshot within Client.YieldToCure, so it may call save more than once.
+func (l *Link) Snapshot(patience time.Duration, save func(io.Reader) error) error {
+	return l.client.YieldToCure(l.ctx, l.URL, patience, func(ctx context.Context) error { return l.client.Snapshot(ctx, l.URL, save) })
 }

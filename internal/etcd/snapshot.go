@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"google.golang.org/grpc/connectivity"
 )
 
 // streamIdleTimeout is how long a member may send nothing during a snapshot before it counts as hung.
@@ -15,7 +17,8 @@ const streamIdleTimeout = 10 * time.Second
 var errStreamIdle = fmt.Errorf("it sent nothing for %s", streamIdleTimeout)
 
 // Snapshot streams the member's database to save. The data is at least as recent as the call. If the stream
-// fails, Snapshot returns the stream's error, whatever save returns.
+// fails, Snapshot returns the stream's error, whatever save returns. The stream fails as soon as the member begins to
+// stop.
 func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Reader) error) error {
 	switch status := c.Probe(ctx, clientURL); {
 	case status.AuthError != "":
@@ -34,6 +37,12 @@ func (c *Client) Snapshot(ctx context.Context, clientURL string, save func(io.Re
 	// The stream itself is timed, because a busy member may fail a probe and still be streaming.
 	idle := time.AfterFunc(streamIdleTimeout, func() { cancel(errStreamIdle) })
 	defer idle.Stop()
+	// A member that is stopping sends GOAWAY, and then waits several seconds for open streams.
+	go func() {
+		if member.ActiveConnection().WaitForStateChange(ctx, connectivity.Ready) {
+			cancel(errLinkEnded)
+		}
+	}()
 	explain := func(err error) error {
 		if denied := c.denial(clientURL, err); denied != "" {
 			return explained{denied, err}

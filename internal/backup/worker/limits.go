@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 )
 
 // Limits are a worker's periods and sizes. A field that is zero has its default, and only tests set others.
@@ -19,6 +20,8 @@ type Limits struct {
 	Grace time.Duration
 	// Hash is the time between two hashes of a small database that changes. A large one waits 12 times as long.
 	Hash time.Duration
+	// Cure is how long a snapshot waits for the alarm NOSPACE to be cured.
+	Cure time.Duration
 	// SmallDatabase is the size up to which a database is small.
 	SmallDatabase int64
 
@@ -41,6 +44,7 @@ func (l Limits) withDefaults() Limits {
 		Expire:         cmp.Or(l.Expire, 5*time.Minute),
 		Grace:          cmp.Or(l.Grace, 10*time.Second),
 		Hash:           cmp.Or(l.Hash, 5*time.Minute),
+		Cure:           cmp.Or(l.Cure, etcd.CurePatience),
 		SmallDatabase:  cmp.Or(l.SmallDatabase, cluster.SmallDatabase),
 		SpoolMemory:    cmp.Or(l.SpoolMemory, 8<<20),
 		SpoolDisk:      cmp.Or(l.SpoolDisk, 512<<20),

@@ -64,7 +64,8 @@ func (s *session) spoolSnapshot(ctx context.Context, into destination, shunned *
 
 	var writer backup.Writer
 	var at time.Time
-	err = link.Snapshot(func(stream io.Reader) (err error) {
+	err = link.Snapshot(s.Limits.Cure, func(stream io.Reader) (err error) {
+		taken.close()
 		// The member has fixed the snapshot's content before it sends the first byte.
 		taken.file, err = snapshot.Spool(&onFirstRead{snapshot.NewVerifier(stream), func() {
 			taken.sentAt = time.Now()

@@ -1,4 +1,4 @@
-// Package datadir reads an etcd data directory while no etcd is running on it.
+// Package datadir reads and defragments an etcd data directory while no etcd is running on it.
 package datadir
 
 import (

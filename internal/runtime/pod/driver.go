@@ -108,6 +108,9 @@ func (d driver) Join(_ context.Context, in *v1.Instruction) error {
 }
 
 func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
+	if in.Defragment != nil {
+		return retryUnlessRejected(d.m.beginDefragmentation(ctx, in))
+	}
 	return retryUnlessRejected(d.m.beginRestart(ctx, in))
 }
 

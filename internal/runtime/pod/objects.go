@@ -27,7 +27,7 @@ func (m *member) syncObjects(ctx context.Context) error {
 	switch {
 	case m.record.Retired:
 		return m.removeObjects(ctx)
-	case m.spec.Released:
+	case m.spec.Released && !hidesMember(m.service):
 		return nil
 	case m.record.Config == nil && len(m.spec.Checks) > 0:
 		// A member is about to come, and its name should resolve before a peer asks for it.
@@ -53,13 +53,14 @@ func (m *member) syncObjects(ctx context.Context) error {
 // could not regain its quorum otherwise.
 func (m *member) ensureService(ctx context.Context) error {
 	selector := m.ownMeta().Labels
-	if maps.Equal(m.service.Spec.Selector, selector) && m.service.Spec.PublishNotReadyAddresses {
+	if maps.Equal(m.service.Spec.Selector, selector) && m.service.Spec.PublishNotReadyAddresses && hidesMember(m.service) == m.isHidden() {
 		return nil
 	}
 	if !exists(m.service) {
 		m.service.ObjectMeta = m.ownMeta()
 		m.service.Spec.Ports = []corev1.ServicePort{servicePort("client", clientPort), servicePort("peer", peerPort)}
 	}
+	hideMember(m.service, m.isHidden())
 	m.service.Spec.Selector, m.service.Spec.PublishNotReadyAddresses = selector, true
 	return m.write(ctx, m.service)
 }
@@ -112,7 +113,9 @@ func (m *member) ensurePodLabels(ctx context.Context) error {
 		return nil
 	}
 	before := m.pod.DeepCopy()
-	m.setStateLabels(m.pod.Labels)
+	if m.setStateLabels(m.pod.Labels); m.isHidden() {
+		delete(m.pod.Labels, servingLabel)
+	}
 	if maps.Equal(before.Labels, m.pod.Labels) {
 		return nil
 	}

@@ -25,6 +25,8 @@ func (m *member) followPod(ctx context.Context) error {
 	}
 
 	switch tooNew := m.dataTooNew(); {
+	case m.defragmenting() != nil:
+		return m.followDefragmentation(ctx)
 	case m.isCurrent() && kube.IsReady(m.pod):
 		rec.Restart, rec.Newer, rec.DataVersion = nil, nil, ""
 	case tooNew != "" && rec.Newer != nil:
@@ -65,7 +67,8 @@ func (m *member) awaitFirstAnswer(ctx context.Context) error {
 
 // isCurrent reports whether the pod runs the record's configuration, and is not being deleted.
 func (m *member) isCurrent() bool {
-	return m.record.Config != nil && m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(m.record.Config)
+	return m.record.Config != nil && m.pod.DeletionTimestamp == nil && m.pod.Annotations[runsAnnotation] == m.runs(m.record.Config) &&
+		!m.isReplacedForDefragmentation()
 }
 
 func (m *member) etcdState() corev1.ContainerStatus { return containerState(m.pod) }

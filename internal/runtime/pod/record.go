@@ -61,6 +61,8 @@ type restart struct {
 	Instruction v1.Instruction  `json:"instruction"`
 	From        v1.MemberConfig `json:"from"`
 	Deadline    time.Time       `json:"deadline"`
+
+	Defragmentation *defragmentation `json:"defragmentation,omitempty"`
 }
 
 func parseRecord(text string) (parsed record, err error) {

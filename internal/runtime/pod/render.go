@@ -168,7 +168,9 @@ func (m *member) podTemplate(config *v1.MemberConfig) (corev1.PodTemplateSpec, e
 	pod.Labels, pod.Annotations = map[string]string{"app.kubernetes.io/name": "etcd"}, map[string]string{}
 	maps.Copy(pod.Labels, template.Metadata.Labels)
 	maps.Copy(pod.Labels, m.ownMeta().Labels)
-	m.setStateLabels(pod.Labels)
+	if m.setStateLabels(pod.Labels); m.defragmenting() != nil {
+		delete(pod.Labels, servingLabel)
+	}
 	maps.Copy(pod.Annotations, template.Metadata.Annotations)
 	pod.Annotations[runsAnnotation] = m.runs(config)
 

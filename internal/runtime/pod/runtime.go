@@ -45,6 +45,8 @@ type Runtime struct {
 	credentials sync.Map
 	// inventories holds each cluster's inventory from EnsureCredentials until the Observe that follows.
 	inventories sync.Map
+	// defragmentCalls holds a *defragmentCall for each slot whose member is defragmenting.
+	defragmentCalls sync.Map
 }
 
 type credentials struct {

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"os/exec"
@@ -38,7 +39,7 @@ func (h *host) args() []string {
 	maps.Copy(flags, map[string]string{
 		"name": h.key.Name, "data-dir": h.dataDir(),
 		"listen-peer-urls": h.peer.url, "initial-advertise-peer-urls": h.peer.url,
-		"listen-client-urls": h.client.url, "advertise-client-urls": h.client.url,
+		"listen-client-urls": cmp.Or(h.hiddenURL, h.client.url), "advertise-client-urls": h.client.url,
 	})
 	for _, side := range []string{"", "peer-"} {
 		flags[side+"cert-file"] = filepath.Join(h.pkiDir(), "member.crt")

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -38,7 +39,7 @@ func (h *host) handleInstruction(ctx context.Context, in *v1.Instruction) {
 		h.reportFullDisk(err)
 	}
 	if reply != nil {
-		h.actual.Sequence, h.actual.Outcome, h.actual.Detail = reply.Sequence, reply.Outcome, reply.Detail
+		h.actual.Sequence, h.actual.Outcome, h.actual.Detail, h.detail = reply.Sequence, reply.Outcome, cmp.Or(reply.Detail, h.detail), ""
 	}
 }
 
@@ -74,6 +75,9 @@ func (*host) RestartAPIServer(context.Context, *v1.Instruction) error {
 }
 
 func (h *host) Restart(ctx context.Context, in *v1.Instruction) error {
+	if in.Defragment != nil {
+		return h.defragment(ctx, in)
+	}
 	if err := runner.OtherVotersAnswer(ctx, h.etcd, in, h.client.url); err != nil {
 		return err
 	}

@@ -46,6 +46,8 @@ type host struct {
 	failures   int
 	startAt    time.Time
 	rollback   *localRollback
+	hiddenURL  string // replaces the client URL during a defragmentation
+	detail     string // goes into the answer to a restart
 	sweeper    retention.Sweeper
 	clocks     retention.Clocks
 	sweptAt    time.Time

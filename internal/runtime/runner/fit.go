@@ -63,6 +63,9 @@ func Fits(in *v1.Instruction, host v1.EtcdMemberStatus) error {
 		if host.Data != v1.DataPresent {
 			return errors.New("the member has no data")
 		}
+		if in.Defragment != nil && (in.Config.Revision != in.FromRevision || in.Timeout == nil) {
+			return errors.New("a restart that defragments needs the member's own configuration, and a timeout")
+		}
 	}
 	return nil
 }

@@ -3,10 +3,12 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
@@ -25,4 +27,17 @@ func Take(ctx context.Context, client *etcd.Client, clientURL string, dir snapsh
 	}
 	dir.DBSize = status.DBSize
 	return dir.Save(ctx, func(save func(io.Reader) error) error { return client.Snapshot(ctx, clientURL, save) })
+}
+
+// takeAroundCure is like Take, but gives way to the cure of NOSPACE for as long as patience lasts.
+func takeAroundCure(ctx context.Context, client *etcd.Client, clientURL string, dir snapshot.Dir, patience time.Duration) (path string, err error) {
+	var failure error
+	err = client.YieldToCure(ctx, clientURL, patience, func(ctx context.Context) error {
+		// A snapshot that is saved is not taken again for a failure to delete an older one.
+		if path, failure = Take(ctx, client, clientURL, dir); path != "" {
+			return nil
+		}
+		return failure
+	})
+	return path, cmp.Or(err, failure)
 }

@@ -85,7 +85,8 @@ func (t *Taker) TakeNow(ctx context.Context, host Host, memory *Memory) (path st
 	t.Close(host.Log, memory)
 	client := etcd.NewClient(host.TLS)
 	defer client.Close()
-	if path, err = Take(ctx, client, host.ClientURL, host.Dir); path != "" {
+	// The caller waits, and on a node it may be the agent that is to cure the alarm.
+	if path, err = takeAroundCure(ctx, client, host.ClientURL, host.Dir, 0); path != "" {
 		memory.Begun, memory.BegunAt = "", time.Time{}
 		memory.Protect, memory.Answer = path, runner.AnswerBySnapshot(host.Spec.Snapshot, memory.Answer)
 	}
@@ -139,7 +140,7 @@ func (t *Taker) begin(ctx context.Context, host Host, dir snapshot.Dir, memory *
 		// The stream has a connection of its own, so that the runner's probes do not queue behind it.
 		client := etcd.NewClient(host.TLS)
 		defer client.Close()
-		return Take(ctx, client, host.ClientURL, dir)
+		return takeAroundCure(ctx, client, host.ClientURL, dir, etcd.CurePatience)
 	})
 	return nil
 }

@@ -192,7 +192,7 @@ func TestASnapshotStreamDoesNotDelayAStop(t *testing.T) {
 
 	// The stream is not read while the member stops, as when the worker's disk is slow.
 	var took time.Duration
-	err := link.Snapshot(func(stream io.Reader) error {
+	err := link.Snapshot(etcd.CurePatience, func(stream io.Reader) error {
 		must.Have(stream.Read(make([]byte, 1)))(t)
 		took = timeStop(m)
 		_, err := io.Copy(io.Discard, stream)

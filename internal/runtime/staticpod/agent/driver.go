@@ -14,7 +14,7 @@ func (a *agent) handle(ctx context.Context, observed *observation, in *v1.Instru
 	host := a.status(observed)
 	// Until a step has written its manifest, its instruction is unanswered and must not run again.
 	// Only a decommission may overtake such a step.
-	if step := a.journal.Step; in == nil || (step != nil && !step.To.isIn(observed) && in.Task != v1.TaskRetire) {
+	if step := a.journal.Step; in == nil || (step != nil && !a.hasWritten(observed, step) && in.Task != v1.TaskRetire) {
 		return false
 	}
 	reply, err := runner.Handle(ctx, driver{agent: a, observed: observed, hostError: host.Error}, in, host)

@@ -11,6 +11,9 @@ import (
 
 // restart begins the step that restarts etcd on the instruction's configuration, unless the manifest already runs it.
 func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instruction) error {
+	if in.Defragment != nil {
+		return a.defragment(ctx, observed, in)
+	}
 	current := observed.etcd
 	// A restart with an unchanged configuration hash only replaces a manifest that could bootstrap a cluster.
 	declared, met := a.meets(current, *in.Config)
@@ -39,9 +42,21 @@ func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instr
 			return err
 		}
 	}
+
+	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd}
+	// If it is safe, the manifest is replaced by one rename, so that the node is never without a manifest.
+	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !observed.etcdServes(); !next.StopFirst {
+		next.OldPod = observed.etcdRun.pod
+	}
+	return a.beginIfOthersServe(ctx, observed, next)
+}
+
+// beginIfOthersServe begins a step that restarts etcd, unless the other members or API servers cannot spare this node.
+func (a *agent) beginIfOthersServe(ctx context.Context, observed *observation, next *step) error {
+	in := &next.Instruction
 	// Finding the relay's targets may take a while, so it comes first: the checks below must be the last thing
 	// before the stop.
-	relayTo := a.relayTargets(ctx, observed, in)
+	next.RelayTo = a.relayTargets(ctx, observed, in)
 	if err := a.otherAPIServersReady(ctx, in); err != nil {
 		return err
 	}
@@ -49,12 +64,7 @@ func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instr
 		return err
 	}
 
-	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd, AwaitAPIServer: observed.apiServerReady}
-	next.Clients, next.RelayTo = a.clientsToAwait(observed), relayTo
-	// If it is safe, the manifest is replaced by one rename, so that the node is never without a manifest.
-	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !observed.etcdServes(); !next.StopFirst {
-		next.OldPod = observed.etcdRun.pod
-	}
+	next.AwaitAPIServer, next.Clients = observed.apiServerReady, a.clientsToAwait(observed)
 	if earlier := a.journal.Step; earlier != nil {
 		next.AwaitAPIServer, next.Clients = earlier.AwaitAPIServer, earlier.Clients
 	}

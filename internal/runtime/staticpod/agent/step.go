@@ -28,6 +28,7 @@ type progress struct {
 	keptConnected bool
 	// stoppingAPIServerSince is set while the old manifest waits for the API server to stop first.
 	stoppingAPIServerSince time.Time
+	defragmentation        defragmentation
 
 	writtenAt, oldRanAt, etcdBackAt         time.Time
 	data, ports, log                        idleTimer
@@ -37,6 +38,12 @@ type progress struct {
 func (s manifestFile) isIn(observed *observation) bool {
 	content, there := observed.contents[s.File]
 	return there && bytes.Equal(content, s.Content)
+}
+
+// hasWritten reports whether the step has written its new manifest. A defragmentation's new manifest equals the old
+// one, which stays while the API server stops.
+func (a *agent) hasWritten(observed *observation, s *step) bool {
+	return s.To.isIn(observed) && a.progress.stoppingAPIServerSince.IsZero()
 }
 
 // reservePath returns the file that holds the old manifest's bytes during a step, so that a local rollback
@@ -110,7 +117,7 @@ func (a *agent) stopOld(observed *observation, s *step) error {
 	if !a.isOnDisk(s.From) {
 		return fmt.Errorf("%s has just been changed by another tool", s.From.File)
 	}
-	a.progress = progress{removedOld: s.StopFirst, oldRanAt: time.Now()}
+	a.progress = progress{removedOld: s.StopFirst, oldRanAt: time.Now(), defragmentation: defragmentation{mayCopy: true}}
 	if a.startRelay(observed, s); s.StopFirst {
 		return removeDurably(a.manifestPath(s.From.File))
 	}
@@ -130,11 +137,16 @@ func (a *agent) noteWritten(s *step) {
 	if a.progress.writtenAt.IsZero() {
 		a.progress.writtenAt = time.Now()
 	}
-	if s.Program == manifest.Etcd {
+	defragments := s.Instruction.Defragment != nil
+	if s.Program == manifest.Etcd && !defragments {
 		a.journal.Member.Declaration, a.journal.Member.LastRestart = s.To.Declaration, &s.replacement
 	}
 	if a.journal.Sequence < s.Instruction.Sequence {
-		a.journal.answer(s.Instruction.Sequence, v1.OutcomeDone, "")
+		detail := ""
+		if defragments {
+			detail = a.endCopy(s)
+		}
+		a.journal.answer(s.Instruction.Sequence, v1.OutcomeDone, detail)
 	}
 }
 
@@ -154,9 +166,14 @@ func (a *agent) advance(ctx context.Context, observed *observation) bool {
 
 	var err error
 	switch {
-	case s.To.isIn(observed):
+	case a.hasWritten(observed, s):
 		a.noteWritten(s)
-		return a.awaitReturn(ctx, observed, s)
+		return !a.defragmentsBehindRelay(ctx, observed, s) && a.awaitReturn(ctx, observed, s)
+	case !oldIsThere && s.Instruction.Defragment != nil:
+		if !a.copyWhileStopped(ctx, observed, s) {
+			return false
+		}
+		err = a.writeNew(s)
 	case !oldIsThere && !newIsThere:
 		if !a.mayStart(observed, s) {
 			return false
@@ -203,6 +220,7 @@ func (a *agent) recordOutcome(s *step, outcome v1.Outcome, why string) {
 }
 
 func (a *agent) end(s *step) {
+	a.progress.defragmentation.cancel()
 	a.releasePort()
 	a.logFailure(errors.Join(removeDurably(stagingPath(a.manifestPath(s.To.File))), removeDurably(a.reservePath())))
 	a.journal.Step, a.progress = nil, progress{}
