@@ -98,6 +98,10 @@ type EtcdMemberStatus struct {
 	// Cure describes the latest time that the node's agent cured the alarm NOSPACE. It is set only on a node.
 	// +optional
 	Cure *CureReport `json:"cure,omitempty"`
+	// RaisedQuota is the quota, in bytes, that `etcdplan quota` has given the member, until the plan declares at least
+	// as much. It is set only on a node.
+	// +optional
+	RaisedQuota int64 `json:"raisedQuota,omitempty"`
 
 	// Snapshots are the snapshots on the member's disk, oldest first.
 	// +listType=atomic

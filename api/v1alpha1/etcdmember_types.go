@@ -67,6 +67,15 @@ type EtcdMemberSpec struct {
 	// +optional
 	NoCure bool `json:"noCure,omitempty"`
 
+	// RaisedQuota is a quota, in bytes, that `etcdplan quota` has set and that the plan does not declare yet. The
+	// controller keeps it here so that it outlasts the nodes on which it was raised, and the agent ignores it.
+	// +optional
+	RaisedQuota int64 `json:"raisedQuota,omitempty"`
+	// CommittedQuota lets the node's agent forget a status.raisedQuota of at most this many bytes, because the plan
+	// has declared that much.
+	// +optional
+	CommittedQuota int64 `json:"committedQuota,omitempty"`
+
 	// BackupLocation is the URL of the cluster's backups. The node's agent remembers it, so that `etcdplan recover`
 	// finds the backups with no API server.
 	// +optional

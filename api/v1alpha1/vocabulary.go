@@ -80,6 +80,7 @@ const (
 	ReasonJournalRebuilt  = "JournalRebuilt"
 	ReasonPlanDeleted     = "PlanDeleted"
 	ReasonQuotaNearlyFull = "QuotaNearlyFull"
+	ReasonQuotaRaised     = "QuotaRaised"
 
 	ReasonDataSetAside        = "DataSetAside"
 	ReasonDrainIncomplete     = "DrainIncomplete"

@@ -140,6 +140,25 @@ func (s *story) applyEvent(command string, args []string) {
 		for _, host := range s.hosts(args[1:]) {
 			raiseQuota(host, args[0])
 		}
+	case "etcdplan-quota":
+		for _, host := range s.hosts(args[1:]) {
+			config, flags := host.Actual.Config, map[string]string{}
+			maps.Copy(flags, config.Flags)
+			flags[etcdflags.Quota] = args[0]
+			c.RestartOn(host, new(plan.NewConfig(config.Version, config.Image, flags)))
+			host.Actual.RaisedQuota = etcdflags.QuotaBytes(flags)
+		}
+		c.Settle()
+	case "quotas":
+		for _, host := range c.Hosts {
+			if config := host.Actual.Config; config != nil {
+				s.printf("%s %s, may forget %d", host.Name, config.Flags[etcdflags.Quota], host.Spec.CommittedQuota)
+			}
+		}
+	case "forget-quota":
+		for _, host := range s.hosts(args) {
+			host.Actual.RaisedQuota = 0
+		}
 	case "restore-snapshot":
 		s.restoreSnapshot(args[0])
 	case "settle":

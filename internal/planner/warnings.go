@@ -41,6 +41,10 @@ func (w *warner) warn(reason, format string, args ...any) {
 }
 
 func (w *warner) aboutQuota() {
+	if w.RaisedQuota > 0 && !w.Plan.Released {
+		w.warn(v1.ReasonQuotaRaised, "`etcdplan quota` has raised the quota to %s, which etcdplan keeps although the plan does not declare it; add `%s: %d` to spec.flags",
+			gate.Size(w.RaisedQuota), etcdflags.Quota, w.RaisedQuota)
+	}
 	if warnsOfQuota(w.State) {
 		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %s; raise spec.flags.%s, or compact and defragment%s",
 			quotaWarningPercent, gate.Size(w.SmallestQuota()), etcdflags.Quota, describeUsage(w.Observed.Usage))

@@ -164,6 +164,12 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              committedQuota:
+                description: |-
+                  CommittedQuota lets the node's agent forget a status.raisedQuota of at most this many bytes, because the plan
+                  has declared that much.
+                format: int64
+                type: integer
               fence:
                 description: |-
                   Fence keeps the member stopped, with its data, while a recovery replaces its cluster. If the fence is removed,
@@ -552,6 +558,12 @@ spec:
                 required:
                 - storage
                 type: object
+              raisedQuota:
+                description: |-
+                  RaisedQuota is a quota, in bytes, that `etcdplan quota` has set and that the plan does not declare yet. The
+                  controller keeps it here so that it outlasts the nodes on which it was raised, and the agent ignores it.
+                format: int64
+                type: integer
               released:
                 description: Released is true if etcdplan no longer manages this node
                   or member's pod.
@@ -1205,6 +1217,12 @@ spec:
                 - id
                 - revision
                 type: object
+              raisedQuota:
+                description: |-
+                  RaisedQuota is the quota, in bytes, that `etcdplan quota` has given the member, until the plan declares at least
+                  as much. It is set only on a node.
+                format: int64
+                type: integer
               recovered:
                 description: Recovered describes the latest recovery or restore that
                   the node's agent knows of. It is set only on a node.

@@ -30,7 +30,9 @@ type Writer struct {
 
 // NewWriter returns a Writer on a copy of the observed journal. The members are not identified yet.
 func NewWriter(p plan.Plan, observed cluster.Observation, now time.Time) *Writer {
-	return &Writer{State: &state.State{Plan: p, Observed: observed, Journal: observed.Journal.DeepCopy(), Now: now}}
+	s := &state.State{Plan: p, Observed: observed, Journal: observed.Journal.DeepCopy(), Now: now}
+	s.KeepRaisedQuota()
+	return &Writer{State: s}
 }
 
 // Event adds a Warning Event.

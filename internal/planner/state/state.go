@@ -21,6 +21,9 @@ type State struct {
 	Journal *v1.EtcdJournalSpec
 	Now     time.Time
 
+	// RaisedQuota is the quota that Plan has from `etcdplan quota`, in place of its own, or zero.
+	RaisedQuota int64
+
 	Membership
 	Path UpgradePath
 	// PausedID is the member that the step in progress stops for a while, if any.
