@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/metrics"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
 )
 
 func newAgentCommand() *cobra.Command {
@@ -30,7 +31,8 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&options.Pod, "pod", os.Getenv("POD_NAME"), "the agent's own pod")
 	flags.StringVar(&listen, "listen", "127.0.0.1:9479", "the address of the probes and metrics")
 	flags.Uint16Var(&metricsPort, "metrics-port", metrics.AgentPort, "the port of the member's metrics on the node's address, or 0 for none")
-	flags.BoolVar(&standby, "standby", false, "run as the agent's temporary static pod, which only finishes or rolls back a step while no agent runs")
+	flags.Uint16Var(&options.PeerPort, "peer-port", peer.DefaultPort, "the port on the node's address at which the agents call each other, the same on every node")
+	flags.BoolVar(&standby, "standby", false, "run as the agent's static pod, which takes no instruction, and stands in while no agent runs")
 	for _, dir := range options.Dirs() {
 		flags.StringVar(dir.Path, dir.Flag, dir.Default, dir.Holds+", mounted at the same path as on the node")
 	}
@@ -38,6 +40,9 @@ func newAgentCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if options.Node == "" || options.Address == "" || (options.Pod == "" && !standby) {
 			return errors.New("--node, --address and --pod are needed, or NODE_NAME, NODE_IP and POD_NAME")
+		}
+		if options.PeerPort == 0 {
+			return errors.New("--peer-port must not be 0, since a recovery stops the old cluster's nodes through that port")
 		}
 		for _, dir := range options.Dirs() {
 			*dir.Path = filepath.Clean(*dir.Path)

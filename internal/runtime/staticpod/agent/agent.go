@@ -17,7 +17,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
-	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 	"github.com/etcdplan/etcdplan/internal/snapshot/local"
@@ -36,6 +35,9 @@ type Options struct {
 	Address string
 	// Namespace and Pod name the agent's own pod.
 	Namespace, Pod string
+
+	// PeerPort is the port on which the agents call each other. With 0, this node neither calls nor answers.
+	PeerPort uint16
 
 	ManifestsDir, PKIDir, DataDir, StateDir, PodLogsDir string
 
@@ -101,6 +103,7 @@ func newAgent(options Options, link *Link) *agent {
 func Run(ctx context.Context, options Options, link *Link) error {
 	a := newAgent(options, link)
 	defer a.close()
+	defer options.runBesideTicks(ctx)()
 	unlock, err := awaitLock(ctx, a.lockState)
 	if err != nil {
 		return err
@@ -159,13 +162,12 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	unlock, err := a.holdOffRestore()
 	if err != nil {
 		a.snapshots.Cancel()
-		return v1.EtcdMemberStatus{
-			State: v1.StateStopped, Incarnation: a.journal.Incarnation, Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
-			ClusterID: a.journal.Member.ClusterID, MemberID: a.journal.Member.Peer.ID, Restarting: true, Error: logs.PlainText(err.Error()),
-			Snapshots: a.snapshots.List(a.snapshotsDir()), SnapshotAnswer: a.journal.Snapshots.Answer,
-		}
+		return a.stoppedStatus(err)
 	}
 	defer unlock()
+	if err := a.followStop(ctx); err != nil {
+		return a.stoppedStatus(err)
+	}
 
 	noEtcdMember := spec == nil
 	if !noEtcdMember {
@@ -188,6 +190,9 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		observed = a.observe(ctx)
 	}
 	a.updateRelay(observed)
+	a.noteMembers(observed)
+	a.endRejoin(observed)
+	a.releaseEdited(observed)
 	if a.link != nil {
 		a.endLearnerStall(ctx, observed)
 		a.renewCertificates()
@@ -214,7 +219,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 
 	status := a.status(observed)
 	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
-	status.NoStandby, status.KeptData = a.standbyStatus(), a.keptData()
+	status.NoStandby, status.KeptData, status.Recovered = a.standbyStatus(), a.keptData(), a.recoveryReport()
 	if a.link != nil {
 		status.BackupDir = a.offerBackupDir()
 		status.Snapshots, status.SnapshotAnswer = a.snapshots.List(a.snapshotsDir()), a.journal.Snapshots.Answer

@@ -159,9 +159,6 @@ func (a *agent) render(current *staticPod, config v1.MemberConfig) (manifestFile
 	// ID.
 	flags["initial-cluster-state"], flags["initial-cluster"] = "existing", known.Peer.Name+"="+known.Peer.PeerURL
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
-	if err == nil && base.Pod.UID != "" {
-		content, err = manifest.Unpin(content)
-	}
 	return manifestFile{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }
 

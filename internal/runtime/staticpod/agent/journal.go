@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,9 @@ type journal struct {
 	// BeforeRestore is the member's last declared configuration before the host was restored.
 	BeforeRestore *v1.MemberConfig `json:"beforeRestore,omitempty"`
 
+	// FencedAt identifies the stop after which the host last left a replaced cluster.
+	FencedAt time.Time `json:"fencedAt,omitzero"`
+
 	// APIServerReturnedAt is when the node's API server last became ready after an outage.
 	APIServerReturnedAt time.Time `json:"apiServerReturnedAt,omitzero"`
 
@@ -57,6 +61,8 @@ type journal struct {
 
 	path  string
 	saved []byte
+	// damage says why the file could not be used.
+	damage error
 }
 
 // member is what the agent knows of the host's etcd member. It is cleared when the host has neither a manifest
@@ -146,6 +152,16 @@ type manifestFile struct {
 
 // loadJournal reads journal.json. If the file is missing or damaged, it starts a new incarnation.
 func (a *agent) loadJournal() (*journal, error) {
+	j, err := a.readJournal()
+	if err != nil || j.damage == nil {
+		return j, err
+	}
+	a.Log.Error(j.damage, "the agent's journal is damaged; renaming it to journal.json.damaged", "path", j.path)
+	return j, os.Rename(j.path, j.path+".damaged")
+}
+
+// readJournal is loadJournal for a reader, which leaves a damaged file where it is.
+func (a *agent) readJournal() (*journal, error) {
 	path := filepath.Join(a.StateDir, "journal.json")
 	fresh := &journal{Format: journalFormat, Incarnation: rand.Text(), path: path}
 	content, err := os.ReadFile(path)
@@ -161,8 +177,8 @@ func (a *agent) loadJournal() (*journal, error) {
 	case j.Format > journalFormat:
 		return nil, fmt.Errorf("%s has format %d, which only a newer agent can read", path, j.Format)
 	case err != nil || j.Incarnation == "":
-		a.Log.Error(err, "the agent's journal is damaged; renaming it to journal.json.damaged", "path", path)
-		return fresh, os.Rename(path, path+".damaged")
+		fresh.damage = cmp.Or(err, errors.New("it has no incarnation"))
+		return fresh, nil
 	default:
 		return j, nil
 	}

@@ -66,6 +66,10 @@ func (a *agent) startAPIServerIfDue() error {
 	if s := a.journal.Step; s != nil && s.Instruction.StopAPIServer && !a.progress.etcdIsBack {
 		return nil
 	}
+	return a.restoreAPIServerManifest()
+}
+
+func (a *agent) restoreAPIServerManifest() error {
 	if _, err := os.Stat(a.manifestPath(apiServerFile)); err == nil && a.stoppedAPIServer() != nil {
 		// Another tool has written a new manifest meanwhile.
 		return removeDurably(a.manifestPath(stoppedAPIServerFile))

@@ -50,11 +50,16 @@ func (a *agent) relayTargets(ctx context.Context, observed *observation, in *v1.
 	if observed.apiServer == nil || a.credentials == nil {
 		return nil
 	}
-	endpoint := observed.apiServer.Flags[etcdServersFlag]
+	return a.acceptedAs(ctx, in.RelayTo, observed.apiServer.Flags[etcdServersFlag])
+}
+
+// acceptedAs returns the voters whose certificates a client of the endpoint would accept. There are none unless the
+// endpoint is on loopback.
+func (a *agent) acceptedAs(ctx context.Context, voters []string, endpoint string) []string {
 	if !loopbackAddress(endpoint).IsValid() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(in.RelayTo), func(target string) bool {
+	return slices.DeleteFunc(slices.Clone(voters), func(target string) bool {
 		err := a.handshakeAs(ctx, target, endpoint)
 		if err != nil {
 			a.Log.Info("the API server cannot be relayed to a voting member", "voter", target, "why", err.Error())

@@ -18,8 +18,6 @@ const (
 	// joinerFile holds the learner's manifest while its container is being stopped. Each tick
 	// begins by putting it back, in case the agent has died in between.
 	joinerFile = ".etcdplan-joiner-" + etcdFile
-	// noImage is an invalid image name, so the kubelet stops the container and pulls nothing.
-	noImage = "RESTARTING"
 )
 
 // joiner follows a new learner's first run, until the learner has answered or has been restarted.
@@ -64,7 +62,7 @@ func (a *agent) endLearnerStall(ctx context.Context, observed *observation) {
 // stopContainer has the kubelet stop etcd's container, by changing the running pod's image in place. A new pod
 // would take as long as the stall.
 func (a *agent) stopContainer(observed *observation) (stopped bool, err error) {
-	content, err := manifest.Edit(observed.etcd.Content, manifest.Etcd, noImage, observed.etcd.Flags)
+	content, err := manifest.Edit(observed.etcd.Content, manifest.Etcd, manifest.NoImage, observed.etcd.Flags)
 	if err != nil {
 		return false, err
 	}

@@ -61,8 +61,8 @@ type standbyState struct {
 
 func (o Options) standbyDir() string { return filepath.Join(o.StateDir, "standby") }
 
-// reconcileStandby writes or removes the standby's manifest. It starts the standby well before a step, since
-// the planner waits until the standby runs.
+// reconcileStandby writes or removes the standby's manifest. A managed node always has a standby, since a
+// recovery must be able to stop the node after a reboot.
 func (a *agent) reconcileStandby(ctx context.Context, observed *observation, spec *v1.EtcdMemberSpec, noEtcdMember bool) {
 	p := &a.standby
 	if a.journal.Step != nil || (noEtcdMember && a.link.syncedAt.Load() == nil) {
@@ -78,7 +78,9 @@ func (a *agent) reconcileStandby(ctx context.Context, observed *observation, spe
 
 	in := spec.Instruction
 	restartsAPIServer := in != nil && in.Task == v1.TaskRestartAPIServer && in.Sequence > a.journal.Sequence
-	if !inRollout && !restartsAPIServer && (!noEtcdMember || observed.etcd != nil || !a.hasCopiesToExpire()) {
+	// The controller deletes the EtcdMember of a node that has left. A recovery may have undone its creation too.
+	belongs := !noEtcdMember || observed.etcd != nil || a.rejoinedCluster() != ""
+	if !inRollout && !restartsAPIServer && !(a.journal.Managed && belongs) && !a.hasCopiesToExpire() {
 		a.removeStandby()
 		return
 	}
@@ -149,7 +151,7 @@ func (a *agent) whyNoStandby(ctx context.Context) string {
 
 // standbyStatus says why the standby is not running. It returns nil if the standby runs or is not needed.
 func (a *agent) standbyStatus() *v1.NoStandby {
-	const what = "the static pod " + standbyName + ", which rolls a failed restart back after a reboot,"
+	const what = "the static pod " + standbyName + ", which stands in for the agent after a reboot,"
 	switch p := a.standby; {
 	case p.missingSince.IsZero() || a.standbyRuns():
 		return nil
@@ -225,13 +227,13 @@ func (a *agent) standbySpec(own *corev1.Pod) corev1.PodSpec {
 		Args: []string{
 			"agent", "--standby", "--node=" + a.Node, "--address=" + a.Address, "--namespace=" + a.Namespace,
 			"--manifests-dir=" + a.ManifestsDir, "--pki-dir=" + a.PKIDir, "--data-dir=" + a.DataDir,
-			"--state-dir=" + a.StateDir, "--pod-logs-dir=" + a.PodLogsDir,
+			"--state-dir=" + a.StateDir, "--pod-logs-dir=" + a.PodLogsDir, fmt.Sprint("--peer-port=", a.PeerPort),
 		},
 		VolumeMounts: slices.DeleteFunc(slices.Clone(agent.VolumeMounts), func(mount corev1.VolumeMount) bool {
 			return !slices.ContainsFunc(onHost, func(v corev1.Volume) bool { return v.Name == mount.Name })
 		}),
 	}
-	spec := corev1.PodSpec{Volumes: onHost, SecurityContext: own.Spec.SecurityContext}
+	spec := corev1.PodSpec{Volumes: onHost, SecurityContext: own.Spec.SecurityContext, PriorityClassName: own.Spec.PriorityClassName, Priority: own.Spec.Priority}
 	switch p := a.standby; {
 	case a.standbyBorrowsImage():
 		container.Image, container.Command = p.etcdImage, []string{filepath.Join(a.standbyDir(), "etcdplan-controller")}

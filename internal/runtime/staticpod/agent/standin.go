@@ -17,11 +17,13 @@ import (
 
 const standbyInterval = 500 * time.Millisecond
 
-// RunStandby continues a step whenever no agent is running, and expires the copies on a node that has lost its
-// agent. It takes no instruction. It returns an error if the standby must be restarted.
+// RunStandby answers the other nodes, and stands in whenever no agent is running: it continues a step or a fence,
+// and expires the copies on a node that has lost its agent. It takes no instruction. It returns an error if the
+// standby must be restarted.
 func RunStandby(ctx context.Context, options Options) error {
 	a := newAgent(options, nil)
 	defer a.close()
+	defer options.runBesideTicks(ctx)()
 	unlock := func() {}
 	defer func() { unlock() }()
 	for mounts := a.mountSources(); ctx.Err() == nil; {
@@ -83,15 +85,19 @@ func (a *agent) standIn(ctx context.Context) error {
 	return nil
 }
 
-// standDownIfDone removes the standby once it has no work left. On a node that keeps its member, the standby
-// waits only for retention.Age: the agent may have gone because the node is about to leave, or because the
-// controller was uninstalled.
+// standDownIfDone removes the standby once the agent has gone for good, as after an uninstall, or on a node that has
+// left. The standby cannot tell that from an outage. So on a node that runs a part of the control plane, it waits for
+// retention.Age, and the time counts only while the node's member serves.
 func (a *agent) standDownIfDone(observed *observation) {
-	if a.journal.AloneSince.IsZero() {
-		a.journal.AloneSince = time.Now()
+	if a.journal.AloneSince.IsZero() || (observed.etcd != nil && !observed.etcdServes()) {
+		// The hour keeps the journal from being written at each tick.
+		a.journal.AloneSince = time.Now().Truncate(time.Hour)
 	}
-	stays := observed.etcdServes() && time.Since(a.journal.AloneSince) > retention.Age
-	if a.journal.Step == nil && (stays || !a.hasCopiesToExpire()) {
+	abandoned := time.Since(a.journal.AloneSince) > retention.Age
+	switch {
+	case a.journal.Step != nil || a.rejoinedCluster() != "" || observed.contents == nil:
+	case observed.etcd != nil && abandoned,
+		observed.etcd == nil && !a.hasCopiesToExpire() && (observed.apiServer == nil || abandoned):
 		a.removeStandby()
 	}
 }

@@ -16,8 +16,8 @@ import (
 )
 
 // Edit returns the manifest with a new image and exactly these flags for the named program. It keeps everything
-// else, including comments and unknown fields. It parses its result again, and fails unless that is the intended
-// pod.
+// else, including comments and unknown fields, but for a UID, with which the kubelet would not restart the pod. It
+// parses its result again, and fails unless that is the intended pod.
 func Edit(content []byte, name, image string, flags map[string]string) ([]byte, error) {
 	program, err := ParseProgram(content, name)
 	if err != nil {
@@ -25,6 +25,12 @@ func Edit(content []byte, name, image string, flags map[string]string) ([]byte, 
 	}
 	if program.Scripted {
 		return nil, errors.New("a script starts " + name + ", so its flags cannot be edited")
+	}
+	if program.Pod.UID != "" {
+		if content, err = Release(content, name); err != nil {
+			return nil, err
+		}
+		return Edit(content, name, image, flags)
 	}
 	program.Set(image, flags)
 

@@ -83,6 +83,13 @@ func (r *Relay) SetMemberIsBack(isBack bool) {
 	r.memberIsBack = isBack
 }
 
+// SetTargets replaces the order's targets for new connections.
+func (r *Relay) SetTargets(targets []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.targets = slices.Clone(targets)
+}
+
 // Connections returns the number of connections that are being relayed.
 func (r *Relay) Connections() int { return len(r.open()) }
 
