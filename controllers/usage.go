@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// measureAgainAfter is the pause after a measurement has failed.
-	measureAgainAfter = 5 * time.Minute
+	// These are the pauses after a measurement has failed. The cure of NOSPACE waits for its measurement.
+	measureAgainAfter, measureAgainInCure = 5 * time.Minute, 5 * time.Second
 	// namedPrefixes is how many prefixes the warning names.
 	namedPrefixes = 3
 )
 
-// measuring is one reading of a database for the warning about the quota. It outlasts a reconcile.
+// measuring is one reading of a database for the warning about the quota, or for the cure of NOSPACE. It outlasts a reconcile.
 type measuring struct {
 	// wantedAt is when the planner last asked for the measurement.
 	wantedAt time.Time
@@ -55,7 +55,11 @@ func (p *pass) measure(ctx context.Context) (arrived bool) {
 	default:
 		return false
 	}
-	if p.memory.usage = c.measuring.usage; p.memory.usage != nil || time.Since(c.measuring.endedAt) > measureAgainAfter {
+	pause := measureAgainAfter
+	if p.decision.Journal.Cure != nil {
+		pause = measureAgainInCure
+	}
+	if p.memory.usage = c.measuring.usage; p.memory.usage != nil || time.Since(c.measuring.endedAt) > pause {
 		c.stopMeasuring()
 	}
 	return p.memory.usage != nil
@@ -68,14 +72,17 @@ func (c *connection) startMeasuring(reconcile context.Context, clientURL string)
 	c.measuring = m
 	go func() {
 		defer close(m.done)
-		report, err := c.etcd.Usage(ctx, etcd.UsageRequest{ClientURL: clientURL, Depth: 1})
+		report, err := c.etcd.Usage(ctx, etcd.UsageRequest{ClientURL: clientURL, Depth: 1, FindCompacted: true})
 		if m.endedAt = time.Now(); err != nil {
 			if ctx.Err() == nil {
 				log.Error(err, "cannot find the largest prefixes", "member", clientURL)
 			}
 			return
 		}
-		m.usage = &cluster.Usage{Bytes: report.Bytes, CurrentBytes: report.Total.Bytes}
+		m.usage = &cluster.Usage{
+			Bytes: report.Bytes, CurrentBytes: report.Total.Bytes, StoredBytes: report.StoredBytes,
+			Compacted: report.Compacted, Revision: report.Revision, At: m.endedAt,
+		}
 		for _, prefix := range report.Prefixes[:min(len(report.Prefixes), namedPrefixes)] {
 			m.usage.Largest = append(m.usage.Largest, cluster.PrefixUsage{Prefix: prefix.Prefix, Bytes: prefix.Bytes})
 		}

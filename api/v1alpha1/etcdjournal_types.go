@@ -111,6 +111,16 @@ type EtcdJournalSpec struct {
 	// ExhaustedQuota is the quota, in bytes, under which etcd raised the alarm NOSPACE.
 	// +optional
 	ExhaustedQuota int64 `json:"exhaustedQuota,omitempty"`
+	// Cure is the progress of the controller's cure of the alarm NOSPACE.
+	// +optional
+	Cure *CureRecord `json:"cure,omitempty"`
+	// ReportedCures holds, for each node, the end of its agent's latest cure that has had its Event.
+	// +optional
+	ReportedCures map[string]metav1.Time `json:"reportedCures,omitempty"`
+	// CompactsByDefault is true for a cluster in pods that keeps one hour of history, unless its plan has an
+	// auto-compaction flag. It is set when etcdplan creates the cluster.
+	// +optional
+	CompactsByDefault bool `json:"compactsByDefault,omitempty"`
 }
 
 // Claim is the step in progress. It acts as a lock, because no other step begins while it exists.
@@ -140,6 +150,9 @@ type Claim struct {
 	// from an empty data directory.
 	// +optional
 	Secures bool `json:"secures,omitempty"`
+	// Defragment has the sizes of the member's database before its defragmentation.
+	// +optional
+	Defragment *Defragment `json:"defragment,omitempty"`
 	// Endpoints are the client URLs that an API server will use.
 	// +listType=atomic
 	// +optional
@@ -191,6 +204,9 @@ type KnownMember struct {
 	// a reconcile.
 	// +optional
 	Foreign *Sighting `json:"foreign,omitempty"`
+	// Defragmentation describes the latest attempt to defragment the member.
+	// +optional
+	Defragmentation *DefragmentationRecord `json:"defragmentation,omitempty"`
 }
 
 // Lapse is a series of failures of one voting member.
@@ -341,7 +357,7 @@ type Failure struct {
 // Attempt identifies what the plan asked for when something failed, so that the controller can tell when you ask
 // for another attempt.
 type Attempt struct {
-	// Spec is the hash of the plan's spec, without suspend and windows.
+	// Spec is the hash of the plan's spec, without suspend, windows and defragmentation.
 	Spec string `json:"spec"`
 	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
 	// recorded. A different value means that you have requested a reconcile since.

@@ -110,6 +110,11 @@ type EtcdMemberSpec struct {
 	// +optional
 	BackupID string `json:"backupID,omitempty"`
 
+	// CompactsByDefault is a copy of that field of the EtcdJournal. The controller uses the copy to rebuild a deleted
+	// EtcdJournal.
+	// +optional
+	CompactsByDefault bool `json:"compactsByDefault,omitempty"`
+
 	// SigningRequest is the controller's request for an etcd client certificate, in PEM. The agent answers in
 	// status.signed.
 	// +kubebuilder:validation:MaxLength=4096

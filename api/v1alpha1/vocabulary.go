@@ -80,6 +80,8 @@ const (
 	ReasonJournalRebuilt  = "JournalRebuilt"
 	ReasonPlanDeleted     = "PlanDeleted"
 	ReasonQuotaNearlyFull = "QuotaNearlyFull"
+	ReasonNoSpaceCured    = "NoSpaceCured"
+	ReasonNotDefragmented = "NotDefragmented"
 	ReasonQuotaRaised     = "QuotaRaised"
 
 	ReasonDataSetAside        = "DataSetAside"
@@ -147,6 +149,7 @@ const (
 	PhaseReplacing     Phase = "Replacing"
 	PhaseRollingBack   Phase = "RollingBack"
 	PhaseRecovering    Phase = "Recovering"
+	PhaseDefragmenting Phase = "Defragmenting"
 	PhaseSteady        Phase = "Steady"
 	PhaseReleased      Phase = "Released"
 	PhaseStopped       Phase = "Stopped"

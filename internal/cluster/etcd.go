@@ -36,6 +36,8 @@ type EndpointStatus struct {
 	// DBSize is the size of the database's file, and DBSizeInUse is the part of the file that holds data.
 	DBSize, DBSizeInUse int64
 	Alarms              []Alarm
+	// Compacted is the latest compaction that the member has confirmed as finished to this controller, during NOSPACE.
+	Compacted int64
 
 	Version, ClusterVersion, StorageVersion version.Version
 	// DowngradeTo is known only while a downgrade is enabled.
@@ -78,6 +80,9 @@ type Call struct {
 	Series string
 	// Alarms are the alarms to disarm.
 	Alarms []Alarm
+	// Revision is the revision to compact to, and Await has the client URLs of the members that are to confirm that.
+	Revision int64
+	Await    []string
 }
 
 // SmallDatabase is the size, in bytes, up to which etcd's own hash is too quick for clients to notice.
@@ -115,6 +120,12 @@ type Hashes struct {
 type Usage struct {
 	// Bytes is the size of the file. CurrentBytes is the size of the current keys and values.
 	Bytes, CurrentBytes int64
+	// StoredBytes estimates the size of a defragmented file that holds only the current keys.
+	StoredBytes int64
+	// The history reached from the revision Compacted to Revision.
+	Compacted, Revision int64
+	// At is when the measurement ended.
+	At time.Time
 	// Largest are the largest prefixes, in order.
 	Largest []PrefixUsage
 }

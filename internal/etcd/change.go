@@ -25,6 +25,9 @@ const (
 func (c *Client) Do(ctx context.Context, call cluster.Call) error {
 	ctx, cancel := context.WithTimeout(ctx, cluster.CallTimeout)
 	defer cancel()
+	if call.Action == v1.ActionCompact {
+		return c.compact(ctx, call)
+	}
 	member, err := c.member(call.Via)
 	if err != nil {
 		return err

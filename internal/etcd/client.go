@@ -46,16 +46,19 @@ type Client struct {
 	mu      sync.Mutex
 	members map[string]*clientv3.Client
 	caches  map[string]cacheWatch
+	// compacted holds the latest compaction that each member has confirmed as finished.
+	compacted map[string]int64
 }
 
 // NewClient returns a Client that connects to each member on first use.
 func NewClient(config *tls.Config) *Client {
 	return &Client{
-		tls:     config,
-		http:    &http.Client{Transport: &http.Transport{TLSClientConfig: config.Clone()}},
-		user:    &user{},
-		members: map[string]*clientv3.Client{},
-		caches:  map[string]cacheWatch{},
+		tls:       config,
+		http:      &http.Client{Transport: &http.Transport{TLSClientConfig: config.Clone()}},
+		user:      &user{},
+		members:   map[string]*clientv3.Client{},
+		caches:    map[string]cacheWatch{},
+		compacted: map[string]int64{},
 	}
 }
 

@@ -88,6 +88,7 @@ func (c *Client) probe(ctx context.Context, clientURL string) (cluster.EndpointS
 		return cluster.EndpointStatus{}, err
 	}
 	status := statusOf(response)
+	status.Compacted = c.finishedCompaction(clientURL, status)
 
 	var probing sync.WaitGroup
 	var local []v1.Peer

@@ -16,6 +16,8 @@ type UsageRequest struct {
 	ClientURL string
 	// Depth is the number of parts in a prefix.
 	Depth int
+	// FindCompacted also finds the oldest revision that can be read.
+	FindCompacted bool
 	// Progress, if set, is called after each page with all that has been read.
 	Progress func(usage.Amount)
 }
@@ -69,5 +71,8 @@ func (c *Client) usage(ctx context.Context, order UsageRequest) (usage.Report, e
 	report.Bytes, report.BytesInUse, report.Revision = status.DbSize, status.DbSizeInUse, status.GetHeader().GetRevision()
 	report.Quota = max(status.DbSizeQuota, 0) // etcd 3.5 does not report it
 	report.NoSpace = slices.ContainsFunc(statusOf(status).Alarms, func(alarm cluster.Alarm) bool { return alarm.Kind == cluster.AlarmNoSpace })
-	return report, nil
+	if order.FindCompacted {
+		report.Compacted, err = c.oldestRevision(ctx, order.ClientURL, report.Revision)
+	}
+	return report, err
 }

@@ -32,6 +32,8 @@ func (c *Cluster) Call(call cluster.Call) error {
 		return c.enableDowngrade(version.Of(call.Series))
 	case v1.ActionCancelDowngrade:
 		c.DowngradeTo = version.Version{}
+	case v1.ActionCompact:
+		c.compact(call)
 	case v1.ActionDisarmAlarm:
 		c.Alarms = slices.DeleteFunc(slices.Clone(c.Alarms), func(a cluster.Alarm) bool { return slices.Contains(call.Alarms, a) })
 	default:

@@ -49,6 +49,11 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 	if err := runner.CanRead(in.Config, host.Actual.DataVersion); err != nil {
 		return err
 	}
+	if in.Defragment != nil {
+		if err := host.defragment(); err != nil {
+			return err
+		}
+	}
 	host.rollbackTo = nil
 	if in.FallBack && !c.SchedulesMembers {
 		host.rollbackTo, host.rollbackAt, host.rollbackSequence = host.Actual.Config, c.Now.Add(in.Timeout.Duration), in.Sequence

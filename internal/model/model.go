@@ -29,6 +29,8 @@ type Cluster struct {
 	DesiredState cluster.DesiredState
 	// HighestRevision is the highest revision that the controller remembers from its latest decision.
 	HighestRevision *v1.RevisionMark
+	// Usage is the measurement that the controller remembers.
+	Usage *cluster.Usage
 	// Hashings lists the comparisons that Decide has carried out.
 	Hashings []cluster.Hashing
 	// MinAvailable is that field of the PodDisruptionBudget, or 0 if there is no budget.
@@ -42,7 +44,10 @@ type Cluster struct {
 	ClusterVersion version.Version
 	DowngradeTo    version.Version
 	Alarms         []cluster.Alarm
-	DBSize         int64
+	// DBSize is the size of the current keys. A member's file also has their history, and the member's free pages.
+	DBSize int64
+	// CompactedTo is the revision of the latest compaction that has deleted history.
+	CompactedTo int64
 	// Revision is the key-value revision of the members that serve.
 	Revision int64
 	// BucketFault, if set, is the error of every use of a bucket.
@@ -59,6 +64,7 @@ type Cluster struct {
 
 	term        uint64
 	compactions int64
+	history     []oldValue
 	lastID      int
 }
 
@@ -96,9 +102,11 @@ type Host struct {
 	HashFault string
 	// Unready keeps the member's pod out of the client Service.
 	Unready bool
-	// DiskFull makes every snapshot on the host fail.
+	// DiskFull makes every snapshot on the host fail, and its runner refuse to defragment.
 	DiskFull bool
-	// SlowDisk keeps a scheduled snapshot from ending.
+	// KeepsFreePages means that a defragmenting restart brings the member back with its file as it was.
+	KeepsFreePages bool
+	// SlowDisk keeps a scheduled snapshot and a compaction from ending.
 	SlowDisk bool
 	// ClockError is added to the time of each scheduled snapshot.
 	ClockError time.Duration
@@ -111,7 +119,12 @@ type Host struct {
 	EarlierExits int32
 	// Revision is the key-value revision of the member's data.
 	Revision int64
+	// FreePages is the size of the free pages in the member's file.
+	FreePages int64
+	// Defragmentations counts the restarts that were to defragment the member.
+	Defragmentations int
 
+	compacted        int64
 	cached           cluster.Hash
 	rollbackTo       *v1.MemberConfig
 	rollbackAt       time.Time
@@ -181,13 +194,14 @@ func (h *Host) Recover() {
 	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Actual.Error, h.Actual.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	h.Node.Ready, h.Actual.Waiting, h.Unready = h.Actual.Address != "", "", false
-	h.SlowDisk = false
+	h.SlowDisk, h.KeepsFreePages = false, false
 	h.Killed, h.Partitioned, h.Unreachable, h.ReportsLost, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 
 // Apply carries out a decision from Decide.
 func (c *Cluster) Apply(decision cluster.Decision) {
 	c.Journal, c.HighestRevision = *decision.Journal.DeepCopy(), decision.HighestRevision
+	c.Usage = c.UsageAfter(decision)
 	for _, host := range c.Hosts {
 		host.Spec = decision.Members[host.Name]
 		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)

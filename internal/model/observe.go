@@ -17,7 +17,7 @@ const (
 // Observe returns what a controller would see now.
 func (c *Cluster) Observe() cluster.Observation {
 	observed := cluster.Observation{
-		Journal: c.Journal, HighestRevision: c.HighestRevision, Endpoints: c.Endpoints, PlatformStatus: c.PlatformStatus,
+		Journal: c.Journal, HighestRevision: c.HighestRevision, Usage: c.Usage, Endpoints: c.Endpoints, PlatformStatus: c.PlatformStatus,
 		Hosts: make([]cluster.Host, 0, len(c.Hosts)), Statuses: make(map[string]cluster.EndpointStatus, len(c.Hosts)),
 	}
 	// The model is deterministic, so a value that differs from moment to moment stands in for a random one.
@@ -57,7 +57,8 @@ func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
 
 	status := cluster.EndpointStatus{
 		ClusterID: clusterID, MemberID: host.Actual.MemberID, Term: c.term,
-		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, DBSize: c.DBSize, Alarms: c.Alarms,
+		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, Alarms: c.Alarms,
+		DBSize: c.FileSize(host), DBSizeInUse: c.BytesInUse(), Compacted: host.compacted,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,
 		StorageVersion: c.ClusterVersion, DowngradeTo: c.DowngradeTo,
 	}

@@ -21,6 +21,10 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 // Join starts a learner for the first time. The learner gets no data if it crashes, or if a downgrade is enabled.
 func (c *Cluster) Join(host *Host, id string, config *v1.MemberConfig) {
 	host.Diverged, host.cached = false, cluster.Hash{}
+	if leader := c.firstHost(func(h *Host) bool { return h.Actual.MemberID == c.Leader }); leader != nil {
+		// The learner gets the leader's whole file.
+		host.FreePages = leader.FreePages
+	}
 	if c.StartMember(host, id, config); c.crashing(host) || c.DowngradeTo.Known() {
 		host.Actual.Data = v1.DataNone
 	}

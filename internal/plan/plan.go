@@ -51,6 +51,8 @@ type Plan struct {
 	Released       bool
 	Stopped        bool
 	Drain          v1.DrainPolicy
+	// Defragments is true if etcdplan defragments the members, and cures NOSPACE.
+	Defragments bool
 	// Deleted marks the few fields that the journal keeps of a deleted plan. No step is planned from them.
 	Deleted bool
 	// Replace has the IDs of the members that a person has asked to replace.
@@ -109,6 +111,7 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 		Released:       spec.ManagementState == v1.Released,
 		Stopped:        spec.ManagementState == v1.Stopped && spec.StaticPods == nil,
 		Drain:          cmp.Or(spec.Rollout.Drain, v1.DrainAuto),
+		Defragments:    spec.Defragmentation.Policy != v1.DefragmentNever,
 		JoinTimeout:    durationOr(spec.Scaling.JoinTimeout, 15*time.Minute),
 		MemberTimeout:  durationOr(spec.Rollout.MemberTimeout, 5*time.Minute),
 		Soak:           durationOr(spec.Rollout.Soak, 0),
@@ -149,8 +152,9 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 	}
 	p.Windows, p.windowErrors = window.Parse(spec.Windows)
 
-	// Changing suspend or windows does not retry a step that has failed.
-	spec.Suspend, spec.Windows = false, nil
+	// Changing suspend, windows or defragmentation does not retry a step that has failed. Neither does the default
+	// that the API server gives the policy of a stored plan.
+	spec.Suspend, spec.Windows, spec.Defragmentation = false, nil, v1.Defragmentation{}
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	p.Attempt = v1.Attempt{Spec: Digest(spec), RequestedAt: requestedAt}
 	p.declaredRevision = p.Config(p.Version).Revision

@@ -23,18 +23,20 @@ func (t *turn) memberSpecs() map[string]v1.EtcdMemberSpec {
 			preflights = t.preflights[host.Name]
 		}
 		specs[host.Name] = v1.EtcdMemberSpec{
-			Checks:         slices.DeleteFunc(slices.Clone(preflights), host.IsSetTo),
-			Baseline:       baselineToKeep(s, host),
-			Instruction:    t.instructionFor(host),
-			Snapshot:       snapshotRequestFor(s, host),
-			Stall:          stall,
-			BackupID:       backupIDFor(s, host),
-			Released:       s.IsReleased(host),
-			AdoptedFlags:   adoptedFlagsFor(s, host),
-			RaisedQuota:    s.RaisedQuota,
-			CommittedQuota: s.CommittedQuota(host),
-			Vacancy:        joinDefaults(s, host),
-			Pod:            podSettings(s, host),
+			Checks:            slices.DeleteFunc(slices.Clone(preflights), host.IsSetTo),
+			Baseline:          baselineToKeep(s, host),
+			Instruction:       t.instructionFor(host),
+			Snapshot:          snapshotRequestFor(s, host),
+			Stall:             stall,
+			BackupID:          backupIDFor(s, host),
+			NoCure:            noCure(s),
+			CompactsByDefault: s.Journal.CompactsByDefault,
+			Released:          s.IsReleased(host),
+			AdoptedFlags:      adoptedFlagsFor(s, host),
+			RaisedQuota:       s.RaisedQuota,
+			CommittedQuota:    s.CommittedQuota(host),
+			Vacancy:           joinDefaults(s, host),
+			Pod:               podSettings(s, host),
 		}
 	}
 	return specs

@@ -26,6 +26,8 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	w.RebuildIfStale()
 	identify(w)
 	w.RestrictPeers()
+	w.CompactByDefault()
+	w.ReportAgentsCures()
 	w.WatchRevision()
 	w.ClearFailuresOnRetry()
 	w.UpdateHealthTimers()
@@ -41,6 +43,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 		w.RecordProgress()
 		w.UpdatePath()
 		w.UpdateRestoreHold()
+		w.TrackCure()
 		t.startNextStep(w.WatchData())
 	}
 	w.RecordMembers()
@@ -50,7 +53,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	decision := cluster.Decision{
 		Hashing: w.Hashing, Journal: *w.Journal, Claimed: t.claimed, Members: t.memberSpecs(), Call: w.Call,
 		Endpoints: w.LiveEndpoints(), DesiredState: desiredState(w.State), HighestRevision: w.HighestRevision,
-		PollOften: w.RecentlyRecovered(), Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
+		PollOften: w.RecentlyRecovered() || t.pollOften, Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
 	}
 	forgetFormerHosts(w.State, &decision)
 	planUsage(w.State, &decision)

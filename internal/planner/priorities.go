@@ -1,6 +1,8 @@
 package planner
 
 import (
+	"slices"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner/state"
 	"github.com/etcdplan/etcdplan/internal/planner/step"
@@ -9,7 +11,8 @@ import (
 // A rule proposes the steps that are due for one purpose. If it is final, no later rule is asked.
 type rule func(*state.State) (steps []step.Step, final bool)
 
-// priorities lists everything that the planner wants to do, most urgent first.
+// priorities lists everything that the planner wants to do, most urgent first. The steps of avertNoSpace and
+// defragment are only upkeep. Their places say which holds apply to them, and they come after all other steps.
 var priorities = []rule{
 	// The state of the whole cluster.
 	holdIfUnmanaged,
@@ -24,8 +27,10 @@ var priorities = []rule{
 	finishJoin,
 	cleanUpHosts,
 	adoptVoters,
+	cureNoSpace,
 	clearAlarms,
 	restoreSize,
+	avertNoSpace,
 
 	// Work under way.
 	holdWithoutTarget,
@@ -35,6 +40,7 @@ var priorities = []rule{
 	holdForReplacement,
 
 	// Planned work.
+	defragment,
 	scale,
 	startRollout,
 }
@@ -52,7 +58,7 @@ func candidates(s *state.State) []step.Step {
 	if s.Plan.Stopped && s.StopIsBlocked() && !s.Path.Unmanaged {
 		due = append(due, step.StopCluster())
 	}
-	return due
+	return slices.Concat(splitUpkeep(due))
 }
 
 func only(st step.Step) []step.Step { return []step.Step{st} }

@@ -106,7 +106,7 @@ func clearAlarms(s *state.State) ([]step.Step, bool) {
 // restoreSize brings the cluster back to the size that it has had.
 func restoreSize(s *state.State) ([]step.Step, bool) {
 	size := int(s.Journal.Size)
-	if !s.Plan.Unsafe() && (s.RolloutUnderWay() || s.PlanFixesNoSpace()) {
+	if !s.Plan.Unsafe() && (s.RolloutUnderWay() || s.PlanFixesNoSpace() || s.CuresNoSpace()) {
 		// A rollout that began under Unsafe, and the fix for NOSPACE, both need three voters, and both block planned growth.
 		size = max(size, 3)
 	}

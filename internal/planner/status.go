@@ -60,6 +60,8 @@ func (t *turn) readyCondition() gate.Result {
 	}
 	claim, wait := t.Journal.Step, t.wait
 	switch {
+	case t.readyDuringUpkeep():
+		return inUpkeep(t.State)
 	case claim != nil && wait.IsOpen():
 		return gate.Pending("step %d: %s", t.Journal.Sequence, claim.Summary)
 	case claim != nil && t.Plan.Suspend && !wait.IsPending():

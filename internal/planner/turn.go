@@ -24,6 +24,8 @@ type turn struct {
 	wait  gate.Result
 
 	claimed bool
+	// pollOften means that upkeep is about to go on, although the plan may be Ready.
+	pollOften bool
 	// preflights are the configurations that each host should try out. Nil leaves the hosts' lists as they are.
 	preflights map[string][]v1.MemberConfig
 }
@@ -32,11 +34,18 @@ type turn struct {
 // comparison of the members' data that no step has asked for.
 func (t *turn) startNextStep(comparison gate.Result) {
 	t.shown, t.phase, t.gates, t.wait, t.preflights = nil, "", nil, gate.Open(), map[string][]v1.MemberConfig{}
-	steps := candidates(t.State)
+	steps, upkeep := splitUpkeep(candidates(t.State))
 	if len(steps) == 0 {
 		t.rest(comparison)
 	} else if st, open := t.firstOpen(steps); open && !t.Plan.Suspend {
 		t.claim(st)
+	}
+	switch {
+	case len(upkeep) > 0 && !t.claimed && (len(steps) == 0 || !t.wait.IsPending()):
+		t.keepUp(upkeep)
+	case len(steps) == 0 && comparison.IsOpen():
+		// The change is over, and the next change begins with a comparison of its own.
+		t.Journal.Comparison = nil
 	}
 	if t.wait.Reason == v1.ReasonRecovered {
 		t.Journal.Recovery.Holding = true
@@ -49,16 +58,12 @@ func (t *turn) rest(comparison gate.Result) {
 	case t.Plan.Stopped:
 		t.wait = t.AllStopped()
 	case t.Plan.Released:
-		t.wait = runnersAtRest(t.State)
+		t.wait = gate.MostSevere(runnersAtRest(t.State), step.AcceptsWrites(t.State))
 	case t.Journal.ClusterID != "":
 		t.gates, t.wait = t.evaluate(step.Step{Intent: step.AtRest})
 		if t.wait = gate.MostSevere(t.wait, comparison); !comparison.IsOpen() {
 			t.gates = append(t.gates, v1.GateStatus{Name: v1.GateSync, Reason: comparison.Reason, Message: comparison.Message})
 		}
-	}
-	if comparison.IsOpen() {
-		// The change is over, and the next change begins with a comparison of its own.
-		t.Journal.Comparison = nil
 	}
 }
 

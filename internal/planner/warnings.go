@@ -28,6 +28,7 @@ type warner struct {
 func warnings(s *state.State) []cluster.Event {
 	w := &warner{State: s}
 	w.aboutQuota()
+	w.aboutDefragmentation()
 	w.aboutVoters()
 	w.aboutHosts()
 	w.aboutKubeadm()
@@ -47,7 +48,7 @@ func (w *warner) aboutQuota() {
 	}
 	if warnsOfQuota(w.State) {
 		w.warn(v1.ReasonQuotaNearlyFull, "the database has passed %d%% of its quota of %s; raise spec.flags.%s, or compact and defragment%s",
-			quotaWarningPercent, gate.Size(w.SmallestQuota()), etcdflags.Quota, describeUsage(w.Observed.Usage))
+			state.NearlyFullPercent, gate.Size(w.SmallestQuota()), etcdflags.Quota, describeUsage(w.Observed.Usage))
 	}
 }
 

@@ -29,6 +29,11 @@ type Report struct {
 	Prefixes []Prefix `json:"prefixes"`
 	// Other is what did not fit in Prefixes. If it is not zero, some of it may belong to a listed prefix.
 	Other Amount `json:"other,omitzero"`
+
+	// StoredBytes estimates the size of a defragmented file that holds only the current keys.
+	StoredBytes int64 `json:"-"`
+	// Compacted is the oldest revision that can be read. It is zero unless it was asked for.
+	Compacted int64 `json:"-"`
 }
 
 // Amount is a number of keys and of old revisions, each with the size of their keys and values.
@@ -62,6 +67,7 @@ type Tally struct {
 	depth        int
 	byPrefix     map[string]*Amount
 	total, other Amount
+	stored       int64
 }
 
 // NewTally returns a Tally whose prefixes have at most depth parts.
@@ -69,6 +75,7 @@ func NewTally(depth int) *Tally { return &Tally{depth: depth, byPrefix: map[stri
 
 // AddKey counts a key with its current value.
 func (t *Tally) AddKey(key []byte, valueBytes int) {
+	t.stored += storedBytes(int64(len(key) + valueBytes))
 	t.add(key, Amount{Keys: 1, Bytes: int64(len(key) + valueBytes)})
 }
 
@@ -124,5 +131,5 @@ func (t *Tally) Report() Report {
 	for _, prefix := range t.keepLargest() {
 		prefixes = append(prefixes, Prefix{Prefix: escape(prefix), Resource: escape(resourceOf(prefix)), Amount: *t.byPrefix[prefix]})
 	}
-	return Report{Total: t.total, Prefixes: prefixes, Other: t.other}
+	return Report{Total: t.total, Prefixes: prefixes, Other: t.other, StoredBytes: t.stored}
 }

@@ -498,6 +498,11 @@ spec:
               clusterID:
                 description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string
+              compactsByDefault:
+                description: |-
+                  CompactsByDefault is true for a cluster in pods that keeps one hour of history, unless its plan has an
+                  auto-compaction flag. It is set when etcdplan creates the cluster.
+                type: boolean
               comparison:
                 description: Comparison is the latest comparison of the voting members'
                   data during a change.
@@ -538,12 +543,55 @@ spec:
                       recorded. A different value means that you have requested a reconcile since.
                     type: string
                   spec:
-                    description: Spec is the hash of the plan's spec, without suspend
-                      and windows.
+                    description: Spec is the hash of the plan's spec, without suspend,
+                      windows and defragmentation.
                     type: string
                 required:
                 - at
                 - spec
+                type: object
+              cure:
+                description: Cure is the progress of the controller's cure of the
+                  alarm NOSPACE.
+                properties:
+                  beganAt:
+                    description: BeganAt is when the controller found the alarm.
+                    format: date-time
+                    type: string
+                  bytes:
+                    description: Bytes is the size that the largest database had then.
+                    format: int64
+                    type: integer
+                  compactedAt:
+                    description: CompactedAt is when that compaction began.
+                    format: date-time
+                    type: string
+                  compactedTo:
+                    description: CompactedTo is the revision of the cure's latest
+                      compaction.
+                    format: int64
+                    type: integer
+                  compactions:
+                    description: Compactions is the number of the cure's compactions.
+                    format: int32
+                    type: integer
+                  disarmed:
+                    description: Disarmed is true once the cure has made room, and
+                      has begun to disarm the alarm.
+                    type: boolean
+                  outranBackup:
+                    description: OutranBackup is true if a compaction has deleted
+                      changes that the backup worker had yet to upload.
+                    type: boolean
+                  revision:
+                    description: Revision is etcd's revision when it stopped accepting
+                      writes.
+                    format: int64
+                    type: integer
+                required:
+                - beganAt
+                - bytes
+                - revision
                 type: object
               divergence:
                 description: Divergence records that the hashes of the members' data
@@ -637,8 +685,8 @@ spec:
                       new cluster.
                     type: boolean
                   spec:
-                    description: Spec is the hash of the plan's spec, without suspend
-                      and windows.
+                    description: Spec is the hash of the plan's spec, without suspend,
+                      windows and defragmentation.
                     type: string
                 required:
                 - message
@@ -686,6 +734,47 @@ spec:
                         reported as lost.
                       format: date-time
                       type: string
+                    defragmentation:
+                      description: Defragmentation describes the latest attempt to
+                        defragment the member.
+                      properties:
+                        at:
+                          description: At is when the member was last restarted for
+                            a defragmentation. It is not set if every attempt was
+                            refused.
+                          format: date-time
+                          type: string
+                        bytes:
+                          description: Bytes is the size of the member's file before
+                            that restart.
+                          format: int64
+                          type: integer
+                        failure:
+                          description: Failure says why the latest attempt has not
+                            shrunk the file.
+                          type: string
+                        failures:
+                          description: Failures is how many attempts in a row have
+                            failed.
+                          format: int32
+                          type: integer
+                        requestedAt:
+                          description: |-
+                            RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
+                            recorded. A different value means that you have requested a reconcile since.
+                          type: string
+                        retryAt:
+                          description: RetryAt is when etcdplan may try again after
+                            the failure.
+                          format: date-time
+                          type: string
+                        spec:
+                          description: Spec is the hash of the plan's spec, without
+                            suspend, windows and defragmentation.
+                          type: string
+                      required:
+                      - spec
+                      type: object
                     exits:
                       description: Exits is the value of status.exits in the member's
                         EtcdMember, as the controller last saw it.
@@ -830,6 +919,13 @@ spec:
                       recorded. A different value means that you have requested a reconcile since.
                     type: string
                 type: object
+              reportedCures:
+                additionalProperties:
+                  format: date-time
+                  type: string
+                description: ReportedCures holds, for each node, the end of its agent's
+                  latest cure that has had its Event.
+                type: object
               rewind:
                 description: |-
                   Rewind records that the quorum lacks writes that etcd had acknowledged. etcdplan takes no step until you
@@ -915,8 +1011,8 @@ spec:
                     format: date-time
                     type: string
                   spec:
-                    description: Spec is the hash of the plan's spec, without suspend
-                      and windows.
+                    description: Spec is the hash of the plan's spec, without suspend,
+                      windows and defragmentation.
                     type: string
                 required:
                 - action
@@ -998,6 +1094,24 @@ spec:
                     required:
                     - revision
                     - version
+                    type: object
+                  defragment:
+                    description: Defragment has the sizes of the member's database
+                      before its defragmentation.
+                    properties:
+                      bytes:
+                        description: Bytes is the size of the database's file.
+                        format: int64
+                        type: integer
+                      bytesInUse:
+                        description: BytesInUse is the part of the file that holds
+                          data. The member's disk needs that much room for the new
+                          file.
+                        format: int64
+                        type: integer
+                    required:
+                    - bytes
+                    - bytesInUse
                     type: object
                   endpoints:
                     description: Endpoints are the client URLs that an API server

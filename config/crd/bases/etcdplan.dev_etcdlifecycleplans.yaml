@@ -1182,6 +1182,7 @@ spec:
                   - Reconfiguring: etcdplan is changing other settings, such as flags.
                   - Replacing: etcdplan is replacing a member.
                   - RollingBack: etcdplan is undoing a failed rollout.
+                  - Defragmenting: etcdplan is making the database smaller.
                   - Steady: no work is in progress.
                   - Released, Stopped: spec.managementState has that value.
                 type: string

@@ -170,6 +170,11 @@ spec:
                   has declared that much.
                 format: int64
                 type: integer
+              compactsByDefault:
+                description: |-
+                  CompactsByDefault is a copy of that field of the EtcdJournal. The controller uses the copy to rebuild a deleted
+                  EtcdJournal.
+                type: boolean
               fence:
                 description: |-
                   Fence keeps the member stopped, with its data, while a recovery replaces its cluster. If the fence is removed,
@@ -692,7 +697,7 @@ spec:
                         type: boolean
                       spec:
                         description: Spec is the hash of the plan's spec, without
-                          suspend and windows.
+                          suspend, windows and defragmentation.
                         type: string
                     required:
                     - message

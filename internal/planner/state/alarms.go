@@ -25,13 +25,14 @@ func (s *State) IsCorrupt(m *Member) bool {
 }
 
 // ResolvedAlarms returns the alarms whose cause is gone: CORRUPT for a member that has been
-// removed, and NOSPACE once every voter has a larger quota.
+// removed, and NOSPACE once every voter has a larger quota, or the cure has made room.
 func (s *State) ResolvedAlarms() []cluster.Alarm {
 	resolved := slices.DeleteFunc(s.Alarms(cluster.AlarmCorrupt), func(alarm cluster.Alarm) bool {
 		return alarm.MemberID == "0" || s.Members.ByID(alarm.MemberID) != nil
 	})
 	exhausted := s.Journal.ExhaustedQuota
-	if exhausted > 0 && s.Voters.Answering().All(IsConfigured) && s.SmallestQuota() > max(exhausted, s.LargestDatabase()) {
+	raised := exhausted > 0 && s.Voters.Answering().All(IsConfigured) && s.SmallestQuota() > max(exhausted, s.LargestDatabase())
+	if raised || s.CureMadeRoom() {
 		resolved = append(resolved, s.Alarms(cluster.AlarmNoSpace)...)
 	}
 	return resolved

@@ -78,7 +78,7 @@ func (s *State) InProgress(action v1.Action, memberID string) bool {
 // StepOverdue reports whether the step in progress has used up rollout.memberTimeout.
 func (s *State) StepOverdue() bool {
 	claim := s.Journal.Step
-	return s.Elapsed(cmp.Or(claim.TakenAt, &claim.StartedAt), s.Plan.MemberTimeout)
+	return s.Elapsed(cmp.Or(claim.TakenAt, &claim.StartedAt), s.Plan.MemberTimeout+s.stepAllowance())
 }
 
 // FailedAs reports whether the journal holds a failed rollout with this reason.

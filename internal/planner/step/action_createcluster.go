@@ -8,6 +8,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner/gate"
 	"github.com/etcdplan/etcdplan/internal/planner/journal"
 	"github.com/etcdplan/etcdplan/internal/planner/state"
@@ -81,6 +82,7 @@ func (createCluster) Poll(w *journal.Writer, in InProgress) Progress {
 	switch m := w.Members.On(host); {
 	case m != nil && m.Healthy() && m.Config != nil:
 		w.AdoptCluster()
+		w.Journal.CompactsByDefault = w.Plan.Runtime == plan.RuntimePods
 		return done()
 	case !wanted && (host.Status.Exits > 0 || unstarted):
 		return cancelled("the plan has changed")

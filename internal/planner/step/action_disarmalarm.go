@@ -30,7 +30,12 @@ func (disarmAlarm) Quorum(*state.State, Step, Votes) gate.Result { return gate.O
 // Endpoints is open, because the call stops nothing.
 func (disarmAlarm) Endpoints(*state.State, Step, time.Duration) gate.Result { return gate.Open() }
 
-func (a disarmAlarm) Start(w *journal.Writer, st Step) gate.Result { return a.Call(w, st) }
+func (a disarmAlarm) Start(w *journal.Writer, st Step) gate.Result {
+	if w.CureMadeRoom() {
+		w.Journal.Cure.Disarmed = true
+	}
+	return a.Call(w, st)
+}
 
 func (disarmAlarm) Call(w *journal.Writer, st Step) gate.Result {
 	return send(w, st, callVia(w.State), cluster.Call{Alarms: w.ResolvedAlarms()})

@@ -22,6 +22,8 @@ type Intent struct {
 	drain func(*state.State, Step) drainer
 	// endsRestoreHold means that the step ends the hold on rollouts that follows a restore.
 	endsRestoreHold bool
+	// unhurried means that the step is only upkeep.
+	unhurried bool
 	// cancelsUnconfirmedCall, if set, says why the step may cancel a call that no quorum can confirm.
 	cancelsUnconfirmedCall string
 }

@@ -10,6 +10,7 @@ import v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 var Intents = []*Intent{
 	AtRest, Bootstrap, Adoption, ScaleUp, RestoreSize, FinishJoin, DropLearner, RemoveFailed, RemoveCorrupt, ScaleDown,
 	CleanUpHost, RollOut, RollBack, Secure, RaiseQuota, RepairConfig, Undo, UpdateEndpoints, Stop, Start,
+	Upkeep, AvertNoSpace, DropHistory, CureNoSpace,
 }
 
 // AtRest is no step. Its gates say whether a cluster that needs no change is Ready.
@@ -21,7 +22,7 @@ var AtRest = &Intent{
 		v1.GateRevision:  inOrder(noRestartInProgress, noLearner, all(oneConfig, soakOver)),
 		v1.GateEndpoints: endpointsPublished,
 		v1.GateVersion:   inOrder(versionAccepted, clusterVersionAtRest),
-		v1.GateAlarms:    noAlarms,
+		v1.GateAlarms:    inOrder(noAlarms, belowQuota),
 	},
 	skips: []v1.Gate{v1.GateImage, v1.GateWindow, v1.GateSync, v1.GateSnapshot},
 }
