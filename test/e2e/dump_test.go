@@ -56,7 +56,7 @@ func (c *testCluster) dump() {
 		break
 	}
 	for _, n := range append(c.running(), c.workers...) {
-		text, err := n.try("", `ls -lA "$1"; cat "$2/journal.json" || true`, manifests, stateDir)
+		text, err := n.try("", `ls -lA "$1"; cat "$2/journal.json" "$2/nodes.json" "$2/epoch.json" "$1/.etcdplan-stopped.json" || true; ls -lR /var/log/pods/kube-system_etcd* /var/log/pods/kube-system_kube-api* || true`, manifests, stateDir)
 		save(n.name+"-files.txt", 15, text, err)
 		// Save the last log lines of each pod, because one busy log would hide the others.
 		text, err = n.try("", `tail -v -n 20 /var/log/pods/"$1"_*/*/*.log || true`, namespace)

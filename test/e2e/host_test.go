@@ -77,14 +77,11 @@ func TestHosts(t *testing.T) {
 
 	c.scenario("ANodeThatLosesItsAgentKeepsAStandby", func(*testing.T) {
 		const label = "node-role.kubernetes.io/control-plane"
-		snapshot := stateDir + "/snapshots/c1-20300101T000000.000Z.db"
-		n.sh(`mkdir -p "$(dirname "$1")"; touch "$1"`, snapshot)
 		c.kubectl("", "label", "node", n.name, label+"-")
 		c.eventually(func() error {
 			agents := n.sh(`pgrep -fa 'etcdplan-controller [a]gent' || true`)
 			return errors.Join(mentions(agents, "--standby"), same("agents", strings.Count(agents, "controller agent"), 1))
 		})
-		n.sh(`rm "$1"`, snapshot)
 		c.awaitOnlyKubeadmManifests()
 		c.kubectl("", "label", "node", n.name, label+"=")
 		c.awaitReady()

@@ -107,7 +107,7 @@ func (n *node) awaitDecommissioned(id string) {
 const (
 	loseDisk = `pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`
 	// loseDiskUnseen also pauses the agent until the kubelet has started etcd on the empty directory.
-	loseDiskUnseen = `agent=$(pgrep -f '^/etcdplan-controller agent'); kill -STOP $agent; ` + loseDisk + `
+	loseDiskUnseen = `agent=$(pgrep -f '^/etcdplan-controller agent$'); kill -STOP $agent; ` + loseDisk + `
 timeout 120 sh -c 'until [ -d /var/lib/etcd/member/wal ]; do sleep 0.1; done'; kill -CONT $agent`
 )
 

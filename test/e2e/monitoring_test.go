@@ -82,7 +82,7 @@ func TestMonitoring(t *testing.T) {
 		n := c.running(first)[0]
 		n.sh(`mount -t tmpfs late /var/lib/etcd; touch /var/lib/etcd/late`)
 		c.within(promptly, func() error {
-			_, err := n.try("", `test -e "/proc/$(pgrep -f '^/etcdplan-controller agent')/root/var/lib/etcd/late"`)
+			_, err := n.try("", `test -e "/proc/$(pgrep -f '^/etcdplan-controller agent$')/root/var/lib/etcd/late"`)
 			return err
 		})
 	})

@@ -234,10 +234,17 @@ func (c *testCluster) untouched(nodes []*node) func() error {
 	}
 }
 
-// awaitOnlyKubeadmManifests waits until no standby pod, preflight pod or temporary file is left among the manifests.
+// awaitOnlyKubeadmManifests waits until no preflight pod or temporary file is left beside kubeadm's manifests and the
+// standby's.
 func (c *testCluster) awaitOnlyKubeadmManifests() {
 	c.t.Helper()
-	want := []string{"etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"}
+	c.awaitManifests(path.Base(standbyManifest))
+}
+
+// awaitManifests waits until each node has kubeadm's manifests and these, and no other file beside them.
+func (c *testCluster) awaitManifests(others ...string) {
+	c.t.Helper()
+	want := sorted(append(others, "etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml"))
 	for _, n := range c.running() {
 		c.within(promptly, func() error { return same("manifests on "+n.name, n.list(manifests), want) })
 	}

@@ -3,7 +3,7 @@
 package e2e
 
 import (
-	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,9 +62,9 @@ func TestSingleNode(t *testing.T) {
 		awaitCrashing()
 		n.cutPower()
 		n.boot()
-		// The API server starts and stops once before the step ends, so wait on the node for the standby pod to go.
+		// The API server starts and stops once before the step ends, so wait on the node for the journal to hold no step.
 		c.eventually(func() error {
-			return same("the standby", slices.Contains(n.list(manifests), "etcdplan-standby.yaml"), false)
+			return same("a step is in progress", strings.Contains(n.read(stateDir+"/journal.json"), `"step": {`), false)
 		})
 		c.awaitStalled(v1.ReasonRolledBack)
 		must.Check(t, manifest())

@@ -134,7 +134,7 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		c.release()
 		c.awaitGuards()
 		c.kubectl("", "delete", "-k", "config/default")
-		c.awaitOnlyKubeadmManifests()
+		c.awaitManifests()
 		for _, n := range c.nodes {
 			c.within(promptly, func() error { return same("etcdplan's containers", n.containers("etcdplan-"), nil) })
 		}

@@ -126,7 +126,6 @@ func Run(ctx context.Context, options Options, link *Link) error {
 		}
 		link.report(a.tick(ctx, link.spec()))
 		if a.pause(ctx); ctx.Err() != nil {
-			a.handOverCopies()
 			return nil
 		}
 	}

@@ -47,19 +47,19 @@ func (h *host) revision() int64 { return must.Have(source.Revision(datadir.Datab
 
 func (h *host) loseData() { h.must(os.RemoveAll(h.DataDir)) }
 
-// peer is a host whose peer port gives the cluster ID of its last restore, if it is up.
-type peer struct {
+// listedHost is a host whose peer port gives the cluster ID of its last restore, if it is up.
+type listedHost struct {
 	*host
 	clusterID string
 	up        bool
 }
 
-func newPeers(t *testing.T, names ...string) (hosts []*peer, peers map[string]string) {
+func newPeers(t *testing.T, names ...string) (hosts []*listedHost, peers map[string]string) {
 	t.Parallel()
 	peers = map[string]string{}
 	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)
 	for _, name := range names {
-		p := &peer{host: newHost(t)}
+		p := &listedHost{host: newHost(t)}
 		port := httptest.NewUnstartedServer(http.HandlerFunc(func(response http.ResponseWriter, _ *http.Request) {
 			if p.up {
 				response.Header().Set("X-Etcd-Cluster-ID", p.clusterID)
@@ -78,7 +78,7 @@ func newPeers(t *testing.T, names ...string) (hosts []*peer, peers map[string]st
 	return hosts, peers
 }
 
-func (p *peer) mustRestore(wanted Recovery) Recovered {
+func (p *listedHost) mustRestore(wanted Recovery) Recovered {
 	p.t.Helper()
 	done, err := p.restore(wanted)
 	p.must(err)

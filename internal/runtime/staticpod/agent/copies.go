@@ -69,18 +69,6 @@ func (a *agent) expireCopies(ctx context.Context, observed *observation) {
 	}
 }
 
-// handOverCopies leaves a standby to expire the copies when the agent stops. The agent may never start again,
-// as when its Node is deleted or loses its label.
-func (a *agent) handOverCopies() {
-	if a.journal.Step != nil || !a.hasCopiesToExpire() {
-		return
-	}
-	a.standby.holdsImage = false
-	if err := a.writeStandby(); err != nil {
-		a.Log.Error(err, "could not leave a standby to expire the copies of etcd's data")
-	}
-}
-
 // keptData reports the backup directories of restores, and the copies that do not expire. It returns nil if
 // there are none.
 func (a *agent) keptData() *v1.KeptData {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -70,9 +69,9 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	left := func() int { return len(must.Have(h.copies().Copies())(t)) }
 
 	expect(t, "the backup directory of a restore", h.report(v1.EtcdMemberSpec{}).KeptData, &v1.KeptData{Where: filepath.Join(h.DataDir, "before-restore-*"), Bytes: 5})
-	expect(t, "the files of a spare", h.files(), nil)
+	expect(t, "a spare has a standby", h.hasStandby(), true)
 	h.tick(t.Context(), nil)
-	expect(t, "the files once its EtcdMember is gone", h.files(), []string{standbyName + ".yaml"})
+	expect(t, "it has one once its EtcdMember is gone", h.hasStandby(), true)
 
 	standby := newAgent(h.Options, nil)
 	t.Cleanup(standby.close)
@@ -90,7 +89,7 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 	}
 	sweep()
 	expect(t, "copies while the cluster is healthy", left(), 1)
-	expect(t, "the files afterwards", h.files(), nil)
+	expect(t, "it has one afterwards", h.hasStandby(), false)
 	expectText(t, standby.keptData().Where, "before-restore-*", "removed-a1-")
 }
 
@@ -98,30 +97,13 @@ func TestAStandbyLeavesAMemberAfterAnAgeDespiteReboots(t *testing.T) {
 	h := newHost(t)
 	h.must(os.RemoveAll(filepath.Join(h.DataDir, "member")))
 	h.startRealEtcd(h.DataDir, h.journal.Member.Peer.ClientURL)
-	h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", time.Now())), 1)
 	h.report(v1.EtcdMemberSpec{})
-	h.handOverCopies()
-	for _, want := range [][]string{{etcdFile, standbyName + ".yaml"}, {etcdFile}} {
+	for _, want := range []bool{true, false} {
 		standby := newAgent(h.Options, nil)
 		t.Cleanup(standby.close)
 		h.must(standby.standIn(t.Context()))
-		expect(t, "the files", h.files(), want)
+		expect(t, "the standby stays", h.hasStandby(), want)
 		standby.journal.AloneSince = standby.journal.AloneSince.Add(-retention.Age)
 		h.must(standby.journal.save())
-	}
-}
-
-func TestAnAgentThatIsStoppedLeavesItsCopiesToAStandby(t *testing.T) {
-	for released, want := range map[bool][]string{false: {etcdFile, standbyName + ".yaml"}, true: {etcdFile}} {
-		h := newHost(t)
-		h.writeRevision(filepath.Join(h.StateDir, "snapshots", snapshot.Name("c1", time.Now())), 1)
-		h.link.latestSpec.Store(&v1.EtcdMemberSpec{Released: released})
-		stopped, stop := context.WithCancel(t.Context())
-		stop()
-		h.must(Run(stopped, h.Options, h.link))
-		expect(t, "the files", h.files(), want)
-
-		h.report(v1.EtcdMemberSpec{})
-		expect(t, "the files once an agent is back", h.files(), []string{etcdFile})
 	}
 }

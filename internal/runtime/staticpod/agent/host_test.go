@@ -169,14 +169,19 @@ func (h *host) manifest(file string) string {
 	return string(content)
 }
 
+// files lists the manifests directory, but for the standby's manifest.
 func (h *host) files() (names []string) {
 	entries, err := os.ReadDir(h.ManifestsDir)
 	h.must(err)
 	for _, entry := range entries {
-		names = append(names, entry.Name())
+		if entry.Name() != standbyName+".yaml" {
+			names = append(names, entry.Name())
+		}
 	}
 	return names
 }
+
+func (h *host) hasStandby() bool { return h.manifest(standbyName+".yaml") != "" }
 
 func (h *host) write(path, content string) {
 	h.must(errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)))

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/test/kubeserver"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -43,8 +44,7 @@ func (h *host) useSmallProgram() {
 
 func TestAStandbyCountsOnlyWhileItRuns(t *testing.T) {
 	h := newHost(t)
-	spec := v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.7.4")}}
-	expect(t, "at rest", h.report(v1.EtcdMemberSpec{}).NoStandby, nil)
+	spec := v1.EtcdMemberSpec{}
 	h.write(filepath.Join(h.PodLogsDir, h.Namespace+"_"+standbyName+"-n1_uid", standbyContainer, "0.log"), "")
 	expect(t, "with only a log", h.report(spec).NoStandby, &v1.NoStandby{})
 	stop := h.startStandby()
@@ -65,7 +65,7 @@ func TestWithAPullSecretTheStandbyBorrowsEtcdsImage(t *testing.T) {
 	h.must(err)
 	expect(t, "the program", string(program), "the agent")
 
-	h.report(v1.EtcdMemberSpec{})
+	h.report(v1.EtcdMemberSpec{Released: true})
 	_, err = os.Stat(container.Command[0])
 	expect(t, "the copy is gone", os.IsNotExist(err), true)
 }
@@ -123,4 +123,38 @@ func TestTheOldImageIsInUseUntilTheRolloutEnds(t *testing.T) {
 
 	h.report(v1.EtcdMemberSpec{})
 	expect(t, "the files afterwards", h.files(), []string{etcdFile})
+	expect(t, "the containers that hold an image afterwards", len(h.writtenStandby().InitContainers), 0)
+}
+
+func TestEveryManagedNodeHasAStandby(t *testing.T) {
+	h := newHost(t)
+	h.tick(t.Context(), nil)
+	expect(t, "before any plan", h.hasStandby(), false)
+	h.report(v1.EtcdMemberSpec{})
+	expect(t, "at rest", h.hasStandby(), true)
+	expect(t, "etcd's manifest", h.manifest(etcdFile), h.original)
+	h.tick(t.Context(), nil)
+	expect(t, "once the EtcdMember is deleted", h.hasStandby(), true)
+
+	// After a reboot with no quorum, the standby may be alone for any length of time.
+	h.journal.AloneSince = time.Now().Add(-2 * retention.Age)
+	h.must(h.journal.save())
+	standby := newAgent(h.Options, nil)
+	t.Cleanup(standby.close)
+	h.must(standby.standIn(t.Context()))
+	expect(t, "in a long outage", h.hasStandby(), true)
+	h.must(os.Remove(h.journal.path))
+	h.must(standby.standIn(t.Context()))
+	expect(t, "once the journal is lost", h.hasStandby(), true)
+
+	h.report(v1.EtcdMemberSpec{Released: true})
+	expect(t, "once released", h.hasStandby(), false)
+}
+
+func TestANodeThatHasLeftLosesItsStandby(t *testing.T) {
+	h := newBlankHost(t)
+	h.report(v1.EtcdMemberSpec{})
+	expect(t, "as a spare", h.hasStandby(), true)
+	h.tick(t.Context(), nil)
+	expect(t, "once its EtcdMember is gone", h.hasStandby(), false)
 }
