@@ -2,6 +2,7 @@ package bench
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,17 +19,20 @@ type sandbox struct {
 	*rehearsal.Sandbox
 	b              *testing.B
 	stopController func()
+	// close frees the machine before the benchmark has ended.
+	close func()
 }
 
 func newSandbox(b *testing.B) *sandbox {
 	options := sandboxOptions(b)
 	s := &sandbox{Sandbox: must.Have(rehearsal.OpenSandbox(b.Context(), options))(b), b: b}
 	s.startController()
-	b.Cleanup(func() {
+	s.close = sync.OnceFunc(func() {
 		s.stopController()
 		s.Close()
 		must.Check(b, options.Dir.Close())
 	})
+	b.Cleanup(s.close)
 	return s
 }
 
