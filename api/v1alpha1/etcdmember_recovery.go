@@ -55,6 +55,9 @@ type PreparedData struct {
 	ClusterID string `json:"clusterID"`
 	// Revision is the last revision of the replaced cluster that the data holds.
 	Revision int64 `json:"revision"`
+	// Version is the minor version of etcd that the data is from, such as 3.6, if the data records it.
+	// +optional
+	Version string `json:"version,omitempty"`
 	// Time is when the replaced cluster had that revision, if the source records it.
 	// +optional
 	Time *metav1.Time `json:"time,omitempty"`

@@ -223,6 +223,9 @@ type PodStatus struct {
 	// Stopped is true once the member has stopped because of spec.pod.stopped.
 	// +optional
 	Stopped bool `json:"stopped,omitempty"`
+	// Unreachable is true if the pod's node is not ready, or has not stopped the pod within its grace period.
+	// +optional
+	Unreachable bool `json:"unreachable,omitempty"`
 	// VolumeSize is how much of the requested storage the volume has.
 	// +optional
 	VolumeSize string `json:"volumeSize,omitempty"`

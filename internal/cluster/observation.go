@@ -58,6 +58,8 @@ type PlatformStatus struct {
 	Drain DrainProgress
 	// Upload is the progress of the latest upload of a snapshot from a node.
 	Upload UploadProgress
+	// Export is the progress of the latest export of a point in the bucket to a node.
+	Export ExportProgress
 	// Backup is the state of the backup worker and of the restore test.
 	Backup BackupObservation
 
@@ -83,6 +85,12 @@ type DrainProgress struct {
 type UploadProgress struct {
 	Sequence                   int64
 	Location, Waiting, Failure string
+}
+
+// ExportProgress is the state of the export for one task Prepare. At most one of its strings is set.
+type ExportProgress struct {
+	Sequence         int64
+	Waiting, Failure string
 }
 
 // Machine is a Cluster API or Machine API object. When it is deleted, its own controller drains

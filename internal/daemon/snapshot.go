@@ -38,10 +38,11 @@ func ExitCode(err error) int {
 func newSnapshotCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "snapshot", Short: "Do the work of a snapshot Job", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("name one of save, upload, restore, readable, room, test and install")
+			return errors.New("name one of save, upload, restore, readable, room, test, install, log, prepare, discard and export")
 		},
 	}
 	cmd.AddCommand(newSaveCommand(), newUploadCommand(), newRestoreCommand(), newReadableCommand(), newRoomCommand(), newTestCommand(), newInstallCommand())
+	cmd.AddCommand(newReadLogCommand(), newPrepareCommand(), newDiscardCommand(), newExportCommand())
 	return cmd
 }
 
@@ -53,14 +54,15 @@ func newSaveCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&shelf.Scheduled, "scheduled", false, "leave more room than a snapshot before a version change does")
 	cmd.Flags().StringVar(&shelf.Protect, "protect", "", "a snapshot in --dir that must stay")
 	report := cmd.Flags().Bool("report", false, "give the location or the cause of a failure as JSON, with the snapshots that --dir then holds")
-	quota := quotaFlag(cmd)
+	var quota int64
+	quotaFlag(cmd, &quota)
 	endpoint := cmd.Flags().String("endpoint", "", "the member's client URL")
 	tlsDir := cmd.Flags().String("tls-dir", "", "the directory with ca.crt, tls.crt and tls.key for etcd")
 	return asTask(cmd, []string{"endpoint", "tls-dir"}, func(ctx context.Context) (string, error) {
 		if err := checkShelf(shelf); err != nil {
 			return "", err
 		}
-		location, err := task.Save(ctx, *endpoint, *tlsDir, *quota, *shelf)
+		location, err := task.Save(ctx, *endpoint, *tlsDir, quota, *shelf)
 		if *report && shelf.Dir != "" && (err == nil || ctx.Err() == nil) {
 			return local.NewReport(shelf.Dir, location, err).String(), nil
 		}
@@ -84,29 +86,39 @@ func newUploadCommand() *cobra.Command {
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore", Short: "Restore a snapshot from a bucket for a new cluster's initial member"}
 	var from task.Backup
-	var initial task.InitialMember
-	bucketFlags(cmd, &from.URL, &from.CredentialsDir, &from.CloudIdentity)
-	cmd.Flags().StringVar(&from.IdentityDir, "identity-dir", "", "where the Secret with the age identities is mounted")
-	cmd.Flags().TimeVar(&from.Time, "time", time.Time{}, []string{time.RFC3339}, "the moment to restore, in RFC 3339 (default: the newest point)")
-	cmd.Flags().Int64Var(&from.Revision, "revision", 0, "etcd's revision to restore (default: the newest point)")
-	dataFlags(cmd, &initial.DataDir, &initial.Version)
-	cmd.Flags().StringVar(&initial.Name, "name", "", "the member's name")
-	cmd.Flags().StringVar(&initial.PeerURL, "peer-url", "", "the member's peer URL")
-	cmd.Flags().StringArrayVar(&initial.Admins, "admin", nil, "a common name that needs the role root, if the snapshot has etcd's authentication enabled")
-	quota := quotaFlag(cmd)
+	backupFlags(cmd, &from)
+	initial := initialMemberFlags(cmd)
+	cmd.Flags().StringVar(&initial.Version, "version", "", "the version of etcd that is to run on the data")
 	return asTask(cmd, []string{"url", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
 		if err := cmp.Or(checkBackup(from), checkVersion(initial.Version)); err != nil {
 			return "", err
 		}
-		initial.Quota = *quota
-		return task.Restore(ctx, from, initial)
+		return task.Restore(ctx, from, *initial)
 	})
+}
+
+func backupFlags(cmd *cobra.Command, from *task.Backup) {
+	bucketFlags(cmd, &from.URL, &from.CredentialsDir, &from.CloudIdentity)
+	cmd.Flags().StringVar(&from.IdentityDir, "identity-dir", "", "where the Secret with the age identities is mounted")
+	cmd.Flags().TimeVar(&from.Time, "time", time.Time{}, []string{time.RFC3339}, "the moment to restore, in RFC 3339 (default: the newest point)")
+	cmd.Flags().Int64Var(&from.Revision, "revision", 0, "etcd's revision to restore (default: the newest point)")
+}
+
+func initialMemberFlags(cmd *cobra.Command) *task.InitialMember {
+	initial := &task.InitialMember{}
+	cmd.Flags().StringVar(&initial.DataDir, "data-dir", "", "etcd's data directory")
+	cmd.Flags().StringVar(&initial.Name, "name", "", "the member's name")
+	cmd.Flags().StringVar(&initial.PeerURL, "peer-url", "", "the member's peer URL")
+	cmd.Flags().StringArrayVar(&initial.Admins, "admin", nil, "a common name that needs the role root, if the snapshot has etcd's authentication enabled")
+	quotaFlag(cmd, &initial.Quota)
+	return initial
 }
 
 func newReadableCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "readable", Short: "Check that a version of etcd can read a data directory"}
 	var dataDir, etcdVersion string
-	dataFlags(cmd, &dataDir, &etcdVersion)
+	cmd.Flags().StringVar(&dataDir, "data-dir", "", "etcd's data directory")
+	cmd.Flags().StringVar(&etcdVersion, "version", "", "the version of etcd that is to run on it")
 	return asTask(cmd, []string{"data-dir"}, func(context.Context) (string, error) {
 		if err := checkVersion(etcdVersion); err != nil {
 			return "", err
@@ -121,13 +133,8 @@ func bucketFlags(cmd *cobra.Command, url, credentialsDir *string, cloudIdentity 
 	cmd.Flags().BoolVar(cloudIdentity, "cloud-identity", false, "reach the bucket with the pod's cloud identity")
 }
 
-func quotaFlag(cmd *cobra.Command) *int64 {
-	return cmd.Flags().Int64("quota", etcdflags.QuotaBytes(nil), "etcd's limit on the database's size, in bytes")
-}
-
-func dataFlags(cmd *cobra.Command, dataDir, etcdVersion *string) {
-	cmd.Flags().StringVar(dataDir, "data-dir", "", "etcd's data directory")
-	cmd.Flags().StringVar(etcdVersion, "version", "", "the version of etcd that is to run on it")
+func quotaFlag(cmd *cobra.Command, quota *int64) {
+	cmd.Flags().Int64Var(quota, "quota", etcdflags.QuotaBytes(nil), "etcd's limit on the database's size, in bytes")
 }
 
 func shelfFlags(cmd *cobra.Command) *task.Destination {

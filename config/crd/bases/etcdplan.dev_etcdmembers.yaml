@@ -1188,6 +1188,10 @@ spec:
                     description: Stopped is true once the member has stopped because
                       of spec.pod.stopped.
                     type: boolean
+                  unreachable:
+                    description: Unreachable is true if the pod's node is not ready,
+                      or has not stopped the pod within its grace period.
+                    type: boolean
                   volumeSize:
                     description: VolumeSize is how much of the requested storage the
                       volume has.
@@ -1216,6 +1220,10 @@ spec:
                     description: Time is when the replaced cluster had that revision,
                       if the source records it.
                     format: date-time
+                    type: string
+                  version:
+                    description: Version is the minor version of etcd that the data
+                      is from, such as 3.6, if the data records it.
                     type: string
                 required:
                 - clusterID

@@ -118,8 +118,8 @@ func (driver) RestartAPIServer(context.Context, *v1.Instruction) error {
 	return errors.New("a member that runs in a pod has no API server to restart")
 }
 
-func (d driver) Decommission(context.Context, *v1.Instruction) error {
-	d.m.record.Retired, d.m.record.Restart = true, nil
+func (d driver) Decommission(_ context.Context, in *v1.Instruction) error {
+	d.m.record.Retired, d.m.record.Replaced, d.m.record.Restart = true, in.Recovery != nil, nil
 	return nil
 }
 

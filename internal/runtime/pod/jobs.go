@@ -24,14 +24,19 @@ func (m *member) jobMeta(sequence int64) metav1.ObjectMeta {
 	return m.metaOf(fmt.Sprint("-step-", sequence), roleSnapshot)
 }
 
-// newJob returns a Job for an instruction. The Job lacks the template's labels, since a user's Service may select
-// by them.
+// newJob returns a Job for an instruction.
 func (m *member) newJob(in *v1.Instruction, config *v1.MemberConfig, args ...string) (job.Job, error) {
+	wanted, err := jobFor(m.jobMeta(in.Sequence), config, append(args, fmt.Sprint("--quota=", etcdflags.QuotaBytes(config.Flags)))...)
+	wanted.Bucket = in.Bucket
+	return wanted, err
+}
+
+// jobFor returns a Job that is placed as a member with this configuration is. The Job lacks the template's labels,
+// since a user's Service may select by them.
+func jobFor(meta metav1.ObjectMeta, config *v1.MemberConfig, args ...string) (job.Job, error) {
 	template, err := templateOf(config)
-	args = append(args, fmt.Sprint("--quota=", etcdflags.QuotaBytes(config.Flags)))
-	meta := m.jobMeta(in.Sequence)
 	meta.Annotations = template.Metadata.Annotations
-	return job.Job{Meta: meta, Args: args, Bucket: in.Bucket, Pod: basePod(template), Admitted: new(resourcesOf(template))}, reject(err)
+	return job.Job{Meta: meta, Args: args, Pod: basePod(template), Admitted: new(resourcesOf(template))}, reject(err)
 }
 
 func (m *member) follow(ctx context.Context, wanted job.Job) (location string, err error) {

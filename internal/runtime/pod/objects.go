@@ -29,11 +29,15 @@ func (m *member) syncObjects(ctx context.Context) error {
 		return m.removeObjects(ctx)
 	case m.spec.Released && !hidesMember(m.service):
 		return nil
+	case m.record.Config == nil && m.record.Preparation != nil:
+		return errors.Join(m.ensureService(ctx), m.ensurePVC(ctx))
 	case m.record.Config == nil && len(m.spec.Checks) > 0:
 		// A member is about to come, and its name should resolve before a peer asks for it.
 		return m.ensureService(ctx)
 	case m.record.Config == nil:
 		return nil
+	case m.record.Fence != nil:
+		return m.syncFencedObjects(ctx)
 	}
 	if err := errors.Join(m.ensureService(ctx), m.ensurePVC(ctx)); err != nil {
 		return err
@@ -53,6 +57,9 @@ func (m *member) syncObjects(ctx context.Context) error {
 // could not regain its quorum otherwise.
 func (m *member) ensureService(ctx context.Context) error {
 	selector := m.ownMeta().Labels
+	if m.record.Fence != nil {
+		selector[fencedLabel] = "false"
+	}
 	if maps.Equal(m.service.Spec.Selector, selector) && m.service.Spec.PublishNotReadyAddresses && hidesMember(m.service) == m.isHidden() {
 		return nil
 	}
@@ -119,14 +126,14 @@ func (m *member) ensurePodLabels(ctx context.Context) error {
 	if maps.Equal(before.Labels, m.pod.Labels) {
 		return nil
 	}
-	if before.Labels[servingLabel] != "" && !m.spec.Pod.Serving {
+	if before.Labels[servingLabel] != "" && m.pod.Labels[servingLabel] == "" {
 		metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, leftServiceAt, m.now.UTC().Format(time.RFC3339Nano))
 	}
 	return client.IgnoreNotFound(m.client.Patch(ctx, m.pod, client.MergeFrom(before)))
 }
 
 func (m *member) setStateLabels(labels map[string]string) {
-	for label, holds := range map[string]bool{servingLabel: m.spec.Pod.Serving, leavingLabel: m.spec.Pod.Leaving} {
+	for label, holds := range map[string]bool{servingLabel: m.spec.Pod.Serving && m.record.Fence == nil, leavingLabel: m.spec.Pod.Leaving} {
 		if labels[label] = yes; !holds {
 			delete(labels, label)
 		}

@@ -96,7 +96,7 @@ func (m *member) retirePVC(ctx context.Context) error {
 		pvc.Labels[retiredLabel] = yes
 		metav1.SetMetaDataAnnotation(&pvc.ObjectMeta, recordAnnotation, m.record.withoutInstructions().String())
 	})
-	if err == nil && !m.record.Served && m.record.MemberID != "" {
+	if err == nil && !m.record.Served && m.record.MemberID != "" && !m.record.Replaced {
 		// A learner that never answered has no data worth keeping, and each failed join would leave a PVC behind.
 		return m.remove(ctx, m.pvc)
 	}

@@ -134,6 +134,9 @@ func (m *member) run(ctx context.Context) (v1.EtcdMemberStatus, error) {
 	if err := m.followPod(ctx); err != nil {
 		return v1.EtcdMemberStatus{}, err
 	}
+	if err := m.noteDenial(m.followRecovery(ctx)); err != nil {
+		return v1.EtcdMemberStatus{}, err
+	}
 	answered, err := m.handleInstruction(ctx)
 	if err != nil {
 		return v1.EtcdMemberStatus{}, err

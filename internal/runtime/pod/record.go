@@ -54,6 +54,16 @@ type record struct {
 	SnapshotAnswer *v1.SnapshotAnswer `json:"snapshotAnswer,omitempty"`
 	// SnapshotJob is set from before a scheduled snapshot's Job is created, until that Job has been deleted.
 	SnapshotJob *scheduledJob `json:"snapshotJob,omitempty"`
+
+	Fence       *fence       `json:"fence,omitempty"`
+	Preparation *preparation `json:"preparation,omitempty"`
+	// Unused are the directories of preparations that were given up, until they have been emptied.
+	Unused []string `json:"unused,omitempty"`
+	// Recovered is set if a recovery has started the member's cluster here, and Kept are the data directories from before.
+	Recovered *v1.RecoveryReport `json:"recovered,omitempty"`
+	Kept      []keptDir          `json:"kept,omitempty"`
+	// Replaced is true if the member was retired because a recovery had replaced its cluster.
+	Replaced bool `json:"replaced,omitempty"`
 }
 
 // restart is a restart in progress. It ends when the new pod is ready, or when the deadline has passed.

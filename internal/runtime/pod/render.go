@@ -39,7 +39,7 @@ const (
 var dataMount = corev1.VolumeMount{Name: "data", MountPath: volumeDir}
 
 func (m *member) runs(config *v1.MemberConfig) string {
-	return config.Revision + " " + path.Base(m.record.DataDir)
+	return config.Revision + " " + onVolume(m.record.DataDir)
 }
 
 func (m *member) dataVolume() corev1.Volume {
@@ -188,7 +188,7 @@ func (m *member) statefulSetFor(pod corev1.PodTemplateSpec) appsv1.StatefulSetSp
 		UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 	}
 	// If the PVC is being deleted, only the pod keeps it from disappearing, so the pod is not stopped.
-	if m.spec.Pod.Stopped && m.pvc.DeletionTimestamp == nil {
+	if (m.spec.Pod.Stopped && m.pvc.DeletionTimestamp == nil) || m.fenceStopsPod() {
 		*spec.Replicas = 0
 	}
 	return spec

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,19 +41,24 @@ func (m *member) observe(ctx context.Context) (map[string]cluster.EndpointStatus
 }
 
 // sweepRetiredPVCs deletes the expired PVCs of removed members. It reports the PVCs that only a person may delete:
-// those of a former cluster, and those that a person has labelled. Every idle member runs it, even without a plan.
+// those with a former cluster's data, and those that a person has labelled. Every idle member runs it, even without a plan.
 func (m *member) sweepRetiredPVCs(ctx context.Context, observe observer) (*v1.KeptData, error) {
 	var pvcs corev1.PersistentVolumeClaimList
-	if err := m.client.List(ctx, &pvcs, append(m.selection(), client.HasLabels{retiredLabel})...); err != nil {
+	if err := m.client.List(ctx, &pvcs, m.selection()...); err != nil {
 		return m.reported.KeptData, err
 	}
 	var removed []corev1.PersistentVolumeClaim
-	var names []string
+	var names, places []string
 	var bytes int64
 	for _, pvc := range pvcs.Items {
 		switch copied, err := parseRecord(pvc.Annotations[recordAnnotation]); {
 		case pvc.DeletionTimestamp != nil:
-		case err == nil && copied.Retired && copied.ClusterID == m.record.ClusterID:
+		case !metav1.HasLabel(pvc.ObjectMeta, retiredLabel):
+			for _, dir := range copied.Kept {
+				places = append(places, fmt.Sprintf("the directory %s on the PVC %s (replace that member, and then delete the PVC)", onVolume(dir.Path), pvc.Name))
+				bytes += dir.Bytes
+			}
+		case err == nil && copied.Retired && copied.ClusterID == m.record.ClusterID && len(copied.Kept) == 0:
 			removed = append(removed, pvc)
 		default:
 			names, bytes = append(names, pvc.Name), bytes+pvc.Status.Capacity.Storage().Value()
@@ -60,7 +67,10 @@ func (m *member) sweepRetiredPVCs(ctx context.Context, observe observer) (*v1.Ke
 
 	var kept *v1.KeptData
 	if len(names) > 0 {
-		kept = &v1.KeptData{Where: "the PVCs " + strings.Join(names, ", "), Bytes: bytes}
+		places = slices.Insert(places, 0, "the PVCs "+strings.Join(names, ", "))
+	}
+	if len(places) > 0 {
+		kept = &v1.KeptData{Where: strings.Join(places, ", and "), Bytes: bytes}
 	}
 	if m.spec.Released {
 		return kept, nil

@@ -60,8 +60,14 @@ func (m *member) identity() v1.EtcdMemberStatus {
 	status := v1.EtcdMemberStatus{
 		State: v1.StateAbsent, Data: v1.DataNone, Incarnation: rec.Incarnation, Sequence: rec.Sequence, Outcome: rec.Outcome, Detail: rec.Detail,
 	}
+	if p := rec.Preparation; p != nil && p.Result != nil {
+		status.Prepared = &p.Result.PreparedData
+	}
 	if rec.Config == nil || rec.Retired {
 		return status
+	}
+	if status.Recovered, status.Fenced = rec.Recovered, m.isFenced(); status.Fenced {
+		status.Log = rec.Fence.Log
 	}
 	status.ClusterID, status.MemberID, status.Config, status.DataVersion = rec.ClusterID, rec.MemberID, rec.Config, rec.DataVersion
 	if status.State = v1.StateStopped; m.etcdState().State.Running != nil {
@@ -106,10 +112,13 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	// A pod that outlasts its grace period is on a dead node, and no longer counts as restarting.
 	stopping := m.pod.DeletionTimestamp != nil && m.now.Before(m.pod.DeletionTimestamp.Time)
 	status.Restarting = m.record.Restart != nil || stopping
-	if status.Restarting || (!kube.IsReady(m.pod) && !status.Pod.Stopped) {
+	if status.Restarting || (!kube.IsReady(m.pod) && !status.Pod.Stopped && !status.Fenced) {
 		m.requeueWithin(waitInterval)
 	}
-	if status.Waiting == "" && status.Data != v1.DataLost && !m.spec.Pod.Stopped {
+	if err := m.describeFence(ctx, &status); err != nil {
+		return status, err
+	}
+	if status.Waiting == "" && status.Data != v1.DataLost && !m.spec.Pod.Stopped && m.record.Fence == nil {
 		status.Waiting = m.explainUnboundPVC(ctx, logs.PlainText(m.whyPending(ctx)))
 	}
 	if m.isCurrent() {

@@ -76,9 +76,14 @@ func etcdCommand(binary string, args []string) *exec.Cmd {
 // restore fills the data directory from a snapshot, as a cluster of this member alone.
 func (h *host) restore(path string, config *v1.MemberConfig) error {
 	member := restore.Alone(h.key.Name, h.peer.url, h.membership.token)
-	member.Quota = etcdflags.QuotaBytes(config.Flags)
-	for _, pair := range h.runtime.options.ClientTLS.Certificates {
-		member.Admins = append(member.Admins, pair.Leaf.Subject.CommonName)
-	}
+	member.Quota, member.Admins = etcdflags.QuotaBytes(config.Flags), h.admins()
 	return restore.Into(h.dataDir(), path, member)
+}
+
+// admins returns the common names of the controller's certificates.
+func (h *host) admins() (names []string) {
+	for _, pair := range h.runtime.options.ClientTLS.Certificates {
+		names = append(names, pair.Leaf.Subject.CommonName)
+	}
+	return names
 }

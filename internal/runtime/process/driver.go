@@ -130,9 +130,12 @@ func (h *host) rollBackIfDue(ctx context.Context) {
 func (h *host) cancelRollback() { h.rollback, h.actual.Restarting = nil, false }
 
 // Decommission moves the data to a backup directory, and leaves the host without a member.
-func (h *host) Decommission(ctx context.Context, _ *v1.Instruction) error {
+func (h *host) Decommission(ctx context.Context, in *v1.Instruction) error {
 	h.stopGracefully(ctx)
 	backupDir := retention.RemovedPath(h.copies().RemovedPrefix, h.actual.MemberID)
+	if in.Recovery != nil || h.runtime.wasReplaced(h.cluster, h.actual.ClusterID) {
+		backupDir = h.asidePath()
+	}
 	if err := os.Rename(h.dataDir(), backupDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -39,20 +39,21 @@ type host struct {
 	wake         chan struct{}
 
 	// Only the host's goroutine uses these fields.
-	actual     v1.EtcdMemberStatus
-	membership membership
-	hadData    bool
-	process    *etcdProcess
-	failures   int
-	startAt    time.Time
-	rollback   *localRollback
-	hiddenURL  string // replaces the client URL during a defragmentation
-	detail     string // goes into the answer to a restart
-	sweeper    retention.Sweeper
-	clocks     retention.Clocks
-	sweptAt    time.Time
-	snapshots  local.Taker
-	requests   local.Memory
+	actual      v1.EtcdMemberStatus
+	membership  membership
+	hadData     bool
+	process     *etcdProcess
+	failures    int
+	startAt     time.Time
+	rollback    *localRollback
+	hiddenURL   string // replaces the client URL during a defragmentation
+	detail      string // goes into the answer to a restart
+	sweeper     retention.Sweeper
+	clocks      retention.Clocks
+	sweptAt     time.Time
+	snapshots   local.Taker
+	requests    local.Memory
+	preparation *preparation
 
 	mu       sync.Mutex
 	spec     v1.EtcdMemberSpec
@@ -119,11 +120,12 @@ func (h *host) run(ctx context.Context) {
 		spec := h.latestSpec()
 		h.inspectData()
 		h.superviseProcess(ctx)
+		h.followRecovery(spec)
 		h.handleInstruction(ctx, spec.Instruction)
 		h.rollBackIfDue(ctx)
 		if runner.Stopped(spec) {
 			h.stopGracefully(ctx)
-		} else {
+		} else if !h.actual.Fenced {
 			h.startIfDue(ctx)
 		}
 		h.actual.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.actual)}
@@ -133,7 +135,7 @@ func (h *host) run(ctx context.Context) {
 		h.expireCopies(ctx)
 
 		interval := idleInterval
-		if h.actual.Config != nil && h.actual.Data != v1.DataLost && !h.actual.Pod.Stopped && (h.process == nil || h.process.served.Load() == nil) {
+		if h.actual.Config != nil && h.actual.Data != v1.DataLost && !h.actual.Pod.Stopped && !h.actual.Fenced && (h.process == nil || h.process.served.Load() == nil) {
 			interval = busyInterval
 		}
 		select {

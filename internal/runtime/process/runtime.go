@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"filippo.io/age"
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -36,6 +37,8 @@ type Options struct {
 	Hosts int
 	// Seed, if set, is a snapshot from which clusters are bootstrapped.
 	Seed string
+	// Identities decrypt the backups for a recovery.
+	Identities []age.Identity
 	// KeepWindows makes plans wait for their maintenance windows.
 	KeepWindows bool
 
@@ -80,6 +83,8 @@ type localCluster struct {
 	hosts     []*host
 	endpoints []string
 	backups   *backups
+	// replaced are the IDs of the clusters that recoveries have replaced.
+	replaced []string
 }
 
 // New returns a Runtime, which starts nothing until a plan needs hosts.

@@ -10,7 +10,7 @@ import (
 
 // IsBusy reports whether a host has work to which a scheduled snapshot must yield, or is not to be touched.
 func IsBusy(spec v1.EtcdMemberSpec, host v1.EtcdMemberStatus) bool {
-	return IsNew(spec.Instruction, host) || host.Restarting || host.Joining || spec.Released || Stopped(spec)
+	return IsNew(spec.Instruction, host) || host.Restarting || host.Joining || spec.Released || Stopped(spec) || MustStayStopped(spec, host)
 }
 
 // DueSnapshot returns the request for a snapshot that should be in progress now, or nil.

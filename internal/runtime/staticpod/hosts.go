@@ -46,6 +46,8 @@ type kubeState struct {
 	pods    []corev1.Pod
 	// backupDirs holds the backup directory that each node's agent reports.
 	backupDirs map[string]string
+	// awaitingExport is the EtcdMember whose agent waits for a point from the bucket, or nil.
+	awaitingExport *v1.EtcdMember
 
 	machines     []machine.Found
 	machineError string
@@ -64,7 +66,7 @@ func (p *Platform) readKubeState(ctx context.Context, key types.NamespacedName, 
 	if err := p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingLabels{nameLabel: ownName}); err != nil {
 		return nil, err
 	}
-	state := &kubeState{plan: key, selected: selected.Items, pods: pods.Items, backupDirs: map[string]string{}}
+	state := &kubeState{plan: key, selected: selected.Items, pods: pods.Items, backupDirs: map[string]string{}, awaitingExport: awaitingExport(members)}
 	for _, member := range members {
 		state.backupDirs[member.Name] = member.Status.BackupDir
 	}

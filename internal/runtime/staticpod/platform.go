@@ -31,7 +31,7 @@ type Options struct {
 	Namespace string
 	// ClientTLSDir may hold ca.crt, tls.crt and tls.key, for a cluster whose agents cannot sign.
 	ClientTLSDir string
-	// Image returns the controller's own image, which upload Jobs run.
+	// Image returns the controller's own image, which the Jobs run.
 	Image func(context.Context) (string, error)
 	// Backups runs the backup worker and the restore tests.
 	Backups *workload.Workloads
@@ -52,6 +52,7 @@ type Platform struct {
 	credentials credentials
 	drain       *drainJob
 	upload      upload
+	export      export
 	source      platform.SourceCredentials
 	machines    machine.Finder
 	// lastState is what Observe last read. Apply uses it once.
@@ -97,8 +98,8 @@ func (p *Platform) Observe(ctx context.Context, key types.NamespacedName, plan p
 	}
 
 	observed := platform.Observation{Hosts: state.hosts(members), PlatformStatus: cluster.PlatformStatus{
-		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress, Backup: p.options.Backups.Observe(key),
-		MachineError: state.machineError, MembershipOwner: kubeadm.MembershipOwner(state.selected),
+		Capabilities: cluster.StaticPodCapabilities, CanJoin: true, Drain: p.drain.progress(), Upload: p.upload.progress, Export: p.export.progress,
+		Backup: p.options.Backups.Observe(key), MachineError: state.machineError, MembershipOwner: kubeadm.MembershipOwner(state.selected),
 	}}
 	for _, found := range state.machines {
 		observed.Machines = append(observed.Machines, found.Machine)
@@ -142,8 +143,8 @@ func (p *Platform) oldestPlan(ctx context.Context) (string, error) {
 	return slices.MinFunc(candidates, func(a, b v1.EtcdLifecyclePlan) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name, nil
 }
 
-// Apply brings the nodes, the drain, the guards, the Machines' hooks, the snapshot upload, the backups and kubeadm's
-// ConfigMap to the desired state.
+// Apply brings the nodes, the drain, the guards, the Machines' hooks, the snapshot upload, a recovery's export, the
+// backups and kubeadm's ConfigMap to the desired state.
 func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired cluster.DesiredState) error {
 	if key.Namespace != p.options.Namespace {
 		return nil
@@ -151,9 +152,10 @@ func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
+	var exportErr error
 	state := p.lastState
 	if state != nil && state.plan == key {
-		p.lastState = nil
+		p.lastState, exportErr = nil, p.applyExport(ctx, state)
 	} else {
 		// The worker can be removed without an observation, but it cannot be placed.
 		if desired.Backup != nil && !desired.Backup.Off {
@@ -179,7 +181,7 @@ func (p *Platform) Apply(ctx context.Context, key types.NamespacedName, desired 
 			err = errors.Join(err, found.SetHooks(ctx, p.client, hooks))
 		}
 	}
-	return errors.Join(err, p.applyUpload(ctx, key, desired.Upload), p.alignKubeadm(ctx, desired.Kubeadm, desired.KubeadmRevert))
+	return errors.Join(err, exportErr, p.applyUpload(ctx, key, desired.Upload), p.alignKubeadm(ctx, desired.Kubeadm, desired.KubeadmRevert))
 }
 
 // Pause stops the background drain. The controller calls it when it is no longer the leader.
@@ -187,4 +189,5 @@ func (p *Platform) Pause() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.endDrain()
+	p.export = export{}
 }

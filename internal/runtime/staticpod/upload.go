@@ -66,16 +66,22 @@ func hostFilesPod() corev1.PodSpec {
 	return corev1.PodSpec{SecurityContext: security}
 }
 
-// uploadJob returns the Job that uploads a snapshot from a node. It mounts nothing else from the node.
-func uploadJob(meta metav1.ObjectMeta, request *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
+// podOnNode returns a pod that runs beside a node's agent, whatever the node's taints. agent may be nil.
+func podOnNode(node string, agent *corev1.Pod) corev1.PodSpec {
 	pod := hostFilesPod()
-	pod.NodeName, pod.Tolerations = request.Host, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	pod.Volumes = []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
-		HostPath: &corev1.HostPathVolumeSource{Path: request.File, Type: new(corev1.HostPathFile)},
-	}}}
+	pod.NodeName, pod.Tolerations = node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	if agent != nil {
 		pod.ImagePullSecrets = agent.Spec.ImagePullSecrets
 	}
+	return pod
+}
+
+// uploadJob returns the Job that uploads a snapshot from a node. It mounts nothing else from the node.
+func uploadJob(meta metav1.ObjectMeta, request *cluster.Upload, owner string, agent *corev1.Pod) job.Job {
+	pod := podOnNode(request.Host, agent)
+	pod.Volumes = []corev1.Volume{{Name: "snapshot", VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: request.File, Type: new(corev1.HostPathFile)},
+	}}}
 	// The file keeps its name, so the object's name shows when the snapshot was taken, and a second Job does not
 	// add a copy.
 	file := path.Join("/snapshots", path.Base(request.File))

@@ -80,6 +80,8 @@ type Progress struct {
 	Location, Waiting, Failure string
 	// Interrupted is true if the Failure is that the pod was taken away, as by a drain.
 	Interrupted bool
+	// Unschedulable is true if what is Waiting is that no node can take the pod.
+	Unschedulable bool
 }
 
 // Runner starts, follows and removes Jobs. It is safe for concurrent use.
@@ -170,7 +172,7 @@ func progressOf(job *batchv1.Job, pods []corev1.Pod, now time.Time) Progress {
 	case !started && now.Sub(job.CreationTimestamp.Time) > startsWithin:
 		return Progress{Failure: cmp.Or(waiting, "its Job could not create a pod; see the namespace's Events, quotas and policies")}
 	default:
-		return Progress{Waiting: waiting}
+		return Progress{Waiting: waiting, Unschedulable: waiting != "" && pods[len(pods)-1].Spec.NodeName == ""}
 	}
 }
 
