@@ -168,10 +168,9 @@ func (a *agent) defragmentsBehindRelay(ctx context.Context, observed *observatio
 
 	// The observation may have read the size before the member had caught up.
 	size := max(observed.etcdStatus.DBSize, a.etcd.Probe(ctx, observed.clientURL).DBSize)
-	relayed := a.relayedConnections()
 	switch {
 	case runner.HasShrunk(order, size):
-	case relayed == 0 || observed.apiServer == nil || localClients(observed.apiServer.Flags[etcdServersFlag]) > relayed || d.offline.took > survivesFreezeFor:
+	case !a.relaysEveryClient(observed) || d.offline.took > survivesFreezeFor:
 		a.recordOutcome(s, v1.OutcomeDone, runner.Undone(size))
 	default:
 		a.Log.Info("the leader has sent its own large file; etcd defragments it behind the relay", "bytes", size)
@@ -181,4 +180,12 @@ func (a *agent) defragmentsBehindRelay(ctx context.Context, observed *observatio
 	}
 	d.judged = true
 	return false
+}
+
+// relaysEveryClient reports whether the node's API server is connected only through the relay.
+func (a *agent) relaysEveryClient(observed *observation) bool {
+	// etcd's HTTP gateway keeps a connection to etcd itself.
+	const ownConnections = 1
+	relayed := a.relayedConnections()
+	return relayed > 0 && observed.apiServer != nil && localClients(observed.apiServer.Flags[etcdServersFlag]) <= relayed+ownConnections
 }

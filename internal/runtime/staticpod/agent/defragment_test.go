@@ -93,7 +93,7 @@ func (h *fragmentedHost) finish(shrinks bool) string {
 	status := h.runUntil(func(s v1.EtcdMemberStatus) bool { return s.Sequence == 1 && !s.Restarting })
 	expect(h.t, "the outcome", status.Outcome, v1.OutcomeDone)
 	expect(h.t, "the manifest", h.manifest(etcdFile), h.original)
-	expect(h.t, "the files", h.files(), []string{etcdFile, standbyName + ".yaml"})
+	expect(h.t, "the files", h.files(), []string{etcdFile})
 	expect(h.t, "the databases", must.Have(filepath.Glob(datadir.Database(h.DataDir)+"*"))(h.t), []string{datadir.Database(h.DataDir)})
 	etcd := h.own.Probe()
 	expect(h.t, "etcd serves", etcd.HasQuorum, true)
