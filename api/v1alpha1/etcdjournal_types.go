@@ -81,6 +81,12 @@ type EtcdJournalSpec struct {
 	// would undo the restore.
 	// +optional
 	Recovery *Recovery `json:"recovery,omitempty"`
+	// Order says what has become of the plan's spec.recovery.
+	// +optional
+	Order *OrderRecord `json:"order,omitempty"`
+	// Recovered records the latest recovery or restore, and the clusters that have been replaced.
+	// +optional
+	Recovered *RecoveredCluster `json:"recovered,omitempty"`
 	// Rewind records that the quorum lacks writes that etcd had acknowledged. etcdplan takes no step until you
 	// request a reconcile.
 	// +optional
@@ -160,6 +166,9 @@ type Claim struct {
 	// Restore is the snapshot from which the first member of a new cluster is restored.
 	// +optional
 	Restore *Bucket `json:"restore,omitempty"`
+	// Recovery says how far the step Recover has come.
+	// +optional
+	Recovery *RecoveryProgress `json:"recovery,omitempty"`
 	// TakenAt is when the controller first saw that the instruction had been carried out.
 	// +optional
 	TakenAt *metav1.MicroTime `json:"takenAt,omitempty"`
@@ -273,6 +282,10 @@ type Recovery struct {
 	// recorded. A different value means that you have requested a reconcile since.
 	// +optional
 	RequestedAt string `json:"requestedAt,omitempty"`
+	// Spec is the hash of the plan's spec, as the controller last saw it. A request to reconcile that arrives with
+	// another spec has come from git, unless a rollout was being held.
+	// +optional
+	Spec string `json:"spec,omitempty"`
 	// Holding is true once etcdplan has held back a rollout because of the restore.
 	// +optional
 	Holding bool `json:"holding,omitempty"`
@@ -357,7 +370,7 @@ type Failure struct {
 // Attempt identifies what the plan asked for when something failed, so that the controller can tell when you ask
 // for another attempt.
 type Attempt struct {
-	// Spec is the hash of the plan's spec, without suspend, windows and defragmentation.
+	// Spec is the hash of the plan's spec, without suspend, windows, defragmentation and recovery.
 	Spec string `json:"spec"`
 	// RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
 	// recorded. A different value means that you have requested a reconcile since.

@@ -39,6 +39,12 @@ type RecoveryOrder struct {
 	// +nullable
 	// +optional
 	Stopped []string `json:"stopped,omitempty"`
+
+	// Attempt repeats an order. An order that was refused stays refused until you edit it, so raise this number if
+	// the rest of the order is right.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	Attempt int32 `json:"attempt,omitempty"`
 }
 
 // RecoverySource says where a recovered cluster's data comes from.

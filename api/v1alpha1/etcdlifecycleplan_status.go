@@ -39,6 +39,7 @@ type EtcdLifecyclePlanStatus struct {
 	// - Reconfiguring: etcdplan is changing other settings, such as flags.
 	// - Replacing: etcdplan is replacing a member.
 	// - RollingBack: etcdplan is undoing a failed rollout.
+	// - Recovering: etcdplan is replacing the cluster, or is adding members after a recovery.
 	// - Defragmenting: etcdplan is making the database smaller.
 	// - Steady: no work is in progress.
 	// - Released, Stopped: spec.managementState has that value.

@@ -17,10 +17,11 @@ type RecoveryTask struct {
 	ID string `json:"id"`
 	// Replaces is the ID of the cluster that the recovery replaces.
 	Replaces string `json:"replaces"`
-	// From says where the data comes from.
+	// From says where the data comes from. It is not set for the task Retire.
 	// - Survivor: this member's own log.
 	// - Backup: the instruction's bucket, or the field snapshot.
-	From RecoverySource `json:"from"`
+	// +optional
+	From RecoverySource `json:"from,omitempty"`
 	// Snapshot is the path of a snapshot on this member's disk, as status.snapshots lists it.
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`

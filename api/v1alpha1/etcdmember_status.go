@@ -92,7 +92,8 @@ type EtcdMemberStatus struct {
 	// Prepared describes the data that the task Prepare has built, until the task Recover starts that data.
 	// +optional
 	Prepared *PreparedData `json:"prepared,omitempty"`
-	// Recovered describes the latest recovery or restore that the node's agent knows of. It is set only on a node.
+	// Recovered describes the latest recovery or restore that the node's agent knows of. A member's pod reports only
+	// the recovery that started that member.
 	// +optional
 	Recovered *RecoveryReport `json:"recovered,omitempty"`
 	// Cure describes the latest time that the node's agent cured the alarm NOSPACE. It is set only on a node.

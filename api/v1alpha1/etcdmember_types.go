@@ -110,6 +110,16 @@ type EtcdMemberSpec struct {
 	// +optional
 	BackupID string `json:"backupID,omitempty"`
 
+	// Order is a copy of the EtcdJournal's spec.order, so that an order stays refused if the EtcdJournal is restored.
+	// The agent ignores it.
+	// +optional
+	Order *OrderRecord `json:"order,omitempty"`
+
+	// Recovered is a copy of the EtcdJournal's spec.recovered. The controller uses the copy to rebuild a deleted
+	// EtcdJournal, and the agent ignores it.
+	// +optional
+	Recovered *RecoveredCluster `json:"recovered,omitempty"`
+
 	// CompactsByDefault is a copy of that field of the EtcdJournal. The controller uses the copy to rebuild a deleted
 	// EtcdJournal.
 	// +optional

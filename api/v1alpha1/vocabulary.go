@@ -56,6 +56,10 @@ const (
 	ReasonJoinFailed       = "JoinFailed"
 	ReasonUnplannedMember  = "UnplannedMember"
 
+	ReasonRecoveryRefused = "RecoveryRefused"
+	ReasonRecoveryIgnored = "RecoveryIgnored"
+	ReasonClusterReplaced = "ClusterReplaced"
+
 	ReasonBootstrapUnavailable = "BootstrapUnavailable"
 	ReasonSecretUnavailable    = "SecretUnavailable"
 	ReasonNameTaken            = "NameTaken"

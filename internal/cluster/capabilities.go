@@ -36,6 +36,8 @@ type Capabilities struct {
 	FixRunnerHint string
 	// LeavingPhrase says what makes a host leave. It completes "a member whose ...".
 	LeavingPhrase string
+	// KeptDataPhrase says where a recovery leaves an old member's data. It completes "the data stays ...".
+	KeptDataPhrase string
 	// RunnerUser is the etcd user that the runners connect as, if it differs from the controller's.
 	RunnerUser string
 }
@@ -52,6 +54,7 @@ var (
 		FixHostHint:          "fix that fault on the node",
 		FixRunnerHint:        "check the node's etcdplan-agent pod",
 		LeavingPhrase:        "node is being deleted or deselected",
+		KeptDataPhrase:       "on its node, in a directory named before-restore-*",
 		RunnerUser:           "kube-etcd-healthcheck-client",
 	}
 	PodCapabilities = Capabilities{
@@ -64,13 +67,15 @@ var (
 		AddHostHint:         "check the controller's log",
 		FixRunnerHint:       "check the controller's log",
 		LeavingPhrase:       "PVC is being deleted",
+		KeptDataPhrase:      "on its PVC",
 	}
 	ProcessCapabilities = Capabilities{
-		CanCreate:     true,
-		AddHostHint:   "add a node",
-		FixHostHint:   "fix that fault",
-		FixRunnerHint: "check the controller's log",
-		LeavingPhrase: "node is being deleted or deselected",
+		CanCreate:      true,
+		AddHostHint:    "add a node",
+		FixHostHint:    "fix that fault",
+		KeptDataPhrase: "in its member's directory",
+		FixRunnerHint:  "check the controller's log",
+		LeavingPhrase:  "node is being deleted or deselected",
 	}
 )
 

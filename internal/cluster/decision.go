@@ -14,6 +14,8 @@ type Decision struct {
 	Journal v1.EtcdJournalSpec
 	// Claimed is true if this decision starts Journal.Step.
 	Claimed bool
+	// NeedsCurrentPlan is true if this decision takes the step in progress further than a later edit of the plan allows.
+	NeedsCurrentPlan bool
 	// Members holds the spec of each host's EtcdMember, by the host's name.
 	Members map[string]v1.EtcdMemberSpec
 	// Forget names the hosts whose EtcdMembers are to be deleted. They are not in Members.
@@ -61,7 +63,7 @@ func IsStalled(reason string) bool {
 	switch reason {
 	case v1.ReasonUnsupportedVersion, v1.ReasonDowngradeNotAllowed, v1.ReasonInvalidFlags, v1.ReasonInvalidPlan,
 		v1.ReasonRolledBack, v1.ReasonHalted, v1.ReasonDataDiverged, v1.ReasonForeignCluster,
-		v1.ReasonAccessDenied, v1.ReasonRevisionWentBack, v1.ReasonRecovered, v1.ReasonSnapshotOutdated:
+		v1.ReasonAccessDenied, v1.ReasonRevisionWentBack, v1.ReasonRecovered, v1.ReasonSnapshotOutdated, v1.ReasonRecoveryRefused:
 		return true
 	default:
 		return false

@@ -78,10 +78,12 @@ func (c *Cluster) runWorker() {
 		schedule := plan.SnapshotSchedule(v1.BackupSettings{Schedule: config.Schedule}, config.BackupID)
 		if folder.LastSnapshot == nil || requested || schedule.Due(folder.LastSnapshot.Time.Time, c.Now) {
 			w.Snapshots++
+			c.save(folder.Location)
 			folder.LastSnapshot = new(c.snapshotAt(fmt.Sprintf("%s/snapshot-%d", folder.Location, w.Snapshots)))
 			folder.Earliest, folder.CurrentAt = cmp.Or(folder.Earliest, c.Now), c.Now
 		}
 		if config.ChangeInterval > 0 {
+			c.save(folder.Location)
 			folder.Revision, folder.CurrentAt = c.Revision, c.Now.Add(w.ClockError)
 		}
 	}
@@ -102,7 +104,7 @@ func (c *Cluster) runRestoreTest() {
 }
 
 func (c *Cluster) snapshotAt(location string) v1.SavedSnapshot {
-	return v1.SavedSnapshot{Location: location, ClusterID: clusterID, Time: metav1.NewTime(c.Now), Revision: c.Revision, Bytes: c.DBSize}
+	return v1.SavedSnapshot{Location: location, ClusterID: c.ID, Time: metav1.NewTime(c.Now), Revision: c.Revision, Bytes: c.DBSize}
 }
 
 // saveScheduledSnapshot answers the host's spec.snapshot, once.
@@ -120,6 +122,7 @@ func (c *Cluster) saveScheduledSnapshot(host *Host) {
 	default:
 		c.ScheduledSnapshots++
 		saved := c.snapshotAt(fmt.Sprintf("scheduled-%d.db", c.ScheduledSnapshots))
+		c.save(saved.Location)
 		saved.Time.Time = saved.Time.Add(host.ClockError)
 		all := append(slices.Clone(actual.Snapshots), saved)
 		actual.Snapshots = all[max(len(all)-int(request.Keep), 0):]

@@ -74,11 +74,8 @@ func (d driver) RestartAPIServer(_ context.Context, in *v1.Instruction) error {
 	return nil
 }
 
-func (d driver) Decommission(context.Context, *v1.Instruction) error {
-	was := d.host.Actual
-	*d.host = Host{Host: d.host.Host, Actual: v1.EtcdMemberStatus{
-		Data: v1.DataNone, Incarnation: was.Incarnation, Address: was.Address, APIServer: was.APIServer,
-	}}
+func (d driver) Decommission(_ context.Context, in *v1.Instruction) error {
+	d.cluster.setAside(d.host, in.Recovery != nil)
 	return nil
 }
 

@@ -16,8 +16,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
-const clusterID = "c1"
-
 // Cluster is the model's whole state. Change its fields to set up a situation.
 type Cluster struct {
 	Now       time.Time
@@ -39,6 +37,13 @@ type Cluster struct {
 	// ScheduledSnapshots counts the snapshots that hosts have saved for a spec.snapshot.
 	ScheduledSnapshots int
 
+	// Recoveries lists the replacements of the cluster, oldest first.
+	Recoveries []Recovery
+	// KeptMembers are the members whose data was set aside for a person to delete.
+	KeptMembers []string
+
+	// ID is the ID of the cluster that the following fields describe.
+	ID             string
 	Members        []v1.Peer
 	Leader         string
 	ClusterVersion version.Version
@@ -66,6 +71,9 @@ type Cluster struct {
 	compactions int64
 	history     []oldValue
 	lastID      int
+	lastCluster int
+	// saved holds the points that each snapshot, and each folder in a bucket, can restore.
+	saved map[string][]Point
 }
 
 // Host is a host with its runner, its etcd and their faults.
@@ -86,6 +94,8 @@ type Host struct {
 	Killed bool
 	// Partitioned means that etcd is cut off from its peers. Set it with Partition.
 	Partitioned bool
+	// NodeLost means that the runner can neither stop nor read the member, whether or not its etcd runs.
+	NodeLost bool
 	// ReportsLost means that the runner's reports do not reach the EtcdMember.
 	ReportsLost bool
 	// Late means that the runner reads an instruction, but acts on it only once Late is false again.
@@ -135,6 +145,7 @@ type Host struct {
 	knownMembers []v1.Peer
 	knownLeader  string
 	backlog      *v1.Instruction
+	prepared     Point
 
 	versionText string
 	version     version.Version
@@ -142,7 +153,7 @@ type Host struct {
 
 // Empty returns a model with empty hosts, named m1 and up, and no cluster.
 func Empty(hosts int) *Cluster {
-	c := &Cluster{Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20, Revision: firstRevision}
+	c := &Cluster{ID: "c1", Now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC), DBSize: 1 << 20, Revision: firstRevision}
 	c.Capabilities, c.CanJoin, c.WindowsOpen = cluster.ProcessCapabilities, true, true
 	for range hosts {
 		c.AddHost()
@@ -194,7 +205,7 @@ func (h *Host) Recover() {
 	h.Reporting, h.Hung, h.Lagging, h.Diverged, h.Distrusted, h.DiskFull = true, false, false, false, false, false
 	h.Actual.Error, h.Actual.CertificateNotAfter, h.APIServerBroken, h.Unevictable = "", nil, false, nil
 	h.Node.Ready, h.Actual.Waiting, h.Unready = h.Actual.Address != "", "", false
-	h.SlowDisk, h.KeepsFreePages = false, false
+	h.SlowDisk, h.KeepsFreePages, h.NodeLost = false, false, false
 	h.Killed, h.Partitioned, h.Unreachable, h.ReportsLost, h.Late, h.HashFault = false, false, false, false, false, ""
 }
 

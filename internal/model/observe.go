@@ -51,12 +51,14 @@ func (c *Cluster) statusOf(host *Host) cluster.EndpointStatus {
 	switch {
 	case host.Distrusted:
 		return cluster.EndpointStatus{Error: "fails the TLS handshake", TLSFailure: true}
+	case c.HasReplacedMember(host) && !host.Unreachable:
+		return c.replacedStatus(host)
 	case host.Unreachable || !c.answers(host):
 		return cluster.EndpointStatus{Error: "does not answer"}
 	}
 
 	status := cluster.EndpointStatus{
-		ClusterID: clusterID, MemberID: host.Actual.MemberID, Term: c.term,
+		ClusterID: c.ID, MemberID: host.Actual.MemberID, Term: c.term,
 		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, Alarms: c.Alarms,
 		DBSize: c.FileSize(host), DBSizeInUse: c.BytesInUse(), Compacted: host.compacted,
 		Version: host.Version(), ClusterVersion: c.ClusterVersion,

@@ -11,7 +11,7 @@ import (
 
 // StartMember runs a listed member on a host.
 func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
-	host.Actual.ClusterID, host.Actual.MemberID, host.Actual.Config = clusterID, id, config
+	host.Actual.ClusterID, host.Actual.MemberID, host.Actual.Config = c.ID, id, config
 	host.Actual.Data, host.Revision = v1.DataPresent, c.Revision
 	if host.Actual.Address != "" {
 		host.installManifest(config)
@@ -37,6 +37,8 @@ func (c *Cluster) runRunner(host *Host) {
 	actual := &host.Actual
 	if host.Reporting {
 		c.readInstruction(host)
+		c.learnEpoch(host)
+		c.obeyFence(host)
 		if actual.Config != nil && actual.MemberID == "" && actual.Waiting == "" && !c.crashing(host) {
 			c.StartMember(host, c.AddMember(host.PeerURL, false), actual.Config)
 			c.ClusterVersion = minor(host.Version())
@@ -44,7 +46,7 @@ func (c *Cluster) runRunner(host *Host) {
 		c.rollBackIfDue(host)
 		c.saveScheduledSnapshot(host)
 		actual.Pod.Stopped, actual.Pod.VolumeSize = runner.Stopped(host.Spec), runner.StandInVolume(host.Spec, *actual)
-		actual.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && c.Serving(host) && !host.Unready
+		actual.Pod.InService = host.Spec.Pod != nil && host.Spec.Pod.Serving && host.Spec.Fence == nil && c.Serving(host) && !host.Unready
 	}
 	if c.Serving(host) {
 		host.Revision = c.Revision
@@ -66,7 +68,7 @@ func (c *Cluster) runRunner(host *Host) {
 		actual.State, actual.CrashLooping, actual.Exits, actual.LastExit = v1.StateStopped, true, 3, "exit status 1"
 	case host.Killed:
 		actual.State, actual.Exits, actual.LastExit = v1.StateStopped, 1, "signal: killed"
-	case actual.Data == v1.DataLost || actual.Pod.Stopped || actual.Waiting != "":
+	case actual.Data == v1.DataLost || actual.Pod.Stopped || actual.Fenced || actual.Waiting != "":
 		actual.State = v1.StateStopped
 	default:
 		actual.State = v1.StateRunning
@@ -106,6 +108,9 @@ func (c *Cluster) handle(host *Host, in *v1.Instruction) {
 	// The reply holds any error.
 	if reply, _ := runner.Handle(context.Background(), driver{c, host}, in, host.Actual); reply != nil {
 		host.Actual.Sequence, host.Actual.Outcome, host.Actual.Detail = reply.Sequence, reply.Outcome, reply.Detail
+		if in.Task == v1.TaskRecover && reply.Outcome == v1.OutcomeDone && c.HasAgents {
+			c.renewAgent(host)
+		}
 	}
 }
 

@@ -26,6 +26,14 @@ func (p Plan) Path(from version.Version) []version.Version {
 	return version.Path(from, p.Version, slices.Collect(maps.Keys(p.images)))
 }
 
+// ReleaseOf returns the release of a minor version that the plan names, or would pass through.
+func (p Plan) ReleaseOf(minor int) version.Version {
+	if minor == p.Version.Minor {
+		return p.Version
+	}
+	return version.Waypoint(minor, slices.Collect(maps.Keys(p.images)))
+}
+
 // NewConfig returns a configuration with its hash, which the API calls its revision. Running
 // members carry that hash, so a change to how it is computed would restart every etcd when the
 // controller is upgraded.

@@ -76,6 +76,8 @@ type Plan struct {
 	Bucket, Restore *v1.Bucket
 	// Backup has all of spec.snapshots, including Bucket and KeepSnapshots.
 	Backup v1.BackupSettings
+	// Order is spec.recovery, or nil.
+	Order *Order
 	// SnapshotRequest is the latest request for a snapshot now. It is no part of Attempt, so it retries nothing.
 	SnapshotRequest string
 
@@ -92,7 +94,7 @@ type Plan struct {
 	// declaredRevision covers the plan's own fields, and no flag that the planner adds later.
 	declaredRevision string
 
-	templateErrors, flagErrors, windowErrors, backupErrors, restoreErrors field.ErrorList
+	templateErrors, flagErrors, windowErrors, backupErrors, restoreErrors, orderErrors field.ErrorList
 }
 
 // Parse reads a plan that has passed the CRD's schema. Validate returns what the schema cannot check.
@@ -131,6 +133,9 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 	if spec.Bootstrap.Snapshot != nil {
 		p.parseRestore(*spec.Bootstrap.Snapshot, spec.Snapshots.Encryption)
 	}
+	if spec.Recovery != nil {
+		p.parseOrder(*spec.Recovery)
+	}
 	p.SnapshotRequest = object.Annotations[v1.SnapshotRequestAnnotation]
 	if join := spec.Bootstrap.Join; join != nil {
 		if p.Join = join.Endpoints; join.SecretRef != nil {
@@ -152,9 +157,9 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 	}
 	p.Windows, p.windowErrors = window.Parse(spec.Windows)
 
-	// Changing suspend, windows or defragmentation does not retry a step that has failed. Neither does the default
-	// that the API server gives the policy of a stored plan.
-	spec.Suspend, spec.Windows, spec.Defragmentation = false, nil, v1.Defragmentation{}
+	// Changing suspend, windows, defragmentation or recovery does not retry a step that has failed. Neither does the
+	// default that the API server gives the policy of a stored plan.
+	spec.Suspend, spec.Windows, spec.Defragmentation, spec.Recovery = false, nil, v1.Defragmentation{}, nil
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	p.Attempt = v1.Attempt{Spec: Digest(spec), RequestedAt: requestedAt}
 	p.declaredRevision = p.Config(p.Version).Revision

@@ -22,7 +22,7 @@ func (p Plan) Validate() field.ErrorList {
 		// The controller applies none of these fields to a released cluster.
 		return nil
 	}
-	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BackupErrors(), p.RestoreErrors())
+	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BackupErrors(), p.RestoreErrors(), p.OrderErrors())
 	if unsupported := p.VersionErrors(); len(unsupported) > 0 {
 		// Which flags exist depends on the version.
 		return slices.Concat(errs, unsupported, p.NameErrors())

@@ -31,6 +31,10 @@ func (t *turn) memberSpecs() map[string]v1.EtcdMemberSpec {
 			BackupID:          backupIDFor(s, host),
 			NoCure:            noCure(s),
 			CompactsByDefault: s.Journal.CompactsByDefault,
+			Fence:             fenceFor(s, host),
+			Order:             s.Journal.Order.DeepCopy(),
+			Recovered:         s.Journal.Recovered.DeepCopy(),
+			BackupLocation:    backupLocationFor(s, host),
 			Released:          s.IsReleased(host),
 			AdoptedFlags:      adoptedFlagsFor(s, host),
 			RaisedQuota:       s.RaisedQuota,
@@ -104,7 +108,12 @@ func standingJoin(s *state.State, host *cluster.Host) *v1.Instruction {
 }
 
 func withdrawn(in *v1.Instruction) *v1.Instruction {
-	return &v1.Instruction{Sequence: in.Sequence, Task: v1.TaskNone}
+	withdrawal := &v1.Instruction{Sequence: in.Sequence, Task: v1.TaskNone}
+	if in.Task == v1.TaskRecover || in.Task == v1.TaskNone {
+		// The runner may have read the task already, so the fence must know what is withdrawn.
+		withdrawal.Recovery = in.Recovery
+	}
+	return withdrawal
 }
 
 // baselineToKeep makes a node keep the image that a rollback needs. The kubelet deletes unused images

@@ -25,6 +25,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 
 	w.RebuildIfStale()
 	identify(w)
+	w.ReadOrder()
 	w.RestrictPeers()
 	w.CompactByDefault()
 	w.ReportAgentsCures()
@@ -35,7 +36,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	w.UpdatePath()
 
 	t := &turn{Writer: w, wait: gate.Open()}
-	if w.Journal.Step != nil {
+	if holdsStep := t.judgeOrder(); w.Journal.Step != nil && !holdsStep {
 		t.pollStep()
 	}
 	if w.Journal.Step == nil {
@@ -55,6 +56,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 		Endpoints: w.LiveEndpoints(), DesiredState: desiredState(w.State), HighestRevision: w.HighestRevision,
 		PollOften: w.RecentlyRecovered() || t.pollOften, Events: w.Events, Warnings: warnings(w.State), Metrics: metrics(w.State),
 	}
+	decision.NeedsCurrentPlan = w.NeedsCurrentPlan
 	forgetFormerHosts(w.State, &decision)
 	planUsage(w.State, &decision)
 	t.report(&decision)
@@ -64,6 +66,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 
 // identify works out the cluster's members, and which of them the step in progress has stopped.
 func identify(w *journal.Writer) {
+	w.IgnoreReplacedNodes()
 	w.Membership = w.IdentifyMembers()
 	w.PausedID = step.PausedBy(w.Journal.Step)
 }

@@ -25,6 +25,7 @@ func (t *turn) pollStep() {
 	switch progress.Outcome {
 	case step.Running:
 		t.wait = ptr.Deref(progress.Waiting, gate.Open())
+		t.requestPreflights(t.wait.Needs)
 		if progress.SupersedeBy != nil && !t.Plan.Suspend {
 			t.supersede(*progress.SupersedeBy)
 		}

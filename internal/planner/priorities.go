@@ -16,6 +16,7 @@ type rule func(*state.State) (steps []step.Step, final bool)
 var priorities = []rule{
 	// The state of the whole cluster.
 	holdIfUnmanaged,
+	recoverOnOrder,
 	stopOrStart,
 	holdIfHalted,
 	release,
@@ -26,6 +27,7 @@ var priorities = []rule{
 	repairConfigs,
 	finishJoin,
 	cleanUpHosts,
+	retireReplacedMembers,
 	adoptVoters,
 	cureNoSpace,
 	clearAlarms,

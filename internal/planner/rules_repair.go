@@ -103,9 +103,12 @@ func clearAlarms(s *state.State) ([]step.Step, bool) {
 	return only(step.Restart(step.RaiseQuota, v1.PhaseReconfiguring, m, s.WithPlannedQuota(m.Config), "restart %s with a larger quota, to fix NOSPACE", m)), false
 }
 
-// restoreSize brings the cluster back to the size that it has had.
+// restoreSize brings the cluster back to the size that it has had. After a recovery, that is the plan's size.
 func restoreSize(s *state.State) ([]step.Step, bool) {
-	size := int(s.Journal.Size)
+	size, intent := int(s.Journal.Size), step.RestoreSize
+	if s.IsRegrowing() {
+		size, intent = s.Plan.Members, step.Regrow
+	}
 	if !s.Plan.Unsafe() && (s.RolloutUnderWay() || s.PlanFixesNoSpace() || s.CuresNoSpace()) {
 		// A rollout that began under Unsafe, and the fix for NOSPACE, both need three voters, and both block planned growth.
 		size = max(size, 3)
@@ -115,7 +118,7 @@ func restoreSize(s *state.State) ([]step.Step, bool) {
 	}
 	switch host := s.FreeHost(); {
 	case host != nil || !s.Observed.InstallerAddsMembers || !s.Path.Downgrading():
-		return only(step.AddLearner(s, step.RestoreSize, host)), false
+		return only(step.AddLearner(s, intent, host)), false
 	case s.TooFewToRestart():
 		return only(step.CancelDowngrade(s.JoinPhase(), "because kubeadm cannot join a node during a downgrade")), false
 	default:

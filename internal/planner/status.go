@@ -91,6 +91,10 @@ func (t *turn) stalled() gate.Result {
 	s, failure := t.State, t.Journal.Failure
 	const retry = "to try again, correct the change, or " + gate.RequestReconcile
 	switch {
+	case s.OpenOrder() != nil || s.Recovery() != nil:
+		return gate.Open()
+	case !s.OrderNotRefused().IsOpen():
+		return s.OrderNotRefused()
 	case !s.Path.Accepted.IsOpen():
 		return s.Path.Accepted
 	case s.Plan.Stopped && !s.StopIsBlocked():
@@ -108,7 +112,10 @@ func (t *turn) stalled() gate.Result {
 		return gate.Open()
 	}
 
-	if m := s.ForeignMember(); m != nil && s.IsStaying(m) {
+	if m := s.ForeignMember(); m != nil && s.IsStaying(m) && !s.HasQuorum {
+		return gate.Closed(v1.ReasonForeignCluster,
+			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member, and %s", m, s.QuorumLost().Message)
+	} else if m != nil && s.IsStaying(m) {
 		return gate.Closed(v1.ReasonForeignCluster,
 			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member. Replace it at once, which keeps its data: %s", m, m.HowToReplace())
 	}

@@ -103,12 +103,19 @@ func (t *turn) evaluate(st step.Step) ([]v1.GateStatus, gate.Result) {
 	if t.preflights == nil && st.Intent.Has(v1.GateImage) {
 		t.preflights = map[string][]v1.MemberConfig{}
 	}
-	for _, p := range result.Needs.Preflights {
+	t.requestPreflights(result.Needs)
+	return gates, result
+}
+
+func (t *turn) requestPreflights(needs gate.Needs) {
+	if t.preflights == nil && len(needs.Preflights) > 0 {
+		t.preflights = map[string][]v1.MemberConfig{}
+	}
+	for _, p := range needs.Preflights {
 		if !slices.ContainsFunc(t.preflights[p.Host], func(c v1.MemberConfig) bool { return c.Revision == p.Config.Revision }) {
 			t.preflights[p.Host] = append(t.preflights[p.Host], p.Config)
 		}
 	}
-	return gates, result
 }
 
 func (t *turn) claim(st step.Step) {

@@ -28,6 +28,7 @@ type warner struct {
 func warnings(s *state.State) []cluster.Event {
 	w := &warner{State: s}
 	w.aboutQuota()
+	w.aboutOrder()
 	w.aboutDefragmentation()
 	w.aboutVoters()
 	w.aboutHosts()

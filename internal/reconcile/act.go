@@ -40,7 +40,7 @@ type Writer interface {
 // first. identity names this controller process. A failed call is added to the decision's message.
 func Act(ctx context.Context, w Writer, identity string, in *Input, decision *cluster.Decision) error {
 	// A controller that has stalled must not start what a later commit has reverted. The journal alone would not show that.
-	if decision.Claimed {
+	if decision.Claimed || decision.NeedsCurrentPlan {
 		if err := w.PlanUnchanged(ctx); err != nil {
 			return err
 		}

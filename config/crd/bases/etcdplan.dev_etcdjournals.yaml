@@ -544,7 +544,7 @@ spec:
                     type: string
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend,
-                      windows and defragmentation.
+                      windows, defragmentation and recovery.
                     type: string
                 required:
                 - at
@@ -686,7 +686,7 @@ spec:
                     type: boolean
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend,
-                      windows and defragmentation.
+                      windows, defragmentation and recovery.
                     type: string
                 required:
                 - message
@@ -770,7 +770,7 @@ spec:
                           type: string
                         spec:
                           description: Spec is the hash of the plan's spec, without
-                            suspend, windows and defragmentation.
+                            suspend, windows, defragmentation and recovery.
                           type: string
                       required:
                       - spec
@@ -873,6 +873,30 @@ spec:
                   MembersUnconfirmed is true while Members comes only from the hosts' reports, because the cluster has had no
                   quorum since it was adopted. Members that the hosts report later are added.
                 type: boolean
+              order:
+                description: Order says what has become of the plan's spec.recovery.
+                properties:
+                  digest:
+                    description: Digest is the hash of spec.recovery. A block with
+                      another hash is a new order.
+                    type: string
+                  ignored:
+                    description: |-
+                      Ignored is true if the order did not name the plan's cluster at that time. Such an order never acts, even if a
+                      later cluster gets the same ID.
+                    type: boolean
+                  refusal:
+                    description: Refusal says why the order does not act. It stays
+                      until you edit spec.recovery.
+                    type: string
+                  seenAt:
+                    description: SeenAt is when the controller first saw the order.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - seenAt
+                type: object
               probation:
                 description: |-
                   Probation tracks the soak of the member that restarted last. That member must stay healthy for the plan's
@@ -900,6 +924,30 @@ spec:
                 required:
                 - memberID
                 type: object
+              recovered:
+                description: Recovered records the latest recovery or restore, and
+                  the clusters that have been replaced.
+                properties:
+                  clusterID:
+                    description: ClusterID is the ID of the cluster that the recovery
+                      started.
+                    type: string
+                  growing:
+                    description: |-
+                      Growing is true until the cluster has the planned number of voting members again. Until then, adding a member
+                      is a repair.
+                    type: boolean
+                  replaced:
+                    description: |-
+                      Replaced are the IDs of the clusters that this recovery and the earlier recoveries have replaced. No member of
+                      those clusters counts any more.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - clusterID
+                type: object
               recovery:
                 description: |-
                   Recovery records that the cluster was restored from a snapshot. It stays until it is clear that no rollout
@@ -917,6 +965,11 @@ spec:
                     description: |-
                       RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
                       recorded. A different value means that you have requested a reconcile since.
+                    type: string
+                  spec:
+                    description: |-
+                      Spec is the hash of the plan's spec, as the controller last saw it. A request to reconcile that arrives with
+                      another spec has come from git, unless a rollout was being held.
                     type: string
                 type: object
               reportedCures:
@@ -1012,7 +1065,7 @@ spec:
                     type: string
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend,
-                      windows and defragmentation.
+                      windows, defragmentation and recovery.
                     type: string
                 required:
                 - action
@@ -1156,6 +1209,100 @@ spec:
                     description: Phase is the kind of work that the step belongs to,
                       as in the plan's status.phase.
                     type: string
+                  recovery:
+                    description: Recovery says how far the step Recover has come.
+                    properties:
+                      order:
+                        description: Order is the hash of the spec.recovery that the
+                          step carries out.
+                        type: string
+                      prepared:
+                        description: Prepared describes the new cluster's data, once
+                          that has been verified.
+                        properties:
+                          clusterID:
+                            description: ClusterID is the ID that the new cluster
+                              will have.
+                            type: string
+                          id:
+                            description: ID is the ID of the attempt for which the
+                              data was prepared.
+                            type: string
+                          revision:
+                            description: Revision is the last revision of the replaced
+                              cluster that the data holds.
+                            format: int64
+                            type: integer
+                          time:
+                            description: Time is when the replaced cluster had that
+                              revision, if the source records it.
+                            format: date-time
+                            type: string
+                          version:
+                            description: Version is the minor version of etcd that
+                              the data is from, such as 3.6, if the data records it.
+                            type: string
+                        required:
+                        - clusterID
+                        - id
+                        - revision
+                        type: object
+                      since:
+                        description: Since is when the stage began.
+                        format: date-time
+                        type: string
+                      source:
+                        description: Source says where the data comes from.
+                        type: string
+                      stage:
+                        description: |-
+                          Stage is the part of the step that is in progress.
+                          - Fence: the members are stopping.
+                          - Prepare: the new cluster's data is being built and verified.
+                          - Start: the new cluster's first member has been told to start.
+                          - Serve: the old cluster has been replaced, and the first member is starting.
+                        type: string
+                      task:
+                        description: Task is what the instructions say about the recovery.
+                        properties:
+                          from:
+                            description: |-
+                              From says where the data comes from. It is not set for the task Retire.
+                              - Survivor: this member's own log.
+                              - Backup: the instruction's bucket, or the field snapshot.
+                            enum:
+                            - Survivor
+                            - Backup
+                            type: string
+                          highestRevision:
+                            description: |-
+                              HighestRevision is the highest revision that the replaced cluster is known to have reached. The new cluster
+                              starts far above it.
+                            format: int64
+                            type: integer
+                          id:
+                            description: ID identifies one attempt at the recovery.
+                              The task Recover starts only data that was prepared
+                              under the same ID.
+                            type: string
+                          replaces:
+                            description: Replaces is the ID of the cluster that the
+                              recovery replaces.
+                            type: string
+                          snapshot:
+                            description: Snapshot is the path of a snapshot on this
+                              member's disk, as status.snapshots lists it.
+                            type: string
+                        required:
+                        - id
+                        - replaces
+                        type: object
+                    required:
+                    - order
+                    - since
+                    - stage
+                    - task
+                    type: object
                   restore:
                     description: Restore is the snapshot from which the first member
                       of a new cluster is restored.

@@ -362,6 +362,13 @@ spec:
                   once, and can stay in git.
                 nullable: true
                 properties:
+                  attempt:
+                    description: |-
+                      Attempt repeats an order. An order that was refused stays refused until you edit it, so raise this number if
+                      the rest of the order is right.
+                    format: int32
+                    minimum: 1
+                    type: integer
                   clusterID:
                     description: |-
                       ClusterID names the cluster to replace. Copy it from status.clusterID, and put it in quotes. The new cluster has
@@ -1182,6 +1189,7 @@ spec:
                   - Reconfiguring: etcdplan is changing other settings, such as flags.
                   - Replacing: etcdplan is replacing a member.
                   - RollingBack: etcdplan is undoing a failed rollout.
+                  - Recovering: etcdplan is replacing the cluster, or is adding members after a recovery.
                   - Defragmenting: etcdplan is making the database smaller.
                   - Steady: no work is in progress.
                   - Released, Stopped: spec.managementState has that value.

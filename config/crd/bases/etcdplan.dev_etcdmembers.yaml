@@ -431,7 +431,7 @@ spec:
                     properties:
                       from:
                         description: |-
-                          From says where the data comes from.
+                          From says where the data comes from. It is not set for the task Retire.
                           - Survivor: this member's own log.
                           - Backup: the instruction's bucket, or the field snapshot.
                         enum:
@@ -458,7 +458,6 @@ spec:
                           disk, as status.snapshots lists it.
                         type: string
                     required:
-                    - from
                     - id
                     - replaces
                     type: object
@@ -519,6 +518,32 @@ spec:
                   NoCure is true if the node's agent must leave the alarm NOSPACE to a person. The agent remembers it, because
                   no EtcdMember can be written during the alarm.
                 type: boolean
+              order:
+                description: |-
+                  Order is a copy of the EtcdJournal's spec.order, so that an order stays refused if the EtcdJournal is restored.
+                  The agent ignores it.
+                properties:
+                  digest:
+                    description: Digest is the hash of spec.recovery. A block with
+                      another hash is a new order.
+                    type: string
+                  ignored:
+                    description: |-
+                      Ignored is true if the order did not name the plan's cluster at that time. Such an order never acts, even if a
+                      later cluster gets the same ID.
+                    type: boolean
+                  refusal:
+                    description: Refusal says why the order does not act. It stays
+                      until you edit spec.recovery.
+                    type: string
+                  seenAt:
+                    description: SeenAt is when the controller first saw the order.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - seenAt
+                type: object
               pod:
                 description: |-
                   Pod holds the settings of a member in a pod that can change without a restart. It is set only for a plan
@@ -569,6 +594,31 @@ spec:
                   controller keeps it here so that it outlasts the nodes on which it was raised, and the agent ignores it.
                 format: int64
                 type: integer
+              recovered:
+                description: |-
+                  Recovered is a copy of the EtcdJournal's spec.recovered. The controller uses the copy to rebuild a deleted
+                  EtcdJournal, and the agent ignores it.
+                properties:
+                  clusterID:
+                    description: ClusterID is the ID of the cluster that the recovery
+                      started.
+                    type: string
+                  growing:
+                    description: |-
+                      Growing is true until the cluster has the planned number of voting members again. Until then, adding a member
+                      is a repair.
+                    type: boolean
+                  replaced:
+                    description: |-
+                      Replaced are the IDs of the clusters that this recovery and the earlier recoveries have replaced. No member of
+                      those clusters counts any more.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - clusterID
+                type: object
               released:
                 description: Released is true if etcdplan no longer manages this node
                   or member's pod.
@@ -697,7 +747,7 @@ spec:
                         type: boolean
                       spec:
                         description: Spec is the hash of the plan's spec, without
-                          suspend, windows and defragmentation.
+                          suspend, windows, defragmentation and recovery.
                         type: string
                     required:
                     - message
@@ -720,6 +770,11 @@ spec:
                         description: |-
                           RequestedAt is the value that the plan's annotation reconcile.fluxcd.io/requestedAt had when this was
                           recorded. A different value means that you have requested a reconcile since.
+                        type: string
+                      spec:
+                        description: |-
+                          Spec is the hash of the plan's spec, as the controller last saw it. A request to reconcile that arrives with
+                          another spec has come from git, unless a rollout was being held.
                         type: string
                     type: object
                   rewind:
@@ -1237,8 +1292,9 @@ spec:
                 format: int64
                 type: integer
               recovered:
-                description: Recovered describes the latest recovery or restore that
-                  the node's agent knows of. It is set only on a node.
+                description: |-
+                  Recovered describes the latest recovery or restore that the node's agent knows of. A member's pod reports only
+                  the recovery that started that member.
                 properties:
                   at:
                     description: At is when the recovery happened.

@@ -24,7 +24,7 @@ func (v Version) Default() Version {
 	if !v.Supported() {
 		return Version{}
 	}
-	return waypoint(v.Minor, nil)
+	return Waypoint(v.Minor, nil)
 }
 
 // BelowFloor reports whether v is too old a patch version to run in one cluster with the next minor version.
@@ -36,7 +36,7 @@ func (v Version) BelowFloor() bool { return v.Patch < series[v.Minor].floor }
 // version, Path takes the newest suitable version in preferred.
 func Path(from, to Version, preferred []Version) []Version {
 	var path []Version
-	visit := func(minor int) { path = append(path, waypoint(minor, preferred)) }
+	visit := func(minor int) { path = append(path, Waypoint(minor, preferred)) }
 	switch {
 	case from.Minor < to.Minor:
 		if from.BelowFloor() {
@@ -56,7 +56,8 @@ func Path(from, to Version, preferred []Version) []Version {
 	return append(path, to)
 }
 
-func waypoint(minor int, preferred []Version) Version {
+// Waypoint returns the newest suitable release of a minor version in preferred, or else the default release.
+func Waypoint(minor int, preferred []Version) Version {
 	fitting := slices.DeleteFunc(slices.Clone(preferred), func(v Version) bool {
 		return !v.Supported() || v.Minor != minor || v.BelowFloor()
 	})

@@ -19,6 +19,7 @@ func (w *Writer) RecordProgress() {
 	w.Journal.Bootstrapped = w.Bootstrapped().IsOpen()
 	w.Journal.Size = int32(max(len(w.Voters), min(int(w.Journal.Size), w.Plan.Members)))
 	w.recordBaseline()
+	w.recordGrowth()
 	w.recordExhaustedQuota()
 	w.discardBadSnapshot()
 	w.forgetSnapshotOnFormerHost()

@@ -7,10 +7,25 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner/state"
 )
 
-// RebuildIfStale starts a new journal if a host has seen a later step than the journal has. The
+// RebuildIfStale starts a new journal if the observed one is behind the hosts, or is about a replaced cluster.
+func (w *Writer) RebuildIfStale() {
+	former := w.Journal.ClusterID
+	w.rebuildIfBehind()
+	w.noteRecovery(former)
+}
+
+// startOver empties the journal, apart from what is true of the plan whichever cluster it has.
+func (w *Writer) startOver(sequence int64) {
+	old := *w.Journal
+	*w.Journal = v1.EtcdJournalSpec{
+		Sequence: sequence, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped, Backup: lastingBackupRecord(old.Backup), Recovered: old.Recovered,
+	}
+}
+
+// rebuildIfBehind starts a new journal if a host has seen a later step than the journal has. The
 // journal was then deleted, or restored from a backup. Its step must not be replayed, and whatever
 // waited for a person must keep waiting.
-func (w *Writer) RebuildIfStale() {
+func (w *Writer) rebuildIfBehind() {
 	old := *w.Journal
 	reported, instructed := int64(0), old.Sequence
 	var copied *v1.Stall
@@ -23,13 +38,13 @@ func (w *Writer) RebuildIfStale() {
 	stall := cmp.Or(copied, Stall(w.Journal)).DeepCopy()
 	if latest := max(reported, instructed); latest > old.Sequence {
 		w.Event(v1.ReasonJournalRebuilt, "the EtcdJournal is at step %d, but an EtcdMember has seen step %d; rebuilding the EtcdJournal from the EtcdMembers", old.Sequence, latest)
-		*w.Journal = v1.EtcdJournalSpec{Sequence: latest, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped, Backup: lastingBackupRecord(old.Backup)}
+		w.startOver(latest)
 	} else if old.Sequence > 0 {
 		return
 	}
-	switch {
+	switch w.Journal.Recovered = w.copiedRecovery(); {
 	case reported-instructed > state.RestoreGap:
-		w.Journal.Recovery = &v1.Recovery{RequestedAt: w.Plan.Attempt.RequestedAt}
+		w.holdRollouts()
 	case stall != nil:
 		w.Journal.Failure, w.Journal.Baseline = stall.Failure, stall.Baseline
 		w.Journal.Recovery, w.Journal.Rewind = stall.Recovery, stall.Rewind
@@ -49,12 +64,22 @@ func Stall(journal *v1.EtcdJournalSpec) *v1.Stall {
 	return stall.DeepCopy()
 }
 
+func (w *Writer) holdRollouts() {
+	w.Journal.Recovery = &v1.Recovery{RequestedAt: w.Plan.Attempt.RequestedAt, Spec: w.Plan.Attempt.Spec}
+}
+
 // UpdateRestoreHold ends the hold on rollouts that follows a restore, once a person has asked for
 // the rollout, or has reverted the plan.
 func (w *Writer) UpdateRestoreHold() {
 	recovery, final := w.Journal.Recovery, w.Path.Final()
-	switch {
-	case recovery == nil:
+	if recovery == nil {
+		return
+	}
+	if recovery.Spec != "" && recovery.Spec != w.Plan.Attempt.Spec && !recovery.Holding {
+		// Git may be applying its head again, with an annotation that was committed before the restore.
+		recovery.RequestedAt = w.Plan.Attempt.RequestedAt
+	}
+	switch recovery.Spec = w.Plan.Attempt.Spec; {
 	case w.Plan.RequestedSince(recovery.RequestedAt):
 		w.Journal.Recovery = nil
 	case w.Journal.ClusterID == "" || final == nil || len(w.Behind(final)) > 0:

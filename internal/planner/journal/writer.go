@@ -24,6 +24,8 @@ type Writer struct {
 	Instruction *v1.Instruction
 	// Call is for etcd, for the step in progress.
 	Call *cluster.Call
+	// NeedsCurrentPlan means that the step in progress goes on to a stage that a later edit of the plan must prevent.
+	NeedsCurrentPlan bool
 	// HighestRevision is the highest key-value revision seen so far, this observation included.
 	HighestRevision *v1.RevisionMark
 }

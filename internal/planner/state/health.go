@@ -114,7 +114,7 @@ func (s *State) HasCredentialProblem(m *Member) bool {
 
 // IsRestarting reports whether a member is meant to be down, so that its silence is no failure.
 func (s *State) IsRestarting(m *Member) bool {
-	if s.Journal.Stopped || IsClusterWide(s.Journal.Step) {
+	if s.Journal.Stopped || IsClusterWide(s.Journal.Step) || s.IsFencing() {
 		return true
 	}
 	if s.PausedID != "" && s.PausedID == m.ID {

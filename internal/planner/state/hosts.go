@@ -67,6 +67,8 @@ func (s *State) CanRestart(m *Member) gate.Result {
 // HostVacant is open if a new member could start on the host now.
 func (s *State) HostVacant(host *cluster.Host) gate.Result {
 	switch ready := s.HostReady(host); {
+	case s.HasReplacedMember(host):
+		return s.awaitReplacedMember(host)
 	case !ready.IsOpen():
 		return ready
 	case host.Status.Restarting:
@@ -101,6 +103,9 @@ func (s *State) FreeHost() *cluster.Host {
 			return 2
 		case s.IsStranded(host):
 			return 0
+		case s.IsRegrowing() && s.Observed.HasAgents && host.Status.Recovered == nil:
+			// The report may have come back with the restored data, and the node may be down.
+			return 2
 		case host.Status.Restarting:
 			return 2
 		default:

@@ -47,6 +47,8 @@ func (s *State) JoinDeadline(learner *Member) time.Time {
 // JoinPhase returns the phase in which a member is added.
 func (s *State) JoinPhase() v1.Phase {
 	switch {
+	case s.IsRegrowing():
+		return v1.PhaseRecovering
 	case s.Migrating():
 		return v1.PhaseBootstrapping
 	case len(s.Voters) < min(int(s.Journal.Size), s.Plan.Members) || !s.Voters.All(s.IsStaying):

@@ -89,7 +89,7 @@ func (s *State) membersFromHosts() (clusterID string, list []v1.KnownMember) {
 	for host := range s.Hosts {
 		id := host.Status.ClusterID
 		peer := v1.Peer{ID: host.Status.MemberID, PeerURL: host.PeerURL, ClientURL: host.ClientURL}
-		if s.Journal.Sequence-host.Status.Sequence > RestoreGap {
+		if s.Journal.Sequence-host.Status.Sequence > RestoreGap || s.IsReplaced(id) {
 			// This report may have come back with a restored snapshot, so only etcd's own answer counts.
 			id, peer.ID = "", ""
 		}

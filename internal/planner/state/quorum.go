@@ -24,8 +24,8 @@ func (s *State) QuorumLost() gate.Result {
 		return gate.Closed(v1.ReasonAccessDenied, "%s. The cluster may well be serving its clients, so restore nothing; fix the certificates", rejecting.Problems())
 	}
 	silent := s.Voters.Where(func(m *Member) bool { return m.Status == nil || m.DataLost })
-	return gate.Closed(v1.ReasonQuorumLost, "there is no quorum: %s. etcdplan removes and recreates nothing; bring back a majority of the members, or restore a snapshot",
-		cmp.Or(silent.Problems(), "the members answer, but none can confirm a quorum"))
+	return gate.Closed(v1.ReasonQuorumLost, "there is no quorum: %s. etcdplan removes and recreates nothing by itself. Bring back a majority of the members, or %s",
+		cmp.Or(silent.Problems(), "the members answer, but none can confirm a quorum"), s.howToRecover())
 }
 
 // UserHasRoot is closed while etcd's authentication keeps the controller from comparing data and from changing members.

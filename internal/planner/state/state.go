@@ -61,9 +61,10 @@ func (s *State) Hosts(yield func(*cluster.Host) bool) {
 	}
 }
 
-// StatusAt returns the status of the etcd at a client URL, or nil if none answered there.
+// StatusAt returns the status of the etcd at a client URL, or nil if none answered there. The answer of a
+// replaced cluster does not count.
 func (s *State) StatusAt(clientURL string) *cluster.EndpointStatus {
-	if status, probed := s.Observed.Statuses[clientURL]; probed && status.Error == "" {
+	if status, probed := s.Observed.Statuses[clientURL]; probed && status.Error == "" && !s.IsReplaced(status.ClusterID) {
 		return &status
 	}
 	return nil

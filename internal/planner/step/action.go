@@ -53,7 +53,7 @@ const (
 // memberActions are the actions by which ActionOf finds the code for a claim.
 var memberActions = []Action{
 	adopt{}, createCluster{}, addLearner{}, promote{}, removeMember{}, stopMember{}, moveLeader{}, restart{},
-	restartAPIServer{}, drain{}, snapshot{}, enableDowngrade{}, cancelDowngrade{}, disarmAlarm{}, compact{}, defragment{},
+	restartAPIServer{}, drain{}, snapshot{}, enableDowngrade{}, cancelDowngrade{}, disarmAlarm{}, recoverCluster{}, compact{}, defragment{},
 }
 
 // ActionOf returns the action of a claim, or nil if only a newer controller knows it.

@@ -19,6 +19,9 @@ func AdoptCluster(s *state.State) Step {
 	if s.ClusterID != "" {
 		st.Summary = fmt.Sprintf("adopt the cluster %s as it runs", s.ClusterID)
 	}
+	if s.IsRegrowing() {
+		st.Phase = v1.PhaseRecovering
+	}
 	return st
 }
 

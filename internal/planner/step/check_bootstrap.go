@@ -17,10 +17,10 @@ func everyHostReports(s *state.State, _ Step) gate.Result {
 	return hostsReport(s, func(host *cluster.Host) bool { return host.Reporting || !host.Former || !host.IsEmpty() })
 }
 
-// relevantHostsReport skips a host whose runner is down, once a quorum on the other hosts shows
+// relevantHostsReport skips a host whose runner is down, once a recovery, or a quorum on the other hosts, shows
 // which cluster this is. Until then, that host may hold the real cluster, while bootstrap.join names another.
 func relevantHostsReport(s *state.State, st Step) gate.Result {
-	if s.HasQuorum && len(s.Voters) > 1 && s.Voters.Any(state.IsConfigured) {
+	if s.IsRecovered() || (s.HasQuorum && len(s.Voters) > 1 && s.Voters.Any(state.IsConfigured)) {
 		return hostsReport(s, func(host *cluster.Host) bool { return host.Reporting })
 	}
 	return everyHostReports(s, st)

@@ -9,7 +9,7 @@ import v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 // Intents lists every row of the table.
 var Intents = []*Intent{
 	AtRest, Bootstrap, Adoption, ScaleUp, RestoreSize, FinishJoin, DropLearner, RemoveFailed, RemoveCorrupt, ScaleDown,
-	CleanUpHost, RollOut, RollBack, Secure, RaiseQuota, RepairConfig, Undo, UpdateEndpoints, Stop, Start,
+	CleanUpHost, RollOut, RollBack, Secure, RaiseQuota, RepairConfig, Undo, UpdateEndpoints, Stop, Start, Recovery, Regrow,
 	Upkeep, AvertNoSpace, DropHistory, CureNoSpace,
 }
 
@@ -307,4 +307,31 @@ var Start = &Intent{
 		v1.GateAlarms, v1.GateWindow, v1.GateSync, v1.GateSnapshot,
 	},
 	cancelsUnconfirmedCall: "no quorum can confirm it, and the cluster is to stop",
+}
+
+// Recovery replaces the cluster on a person's order. A closed gate refuses the order. No fault of the old cluster
+// blocks it, because that fault may be why the order was given.
+var Recovery = &Intent{
+	name:    "Recovery",
+	actions: []v1.Action{v1.ActionRecover},
+	checks: checks{
+		v1.GateHosts:  sourceReady,
+		v1.GateQuorum: quorumMayBeReplaced,
+		v1.GateImage:  preflightStep,
+	},
+	skips: []v1.Gate{v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateAlarms, v1.GateWindow, v1.GateSync, v1.GateSnapshot},
+}
+
+// Regrow adds a learner after a recovery. It takes each host as that comes back, however few there are, because a
+// lone member has the only copy of the data.
+var Regrow = &Intent{
+	name:    "Regrow",
+	actions: []v1.Action{v1.ActionAddLearner},
+	checks: checks{
+		v1.GateHosts:  all(notBackingOff, hostVacant, machineHasHooks),
+		v1.GateQuorum: quorum{}.check,
+		v1.GateImage:  preflightStep,
+		v1.GateSync:   dataInSync,
+	},
+	skips: []v1.Gate{v1.GateRevision, v1.GateEndpoints, v1.GateVersion, v1.GateAlarms, v1.GateWindow, v1.GateSnapshot},
 }
