@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -78,10 +79,13 @@ func (p *progress) building(version string) {
 	p.println(plain, fmt.Sprintf("  Building etcd %s from its Go module. This takes a minute or two, and later runs reuse the binary.", version))
 }
 
-func (p *progress) holding(dir *rehearsal.Dir) {
+func (p *progress) holding(dir *rehearsal.Dir, clusterIDs map[string]string) {
 	p.println(bold, "Holding until interrupted. The cluster keeps running, and the writer has stopped.")
 	p.println(plain, "  kubectl --kubeconfig "+shellWord(dir.Kubeconfig())+" get etcdplans -A")
 	p.println(plain, "  The members are listed in "+dir.Members()+", and the client certificates are in "+dir.PKI())
+	for _, plan := range slices.Sorted(maps.Keys(clusterIDs)) {
+		p.println(plain, fmt.Sprintf("  The cluster of %s has the ID %q, which a spec.recovery must name.", plan, clusterIDs[plan]))
+	}
 }
 
 func (p *progress) backedUp(err error) {

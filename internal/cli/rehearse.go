@@ -62,6 +62,9 @@ With --base, the stages are PATH at the git commit REF, and then PATH as it is n
 A rehearsal reaches no bucket, unless --snapshot names one. If a plan has
 spec.snapshots.url, its backups go to the directory backups in --dir.
 
+If a stage adds spec.recovery, the rehearsal first causes the disaster that the
+order is for, and then applies the same order to its own cluster.
+
 The command runs etcd from $` + etcdbin.DirEnv + `/<version>/etcd. By default, that
 directory is in your cache directory. If a version is missing, the command builds
 it, which needs Go.
@@ -121,8 +124,8 @@ func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 		return fmt.Errorf("--output must be text or json, not %q", f.output)
 	case hasMalformedVar(f.vars):
 		return errVar
-	case f.snapshot == "" && slices.ContainsFunc([]string{"time", "revision", "identity", "credentials-dir"}, cmd.Flags().Changed):
-		return errors.New("--time, --revision, --identity and --credentials-dir need --snapshot")
+	case f.snapshot == "" && slices.ContainsFunc([]string{"time", "revision", "credentials-dir"}, cmd.Flags().Changed):
+		return errors.New("--time, --revision and --credentials-dir need --snapshot")
 	}
 	_, err := f.points.point(time.Now())
 	return err
@@ -181,7 +184,7 @@ func rehearse(cmd *cobra.Command, flags rehearseFlags, paths []string) error {
 		return unlessInterrupted(cmd.Context(), progress, errors.Join(err, printErr))
 	}
 	if flags.hold {
-		progress.holding(dir)
+		progress.holding(dir, r.ClusterIDs(cmd.Context()))
 		<-cmd.Context().Done()
 		if flags.dir != "" {
 			progress.backedUp(r.AwaitBackups(context.WithoutCancel(cmd.Context()), lastWritesWithin))
@@ -199,6 +202,10 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, seed seed, dir *re
 	ctrl.SetLogger(logger)
 	debug.SetGCPercent(rehearsal.GCPercent)
 
+	keys, err := flags.keys.options()
+	if err != nil {
+		return nil, err
+	}
 	binaries, err := etcdbin.Open()
 	if err != nil {
 		return nil, err
@@ -212,7 +219,7 @@ func startRehearsal(ctx context.Context, flags rehearseFlags, seed seed, dir *re
 		os.Exit(exitError) // the members end with this process
 	}
 	return rehearsal.Start(ctx, rehearsal.Options{
-		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: seed.path, Binaries: binaries, Log: logger, Abort: abort},
+		SandboxOptions: rehearsal.SandboxOptions{Dir: dir, Hosts: flags.hosts, Seed: seed.path, Identities: keys.Identities, Binaries: binaries, Log: logger, Abort: abort},
 		Timeout:        flags.timeout, Observer: progress,
 	})
 }

@@ -49,9 +49,12 @@ func verdict(stages []rehearsal.Stage) string {
 	case !last.Writes.ReadBack:
 		return last.Source + ": no member answered when the writes were read back."
 	}
-	acknowledged := 0
+	acknowledged, givenUp := 0, 0
 	for _, stage := range stages {
-		acknowledged += stage.Writes.Acknowledged
+		acknowledged, givenUp = acknowledged+stage.Writes.Acknowledged, givenUp+stage.Writes.GivenUp
+	}
+	if givenUp > 0 {
+		return fmt.Sprintf("The recovery gave up %d acknowledged writes from after its point. The other %d were read back; none was lost.", givenUp, acknowledged-givenUp)
 	}
 	return fmt.Sprintf("All %d acknowledged writes were read back; none was lost.", acknowledged)
 }

@@ -59,7 +59,7 @@ func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
 	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
 	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")
-	u.expect("writes", keys(stage["writes"]), "[acknowledged failed longestPauseMs lost readBack refusal]")
+	u.expect("writes", keys(stage["writes"]), "[acknowledged failed givenUp longestPauseMs lost readBack refusal]")
 	u.expect("the step", stage["steps"], "[map[action:CreateCluster irreversible:false member:main-1 tolerates:0 version:3.5.36 voters:1]]")
 }
 

@@ -40,6 +40,7 @@ type Rehearsal struct {
 	// broken is cancelled, with the cause, when this machine fails the rehearsal, as with a full disk.
 	broken  context.Context
 	writers map[types.NamespacedName]*Writer
+	orders  map[types.NamespacedName]standIn
 
 	mu    sync.Mutex
 	steps map[types.NamespacedName][]v1.Step
@@ -47,7 +48,7 @@ type Rehearsal struct {
 
 // Start returns a rehearsal that is ready for its first stage.
 func Start(ctx context.Context, options Options) (*Rehearsal, error) {
-	r := &Rehearsal{writers: map[types.NamespacedName]*Writer{}, steps: map[types.NamespacedName][]v1.Step{}}
+	r := &Rehearsal{writers: map[types.NamespacedName]*Writer{}, orders: map[types.NamespacedName]standIn{}, steps: map[types.NamespacedName][]v1.Step{}}
 	r.broken, options.Fault = context.WithCancelCause(context.Background())
 	r.options = options
 

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"time"
 
+	"filippo.io/age"
 	"github.com/fluxcd/pkg/runtime/events"
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
@@ -47,6 +48,8 @@ type SandboxOptions struct {
 	Hosts int
 	// Seed is the path of a snapshot from which clusters bootstrap. It may be empty.
 	Seed string
+	// Identities decrypt the backups for a recovery.
+	Identities []age.Identity
 	// KeepWindows makes plans wait for their maintenance windows, which are otherwise always open.
 	KeepWindows bool
 	Binaries    *etcdbin.Store
@@ -88,7 +91,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	}
 	s.Runtime = process.New(process.Options{
 		Dir: options.Dir.Run, BackupDir: options.Dir.Backups, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
-		Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
+		Identities: options.Identities, Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
 	})
 	listMembers(s.Runtime.Members())
 

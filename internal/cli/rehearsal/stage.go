@@ -80,6 +80,10 @@ func (r *Rehearsal) Play(ctx context.Context, source string, p *v1.EtcdLifecycle
 	if r.writers[key] == nil {
 		r.writers[key] = NewWriter(r.TLS, func() []string { return r.Runtime.Endpoints(key) })
 	}
+	p, err := r.stageDisaster(ctx, p, &earlier)
+	if err != nil {
+		return Stage{}, err
+	}
 	earlierSteps, earlierTerm := len(r.stepsOf(key)), r.term(ctx, key)
 
 	started := time.Now()

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -36,6 +35,8 @@ type Writes struct {
 	Failed       int `json:"failed"`
 	// Lost counts acknowledged writes that a member turned out not to have.
 	Lost int `json:"lost"`
+	// GivenUp counts acknowledged writes from after the point that a recovery was ordered to go back to. They are not Lost.
+	GivenUp int `json:"givenUp"`
 	// LongestPauseMs is the longest time without an acknowledgement.
 	LongestPauseMs int64 `json:"longestPauseMs"`
 	// ReadBack is false if no member answered when the writes were read back. Lost then means nothing.
@@ -53,16 +54,31 @@ type Writer struct {
 	next      int
 
 	mu           sync.Mutex
-	acknowledged map[string]string
-	figures      Writes
-	lastAck      time.Time
-	lastErr      error
+	acknowledged map[string]write
+	// recoveredAt holds the last revision that must survive, by the ID of a cluster that a recovery replaces.
+	recoveredAt map[string]int64
+	figures     Writes
+	lastAck     time.Time
+	lastErr     error
+}
+
+// write is an acknowledged write, with the cluster and the revision that it got.
+type write struct {
+	value, clusterID string
+	revision         int64
 }
 
 // NewWriter returns a writer that follows the current result of endpoints. It begins to write once there is an
 // endpoint.
 func NewWriter(config *tls.Config, endpoints func() []string) *Writer {
-	return &Writer{tls: config, endpoints: endpoints, prefix: "/etcdplan/" + rand.Text()[:8] + "/", acknowledged: map[string]string{}}
+	return &Writer{tls: config, endpoints: endpoints, prefix: "/etcdplan/" + rand.Text()[:8] + "/", acknowledged: map[string]write{}, recoveredAt: map[string]int64{}}
+}
+
+// ExpectRecovery lets a recovery give up the writes that a cluster has acknowledged after a revision.
+func (w *Writer) ExpectRecovery(clusterID string, revision int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.recoveredAt[clusterID] = revision
 }
 
 // Start writes until finish is called, which reads back every write that was ever
@@ -149,7 +165,7 @@ func (w *Writer) write(interval time.Duration, stop <-chan struct{}) {
 func (w *Writer) put(client *clientv3.Client, key, value string) {
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
-	_, err := client.Put(ctx, key, value)
+	response, err := client.Put(ctx, key, value)
 	if err == nil {
 		w.answered()
 	}
@@ -162,7 +178,7 @@ func (w *Writer) put(client *clientv3.Client, key, value string) {
 		return
 	}
 	w.figures.Acknowledged++
-	w.acknowledged[key] = value
+	w.acknowledged[key] = write{value, strconv.FormatUint(response.Header.ClusterId, 16), response.Header.Revision}
 }
 
 func (w *Writer) answered() {
@@ -189,8 +205,8 @@ func (w *Writer) readBack(ctx context.Context) {
 				return
 			}
 			w.figures.ReadBack = true
-			for key, value := range w.acknowledged {
-				if stored[key] != value {
+			for key, written := range w.acknowledged {
+				if stored[key] != written.value {
 					lost[key] = true
 				}
 			}
@@ -200,8 +216,14 @@ func (w *Writer) readBack(ctx context.Context) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.figures.Lost = len(lost)
-	maps.DeleteFunc(w.acknowledged, func(key, _ string) bool { return lost[key] })
+	for key := range lost {
+		if point, recovered := w.recoveredAt[w.acknowledged[key].clusterID]; recovered && w.acknowledged[key].revision > point {
+			w.figures.GivenUp++
+		} else {
+			w.figures.Lost++
+		}
+		delete(w.acknowledged, key)
+	}
 }
 
 func (w *Writer) readAll(ctx context.Context, endpoint string) (map[string]string, error) {

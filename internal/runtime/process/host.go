@@ -37,6 +37,8 @@ type host struct {
 	etcd         *etcd.Client
 	checks       *checks
 	wake         chan struct{}
+	// destroy takes a request to lose the data, which is a channel for the result.
+	destroy chan chan<- error
 
 	// Only the host's goroutine uses these fields.
 	actual      v1.EtcdMemberStatus
@@ -62,6 +64,7 @@ type host struct {
 
 func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, error) {
 	h := &host{runtime: r, cluster: cluster, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
+	h.destroy = make(chan chan<- error)
 	h.clocks.Begin(time.Now())
 	h.checks = newChecks(r.checker, h.nudge)
 
@@ -141,6 +144,8 @@ func (h *host) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-h.wake:
+		case done := <-h.destroy:
+			done <- h.destroyData()
 		case <-time.After(interval):
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -50,12 +49,7 @@ func (h *host) followRecovery(spec v1.EtcdMemberSpec) {
 		h.actual.Log = nil
 		return
 	}
-	if h.process != nil {
-		// A graceful stop would wake a frozen member, which could then complete a quorum.
-		h.process.Signal(syscall.SIGKILL)
-		<-h.process.Done()
-		h.process = nil
-	}
+	h.kill()
 	h.cancelRollback()
 	switch {
 	case spec.Fence == nil || !spec.Fence.ReadLog:

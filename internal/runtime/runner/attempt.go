@@ -38,7 +38,8 @@ func (a Attempt) IsAbandoned(spec v1.EtcdMemberSpec, host v1.EtcdMemberStatus, n
 	case IsNew(in, host):
 		return !asked || (in.Task != v1.TaskPrepare && in.Task != v1.TaskRecover)
 	default:
-		return host.Sequence > a.Sequence || (spec.Fence == nil && now.Sub(a.Since) > preparedFor)
+		withdrawn := in != nil && in.Task == v1.TaskNone && in.Sequence == a.Sequence
+		return withdrawn || host.Sequence > a.Sequence || (spec.Fence == nil && now.Sub(a.Since) > preparedFor)
 	}
 }
 
