@@ -104,6 +104,14 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The control plane's etcd has raised {{ $labels.alarm }}, and rejects writes."
+  # An agent that backs off changes between this state and Curing, so the alert looks back.
+  - alert: EtcdNoSpaceNotCured
+    expr: |
+      max by (reason) (last_over_time(etcdplan_agent_cure{reason!="Curing"}[90s])) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "The agents cannot cure NOSPACE ({{ $labels.reason }}), so the control plane rejects writes until you act. Run etcdplan status to see the fix."
   - alert: EtcdMemberQuotaNearlyFull
     expr: |
       max by (node) (etcdplan_agent_member_database_bytes)

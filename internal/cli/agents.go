@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,32 +17,69 @@ import (
 	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
-// askAgents returns a description of the member on each node, from the agents' metrics. It needs neither the
+// agentAnswer is what an agent's metrics say of the member on its node.
+type agentAnswer struct {
+	node   string
+	member metrics.Member
+	err    error
+}
+
+// startAsking reads all agents' metrics at once, and closes the channel after the last answer. It needs neither the
 // controller nor a write, so it works during a NOSPACE alarm.
-func (m *controllerMonitor) askAgents(ctx context.Context) (map[string]string, error) {
+func (m *controllerMonitor) startAsking(ctx context.Context) (<-chan agentAnswer, error) {
 	pods, err := m.api.CoreV1().Pods(m.namespace).List(ctx, metav1.ListOptions{LabelSelector: labels.FormatLabels(kube.Component("agent"))})
 	if err != nil {
 		return nil, err
 	}
-	nodes := map[string]string{}
-	var mu sync.Mutex
+	answers := make(chan agentAnswer, len(pods.Items))
 	var asking sync.WaitGroup
 	for _, pod := range pods.Items {
-		if pod.Spec.NodeName == "" {
-			continue
+		if pod.Spec.NodeName != "" {
+			asking.Go(func() { answers <- m.askAgent(ctx, &pod) })
 		}
-		asking.Go(func() {
-			words := m.askAgent(ctx, &pod)
-			mu.Lock()
-			defer mu.Unlock()
-			nodes[pod.Spec.NodeName] = words
-		})
 	}
-	asking.Wait()
-	return nodes, nil
+	go func() {
+		asking.Wait()
+		close(answers)
+	}()
+	return answers, nil
 }
 
-func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) string {
+// askAgents returns a description of the member on each node, and of the cure of NOSPACE if an agent drives one.
+func (m *controllerMonitor) askAgents(ctx context.Context) (nodes map[string]string, cure string, err error) {
+	answers, err := m.startAsking(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	nodes = map[string]string{}
+	var cures []string
+	for answer := range answers {
+		if nodes[answer.node] = answer.String(); answer.member.CureMessage != "" {
+			cures = append(cures, fmt.Sprintf("%s, says the agent on %s: %s", answer.member.CureReason, answer.node, answer.member.CureMessage))
+		}
+	}
+	slices.Sort(cures)
+	return nodes, strings.Join(cures, ". "), nil
+}
+
+// raisedAlarms names etcd's alarms, or is empty if there are none or no agent says. Every member knows every alarm, so
+// the first healthy member's answer is enough.
+func (m *controllerMonitor) raisedAlarms(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, readingsTimeout)
+	defer cancel()
+	answers, err := m.startAsking(ctx)
+	if err != nil {
+		return ""
+	}
+	for answer := range answers {
+		if answer.member.Healthy || len(answer.member.Alarms) > 0 {
+			return answer.alarms()
+		}
+	}
+	return ""
+}
+
+func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) agentAnswer {
 	port := strconv.Itoa(metrics.AgentPort)
 	for _, arg := range pod.Spec.Containers[0].Args {
 		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
@@ -53,7 +91,15 @@ func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) strin
 	if err == nil {
 		member, err = metrics.ReadMember(bytes.NewReader(page))
 	}
-	switch {
+	return agentAnswer{pod.Spec.NodeName, member, err}
+}
+
+func (a agentAnswer) alarms() string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(a.member.Alarms))), " and ")
+}
+
+func (a agentAnswer) String() string {
+	switch member, err := a.member, a.err; {
 	case isNoResponse(err):
 		return "unknown: the agent does not answer"
 	case err != nil:
@@ -61,8 +107,7 @@ func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) strin
 	case !member.Exists:
 		return "the node has no member"
 	case len(member.Alarms) > 0:
-		slices.Sort(member.Alarms)
-		return "etcd has raised " + strings.Join(member.Alarms, " and ") + ", and rejects writes"
+		return "etcd has raised " + a.alarms() + ", and rejects writes"
 	case member.Healthy:
 		return "the member is healthy"
 	case member.Up:

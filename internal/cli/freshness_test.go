@@ -138,6 +138,11 @@ func TestAnUnconfirmedReportIsStale(t *testing.T) {
 		"a rehearsal":              {rehearsal("1.5"), false, "Report +1s old"},
 
 		"NOSPACE":               {firstOf(stopped(20*time.Second).answer, agents), true, "(?s)The controller is not renewing.*cp1 +etcd has raised NOSPACE"},
+		"NOSPACE, a moment ago": {firstOf(leading(p).answer, agents), true, "(?s)etcd has raised NOSPACE, so the controller cannot.*cp1 +etcd has raised NOSPACE"},
+		"NOSPACE by live data": {
+			firstOf(stopped(time.Minute).answer, agentWith(`etcdplan_agent_cure{reason="DataTooLarge",message="run etcdplan quota 4GiB"} 1`)),
+			true, "Cure +DataTooLarge, says the agent on cp1: run etcdplan quota 4GiB",
+		},
 		"a dead node":           {stopped(7 * time.Minute).answer, true, `(?s)get pods -o wide.*Report +7m\d+s old`},
 		"just after a restore":  {stopped(5 * time.Hour).answer, true, "Report +5h old"},
 		"no controller left":    {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "The controller is not renewing"},

@@ -30,6 +30,8 @@ type screen struct {
 	stale string
 	// nodes has each agent's current description of its member, by node name.
 	nodes map[string]string
+	// cure says how the agents' cure of NOSPACE stands.
+	cure string
 	// trouble says what could not be read.
 	trouble string
 }
@@ -85,6 +87,9 @@ func (s screen) summary() (rows table) {
 		rows.add("Report", describeAge(s.age))
 	} else {
 		rows.add("State", "Unknown: the report is stale. "+s.stale)
+		if s.cure != "" {
+			rows.add("Cure", s.cure)
+		}
 		rows.add("Report", describeAge(s.age)+"; the information below may be out of date")
 		if ready.Status != metav1.ConditionTrue {
 			rows.add("Last state", state+": "+ready.Message)
@@ -285,6 +290,7 @@ func (s screen) JSON() ([]byte, error) {
 		StaleBecause     string                     `json:"staleBecause,omitempty"`
 		ReportAgeSeconds *int64                     `json:"reportAgeSeconds"`
 		Agents           map[string]string          `json:"agents,omitempty"`
+		Cure             string                     `json:"cure,omitempty"`
 		Lag              map[string]int64           `json:"lag,omitempty"`
 		DatabaseBytes    map[string]int64           `json:"databaseBytes,omitempty"`
 		Trouble          string                     `json:"trouble,omitempty"`
@@ -292,7 +298,7 @@ func (s screen) JSON() ([]byte, error) {
 	}{
 		Namespace: s.plan.Namespace, Name: s.plan.Name, Stale: s.stale != "", StaleBecause: s.stale, Stalled: s.stale == "" && s.stalled(),
 		Ready:  s.stale == "" && isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.ReadyCondition),
-		Agents: s.nodes, Lag: s.readings.Lag, DatabaseBytes: s.readings.DatabaseBytes, Trouble: s.trouble, Status: s.plan.Status,
+		Agents: s.nodes, Cure: s.cure, Lag: s.readings.Lag, DatabaseBytes: s.readings.DatabaseBytes, Trouble: s.trouble, Status: s.plan.Status,
 	}
 	if s.age != nil {
 		document.ReportAgeSeconds = new(int64(s.age.Seconds()))

@@ -147,6 +147,12 @@ func (f *statusViewer) observe(ctx context.Context) (verdict freshness, err erro
 		f.plan = now
 		return nil
 	})
+	// The Lease looks fresh for a while after an alarm, and the controller can no longer write that the plan is not Ready.
+	if err == nil && verdict.stale == "" && f.plan.Spec.StaticPods != nil {
+		if alarms := f.monitor.raisedAlarms(ctx); alarms != "" {
+			verdict.stale, verdict.mayClear = "etcd has raised "+alarms+", so the controller cannot update the report", false
+		}
+	}
 	return verdict, err
 }
 
@@ -164,7 +170,7 @@ func (f *statusViewer) screenOf(ctx context.Context, verdict freshness) screen {
 		}
 	case s.stale != "" && f.plan.Spec.StaticPods != nil:
 		// A rehearsal has no pods.
-		if s.nodes, err = f.monitor.askAgents(ctx); client.IgnoreNotFound(err) != nil {
+		if s.nodes, s.cure, err = f.monitor.askAgents(ctx); client.IgnoreNotFound(err) != nil {
 			s.trouble = "The agents' pods cannot be listed: " + err.Error()
 		}
 	}

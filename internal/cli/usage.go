@@ -25,6 +25,8 @@ type measured struct {
 	usage.Report
 	Advice []advice `json:"advice"`
 	Notes  []string `json:"notes,omitempty"`
+	// inPods is true if the cluster is known not to be a control plane's.
+	inPods bool
 }
 
 func newUsageCommand() *cobra.Command {
@@ -103,7 +105,7 @@ revisions.
 		if result.Other != (usage.Amount{}) {
 			result.Notes = append(result.Notes, fmt.Sprintf("there are over %d prefixes, so a prefix may hold more than is shown", usage.MostPrefixes))
 		}
-		result.Advice = adviseOn(result.Report)
+		result.Advice = adviseOn(result.Report, result.inPods)
 		if printNotes(cmd.ErrOrStderr(), result.Notes); output.isJSON() {
 			return printJSON(cmd.OutOrStdout(), result)
 		}

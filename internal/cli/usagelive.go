@@ -108,7 +108,7 @@ func (l *liveUsage) measurePlan(ctx context.Context, api client.Reader, plan *v1
 			if report.Quota == 0 {
 				report.Quota = configuredQuota(ctx, api, plan, member)
 			}
-			return measured{Source: fmt.Sprintf("the member %s of %s", member.Name, key), Report: report}, nil
+			return measured{Source: fmt.Sprintf("the member %s of %s", member.Name, key), Report: report, inPods: plan.Spec.StaticPods == nil}, nil
 		} else if ctx.Err() != nil {
 			return measured{}, context.Cause(ctx)
 		}

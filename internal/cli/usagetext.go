@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/etcdplan/etcdplan/internal/etcd/cure"
 	"github.com/etcdplan/etcdplan/internal/usage"
 )
 
@@ -23,7 +24,7 @@ type advice struct {
 }
 
 // adviseOn returns what would make room, in the order in which to do it. It leaves out whatever would gain little.
-func adviseOn(r usage.Report) []advice {
+func adviseOn(r usage.Report, inPods bool) []advice {
 	all := []advice{}
 	advise := func(action, format string, args ...any) {
 		all = append(all, advice{action, fmt.Sprintf(format, args...)})
@@ -63,13 +64,14 @@ func adviseOn(r usage.Report) []advice {
 			advise("DeleteKeys", "Delete what you no longer need, and then compact and defragment: %s take %s.", what, dataSize(largest.Bytes))
 		}
 		raise := "To keep all the keys and have more room, raise spec.flags.quota-backend-bytes."
-		if r.NoSpace {
-			raise += " A control plane can store no plan now, so first raise the flag in each node's etcd.yaml."
+		if r.NoSpace && !inPods {
+			raise += " A control plane can store no plan now, so first run '" + cure.Command(r.Bytes, cmp.Or(r.Quota, r.Bytes)) + "' as root on one of its nodes."
 		}
 		advise("RaiseQuota", "%s", raise)
 	}
 	if r.NoSpace {
-		advise("DisarmAlarm", "Once there is room, run 'etcdctl alarm disarm'. Until then, etcd rejects writes.")
+		advise("DisarmAlarm", "etcdplan compacts, defragments and disarms the alarm once the current keys fit. "+
+			"With spec.defragmentation.policy: Never, do that yourself, and end with 'etcdctl alarm disarm'. Until then, etcd rejects writes.")
 	}
 	return all
 }

@@ -95,8 +95,7 @@ func NewCollector() *Collector {
 
 // Record replaces all series of a plan, so that no old reason or member remains.
 func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cluster.Decision) {
-	s := &planSeries{key: key}
-	s.set(ready, oneIf(decision.Ready()), decision.Reason)
+	s := &planSeries{key: key, hasPlan: true, ready: decision.Ready(), reason: decision.Reason}
 	s.set(stalled, oneIf(decision.Stalled()))
 	s.set(suspended, oneIf(plan.Suspend))
 	s.set(planned, float64(plan.Members))
@@ -128,6 +127,9 @@ func (c *Collector) RecordWithoutPlan(key types.NamespacedName, values *cluster.
 type planSeries struct {
 	key    types.NamespacedName
 	series []prometheus.Metric
+	// ready and reason are those of the Ready condition, which only a cluster with a plan has.
+	hasPlan, ready bool
+	reason         string
 	// backupCurrentAt is zero if the backups have no age. The age is computed at each scrape, so that it keeps
 	// growing if reconciles stop.
 	backupCurrentAt time.Time
@@ -177,13 +179,17 @@ func (s *planSeries) setBackupMetrics(decision cluster.Decision) {
 }
 
 // Reported records an attempt to update a plan's status. The status is confirmed if it now agrees with a
-// complete observation, whether or not a write was needed.
+// complete observation, whether or not a write was needed. Otherwise the plan no longer counts as ready, since the
+// cause may be an etcd that rejects writes.
 func (c *Collector) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 	key := types.NamespacedName{Namespace: plan.Namespace, Name: plan.Name}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if last, known := c.reports[key]; confirmed || !known || last.uid != plan.UID {
 		c.reports[key] = report{uid: plan.UID, at: time.Now(), confirmed: confirmed}
+	}
+	if s := c.series[key]; !confirmed && s != nil && s.ready {
+		s.ready, s.reason = false, v1.ReasonProgressing
 	}
 }
 
@@ -246,6 +252,9 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	for key, s := range c.series {
 		for _, metric := range s.series {
 			metrics <- metric
+		}
+		if s.hasPlan {
+			metrics <- prometheus.MustNewConstMetric(ready, prometheus.GaugeValue, oneIf(s.ready), key.Namespace, key.Name, s.reason)
 		}
 		if !s.backupCurrentAt.IsZero() {
 			metrics <- prometheus.MustNewConstMetric(backupAge, prometheus.GaugeValue, max(time.Since(s.backupCurrentAt).Seconds(), 0), key.Namespace, key.Name)

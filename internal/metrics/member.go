@@ -18,6 +18,7 @@ const (
 	upMetric        = "etcdplan_agent_member_up"
 	healthyMetric   = "etcdplan_agent_member_healthy"
 	alarmMetric     = "etcdplan_agent_member_alarm"
+	cureMetric      = "etcdplan_agent_cure"
 
 	// observationTTL is how long an observation is shown. If the agent hangs on a disk, it must not keep
 	// reporting its member as healthy.
@@ -31,6 +32,7 @@ var (
 	memberAlarm   = memberGauge(alarmMetric, "1 if the node's member knows of this alarm.", "alarm")
 	memberSize    = memberGauge("etcdplan_agent_member_database_bytes", "The size of the member's database.")
 	memberQuota   = memberGauge("etcdplan_agent_member_quota_bytes", "The quota in the member's manifest.")
+	memberCure    = memberGauge(cureMetric, "1 while the node's agent is in charge of curing NOSPACE. The labels say how the cure stands.", "reason", "message")
 )
 
 func memberGauge(name, help string, labels ...string) *prometheus.Desc {
@@ -45,6 +47,8 @@ type Member struct {
 	DatabaseBytes int64
 	// QuotaBytes is zero if the node has no manifest.
 	QuotaBytes int64
+	// CureReason and CureMessage are empty unless the node's agent is in charge of curing NOSPACE.
+	CureReason, CureMessage string
 }
 
 // MemberCollector is the Prometheus collector of an agent's latest observation. It is safe for concurrent use.
@@ -68,7 +72,7 @@ func (c *MemberCollector) Record(member Member) {
 
 // Describe is part of prometheus.Collector.
 func (c *MemberCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota} {
+	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota, memberCure} {
 		descs <- desc
 	}
 }
@@ -96,6 +100,9 @@ func (c *MemberCollector) Collect(metrics chan<- prometheus.Metric) {
 	set(memberHealthy, oneIf(member.Healthy))
 	if member.QuotaBytes > 0 {
 		set(memberQuota, float64(member.QuotaBytes))
+	}
+	if member.CureReason != "" {
+		set(memberCure, 1, member.CureReason, member.CureMessage)
 	}
 	if member.DatabaseBytes > 0 {
 		set(memberSize, float64(member.DatabaseBytes))

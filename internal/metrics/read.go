@@ -42,7 +42,7 @@ func Read(page io.Reader, key types.NamespacedName) (Readings, error) {
 }
 
 // ReadMember parses an agent's metrics, and returns whether the node has a member, and the member's health
-// and alarms.
+// and alarms, and how their cure stands.
 func ReadMember(page io.Reader) (member Member, err error) {
 	err = eachGauge(page, func(name string, labels map[string]string, value float64) {
 		switch {
@@ -55,6 +55,8 @@ func ReadMember(page io.Reader) (member Member, err error) {
 			member.Healthy = true
 		case name == alarmMetric:
 			member.Alarms = append(member.Alarms, labels["alarm"])
+		case name == cureMetric:
+			member.CureReason, member.CureMessage = labels["reason"], labels["message"]
 		}
 	})
 	return member, err

@@ -104,7 +104,17 @@ tests:
   - {series: 'etcdplan_agent_member_quota_bytes{node="n1"}', values: 100x20}
   - {series: 'etcdplan_agent_member_database_bytes{node="roomy"}', values: 99x20}
   - {series: 'etcdplan_agent_member_quota_bytes{node="roomy"}', values: 200x20}
+  - {series: 'etcdplan_agent_cure{node="n1", reason="Curing", message="a"}', values: _x10 1 1 stale}
+  - {series: 'etcdplan_agent_cure{node="n1", reason="DataTooLarge", message="b"}', values: _x12 1x3 stale}
   alert_rule_test:
+  - {eval_time: 11m, alertname: EtcdNoSpaceNotCured}
+  - eval_time: 14m
+    alertname: EtcdNoSpaceNotCured
+    exp_alerts:
+    - exp_labels: {severity: critical, reason: DataTooLarge}
+      exp_annotations:
+        summary: The agents cannot cure NOSPACE (DataTooLarge), so the control plane rejects writes until you act. Run etcdplan status to see the fix.
+  - {eval_time: 18m, alertname: EtcdNoSpaceNotCured}
   - {eval_time: 9m, alertname: EtcdAlarmActive}
   - {eval_time: 9m, alertname: EtcdNoManagerReports}
   - eval_time: 10m

@@ -31,6 +31,8 @@ type uploader struct {
 	took time.Duration
 	// changedAt is when the last change was uploaded, or else when the uploader began.
 	changedAt time.Time
+	// marked is the revision in the spool directory's mark.
+	marked int64
 }
 
 // run uploads until the context ends, or until followed is closed and the spool is empty.
@@ -46,6 +48,7 @@ func (u *uploader) run(ctx context.Context, followed <-chan struct{}) {
 		}
 		next := u.spool.peek(smallSegment)
 		hasSnapshot := u.publish()
+		u.mark()
 		switch {
 		case draining && len(next.batches) == 0:
 			// A last heartbeat keeps the time up to the stop restorable. If it fails, no change is lost.

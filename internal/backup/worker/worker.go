@@ -35,7 +35,8 @@ type Options struct {
 	Open func(ctx context.Context, url string) (store.Store, error)
 	// TLS returns etcd's current client credentials. It is called for each new connection.
 	TLS func() (*tls.Config, error)
-	// SpoolDir holds a snapshot, and changes, until they are in the bucket. Nothing in it outlives the process.
+	// SpoolDir holds a snapshot, and changes, until they are in the bucket. Only a cluster.UploadMark in it
+	// outlives the process.
 	SpoolDir string
 	Log      logr.Logger
 	// Limits may be left empty.

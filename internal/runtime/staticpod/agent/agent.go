@@ -90,6 +90,8 @@ type agent struct {
 	unrenewable map[string]string
 	// backupDirFault is the last error in preparing the backup worker's directory that was logged.
 	backupDirFault string
+	// curing is the latest driver of the cure of NOSPACE.
+	curing *chore
 }
 
 func newAgent(options Options, link *Link) *agent {
@@ -168,7 +170,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		return a.stoppedStatus(err)
 	}
 
-	noEtcdMember := spec == nil
+	given, noEtcdMember := spec, spec == nil
 	if !noEtcdMember {
 		a.journal.Managed = !spec.Released
 	} else {
@@ -192,13 +194,16 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	a.noteMembers(observed)
 	a.endRejoin(observed)
 	a.releaseEdited(observed)
+	if a.followOrders(ctx, observed, given) {
+		observed = a.observe(ctx)
+	}
 	if a.link != nil {
 		a.endLearnerStall(ctx, observed)
 		a.renewCertificates()
 		a.recognise(observed, spec)
 		a.runPreflights(ctx, observed, spec)
 		a.refreshPeers(observed, spec.Instruction)
-		if a.handle(ctx, observed, spec.Instruction) {
+		if a.handleUnlessHeld(ctx, observed, spec) {
 			observed = a.observe(ctx)
 		}
 		a.followSnapshotRequest(ctx, observed, spec)
@@ -216,7 +221,10 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		observed.addFault(fmt.Errorf("the agent cannot write its journal: %w", err))
 	}
 
+	a.cureIfDue(ctx, observed)
+
 	status := a.status(observed)
+	status.Cure, status.RaisedQuota = a.cureReport(), a.journal.Space.RaisedQuota
 	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
 	status.NoStandby, status.KeptData, status.Recovered = a.standbyStatus(), a.keptData(), a.recoveryReport()
 	if a.link != nil {
@@ -228,6 +236,10 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 
 func (a *agent) close() {
 	a.closeRelay()
+	if a.curing != nil {
+		a.curing.cancel()
+		<-a.curing.done
+	}
 	if a.etcd != nil {
 		a.etcd.Close()
 	}

@@ -53,6 +53,7 @@ type journal struct {
 	AloneSince time.Time `json:"aloneSince,omitzero"`
 
 	Snapshots local.Memory `json:"snapshots,omitzero"`
+	Space     space        `json:"space,omitzero"`
 
 	Member member `json:"member"`
 	Step   *step  `json:"step,omitempty"`

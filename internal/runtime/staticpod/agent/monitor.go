@@ -2,11 +2,13 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
@@ -45,6 +47,10 @@ func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member 
 		member.Exists = member.Exists || member.Up
 		for _, alarm := range answer.Alarms {
 			member.Alarms = append(member.Alarms, alarm.Kind)
+		}
+		if slices.Contains(member.Alarms, cluster.AlarmNoSpace) {
+			state := a.cureState()
+			member.CureReason, member.CureMessage = state.Reason, state.Message
 		}
 	}
 	// A member that rejects the agent's certificate may still be healthy, and the metrics listener asks for no

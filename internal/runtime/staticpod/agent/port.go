@@ -19,6 +19,7 @@ const listenAgainAfter = time.Second
 // tick. It works from the node's files, as the etcdplan command does: through asVisitor.
 var calls = []func(Options, *peer.Server){
 	Options.answerFencing,
+	Options.answerCure,
 }
 
 // Client returns the client with which this node calls other nodes.

@@ -180,7 +180,7 @@ func (a *agent) awaitStandby() error {
 // may be from an earlier pod or a failed start.
 func (a *agent) standbyRuns() bool {
 	if a.standby.token == "" {
-		return false
+		return a.standsIn
 	}
 	unlock, err := fsutil.TryLock(filepath.Join(a.standbyDir(), a.standby.token), syscall.LOCK_EX)
 	if unlock != nil {

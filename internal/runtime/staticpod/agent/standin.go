@@ -76,7 +76,7 @@ func (a *agent) standIn(ctx context.Context) error {
 	} else if a.journal == nil || !bytes.Equal(stored.saved, a.journal.saved) {
 		a.journal = stored
 	}
-	if step := a.journal.Step; step != nil && a.api == nil {
+	if step := a.journal.Step; step != nil && step.APIServerCA != nil && a.api == nil {
 		if a.api, err = newAPIServerClient(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: step.APIServerCA}}); err != nil {
 			return err
 		}

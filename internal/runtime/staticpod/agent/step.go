@@ -55,7 +55,9 @@ func (a *agent) begin(observed *observation, next *step) error {
 	if next.Instruction.Timeout == nil {
 		return errors.New("the instruction has no timeout")
 	}
-	next.APIServerCA, next.BeganAt = a.link.authority, time.Now()
+	if next.BeganAt = time.Now(); a.link != nil {
+		next.APIServerCA = a.link.authority
+	}
 	earlier := a.journal.Step
 	a.journal.Step = next
 	err := a.prepare(next)
@@ -95,7 +97,8 @@ func (a *agent) prepare(s *step) error {
 	if err := stage(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
 		return err
 	}
-	if err := a.journal.save(); err != nil {
+	// An order needs no API server, without which the standby's manifest cannot be made.
+	if err := a.journal.save(); err != nil || s.Instruction.Sequence == orderedSequence {
 		return err
 	}
 	return a.writeStandby()
@@ -189,7 +192,7 @@ func (a *agent) advance(ctx context.Context, observed *observation) bool {
 	case oldIsThere && a.progress.removedOld && s.From.Config != nil && s.From.Config.Legacy:
 		a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
 		err = removeDurably(a.manifestPath(s.From.File))
-	case a.journal.Sequence < s.Instruction.Sequence:
+	case a.journal.Sequence < s.Instruction.Sequence || (s.Instruction.Sequence == orderedSequence && s.From.isIn(observed)):
 		// The other voters were checked before the interruption, and may no longer be healthy.
 		a.giveUp(s, v1.OutcomeRefused, "the step was interrupted before it wrote "+s.To.File)
 	default:
@@ -214,6 +217,7 @@ func (a *agent) giveUp(s *step, outcome v1.Outcome, why string) {
 
 // recordOutcome answers the step's instruction, unless a later instruction has been answered.
 func (a *agent) recordOutcome(s *step, outcome v1.Outcome, why string) {
+	a.noteOrderFailed(s, outcome, why)
 	if a.journal.Sequence <= s.Instruction.Sequence {
 		a.journal.answer(s.Instruction.Sequence, outcome, logs.PlainText(why))
 	}
