@@ -121,6 +121,8 @@ func (a *agent) learnEpoch(ctx context.Context, told greeting) error {
 		if note.Replaced == nil {
 			a.Log.Info("a recovery has replaced this node's cluster", "cluster", note.ClusterID, "newCluster", next.ClusterID, "epoch", next.Epoch, "toldBy", told.From.Name)
 		}
+		// The old cluster may have gained nodes that the new cluster has never heard of.
+		next.Former = distinct(slices.Concat(next.Former, a.otherNodes()))
 		note.Replaced = next
 		if err := a.saveStopNote(note); err != nil {
 			return err

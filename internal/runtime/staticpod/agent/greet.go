@@ -109,48 +109,67 @@ type contact struct {
 	answer *greeting
 }
 
-// isDue reports whether to greet the other node again.
-func (c contact) isDue(own greeting, startedAt time.Time) bool {
-	pause := greetEvery
+// pause returns how long to wait before the other node is greeted again.
+func (c contact) pause(own greeting, startedAt time.Time) time.Duration {
 	switch {
-	case c.answer == nil && time.Since(startedAt) < startingFor:
-		pause = greetSoon
-	case own.Epoch != nil && (c.answer == nil || (own.Epoch.replaces(c.answer.ClusterID) && c.answer.Epoch == nil)):
-		pause = greetSoon
+	case c.answer == nil && (own.Epoch != nil || time.Since(startedAt) < startingFor):
+		return greetSoon
+	case c.answer != nil && own.Epoch.replaces(c.answer.ClusterID) && c.answer.Epoch == nil:
+		return greetSoon
+	default:
+		return greetEvery
 	}
-	return !c.busy && time.Since(c.greetedAt) >= pause
 }
 
-// keepGreeting greets the other nodes until ctx ends. A node that hangs delays no other node.
+// greeter greets the other nodes. A node that hangs delays no other node.
+type greeter struct {
+	// agent serves every round, so that a manifest is parsed only when it changes.
+	*agent
+	startedAt time.Time
+	greetings sync.WaitGroup
+
+	mu       sync.Mutex
+	contacts map[string]contact
+}
+
+// keepGreeting greets the other nodes until ctx ends.
 func (o Options) keepGreeting(ctx context.Context) {
-	var greetings sync.WaitGroup
-	defer greetings.Wait()
-	var mu sync.Mutex
-	contacts, startedAt := map[string]contact{}, time.Now()
-	// One agent serves every round, so that a manifest is parsed only when it changes.
-	a := newAgent(o, nil)
-	for ; ctx.Err() == nil; sleep(ctx, greetSoon) {
-		var err error
-		if a.journal, err = a.readJournal(); err != nil || !a.isManaged() {
+	g := &greeter{agent: newAgent(o, nil), startedAt: time.Now(), contacts: map[string]contact{}}
+	defer g.greetings.Wait()
+	for sleep(ctx, g.round(ctx)) {
+		continue
+	}
+}
+
+// round greets the nodes that are due, and returns the pause before the next round.
+func (g *greeter) round(ctx context.Context) time.Duration {
+	next := idleInterval
+	var err error
+	if g.journal, err = g.readJournal(); err != nil || !g.isManaged() {
+		return next
+	}
+	own, endpoints := g.greeting(), g.endpointNodes()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, other := range distinct(slices.Concat(g.otherNodes(), endpoints)) {
+		if other.Address == own.From.Address {
 			continue
 		}
-		own, endpoints := a.greeting(), a.endpointNodes()
-		mu.Lock()
-		for _, other := range distinct(slices.Concat(a.otherNodes(), endpoints)) {
-			if other.Address == own.From.Address || !contacts[other.Address].isDue(own, startedAt) {
-				continue
-			}
-			contacts[other.Address] = contact{busy: true}
-			greetings.Go(func() {
-				done := contact{greetedAt: time.Now()}
-				done.answer = o.greet(ctx, own, other, slices.Contains(endpoints, node{other.Address, other.Address}))
-				mu.Lock()
-				defer mu.Unlock()
-				contacts[other.Address] = done
-			})
+		last := g.contacts[other.Address]
+		pause := last.pause(own, g.startedAt)
+		if next = min(next, pause); last.busy || time.Since(last.greetedAt) < pause {
+			continue
 		}
-		mu.Unlock()
+		last.busy, last.greetedAt = true, time.Now()
+		g.contacts[other.Address] = last
+		g.greetings.Go(func() {
+			answer := g.Options.greet(ctx, own, other, slices.Contains(endpoints, node{other.Address, other.Address}))
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			g.contacts[other.Address] = contact{greetedAt: last.greetedAt, answer: answer}
+		})
 	}
+	return next
 }
 
 // greet returns the other node's answer, or nil. isEndpoint says that this node's API server uses the other's member.
@@ -179,8 +198,8 @@ func (a *agent) endpointNodes() (nodes []node) {
 		return nil
 	}
 	for endpoint := range strings.SplitSeq(dir.apiServer.Flags[etcdServersFlag], ",") {
-		if !loopbackAddress(endpoint).IsValid() {
-			nodes = append(nodes, node{Name: hostOf(endpoint), Address: hostOf(endpoint)})
+		if host := hostOf(endpoint); !slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, host) {
+			nodes = append(nodes, node{Name: host, Address: host})
 		}
 	}
 	return nodes

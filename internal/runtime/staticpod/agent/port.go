@@ -41,6 +41,7 @@ func (o Options) answerCalls(ctx context.Context) {
 		register(o, server)
 	}
 	reader := newAgent(o, nil)
+	reader.journal = &journal{}
 	for logged := ""; ctx.Err() == nil; sleep(ctx, listenAgainAfter) {
 		listener, err := peer.Listen(ctx, net.JoinHostPort(reader.ownAddress(), strconv.Itoa(int(o.PeerPort))))
 		if err == nil {

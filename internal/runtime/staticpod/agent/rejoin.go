@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -85,7 +86,7 @@ func (a *agent) leaveCluster(note *stopNote) error {
 	next := *old
 	next.Incarnation, next.FencedAt, next.Managed = rand.Text(), note.StoppedAt, true
 	next.Outcome, next.Detail, next.RestoredSequence, next.ClientURLs = "", "", 0, nil
-	next.Member, next.BeforeRestore = member{}, cmp.Or(old.Member.Declaration.Config, old.BeforeRestore)
+	next.Member, next.BeforeRestore, next.Retention = member{}, nil, retention.Clocks{}
 	if etcd := note.pod(manifest.Etcd); etcd != nil && !etcd.isLegacy() {
 		content, err := unpinned(etcd, manifest.Etcd)
 		if err != nil {

@@ -149,7 +149,7 @@ func (a *agent) beginStop(away directory) (*stopNote, error) {
 		switch pod := found.present; {
 		case pod != nil && pod.Container.Image != manifest.NoImage:
 			if err := a.backUp(pod.File, pod.Content); err != nil {
-				return nil, err
+				a.Log.Error(err, "could not back up a manifest, which the record of the stop holds too", "file", pod.File)
 			}
 			note.keep(found.program, pod, false)
 			note.StoppedAt = time.Time{}
@@ -159,9 +159,6 @@ func (a *agent) beginStop(away directory) (*stopNote, error) {
 		}
 	}
 	if _, unparsed := present.contents[etcdFile]; unparsed && present.etcd == nil {
-		return nil, present.faults[0]
-	}
-	if _, unparsed := present.contents[apiServerFile]; unparsed && present.apiServer == nil {
 		return nil, present.faults[0]
 	}
 	return note, nil
@@ -202,6 +199,9 @@ func (a *agent) finishStop(ctx context.Context, note *stopNote) error {
 		if err := removeDurably(a.manifestPath(pod.File)); err != nil {
 			return err
 		}
+	}
+	if inUse, _ := a.dataInUse(); inUse && note.pod(manifest.Etcd) == nil { // data that cannot be opened is in no use
+		return fmt.Errorf("an etcd uses %s, but no manifest in %s runs it; stop that etcd yourself", a.DataDir, a.ManifestsDir)
 	}
 	a.Log.Info("etcd and the API server have stopped")
 	note.StoppedAt = time.Now()

@@ -1,0 +1,434 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr/testr"
+
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/pki"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
+	"github.com/etcdplan/etcdplan/test/must"
+)
+
+const schedulerFile = "kube-scheduler.yaml"
+
+// network is a control plane on loopback addresses. Each node's etcd is a real cluster of one member, which is all
+// that fencing can tell of a cluster.
+type network struct {
+	t         *testing.T
+	authority *pki.Authority
+	port      uint16
+}
+
+// lastAddress numbers the nodes of all networks, so that no two nodes share an address.
+var lastAddress atomic.Int32
+
+func newNetwork(t *testing.T) *network {
+	t.Parallel()
+	listener := must.Have(peer.Listen(t.Context(), "127.0.0.1:0"))(t)
+	t.Cleanup(func() { _ = listener.Close() })
+	return &network{t, must.Have(pki.NewAuthority("etcd-ca"))(t), netip.MustParseAddrPort(listener.Addr().String()).Port()}
+}
+
+// liveNode is a managed node whose etcd runs as its manifest says. Its API server has a manifest, but never runs.
+type liveNode struct {
+	*host
+	self      v1.Peer
+	clusterID string
+	// endpoint is the API server's endpoint on loopback.
+	endpoint        string
+	apiServerBefore string
+}
+
+func (w *network) addNode() *liveNode {
+	t := w.t
+	n := &liveNode{host: newHost(t)}
+	options := n.Options
+	options.Address, options.PeerPort = fmt.Sprintf("127.0.77.%d", lastAddress.Add(1)), w.port
+	// The host's log is not safe for the goroutines beside the ticks.
+	options.Log = testr.New(t)
+	n.boot(options)
+	n.must(os.RemoveAll(filepath.Join(n.DataDir, "member")))
+	pair := must.Have(w.authority.Issue("n1", []string{n.Address, "127.0.0.1"}))(t)
+	n.write(n.pkiPath("ca.crt"), string(w.authority.CertPEM()))
+	n.must(errors.Join(pair.Write(n.PKIDir, "healthcheck-client"), pair.Write(n.PKIDir, "server"), pair.Write(n.PKIDir, "peer")))
+
+	free := func() string {
+		listener := must.Have(net.Listen("tcp", n.Address+":0"))(t)
+		defer func() { _ = listener.Close() }()
+		return listener.Addr().String()
+	}
+	n.self, n.endpoint = v1.Peer{Name: n.Address, PeerURL: "http://" + free(), ClientURL: "https://" + free()}, n.unusedURL()
+	n.original = fmt.Sprintf(`# etcd
+{apiVersion: v1, kind: Pod, metadata: {name: etcd, namespace: kube-system}, spec: {
+  volumes: [{name: data, hostPath: {path: %[1]s}}],
+  containers: [{name: etcd, image: "etcd:3.6.17", volumeMounts: [{name: data, mountPath: %[1]s}], command: [etcd, --data-dir=%[1]s,
+    --name=%[2]s, "--listen-client-urls=%[3]s", "--advertise-client-urls=%[3]s", "--listen-peer-urls=%[4]s",
+    "--initial-advertise-peer-urls=%[4]s", "--initial-cluster=%[2]s=%[4]s", --election-timeout=500, --heartbeat-interval=50,
+    --cert-file=%[5]s/server.crt, --key-file=%[5]s/server.key, --trusted-ca-file=%[5]s/ca.crt]}]}}
+`, n.DataDir, n.self.Name, n.self.ClientURL, n.self.PeerURL, n.PKIDir)
+	n.write(n.manifestPath(etcdFile), n.original)
+	n.write(n.manifestPath(schedulerFile), "# scheduler\n{kind: Pod, metadata: {name: kube-scheduler}, spec: {containers: [{name: kube-scheduler}]}}")
+	n.useEndpoints(n.endpoint)
+	n.runKubelet()
+	n.clusterID = n.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool { return s.ClusterID != "" }).ClusterID
+	return n
+}
+
+func (n *liveNode) useEndpoints(list string) {
+	n.apiServerBefore = fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: kube-apiserver, namespace: kube-system}
+spec:
+  containers:
+  - name: kube-apiserver
+    image: kube-apiserver:v1.34.3
+    command:
+    - kube-apiserver
+    - --secure-port=%s
+    - --etcd-servers=%s
+`, n.unusedURL()[len("https://127.0.0.1:"):], list)
+	n.write(n.manifestPath(apiServerFile), n.apiServerBefore)
+}
+
+// runKubelet runs etcd's manifest as a kubelet does that has had no API server since it started: it never deletes
+// the pod, and follows only the manifests that have the pod's UID. test/e2e has real kubelets.
+func (n *liveNode) runKubelet() {
+	const uid = "first"
+	binary := must.Have(must.Have(etcdbin.Open())(n.t).Ensure(n.t.Context(), "3.6.17"))(n.t)
+	host, original := n.Options, n.original
+	var running sync.WaitGroup
+	n.t.Cleanup(running.Wait)
+	running.Go(func() {
+		var process *child.Process
+		for runs := 0; ; {
+			content, _ := os.ReadFile(host.manifestPath(etcdFile))
+			pod, err := manifest.ParseProgram(content, manifest.Etcd)
+			isPod := err == nil && (pod.Pod.UID == uid || string(content) == original)
+			ended := !sleep(n.t.Context(), busyInterval/5)
+			switch {
+			case process != nil && (ended || (isPod && pod.Container.Image == manifest.NoImage)):
+				process.Stop(0)
+				process = nil
+			case ended:
+				return
+			case process == nil && isPod && pod.Container.Image != manifest.NoImage:
+				log := filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
+				process, err = child.Start(exec.Command(binary, pod.Container.Command[1:]...))
+				if err := errors.Join(err, writeAtomically(log, nil, private)); err != nil {
+					n.t.Error(err)
+					return
+				}
+				runs++
+			}
+		}
+	})
+}
+
+// files lists the manifests directory, but for the pods that a recovery leaves alone.
+func (n *liveNode) files() []string {
+	return slices.DeleteFunc(n.host.files(), func(name string) bool { return name == schedulerFile })
+}
+
+// connectToOthers starts the port, the greetings and the bridge.
+func (n *liveNode) connectToOthers() {
+	n.t.Cleanup(n.runBesideTicks(n.t.Context()))
+	n.await("the port", func() bool { return listens(fmt.Sprintf("https://%s:%d", n.Address, n.PeerPort)) })
+}
+
+func (n *liveNode) await(what string, holds func() bool) {
+	n.t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(busyInterval / 5) {
+		if time.Now().After(deadline) {
+			n.t.Fatalf("gave up waiting for %s on %s", what, n.Address)
+		}
+	}
+}
+
+// hasRecovered records that the node's cluster is a recovery of another cluster, whose nodes it knows.
+func (n *liveNode) hasRecovered(number int64, replaced string, others ...*liveNode) *epoch {
+	var nodes []node
+	for _, other := range others {
+		nodes = append(nodes, nodeOf(other.self))
+	}
+	e := n.newEpoch(v1.RecoveryReport{ClusterID: n.clusterID, Replaced: []string{replaced}}, []v1.Peer{n.self}, nodes)
+	e.Epoch = number
+	n.must(n.saveEpoch(e))
+	return e
+}
+
+// clusterAt returns the cluster whose quorum a client finds at a URL, or "".
+func (n *liveNode) clusterAt(clientURL string) string {
+	client := etcd.NewClient(must.Have(pki.LoadClientTLS(n.pkiPath("ca.crt"), n.pkiPath("peer.crt"), n.pkiPath("peer.key")))(n.t))
+	defer client.Close()
+	if answer := client.Probe(n.t.Context(), clientURL); answer.HasQuorum {
+		return answer.ClusterID
+	}
+	return ""
+}
+
+func (n *liveNode) awaitServing() {
+	n.t.Helper()
+	n.await("etcd", func() bool { return n.clusterAt(n.self.ClientURL) == n.clusterID })
+}
+
+// expectRejoining ticks until the node has no member, and checks that it has left its cluster for another. The agent
+// restarts after each tick.
+func (n *liveNode) expectRejoining(other *liveNode) {
+	t, before := n.t, n.journal.Incarnation
+	t.Helper()
+	var status v1.EtcdMemberStatus
+	n.await("the fence", func() bool {
+		n.boot(n.Options)
+		status = n.report(v1.EtcdMemberSpec{})
+		return status.State == v1.StateAbsent
+	})
+	expect(t, "the status", []any{status.Error, status.ClusterID, status.Data, status.Recovered.ClusterID}, []any{"", "", v1.DataNone, other.clusterID})
+	expect(t, "the incarnation has changed", status.Incarnation != before, true)
+	expect(t, "the old etcd listens", listens(n.self.ClientURL), false)
+	aside := must.Have(filepath.Glob(filepath.Join(n.DataDir, "before-restore-*", "snap", "db")))(t)
+	expect(t, "copies of the old data", len(aside), 1)
+	expect(t, "the manifests", n.files(), []string{rejoinFile, apiServerFile})
+}
+
+func TestAReplacedNodeIsToldAndRejoins(t *testing.T) {
+	w := newNetwork(t)
+	recovered, old := w.addNode(), w.addNode()
+	// The old cluster has gained a node that the recovery knows nothing of.
+	old.must(old.noteCaller(node{Name: "later", Address: "127.0.0.1"}))
+	recovered.hasRecovered(1, old.clusterID, old)
+	old.connectToOthers()
+	recovered.connectToOthers()
+
+	old.expectRejoining(recovered)
+	expect(t, "the API server's manifest", old.manifest(apiServerFile), old.apiServerBefore)
+	expect(t, "the cluster behind the API server's endpoint", old.clusterAt(old.endpoint), recovered.clusterID)
+	expect(t, "the base of the next member's manifest", string(old.journal.Former.Content), old.original)
+	expect(t, "the later node is known", slices.Contains(old.loadEpoch().Former, node{Name: "later", Address: "127.0.0.1"}), true)
+	recovered.awaitServing()
+
+	old.write(old.manifestPath(etcdFile), old.original+"# the learner\n")
+	old.await("the relay to give the port up", func() bool { return !listens(old.endpoint) })
+}
+
+func TestANodeWithNoJournalAsksAndIsGivenTheNewEndpoints(t *testing.T) {
+	w := newNetwork(t)
+	recovered, old := w.addNode(), w.addNode()
+	old.useEndpoints(old.self.ClientURL + "," + recovered.self.ClientURL)
+	old.must(errors.Join(old.noteCaller(nodeOf(recovered.self)), os.Remove(old.journal.path)))
+	recovered.hasRecovered(1, old.clusterID)
+	recovered.connectToOthers()
+	old.connectToOthers()
+
+	old.await("the stop", func() bool { return old.currentEpoch() != nil })
+	old.expectRejoining(recovered)
+	expectText(t, old.manifest(apiServerFile), "--etcd-servers="+recovered.self.ClientURL+"\n")
+
+	// A lost epoch comes back with the next greeting.
+	old.must(os.Remove(old.epochPath()))
+	old.greet(t.Context(), old.greeting(), nodeOf(recovered.self), false)
+	expect(t, "the epoch's cluster", old.currentEpoch().ClusterID, recovered.clusterID)
+}
+
+func TestOfTwoRecoveriesTheLaterOneStays(t *testing.T) {
+	w := newNetwork(t)
+	earlier, later := w.addNode(), w.addNode()
+	earlier.hasRecovered(1, "c0", later)
+	later.hasRecovered(2, "c0", earlier)
+	earlier.connectToOthers()
+	later.connectToOthers()
+
+	earlier.expectRejoining(later)
+	later.awaitServing()
+	expect(t, "the replaced clusters", later.report(v1.EtcdMemberSpec{}).Recovered.Replaced, []string{"c0", earlier.clusterID})
+}
+
+func TestAnEpochStopsOnlyWhatItHasReplaced(t *testing.T) {
+	w := newNetwork(t)
+	n := w.addNode()
+	hears := func(e *epoch) {
+		t.Helper()
+		n.must(n.learnEpoch(t.Context(), greeting{Epoch: e}))
+		expect(t, "the state", n.report(v1.EtcdMemberSpec{Released: !n.journal.Managed}).State, v1.StateRunning)
+	}
+
+	hears(epochOf(5, "b", "a"))
+	expect(t, "another cluster's epoch is kept", n.loadEpoch() != nil, false)
+
+	// `kubeadm reset` and `kubeadm init` have given a new cluster the ID of a replaced one.
+	n.must(n.saveEpoch(epochOf(5, "b", n.clusterID)))
+	hears(nil)
+	expect(t, "a stale epoch is told", n.greeting().Epoch != nil, false)
+	expect(t, "a stale epoch is reported", n.report(v1.EtcdMemberSpec{}).Recovered, nil)
+
+	// kubeadm has joined the node to the new cluster, and the journal is from the old cluster.
+	n.journal.Member.ClusterID = "a"
+	hears(epochOf(3, n.clusterID, "a"))
+	expect(t, "the epoch of a node that has joined later", n.currentEpoch().Epoch, 3)
+
+	n.report(v1.EtcdMemberSpec{Released: true})
+	hears(epochOf(9, "c", n.clusterID))
+	n.connectToOthers()
+	_, err := stopCall.Do(t.Context(), n.Client(), n.Address, stopOrder{By: "n2", Replaces: []string{n.clusterID}})
+	expectText(t, fmt.Sprint(err), "does not manage")
+}
+
+func TestAListedNodeWaitsForItsOwnRestore(t *testing.T) {
+	w := newNetwork(t)
+	restored, listed := w.addNode(), w.addNode()
+	e := restored.newEpoch(v1.RecoveryReport{ClusterID: restored.clusterID, Replaced: []string{listed.clusterID}}, []v1.Peer{restored.self, listed.self}, nil)
+	listed.connectToOthers()
+	expect(t, "the nodes that were missed", len(restored.announce(t.Context(), e, nodesOf([]v1.Peer{listed.self}))), 0)
+
+	listed.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool {
+		return strings.Contains(s.Error, "run the same restore on this node")
+	})
+	expect(t, "the manifests", listed.files(), []string{stopFile})
+	expect(t, "the data's cluster", listed.dataCluster(), listed.clusterID)
+	expect(t, "the manifest that the restore finds", string(listed.readManifestsOrStopped().etcd.Content), listed.original)
+	expect(t, "it may recover", listed.replacedBy() == nil, false)
+	expectText(t, fmt.Sprint(listed.resumeNode(t.Context(), "")), "stays stopped")
+
+	// The new cluster has removed the listed member.
+	restored.must(restored.saveEpoch(e))
+	restored.connectToOthers()
+	listed.expectRejoining(restored)
+}
+
+func TestAStopLastsUntilItsOwnerUndoesIt(t *testing.T) {
+	w := newNetwork(t)
+	n := w.addNode()
+	n.connectToOthers()
+	stop := func(order stopOrder) error {
+		_, err := stopCall.Do(t.Context(), n.Client(), n.Address, order)
+		return err
+	}
+	resume := func(by string) { must.Have(resumeCall.Do(t.Context(), n.Client(), n.Address, resumeOrder{By: by}))(t) }
+
+	expectText(t, fmt.Sprint(stop(stopOrder{By: "n2", Replaces: []string{"c0"}})), "does not replace")
+	n.must(stop(stopOrder{By: "n2", Replaces: []string{"c0"}, Starts: n.clusterID}))
+	expect(t, "the cluster", n.clusterAt(n.self.ClientURL), n.clusterID)
+
+	n.must(stop(stopOrder{By: "n2", Replaces: []string{n.clusterID}}))
+	expect(t, "the data is in use", must.Have(n.dataInUse())(t), false)
+	n.must(stop(stopOrder{By: "n3", Replaces: []string{n.clusterID}}))
+	resume("n2")
+	n.boot(n.Options)
+	expectText(t, n.report(v1.EtcdMemberSpec{}).Error, "a recovery on n3 has stopped etcd")
+	expect(t, "the manifests", n.files(), []string{stopFile})
+
+	// Another tool puts the manifest back.
+	n.write(n.manifestPath(etcdFile), n.original)
+	n.awaitServing()
+	n.report(v1.EtcdMemberSpec{})
+	expect(t, "etcd listens", listens(n.self.ClientURL), false)
+
+	resume("n3")
+	n.awaitServing()
+	expect(t, "the manifests afterwards", n.files(), []string{etcdFile, apiServerFile})
+	expect(t, "the API server's manifest", n.manifest(apiServerFile), n.apiServerBefore)
+	expect(t, "the fault", n.report(v1.EtcdMemberSpec{}).Error, "")
+}
+
+func TestATickFinishesAnInterruptedStopAndStart(t *testing.T) {
+	w := newNetwork(t)
+	n := w.addNode()
+	interrupted, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	standby := func() {
+		a := newAgent(n.Options, nil)
+		defer a.close()
+		n.must(a.standIn(t.Context()))
+	}
+
+	expectText(t, fmt.Sprint(n.stopNode(interrupted, "n1", directory{})), "interrupted")
+	expectText(t, n.manifest(etcdFile), manifest.NoImage)
+	standby()
+	expect(t, "the manifests", n.files(), []string{stopFile})
+	expect(t, "etcd listens", listens(n.self.ClientURL), false)
+
+	// The kubelet starts no new pod for a changed manifest.
+	next := strings.Replace(n.original, "--election-timeout=500", "--election-timeout=600", 1)
+	expect(t, "the start was interrupted", errors.Is(n.startNode(interrupted, []byte(next), []byte(n.apiServerBefore)), context.Canceled), true)
+	standby()
+	n.awaitServing()
+	expect(t, "the manifests afterwards", n.files(), []string{etcdFile, apiServerFile})
+	pinned := n.manifest(etcdFile)
+	expectText(t, pinned, "uid: first", "name: etcd-pinned", "--election-timeout=600")
+
+	n.must(n.startNode(t.Context(), []byte(next), nil))
+	standby()
+	expect(t, "the manifest after a repeat", n.manifest(etcdFile), pinned)
+	n.write(n.manifestPath(etcdFile), strings.Replace(pinned, "=600", "=700", 1))
+	standby()
+	expect(t, "an edited manifest stays pinned", strings.Contains(n.manifest(etcdFile), "uid:"), false)
+	expectText(t, n.manifest(etcdFile), "name: etcd\n", "--election-timeout=700")
+}
+
+func TestAFenceIsFinishedAfterAKillAtEachWrite(t *testing.T) {
+	w := newNetwork(t)
+	recovered, old := w.addNode(), w.addNode()
+	told := greeting{Epoch: recovered.hasRecovered(1, old.clusterID)}
+	old.useEndpoints(old.self.ClientURL)
+	old.must(old.learnEpoch(t.Context(), told))
+	stopped := must.Have(old.loadStopNote())(t)
+	journal, member := must.Have(os.ReadFile(old.journal.path))(t), filepath.Join(old.DataDir, "member")
+	old.expectRejoining(recovered)
+	aside := must.Have(filepath.Glob(filepath.Join(old.DataDir, "before-restore-*")))(t)[0]
+
+	// These undo the fence's writes, last first. A kill leaves the node as some first few of them do.
+	undo := []func() error{
+		func() error {
+			return errors.Join(os.Remove(old.manifestPath(apiServerFile)), old.saveStopNote(stopped))
+		},
+		func() error { return os.Remove(old.manifestPath(rejoinFile)) },
+		func() error { return os.WriteFile(old.journal.path, journal, private) },
+		func() error { return os.Rename(aside, member) },
+		func() error { return os.Remove(old.epochPath()) },
+	}
+	for kill := range undo {
+		for _, step := range undo[:kill+1] {
+			old.must(step())
+		}
+		old.journal.Incarnation = ""
+		old.expectRejoining(recovered)
+		expect(t, "the former manifest", string(old.journal.Former.Content), old.original)
+		aside = must.Have(filepath.Glob(filepath.Join(old.DataDir, "before-restore-*")))(t)[0]
+	}
+}
+
+func TestANodeWithNoMemberRestartsItsAPIServer(t *testing.T) {
+	w := newNetwork(t)
+	recovered, old, spare := w.addNode(), w.addNode(), w.addNode()
+	spare.must(spare.stopNode(t.Context(), "", directory{}))
+	spare.must(errors.Join(os.Remove(spare.manifestPath(stopFile)), os.RemoveAll(filepath.Join(spare.DataDir, "member")), os.Remove(spare.rosterPath())))
+	spare.useEndpoints(old.self.ClientURL)
+	expect(t, "the spare's state", spare.report(v1.EtcdMemberSpec{}).State, v1.StateAbsent)
+	old.connectToOthers()
+	spare.connectToOthers()
+	old.await("the spare's call", func() bool { return len(old.loadRoster().Callers) > 0 && spare.loadRoster().ClusterID == old.clusterID })
+
+	recovered.hasRecovered(1, old.clusterID, old)
+	recovered.connectToOthers()
+	spare.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool {
+		return s.APIServer != nil && slices.Equal(s.APIServer.Endpoints, []string{recovered.self.ClientURL})
+	})
+}
