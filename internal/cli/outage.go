@@ -36,7 +36,7 @@ func (o outage) Error() string { return string(o) }
 
 var (
 	etcdAdvice = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
-		"If most members are permanently lost, see 'etcdplan restore --help'", metrics.AgentPort)
+		"If most members are permanently lost, run 'etcdplan recover' on one of the remaining nodes", metrics.AgentPort)
 	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
 )
 

@@ -1,22 +1,23 @@
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
+	"net"
 	"net/url"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
-	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
-	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/survey"
 )
 
 // maxAttempt limits --attempt, so that etcd's revision stays far from overflowing.
@@ -25,13 +26,17 @@ const maxAttempt = 1_000_000
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore SOURCE",
-		Short: "Start this node's etcd again from a backup",
-		Long: `Start this control-plane node's etcd again from a backup, after the quorum is lost
-or to undo a mistake. Every write since the restored point is lost.
+		Short: "Replace a control plane's etcd with a backup",
+		Long: `Replace a control plane's etcd cluster with a new cluster that has a backup's data.
+Every write since the restored point is lost. If the quorum is lost and a member
+has survived, 'etcdplan recover' loses less.
 
-Run the command as root on each remaining control-plane node, with the same
-SOURCE, the same point and the same --peer flags. It needs no API server. Together
-the nodes form a new etcd cluster, which the plan then manages.
+Run the command once, as root, on one control-plane node. It needs no API server.
+It stops the other nodes, and they join the new cluster by themselves. On a new
+machine that has only /etc/kubernetes/pki, it prepares etcd and a configuration for
+'kubeadm init'.
+
+With --peer, run the same command on each of those nodes. They start together.
 
 ` + sourceHelp + `
 
@@ -42,10 +47,10 @@ The member's old data is moved to a backup directory, and is never deleted. If t
 command is interrupted, run it again.
 
 If you gave the agent other directories, give this command the same directories.`,
-		Example: `  # Restore a cluster of one member.
+		Example: `  # Restore a snapshot.
   etcdplan restore snapshot.db
 
-  # Take a working cluster of one member ten minutes back.
+  # Take a working cluster ten minutes back.
   etcdplan restore s3://backups/etcd --time 10m --force
 
   # Restore two members. Run the same command on cp1 and on cp2.
@@ -57,26 +62,18 @@ If you gave the agent other directories, give this command the same directories.
 			return nil
 		},
 	}
-	var wanted agent.Recovery
-	host := agent.Options{Address: "127.0.0.1"}
-	flags, keys, points := cmd.Flags(), addKeyFlags(cmd), addPointFlags(cmd)
+	node := addNodeFlags(cmd)
+	flags, wanted, points := cmd.Flags(), &node.wanted, addPointFlags(cmd)
 	peers := flags.StringArray("peer", nil,
 		"a member of the new cluster and its peer URL, as `NAME=URL`; repeat for every member, including this node's (default: this node alone)")
 	flags.IntVar(&wanted.Attempt, "attempt", 0,
 		"the restore's attempt number; etcd starts `N` billion revisions above the snapshot. To repeat a restore, use a higher number, "+
 			"the same on every node (default: the lowest number that passes all earlier revisions)")
-	flags.BoolVar(&wanted.Force, "force", false, "restore even if this node's etcd has a quorum, or if the snapshot has a CORRUPT alarm")
-	flags.StringVar(&wanted.Version, "etcd-version", "", "the `VERSION` of etcd in the manifest's image, if the image's tag does not name it")
-	for _, dir := range host.Dirs() {
-		flags.StringVar(dir.Path, dir.Flag, dir.Default, "the directory `DIR` that holds "+dir.Holds)
-	}
+	flags.BoolVar(&wanted.Force, "force", false, "restore even if etcd has a quorum, or if the snapshot has a CORRUPT alarm")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if wanted.Peers, err = parsePeers(*peers); err != nil {
 			return usageError(cmd, err)
-		}
-		if wanted.Version != "" && !version.Of(wanted.Version).Known() {
-			return usageError(cmd, errors.New("--etcd-version must be a version such as 3.7.4"))
 		}
 		if wanted.Attempt < 0 || wanted.Attempt > maxAttempt {
 			return usageError(cmd, fmt.Errorf("--attempt must be from 1 to %d", maxAttempt))
@@ -84,26 +81,32 @@ If you gave the agent other directories, give this command the same directories.
 		if wanted.Point, err = points.point(time.Now()); err != nil {
 			return usageError(cmd, err)
 		}
-		if wanted.Keys, err = keys.options(); err != nil {
-			return err
-		}
 		wanted.Ago, _ = points.ago()
-		wanted.Snapshot, host.DataDir = args[0], filepath.Clean(host.DataDir)
-		wanted.Progress = func(part string) { say(cmd.ErrOrStderr(), "%s...", part) }
-
-		// gRPC would log errors about an etcd that is down, which is the usual case here.
-		apiserver.RedirectKlog(io.Discard)
-		done, err := agent.Restore(cmd.Context(), host, wanted)
-		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%w; run the command as root", err)
-		} else if err != nil {
-			return err
+		wanted.Snapshot = args[0]
+		done, err := node.run(cmd, func(progress *phases) (agent.Recovered, error) {
+			wanted.MayBeCutOff = func(unfenced *survey.Unfenced) error {
+				progress.pause()
+				return askIfOff(cmd, unfenced.Silent, wanted.Force)
+			}
+			return agent.Restore(cmd.Context(), node.host, *wanted)
+		})
+		if err == nil {
+			printRestore(cmd.OutOrStdout(), done)
 		}
-		printNotes(cmd.ErrOrStderr(), done.Database.Notes)
-		printRecovered(cmd.OutOrStdout(), done)
-		return nil
+		return err
 	}
 	return cmd
+}
+
+// askIfOff is for members that do not answer, and could form a quorum. A restore gives their writes up whether they
+// are off or not, and they are fenced when they come back. So a script goes on, and only a person is asked.
+func askIfOff(cmd *cobra.Command, silent []string, force bool) error {
+	say(cmd.ErrOrStderr(), "No answer comes from %s. Members that are only cut off from this node may still accept writes. "+
+		"They give those writes up as soon as they reach this node again.", strings.Join(silent, ", "))
+	if in, isFile := cmd.InOrStdin().(*os.File); force || !isFile || !term.IsTerminal(int(in.Fd())) {
+		return nil
+	}
+	return ask(cmd, bufio.NewReader(cmd.InOrStdin()), "Are they off, so that the restore can go on?", "--stopped="+strings.Join(silent, ","))
 }
 
 func parsePeers(texts []string) (map[string]string, error) {
@@ -122,11 +125,14 @@ func parsePeers(texts []string) (map[string]string, error) {
 	return peers, nil
 }
 
-func printRecovered(out io.Writer, done agent.Recovered) {
+func printRestore(out io.Writer, done agent.Recovered) {
 	member, db := done.Member, done.Database.Database
 	if done.Already {
 		say(out, "%s is already restored, with the token %s. Nothing changed. "+
 			"To restore the snapshot again, use --attempt %d on every node.", member.Name, member.Token, done.Attempt+1)
+		if done.Machine != nil {
+			printSteps(out, machineSteps(done.Machine))
+		}
 		return
 	}
 	say(out, "Restored %s, with the token %s.", member.Name, member.Token)
@@ -134,42 +140,52 @@ func printRecovered(out io.Writer, done agent.Recovered) {
 	if !db.Sealed {
 		say(out, "The file is a member's own database, which has no checksum. Its pages and records were checked instead.")
 	}
-	if db.OneMeta {
-		say(out, "One of the database's two meta pages is damaged, so the last 100 ms of writes may be missing.")
-	}
-	if db.Applied > 0 {
-		say(out, "It includes %d requests that were only in the member's write-ahead log.", db.Applied)
-	}
-	if db.LogFault != "" {
-		say(out, "The member's latest writes may be missing, because %s.", db.LogFault)
-	}
-	if db.Corrupt {
-		say(out, "The snapshot's CORRUPT alarm is cleared.")
-	}
-	if added := member.NewAdmins(db); len(added) > 0 {
-		say(out, "The snapshot has etcd's authentication enabled, so these users were added, with the role root: %s.", strings.Join(added, ", "))
-	}
-	if done.Aside != "" {
-		say(out, "The member's old data is in the backup directory %s.", done.Aside)
-	}
+	printDatabaseNotes(out, done)
+	printOldData(out, done)
 
-	say(out, "Next:")
-	others := slices.DeleteFunc(slices.Sorted(maps.Keys(member.Peers)), func(name string) bool { return name == member.Name })
-	if len(others) == 0 {
-		say(out, "  1. Do not restore another node. This node is a whole cluster, and each other node would become a separate cluster.")
-	} else {
-		say(out, "  1. Run the same command on %s, if you have not yet. Every node must print the same token. "+
-			"etcd serves once a majority of the nodes is restored.", strings.Join(others, ", "))
+	var steps []string
+	if done.Machine != nil {
+		steps = machineSteps(done.Machine)
 	}
-	if len(others) > 0 && done.Pinned.Revision > 0 {
-		say(out, "     Add --revision %d there, because the newest point can move.", done.Pinned.Revision)
+	printSteps(out, slices.Concat(steps, []string{peersStep(done)}, growthSteps(done)))
+}
+
+// peersStep says on which other nodes the command is to run.
+func peersStep(done agent.Recovered) string {
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(done.Member.Peers)), func(name string) bool { return name == done.Member.Name })
+	if len(others) == 0 {
+		return "Do not restore another node. This node is a whole cluster, and the other nodes join it."
+	}
+	step := fmt.Sprintf("Run the same command on %s, if you have not yet. Every node must print the same token. "+
+		"etcd serves once a majority of the nodes is restored.", strings.Join(others, ", "))
+	if done.Pinned.Revision > 0 {
+		step += fmt.Sprintf(" Add --revision %d there, because the newest point can move.", done.Pinned.Revision)
 	}
 	if len(done.Behind) > 0 {
-		say(out, "     Run the command again on %s, with --attempt %d --force, because this node has served higher revisions than were restored there.", strings.Join(done.Behind, ", "), done.Attempt)
-	} else if len(others) > 0 && done.Attempt > 1 {
-		say(out, "     A node that missed an earlier restore may print a different token. If so, run the command there again, with --attempt %d.", done.Attempt)
+		step += fmt.Sprintf(" Run the command again on %s, with --attempt %d --force, because this node has served higher revisions than were restored there.", strings.Join(done.Behind, ", "), done.Attempt)
+	} else if done.Attempt > 1 {
+		step += fmt.Sprintf(" A node that missed an earlier restore may print a different token. If so, run the command there again, with --attempt %d.", done.Attempt)
 	}
-	say(out, "  2. Keep every other old member's node off until you have reset it. Together, those members could revive the old cluster.")
-	say(out, "  3. Once the API server answers, delete the Node and the EtcdMember of each of those nodes.")
-	say(out, "  4. Follow the plan with 'etcdplan status'.")
+	return step
+}
+
+// machineSteps says how kubeadm sets up the rest of a new machine.
+func machineSteps(machine *agent.NewMachine) (steps []string) {
+	const ignored = "--ignore-preflight-errors=DirAvailable--var-lib-etcd,FileAvailable--etc-kubernetes-manifests-etcd.yaml"
+	if machine.ConfigFile == "" {
+		return []string{
+			fmt.Sprintf("Find your former kubeadm configuration, since %s. Set its advertiseAddress to %s. If it has etcd-servers, set those to %s.",
+				machine.NoConfig, machine.Address, strings.Join(machine.Endpoints, ",")),
+			"Run: kubeadm init --config FILE --skip-phases=etcd,addon " + ignored,
+		}
+	}
+	if len(machine.Missing) > 0 {
+		steps = append(steps, fmt.Sprintf("Put back what the control plane's pods mount: %s.", strings.Join(machine.Missing, ", ")))
+	}
+	if host, _, _ := net.SplitHostPort(machine.Endpoint); machine.Endpoint == "" {
+		steps = append(steps, "The cluster has no controlPlaneEndpoint. If this machine's address is new, join the other nodes again afterwards.")
+	} else if host != machine.Address && machine.Endpoint != machine.Address {
+		steps = append(steps, fmt.Sprintf("Make the control plane's endpoint, %s, lead to this machine, %s.", machine.Endpoint, machine.Address))
+	}
+	return append(steps, fmt.Sprintf("With the kubelet and kubeadm of %s, run: kubeadm init --config %s %s", machine.Version, machine.ConfigFile, ignored))
 }

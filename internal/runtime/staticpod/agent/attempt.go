@@ -33,16 +33,20 @@ func (r *recovery) memberAt(attempt int) restore.Member {
 	return member
 }
 
+// attemptPassing returns the lowest attempt that starts above a revision which clients may have seen.
+//
+// Former members differ by a few writes, and restores differ by whole bumps. So rounding to the nearest bump
+// gives every host the same answer, and leaves half a bump for writes that no host has seen.
+func (r *recovery) attemptPassing(served int64) int {
+	return 1 + int(max(served-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
+}
+
 // chooseAttempt decides how many revision bumps above the snapshot the new cluster starts. A host finishes an
 // attempt that it has begun, and follows a peer that needed a higher attempt. running has the cluster ID of each peer.
-func (r *recovery) chooseAttempt(running map[string]string) error {
-	// Former members differ by a few writes, and restores differ by whole bumps. So rounding to the nearest bump
-	// gives every host the same answer, and leaves half a bump for writes that no host has seen.
-	passing := func(served int64) int {
-		return 1 + int(max(served-r.Database.Revision+restore.RevisionBump/2, 0)/restore.RevisionBump)
-	}
-	served, backedUp := r.highestRevision(), maps.Clone(r.backedUp)
-	lowest := func() int { return passing(slices.Max(append(slices.Collect(maps.Values(backedUp)), served))) }
+// served is the highest revision that the nodes have any trace of.
+func (r *recovery) chooseAttempt(running map[string]string, served int64) error {
+	backedUp := maps.Clone(r.backedUp)
+	lowest := func() int { return r.attemptPassing(slices.Max(append(slices.Collect(maps.Values(backedUp)), served))) }
 	near := lowest()
 	find := func(matches func(restore.Member) bool) int {
 		for attempt := near + attemptsSearched; attempt > max(near-attemptsSearched, 0); attempt-- {
@@ -97,12 +101,13 @@ func (r *recovery) chooseAttempt(running map[string]string) error {
 }
 
 // highestRevision returns the highest etcd revision that the host has any trace of, even if its data is lost.
-func (r *recovery) highestRevision() int64 {
-	highest := max(r.journal.Sequence, r.journal.RestoredSequence, r.noted)
+func (a *agent) highestRevision() int64 {
+	note, _ := a.loadRestoreNote() // a restore reports a damaged note
+	highest := max(a.journal.Sequence, a.journal.RestoredSequence, note.served())
 	// The pattern matches the member's database and the databases in backup directories.
-	databases, _ := fs.Glob(os.DirFS(r.DataDir), "*/snap/db") // only a bad pattern fails
+	databases, _ := fs.Glob(os.DirFS(a.DataDir), "*/snap/db") // only a bad pattern fails
 	for _, database := range databases {
-		revision, _ := source.Revision(filepath.Join(r.DataDir, database)) // damage may be why it is restored
+		revision, _ := source.Revision(filepath.Join(a.DataDir, database)) // damage may be why it is restored
 		highest = max(highest, revision)
 	}
 	return highest

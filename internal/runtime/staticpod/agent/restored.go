@@ -2,11 +2,10 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -14,29 +13,59 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
+	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
 
-var errRestoring = errors.New("etcdplan restore has not finished on this node; if it was interrupted, run it again")
+var (
+	errRestoring  = errors.New("etcdplan recover or etcdplan restore has not finished on this node; if it was interrupted, run it again")
+	errRecovering = errors.New("the agent is replacing the cluster, as spec.recovery orders")
+)
 
-// restoreNote is the file through which Restore informs the agent, since only the agent writes its journal.
+// restoreNote records a recovery or a restore on this node, from just before it stops anything. It keeps the agent
+// off the node until it is done, and then informs the agent, since only the agent writes its journal.
 type restoreNote struct {
-	Token string `json:"token"`
-	// Sequence is the restored etcd revision. Every step writes to etcd, so no restored EtcdJournal has a sequence
-	// this high.
-	Sequence int64 `json:"sequence"`
-	// Earlier is the Sequence of a note that this one has replaced.
+	newData
+	// Earlier is the revision at which the last finished restore had started, if the agent had not adopted it.
 	Earlier int64 `json:"earlier,omitempty"`
-	// OwnData is the source, if that was the host's own data, which the restore moves to Aside.
-	OwnData string `json:"ownData,omitempty"`
+	// Previous is the note that this one has replaced. It comes back if this run is undone.
+	Previous *restoreNote `json:"previous,omitempty"`
+	// Aside is the backup directory for the old data. OwnData is the source, if the source was that data.
 	Aside   string `json:"aside,omitempty"`
-	// Asked identifies the source and the point on the command line. If that point may move, Time or Revision says
-	// where it was, so that a repeat of an interrupted run restores the same data.
+	OwnData string `json:"ownData,omitempty"`
+	// Asked identifies the source and the point on a restore's command line. If that point may move, Time or Revision
+	// says where it was, so that a repeat of an interrupted run restores the same data.
 	Asked    string    `json:"asked,omitempty"`
 	Time     time.Time `json:"time,omitzero"`
 	Revision int64     `json:"revision,omitempty"`
-	// Manifests are the manifests that Restore has taken out of the manifests directory.
-	Manifests []manifestFile `json:"manifests"`
+	// Recovers is true for `etcdplan recover`. Task is the recovery's ID for the task Recover, which the agent resumes.
+	Recovers bool   `json:"recovers,omitempty"`
+	Task     string `json:"task,omitempty"`
+
+	// Told are the other nodes that were asked to stop. Stopped names those that have confirmed it.
+	Told    []node   `json:"told,omitempty"`
+	Stopped []string `json:"stopped,omitempty"`
+	// Epoch is set before the new data moves into place.
+	Epoch *epoch `json:"epoch,omitempty"`
+	// Manifests are the manifests that a restore by the first release has taken out of the manifests directory.
+	Manifests []manifestFile `json:"manifests,omitempty"`
 	Done      bool           `json:"done,omitempty"`
+}
+
+// served returns the revision at which the last finished restore has started, or 0. The note may be nil.
+func (n *restoreNote) served() int64 {
+	switch {
+	case n == nil:
+		return 0
+	case n.Done:
+		return n.Sequence
+	default:
+		return n.Earlier
+	}
+}
+
+// isInstalled reports whether the note's new data is in place, so that its run can only go forward.
+func (o Options) isInstalled(note *restoreNote) bool {
+	return note != nil && note.Token != "" && restore.Origin(o.DataDir) == note.Token
 }
 
 func (a *agent) restoreNotePath() string { return filepath.Join(a.StateDir, "restore.json") }
@@ -46,38 +75,44 @@ func (a *agent) restoreDir(token string) string { return filepath.Join(a.StateDi
 
 // loadRestoreNote reads the note. It returns nil if there is no note.
 func (a *agent) loadRestoreNote() (*restoreNote, error) {
-	content, err := os.ReadFile(a.restoreNotePath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	note := &restoreNote{}
-	if err := json.Unmarshal(content, note); err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); remove it, and restore again", a.restoreNotePath(), err)
+	note, err := readJSON[restoreNote](a.restoreNotePath())
+	if err != nil {
+		return nil, fmt.Errorf("%w; remove the file, and run the command again", err)
 	}
 	return note, nil
 }
 
-func (a *agent) saveRestoreNote(note *restoreNote) error {
-	content, err := json.Marshal(note)
-	if err != nil {
-		return err
+func (a *agent) saveRestoreNote(note *restoreNote) error { return writeJSON(a.restoreNotePath(), note) }
+
+// dropRestoreNote forgets a run that has changed no data.
+func (a *agent) dropRestoreNote(note *restoreNote) error {
+	if note.Previous != nil {
+		return a.saveRestoreNote(note.Previous)
 	}
-	return writeAtomically(a.restoreNotePath(), content, private)
+	return removeDurably(a.restoreNotePath())
 }
 
 // holdOffRestore takes a lock that keeps a restore from beginning during a tick. It returns an error while a
 // restore runs, and after a restore was interrupted.
-func (a *agent) holdOffRestore() (unlock func(), err error) {
+func (a *agent) holdOffRestore(ctx context.Context) (unlock func(), err error) {
 	if unlock, err = fsutil.TryLock(a.ManifestsDir, syscall.LOCK_SH); err != nil {
 		unlock = func() {} // the observation that follows reports what is wrong with the directory
 	} else if unlock == nil {
 		return nil, errRestoring
 	}
 	note, err := a.loadRestoreNote()
-	if note != nil {
+	switch {
+	case note == nil:
+	case note.Done:
 		err = a.adoptRestore(note)
+	case note.Asked == "" && !a.isInstalled(note) && a.replacedBy() != nil:
+		a.Log.Info("another node has recovered the cluster, so the recovery that was interrupted here is over")
+		err = a.dropRestoreNote(note)
+	case note.Task != "":
+		a.resumeRecovery(ctx)
+		err = errRecovering
+	default:
+		err = errRestoring
 	}
 	if err != nil {
 		unlock()
@@ -89,9 +124,6 @@ func (a *agent) holdOffRestore() (unlock func(), err error) {
 // adoptRestore saves a copy of the journal, and starts a new journal that keeps only what was known of the
 // manifest. The new incarnation makes the agent reject every instruction that the snapshot brings back.
 func (a *agent) adoptRestore(note *restoreNote) error {
-	if !note.Done {
-		return errRestoring
-	}
 	old, aside := a.journal, filepath.Join(a.restoreDir(note.Token), "journal.json")
 	if _, err := os.Stat(aside); err != nil && old.saved != nil {
 		if err := writeAtomically(aside, old.saved, private); err != nil {
@@ -107,7 +139,7 @@ func (a *agent) adoptRestore(note *restoreNote) error {
 	known.ClusterID, known.Peer, known.Decommissioning, known.LastRestart = "", v1.Peer{}, "", nil
 	known.HadData, known.Unexplained = true, false
 	a.journal = &journal{
-		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, OwnDisk: old.OwnDisk,
+		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, BackupLocation: old.BackupLocation, OwnDisk: old.OwnDisk,
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
 		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/survey"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
@@ -31,7 +32,7 @@ func (r *recovery) repeats() bool { return r.unfinished != nil && r.unfinished.A
 // openPoint gets the database to restore, in the scratch directory if it must be downloaded or built.
 func (r *recovery) openPoint(ctx context.Context) (err error) {
 	from, note := restore.From{Source: r.Snapshot, Options: r.Keys, Point: r.Point}, r.unfinished
-	if r.Ago > 0 && len(r.Member.Peers) > 1 {
+	if r.Ago > 0 && len(r.Peers) > 1 {
 		return fmt.Errorf("a time ago is another moment on each node; use --time %s on every node", from.Point.Time.UTC().Format(time.RFC3339Nano))
 	}
 	if note != nil && note.OwnData == r.Snapshot {
@@ -61,7 +62,7 @@ func (r *recovery) openPoint(ctx context.Context) (err error) {
 
 	given, _ := os.Stat(r.Database.From) // a name within an archive or a bucket is no file
 	own, _ := os.Stat(datadir.Database(r.DataDir))
-	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Member.Peers) > 1 {
+	if r.fromOwnData = os.SameFile(given, own); r.fromOwnData && len(r.Peers) > 1 {
 		return fmt.Errorf("%s is this node's own database, and every node needs the same file; copy it out of the data directory, and then to each node", r.Database.From)
 	}
 	return nil
@@ -86,15 +87,15 @@ func (r *recovery) readBackedUp(ctx context.Context) error {
 }
 
 // checkNewestIsShared fails if other hosts may find another newest point. running has the cluster ID of each peer.
-func (r *recovery) checkNewestIsShared(ctx context.Context, running map[string]string) error {
+func (r *recovery) checkNewestIsShared(own survey.Node, running map[string]string) error {
 	if r.Pinned.Revision == 0 || len(r.Member.Peers) == 1 || r.repeats() {
 		return nil
 	}
-	switch newest, own := r.Database.ClusterID, r.probeOwnEtcd(ctx); {
-	case newest != r.journal.Member.ClusterID && newest != own.ClusterID && slices.Contains(slices.Collect(maps.Values(running)), newest):
+	switch newest := r.Database.ClusterID; {
+	case newest != r.journal.Member.ClusterID && newest != own.Cluster() && slices.Contains(slices.Collect(maps.Values(running)), newest):
 		return fmt.Errorf("the newest backup is from the cluster %s, which a peer runs and this node is not known to be in; "+
 			"if a node is restored already, add the --revision that it printed, or else add --revision %d on every node", newest, r.Pinned.Revision)
-	case r.Force && own.HasQuorum && newest == own.ClusterID:
+	case r.Force && own.EtcdHasQuorum && newest == own.EtcdCluster:
 		return fmt.Errorf("etcd still accepts writes, so each node would find another newest point; add --revision %d on every node", r.Pinned.Revision)
 	default:
 		return nil

@@ -61,16 +61,17 @@ type Choice struct {
 var ErrHasQuorum = errors.New("has a quorum")
 
 // Choose returns the source with the most acknowledged writes, or the reason not to recover. stopped names the
-// members that a person knows to be off.
-func Choose(s Survey, stopped []string) (Choice, error) {
+// members that a person knows to be off, and halted those that the recovery itself has stopped.
+func Choose(s Survey, stopped []string, halted ...string) (Choice, error) {
 	if err := cmp.Or(s.checkLost(), s.CheckAlone(), s.checkKnown(), s.CheckNames(stopped)); err != nil {
 		return Choice{}, err
 	}
-	if unfenced := s.CheckFenced(stopped); unfenced != nil {
+	if unfenced := s.CheckFenced(slices.Concat(stopped, halted)); unfenced != nil {
 		return Choice{}, unfenced
 	}
 	logs, others := s.sources()
-	if len(logs)+len(others) == 0 {
+	// Once a plan has a bucket, the snapshots on its nodes may be of any age.
+	if len(logs) == 0 && (len(others) == 0 || (s.Backup != nil && s.Backup.Fault != "")) {
 		return Choice{}, s.nothingLeft()
 	}
 
@@ -157,5 +158,5 @@ func (s Survey) nothingLeft() error {
 	if s.Backup != nil {
 		causes = append(causes, "the backups: "+s.Backup.Fault)
 	}
-	return fmt.Errorf("there is no usable log, snapshot or backup (%s); give a SOURCE of backups, and its keys", strings.Join(causes, "; "))
+	return fmt.Errorf("there is no usable log or backup (%s); give a snapshot or a bucket as the SOURCE, with its keys", strings.Join(causes, "; "))
 }

@@ -11,7 +11,7 @@ import (
 type change func(*Node)
 
 func voter(name string, changes ...change) Node {
-	n := Node{Name: name, Address: name, Local: name == "a", Member: v1.Peer{ID: name, Name: name}, Report: &Report{ClusterID: "c1", MemberID: name, NoLog: "it has no data"}}
+	n := Node{Name: name, Address: name, Local: name == "a", Member: v1.Peer{ID: name, Name: name}, Report: &Report{ClusterID: "c1", NoLog: "it has no data"}}
 	for _, change := range changes {
 		change(&n)
 	}
@@ -65,15 +65,17 @@ func TestChoose(t *testing.T) {
 		"a silent learner is no part of quorum": {nodes: []Node{a, b, voter("c", silent, learner)}, want: "the log of a, complete."},
 		"a damaged log proves nothing":          {nodes: []Node{voter("a", logAt(2, 100), func(n *Node) { n.Report.Log.Damage = "crc" }), b}, want: "the log of a."},
 
-		"a name that is no member's":        {nodes: []Node{a, b, c}, stopped: "b x", want: `names "x"`},
-		"a running member is never stopped": {nodes: []Node{a, voter("b", running), c}, stopped: "b", want: "add --stopped=c"},
-		"running members that are a quorum": {nodes: []Node{a, voter("b", running), voter("c", running)}, stopped: "b c", want: "etcd runs on b, c"},
-		"a quorum, by a node's report":      {nodes: []Node{a, voter("b", func(n *Node) { n.Report.HasQuorum = true }), c}, want: "etcd on b has a quorum"},
-		"a quorum, by etcd's own answer":    {nodes: []Node{a, voter("b", running, func(n *Node) { n.EtcdHasQuorum = true }), c}, stopped: "b c", want: "etcd on b has a quorum"},
-		"another node is recovering":        {nodes: []Node{a, voter("b", func(n *Node) { n.Report.Recovering = true }), c}, want: "has begun on b"},
-		"this node was recovering":          {nodes: []Node{voter("a", logAt(2, 100), func(n *Node) { n.Report.Recovering = true }), b}, want: "the log of a, complete."},
-		"the cluster has been replaced":     {nodes: []Node{a, voter("b", recovered("c2", "c1")), c}, want: "replaced by the cluster c2"},
-		"no member list":                    {nodes: []Node{voter("a", func(n *Node) { n.Member = v1.Peer{} })}, backup: bucket("c1", 5), want: "knows the cluster's members"},
+		"a name that is no member's":            {nodes: []Node{a, b, c}, stopped: "b x", want: `names "x"`},
+		"a running member is never stopped":     {nodes: []Node{a, voter("b", running), c}, stopped: "b", want: "add --stopped=c"},
+		"running members that are a quorum":     {nodes: []Node{a, voter("b", running), voter("c", running)}, stopped: "b c", want: "etcd runs on b, c"},
+		"a member that its agent cannot stop":   {nodes: []Node{a, voter("b", func(n *Node) { n.StopFault = "no kubelet" }), c}, want: "add --stopped=c"},
+		"a node in another cluster has no vote": {nodes: []Node{a, voter("b", running, func(n *Node) { n.Foreign = true }), c}, want: "the log of a."},
+		"a quorum, by a node's report":          {nodes: []Node{a, voter("b", func(n *Node) { n.Report.HasQuorum = true }), c}, want: "etcd on b has a quorum"},
+		"a quorum, by etcd's own answer":        {nodes: []Node{a, voter("b", running, func(n *Node) { n.EtcdHasQuorum = true }), c}, stopped: "b c", want: "etcd on b has a quorum"},
+		"another node is recovering":            {nodes: []Node{a, voter("b", func(n *Node) { n.Report.Recovering = true }), c}, want: "has begun on b"},
+		"this node was recovering":              {nodes: []Node{voter("a", logAt(2, 100), func(n *Node) { n.Report.Recovering = true }), b}, want: "the log of a, complete."},
+		"the cluster has been replaced":         {nodes: []Node{a, voter("b", recovered("c2", "c1")), c}, want: "replaced by the cluster c2"},
+		"no member list":                        {nodes: []Node{voter("a", func(n *Node) { n.Member = v1.Peer{} })}, backup: bucket("c1", 5), want: "knows the cluster's members"},
 
 		"a longer log":                  {nodes: []Node{a, voter("b", logAt(2, 101)), c}, want: "the log of b,"},
 		"a shorter log of a later term": {nodes: []Node{a, voter("b", logAt(3, 99)), c}, want: "the log of b,"},
@@ -92,12 +94,13 @@ func TestChoose(t *testing.T) {
 		"a backup from a missed recovery":  {nodes: []Node{a, b}, backup: bucket("c2", 1_000_000_000), want: "may have missed a recovery"},
 		"a backup from a replaced cluster": {nodes: []Node{voter("a", logAt(2, 100), recovered("c1", "c0")), b}, backup: bucket("c0", 500), want: "the log of a,"},
 
-		"no log":                  {nodes: emptied, backup: bucket("c1", 5), want: "the backups in bucket."},
-		"no log, and no backup":   {nodes: emptied, want: "no usable log, snapshot or backup (a: it has no data;"},
-		"no log, and no bucket":   {nodes: emptied, backup: &Backup{Fault: "no key"}, want: "the backups: no key"},
-		"only a foreign snapshot": {nodes: []Node{voter("a", snapshotOf("c9", 7))}, want: "no usable log"},
-		"only an earlier cluster": {nodes: []Node{voter("a", snapshotOf("c0", 7), recovered("c1", "c0"))}, want: "the snapshot c0-7 on a."},
-		"this cluster goes first": {nodes: []Node{voter("a", snapshotOf("c0", 7), snapshotOf("c1", 6), recovered("c1", "c0"))}, want: "the snapshot c1-6 on a."},
+		"no log":                               {nodes: emptied, backup: bucket("c1", 5), want: "the backups in bucket."},
+		"no log, and no backup":                {nodes: emptied, want: "no usable log or backup (a: it has no data;"},
+		"no log, and no bucket":                {nodes: emptied, backup: &Backup{Fault: "no key"}, want: "the backups: no key"},
+		"no bucket, but a snapshot of any age": {nodes: []Node{voter("a", snapshotOf("c1", 7))}, backup: &Backup{Fault: "no key"}, want: "the backups: no key"},
+		"only a foreign snapshot":              {nodes: []Node{voter("a", snapshotOf("c9", 7))}, want: "no usable log"},
+		"only an earlier cluster":              {nodes: []Node{voter("a", snapshotOf("c0", 7), recovered("c1", "c0"))}, want: "the snapshot c0-7 on a."},
+		"this cluster goes first":              {nodes: []Node{voter("a", snapshotOf("c0", 7), snapshotOf("c1", 6), recovered("c1", "c0"))}, want: "the snapshot c1-6 on a."},
 	} {
 		choice, err := Choose(Survey{ClusterID: "c1", Nodes: tc.nodes, Backup: tc.backup}, strings.Fields(tc.stopped))
 		got := choice.Source.String()

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,12 +30,14 @@ type Unfenced struct {
 	Silent, Running []string
 	// NeedsSilent is false if the running members are a quorum by themselves.
 	NeedsSilent bool
+
+	causes []string
 }
 
 func (u *Unfenced) Error() string {
 	if !u.NeedsSilent {
-		return fmt.Sprintf("etcd runs on %s, where no agent stops it, so the old cluster would go on; open the agents' port between the nodes, or power those nodes off",
-			strings.Join(u.Running, ", "))
+		return fmt.Sprintf("etcd runs on %s, where no agent stops it, so the old cluster would go on (%s); let this node reach their agents, or power those nodes off",
+			strings.Join(u.Running, ", "), strings.Join(u.causes, "; "))
 	}
 	return fmt.Sprintf("%s may only be cut off from this node, and could form a quorum that still accepts writes; make sure that they are off, and then add --stopped=%s",
 		strings.Join(slices.Concat(u.Silent, u.Running), ", "), strings.Join(u.Silent, ","))
@@ -45,12 +48,20 @@ func (u *Unfenced) Error() string {
 //
 // A node whose agent answers is never in the way, whether it has its data or not, because the recovery stops it.
 func (s Survey) CheckFenced(stopped []string) *Unfenced {
-	running := s.voters(func(n Node) bool { return n.Report == nil && n.EtcdAnswers })
-	silent := s.voters(func(n Node) bool { return n.Report == nil && !n.EtcdAnswers && !slices.Contains(stopped, n.Name) })
+	mayVote := func(n Node) bool { return !n.IsReached() && !n.Foreign && !n.Founder }
+	runs := func(n Node) bool { return n.EtcdAnswers || n.StopFault != "" }
+	running := s.voters(func(n Node) bool { return mayVote(n) && runs(n) })
+	silent := s.voters(func(n Node) bool { return mayVote(n) && !runs(n) && !slices.Contains(stopped, n.Name) })
 	if len(running)+len(silent) < s.quorum() {
 		return nil
 	}
-	return &Unfenced{Silent: silent, Running: running, NeedsSilent: len(running) < s.quorum()}
+	unfenced := &Unfenced{Silent: silent, Running: running, NeedsSilent: len(running) < s.quorum()}
+	for _, n := range s.Nodes {
+		if slices.Contains(running, n.Name) {
+			unfenced.causes = append(unfenced.causes, n.Name+": "+cmp.Or(n.StopFault, n.Silence))
+		}
+	}
+	return unfenced
 }
 
 // CheckNames returns an error if a name is no member's.
@@ -70,7 +81,7 @@ func (s Survey) CheckNames(stopped []string) error {
 // CheckAlone returns an error if another node has begun a recovery of its own.
 func (s Survey) CheckAlone() error {
 	for _, n := range s.Nodes {
-		if !n.Local && n.Report != nil && n.Report.Recovering {
+		if !n.Local && !n.Founder && !n.Foreign && n.Report != nil && n.Report.Recovering {
 			return fmt.Errorf("a recovery has begun on %s; let it finish, or run its command there again", n.Name)
 		}
 	}

@@ -12,9 +12,8 @@ import (
 
 // Report is what a node says of itself. It crosses the agents' port, so its JSON must stay readable by other releases.
 type Report struct {
-	// ClusterID and MemberID are empty on a node with no member.
+	// ClusterID is empty on a node that has never been in a cluster.
 	ClusterID string `json:"clusterID,omitempty"`
-	MemberID  string `json:"memberID,omitempty"`
 	// HasQuorum is true if the node's etcd has just completed a linearizable read.
 	HasQuorum bool `json:"hasQuorum,omitempty"`
 	// Members is the member list as the node last knew it.
@@ -31,7 +30,7 @@ type Report struct {
 
 	// Recovered is the latest recovery that the node knows of.
 	Recovered *v1.RecoveryReport `json:"recovered,omitempty"`
-	// Recovering is true if a recovery or a restore has begun to stop members from this node, and has not finished.
+	// Recovering is true if a recovery or a restore runs on the node, or was interrupted there.
 	Recovering bool `json:"recovering,omitempty"`
 }
 
@@ -52,6 +51,9 @@ func (l *Log) compare(other *Log) int {
 	return cmp.Or(cmp.Compare(l.Term, other.Term), cmp.Compare(l.Index, other.Index))
 }
 
+// IsBeyond reports whether l is more complete than another log. Either may be nil.
+func (l *Log) IsBeyond(other *Log) bool { return l != nil && (other == nil || l.compare(other) > 0) }
+
 // Node is one node that was asked.
 type Node struct {
 	// Name is the member's name, or else the node's address.
@@ -66,10 +68,28 @@ type Node struct {
 	// EtcdAnswers and EtcdHasQuorum are what the node's etcd itself has answered, for the cluster EtcdCluster.
 	EtcdAnswers, EtcdHasQuorum bool
 	EtcdCluster                string
+
+	// Foreign is true if the node is now in an unrelated cluster. A recovery leaves such a node alone.
+	Foreign bool
+	// Founder is true if the node is to get the new cluster's data from a restore of its own.
+	Founder bool
+	// StopFault says why the node's agent has not stopped its member.
+	StopFault string
 }
 
 // IsVoter reports whether the member list has the node as a voting member.
 func (n Node) IsVoter() bool { return n.Member.ID != "" && !n.Member.Learner }
+
+// IsReached reports whether a recovery can stop the node.
+func (n Node) IsReached() bool { return n.Report != nil && !n.Foreign && n.StopFault == "" }
+
+// Cluster returns the ID of the cluster that the node is in, or "" if that is not known.
+func (n Node) Cluster() string {
+	if n.Report != nil && n.Report.ClusterID != "" {
+		return n.Report.ClusterID
+	}
+	return n.EtcdCluster
+}
 
 // Backup is the newest point in a source of backups.
 type Backup struct {
@@ -103,7 +123,7 @@ func (s Survey) Log(n Node) *Log {
 // Latest returns the latest recovery that any node knows of, or nil.
 func (s Survey) Latest() (latest *v1.RecoveryReport) {
 	for _, n := range s.Nodes {
-		if n.Report != nil && n.Report.Recovered != nil && (latest == nil || n.Report.Recovered.Epoch > latest.Epoch) {
+		if n.Report != nil && !n.Foreign && n.Report.Recovered != nil && (latest == nil || n.Report.Recovered.Epoch > latest.Epoch) {
 			latest = n.Report.Recovered
 		}
 	}
@@ -141,7 +161,7 @@ func (s Survey) HighestRevision() (highest int64) {
 func (s Survey) RevisionToPass() int64 {
 	highest := s.HighestRevision()
 	for _, n := range s.Nodes {
-		if n.Report != nil {
+		if n.Report != nil && !n.Foreign {
 			highest = max(highest, n.Report.HighestRevision)
 		}
 	}
@@ -151,12 +171,12 @@ func (s Survey) RevisionToPass() int64 {
 	return highest
 }
 
-// ClusterIDs returns the ID of every cluster that a node is in, without repeats.
+// ClusterIDs returns the ID of every cluster that a recovery is to replace.
 func (s Survey) ClusterIDs() []string {
 	all := []string{s.ClusterID}
 	for _, n := range s.Nodes {
-		if all = append(all, n.EtcdCluster); n.Report != nil {
-			all = append(all, n.Report.ClusterID)
+		if !n.Foreign {
+			all = append(all, n.Cluster())
 		}
 	}
 	slices.Sort(all)

@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// answersWithin outlasts the kubelet's longest restart back-off.
+const answersWithin = 6 * time.Minute
+
+// awaitService waits until the new cluster's etcd and the node's API server answer.
+func (r *recovery) awaitService(ctx context.Context) error {
+	if err := r.connect(); err != nil {
+		return fmt.Errorf("the cluster is recovered, but there is no client certificate to ask etcd with: %w", err)
+	}
+	clientURL := r.clientURL(&observation{directory: r.manifests})
+	err := r.awaitProgram(ctx, "etcd", r.manifests.etcd, func() error {
+		if answer := r.etcd.Probe(ctx, clientURL); !answer.HasQuorum || answer.ClusterID != r.Report.ClusterID {
+			return errors.New("etcd " + cmp.Or(answer.Error, "does not serve the new cluster"))
+		}
+		return nil
+	})
+	if err != nil || r.manifests.apiServer == nil {
+		return err
+	}
+	// Like the kubelet's probe, the request carries no credentials, and trusts any certificate.
+	r.api = &http.Client{Timeout: apiServerTimeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	return r.awaitProgram(ctx, "the API server", r.manifests.apiServer, func() error {
+		_, err := r.serves(ctx, r.apiServerURL(r.manifests.apiServer))
+		return err
+	})
+}
+
+func (r *recovery) awaitProgram(ctx context.Context, name string, pod *staticPod, answers func() error) error {
+	r.Progress("Waiting for " + name)
+	for began := time.Now(); ; {
+		err := answers()
+		switch {
+		case err == nil:
+			return nil
+		case !sleep(ctx, busyInterval):
+			return fmt.Errorf("the cluster is recovered, but the wait for %s was interrupted", name)
+		case time.Since(began) > answersWithin:
+			_, last := r.latestInstance(pod)
+			return fmt.Errorf("the cluster is recovered, but %s has not answered within %s (%s); see that the kubelet runs, and read that pod's log. "+
+				"To start from a backup instead, use 'etcdplan restore'", name, answersWithin, cmp.Or(last.terminationMessage(), err.Error()))
+		}
+	}
+}
