@@ -78,6 +78,7 @@ type agent struct {
 	sweepFault string
 
 	snapshots  local.Taker
+	recovering background
 	progress   progress
 	joiner     joiner
 	changes    map[string]*change
@@ -160,7 +161,7 @@ func (a *agent) pause(ctx context.Context) {
 // tick observes the host, takes the next action, and returns the status to report. The spec is nil while there
 // is no EtcdMember.
 func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMemberStatus {
-	unlock, err := a.holdOffRestore()
+	unlock, err := a.holdOffRestore(ctx)
 	if err != nil {
 		a.snapshots.Cancel()
 		return a.stoppedStatus(err)
@@ -172,7 +173,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 
 	given, noEtcdMember := spec, spec == nil
 	if !noEtcdMember {
-		a.journal.Managed = !spec.Released
+		a.journal.Managed, a.journal.BackupLocation = !spec.Released, spec.BackupLocation
 	} else {
 		spec = &v1.EtcdMemberSpec{}
 	}
@@ -209,6 +210,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 		a.followSnapshotRequest(ctx, observed, spec)
 	}
 	a.expireCopies(ctx, observed)
+	a.expirePrepared(spec.Instruction)
 	switch err := a.startAPIServerIfDue(); {
 	case err != nil:
 		observed.addFault(err)

@@ -97,13 +97,13 @@ func (a *agent) canCertify(address string) error {
 
 // issueMissing issues the missing key pairs under kubeadm's names. It writes the certificate last, so that an
 // interrupted pair still counts as missing.
-func (a *agent) issueMissing(address string) error {
+func (a *agent) issueMissing(address string, moreNames ...string) error {
 	for _, name := range a.missingPairs() {
 		authority, err := pki.LoadAuthority(a.PKIDir)
 		if err != nil {
 			return err
 		}
-		commonName, hosts := a.Node, []string{a.Node, "localhost", address, "127.0.0.1", "::1"}
+		commonName, hosts := a.Node, append([]string{a.Node, "localhost", address, "127.0.0.1", "::1"}, moreNames...)
 		if name == "healthcheck-client" {
 			commonName, hosts = "kube-etcd-healthcheck-client", nil
 		}

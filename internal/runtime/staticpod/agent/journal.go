@@ -34,6 +34,9 @@ type journal struct {
 	// makes the planner rebuild the EtcdJournal that came back with the snapshot.
 	RestoredSequence int64 `json:"restoredSequence,omitempty"`
 
+	// BackupLocation is the URL of the cluster's backups, for `etcdplan recover`.
+	BackupLocation string `json:"backupLocation,omitempty"`
+
 	// BeforeRestore is the member's last declared configuration before the host was restored.
 	BeforeRestore *v1.MemberConfig `json:"beforeRestore,omitempty"`
 

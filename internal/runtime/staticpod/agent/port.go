@@ -20,6 +20,7 @@ const listenAgainAfter = time.Second
 var calls = []func(Options, *peer.Server){
 	Options.answerFencing,
 	Options.answerCure,
+	Options.answerRecovery,
 }
 
 // Client returns the client with which this node calls other nodes.

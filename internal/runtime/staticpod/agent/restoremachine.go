@@ -27,7 +27,8 @@ import (
 // NewMachine says what remains to be done on a machine that has a restored etcd, and no API server.
 type NewMachine struct {
 	// ConfigFile is the configuration for kubeadm init. If it is empty, NoConfig says why.
-	ConfigFile, NoConfig string
+	ConfigFile string
+	NoConfig   error
 	kubeadm.Init
 	// Missing are the files and directories that the configuration mounts, and that the machine lacks.
 	Missing []string
@@ -67,7 +68,7 @@ func (r *recovery) nameNewMember() error {
 // fitToDatabase reads what the control plane has stored about itself. A node with no member gets a manifest and
 // certificates from that, and a new machine also gets a configuration for kubeadm.
 func (r *recovery) fitToDatabase() (err error) {
-	if r.stored, err = kubeadm.Read(r.Database.Path); err != nil {
+	if r.stored, err = kubeadm.ReadStored(r.Database.Path); err != nil {
 		return err
 	}
 	_, noConfig := os.Stat(r.initConfigPath())
@@ -128,18 +129,9 @@ func (r *recovery) initConfigPath() string { return filepath.Join(r.StateDir, "k
 
 func (r *recovery) configureKubeadm() error {
 	machine := &NewMachine{Address: r.Address, Endpoints: clientURLsOf(r.founders(nil))}
-	var err error
-	machine.Init, err = r.stored.Init(r.Node, r.Address, func(servers string) string {
-		if loopbackAddress(servers).IsValid() {
-			return servers
-		}
-		return strings.Join(machine.Endpoints, ",")
-	})
-	if r.Machine = machine; errors.Is(err, kubeadm.ErrNoConfiguration) {
-		machine.NoConfig = err.Error()
+	r.Machine = machine
+	if machine.Init, machine.NoConfig = r.stored.Init(r.Node, r.Address, machine.Endpoints); machine.NoConfig != nil {
 		return nil
-	} else if err != nil {
-		return err
 	}
 	machine.Missing = slices.DeleteFunc(slices.Clone(machine.HostPaths), func(path string) bool {
 		_, err := os.Stat(path)

@@ -23,7 +23,7 @@ func (a *agent) status(observed *observation) v1.EtcdMemberStatus {
 	status := v1.EtcdMemberStatus{
 		State: v1.StateStopped, Incarnation: a.journal.Incarnation, ClusterID: known.ClusterID, MemberID: known.Peer.ID,
 		Config: a.configOf(observed.etcd), Data: a.dataState(observed), DataVersion: a.last.dataVersion,
-		DataRevision: a.dataRevision(observed), BeforeRestore: a.journal.BeforeRestore,
+		DataRevision: a.dataRevision(observed), BeforeRestore: a.journal.BeforeRestore, Prepared: a.preparedStatus(),
 		Sequence: a.journal.Sequence, Outcome: a.journal.Outcome, Detail: a.journal.Detail,
 		Restarting:          a.journal.Step != nil || a.isDecommissioning() || a.isChanging(manifest.Etcd) || a.isChanging(manifest.APIServer),
 		Joining:             a.joiner.mayStall(),

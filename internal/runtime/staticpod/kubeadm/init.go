@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
 // skippedPhases are the phases of kubeadm init whose work is done: the restore has written etcd's manifest, and the
@@ -25,23 +27,22 @@ type Init struct {
 	EtcdNames []string
 }
 
-// ErrNoConfiguration means that the backup has no readable kubeadm-config.
-var ErrNoConfiguration = errors.New("the backup has no ConfigMap kubeadm-config that can be read")
-
 // Init returns the cluster's own configuration for a machine with this name and address. If the configuration lists
-// etcd's members for the API server, keep replaces that list.
-func (s Stored) Init(name, address string, keep func(etcdServers string) string) (Init, error) {
-	var cluster map[string]any
-	if err := yaml.Unmarshal([]byte(s.Cluster), &cluster); err != nil {
-		return Init{}, fmt.Errorf("%w (%w)", ErrNoConfiguration, err)
-	} else if cluster == nil {
-		return Init{}, ErrNoConfiguration
+// etcd's members for the API server, the list becomes clientURLs.
+func (s Stored) Init(name, address string, clientURLs []string) (Init, error) {
+	c, err := Read(&s.Config)
+	if err != nil {
+		return Init{}, fmt.Errorf("the backup's ConfigMap %s cannot be read (%w)", ConfigMap, err)
+	} else if !c.hasLocalEtcd() {
+		return Init{}, fmt.Errorf("the backup has no ConfigMap %s for a local etcd, or has it only encrypted", ConfigMap)
 	}
-	setArgument(cluster, "etcd-servers", keep)
+	if servers := c.args(apiServerArgs)[etcdServers]; servers != "" && servers != manifest.LoopbackURL(servers) {
+		if err := c.setEndpoints(clientURLs); err != nil {
+			return Init{}, err
+		}
+	}
 
-	var init Init
-	init.Version, _ = cluster["kubernetesVersion"].(string)
-	init.Endpoint, _ = cluster["controlPlaneEndpoint"].(string)
+	cluster, init := c.fields, Init{Version: c.text("kubernetesVersion"), Endpoint: c.text("controlPlaneEndpoint")}
 	for _, field := range []string{"serverCertSANs", "peerCertSANs"} {
 		names, _, _ := unstructured.NestedStringSlice(cluster, "etcd", "local", field)
 		init.EtcdNames = append(init.EtcdNames, names...)
@@ -67,23 +68,4 @@ func (s Stored) Init(name, address string, keep func(etcdServers string) string)
 	}
 	init.Config = bytes.Join(documents, []byte("---\n"))
 	return init, errors.Join(machineErr, err)
-}
-
-// setArgument changes one of the API server's extraArgs, if it is there. They are a map in kubeadm's v1beta3, and a
-// list from v1beta4.
-func setArgument(cluster map[string]any, name string, change func(string) string) {
-	field, _, _ := unstructured.NestedFieldNoCopy(cluster, "apiServer", "extraArgs")
-	switch arguments := field.(type) {
-	case map[string]any:
-		if value, isSet := arguments[name].(string); isSet {
-			arguments[name] = change(value)
-		}
-	case []any:
-		for _, entry := range arguments {
-			argument, _ := entry.(map[string]any)
-			if value, isSet := argument["value"].(string); isSet && argument["name"] == name {
-				argument["value"] = change(value)
-			}
-		}
-	}
 }

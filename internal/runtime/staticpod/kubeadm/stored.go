@@ -1,5 +1,3 @@
-// Package kubeadm reads a control plane's description of itself from a backup of its etcd, and writes the
-// configuration with which kubeadm sets up a new machine for that backup.
 package kubeadm
 
 import (
@@ -10,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -27,15 +26,16 @@ type Stored struct {
 	ClusterIDs []string
 	// Etcds are the mirror pods of the members.
 	Etcds []*manifest.Program
-	// Cluster and Kubelet are kubeadm's ClusterConfiguration and KubeletConfiguration, in YAML.
-	Cluster, Kubelet string
+	// Config is kubeadm's ConfigMap, and Kubelet is its KubeletConfiguration in YAML.
+	Config  corev1.ConfigMap
+	Kubelet string
 }
 
 // wantedKey matches with any --etcd-prefix.
 var wantedKey = regexp.MustCompile(`/(configmaps/kube-system/(kubeadm|kubelet)-config$|pods/kube-system/etcd-|etcdplan\.dev/etcdmembers/)`)
 
-// Read reads a database that has passed its checks, and that no etcd has open.
-func Read(database string) (stored Stored, err error) {
+// ReadStored reads a database that has passed its checks, and that no etcd has open.
+func ReadStored(database string) (stored Stored, err error) {
 	values, err := latestValues(database)
 	if err != nil {
 		return stored, fmt.Errorf("reading %s: %w", database, err)
@@ -46,7 +46,7 @@ func Read(database string) (stored Stored, err error) {
 		var member v1.EtcdMember
 		switch value := values[key]; {
 		case strings.HasSuffix(key, "/kube-system/kubeadm-config") && decode(value, &config):
-			stored.Cluster = config.Data["ClusterConfiguration"]
+			stored.Config = config
 		case strings.HasSuffix(key, "/kube-system/kubelet-config") && decode(value, &config):
 			stored.Kubelet = config.Data["kubelet"]
 		case strings.Contains(key, "/pods/") && decode(value, &pod):
@@ -67,7 +67,7 @@ func Read(database string) (stored Stored, err error) {
 
 // latestValues returns the value of each wanted key that has not been deleted.
 func latestValues(database string) (map[string][]byte, error) {
-	db, err := bolt.Open(database, 0o400, &bolt.Options{ReadOnly: true, Timeout: 1})
+	db, err := bolt.Open(database, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return nil, err
 	}
