@@ -78,6 +78,9 @@ func (h *fragmentedHost) runUntil(holds func(v1.EtcdMemberStatus) bool) v1.EtcdM
 		if holds(status) {
 			return true
 		}
+		if since := &h.progress.ports.since; !since.IsZero() {
+			*since = since.Add(-quietFor)
+		}
 		if wanted := h.manifest(etcdFile) != ""; wanted && !h.etcdRuns() {
 			h.own.Start()
 		} else if !wanted && h.etcdRuns() {
