@@ -1,6 +1,7 @@
 package integration
 
 import (
+	goflag "flag"
 	"strings"
 	"testing"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
+var everyMinor = goflag.Bool("every-minor", false, "run TestDefragmentsWhereNoClientNotices on each minor version of etcd")
+
 func (c *testCluster) fragment(size int64) {
 	etcd := must.Have(rehearsal.Dial(c.TLS, c.Runtime.Endpoints(c.key)...))(c.t)
 	defer func() { _ = etcd.Close() }()
@@ -23,8 +26,12 @@ func (c *testCluster) fragment(size int64) {
 // The files are at 80% of a small quota, so that the test needs little data.
 func TestDefragmentsWhereNoClientNotices(t *testing.T) {
 	t.Parallel()
-	const size = 24 << 20
-	for _, version := range []string{v35, v36, v37} {
+	const size = 40 << 20
+	versions := []string{v36}
+	if *everyMinor {
+		versions = []string{v35, v36, v37}
+	}
+	for _, version := range versions {
 		t.Run(version, func(t *testing.T) {
 			c := newEnv(t).running(planned(3, version, flag("quota-backend-bytes", size*5/4)))
 			c.stopController()
@@ -50,7 +57,7 @@ func TestDefragmentsWhereNoClientNotices(t *testing.T) {
 				expectText(t, c.lastStart(m.Name), listens)
 			}
 			c.stopWriting()
-			t.Logf("%+v", c.writer.Figures())
+			expect(t, "failed writes", c.writer.Figures().Failed, 0)
 		})
 	}
 }

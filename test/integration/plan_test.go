@@ -204,11 +204,16 @@ func kstatusOf(plan *v1.EtcdLifecyclePlan) kstatus.Status {
 
 func isCurrent(plan *v1.EtcdLifecyclePlan) bool { return kstatusOf(plan) == kstatus.CurrentStatus }
 
+// statusMatchesSpec lets a defragmentation, which is no change to the cluster, have a step and one member away.
 func statusMatchesSpec(plan *v1.EtcdLifecyclePlan) bool {
-	unfit := slices.ContainsFunc(plan.Status.Members, func(m v1.MemberStatus) bool {
-		return !m.Healthy || m.Version != plan.Spec.Upgrade.Version
+	unfit := slices.DeleteFunc(slices.Clone(plan.Status.Members), func(m v1.MemberStatus) bool {
+		return m.Healthy && m.Version == plan.Spec.Upgrade.Version
 	})
-	return !unfit && len(plan.Status.Members) == int(plan.Spec.Scaling.Members) && plan.Status.NextStep == nil
+	next, whole := plan.Status.NextStep, len(plan.Status.Members) == int(plan.Spec.Scaling.Members)
+	if plan.Status.Phase == v1.PhaseDefragmenting && len(plan.Status.Members) >= 3 {
+		return whole && len(unfit) <= 1 && (next == nil || next.Action == v1.ActionDefragment || next.Action == v1.ActionMoveLeader)
+	}
+	return whole && len(unfit) == 0 && next == nil
 }
 
 // await returns the first revision of the plan that has the latest spec and fits. The search starts where the last wait
