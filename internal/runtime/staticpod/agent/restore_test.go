@@ -121,7 +121,7 @@ func TestRestoreEndsTheAgentsStepAndItsMemory(t *testing.T) {
 func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 	h := newMemberHost(t)
 	apiServer := "apiVersion: v1\nkind: Pod\nmetadata: {name: kube-apiserver, namespace: kube-system}\nspec:\n  containers:\n" +
-		"  - {name: kube-apiserver, image: api, command: [kube-apiserver, --secure-port=" + strings.TrimPrefix(h.unusedURL(), "https://127.0.0.1:") + "]}\n"
+		"  - {name: kube-apiserver, image: api, command: [kube-apiserver, --secure-port=" + strings.TrimPrefix(h.unusedURL(), "https://127.0.0.1:") + ", '--etcd-servers=https://127.0.0.1:2379']}\n"
 	h.write(h.manifestPath(apiServerFile), apiServer)
 	wanted, data := Recovery{Snapshot: h.snapshotBy("3.6.0")}, h.dataFiles()
 
@@ -139,7 +139,7 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 	if _, err := Restore(ctx, h.Options, wanted); err == nil {
 		t.Fatal("it finished while etcd held the data")
 	}
-	expect(t, "the manifests", h.files(), nil)
+	expect(t, "the manifests", h.files(), []string{stopFile})
 	expect(t, "the data", h.dataFiles(), data)
 	expectText(t, h.report(v1.EtcdMemberSpec{}).Error, "run it again")
 
@@ -147,8 +147,7 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 	stopEtcd()
 	blocker := stagingPath(h.manifestPath(etcdFile))
 	h.write(filepath.Join(blocker, "file"), "")
-	second, err := h.restore(wanted)
-	if err == nil {
+	if _, err := h.restore(wanted); err == nil {
 		t.Fatal("it finished with no manifest")
 	}
 	h.must(os.RemoveAll(blocker))
@@ -156,7 +155,7 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 	third, err := h.restore(wanted)
 	h.must(err)
 	expect(t, "it had finished already", third.Already, false)
-	expect(t, "the data", h.dataFiles(), []string{second.Aside, filepath.Join(h.DataDir, "member")})
+	expect(t, "the data", h.dataFiles(), []string{third.Aside, filepath.Join(h.DataDir, "member")})
 	expect(t, "the API server's manifest", h.manifest(apiServerFile), apiServer)
 	expectText(t, h.manifest(etcdFile), third.Member.Token)
 	expect(t, "the agent's complaint", h.report(v1.EtcdMemberSpec{}).Error, "")

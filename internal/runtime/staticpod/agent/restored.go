@@ -142,6 +142,7 @@ func (a *agent) adoptRestore(note *restoreNote) error {
 		Format: journalFormat, Incarnation: rand.Text(), Managed: old.Managed, BackupLocation: old.BackupLocation, OwnDisk: old.OwnDisk,
 		Sequence: old.Sequence, RestoredSequence: note.Sequence, Member: known, path: old.path,
 		BeforeRestore: cmp.Or(old.Member.Declaration.Config, old.BeforeRestore),
+		Space:         space{NoCure: old.Space.NoCure, RaisedQuota: old.Space.RaisedQuota},
 	}
 	a.changes, a.last = map[string]*change{}, lastObserved{}
 	if err := a.journal.save(); err != nil {
