@@ -33,7 +33,7 @@ func (c *Cluster) Call(call cluster.Call) error {
 	case v1.ActionCancelDowngrade:
 		c.DowngradeTo = version.Version{}
 	case v1.ActionCompact:
-		c.compact(call)
+		return c.compact(call)
 	case v1.ActionDisarmAlarm:
 		c.Alarms = slices.DeleteFunc(slices.Clone(c.Alarms), func(a cluster.Alarm) bool { return slices.Contains(call.Alarms, a) })
 	default:

@@ -88,14 +88,29 @@ func (c *Cluster) CompactTo(revision int64) {
 	}
 }
 
+// rewindHistory keeps the history's size, but dates none of it after the current revision.
+func (c *Cluster) rewindHistory() {
+	c.CompactedTo = 0
+	for i := range c.history {
+		c.history[i].replacedAt = min(c.history[i].replacedAt, c.Revision)
+	}
+	for _, host := range c.Hosts {
+		host.compacted = 0
+	}
+}
+
 // compact carries out the controller's call. A member with a slow disk does not finish in time.
-func (c *Cluster) compact(call cluster.Call) {
+func (c *Cluster) compact(call cluster.Call) error {
+	if call.Revision > c.Revision {
+		return errors.New("the revision is in the future")
+	}
 	c.CompactTo(call.Revision)
 	for _, host := range c.Hosts {
 		if slices.Contains(call.Await, host.ClientURL) && c.Voting(host) && !host.SlowDisk {
 			host.compacted = call.Revision
 		}
 	}
+	return nil
 }
 
 // defragment is the part of a defragmenting restart that another restart does not have.
@@ -115,7 +130,8 @@ func (c *Cluster) UsageAfter(decision cluster.Decision) *cluster.Usage {
 		return decision.Usage
 	}
 	return &cluster.Usage{
-		At: c.Now, Revision: c.Revision, Compacted: max(c.CompactedTo, min(firstRevision, c.Revision)),
-		Bytes: c.BytesInUse(), CurrentBytes: c.DBSize, StoredBytes: c.DBSize, Largest: []cluster.PrefixUsage{{Prefix: "/app/", Bytes: c.DBSize}},
+		At: c.Now, Revision: c.Revision, Compacted: max(c.CompactedTo, min(firstRevision, c.Revision-1)),
+		Bytes: c.FileSize(c.firstHost(func(h *Host) bool { return h.ClientURL == decision.Measure })),
+		CurrentBytes: c.DBSize, StoredBytes: c.DBSize, Largest: []cluster.PrefixUsage{{Prefix: "/app/", Bytes: c.DBSize}},
 	}
 }

@@ -29,6 +29,7 @@ func (c *Cluster) Serving(host *Host) bool {
 // exits, because it has entries that the new leader lacks.
 func (c *Cluster) Rewind(revision int64, hosts ...*Host) {
 	c.Revision, c.Leader = revision, ""
+	c.rewindHistory()
 	for _, host := range c.Hosts {
 		if slices.Contains(hosts, host) {
 			host.Revision = revision

@@ -36,6 +36,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"no-api-server":      func(_ *model.Cluster, h *model.Host) { h.Actual.APIServer = nil },
 	"distrust":           func(_ *model.Cluster, h *model.Host) { h.Distrusted = true },
 	"fill-disk":          func(_ *model.Cluster, h *model.Host) { h.DiskFull = true },
+	"keeps-free-pages":   func(_ *model.Cluster, h *model.Host) { h.KeepsFreePages = true },
 	"slow-disk":          func(_ *model.Cluster, h *model.Host) { h.SlowDisk = true },
 	"clock-behind":       func(_ *model.Cluster, h *model.Host) { h.ClockError = -90 * time.Minute },
 	"host-error":         func(_ *model.Cluster, h *model.Host) { h.Actual.Error = "read-only file system" },
@@ -201,8 +202,10 @@ func (s *story) applyEvent(command string, args []string) {
 	case "add-host":
 		c.AddHost()
 	case "db-size":
-		c.DBSize = int64(s.number(args[0]))
+		c.DBSize, c.Revision = int64(s.number(args[0])), c.Revision+1
 	case "nospace":
+		c.Fill(c.Hosts[0].Quota())
+	case "alarm":
 		c.Alarms = append(c.Alarms, cluster.Alarm{Kind: cluster.AlarmNoSpace, MemberID: c.Leader})
 	case "crashes":
 		c.Crashes = func(host string, config v1.MemberConfig) bool { return matches(args, host, config) }

@@ -45,7 +45,7 @@ func planUsage(s *state.State, decision *cluster.Decision) {
 func cureNeedsUsage(s *state.State, stage state.CureStage) bool {
 	usage := s.UsageSinceAlarm()
 	outdated := usage != nil && s.LatestRevision() > usage.Revision && s.Now.Sub(usage.At) >= remeasureAfter
-	return stage == state.MustMeasure || (stage == state.DoesNotFit && outdated)
+	return stage == state.MustMeasure || (s.CureIsStuck() && (usage == nil || outdated))
 }
 
 // describeUsage returns the sentences that a measurement adds to the warning, or "".

@@ -50,7 +50,7 @@ func (w *world) noteHashed(hashing cluster.Hashing) {
 }
 
 func (w *world) noteClaim(step *v1.Claim) {
-	w.changedSince = w.changedSince || slices.Contains([]v1.Action{v1.ActionRestart, v1.ActionPromote, v1.ActionRemoveMember}, step.Action)
+	w.changedSince = w.changedSince || slices.Contains([]v1.Action{v1.ActionRestart, v1.ActionDefragment, v1.ActionPromote, v1.ActionRemoveMember}, step.Action)
 }
 
 func (w *world) noteSnapshot(host *model.Host) { w.snapshotOf, w.snapshotIsBad = host, false }

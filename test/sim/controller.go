@@ -23,6 +23,7 @@ import (
 type controller struct {
 	identity string
 	highest  *v1.RevisionMark
+	usage    *cluster.Usage
 	// resume runs the current pass up to its next pause, or to its end. abandon ends the pass at once.
 	resume  func() (pausePoint, bool)
 	abandon func()
@@ -142,7 +143,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 		w: w, mishap: mishap, plan: w.plan, generation: w.object.Generation,
 		frozen: w.noteFailures(), observedAt: w.Now, sawBucketBehind: w.bucketIsBehind(w.Journal), membersRead: map[string]memberRead{},
 	}
-	in.HighestRevision = c.highest
+	in.HighestRevision, in.Usage = c.highest, c.usage
 	if mishap == "twice" {
 		w.checkPurity(in.Observation)
 	}
@@ -151,7 +152,7 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	w.checkDecision(p.Decision)
 	w.checkBackups(in.Observation, p.Decision)
 	w.checkRewind(in.Observation, p.Decision)
-	c.highest = p.HighestRevision
+	c.highest, c.usage = p.HighestRevision, w.UsageAfter(p.Decision)
 	p.subjectDown = p.Claimed && w.anyHost(func(h *model.Host) bool { return h.Name == p.Journal.Step.Host && !w.isHealthy(h) })
 
 	p.journalRead, p.journalVersion, p.accidents, p.showsLoss = in.Journal, w.journalVersion, w.accidents, w.showsLoss(in.Observation)

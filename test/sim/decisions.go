@@ -29,6 +29,7 @@ func (w *world) checkDecision(d cluster.Decision) {
 		w.checkRestart(w.Host(step.Host), step.Config, step.Irreversible)
 	}
 	w.checkSnapshot(d)
+	w.checkUpkeep(d)
 	if d.Claimed && step.Action == v1.ActionRestartAPIServer {
 		w.checkAPIServersAway(func(h *model.Host) bool { return h.Name == step.Host })
 	}
@@ -36,7 +37,7 @@ func (w *world) checkDecision(d cluster.Decision) {
 		w.checkCall(d)
 	}
 	if d.Ready() {
-		w.checkReady()
+		w.checkReady(step)
 	}
 	if step == nil && slices.Contains(gateReasons, d.Reason) {
 		named := slices.ContainsFunc(d.Status.Gates, func(g v1.GateStatus) bool { return !g.Open && g.Reason == d.Reason && g.Message != "" })
@@ -226,8 +227,12 @@ func (w *world) checkRemoval(member *v1.Peer, claimed bool) {
 }
 
 // checkReady requires that the cluster really matches the plan when a decision says Ready.
-func (w *world) checkReady() {
+// The member that is being defragmented may be away.
+func (w *world) checkReady(step *v1.Claim) {
 	serving, voters := w.Votes()
+	if step != nil && step.Action == v1.ActionDefragment && !w.Voting(w.Host(step.Host)) {
+		serving++
+	}
 	if w.anyHost(func(h *model.Host) bool { return w.isOutOfDate(h) && h.Reporting }) {
 		return
 	}
@@ -238,7 +243,7 @@ func (w *world) checkReady() {
 	require(serving == w.plan.Members && voters == serving && len(w.Members) == voters, "Ready without the planned, healthy voters")
 	require(w.ClusterVersion.Minor == w.plan.Version.Minor && !w.DowngradeTo.Known(), "Ready before the cluster version is the plan's")
 	require(len(w.Alarms) == 0, "Ready under an alarm")
-	planned := w.plan.Config(w.plan.Version).Revision
+	planned := w.plannedConfig().Revision
 	for _, host := range w.hostsWhere(w.Serving) {
 		require(host.Actual.Config.Revision == planned, "Ready with a member on another revision")
 		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Actual.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)

@@ -45,6 +45,7 @@ type past struct {
 	failureLog
 	rewinds
 	backupLog
+	upkeepLog
 	// apiServerRestartedAt is when each host's runner last restarted the host's API server.
 	apiServerRestartedAt map[*model.Host]time.Time
 }
@@ -68,7 +69,10 @@ func newPast(plan plan.Plan) past {
 // noteReady makes the next version change need its own snapshot. It does not while a runner is late: that runner may
 // hold an instruction from before a restore, which the last rollout's snapshot covers.
 func (w *world) noteReady(plan plan.Plan) {
-	w.comparedAt = time.Time{}
+	// One comparison serves the defragmentations of all members, between which the plan is Ready.
+	if !w.anyHost(func(h *model.Host) bool { return h.FreePages > 0 }) {
+		w.comparedAt = time.Time{}
+	}
 	if !plan.Stopped && !w.anyHost(func(h *model.Host) bool { return h.Late || (w.isOutOfDate(h) && h.Reporting) }) {
 		w.tried, w.snapshotTaken, w.hasSnapshot, w.stopAskedFor = map[string]bool{plan.Version.String(): true}, false, false, false
 	}
@@ -82,11 +86,12 @@ type moment struct {
 }
 
 type hostMoment struct {
-	config    *v1.MemberConfig
-	memberID  string
-	sequence  int64
-	healthy   bool
-	endpoints []string
+	config           *v1.MemberConfig
+	memberID         string
+	sequence         int64
+	healthy          bool
+	endpoints        []string
+	defragmentations int
 }
 
 // watch runs act, lets the runners and etcd react, and checks the effects. Faults are injected outside watch.
@@ -96,7 +101,7 @@ func (w *world) watch(act func()) { w.watchCall(nil, act) }
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
-		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil}
+		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil, host.Defragmentations}
 		if server := host.Actual.APIServer; server != nil {
 			was.hosts[i].endpoints = server.Endpoints
 		}
@@ -116,6 +121,9 @@ func (w *world) watchCall(p *pass, act func()) {
 		}
 		if now.APIServer != nil && before.endpoints != nil && !slices.Equal(now.APIServer.Endpoints, before.endpoints) {
 			w.apiServerRestartedAt[host] = w.Now
+		}
+		if host.Defragmentations > before.defragmentations {
+			outageAccepted = w.checkDefragmented(host) || outageAccepted
 		}
 		outageAccepted = outageAccepted || (now.Pod.Stopped && w.stopAskedFor)
 		switch {
@@ -171,7 +179,7 @@ func (w *world) noteSettled(voting []*model.Host) {
 	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Actual.Config.Revision != first.Revision }):
 		w.settled[first.Revision], w.settledMinor = true, minorOf(first)
 	case !slices.ContainsFunc(voting, func(h *model.Host) bool { return h.Version().Minor == w.settledMinor }):
-		planned := w.plan.Config(w.plan.Version).Revision
+		planned := w.plannedConfig().Revision
 		overtaken := slices.DeleteFunc(slices.Clone(voting), func(h *model.Host) bool { return h.Actual.Config.Revision == planned })
 		oldest := slices.MinFunc(overtaken, func(a, b *model.Host) int { return version.Compare(a.Version(), b.Version()) })
 		w.settled[oldest.Actual.Config.Revision] = true

@@ -80,7 +80,7 @@ func (w *world) applyCommand(command string, args []string) {
 			w.restored = true
 		}
 	default:
-		if w.applyBackupCommand(command) {
+		if w.applyBackupCommand(command) || w.applyUpkeepCommand(command, args) {
 			return
 		}
 		for _, host := range w.Hosts {
@@ -124,6 +124,7 @@ var hostFaults = map[string]func(*model.Host){
 	"lag":              func(h *model.Host) { h.Lagging = true },
 	"fail-hash":        func(h *model.Host) { h.HashFault = "context deadline exceeded" },
 	"fill-disk":        func(h *model.Host) { h.DiskFull = true },
+	"keeps-free-pages": func(h *model.Host) { h.KeepsFreePages = true },
 	"slow-disk":        func(h *model.Host) { h.SlowDisk = true },
 	"host-error":       func(h *model.Host) { h.Actual.Error = "read-only file system" },
 	"leave":            func(h *model.Host) { h.Leaving = true },

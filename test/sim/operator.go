@@ -10,7 +10,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
-	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/model"
 )
 
@@ -31,7 +30,7 @@ func (w *world) converge() {
 	var d cluster.Decision
 	for steps, idle := 0, 0; steps < maxSteps && idle < maxIdlePasses; {
 		earlier := d
-		if d = w.reconcile("", 0); d.Ready() && !w.machinesAreGoing() {
+		if d = w.reconcile("", 0); d.Ready() && d.Journal.Step == nil && !w.owesUpkeep() && !w.machinesAreGoing() {
 			w.checkRest()
 			if w.Converged = !w.plan.Stopped; w.Converged {
 				return
@@ -41,6 +40,8 @@ func (w *world) converge() {
 			steps, idle = steps+1, 0
 		}
 		switch {
+		case d.Ready() && !w.machinesAreGoing() && (d.Journal.Step != nil || w.owesUpkeep()):
+			w.awaitUpkeep(d, idle)
 		case d.Message != earlier.Message || (d.Reason == v1.ReasonProgressing && idle < 3):
 			w.wait(2 * passTakes)
 		case w.followAdvice(d):
@@ -129,8 +130,7 @@ func (w *world) followAdvice(d cluster.Decision) bool {
 		// A retry has not helped, so the member is replaced.
 	case says("request a reconcile"), says("fix or replace the member"):
 		w.do("request")
-	case says("raise spec.flags." + etcdflags.Quota):
-		w.do("plan " + etcdflags.Quota + "=" + strconv.FormatInt(2*quotaOf(new(w.plan.Config(w.plan.Version))), 10))
+	case w.followQuotaAdvice(d):
 	case named != nil:
 		member := w.Member(named[1] + named[2])
 		return member != nil && w.replace(w.HostOf(member))

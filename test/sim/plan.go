@@ -66,6 +66,8 @@ func set(spec *v1.EtcdLifecyclePlanSpec, key, value string) {
 		spec.Rollout.Soak = &metav1.Duration{Duration: must(time.ParseDuration(value))}
 	case "onFailure":
 		spec.Rollout.OnFailure = v1.FailurePolicy(value)
+	case "defragmentation":
+		spec.Defragmentation.Policy = v1.DefragmentationPolicy(value)
 	case "drain":
 		spec.Rollout.Drain = v1.DrainPolicy(value)
 	case "policy":

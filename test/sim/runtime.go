@@ -53,6 +53,7 @@ func (w *world) start(words []string) {
 	}
 	w.WindowsOpen, w.StartTime = false, startTime
 	w.api, w.past, w.leader = newAPI(), newPast(w.plan), w.newController()
+	w.created = words[2] == "empty"
 	w.watch(w.runPlatform)
 }
 
@@ -86,6 +87,8 @@ func (w *world) runPlatform() {
 			host.Node.Ready = false
 		}
 	}
+	w.CheckQuota()
+	w.runAgents()
 	if w.runtime == inPods {
 		w.keepSlots()
 	}

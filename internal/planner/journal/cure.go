@@ -25,6 +25,9 @@ func (w *Writer) TrackCure() {
 		}
 	case cure == nil && w.CuresNoSpace():
 		w.Journal.Cure = &v1.CureRecord{BeganAt: *w.Timestamp(), Bytes: w.LargestDatabase(), Revision: w.LatestRevision()}
+	case cure != nil && w.LatestRevision() < max(cure.Revision, cure.CompactedTo):
+		// The members have gone back to older data, so the record's revisions are not theirs.
+		w.Journal.Cure = nil
 	case cure != nil && cure.Disarmed:
 		// The alarm is back before the controller has seen it gone, and clients may have written in between.
 		cure.Disarmed, cure.Revision, cure.Compactions = false, w.LatestRevision(), 0

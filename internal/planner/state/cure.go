@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
@@ -23,6 +24,7 @@ const (
 	gentleCompactions, mostCompactions = 4, 12
 	// backupPatience is how long the backup worker gets to upload the changes that the cure needs to delete.
 	backupPatience = 30 * time.Second
+	repackPause    = 10 * time.Minute
 )
 
 // CureStage says what the controller's cure of NOSPACE needs next.
@@ -78,14 +80,14 @@ func (s *State) NextInCure() (stage CureStage, revision int64) {
 		// The history that is left is not worth deleting.
 		return MustShrink, 0
 	default:
-		return s.nextCompaction(max(usage.Compacted, cure.CompactedTo), fits)
+		return s.nextCompaction(max(usage.Compacted, cure.CompactedTo), usage.Revision, fits)
 	}
 }
 
-// nextCompaction drops the oldest part of the history that begins at from. Revisions differ in size, so only the next
+// nextCompaction drops the oldest part of the history between from and head. Revisions differ in size, so only the next
 // observation shows what that has gained. fits means that the database would already have room.
-func (s *State) nextCompaction(from int64, fits bool) (stage CureStage, revision int64) {
-	cure, head := s.Journal.Cure, s.LatestRevision()
+func (s *State) nextCompaction(from, head int64, fits bool) (stage CureStage, revision int64) {
+	cure := s.Journal.Cure
 	switch span := head - from; {
 	case span <= 0:
 		return MustShrink, 0
@@ -98,10 +100,10 @@ func (s *State) nextCompaction(from int64, fits bool) (stage CureStage, revision
 	}
 
 	// A worker that starts again reads its last uploaded revision once more.
-	switch harmless := s.UploadedRevision() - 1; {
-	case revision <= harmless || harmless < from || harmless+1 >= head:
-	case harmless > from:
-		revision = harmless
+	switch uploaded := s.UploadedRevision(); {
+	case revision < uploaded || uploaded < from || uploaded >= head:
+	case uploaded-1 > from:
+		revision = uploaded - 1
 	case fits:
 		return MustShrink, 0
 	case !s.Elapsed(&cure.BeganAt, backupPatience):
@@ -145,7 +147,7 @@ func (s *State) BytesInUse() int64 {
 // UsageSinceAlarm returns the measurement of the database, or nil unless it has every write from before the alarm.
 // Clients can only delete during the alarm, so the current keys take no more than that measurement says.
 func (s *State) UsageSinceAlarm() *cluster.Usage {
-	if usage, cure := s.Observed.Usage, s.Journal.Cure; usage != nil && cure != nil && usage.Revision >= cure.Revision {
+	if usage, cure := s.Observed.Usage, s.Journal.Cure; usage != nil && cure != nil && usage.Revision >= cure.Revision && usage.Revision <= s.LatestRevision() {
 		return usage
 	}
 	return nil
@@ -157,9 +159,20 @@ func (s *State) ToShrink() Members {
 	quota, compactedAt := s.SmallestQuota(), s.Journal.Cure.CompactedAt
 	return s.Defragmentable().Where(func(m *Member) bool {
 		last := m.Defragmentation
-		compacted := compactedAt != nil && (last == nil || last.At == nil || last.At.Before(compactedAt))
+		compacted := compactedAt != nil && (last == nil || last.At == nil || (last.At.Before(compactedAt) && s.mayRepack(last)))
 		return m.Status.DBSize > Percent(quota, goalPercent) && (compacted || m.FreeBytes() >= Percent(max(quota, m.Status.DBSize), worthwhilePercent))
 	})
+}
+
+// mayRepack keeps a trickle of deletions, each of which may bring a compaction, from restarting a member without pause.
+func (s *State) mayRepack(last *v1.DefragmentationRecord) bool {
+	return last.At.Before(&s.Journal.Cure.BeganAt) || s.Elapsed(last.At, repackPause)
+}
+
+// CureIsStuck reports whether the cure can do no more, until a person deletes keys or raises the quota.
+func (s *State) CureIsStuck() bool {
+	stage, _ := s.NextInCure()
+	return stage == DoesNotFit || (stage == MustShrink && len(s.ToShrink()) == 0 && !s.CureMadeRoom())
 }
 
 // CureMadeRoom reports whether the cure may disarm the alarm. A member that is down may come back with a full file.

@@ -81,7 +81,7 @@ func noSpaceAlarm(s *state.State) gate.Result {
 		return alarm("; etcdplan is reading the keys, to find out whether a compaction would make room")
 	case stage == state.AwaitsBackup:
 		return alarm("; etcdplan gives the backup worker a moment to upload the history that has to go")
-	case stage == state.MustCompact || len(s.ToShrink()) > 0 || s.CureMadeRoom():
+	case !s.CureIsStuck():
 		return alarm("; etcdplan compacts, defragments and disarms the alarm")
 	default:
 		otherwise := "delete keys, after which etcdplan makes room by itself"

@@ -49,6 +49,10 @@ var situations = []situation{
 	{step.RollBack, upgradeReverted, []obstacle{hostErrors, voterHangs, restartInProgress, otherAPIServerDown, versionUnsettled, imageMissing, voterLags}},
 	{step.Secure, memberCanBootstrap, []obstacle{degraded, voterHangs, restartInProgress, unpublished, noSpace, outsideWindow, voterLags}},
 	{step.RaiseQuota, quotaRaised, []obstacle{hostErrors, voterHangs, restartInProgress, imageMissing, voterLags}},
+	{step.Upkeep, fileLargelyFree, []obstacle{degraded, voterHangs, restartInProgress, unpublished, versionUnsettled, corrupt, outsideWindow, voterLags}},
+	{step.AvertNoSpace, fileNearlyFull, []obstacle{hostErrors, voterHangs, restartInProgress, otherAPIServerDown, corrupt, voterLags}},
+	{step.DropHistory, historyFillsQuota, []obstacle{writesMissing, corrupt}},
+	{step.CureNoSpace, freePagesFillQuota, []obstacle{hostErrors, voterHangs, restartInProgress, corrupt, voterLags}},
 	{step.RepairConfig, crashFixedByPlan, []obstacle{hostErrors, imageMissing}},
 	{step.Undo, alarmOfRemovedMember, []obstacle{writesMissing}},
 	{step.UpdateEndpoints, endpointsOutdated, []obstacle{hostErrors, writesMissing, restartInProgress, unpublished, outsideWindow}},
@@ -135,6 +139,20 @@ func memberCanBootstrap(w *world) {
 func quotaRaised(w *world) {
 	noSpace.apply(w)
 	setFlag(w, etcdflags.Quota, "4000000000")
+}
+
+// The free pages are on m2 alone, because an obstacle may leave the defragmentation of m3 open.
+
+func fileLargelyFree(w *world) { w.m(2).FreePages = 200 << 20 }
+
+// fileNearlyFull has too few free pages for a planned defragmentation.
+func fileNearlyFull(w *world) { w.DBSize, w.m(2).FreePages = 1400<<20, 400<<20 }
+
+func historyFillsQuota(w *world) { w.Churn(w.m(2).Quota()) }
+
+func freePagesFillQuota(w *world) {
+	w.m(2).FreePages = w.m(2).Quota()
+	w.CheckQuota()
 }
 
 func crashFixedByPlan(w *world) {
@@ -230,8 +248,11 @@ var (
 		}
 	}}
 
-	noSpace = obstacle{v1.GateAlarms, v1.ReasonAlarmActive, func(w *world) {
-		w.Alarms = []cluster.Alarm{{Kind: cluster.AlarmNoSpace, MemberID: w.Leader}}
+	// noSpace fills the quota with current keys, so that no cure ends the alarm.
+	noSpace = obstacle{v1.GateAlarms, v1.ReasonAlarmActive, func(w *world) { w.Fill(w.m(2).Quota()) }}
+	// corrupt names no member, so nothing disarms it.
+	corrupt = obstacle{v1.GateAlarms, v1.ReasonAlarmActive, func(w *world) {
+		w.Alarms = append(w.Alarms, cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: "0"})
 	}}
 
 	// outsideWindow relies on the model's clock, which starts at midnight.
