@@ -87,6 +87,9 @@ func (t *turn) instructionFor(host *cluster.Host) *v1.Instruction {
 	case stored.Task == v1.TaskFound:
 		// A host that is rebuilt from nothing would take the instruction for a new one, and bootstrap a second cluster.
 		return withdrawn(stored)
+	case stored.Task == v1.TaskPrepare:
+		// The recovery has ended, or has chosen another host, so the runner may delete what it has prepared.
+		return withdrawn(stored)
 	case stored.Task == v1.TaskJoin:
 		return standingJoin(t.State, host)
 	default:

@@ -110,6 +110,8 @@ func onAControlPlane(b *backupEnv) {
 	b.awaitGone(deployment.Name, &appsv1.Deployment{})
 	b.awaitGone(deployment.Name, &corev1.ConfigMap{})
 	b.awaitGone(test.Name, &batchv1.Job{})
+
+	exportsForARecovery(b, members[slices.IndexFunc(members, func(m v1.EtcdMember) bool { return m.Name == "n1" })])
 }
 
 func inPods(b *backupEnv) {

@@ -66,6 +66,12 @@ func (c *testCluster) onHosts(pattern string) []string {
 func (c *testCluster) killAtEachStage() (finish func() []v1.RecoveryStage) {
 	var mu sync.Mutex
 	var stages []v1.RecoveryStage
+	// No etcd starts until the last stage has been seen, since the step could otherwise end before that stage.
+	var hosts []string
+	for i := range c.spec.Scaling.Members + 1 {
+		hosts = append(hosts, fmt.Sprint(c.key.Name, "-", i+1))
+	}
+	letStart := sync.OnceFunc(c.crashOn(c.spec.Upgrade.Version, hosts...))
 	looks, kill, done := 0, make(chan struct{}), make(chan struct{})
 	connect := spyOn(spy{observing: func(ctx context.Context) {
 		journal := &v1.EtcdJournal{}
@@ -78,6 +84,9 @@ func (c *testCluster) killAtEachStage() (finish func() []v1.RecoveryStage) {
 		}
 		looks++
 		dies := looks == 1 || looks == 3
+		if dies && looks > 1 && journal.Spec.Step.Recovery.Stage == v1.StageServe {
+			letStart()
+		}
 		mu.Unlock()
 		if dies {
 			select {

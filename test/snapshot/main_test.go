@@ -78,6 +78,8 @@ func TestCommands(t *testing.T) {
 		"ProxyComesFromTheSecret":       proxyComesFromTheSecret,
 		"SlowBucketDoesNotHoldEtcd":     slowBucketDoesNotHoldEtcd,
 		"WorkerAndItsRestoreTest":       workerAndItsRestoreTest,
+		"PrepareReadsASurvivor":         prepareReadsASurvivor,
+		"ExportDescribesItsPoint":       exportDescribesItsPoint,
 		"ReadableKnowsTheDataVersion":   readableKnowsTheDataVersion,
 	} {
 		t.Run(name, func(t *testing.T) {
