@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -30,6 +32,30 @@ func readPlan(t *testing.T, spec string) Plan {
 
 // Running members carry these. If one changes, upgrading the controller restarts every
 // user's etcd, so mend the code and not the table.
+// A stored failure holds the hash of the spec, so a new hash would retry that failure.
+func TestDefragmentationPolicyIsNoNewAttempt(t *testing.T) {
+	attempt := func(policy v1.DefragmentationPolicy) v1.Attempt {
+		return Parse(&v1.EtcdLifecyclePlan{Spec: v1.EtcdLifecyclePlanSpec{Defragmentation: v1.Defragmentation{Policy: policy}}}).Attempt
+	}
+	stored := Digest(v1.EtcdLifecyclePlanSpec{})
+	for _, policy := range []v1.DefragmentationPolicy{"", v1.DefragmentAutomatic, v1.DefragmentNever} {
+		if got := attempt(policy).Spec; got != stored {
+			t.Errorf("the policy %q gives the hash %s, and a plan without the field has %s", policy, got, stored)
+		}
+	}
+	if encoded, err := json.Marshal(v1.EtcdLifecyclePlanSpec{}); err != nil || strings.Contains(string(encoded), "defragmentation") {
+		t.Errorf("a plan without the field encodes as %s (%v)", encoded, err)
+	}
+}
+
+func TestOnlyAZeroRetentionKeepsAllHistory(t *testing.T) {
+	for retention, want := range map[string]bool{"0": true, "0s": true, "0h0m": true, "": false, "1": false, "10m": false} {
+		if got := (Plan{Flags: map[string]string{RetentionFlag: retention}}).KeepsAllHistory(); got != want {
+			t.Errorf("the retention %q: got %t", retention, got)
+		}
+	}
+}
+
 func TestRevisionsArePinned(t *testing.T) {
 	const (
 		plain   = "7ff423f9ea2b"

@@ -20,8 +20,7 @@ spec:
     strategy: HA
   upgrade:
     version: 3.6.17
-  # These flags keep one hour of history. Remove them only if your application compacts etcd itself.
-  # Without compaction, etcd keeps every old value, grows to its quota, and then rejects writes.
+  # These flags keep one hour of history. If your application compacts etcd itself, set the retention to 0.
   flags:
     auto-compaction-mode: periodic
     auto-compaction-retention: 1h

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -60,6 +61,12 @@ func TestMonitoring(t *testing.T) {
 	c.scenario("NoSpaceIsSeenWithNoManager", func(*testing.T) {
 		expectText(c.t, c.kubectl("", "-n", namespace, "get", "endpointslices", "-l", "kubernetes.io/service-name=etcdplan-agent", "-o", "yaml"),
 			"port: 9480", "nodeName: "+first.name, "nodeName: "+second.name, "nodeName: "+third.name)
+		// The agents would otherwise disarm the alarm before anything has seen it.
+		c.edit(func(s *spec) { s.Defragmentation.Policy = v1.DefragmentNever })
+		for _, n := range c.nodes {
+			c.within(promptly, func() error { return mentions(n.read(stateDir+"/journal.json"), `"noCure": true`) })
+		}
+		c.awaitReady()
 		first.setNoSpace(pb.AlarmRequest_ACTIVATE)
 		c.awaitStatus(time.Minute, "exit status 1", "the report is stale", "etcd has raised NOSPACE")
 		for _, n := range c.nodes {
