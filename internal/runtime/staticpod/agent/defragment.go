@@ -111,7 +111,8 @@ func (a *agent) copyWhileStopped(ctx context.Context, observed *observation, s *
 	}
 	switch {
 	case d.offline != nil:
-		return d.offline.hasEnded() && observed.hasData
+		// The same manifest gives the same pod. If the kubelet has not finished with that pod, it counts an exit.
+		return d.offline.hasEnded() && observed.hasData && (observed.etcdRun.pod == "" || time.Since(a.progress.data.since) > 2*nudgeAfterData)
 	case !a.mayStart(observed, s):
 		// A kubelet may never stop the pod. The manifest is the one that the pod runs, so it can go back.
 		d.neverStopped = observed.dataInUse && observed.hasData && time.Since(d.began) > s.Instruction.Timeout.Duration

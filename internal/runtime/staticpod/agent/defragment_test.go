@@ -42,7 +42,7 @@ func newFragmentedHost(t *testing.T, version string, size int, flags ...string) 
 	}
 	h.original = strings.NewReplacer(h.journal.Member.Peer.ClientURL, h.own.ClientURL, "3.6.5-1", version+"-0").Replace(h.original)
 	h.write(h.manifestPath(etcdFile), h.original)
-	h.write(filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_uid", "etcd", "0.log"), "")
+	h.write(h.etcdLog(), "")
 	h.cluster.Start()
 	fill.HalfFree(t, h.cluster.Client, 8<<20)
 
@@ -56,6 +56,10 @@ func newFragmentedHost(t *testing.T, version string, size int, flags ...string) 
 		Defragment: &v1.Defragment{Bytes: status.DBSize, BytesInUse: status.DBSizeInUse},
 	}
 	return h
+}
+
+func (h *fragmentedHost) etcdLog() string {
+	return filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_uid", "etcd", "0.log")
 }
 
 func (h *fragmentedHost) etcdRuns() bool {
@@ -81,10 +85,14 @@ func (h *fragmentedHost) runUntil(holds func(v1.EtcdMemberStatus) bool) v1.EtcdM
 		if since := &h.progress.ports.since; !since.IsZero() {
 			*since = since.Add(-quietFor)
 		}
-		if wanted := h.manifest(etcdFile) != ""; wanted && !h.etcdRuns() {
+		switch wanted := h.manifest(etcdFile) != ""; {
+		case wanted && !h.etcdRuns():
 			h.own.Start()
-		} else if !wanted && h.etcdRuns() {
+			h.write(h.etcdLog(), "")
+		case !wanted && h.etcdRuns():
 			h.own.Process.Signal(syscall.SIGTERM)
+		case !wanted:
+			h.must(os.RemoveAll(h.etcdLog()))
 		}
 		return false
 	})
