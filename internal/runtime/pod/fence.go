@@ -171,7 +171,6 @@ func (m *member) describeFence(ctx context.Context, status *v1.EtcdMemberStatus)
 		return err
 	case node != "" && (!nodeIsUp || overdue):
 		status.Pod.Unreachable, status.Restarting = true, false
-		status.Waiting = fmt.Sprintf("its node %s does not confirm that its pod has stopped; the pod is in no Service, and ends once that node is back", node)
 	case !m.fenceStopsPod():
 		status.Waiting = cmp.Or(status.Waiting, fmt.Sprintf(
 			"its PVC is being deleted, so stopping it would delete its data; save that data with `etcdctl snapshot save` in the pod %s, and then delete the pod", m.pod.Name))

@@ -25,6 +25,8 @@ const (
 // syncObjects makes the slot's objects match its record.
 func (m *member) syncObjects(ctx context.Context) error {
 	switch {
+	case m.record.Replaced:
+		return errors.Join(m.ensurePodLabels(ctx), m.removeObjects(ctx))
 	case m.record.Retired:
 		return m.removeObjects(ctx)
 	case m.spec.Released && !hidesMember(m.service):
@@ -133,7 +135,7 @@ func (m *member) ensurePodLabels(ctx context.Context) error {
 }
 
 func (m *member) setStateLabels(labels map[string]string) {
-	for label, holds := range map[string]bool{servingLabel: m.spec.Pod.Serving && m.record.Fence == nil, leavingLabel: m.spec.Pod.Leaving} {
+	for label, holds := range map[string]bool{servingLabel: m.spec.Pod.Serving && m.record.Fence == nil && !m.record.Replaced, leavingLabel: m.spec.Pod.Leaving} {
 		if labels[label] = yes; !holds {
 			delete(labels, label)
 		}

@@ -167,6 +167,9 @@ func TestRecoveryInPods(t *testing.T) {
 		}
 		cutOff.instruct(7, v1.TaskRetire, "", nil)
 		must.Equal(t, kept(), "the PVCs a-2, and the directory i-2 on the PVC a-1 (replace that member, and then delete the PVC)")
+		unfenced := newTestSlot(t, api, "f", 1, "down")
+		unfenced.instruct(7, v1.TaskRetire, "", nil)
+		must.Equal(t, object[corev1.Pod](unfenced, "f-1-0").Labels[servingLabel], "")
 		survivor.instruct(8, v1.TaskRetire, "", func(in *v1.Instruction) { in.Recovery = nil })
 		must.Equal(t, kept(), "the PVCs a-1, a-2")
 	})
