@@ -227,6 +227,9 @@ type PodStatus struct {
 	// Unreachable is true if the pod's node is not ready, or has not stopped the pod within its grace period.
 	// +optional
 	Unreachable bool `json:"unreachable,omitempty"`
+	// NodeGone is true if the pod waits for a node, and the Node on which it last ran has been deleted.
+	// +optional
+	NodeGone bool `json:"nodeGone,omitempty"`
 	// VolumeSize is how much of the requested storage the volume has.
 	// +optional
 	VolumeSize string `json:"volumeSize,omitempty"`

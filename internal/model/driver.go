@@ -38,6 +38,10 @@ func (d driver) Bootstrap(_ context.Context, in *v1.Instruction) error {
 
 func (d driver) Join(_ context.Context, in *v1.Instruction) error {
 	d.cluster.Join(d.host, in.MemberID, in.Config)
+	if in.ClusterID != d.cluster.ID {
+		// The learner's cluster has been replaced, so no member gives it any data.
+		d.host.Actual.ClusterID, d.host.Actual.Data = in.ClusterID, v1.DataNone
+	}
 	return nil
 }
 

@@ -52,7 +52,7 @@ func (c *Cluster) alive(host *Host) bool {
 
 func (c *Cluster) hasProcess(host *Host) bool {
 	return host.Actual.Config != nil && host.Actual.Data == v1.DataPresent && !host.Killed && !c.starting(host) && !c.crashing(host) &&
-		!host.Actual.Pod.Stopped && host.Actual.Waiting == ""
+		!host.Actual.Pod.Stopped && !host.Actual.Fenced && host.Actual.Waiting == ""
 }
 
 // starting reports whether the host's etcd is within the StartTime of a restart.

@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -152,6 +153,8 @@ func (c *Cluster) replace(recovery Recovery, config *v1.MemberConfig) {
 	c.setAside(host, true)
 	c.ID, c.Members, c.Leader, c.Alarms, c.DowngradeTo = recovery.ClusterID, nil, "", nil, version.Version{}
 	c.Revision, c.ClusterVersion = c.Revision+restoreBump, minor(version.Of(config.Version))
+	// The new cluster is compacted.
+	c.history = nil
 	c.StartMember(host, c.AddMember(host.PeerURL, false), config)
 	host.Actual.Recovered, host.Actual.Snapshots, host.Actual.DataVersion = &recovery.RecoveryReport, snapshots, recovery.Point.Version.Series()
 	if c.HasAgents {
@@ -238,4 +241,16 @@ func (c *Cluster) replacedStatus(host *Host) cluster.EndpointStatus {
 		ClusterID: host.Actual.ClusterID, MemberID: host.Actual.MemberID, Members: c.Recoveries[i].Members, HasQuorum: c.ReplacedQuorum(c.Recoveries[i]),
 		Committed: raftIndex, Applied: raftIndex, Revision: host.Revision, Version: host.Version(), ClusterVersion: minor(host.Version()),
 	}
+}
+
+// BackUp puts the cluster's present data where a plan keeps its backups: in its bucket, or else on the first member's disk.
+func (c *Cluster) BackUp(p plan.Plan) {
+	if p.Bucket != nil {
+		c.save(plan.BackupLocation(p.Bucket.URL, c.Journal.Backup.ID))
+		return
+	}
+	host, saved := c.HostOf(&c.Members[0]), c.snapshotAt("backup.db")
+	c.save(saved.Location)
+	host.Actual.Snapshots = append(slices.Clone(host.Actual.Snapshots), saved)
+	c.React()
 }

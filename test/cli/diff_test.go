@@ -131,7 +131,7 @@ func TestDiffHasTheKeysThatScriptsRead(t *testing.T) {
 	var report struct{ Plans []map[string]any }
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
-	u.expect("a plan", keys(report.Plans[0]), "[backupLosses changes images incomplete message name namespace notes reason source steps verdict via]")
+	u.expect("a plan", keys(report.Plans[0]), "[backupLosses changes givesUpWrites images incomplete message name namespace notes reason source steps verdict via]")
 	u.expect("a step", keys(report.Plans[0]["steps"].([]any)[0]), "[action irreversible member tolerates version voters]")
 }
 

@@ -84,8 +84,8 @@ func (w *world) checkBackups(observed cluster.Observation, d cluster.Decision) {
 
 // checkSameStepWithoutBackups requires that a backup in progress, or its failure, changes neither a step nor Ready.
 func (w *world) checkSameStepWithoutBackups(observed cluster.Observation, d cluster.Decision) {
-	if d.Journal.Cure != nil {
-		// The cure spares the history that the worker has yet to upload.
+	if d.Journal.Cure != nil || w.plan.Order != nil {
+		// The cure spares the history that the worker has yet to upload, and a recovery starts from the backups.
 		return
 	}
 	observed.Journal.Backup, observed.Backup, observed.Hosts = nil, cluster.BackupObservation{}, slices.Clone(observed.Hosts)

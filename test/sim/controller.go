@@ -62,6 +62,8 @@ type pass struct {
 	frozen     []string
 	observedAt time.Time
 	showsLoss  bool
+	// spendsOrder is the number of an order that this pass has seen to be unable to act, or 0.
+	spendsOrder int
 	// subjectDown means that the member of the step that the pass claims was down at observedAt.
 	subjectDown bool
 	// sawBucketBehind is the real state of the bucket at observedAt.
@@ -150,6 +152,8 @@ func (w *world) decide(c *controller, mishap string) cluster.Decision {
 	p.Decision = must(reconcile.Decide(context.Background(), p, in))
 	w.printDecision(c, p.Decision)
 	w.checkDecision(p.Decision)
+	w.checkOrder(p.Decision)
+	p.spendsOrder = w.orderSpentBy()
 	w.checkBackups(in.Observation, p.Decision)
 	w.checkRewind(in.Observation, p.Decision)
 	c.highest, c.usage = p.HighestRevision, w.UsageAfter(p.Decision)

@@ -182,9 +182,9 @@ func (w *world) checkAddition(host *model.Host, claimed bool) {
 	require(!w.DowngradeTo.Known(), "a member was added during a downgrade")
 	require(host != nil && host.Reporting && !host.Leaving, "a member was added on a host that is not fit")
 	eligible := w.hostsWhere(func(h *model.Host) bool { return !h.Outside && (!h.Leaving || w.Voting(h)) })
-	require(w.plan.Strategy != v1.StrategyHA || len(eligible) >= 3, "HA scaled on fewer than three hosts")
+	require(w.plan.Strategy != v1.StrategyHA || len(eligible) >= 3 || w.regrowing, "HA scaled on fewer than three hosts")
 	w.checkSync(nil, ifClaimed(claimed, thisChange))
-	if _, voters := w.Votes(); claimed && voters == w.largest && voters >= 3 && !w.journalLost {
+	if _, voters := w.Votes(); claimed && voters == w.largest && voters >= 3 && !w.journalLost && !w.regrowing {
 		w.checkPlanned()
 	}
 }

@@ -46,6 +46,7 @@ type past struct {
 	rewinds
 	backupLog
 	upkeepLog
+	recoveryLog
 	// apiServerRestartedAt is when each host's runner last restarted the host's API server.
 	apiServerRestartedAt map[*model.Host]time.Time
 }
@@ -60,6 +61,7 @@ type soak struct {
 
 func newPast(plan plan.Plan) past {
 	return past{
+		recoveryLog: recoveryLog{ordered: map[string]bool{}, namedAsStopped: map[string]bool{}},
 		unsafeSteps: map[int64]bool{}, claimedWhileDown: map[int64]bool{}, tookEffect: map[int64]bool{},
 		failureLog: newFailureLog(), apiServerRestartedAt: map[*model.Host]time.Time{},
 		settled: map[string]bool{}, tried: map[string]bool{plan.Version.String(): true},
@@ -92,6 +94,7 @@ type hostMoment struct {
 	healthy          bool
 	endpoints        []string
 	defragmentations int
+	hadData          bool
 }
 
 // watch runs act, lets the runners and etcd react, and checks the effects. Faults are injected outside watch.
@@ -101,7 +104,7 @@ func (w *world) watch(act func()) { w.watchCall(nil, act) }
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
-		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil, host.Defragmentations}
+		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil, host.Defragmentations, host.Actual.Data == v1.DataPresent}
 		if server := host.Actual.APIServer; server != nil {
 			was.hosts[i].endpoints = server.Endpoints
 		}
@@ -109,6 +112,10 @@ func (w *world) watchCall(p *pass, act func()) {
 
 	act()
 	w.React()
+	if w.checkRecovered(was) {
+		w.remember()
+		return
+	}
 
 	unforeseen := p != nil && p.accidents != w.accidents
 	outageAccepted := false
@@ -125,7 +132,7 @@ func (w *world) watchCall(p *pass, act func()) {
 		if host.Defragmentations > before.defragmentations {
 			outageAccepted = w.checkDefragmented(host) || outageAccepted
 		}
-		outageAccepted = outageAccepted || (now.Pod.Stopped && w.stopAskedFor)
+		outageAccepted = outageAccepted || (now.Pod.Stopped && w.stopAskedFor) || w.isFencedOnOrder(host)
 		switch {
 		case now.Config == nil:
 			require(before.config == nil || w.Member(before.memberID) == nil, "a member's data was set aside while etcd lists it")

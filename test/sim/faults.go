@@ -80,7 +80,7 @@ func (w *world) applyCommand(command string, args []string) {
 			w.restored = true
 		}
 	default:
-		if w.applyBackupCommand(command) || w.applyUpkeepCommand(command, args) {
+		if w.applyBackupCommand(command) || w.applyUpkeepCommand(command, args) || w.applyRecoveryCommand(command, args) {
 			return
 		}
 		for _, host := range w.Hosts {

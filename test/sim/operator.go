@@ -32,6 +32,7 @@ func (w *world) converge() {
 		earlier := d
 		if d = w.reconcile("", 0); d.Ready() && d.Journal.Step == nil && !w.owesUpkeep() && !w.machinesAreGoing() {
 			w.checkRest()
+			w.checkReported()
 			if w.Converged = !w.plan.Stopped; w.Converged {
 				return
 			}
@@ -75,6 +76,7 @@ func (w *world) stopFaults() bool {
 		w.do("plan " + badFlag + "=")
 	}
 
+	w.giveQuorumUp()
 	withData := w.hostsWhere(func(h *model.Host) bool {
 		member := w.Member(h.Actual.MemberID)
 		return member != nil && !member.Learner && hasGoodData(h) && !h.Hung
@@ -117,6 +119,7 @@ var memberToReplace = regexp.MustCompile(`add (a\d+) to spec\.replacement|\((a\d
 func (w *world) followAdvice(d cluster.Decision) bool {
 	says := func(words string) bool { return strings.Contains(d.Message, words) }
 	switch named := memberToReplace.FindStringSubmatch(d.Message); {
+	case w.followRecoveryAdvice(d):
 	case d.Ready() && w.plan.Stopped:
 		w.do("plan stopped=")
 	case d.Ready():

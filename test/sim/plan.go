@@ -50,7 +50,10 @@ func (w *world) request() {
 	w.readPlan()
 }
 
-func (w *world) readPlan() { w.plan = plan.Parse(&w.object) }
+func (w *world) readPlan() {
+	w.plan = plan.Parse(&w.object)
+	w.noteOrder()
+}
 
 func set(spec *v1.EtcdLifecyclePlanSpec, key, value string) {
 	switch key {

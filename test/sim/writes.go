@@ -60,6 +60,7 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 	}
 	if current {
 		w.noteBackups(p)
+		w.noteRecoveryDecision(p)
 		w.lossNoticed = w.lossNoticed || p.showsLoss
 		for _, id := range p.frozen {
 			w.seenFrozenAt[id] = p.observedAt

@@ -1235,6 +1235,10 @@ spec:
                   node:
                     description: Node is the node that the pod runs on.
                     type: string
+                  nodeGone:
+                    description: NodeGone is true if the pod waits for a node, and
+                      the Node on which it last ran has been deleted.
+                    type: boolean
                   notExpanded:
                     description: NotExpanded says why the volume stays smaller than
                       the plan asks for.

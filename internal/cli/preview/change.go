@@ -15,6 +15,8 @@ type change struct {
 	old, next *v1.EtcdLifecyclePlan
 	// stopped is true if the cluster's members do not run.
 	stopped bool
+	// givesOrder is true if the controller would see the new plan's spec.recovery for the first time.
+	givesOrder bool
 }
 
 // oldPlan returns the plan that describes the existing cluster. It clears the settings that would keep the model from reaching it.
@@ -25,6 +27,7 @@ func (ch change) oldPlan() plan.Plan {
 }
 
 // newPlan returns the new plan. Each member ID that the change lists for replacement becomes the ID of a member of the model.
+// If the change gives an order to recover, the model gets the failure that the order is for.
 func (ch change) newPlan(c modelCluster) plan.Plan {
 	if ch.old == nil {
 		return withListed(ch.next, nil)
@@ -33,14 +36,19 @@ func (ch change) newPlan(c modelCluster) plan.Plan {
 	for _, member := range c.Members[max(0, len(c.Members)-len(ch.newlyListed())):] {
 		standIns = append(standIns, member.ID)
 	}
-	return withListed(ch.next, standIns)
+	next := withListed(ch.next, standIns)
+	if ch.givesOrder {
+		next.Order = c.stageOrder(next, orderIn(ch.next))
+	}
+	return next
 }
 
+// withListed leaves spec.recovery out, because the model's IDs are not those of the real cluster.
 func withListed(object *v1.EtcdLifecyclePlan, ids []string) plan.Plan {
 	copied := *object
 	copied.Annotations = maps.Clone(object.Annotations)
 	delete(copied.Annotations, v1.ReplaceAnnotation)
-	copied.Spec.Replacement.Members = ids
+	copied.Spec.Replacement.Members, copied.Spec.Recovery = ids, nil
 	return plan.Parse(&copied)
 }
 

@@ -39,7 +39,7 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 	if slices.ContainsFunc(cp.last.Warnings, func(w cluster.Event) bool { return w.Reason == v1.ReasonNotReplaced }) {
 		p.note("spec.staticPods.membership is External, so etcdplan replaces no listed member; replace it with the tool that manages the members.")
 	}
-	if !cp.last.Ready() && cp.last.Message != p.Message {
+	if !cp.last.Ready() && cp.last.Message != p.Message && cp.last.Reason != v1.ReasonRecovered {
 		p.note("On a control plane this waits with %s: %s.", cp.last.Reason, cp.last.Message)
 		if ch.old != nil {
 			// The remaining steps follow once a person has changed the membership.

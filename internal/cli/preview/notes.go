@@ -35,7 +35,7 @@ func (p *Plan) noteRun(ch change, r run) {
 	if r.pausesForHashes && ch.old != nil {
 		p.note("With two voting members, each member's clients pause while its data is hashed, for a second or more per GiB.")
 	}
-	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 {
+	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 && r.count(v1.ActionRecover) == 0 {
 		p.note("Each step waits for a maintenance window, so the change may span several.")
 	}
 	byDefault := func(step *v1.Claim) bool { return imageOf(step) != "" && step.Config.Image == "" }

@@ -106,6 +106,9 @@ func (c modelCluster) play(plan plan.Plan) run {
 			c.Settle()
 			if soak := decision.Journal.Probation; soak != nil && soak.HealthySince != nil {
 				c.Now, r.soaked = c.Now.Add(plan.Soak), r.soaked+plan.Soak
+			} else if next := decision.Status.NextStep; next != nil && next.Action == v1.ActionRecover && decision.Journal.Step == nil {
+				// An order waits for a moment, in case the quorum returns.
+				c.Now = c.Now.Add(time.Second)
 			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message {
 				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
 			}

@@ -68,6 +68,8 @@ type Plan struct {
 	Notes []string `json:"notes"`
 	// BackupLosses say how the change shortens or ends what can be restored.
 	BackupLosses []string `json:"backupLosses"`
+	// GivesUpWrites is true if the change orders a recovery. The first note says which writes are given up.
+	GivesUpWrites bool `json:"givesUpWrites"`
 	// Stages are the plans that rehearse the change, in order. There are none if no step can follow.
 	Stages []*v1.EtcdLifecyclePlan `json:"-"`
 }

@@ -88,11 +88,15 @@ func (p *Plan) change(pr pair) {
 	case fault != "" && !pr.past.known:
 		// A plan that fixes an invalid plan is not rejected for the old errors.
 		p.noteIncomplete("The steps are unknown, since no cluster can have matched the old version (%s). %s", fault, pr.past.advice())
+		if order := orderIn(next); pr.givesOrder() {
+			p.GivesUpWrites = true
+			p.note("%s", describeOrder(order, next))
+		}
 		p.Stages = stagesOf(change{next: next})
 		return
 	}
 
-	ch := change{next: next, old: pr.past.effective, stopped: pr.past.stopped}
+	ch := change{next: next, old: pr.past.effective, stopped: pr.past.stopped, givesOrder: pr.givesOrder()}
 	if !pr.past.known {
 		// A stop may itself have been held back.
 		old := pr.old.Object.Spec
@@ -117,14 +121,20 @@ func (p *Plan) change(pr pair) {
 
 // predict lists the steps. withheld is why the new plan does not reach the cluster, if it does not.
 func (p *Plan) predict(ch change, withheld string) {
-	if ch.old == nil && p.rejectedBy(ch.rejectionWhenNew()) {
+	if (ch.old == nil && p.rejectedBy(ch.rejectionWhenNew())) || (ch.old != nil && p.refusesOrder(ch)) {
 		return
 	}
 	c := ch.start()
 	plan := ch.newPlan(c)
 	plan.Suspend = plan.Suspend || withheld != ""
+	order := plan.Order
+	if withheld != "" {
+		// The controller sees the order only once Flux applies the plan.
+		plan.Order = nil
+	}
 	r := c.play(plan)
-	if p.rejectedBy(r.last) {
+	// After a recovery, a held rollout is no rejection.
+	if r.count(v1.ActionRecover) == 0 && p.rejectedBy(r.last) {
 		if p.Reason == v1.ReasonDowngradeNotAllowed {
 			p.note("If this reverts an upgrade that has not passed its point of no return, the controller rolls back instead.")
 		}
@@ -146,7 +156,7 @@ func (p *Plan) predict(ch change, withheld string) {
 	ch.next.Spec.Suspend = false
 	all := r
 	if plan.Suspend {
-		plan.Suspend = false
+		plan.Suspend, plan.Order = false, order
 		all = c.play(plan)
 		p.noteResumed(all, withheld)
 	}
@@ -159,6 +169,7 @@ func (p *Plan) predict(ch change, withheld string) {
 		p.noteUnknowns(ch)
 		p.noteRun(ch, r)
 	}
+	p.noteOrder(ch, all)
 	if len(all.steps) > 0 || p.Incomplete {
 		p.Stages = stagesOf(ch)
 	}
@@ -192,7 +203,7 @@ func stagesOf(ch change) (stages []*v1.EtcdLifecyclePlan) {
 
 // imageOf returns the image that a step starts, or "" if the step starts no etcd.
 func imageOf(step *v1.Claim) string {
-	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
+	if step.Config == nil || !slices.Contains([]v1.Action{v1.ActionCreateCluster, v1.ActionRecover, v1.ActionAddLearner, v1.ActionRestart}, step.Action) {
 		return ""
 	}
 	return cmp.Or(step.Config.Image, imageref.KubeadmImage.At(step.Config.Version).String())

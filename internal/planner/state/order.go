@@ -32,9 +32,9 @@ func (s *State) OrderNotRefused() gate.Result {
 		s.Journal.Order.Refusal, s.Plan.Order.Attempt+1)
 }
 
-// IsGone reports whether a member is known never to vote again, because its data or its node is gone.
+// IsGone reports whether a member is known not to vote, because its data or its node is gone.
 func IsGone(m *Member) bool {
-	return m.DataLost || m.OtherCluster || (m.Host != nil && m.Host.Removed())
+	return m.DataLost || m.OtherCluster || (m.Host != nil && (m.Host.Removed() || m.Host.Status.Pod.NodeGone))
 }
 
 // IsFenced reports whether a member's runner keeps it stopped for a recovery.

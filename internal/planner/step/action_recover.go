@@ -198,7 +198,12 @@ func membersStopped(s *state.State, recovery *v1.RecoveryProgress) gate.Result {
 	lacksFence := func(m *state.Member) bool { return m.Config != nil && m.Host.Spec.Fence == nil }
 	needed = s.Members.Where(func(m *state.Member) bool { return slices.Contains(needed, m) || lacksFence(m) })
 	if len(needed) > 0 {
-		names := needed.Join(", ", (*state.Member).String)
+		names := needed.Join(", ", func(m *state.Member) string {
+			if m.Config == nil {
+				return m.String()
+			}
+			return m.String() + gate.Aside(m.Host.Status.Waiting)
+		})
 		if s.Elapsed(&recovery.Since, max(s.Plan.MemberTimeout, silentMemberStops)) {
 			return gate.Closed(v1.ReasonHostError, "etcdplan could not stop %s. Stop those members by other means, and name them in stopped", names)
 		}

@@ -56,6 +56,8 @@ var situations = []situation{
 	{step.RepairConfig, crashFixedByPlan, []obstacle{hostErrors, imageMissing}},
 	{step.Undo, alarmOfRemovedMember, []obstacle{writesMissing}},
 	{step.UpdateEndpoints, endpointsOutdated, []obstacle{hostErrors, writesMissing, restartInProgress, unpublished, outsideWindow}},
+	{step.Recovery, recoveryOrdered, []obstacle{hostErrors, noPointInTime, imageMissing}},
+	{step.Regrow, clusterRecovered, []obstacle{hostErrors, writesMissing, imageMissing, newVoterLags}},
 	{step.Stop, stopPlanned, []obstacle{volumeBeingDeleted}},
 	// The edit that stops a cluster also clears every backoff, so only an edited journal closes this gate.
 	{step.Start, startPlanned, []obstacle{backingOff(v1.ActionRestart)}},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -176,12 +177,14 @@ func (m *member) inService() bool {
 // tends to return there.
 func (m *member) describePlacement(ctx context.Context, place *v1.PodStatus) error {
 	place.Node, place.Zone = cmp.Or(m.pod.Spec.NodeName, m.reported.Pod.Node), m.reported.Pod.Zone
-	if place.Node == m.reported.Pod.Node {
+	if place.Node == "" || (place.Node == m.reported.Pod.Node && m.pod.Spec.NodeName != "") {
 		return nil
 	}
 	node := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
 	err := m.client.Get(ctx, client.ObjectKey{Name: place.Node}, node)
-	place.Zone = node.Labels[corev1.LabelTopologyZone]
+	if place.NodeGone = m.pod.Spec.NodeName == "" && apierrors.IsNotFound(err); place.Node != m.reported.Pod.Node {
+		place.Zone = node.Labels[corev1.LabelTopologyZone]
+	}
 	return client.IgnoreNotFound(err)
 }
 

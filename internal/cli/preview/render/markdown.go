@@ -108,6 +108,8 @@ func groupAlike(plans []preview.Plan) [][]preview.Plan {
 
 func severity(plan preview.Plan) int {
 	switch {
+	case plan.GivesUpWrites:
+		return 5
 	case plan.Verdict == preview.Refused:
 		return 4
 	case plan.Outage():
@@ -187,7 +189,7 @@ func markdownSteps(plan preview.Plan) string {
 	var table strings.Builder
 	table.WriteString("| | Step | Member | Version | Voters | Can lose | |\n|--:|---|---|---|--:|--:|---|\n")
 	for i, step := range plan.Steps {
-		member, risk := "", strings.Join(risks(step.Tolerates < 0, step.Irreversible), ", ")
+		member, risk := "", stepRisks(step)
 		if step.Member != "" {
 			member = code(step.Member) // a valid name has no bar
 		}

@@ -53,10 +53,17 @@ func canLose(step v1.Step) string {
 	return strconv.Itoa(int(step.Tolerates))
 }
 
-func risks(outage, irreversible bool) []string {
+func stepRisks(step v1.Step) string {
+	return strings.Join(risks(step.Tolerates < 0, step.Action == v1.ActionRecover, step.Irreversible), ", ")
+}
+
+func risks(outage, givesUpWrites, irreversible bool) []string {
 	var found []string
 	if outage {
 		found = append(found, "outage")
+	}
+	if givesUpWrites {
+		found = append(found, "gives up writes")
 	}
 	if irreversible {
 		found = append(found, "point of no return")
@@ -78,7 +85,7 @@ func outcome(plan preview.Plan) string {
 	if plan.Reason != "" {
 		parts = append(parts, plan.Reason)
 	}
-	if parts = append(parts, risks(plan.Outage(), plan.Irreversible())...); plan.Incomplete && len(plan.Steps) > 0 {
+	if parts = append(parts, risks(plan.Outage(), plan.GivesUpWrites, plan.Irreversible())...); plan.Incomplete && len(plan.Steps) > 0 {
 		parts = append(parts, "more steps may follow")
 	}
 	if len(plan.BackupLosses) > 0 {
@@ -116,7 +123,7 @@ func tallyOfPlans(report preview.Report) string {
 	}
 	sentence := preview.Several(len(report.Plans), "plan") + ": " + strings.Join(counts, ", ") + "."
 
-	steps, outages, irreversible, incomplete, reduced := 0, 0, 0, 0, 0
+	steps, outages, irreversible, incomplete, reduced, recovered := 0, 0, 0, 0, 0, 0
 	for _, plan := range report.Plans {
 		steps += len(plan.Steps)
 		if plan.Outage() {
@@ -131,6 +138,9 @@ func tallyOfPlans(report preview.Report) string {
 		if len(plan.BackupLosses) > 0 {
 			reduced++
 		}
+		if plan.GivesUpWrites {
+			recovered++
+		}
 	}
 	caveat := ""
 	if incomplete > 0 {
@@ -138,6 +148,9 @@ func tallyOfPlans(report preview.Report) string {
 	}
 	if reduced > 0 {
 		caveat += " Backups are reduced in " + preview.Several(reduced, "plan") + "."
+	}
+	if recovered > 0 {
+		caveat += " A recovery gives up writes in " + preview.Several(recovered, "plan") + "."
 	}
 	if steps == 0 {
 		return sentence + caveat

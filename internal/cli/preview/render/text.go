@@ -64,8 +64,7 @@ func stepTable(plan preview.Plan) string {
 	var rows strings.Builder
 	rows.WriteString("\tSTEP\tMEMBER\tVERSION\tVOTERS\tCAN LOSE\t\n")
 	for i, step := range plan.Steps {
-		fmt.Fprintf(&rows, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", i+1, step.Action, step.Member, step.Version, step.Voters, canLose(step),
-			strings.Join(risks(step.Tolerates < 0, step.Irreversible), ", "))
+		fmt.Fprintf(&rows, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", i+1, step.Action, step.Member, step.Version, step.Voters, canLose(step), stepRisks(step))
 	}
 	return aligned(rows.String())
 }
