@@ -169,9 +169,15 @@ type EtcdMemberStatus struct {
 	Checks []CheckResult `json:"checks,omitempty"`
 
 	// NoStandby is set while the node needs the static pod etcdplan-standby, and that pod does not run. After a
-	// reboot, only that pod could make a local rollback.
+	// reboot, only that pod could make a local rollback, or stop a member whose cluster was replaced.
 	// +optional
 	NoStandby *NoStandby `json:"noStandby,omitempty"`
+
+	// UnreachedAgents names the members whose agents have not answered this node's agent for two minutes. A recovery
+	// on this node could not stop those members.
+	// +listType=atomic
+	// +optional
+	UnreachedAgents []string `json:"unreachedAgents,omitempty"`
 
 	// Address is the address on which a new static pod would listen. The agent chooses it as kubeadm would.
 	// +optional

@@ -95,6 +95,7 @@ const (
 	ReasonKubeadmMismatch     = "KubeadmMismatch"
 	ReasonNotReplaced         = "NotReplaced"
 	ReasonUnguarded           = "Unguarded"
+	ReasonCannotFence         = "CannotFence"
 	ReasonSharedNode          = "SharedNode"
 	ReasonVolumeNotExpanded   = "VolumeNotExpanded"
 )

@@ -1025,6 +1025,11 @@ func (in *EtcdMemberStatus) DeepCopyInto(out *EtcdMemberStatus) {
 		*out = new(NoStandby)
 		**out = **in
 	}
+	if in.UnreachedAgents != nil {
+		in, out := &in.UnreachedAgents, &out.UnreachedAgents
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Manifest != nil {
 		in, out := &in.Manifest, &out.Manifest
 		*out = new(ManifestStatus)

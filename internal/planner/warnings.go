@@ -32,6 +32,7 @@ func warnings(s *state.State) []cluster.Event {
 	w.aboutDefragmentation()
 	w.aboutVoters()
 	w.aboutHosts()
+	w.aboutFencing()
 	w.aboutKubeadm()
 	w.aboutPods()
 	w.aboutFiles()

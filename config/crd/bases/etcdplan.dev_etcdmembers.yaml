@@ -1208,7 +1208,7 @@ spec:
               noStandby:
                 description: |-
                   NoStandby is set while the node needs the static pod etcdplan-standby, and that pod does not run. After a
-                  reboot, only that pod could make a local rollback.
+                  reboot, only that pod could make a local rollback, or stop a member whose cluster was replaced.
                 properties:
                   error:
                     description: Error says why the pod does not run. It is empty
@@ -1429,6 +1429,14 @@ spec:
                   - Running: the member's process is running.
                   - Stopped: there is a member, but its process is not running.
                 type: string
+              unreachedAgents:
+                description: |-
+                  UnreachedAgents names the members whose agents have not answered this node's agent for two minutes. A recovery
+                  on this node could not stop those members.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               waiting:
                 description: |-
                   Waiting says what keeps the member or its instruction from starting, such as a missing volume. Unlike a

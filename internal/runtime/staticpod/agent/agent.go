@@ -64,6 +64,9 @@ type agent struct {
 	// snapshotRequest is the latest spec's request for a scheduled snapshot.
 	snapshotRequest *v1.SnapshotRequest
 
+	// greeter is nil unless the work beside the ticks runs.
+	greeter *greeter
+
 	standby standbyState
 	// standsIn is true in a standby whose last tick found no agent running.
 	standsIn bool
@@ -106,7 +109,7 @@ func newAgent(options Options, link *Link) *agent {
 func Run(ctx context.Context, options Options, link *Link) error {
 	a := newAgent(options, link)
 	defer a.close()
-	defer options.runBesideTicks(ctx)()
+	defer a.runBesideTicks(ctx)()
 	unlock, err := awaitLock(ctx, a.lockState)
 	if err != nil {
 		return err
@@ -230,7 +233,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
 	status.NoStandby, status.KeptData, status.Recovered = a.standbyStatus(), a.keptData(), a.recoveryReport()
 	if a.link != nil {
-		status.BackupDir = a.offerBackupDir()
+		status.BackupDir, status.UnreachedAgents = a.offerBackupDir(), a.greeter.unreached()
 		status.Snapshots, status.SnapshotAnswer = a.snapshots.List(a.snapshotsDir()), a.journal.Snapshots.Answer
 	}
 	return status

@@ -428,7 +428,30 @@ func TestANodeWithNoMemberRestartsItsAPIServer(t *testing.T) {
 
 	recovered.hasRecovered(1, old.clusterID, old)
 	recovered.connectToOthers()
-	spare.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool {
-		return s.APIServer != nil && slices.Equal(s.APIServer.Endpoints, []string{recovered.self.ClientURL})
+	spare.reportUntil(v1.EtcdMemberSpec{}, func(v1.EtcdMemberStatus) bool {
+		return strings.Contains(spare.manifest(apiServerFile), "--etcd-servers="+recovered.self.ClientURL+"\n")
 	})
+}
+
+func TestAMemberWhosePortIsClosedIsReported(t *testing.T) {
+	w := newNetwork(t)
+	n, closed := w.addNode(), w.addNode()
+	n.must(n.changeRoster(func(known *roster) { known.Members = append(known.Members, closed.self) }))
+	g := newGreeter(n.Options)
+	unreachedAfter := func(age time.Duration) []string {
+		for range 2 {
+			g.round(t.Context())
+			g.greetings.Wait()
+			last := g.contacts[closed.Address]
+			if last.greetedAt = (time.Time{}); !last.silentSince.IsZero() {
+				last.silentSince = last.silentSince.Add(-age)
+			}
+			g.contacts[closed.Address] = last
+		}
+		return g.unreached()
+	}
+	expect(t, "at first", unreachedAfter(0), nil)
+	expect(t, "later", unreachedAfter(silentFor), []string{closed.self.Name})
+	closed.connectToOthers()
+	expect(t, "once the port is open", unreachedAfter(silentFor), nil)
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ const (
 	greetEvery, greetSoon = 10 * time.Second, 500 * time.Millisecond
 	// startingFor is how long after its start a node tries hard to reach the others.
 	startingFor = time.Minute
+	// silentFor is how long a node may give no answer before that is reported. It outlasts a restart of its agent.
+	silentFor = 2 * time.Minute
 	// answerWithin limits a greeting. The other node does not wait for its own stop before it answers.
 	answerWithin = 3 * time.Second
 )
@@ -107,6 +110,8 @@ type contact struct {
 	busy      bool
 	// answer is the other node's latest greeting, or nil.
 	answer *greeting
+	// silentSince is zero while the other node answers.
+	silentSince time.Time
 }
 
 // pause returns how long to wait before the other node is greeted again.
@@ -116,6 +121,8 @@ func (c contact) pause(own greeting, startedAt time.Time) time.Duration {
 		return greetSoon
 	case c.answer != nil && own.Epoch.replaces(c.answer.ClusterID) && c.answer.Epoch == nil:
 		return greetSoon
+	case c.answer == nil:
+		return idleInterval
 	default:
 		return greetEvery
 	}
@@ -132,9 +139,28 @@ type greeter struct {
 	contacts map[string]contact
 }
 
-// keepGreeting greets the other nodes until ctx ends.
-func (o Options) keepGreeting(ctx context.Context) {
-	g := &greeter{agent: newAgent(o, nil), startedAt: time.Now(), contacts: map[string]contact{}}
+func newGreeter(o Options) *greeter {
+	return &greeter{agent: newAgent(o, nil), startedAt: time.Now(), contacts: map[string]contact{}}
+}
+
+// unreached names the members whose nodes have long been silent. The greeter may be nil.
+func (g *greeter) unreached() (names []string) {
+	if g == nil {
+		return nil
+	}
+	members := nodesOf(g.loadRoster().Members)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, member := range members {
+		if since := g.contacts[member.Address].silentSince; !since.IsZero() && time.Since(since) > silentFor {
+			names = append(names, member.Name)
+		}
+	}
+	return names
+}
+
+// run greets the other nodes until ctx ends.
+func (g *greeter) run(ctx context.Context) {
 	defer g.greetings.Wait()
 	for sleep(ctx, g.round(ctx)) {
 		continue
@@ -166,7 +192,11 @@ func (g *greeter) round(ctx context.Context) time.Duration {
 			answer := g.Options.greet(ctx, own, other, slices.Contains(endpoints, node{other.Address, other.Address}))
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			g.contacts[other.Address] = contact{greetedAt: last.greetedAt, answer: answer}
+			done := contact{greetedAt: last.greetedAt, answer: answer}
+			if answer == nil {
+				done.silentSince = cmp.Or(last.silentSince, last.greetedAt)
+			}
+			g.contacts[other.Address] = done
 		})
 	}
 	return next

@@ -57,12 +57,14 @@ func (o Options) answerCalls(ctx context.Context) {
 
 // runBesideTicks starts the work that needs no API server and no lock: the port, the greetings and the bridge. The
 // function that it returns ends that work.
-func (o Options) runBesideTicks(ctx context.Context) (stop func()) {
+func (a *agent) runBesideTicks(ctx context.Context) (stop func()) {
+	o, greeter := a.Options, newGreeter(a.Options)
+	a.greeter = greeter
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	if o.PeerPort != 0 {
 		running.Go(func() { o.answerCalls(ctx) })
-		running.Go(func() { o.keepGreeting(ctx) })
+		running.Go(func() { greeter.run(ctx) })
 	}
 	running.Go(func() { o.keepBridging(ctx) })
 	return func() {

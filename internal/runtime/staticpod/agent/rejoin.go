@@ -14,7 +14,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
-	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -83,10 +82,11 @@ func (a *agent) leaveCluster(note *stopNote) error {
 	if old.Step != nil {
 		a.end(old.Step)
 	}
-	next := *old
-	next.Incarnation, next.FencedAt, next.Managed = rand.Text(), note.StoppedAt, true
-	next.Outcome, next.Detail, next.RestoredSequence, next.ClientURLs = "", "", 0, nil
-	next.Member, next.BeforeRestore, next.Retention = member{}, nil, retention.Clocks{}
+	next := &journal{
+		Format: journalFormat, Incarnation: rand.Text(), Managed: true, BackupLocation: old.BackupLocation, OwnDisk: old.OwnDisk,
+		Sequence: old.Sequence, FencedAt: note.StoppedAt, Former: old.Former, path: old.path,
+		Space: space{NoCure: old.Space.NoCure, RaisedQuota: old.Space.RaisedQuota},
+	}
 	if etcd := note.pod(manifest.Etcd); etcd != nil && !etcd.isLegacy() {
 		content, err := unpinned(etcd, manifest.Etcd)
 		if err != nil {
@@ -97,7 +97,7 @@ func (a *agent) leaveCluster(note *stopNote) error {
 	if err := next.save(); err != nil {
 		return err
 	}
-	a.journal, a.last, a.joiner = &next, lastObserved{}, joiner{}
+	a.journal, a.last, a.joiner = next, lastObserved{}, joiner{}
 	return nil
 }
 

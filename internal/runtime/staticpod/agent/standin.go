@@ -23,7 +23,7 @@ const standbyInterval = 500 * time.Millisecond
 func RunStandby(ctx context.Context, options Options) error {
 	a := newAgent(options, nil)
 	defer a.close()
-	defer options.runBesideTicks(ctx)()
+	defer a.runBesideTicks(ctx)()
 	unlock := func() {}
 	defer func() { unlock() }()
 	for mounts := a.mountSources(); ctx.Err() == nil; {
