@@ -64,7 +64,7 @@ func (s *testSlot) reconcile() {
 		s.status = must.Have(m.run(s.t.Context()))(s.t)
 		if set := m.set; exists(set) {
 			set.Status.ObservedGeneration = set.Generation
-			must.Check(s.t, s.api.Status().Update(s.t.Context(), set))
+			must.Check(s.t, client.IgnoreNotFound(s.api.Status().Update(s.t.Context(), set)))
 		}
 	}
 }
