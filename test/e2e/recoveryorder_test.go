@@ -307,6 +307,7 @@ func TestACommitUndoesChanges(t *testing.T) {
 			return same("the API server's manifest is in place", slices.Contains(founder.list(manifests), path.Base(apiServerManifest)), false)
 		})
 		founder.killContainers(agentPods)
+		founder.killContainers("etcdplan-standby-")
 
 		c.followRecovery(old, func(v1.RecoveryStage) {})
 		c.awaitVoters(c.nodes...)
