@@ -61,6 +61,14 @@ var stories = map[string][]story{
 		{"An empty template", planYAML(pods, three, on36), planYAML("pods: {template: {spec: {}}}", three, on36)},
 		{"Far below the minimum patch version", planYAML(pods, lone, on35), planYAML(pods, lone, "upgrade: {version: 3.5.0}")},
 	},
+	"upkeep.txt": {
+		{"The default policy", planYAML(three, on36), planYAML(three, on36, "defragmentation: {policy: Automatic}")},
+		{"No upkeep", planYAML(three, on36), planYAML(three, on36, "defragmentation: {policy: Never}")},
+		{"Upkeep again", planYAML(three, on36, "defragmentation: {policy: Never}"), planYAML(three, on36)},
+		{"The default retention", planYAML(pods, lone, on36), planYAML(pods, lone, on36, "flags: {auto-compaction-retention: 1h}")},
+		{"No retention", planYAML(pods, lone, on36, "flags: {auto-compaction-retention: 5m}"), planYAML(pods, lone, on36)},
+		{"All history", planYAML(pods, lone, on36), planYAML(pods, lone, on36, "flags: {auto-compaction-retention: 0}")},
+	},
 	"backups.txt": {
 		{"Defaults and other spellings", withBackups("encryption: {recipients: [" + keyA + ", " + keyB + "]}"),
 			withBackups("changeInterval: 5000ms, retention: 10080m, encryption: {recipients: [" + keyB + ", ' " + keyA + "']}")},

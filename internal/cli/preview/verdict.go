@@ -167,6 +167,7 @@ func (p *Plan) predict(ch change, withheld string) {
 			p.noteControlPlane(ch, all)
 		}
 		p.noteUnknowns(ch)
+		p.noteUpkeep(ch)
 		p.noteRun(ch, r)
 	}
 	p.noteOrder(ch, all)

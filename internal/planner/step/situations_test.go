@@ -49,10 +49,10 @@ var situations = []situation{
 	{step.RollBack, upgradeReverted, []obstacle{hostErrors, voterHangs, restartInProgress, otherAPIServerDown, versionUnsettled, imageMissing, voterLags}},
 	{step.Secure, memberCanBootstrap, []obstacle{degraded, voterHangs, restartInProgress, unpublished, noSpace, outsideWindow, voterLags}},
 	{step.RaiseQuota, quotaRaised, []obstacle{hostErrors, voterHangs, restartInProgress, imageMissing, voterLags}},
-	{step.Upkeep, fileLargelyFree, []obstacle{degraded, voterHangs, restartInProgress, unpublished, versionUnsettled, corrupt, outsideWindow, voterLags}},
-	{step.AvertNoSpace, fileNearlyFull, []obstacle{hostErrors, voterHangs, restartInProgress, otherAPIServerDown, corrupt, voterLags}},
+	{step.Upkeep, fileLargelyFree, []obstacle{degraded, voterHasHung, restartInProgress, unpublished, versionUnsettled, corrupt, outsideWindow, voterLags}},
+	{step.AvertNoSpace, fileNearlyFull, []obstacle{hostErrors, voterHasHung, restartInProgress, otherAPIServerDown, corrupt, voterLags}},
 	{step.DropHistory, historyFillsQuota, []obstacle{writesMissing, corrupt}},
-	{step.CureNoSpace, freePagesFillQuota, []obstacle{hostErrors, voterHangs, restartInProgress, corrupt, voterLags}},
+	{step.CureNoSpace, freePagesFillQuota, []obstacle{hostErrors, voterHasHung, restartInProgress, corrupt, voterLags}},
 	{step.RepairConfig, crashFixedByPlan, []obstacle{hostErrors, imageMissing}},
 	{step.Undo, alarmOfRemovedMember, []obstacle{writesMissing}},
 	{step.UpdateEndpoints, endpointsOutdated, []obstacle{hostErrors, writesMissing, restartInProgress, unpublished, outsideWindow}},
@@ -214,6 +214,12 @@ var (
 	volumeBeingDeleted = obstacle{v1.GateHosts, v1.ReasonHostError, func(w *world) { w.m(3).Leaving = true }}
 
 	voterHangs = obstacle{v1.GateQuorum, v1.ReasonQuorumAtRisk, func(w *world) { w.m(3).Hung = true }}
+	// voterHasHung is for a large database, whose comparison waits a moment for a member that has just gone silent.
+	voterHasHung = obstacle{v1.GateQuorum, v1.ReasonQuorumAtRisk, func(w *world) {
+		voterHangs.apply(w)
+		w.pass()
+		w.Now = w.Now.Add(time.Minute)
+	}}
 	// writesMissing is for the steps that need no more votes than a bare quorum has.
 	writesMissing = obstacle{v1.GateQuorum, v1.ReasonRevisionWentBack, func(w *world) {
 		w.Journal.Rewind = &v1.Rewind{From: w.Revision + 100, To: w.Revision}

@@ -104,7 +104,11 @@ func (w *world) attempt(intent *step.Intent) outcome {
 	out := outcome{results: map[v1.Gate]gate.Result{}}
 	step.WrapChecks(w.t, func(name v1.Gate, check step.Check, s *state.State, st step.Step) gate.Result {
 		result := check(s, st)
-		if checkedLast = st.Intent; st.Intent == intent {
+		// During upkeep, the gates at rest are checked after the claim, for the condition Ready.
+		if st.Intent != step.AtRest {
+			checkedLast = st.Intent
+		}
+		if st.Intent == intent {
 			out.results[name] = result
 		}
 		return result
