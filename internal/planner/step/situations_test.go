@@ -48,7 +48,7 @@ var situations = []situation{
 	}},
 	{step.RollBack, upgradeReverted, []obstacle{hostErrors, voterHangs, restartInProgress, otherAPIServerDown, versionUnsettled, imageMissing, voterLags}},
 	{step.Secure, memberCanBootstrap, []obstacle{degraded, voterHangs, restartInProgress, unpublished, noSpace, outsideWindow, voterLags}},
-	{step.RaiseQuota, quotaRaised, []obstacle{hostErrors, voterHangs, restartInProgress, imageMissing, voterLags}},
+	{step.RaiseQuota, quotaRaised, []obstacle{hostErrors, voterHasHung, restartInProgress, imageMissing, voterLags}},
 	{step.Upkeep, fileLargelyFree, []obstacle{degraded, voterHasHung, restartInProgress, unpublished, versionUnsettled, corrupt, outsideWindow, voterLags}},
 	{step.AvertNoSpace, fileNearlyFull, []obstacle{hostErrors, voterHasHung, restartInProgress, otherAPIServerDown, corrupt, voterLags}},
 	{step.DropHistory, historyFillsQuota, []obstacle{writesMissing, corrupt}},
