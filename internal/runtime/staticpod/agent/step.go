@@ -137,18 +137,18 @@ func (a *agent) writeNew(s *step) error {
 
 // noteWritten answers the instruction, and records the new manifest's declaration in the journal.
 func (a *agent) noteWritten(s *step) {
-	if a.progress.writtenAt.IsZero() {
+	first, unanswered, detail := a.progress.writtenAt.IsZero(), a.journal.Sequence < s.Instruction.Sequence, ""
+	if first {
 		a.progress.writtenAt = time.Now()
 	}
-	defragments := s.Instruction.Defragment != nil
-	if s.Program == manifest.Etcd && !defragments {
+	switch {
+	case s.Instruction.Defragment == nil && s.Program == manifest.Etcd:
 		a.journal.Member.Declaration, a.journal.Member.LastRestart = s.To.Declaration, &s.replacement
+	case s.Instruction.Defragment != nil && (unanswered || (first && a.progress.defragmentation.mayCopy)):
+		// A step that a cure has ordered has no instruction to answer.
+		detail = a.endCopy(s)
 	}
-	if a.journal.Sequence < s.Instruction.Sequence {
-		detail := ""
-		if defragments {
-			detail = a.endCopy(s)
-		}
+	if unanswered {
 		a.journal.answer(s.Instruction.Sequence, v1.OutcomeDone, detail)
 	}
 }
