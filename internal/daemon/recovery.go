@@ -12,7 +12,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/task"
 )
 
-// recoveryMemory is the Go memory limit of a task that replays changes or a log.
+// recoveryMemory is the Go memory limit of a task that replays changes.
 const recoveryMemory = 256 << 20
 
 func newReadLogCommand() *cobra.Command {
@@ -35,7 +35,8 @@ func newPrepareCommand() *cobra.Command {
 	survivor := cmd.Flags().String("survivor", "", "the data directory of a stopped member, instead of a bucket")
 	cmd.Flags().StringVar(&from.Snapshot, "snapshot", "", "a snapshot's file, instead of a bucket")
 	return asTask(cmd, []string{"id", "replaces", "data-dir", "name", "peer-url"}, func(ctx context.Context) (string, error) {
-		debug.SetMemoryLimit(recoveryMemory)
+		// Replaying a log indexes every key.
+		debug.SetMemoryLimit(recoveryMemory + initial.Quota/2)
 		var err error
 		local := *survivor + from.Snapshot
 		switch from.From = v1.FromBackup; {
@@ -65,6 +66,7 @@ func newExportCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "export", Short: "Write a point from a bucket into a node's spool, for a recovery"}
 	var from task.Backup
 	backupFlags(cmd, &from)
+	cmd.Flags().StringVar(&from.ClusterID, "replaces", "", "the ID of the cluster to replace, in hex")
 	dir := cmd.Flags().String("dir", "", "the directory that receives recovery-ID.db and recovery-ID.json")
 	id := cmd.Flags().String("id", "", "the ID of this attempt at the recovery")
 	return asTask(cmd, []string{"url", "dir", "id"}, func(ctx context.Context) (string, error) {

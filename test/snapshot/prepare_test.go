@@ -90,6 +90,27 @@ func exportDescribesItsPoint(w *jobEnv) {
 	export("../c", withKey).fails("cannot be part of a file's name")
 	expect(w.T, "the spool", files(w.T, spool), []string{"recovery-a.db", "recovery-a.json", "recovery-b.json"})
 
+	// A second cluster is backed up beside the first, as when the first was cut off during its recovery.
+	successor := newMember(w.T).start(v36).backUp(w.url, w.secret, identity.Recipient().String())
+	successor.fill(2, 10)
+	current := successor.uploaded()
+	source.fill(3, 30)
+	source.uploaded()
+	export("d", withKey).fails("is in several backups")
+	for id, tc := range map[string]struct {
+		arguments []string
+		cluster   string
+		revision  int64
+	}{
+		"newest":  {nil, successor.clusterID, current.revision},
+		"overlap": {[]string{"--time=" + current.time}, successor.clusterID, current.revision},
+		"earlier": {[]string{"--time=" + early.time}, source.clusterID, early.revision},
+	} {
+		export(id, append(tc.arguments, withKey, "--replaces="+successor.clusterID)...).exits(0)
+		got := description(id)
+		expect(w.T, "the point "+id, []any{got.ClusterID, got.Revision}, []any{tc.cluster, tc.revision})
+	}
+
 	m := newMember(w.T)
 	w.prepare(m, source.clusterID, "--snapshot="+filepath.Join(spool, "recovery-a.db")).exits(0)
 	values, _ := m.start(v36).contents()

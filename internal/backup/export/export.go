@@ -138,6 +138,7 @@ func (s *Source) restore(ctx context.Context, at Point, how mode) (result Result
 	} else if several != "" {
 		return result, errors.New(several)
 	}
+	s.preferCluster(at)
 	if err := s.await(ctx, at.Time); err != nil {
 		return result, err
 	}

@@ -31,6 +31,9 @@ const mostForeign = 1000
 type Options struct {
 	Credentials store.Credentials
 	Identities  []age.Identity
+	// ClusterID, if it is set, is the cluster that a time or the newest point is taken from. Only a point from before
+	// that cluster's first backup comes from another cluster.
+	ClusterID string
 	// ScratchDir is where a snapshot is unpacked if it is only checked. The default is the directory for temporary
 	// files. Export works beside the file that it writes.
 	ScratchDir string

@@ -91,7 +91,7 @@ func exportJob(meta metav1.ObjectMeta, member *v1.EtcdMember, agent *corev1.Pod)
 	}}}
 	return job.Job{
 		Meta: meta, Bucket: in.Bucket, Restores: true, Pod: pod, Memory: "512Mi",
-		Args:   []string{"export", "--dir=" + spoolDir, "--id=" + in.Recovery.ID},
+		Args:   []string{"export", "--dir=" + spoolDir, "--id=" + in.Recovery.ID, "--replaces=" + in.Recovery.Replaces},
 		Mounts: []corev1.VolumeMount{{Name: "spool", MountPath: spoolDir}},
 	}
 }

@@ -84,6 +84,7 @@ func build(ctx context.Context, from Recovery, initial InitialMember, scratch st
 			return prepared, err
 		}
 	}
+	from.Source.ClusterID = from.Replaces
 	opened, err := from.Source.open(ctx, scratch)
 	if err != nil {
 		return prepared, from.Source.withFix(err)

@@ -36,6 +36,8 @@ type Backup struct {
 	IdentityHint string
 	// CloudIdentity lets the restore use the pod's cloud identity.
 	CloudIdentity bool
+	// ClusterID means the same as in export.Options.
+	ClusterID string
 	// Time or Revision chooses the point. The default is the newest point.
 	Time     time.Time
 	Revision int64
@@ -160,7 +162,7 @@ func (b Backup) open(ctx context.Context, scratch string) (*restore.Opened, erro
 }
 
 func (b Backup) options() (options export.Options, err error) {
-	options.Credentials.Ambient = b.CloudIdentity
+	options.Credentials.Ambient, options.ClusterID = b.CloudIdentity, b.ClusterID
 	if options.Credentials.Secret, err = store.ReadSecret(b.CredentialsDir); err != nil {
 		return options, err
 	}
