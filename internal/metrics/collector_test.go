@@ -99,7 +99,7 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		collector, member := fullCollector(), metrics.NewMemberCollector("n1")
 		collector.RecordWithoutPlan(other, nil)
-		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1})
+		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1, CureReason: "Curing"})
 		go collector.Lead(t.Context())
 		synctest.Wait()
 		page = pageOf(collector) + pageOf(member)
@@ -121,5 +121,16 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 		if !strings.Contains(manual, "`"+served[1]+"`") {
 			t.Errorf("docs/reference/metrics.md does not explain %s", served[1])
 		}
+	}
+}
+
+func TestAPlanWhoseStatusCannotBeWrittenIsNotReady(t *testing.T) {
+	collector := metrics.NewCollector()
+	collector.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
+	for _, want := range []string{`reason="Reconciled"} 1`, `reason="Progressing"} 0`} {
+		if page := pageOf(collector); !strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",`+want) {
+			t.Errorf("want %s in:\n%s", want, page)
+		}
+		collector.Reported(planAt(one), false)
 	}
 }

@@ -4,9 +4,9 @@ package e2e
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -47,7 +47,7 @@ func TestNoSpace(t *testing.T) {
 		watch := must.Have(watcher.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace("default"), client.MatchingFields{"metadata.name": "cured"}))(t)
 		defer watch.Stop()
 
-		fillUntilNoSpace(t, etcd, overwriting)
+		fill.UntilNoSpace(t, etcd, "/overwritten/", fill.FewKeys)
 		began := time.Now()
 		c.awaitWrite(time.Minute, "cured")
 		t.Logf("the API took a write %s after the alarm", time.Since(began).Round(100*time.Millisecond))
@@ -141,7 +141,7 @@ func TestNoSpaceOnOneNode(t *testing.T) {
 
 	c.scenario("HistoryIsCured", func(t *testing.T) {
 		untouched := c.untouched(c.nodes)
-		fillUntilNoSpace(t, etcd, overwriting)
+		fill.UntilNoSpace(t, etcd, "/overwritten/", fill.FewKeys)
 		c.awaitWrite(time.Minute, "cured")
 		c.awaitWarning(v1.ReasonNoSpaceCured, "compacted to revision")
 		must.Check(t, untouched())
@@ -175,14 +175,8 @@ func BenchmarkNoSpace(b *testing.B) {
 
 	round := 0
 	measure := func(policy v1.DefragmentationPolicy, cure func()) float64 {
-		c.edit(func(s *spec) { s.Defragmentation.Policy = policy })
-		c.awaitReady()
-		for _, n := range c.nodes {
-			c.within(promptly, func() error {
-				return same("noCure on "+n.name, strings.Contains(n.read(stateDir+"/journal.json"), `"noCure": true`), policy == v1.DefragmentNever)
-			})
-		}
-		fillUntilNoSpace(b, etcd, overwriting)
+		c.setPolicy(policy)
+		fill.UntilNoSpace(b, etcd, "/overwritten/", fill.FewKeys)
 		began := time.Now()
 		cure()
 		round++
@@ -201,6 +195,18 @@ func BenchmarkNoSpace(b *testing.B) {
 	seconds.Hold(b, "NOSPACE to a write, s", seconds.Baseline.Median()+15)
 }
 
+// setPolicy waits until every agent has stored the policy.
+func (c *testCluster) setPolicy(policy v1.DefragmentationPolicy) {
+	c.t.Helper()
+	c.edit(func(s *spec) { s.Defragmentation.Policy = policy })
+	c.awaitReady()
+	for _, n := range c.nodes {
+		c.within(promptly, func() error {
+			return same("noCure on "+n.name, strings.Contains(n.read(stateDir+"/journal.json"), `"noCure": true`), policy == v1.DefragmentNever)
+		})
+	}
+}
+
 func (c *testCluster) cureByHand(etcd *clientv3.Client) {
 	t, ctx := c.t, c.t.Context()
 	revision := must.Have(etcd.Status(ctx, c.nodes[0].etcdURL))(t).Header.Revision
@@ -217,30 +223,10 @@ func (c *testCluster) dialEtcd() *clientv3.Client {
 	return etcd
 }
 
-func overwriting(int64) string { return "/overwritten/key" }
-
 // fillWithCurrentKeys first removes all history and free pages, so that no cure can make room afterwards.
 func (c *testCluster) fillWithCurrentKeys(etcd *clientv3.Client) (keys int64) {
 	c.cureByHand(etcd)
-	return fillUntilNoSpace(c.t, etcd, func(i int64) string { return fmt.Sprint("/filled/key-", i) })
-}
-
-// fillUntilNoSpace writes until etcd refuses, and returns how many writes it took.
-func fillUntilNoSpace(t testing.TB, etcd *clientv3.Client, key func(int64) string) (written int64) {
-	t.Helper()
-	value := make([]byte, 256<<10)
-	for deadline := time.Now().Add(3 * time.Minute); time.Now().Before(deadline); {
-		_, _ = rand.Read(value) // it never fails
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-		_, err := etcd.Put(ctx, key(written), string(value))
-		if cancel(); errors.Is(err, rpctypes.ErrNoSpace) {
-			return written
-		} else if err == nil {
-			written++
-		}
-	}
-	t.Fatalf("etcd still takes writes after %d", written)
-	return written
+	return fill.UntilNoSpace(c.t, etcd, "/filled/", math.MaxInt64)
 }
 
 // awaitWrite waits until an API server has stored a ConfigMap.

@@ -161,12 +161,14 @@ func (c Cluster) restartOrder(m Member) Order {
 	return order
 }
 
-// sizes returns the largest file, the most that a voter has in use, and the smallest quota.
+// sizes returns the largest file, the least that a voter has in use, and the smallest quota. All members hold the
+// same keys, so whatever another member has in use beyond that is lost in half-empty pages, or held by a stream.
 func (c Cluster) sizes() (size, inUse, quota int64) {
-	quota = math.MaxInt64
+	inUse, quota = math.MaxInt64, math.MaxInt64
 	for _, m := range c.serving() {
+		// A learner may not have all the keys yet.
 		if size, quota = max(size, m.Size), min(quota, m.Quota); !m.Learner {
-			inUse = max(inUse, m.InUse)
+			inUse = min(inUse, m.InUse)
 		}
 	}
 	return size, inUse, quota

@@ -49,7 +49,9 @@ type Driver struct {
 func (d *Driver) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		c, err := d.observeHistory(ctx)
-		if err != nil {
+		if ctx.Err() != nil {
+			return
+		} else if err != nil {
 			d.Log.Error(err, "cannot read how much history etcd has")
 			_ = sleep(ctx, idleInterval)
 			continue

@@ -35,6 +35,8 @@ type Episode struct {
 	SizeBefore int64     `json:"sizeBefore,omitempty"`
 	// AwaySince has the members that do not serve.
 	AwaySince map[string]time.Time `json:"awaySince,omitempty"`
+	// StreamingSince is zero unless some member is sending or receiving a snapshot.
+	StreamingSince time.Time `json:"streamingSince,omitzero"`
 
 	// Settled is the compaction that the members' sizes are known to show.
 	Settled        int64         `json:"settled,omitempty"`
@@ -84,6 +86,13 @@ func (m *Memory) See(c Cluster, now time.Time) {
 	}
 	if quota != m.DisarmedUnder || now.Before(m.DisarmedAt) {
 		m.Returns = 0
+	}
+	switch _, streams := c.find(func(member Member) bool { return member.Streaming }); {
+	case streams && m.StreamingSince.IsZero():
+		m.StreamingSince = now
+	case !streams && !m.StreamingSince.IsZero():
+		// The pages that the stream has held count as free only after further commits.
+		m.StreamingSince, m.Settled = time.Time{}, 0
 	}
 	away := map[string]time.Time{}
 	for _, member := range c.where(func(member Member) bool { return !member.Serves }) {

@@ -228,6 +228,9 @@ func (t turn) compact() *Step {
 	}
 	fits := Fits(t.inUse, t.quota)
 	switch {
+	case len(t.where(func(m Member) bool { return m.Serves && !m.Learner && !m.Streaming })) == 0:
+		// A stream keeps every page in use, so no member would show what a compaction frees.
+		return new(t.awaitStream(t.serving()[0]))
 	case t.Oldest > 1 && t.Settled != t.Oldest:
 		// Someone else's compaction may still be running, and the members' sizes may not show it yet.
 		return to(t.Oldest)
@@ -252,6 +255,13 @@ func (t turn) compact() *Step {
 		return nil
 	}
 	return to(revision)
+}
+
+func (t turn) awaitStream(m Member) Step {
+	if t.now.Sub(t.StreamingSince) > frozenAtMost && m.Streaming {
+		return wait(ReasonBlocked, "a snapshot stream of %s does not end, and a defragmentation would freeze the member until it does; stop the client that takes the snapshot", m)
+	}
+	return wait(ReasonCuring, "waiting for any snapshot stream of %s to end, because a defragmentation would freeze the member until then", m)
 }
 
 // defragment takes the first member that is due. A defragmentation also packs half-empty pages, so only its result
@@ -281,7 +291,7 @@ func (t turn) defragmentation(m Member) Step {
 	blocked := func(format string, args ...any) Step { return wait(ReasonBlocked, format, args...) }
 	switch {
 	case m.Streaming || t.now.Sub(t.BeganAt) < streamsEndIn:
-		return wait(ReasonCuring, "waiting for any snapshot stream of %s to end, because a defragmentation would freeze the member until then", m)
+		return t.awaitStream(m)
 	case attempt.Failure != "" && t.now.Sub(attempt.At) < pause(attempt.Count):
 		return blocked("%s could not be defragmented (%s). The agent tries again; see etcd's log there, or %s", m, attempt.Failure, t.raiseQuota())
 	case attempt.Count > 2 && t.now.Sub(attempt.At) < pause(attempt.Count-1):
