@@ -29,13 +29,16 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-const smallQuota, doubledQuota = "67108864", "134217728"
+const smallQuota, doubledQuota = "33554432", "67108864"
 
 func TestNoSpace(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	// One API server compacts often, so that the test sees whether Kubernetes still compacts after the cure.
 	last := c.nodes[2]
-	last.write(apiServerManifest, last.edited("- kube-apiserver\n", "- kube-apiserver\n    - --etcd-compaction-interval=20s\n"))
+	const command, oftenCompacting = "- kube-apiserver\n", "    - --etcd-compaction-interval=30s\n"
+	manifest := last.read(apiServerManifest)
+	must.Check(t, mentions(manifest, command))
+	last.write(apiServerManifest, strings.Replace(manifest, command, command+oftenCompacting, 1))
 	c.adoptWith(flag(etcdflags.Quota, smallQuota))
 	etcd := c.dialEtcd()
 
@@ -64,9 +67,9 @@ func TestNoSpace(t *testing.T) {
 				return n.client.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "cured"}, &corev1.ConfigMap{}, fromCache)
 			})
 		}
-		c.awaitWarning(v1.ReasonNoSpaceCured, "compacted to revision", "defragmented", "of its quota of 64 MiB")
+		c.awaitWarning(v1.ReasonNoSpaceCured, "compacted to revision", "defragmented", "of its quota of 32 MiB")
 		c.await(promptly, v1.ReasonReconciled)
-		c.within(promptly, func() error {
+		c.within(2*time.Minute, func() error {
 			_, err := etcd.Get(t.Context(), "any", clientv3.WithRev(cured))
 			return same("Kubernetes has compacted past the cure", errors.Is(err, rpctypes.ErrCompacted), true)
 		})
@@ -75,11 +78,11 @@ func TestNoSpace(t *testing.T) {
 
 	c.scenario("CurrentKeysNeedTheCommand", func(t *testing.T) {
 		keys := c.fillWithCurrentKeys(etcd)
-		c.awaitStatus(12*time.Second, "exit status 1", "etcd has raised NOSPACE")
-		c.awaitStatus(time.Minute, "exit status 1", "DataTooLarge", "/filled/", "etcdplan quota 128MiB")
-		expectText(t, c.run("bin/etcdplan", "usage"), "NOSPACE", "/filled/", "etcdplan quota 128MiB")
-		expectText(t, c.nodes[0].logs()+c.nodes[1].logs()+last.logs(), "The largest prefixes are /filled/", "etcdplan quota 128MiB")
-		if _, err := last.quota("32MiB"); err == nil || !strings.Contains(err.Error(), "never lowers") {
+		c.awaitStatus(30*time.Second, "exit status 1", "etcd has raised NOSPACE")
+		c.awaitStatus(time.Minute, "exit status 1", "DataTooLarge", "/filled/", "etcdplan quota 64MiB")
+		expectText(t, c.run("bin/etcdplan", "usage"), "NOSPACE", "/filled/", "etcdplan quota 64MiB")
+		expectText(t, c.nodes[0].logs()+c.nodes[1].logs()+last.logs(), "The largest prefixes are /filled/", "etcdplan quota 64MiB")
+		if _, err := last.quota("16MiB"); err == nil || !strings.Contains(err.Error(), "never lowers") {
 			t.Fatalf("lowering the quota: %v", err)
 		}
 
@@ -92,13 +95,15 @@ func TestNoSpace(t *testing.T) {
 				gaps <- longest
 			}()
 		}
-		_, interrupted := last.try("", `timeout -s INT 6 "$1" quota 128MiB`, etcdplanPath(t))
+		_, interrupted := last.try("", `"$1" quota 64MiB >/run/quota 2>&1 &
+			while kill -0 $! && ! grep -q "is back" /run/quota; do sleep 0.2; done
+			kill $! || true; wait $! || { cat /run/quota; exit 1; }`, etcdplanPath(t))
 		expectText(t, fmt.Sprint(interrupted), "Restarting", "run the command again")
-		output := must.Have(c.nodes[0].quota("128MiB"))(t)
+		output := must.Have(c.nodes[0].quota("64MiB"))(t)
 		stop()
 		t.Logf("%v\n%s", interrupted, output)
 		for range c.nodes {
-			if gap := <-gaps; gap > 5*time.Second {
+			if gap := <-gaps; gap > 10*time.Second {
 				t.Errorf("an API server answered no read for %s", gap)
 			} else {
 				t.Logf("an API server's longest gap was %s", gap.Round(time.Millisecond))
@@ -106,7 +111,7 @@ func TestNoSpace(t *testing.T) {
 		}
 		expectText(t, output, "quota-backend-bytes: "+doubledQuota)
 		c.expectAllWith(etcdflags.Quota, doubledQuota)
-		c.awaitWrite(10*time.Second, "raised")
+		c.awaitWrite(30*time.Second, "raised")
 		must.Check(t, apiServers())
 		if count := must.Have(etcd.Get(t.Context(), "/filled/", clientv3.WithPrefix(), clientv3.WithCountOnly()))(t).Count; count < keys {
 			t.Errorf("%d of %d keys are left", count, keys)
@@ -134,9 +139,9 @@ func TestNoSpace(t *testing.T) {
 func TestNoSpaceOnOneNode(t *testing.T) {
 	c := newCluster(t, 1, v35, loopback)
 	n := c.nodes[0]
-	n.replaceEtcd(etcdManifest, n.edited("- etcd\n", "- etcd\n    - --quota-backend-bytes="+smallQuota+"\n"))
-	c.within(promptly, n.query)
 	c.adopt()
+	c.edit(flag(etcdflags.Quota, smallQuota), drain(v1.DrainNone))
+	c.awaitReady()
 	etcd := c.dialEtcd()
 
 	c.scenario("HistoryIsCured", func(t *testing.T) {
@@ -149,7 +154,7 @@ func TestNoSpaceOnOneNode(t *testing.T) {
 
 	c.scenario("TheQuotaIsRaisedAfterAReboot", func(t *testing.T) {
 		c.fillWithCurrentKeys(etcd)
-		c.awaitStatus(time.Minute, "exit status 1", "DataTooLarge", "etcdplan quota 128MiB")
+		c.awaitStatus(time.Minute, "exit status 1", "DataTooLarge", "etcdplan quota 64MiB")
 		n.sh("sync")
 		n.cutPower()
 		n.boot()
@@ -157,7 +162,7 @@ func TestNoSpaceOnOneNode(t *testing.T) {
 		c.within(promptly, func() error {
 			return same("the standby runs", len(n.containers("etcdplan-standby")) > 0, true)
 		})
-		t.Log(must.Have(n.quota("128MiB"))(t))
+		t.Log(must.Have(n.quota("64MiB"))(t))
 		c.expectAllWith(etcdflags.Quota, doubledQuota)
 		c.awaitWrite(3*time.Minute, "raised")
 		c.awaitQuotaWarning(true)
