@@ -206,6 +206,10 @@ type KnownMember struct {
 	// Unplanned is true for a member that another tool added, until the plan has room for that member.
 	// +optional
 	Unplanned bool `json:"unplanned,omitempty"`
+	// RemovalUnconfirmed is true if the step to remove the member was cancelled while no quorum could tell whether
+	// it had taken effect.
+	// +optional
+	RemovalUnconfirmed bool `json:"removalUnconfirmed,omitempty"`
 	// Temporary is true for a member of the cluster that the plan's spec.bootstrap.join migrates from.
 	// +optional
 	Temporary bool `json:"temporary,omitempty"`

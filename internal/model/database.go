@@ -131,7 +131,7 @@ func (c *Cluster) UsageAfter(decision cluster.Decision) *cluster.Usage {
 	}
 	return &cluster.Usage{
 		At: c.Now, Revision: c.Revision, Compacted: max(c.CompactedTo, min(firstRevision, c.Revision-1)),
-		Bytes: c.FileSize(c.firstHost(func(h *Host) bool { return h.ClientURL == decision.Measure })),
+		Bytes:        c.FileSize(c.firstHost(func(h *Host) bool { return h.ClientURL == decision.Measure })),
 		CurrentBytes: c.DBSize, StoredBytes: c.DBSize, Largest: []cluster.PrefixUsage{{Prefix: "/app/", Bytes: c.DBSize}},
 	}
 }

@@ -47,6 +47,9 @@ func (t *turn) endStep() { t.Journal.Step, t.PausedID = nil, "" }
 
 func (t *turn) cancel(cause string) {
 	t.Event(v1.ReasonStepCancelled, "cancelled the step to %s: %s", t.Journal.Step.Summary, cause)
+	if m := t.Members.ByID(t.Journal.Step.MemberID); m != nil && !t.HasQuorum && t.Journal.Step.Action == v1.ActionRemoveMember {
+		m.RemovalUnconfirmed = true
+	}
 	t.endStep()
 }
 

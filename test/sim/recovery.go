@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// anyOrder is what a person commits. With "stopped", that person first powers off the members that do not answer.
+	// anyOrder is what a person commits. With "stopped", that person first stops the members that do not answer.
 	anyOrder = "order <survivor|survivor|survivor|newest|back> <stopped|stopped|>"
 	// disaster happens to every member but one.
 	disaster = "disaster <wipe|wipe|lose-node|lose-node|kill|cut-off> VICTIM"
@@ -113,17 +113,12 @@ func (w *world) applyRecoveryCommand(command string, args []string) bool {
 func (w *world) strike(host *model.Host, how string) {
 	switch how {
 	case "lose-node":
-		w.switchOff(host)
+		host.Killed, host.NodeLost = true, true
 	case "cut-off":
 		host.Unreachable, host.NodeLost = true, true
 	default:
 		w.applyToHost(host, how)
 	}
-}
-
-func (w *world) switchOff(host *model.Host) {
-	host.Hung, host.Killed, host.NodeLost = true, true, true
-	delete(w.flapping, host)
 }
 
 // order edits spec.recovery. The person knows the cluster's real ID.
@@ -145,7 +140,7 @@ func (w *world) order(kind string, namesStopped bool) {
 		if namesStopped && order != nil && w.Member(host.Actual.MemberID) != nil && statuses[host.ClientURL].Error != "" {
 			w.namedAsStopped[host.Actual.MemberID] = true
 			if order.Stopped = append(order.Stopped, host.Name); w.Serving(host) {
-				w.switchOff(host)
+				host.Killed = true
 			}
 		}
 	}

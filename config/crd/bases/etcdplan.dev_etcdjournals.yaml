@@ -848,6 +848,11 @@ spec:
                       description: PeerURL is the URL at which the other members reach
                         the member.
                       type: string
+                    removalUnconfirmed:
+                      description: |-
+                        RemovalUnconfirmed is true if the step to remove the member was cancelled while no quorum could tell whether
+                        it had taken effect.
+                      type: boolean
                     temporary:
                       description: Temporary is true for a member of the cluster that
                         the plan's spec.bootstrap.join migrates from.

@@ -35,7 +35,7 @@ func (s *State) markForeign(clusterID string, list []v1.KnownMember) []v1.KnownM
 func (s *State) countPeers(status *cluster.EndpointStatus, list []v1.KnownMember) (peers, missing int) {
 	for _, known := range list {
 		switch {
-		case known.ID == status.MemberID || known.Learner || s.InProgress(v1.ActionRemoveMember, known.ID):
+		case known.ID == status.MemberID || known.Learner || s.mayBeRemoved(known):
 		case !status.Lists(known.ID):
 			peers, missing = peers+1, missing+1
 		case known.Foreign == nil:
@@ -43,6 +43,11 @@ func (s *State) countPeers(status *cluster.EndpointStatus, list []v1.KnownMember
 		}
 	}
 	return peers, missing
+}
+
+// mayBeRemoved reports whether etcd may have removed the member since a quorum last listed it.
+func (s *State) mayBeRemoved(known v1.KnownMember) bool {
+	return known.RemovalUnconfirmed || s.InProgress(v1.ActionRemoveMember, known.ID)
 }
 
 func (s *State) missingPeers(status *cluster.EndpointStatus, list []v1.KnownMember) int {

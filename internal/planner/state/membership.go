@@ -139,7 +139,7 @@ func (s *State) merge(list []v1.KnownMember, current []v1.Peer) []v1.KnownMember
 			// The member was promoted, and then a restore took the journal and the host's report back.
 			known.Unplanned = true
 		}
-		known.Peer = peer
+		known.Peer, known.RemovalUnconfirmed = peer, false
 		if !peer.Learner {
 			known.LearnerSince = nil
 		} else if known.LearnerSince == nil {

@@ -46,11 +46,11 @@ func (s *State) Unaccounted() Members {
 	return s.Members.Where(func(m *Member) bool { return m.Status == nil && !IsGone(m) && !IsFenced(m) })
 }
 
-// CouldBeQuorum reports whether these members could accept writes by themselves. The removal in progress may have
+// CouldBeQuorum reports whether these members could accept writes by themselves. A removal may have
 // taken effect unseen, and lowered the quorum.
 func (s *State) CouldBeQuorum(members Members) bool {
-	remaining := s.Voters.Without(func(m *Member) bool { return s.InProgress(v1.ActionRemoveMember, m.ID) })
-	return len(members) >= Quorum(len(s.Voters)) || len(members.Without(func(m *Member) bool { return s.InProgress(v1.ActionRemoveMember, m.ID) })) >= Quorum(len(remaining))
+	mayBeRemoved := func(m *Member) bool { return s.mayBeRemoved(m.KnownMember) }
+	return len(members) >= Quorum(len(s.Voters)) || len(members.Without(mayBeRemoved)) >= Quorum(len(s.Voters.Without(mayBeRemoved)))
 }
 
 // NamedAsStopped selects the members that the order names in its field stopped.
