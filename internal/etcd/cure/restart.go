@@ -12,7 +12,7 @@ import (
 const (
 	followEvery = 250 * time.Millisecond
 	// answersWithin is how long an agent may take to begin an order, or may be silent during one.
-	answersWithin = time.Minute
+	answersWithin = 2 * time.Minute
 )
 
 // errRefused is in the error of an order for which the member was not stopped.

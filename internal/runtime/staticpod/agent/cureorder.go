@@ -32,6 +32,8 @@ const (
 	orderedSequence = -1
 	// orderTimeout is the default of rollout.memberTimeout.
 	orderTimeout = 5 * time.Minute
+	// agentFollowsWithin is how long after etcd's start a rebooted node usually runs its agent again.
+	agentFollowsWithin = 90 * time.Second
 )
 
 // space is the part of the journal that concerns the quota and the cure of NOSPACE.
@@ -112,10 +114,15 @@ func (a *agent) carryOut(ctx context.Context, observed *observation, order *cure
 	case !observed.etcdServes() || !observed.dataInUse:
 		return fmt.Errorf("no etcd serves from %s", a.DataDir)
 	}
+	// After a reboot, a kubelet replaces no pod until it has reached an API server. It then also starts the agent. So
+	// the standby gives the agent time, and never stops the only API server.
+	if dir, err := os.Stat(filepath.Dir(observed.etcdRun.log)); a.link == nil && err == nil && time.Since(dir.ModTime()).Abs() < agentFollowsWithin {
+		return runner.ErrPending
+	}
 	a.snapshots.Cancel()
 	in := &v1.Instruction{
 		Sequence: orderedSequence, Task: v1.TaskRestart, ClusterID: order.ClusterID, MemberID: order.MemberID, Config: a.configOf(observed.etcd),
-		Peers: order.Peers, RequiredVoters: order.RequiredVoters, RelayTo: order.RelayTo, StopAPIServer: len(order.Peers) == 0,
+		Peers: order.Peers, RequiredVoters: order.RequiredVoters, RelayTo: order.RelayTo, StopAPIServer: len(order.Peers) == 0 && a.link != nil,
 		Defragment: order.Defragment, Timeout: &metav1.Duration{Duration: orderTimeout}, FallBack: true,
 	}
 	var err error
