@@ -207,10 +207,10 @@ func printOldData(out io.Writer, done agent.Recovered) {
 // growthSteps says how the other nodes become members.
 func growthSteps(done agent.Recovered) (steps []string) {
 	if len(done.Rejoining) > 0 {
-		steps = append(steps, fmt.Sprintf("The agents on %s keep their old data in before-restore-*, and the plan adds those nodes as members again.", strings.Join(done.Rejoining, ", ")))
+		steps = append(steps, fmt.Sprintf("The plan adds %s to the new cluster by itself. The old data stays there, in before-restore-*.", strings.Join(done.Rejoining, ", ")))
 	}
 	if len(done.Missed) > 0 {
-		steps = append(steps, fmt.Sprintf("Bring back %s, or join new control-plane nodes with kubeadm. Either becomes a member with no further command. "+
+		steps = append(steps, fmt.Sprintf("Bring back %s, or join new control-plane nodes with kubeadm. Either way, the cluster grows with no further command. "+
 			"If a node comes back with no etcdplan agent, reset it before it starts.", strings.Join(done.Missed, ", ")))
 	}
 	return append(steps, "Follow the plan with 'etcdplan status --watch'.")

@@ -15,8 +15,13 @@ import (
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
 
-// surveyLasts is how long after a survey a recovery may stop members or replace data without asking the nodes again.
-const surveyLasts = 5 * time.Second
+const (
+	// surveyLasts is how long after a survey a recovery may stop members or replace data without asking the nodes again.
+	surveyLasts = 5 * time.Second
+	// quorumFormsWithin is how long members that could form a quorum get to do so. It outlasts several elections, and
+	// a slow answer.
+	quorumFormsWithin = 10 * time.Second
+)
 
 var errQuorumReturned = errors.New("the cluster has had a quorum since the survey, and may have accepted writes; if it is still lost, run the command again")
 
@@ -116,6 +121,7 @@ type search struct {
 }
 
 func (s *search) replace(ctx context.Context, first survey.Survey) error {
+	began, highest := s.lookedAt, first.HighestRevision()
 	for found, hasStopped := first, false; ; {
 		s.addFindings(&found)
 		if len(found.WithQuorum()) == 0 && (found.MovedSince(first) || found.ClusterID != first.ClusterID) {
@@ -129,6 +135,9 @@ func (s *search) replace(ctx context.Context, first survey.Survey) error {
 		mustStop := !hasStopped || slices.ContainsFunc(found.Nodes[1:], func(n survey.Node) bool { return n.IsReached() && !slices.Contains(s.note.Stopped, n.Name) })
 
 		switch {
+		case choice.MayReturn && s.note == nil && s.lookedAt.Sub(began) < quorumFormsWithin:
+			sleep(ctx, time.Second)
+			found = s.lookAgain(ctx, first)
 		case s.agreed != from.String():
 			s.agreed, err = from.String(), s.agree(ctx, found, choice)
 		case s.built != from.String() && (from.Kind != survey.FromLog || !mustStop):
@@ -144,7 +153,7 @@ func (s *search) replace(ctx context.Context, first survey.Survey) error {
 				found = s.lookAgain(ctx, first)
 			}
 		default:
-			s.data.Report.HighestRevision = max(s.data.Report.HighestRevision, first.HighestRevision())
+			s.data.Report.HighestRevision = max(s.data.Report.HighestRevision, highest)
 			return s.switchOver(ctx, s.data, found)
 		}
 		if err := cmp.Or(ctx.Err(), err); err != nil {

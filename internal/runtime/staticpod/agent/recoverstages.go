@@ -142,7 +142,7 @@ func (r *recovery) stoppedNames() []string {
 func (r *recovery) stopCluster(ctx context.Context, found *survey.Survey) error {
 	// A founder that runs its own restore stops itself.
 	others := slices.DeleteFunc(slices.Clone(found.Nodes[1:]), func(n survey.Node) bool { return !n.IsReached() || (n.Founder && n.Report.Recovering) })
-	where := "this node"
+	where := r.Member.Name
 	for _, n := range others {
 		r.note.Told, where = distinct(append(r.note.Told, node{Name: n.Name, Address: n.Address})), where+", "+n.Name
 	}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -97,11 +95,10 @@ func (a *agent) readLog() (*survey.Log, error) {
 	if err := a.missingDisk(); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(datadir.Database(a.DataDir)); errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.New("it has no data")
-	}
 	revision, applied, err := source.Applied(a.DataDir)
-	if err != nil {
+	if hasData, unknown := datadir.HasData(a.DataDir); err != nil && !hasData && unknown == nil {
+		return nil, errors.New("it has no data")
+	} else if err != nil {
 		return nil, errors.New("its database cannot be read: " + err.Error())
 	}
 	found := &survey.Log{Revision: revision, Reach: revision}
@@ -228,5 +225,6 @@ func (r *recovery) withMembers(found survey.Survey, members []v1.Peer) survey.Su
 	found.Nodes = slices.DeleteFunc(found.Nodes, func(n survey.Node) bool {
 		return n.Member.ID == "" && !n.Founder && (n.Foreign || (n.Report == nil && !n.EtcdAnswers))
 	})
+	slices.SortFunc(found.Nodes[1:], func(a, b survey.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return found
 }

@@ -27,6 +27,8 @@ const (
 	specLagsBy = 30 * time.Second
 )
 
+var errPreparedIsGone = errors.New("the prepared data has been deleted from the node")
+
 // prepared describes the data that the task Prepare has built. Its file is written last.
 type prepared struct {
 	newData
@@ -171,7 +173,7 @@ func (d driver) Recover(ctx context.Context, in *v1.Instruction) error {
 	case a.recovering.busy.Load():
 		return runner.ErrPending
 	case data == nil:
-		return errors.New("the prepared data is gone")
+		return errPreparedIsGone
 	case data.Refusal != "":
 		return data.refusal()
 	}
@@ -212,10 +214,17 @@ func (r *recovery) carryOutOrder(ctx context.Context) error {
 		return r.startCluster(ctx)
 	}
 	data := r.loadPrepared()
-	if data == nil || data.ID != r.note.Task || restore.Origin(r.stagingDir()) != r.note.Token {
-		return r.undoAfter(ctx, errors.New("the prepared data is gone"))
-	} else if data.Refusal != "" {
+	giveUp := func(cause error) error {
+		data.Refusal = cause.Error()
+		return r.undoAfter(ctx, errors.Join(cause, writeJSON(r.preparedPath(), data)))
+	}
+	switch {
+	case data == nil:
+		return r.undoAfter(ctx, errPreparedIsGone)
+	case data.Refusal != "":
 		return r.undoAfter(ctx, data.refusal())
+	case restore.Origin(r.stagingDir()) != r.note.Token:
+		return giveUp(errPreparedIsGone)
 	}
 
 	found := r.look(ctx)
@@ -228,8 +237,7 @@ func (r *recovery) carryOutOrder(ctx context.Context) error {
 	if err == nil || ctx.Err() != nil || r.isInstalled(r.note) {
 		return err
 	}
-	data.Refusal = err.Error()
-	return r.undoAfter(ctx, errors.Join(err, writeJSON(r.preparedPath(), data)))
+	return giveUp(err)
 }
 
 func (r *recovery) replaceWithPrepared(ctx context.Context, found survey.Survey) error {

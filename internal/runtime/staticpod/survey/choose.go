@@ -76,7 +76,8 @@ func Choose(s Survey, stopped []string, halted ...string) (Choice, error) {
 	}
 
 	whole := len(s.voters(func(n Node) bool { return s.Log(n) != nil && s.Log(n).Damage == "" }))
-	choice := Choice{Complete: len(s.voters(func(Node) bool { return true }))-whole < s.quorum(), MayReturn: whole >= s.quorum()}
+	unread := len(s.voters(func(n Node) bool { return n.Report == nil && !n.Foreign && n.EtcdAnswers }))
+	choice := Choice{Complete: len(s.voters(func(Node) bool { return true }))-whole < s.quorum(), MayReturn: whole+unread >= s.quorum()}
 	if len(logs) == 0 {
 		choice.Source = slices.MaxFunc(others, s.compareBackups)
 		return choice, nil

@@ -65,6 +65,7 @@ func TestChoose(t *testing.T) {
 		"a silent learner is no part of quorum": {nodes: []Node{a, b, voter("c", silent, learner)}, want: "the log of a, complete."},
 		"a damaged log proves nothing":          {nodes: []Node{voter("a", logAt(2, 100), func(n *Node) { n.Report.Log.Damage = "crc" }), b}, want: "the log of a."},
 
+		"a member whose agent is down":          {nodes: []Node{a, voter("b", running), c}, stopped: "c", want: "the log of a, may return."},
 		"a name that is no member's":            {nodes: []Node{a, b, c}, stopped: "b x", want: `names "x"`},
 		"a running member is never stopped":     {nodes: []Node{a, voter("b", running), c}, stopped: "b", want: "add --stopped=c"},
 		"running members that are a quorum":     {nodes: []Node{a, voter("b", running), voter("c", running)}, stopped: "b c", want: "etcd runs on b, c"},
