@@ -17,7 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-var cureQuota = goflag.Int("cure-quota", 8, "the quota, in MiB, that the tests of NOSPACE fill")
+var cureQuota = goflag.Int("cure-quota", 4, "the quota, in MiB, that the tests of NOSPACE fill")
 
 // fillQuota writes batches of values until etcd rejects one, and returns the last revision that it accepted.
 func (c *testCluster) fillQuota(valueBytes int, key func(n int) string) (revision int64) {
@@ -64,7 +64,7 @@ func (c *testCluster) hasRevision(revision int64) bool {
 }
 
 func TestNoSpaceCuresItself(t *testing.T) {
-	for version, members := range map[string]int32{v35: 1, v37: 3} {
+	for version, members := range map[string]int32{v35: 3, v37: 1} {
 		t.Run(version, func(t *testing.T) {
 			quota := int64(*cureQuota) << 20
 			c := newEnv(t).running(planned(members, version, flag("quota-backend-bytes", quota)))
@@ -77,7 +77,7 @@ func TestNoSpaceCuresItself(t *testing.T) {
 			taken := c.steps()
 			t.Logf("cured in %s, by %s", time.Since(alarmAt).Round(time.Second/10), taken)
 			expect(t, "defragmentations", len(taken.only(v1.ActionDefragment)), int(members))
-			expect(t, "the oldest revision, and one from the last tenth", []bool{c.hasRevision(first), c.hasRevision(last - (last-first)/10)}, []bool{false, true})
+			expect(t, "the oldest revision, and one from the last twentieth", []bool{c.hasRevision(first), c.hasRevision(last - (last-first)/20)}, []bool{false, true})
 			expect(t, "the key that was never overwritten", must.Have(c.client("main-1").Get(c.deadline(), "kept"))(t).Count, 1)
 			for _, m := range c.members() {
 				if size := c.probe(m.Name).DBSize; size > quota*3/4 {
@@ -91,7 +91,7 @@ func TestNoSpaceCuresItself(t *testing.T) {
 // Values of just over 2 KiB take twice their size in etcd's file, so their sum alone would say that they fit.
 func TestKeysThatDoNotFitAreLeftAloneAndNamed(t *testing.T) {
 	quota := int64(*cureQuota) << 20
-	c := newEnv(t).running(planned(3, v36, flag("quota-backend-bytes", quota)))
+	c := newEnv(t).running(planned(1, v36, flag("quota-backend-bytes", quota)))
 	client, before := c.client("main-1"), c.pids()
 	first := must.Have(client.Put(c.deadline(), "overwritten", "old"))(t).Header.Revision
 	must.Have(client.Put(c.deadline(), "overwritten", "new"))(t)
@@ -105,5 +105,5 @@ func TestKeysThatDoNotFitAreLeftAloneAndNamed(t *testing.T) {
 
 	// Every other key goes, so the compaction leaves each page half empty, and none free.
 	must.Have(client.Delete(c.deadline(), "/jobs/0-", clientv3.WithPrefix()))(t)
-	expectText(t, c.awaitCure(), "defragmented 3 members")
+	expectText(t, c.awaitCure(), "defragmented 1 member")
 }

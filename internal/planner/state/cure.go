@@ -19,9 +19,9 @@ const (
 )
 
 const (
-	// Each of the first gentleCompactions drops a third of the history, each later one drops half, and the one after
-	// mostCompactions drops the rest.
-	gentleCompactions, mostCompactions = 4, 12
+	// Each of the first gentleCompactions drops a third of the history, each later one drops three quarters, and the
+	// one after mostCompactions drops the rest. Each reads all the older keys, while etcd still rejects writes.
+	gentleCompactions, mostCompactions = 4, 8
 	// backupPatience is how long the backup worker gets to upload the changes that the cure needs to delete.
 	backupPatience = 30 * time.Second
 	repackPause    = 10 * time.Minute
@@ -94,7 +94,7 @@ func (s *State) nextCompaction(from, head int64, fits bool) (stage CureStage, re
 	case cure.Compactions < gentleCompactions:
 		revision = from + (span+2)/3
 	case cure.Compactions < mostCompactions:
-		revision = from + (span+1)/2
+		revision = head - span/4
 	default:
 		revision = head
 	}
