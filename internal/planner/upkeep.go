@@ -51,7 +51,8 @@ func (t *turn) readyDuringUpkeep() bool {
 	if claim == nil || claim.Phase != v1.PhaseDefragmenting || claim.Tolerates < 0 || t.Journal.Cure != nil || t.wait.IsClosed() || t.StepOverdue() {
 		return false
 	}
-	if t.Plan.Released || t.Plan.Stopped || !t.NoOutsideChange().IsOpen() {
+	// etcd raises its cluster version only while every member answers, so the other members do not show that it is due.
+	if t.Plan.Released || t.Plan.Stopped || !t.NoOutsideChange().IsOpen() || t.Path.ClusterVersion.Minor != t.Plan.Version.Minor {
 		return false
 	}
 	if work, _ := splitUpkeep(candidates(t.State)); len(work) > 0 {

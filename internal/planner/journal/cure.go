@@ -72,7 +72,7 @@ func (w *Writer) describeCure(cure *v1.CureRecord) string {
 		if !plan.SetsCompaction(w.Plan.Flags) {
 			advice = "set"
 		}
-		message += fmt.Sprintf(". To keep the history from filling the database again, %s spec.flags.%s, or give it a larger quota", advice, plan.RetentionFlag)
+		message += fmt.Sprintf(". If history keeps filling it, %s spec.flags.%s, or raise the quota", advice, plan.RetentionFlag)
 	}
 	return message
 }

@@ -58,6 +58,9 @@ func (w *Writer) recordExhaustedQuota() {
 		w.Journal.ExhaustedQuota = 0
 	case w.Journal.ExhaustedQuota == 0 && w.SmallestQuota() < math.MaxInt64:
 		w.Journal.ExhaustedQuota = w.SmallestQuota()
+	case w.LargestDatabase() >= w.SmallestQuota():
+		// Clients have filled the larger quota too, before the controller saw the first alarm end.
+		w.Journal.ExhaustedQuota = max(w.Journal.ExhaustedQuota, w.SmallestQuota())
 	}
 }
 

@@ -56,6 +56,12 @@ func (s *State) repairConfig(m *Member) *v1.MemberConfig {
 		return nil
 	case next == nil && !m.CrashLooping():
 		return nil
+	case s.BaselineCanRun() && next != nil && s.QuotaTooLow(m, s.Journal.Baseline) != nil && s.QuotaTooLow(m, next) == nil:
+		// The database has outgrown the baseline's quota, and the plan has raised it, so there is no way back.
+		if m.CrashLooping() {
+			return new(s.Plan.Config(m.Version()))
+		}
+		return nil
 	case s.BaselineCanRun() && m.DataMinor() <= MinorOf(s.Journal.Baseline):
 		// Go back to the proven configuration, unless the member has missed a downgrade. From there, the plan passes every gate again.
 		return s.Journal.Baseline
