@@ -1,9 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"os"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/etcd"
@@ -28,12 +29,12 @@ type bridge struct {
 	targets   []string
 	askedAt   time.Time
 	// holdsPort is true from when the relay is given the port until the node's own etcd needs it.
-	holdsPort bool
+	holdsPort atomic.Bool
 }
 
 // keepBridging runs the bridge until ctx ends.
 func (o Options) keepBridging(ctx context.Context) {
-	b := bridge{agent: newAgent(o, nil)}
+	b := &bridge{agent: newAgent(o, nil)}
 	b.journal = &journal{}
 	defer b.close()
 	for ; ctx.Err() == nil; sleep(ctx, bridgeEvery) {
@@ -45,44 +46,65 @@ func (o Options) keepBridging(ctx context.Context) {
 
 func (b *bridge) update(ctx context.Context) {
 	rejoins, current := b.rejoinedCluster(), b.currentEpoch()
-	if b.relay != nil && current != nil && current.ClusterID != b.clusterID {
-		// Another recovery has replaced the cluster that the relay leads to.
+	if cluster := cmp.Or(b.dataCluster(), rejoins); b.relay != nil && cluster != "" && cluster != b.clusterID {
+		// The node has gone on to another cluster than the relay leads to.
 		b.drop()
 	}
 	dir := b.readManifestsOrStopped()
 	switch {
-	case rejoins == "" || b.portIsNeeded():
+	case rejoins == "":
 		b.handBack(ctx, dir)
 	case dir.apiServer != nil && current != nil && current.ClusterID == rejoins && b.connect() == nil:
 		b.carry(ctx, current, dir.apiServer.Flags[etcdServersFlag])
 	}
 }
 
-// portIsNeeded reports whether the node's own etcd is about to start, or runs.
+// portIsNeeded reports whether the node's own etcd is about to start. An etcd that has opened its database has its
+// ports too. The relay then listens beside it, and gets the new connections, which a learner would refuse to serve.
 func (o Options) portIsNeeded() bool {
-	_, err := os.Stat(o.manifestPath(etcdFile))
-	return err == nil
+	if _, err := os.Stat(o.manifestPath(etcdFile)); err != nil {
+		return false
+	}
+	inUse, _ := o.dataInUse() // the tick reports a fault
+	return !inUse
 }
 
 // carry holds the API server's endpoint, and keeps the relay's targets current.
 func (b *bridge) carry(ctx context.Context, current *epoch, endpoint string) {
-	if !loopbackAddress(endpoint).IsValid() || (b.holdsPort && !b.relay.ListeningSince().IsZero() && time.Since(b.askedAt) < retargetEvery) {
+	if !loopbackAddress(endpoint).IsValid() {
 		return
 	}
+	if b.relay != nil {
+		b.holdPort(endpoint)
+		if time.Since(b.askedAt) < retargetEvery {
+			return
+		}
+	}
 	targets := b.acceptedAs(ctx, b.votersOf(ctx, current), endpoint)
-	if b.askedAt = time.Now(); len(targets) == 0 || (b.holdsPort && !b.relay.ListeningSince().IsZero() && slices.Equal(targets, b.targets)) {
+	if b.askedAt = time.Now(); len(targets) == 0 {
 		return
 	}
 	if b.relay == nil {
 		b.relay = relay.New(b.Log, etcd.NewClient(b.credentials))
 	}
 	b.clusterID, b.targets = current.ClusterID, targets
-	if b.holdsPort && !b.relay.ListeningSince().IsZero() {
-		b.relay.SetTargets(targets)
+	b.relay.SetTargets(targets)
+	b.holdPort(endpoint)
+}
+
+func (b *bridge) holdPort(endpoint string) {
+	if b.holdsPort.Load() || b.portIsNeeded() {
 		return
 	}
-	b.holdsPort = true
-	b.relay.TakePort(relay.Order{Address: loopbackAddress(endpoint), Targets: targets, PortIsNeeded: b.Options.portIsNeeded})
+	b.holdsPort.Store(true)
+	host := b.Options
+	b.relay.TakePort(relay.Order{Address: loopbackAddress(endpoint), Targets: b.targets, PortIsNeeded: func() bool {
+		isNeeded := host.portIsNeeded()
+		if isNeeded {
+			b.holdsPort.Store(false)
+		}
+		return isNeeded
+	}})
 }
 
 // handBack gives the port up, and lets the relay close its connections once the node's own member is a voter.
@@ -91,7 +113,7 @@ func (b *bridge) handBack(ctx context.Context, dir directory) {
 		return
 	}
 	b.relay.ReleasePort()
-	if b.holdsPort = false; b.relay.Connections() == 0 {
+	if b.holdsPort.Store(false); b.relay.Connections() == 0 {
 		b.drop()
 		return
 	}
@@ -103,5 +125,6 @@ func (b *bridge) handBack(ctx context.Context, dir directory) {
 
 func (b *bridge) drop() {
 	b.closeRelay()
-	b.clusterID, b.targets, b.holdsPort = "", nil, false
+	b.clusterID, b.targets = "", nil
+	b.holdsPort.Store(false)
 }

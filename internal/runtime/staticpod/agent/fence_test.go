@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr/testr"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
@@ -56,6 +58,7 @@ type liveNode struct {
 	// endpoint is the API server's endpoint on loopback.
 	endpoint        string
 	apiServerBefore string
+	binary          string
 }
 
 func (w *network) addNode() *liveNode {
@@ -113,7 +116,7 @@ spec:
 // the pod, and follows only the manifests that have the pod's UID. test/e2e has real kubelets.
 func (n *liveNode) runKubelet() {
 	const uid = "first"
-	binary := must.Have(must.Have(etcdbin.Open())(n.t).Ensure(n.t.Context(), "3.6.17"))(n.t)
+	n.binary = must.Have(must.Have(etcdbin.Open())(n.t).Ensure(n.t.Context(), "3.6.17"))(n.t)
 	host, original := n.Options, n.original
 	var running sync.WaitGroup
 	n.t.Cleanup(running.Wait)
@@ -132,7 +135,7 @@ func (n *liveNode) runKubelet() {
 				return
 			case process == nil && isPod && pod.Container.Image != manifest.NoImage:
 				log := filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
-				process, err = child.Start(exec.Command(binary, pod.Container.Command[1:]...))
+				process, err = child.Start(exec.Command(n.binary, pod.Container.Command[1:]...))
 				if err := errors.Join(err, writeAtomically(log, nil, private)); err != nil {
 					n.t.Error(err)
 					return
@@ -225,8 +228,63 @@ func TestAReplacedNodeIsToldAndRejoins(t *testing.T) {
 	expect(t, "the later node is known", slices.Contains(old.loadEpoch().Former, node{Name: "later", Address: "127.0.0.1"}), true)
 	recovered.awaitServing()
 
-	old.write(old.manifestPath(etcdFile), old.original+"# the learner\n")
-	old.await("the relay to give the port up", func() bool { return !listens(old.endpoint) })
+	old.joinBehindTheRelay(recovered)
+}
+
+// joinBehindTheRelay makes the node a voter of another node's cluster, while a client uses the API server's endpoint.
+func (n *liveNode) joinBehindTheRelay(other *liveNode) {
+	t := n.t
+	connect := func(endpoint string) *clientv3.Client {
+		client := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{endpoint}, TLS: n.credentials, Logger: zap.NewNop()}))(t)
+		t.Cleanup(func() { _ = client.Close() })
+		return client
+	}
+	servedBy := func(client *clientv3.Client) uint64 {
+		ctx, cancel := context.WithTimeout(t.Context(), apiServerTimeout)
+		defer cancel()
+		if answer, err := client.Get(ctx, "key"); err == nil {
+			return answer.Header.MemberId
+		}
+		return 0
+	}
+	apiServer, voter := connect(n.endpoint), connect(other.self.ClientURL)
+	voterID := servedBy(voter)
+	expect(t, "the member that serves at first", servedBy(apiServer), voterID)
+
+	learnerID := must.Have(voter.MemberAddAsLearner(t.Context(), []string{n.self.PeerURL}))(t).Member.ID
+	learner := strings.NewReplacer("--listen-client-urls=", "--listen-client-urls="+n.endpoint+",",
+		`"--initial-cluster=`, `--initial-cluster-state=existing, "--initial-cluster=`+other.self.Name+"="+other.self.PeerURL+",").Replace(n.original)
+	n.write(n.manifestPath(etcdFile), learner)
+	n.await("the relay to give the port up", func() bool { return !listens(n.endpoint) })
+	command := must.Have(manifest.ParseProgram([]byte(learner), manifest.Etcd))(t).Container.Command
+	process := must.Have(child.Start(exec.Command(n.binary, command[1:]...)))(t)
+	t.Cleanup(func() { process.Stop(0) })
+	n.await("the learner", func() bool { return n.etcd.Probe(t.Context(), n.self.ClientURL).Learner })
+	expect(t, "the member that serves beside the learner", servedBy(apiServer), voterID)
+	if canListenBesideEtcd() {
+		n.await("a new connection to pass the learner", func() bool { return servedBy(connect(n.endpoint)) == voterID })
+	}
+
+	n.await("the promotion", func() bool {
+		_, err := voter.MemberPromote(t.Context(), learnerID)
+		return err == nil
+	})
+	n.reportUntil(v1.EtcdMemberSpec{}, func(v1.EtcdMemberStatus) bool { return n.rejoinedCluster() == "" })
+	n.await("the connection to be handed back", func() bool {
+		// The relay closes a connection only while it is quiet.
+		sleep(t.Context(), 5*busyInterval)
+		return servedBy(apiServer) == learnerID
+	})
+}
+
+// canListenBesideEtcd reports whether the test has the capability NET_ADMIN.
+func canListenBesideEtcd() bool {
+	const netAdmin = 1 << 12
+	status, _ := os.ReadFile("/proc/self/status")
+	_, rest, _ := strings.Cut(string(status), "CapEff:")
+	var capabilities uint64
+	_, err := fmt.Sscanf(rest, "%x", &capabilities)
+	return err == nil && capabilities&netAdmin != 0
 }
 
 func TestANodeWithNoJournalAsksAndIsGivenTheNewEndpoints(t *testing.T) {

@@ -69,6 +69,8 @@ func (a *agent) reconcileStandby(ctx context.Context, observed *observation, spe
 		return
 	}
 	inRollout := observed.etcd != nil && (spec.Baseline != nil || slices.ContainsFunc(slices.Collect(maps.Values(a.preflights)), (*preflight).hasPod))
+	// A join's preflight pod is no rollout. Restarting the standby for it would drop the bridge's connections.
+	inRollout = inRollout && a.rejoinedCluster() == ""
 	if !inRollout && p.holdsImage && len(spec.Checks) > 0 {
 		// The restart is over, and the planner has yet to say whether the rollout is.
 		return
