@@ -140,6 +140,8 @@ type Host struct {
 	rollbackAt       time.Time
 	rollbackSequence int64
 	upAt             time.Time
+	// relayed means that the agent relays the API server to a recovered cluster, until the host has a voter again.
+	relayed bool
 	// awaitsQuorum means that a restarted etcd does not answer clients until it has seen a quorum.
 	awaitsQuorum bool
 	knownMembers []v1.Peer

@@ -159,6 +159,7 @@ func (c *Cluster) replace(recovery Recovery, config *v1.MemberConfig) {
 	host.Actual.Recovered, host.Actual.Snapshots, host.Actual.DataVersion = &recovery.RecoveryReport, snapshots, recovery.Point.Version.Series()
 	if c.HasAgents {
 		host.Actual.BeforeRestore = before
+		c.redirectAPIServer(host)
 		for _, other := range c.Hosts {
 			c.learnEpoch(other)
 		}
@@ -184,6 +185,18 @@ func (c *Cluster) learnEpoch(host *Host) {
 	latest := c.Recoveries[len(c.Recoveries)-1].RecoveryReport
 	if host.Actual.Recovered = &latest; slices.Contains(latest.Replaced, host.Actual.ClusterID) {
 		c.setAside(host, true)
+		c.redirectAPIServer(host)
+	}
+}
+
+// redirectAPIServer leads a node's API server to the new cluster. If it lists only its own node, the agent relays it.
+func (c *Cluster) redirectAPIServer(host *Host) {
+	server := host.Actual.APIServer
+	if server == nil {
+		return
+	}
+	if host.relayed = slices.Equal(server.Endpoints, []string{host.ClientURL}); !host.relayed {
+		server.Endpoints = []string{c.Recoveries[len(c.Recoveries)-1].Host.ClientURL}
 	}
 }
 

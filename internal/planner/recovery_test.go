@@ -18,6 +18,10 @@ func (s *story) applyRecoveryCommand(command string, args []string) bool {
 		for _, host := range s.hosts(args) {
 			host.Unreachable, host.NodeLost = true, true
 		}
+	case "delete-pods-node":
+		for _, host := range s.hosts(args) {
+			host.Killed, host.Actual.Pod.NodeGone = true, true
+		}
 	case "late":
 		for _, host := range s.hosts(args) {
 			host.Late = true
