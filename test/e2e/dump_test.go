@@ -61,6 +61,9 @@ func (c *testCluster) dump() {
 		// Save the last log lines of each pod, because one busy log would hide the others.
 		text, err = n.try("", `tail -v -n 20 /var/log/pods/"$1"_*/*/*.log || true`, namespace)
 		save(n.name+"-last-log-lines.txt", 150, text, err)
+		// The lab's daemons log beside the node's disk. A static pod that does not start shows its cause only there.
+		text, _ = n.try("", `cd "$LAB/nodes/$1"; tail -v -n +1 "$2"/*.yaml; grep -hv -e reconstruct.go -e 'from lister' kubelet.log containerd.log`, n.name, manifests)
+		_ = os.WriteFile(filepath.Join(dir, n.name+"-kubelet.log"), []byte(text), 0o644)
 		_ = os.WriteFile(filepath.Join(dir, n.name+".log"), []byte(n.logs()), 0o644)
 	}
 	c.t.Logf("these, and the full logs, are in %s", strings.TrimPrefix(dir, project+"/"))

@@ -35,6 +35,24 @@ func TestOldMembersAreFenced(t *testing.T) {
 	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
 	stopped := "--stopped=" + n2.name + "," + n3.name
 
+	c.scenario("BothOldNodesBootTogether", func(t *testing.T) {
+		c.awaitStandbys()
+		old := n1.awaitQuorum().ClusterID
+		n2.cutPower()
+		n3.cutPower()
+		n1.awaitNoQuorum()
+		t.Log(must.Have(n1.runRecover("--yes", stopped))(t))
+		n1.markNewCluster("boot")
+
+		served := c.watchOldCluster(old, "boot", n2, n3)
+		n2.boot()
+		n3.boot()
+		c.expectRejoined(old, "boot", n2, n3)
+		last := served()
+		t.Logf("after the boot, the old etcd served for %s, and an old API server for %s", last.etcd.since(last.etcd.first), last.api.since(last.api.first))
+		expect(t, "the old cluster stopped in time", max(last.etcd.since(last.etcd.first), last.api.since(last.api.first)) < fencedWithin, true)
+	})
+
 	c.scenario("APartitionLooksLikeALoss", func(t *testing.T) {
 		c.awaitStandbys()
 		old := n1.awaitQuorum().ClusterID
@@ -58,24 +76,6 @@ func TestOldMembersAreFenced(t *testing.T) {
 		expect(t, "the old cluster was seen", last.etcd.last.IsZero(), false)
 		expect(t, "the old cluster stopped in time", max(last.etcd.since(healedAt), last.api.since(healedAt)) < fencedWithin, true)
 		must.Check(t, c.isGone("default", "old-side", &corev1.ConfigMap{}))
-	})
-
-	c.scenario("BothOldNodesBootTogether", func(t *testing.T) {
-		c.awaitStandbys()
-		old := n1.awaitQuorum().ClusterID
-		n2.cutPower()
-		n3.cutPower()
-		n1.awaitNoQuorum()
-		t.Log(must.Have(n1.runRecover("--yes", stopped))(t))
-		n1.markNewCluster("boot")
-
-		served := c.watchOldCluster(old, "boot", n2, n3)
-		n2.boot()
-		n3.boot()
-		c.expectRejoined(old, "boot", n2, n3)
-		last := served()
-		t.Logf("after the boot, the old etcd served for %s, and an old API server for %s", last.etcd.since(last.etcd.first), last.api.since(last.api.first))
-		expect(t, "the old cluster stopped in time", max(last.etcd.since(last.etcd.first), last.api.since(last.api.first)) < fencedWithin, true)
 	})
 }
 
@@ -219,7 +219,7 @@ func (c *testCluster) expectRejoined(old, mark string, nodes ...*node) {
 	c.t.Helper()
 	began, first := time.Now(), c.nodes[0]
 	for _, n := range nodes {
-		c.within(2*promptly, func() error {
+		c.within(promptly, func() error {
 			return n.client.Get(c.t.Context(), client.ObjectKey{Namespace: "default", Name: mark}, &corev1.ConfigMap{})
 		})
 		c.t.Logf("the API server on %s served the new cluster after %s", n.name, time.Since(began).Round(time.Second))
