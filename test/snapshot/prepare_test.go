@@ -87,8 +87,9 @@ func exportDescribesItsPoint(w *jobEnv) {
 
 	export("b").fails("spec.snapshots.encryption.secretRef")
 	expectSaid(w.T, description("b").Error, "is encrypted")
+	export("c", withKey, "--time=2020-01-01T00:00:00Z").fails("choose another point, such as revision 1 at", "because it is outside the backups, which reach from revision 1")
 	export("../c", withKey).fails("cannot be part of a file's name")
-	expect(w.T, "the spool", files(w.T, spool), []string{"recovery-a.db", "recovery-a.json", "recovery-b.json"})
+	expect(w.T, "the spool", files(w.T, spool), []string{"recovery-a.db", "recovery-a.json", "recovery-b.json", "recovery-c.json"})
 
 	// A second cluster is backed up beside the first, as when the first was cut off during its recovery.
 	successor := newMember(w.T).start(v36).backUp(w.url, w.secret, identity.Recipient().String())

@@ -156,9 +156,10 @@ func (s *Source) exportOne(ctx context.Context, at Point, out string) (Result, e
 		return Result{}, err
 	}
 	if !at.isNewest() && at.Revision != result.Revision && (at.Time.IsZero() || !at.Time.Equal(result.Time)) {
+		cause := fmt.Sprintf("%s is one snapshot, which holds only revision %d", s.url(), result.Revision)
 		return Result{}, &Unreachable{
-			Nearest: []backup.Point{{Revision: result.Revision, Time: result.Time}},
-			message: fmt.Sprintf("cannot restore %s: %s is one snapshot, which holds only revision %d; ask for no point, or give the folder of the backups", at, s.url(), result.Revision),
+			Nearest: []backup.Point{{Revision: result.Revision, Time: result.Time}}, Cause: cause,
+			message: fmt.Sprintf("cannot restore %s: %s; ask for no point, or give the folder of the backups", at, cause),
 		}
 	}
 	return result, nil

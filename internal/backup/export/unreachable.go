@@ -20,6 +20,8 @@ type Unreachable struct {
 	// Nearest has the closest points before and after the one that was asked for, where there are any. Every
 	// object that they need has been read and checked.
 	Nearest []backup.Point
+	// Cause says why the point cannot be restored.
+	Cause string
 
 	message string
 	faults  []error
@@ -68,7 +70,8 @@ func (s *search) unreachable(ctx context.Context, candidates backup.Catalog) err
 		}
 	}
 	advice := []string{"no other point can be restored", "the nearest point that can be restored is ", "the nearest points that can be restored are "}[len(nearest)]
-	u.message = fmt.Sprintf("cannot restore %s: %s; %s%s", s.at, strings.Join(causes, "; "), advice, strings.Join(nearest, " and "))
+	u.Cause = strings.Join(causes, "; ")
+	u.message = fmt.Sprintf("cannot restore %s: %s; %s%s", s.at, u.Cause, advice, strings.Join(nearest, " and "))
 	return u
 }
 

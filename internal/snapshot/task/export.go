@@ -53,7 +53,7 @@ func Export(ctx context.Context, from Backup, dir, id string) (Exported, error) 
 		return Exported{}, err
 	}
 	if err != nil {
-		exported = Exported{Error: logs.PlainText(from.withFix(err).Error())}
+		exported = Exported{Error: logs.PlainText(from.explain(err).Error())}
 	}
 	encoded, _ := json.Marshal(exported) // plain data always encodes
 	if err := writeAtomically(description, encoded); err != nil {

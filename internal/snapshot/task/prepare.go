@@ -1,7 +1,6 @@
 package task
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/export"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
@@ -87,7 +85,7 @@ func build(ctx context.Context, from Recovery, initial InitialMember, scratch st
 	from.Source.ClusterID = from.Replaces
 	opened, err := from.Source.open(ctx, scratch)
 	if err != nil {
-		return prepared, from.Source.withFix(err)
+		return prepared, from.Source.explain(err)
 	}
 	if opened.Corrupt {
 		return prepared, fmt.Errorf("%w; recover from a backup, with a time before the alarm", restore.ErrCorruptAlarm)
@@ -116,14 +114,6 @@ func build(ctx context.Context, from Recovery, initial InitialMember, scratch st
 	}
 	origin, _ := json.Marshal(prepared) // plain data always encodes
 	return prepared, initial.fill(ctx, scratch, opened, member, prepared.HighestRevision, string(origin))
-}
-
-// withFix completes an error that asks for an age identity.
-func (b Backup) withFix(err error) error {
-	if errors.Is(err, backup.ErrNoIdentity) || errors.Is(err, backup.ErrWrongKey) {
-		return fmt.Errorf("%w, %s", err, cmp.Or(b.IdentityHint, "in the Secret that spec.snapshots.encryption.secretRef names"))
-	}
-	return err
 }
 
 func (b Backup) highestRevision(ctx context.Context) (int64, error) {
