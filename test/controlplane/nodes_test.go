@@ -44,6 +44,8 @@ import (
 
 const (
 	etcdVersion = "3.6.17"
+	// forbiddenRequests is how many requests a starting API server forbids.
+	forbiddenRequests = 5
 	// asCommand makes the test's binary run as etcdplan, so that it can be killed.
 	asCommand = "RUN_AS_ETCDPLAN"
 )
@@ -74,6 +76,8 @@ type node struct {
 	t     *testing.T
 	// powerOff is nil while the node is off.
 	powerOff func()
+	// apiRequests counts the requests to the running API server.
+	apiRequests atomic.Int32
 }
 
 var lastAddress atomic.Int32
@@ -176,7 +180,14 @@ func (n *node) start(withStandby bool) {
 			if err != nil {
 				return nil, err
 			}
-			server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ErrorLog: zap.NewStdLog(zap.NewNop())}}
+			// A real API server forbids every request until it has read the roles.
+			n.apiRequests.Store(0)
+			answer := http.HandlerFunc(func(response http.ResponseWriter, _ *http.Request) {
+				if n.apiRequests.Add(1) <= forbiddenRequests {
+					response.WriteHeader(http.StatusForbidden)
+				}
+			})
+			server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: answer, ErrorLog: zap.NewStdLog(zap.NewNop())}}
 			server.StartTLS()
 			return server.Close, nil
 		})

@@ -121,6 +121,7 @@ func recoverTakesTheBestLog(t *testing.T) {
 	n2.boot()
 
 	n1.begin("recover", "--yes").ends(0, "The most complete data is the log of n2", "No acknowledged write", "The plan adds n2")
+	expect(t, "the API server was ready", n1.apiRequests.Load() > forbiddenRequests, true)
 	n1.expectNewCluster("early", "late")
 	n2.expectRejoining(n1)
 }

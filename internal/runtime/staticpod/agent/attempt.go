@@ -104,6 +104,10 @@ func (r *recovery) chooseAttempt(running map[string]string, served int64) error 
 func (a *agent) highestRevision() int64 {
 	note, _ := a.loadRestoreNote() // a restore reports a damaged note
 	highest := max(a.journal.Sequence, a.journal.RestoredSequence, note.served())
+	// A node may have served a new cluster's clients before it had a member. A founder is yet to restore that cluster.
+	if latest := a.loadEpoch(); latest != nil && memberAt(latest.Founders, a.ownAddress()).Name == "" {
+		highest = max(highest, latest.FirstRevision)
+	}
 	// The pattern matches the member's database and the databases in backup directories.
 	databases, _ := fs.Glob(os.DirFS(a.DataDir), "*/snap/db") // only a bad pattern fails
 	for _, database := range databases {

@@ -15,6 +15,8 @@ import (
 // epoch is the latest recovery or restore that a node knows of. Each node keeps it in epoch.json, and passes it on.
 type epoch struct {
 	v1.RecoveryReport
+	// FirstRevision is the revision at which the new cluster has started.
+	FirstRevision int64 `json:"firstRevision,omitempty"`
 	// Founders are the members that the new cluster started with. Each gets its data from a restore on its own node.
 	Founders []v1.Peer `json:"founders"`
 	// Members are the new cluster's members, as last heard from one of them.

@@ -10,8 +10,12 @@ import (
 	"time"
 )
 
-// answersWithin outlasts the kubelet's longest restart back-off.
-const answersWithin = 6 * time.Minute
+const (
+	// answersWithin outlasts the kubelet's longest restart back-off.
+	answersWithin = 6 * time.Minute
+	// rolesLoadWithin is several times as long as a starting API server forbids every request.
+	rolesLoadWithin = 20 * time.Second
+)
 
 // awaitService waits until the new cluster's etcd and the node's API server answer.
 func (r *recovery) awaitService(ctx context.Context) error {
@@ -30,8 +34,15 @@ func (r *recovery) awaitService(ctx context.Context) error {
 	}
 	// Like the kubelet's probe, the request carries no credentials, and trusts any certificate.
 	r.api = &http.Client{Timeout: apiServerTimeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	readiness := r.apiServerURL(r.manifests.apiServer) + "/readyz"
+	var listening idleTimer
 	return r.awaitProgram(ctx, "the API server", r.manifests.apiServer, func() error {
-		_, err := r.serves(ctx, r.apiServerURL(r.manifests.apiServer))
+		// An API server that admits no anonymous request never says that it is ready.
+		var accepted []int
+		if listening.freeFor(!listens(readiness), rolesLoadWithin) {
+			accepted = []int{http.StatusUnauthorized, http.StatusForbidden}
+		}
+		_, err := r.get(ctx, readiness, accepted...)
 		return err
 	})
 }

@@ -185,7 +185,9 @@ func (r *recovery) epochOf(data newData, found survey.Survey) *epoch {
 			others = append(others, node{Name: n.Name, Address: n.Address})
 		}
 	}
-	return r.newEpoch(report, data.Founders, others, r.heard...)
+	next := r.newEpoch(report, data.Founders, others, r.heard...)
+	next.FirstRevision = data.Sequence
+	return next
 }
 
 // switchOver replaces the node's data with the staged data, and starts the new cluster.
