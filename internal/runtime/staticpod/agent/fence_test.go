@@ -441,6 +441,28 @@ func TestATickFinishesAnInterruptedStopAndStart(t *testing.T) {
 	expectText(t, n.manifest(etcdFile), "name: etcd\n", "--election-timeout=700")
 }
 
+func TestACrashLoopingAPIServerStartsWithNoBackOff(t *testing.T) {
+	for _, test := range []struct {
+		name        string
+		deletesPods bool
+		restarts    int
+		want        string
+	}{
+		{"it has never crashed", true, 0, ""},
+		{"the kubelet deletes pods", true, 1, "etcdplan.dev/started-at"},
+		{"the node has just booted", false, fewRestarts, ""},
+		{"the node has long had no quorum", false, fewRestarts + 1, "name: kube-apiserver-pinned"},
+	} {
+		n := &liveNode{host: newHost(t)}
+		n.useEndpoints(n.unusedURL())
+		n.write(filepath.Join(n.PodLogsDir, "kube-system_kube-apiserver-n1_uid", manifest.APIServer, fmt.Sprint(test.restarts, ".log")), "")
+		pod := stoppedPod{Program: manifest.APIServer, File: apiServerFile, Content: []byte(n.apiServerBefore)}
+		n.must(n.planStart(&pod, pod.parse(), test.deletesPods))
+		expectText(t, string(pod.Content), test.want)
+		expect(t, "the manifest is unchanged if "+test.name, string(pod.Content) == n.apiServerBefore, test.want == "")
+	}
+}
+
 func TestAFenceIsFinishedAfterAKillAtEachWrite(t *testing.T) {
 	w := newNetwork(t)
 	recovered, old := w.addNode(), w.addNode()

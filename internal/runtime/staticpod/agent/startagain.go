@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +14,14 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-// newPodBeginsWithin is several times what a kubelet needs to begin a pod that has no predecessor to wait for.
-const newPodBeginsWithin = 4 * time.Second
+const (
+	// newPodBeginsWithin is several times what a kubelet needs to begin a pod that has no predecessor to wait for.
+	newPodBeginsWithin = 4 * time.Second
+	// A container that has had up to fewRestarts waits at most 20 s for its next start, well within oldPodRunsWithin.
+	fewRestarts, oldPodRunsWithin = 2, 45 * time.Second
+	// logsLagBy is the time in which a stopped container's last lines reach its log.
+	logsLagBy = 500 * time.Millisecond
+)
 
 // startNode ends the stop, and starts these manifests. One that is nil is not started. It returns once the kubelet
 // has begun each pod, or has been given all the help there is. If the node is not stopped, it only writes the
@@ -71,14 +78,7 @@ func (a *agent) beginStart(ctx context.Context, stop, start *stopNote) error {
 	agentRuns := a.agentRuns(ctx)
 	for i := range start.Pods {
 		pod := &start.Pods[i]
-		parsed := pod.parse()
-		var err error
-		pod.Content, err = unpinned(parsed, pod.Program)
-		// A new pod has no back-off, but only a kubelet that deletes pods can start one.
-		if _, last := a.latestInstance(parsed); err == nil && agentRuns && last.restarts > 0 {
-			pod.Content, err = manifest.Renew(pod.Content, pod.Program, time.Now().UTC().Format(time.RFC3339))
-		}
-		if err != nil {
+		if err := a.planStart(pod, stop.pod(pod.Program), agentRuns); err != nil {
 			return fmt.Errorf("%s: %w", pod.File, err)
 		}
 	}
@@ -86,6 +86,27 @@ func (a *agent) beginStart(ctx context.Context, stop, start *stopNote) error {
 		return err
 	}
 	return a.finishStart(ctx, start)
+}
+
+// planStart gives a manifest the form in which it does not wait out a back-off. stopped is the manifest that was
+// stopped, or nil.
+func (a *agent) planStart(pod *stoppedPod, stopped *staticPod, deletesPods bool) (err error) {
+	parsed := pod.parse()
+	if pod.Content, err = unpinned(parsed, pod.Program); err != nil {
+		return err
+	}
+	instance, last := a.latestInstance(parsed)
+	pod.OldPod, pod.Changed = instance.UID, stopped == nil || !bytes.Equal(stopped.Content, pod.Content)
+	switch {
+	case deletesPods && last.restarts > 0:
+		pod.Changed = true
+		pod.Content, err = manifest.Renew(pod.Content, pod.Program, time.Now().UTC().Format(time.RFC3339))
+	case !pod.Changed && last.restarts > fewRestarts:
+		// Trying the manifest as it is first could leave the pod with two containers.
+		pod.OldPod = ""
+		pod.Content, err = manifest.Succeed(pod.Content, pod.Program, instance)
+	}
+	return err
 }
 
 // unpinned returns a manifest's content with no UID.
@@ -106,7 +127,7 @@ func (a *agent) finishStart(ctx context.Context, note *stopNote) error {
 	}
 	keeps := func(pod stoppedPod) bool {
 		instance, _ := a.latestInstance(pod.parse())
-		return instance.UID != "" && !a.hasBegunSince(pod, note.StoppedAt)
+		return pod.OldPod != "" && instance.UID == pod.OldPod && !a.hasBegunSince(pod, note.StoppedAt)
 	}
 	// A pod that has to wait for its predecessor starts 10 s late.
 	if deletesPods && !waitUntil(ctx, note.StoppedAt, nudgeAfterData, func() bool { return !slices.ContainsFunc(note.Pods, keeps) }) {
@@ -122,37 +143,49 @@ func (a *agent) finishStart(ctx context.Context, note *stopNote) error {
 		}
 		delete(a.changes, pod.Program)
 	}
-	if !waitUntil(ctx, time.Now(), patience, func() bool { return !slices.ContainsFunc(note.Pods, keeps) }) {
-		return ctx.Err()
-	}
-	for _, pod := range note.Pods {
-		if !keeps(pod) {
-			continue
+	for writtenAt, waiting := time.Now(), slices.Clone(note.Pods); ; {
+		if waiting = slices.DeleteFunc(waiting, func(pod stoppedPod) bool { return !keeps(pod) }); len(waiting) == 0 {
+			return removeDurably(a.manifestPath(stopFile))
 		}
-		a.Log.Info("the kubelet keeps the stopped pod; running the manifest in that pod", "program", pod.Program)
-		stopped, _ := a.latestInstance(pod.parse())
-		pinned, err := manifest.Succeed(pod.Content, pod.Program, stopped)
-		if err == nil {
-			err = writeAtomically(a.manifestPath(pod.File), pinned, private)
-		}
-		if err != nil {
-			return err
+		waited := time.Since(writtenAt)
+		if i := slices.IndexFunc(waiting, func(pod stoppedPod) bool { return waited > oldPodRunsWithin || (pod.Changed && waited > patience) }); i >= 0 {
+			if err := a.runInOldPod(waiting[i]); err != nil {
+				return err
+			}
+			waiting = slices.Delete(waiting, i, i+1)
+		} else if !sleep(ctx, busyInterval/2) {
+			return ctx.Err()
 		}
 	}
-	return removeDurably(a.manifestPath(stopFile))
+}
+
+// runInOldPod pins a manifest to the stopped pod's UID.
+func (a *agent) runInOldPod(pod stoppedPod) error {
+	parsed := pod.parse()
+	written, err := os.ReadFile(a.manifestPath(pod.File))
+	// An interrupted start may have pinned it. A changed manifest may also give the old UID, and run by itself.
+	if err != nil || !bytes.Equal(written, pod.Content) || a.programRuns(pod.Program, parsed) {
+		return err
+	}
+	a.Log.Info("the kubelet keeps the stopped pod; running the manifest in that pod", "program", pod.Program)
+	stopped, _ := a.latestInstance(parsed)
+	pinned, err := manifest.Succeed(pod.Content, pod.Program, stopped)
+	if err != nil {
+		return err
+	}
+	return writeAtomically(a.manifestPath(pod.File), pinned, private)
 }
 
 // hasBegunSince reports whether the kubelet has begun a pod or a container for the manifest since a moment.
 func (a *agent) hasBegunSince(pod stoppedPod, since time.Time) bool {
 	parsed := pod.parse()
-	instance, latest := a.latestInstance(parsed)
+	_, latest := a.latestInstance(parsed)
 	// The kubelet makes a new pod's directory well before the log. It changes the old pod's directory as it cleans up.
-	isNew := func(dir string) bool { return uidOf(dir) != instance.UID && modifiedAt(dir).After(since) }
-	return modifiedAt(latest.log).After(since.Add(logsLagBy)) || slices.ContainsFunc(a.podLogDirs(parsed.Pod), isNew) || a.programRuns(pod.Program, parsed)
+	isNew := func(dir string) bool { return uidOf(dir) != pod.OldPod && modifiedAt(dir).After(since) }
+	// A kubelet that was slow to start the old container may run it for a moment after the stop. That says nothing of
+	// a changed manifest.
+	return slices.ContainsFunc(a.podLogDirs(parsed.Pod), isNew) || (!pod.Changed && modifiedAt(latest.log).After(since.Add(logsLagBy)))
 }
-
-// logsLagBy is the time in which a stopped container's last lines reach its log.
-const logsLagBy = 500 * time.Millisecond
 
 // agentRuns reports whether the node's agent runs. The standby takes the agent's lock too, but not while ticks are
 // held off for longer than a moment.

@@ -51,6 +51,11 @@ type stoppedPod struct {
 	Content []byte `json:"content"`
 	// WasAway means that the manifest was not in the directory, so undoing the stop does not write it.
 	WasAway bool `json:"wasAway,omitempty"`
+
+	// The next fields are set for a start. OldPod is the UID of the pod that was stopped, if the kubelet has one.
+	// Changed means that Content is not that pod's manifest.
+	OldPod  string `json:"oldPod,omitempty"`
+	Changed bool   `json:"changed,omitempty"`
 }
 
 func (p stoppedPod) parse() *staticPod {

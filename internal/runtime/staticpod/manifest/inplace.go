@@ -42,13 +42,25 @@ func usualName(container map[string]any) string {
 	return ContainerNames(fmt.Sprint(container["name"]))[0]
 }
 
+func otherName(name string) string {
+	if usual, isPinned := strings.CutSuffix(name, pinnedSuffix); isPinned {
+		return usual
+	}
+	return name + pinnedSuffix
+}
+
 // Halt returns a manifest with which the kubelet stops the program's container within two seconds, and cannot start
 // it again.
 func Halt(content []byte, program string, running Instance) ([]byte, error) {
 	return change(content, program, func(pod *unstructured.Unstructured, container map[string]any) error {
 		pod.SetUID(types.UID(running.UID))
 		container["name"], container["image"] = running.Container, NoImage
-		return unstructured.SetNestedField(pod.Object, int64(2), "spec", "terminationGracePeriodSeconds")
+		// The kubelet leaves a container running that the manifest does not name.
+		spec, _ := pod.Object["spec"].(map[string]any)
+		containers, _ := spec["containers"].([]any)
+		spec["containers"] = append(containers, map[string]any{"name": otherName(running.Container), "image": NoImage})
+		spec["terminationGracePeriodSeconds"] = int64(2)
+		return nil
 	})
 }
 
@@ -57,10 +69,7 @@ func Halt(content []byte, program string, running Instance) ([]byte, error) {
 func Succeed(content []byte, program string, stopped Instance) ([]byte, error) {
 	return change(content, program, func(pod *unstructured.Unstructured, container map[string]any) error {
 		pod.SetUID(types.UID(stopped.UID))
-		names := ContainerNames(stopped.Container)
-		if container["name"] = names[0]; stopped.Container == names[0] {
-			container["name"] = names[1]
-		}
+		container["name"] = otherName(stopped.Container)
 		sum, err := takeSum(pod)
 		return errors.Join(err, annotate(pod, sumAnnotation, sum))
 	})

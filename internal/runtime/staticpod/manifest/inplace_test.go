@@ -22,7 +22,8 @@ func TestAPodIsStoppedAndStartedInPlace(t *testing.T) {
 		original := parsed(content, nil)
 		for ran, next := range map[string]string{program: program + "-pinned", program + "-pinned": program} {
 			instance := manifest.Instance{UID: "uid", Container: ran}
-			if halted := parsed(manifest.Halt(content, program, instance)); halted.Pod.UID != "uid" || halted.Container.Name != ran || halted.Container.Image != manifest.NoImage {
+			if halted := parsed(manifest.Halt(content, program, instance)); halted.Pod.UID != "uid" || halted.Container.Name != ran || halted.Container.Image != manifest.NoImage ||
+				halted.Pod.Spec.Containers[1].Name != next || halted.Pod.Spec.Containers[1].Image != manifest.NoImage {
 				t.Errorf("this manifest would not stop %s: %+v", ran, halted.Pod)
 			}
 			pinned := must.Have(manifest.Succeed(content, program, instance))(t)
