@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,9 @@ import (
 const (
 	// preparedFor is how long prepared data waits for the task Recover.
 	preparedFor = time.Hour
+	// orderLasts is how long after the task Recover the agent may still replace the data. It outlasts a reboot. A node
+	// that is away for longer may find that the cluster has gone on without it.
+	orderLasts = 15 * time.Minute
 	// specLagsBy is many times the age of the spec that a tick is given.
 	specLagsBy = 30 * time.Second
 )
@@ -178,7 +182,7 @@ func (d driver) Recover(ctx context.Context, in *v1.Instruction) error {
 		return data.refusal()
 	}
 	a.Log.Info("replacing the cluster", "sequence", in.Sequence, "cluster", in.Recovery.Replaces, "newCluster", data.Report.ClusterID)
-	if err := a.saveRestoreNote(&restoreNote{newData: data.newData, Task: data.ID}); err != nil {
+	if err := a.saveRestoreNote(&restoreNote{newData: data.newData, Task: data.ID, OrderedAt: time.Now()}); err != nil {
 		return err
 	}
 	a.resumeRecovery(ctx)
@@ -228,10 +232,17 @@ func (r *recovery) carryOutOrder(ctx context.Context) error {
 	}
 
 	found := r.look(ctx)
-	unfenced := found.CheckFenced(r.stoppedNames())
-	if unfenced != nil && unfenced.NeedsSilent && len(r.note.Told) > 0 {
+	// A node that an interrupted run has stopped may have been recovered since, so it must answer again.
+	switch unfenced := found.CheckFenced(nil); {
+	case slices.ContainsFunc(r.heard, func(e *epoch) bool { return e.replaces(found.ClusterID) }):
+		return errors.New("another recovery has replaced the cluster; waiting to be fenced")
+	case unfenced != nil && unfenced.NeedsSilent && len(r.note.Told) > 0:
 		// They may have stopped already, and nobody else would start them again.
 		return fmt.Errorf("waiting for the agents of %s", strings.Join(unfenced.Silent, ", "))
+	case slices.ContainsFunc(found.Nodes, func(n survey.Node) bool { return n.Foreign }):
+		return giveUp(errors.New("a member's node is now in another cluster"))
+	case time.Since(r.note.OrderedAt).Abs() > orderLasts:
+		return giveUp(fmt.Errorf("the node could not carry the order out within %s, and the cluster may have gone on since", orderLasts))
 	}
 	err := r.replaceWithPrepared(ctx, found)
 	if err == nil || ctx.Err() != nil || r.isInstalled(r.note) {

@@ -88,19 +88,57 @@ func TestRecoverIsRefusedIfItsDataIsGone(t *testing.T) {
 	h.expectNothingPrepared()
 }
 
-func TestTheStandbyFinishesTheTaskRecover(t *testing.T) {
-	n := newNetwork(t).addNode()
+// takeRecoverAndDie has the agent killed just after it has taken the task Recover.
+func (n *liveNode) takeRecoverAndDie() *v1.PreparedData {
+	t := n.t
 	spec := n.order(1, v1.TaskPrepare)
 	spec.Snapshot = &v1.SnapshotRequest{ID: "s1", ClusterID: n.clusterID, Keep: 1}
 	spec.Instruction.Recovery.Snapshot = n.answerTo(v1.EtcdMemberSpec{Snapshot: spec.Snapshot}).Snapshots[0].Location
 	prepared := n.answer(spec).Prepared
 
-	// The agent is killed just after it has taken the instruction.
 	killed, kill := context.WithCancel(t.Context())
 	kill()
 	expectText(t, driver{agent: n.agent}.Recover(killed, n.order(2, v1.TaskRecover).Instruction).Error(), "in progress")
 	n.await("the agent's end", func() bool { return !n.recovering.busy.Load() })
 	expect(t, "the cluster", n.clusterAt(n.self.ClientURL), n.clusterID)
+	return prepared
+}
+
+func TestTheTaskRecoverLeavesALaterRecoveryAlone(t *testing.T) {
+	w := newNetwork(t)
+	n, later := w.addNode(), w.addNode()
+	n.takeRecoverAndDie()
+	later.hasRecovered(1, n.clusterID)
+	later.connectToOthers()
+	n.must(n.noteCaller(nodeOf(later.self)))
+
+	n.resumeRecovery(t.Context())
+	n.await("the task's end", func() bool { return !n.recovering.busy.Load() })
+	if later.clusterAt(later.self.ClientURL) != later.clusterID || n.dataCluster() != n.clusterID {
+		t.Fatal("the task has replaced a cluster that its order does not name")
+	}
+	n.connectToOthers()
+	n.await("the stop", func() bool { return n.replacedBy() != nil })
+	n.expectRejoining(later)
+}
+
+func TestTheTaskRecoverIsGivenUpAfterALongAbsence(t *testing.T) {
+	n := newNetwork(t).addNode()
+	spec := n.order(2, v1.TaskRecover)
+	n.takeRecoverAndDie()
+	note := must.Have(n.loadRestoreNote())(t)
+	note.OrderedAt = note.OrderedAt.Add(-orderLasts)
+	n.must(n.saveRestoreNote(note))
+
+	status := n.answer(spec)
+	expect(t, "the outcome", status.Outcome, v1.OutcomeRefused)
+	expectText(t, status.Detail, "may have gone on")
+	expect(t, "the cluster", n.clusterAt(n.self.ClientURL), n.clusterID)
+}
+
+func TestTheStandbyFinishesTheTaskRecover(t *testing.T) {
+	n := newNetwork(t).addNode()
+	prepared := n.takeRecoverAndDie()
 
 	standby := newAgent(n.Options, nil)
 	defer standby.close()

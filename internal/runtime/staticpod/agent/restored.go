@@ -40,6 +40,10 @@ type restoreNote struct {
 	// Recovers is true for `etcdplan recover`. Task is the recovery's ID for the task Recover, which the agent resumes.
 	Recovers bool   `json:"recovers,omitempty"`
 	Task     string `json:"task,omitempty"`
+	// OrderedAt is when the agent took that task.
+	OrderedAt time.Time `json:"orderedAt,omitzero"`
+	// Despite is the cluster that had already replaced the node's cluster when the run began.
+	Despite string `json:"despite,omitempty"`
 
 	// Told are the other nodes that were asked to stop. Stopped names those that have confirmed it.
 	Told    []node   `json:"told,omitempty"`
