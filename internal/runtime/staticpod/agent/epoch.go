@@ -41,19 +41,19 @@ func (a *agent) newEpoch(report v1.RecoveryReport, founders []v1.Peer, others []
 	next := &epoch{RecoveryReport: report, Founders: founders, Members: founders, Former: slices.Concat(a.otherNodes(), others, nodesOf(founders))}
 	// The time orders two recoveries that know nothing of each other.
 	next.Epoch, next.At = time.Now().Unix(), metav1.NewTime(time.Now().Truncate(time.Second))
-	for _, earlier := range append([]*epoch{a.loadEpoch()}, heard...) {
-		if earlier != nil {
-			next.Epoch = max(next.Epoch, earlier.Epoch+1)
-			next.absorb(earlier)
-		}
-	}
-	next.absorb(next)
+	known := slices.DeleteFunc(append([]*epoch{a.loadEpoch()}, heard...), func(e *epoch) bool { return e == nil })
 	// A restore that several nodes run is one recovery.
-	for _, earlier := range append([]*epoch{a.loadEpoch()}, heard...) {
-		if earlier != nil && earlier.ClusterID == next.ClusterID {
+	for _, earlier := range known {
+		if earlier.ClusterID == next.ClusterID {
 			next.Epoch, next.At = earlier.Epoch, earlier.At
 		}
 	}
+	for _, earlier := range known {
+		if next.absorb(earlier); earlier.ClusterID != next.ClusterID {
+			next.Epoch = max(next.Epoch, earlier.Epoch+1)
+		}
+	}
+	next.absorb(next)
 	return next
 }
 

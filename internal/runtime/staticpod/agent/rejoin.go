@@ -60,6 +60,12 @@ func (a *agent) followStop(ctx context.Context) error {
 	switch {
 	case note.Replaced == nil || hasOtherData:
 		return fmt.Errorf("a recovery on %s has stopped etcd and the API server; if it was interrupted, run it again", note.By)
+	case note.Replaced.ClusterID == data:
+		// A peer has run another restore, and then this node's restore after all.
+		if err := a.saveEpoch(note.Replaced); err != nil {
+			return err
+		}
+		return a.undoStop(ctx, note)
 	case note.Replaced.awaitsRestoreAt(a.ownAddress()):
 		return errors.New("a restore has replaced the cluster, and lists this node as a member; run the same restore on this node")
 	}

@@ -138,8 +138,10 @@ func (r *recovery) admit(found survey.Survey) error {
 	if err := cmp.Or(r.checkVersion(), found.CheckNames(r.Recovery.Stopped)); err != nil {
 		return err
 	}
-	// The peers that were restored first have a quorum of their own.
-	working := slices.DeleteFunc(found.WithQuorum(), func(n survey.Node) bool { return !n.Local && n.Founder && n.Cluster() != found.ClusterID })
+	// The peers that have run the same restore have a quorum of their own. Any other quorum would be stopped.
+	working := slices.DeleteFunc(found.WithQuorum(), func(n survey.Node) bool {
+		return !n.Local && n.Cluster() == r.Member.ClusterID() && n.Cluster() != found.ClusterID
+	})
 	if len(working) > 0 && found.Nodes[0].Report.ClusterID == "" && r.Machine != nil {
 		return fmt.Errorf("etcd on %s has a quorum, and this machine is not a part of its cluster; to replace that cluster, run the command on %[1]s", working[0].Name)
 	}

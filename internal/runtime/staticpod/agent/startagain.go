@@ -63,6 +63,11 @@ func (a *agent) resumeNode(ctx context.Context, by string) error {
 	case note.By != by:
 		return nil
 	}
+	return a.undoStop(ctx, note)
+}
+
+// undoStop starts the pods that a stop has taken out of the manifests directory.
+func (a *agent) undoStop(ctx context.Context, note *stopNote) error {
 	pods := slices.DeleteFunc(slices.Clone(note.Pods), func(pod stoppedPod) bool { return pod.WasAway })
 	return a.beginStart(ctx, note, &stopNote{Starting: true, StoppedAt: note.StoppedAt, Pods: pods})
 }
