@@ -125,6 +125,9 @@ func (r *recovery) stage(ctx context.Context, found survey.Survey, source string
 // begin makes the run's note. The note takes over the nodes that an interrupted run has stopped.
 func (r *recovery) begin(note restoreNote) {
 	r.note, note.Earlier, note.Previous = &note, r.earlier.served(), r.earlier
+	if fence := r.replacedBy(); fence != nil {
+		note.Despite = fence.ClusterID
+	}
 	if interrupted := r.unfinished; interrupted != nil && !r.isInstalled(interrupted) {
 		note.Previous, note.Told, note.Stopped, note.Manifests = interrupted.Previous, interrupted.Told, interrupted.Stopped, interrupted.Manifests
 	}
@@ -150,6 +153,11 @@ func (r *recovery) stopCluster(ctx context.Context, found *survey.Survey) error 
 	if err := r.saveRestoreNote(r.note); err != nil {
 		return err
 	}
+	// This node's stop is recorded first, so a run that has no such record has stopped no node.
+	own, err := r.recordStop(r.Node, r.manifests)
+	if err != nil {
+		return err
+	}
 
 	order := stopOrder{By: r.Node, Replaces: slices.Concat(found.ClusterIDs(), r.note.Report.Replaced), Starts: r.note.Report.ClusterID}
 	errs := make([]error, len(others))
@@ -157,7 +165,7 @@ func (r *recovery) stopCluster(ctx context.Context, found *survey.Survey) error 
 	for i, n := range others {
 		stopping.Go(func() { _, errs[i] = stopCall.Do(ctx, r.Client(), n.Address, order) })
 	}
-	err := r.stopNode(ctx, r.Node, r.manifests)
+	err = r.finishStop(ctx, own)
 	stopping.Wait()
 	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return err

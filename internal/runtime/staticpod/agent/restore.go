@@ -107,6 +107,10 @@ func (r *recovery) restore(ctx context.Context) error {
 	}
 
 	if err := r.admit(found); err != nil {
+		// The cluster goes on without this node, so the interrupted run is undone.
+		if note := r.unfinished; note != nil && len(note.Manifests) == 0 && len(found.WithQuorum()) > 0 {
+			r.begin(restoreNote{})
+		}
 		return err
 	}
 	data, err := r.stage(ctx, found, r.Database.From)

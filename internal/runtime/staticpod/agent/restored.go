@@ -109,8 +109,11 @@ func (a *agent) holdOffRestore(ctx context.Context) (unlock func(), err error) {
 	case note == nil:
 	case note.Done:
 		err = a.adoptRestore(note)
-	case note.Asked == "" && !a.isInstalled(note) && a.replacedBy() != nil:
+	case a.isOvertaken(note):
 		a.Log.Info("another node has recovered the cluster, so the recovery that was interrupted here is over")
+		err = a.dropRestoreNote(note)
+	case a.holdsNothing(note):
+		a.Log.Info("the recovery that was interrupted here keeps nothing stopped, so it is over")
 		err = a.dropRestoreNote(note)
 	case note.Task != "":
 		a.resumeRecovery(ctx)
@@ -123,6 +126,20 @@ func (a *agent) holdOffRestore(ctx context.Context) (unlock func(), err error) {
 		return nil, err
 	}
 	return unlock, nil
+}
+
+// isOvertaken reports whether another recovery has replaced the node's cluster since the note's run began. A peer that
+// has run the same restore does not count.
+func (a *agent) isOvertaken(note *restoreNote) bool {
+	fence := a.replacedBy()
+	return fence != nil && fence.ClusterID != note.Despite && fence.ClusterID != note.Report.ClusterID
+}
+
+// holdsNothing reports whether an interrupted command has left nothing on the node to finish or to undo. That is so
+// after `kubeadm reset`, which ends the stop but leaves the note.
+func (a *agent) holdsNothing(note *restoreNote) bool {
+	stop, err := a.loadStopNote()
+	return stop == nil && err == nil && note.Task == "" && len(note.Manifests) == 0 && !a.isInstalled(note)
 }
 
 // adoptRestore saves a copy of the journal, and starts a new journal that keeps only what was known of the

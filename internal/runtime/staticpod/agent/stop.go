@@ -111,15 +111,21 @@ func (a *agent) readManifestsOrStopped() directory {
 //
 // away holds any manifests that the caller has found outside the directory. Their pods may still run.
 func (a *agent) stopNode(ctx context.Context, by string, away directory) error {
-	note, err := a.beginStop(away)
+	note, err := a.recordStop(by, away)
 	if err != nil {
 		return err
 	}
-	note.By = by
-	if err := a.saveStopNote(note); err != nil {
-		return err
-	}
 	return a.finishStop(ctx, note)
+}
+
+// recordStop is the part of stopNode that writes the note.
+func (a *agent) recordStop(by string, away directory) (*stopNote, error) {
+	note, err := a.beginStop(away)
+	if err != nil {
+		return nil, err
+	}
+	note.By = by
+	return note, a.saveStopNote(note)
 }
 
 // beginStop returns a note that holds the node's manifests, for the caller to save.
