@@ -125,6 +125,8 @@ type Host struct {
 	// APIServerBroken keeps the node's API server from becoming ready.
 	APIServerBroken bool
 
+	// Relayed means that the agent relays the API server to a recovered cluster, until the host has a voter again.
+	Relayed bool
 	// EarlierExits counts the exits from which etcd has recovered.
 	EarlierExits int32
 	// Revision is the key-value revision of the member's data.
@@ -140,8 +142,6 @@ type Host struct {
 	rollbackAt       time.Time
 	rollbackSequence int64
 	upAt             time.Time
-	// relayed means that the agent relays the API server to a recovered cluster, until the host has a voter again.
-	relayed bool
 	// awaitsQuorum means that a restarted etcd does not answer clients until it has seen a quorum.
 	awaitsQuorum bool
 	knownMembers []v1.Peer

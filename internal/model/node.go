@@ -40,7 +40,7 @@ func (c *Cluster) APIServerUp(host *Host) bool {
 	reaches := func(h *Host) bool {
 		return slices.Contains(host.Actual.APIServer.Endpoints, h.ClientURL) && c.Voting(h)
 	}
-	return !host.APIServerBroken && (host.relayed || slices.ContainsFunc(c.Hosts, reaches)) && c.HasQuorum()
+	return !host.APIServerBroken && (host.Relayed || slices.ContainsFunc(c.Hosts, reaches)) && c.HasQuorum()
 }
 
 // BalancersNeed returns how long load balancers still need to take every API server back.

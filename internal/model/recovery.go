@@ -195,7 +195,8 @@ func (c *Cluster) redirectAPIServer(host *Host) {
 	if server == nil {
 		return
 	}
-	if host.relayed = slices.Equal(server.Endpoints, []string{host.ClientURL}); !host.relayed {
+	server.ReturnedAt = new(metav1.NewTime(c.Now))
+	if host.Relayed = slices.Equal(server.Endpoints, []string{host.ClientURL}); !host.Relayed {
 		server.Endpoints = []string{c.Recoveries[len(c.Recoveries)-1].Host.ClientURL}
 	}
 }

@@ -50,7 +50,7 @@ func (c *Cluster) runRunner(host *Host) {
 	}
 	if c.Serving(host) {
 		host.Revision = c.Revision
-		host.relayed = host.relayed && !c.Voting(host)
+		host.Relayed = host.Relayed && !c.Voting(host)
 		listed := c.MemberOn(host)
 		listed.Name, listed.ClientURL = cmp.Or(host.MemberName, host.Name), host.ClientURL
 		actual.DataVersion = c.ClusterVersion.Series()

@@ -45,6 +45,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 		w.UpdatePath()
 		w.UpdateRestoreHold()
 		w.TrackCure()
+		t.judgeOrder() // an edit may have ended one recovery, and ordered another
 		t.startNextStep(w.WatchData())
 	}
 	w.RecordMembers()

@@ -138,7 +138,7 @@ func (w *world) checkSync(subject *model.Host, need freshness) {
 
 // needs reports whether the node has a working API server whose only working endpoint is the member on host.
 func (w *world) needs(node, host *model.Host) bool {
-	return w.servesAPI(node) && !w.anyHost(func(h *model.Host) bool {
+	return w.servesAPI(node) && !node.Relayed && !w.anyHost(func(h *model.Host) bool {
 		return h != host && w.Voting(h) && slices.Contains(node.Actual.APIServer.Endpoints, h.ClientURL)
 	})
 }

@@ -65,7 +65,7 @@ func (recoverCluster) Impact(_ *state.State, st Step, shown v1.Step) v1.Step {
 
 // Quorum requires that the cluster has lost its quorum, or that the order is to go back in time.
 func (recoverCluster) Quorum(s *state.State, _ Step, _ Votes) gate.Result {
-	return gate.MostSevere(noSuccessorAnswers(s), notServing(s, s.Plan.Order), LossIsLasting(s))
+	return gate.MostSevere(noSuccessorAnswers(s), notServing(s, s.Plan.Order), LossIsLasting(s), lossIsNoFence(s))
 }
 
 // Endpoints is open, because a person has asked for the outage.
@@ -155,16 +155,24 @@ func refuse(w *journal.Writer, format string, args ...any) Progress {
 	return failed()
 }
 
+func waitOrRefuse(w *journal.Writer, result gate.Result) Progress {
+	if result.IsClosed() {
+		return refuse(w, "%s", result.Message)
+	}
+	return waiting(result)
+}
+
 // awaitFenced waits for the members to stop. It then has a survivor's log prepared, or the prepared data started.
 func awaitFenced(w *journal.Writer, in InProgress) Progress {
-	if stopped := membersStopped(w.State, in.Recovery); !stopped.IsOpen() {
-		if stopped.IsClosed() {
-			return refuse(w, "%s", stopped.Message)
-		}
-		return waiting(stopped)
-	}
 	if in.Recovery.Task.From == v1.FromBackup {
 		return startPrepared(w, in)
+	}
+	if stopped := membersStopped(w.State, in.Recovery); !stopped.IsOpen() {
+		return waitOrRefuse(w, stopped)
+	}
+	mayStop := func(m *state.Member) bool { return state.HasLog(m) && !m.Host.Status.Pod.Unreachable }
+	if m := w.Unaccounted().First(mayStop); m != nil && !w.Elapsed(&in.Recovery.Since, silentMemberStops) {
+		return waiting(gate.Pending("%s has until %s to stop, so that its log can be read", m, gate.Time(in.Recovery.Since.Add(silentMemberStops))))
 	}
 	if m := w.Members.First(awaitsLog); m != nil && !w.Elapsed(&in.Recovery.Since, silentMemberStops+readLogTimeout) {
 		return waiting(gate.Pending("reading the log of %s, to find the most complete log", m))
@@ -189,9 +197,8 @@ func logErrors(s *state.State) string {
 
 // membersStopped is open once no member answers, and those that have not confirmed their stop are too few for a quorum.
 func membersStopped(s *state.State, recovery *v1.RecoveryProgress) gate.Result {
-	unconfirmed := s.Unaccounted()
 	needed := s.Members.Answering()
-	if unnamed := unconfirmed.Without(state.NamedAsStopped(s.Plan.Order)); s.CouldBeQuorum(unnamed) {
+	if unnamed := s.Unaccounted().Without(state.NamedAsStopped(s.Plan.Order)); s.CouldBeQuorum(unnamed) {
 		needed = append(needed, unnamed...)
 	}
 	// A member that is down now must find its fence when it comes back.
@@ -208,10 +215,6 @@ func membersStopped(s *state.State, recovery *v1.RecoveryProgress) gate.Result {
 			return gate.Closed(v1.ReasonHostError, "etcdplan could not stop %s. Stop those members by other means, and name them in stopped", names)
 		}
 		return gate.Pending("stopping %s, for the recovery", names)
-	}
-	mayStop := func(m *state.Member) bool { return state.HasLog(m) && !m.Host.Status.Pod.Unreachable }
-	if m := unconfirmed.First(mayStop); m != nil && recovery.Task.From == v1.FromSurvivor && !s.Elapsed(&recovery.Since, silentMemberStops) {
-		return gate.Pending("%s has until %s to stop, so that its log can be read", m, gate.Time(recovery.Since.Add(silentMemberStops)))
 	}
 	return gate.Open()
 }
@@ -277,16 +280,7 @@ func awaitPrepared(w *journal.Writer, in InProgress) Progress {
 		return progress
 	}
 	recovery.Prepared, in.Claim.Config, in.Version = prepared.DeepCopy(), config, config.Version
-	if w.Observed.HasAgents {
-		return startPrepared(w, in)
-	}
-	if stopped := membersStopped(w.State, recovery); recovery.Task.From == v1.FromSurvivor {
-		if stopped.IsClosed() {
-			return refuse(w, "%s", stopped.Message)
-		}
-		if len(w.Members.Answering()) > 0 {
-			return waiting(stopped)
-		}
+	if w.Observed.HasAgents || recovery.Task.From == v1.FromSurvivor {
 		return startPrepared(w, in)
 	}
 	w.NeedsCurrentPlan = true
@@ -320,9 +314,13 @@ func awaitData(w *journal.Writer, in InProgress, overdue bool) Progress {
 	return waiting(wait)
 }
 
+// startPrepared passes the point from which only the runner can end the step. On a control plane, the agent stops the other members.
 func startPrepared(w *journal.Writer, in InProgress) Progress {
 	if in.Host == nil || in.Host.Leaving {
 		return refuse(w, "%s is gone, or is being deleted", in.Claim.Host)
+	}
+	if stopped := membersStopped(w.State, in.Recovery); !stopped.IsOpen() && !w.Observed.HasAgents {
+		return waitOrRefuse(w, stopped)
 	}
 	if at := in.Recovery.Prepared.Time; at != nil && in.Restore != nil {
 		in.Recovery.Source = fmt.Sprintf("the backups in %s, as of %s", in.Restore.URL, gate.Time(at.Time))

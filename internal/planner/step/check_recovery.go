@@ -23,6 +23,21 @@ func sourceReady(s *state.State, st Step) gate.Result {
 	return s.HostReady(st.Host)
 }
 
+// membersCanBeStopped spares the cluster an outage that could not end in a recovery. An agent makes its own check.
+func membersCanBeStopped(s *state.State, _ Step) gate.Result {
+	for _, m := range s.Members.Answering() {
+		switch {
+		case s.Observed.HasAgents:
+		case m.Host == nil:
+			return gate.Closed(v1.ReasonHostError, "%s runs on no node or pod that this plan manages, so etcdplan cannot stop it; stop it yourself", m)
+		case s.LosesVolume(m):
+			return gate.Closed(v1.ReasonHostError,
+				"the PVC of %s is being deleted, so its data would be lost as soon as it stopped; copy the data if you need it, and then delete the pod", m)
+		}
+	}
+	return gate.Open()
+}
+
 // quorumMayBeReplaced is the Quorum gate of a recovery, which the other steps' gate would always close.
 func quorumMayBeReplaced(s *state.State, st Step) gate.Result {
 	return st.Action.Quorum(s, st, Votes{})
@@ -56,6 +71,14 @@ func LossIsLasting(s *state.State) gate.Result {
 	mayReturn := len(s.Voters.Without(state.IsGone)) >= state.Quorum(len(s.Voters))
 	if seenAt := &s.Journal.Order.SeenAt; !s.HasQuorum && mayReturn && !s.Elapsed(seenAt, lostFor) {
 		return gate.Pending("the recovery begins at %s, unless the quorum returns", gate.Time(seenAt.Add(lostFor)))
+	}
+	return gate.Open()
+}
+
+// lossIsNoFence waits until the members that an earlier recovery has stopped may run again. They may have a quorum.
+func lossIsNoFence(s *state.State) gate.Result {
+	if m := s.Members.Where(state.IsFenced).First(state.HasLog); m != nil && !s.Plan.Order.GoesBack() {
+		return gate.Pending("%s must first start again, because the earlier recovery has stopped it", m)
 	}
 	return gate.Open()
 }

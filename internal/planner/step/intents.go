@@ -315,7 +315,7 @@ var Recovery = &Intent{
 	name:    "Recovery",
 	actions: []v1.Action{v1.ActionRecover},
 	checks: checks{
-		v1.GateHosts:  sourceReady,
+		v1.GateHosts:  all(sourceReady, membersCanBeStopped),
 		v1.GateQuorum: quorumMayBeReplaced,
 		v1.GateImage:  preflightStep,
 	},

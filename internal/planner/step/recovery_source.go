@@ -54,9 +54,6 @@ func survivorRemains(s *state.State) gate.Result {
 	if !s.Members.Any(state.HasLog) {
 		return gate.Closed(v1.ReasonHostError, "no member is known to have its data; set from: Backup")
 	}
-	if m := s.Members.Answering().Where(state.HasLog).First(s.LosesVolume); m != nil {
-		return gate.Closed(v1.ReasonHostError, "the PVC of %s is being deleted, so its log would be lost as soon as it stopped; copy its data, or set from: Backup", m)
-	}
 	return gate.Open()
 }
 
