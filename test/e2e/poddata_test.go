@@ -107,7 +107,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 		expectRestored(v36)
 	})
 
-	// These are the commands of docs/guides/disaster-recovery.md.
+	// These are the commands under "Keep the plan's name" in docs/guides/restore.md.
 	c.scenario("RecoverFromLostQuorum", func(t *testing.T) {
 		declared, lost := c.plan().Spec, c.plan().Status.ClusterID
 		credentials := c.secret("-client").Data
