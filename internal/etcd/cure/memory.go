@@ -49,6 +49,8 @@ type Episode struct {
 
 	// Attempts has the latest defragmentation of each member.
 	Attempts map[string]Attempt `json:"attempts,omitempty"`
+	// Refusals counts the calls to compact or to disarm that have failed in a row.
+	Refusals Attempt `json:"refusals,omitzero"`
 	// Disarmed means that the alarm may have been disarmed. Summary then says what was done.
 	Disarmed bool   `json:"disarmed,omitempty"`
 	Summary  string `json:"summary,omitempty"`
@@ -78,6 +80,9 @@ func (m *Memory) See(c Cluster, now time.Time) {
 	}
 
 	size, _, quota := c.sizes()
+	if m.Refusals.Count > 0 {
+		m.Disarmed = false
+	}
 	if m.BeganAt.IsZero() || m.Disarmed {
 		m.Episode = Episode{BeganAt: now, SizeBefore: size}
 		if m.Returns++; now.Sub(m.DisarmedAt) > returnsWithin {
@@ -126,7 +131,12 @@ func (m *Memory) End(c Cluster, step Step, began, now time.Time, err error) {
 			attempt.Failure = err.Error()
 		}
 		m.setAttempt(step.Member.ID, attempt)
-	case step.Action == Compact && err == nil:
+	case err != nil:
+		m.Refusals = Attempt{Count: m.Refusals.Count + 1, At: now, Failure: err.Error()}
+	case step.Action == Disarm:
+		m.Refusals = Attempt{}
+	case step.Action == Compact:
+		m.Refusals = Attempt{}
 		if m.Settled = step.Revision; step.Revision > c.Oldest {
 			m.Compactions, m.CompactingTook = m.Compactions+1, m.CompactingTook+now.Sub(began)
 			m.OvertookBackup = m.OvertookBackup || (c.uploaded() > 0 && step.Revision >= c.uploaded())

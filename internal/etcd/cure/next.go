@@ -168,9 +168,12 @@ func pause(attempts int) time.Duration {
 	return min(15*time.Second<<min(attempts-1, 8), longestPause)
 }
 
-// backOff slows down a cure that keeps buying under a minute. One return is free, because a member that was down
-// causes it.
+// backOff slows down a cure whose calls keep failing, or that keeps buying under a minute. One return is free,
+// because a member that was down causes it.
 func (t turn) backOff() *Step {
+	if refusals := t.Refusals; t.now.Sub(refusals.At) < pause(refusals.Count-2) {
+		return new(wait(ReasonBlocked, "etcd keeps failing the calls that cure NOSPACE (%s). The agent tries again; see etcd's log", refusals.Failure))
+	}
 	if t.now.Sub(t.DisarmedAt) >= pause(t.Returns-1) {
 		return nil
 	}

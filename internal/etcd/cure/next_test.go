@@ -298,6 +298,19 @@ func TestNextRaise(t *testing.T) {
 	}
 }
 
+func TestADisarmThatKeepsFailingIsNoReturnOfTheAlarm(t *testing.T) {
+	s := newScene(inUse(100), defragmented("abc"))
+	for range 3 {
+		step := s.next()
+		s.memory.Begin(s.Cluster, step, s.now)
+		s.memory.End(s.Cluster, step, s.now, s.now, errors.New("permission denied"))
+		s.memory.See(s.Cluster, s.now)
+	}
+	if step := s.next(); step.Reason != ReasonBlocked || !strings.Contains(step.Message, "permission denied") || len(s.memory.Attempts) != 3 {
+		t.Errorf("got %+v, with the memory %+v", step, s.memory)
+	}
+}
+
 func TestAFailedCompactionIsNotTakenForDone(t *testing.T) {
 	s := newScene()
 	step := s.next()

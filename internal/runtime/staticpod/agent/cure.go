@@ -63,6 +63,14 @@ func (a *agent) cureIfDue(ctx context.Context, observed *observation) {
 
 	host, unsaved := a.Options, false
 	driver := &cure.Driver{Access: a.cureAccess(observed.clientURL), Self: status.MemberID, State: a.cureState(), Log: a.Log}
+	// The node's own description needs no port, so a port that cannot be opened does not stop the cure.
+	overPort := driver.Ask
+	driver.Ask = func(ctx context.Context, member v1.Peer, request cure.Request) (cure.Agent, error) {
+		if member.ID == status.MemberID {
+			return host.holdAndDescribe(ctx, request)
+		}
+		return overPort(ctx, member, request)
+	}
 	driver.Save = func(state cure.State) {
 		err := writeJSON(host.cureStatePath(), state)
 		if err != nil && !unsaved {

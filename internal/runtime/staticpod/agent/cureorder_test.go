@@ -9,12 +9,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/cure"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func (h *host) call(request cure.Request) cure.Agent {
@@ -129,6 +133,29 @@ func TestTheAgentRemembersThePolicyAndTheRaisedQuota(t *testing.T) {
 	described := h.call(cure.Request{})
 	expect(t, "the description", []any{described.NoCure, described.KeepsHistory, described.Quota}, []any{true, true, int64(4 << 30)})
 	expect(t, "once it is committed", h.report(v1.EtcdMemberSpec{CommittedQuota: 4 << 30}).RaisedQuota, 0)
+}
+
+func TestATickCuresNoSpaceUnlessTheNodeIsReleased(t *testing.T) {
+	h := newHost(t)
+	h.startEtcd()
+	member := must.Have(clientv3.New(clientv3.Config{Endpoints: []string{h.journal.Member.Peer.ClientURL}, Logger: zap.NewNop()}))(t)
+	defer func() { _ = member.Close() }()
+	must.Have(pb.NewMaintenanceClient(member.ActiveConnection()).Alarm(t.Context(), &pb.AlarmRequest{
+		Action: pb.AlarmRequest_ACTIVATE, MemberID: 1, Alarm: pb.AlarmType_NOSPACE,
+	}))(t)
+	h.report(v1.EtcdMemberSpec{Released: true})
+	expect(t, "a released node has a driver", h.curing != nil, false)
+
+	// The driver logs beside the ticks.
+	h.Log = logr.Discard()
+	h.report(v1.EtcdMemberSpec{})
+	select {
+	case <-h.curing.done:
+	case <-time.After(time.Minute):
+		t.Fatalf("the cure has not ended: %+v", h.cureState())
+	}
+	expectText(t, h.report(v1.EtcdMemberSpec{}).Cure.Summary, "it disarmed the alarm", "of its quota of 2 GiB")
+	must.Have(member.Put(t.Context(), "key", "value"))(t)
 }
 
 func TestKubeadmsProbeKillsAfterTwoMinutes(t *testing.T) {
