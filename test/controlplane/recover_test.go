@@ -16,12 +16,16 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/test/backup/workertest"
+	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const question = "[y/N] "
 
-var all = flag.Bool("all", false, "run the slower scenarios too")
+var (
+	all = flag.Bool("all", false, "run the slower scenarios too")
+	mib = flag.Int64("mib", 4, "the size of the database that one node sends to another, in MiB")
+)
 
 func TestControlPlane(t *testing.T) {
 	scenarios := map[string]func(*testing.T){
@@ -109,6 +113,9 @@ func recoverIsKilledAtEachStage(t *testing.T) {
 func recoverTakesTheBestLog(t *testing.T) {
 	p := newPlane(t, 4)
 	n1, n2 := p.nodes[0], p.nodes[1]
+	client := n1.keys()
+	fill.Etcd(t, client, *mib<<20, fill.ObjectSize)
+	must.Check(t, client.Close())
 	n1.put("early", "")
 	n1.cutPower()
 	n2.put("late", "")

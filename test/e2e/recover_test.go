@@ -170,7 +170,7 @@ func (c *testCluster) loseAllBut(survivor *node, mark string) (clusterID string)
 func (c *testCluster) expectRecovered(old, mark string, voters ...*node) {
 	c.t.Helper()
 	began := time.Now()
-	c.within(rejoinedWithin, func() error { return c.hasVoters(voters...) })
+	c.awaitVoters(voters...)
 	recovered := voters[0].awaitQuorum().ClusterID
 	expect(c.t, "the cluster has its former ID", recovered == old, false)
 	// The data holds the old cluster's status, which already says Ready.

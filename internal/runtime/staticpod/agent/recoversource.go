@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,16 +61,36 @@ func (a *agent) openOwn(request databaseRequest, scratchDir string) (*source.Dat
 	return source.Open(datadir.Database(a.DataDir), scratchDir)
 }
 
+// sendingDir is where a member's log is applied for another node.
+func (o Options) sendingDir() string { return filepath.Join(o.DataDir, ".sending") }
+
+func (o Options) lockSending() (unlock func(), err error) {
+	return fsutil.TryLock(o.DataDir, syscall.LOCK_EX)
+}
+
+// clearSending deletes the copy of the database that an agent has left, if it was killed while it answered a call.
+func (o Options) clearSending() error {
+	if _, err := os.Stat(o.sendingDir()); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	unlock, err := o.lockSending()
+	if unlock == nil {
+		return err
+	}
+	defer unlock()
+	return os.RemoveAll(o.sendingDir())
+}
+
 func (o Options) sendDatabase(ctx context.Context, request databaseRequest, to io.Writer) error {
 	return o.ifManaged(func(a *agent) error {
 		// The call of an interrupted recovery may still be at work.
-		dir := filepath.Join(a.DataDir, ".sending")
-		unlock, err := awaitLock(ctx, func() (func(), error) { return fsutil.TryLock(a.DataDir, syscall.LOCK_EX) })
+		dir := a.sendingDir()
+		unlock, err := awaitLock(ctx, a.lockSending)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		defer func() { _ = os.RemoveAll(dir) }() // if this fails, the next call removes it
+		defer func() { _ = os.RemoveAll(dir) }() // if this fails, a tick removes it
 		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}

@@ -290,7 +290,7 @@ func (a *agent) expirePrepared(in *v1.Instruction) {
 	if in != nil && in.Recovery != nil && in.Sequence > a.journal.Sequence && (in.Task == v1.TaskPrepare || in.Task == v1.TaskRecover) {
 		open = in.Recovery.ID
 	}
-	var errs []error
+	errs := []error{a.clearSending()}
 	data := a.loadPrepared()
 	isWaiting := data != nil && data.Refusal == "" && a.journal.Sequence == data.Instruction && a.journal.Outcome == v1.OutcomeDone &&
 		time.Since(data.At) < preparedFor && (in == nil || in.Task != v1.TaskNone)

@@ -51,6 +51,7 @@ func TestPrepareWaitsForTheExportAndCanBeWithdrawn(t *testing.T) {
 	h.boot(h.Options)
 	expect(t, "the prepared data after a reboot", h.report(spec).Prepared, status.Prepared)
 	spec.Instruction.Task = v1.TaskNone
+	h.write(filepath.Join(h.sendingDir(), "replayed.db"), "")
 	expect(t, "the prepared data after the withdrawal", h.report(spec).Prepared, nil)
 	h.expectNothingPrepared()
 	expect(t, "the data", h.dataFiles(), data)
