@@ -28,12 +28,18 @@ func recoverOnOrder(s *state.State) ([]step.Step, bool) {
 
 // retireReplacedMembers sets aside the data of a member whose cluster was replaced. An agent does that by itself.
 func retireReplacedMembers(s *state.State) (steps []step.Step, final bool) {
+	var retried []step.Step
 	for host := range s.Hosts {
-		if s.HasQuorum && !s.Observed.HasAgents && host.Reporting && s.IsReplaced(host.Status.ClusterID) {
+		switch {
+		case !s.HasQuorum || s.Observed.HasAgents || !host.Reporting || !s.IsReplaced(host.Status.ClusterID):
+		case s.FailedOn(v1.ActionStopMember, host):
+			// A host that has failed goes last, so that it does not hold the others up.
+			retried = only(step.RetireReplacedMember(host))
+		default:
 			steps = append(steps, step.RetireReplacedMember(host))
 		}
 	}
-	return steps, false
+	return append(steps, retried...), false
 }
 
 // judgeOrder refuses an order that cannot act now. For an order that can, it ends the step in progress, which may be
