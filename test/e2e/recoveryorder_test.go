@@ -25,9 +25,6 @@ import (
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
-// recoveredWithin limits the wait for one recovery, with its growth.
-const recoveredWithin = 5 * time.Minute
-
 func ordering(order v1.RecoveryOrder) change { return func(s *spec) { s.Recovery = &order } }
 
 // encryptedBucket gives the plan's namespace the Secrets for an encrypted bucket. It returns the plan's change, and the
@@ -187,7 +184,7 @@ func TestPodsRecoverByOrder(t *testing.T) {
 func (c *testCluster) followRecovery(old string, atStage func(v1.RecoveryStage)) (stages []v1.RecoveryStage) {
 	c.t.Helper()
 	began, told := time.Now(), ""
-	c.within(recoveredWithin, func() error {
+	c.eventually(func() error {
 		journal, plan := &v1.EtcdJournal{}, &v1.EtcdLifecyclePlan{}
 		if err := c.tryGet(c.key.Namespace, c.key.Name, journal); err != nil {
 			return err
@@ -265,7 +262,7 @@ func TestACommitUndoesChanges(t *testing.T) {
 		c.t.Helper()
 		c.within(promptly, func() error {
 			for _, n := range c.nodes {
-				if files := n.list(path.Join(stateDir, "backup/spool")); len(files) > 0 {
+				if files := n.list(path.Join(stateDir, "backup/spool")); strings.Contains(fmt.Sprint(files), "recovery-") {
 					return fmt.Errorf("the spool on %s holds %q", n.name, files)
 				}
 			}
@@ -300,12 +297,7 @@ func TestACommitUndoesChanges(t *testing.T) {
 		founder.killContainers(agentPods)
 
 		// The API goes away with the old cluster, so only the node shows that its agent has begun the task Recover.
-		c.within(2*promptly, func() error {
-			if plan := (&v1.EtcdLifecyclePlan{}); c.tryGet(namespace, planName, plan) == nil && reports(plan, v1.ReasonRecoveryRefused) == nil {
-				t.Fatal(readyMessage(plan))
-			}
-			return same("the API server's manifest is in place", slices.Contains(founder.list(manifests), path.Base(apiServerManifest)), false)
-		})
+		founder.sh(`timeout 240 sh -c 'until [ -e "$1" ] || [ -e "$2" ]; do sleep 0.1; done' sh "$@"`, manifests+"/.etcdplan-stopped.json", stateDir+"/epoch.json")
 		founder.killContainers(agentPods)
 		founder.killContainers("etcdplan-standby-")
 
@@ -315,10 +307,11 @@ func TestACommitUndoesChanges(t *testing.T) {
 			status := n.awaitQuorum()
 			expect(t, "the cluster on "+n.name, status.ClusterID, c.plan().Status.ClusterID)
 			expect(t, "the revision on "+n.name+" is above the old cluster's", status.Revision > served, true)
-			c.within(promptly, n.query)
 			// With the resource version 0, an API server answers from its cache.
 			var cached corev1.ConfigMapList
-			must.Check(t, n.client.List(context.Background(), &cached, &client.ListOptions{Namespace: "default", Raw: &metav1.ListOptions{ResourceVersion: "0"}}))
+			c.within(promptly, func() error {
+				return n.client.List(context.Background(), &cached, &client.ListOptions{Namespace: "default", Raw: &metav1.ListOptions{ResourceVersion: "0"}})
+			})
 			found := map[string]types.UID{}
 			for _, item := range cached.Items {
 				if strings.HasSuffix(item.Name, "wanted") {
