@@ -37,6 +37,7 @@ func TestControlPlane(t *testing.T) {
 	if *all {
 		maps.Copy(scenarios, map[string]func(*testing.T){
 			"RecoverAsksFirst":              recoverAsksFirst,
+			"RecoverForgetsEarlierStops":    recoverForgetsEarlierStops,
 			"RecoverTakesANewerBackup":      recoverTakesANewerBackup,
 			"RecoverPassesOverDamage":       recoverPassesOverDamage,
 			"RestoreOnOneNodeIsEnough":      restoreOnOneNodeIsEnough,
@@ -108,6 +109,23 @@ func recoverIsKilledAtEachStage(t *testing.T) {
 	again.ends(0, "Nothing changed")
 	expect(t, "the cluster", n1.awaitQuorum().ClusterID, recovered)
 	expect(t, "backup directories", n1.backupDirs(), 1)
+}
+
+func recoverForgetsEarlierStops(t *testing.T) {
+	n1, n2, n3 := loseTwo(t)
+	for _, n := range []*node{n2, n3} {
+		n.loseData()
+		must.Check(t, os.Remove(filepath.Join(n.ManifestsDir, "etcd.yaml")))
+		n.boot()
+	}
+	n1.begin("recover", "--yes").until("Reading the log").kill()
+
+	// Nothing shows whether a person has since restored a cluster on them.
+	n2.cutPower()
+	n3.cutPower()
+	n1.begin("recover", "--yes").ends(2, "may only be cut off")
+	n1.begin("recover", "--yes", "--stopped=n2,n3").ends(0)
+	n1.expectNewCluster("kept")
 }
 
 func recoverTakesTheBestLog(t *testing.T) {

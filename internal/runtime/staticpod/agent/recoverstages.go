@@ -122,21 +122,22 @@ func (r *recovery) stage(ctx context.Context, found survey.Survey, source string
 	return data, err
 }
 
-// begin makes the run's note. The note takes over the nodes that an interrupted run has stopped.
+// begin makes the run's note. The note takes over the nodes that an interrupted run has told to stop. They no longer
+// count as stopped, since a person may have started or recovered them meanwhile.
 func (r *recovery) begin(note restoreNote) {
 	r.note, note.Earlier, note.Previous = &note, r.earlier.served(), r.earlier
 	if fence := r.replacedBy(); fence != nil {
 		note.Despite = fence.ClusterID
 	}
 	if interrupted := r.unfinished; interrupted != nil && !r.isInstalled(interrupted) {
-		note.Previous, note.Told, note.Stopped, note.Manifests = interrupted.Previous, interrupted.Told, interrupted.Stopped, interrupted.Manifests
+		note.Previous, note.Told, note.Despite, note.Manifests = interrupted.Previous, interrupted.Told, interrupted.Despite, interrupted.Manifests
 	}
 }
 
-// stoppedNames names the members that are known to be off, or that this run or an interrupted run has stopped.
+// stoppedNames names the members that are known to be off, or that this run has stopped.
 func (r *recovery) stoppedNames() []string {
-	if note := cmp.Or(r.note, r.unfinished); note != nil {
-		return slices.Concat(r.Recovery.Stopped, note.Stopped)
+	if r.note != nil {
+		return slices.Concat(r.Recovery.Stopped, r.note.Stopped)
 	}
 	return r.Recovery.Stopped
 }
@@ -275,12 +276,21 @@ func (r *recovery) bringDataBack() error {
 	return fsutil.Sync(r.DataDir)
 }
 
+// hasHeardOfSuccessor reports whether another node has said that a recovery has replaced this node's cluster.
+func (r *recovery) hasHeardOfSuccessor() bool {
+	own := r.ownCluster()
+	return slices.ContainsFunc(r.heard, func(e *epoch) bool { return e.replaces(own) })
+}
+
 // undoAfter starts the old cluster's members again if a run has failed before its point of no return. It returns the
 // failure, with what has become of the members.
 func (r *recovery) undoAfter(ctx context.Context, failure error) error {
 	note := r.note
 	switch {
-	case failure == nil || note == nil || (r.replacedBy() != nil && !r.isInstalled(note)):
+	case failure == nil || note == nil:
+		return failure
+	case !r.isInstalled(note) && (r.isOvertaken(note) || (note.Recovers && r.hasHeardOfSuccessor())):
+		// The old members must stay stopped. The agent drops the note once the node is fenced.
 		return failure
 	case ctx.Err() != nil:
 		return errors.New("interrupted while etcd and the API server are stopped; run the command again to finish")
@@ -298,7 +308,7 @@ func (r *recovery) undoAfter(ctx context.Context, failure error) error {
 		})
 	}
 	err := r.bringDataBack()
-	if err == nil {
+	if err == nil && r.replacedBy() == nil {
 		err = r.resumeNode(ctx, r.Node)
 	}
 	if starting.Wait(); err == nil {

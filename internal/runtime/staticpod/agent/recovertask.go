@@ -234,7 +234,7 @@ func (r *recovery) carryOutOrder(ctx context.Context) error {
 	found := r.look(ctx)
 	// A node that an interrupted run has stopped may have been recovered since, so it must answer again.
 	switch unfenced := found.CheckFenced(nil); {
-	case slices.ContainsFunc(r.heard, func(e *epoch) bool { return e.replaces(found.ClusterID) }):
+	case r.hasHeardOfSuccessor():
 		return errors.New("another recovery has replaced the cluster; waiting to be fenced")
 	case unfenced != nil && unfenced.NeedsSilent && len(r.note.Told) > 0:
 		// They may have stopped already, and nobody else would start them again.

@@ -83,3 +83,36 @@ func TestAnInterruptedRestoreIsUndoneIfTheClusterHasAQuorum(t *testing.T) {
 	n.awaitServing()
 	expect(t, "the fault", n.report(v1.EtcdMemberSpec{}).Error, "")
 }
+
+func TestAFailedRestoreOnAFencedNodeStartsTheOthersAgain(t *testing.T) {
+	w := newNetwork(t)
+	n, working := w.addNode(), w.addNode()
+	n.must(n.learnEpoch(t.Context(), greeting{Epoch: working.hasRecovered(1, n.clusterID)}))
+	working.connectToOthers()
+
+	_, err := Restore(t.Context(), n.Options, Recovery{Snapshot: n.databaseAt(70), Force: true, Progress: func(phase string) {
+		if strings.HasPrefix(phase, "Moving") {
+			expect(t, "the other node's etcd listens", listens(working.self.ClientURL), false)
+			n.must(os.RemoveAll(filepath.Join(n.DataDir, restoringDir)))
+		}
+	}})
+	expectText(t, fmt.Sprint(err), "have been started again")
+	working.awaitServing()
+	expect(t, "the fenced etcd listens", listens(n.self.ClientURL), false)
+	expect(t, "it keeps other nodes from recovering", n.surveyReply().Recovering, false)
+}
+
+func TestARepeatedRecoveryStartsNoReplacedMember(t *testing.T) {
+	w := newNetwork(t)
+	n, later := w.addNode(), w.addNode()
+	n.must(errors.Join(n.saveRestoreNote(&restoreNote{Recovers: true}), n.stopNode(t.Context(), n.self.Name, directory{}), n.noteCaller(nodeOf(later.self))))
+	later.hasRecovered(1, n.clusterID)
+	later.connectToOthers()
+	later.awaitServing()
+
+	command := n.Options
+	command.Node = n.self.Name
+	_, err := Recover(t.Context(), command, Recovery{}, nil)
+	expectText(t, fmt.Sprint(err), "has a quorum")
+	expect(t, "the manifests", n.files(), []string{stopFile})
+}
