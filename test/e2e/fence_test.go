@@ -41,7 +41,7 @@ func TestOldMembersAreFenced(t *testing.T) {
 		n2.cutPower()
 		n3.cutPower()
 		n1.awaitNoQuorum()
-		t.Log(must.Have(n1.runRecover("--yes", stopped))(t))
+		t.Log(must.Have(n1.etcdplan("recover", "--yes", stopped))(t))
 		n1.markNewCluster("boot")
 
 		served := c.watchOldCluster(old, "boot", n2, n3)
@@ -61,9 +61,9 @@ func TestOldMembersAreFenced(t *testing.T) {
 		c.kubectl("", "-n", "default", "create", "configmap", "old-side")
 
 		untouched := c.untouched([]*node{n2, n3})
-		_, err := n1.runRecover("--yes")
+		_, err := n1.etcdplan("recover", "--yes")
 		expectText(t, fmt.Sprint(err), "--stopped", n2.name, n3.name)
-		t.Log(must.Have(n1.runRecover("--yes", stopped))(t))
+		t.Log(must.Have(n1.etcdplan("recover", "--yes", stopped))(t))
 		n1.markNewCluster("partition")
 		must.Check(t, untouched())
 
@@ -84,13 +84,8 @@ func TestOldMembersAreFenced(t *testing.T) {
 func TestAStopIsUndone(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
 	c.adoptWith()
-	c.stopIsUndone()
-}
-
-func (c *testCluster) stopIsUndone() {
 	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
 	c.awaitStandbys()
-	t := c.t
 	cluster := n1.awaitQuorum().ClusterID
 	caller := peer.Client{PKIDir: t.TempDir(), Port: peer.DefaultPort}
 	for _, file := range []string{"ca.crt", "peer.crt", "peer.key"} {
@@ -148,11 +143,6 @@ func (c *testCluster) awaitStandbys() {
 			return errors.Join(err, mentions(known, etcdURLs(c.running())...))
 		})
 	}
-}
-
-func (n *node) runRecover(flags ...string) (string, error) {
-	command := must.Have(filepath.Abs(project + "/bin/etcdplan"))(n.c.t)
-	return n.try("", `"$@" 2>&1`, append([]string{command, "recover"}, flags...)...)
 }
 
 // markNewCluster creates a ConfigMap through the node's own API server, which may be cut off from the test.

@@ -139,7 +139,7 @@ func (a *agent) epochAfter(told greeting) *epoch {
 		// The node has no member, so it does not vouch for its epoch.
 		own = stored
 	}
-	if told.Epoch == nil || !a.isManaged() || !(told.Epoch.concerns(a.ownCluster()) || own.isRelatedTo(told.Epoch)) {
+	if told.Epoch == nil || !a.isManaged() || (!told.Epoch.concerns(a.ownCluster()) && !own.isRelatedTo(told.Epoch)) {
 		return nil
 	}
 	next := merge(own, told.Epoch)

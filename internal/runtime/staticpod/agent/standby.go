@@ -81,8 +81,8 @@ func (a *agent) reconcileStandby(ctx context.Context, observed *observation, spe
 	in := spec.Instruction
 	restartsAPIServer := in != nil && in.Task == v1.TaskRestartAPIServer && in.Sequence > a.journal.Sequence
 	// The controller deletes the EtcdMember of a node that has left. A recovery may have undone its creation too.
-	belongs := !noEtcdMember || observed.etcd != nil || a.rejoinedCluster() != ""
-	if !inRollout && !restartsAPIServer && !(a.journal.Managed && belongs) && !a.hasCopiesToExpire() {
+	belongs := a.journal.Managed && (!noEtcdMember || observed.etcd != nil || a.rejoinedCluster() != "")
+	if !inRollout && !restartsAPIServer && !belongs && !a.hasCopiesToExpire() {
 		a.removeStandby()
 		return
 	}

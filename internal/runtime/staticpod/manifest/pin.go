@@ -13,9 +13,6 @@ func Pin(content []byte, uid string) ([]byte, error) { return setIdentity(conten
 // WithUID is like Pin, but gives the container its usual name, so that the kubelet updates the running container.
 func WithUID(content []byte, uid string) ([]byte, error) { return setIdentity(content, uid, "") }
 
-// Unpin is Release for a manifest of etcd.
-func Unpin(content []byte) ([]byte, error) { return Release(content, Etcd) }
-
 func setIdentity(content []byte, uid, suffix string) ([]byte, error) {
 	return change(content, Etcd, func(pod *unstructured.Unstructured, container map[string]any) error {
 		pod.SetUID(types.UID(uid))

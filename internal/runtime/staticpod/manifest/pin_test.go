@@ -23,7 +23,7 @@ func TestPinChangesOnlyTheIdentity(t *testing.T) {
 	}
 	plain, want := pod(os.ReadFile("testdata/etcd.yaml"))
 	pinned, got := pod(manifest.Pin(plain, "1234"))
-	if _, back := pod(manifest.Unpin(pinned)); !equality.Semantic.DeepEqual(back.Pod, want.Pod) {
+	if _, back := pod(manifest.Release(pinned, manifest.Etcd)); !equality.Semantic.DeepEqual(back.Pod, want.Pod) {
 		t.Errorf("unpinned: got %v, want %v", back.Pod, want.Pod)
 	}
 	if want.Pod.UID, want.Container.Name = "1234", "etcd-pinned"; !equality.Semantic.DeepEqual(got.Pod, want.Pod) {
