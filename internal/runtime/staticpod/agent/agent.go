@@ -196,6 +196,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	}
 	a.updateRelay(observed)
 	a.noteMembers(observed)
+	a.noteServing(observed, time.Now())
 	a.endRejoin(observed)
 	a.releaseEdited(observed)
 	if a.followOrders(ctx, observed, given) {

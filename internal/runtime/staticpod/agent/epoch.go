@@ -23,6 +23,8 @@ type epoch struct {
 	Members []v1.Peer `json:"members"`
 	// Former are the nodes of the replaced clusters, which are told for ever.
 	Former []node `json:"former,omitempty"`
+	// PresumedLost are the replaced clusters that were known only from backups, with the time of the restore.
+	PresumedLost map[string]time.Time `json:"presumedLost,omitempty"`
 }
 
 func (o Options) epochPath() string { return filepath.Join(o.StateDir, "epoch.json") }
@@ -72,6 +74,7 @@ func (e *epoch) absorb(other *epoch) {
 		}
 	}
 	e.Replaced, e.Former = replaced, distinct(slices.Concat(e.Former, other.Former))
+	e.PresumedLost = withEntries(e.PresumedLost, other.PresumedLost)
 	if other.ClusterID != e.ClusterID {
 		e.Former = distinct(slices.Concat(e.Former, nodesOf(other.Members)))
 	}

@@ -142,6 +142,9 @@ func (a *agent) epochAfter(told greeting) *epoch {
 	if told.Epoch == nil || !a.isManaged() || (!told.Epoch.concerns(a.ownCluster()) && !own.isRelatedTo(told.Epoch)) {
 		return nil
 	}
+	if a.disproves(told.Epoch) {
+		return nil
+	}
 	next := merge(own, told.Epoch)
 	if told.IsMember && told.Epoch.ClusterID == next.ClusterID {
 		next.Members = told.Epoch.Members

@@ -196,6 +196,7 @@ func (r *recovery) epochOf(data newData, found survey.Survey) *epoch {
 	}
 	next := r.newEpoch(report, data.Founders, others, r.heard...)
 	next.FirstRevision = data.Sequence
+	next.presumeLost(found, append([]*epoch{r.loadEpoch()}, r.heard...)...)
 	return next
 }
 
