@@ -23,7 +23,7 @@ import (
 )
 
 // fragmentedSize is enough for a planned defragmentation.
-const fragmentedSize = 200 << 20
+const fragmentedSize = 120 << 20
 
 var defragmentMiB = goflag.Int64("defragment-mib", 1024, "the size of each member's file in BenchmarkDefragment, at least 110")
 
@@ -48,7 +48,14 @@ func hasShrunk(name string, status cluster.EndpointStatus, size int64) error {
 func (c *testCluster) awaitShrunk(size int64) {
 	c.t.Helper()
 	for _, n := range c.nodes {
-		c.within(4*time.Minute, func() error { return hasShrunk(n.name, n.probe(), size) })
+		c.eventually(func() error {
+			for _, event := range c.events() {
+				if event.Reason == v1.ReasonNotDefragmented {
+					c.t.Fatal(event.Message)
+				}
+			}
+			return hasShrunk(n.name, n.probe(), size)
+		})
 	}
 }
 

@@ -230,7 +230,7 @@ func (c *testCluster) forgetEvents() {
 var actions = []v1.Action{
 	v1.ActionCreateCluster, v1.ActionAdopt, v1.ActionAddLearner, v1.ActionPromote, v1.ActionMoveLeader, v1.ActionRemoveMember,
 	v1.ActionRestart, v1.ActionStopMember, v1.ActionSnapshot, v1.ActionEnableDowngrade, v1.ActionCancelDowngrade,
-	v1.ActionDisarmAlarm, v1.ActionRestartAPIServer, v1.ActionDrain,
+	v1.ActionDisarmAlarm, v1.ActionRestartAPIServer, v1.ActionDrain, v1.ActionCompact, v1.ActionDefragment,
 }
 
 func (c *testCluster) steps() []corev1.Event {

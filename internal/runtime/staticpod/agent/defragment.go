@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"net/url"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
 
 // A defragmentation is a step that takes etcd's manifest out, copies the database while etcd is stopped, and puts
@@ -31,6 +34,8 @@ type defragmentation struct {
 	neverStopped bool
 	// offline is the copy while etcd is stopped, and online is etcd's own defragmentation afterwards.
 	offline, online *chore
+	// relaysAgain is true once the relay has been told to listen beside the new etcd.
+	relaysAgain bool
 	// judged is true once the size of the returned member's file has been checked.
 	judged bool
 }
@@ -163,7 +168,13 @@ func (a *agent) defragmentsBehindRelay(ctx context.Context, observed *observatio
 		a.Log.Info("etcd's own defragmentation has ended", "took", d.online.took.Round(time.Millisecond).String(), "succeeded", d.online.err == nil)
 		a.recordOutcome(s, v1.OutcomeDone, runner.NotDefragmented(d.online.err))
 		return true
-	case !observed.etcdStatus.HasQuorum:
+	case !d.relaysAgain && observed.dataInUse:
+		// etcd has bound its port, since it does that before it opens the database. A connection that the API server
+		// makes from now on must still go to another member.
+		d.relaysAgain = true
+		a.startRelay(observed, s)
+	}
+	if !observed.etcdStatus.HasQuorum {
 		return false
 	}
 
@@ -185,8 +196,23 @@ func (a *agent) defragmentsBehindRelay(ctx context.Context, observed *observatio
 
 // relaysEveryClient reports whether the node's API server is connected only through the relay.
 func (a *agent) relaysEveryClient(observed *observation) bool {
+	if a.relayedConnections() == 0 || observed.apiServer == nil {
+		return false
+	}
+	endpoint, err := url.Parse(observed.apiServer.Flags[etcdServersFlag])
+	if err != nil {
+		return false
+	}
+	direct := map[netip.AddrPort]bool{}
+	for _, s := range sockets.At(endpoint) {
+		if s.State == sockets.Established && s.Local.Addr().IsLoopback() && !a.relay.Carries(s.Remote) {
+			direct[s.Remote] = true
+		}
+	}
 	// etcd's HTTP gateway keeps a connection to etcd itself.
 	const ownConnections = 1
-	relayed := a.relayedConnections()
-	return relayed > 0 && observed.apiServer != nil && localClients(observed.apiServer.Flags[etcdServersFlag]) <= relayed+ownConnections
+	if len(direct) > ownConnections {
+		a.Log.Info("some clients are connected to etcd's loopback port, and not to the relay", "connections", len(direct)-ownConnections)
+	}
+	return len(direct) <= ownConnections
 }

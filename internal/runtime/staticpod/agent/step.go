@@ -147,6 +147,7 @@ func (a *agent) noteWritten(s *step) {
 	case s.Instruction.Defragment != nil && (unanswered || (first && a.progress.defragmentation.mayCopy)):
 		// A step that a cure has ordered has no instruction to answer.
 		detail = a.endCopy(s)
+		a.noteOrderFailed(s, v1.OutcomeDone, detail)
 	}
 	if unanswered {
 		a.journal.answer(s.Instruction.Sequence, v1.OutcomeDone, detail)
