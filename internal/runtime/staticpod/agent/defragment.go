@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -209,10 +210,12 @@ func (a *agent) relaysEveryClient(observed *observation) bool {
 			direct[s.Remote] = true
 		}
 	}
-	// etcd's HTTP gateway keeps a connection to etcd itself.
-	const ownConnections = 1
-	if len(direct) > ownConnections {
-		a.Log.Info("some clients are connected to etcd's loopback port, and not to the relay", "connections", len(direct)-ownConnections)
+	// Each of etcd's HTTP listeners has a gateway, which connects to etcd itself. All of them use one of etcd's
+	// addresses, which etcd picks at random.
+	gateways := cmp.Or(len(observed.etcd.URLs("listen-client-http-urls")), len(observed.etcd.URLs("listen-client-urls")))
+	if len(direct) != 0 && len(direct) != gateways {
+		a.Log.Info("some clients are connected to etcd's loopback port, and not to the relay", "connections", len(direct))
+		return false
 	}
-	return len(direct) <= ownConnections
+	return true
 }

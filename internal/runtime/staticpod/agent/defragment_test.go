@@ -40,7 +40,7 @@ func newFragmentedHost(t *testing.T, version string, size int, flags ...string) 
 	for from, to := range map[string]string{"ca.crt": "ca.crt", "tls.crt": "healthcheck-client.crt", "tls.key": "healthcheck-client.key"} {
 		h.write(h.pkiPath(to), string(must.Have(os.ReadFile(filepath.Join(h.cluster.TLSDir, from)))(t)))
 	}
-	h.original = strings.NewReplacer(h.journal.Member.Peer.ClientURL, h.own.ClientURL, "3.6.5-1", version+"-0").Replace(h.original)
+	h.original = strings.NewReplacer(h.journal.Member.Peer.ClientURL, h.own.ClientURL, "3.6.5-1", version+"-0", "--snapshot-count=10000", h.own.Flags[0]).Replace(h.original)
 	h.write(h.manifestPath(etcdFile), h.original)
 	h.write(h.etcdLog(), "")
 	h.cluster.Start()
