@@ -210,10 +210,10 @@ func (a *agent) relaysEveryClient(observed *observation) bool {
 			direct[s.Remote] = true
 		}
 	}
-	// Each of etcd's HTTP listeners has a gateway, which connects to etcd itself. All of them use one of etcd's
-	// addresses, which etcd picks at random.
+	// Each of etcd's HTTP listeners has a gateway, which connects to etcd itself, at an address that etcd picks at
+	// random.
 	gateways := cmp.Or(len(observed.etcd.URLs("listen-client-http-urls")), len(observed.etcd.URLs("listen-client-urls")))
-	if len(direct) != 0 && len(direct) != gateways {
+	if len(direct) > gateways {
 		a.Log.Info("some clients are connected to etcd's loopback port, and not to the relay", "connections", len(direct))
 		return false
 	}
