@@ -122,6 +122,7 @@ func (n *liveNode) runKubelet() {
 	n.t.Cleanup(running.Wait)
 	running.Go(func() {
 		var process *child.Process
+		var log string
 		for runs := 0; ; {
 			content, _ := os.ReadFile(host.manifestPath(etcdFile))
 			pod, err := manifest.ParseProgram(content, manifest.Etcd)
@@ -134,13 +135,16 @@ func (n *liveNode) runKubelet() {
 			case ended:
 				return
 			case process == nil && isPod && pod.Container.Image != manifest.NoImage:
-				log := filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
+				log = filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
 				process, err = child.Start(exec.Command(n.binary, pod.Container.Command[1:]...))
 				if err := errors.Join(err, writeAtomically(log, nil, private)); err != nil {
 					n.t.Error(err)
 					return
 				}
 				runs++
+			case process != nil:
+				// A running etcd writes to its log.
+				_ = os.Chtimes(log, time.Now(), time.Now()) // a test may have removed the log
 			}
 		}
 	})
