@@ -154,6 +154,7 @@ func scan(dir string, visit func(*walpb.Record) error) (damage, err error) {
 		return nil, err
 	}
 	var files []fileutil.FileReader
+	var last *os.File
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".wal" {
 			continue
@@ -165,7 +166,7 @@ func scan(dir string, visit func(*walpb.Record) error) (damage, err error) {
 			return nil, err
 		}
 		defer func() { _ = file.Close() }()
-		files = append(files, fileutil.NewFileReader(file))
+		files, last = append(files, fileutil.NewFileReader(file)), file
 	}
 	if len(files) == 0 {
 		return nil, fmt.Errorf("%s holds no log: %w", dir, fs.ErrNotExist)
@@ -186,7 +187,8 @@ func scan(dir string, visit func(*walpb.Record) error) (damage, err error) {
 		}
 		damage = visit(&record)
 	}
-	if errors.Is(damage, io.EOF) || errors.Is(damage, io.ErrUnexpectedEOF) {
+	// Only the last file can end in a record that etcd had not finished writing.
+	if read, _ := last.Seek(0, io.SeekCurrent); errors.Is(damage, io.EOF) || (errors.Is(damage, io.ErrUnexpectedEOF) && read > 0) {
 		return nil, nil
 	}
 	return damage, nil

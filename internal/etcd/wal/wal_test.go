@@ -98,6 +98,17 @@ func TestReadStopsAtDamage(t *testing.T) {
 	}
 }
 
+func TestAnEarlierFileThatIsCutShortIsDamage(t *testing.T) {
+	dataDir := writeLog(t, "1/1 1/2 1/3 1/4")
+	file := must.Have(filepath.Glob(filepath.Join(dataDir, "member", "wal", "*.wal")))(t)[0]
+	content := must.Have(os.ReadFile(file))(t)[:1<<16]
+	must.Check(t, os.WriteFile(filepath.Join(filepath.Dir(file), "0000000000000001-0000000000000005.wal"), content, 0o600))
+	must.Check(t, os.Truncate(file, int64(bytes.Index(content, []byte("<1/3>")))))
+	if log := must.Have(wal.Read(dataDir))(t); log.Index != 2 || log.Damage == "" {
+		t.Errorf("the log ends at entry %d, with the damage %q; want damage after entry 2", log.Index, log.Damage)
+	}
+}
+
 func TestReadWithNoLog(t *testing.T) {
 	if _, err := wal.Read(t.TempDir()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v, want that there is no log", err)
