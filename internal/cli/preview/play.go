@@ -109,7 +109,7 @@ func (c modelCluster) play(plan plan.Plan) run {
 			} else if next := decision.Status.NextStep; next != nil && next.Action == v1.ActionRecover && decision.Journal.Step == nil {
 				// An order waits for a moment, in case the quorum returns.
 				c.Now = c.Now.Add(time.Second)
-			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message {
+			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message && !isRecovering(decision.Journal.Step) {
 				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
 			}
 		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
