@@ -202,3 +202,8 @@ done </run/said
 wait $! || test $? = 137`
 	return n.sh(script, append([]string{stage, must.Have(filepath.Abs(project + "/bin/etcdplan"))(n.c.t), "recover"}, flags...)...)
 }
+
+func (n *node) runRecover(flags ...string) (string, error) {
+	command := must.Have(filepath.Abs(project + "/bin/etcdplan"))(n.c.t)
+	return n.try("", `"$@" 2>&1`, append([]string{command, "recover"}, flags...)...)
+}
