@@ -54,7 +54,8 @@ func TestUsageOfAFullDatabase(t *testing.T) {
 	const quota, live = 8 << 20, "--kubeconfig=held/kubeconfig"
 	u := newUser(t).withoutCloud()
 	u.env = append(u.env, "KUBECONFIG="+u.write("empty", ""), "KUBERNETES_SERVICE_HOST=")
-	h := u.hold(u.plan("a.yaml", lone, on35, fmt.Sprintf("flags: {quota-backend-bytes: %d}", quota), "snapshots: {url: 's3://backups/etcd', secretRef: {name: bucket}}"))
+	h := u.hold(u.plan("a.yaml", lone, on35, fmt.Sprintf("flags: {quota-backend-bytes: %d}", quota), "defragmentation: {policy: Never}",
+		"snapshots: {url: 's3://backups/etcd', secretRef: {name: bucket}}"))
 	client, value := h.client(), strings.Repeat("x", 30_000)
 	defer func() { _ = client.Close() }()
 

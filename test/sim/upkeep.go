@@ -56,7 +56,7 @@ type upkeepLog struct {
 	created bool
 	// lastUpkeep is the latest planned defragmentation of each member.
 	lastUpkeep map[string]upkeepMark
-	// asked is the sequence number of the latest step that was claimed as a planned defragmentation.
+	// asked is the latest step that was claimed as a planned defragmentation.
 	asked upkeepMark
 }
 
@@ -84,6 +84,11 @@ func (w *world) applyUpkeepCommand(command string, args []string) bool {
 		w.Fill(share())
 	case "delete-keys":
 		w.DeleteKeys(w.DBSize / 2)
+	case "raise-corrupt":
+		// The alarm names no member, so it lasts until a person clears it.
+		w.Alarms = append(slices.Clone(w.Alarms), cluster.Alarm{Kind: cluster.AlarmCorrupt, MemberID: "0"})
+	case "clear-corrupt":
+		w.Alarms = slices.DeleteFunc(slices.Clone(w.Alarms), func(alarm cluster.Alarm) bool { return alarm.MemberID == "0" })
 	case "drop-history":
 		// Kubernetes must write before it compacts.
 		if w.AcceptsWrites() {
@@ -133,6 +138,7 @@ func (w *world) checkUpkeep(d cluster.Decision) {
 		require(hashing.InPages || hashing.Size <= cluster.SmallDatabase, "a comparison stalled the clients of a healthy cluster")
 	}
 	if call := d.Call; call != nil && call.Action == v1.ActionCompact && call.Revision > w.CompactedTo {
+		require(d.Reason != v1.ReasonRevisionWentBack, "history was deleted while writes were missing")
 		w.checkCompaction(d.Claimed)
 	}
 	if step := d.Journal.Step; d.Claimed && step.Action == v1.ActionDefragment {
@@ -229,9 +235,9 @@ func (w *world) owesUpkeep() bool {
 // awaitUpkeep lets time pass until the next upkeep may begin. A file that has grown back waits for up to a month.
 func (w *world) awaitUpkeep(d cluster.Decision, idle int) {
 	switch {
-	case d.Journal.Step != nil || idle < 3:
+	case idle < 3:
 		w.wait(2 * passTakes)
-	case idle < 6:
+	case d.Journal.Step != nil || idle < 6:
 		w.wait(time.Minute)
 	default:
 		w.do("wait " + (time.Duration(72+(24+windowOpens-w.Now.Hour())%24) * time.Hour).String())

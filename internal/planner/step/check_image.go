@@ -103,9 +103,13 @@ func quotaNotLowered(s *state.State, st Step) gate.Result {
 	switch errs := s.QuotaTooLow(m, st.Config); {
 	case raisedByHand && len(s.Members.Answering()) == 0:
 		return gate.Closed(v1.ReasonQuorumLost, "no member reports the database's size, so etcdplan does not lower the quota that was raised by hand on %s; bring a member back", m)
-	case errs != nil && (raisedByHand || m.QuotaUnder(st.Config) < s.SmallestQuota()):
-		return gate.Closed(v1.ReasonInvalidFlags, "%s", plan.Describe(errs))
-	default:
+	case errs == nil || (!raisedByHand && m.QuotaUnder(st.Config) >= s.SmallestQuota()):
 		return gate.Open()
+	case s.Journal.Failure != nil && s.QuotaTooLow(m, &v1.MemberConfig{Flags: s.Plan.Flags}) == nil:
+		// The plan's quota is right, so no edit of that flag would help.
+		return gate.Closed(v1.ReasonHalted, "%s. The database has outgrown the former quota, so etcdplan rolls nothing back; fix or replace the member, and %s",
+			s.Journal.Failure.Message, gate.RequestReconcile)
+	default:
+		return gate.Closed(v1.ReasonInvalidFlags, "%s", plan.Describe(errs))
 	}
 }

@@ -57,7 +57,7 @@ func TestEachRowChecksOrSkipsEachGate(t *testing.T) {
 // unlistedAction is complete, but ActionOf does not know it.
 type unlistedAction struct{ adopt }
 
-func (unlistedAction) Name() v1.Action { return "Defragment" }
+func (unlistedAction) Name() v1.Action { return "Teleport" }
 
 // vagueAction has a name that ActionOf knows, but states no disruption.
 type vagueAction struct{ adopt }
@@ -65,7 +65,7 @@ type vagueAction struct{ adopt }
 func (vagueAction) Disruption() Disruption { return 0 }
 
 func TestIncompleteStepIsClosed(t *testing.T) {
-	ungated := &Intent{actions: []v1.Action{v1.ActionAdopt, v1.ActionRestart, "Defragment"}, skips: gateOrder}
+	ungated := &Intent{actions: []v1.Action{v1.ActionAdopt, v1.ActionRestart, "Teleport"}, skips: gateOrder}
 	if _, result := (Step{Intent: ungated, Action: adopt{}}).Evaluate(stateWithWindow); !result.IsOpen() {
 		t.Fatalf("a complete step that skips every gate is not open: %+v", result)
 	}
