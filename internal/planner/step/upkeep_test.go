@@ -51,7 +51,7 @@ func TestEachGateOfUpkeepIsMissed(t *testing.T) {
 		{step.CureNoSpace, v1.GateHosts, "hosts", "host-error m2; " + full, faultyHost},
 		{step.CureNoSpace, v1.GateQuorum, "hosts", "kill m3; pass; wait 6s; " + full, noSpare},
 		{step.CureNoSpace, v1.GateRevision, "hosts", "stray-learner; " + full, join},
-		{step.CureNoSpace, v1.GateAlarms, "hosts", full + "; pass; pass; raise-corrupt", corrupt},
+		{step.CureNoSpace, v1.GateAlarms, "hosts", full + "; pass; pass; pass; raise-corrupt", corrupt},
 		{step.CureNoSpace, v1.GateSync, "hosts", "lag m3; " + full, lags},
 	} {
 		t.Run(cell{c.intent, c.gate}.String(), func(t *testing.T) {
