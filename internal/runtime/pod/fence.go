@@ -59,7 +59,7 @@ func (m *member) dropFence(ctx context.Context) error {
 			return err
 		}
 	}
-	m.record.Fence = nil
+	m.record.Fence, m.record.Resuming = nil, true
 	return nil
 }
 

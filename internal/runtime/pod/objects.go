@@ -29,7 +29,7 @@ func (m *member) syncObjects(ctx context.Context) error {
 		return errors.Join(m.ensurePodLabels(ctx), m.removeObjects(ctx))
 	case m.record.Retired:
 		return m.removeObjects(ctx)
-	case m.spec.Released && !hidesMember(m.service):
+	case m.spec.Released && !m.record.Resuming && !hidesMember(m.service):
 		return nil
 	case m.record.Config == nil && m.record.Preparation != nil:
 		return errors.Join(m.ensureService(ctx), m.ensurePVC(ctx))
@@ -52,7 +52,11 @@ func (m *member) syncObjects(ctx context.Context) error {
 			return err
 		}
 	}
-	return m.ensurePodLabels(ctx)
+	if err := m.ensurePodLabels(ctx); err != nil {
+		return err
+	}
+	m.record.Resuming = false
+	return m.saveRecord(ctx)
 }
 
 // ensureService maintains the member's Service. The Service publishes a pod that is not ready, because a cluster

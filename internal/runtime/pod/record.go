@@ -57,6 +57,8 @@ type record struct {
 
 	Fence       *fence       `json:"fence,omitempty"`
 	Preparation *preparation `json:"preparation,omitempty"`
+	// Resuming is true from the end of a fence until the member's objects let it run again, even if it is released meanwhile.
+	Resuming bool `json:"resuming,omitempty"`
 	// Unused are the directories of preparations that were given up, until they have been emptied.
 	Unused []string `json:"unused,omitempty"`
 	// Recovered is set if a recovery has started the member's cluster here, and Kept are the data directories from before.
@@ -95,7 +97,7 @@ func (rec record) String() string {
 // instructions for its own.
 func (rec record) withoutInstructions() record {
 	rec.Incarnation, rec.Sequence, rec.Outcome, rec.Detail, rec.Restart = "", 0, "", "", nil
-	rec.SnapshotJob = nil
+	rec.SnapshotJob, rec.Resuming = nil, false
 	return rec
 }
 

@@ -184,7 +184,7 @@ func (d driver) Recover(ctx context.Context, in *v1.Instruction) error {
 	*rec = record{
 		Incarnation: rec.Incarnation, ClusterID: p.Result.ClusterID, MemberID: p.Result.MemberID, Config: in.Config,
 		// A member that has served is never bootstrapped again, and never gets an empty PVC in place of its own.
-		DataDir: p.dataDir(), Served: true, ServedFrom: m.now.UTC(),
+		DataDir: p.dataDir(), Served: true, ServedFrom: m.now.UTC(), Resuming: true,
 		Snapshots: rec.Snapshots, SnapshotAnswer: rec.SnapshotAnswer, SnapshotJob: rec.SnapshotJob,
 		Unused: rec.Unused, Kept: kept, Recovered: p.Result.Report(in.Recovery, rec.Recovered, m.now),
 	}

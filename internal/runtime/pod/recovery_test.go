@@ -187,6 +187,23 @@ func TestRecoveryInPods(t *testing.T) {
 		must.Equal(t, []any{s.status.Outcome, s.status.ClusterID, s.replicas()}, []any{v1.OutcomeRefused, "c1", int32(1)})
 	})
 
+	t.Run("a release that ends the fence starts the member, and then leaves it alone", func(t *testing.T) {
+		s := newTestSlot(t, api, "g", 1, "up")
+		before := object[appsv1.StatefulSet](s, "g-1").Spec
+		s.fence()
+		s.spec.Fence, s.spec.Released = nil, true
+		s.reconcile()
+		set := object[appsv1.StatefulSet](s, "g-1")
+		must.Equal(t, set.Spec, before)
+		must.Equal(t, object[corev1.Service](s, "g-1").Spec.Selector, s.ownMeta().Labels)
+		must.Equal(t, object[corev1.Pod](s, "g-1-0").Labels[servingLabel], yes)
+
+		*set.Spec.Replicas = 0
+		must.Check(t, api.Update(t.Context(), set))
+		s.reconcile()
+		must.Equal(t, s.replicas(), int32(0))
+	})
+
 	t.Run("a running member's data is out of a Job's reach", func(t *testing.T) {
 		s := newTestSlot(t, api, "c", 1, "up")
 		s.instruct(5, v1.TaskPrepare, v1.FromBackup, func(in *v1.Instruction) { in.Recovery.Snapshot = "/var/lib/etcd/snapshots/../i-2" })
