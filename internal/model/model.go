@@ -216,8 +216,11 @@ func (c *Cluster) Apply(decision cluster.Decision) {
 	c.Journal, c.HighestRevision = *decision.Journal.DeepCopy(), decision.HighestRevision
 	c.Usage = c.UsageAfter(decision)
 	for _, host := range c.Hosts {
-		host.Spec = decision.Members[host.Name]
-		host.Outside = host.Outside || slices.Contains(decision.Forget, host.Name)
+		forgotten := slices.Contains(decision.Forget, host.Name)
+		if spec, written := decision.Members[host.Name]; written || forgotten {
+			host.Spec = spec
+		}
+		host.Outside = host.Outside || forgotten
 	}
 	if decision.Call != nil {
 		_ = c.Call(*decision.Call) // the next observation tells

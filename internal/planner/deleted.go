@@ -42,7 +42,41 @@ func WithoutPlan(p plan.Plan, observed cluster.Observation, goneFor time.Duratio
 	case w.HasQuorum && observed.HasDisruptionBudget:
 		decision.DesiredState.Budget = &cluster.DisruptionBudget{MinAvailable: disruptionBudget(w.State).MinAvailable, UpdateOnly: true}
 	}
+	if observed.ObserveError == nil {
+		withdrawOrder(w, &decision)
+	}
 	return decision
+}
+
+// withdrawOrder ends a recovery that has changed no data yet. Otherwise its members would stay stopped, and the order
+// would act whenever the plan came back. The refusal is stored before any fence goes, so the step never goes on.
+func withdrawOrder(w *journal.Writer, decision *cluster.Decision) {
+	order, recovery := w.Journal.Order, w.Recovery()
+	if order == nil || order.Ignored || (recovery != nil && recovery.Stage != v1.StagePrepare && recovery.Stage != v1.StageFence) {
+		return
+	}
+	for host := range w.Hosts {
+		if in := host.Spec.Instruction; host.Status.Sequence > w.Journal.Sequence || (in != nil && in.Sequence > w.Journal.Sequence) {
+			// The journal is old, and the new cluster may have started since.
+			return
+		}
+	}
+	if order.Refusal == "" {
+		w.RefuseOrder("the plan was deleted before the new cluster had started")
+	}
+	if decision.Journal.Order = order; recovery == nil {
+		return
+	}
+	decision.Message += ". The recovery is withdrawn, and any member that it has stopped starts again"
+	for host := range w.Hosts {
+		if spec := host.Spec; spec.Fence != nil && spec.Fence.ClusterID == recovery.Task.Replaces {
+			if decision.Members == nil {
+				decision.Members = map[string]v1.EtcdMemberSpec{}
+			}
+			spec.Fence = nil
+			decision.Members[host.Name] = spec
+		}
+	}
 }
 
 func keepNodesProtected(w *journal.Writer, goneFor time.Duration, decision *cluster.Decision) {
