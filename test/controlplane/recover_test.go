@@ -305,6 +305,10 @@ func restoreOnANewMachine(t *testing.T) {
 	mirror := must.Have(manifest.Parse([]byte(old.read(old.ManifestsDir, "etcd.yaml"))))(t)
 	mirror.ObjectMeta = metav1.ObjectMeta{Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "hash"}}
 	old.put("/registry/pods/kube-system/etcd-n1", stored(t, mirror))
+	// The member list in a bucket's point lacks the members that have joined since its snapshot.
+	joined := p.newMachine()
+	mirror.Spec.Containers[0].Command = []string{"etcd", "--name=" + joined.Node, "--initial-advertise-peer-urls=" + joined.url(manifest.PeerPort)}
+	old.put("/registry/pods/kube-system/etcd-n2", stored(t, mirror))
 	old.put("/registry/etcdplan.dev/etcdmembers/etcdplan-system/n1", fmt.Sprintf(`{"status": {"clusterID": %q, "manifest": {}}}`, p.id))
 	old.put("/registry/etcdplan.dev/etcdmembers/default/store-0", `{"status": {"clusterID": "in-pods"}}`)
 	old.put("/registry/configmaps/kube-system/kubeadm-config", stored(t, &corev1.ConfigMap{Data: map[string]string{"ClusterConfiguration": `
@@ -336,12 +340,13 @@ apiServer:
 	t.Log(machine.begin(append(flags, "restore", saved)...).ends(0, steps...))
 	machine.begin(append(flags, "restore", saved)...).ends(0, append(steps, "Nothing changed")...)
 
-	for _, part := range []string{"value: " + machine.url(manifest.ClientPort) + "\n", "advertiseAddress: " + machine.Address, "name: n2"} {
+	for _, part := range []string{"value: " + machine.url(manifest.ClientPort) + "\n", "advertiseAddress: " + machine.Address, "name: n3"} {
 		expect(t, "kubeadm's configuration has "+part, strings.Contains(machine.read("", config), part), true)
 	}
 	expect(t, "the manifest has the old flags", strings.Contains(machine.read(machine.ManifestsDir, "etcd.yaml"), "--election-timeout=500"), true)
 	expect(t, "the old API server's certificate is in kubeadm's way", machine.read(machine.PKIDir, "../apiserver.crt") != "", false)
 	must.Check(t, must.Have(pki.LoadCertificate(filepath.Join(machine.PKIDir, "server.crt")))(t).VerifyHostname("etcd.example.com"))
+	expect(t, "a late member will be fenced", strings.Contains(machine.read(machine.StateDir, "epoch.json"), `"`+joined.Address+`"`), true)
 	expect(t, "a cluster in pods is replaced", strings.Contains(machine.read(machine.StateDir, "epoch.json"), "in-pods"), false)
 
 	// The agent comes with the restored cluster.

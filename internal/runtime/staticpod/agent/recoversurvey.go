@@ -125,7 +125,7 @@ func (r *recovery) look(ctx context.Context) survey.Survey {
 	members, known := own.Members, own.Nodes
 	if found.ClusterID == "" && r.Database != nil {
 		// A new machine knows the cluster only from the backup.
-		members = r.Database.Peers()
+		members = r.backedUpMembers()
 	}
 	for _, founder := range r.founders(nil) {
 		known = append(known, nodeOf(founder))

@@ -15,6 +15,7 @@ import (
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
@@ -111,7 +112,7 @@ func (r *recovery) newManifest() (*staticPod, error) {
 	}
 	maps.DeleteFunc(flags, etcdflags.Harmful)
 	// A listener at the old node's address would keep etcd from starting.
-	for _, old := range r.Database.Peers() {
+	for _, old := range r.backedUpMembers() {
 		if listeners := flags[manifest.MetricsFlag]; listeners != "" {
 			flags[manifest.MetricsFlag] = strings.ReplaceAll(listeners, "//"+net.JoinHostPort(hostOf(old.PeerURL), ""), "//"+net.JoinHostPort(r.Address, ""))
 		}
@@ -123,6 +124,20 @@ func (r *recovery) newManifest() (*staticPod, error) {
 		return nil, err
 	}
 	return manifestFile{File: etcdFile, Content: content}.parse(manifest.Etcd)
+}
+
+// backedUpMembers returns the members that the cluster may have had at the restored point. The database's own list
+// is as old as the last snapshot before that point, so the mirror pods complete it.
+func (r *recovery) backedUpMembers() []v1.Peer {
+	members := slices.Clone(r.Database.Peers())
+	for _, etcd := range r.stored.Etcds {
+		// A pod does not say its member's ID.
+		member := v1.Peer{ID: "unknown", Name: etcd.Flags["name"], PeerURL: etcd.FirstURL("initial-advertise-peer-urls"), ClientURL: etcd.FirstURL("advertise-client-urls")}
+		if address := hostOf(member.PeerURL); address != "" && memberAt(members, address).ID == "" {
+			members = append(members, member)
+		}
+	}
+	return members
 }
 
 func (r *recovery) initConfigPath() string { return filepath.Join(r.StateDir, "kubeadm-init.yaml") }
