@@ -75,7 +75,7 @@ func (s served) outlives(at time.Time) bool {
 	for _, p := range s.Periods {
 		if p.From.After(at) {
 			since += p.To.Sub(p.From)
-		} else if !p.To.Before(at) {
+		} else if p.To.After(at) {
 			return true
 		}
 	}
