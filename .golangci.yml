@@ -93,6 +93,7 @@ linters:
           allow:
             - github.com/etcdplan/etcdplan/internal/cluster
             - github.com/etcdplan/etcdplan/internal/plan$
+            - github.com/etcdplan/etcdplan/internal/etcd/etcdflags
             - github.com/etcdplan/etcdplan/internal/etcd/version
             - github.com/etcdplan/etcdplan/internal/reconcile
             - github.com/etcdplan/etcdplan/internal/runtime/runner
@@ -109,7 +110,7 @@ linters:
           allow:
             - github.com/etcdplan/etcdplan/internal/cluster
             - github.com/etcdplan/etcdplan/internal/plan$
-            - github.com/etcdplan/etcdplan/internal/etcd/
+            - github.com/etcdplan/etcdplan/internal/etcd
             - github.com/etcdplan/etcdplan/internal/fsutil
             - github.com/etcdplan/etcdplan/internal/redact
             - github.com/etcdplan/etcdplan/internal/usage

@@ -9,8 +9,10 @@ import (
 
 const (
 	compactionPrefix = "auto-compaction-"
-	// RetentionFlag says how much history etcd keeps. DefaultRetention is its value for a new cluster in pods.
-	RetentionFlag, DefaultRetention = compactionPrefix + "retention", "1h"
+	// RetentionFlag says how much history etcd keeps.
+	RetentionFlag = compactionPrefix + "retention"
+	// DefaultRetention is the value of RetentionFlag for a new cluster in pods.
+	DefaultRetention = "1h"
 )
 
 // SetsCompaction reports whether some flag is about etcd's own compaction.

@@ -253,11 +253,6 @@ func (n *node) awaitQuorum() (status cluster.EndpointStatus) {
 	return status
 }
 
-func (n *node) awaitNoQuorum() {
-	n.t.Helper()
-	workertest.Eventually(n.t, n.Node+" has no quorum", func() bool { return !n.probe().HasQuorum })
-}
-
 func (n *node) keys() *clientv3.Client {
 	credentials := must.Have(n.plane.authority.ClientTLS(must.Have(n.plane.authority.Issue("test", nil))(n.t)))(n.t)
 	return must.Have(clientv3.New(clientv3.Config{Endpoints: []string{n.url(manifest.ClientPort)}, TLS: credentials, Logger: zap.NewNop()}))(n.t)

@@ -167,7 +167,7 @@ func TestPodsRecoverByOrder(t *testing.T) {
 		t.Log(c.run("bin/etcdplan", "status", "--namespace="+c.key.Namespace, c.key.Name))
 	})
 
-	c.scenario("AMembersSnapshotTakesTheClusterBack", func(t *testing.T) {
+	c.scenario("AMembersSnapshotTakesTheClusterBack", func(*testing.T) {
 		c.edit(func(s *spec) { s.Snapshots = v1.Snapshots{} })
 		c.awaitBackedUp(promptly, v1.ReasonBackupOnMembersOnly)
 		saved, revision := c.contents()

@@ -113,9 +113,10 @@ func (s *scene) next() Step { return Next(s.Cluster, s.memory, s.self, s.now) }
 
 func describe(step Step) string {
 	what := step.Member.ID
-	if step.Action == Compact {
+	switch step.Action {
+	case Compact:
 		what = fmt.Sprint(step.Revision)
-	} else if step.Action == Wait {
+	case Wait:
 		what = step.Reason
 	}
 	return strings.TrimSpace(string(step.Action) + " " + what)

@@ -127,8 +127,11 @@ func (l Log) Entries(after uint64, visit func(*raftpb.Entry) error) error {
 			return io.EOF
 		}
 		entry := &raftpb.Entry{}
-		if record.GetType() != etcdwal.EntryType || proto.Unmarshal(record.GetData(), entry) != nil || entry.GetIndex() != after+1 {
+		if record.GetType() != etcdwal.EntryType {
 			return nil
+		}
+		if failed = proto.Unmarshal(record.GetData(), entry); failed != nil || entry.GetIndex() != after+1 {
+			return failed
 		}
 		if slices.ContainsFunc(l.cuts, func(c cut) bool { return c.record >= position && c.index <= entry.GetIndex() }) {
 			return nil

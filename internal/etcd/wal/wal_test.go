@@ -88,7 +88,8 @@ func TestReadStopsAtDamage(t *testing.T) {
 		dataDir := writeLog(t, "1/1 1/2 1/3 1/4")
 		file := must.Have(filepath.Glob(filepath.Join(dataDir, "member", "wal", "*.wal")))(t)[0]
 		content := must.Have(os.ReadFile(file))(t)[:1<<16]
-		tc.spoil(content[bytes.Index(content, []byte("<1/3>")):])
+		_, rest, _ := bytes.Cut(content, []byte("<1/3>"))
+		tc.spoil(rest)
 		must.Check(t, os.WriteFile(file, content, 0o600))
 
 		log := must.Have(wal.Read(dataDir))(t)

@@ -224,7 +224,7 @@ func prepareSurvivor(w *journal.Writer, in InProgress, m *state.Member) Progress
 	if progress, ready := awaitHost(w, in, m.Host, config); !ready {
 		return progress
 	}
-	in.Claim.Host, in.Claim.Member, in.Claim.Config, in.Version = m.Host.Name, m.Host.Name, config, config.Version
+	in.Claim.Host, in.Member, in.Config, in.Version = m.Host.Name, m.Host.Name, config, config.Version
 	in.Recovery.Source = "the log of " + m.String()
 	return instructAnew(w, v1.StagePrepare, v1.TaskPrepare)
 }
@@ -279,7 +279,7 @@ func awaitPrepared(w *journal.Writer, in InProgress) Progress {
 	if progress, ready := awaitHost(w, in, host, config); !ready {
 		return progress
 	}
-	recovery.Prepared, in.Claim.Config, in.Version = prepared.DeepCopy(), config, config.Version
+	recovery.Prepared, in.Config, in.Version = prepared.DeepCopy(), config, config.Version
 	if w.Observed.HasAgents || recovery.Task.From == v1.FromSurvivor {
 		return startPrepared(w, in)
 	}

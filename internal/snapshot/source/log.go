@@ -39,13 +39,14 @@ func (d *Database) withLog(scratchDir string) (*Database, error) {
 		return d, nil
 	}
 	log, err := wal.ReadDir(filepath.Join(snapDir, "..", "wal"))
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return d, nil
-	} else if errors.As(err, new(*fs.PathError)) {
+	case errors.As(err, new(*fs.PathError)):
 		return nil, err
-	} else if err != nil {
+	case err != nil:
 		d.LogFault = err.Error()
-		return d, nil
+		return d, nil //nolint:nilerr // the database is usable without its log
 	}
 	if d.LogFault = log.Damage; log.Index <= d.applied {
 		return d, nil

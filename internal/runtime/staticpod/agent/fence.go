@@ -52,7 +52,7 @@ func (o Options) answerFencing(server *peer.Server) {
 			case own != "" && !slices.Contains(order.Replaces, own):
 				return fmt.Errorf("it belongs to the cluster %s, which this recovery does not replace", own)
 			default:
-				return a.stopNode(ctx, order.By, directory{})
+				return a.stopNode(ctx, order.By)
 			}
 		})
 	})

@@ -421,7 +421,7 @@ func TestATickFinishesAnInterruptedStopAndStart(t *testing.T) {
 		n.must(a.standIn(t.Context()))
 	}
 
-	expectText(t, fmt.Sprint(n.stopNode(interrupted, "n1", directory{})), "interrupted")
+	expectText(t, fmt.Sprint(n.stopNode(interrupted, "n1")), "interrupted")
 	expectText(t, n.manifest(etcdFile), manifest.NoImage)
 	standby()
 	expect(t, "the manifests", n.files(), []string{stopFile})
@@ -502,7 +502,7 @@ func TestAFenceIsFinishedAfterAKillAtEachWrite(t *testing.T) {
 func TestANodeWithNoMemberRestartsItsAPIServer(t *testing.T) {
 	w := newNetwork(t)
 	recovered, old, spare := w.addNode(), w.addNode(), w.addNode()
-	spare.must(spare.stopNode(t.Context(), "", directory{}))
+	spare.must(spare.stopNode(t.Context(), ""))
 	spare.must(errors.Join(os.Remove(spare.manifestPath(stopFile)), os.RemoveAll(filepath.Join(spare.DataDir, "member")), os.Remove(spare.rosterPath())))
 	spare.useEndpoints(old.self.ClientURL)
 	expect(t, "the spare's state", spare.report(v1.EtcdMemberSpec{}).State, v1.StateAbsent)

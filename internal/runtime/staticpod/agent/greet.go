@@ -189,7 +189,7 @@ func (g *greeter) round(ctx context.Context) time.Duration {
 		last.busy, last.greetedAt = true, time.Now()
 		g.contacts[other.Address] = last
 		g.greetings.Go(func() {
-			answer := g.Options.greet(ctx, own, other, slices.Contains(endpoints, node{other.Address, other.Address}))
+			answer := g.greet(ctx, own, other, slices.Contains(endpoints, node{other.Address, other.Address}))
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			done := contact{greetedAt: last.greetedAt, answer: answer}

@@ -127,7 +127,7 @@ func (s *search) replace(ctx context.Context, first survey.Survey) error {
 		if len(found.WithQuorum()) == 0 && (found.MovedSince(first) || found.ClusterID != first.ClusterID) {
 			return errQuorumReturned
 		}
-		choice, err := survey.Choose(found, s.Recovery.Stopped, s.stoppedNames()...)
+		choice, err := survey.Choose(found, s.Stopped, s.stoppedNames()...)
 		if err != nil {
 			return err
 		}

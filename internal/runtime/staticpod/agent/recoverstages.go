@@ -137,9 +137,9 @@ func (r *recovery) begin(note restoreNote) {
 // stoppedNames names the members that are known to be off, or that this run has stopped.
 func (r *recovery) stoppedNames() []string {
 	if r.note != nil {
-		return slices.Concat(r.Recovery.Stopped, r.note.Stopped)
+		return slices.Concat(r.Stopped, r.note.Stopped)
 	}
-	return r.Recovery.Stopped
+	return r.Stopped
 }
 
 // stopCluster stops this node and every other node that it can reach. It marks the nodes that do not stop.

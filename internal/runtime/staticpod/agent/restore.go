@@ -139,7 +139,7 @@ func (r *recovery) isOwnRestore() bool {
 
 // admit returns why the cluster must not be replaced, or nil.
 func (r *recovery) admit(found survey.Survey) error {
-	if err := cmp.Or(r.checkVersion(), found.CheckNames(r.Recovery.Stopped)); err != nil {
+	if err := cmp.Or(r.checkVersion(), found.CheckNames(r.Stopped)); err != nil {
 		return err
 	}
 	// The peers that have run the same restore have a quorum of their own. Any other quorum would be stopped.

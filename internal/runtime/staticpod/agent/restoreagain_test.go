@@ -10,7 +10,7 @@ import (
 func TestARestoreStopsNoPeerThatHasAnotherQuorum(t *testing.T) {
 	w := newNetwork(t)
 	n, working := w.addNode(), w.addNode()
-	n.must(n.stopNode(t.Context(), n.Node, directory{}))
+	n.must(n.stopNode(t.Context(), n.Node))
 	working.connectToOthers()
 
 	_, err := n.restore(Recovery{Snapshot: n.databaseAt(70), Peers: map[string]string{n.self.Name: n.self.PeerURL, working.self.Name: working.self.PeerURL}})

@@ -105,7 +105,7 @@ func TestAFailedRestoreOnAFencedNodeStartsTheOthersAgain(t *testing.T) {
 func TestARepeatedRecoveryStartsNoReplacedMember(t *testing.T) {
 	w := newNetwork(t)
 	n, later := w.addNode(), w.addNode()
-	n.must(errors.Join(n.saveRestoreNote(&restoreNote{Recovers: true}), n.stopNode(t.Context(), n.self.Name, directory{}), n.noteCaller(nodeOf(later.self))))
+	n.must(errors.Join(n.saveRestoreNote(&restoreNote{Recovers: true}), n.stopNode(t.Context(), n.self.Name), n.noteCaller(nodeOf(later.self))))
 	later.hasRecovered(1, n.clusterID)
 	later.connectToOthers()
 	later.awaitServing()

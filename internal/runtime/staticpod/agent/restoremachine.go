@@ -146,7 +146,7 @@ func (r *recovery) configureKubeadm() error {
 	machine := &NewMachine{Address: r.Address, Endpoints: clientURLsOf(r.founders(nil))}
 	r.Machine = machine
 	if machine.Init, machine.NoConfig = r.stored.Init(r.Node, r.Address, machine.Endpoints); machine.NoConfig != nil {
-		return nil
+		return nil //nolint:nilerr // the restore goes on, and tells the person to use their own configuration
 	}
 	machine.Missing = slices.DeleteFunc(slices.Clone(machine.HostPaths), func(path string) bool {
 		_, err := os.Stat(path)

@@ -108,17 +108,16 @@ func (a *agent) readManifestsOrStopped() directory {
 // stopNode stops etcd and the API server for a recovery on the node named by, and returns once both have stopped. It
 // leaves the data in place. The stop lasts, also across a reboot, until startNode or resumeNode. A later stop takes
 // an earlier stop over.
-//
-// away holds any manifests that the caller has found outside the directory. Their pods may still run.
-func (a *agent) stopNode(ctx context.Context, by string, away directory) error {
-	note, err := a.recordStop(by, away)
+func (a *agent) stopNode(ctx context.Context, by string) error {
+	note, err := a.recordStop(by, directory{})
 	if err != nil {
 		return err
 	}
 	return a.finishStop(ctx, note)
 }
 
-// recordStop is the part of stopNode that writes the note.
+// recordStop is the part of stopNode that writes the note. away holds any manifests that the caller has found outside
+// the directory. Their pods may still run.
 func (a *agent) recordStop(by string, away directory) (*stopNote, error) {
 	note, err := a.beginStop(away)
 	if err != nil {
