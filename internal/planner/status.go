@@ -114,7 +114,8 @@ func (t *turn) stalled() gate.Result {
 
 	if m := s.ForeignMember(); m != nil && s.IsStaying(m) && !s.HasQuorum {
 		return gate.Closed(v1.ReasonForeignCluster,
-			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member, and %s", m, s.QuorumLost().Message)
+			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member, and %s. "+
+				"If you bring the members back, replace %[1]s at once, which keeps its data: %[3]s", m, s.QuorumLost().Message, m.HowToReplace())
 	} else if m != nil && s.IsStaying(m) {
 		return gate.Closed(v1.ReasonForeignCluster,
 			"the etcd at the address of %s belongs to another cluster, so etcdplan does not count it as a member. Replace it at once, which keeps its data: %s", m, m.HowToReplace())

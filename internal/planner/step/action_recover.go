@@ -224,7 +224,7 @@ func prepareSurvivor(w *journal.Writer, in InProgress, m *state.Member) Progress
 	if progress, ready := awaitHost(w, in, m.Host, config); !ready {
 		return progress
 	}
-	in.Claim.Host, in.Member, in.Config, in.Version = m.Host.Name, m.Host.Name, config, config.Version
+	in.Claim.Host, in.Claim.Member, in.Config, in.Version = m.Host.Name, m.Host.Name, config, config.Version
 	in.Recovery.Source = "the log of " + m.String()
 	return instructAnew(w, v1.StagePrepare, v1.TaskPrepare)
 }
