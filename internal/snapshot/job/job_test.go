@@ -12,7 +12,7 @@ import (
 func TestEveryJobComesToAnEnd(t *testing.T) {
 	const (
 		running  = `{status: {phase: Running, containerStatuses: [{state: {running: {}}}]}}`
-		noImage  = `{status: {phase: Pending, containerStatuses: [{image: ours, state: {waiting: {reason: ImagePullBackOff}}}]}}`
+		noImage  = `{spec: {nodeName: n1}, status: {phase: Pending, containerStatuses: [{image: ours, state: {waiting: {reason: ImagePullBackOff}}}]}}`
 		deadline = `{status: {conditions: [{type: FailureTarget, status: "True", message: past its deadline}]}}`
 	)
 	ended := func(state string) string {
@@ -23,11 +23,13 @@ func TestEveryJobComesToAnEnd(t *testing.T) {
 		age      time.Duration
 		want     Progress
 	}{
-		"running":           {`{}`, running, time.Hour, Progress{}},
-		"done":              {`{}`, ended(`{exitCode: 0, message: "s3://b/a.db"}`), 0, Progress{Location: "s3://b/a.db"}},
-		"refused":           {`{}`, ended(`{exitCode: 1, message: "wrong\e keys"}`), 0, Progress{Failure: "wrong  keys"}},
-		"out of memory":     {`{}`, ended(`{exitCode: 137, reason: OOMKilled}`), 0, Progress{Failure: "its Job ended with exit code 137 (OOMKilled)"}},
-		"no image yet":      {`{}`, noImage, time.Minute, Progress{Waiting: "the image ours cannot be pulled"}},
+		"running":       {`{}`, running, time.Hour, Progress{}},
+		"done":          {`{}`, ended(`{exitCode: 0, message: "s3://b/a.db"}`), 0, Progress{Location: "s3://b/a.db"}},
+		"refused":       {`{}`, ended(`{exitCode: 1, message: "wrong\e keys"}`), 0, Progress{Failure: "wrong  keys"}},
+		"out of memory": {`{}`, ended(`{exitCode: 137, reason: OOMKilled}`), 0, Progress{Failure: "its Job ended with exit code 137 (OOMKilled)"}},
+		"no image yet":  {`{}`, noImage, time.Minute, Progress{Waiting: "the image ours cannot be pulled"}},
+		"no node yet": {`{}`, `{status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable, message: no nodes}]}}`, time.Minute,
+			Progress{Waiting: "no node can take its pod: no nodes", Unschedulable: true}},
 		"no image for good": {`{}`, noImage, time.Hour, Progress{Failure: "the image ours cannot be pulled"}},
 		"no pod":            {`{}`, ``, time.Hour, Progress{Failure: "its Job could not create a pod; see the namespace's Events, quotas and policies"}},
 		"past its deadline": {deadline, running, 0, Progress{Failure: "its Job ended with no result: past its deadline"}},
