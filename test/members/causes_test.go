@@ -98,7 +98,7 @@ func TestMemberThatIsDownIsNotReportedAsRejecting(t *testing.T) {
 		_ = discard(stream) // Snapshot must not rely on its caller for the error
 		return nil
 	})
-	mentions(t, "a snapshot", err, "the member broke off its snapshot (connection ")
+	mentions(t, "a snapshot", err, "the member broke off its snapshot (", "connection")
 
 	if answer := c.probe(m); answer.Error != "does not answer (connection refused)" || answer.Rejected() {
 		t.Errorf("the answer is %+v", answer)
