@@ -201,6 +201,7 @@ var samples = map[string][]any{
 	"flags": {"log-level", "metrics"}, "flags.*": {"warn", 1, true}, "nodeSelector": {"etcd", "zone"}, "replacement.members.*": {"a1", "b2"},
 	"endpoints.*": {"https://old-0:2379", "https://old-1:2379"}, "url": {"s3://one/etcd", "s3://two/etcd"}, "schedule": {"0 2 * * 6"},
 	"keep": {1, 5}, "size": {"8Gi", "20Gi"}, "snapshot.revision": {2, 1000000002}, "snapshot.time": {"2027-01-09T02:04:00Z"},
+	"recovery.clusterID": {"c1", "c2"}, "recovery.revision": {2, 1000000002}, "recovery.time": {"2027-01-09T02:04:00Z"}, "recovery.attempt": {1, 2},
 	"recipients.*": {"age1one", "age1two"},
 	"template":     {object{}, object{"spec": object{}}, object{"metadata": object{"labels": object{"team": "a"}}}, object{"spec": object{"nodeSelector": object{"disk": "fast"}}}},
 }
