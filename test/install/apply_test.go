@@ -188,10 +188,11 @@ func (e env) playHistory(t *testing.T, schema apiextensionsv1.JSONSchemaProps, s
 	}
 }
 
-// contradicts reports whether the API server rejected two fields that exclude each other. That is expected with kubectl,
+// contradicts reports whether the API server rejected fields that do not fit together. That is expected with kubectl,
 // which never removes what another tool has set. The message says what to remove.
 func contradicts(err error) bool {
-	return strings.Contains(err.Error(), "join and snapshot exclude each other") || strings.Contains(err.Error(), "a version is given twice")
+	return slices.ContainsFunc([]string{"exclude each other", "a version is given twice", "give both, or neither", "remove them, or set from: Backup"},
+		func(rule string) bool { return strings.Contains(err.Error(), rule) })
 }
 
 // samples has the values that the schema cannot supply, by the end of the field's path. The samples of a map are its
