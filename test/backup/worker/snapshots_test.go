@@ -192,7 +192,7 @@ func TestChangesGoOnWithNoRoomForASnapshot(t *testing.T) {
 	e := newEnv(t, v37, 1)
 	e.start()
 	e.awaitCurrent()
-	must.Check(t, os.Remove(e.spoolDir))
+	must.Check(t, os.Rename(e.spoolDir, e.spoolDir+".away"))
 	must.Check(t, os.WriteFile(e.spoolDir, nil, 0o600))
 
 	if answer := e.request("now").Answer; !strings.Contains(answer.Error, "no room on the worker's disk") {
