@@ -66,7 +66,7 @@ func backUp(t *testing.T, c *workertest.Cluster, recipients []string, change fun
 	w := worker.New(worker.Options{
 		Config: func() (cluster.WorkerConfig, error) { return config, nil }, TLS: func() (*tls.Config, error) { return c.TLS, nil },
 		Open:     func(context.Context, string) (store.Store, error) { return store.Dir(dir), nil },
-		SpoolDir: t.TempDir(), Log: logr.Discard(), Limits: worker.Limits{Hash: 100 * time.Millisecond},
+		SpoolDir: t.TempDir(), Log: logr.Discard(), Limits: worker.Limits{Hash: 100 * time.Millisecond, Cure: 100 * time.Millisecond},
 	})
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
