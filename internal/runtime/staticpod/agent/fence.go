@@ -74,15 +74,7 @@ func (o Options) betweenTicks(ctx context.Context, change func(*agent) error) er
 		return err
 	}
 	defer unlock()
-	a, err := o.asVisitor()
-	if err != nil {
-		return err
-	}
-	defer a.close()
-	if !a.isManaged() {
-		return errUnmanaged
-	}
-	return change(a)
+	return o.ifManaged(change)
 }
 
 // isManaged reports whether etcdplan may stop the node's etcd. The standby's manifest shows that too, so a node that
