@@ -34,12 +34,14 @@ type Server struct {
 	// Config and the file Kubeconfig have an administrator's credentials.
 	Config     *rest.Config
 	Kubeconfig string
+	// Storage is the client URL of the server's etcd.
+	Storage string
 	// Processes has the server's processes, by the names of their logs.
 	Processes map[string]*child.Process
 }
 
 // Start starts a server, and returns once the server is ready. The logs go to the directory logs.
-func Start(t *testing.T, logs string) *Server {
+func Start(t testing.TB, logs string) *Server {
 	t.Helper()
 	if _, stderr, err := child.Output(t.Context(), exec.Command(tool, "kube-apiserver", "--version")); err != nil {
 		t.Fatalf("installing kube-apiserver: %v\n%s", err, stderr)
@@ -56,6 +58,7 @@ func Start(t *testing.T, logs string) *Server {
 	}
 
 	storage, peer := fmt.Sprintf("http://%s:%d", loopback, ports[0]), fmt.Sprintf("http://%s:%d", loopback, ports[1])
+	s.Storage = storage
 	start("etcd", exec.Command(binary, "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls="+storage, "--advertise-client-urls="+storage,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer))
@@ -88,7 +91,7 @@ func Start(t *testing.T, logs string) *Server {
 }
 
 // Await calls try until it returns no error. It fails the test at once if the server has exited.
-func (s *Server) Await(t *testing.T, try func() error) {
+func (s *Server) Await(t testing.TB, try func() error) {
 	t.Helper()
 	deadline := time.Now().Add(waitTimeout)
 	for err := try(); err != nil; err = try() {
@@ -106,7 +109,7 @@ func (s *Server) Await(t *testing.T, try func() error) {
 }
 
 // FreePorts returns n unused loopback ports. It listens on all of them at once, so that they differ.
-func FreePorts(t *testing.T, n int) []int {
+func FreePorts(t testing.TB, n int) []int {
 	ports := make([]int, n)
 	for i := range ports {
 		listener := must.Have(net.Listen("tcp", loopback+":0"))(t)
