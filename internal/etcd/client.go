@@ -8,6 +8,7 @@ package etcd
 import (
 	"context"
 	"crypto/tls"
+	"net"
 	"net/http"
 	"sync"
 
@@ -60,6 +61,13 @@ func NewClient(config *tls.Config) *Client {
 		caches:    map[string]cacheWatch{},
 		compacted: map[string]int64{},
 	}
+}
+
+// NewClientVia returns a Client for one member, which gets its connections from dial.
+func NewClientVia(config *tls.Config, dial func(context.Context) (net.Conn, error)) *Client {
+	c := NewClient(config)
+	c.dialOptions = []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) })}
+	return c
 }
 
 func (c *Client) member(clientURL string) (*clientv3.Client, error) {

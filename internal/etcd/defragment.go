@@ -11,6 +11,7 @@ import (
 func (c *Client) Defragment(ctx context.Context, clientURL string) error {
 	// A probe fails while the member is busy, and then drops its connection. So the call has a connection of its own.
 	own := NewClient(c.tls)
+	own.dialOptions = c.dialOptions
 	defer own.Close()
 	member, err := own.member(clientURL)
 	if err != nil {

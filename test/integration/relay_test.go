@@ -50,9 +50,10 @@ func (c relayed) relayTo(needed *atomic.Bool, names ...string) *relay.Relay {
 	return r
 }
 
-// servedBy makes a write, and returns the ID of the member that served it, or 0 if the write failed.
+// servedBy makes a write, and returns the ID of the member that served it, or 0 if the write failed. It is patient,
+// because the relay must end a write to a frozen member, and a busy disk must not.
 func (c relayed) servedBy() uint64 {
-	ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+	ctx, cancel := context.WithTimeout(c.t.Context(), 30*time.Second)
 	defer cancel()
 	if response, err := c.etcd.Put(ctx, "watched", "value"); err == nil {
 		return response.Header.MemberId

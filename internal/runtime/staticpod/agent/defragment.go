@@ -1,28 +1,23 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"net/url"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 )
 
 // A defragmentation is a step that takes etcd's manifest out, copies the database while etcd is stopped, and puts
 // the same manifest back. No probe of the kubelet runs in that time.
 //
 // Only the process that began the step makes the copy. Any other process has no relay, so it starts etcd at once.
-
-// survivesFreezeFor is half of the time after which kubeadm's liveness probe kills an etcd that is defragmenting.
-const survivesFreezeFor = time.Minute
 
 var errInterrupted = errors.New("the agent was restarted, or another tool put the manifest back")
 
@@ -37,6 +32,9 @@ type defragmentation struct {
 	offline, online *chore
 	// relaysAgain is true once the relay has been told to listen beside the new etcd.
 	relaysAgain bool
+	// hidden keeps all other clients from the new etcd, and inside is the agent's way past it. Both may be nil.
+	hidden *relay.Hidden
+	inside *etcd.Client
 	// judged is true once the size of the returned member's file has been checked.
 	judged bool
 }
@@ -82,6 +80,9 @@ func (d *defragmentation) cancel() {
 		if t != nil {
 			t.cancel()
 		}
+	}
+	if d.inside != nil {
+		d.inside.Close()
 	}
 }
 
@@ -151,71 +152,4 @@ func (a *agent) endCopy(s *step) string {
 	}
 	a.Log.Error(cause, "could not defragment the member, which keeps its old file")
 	return runner.NotDefragmented(cause)
-}
-
-// defragmentsBehindRelay deals with a member that has come back with the leader's large file, because it missed too
-// many entries during the copy. If the relay still carries all of the API server's connections, etcd defragments
-// itself, which no lag can undo. The function reports whether the step must wait for that.
-func (a *agent) defragmentsBehindRelay(ctx context.Context, observed *observation, s *step) bool {
-	d, order := &a.progress.defragmentation, s.Instruction.Defragment
-	switch {
-	case !d.offline.succeeded() || d.judged:
-		return false
-	case d.online != nil && !d.online.hasEnded():
-		return true
-	case d.online != nil:
-		// The member has its whole timeout to apply the entries that it took meanwhile.
-		d.judged, a.progress.writtenAt = true, time.Now()
-		a.Log.Info("etcd's own defragmentation has ended", "took", d.online.took.Round(time.Millisecond).String(), "succeeded", d.online.err == nil)
-		a.recordOutcome(s, v1.OutcomeDone, runner.NotDefragmented(d.online.err))
-		return true
-	case !d.relaysAgain && observed.dataInUse:
-		// etcd has bound its port, since it does that before it opens the database. A connection that the API server
-		// makes from now on must still go to another member.
-		d.relaysAgain = true
-		a.startRelay(observed, s)
-	}
-	if !observed.etcdStatus.HasQuorum {
-		return false
-	}
-
-	// The observation may have read the size before the member had caught up.
-	size := max(observed.etcdStatus.DBSize, a.etcd.Probe(ctx, observed.clientURL).DBSize)
-	switch {
-	case runner.HasShrunk(order, size):
-	case !a.relaysEveryClient(observed) || d.offline.took > survivesFreezeFor:
-		a.recordOutcome(s, v1.OutcomeDone, runner.Undone(size))
-	default:
-		a.Log.Info("the leader has sent its own large file; etcd defragments it behind the relay", "bytes", size)
-		client, clientURL := a.etcd, observed.clientURL
-		d.online = startChore(ctx, order.Allowance(), func(ctx context.Context) error { return client.Defragment(ctx, clientURL) })
-		return true
-	}
-	d.judged = true
-	return false
-}
-
-// relaysEveryClient reports whether the node's API server is connected only through the relay.
-func (a *agent) relaysEveryClient(observed *observation) bool {
-	if a.relayedConnections() == 0 || observed.apiServer == nil {
-		return false
-	}
-	endpoint, err := url.Parse(observed.apiServer.Flags[etcdServersFlag])
-	if err != nil {
-		return false
-	}
-	direct := map[netip.AddrPort]bool{}
-	for _, s := range sockets.At(endpoint) {
-		if s.State == sockets.Established && s.Local.Addr().IsLoopback() && !a.relay.Carries(s.Remote) {
-			direct[s.Remote] = true
-		}
-	}
-	// Each of etcd's HTTP listeners has a gateway, which connects to etcd itself, at an address that etcd picks at
-	// random.
-	gateways := cmp.Or(len(observed.etcd.URLs("listen-client-http-urls")), len(observed.etcd.URLs("listen-client-urls")))
-	if len(direct) > gateways {
-		a.Log.Info("some clients are connected to etcd's loopback port, and not to the relay", "connections", len(direct))
-		return false
-	}
-	return true
 }

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,8 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
+	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 	"github.com/etcdplan/etcdplan/test/backup/workertest"
 	"github.com/etcdplan/etcdplan/test/fill"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -106,9 +110,9 @@ func (h *fragmentedHost) finish(shrinks bool) string {
 	expect(h.t, "the manifest", h.manifest(etcdFile), h.original)
 	expect(h.t, "the files", h.files(), []string{etcdFile})
 	expect(h.t, "the databases", must.Have(filepath.Glob(datadir.Database(h.DataDir)+"*"))(h.t), []string{datadir.Database(h.DataDir)})
-	etcd := h.own.Probe()
-	expect(h.t, "etcd serves", etcd.HasQuorum, true)
-	expect(h.t, fmt.Sprint("the file has shrunk to ", etcd.DBSize), etcd.DBSize < h.spec.Instruction.Defragment.Bytes*6/10, shrinks)
+	member := h.own.Probe()
+	expect(h.t, "etcd serves", member.HasQuorum, true)
+	expect(h.t, fmt.Sprint("the file has shrunk to ", member.DBSize), member.DBSize < h.spec.Instruction.Defragment.Bytes*6/10, shrinks)
 	return status.Detail
 }
 
@@ -233,6 +237,16 @@ func TestTheOnlyAPIServerStopsForADefragmentation(t *testing.T) {
 	expect(t, "the detail", h.finish(true), "")
 }
 
+func mayHide(t *testing.T) bool {
+	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer func() { _ = listener.Close() }()
+	_, err := relay.Hide(t.Context(), listener.Addr().(*net.TCPAddr).AddrPort())
+	if err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatal(err)
+	}
+	return err == nil
+}
+
 func TestTheLeadersLargeFileIsDefragmentedBehindTheRelay(t *testing.T) {
 	t.Parallel()
 	for name, relays := range map[string]bool{"with a relay": true, "with no relay": false} {
@@ -250,9 +264,19 @@ func TestTheLeadersLargeFileIsDefragmentedBehindTheRelay(t *testing.T) {
 			for range 250 {
 				must.Have(apiServer.Put(ctx, "/key", ""))(t)
 			}
-			h.runUntil(func(s v1.EtcdMemberStatus) bool { return !s.Restarting })
+			// No client of the member's own address may reach a member that may yet freeze.
+			direct := etcd.NewClient(h.credentials)
+			defer direct.Close()
+			h.runUntil(func(s v1.EtcdMemberStatus) bool {
+				if d := &h.progress.defragmentation; d.online != nil && !d.judged {
+					expect(t, "a client is served during the defragmentation", direct.HasQuorum(ctx, h.own.ClientURL), false)
+				}
+				return !s.Restarting
+			})
 			h.must(os.Remove(h.manifestPath(apiServerFile)))
-			if detail := h.finish(relays); relays {
+			// An agent that lacks CAP_NET_ADMIN cannot hide the member, and so must not freeze it.
+			shrinks := relays && mayHide(t)
+			if detail := h.finish(shrinks); shrinks {
 				expect(t, "the detail", detail, "")
 				expectText(t, h.log.String(), "etcd defragments it behind the relay")
 			} else {

@@ -88,17 +88,17 @@ func (a *agent) handshakeAs(ctx context.Context, target, endpoint string) error 
 }
 
 // startRelay has the relay take the port from the step's old etcd. A standby relays nothing,
-// since it stops working whenever the agent returns.
-func (a *agent) startRelay(observed *observation, s *step) {
+// since it stops working whenever the agent returns. The result ends when the relay gives the port up, and is nil if there is no relay.
+func (a *agent) startRelay(observed *observation, s *step) (holdsPort context.Context) {
 	if a.progress.relayed = true; len(s.RelayTo) == 0 || a.link == nil || a.credentials == nil || observed.apiServer == nil || observed.etcd == nil {
-		return
+		return nil
 	}
 	if a.relay == nil {
 		a.relay = relay.New(a.Log, etcd.NewClient(a.credentials))
 	}
 	// The relay's goroutine gets copies, so that it shares no state with the agent.
 	host, pod, restart, data := a.Options, observed.etcd.Pod, *s, idleTimer{}
-	a.relay.TakePort(relay.Order{
+	return a.relay.TakePort(relay.Order{
 		Address: loopbackAddress(observed.apiServer.Flags[etcdServersFlag]), Targets: s.RelayTo,
 		PortIsNeeded: func() bool {
 			inUse, _ := host.dataInUse() // the agent's tick reports a fault

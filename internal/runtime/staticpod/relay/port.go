@@ -22,7 +22,9 @@ const (
 // A stopping etcd closes its listener, and at once tells its clients to go away. A client that is
 // then refused tries again only a second later. So the Relay listens beside etcd where it may,
 // and otherwise takes the port as soon as that is free.
-func (r *Relay) TakePort(order Order) {
+//
+// The returned context ends when the Relay gives the port up.
+func (r *Relay) TakePort(order Order) context.Context {
 	r.ReleasePort()
 	ctx, cancel := context.WithCancel(context.Background())
 	var holding sync.WaitGroup
@@ -42,6 +44,7 @@ func (r *Relay) TakePort(order Order) {
 			continue
 		}
 	})
+	return ctx
 }
 
 // ReleasePort stops listening, and returns once the port is free. Open connections stay open.

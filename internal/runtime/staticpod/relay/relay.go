@@ -96,8 +96,7 @@ func (r *Relay) Connections() int { return len(r.open()) }
 // Carries reports whether the connection from that client is being relayed.
 func (r *Relay) Carries(client netip.AddrPort) bool {
 	return slices.ContainsFunc(r.open(), func(c *connection) bool {
-		from := c.client.RemoteAddr().(*net.TCPAddr).AddrPort()
-		return from.Port() == client.Port() && from.Addr().Unmap() == client.Addr().Unmap()
+		return unmapped(c.client.RemoteAddr().(*net.TCPAddr).AddrPort()) == unmapped(client)
 	})
 }
 
