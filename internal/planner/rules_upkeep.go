@@ -48,5 +48,14 @@ func dueForUpkeep(s *state.State, isDue state.Filter) state.Members {
 	if !s.Plan.Defragments || s.Plan.Suspend || s.Plan.Stopped {
 		return nil
 	}
-	return s.Defragmentable().Where(isDue)
+	due := s.Defragmentable().Where(isDue)
+	if due.Where(s.IsFollower).First(hasFailedToDefragment) != nil {
+		// Leadership would move to a member that waits for its own retry, and so move again with each retry.
+		return due.Where(func(m *state.Member) bool { return s.IsFollower(m) || !hasFailedToDefragment(m) })
+	}
+	return due
+}
+
+func hasFailedToDefragment(m *state.Member) bool {
+	return m.Defragmentation != nil && m.Defragmentation.Failure != ""
 }

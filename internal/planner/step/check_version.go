@@ -73,7 +73,7 @@ func notUndoneByRestore(s *state.State, st Step) gate.Result {
 		// A runner may yet find that its member matches the plan as it is.
 		return gate.Open()
 	}
-	return gate.Closed(v1.ReasonRecovered, "the cluster was restored from a snapshot, and runs %s. The plan asks for %s, which may be what the restore undid; "+
+	return gate.Closed(v1.ReasonRecovered, "the cluster was restored or recovered, and runs %s. The plan asks for %s, which may be the change that this undid; "+
 		"revert the plan, or, to roll the change out, %s", s.Members.LowestVersion(), gate.Config(s.Path.Final()), gate.RequestReconcile)
 }
 
