@@ -24,7 +24,7 @@ E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image dist demo etcd test test-unit soak lab e2e e2e-flux bench bench-local bench-lab generate lint verify
+.PHONY: help build image dist demo etcd test test-slow test-unit soak lab e2e e2e-flux bench bench-local bench-lab generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,9 +53,11 @@ demo: build ## Rehearse the tour on real etcd, then delete keys and get them bac
 etcd: ## Build the versions of etcd that the tests and the tour run
 	go run ./hack/prebuild $(ETCD_VERSIONS)
 
-# One package at a time, since each runs whole clusters whose elections suffer under load.
-test: etcd test-unit ## Run every test that needs no root
-	$(GO_TEST) -p 1 -parallel 4 ./test/...
+test: etcd ## Run every test that needs no root, except those in test/slow.txt
+	hack/test.sh fast $(GO_TEST)
+
+test-slow: etcd ## Run the tests in test/slow.txt, which are slow or need more than Go
+	hack/test.sh slow $(GO_TEST)
 
 test-unit: ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
@@ -75,7 +77,7 @@ e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some
 
 # The test would install its tools too, but within its timeout.
 e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git, micromamba; no root)
-	hack/tool.sh kube-apiserver --version
+	hack/tool.sh --install kube-apiserver
 	hack/flux.sh
 	go test -tags e2e -vet=off -count=1 -v -timeout 40m ./test/flux/
 

@@ -20,12 +20,11 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/test/must"
+	"github.com/etcdplan/etcdplan/test/tools"
 )
 
 const (
-	loopback = "127.0.0.1"
-	// tool is relative to a package under test/.
-	tool        = "../../hack/tool.sh"
+	loopback    = "127.0.0.1"
 	waitTimeout = 5 * time.Minute
 )
 
@@ -43,9 +42,8 @@ type Server struct {
 // Start starts a server, and returns once the server is ready. The logs go to the directory logs.
 func Start(t testing.TB, logs string) *Server {
 	t.Helper()
-	if _, stderr, err := child.Output(t.Context(), exec.Command(tool, "kube-apiserver", "--version")); err != nil {
-		t.Fatalf("installing kube-apiserver: %v\n%s", err, stderr)
-	}
+	// Installed first, since the ports may not stay free during a build.
+	apiServer := tools.Command(t, "kube-apiserver")
 	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), "3.6.17"))(t)
 	dir, ports, token := t.TempDir(), FreePorts(t, 3), rand.Text()
 	s := &Server{Kubeconfig: filepath.Join(dir, "kubeconfig"), Processes: map[string]*child.Process{}}
@@ -67,12 +65,13 @@ func Start(t testing.TB, logs string) *Server {
 	must.Check(t, must.Have(authority.Issue("kube-apiserver", []string{loopback}))(t).Write(dir, "server"))
 	cert, key, tokens := filepath.Join(dir, "server.crt"), filepath.Join(dir, "server.key"), filepath.Join(dir, "tokens.csv")
 	must.Check(t, os.WriteFile(tokens, []byte(token+",admin,admin,system:masters\n"), 0o600))
-	start("kube-apiserver", exec.Command(tool, "kube-apiserver", "--etcd-servers="+storage,
+	apiServer.Args = append(apiServer.Args, "--etcd-servers="+storage,
 		"--bind-address="+loopback, fmt.Sprint("--secure-port=", ports[2]), "--tls-cert-file="+cert, "--tls-private-key-file="+key,
 		"--token-auth-file="+tokens, "--authorization-mode=RBAC", "--service-cluster-ip-range=192.0.2.0/24",
 		"--service-account-issuer=test", "--service-account-key-file="+cert, "--service-account-signing-key-file="+key,
 		// A Service's endpoint may not be on loopback.
-		"--advertise-address="+loopback, "--endpoint-reconciler-type=none"))
+		"--advertise-address="+loopback, "--endpoint-reconciler-type=none")
+	start("kube-apiserver", apiServer)
 
 	must.Check(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{

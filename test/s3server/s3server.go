@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -23,6 +22,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/test/must"
+	"github.com/etcdplan/etcdplan/test/tools"
 )
 
 const (
@@ -67,7 +67,7 @@ func Start(t testing.TB, listenIP string) *Server {
 
 	log, err := os.Create(filepath.Join(dir, "weed.log"))
 	must.Check(t, err)
-	cmd := Tool(t, "weed", "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
+	cmd := tools.Command(t, "weed", "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
@@ -160,23 +160,4 @@ func Trusting(authorityPEM []byte) *http.Client {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authorityPEM)
 	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true, MaxIdleConnsPerHost: 16}}
-}
-
-// Tool returns a command that runs a program through hack/tool.sh, which it looks for above the test's directory.
-// The program is installed by then.
-func Tool(t testing.TB, name string, arguments ...string) *exec.Cmd {
-	t.Helper()
-	dir, err := os.Getwd()
-	must.Check(t, err)
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		tool := filepath.Join(dir, "hack", "tool.sh")
-		if _, err := os.Stat(tool); err == nil {
-			if said, err := exec.Command(tool, "--install", name).CombinedOutput(); err != nil {
-				t.Fatalf("%s could not be installed: %v\n%s", name, err, said)
-			}
-			return exec.Command(tool, append([]string{name}, arguments...)...)
-		}
-	}
-	t.Fatal("hack/tool.sh is not above the working directory; run the test from within the repository")
-	return nil
 }

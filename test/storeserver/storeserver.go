@@ -31,6 +31,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
+	"github.com/etcdplan/etcdplan/test/tools"
 )
 
 const (
@@ -70,13 +71,13 @@ func (s Server) Open(t testing.TB, path string) *store.Bucket {
 // Client returns an HTTP client that trusts the server.
 func (s Server) Client() *http.Client { return s3server.Trusting([]byte(s.Secret["ca.crt"])) }
 
-// S3 starts SeaweedFS.
+// S3 starts an S3 server.
 func S3(t testing.TB) Server {
 	t.Helper()
 	return Of(s3server.Start(t, loopback))
 }
 
-// Of returns the Server for a SeaweedFS that is running.
+// Of returns the Server for an S3 server that is running.
 func Of(s *s3server.Server) Server { return Server{bucketurl.S3, s.Bucket, s.Endpoint, s.Secret()} }
 
 // GCS starts fake-gcs-server, which checks no credentials.
@@ -84,7 +85,7 @@ func GCS(t testing.TB) Server {
 	t.Helper()
 	s, dir, port := prepare(t, bucketurl.GCS)
 	s.Secret["serviceaccount.json"] = ServiceAccountKey(t, nil)
-	run(t, dir, s3server.Tool(t, "fake-gcs-server", "-backend=memory", "-host="+loopback, "-port="+port, "-external-url="+s.Endpoint,
+	run(t, dir, tools.Command(t, "fake-gcs-server", "-backend=memory", "-host="+loopback, "-port="+port, "-external-url="+s.Endpoint,
 		"-cert-location=server.crt", "-private-key-location=server.key", "-log-level=error"),
 		func() error { return s.CreateGCSBucket(`{"name": "` + s.Bucket + `"}`) })
 	return s
@@ -119,7 +120,7 @@ func Azure(t testing.TB) Server {
 	t.Helper()
 	s, dir, port := prepare(t, bucketurl.Azure)
 	s.Secret["AZURE_STORAGE_ACCOUNT"], s.Secret["AZURE_STORAGE_KEY"] = "backups", base64.StdEncoding.EncodeToString([]byte(rand.Text()))
-	cmd := s3server.Tool(t, "azurite-blob", "--disableTelemetry", "--silent", "--inMemoryPersistence", "--skipApiVersionCheck", "--oauth=basic",
+	cmd := tools.Command(t, "azurite-blob", "--disableTelemetry", "--silent", "--inMemoryPersistence", "--skipApiVersionCheck", "--oauth=basic",
 		"--blobHost="+loopback, "--blobPort="+port, "--blobKeepAliveTimeout=600", "--cert=server.crt", "--key=server.key")
 	cmd.Env = append(os.Environ(), "AZURITE_ACCOUNTS=backups:"+s.Secret["AZURE_STORAGE_KEY"])
 	client := s.Container(t)
