@@ -100,7 +100,7 @@ linters:
         # These packages know nothing of the rest.
         basics:
           list-mode: lax
-          files: ['**/internal/{buildinfo,fsutil,kube,pki,redact,usage}/*.go', '!$test']
+          files: ['**/internal/{buildinfo,fsutil,kube,pki,redact,sleep,usage}/*.go', '!$test']
           deny: *project
         # The etcd client and the metrics use the shared data, and no runtime.
         etcd:
@@ -113,6 +113,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/etcd
             - github.com/etcdplan/etcdplan/internal/fsutil
             - github.com/etcdplan/etcdplan/internal/redact
+            - github.com/etcdplan/etcdplan/internal/sleep
             - github.com/etcdplan/etcdplan/internal/usage
         # A store knows nothing of what it holds.
         store:
@@ -163,6 +164,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/etcd
             - github.com/etcdplan/etcdplan/internal/fsutil
             - github.com/etcdplan/etcdplan/internal/plan/
+            - github.com/etcdplan/etcdplan/internal/sleep
             - github.com/etcdplan/etcdplan/internal/snapshot$
         # The controller's side of backups touches no bucket.
         workload:
@@ -240,6 +242,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/pki
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/plan/
+            - github.com/etcdplan/etcdplan/internal/sleep
             - github.com/etcdplan/etcdplan/internal/snapshot
             - github.com/etcdplan/etcdplan/internal/runtime/platform
             - github.com/etcdplan/etcdplan/internal/runtime/retention

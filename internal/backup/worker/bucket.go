@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -76,7 +77,7 @@ func (s *session) keepChecking(ctx context.Context) {
 			written = -1
 		}
 		for due := time.Now().Add(pause); time.Now().Before(due) && get(s, &s.generation) == generation && ctx.Err() == nil; {
-			sleep(ctx, pollInterval)
+			sleep.For(ctx, pollInterval)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // Once the last hour has had Limits.FreeSnapshots, the next snapshot waits for shortestSpacing after the latest one.
@@ -74,7 +76,7 @@ func (s *session) spacing(why reason) error {
 func (s *session) spoolWhenDue(ctx context.Context, hasChain func() bool, into destination) *spooled {
 	var failedAt time.Time
 	var failed string
-	for pause := time.Duration(0); ctx.Err() == nil; sleep(ctx, pollInterval) {
+	for pause := time.Duration(0); ctx.Err() == nil; sleep.For(ctx, pollInterval) {
 		began, why := time.Now(), s.why(hasChain())
 		if why == "" {
 			s.problems.forget(snapshotting)

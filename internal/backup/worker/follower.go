@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -46,7 +47,7 @@ func (f *follower) run(ctx context.Context) error {
 		link, err := f.members.choose(ctx, shunned)
 		if err != nil {
 			f.problems.note(ctx, following, began, err)
-			sleep(ctx, min(f.Limits.Probe, 500*time.Millisecond))
+			sleep.For(ctx, min(f.Limits.Probe, 500*time.Millisecond))
 			continue
 		}
 		f.Log.V(1).Info("watching", "member", link.URL, "revision", f.revision)
@@ -69,7 +70,7 @@ func (f *follower) run(ctx context.Context) error {
 			shunned = link.URL
 			f.problems.note(ctx, following, time.Now(), fmt.Errorf("reading changes from %s: %w", link.URL, err))
 		}
-		sleep(ctx, pollInterval-time.Since(began))
+		sleep.For(ctx, pollInterval-time.Since(began))
 	}
 	return nil
 }
@@ -87,7 +88,7 @@ type confirmation struct {
 func (f *follower) confirm(ctx context.Context, link *etcd.Link) (confirmation, error) {
 	at := time.Now()
 	defer start(ctx, func(ctx context.Context) {
-		for sleep(ctx, slowConfirm) {
+		for sleep.For(ctx, slowConfirm) {
 			other, err := f.members.choose(ctx, link.URL)
 			if err != nil {
 				f.problems.note(ctx, following, at, err)
@@ -146,7 +147,7 @@ func (f *follower) read(ctx context.Context, link *etcd.Link) error {
 // keepProbing ends a link once its member is no longer fit, or leads while a follower would do. A member that does
 // not answer is left to the confirmations.
 func (f *follower) keepProbing(ctx context.Context, link *etcd.Link) {
-	for sleep(ctx, f.Limits.Probe) {
+	for sleep.For(ctx, f.Limits.Probe) {
 		status := f.members.probe(ctx, link.URL)
 		if !status.HasQuorum {
 			continue

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // dialTries keeps a busy machine, on which a probe may time out, from failing a restore test.
@@ -28,7 +29,7 @@ var (
 // configuration may be nil. If etcd's authentication is on, its certificate must be that of a user with the role root.
 func CompareHash(ctx context.Context, config *tls.Config, clientURL string, recorded backup.Hash) error {
 	link := etcd.Dial(ctx, config, clientURL)
-	for try := 1; try < dialTries && !link.Status.HasQuorum && sleep(ctx, pollInterval); try++ {
+	for try := 1; try < dialTries && !link.Status.HasQuorum && sleep.For(ctx, pollInterval); try++ {
 		link.Close()
 		link = etcd.Dial(ctx, config, clientURL)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // These are multiples of Limits.Hash.
@@ -59,7 +60,7 @@ func (p *prover) run(link *etcd.Link, proofs chan<- proof) {
 	var polledAt, triedAt time.Time
 	var compaction int64
 	pause := min(p.Limits.Hash, time.Second)
-	for ; link.Err() == nil; sleep(link, pollInterval) {
+	for ; link.Err() == nil; sleep.For(link, pollInterval) {
 		if began := time.Now(); began.Sub(polledAt) >= p.Limits.Probe {
 			polledAt = began
 			if cached, found := link.CachedHash(); found && cached.Revision > max(compaction, cached.Compaction) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -97,7 +98,7 @@ func (r *reading) receive() {
 }
 
 func (r *reading) keepConfirming(ctx context.Context) {
-	for sleep(r.link, confirmInterval) {
+	for sleep.For(r.link, confirmInterval) {
 		confirmed, err := r.confirm(ctx, r.link)
 		if err != nil {
 			r.link.End(fmt.Errorf("the member cannot confirm that its data is current (%w)", err))

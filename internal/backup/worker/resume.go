@@ -8,6 +8,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // catalogTimeout bounds the listings of a cluster's folder.
@@ -40,7 +41,7 @@ func (s *session) resume(ctx context.Context, ended *gap) (from beginning) {
 			from, err = s.readBucket(ctx, bucket)
 			return err
 		})
-		if s.problems.note(ctx, resuming, began, err) || !sleep(ctx, s.Limits.retry()) {
+		if s.problems.note(ctx, resuming, began, err) || !sleep.For(ctx, s.Limits.retry()) {
 			break
 		}
 	}

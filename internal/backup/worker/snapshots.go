@@ -13,6 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 )
 
@@ -128,7 +129,7 @@ func (s *session) save(ctx context.Context, taken *spooled) bool {
 			// The file has changed on the worker's disk.
 			s.abandon(taken)
 		}
-		if !sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return false
 		}
 	}

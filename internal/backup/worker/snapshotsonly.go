@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // hashTries is how often the worker tries to add a hash to a snapshot that has no changes after it.
@@ -18,7 +19,7 @@ const hashTries = 3
 func (s *session) runSnapshotsOnly(ctx context.Context, from beginning) {
 	var wentBack atomic.Bool
 	defer start(ctx, func(ctx context.Context) {
-		for ; ctx.Err() == nil; sleep(ctx, s.Limits.Probe) {
+		for ; ctx.Err() == nil; sleep.For(ctx, s.Limits.Probe) {
 			s.problems.note(ctx, following, time.Now(), s.compareRevisions(ctx, &wentBack))
 		}
 	})()
@@ -36,7 +37,7 @@ func (s *session) runSnapshotsOnly(ctx context.Context, from beginning) {
 		stopHashing = start(ctx, func(ctx context.Context) {
 			for range hashTries {
 				err := s.addHash(ctx, taken)
-				if err == nil || !sleep(ctx, s.Limits.retry()) {
+				if err == nil || !sleep.For(ctx, s.Limits.retry()) {
 					return
 				}
 				s.Log.Info("cannot add the source's hash to a snapshot", "because", err.Error())

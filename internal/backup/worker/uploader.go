@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/backup"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -58,14 +59,14 @@ func (u *uploader) run(ctx context.Context, followed <-chan struct{}) {
 			return
 		case !hasSnapshot && !u.spool.crowded(), !draining && !u.isDue(next):
 			// Segments are of no use before the history's first snapshot, so they wait for it if they can.
-			sleep(ctx, pollInterval/4)
+			sleep.For(ctx, pollInterval/4)
 		default:
 			if next.more && u.spool.needRoom(largeSegment) == nil {
 				next = u.spool.peek(largeSegment)
 			}
 			if began := time.Now(); !u.problems.note(ctx, uploading, began, u.upload(ctx, next)) {
 				u.closeBucket()
-				sleep(ctx, min(u.Limits.retry(), u.settings().ChangeInterval/2))
+				sleep.For(ctx, min(u.Limits.retry(), u.settings().ChangeInterval/2))
 			}
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/backup/store"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // pollInterval is how often a worker reads its configuration, and asks itself whether something is due.
@@ -74,7 +75,7 @@ func (w *Worker) Run(ctx context.Context) {
 				stop = start(ctx, next.run)
 			}
 		}
-		sleep(ctx, pollInterval)
+		sleep.For(ctx, pollInterval)
 	}
 }
 
@@ -138,23 +139,10 @@ func start(ctx context.Context, run func(context.Context)) (stop func()) {
 	}
 }
 
-// ending is a context or a link.
-type ending interface{ Done() <-chan struct{} }
-
-// sleep waits, and reports whether it has waited the whole time.
-func sleep(until ending, duration time.Duration) bool {
-	select {
-	case <-until.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
-}
-
 // await waits until a condition holds, and reports whether it does.
-func await(until ending, holds func() bool) bool {
+func await(until sleep.Context, holds func() bool) bool {
 	for !holds() {
-		if !sleep(until, pollInterval/4) {
+		if !sleep.For(until, pollInterval/4) {
 			return false
 		}
 	}

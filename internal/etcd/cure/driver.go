@@ -13,6 +13,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -53,7 +54,7 @@ func (d *Driver) Run(ctx context.Context) {
 			return
 		} else if err != nil {
 			d.Log.Error(err, "cannot read how much history etcd has")
-			_ = sleep(ctx, idleInterval)
+			sleep.For(ctx, idleInterval)
 			continue
 		}
 		memory, began := &d.State.Memory, time.Now()
@@ -83,7 +84,7 @@ func (d *Driver) Run(ctx context.Context) {
 				interval = idleInterval
 			}
 		}
-		_ = sleep(ctx, interval)
+		sleep.For(ctx, interval)
 	}
 }
 

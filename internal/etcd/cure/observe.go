@@ -108,12 +108,3 @@ func (c Cluster) via() string {
 func (a *Access) disarm(ctx context.Context, c Cluster) error {
 	return a.Etcd.Do(ctx, cluster.Call{Action: v1.ActionDisarmAlarm, Via: c.via(), Alarms: c.alarms(cluster.AlarmNoSpace)})
 }
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(duration):
-		return nil
-	}
-}

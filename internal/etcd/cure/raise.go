@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -155,8 +156,8 @@ func (r *raiser) awaitTurn(ctx context.Context) (Cluster, *Member, error) {
 				r.progress("Waiting for %s...", said)
 			}
 		}
-		if err := sleep(ctx, waitInterval); err != nil {
-			return c, nil, err
+		if !sleep.For(ctx, waitInterval) {
+			return c, nil, context.Cause(ctx)
 		}
 	}
 }
@@ -199,8 +200,8 @@ func (r *raiser) seeDisarmed(ctx context.Context, c Cluster) error {
 		case c.ID != "" && (!agentsCure || waited > agentsDisarmWithin):
 			failure = r.disarm(ctx, c)
 		}
-		if err := sleep(ctx, followEvery); err != nil {
-			return err
+		if !sleep.For(ctx, followEvery) {
+			return context.Cause(ctx)
 		}
 	}
 	return nil

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -76,8 +78,8 @@ func (h hold) restart(ctx context.Context, c Cluster, m Member, order Order) err
 		case time.Since(heardAt) > answersWithin:
 			return errors.New("its agent has not taken the order up; see that agent's log")
 		}
-		if err := sleep(ctx, followEvery); err != nil {
-			return err
+		if !sleep.For(ctx, followEvery) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -37,7 +38,7 @@ func (o Options) keepBridging(ctx context.Context) {
 	b := &bridge{agent: newAgent(o, nil)}
 	b.journal = &journal{}
 	defer b.close()
-	for ; ctx.Err() == nil; sleep(ctx, bridgeEvery) {
+	for ; ctx.Err() == nil; sleep.For(ctx, bridgeEvery) {
 		if b.relay != nil || b.rejoinedCluster() != "" {
 			b.update(ctx)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // Nodes keep greeting each other with their epochs, since a replaced cluster that has a quorum of its own looks
@@ -162,7 +163,7 @@ func (g *greeter) unreached() (names []string) {
 // run greets the other nodes until ctx ends.
 func (g *greeter) run(ctx context.Context) {
 	defer g.greetings.Wait()
-	for sleep(ctx, g.round(ctx)) {
+	for sleep.For(ctx, g.round(ctx)) {
 		continue
 	}
 }

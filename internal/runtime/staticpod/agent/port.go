@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // listenAgainAfter is the pause after the port could not be opened, as when a node has no address yet.
@@ -43,7 +44,7 @@ func (o Options) answerCalls(ctx context.Context) {
 	}
 	reader := newAgent(o, nil)
 	reader.journal = &journal{}
-	for logged := ""; ctx.Err() == nil; sleep(ctx, listenAgainAfter) {
+	for logged := ""; ctx.Err() == nil; sleep.For(ctx, listenAgainAfter) {
 		listener, err := peer.Listen(ctx, net.JoinHostPort(reader.ownAddress(), strconv.Itoa(int(o.PeerPort))))
 		if err == nil {
 			err = server.Serve(ctx, listener)
@@ -70,15 +71,5 @@ func (a *agent) runBesideTicks(ctx context.Context) (stop func()) {
 	return func() {
 		cancel()
 		running.Wait()
-	}
-}
-
-// sleep waits for d. It returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

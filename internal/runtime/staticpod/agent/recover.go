@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/survey"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 )
 
@@ -136,7 +137,7 @@ func (s *search) replace(ctx context.Context, first survey.Survey) error {
 
 		switch {
 		case choice.MayReturn && s.note == nil && s.lookedAt.Sub(began) < quorumFormsWithin:
-			sleep(ctx, time.Second)
+			sleep.For(ctx, time.Second)
 			found = s.lookAgain(ctx, first)
 		case s.agreed != from.String():
 			s.agreed, err = from.String(), s.agree(ctx, found, choice)

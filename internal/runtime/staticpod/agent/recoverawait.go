@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -54,7 +56,7 @@ func (r *recovery) awaitProgram(ctx context.Context, name string, pod *staticPod
 		switch {
 		case err == nil:
 			return nil
-		case !sleep(ctx, busyInterval):
+		case !sleep.For(ctx, busyInterval):
 			return fmt.Errorf("the cluster is recovered, but the wait for %s was interrupted", name)
 		case time.Since(began) > answersWithin:
 			_, last := r.latestInstance(pod)

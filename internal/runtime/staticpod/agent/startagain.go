@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -158,7 +159,7 @@ func (a *agent) finishStart(ctx context.Context, note *stopNote) error {
 				return err
 			}
 			waiting = slices.Delete(waiting, i, i+1)
-		} else if !sleep(ctx, busyInterval/2) {
+		} else if !sleep.For(ctx, busyInterval/2) {
 			return ctx.Err()
 		}
 	}
@@ -203,7 +204,7 @@ func (a *agent) agentRuns(ctx context.Context) bool {
 			unlock()
 			return false
 		}
-		sleep(ctx, busyInterval/5)
+		sleep.For(ctx, busyInterval/5)
 	}
 	return true
 }
@@ -212,7 +213,7 @@ func (a *agent) agentRuns(ctx context.Context) bool {
 func waitUntil(ctx context.Context, from time.Time, limit time.Duration, condition func() bool) bool {
 	// The moment may be from before the clock was set back.
 	for end := time.Now().Add(limit - max(0, time.Since(from))); time.Now().Before(end) && !condition(); {
-		if !sleep(ctx, busyInterval/2) {
+		if !sleep.For(ctx, busyInterval/2) {
 			return false
 		}
 	}

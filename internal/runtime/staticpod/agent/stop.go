@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // A recovery stops etcd and the API server together, so that no API server serves from the old cluster's cache.
@@ -201,7 +202,7 @@ func (a *agent) finishStop(ctx context.Context, note *stopNote) error {
 		if time.Since(began) > haltWithin {
 			return fmt.Errorf("the kubelet has not stopped %s within %s; see that the kubelet runs, and that it writes its pods' logs to %s", waitsFor[0], haltWithin, a.PodLogsDir)
 		}
-		if !sleep(ctx, busyInterval/2) {
+		if !sleep.For(ctx, busyInterval/2) {
 			return fmt.Errorf("interrupted while etcd and the API server were stopping: %w", ctx.Err())
 		}
 	}

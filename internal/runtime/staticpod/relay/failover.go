@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 // would reach a healthy member. The API server itself would take 40 s to notice a hang.
 func (r *Relay) leaveFailedTargets(ctx context.Context) {
 	failures := map[string]int{}
-	for sleep(ctx, probeTargetsEvery) {
+	for sleep.For(ctx, probeTargetsEvery) {
 		for target, connections := range r.byTarget() {
 			if failures[target]++; r.voters.HasQuorum(ctx, target) {
 				failures[target] = 0

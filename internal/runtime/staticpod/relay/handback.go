@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -23,7 +25,7 @@ const (
 // own etcd at once, and resumes its watches there. The API server would not repeat a write, so no connection
 // is closed by force: a connection that is never quiet stays until its target restarts.
 func (r *Relay) handBack(ctx context.Context) {
-	for pause := firstPause; sleep(ctx, pause); {
+	for pause := firstPause; sleep.For(ctx, pause); {
 		if !r.mayHandBack() {
 			pause = 5 * firstPause
 			continue
@@ -49,7 +51,7 @@ func (r *Relay) mayHandBack() bool {
 // takes longer while the API server is busy with handshakes, so a connection that is in use is closed alone.
 func (r *Relay) closeQuiet(ctx context.Context, target string, connections []*connection) {
 	allEndedFrom := time.Now().Add(-longestCall)
-	if asked := time.Now(); r.voters.OnlyWatchesOpen(ctx, target+"/metrics") && sleep(ctx, inTransit) {
+	if asked := time.Now(); r.voters.OnlyWatchesOpen(ctx, target+"/metrics") && sleep.For(ctx, inTransit) {
 		allEndedFrom = asked.Add(-inTransit)
 	}
 	closes := func(c *connection) bool { return r.mayHandBack() && c.closeIfNoCallSince(allEndedFrom) }
@@ -58,10 +60,10 @@ func (r *Relay) closeQuiet(ctx context.Context, target string, connections []*co
 	for _, c := range connections {
 		if !c.isInUse() && closes(c) {
 			closed = true
-			sleep(ctx, betweenCloses)
+			sleep.For(ctx, betweenCloses)
 		}
 	}
 	if closed || slices.ContainsFunc(connections, closes) {
-		sleep(ctx, handshakesEndIn)
+		sleep.For(ctx, handshakesEndIn)
 	}
 }

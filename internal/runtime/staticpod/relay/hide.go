@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 // Hidden is an address of the node's etcd at which every client is turned away, so that the client uses another member.
@@ -96,7 +97,7 @@ func refuseAll(listener net.Listener) {
 			return
 		}
 		if err != nil {
-			sleep(context.Background(), askEvery)
+			sleep.For(context.Background(), askEvery)
 			continue
 		}
 		// In repair mode, the client would not hear of the close.

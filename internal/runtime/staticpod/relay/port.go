@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/etcdplan/etcdplan/internal/sleep"
 )
 
 const (
@@ -40,7 +42,7 @@ func (r *Relay) TakePort(order Order) context.Context {
 	holding.Go(func() { r.hold(ctx, order.Address, listener) })
 	r.running.Go(func() {
 		defer cancel()
-		for !order.PortIsNeeded() && sleep(ctx, askEvery) {
+		for !order.PortIsNeeded() && sleep.For(ctx, askEvery) {
 			continue
 		}
 	})
@@ -64,7 +66,7 @@ func listenBesideEtcd(ctx context.Context, address netip.AddrPort) (net.Listener
 // hold accepts connections until ctx ends. If it is given no listener, it first waits for the port to be free.
 func (r *Relay) hold(ctx context.Context, address netip.AddrPort, listener net.Listener) {
 	for listener == nil {
-		if !sleep(ctx, tryPortEvery) {
+		if !sleep.For(ctx, tryPortEvery) {
 			return
 		}
 		listener, _ = net.Listen("tcp", address.String()) // it fails while etcd has the port
@@ -79,7 +81,7 @@ func (r *Relay) hold(ctx context.Context, address netip.AddrPort, listener net.L
 			if client, err := listener.Accept(); err == nil {
 				r.carry(client.(*net.TCPConn))
 			} else {
-				sleep(ctx, askEvery)
+				sleep.For(ctx, askEvery)
 			}
 		}
 	})

@@ -112,13 +112,3 @@ func (r *Relay) open() []*connection {
 	defer r.mu.Unlock()
 	return slices.Clone(r.connections)
 }
-
-// sleep waits for d. It returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
