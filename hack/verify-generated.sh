@@ -12,7 +12,7 @@ trap 'rm -rf "$copy"' EXIT
 cp -R go.mod go.sum api config controllers hack internal "$copy"
 cd "$copy"
 # Removed first, so that a file which is no longer generated shows up too.
-rm -rf config/crd/bases/*.yaml config/rbac/role.yaml config/schema
+rm -rf config/crd/bases/*.yaml config/monitoring/rules.yaml config/rbac/role.yaml config/schema
 "$root/hack/generate.sh" "$controller_gen"
 
 if ! diff -ru "$root/api" api || ! diff -ru "$root/config" config; then

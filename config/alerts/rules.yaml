@@ -1,4 +1,5 @@
-# Prometheus rules. With the Prometheus operator, these groups are the spec of a PrometheusRule.
+# Prometheus rules. `make generate` makes config/monitoring/rules.yaml from this file. A release replaces the start of
+# each runbook_url with the address of its own source.
 groups:
 - name: etcdplan
   rules:
@@ -8,6 +9,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has no quorum."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquorumlost
   # A cluster of one or two voting members never tolerates a failure, so it is left out. The alert waits 10m,
   # because a rolling restart takes the tolerance away for a few minutes.
   - alert: EtcdNoSpareVote
@@ -18,12 +20,14 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} will lose its quorum if one more voting member fails."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnosparevote
   - alert: EtcdPlanStalled
     expr: max by (plan_namespace, plan) (etcdplan_plan_stalled) == 1
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} is stalled until you act. Run etcdplan status to see why."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanstalled
   - alert: EtcdPlanSuspendedWhileDegraded
     expr: |
       max by (plan_namespace, plan) (etcdplan_plan_suspended) == 1
@@ -32,6 +36,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplansuspendedwhiledegraded
   - alert: EtcdQuotaNearlyFull
     expr: |
       max by (plan_namespace, plan) (etcdplan_member_database_bytes)
@@ -40,12 +45,14 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has used {{ $value | humanizePercentage }} of its quota."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquotanearlyfull
   - alert: EtcdCertificateExpiring
     expr: min by (plan_namespace, plan) (etcdplan_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "A certificate of {{ $labels.plan_namespace }}/{{ $labels.plan }} expires within 14 days, or has expired."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcertificateexpiring
   # The condition BackedUp knows the plan's schedule, so one rule fits a bucket and the members' disks. Any reason
   # that is not listed means that the backups fail, are behind, or cannot be observed.
   - alert: EtcdBackupStale
@@ -57,18 +64,21 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The backups of {{ $labels.plan_namespace }}/{{ $labels.plan }} are failing or stale. Run etcdplan status to see why."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdbackupstale
   - alert: EtcdRestoreTestFailed
     expr: max by (plan_namespace, plan) (etcdplan_restore_test_passed) == 0
     for: 1m
     labels: {severity: warning}
     annotations:
       summary: "The newest backup of {{ $labels.plan_namespace }}/{{ $labels.plan }} failed its restore test. Run etcdplan status to see why."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdrestoretestfailed
   - alert: EtcdPlanDeleted
     expr: max by (plan_namespace, plan) (etcdplan_journal_without_plan) == 1
     for: 15m
     labels: {severity: warning}
     annotations:
       summary: "The plan {{ $labels.plan_namespace }}/{{ $labels.plan }} was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplandeleted
   # The alerts above use the controller's metrics, so they resolve if the controller stops reporting. The next two
   # alerts fire in that case.
   - alert: EtcdNoManagerReports
@@ -77,12 +87,14 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No etcdplan controller is reporting, so nothing is repaired and every plan's status is stale. Either the controller's pods are down, or the control plane's etcd rejects writes.
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnomanagerreports
   - alert: EtcdPlanReportStale
     expr: min by (plan_namespace, plan) (etcdplan_plan_report_age_seconds) > 60
     for: 2m
     labels: {severity: critical}
     annotations:
       summary: "The controller cannot finish reconciling {{ $labels.plan_namespace }}/{{ $labels.plan }}, so the plan's status is stale. Check the controller's log."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanreportstale
 # These alerts use the agents' metrics, which need neither the controller nor an API server.
 - name: etcdplan-agents
   rules:
@@ -92,18 +104,21 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No member of the control plane's etcd can reach a quorum.
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcontrolplanequorumlost
   - alert: EtcdMemberUnhealthy
     expr: max by (node) (etcdplan_agent_member_healthy) == 0
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "The etcd member on {{ $labels.node }} is unhealthy."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberunhealthy
   # last_over_time covers the moment in which a restarting member does not report its alarms.
   - alert: EtcdAlarmActive
     expr: max by (alarm) (last_over_time(etcdplan_agent_member_alarm[2m])) == 1
     labels: {severity: critical}
     annotations:
       summary: "The control plane's etcd has raised {{ $labels.alarm }}, and rejects writes."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdalarmactive
   # An agent that backs off changes between this state and Curing, so the alert looks back.
   - alert: EtcdNoSpaceNotCured
     expr: |
@@ -112,6 +127,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The agents cannot cure NOSPACE ({{ $labels.reason }}), so the control plane rejects writes until you act. Run etcdplan status to see the fix."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnospacenotcured
   - alert: EtcdMemberQuotaNearlyFull
     expr: |
       max by (node) (etcdplan_agent_member_database_bytes)
@@ -120,6 +136,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The etcd member on {{ $labels.node }} has used {{ $value | humanizePercentage }} of its quota."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberquotanearlyfull
   # The alert does not fire for a node that has left the cluster, because that node is no longer a target, and has
   # no series "up".
   - alert: EtcdAgentUnreachable
@@ -128,3 +145,4 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The agent on {{ $labels.node }} cannot be scraped, so its member's health is unknown."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdagentunreachable

@@ -16,11 +16,16 @@ tests:
     alertname: EtcdNoSpareVote
     exp_alerts:
     - exp_labels: &critical {severity: critical, plan_namespace: "n", plan: bad}
-      exp_annotations: {summary: n/bad will lose its quorum if one more voting member fails.}
+      exp_annotations:
+        summary: n/bad will lose its quorum if one more voting member fails.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnosparevote
   - eval_time: 18m
     alertname: EtcdQuorumLost
     exp_alerts:
-    - {exp_labels: *critical, exp_annotations: {summary: n/bad has no quorum.}}
+    - exp_labels: *critical
+      exp_annotations:
+        summary: n/bad has no quorum.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquorumlost
 - interval: 1m
   input_series:
   - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="bad"}', values: 1x10}
@@ -43,19 +48,30 @@ tests:
     alertname: EtcdPlanStalled
     exp_alerts:
     - exp_labels: &warning {severity: warning, plan_namespace: "n", plan: bad}
-      exp_annotations: {summary: n/bad is stalled until you act. Run etcdplan status to see why.}
+      exp_annotations:
+        summary: n/bad is stalled until you act. Run etcdplan status to see why.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanstalled
   - eval_time: 6m
     alertname: EtcdPlanSuspendedWhileDegraded
     exp_alerts:
-    - {exp_labels: *critical, exp_annotations: {summary: "n/bad has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."}}
+    - exp_labels: *critical
+      exp_annotations:
+        summary: "n/bad has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplansuspendedwhiledegraded
   - eval_time: 6m
     alertname: EtcdQuotaNearlyFull
     exp_alerts:
-    - {exp_labels: *warning, exp_annotations: {summary: n/bad has used 85% of its quota.}}
+    - exp_labels: *warning
+      exp_annotations:
+        summary: n/bad has used 85% of its quota.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquotanearlyfull
   - eval_time: 6m
     alertname: EtcdCertificateExpiring
     exp_alerts:
-    - {exp_labels: *warning, exp_annotations: {summary: "A certificate of n/bad expires within 14 days, or has expired."}}
+    - exp_labels: *warning
+      exp_annotations:
+        summary: "A certificate of n/bad expires within 14 days, or has expired."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcertificateexpiring
 # The worker of "bad" falls behind at 3m, and is gone from 6m.
 - interval: 1m
   input_series:
@@ -73,7 +89,10 @@ tests:
   - eval_time: 9m
     alertname: EtcdBackupStale
     exp_alerts: &stale
-    - {exp_labels: *warning, exp_annotations: {summary: The backups of n/bad are failing or stale. Run etcdplan status to see why.}}
+    - exp_labels: *warning
+      exp_annotations:
+        summary: The backups of n/bad are failing or stale. Run etcdplan status to see why.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdbackupstale
   - {eval_time: 9m, alertname: EtcdRestoreTestFailed}
 # The plan "bad" has no bucket, and its members miss a snapshot.
 - interval: 1m
@@ -90,7 +109,10 @@ tests:
   - eval_time: 10m
     alertname: EtcdRestoreTestFailed
     exp_alerts:
-    - {exp_labels: *warning, exp_annotations: {summary: The newest backup of n/bad failed its restore test. Run etcdplan status to see why.}}
+    - exp_labels: *warning
+      exp_annotations:
+        summary: The newest backup of n/bad failed its restore test. Run etcdplan status to see why.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdrestoretestfailed
   - {eval_time: 10m, alertname: EtcdBackupStale}
 # etcd raises NOSPACE at 10m. The controller's series end, and the agents' series continue.
 - interval: 1m
@@ -114,6 +136,7 @@ tests:
     - exp_labels: {severity: critical, reason: DataTooLarge}
       exp_annotations:
         summary: The agents cannot cure NOSPACE (DataTooLarge), so the control plane rejects writes until you act. Run etcdplan status to see the fix.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnospacenotcured
   - {eval_time: 18m, alertname: EtcdNoSpaceNotCured}
   - {eval_time: 9m, alertname: EtcdAlarmActive}
   - {eval_time: 9m, alertname: EtcdNoManagerReports}
@@ -121,7 +144,9 @@ tests:
     alertname: EtcdAlarmActive
     exp_alerts: &nospace
     - exp_labels: {severity: critical, alarm: NOSPACE}
-      exp_annotations: {summary: "The control plane's etcd has raised NOSPACE, and rejects writes."}
+      exp_annotations:
+        summary: "The control plane's etcd has raised NOSPACE, and rejects writes."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdalarmactive
   - {eval_time: 13m, alertname: EtcdAlarmActive, exp_alerts: *nospace}
   - {eval_time: 18m, alertname: EtcdAlarmActive}
   - {eval_time: 13m, alertname: EtcdControlPlaneQuorumLost}
@@ -129,13 +154,16 @@ tests:
     alertname: EtcdMemberQuotaNearlyFull
     exp_alerts:
     - exp_labels: &n1 {severity: warning, node: n1}
-      exp_annotations: {summary: The etcd member on n1 has used 99% of its quota.}
+      exp_annotations:
+        summary: The etcd member on n1 has used 99% of its quota.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberquotanearlyfull
   - eval_time: 13m
     alertname: EtcdNoManagerReports
     exp_alerts:
     - exp_labels: {severity: critical}
       exp_annotations:
         summary: No etcdplan controller is reporting, so nothing is repaired and every plan's status is stale. Either the controller's pods are down, or the control plane's etcd rejects writes.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnomanagerreports
 # n1's member fails at 2m. n2 loses its power at 10m, and the quorum goes. n4 left the cluster at 2m.
 - interval: 1m
   input_series:
@@ -154,16 +182,24 @@ tests:
   - eval_time: 9m
     alertname: EtcdMemberUnhealthy
     exp_alerts:
-    - {exp_labels: *n1, exp_annotations: {summary: The etcd member on n1 is unhealthy.}}
+    - exp_labels: *n1
+      exp_annotations:
+        summary: The etcd member on n1 is unhealthy.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberunhealthy
   - eval_time: 11m
     alertname: EtcdControlPlaneQuorumLost
     exp_alerts:
-    - {exp_labels: {severity: critical}, exp_annotations: {summary: No member of the control plane's etcd can reach a quorum.}}
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: No member of the control plane's etcd can reach a quorum.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcontrolplanequorumlost
   - eval_time: 16m
     alertname: EtcdAgentUnreachable
     exp_alerts:
     - exp_labels: {severity: warning, node: n2}
-      exp_annotations: {summary: "The agent on n2 cannot be scraped, so its member's health is unknown."}
+      exp_annotations:
+        summary: "The agent on n2 cannot be scraped, so its member's health is unknown."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdagentunreachable
 # A change of leader is no alert, and neither is an install with no plan, or with no agent.
 - interval: 1m
   input_series:
@@ -179,8 +215,14 @@ tests:
   - eval_time: 4m
     alertname: EtcdPlanReportStale
     exp_alerts:
-    - {exp_labels: *critical, exp_annotations: {summary: "The controller cannot finish reconciling n/bad, so the plan's status is stale. Check the controller's log."}}
+    - exp_labels: *critical
+      exp_annotations:
+        summary: "The controller cannot finish reconciling n/bad, so the plan's status is stale. Check the controller's log."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanreportstale
   - eval_time: 16m
     alertname: EtcdPlanDeleted
     exp_alerts:
-    - {exp_labels: *warning, exp_annotations: {summary: "The plan n/bad was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."}}
+    - exp_labels: *warning
+      exp_annotations:
+        summary: "The plan n/bad was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplandeleted

@@ -1,0 +1,141 @@
+# Generated from config/alerts/rules.yaml by make generate. DO NOT EDIT.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: etcdplan
+spec:
+  groups:
+  - name: etcdplan
+    rules:
+    - alert: EtcdQuorumLost
+      expr: max by (plan_namespace, plan) (etcdplan_spare_votes) < 0
+      for: 1m
+      labels: {severity: critical}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has no quorum."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquorumlost
+    - alert: EtcdNoSpareVote
+      expr: |
+        max by (plan_namespace, plan) (etcdplan_spare_votes) == 0
+        and max by (plan_namespace, plan) (etcdplan_planned_voters) >= 3
+      for: 10m
+      labels: {severity: critical}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} will lose its quorum if one more voting member fails."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnosparevote
+    - alert: EtcdPlanStalled
+      expr: max by (plan_namespace, plan) (etcdplan_plan_stalled) == 1
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} is stalled until you act. Run etcdplan status to see why."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanstalled
+    - alert: EtcdPlanSuspendedWhileDegraded
+      expr: |
+        max by (plan_namespace, plan) (etcdplan_plan_suspended) == 1
+        and max by (plan_namespace, plan) (etcdplan_unhealthy_voters) > 0
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has an unhealthy voting member, and etcdplan repairs nothing while the plan is suspended."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplansuspendedwhiledegraded
+    - alert: EtcdQuotaNearlyFull
+      expr: |
+        max by (plan_namespace, plan) (etcdplan_member_database_bytes)
+        / min by (plan_namespace, plan) (etcdplan_quota_bytes) >= 0.8
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has used {{ $value | humanizePercentage }} of its quota."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdquotanearlyfull
+    - alert: EtcdCertificateExpiring
+      expr: min by (plan_namespace, plan) (etcdplan_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "A certificate of {{ $labels.plan_namespace }}/{{ $labels.plan }} expires within 14 days, or has expired."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcertificateexpiring
+    - alert: EtcdBackupStale
+      expr: |
+        max by (plan_namespace, plan) (
+          etcdplan_backed_up{reason!~"BackupsOff|RestoreTestFailed|Progressing|Bootstrapping"}
+        ) == 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The backups of {{ $labels.plan_namespace }}/{{ $labels.plan }} are failing or stale. Run etcdplan status to see why."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdbackupstale
+    - alert: EtcdRestoreTestFailed
+      expr: max by (plan_namespace, plan) (etcdplan_restore_test_passed) == 0
+      for: 1m
+      labels: {severity: warning}
+      annotations:
+        summary: "The newest backup of {{ $labels.plan_namespace }}/{{ $labels.plan }} failed its restore test. Run etcdplan status to see why."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdrestoretestfailed
+    - alert: EtcdPlanDeleted
+      expr: max by (plan_namespace, plan) (etcdplan_journal_without_plan) == 1
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: "The plan {{ $labels.plan_namespace }}/{{ $labels.plan }} was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplandeleted
+    - alert: EtcdNoManagerReports
+      expr: absent(etcdplan_manager_leading) and absent(etcdplan_plan_ready)
+      for: 2m
+      labels: {severity: critical}
+      annotations:
+        summary: No etcdplan controller is reporting, so nothing is repaired and every plan's status is stale. Either the controller's pods are down, or the control plane's etcd rejects writes.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnomanagerreports
+    - alert: EtcdPlanReportStale
+      expr: min by (plan_namespace, plan) (etcdplan_plan_report_age_seconds) > 60
+      for: 2m
+      labels: {severity: critical}
+      annotations:
+        summary: "The controller cannot finish reconciling {{ $labels.plan_namespace }}/{{ $labels.plan }}, so the plan's status is stale. Check the controller's log."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanreportstale
+  - name: etcdplan-agents
+    rules:
+    - alert: EtcdControlPlaneQuorumLost
+      expr: max(etcdplan_agent_member_healthy) == 0
+      for: 1m
+      labels: {severity: critical}
+      annotations:
+        summary: No member of the control plane's etcd can reach a quorum.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdcontrolplanequorumlost
+    - alert: EtcdMemberUnhealthy
+      expr: max by (node) (etcdplan_agent_member_healthy) == 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The etcd member on {{ $labels.node }} is unhealthy."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberunhealthy
+    - alert: EtcdAlarmActive
+      expr: max by (alarm) (last_over_time(etcdplan_agent_member_alarm[2m])) == 1
+      labels: {severity: critical}
+      annotations:
+        summary: "The control plane's etcd has raised {{ $labels.alarm }}, and rejects writes."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdalarmactive
+    - alert: EtcdNoSpaceNotCured
+      expr: |
+        max by (reason) (last_over_time(etcdplan_agent_cure{reason!="Curing"}[90s])) == 1
+      for: 1m
+      labels: {severity: critical}
+      annotations:
+        summary: "The agents cannot cure NOSPACE ({{ $labels.reason }}), so the control plane rejects writes until you act. Run etcdplan status to see the fix."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdnospacenotcured
+    - alert: EtcdMemberQuotaNearlyFull
+      expr: |
+        max by (node) (etcdplan_agent_member_database_bytes)
+        / min by (node) (etcdplan_agent_member_quota_bytes) >= 0.8
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The etcd member on {{ $labels.node }} has used {{ $value | humanizePercentage }} of its quota."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberquotanearlyfull
+    - alert: EtcdAgentUnreachable
+      expr: max by (node) (last_over_time(etcdplan_agent_has_member[7d]) and on (job, instance) up == 0)
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "The agent on {{ $labels.node }} cannot be scraped, so its member's health is unknown."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdagentunreachable
