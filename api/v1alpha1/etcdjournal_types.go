@@ -40,12 +40,19 @@ type EtcdJournalSpec struct {
 	// +optional
 	Stopped bool `json:"stopped,omitempty"`
 
-	// Sequence is the number of the latest step.
+	// Sequence identifies the latest step. It only grows, and is not the number that the plan's status shows.
 	// +optional
 	Sequence int64 `json:"sequence,omitempty"`
 	// Step is the step in progress. While it is set, no other step begins.
 	// +optional
 	Step *Claim `json:"step,omitempty"`
+	// Change counts the steps of the change that is under way.
+	// +optional
+	Change *ChangeRecord `json:"change,omitempty"`
+	// StepDurations holds, for each action, how long its latest successful step took. It serves only to estimate the
+	// time that a change has left.
+	// +optional
+	StepDurations map[Action]metav1.Duration `json:"stepDurations,omitempty"`
 
 	// Members is etcd's member list, as a quorum last confirmed it, with the controller's timers for each member.
 	// +listType=atomic

@@ -75,6 +75,15 @@ type EtcdLifecyclePlanStatus struct {
 	// +optional
 	NextStep *Step `json:"nextStep,omitempty"`
 
+	// Progress says how far the change has come. It is set only while steps remain.
+	// +optional
+	Progress *Progress `json:"progress,omitempty"`
+
+	// Revert says whether a revert of the plan still undoes the change. It is set only while a rollout, a change of
+	// size or a recovery is due or under way, and after a rollout has failed.
+	// +optional
+	Revert *Revert `json:"revert,omitempty"`
+
 	// Members are etcd's voting members and learners.
 	// +listType=atomic
 	// +optional
@@ -125,6 +134,9 @@ type Step struct {
 	// Irreversible is true for the point of no return, which leaves no member on the old minor version. After that
 	// step, etcdplan cannot roll back automatically.
 	Irreversible bool `json:"irreversible"`
+	// Description says in words what the step changes. It names flags, but never their values.
+	// +optional
+	Description string `json:"description"`
 }
 
 // MemberStatus describes one member of etcd.

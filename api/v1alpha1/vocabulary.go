@@ -88,6 +88,7 @@ const (
 	ReasonNotDefragmented = "NotDefragmented"
 	ReasonQuotaRaised     = "QuotaRaised"
 
+	ReasonCrashLooping        = "CrashLooping"
 	ReasonDataSetAside        = "DataSetAside"
 	ReasonDrainIncomplete     = "DrainIncomplete"
 	ReasonLegacyReappeared    = "LegacyReappeared"

@@ -489,6 +489,29 @@ spec:
                   Bootstrapped is true once the cluster has reached its strategy's minimum of voting members. It then stays
                   true.
                 type: boolean
+              change:
+                description: Change counts the steps of the change that is under way.
+                properties:
+                  completed:
+                    description: Completed is the number of steps that have succeeded.
+                    format: int32
+                    type: integer
+                  failed:
+                    description: |-
+                      Failed is true if the count is that of a rollback. The count starts again when a rollout fails, and when it is
+                      tried again.
+                    type: boolean
+                  from:
+                    description: From is the version that the members ran before the
+                      change.
+                    type: string
+                  goal:
+                    description: Goal is a hash of the plan's fields that decide the
+                      steps. The count starts again when that hash changes.
+                    type: string
+                required:
+                - goal
+                type: object
               checkedCompaction:
                 description: |-
                   CheckedCompaction is the revision of the latest compaction at which the members' hashes differed, and after
@@ -1033,7 +1056,8 @@ spec:
                   never changes for a cluster.
                 type: string
               sequence:
-                description: Sequence is the number of the latest step.
+                description: Sequence identifies the latest step. It only grows, and
+                  is not the number that the plan's status shows.
                 format: int64
                 type: integer
               setback:
@@ -1171,6 +1195,10 @@ spec:
                     - bytes
                     - bytesInUse
                     type: object
+                  description:
+                    description: Description says in words what the step changes.
+                      It names flags, but never their values.
+                    type: string
                   endpoints:
                     description: Endpoints are the client URLs that an API server
                       will use.
@@ -1444,6 +1472,13 @@ spec:
                 - tolerates
                 - version
                 - voters
+                type: object
+              stepDurations:
+                additionalProperties:
+                  type: string
+                description: |-
+                  StepDurations holds, for each action, how long its latest successful step took. It serves only to estimate the
+                  time that a change has left.
                 type: object
               stopped:
                 description: Stopped is true from the step that stops every member

@@ -1141,6 +1141,10 @@ spec:
                     description: Action is what the step does, such as Snapshot, Restart,
                       MoveLeader, AddLearner, Promote or RemoveMember.
                     type: string
+                  description:
+                    description: Description says in words what the step changes.
+                      It names flags, but never their values.
+                    type: string
                   irreversible:
                     description: |-
                       Irreversible is true for the point of no return, which leaves no member on the old minor version. After that
@@ -1194,6 +1198,104 @@ spec:
                   - Steady: no work is in progress.
                   - Released, Stopped: spec.managementState has that value.
                 type: string
+              progress:
+                description: Progress says how far the change has come. It is set
+                  only while steps remain.
+                properties:
+                  estimatedEnd:
+                    description: |-
+                      EstimatedEnd is when the change is expected to end. It is not set while a gate is closed, or while the plan is
+                      suspended.
+                    format: date-time
+                    type: string
+                  remaining:
+                    description: Remaining are the steps that the controller foresees,
+                      beginning with the step that is in progress or comes next.
+                    items:
+                      description: NumberedStep is a step with its place in a change.
+                      properties:
+                        action:
+                          description: Action is what the step does, such as Snapshot,
+                            Restart, MoveLeader, AddLearner, Promote or RemoveMember.
+                          type: string
+                        description:
+                          description: Description says in words what the step changes.
+                            It names flags, but never their values.
+                          type: string
+                        irreversible:
+                          description: |-
+                            Irreversible is true for the point of no return, which leaves no member on the old minor version. After that
+                            step, etcdplan cannot roll back automatically.
+                          type: boolean
+                        member:
+                          description: |-
+                            Member is the name of the member that the step acts on. It is the new leader for MoveLeader, and empty for a
+                            step of the whole cluster.
+                          type: string
+                        number:
+                          description: Number is the step's place in the change, from
+                            1.
+                          format: int32
+                          type: integer
+                        tolerates:
+                          description: Tolerates is how many more failures the cluster
+                            survives during the step. It is -1 if the step is an outage.
+                          format: int32
+                          type: integer
+                        version:
+                          description: Version is that member's version after the
+                            step.
+                          type: string
+                        voters:
+                          description: Voters is the number of voting members after
+                            the step.
+                          format: int32
+                          type: integer
+                      required:
+                      - action
+                      - irreversible
+                      - member
+                      - number
+                      - tolerates
+                      - version
+                      - voters
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  step:
+                    description: Step is the number of the step that is in progress,
+                      or that comes next.
+                    format: int32
+                    type: integer
+                  timeLeft:
+                    description: |-
+                      TimeLeft estimates how long the remaining steps take, with their soaks, and without any wait at a closed gate.
+                      It does not count down. The controller estimates again when a step begins or ends.
+                    type: string
+                  total:
+                    description: Total is the number of steps in the change. It is
+                      not set if the controller cannot foresee the change's end.
+                    format: int32
+                    type: integer
+                required:
+                - step
+                type: object
+              revert:
+                description: |-
+                  Revert says whether a revert of the plan still undoes the change. It is set only while a rollout, a change of
+                  size or a recovery is due or under way, and after a rollout has failed.
+                properties:
+                  message:
+                    description: Message says what a revert would do.
+                    type: string
+                  possible:
+                    description: Possible is false from the moment that the point
+                      of no return begins.
+                    type: boolean
+                required:
+                - message
+                - possible
+                type: object
               snapshot:
                 description: |-
                   Snapshot is the location of the latest snapshot that etcdplan took before a version change. It is a URL, or
