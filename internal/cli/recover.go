@@ -185,7 +185,7 @@ func printDatabaseNotes(out io.Writer, done agent.Recovered) {
 		say(out, "One of the database's two meta pages is damaged, so the last 100 ms of writes may be missing.")
 	}
 	if db.Applied > 0 {
-		say(out, "It includes %d requests that were only in the member's write-ahead log.", db.Applied)
+		say(out, "Requests that were only in the member's write-ahead log, and are included: %d.", db.Applied)
 	}
 	if db.LogFault != "" {
 		say(out, "The member's latest writes may be missing, because %s.", db.LogFault)

@@ -76,12 +76,13 @@ func TestDefragmentation(t *testing.T) {
 	c.scenario("NoClientNotices", func(t *testing.T) {
 		c.fragment(fragmentedSize)
 		sameAPIServers, sameManifests := c.sameContainers(c.nodes, apiServerPods), c.sameFile(c.nodes, etcdManifest)
-		finish := c.startTraffic()
+		finish, finishRequests := c.startTraffic(), requests.Start(c.dialEtcd(), writeInterval)
+		defer finishRequests()
 		c.edit(defragmentation(v1.DefragmentAutomatic))
 		c.awaitShrunk(fragmentedSize)
 		c.awaitNoStep()
-		seen := finish()
-		t.Logf("%+v", seen)
+		direct, seen := finishRequests(), finish()
+		t.Logf("%+v; directly: %s", seen, direct)
 		var logs string
 		for _, agent := range c.pods("agent") {
 			logs += c.kubectl("", "-n", namespace, "logs", agent.Name)
@@ -92,8 +93,9 @@ func TestDefragmentation(t *testing.T) {
 			}
 		}
 		expectText(t, logs, "defragmented the member", "etcd defragments it behind the relay")
-		expect(t, "failed API writes", seen.apiWrites.failures, nil)
-		expect(t, "failed writes to etcd", seen.writes.Failed, 0)
+		expect(t, "elections", len(direct.Elections), 1)
+		expect(t, "failed API writes", direct.OutsideElections(seen.apiWrites.failures), nil)
+		expect(t, "failed writes to etcd", direct.OutsideElections(direct.Failures), nil)
 		expect(t, "API servers down", seen.mostDown, 0)
 		must.Check(t, errors.Join(sameAPIServers(), sameManifests()))
 		c.expectStepsBut("Defragment Defragment Defragment", v1.ActionMoveLeader)
@@ -169,7 +171,8 @@ func TestPodsDefragment(t *testing.T) {
 	c.awaitNoStep()
 	seen := finishRequests()
 	t.Log(seen)
-	expect(t, "failed requests", seen.Failures, nil)
+	expect(t, "elections", len(seen.Elections), 1)
+	expect(t, "failed requests", seen.OutsideElections(seen.Failures), nil)
 	finish()
 	c.awaitPods(3, v36)
 	c.expectStepsBut("Defragment Defragment Defragment", v1.ActionMoveLeader)
@@ -184,8 +187,7 @@ func TestPodsDefragment(t *testing.T) {
 func BenchmarkDefragment(b *testing.B) {
 	c, size := newCluster(b, 3, v36, loopback), *defragmentMiB<<20
 	c.adoptWith(defragmentation(v1.DefragmentNever), flag("quota-backend-bytes", fmt.Sprint(8<<30)))
-	etcd := must.Have(rehearsal.Dial(c.etcdTLS(), etcdURLs(c.nodes)...))(b)
-	defer func() { _ = etcd.Close() }()
+	etcd := c.dialEtcd()
 
 	measure := func(name string, defragment func()) (seen requests.Result, api traffic) {
 		c.fragment(size)

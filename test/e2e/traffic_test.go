@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/test/requests"
 )
 
 const (
@@ -112,7 +113,7 @@ func probeAPIServer(ctx context.Context, n *node) (longest time.Duration, outage
 // apiWrites counts the writes through one API server, or through all API servers.
 type apiWrites struct {
 	succeeded  int
-	failures   []string
+	failures   []requests.Failure
 	longestGap time.Duration
 }
 
@@ -122,9 +123,10 @@ func (n *node) writeUntil(ctx context.Context) (w apiWrites) {
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
 	for last := time.Now(); ctx.Err() == nil; <-ticker.C {
-		object := corev1ac.ConfigMap("prober-"+n.name, "kube-public").WithData(map[string]string{"at": time.Now().String()})
+		began := time.Now()
+		object := corev1ac.ConfigMap("prober-"+n.name, "kube-public").WithData(map[string]string{"at": began.String()})
 		if err := n.client.Apply(context.Background(), object, client.FieldOwner("prober")); err != nil {
-			w.failures = append(w.failures, fmt.Sprintf("%s %s: %v", time.Now().Format(time.StampMilli), n.name, err))
+			w.failures = append(w.failures, requests.Failure{Period: requests.Period{From: began, To: time.Now()}, Cause: fmt.Sprintf("%s: %v", n.name, err)})
 			continue
 		}
 		w.succeeded, w.longestGap, last = w.succeeded+1, max(w.longestGap, time.Since(last)), time.Now()

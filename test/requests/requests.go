@@ -4,6 +4,7 @@ package requests
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,11 +14,37 @@ import (
 // patience is far above any stall that is measured, so that no deadline hides the length of a stall.
 const patience = 2 * time.Minute
 
+// Period is the time from one moment to another.
+type Period struct{ From, To time.Time }
+
+// Failure is a request that failed.
+type Failure struct {
+	Period
+	Cause string
+}
+
+func (f Failure) String() string { return f.From.Format(time.StampMilli) + ": " + f.Cause }
+
 // Result is what the client saw.
 type Result struct {
 	Count    int
 	Slowest  time.Duration
-	Failures []string
+	Failures []Failure
+	// Elections has a period for each new term: from the start of the last write of the old term, to the end of the
+	// first write of the new term.
+	Elections []Period
+}
+
+// OutsideElections leaves out the failures that overlap an election. etcd drops the writes that arrive while
+// leadership moves.
+func (r Result) OutsideElections(failures []Failure) []Failure {
+	var outside []Failure
+	for _, f := range failures {
+		if !slices.ContainsFunc(r.Elections, func(e Period) bool { return f.From.Before(e.To) && f.To.After(e.From) }) {
+			outside = append(outside, f)
+		}
+	}
+	return outside
 }
 
 func (r Result) String() string {
@@ -28,18 +55,27 @@ func (r Result) String() string {
 // that stalls shows even while the other members answer.
 func Start(etcd *clientv3.Client, interval time.Duration) (finish func() Result) {
 	var result Result
+	var term uint64
+	var lastBegan time.Time
 	var mu sync.Mutex
 	var running sync.WaitGroup
 	put := func(key string) {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		began := time.Now()
-		_, err := etcd.Put(ctx, key, "value")
-		took := time.Since(began)
+		reply, err := etcd.Put(ctx, key, "value")
+		ended := time.Now()
 		mu.Lock()
 		defer mu.Unlock()
-		if result.Count, result.Slowest = result.Count+1, max(result.Slowest, took); err != nil {
-			result.Failures = append(result.Failures, fmt.Sprintf("%s: %v", began.Format(time.StampMilli), err))
+		result.Count, result.Slowest = result.Count+1, max(result.Slowest, ended.Sub(began))
+		switch {
+		case err != nil:
+			result.Failures = append(result.Failures, Failure{Period{began, ended}, err.Error()})
+		case term != 0 && reply.Header.RaftTerm > term:
+			result.Elections = append(result.Elections, Period{lastBegan, ended})
+			fallthrough
+		case reply.Header.RaftTerm >= term:
+			term, lastBegan = reply.Header.RaftTerm, began
 		}
 	}
 
