@@ -34,6 +34,7 @@ const (
 
 type rehearseFlags struct {
 	base     string
+	tour     bool
 	hosts    int
 	snapshot string
 	keys     *keyFlags
@@ -48,7 +49,7 @@ type rehearseFlags struct {
 func newRehearseCommand() *cobra.Command {
 	var flags rehearseFlags
 	cmd := &cobra.Command{
-		Use:   "rehearse {PATH... | --base REF PATH}",
+		Use:   "rehearse {PATH... | --base REF PATH | --tour}",
 		Short: "Test a change on a temporary local etcd cluster",
 		Long: `Test a change on a temporary etcd cluster on this machine. The command starts an
 embedded API server, the real controller and real etcd, all on loopback. It then
@@ -58,6 +59,8 @@ write is lost.
 A PATH is a file, a directory, or - for standard input, and must hold one plan.
 Each PATH is one stage. The rehearsal ends at the first stage that fails.
 With --base, the stages are PATH at the git commit REF, and then PATH as it is now.
+With --tour, the stages are built in: they create, grow, upgrade, configure and
+shrink a cluster.
 
 A rehearsal reaches no bucket, unless --snapshot names one. If a plan has
 spec.snapshots.url, its backups go to the directory backups in --dir.
@@ -75,7 +78,10 @@ Exit codes:
      was lost; the cluster accepts no writes; or you interrupted the command before
      the report.
   2  The command line is wrong, or this machine cannot run the rehearsal.`,
-		Example: `  # Grow one member to three. These paths are in etcdplan's repository.
+		Example: `  # See what etcdplan does, with no plan of your own.
+  etcdplan rehearse --tour
+
+  # Grow one member to three. These paths are in etcdplan's repository.
   etcdplan rehearse plans/single-node.yaml plans/control-plane.yaml
 
   # Test your changes since the branch main.
@@ -95,6 +101,7 @@ Exit codes:
 	}
 	f := cmd.Flags()
 	f.StringVar(&flags.base, "base", "", "start from PATH as it is at the git commit `REF`")
+	f.BoolVar(&flags.tour, "tour", false, "rehearse the five built-in plans of the tour, in place of a PATH")
 	f.IntVar(&flags.hosts, "hosts", 0, "simulate `N` nodes, from 1 to "+strconv.Itoa(maxHosts)+" (default: spec.scaling.members + 1)")
 	f.StringVar(&flags.snapshot, "snapshot", "", "start from the data in `SOURCE`: a snapshot, a bucket's URL, or a directory of backups")
 	flags.keys, flags.points = addKeyFlags(cmd), addPointFlags(cmd)
@@ -110,8 +117,10 @@ Exit codes:
 
 func (f rehearseFlags) check(cmd *cobra.Command, paths []string) error {
 	switch {
-	case len(paths) == 0:
-		return errors.New("name at least one PATH")
+	case f.tour && (len(paths) > 0 || cmd.Flags().Changed("base")):
+		return errors.New("--tour has its own plans, so it takes no PATH and no --base")
+	case !f.tour && len(paths) == 0:
+		return errors.New("name at least one PATH, or use --tour")
 	case cmd.Flags().Changed("base") && (len(paths) != 1 || paths[0] == "-"):
 		return errBasePath
 	case namesStdinTwice(paths):

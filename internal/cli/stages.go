@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdplan/etcdplan/examples/tour"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 )
 
@@ -14,6 +16,9 @@ var errPlanRemoved = errors.New("the plan is gone")
 
 // loadStages reads the plan of every stage before the rehearsal starts, and prints every problem that it finds.
 func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load.Plan, error) {
+	if flags.tour {
+		return loadTour()
+	}
 	options := loadOptions(cmd, flags.vars)
 	var stages []load.Plan
 	var invalid error
@@ -42,6 +47,21 @@ func loadStages(cmd *cobra.Command, flags rehearseFlags, paths []string) ([]load
 		}
 	}
 	return stages, invalid
+}
+
+// loadTour reads the plans that are built into the command.
+func loadTour() (stages []load.Plan, err error) {
+	files, err := tour.Plans.ReadDir(".")
+	for _, file := range files {
+		text, unreadable := tour.Plans.ReadFile(file.Name())
+		plans, problems, unloadable := load.Load("-", load.Options{Stdin: bytes.NewReader(text)})
+		if err := errors.Join(unreadable, unloadable); err != nil || len(plans) != 1 {
+			return nil, errors.Join(fmt.Errorf("the tour's %s holds no valid plan: %v", file.Name(), problems), err)
+		}
+		plans[0].Source = file.Name()
+		stages = append(stages, plans[0])
+	}
+	return stages, err
 }
 
 // loadBaseStage reads the plan at the git commit ref. It returns no plan if the plan is new since that commit.

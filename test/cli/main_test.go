@@ -36,10 +36,11 @@ func TestMain(m *testing.M) {
 
 // user has a working directory, an environment and a standard input.
 type user struct {
-	t     *testing.T
-	dir   string
-	env   []string
-	stdin string
+	t       *testing.T
+	program string
+	dir     string
+	env     []string
+	stdin   string
 }
 
 type result struct {
@@ -48,7 +49,7 @@ type result struct {
 }
 
 func newUser(t *testing.T) *user {
-	u := &user{t: t, dir: t.TempDir()}
+	u := &user{t: t, program: etcdplan, dir: t.TempDir()}
 	u.env = append(os.Environ(), "TMPDIR="+u.mkdir("tmp"))
 	return u
 }
@@ -83,7 +84,7 @@ const (
 )
 
 func (u *user) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(u.t.Context(), etcdplan, args...)
+	cmd := exec.CommandContext(u.t.Context(), u.program, args...)
 	cmd.Dir, cmd.Env, cmd.Stdin = u.dir, u.env, strings.NewReader(u.stdin)
 	return cmd
 }

@@ -16,13 +16,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 )
 
+// The tour runs with a command that has never seen the checkout.
 func TestTour(t *testing.T) {
 	u := newUser(t)
-	examples, err := filepath.Abs("../../examples/tour")
-	u.check(err)
-	paths, err := filepath.Glob(filepath.Join(examples, "*.yaml"))
-	u.check(err)
-	r := u.run(0, append([]string{"rehearse", "-o", "json"}, paths...)...)
+	u.installFromGit()
+	u.expectText(u.run(2, "rehearse", "--tour", "plan.yaml").stderr, "takes no PATH")
+	r := u.run(0, "rehearse", "-o", "json", "--tour")
 
 	var got []string
 	for _, stage := range u.stages(r) {
