@@ -28,6 +28,16 @@ groups:
     annotations:
       summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} is stalled until you act. Run etcdplan status to see why."
       runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanstalled
+  # A plan that waits for its window, or for a person to resume it, waits on purpose.
+  - alert: EtcdPlanBlocked
+    expr: |
+      max by (plan_namespace, plan) (etcdplan_plan_ready{reason!~"Progressing|Suspended|OutsideWindow"}) == 0
+      unless max by (plan_namespace, plan) (etcdplan_plan_stalled) == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has waited at a closed gate for 30 minutes. Run etcdplan status to see why."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanblocked
   - alert: EtcdPlanSuspendedWhileDegraded
     expr: |
       max by (plan_namespace, plan) (etcdplan_plan_suspended) == 1
@@ -95,6 +105,19 @@ groups:
     annotations:
       summary: "The controller cannot finish reconciling {{ $labels.plan_namespace }}/{{ $labels.plan }}, so the plan's status is stale. Check the controller's log."
       runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanreportstale
+# This alert uses etcd's own metrics, from the members in pods. 100 ms is etcd's default heartbeat interval.
+- name: etcdplan-members
+  rules:
+  - alert: EtcdDiskSlow
+    expr: |
+      histogram_quantile(0.99, sum by (plan_namespace, plan, pod, le) (
+        rate(etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace!=""}[5m])
+      )) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "etcd in the pod {{ $labels.plan_namespace }}/{{ $labels.pod }} needs {{ $value | humanizeDuration }} to sync its log, at the 99th percentile."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcddiskslow
 # These alerts use the agents' metrics, which need neither the controller nor an API server.
 - name: etcdplan-agents
   rules:
@@ -137,6 +160,16 @@ groups:
     annotations:
       summary: "The etcd member on {{ $labels.node }} has used {{ $value | humanizePercentage }} of its quota."
       runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberquotanearlyfull
+  - alert: EtcdMemberDiskSlow
+    expr: |
+      histogram_quantile(0.99, sum by (node, le) (
+        rate(etcdplan_agent_member_wal_fsync_duration_seconds_bucket[5m])
+      )) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "The etcd member on {{ $labels.node }} needs {{ $value | humanizeDuration }} to sync its log, at the 99th percentile."
+      runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberdiskslow
   # The alert does not fire for a node that has left the cluster, because that node is no longer a target, and has
   # no series "up".
   - alert: EtcdAgentUnreachable

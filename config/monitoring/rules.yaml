@@ -30,6 +30,15 @@ spec:
       annotations:
         summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} is stalled until you act. Run etcdplan status to see why."
         runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanstalled
+    - alert: EtcdPlanBlocked
+      expr: |
+        max by (plan_namespace, plan) (etcdplan_plan_ready{reason!~"Progressing|Suspended|OutsideWindow"}) == 0
+        unless max by (plan_namespace, plan) (etcdplan_plan_stalled) == 1
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $labels.plan_namespace }}/{{ $labels.plan }} has waited at a closed gate for 30 minutes. Run etcdplan status to see why."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanblocked
     - alert: EtcdPlanSuspendedWhileDegraded
       expr: |
         max by (plan_namespace, plan) (etcdplan_plan_suspended) == 1
@@ -93,6 +102,18 @@ spec:
       annotations:
         summary: "The controller cannot finish reconciling {{ $labels.plan_namespace }}/{{ $labels.plan }}, so the plan's status is stale. Check the controller's log."
         runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanreportstale
+  - name: etcdplan-members
+    rules:
+    - alert: EtcdDiskSlow
+      expr: |
+        histogram_quantile(0.99, sum by (plan_namespace, plan, pod, le) (
+          rate(etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace!=""}[5m])
+        )) > 0.1
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "etcd in the pod {{ $labels.plan_namespace }}/{{ $labels.pod }} needs {{ $value | humanizeDuration }} to sync its log, at the 99th percentile."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcddiskslow
   - name: etcdplan-agents
     rules:
     - alert: EtcdControlPlaneQuorumLost
@@ -132,6 +153,16 @@ spec:
       annotations:
         summary: "The etcd member on {{ $labels.node }} has used {{ $value | humanizePercentage }} of its quota."
         runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberquotanearlyfull
+    - alert: EtcdMemberDiskSlow
+      expr: |
+        histogram_quantile(0.99, sum by (node, le) (
+          rate(etcdplan_agent_member_wal_fsync_duration_seconds_bucket[5m])
+        )) > 0.1
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "The etcd member on {{ $labels.node }} needs {{ $value | humanizeDuration }} to sync its log, at the 99th percentile."
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberdiskslow
     - alert: EtcdAgentUnreachable
       expr: max by (node) (last_over_time(etcdplan_agent_has_member[7d]) and on (job, instance) up == 0)
       for: 5m

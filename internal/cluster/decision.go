@@ -97,7 +97,8 @@ type BackupMetrics struct {
 // MemberMetrics are the numbers of one member.
 type MemberMetrics struct {
 	Name, ID string
-	DBSize   int64
+	// DBSize is the size of the database's file, and DBSizeInUse is the part of the file that holds data.
+	DBSize, DBSizeInUse int64
 	// Lag is how many of the leader's entries the member has not applied, or -1 if there is no leader.
 	Lag int64
 }

@@ -47,6 +47,15 @@ var (
 	planless  = gauge("etcdplan_journal_without_plan", "1 for a cluster whose plan has been deleted, so that nothing repairs it.")
 	age       = gauge(ageMetric, "The time since the controller last confirmed or updated the plan's status.")
 
+	databaseUsed = gauge("etcdplan_member_database_used_bytes", "The part of a member's database that holds data.", "member", "id")
+	healthy      = gauge("etcdplan_member_healthy", "1 if a member is healthy.", "member", "id")
+	info         = gauge("etcdplan_member_info", "Always 1. The labels say what a member runs.", "member", "id", "role", "version", "configuration")
+
+	changeStep  = gauge("etcdplan_change_step", "The number of the step that is in progress, or that comes next.")
+	changeSteps = gauge("etcdplan_change_steps", "The number of steps in the change.")
+	timeLeft    = gauge("etcdplan_change_time_left_seconds", "An estimate of the time that the remaining steps take.")
+	revertible  = gauge("etcdplan_change_revertible", "1 if a revert of the plan still undoes the change.")
+
 	backedUp     = gauge("etcdplan_backed_up", "1 if the backups are current. The reason label is the reason of the BackedUp condition.", "reason")
 	backupAge    = gauge("etcdplan_backup_age_seconds", "The time since the backups were last known to hold every write.")
 	lastSnapshot = gauge("etcdplan_backup_snapshot_timestamp_seconds", "When the newest snapshot was taken.")
@@ -104,6 +113,8 @@ func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cl
 		s.set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
 	}
 	s.setClusterMetrics(decision.Metrics)
+	s.setChangeMetrics(decision.Status)
+	s.setMemberMetrics(decision.Status.Members)
 	s.setBackupMetrics(decision)
 
 	c.mu.Lock()
@@ -155,9 +166,40 @@ func (s *planSeries) setClusterMetrics(values *cluster.Metrics) {
 	}
 	for _, m := range values.Members {
 		s.set(database, float64(m.DBSize), m.Name, m.ID)
+		s.set(databaseUsed, float64(m.DBSizeInUse), m.Name, m.ID)
 		if m.Lag >= 0 {
 			s.set(lag, float64(m.Lag), m.Name, m.ID)
 		}
+	}
+}
+
+func (s *planSeries) setChangeMetrics(status v1.EtcdLifecyclePlanStatus) {
+	if status.Revert != nil {
+		s.set(revertible, oneIf(status.Revert.Possible))
+	}
+	progress := status.Progress
+	if progress == nil {
+		return
+	}
+	s.set(changeStep, float64(progress.Step))
+	if progress.Total > 0 {
+		s.set(changeSteps, float64(progress.Total))
+	}
+	if progress.TimeLeft != nil {
+		s.set(timeLeft, progress.TimeLeft.Seconds())
+	}
+}
+
+func (s *planSeries) setMemberMetrics(members []v1.MemberStatus) {
+	for _, m := range members {
+		role := "follower"
+		if m.Leader {
+			role = "leader"
+		} else if m.Learner {
+			role = "learner"
+		}
+		s.set(healthy, oneIf(m.Healthy), m.Name, m.ID)
+		s.set(info, 1, m.Name, m.ID, role, m.Version, m.Revision)
 	}
 }
 

@@ -41,12 +41,15 @@ func fullCollector() *metrics.Collector {
 		collector.Record(key, plan.Plan{Members: 3}, cluster.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
 			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}},
+				Progress:   &v1.Progress{Step: 3, Total: 5, TimeLeft: &metav1.Duration{Duration: time.Minute}},
+				Revert:     &v1.Revert{Possible: true},
+				Members:    []v1.MemberStatus{{Name: "a", ID: "a1", Version: "3.7.4", Revision: "c0ffee", Healthy: true, Leader: true}, {Name: "b", ID: "b2", Learner: true}},
 				Conditions: []metav1.Condition{{Type: v1.BackedUpCondition, Status: metav1.ConditionFalse, Reason: v1.ReasonRestoreTestFailed}}},
 			Backup: &cluster.BackupMetrics{CurrentAt: time.Now().Add(-4 * time.Second), SnapshotAt: time.Unix(7, 0), LastTest: &v1.RestoreTest{
 				Time: metav1.Unix(8, 0), Duration: metav1.Duration{Duration: 1500 * time.Millisecond},
 			}},
 			Metrics: &cluster.Metrics{CertificateNotAfter: time.Unix(9, 0), Members: []cluster.MemberMetrics{
-				{Name: "a", ID: "a1", DBSize: 1<<33 + 1, Lag: int64(7 + i)}, {Name: "b", ID: "b2", Lag: -1},
+				{Name: "a", ID: "a1", DBSize: 1<<33 + 1, DBSizeInUse: 5, Lag: int64(7 + i)}, {Name: "b", ID: "b2", Lag: -1},
 			}},
 		})
 	}
@@ -60,23 +63,41 @@ func TestReadingsAreThoseOfOnePlan(t *testing.T) {
 	}
 }
 
+func TestAMemberShowsWhatItRunsEvenWhileItIsDown(t *testing.T) {
+	expectSeries(t, pageOf(fullCollector()),
+		`etcdplan_member_info{configuration="c0ffee",id="a1",member="a",plan="one",plan_namespace="n",role="leader",version="3.7.4"} 1`,
+		`etcdplan_member_info{configuration="",id="b2",member="b",plan="one",plan_namespace="n",role="learner",version=""} 1`,
+		`etcdplan_member_healthy{id="a1",member="a",plan="one",plan_namespace="n"} 1`,
+		`etcdplan_member_healthy{id="b2",member="b",plan="one",plan_namespace="n"} 0`,
+		`etcdplan_member_database_used_bytes{id="a1",member="a",plan="one",plan_namespace="n"} 5`)
+}
+
+func TestAChangeShowsItsProgress(t *testing.T) {
+	const labels = `{plan="one",plan_namespace="n"} `
+	expectSeries(t, pageOf(fullCollector()), "etcdplan_change_step"+labels+"3", "etcdplan_change_steps"+labels+"5",
+		"etcdplan_change_time_left_seconds"+labels+"60", "etcdplan_change_revertible"+labels+"1")
+}
+
+func expectSeries(t *testing.T, page string, series ...string) {
+	t.Helper()
+	for _, want := range series {
+		if !strings.Contains(page, want+"\n") {
+			t.Errorf("the page lacks %s:\n%s", want, page)
+		}
+	}
+}
+
 func TestBackupsAgeBetweenReconciles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		collector := fullCollector()
 		time.Sleep(time.Minute)
-		page := pageOf(collector)
-		for _, want := range []string{
+		expectSeries(t, pageOf(collector),
 			`etcdplan_backed_up{plan="one",plan_namespace="n",reason="RestoreTestFailed"} 0`,
 			`etcdplan_backup_age_seconds{plan="one",plan_namespace="n"} 64`,
 			`etcdplan_backup_snapshot_timestamp_seconds{plan="one",plan_namespace="n"} 7`,
 			`etcdplan_restore_test_timestamp_seconds{plan="one",plan_namespace="n"} 8`,
 			`etcdplan_restore_test_passed{plan="one",plan_namespace="n"} 0`,
-			`etcdplan_restore_test_duration_seconds{plan="one",plan_namespace="n"} 1.5`,
-		} {
-			if !strings.Contains(page, want+"\n") {
-				t.Errorf("the page lacks %s:\n%s", want, page)
-			}
-		}
+			`etcdplan_restore_test_duration_seconds{plan="one",plan_namespace="n"} 1.5`)
 	})
 }
 
@@ -85,7 +106,7 @@ func TestNoSeriesLingers(t *testing.T) {
 	collector.Forget(other)
 	collector.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
 	page := pageOf(collector)
-	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") || strings.Contains(page, "backup") ||
+	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") || strings.Contains(page, "backup") || strings.Contains(page, "change") ||
 		!strings.Contains(page, `etcdplan_plan_ready{plan="one",plan_namespace="n",reason="Reconciled"} 1`) {
 		t.Errorf("after one plan has changed and one has gone:\n%s", page)
 	}
@@ -99,7 +120,8 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		collector, member := fullCollector(), metrics.NewMemberCollector("n1")
 		collector.RecordWithoutPlan(other, nil)
-		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1, CureReason: "Curing"})
+		writes := cluster.Histogram{Buckets: map[float64]uint64{1: 0}}
+		member.Record(metrics.Member{Exists: true, DatabaseBytes: 1, QuotaBytes: 1, CureReason: "Curing", LogSyncs: writes, Commits: writes})
 		go collector.Lead(t.Context())
 		synctest.Wait()
 		page = pageOf(collector) + pageOf(member)
@@ -113,7 +135,7 @@ func TestAlertsAndManualNameTheRealMetrics(t *testing.T) {
 	}
 	manual := read("docs/reference/metrics.md")
 	for _, used := range name.FindAllString(read("config/alerts/rules.yaml")+manual, -1) {
-		if !strings.Contains(page, "# TYPE "+used+" ") {
+		if !strings.Contains(page, "# TYPE "+strings.TrimSuffix(used, "_bucket")+" ") {
 			t.Errorf("there is no metric %s", used)
 		}
 	}

@@ -26,16 +26,19 @@ const (
 )
 
 var (
-	hasMember     = memberGauge(hasMemberMetric, "1 if the node has etcd's manifest or data, or an etcd that answers.")
-	memberUp      = memberGauge(upMetric, "1 if the node's member answers.")
-	memberHealthy = memberGauge(healthyMetric, "1 if the node's member completes a read that needs the quorum.")
-	memberAlarm   = memberGauge(alarmMetric, "1 if the node's member knows of this alarm.", "alarm")
-	memberSize    = memberGauge("etcdplan_agent_member_database_bytes", "The size of the member's database.")
-	memberQuota   = memberGauge("etcdplan_agent_member_quota_bytes", "The quota in the member's manifest.")
-	memberCure    = memberGauge(cureMetric, "1 while the node's agent is in charge of curing NOSPACE. The labels say how the cure stands.", "reason", "message")
+	hasMember     = memberMetric(hasMemberMetric, "1 if the node has etcd's manifest or data, or an etcd that answers.")
+	memberUp      = memberMetric(upMetric, "1 if the node's member answers.")
+	memberHealthy = memberMetric(healthyMetric, "1 if the node's member completes a read that needs the quorum.")
+	memberAlarm   = memberMetric(alarmMetric, "1 if the node's member knows of this alarm.", "alarm")
+	memberSize    = memberMetric("etcdplan_agent_member_database_bytes", "The size of the member's database.")
+	memberQuota   = memberMetric("etcdplan_agent_member_quota_bytes", "The quota in the member's manifest.")
+	memberCure    = memberMetric(cureMetric, "1 while the node's agent is in charge of curing NOSPACE. The labels say how the cure stands.", "reason", "message")
+
+	memberLogSyncs = memberMetric("etcdplan_agent_member_wal_fsync_duration_seconds", "The time that a sync of the member's log takes.")
+	memberCommits  = memberMetric("etcdplan_agent_member_backend_commit_duration_seconds", "The time that a commit of the member's database takes.")
 )
 
-func memberGauge(name, help string, labels ...string) *prometheus.Desc {
+func memberMetric(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, append([]string{"node"}, labels...), nil)
 }
 
@@ -49,6 +52,8 @@ type Member struct {
 	QuotaBytes int64
 	// CureReason and CureMessage are empty unless the node's agent is in charge of curing NOSPACE.
 	CureReason, CureMessage string
+	// LogSyncs and Commits are empty if the member's own metrics could not be read.
+	LogSyncs, Commits cluster.Histogram
 }
 
 // MemberCollector is the Prometheus collector of an agent's latest observation. It is safe for concurrent use.
@@ -72,7 +77,7 @@ func (c *MemberCollector) Record(member Member) {
 
 // Describe is part of prometheus.Collector.
 func (c *MemberCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota, memberCure} {
+	for _, desc := range []*prometheus.Desc{hasMember, memberUp, memberHealthy, memberAlarm, memberSize, memberQuota, memberCure, memberLogSyncs, memberCommits} {
 		descs <- desc
 	}
 }
@@ -103,6 +108,11 @@ func (c *MemberCollector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	if member.CureReason != "" {
 		set(memberCure, 1, member.CureReason, member.CureMessage)
+	}
+	for desc, writes := range map[*prometheus.Desc]cluster.Histogram{memberLogSyncs: member.LogSyncs, memberCommits: member.Commits} {
+		if metric, err := prometheus.NewConstHistogram(desc, writes.Count, writes.Sum, writes.Buckets, c.node); err == nil && writes.Buckets != nil {
+			metrics <- metric
+		}
 	}
 	if member.DatabaseBytes > 0 {
 		set(memberSize, float64(member.DatabaseBytes))

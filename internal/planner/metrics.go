@@ -21,7 +21,7 @@ func metrics(s *state.State) *cluster.Metrics {
 		if s.Leader != nil && s.Leader.Status != nil {
 			lag = int64(s.Leader.Status.Committed - min(m.Status.Applied, s.Leader.Status.Committed))
 		}
-		all.Members = append(all.Members, cluster.MemberMetrics{Name: m.String(), ID: m.ID, DBSize: m.Status.DBSize, Lag: lag})
+		all.Members = append(all.Members, cluster.MemberMetrics{Name: m.String(), ID: m.ID, DBSize: m.Status.DBSize, DBSizeInUse: m.Status.DBSizeInUse, Lag: lag})
 	}
 	for host := range s.Hosts {
 		notAfter := host.Status.CertificateNotAfter

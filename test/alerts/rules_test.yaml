@@ -226,3 +226,61 @@ tests:
       exp_annotations:
         summary: "The plan n/bad was deleted, so etcdplan repairs no member. Apply the plan again, or delete its EtcdJournal."
         runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplandeleted
+# The reason of "bad" changes, and its wait goes on.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="bad", reason="QuorumAtRisk"}', values: 0x19 stale}
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="bad", reason="ImageUnavailable"}', values: _x20 0x20}
+  - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="bad"}', values: 0x40}
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="waiting", reason="OutsideWindow"}', values: 0x40}
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="resting", reason="Reconciled"}', values: 1x40}
+  - {series: 'etcdplan_plan_ready{plan_namespace="n", plan="stalled", reason="RolledBack"}', values: 0x40}
+  - {series: 'etcdplan_plan_stalled{plan_namespace="n", plan="stalled"}', values: 1x40}
+  alert_rule_test:
+  - {eval_time: 29m, alertname: EtcdPlanBlocked}
+  - eval_time: 31m
+    alertname: EtcdPlanBlocked
+    exp_alerts:
+    - exp_labels: *warning
+      exp_annotations:
+        summary: n/bad has waited at a closed gate for 30 minutes. Run etcdplan status to see why.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdplanblocked
+# The job "other" scrapes an etcd that no plan manages.
+- interval: 1m
+  input_series:
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="n1", le="0.064"}', values: 0+0x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="n1", le="0.128"}', values: 0+0x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="n1", le="0.256"}', values: 0+1000x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="n1", le="+Inf"}', values: 0+1000x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="quick", le="0.064"}', values: 0+1000x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="quick", le="0.128"}', values: 0+1000x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="quick", le="0.256"}', values: 0+1000x20}
+  - {series: 'etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="quick", le="+Inf"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="bad-1-0", le="0.064"}', values: 0+0x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="bad-1-0", le="0.128"}', values: 0+0x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="bad-1-0", le="0.256"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="bad-1-0", le="+Inf"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="quick", le="0.064"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="quick", le="0.128"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="quick", le="0.256"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{plan_namespace="n", plan="bad", pod="quick", le="+Inf"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other", le="0.064"}', values: 0+0x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other", le="0.128"}', values: 0+0x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other", le="0.256"}', values: 0+1000x20}
+  - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other", le="+Inf"}', values: 0+1000x20}
+  alert_rule_test:
+  - {eval_time: 9m, alertname: EtcdMemberDiskSlow}
+  - eval_time: 15m
+    alertname: EtcdMemberDiskSlow
+    exp_alerts:
+    - exp_labels: *n1
+      exp_annotations:
+        summary: The etcd member on n1 needs 254.7ms to sync its log, at the 99th percentile.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcdmemberdiskslow
+  - eval_time: 15m
+    alertname: EtcdDiskSlow
+    exp_alerts:
+    - exp_labels: {severity: warning, plan_namespace: "n", plan: bad, pod: bad-1-0}
+      exp_annotations:
+        summary: etcd in the pod n/bad-1-0 needs 254.7ms to sync its log, at the 99th percentile.
+        runbook_url: https://repository.invalid/docs/reference/alerts.md#etcddiskslow
