@@ -275,6 +275,18 @@ linters:
             - github.com/etcdplan/etcdplan/internal/etcd/
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/redact
+        # doctor's judging has no I/O.
+        doctor:
+          list-mode: lax
+          files: ['**/internal/cli/doctor/*.go', '!$test']
+          deny: *impure
+          allow:
+            - github.com/etcdplan/etcdplan/internal/cluster
+            - github.com/etcdplan/etcdplan/internal/etcd/
+            - github.com/etcdplan/etcdplan/internal/fsutil
+            - github.com/etcdplan/etcdplan/internal/kube
+            - github.com/etcdplan/etcdplan/internal/redact
+            - github.com/etcdplan/etcdplan/internal/runtime/staticpod
         # The two commands wire the rest together, and share no code of their own.
         cli:
           list-mode: lax

@@ -28,6 +28,8 @@ const (
 	controllerNamespace = "etcdplan-system"
 )
 
+var errNotInstalled = errors.New("this cluster has no " + v1.PlanKind + " CRD; install etcdplan, or choose another cluster with --context")
+
 // cluster holds the flags of every command that acts on a live cluster.
 type cluster struct {
 	rules     *clientcmd.ClientConfigLoadingRules
@@ -127,7 +129,7 @@ func (c *cluster) candidates(ctx context.Context, plans client.Reader) ([]v1.Etc
 		}
 	}
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("this cluster has no %s CRD; install etcdplan, or choose another cluster with --context", v1.PlanKind)
+		return nil, errNotInstalled
 	} else if err != nil {
 		return nil, fmt.Errorf("reading the plans: %w", err)
 	}
@@ -184,11 +186,19 @@ func planKeys(plans []v1.EtcdLifecyclePlan) string {
 // statusCommand returns the command line that follows the plan in the same cluster.
 func (c *cluster) statusCommand(plan *v1.EtcdLifecyclePlan) string {
 	command := "etcdplan status " + plan.Name + " -n " + plan.Namespace
-	if c.rules.ExplicitPath != "" {
-		command += " --kubeconfig " + shellWord(c.rules.ExplicitPath)
-	}
-	if c.overrides.CurrentContext != "" {
-		command += " --context " + shellWord(c.overrides.CurrentContext)
+	for _, word := range c.targetFlags() {
+		command += " " + shellWord(word)
 	}
 	return command + " --watch"
+}
+
+// targetFlags returns the flags that lead another command to the same cluster.
+func (c *cluster) targetFlags() (flags []string) {
+	if c.rules.ExplicitPath != "" {
+		flags = append(flags, "--kubeconfig", c.rules.ExplicitPath)
+	}
+	if c.overrides.CurrentContext != "" {
+		flags = append(flags, "--context", c.overrides.CurrentContext)
+	}
+	return flags
 }

@@ -17,8 +17,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-
-	"github.com/etcdplan/etcdplan/internal/metrics"
 )
 
 const (
@@ -34,11 +32,12 @@ type outage string
 
 func (o outage) Error() string { return string(o) }
 
-var (
-	etcdAdvice = fmt.Sprintf("On each control-plane node, run 'curl NODE_IP:%d/metrics' and 'crictl ps -a --name etcd'. "+
-		"If most members are permanently lost, run 'etcdplan recover' on one of the remaining nodes", metrics.AgentPort)
-	failedCheck = regexp.MustCompile(`\[-\](\S+)`)
-)
+// symptom returns the message without the advice to run doctor.
+func (o outage) symptom() string { return strings.Replace(string(o), ". "+etcdAdvice, "", 1) }
+
+const etcdAdvice = "Run 'etcdplan doctor' as root on a control-plane node, which says what is wrong with etcd, and whether you need 'etcdplan recover'"
+
+var failedCheck = regexp.MustCompile(`\[-\](\S+)`)
 
 func lostEtcd(symptom string) outage {
 	return outage(symptom + ". The likely cause is that etcd has lost its quorum. " + etcdAdvice)

@@ -22,7 +22,7 @@ func hanging(_ http.ResponseWriter, r *http.Request) bool {
 }
 
 func TestWithoutAQuorumCommandsFailFastAndSayWhy(t *testing.T) {
-	const quorum = "The likely cause is that etcd has lost its quorum. On each control-plane node, run 'curl"
+	const quorum = "The likely cause is that etcd has lost its quorum. Run 'etcdplan doctor' as root on a control-plane node"
 	withoutEtcd := answering("/readyz", 500, "[+]ping ok\n[-]etcd failed: reason withheld\nreadyz check failed")
 	at := func(answer handler) string {
 		return serve(t, func(w http.ResponseWriter, r *http.Request) { answer(w, r) })

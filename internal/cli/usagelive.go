@@ -227,7 +227,7 @@ func (l *liveUsage) throughAgents(ctx context.Context, api client.Reader, config
 			return report, errors.New("no agent runs on its node")
 		}
 		pod, container := client.ObjectKeyFromObject(&pods.Items[i]), pods.Items[i].Spec.Containers[0]
-		command := append([]string{imageCommand, "usage", "--depth=" + strconv.Itoa(l.depth), "--client-url=" + member.ClientURL}, l.dirFlags(container.Args)...)
+		command := append([]string{imageCommand, "usage", "--depth=" + strconv.Itoa(l.depth), "--client-url=" + member.ClientURL}, agentFlags(container.Args, l.node.UsageDirs())...)
 		printed, err := podio.Exec(ctx, config, pod, container.Name, command)
 		if err == nil {
 			err = json.Unmarshal(printed, &report)
@@ -239,15 +239,29 @@ func (l *liveUsage) throughAgents(ctx context.Context, api client.Reader, config
 	}, nil
 }
 
-// dirFlags returns those of an agent's arguments that move a directory which the reading needs.
-func (l *liveUsage) dirFlags(args []string) (flags []string) {
-	for _, dir := range l.node.UsageDirs() {
-		for i, arg := range args {
-			if strings.HasPrefix(arg, "--"+dir.Flag+"=") {
-				flags = append(flags, arg)
-			} else if arg == "--"+dir.Flag && i+1 < len(args) {
-				flags = append(flags, arg+"="+args[i+1])
-			}
+// flagsIn returns the values of the flags in an agent's arguments, by name.
+func flagsIn(args []string) map[string]string {
+	flags := map[string]string{}
+	for i, arg := range args {
+		flag, isFlag := strings.CutPrefix(arg, "--")
+		if name, value, hasValue := strings.Cut(flag, "="); isFlag && hasValue {
+			flags[name] = value
+		} else if isFlag && i+1 < len(args) {
+			flags[name] = args[i+1]
+		}
+	}
+	return flags
+}
+
+// agentFlags returns those of an agent's arguments that set these directories, or these other flags.
+func agentFlags(args []string, dirs []agent.Dir, names ...string) (flags []string) {
+	for _, dir := range dirs {
+		names = append(names, dir.Flag)
+	}
+	given := flagsIn(args)
+	for _, name := range names {
+		if value, has := given[name]; has {
+			flags = append(flags, "--"+name+"="+value)
 		}
 	}
 	return flags

@@ -40,7 +40,8 @@ func Command() *cobra.Command {
 			klog.SetLogger(log)
 		},
 	}
-	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newEndStallCommand(), newSnapshotCommand(), newBackupWorkerCommand(), newUsageCommand())
+	root.AddCommand(newManagerCommand(), newAgentCommand(), newGuardCommand(), newEndStallCommand(), newSnapshotCommand(), newBackupWorkerCommand(), newUsageCommand(),
+		newInspectCommand())
 	return root
 }
 

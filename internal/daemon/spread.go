@@ -67,7 +67,7 @@ func (s *spreader) spread(ctx context.Context) error {
 	if err := s.api.List(ctx, &nodes, client.MatchingLabels(neighbour.Spec.NodeSelector)); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return couldTake(&node, neighbour) }) {
+	if !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return staticpod.CouldTakeManager(&node, neighbour) }) {
 		return nil
 	}
 	s.evictedAt, s.pause = time.Now(), min(max(2*s.pause, firstPause), lastPause)
@@ -98,13 +98,4 @@ func neighbourOf(leader string, replicas []corev1.Pod) (neighbour *corev1.Pod, a
 		}
 	}
 	return neighbour, false
-}
-
-// couldTake reports whether the pod's replacement could run on this node instead of the pod's own.
-func couldTake(node *corev1.Node, pod *corev1.Pod) bool {
-	repels := func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-			!slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(ctrl.Log, &taint, false) })
-	}
-	return node.Name != pod.Spec.NodeName && staticpod.WelcomesManager(node) && !slices.ContainsFunc(node.Spec.Taints, repels)
 }

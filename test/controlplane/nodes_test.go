@@ -1,4 +1,4 @@
-// Package controlplane runs `etcdplan recover` and `etcdplan restore` against real etcd members and real standbys, on
+// Package controlplane runs `etcdplan recover`, `restore` and `doctor` against real etcd members and real standbys, on
 // loopback addresses. The tests are the kubelets. test/e2e has real kubelets and API servers.
 package controlplane
 
@@ -28,6 +28,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cli"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/daemon"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -48,9 +49,18 @@ const (
 	forbiddenRequests = 5
 	// asCommand makes the test's binary run as etcdplan, so that it can be killed.
 	asCommand = "RUN_AS_ETCDPLAN"
+	// asAgent makes it run as the command in the agent's image.
+	asAgent = "RUN_AS_AGENT"
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(asAgent) != "" {
+		if err := daemon.Command().Execute(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
 	if os.Getenv(asCommand) != "" {
 		os.Exit(cli.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stdout))
 	}
@@ -63,6 +73,7 @@ func TestMain(m *testing.M) {
 type plane struct {
 	t         *testing.T
 	authority *pki.Authority
+	binary    string
 	port      uint16
 	nodes     []*node
 	// id is the ID of the cluster that the nodes began with.
@@ -86,6 +97,7 @@ func newPlane(t *testing.T, size int) *plane {
 	listener := must.Have(peer.Listen(t.Context(), "127.0.0.1:0"))(t)
 	t.Cleanup(func() { _ = listener.Close() })
 	p := &plane{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), port: netip.MustParseAddrPort(listener.Addr().String()).Port()}
+	p.binary = must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), etcdVersion))(t)
 	var members, endpoints []string
 	for range size {
 		n := p.newMachine()
@@ -96,7 +108,7 @@ func newPlane(t *testing.T, size int) *plane {
 		must.Check(t, errors.Join(pair.Write(n.PKIDir, "server"), pair.Write(n.PKIDir, "peer"), pair.Write(n.PKIDir, "healthcheck-client")))
 		content := must.Have(manifest.New(manifest.Member{
 			Name: n.Node, PeerURL: n.url(manifest.PeerPort), ClientURL: n.url(manifest.ClientPort), Version: version.Of(etcdVersion), DataDir: n.DataDir, PKIDir: n.PKIDir,
-		}, "etcd:"+etcdVersion, map[string]string{"heartbeat-interval": "50", "election-timeout": "500"}))(t)
+		}, "etcd:"+etcdVersion, map[string]string{"heartbeat-interval": "50", "election-timeout": "500", manifest.MetricsFlag: n.metricsURL()}))(t)
 		program := must.Have(manifest.ParseProgram(content, manifest.Etcd))(t)
 		program.Flags["initial-cluster"] = strings.Join(members, ",")
 		n.write(n.ManifestsDir, "etcd.yaml", string(must.Have(manifest.Edit(content, manifest.Etcd, program.Container.Image, program.Flags))(t)))
@@ -139,6 +151,8 @@ func (p *plane) newMachine() *node {
 
 func (n *node) url(port string) string { return manifest.DefaultURL(n.Address, port) }
 
+func (n *node) metricsURL() string { return "http://" + n.Address + ":2381" }
+
 func (n *node) write(dir, file, content string) {
 	must.Check(n.t, errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, file), []byte(content), 0o600)))
 }
@@ -159,17 +173,14 @@ func (n *node) start(withStandby bool) {
 		cancel()
 		running.Wait()
 	}
-	binary := must.Have(must.Have(etcdbin.Open())(n.t).Ensure(ctx, etcdVersion))(n.t)
 	running.Go(func() {
 		n.follow(ctx, "etcd.yaml", func(content string) (func(), error) {
 			program, err := manifest.ParseProgram([]byte(content), manifest.Etcd)
 			if err != nil {
 				return nil, err
 			}
-			// The nodes share 127.0.0.1.
-			arguments := slices.DeleteFunc(program.Container.Command[1:], func(flag string) bool { return strings.Contains(flag, "127.0.0.1") })
-			cmd := exec.Command(binary, append(arguments, "--listen-client-urls="+n.url(manifest.ClientPort), "--log-level=fatal")...)
-			cmd.Env, cmd.Stderr = []string{}, n.t.Output()
+			cmd := n.etcdCommand(program)
+			cmd.Stderr = n.t.Output()
 			process, err := child.Start(cmd)
 			return func() { process.Stop(0) }, err
 		})
@@ -203,6 +214,15 @@ func (n *node) start(withStandby bool) {
 			return err == nil && conn.Close() == nil
 		})
 	}
+}
+
+// etcdCommand returns the command that runs a manifest's etcd. The nodes share 127.0.0.1, so etcd listens only at the
+// node's own address.
+func (n *node) etcdCommand(program *manifest.Program) *exec.Cmd {
+	arguments := slices.DeleteFunc(program.Container.Command[1:], func(flag string) bool { return strings.Contains(flag, "127.0.0.1") })
+	cmd := exec.Command(n.plane.binary, append(arguments, "--listen-client-urls="+n.url(manifest.ClientPort), "--listen-metrics-urls="+n.metricsURL(), "--log-level=fatal")...)
+	cmd.Env = []string{}
+	return cmd
 }
 
 // follow runs a program for as long as its manifest stays the same.
@@ -342,11 +362,21 @@ type command struct {
 	said    strings.Builder
 }
 
-func (n *node) begin(arguments ...string) *command {
-	arguments = append(slices.Clone(arguments), fmt.Sprint("--peer-port=", n.PeerPort))
+// flags returns the flags for the node's directories and port.
+func (n *node) flags() []string {
+	flags := []string{fmt.Sprint("--peer-port=", n.PeerPort)}
 	for _, dir := range n.Dirs() {
-		arguments = append(arguments, "--"+dir.Flag+"="+*dir.Path)
+		flags = append(flags, "--"+dir.Flag+"="+*dir.Path)
 	}
+	return flags
+}
+
+// begin starts a command with the node's flags.
+func (n *node) begin(arguments ...string) *command {
+	return n.run(slices.Concat(arguments, n.flags())...)
+}
+
+func (n *node) run(arguments ...string) *command {
 	ctx, cancel := context.WithTimeout(n.t.Context(), workertest.Patience)
 	n.t.Cleanup(cancel)
 	c := &command{t: n.t, process: exec.CommandContext(ctx, must.Have(os.Executable())(n.t), arguments...)}

@@ -34,6 +34,7 @@ func TestLastWordsOfRealEtcd(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "0.log")
 	for _, ending := range endings.All(t) {
 		checkDataLoss(t, ending)
+		checkCause(t, ending)
 		// A busy etcd has hundreds of goroutines, and a fault prints them all.
 		if _, stacks, found := strings.Cut(ending.Log, "\n\ngoroutine "); found {
 			ending.Log += strings.Repeat("\ngoroutine "+stacks, 1+(200<<10)/len(stacks))

@@ -158,6 +158,6 @@ func (s *kubeState) hostOf(node *corev1.Node, status v1.EtcdMemberStatus) cluste
 	justReported := status.ReportedAt != nil && time.Since(status.ReportedAt.Time) < reportValidFor
 	// A deleted Node's pods keep their last status for a minute.
 	host.Reporting = agent != nil && (justReported || (kube.IsReady(agent) && node.UID != ""))
-	host.Node = cluster.Node{Ready: nodeIsReady(node), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
+	host.Node = cluster.Node{Ready: kube.NodeIs(node, corev1.NodeReady), Cordoned: node.Spec.Unschedulable, Guarded: guard != nil, GuardReady: kube.IsReady(guard)}
 	return host
 }

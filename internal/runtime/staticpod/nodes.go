@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/kube"
 )
 
 const (
@@ -56,14 +57,9 @@ func (p *Platform) applyNodes(ctx context.Context, state *kubeState, desired clu
 	return nil
 }
 
-// WelcomesManager reports whether a controller pod should run on a node: the node is ready, is not cordoned, and
-// does not have avoidLabel.
-func WelcomesManager(node *corev1.Node) bool {
-	return nodeIsReady(node) && !node.Spec.Unschedulable && !metav1.HasLabel(node.ObjectMeta, avoidLabel)
-}
-
-func nodeIsReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+// CouldTakeManager reports whether a controller pod's replacement should run on this node instead of the pod's own: the
+// node is ready, is not cordoned, does not have avoidLabel, and has no taint that keeps the pod away.
+func CouldTakeManager(node *corev1.Node, pod *corev1.Pod) bool {
+	return node.Name != pod.Spec.NodeName && kube.NodeIs(node, corev1.NodeReady) && !node.Spec.Unschedulable &&
+		!metav1.HasLabel(node.ObjectMeta, avoidLabel) && len(kube.Repelling(node, pod.Spec.Tolerations)) == 0
 }

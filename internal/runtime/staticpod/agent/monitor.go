@@ -34,14 +34,22 @@ func Monitor(ctx context.Context, options Options, record func(metrics.Member)) 
 // measure collects the member's metrics. It ignores the host's faults, which the agent's tick reports.
 func (a *agent) measure(ctx context.Context, plain *etcd.Client) metrics.Member {
 	observed := &observation{directory: a.readManifests()}
+	var answer *cluster.EndpointStatus
+	if a.connect() == nil {
+		answer = new(a.etcd.Probe(ctx, a.clientURL(observed)))
+	}
+	return a.healthOf(ctx, observed, answer, plain)
+}
+
+// healthOf describes the member from its answer to a probe. The answer is nil if the member could not be asked.
+func (a *agent) healthOf(ctx context.Context, observed *observation, answer *cluster.EndpointStatus, plain *etcd.Client) metrics.Member {
 	hasData, err := datadir.HasData(a.DataDir)
 	member := metrics.Member{Exists: observed.etcd != nil || hasData || err != nil}
 	if observed.etcd != nil {
 		member.QuotaBytes = etcdflags.QuotaBytes(observed.etcd.Flags)
 	}
 
-	if a.connect() == nil {
-		answer := a.etcd.Probe(ctx, a.clientURL(observed))
+	if answer != nil {
 		member.Up, member.DatabaseBytes = answer.Error == "" || answer.Rejected(), answer.DBSize
 		member.Healthy = answer.HasQuorum || (answer.Learner && answer.Leader != "" && answer.Leader != "0")
 		member.Exists = member.Exists || member.Up

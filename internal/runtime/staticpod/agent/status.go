@@ -136,7 +136,7 @@ func (a *agent) fault(observed *observation) error {
 	case observed.etcd == nil && observed.hasData && known.Decommissioning == "":
 		faults = append(faults, fmt.Errorf("%s holds data, but no manifest in %s runs etcd", a.DataDir, a.ManifestsDir))
 	case observed.etcd != nil && observed.etcd.Flags["force-new-cluster"] == "true":
-		faults = append(faults, fmt.Errorf("%s has --force-new-cluster, with which its next start would drop its peers", observed.etcd.File))
+		faults = append(faults, forcesNewCluster(observed.etcd))
 	case observed.etcd != nil && observed.etcdServes() && !observed.hasData:
 		faults = append(faults, fmt.Errorf("etcd serves, but %s holds no data", a.DataDir))
 	case observed.etcd != nil && observed.etcdServes() && observed.etcdRun.pod == "" && a.journal.Step == nil && !a.isChanging(manifest.Etcd):

@@ -67,6 +67,16 @@ type Description struct {
 	Assumptions, Warnings []string
 }
 
+// ErrNoStaticPods is Describe's error for a cluster that has no etcd to adopt.
+var ErrNoStaticPods = errors.New("no control-plane node runs etcd as a static pod; an external or hosted etcd cannot be imported")
+
+// VersionError and PathError are Describe's errors about the members' versions and directories. Its other errors are about
+// their manifests.
+type (
+	VersionError struct{ error }
+	PathError    struct{ error }
+)
+
 // Describe builds a Description from the control-plane nodes, their mirror pods and kubeadm's configuration.
 // untagged is the version to assume for an image whose tag names no version.
 func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged version.Version) (Description, error) {
@@ -87,7 +97,7 @@ func Describe(nodes []corev1.Node, pods []corev1.Pod, config *Config, untagged v
 
 	for _, p := range agentDirs {
 		if err := d.locate(p, members, config); err != nil {
-			return Description{}, err
+			return Description{}, PathError{err}
 		}
 	}
 	if mismatch := config.Version().Mismatch(d.Version); mismatch != "" {
@@ -103,10 +113,10 @@ func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Pro
 	usesOthers := map[string]bool{}
 	for i := range pods {
 		pod := &pods[i]
-		if _, mirrored := pod.Annotations[corev1.MirrorPodAnnotationKey]; !mirrored || pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
+		if !isStatic(pod) {
 			continue
 		}
-		if etcd := manifest.Find(pod, manifest.Etcd); etcd != nil && etcd.HoldsClientPort() {
+		if etcd := MemberIn(pod); etcd != nil {
 			if earlier := members[pod.Spec.NodeName]; earlier != nil {
 				return nil, fmt.Errorf("%s has two etcd pods, %s and %s; remove one manifest", pod.Spec.NodeName, earlier.Pod.Name, pod.Name)
 			}
@@ -117,7 +127,7 @@ func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Pro
 		}
 	}
 	if len(members) == 0 {
-		return nil, errors.New("no control-plane node runs etcd as a static pod; an external or hosted etcd cannot be imported")
+		return nil, ErrNoStaticPods
 	}
 	for _, node := range nodes {
 		if members[node.Name] == nil && !usesOthers[node.Name] {
@@ -126,6 +136,20 @@ func membersIn(nodes []corev1.Node, pods []corev1.Pod) (map[string]*manifest.Pro
 		}
 	}
 	return members, nil
+}
+
+// isStatic reports whether a pod mirrors a static pod that keeps running.
+func isStatic(pod *corev1.Pod) bool {
+	_, mirrored := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return mirrored && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
+}
+
+// MemberIn returns the etcd in the mirror pod of a control plane's member. For any other pod, it returns nil.
+func MemberIn(pod *corev1.Pod) *manifest.Program {
+	if etcd := manifest.Find(pod, manifest.Etcd); etcd != nil && isStatic(pod) && etcd.HoldsClientPort() {
+		return etcd
+	}
+	return nil
 }
 
 // isLegacy reports whether a member runs from another tool's manifest, and not from kubeadm's.
@@ -140,13 +164,13 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	runs := cmp.Or(imageref.Parse(etcd.Container.Image).Version(), untagged)
 	switch {
 	case !runs.Known():
-		return fmt.Errorf("the image %s on %s names no version; give it with --etcd-version", etcd.Container.Image, node)
+		return VersionError{fmt.Errorf("the image %s on %s names no version; give it with --etcd-version", etcd.Container.Image, node)}
 	case !runs.Supported():
-		return fmt.Errorf("%s runs etcd %s; bring it to a version from %s first", node, runs, version.Range)
+		return VersionError{fmt.Errorf("%s runs etcd %s; bring it to a version from %s first", node, runs, version.Range)}
 	case !d.Version.Known():
 		d.Version, d.Flags = runs, ownFlags(etcd)
 	case runs != d.Version:
-		return fmt.Errorf("%s runs etcd %s and another node %s, so any plan would restart some members; finish that upgrade first", node, runs, d.Version)
+		return VersionError{fmt.Errorf("%s runs etcd %s and another node %s, so any plan would restart some members; finish that upgrade first", node, runs, d.Version)}
 	}
 	maps.DeleteFunc(d.Flags, func(name, value string) bool {
 		return !etcdflags.Includes(etcd.Flags, map[string]string{name: value})

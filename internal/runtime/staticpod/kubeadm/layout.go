@@ -38,7 +38,7 @@ type agentDir struct {
 }
 
 var agentDirs = []agentDir{
-	{"data", "data-dir", "data", defaultDataDir, dataDirOf, "etcd.local.dataDir", func(c *Config) string {
+	{"data", "data-dir", "data", defaultDataDir, DataDirOf, "etcd.local.dataDir", func(c *Config) string {
 		return cmp.Or(c.args(etcdArgs)["data-dir"], c.text("etcd", "local", "dataDir"), defaultDataDir)
 	}},
 	{"certificates", "pki-dir", "pki", defaultPKIDir, pkiDirOf, "certificatesDir", func(c *Config) string {
@@ -54,7 +54,8 @@ func literal(etcd *manifest.Program, flag string) string {
 	return etcd.Flags[flag]
 }
 
-func dataDirOf(etcd *manifest.Program) string {
+// DataDirOf returns the path of a member's data on its node, or "" if the manifest does not show it.
+func DataDirOf(etcd *manifest.Program) string {
 	if etcd.KeepsDataIn(defaultDataDir) {
 		return defaultDataDir
 	}

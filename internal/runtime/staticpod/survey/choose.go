@@ -60,6 +60,9 @@ type Choice struct {
 // ErrHasQuorum is in the error with which Choose refuses a cluster that works.
 var ErrHasQuorum = errors.New("has a quorum")
 
+// ErrNothingLeft is in the error with which Choose refuses a cluster that has no source.
+var ErrNothingLeft = errors.New("there is no usable log or backup")
+
 // Choose returns the source with the most acknowledged writes, or the reason not to recover. stopped names the
 // members that a person knows to be off, and halted those that the recovery itself has stopped.
 func Choose(s Survey, stopped []string, halted ...string) (Choice, error) {
@@ -159,5 +162,5 @@ func (s Survey) nothingLeft() error {
 	if s.Backup != nil {
 		causes = append(causes, "the backups: "+s.Backup.Fault)
 	}
-	return fmt.Errorf("there is no usable log or backup (%s); give a snapshot or a bucket as the SOURCE, with its keys", strings.Join(causes, "; "))
+	return fmt.Errorf("%w (%s); give a snapshot or a bucket as the SOURCE, with its keys", ErrNothingLeft, strings.Join(causes, "; "))
 }
