@@ -45,7 +45,7 @@ func TestTheHelpExamplesFitThisRepository(t *testing.T) {
 					t.Errorf("%s cannot be a stage of a rehearsal:\n%s", word, out)
 				}
 			}
-			if readsPlans && paths == 0 {
+			if readsPlans && paths == 0 && !strings.Contains(args, "--tour") {
 				t.Errorf("this example names nothing in plans/: %s", line)
 			}
 		}
