@@ -97,6 +97,17 @@ linters:
             - github.com/etcdplan/etcdplan/internal/etcd/version
             - github.com/etcdplan/etcdplan/internal/reconcile
             - github.com/etcdplan/etcdplan/internal/runtime/runner
+        # A forecast runs the model, and has no I/O.
+        forecast:
+          list-mode: lax
+          files: ['**/internal/forecast/*.go', '!$test']
+          deny: *impure
+          allow:
+            - github.com/etcdplan/etcdplan/internal/cluster
+            - github.com/etcdplan/etcdplan/internal/model
+            - github.com/etcdplan/etcdplan/internal/plan$
+            - github.com/etcdplan/etcdplan/internal/reconcile
+            - github.com/etcdplan/etcdplan/internal/redact
         # These packages know nothing of the rest.
         basics:
           list-mode: lax
@@ -259,6 +270,7 @@ linters:
           allow:
             - github.com/etcdplan/etcdplan/internal/cluster
             - github.com/etcdplan/etcdplan/internal/etcd$
+            - github.com/etcdplan/etcdplan/internal/forecast
             - github.com/etcdplan/etcdplan/internal/metrics
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/reconcile
@@ -299,7 +311,7 @@ linters:
           files: ['**/internal/daemon/*.go', '!$test']
           deny:
             - {pkg: github.com/etcdplan/etcdplan/internal/cli, desc: the image must not link the command}
-            - {pkg: github.com/etcdplan/etcdplan/internal/model, desc: the image must not link the model}
+            - {pkg: github.com/etcdplan/etcdplan/internal/model, desc: the model serves only package forecast}
             - {pkg: github.com/etcdplan/etcdplan/internal/planner, desc: call package reconcile}
     errcheck:
       exclude-functions:

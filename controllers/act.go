@@ -106,7 +106,7 @@ func (p *pass) recordEvents() {
 	for _, event := range decision.Events {
 		p.r.Recorder.Eventf(p.object, nil, corev1.EventTypeWarning, event.Reason, reconcileAction, "%s", redact.Text(event.Message))
 	}
-	if step := decision.Journal.Step; decision.Claimed {
-		p.r.Recorder.Eventf(p.object, p.journal, corev1.EventTypeNormal, string(step.Action), string(step.Action), "%s", step.Summary)
+	if p.claimed = decision.Claimed; p.claimed && p.r.BeforeStep != nil {
+		p.r.BeforeStep(p.journal)
 	}
 }

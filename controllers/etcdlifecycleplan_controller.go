@@ -45,6 +45,8 @@ type PlanOptions struct {
 	Platform platform.Selector
 	// Recorder gets an Event for each step, with the journal that claims it as the related object.
 	Recorder events.Recorder
+	// BeforeStep, if set, is called once the journal holds a new step, and before the step is acted on.
+	BeforeStep func(*v1.EtcdJournal)
 	// Metrics exports each decision as metrics.
 	Metrics *metrics.Collector
 	// Memory may be shared with the next ctrl.Manager in this process. If it is nil, a new Memory is used.
@@ -135,6 +137,9 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 			r.Metrics.Record(p.key, p.Plan, p.decision)
 		}
 		err = reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
+		if err == nil || p.claimed {
+			p.addProgress(ctx)
+		}
 		if err == nil && p.measure(ctx) {
 			return ctrl.Result{RequeueAfter: fastestPoll}, nil
 		}

@@ -43,6 +43,8 @@ type pass struct {
 	memory     *planMemory
 	// decision is what Act is carrying out.
 	decision cluster.Decision
+	// claimed is true once the journal holds the step that the decision has claimed.
+	claimed bool
 }
 
 // observe reads the journal first. A later compare-and-swap of the journal then proves that no step

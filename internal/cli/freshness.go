@@ -86,23 +86,43 @@ func (d dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
+// judge says whether a plan's status is up to date. One judge serves any number of plans, with no further request.
+type judge func(*v1.EtcdLifecyclePlan) freshness
+
+func allStale(format string, args ...any) judge {
+	return func(*v1.EtcdLifecyclePlan) freshness { return freshness{stale: fmt.Sprintf(format, args...)} }
+}
+
 // checkFreshness works out whether the plan's status is up to date. It returns an error only if the API server has
 // failed.
 func (m *controllerMonitor) checkFreshness(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
+	verdictOn, err := m.readJudge(ctx)
+	if err != nil {
+		return freshness{}, err
+	}
+	return verdictOn(plan), nil
+}
+
+// readJudge reads the controller's Lease.
+func (m *controllerMonitor) readJudge(ctx context.Context) (judge, error) {
 	lease, err := m.api.CoordinationV1().Leases(m.namespace).Get(ctx, metrics.Lease, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return m.checkRehearsalFreshness(ctx, plan)
+		return m.readRehearsalJudge(ctx)
 	case apierrors.IsForbidden(err):
-		return freshness{stale: fmt.Sprintf("You may not read the Lease %s/%s, which shows whether the controller runs; "+
+		return allStale("You may not read the Lease %s/%s, which shows whether the controller runs; "+
 			"ask for the Role etcdplan-status in that namespace",
-			m.namespace, metrics.Lease)}, nil
+			m.namespace, metrics.Lease), nil
 	case err != nil:
-		return freshness{}, fmt.Errorf("reading the controller's Lease: %w", err)
+		return nil, fmt.Errorf("reading the controller's Lease: %w", err)
 	}
-
-	verdict := freshness{leader: metrics.Holder(lease), mayClear: true}
 	now, known := m.now(lease)
+	return func(plan *v1.EtcdLifecyclePlan) freshness { return m.judgeByLease(lease, now, known, plan) }, nil
+}
+
+// judgeByLease needs the time on the controller's clock, and whether that time is known.
+func (m *controllerMonitor) judgeByLease(lease *coordinationv1.Lease, now time.Time, known bool, plan *v1.EtcdLifecyclePlan) freshness {
+	verdict := freshness{leader: metrics.Holder(lease), mayClear: true}
 	confirmed := metrics.ConfirmedAt(lease, plan.UID)
 	if len(plan.Status.Conditions) == 0 && confirmed.IsZero() {
 		confirmed = plan.CreationTimestamp.Time
@@ -121,7 +141,7 @@ func (m *controllerMonitor) checkFreshness(ctx context.Context, plan *v1.EtcdLif
 	default:
 		verdict.stale = fmt.Sprintf("The controller runs, but does not finish reconciling this plan. Run 'kubectl -n %s logs %s'", m.namespace, verdict.leader)
 	}
-	return verdict, nil
+	return verdict
 }
 
 // now estimates the time on the controller's clock. Until it has observed a renewal, it uses the API server's clock.
@@ -142,32 +162,54 @@ func (m *controllerMonitor) now(lease *coordinationv1.Lease) (now time.Time, kno
 	return served, renewal.Before(served.Add(maxClockSkew))
 }
 
-// checkRehearsalFreshness reads the report's age from the metrics of a rehearsal, whose controller has no Lease.
-func (m *controllerMonitor) checkRehearsalFreshness(ctx context.Context, plan *v1.EtcdLifecyclePlan) (freshness, error) {
-	readings, err := m.readings(ctx, "", plan)
+// readRehearsalJudge reads the reports' ages from the metrics of a rehearsal, whose controller has no Lease.
+func (m *controllerMonitor) readRehearsalJudge(ctx context.Context) (judge, error) {
+	page, err := m.metricsPage(ctx, "")
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
-		return freshness{stale: fmt.Sprintf("The controller has no Lease in the namespace %[1]s. "+
+		return allStale("The controller has no Lease in the namespace %[1]s. "+
 			"Run 'kubectl -n %[1]s get pods -o wide', and install etcdplan if it has no pods there",
-			m.namespace)}, nil
+			m.namespace), nil
 	case err != nil:
-		return freshness{}, fmt.Errorf("reading the rehearsal's metrics: %w", err)
-	case readings.ReportAge == nil || *readings.ReportAge > staleAfter:
-		return freshness{age: readings.ReportAge, mayClear: true, stale: "The controller does not finish reconciling this plan; see the rehearsal's output"}, nil
-	default:
-		return freshness{age: readings.ReportAge}, nil
+		return nil, fmt.Errorf("reading the rehearsal's metrics: %w", err)
 	}
+	return func(plan *v1.EtcdLifecyclePlan) freshness {
+		readings, err := metrics.Read(bytes.NewReader(page), client.ObjectKeyFromObject(plan))
+		switch {
+		case err != nil:
+			return freshness{stale: "The rehearsal's metrics cannot be read: " + err.Error()}
+		case readings.ReportAge == nil || *readings.ReportAge > staleAfter:
+			return freshness{age: readings.ReportAge, mayClear: true, stale: "The controller does not finish reconciling this plan; see the rehearsal's output"}
+		default:
+			return freshness{age: readings.ReportAge}
+		}
+	}, nil
 }
 
 // readings reads the plan's metrics from a controller pod. If pod is empty, it reads a rehearsal's metrics.
 func (m *controllerMonitor) readings(ctx context.Context, pod string, plan *v1.EtcdLifecyclePlan) (metrics.Readings, error) {
-	var request rest.ResponseWrapper = m.api.CoreV1().RESTClient().Get().AbsPath(metrics.RehearsalPath)
-	if pod != "" {
-		request = m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod, "8080", "metrics", nil)
-	}
-	page, err := request.DoRaw(ctx)
+	page, err := m.metricsPage(ctx, pod)
 	if err != nil {
 		return metrics.Readings{}, err
 	}
 	return metrics.Read(bytes.NewReader(page), client.ObjectKeyFromObject(plan))
+}
+
+func (m *controllerMonitor) metricsPage(ctx context.Context, pod string) ([]byte, error) {
+	var request rest.ResponseWrapper = m.api.CoreV1().RESTClient().Get().AbsPath(metrics.RehearsalPath)
+	if pod != "" {
+		request = m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod, "8080", "metrics", nil)
+	}
+	return request.DoRaw(ctx)
+}
+
+// withAlarms makes a control plane's report stale if an agent reports an alarm. The Lease looks fresh for a while
+// after an alarm, and the controller can no longer write that the plan is not Ready.
+func (m *controllerMonitor) withAlarms(ctx context.Context, plan *v1.EtcdLifecyclePlan, verdict freshness) freshness {
+	if verdict.stale == "" && plan.Spec.StaticPods != nil {
+		if alarms := m.raisedAlarms(ctx); alarms != "" {
+			verdict.stale, verdict.mayClear = "etcd has raised "+alarms+", so the controller cannot update the report", false
+		}
+	}
+	return verdict
 }

@@ -17,6 +17,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/forecast"
 )
 
 type style string
@@ -96,6 +97,10 @@ func (p *progress) backedUp(err error) {
 
 // Event implements rehearsal.Observer.
 func (p *progress) Event(event rehearsal.Event) {
+	if event.Step != nil {
+		// The lines that follow show the remaining steps, and a rehearsal is quicker than any estimate.
+		event.Message, _, _ = strings.Cut(event.Message, forecast.Outlook)
+	}
 	switch {
 	case event.Step != nil && event.Step.Irreversible:
 		p.timed(plain, event.Reason, event.Message+" (point of no return)")

@@ -28,6 +28,8 @@ type screen struct {
 	// age is the report's age, or nil if the age is unknown. stale says why the report cannot be trusted, or is empty.
 	age   *time.Duration
 	stale string
+	// now is the API server's time. If it is zero, the time left is shown as the controller last estimated it.
+	now time.Time
 	// nodes has each agent's current description of its member, by node name.
 	nodes map[string]string
 	// cure says how the agents' cure of NOSPACE stands.
@@ -41,7 +43,8 @@ type table [][]string
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
 func (s screen) String() string {
-	return joinTables(s.summary(), s.agents(), s.members(), s.gates(), s.remarks())
+	parts := []string{joinTables(s.summary()), s.remainingSteps(), joinTables(s.agents(), s.members(), s.gates(), s.remarks())}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")
 }
 
 // joinTables aligns each table that has rows, and puts an empty line between them.
@@ -107,6 +110,7 @@ func (s screen) summary() (rows table) {
 		}
 		rows.add("Cluster", text)
 	}
+	rows = append(rows, s.progress()...)
 	rows.add("Next step", describeStep(status.NextStep))
 	if status.Snapshot != "" {
 		rows.add("Snapshot", status.Snapshot)
@@ -279,6 +283,10 @@ func (s screen) stalled() bool {
 	return isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.StalledCondition)
 }
 
+func (s screen) ready() bool {
+	return isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.ReadyCondition)
+}
+
 // JSON returns the screen as one line of JSON. The keys ready and stalled are false for a stale report.
 func (s screen) JSON() ([]byte, error) {
 	document := struct {
@@ -297,7 +305,7 @@ func (s screen) JSON() ([]byte, error) {
 		Status           v1.EtcdLifecyclePlanStatus `json:"status"`
 	}{
 		Namespace: s.plan.Namespace, Name: s.plan.Name, Stale: s.stale != "", StaleBecause: s.stale, Stalled: s.stale == "" && s.stalled(),
-		Ready:  s.stale == "" && isCurrent(s.plan) && apimeta.IsStatusConditionTrue(s.plan.Status.Conditions, meta.ReadyCondition),
+		Ready:  s.stale == "" && s.ready(),
 		Agents: s.nodes, Cure: s.cure, Lag: s.readings.Lag, DatabaseBytes: s.readings.DatabaseBytes, Trouble: s.trouble, Status: s.plan.Status,
 	}
 	if s.age != nil {

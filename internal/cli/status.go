@@ -44,19 +44,23 @@ type statusViewer struct {
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [PLAN]",
-		Short: "Show a plan's members, gates and next step",
+		Short: "Show a plan's progress, members and gates",
 		Long: `Show a plan's state, its members, its next step, and that step's gates (safety
 checks). A pending gate opens by itself. A closed gate names the cause and the fix.
+
+During a change, the command also shows the steps that remain, numbered as
+'etcdplan diff' numbers them, the time left, and whether a revert still works.
 
 The line Report says how long ago the controller confirmed this information. If
 the controller has stopped confirming it, the report is stale. The columns LAG and
 DATABASE come from the controller's metrics, through the API server.
 
-If the cluster has only one plan, you can leave out PLAN.
+If the cluster has only one plan, you can leave out PLAN. With --all-namespaces,
+the command shows every plan in one table.
 
 Exit codes:
   0  The plan is Ready, or etcdplan is working or waiting.
-  1  The plan is Stalled, or the report is stale.
+  1  A plan is Stalled, or its report is stale.
   2  The command line is wrong, the plan cannot be read, or you interrupted --watch.`,
 		Example: `  # Show the cluster's only plan.
   etcdplan status
@@ -64,17 +68,24 @@ Exit codes:
   # Follow one of several plans.
   etcdplan status store -n default --watch
 
+  # Show a whole fleet.
+  etcdplan status -A
+
   # Print the report for a script.
   etcdplan status -o json`,
 	}
 	live := addPlanFlags(cmd)
 	live.takePlanArgument(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "follow the plan until you interrupt the command, even while the API server is down")
+	all := cmd.Flags().BoolP("all-namespaces", "A", false, "show every plan of every namespace, one on each line")
 	output := addOutputFlag(cmd)
 	namespace := cmd.Flags().String("manager-namespace", controllerNamespace, "the `NAMESPACE` that the controller is installed in")
 	offerNoFiles(cmd, "manager-namespace")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if *all && (live.plan != "" || live.namespace != "") {
+			return usageError(cmd, errors.New("--all-namespaces shows every plan; leave out the plan and --namespace"))
+		}
 		f := &statusViewer{live: live, out: cmd.OutOrStdout(), json: output.isJSON()}
 		if f.plans, err = live.plans(cmd); err != nil {
 			return err
@@ -82,11 +93,17 @@ Exit codes:
 		if f.monitor, err = live.monitor(*namespace); err != nil {
 			return err
 		}
-		if !*watch {
+		switch {
+		case !*watch && *all:
+			return f.showFleetOnce(cmd.Context())
+		case !*watch:
 			return f.showOnce(cmd.Context())
-		}
-		if err = f.awaitPlan(cmd.Context(), cmd.ErrOrStderr()); err == nil {
-			err = f.watch(cmd.Context())
+		case *all:
+			err = f.watchFleet(cmd.Context(), cmd.ErrOrStderr())
+		default:
+			if err = f.awaitPlan(cmd.Context(), cmd.ErrOrStderr()); err == nil {
+				err = f.watch(cmd.Context())
+			}
 		}
 		if cmd.Context().Err() != nil {
 			return nil //nolint:nilerr // an interrupt is how a watch ends
@@ -147,19 +164,16 @@ func (f *statusViewer) observe(ctx context.Context) (verdict freshness, err erro
 		f.plan = now
 		return nil
 	})
-	// The Lease looks fresh for a while after an alarm, and the controller can no longer write that the plan is not Ready.
-	if err == nil && verdict.stale == "" && f.plan.Spec.StaticPods != nil {
-		if alarms := f.monitor.raisedAlarms(ctx); alarms != "" {
-			verdict.stale, verdict.mayClear = "etcd has raised "+alarms+", so the controller cannot update the report", false
-		}
+	if err != nil {
+		return verdict, err
 	}
-	return verdict, err
+	return f.monitor.withAlarms(ctx, f.plan, verdict), nil
 }
 
 // screenOf builds the screen. It adds the controller's metrics to a fresh report, and the agents' metrics to a stale
 // report.
 func (f *statusViewer) screenOf(ctx context.Context, verdict freshness) screen {
-	s := screen{plan: f.plan, age: verdict.age, stale: verdict.stale}
+	s := screen{plan: f.plan, age: verdict.age, stale: verdict.stale, now: *f.monitor.served.Load()}
 	ctx, cancel := context.WithTimeout(ctx, readingsTimeout)
 	defer cancel()
 	var err error
@@ -177,7 +191,27 @@ func (f *statusViewer) screenOf(ctx context.Context, verdict freshness) screen {
 	return s
 }
 
-func (f *statusViewer) show(heading string, view screen) error {
+// display is a screen or a fleet.
+type display interface {
+	String() string
+	JSON() ([]byte, error)
+}
+
+// redraws reports whether --watch draws each screen over the last one.
+func (f *statusViewer) redraws() bool {
+	file, isFile := f.out.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd())) && !f.json
+}
+
+// showAgain shows one more screen of --watch.
+func (f *statusViewer) showAgain(view display) error {
+	if f.redraws() {
+		return f.show(clearScreen, view)
+	}
+	return f.show("--- "+time.Now().Format(time.TimeOnly)+"\n", view)
+}
+
+func (f *statusViewer) show(heading string, view display) error {
 	if !f.json {
 		_, err := fmt.Fprint(f.out, heading, view)
 		return err
@@ -213,8 +247,6 @@ func (f *statusViewer) awaitPlan(ctx context.Context, progress io.Writer) (err e
 // watch shows the plan until ctx ends, whatever the API server answers. It redraws a terminal on each poll. Any other
 // output gets a new screen when something changes, apart from the report's age and the metrics.
 func (f *statusViewer) watch(ctx context.Context) error {
-	file, isFile := f.out.(*os.File)
-	redraws := isFile && term.IsTerminal(int(file.Fd())) && !f.json
 	var confirmedAt time.Time
 	for shown := ""; ; {
 		asking, cancel := context.WithTimeout(ctx, pollTimeout)
@@ -233,17 +265,13 @@ func (f *statusViewer) watch(ctx context.Context) error {
 		if err == nil && view.stale != "" {
 			view = f.screenOf(ctx, freshness{stale: view.stale})
 		}
-		if text := view.String(); redraws || text != shown {
+		if text := view.String(); f.redraws() || text != shown {
 			if shown = text; view.stale == "" {
 				view = f.screenOf(ctx, verdict)
 			} else if !confirmedAt.IsZero() {
 				view.age = new(time.Since(confirmedAt))
 			}
-			heading := "--- " + time.Now().Format(time.TimeOnly) + "\n"
-			if redraws {
-				heading = clearScreen
-			}
-			if err := f.show(heading, view); err != nil {
+			if err := f.showAgain(view); err != nil {
 				return err
 			}
 		}

@@ -79,7 +79,10 @@ func (d driver) RestartAPIServer(_ context.Context, in *v1.Instruction) error {
 }
 
 func (d driver) Decommission(_ context.Context, in *v1.Instruction) error {
-	d.cluster.setAside(d.host, in.Recovery != nil)
+	if d.cluster.setAside(d.host, in.Recovery != nil); d.cluster.resumed && d.cluster.SchedulesMembers {
+		// The place of a member in pods is never used twice.
+		d.host.Leaving = true
+	}
 	return nil
 }
 

@@ -67,6 +67,8 @@ type Cluster struct {
 	// Crashes reports whether etcd exits on a configuration that has passed its preflight. If Crashes is nil, etcd never exits.
 	Crashes func(host string, config v1.MemberConfig) bool
 
+	// resumed means that the model stands for a real cluster. See Resume.
+	resumed     bool
 	term        uint64
 	compactions int64
 	history     []oldValue

@@ -62,6 +62,10 @@ func (c *Cluster) save(location string) {
 
 // pointIn returns the newest point of a location that is not after a time and a revision. Either may be zero.
 func (c *Cluster) pointIn(location string, at time.Time, revision int64) (Point, error) {
+	if c.resumed {
+		// The real backups are unknown, and are assumed to have the point.
+		return c.now(), nil
+	}
 	points := c.saved[location]
 	if !slices.ContainsFunc(points, func(p Point) bool { return p.Revision >= revision }) {
 		return Point{}, fmt.Errorf("%s does not reach that far", location)

@@ -27,3 +27,12 @@ func (p Plan) RolloutDigest(from string) string {
 	}
 	return Digest(parts)
 }
+
+// Goal identifies what the plan's steps lead to. Fields that only time the steps, such as suspend, are no part of it.
+func (p Plan) Goal() string {
+	order := ""
+	if p.Order != nil {
+		order = p.Order.Digest
+	}
+	return Digest([]any{p.declaredRevision, p.Members, p.Replace, order, p.Released, p.Stopped, p.AllMembers, p.NodeSelector})
+}

@@ -61,6 +61,7 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	forgetFormerHosts(w.State, &decision)
 	planUsage(w.State, &decision)
 	t.report(&decision)
+	t.reportChange(&decision)
 	backups.addTo(&decision)
 	return decision
 }

@@ -33,6 +33,7 @@ func (t *turn) pollStep() {
 		if !progress.KeepsBackoff {
 			t.ClearBackoff(claim.Action)
 		}
+		t.CountStep()
 		t.endStep()
 	case step.Cancelled:
 		t.cancel(progress.Cause)

@@ -63,7 +63,7 @@ func (t *turn) judgeOrder() (holdsStep bool) {
 	case claim.HeldUntil != nil && !t.Now.After(claim.HeldUntil.Time):
 		// A call may still be on its way to etcd, and polling the step would send another.
 		t.show(claim)
-		t.wait = gate.Pending("the recovery waits for the call of step %d to end", t.Journal.Sequence)
+		t.wait = gate.Pending("the recovery waits for the end of the call to %s", claim.Summary)
 		return true
 	default:
 		// A runner that still carries the step out changes only a member that is about to be stopped.

@@ -22,7 +22,8 @@ func repairConfigs(s *state.State) (steps []step.Step, final bool) {
 		if s.IsBaseline(repair.Config) {
 			phase, summary = v1.PhaseRollingBack, "roll %s back to %s"
 		}
-		steps = append(steps, step.Restart(step.RepairConfig, phase, repair.Member, repair.Config, summary, repair.Member, gate.Config(repair.Config)))
+		target := repair.Config.Version + gate.Aside(step.ChangedSettings(repair.Member, repair.Config))
+		steps = append(steps, step.Restart(step.RepairConfig, phase, repair.Member, repair.Config, summary, repair.Member, target))
 	}
 	return steps, false
 }

@@ -1,6 +1,8 @@
 package planner
 
 import (
+	"cmp"
+
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/planner/gate"
 	"github.com/etcdplan/etcdplan/internal/planner/state"
@@ -47,22 +49,23 @@ func nextRolloutStep(s *state.State) []step.Step {
 	// The configuration that is rolled back may be what keeps an API server down, and the other restarts wait for that API server.
 	blocksOthers := func(m *state.Member) bool { return rollingBack && m.Host != nil && m.Host.APIServerDown() }
 	m := s.Behind(next).Best((*state.Member).Healthy, stopsFlapping, s.IsSteady, s.IsDrained, blocksOthers, s.IsFollower)
-	switch {
-	case m == nil:
+	if m == nil {
 		return nil
+	}
+	switch settings := step.ChangedSettings(m, next); {
 	case rollingBack && m.Config == nil && !s.RolloutUnderWay():
 		// Nothing has changed. The member's configuration is only unknown, and the gates at rest report that.
 		return nil
 	case rollingBack:
-		return only(step.Restart(step.RollBack, v1.PhaseRollingBack, m, next, "roll %s back to %s", m, gate.Config(next)))
+		return only(step.Restart(step.RollBack, v1.PhaseRollingBack, m, next, "roll %s back to %s%s", m, next.Version, gate.Aside(settings)))
 	case next.Legacy:
 		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "hand %s back to the other tool's manifest, on %s", m, next.Version))
 	case m.Version() != state.VersionOf(next):
-		return only(step.Restart(step.RollOut, v1.PhaseUpgrading, m, next, "restart %s on %s", m, next.Version))
+		return only(step.Restart(step.RollOut, v1.PhaseUpgrading, m, next, "restart %s on %s%s", m, next.Version, gate.Aside(settings)))
 	case m.Config != nil && m.Config.Legacy:
 		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "take %s over from another tool's manifest", m))
 	default:
-		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "restart %s with a new configuration (hash %s)", m, next.Revision))
+		return only(step.Restart(step.RollOut, v1.PhaseReconfiguring, m, next, "restart %s to %s", m, cmp.Or(settings, step.UnknownSettings)))
 	}
 }
 

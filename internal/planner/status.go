@@ -63,7 +63,7 @@ func (t *turn) readyCondition() gate.Result {
 	case t.readyDuringUpkeep():
 		return inUpkeep(t.State)
 	case claim != nil && wait.IsOpen():
-		return gate.Pending("step %d: %s", t.Journal.Sequence, claim.Summary)
+		return gate.Pending("%s", claim.Summary)
 	case claim != nil && t.Plan.Suspend && !wait.IsPending():
 		return gate.Closed(wait.Reason, "%s. No repair begins until you unset spec.suspend", wait.Message)
 	case claim != nil || cluster.IsStalled(wait.Reason) || wait.Reason == v1.ReasonBootstrapUnavailable:

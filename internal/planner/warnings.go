@@ -27,6 +27,7 @@ type warner struct {
 
 func warnings(s *state.State) []cluster.Event {
 	w := &warner{State: s}
+	w.aboutCrashes()
 	w.aboutQuota()
 	w.aboutOrder()
 	w.aboutDefragmentation()
@@ -41,6 +42,24 @@ func warnings(s *state.State) []cluster.Event {
 
 func (w *warner) warn(reason, format string, args ...any) {
 	w.warnings = append(w.warnings, cluster.Event{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
+// aboutCrashes warns of each etcd that keeps exiting, long before a timeout makes the planner act.
+func (w *warner) aboutCrashes() {
+	for host := range w.Hosts {
+		m, report, claim := w.Members.On(host), &host.Status, w.Journal.Step
+		var crashes bool
+		if m != nil {
+			// A member that serves for a moment after each start is healthy at times.
+			crashes = m.Config != nil && ((report.CrashLooping && !m.Healthy()) || (report.Exits > 1 && w.IsFlapping(m)))
+		} else {
+			// A cluster's first member is in no member list yet. A removed member is meant to exit.
+			crashes = report.CrashLooping && claim != nil && claim.Action == v1.ActionCreateCluster && claim.Host == host.Name
+		}
+		if crashes && host.Reporting && !w.Plan.Released {
+			w.warn(v1.ReasonCrashLooping, "etcd keeps exiting on %s%s; read its log, and revert the plan if a change is the cause", host.Name, gate.Aside(report.LastExit))
+		}
+	}
 }
 
 func (w *warner) aboutQuota() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
@@ -49,7 +50,7 @@ func newEnv(t *testing.T, changes ...func(*rehearsal.SandboxOptions)) *env {
 	e := &env{t: t}
 	e.dir = must.Have(rehearsal.OpenDir(t.TempDir()))(t)
 	options := rehearsal.SandboxOptions{
-		Dir: e.dir, Binaries: wrappedEtcd, Log: logr.Discard(), Fault: func(err error) { t.Errorf("the machine failed: %v", err) },
+		Dir: e.dir, Binaries: wrappedEtcd, Log: logr.Discard(), BeforeStep: e.claimed, Fault: func(err error) { t.Errorf("the machine failed: %v", err) },
 	}
 	for _, change := range changes {
 		change(&options)
@@ -75,11 +76,16 @@ func (e *env) startController(connect etcd.Connector) {
 func (e *env) record(event rehearsal.Event) {
 	e.note("%s %s: %s", event.Plan.Name, event.Reason, event.Message)
 	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.events = append(e.events, event)
+}
+
+func (e *env) claimed(step v1.Step) {
+	e.mu.Lock()
 	hook := e.beforeStep
 	e.mu.Unlock()
-	if hook != nil && event.Step != nil {
-		hook(event)
+	if hook != nil {
+		hook(rehearsal.Event{Step: &step})
 	}
 }
 

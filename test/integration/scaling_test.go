@@ -73,7 +73,7 @@ func TestUnsafeRunsOneOrTwoMembers(t *testing.T) {
 	c.edit(toVersion(v36))
 	c.awaitReady()
 	restart := c.expectSteps("Snapshot Restart")[1]
-	expect(t, "the restart", restart, v1.Step{Action: v1.ActionRestart, Member: "main-1", Version: v36, Voters: 1, Tolerates: -1, Irreversible: true})
+	expect(t, "the restart", restart, v1.Step{Action: v1.ActionRestart, Member: "main-1", Version: v36, Voters: 1, Tolerates: -1, Irreversible: true, Description: "upgrade from " + v35})
 
 	c.edit(toMembers(2), flag("log-level", "warn"))
 	c.awaitReady()

@@ -36,11 +36,11 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 		p.note("Unless the control plane has nodes without a member, this waits for %s from `kubeadm join --control-plane`. "+
 			"A member that kubeadm adds is adopted, in place of AddLearner and Promote.", Several(cp.joins, "more node"))
 	}
-	if slices.ContainsFunc(cp.last.Warnings, func(w cluster.Event) bool { return w.Reason == v1.ReasonNotReplaced }) {
+	if slices.ContainsFunc(cp.Last.Warnings, func(w cluster.Event) bool { return w.Reason == v1.ReasonNotReplaced }) {
 		p.note("spec.staticPods.membership is External, so etcdplan replaces no listed member; replace it with the tool that manages the members.")
 	}
-	if !cp.last.Ready() && cp.last.Message != p.Message && cp.last.Reason != v1.ReasonRecovered {
-		p.note("On a control plane this waits with %s: %s.", cp.last.Reason, cp.last.Message)
+	if !cp.Last.Ready() && cp.Last.Message != p.Message && cp.Last.Reason != v1.ReasonRecovered {
+		p.note("On a control plane this waits with %s: %s.", cp.Last.Reason, cp.Last.Message)
 		if ch.old != nil {
 			// The remaining steps follow once a person has changed the membership.
 			resized := ch.oldPlan()
@@ -79,10 +79,10 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 	case n > 0:
 		p.note("On a control plane the API servers restart one at a time, to change their endpoints: %s in all.", Several(n, "restart"))
 	}
-	if cp.balanced > 0 {
-		p.note("On a control plane each API server that restarts gets time to return to its load balancer, which adds %s.", formatDuration(cp.balanced))
+	if cp.Balanced > 0 {
+		p.note("On a control plane each API server that restarts gets time to return to its load balancer, which adds %s.", formatDuration(cp.Balanced))
 	}
-	if slices.ContainsFunc(cp.steps, func(step *v1.Claim) bool { return step.Action == v1.ActionRestart && step.Tolerates < 0 }) {
+	if slices.ContainsFunc(cp.Steps, func(step *v1.Claim) bool { return step.Action == v1.ActionRestart && step.Tolerates < 0 }) {
 		p.note("On a control plane the Kubernetes API is down while a member restarts.")
 	}
 }
@@ -97,8 +97,8 @@ func transition(ch change, old plan.Plan) controlPlane {
 	var cp controlPlane
 	for plan := ch.newPlan(c); ; cp.joins++ {
 		r := c.play(plan)
-		cp.steps, cp.balanced, cp.last = append(cp.steps, r.steps...), cp.balanced+r.balanced, r.last
-		if cp.nodes = len(c.Hosts); r.last.Reason != v1.ReasonWaitingForHosts || cp.joins == maxJoins {
+		cp.Steps, cp.Balanced, cp.Last = append(cp.Steps, r.Steps...), cp.Balanced+r.Balanced, r.Last
+		if cp.nodes = len(c.Hosts); r.Last.Reason != v1.ReasonWaitingForHosts || cp.joins == maxJoins {
 			return cp
 		}
 		node := c.addHost()

@@ -74,7 +74,7 @@ func (p *Plan) noteCluster(pr pair) {
 		steps := "is a new plan there"
 		if !added.rejectionWhenNew().Stalled() {
 			c := added.start()
-			if r := c.play(added.newPlan(c)); len(r.steps) > 0 {
+			if r := c.play(added.newPlan(c)); len(r.Steps) > 0 {
 				steps = "takes " + r.summary()
 			}
 		}
@@ -132,7 +132,7 @@ func (p *Plan) noteHolds(pr pair, fault string) {
 // noteResumed says which steps a suspended plan takes once it is resumed.
 func (p *Plan) noteResumed(r run, withheld string) {
 	switch {
-	case len(r.steps) > 0:
+	case len(r.Steps) > 0:
 		p.note("Once resumed, it takes %s.", r.summary())
 	case withheld == "":
 		p.note("While it is suspended, no step begins, not even a repair.")
@@ -149,9 +149,9 @@ func (p *Plan) noteUnmanaged(c modelCluster, plan plan.Plan) {
 		p.note("The cluster is stopped: it serves no clients, keeps its volumes, and takes no other step until it is Managed again.")
 	}
 	plan.Released, plan.Stopped = false, false
-	if r := c.play(plan); r.last.Stalled() {
-		p.note("Once Managed again, it is rejected with %s: %s.", r.last.Reason, r.last.Message)
-	} else if len(r.steps) > expected {
+	if r := c.play(plan); r.Last.Stalled() {
+		p.note("Once Managed again, it is rejected with %s: %s.", r.Last.Reason, r.Last.Message)
+	} else if len(r.Steps) > expected {
 		p.note("Once Managed again, it takes %s.", r.summary())
 	}
 }
@@ -248,7 +248,7 @@ func (p *Plan) noteLifts(pr pair, ch change) {
 	if earlier := pr.past.earlier; rollout && earlier != nil {
 		since := change{old: earlier.Object, next: ch.next}
 		c := since.start()
-		if r := c.play(since.newPlan(c)); len(r.steps) > 0 && !r.last.Stalled() {
+		if r := c.play(since.newPlan(c)); len(r.Steps) > 0 && !r.Last.Stalled() {
 			p.noteIncomplete("An earlier rollout may be unfinished. From the plan of commit %s, this takes %s.", earlier.commit, r.summary())
 			ch = since
 		}

@@ -12,7 +12,7 @@ import (
 
 // summary returns a text such as "2 steps: 1 Snapshot, 1 Restart, with an outage".
 func (r run) summary() string {
-	held := Plan{Steps: r.listed()}
+	held := Plan{Steps: r.Numbered()}
 	var actions []string
 	for i, step := range held.Steps {
 		if !slices.ContainsFunc(held.Steps[:i], func(s v1.Step) bool { return s.Action == step.Action }) {
@@ -29,17 +29,17 @@ func (r run) summary() string {
 }
 
 func (p *Plan) noteRun(ch change, r run) {
-	if r.soaked > 0 {
-		p.note("Soaks add %s.", formatDuration(r.soaked))
+	if r.Soaked > 0 {
+		p.note("Soaks add %s.", formatDuration(r.Soaked))
 	}
-	if r.pausesForHashes && ch.old != nil {
+	if r.pausesForHashes() && ch.old != nil {
 		p.note("With two voting members, each member's clients pause while its data is hashed, for a second or more per GiB.")
 	}
-	if len(r.steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 && r.count(v1.ActionRecover) == 0 {
+	if len(r.Steps) > 0 && ch.old != nil && len(ch.next.Spec.Windows) > 0 && r.count(v1.ActionRecover) == 0 {
 		p.note("Each step waits for a maintenance window, so the change may span several.")
 	}
 	byDefault := func(step *v1.Claim) bool { return imageOf(step) != "" && step.Config.Image == "" }
-	if ch.next.Spec.StaticPods != nil && slices.ContainsFunc(r.steps, byDefault) {
+	if ch.next.Spec.StaticPods != nil && slices.ContainsFunc(r.Steps, byDefault) {
 		p.note("A cluster that was adopted with another image repository keeps that one.")
 	}
 }

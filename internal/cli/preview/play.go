@@ -3,17 +3,14 @@ package preview
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/forecast"
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
-
-// maxPasses is far more than the longest change takes. Beyond it, a plan is reported as it stands.
-const maxPasses = 5000
 
 // modelCluster is a model of a cluster whose hosts are named as in a rehearsal.
 type modelCluster struct {
@@ -78,50 +75,12 @@ func (c modelCluster) addAPIServers(hosts int) {
 }
 
 // run is what the planner did about a plan.
-type run struct {
-	steps []*v1.Claim
-	// soaked and balanced are the time spent in soaks, and waiting for load balancers.
-	soaked, balanced time.Duration
-	// pausesForHashes is true if two voters' data was compared.
-	pausesForHashes bool
-	// last is the final decision. It is Ready, or says what the plan waits for.
-	last cluster.Decision
-}
+type run struct{ forecast.Run }
 
-// play runs the planner until the plan is Ready, or until only a person could make it continue.
-func (c modelCluster) play(plan plan.Plan) run {
-	var r run
-	for range maxPasses {
-		earlier := r.last
-		r.last = c.Decide(plan)
-		c.Apply(r.last)
-		r.pausesForHashes = r.pausesForHashes || slices.ContainsFunc(c.Hashings, func(h cluster.Hashing) bool { return len(h.ClientURLs) < 3 })
-		c.Hashings = nil
-		switch decision := r.last; {
-		case decision.Claimed:
-			r.steps = append(r.steps, decision.Journal.Step)
-		case decision.Ready():
-			return r
-		case decision.Reason == v1.ReasonProgressing:
-			c.Settle()
-			if soak := decision.Journal.Probation; soak != nil && soak.HealthySince != nil {
-				c.Now, r.soaked = c.Now.Add(plan.Soak), r.soaked+plan.Soak
-			} else if next := decision.Status.NextStep; next != nil && next.Action == v1.ActionRecover && decision.Journal.Step == nil {
-				// An order waits for a moment, in case the quorum returns.
-				c.Now = c.Now.Add(time.Second)
-			} else if wait := c.BalancersNeed(plan); decision.Message == earlier.Message && !isRecovering(decision.Journal.Step) {
-				c.Now, r.balanced = c.Now.Add(wait), r.balanced+wait
-			}
-		case decision.Reason == earlier.Reason && decision.Message == earlier.Message:
-			// The run ends only when a decision repeats, because applying a decision may open its gate, as publishing endpoints does.
-			return r
-		}
-	}
-	return r
-}
+func (c modelCluster) play(plan plan.Plan) run { return run{forecast.Play(c.Cluster, plan)} }
 
 func (r run) count(action v1.Action) (n int) {
-	for _, step := range r.steps {
+	for _, step := range r.Steps {
 		if step.Action == action {
 			n++
 		}
@@ -129,13 +88,7 @@ func (r run) count(action v1.Action) (n int) {
 	return n
 }
 
-// listed returns the steps to show. It leaves out each Drain, which depends on the nodes and gets a note.
-func (r run) listed() []v1.Step {
-	steps := []v1.Step{}
-	for _, step := range r.steps {
-		if step.Action != v1.ActionDrain {
-			steps = append(steps, step.Step)
-		}
-	}
-	return steps
+// pausesForHashes reports whether two voters' data was compared.
+func (r run) pausesForHashes() bool {
+	return slices.ContainsFunc(r.Hashings, func(h cluster.Hashing) bool { return len(h.ClientURLs) < 3 })
 }

@@ -100,6 +100,3 @@ func orderConditions(order *plan.Order) string {
 	}
 	return anotherID + "is refused if the cluster has a quorum. The steps assume that the quorum is lost."
 }
-
-// isRecovering reports whether a step in progress belongs to a recovery, which waits for no load balancer.
-func isRecovering(step *v1.Claim) bool { return step != nil && step.Phase == v1.PhaseRecovering }

@@ -134,7 +134,7 @@ func (p *Plan) predict(ch change, withheld string) {
 	}
 	r := c.play(plan)
 	// After a recovery, a held rollout is no rejection.
-	if r.count(v1.ActionRecover) == 0 && p.rejectedBy(r.last) {
+	if r.count(v1.ActionRecover) == 0 && p.rejectedBy(r.Last) {
 		if p.Reason == v1.ReasonDowngradeNotAllowed {
 			p.note("If this reverts an upgrade that has not passed its point of no return, the controller rolls back instead.")
 		}
@@ -142,11 +142,11 @@ func (p *Plan) predict(ch change, withheld string) {
 	}
 	if withheld != "" {
 		p.Reason, p.Message = v1.ReasonSuspended, withheld+", so Flux does not apply this"
-	} else if !r.last.Ready() {
-		p.Reason, p.Message = r.last.Reason, r.last.Message
+	} else if !r.Last.Ready() {
+		p.Reason, p.Message = r.Last.Reason, r.Last.Message
 	}
-	p.Steps = r.listed()
-	for _, step := range r.steps {
+	p.Steps = r.Numbered()
+	for _, step := range r.Steps {
 		if image := imageOf(step); image != "" && !slices.Contains(p.Images, image) {
 			p.Images = append(p.Images, image)
 		}
@@ -171,7 +171,7 @@ func (p *Plan) predict(ch change, withheld string) {
 		p.noteRun(ch, r)
 	}
 	p.noteOrder(ch, all)
-	if len(all.steps) > 0 || p.Incomplete {
+	if len(all.Steps) > 0 || p.Incomplete {
 		p.Stages = stagesOf(ch)
 	}
 	load.Advise(ch.next, func(path, format string, args ...any) {

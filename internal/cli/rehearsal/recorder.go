@@ -22,7 +22,7 @@ type Event struct {
 }
 
 // Recorder hands the controller's Events to a function, since the embedded API server has
-// no such kind. The function is called before the controller acts or reports.
+// no such kind. The function is called before the controller reports.
 type Recorder func(Event)
 
 // Eventf implements events.Recorder.

@@ -54,6 +54,8 @@ type SandboxOptions struct {
 	KeepWindows bool
 	Binaries    *etcdbin.Store
 	Log         logr.Logger
+	// BeforeStep, if set, is called by a controller that has claimed a step, before it acts.
+	BeforeStep func(v1.Step)
 	// Fault is called when this machine fails, as opposed to a plan.
 	Fault func(error)
 	// Abort is called for a fault after which no orderly shutdown is possible. It must end the process.
@@ -70,6 +72,7 @@ type Sandbox struct {
 
 	log         logr.Logger
 	collector   *metrics.Collector
+	beforeStep  func(v1.Step)
 	stopRunners func()
 }
 
@@ -78,7 +81,7 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 	if options.Address == "" {
 		options.Address = process.Loopback()
 	}
-	s := &Sandbox{log: options.Log, collector: metrics.NewCollector(), stopRunners: func() {}}
+	s := &Sandbox{log: options.Log, collector: metrics.NewCollector(), beforeStep: options.BeforeStep, stopRunners: func() {}}
 	authority, err := s.issueCredentials(options.Dir)
 	if err != nil {
 		return nil, err
@@ -146,6 +149,11 @@ func (s *Sandbox) StartController(recorder events.Recorder, connect etcd.Connect
 	return s.startManager("controller", func(mgr ctrl.Manager) error {
 		return controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
 			Platform: s.Runtime, Recorder: recorder, Metrics: s.collector, Connect: connect, RestInterval: restInterval,
+			BeforeStep: func(journal *v1.EtcdJournal) {
+				if s.beforeStep != nil {
+					s.beforeStep(journal.Spec.Step.Step)
+				}
+			},
 		})
 	})
 }

@@ -19,6 +19,7 @@ func (w *Writer) startOver(sequence int64) {
 	old := *w.Journal
 	*w.Journal = v1.EtcdJournalSpec{
 		Sequence: sequence, Runtime: old.Runtime, Bootstrapped: old.Bootstrapped, Backup: lastingBackupRecord(old.Backup), Recovered: old.Recovered,
+		StepDurations: old.StepDurations,
 	}
 }
 
@@ -37,7 +38,7 @@ func (w *Writer) rebuildIfBehind() {
 	}
 	stall := cmp.Or(copied, Stall(w.Journal)).DeepCopy()
 	if latest := max(reported, instructed); latest > old.Sequence {
-		w.Event(v1.ReasonJournalRebuilt, "the EtcdJournal is at step %d, but an EtcdMember has seen step %d; rebuilding the EtcdJournal from the EtcdMembers", old.Sequence, latest)
+		w.Event(v1.ReasonJournalRebuilt, "an EtcdMember has seen a later step than the EtcdJournal, as after a restore; rebuilding the EtcdJournal from the EtcdMembers")
 		w.startOver(latest)
 	} else if old.Sequence > 0 {
 		return

@@ -11,7 +11,7 @@ import (
 // noteRecovery starts a new journal if a recovery has replaced the cluster. Nothing that the journal knows of the old
 // cluster's members, failures or alarms is true of the new cluster. former is the cluster of the observed journal.
 func (w *Writer) noteRecovery(former string) {
-	claim, report := w.Journal.Step, w.startedByClaim()
+	claim, change, report := w.Journal.Step, w.Journal.Change, w.startedByClaim()
 	ordered := report != nil
 	if !ordered {
 		report = w.latestReport(former)
@@ -33,7 +33,7 @@ func (w *Writer) noteRecovery(former string) {
 	w.holdRollouts()
 	if ordered {
 		claim.Recovery.Stage, claim.Recovery.Since = v1.StageServe, *w.Timestamp()
-		w.Journal.Step, w.Journal.ClusterID = claim, report.ClusterID
+		w.Journal.Step, w.Journal.Change, w.Journal.ClusterID = claim, change, report.ClusterID
 	}
 	w.Event(v1.ReasonClusterReplaced, "%s", w.describeRecovery(report))
 }

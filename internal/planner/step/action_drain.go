@@ -3,7 +3,6 @@ package step
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -96,7 +95,7 @@ func (a drain) Start(w *journal.Writer, st Step) gate.Result {
 // Poll may cancel with no confirmation, because a drain does not touch etcd.
 func (drain) Poll(w *journal.Writer, in InProgress) Progress {
 	progress := w.Observed.Drain
-	switch remaining := listSome(progress.Remaining); {
+	switch remaining := gate.List(progress.Remaining, maxNamedPods); {
 	case w.MachineDrainInProgress() && in.Member != nil && w.DrainHasBegun(in.Member):
 		// The Machine's drain may take hours, and must not hold the claim against repairs.
 		return done()
@@ -122,11 +121,4 @@ func drainStillNeeded(s *state.State, in InProgress) bool {
 	return in.Member != nil && !s.Plan.Suspend && slices.ContainsFunc(in.Candidates(), func(st Step) bool {
 		return st.Member == in.Member && st.drainer(s) != noDrain && st.check(s, v1.GateQuorum).IsOpen()
 	})
-}
-
-func listSome(pods []string) string {
-	if len(pods) > maxNamedPods {
-		return fmt.Sprintf("%s and %d more", strings.Join(pods[:maxNamedPods], ", "), len(pods)-maxNamedPods)
-	}
-	return strings.Join(pods, ", ")
 }

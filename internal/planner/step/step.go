@@ -65,7 +65,7 @@ func (st Step) stopsMember() bool {
 func (st Step) Describe(s *state.State) v1.Step {
 	voters := len(s.Voters)
 	shown := v1.Step{Action: st.Action.Name(), Voters: int32(voters), Tolerates: int32(state.SpareVotes(len(s.Voters.Healthy()), voters))}
-	if st.Member != nil {
+	if shown.Description = st.description(); st.Member != nil {
 		shown.Member, shown.Version = st.Member.String(), st.Member.Version().String()
 	}
 	return st.Action.Impact(s, st, shown)

@@ -187,16 +187,16 @@ func markdownSteps(plan preview.Plan) string {
 		return ""
 	}
 	var table strings.Builder
-	table.WriteString("| | Step | Member | Version | Voters | Can lose | |\n|--:|---|---|---|--:|--:|---|\n")
+	table.WriteString("| | Step | Member | Version | Voters | Can lose | Change |\n|--:|---|---|---|--:|--:|---|\n")
 	for i, step := range plan.Steps {
 		member, risk := "", stepRisks(step)
 		if step.Member != "" {
 			member = code(step.Member) // a valid name has no bar
 		}
 		if risk != "" {
-			risk = "**" + risk + "**"
+			risk = " (**" + risk + "**)"
 		}
-		fmt.Fprintf(&table, "| %d | %s | %s | %s | %d | %s | %s |\n", i+1, step.Action, member, step.Version, step.Voters, canLose(step), risk)
+		fmt.Fprintf(&table, "| %d | %s | %s | %s | %d | %s | %s%s |\n", i+1, step.Action, member, step.Version, step.Voters, canLose(step), prose(step.Description), risk)
 	}
 	return table.String()
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/load"
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
 )
@@ -57,14 +58,23 @@ func changeTable(plan preview.Plan) string {
 	return aligned(rows.String())
 }
 
-func stepTable(plan preview.Plan) string {
-	if len(plan.Steps) == 0 {
+func stepTable(plan preview.Plan) string { return Steps(1, plan.Steps) }
+
+// Steps returns a table of steps, of which the first has this number. `etcdplan status` shows the same table as a
+// preview does.
+func Steps(first int, steps []v1.Step) string {
+	if len(steps) == 0 {
 		return ""
 	}
 	var rows strings.Builder
-	rows.WriteString("\tSTEP\tMEMBER\tVERSION\tVOTERS\tCAN LOSE\t\n")
-	for i, step := range plan.Steps {
-		fmt.Fprintf(&rows, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", i+1, step.Action, step.Member, step.Version, step.Voters, canLose(step), stepRisks(step))
+	rows.WriteString("\tSTEP\tMEMBER\tVERSION\tVOTERS\tCAN LOSE\tCHANGE\n")
+	for i, step := range steps {
+		change := step.Description
+		if risks := stepRisks(step); risks != "" {
+			change += " (" + risks + ")"
+		}
+		fmt.Fprintf(&rows, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", first+i,
+			load.Printable(string(step.Action)), load.Printable(step.Member), load.Printable(step.Version), step.Voters, canLose(step), load.Printable(change))
 	}
 	return aligned(rows.String())
 }
