@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/apis/meta"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,7 +34,9 @@ func (f *statusViewer) readFleet(ctx context.Context) (plans fleet, mayClear boo
 		if verdictOn, err = f.monitor.readJudge(ctx); err != nil {
 			return err
 		}
-		if err = f.plans.List(ctx, &list); err != nil {
+		if err = f.plans.List(ctx, &list); apierrors.IsNotFound(err) {
+			return errNotInstalled
+		} else if err != nil {
 			return fmt.Errorf("reading the plans of all namespaces: %w", err)
 		}
 		return nil

@@ -35,7 +35,8 @@ func outline(steps []v1.Step) string {
 		if step.Action == v1.ActionRestartAPIServer {
 			continue
 		}
-		lines = append(lines, fmt.Sprintf("%s %q voters=%d tolerates=%d irreversible=%t", step.Action, step.Version, step.Voters, step.Tolerates, step.Irreversible))
+		lines = append(lines, fmt.Sprintf("%s %q voters=%d tolerates=%d irreversible=%t: %s",
+			step.Action, step.Version, step.Voters, step.Tolerates, step.Irreversible, step.Description))
 	}
 	return "\n" + strings.Join(lines, "\n") + "\n"
 }
@@ -132,7 +133,7 @@ func TestDiffHasTheKeysThatScriptsRead(t *testing.T) {
 	u.check(json.Unmarshal([]byte(r.stdout), &report))
 	keys := func(object any) []string { return slices.Sorted(maps.Keys(object.(map[string]any))) }
 	u.expect("a plan", keys(report.Plans[0]), "[backupLosses changes givesUpWrites images incomplete message name namespace notes reason source steps verdict via]")
-	u.expect("a step", keys(report.Plans[0]["steps"].([]any)[0]), "[action irreversible member tolerates version voters]")
+	u.expect("a step", keys(report.Plans[0]["steps"].([]any)[0]), "[action description irreversible member tolerates version voters]")
 }
 
 func TestDiffSamplesAsPeopleSaveThem(t *testing.T) {

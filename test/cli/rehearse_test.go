@@ -40,7 +40,7 @@ func TestTour(t *testing.T) {
 		"5-shrink.yaml Ready 3 on 3.7.4, 2 steps, 0 lost",
 	}, "\n"))
 
-	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "MoveLeader", "(point of no return)", "RemoveMember")
+	u.expectText(r.stderr, "Stage 5 of 5", "AddLearner", "MoveLeader", "step 2 of 4: promote ", "(point of no return)", "RemoveMember")
 	u.expect("a log has terminal controls", strings.ContainsAny(r.stderr, "\x1b\r"), false)
 	u.expectNoTemporaryFiles()
 }
@@ -59,7 +59,7 @@ func TestReportHasTheKeysThatScriptsRead(t *testing.T) {
 	u.expect("a stage", keys(stage), "[elections members message outcome reason seconds source steps writes]")
 	u.expect("a member", keys(stage["members"].([]any)[0]), "[id learner name version]")
 	u.expect("writes", keys(stage["writes"]), "[acknowledged failed givenUp longestPauseMs lost readBack refusal]")
-	u.expect("the step", stage["steps"], "[map[action:CreateCluster irreversible:false member:main-1 tolerates:0 version:3.5.36 voters:1]]")
+	u.expect("the step", stage["steps"], "[map[action:CreateCluster description:start a new cluster irreversible:false member:main-1 tolerates:0 version:3.5.36 voters:1]]")
 }
 
 func TestBadPlansAreRejectedBeforeAnythingStarts(t *testing.T) {
