@@ -118,7 +118,11 @@ func (c *testCluster) signal(signal syscall.Signal, names ...string) {
 			c.t.Fatalf("%s is not running", name)
 		}
 		c.note("-- %s to %s", signal, name)
-		must.Check(c.t, syscall.Kill(pid, signal))
+		if signal == syscall.SIGSTOP {
+			must.Freeze(c.t, pid)
+		} else {
+			must.Check(c.t, syscall.Kill(pid, signal))
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 const (
@@ -87,7 +88,7 @@ func (c *twins) kill(name string) {
 }
 
 func (c *twins) hang(name string) {
-	c.processes[name].signal(syscall.SIGSTOP)
+	must.Freeze(c.t, c.processes[name].cmd.Process.Pid)
 	c.model.Host(name).Hung = true
 	c.agree("hanging " + name)
 }

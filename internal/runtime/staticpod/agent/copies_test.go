@@ -64,7 +64,7 @@ func TestANodeThatHasLeftExpiresItsCopiesWithNoAgent(t *testing.T) {
 		h.writeRevision(filepath.Join(removed, "snap", "db"), 1)
 		h.must(os.Symlink(wal, filepath.Join(removed, "wal")))
 	}
-	cluster.Signal(syscall.SIGSTOP)
+	must.Freeze(t, cluster.PID())
 	h.write(filepath.Join(h.DataDir, "before-restore-20200101T000000.000Z", "snap", "db"), "12345")
 	left := func() int { return len(must.Have(h.copies().Copies())(t)) }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
@@ -66,6 +65,6 @@ func TestARevisionIsReportedOnlyWhileEtcdIsSilent(t *testing.T) {
 	process := h.startRealEtcd(h.DataDir, h.journal.Member.Peer.ClientURL)
 	expect(t, "while it serves", h.report(v1.EtcdMemberSpec{}).DataRevision, 0)
 	expect(t, "the members", h.journal.ClientURLs, []string{h.journal.Member.Peer.ClientURL})
-	process.Signal(syscall.SIGSTOP)
+	must.Freeze(t, process.PID())
 	expect(t, "while it is frozen", h.report(v1.EtcdMemberSpec{}).DataRevision, 1)
 }
