@@ -119,7 +119,7 @@ func newBackedUp(b *testing.B, members int) *backedUp {
 	if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", c.program, "../../cmd/etcdplan-controller").CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, output)
 	}
-	server := s3server.Start(b, "127.0.0.1")
+	server := s3server.StartSeaweedFS(b, "127.0.0.1")
 	c.Cluster = workertest.New(b, to, members, "--unsafe-no-fsync=false", fmt.Sprint("--quota-backend-bytes=", 8<<30)).Start()
 	c.secretDir, c.config, c.reportURL = s3server.Mount(b, server.Secret()), c.Config(server.URL("bench")), c.FreeURL("http")
 	c.config.ChangeInterval = changeInterval

@@ -20,7 +20,7 @@ func TestTheListOfSlowTestsIsCurrent(t *testing.T) {
 		}
 		declaration := "\nfunc Test"
 		if len(words) > 1 {
-			declaration = "\nfunc " + words[1] + "("
+			declaration = "\nfunc " + strings.TrimPrefix(words[1], "!") + "("
 		}
 		declares := func(file string) bool { return strings.Contains(string(read(t, file)), declaration) }
 		files := must.Have(fs.Glob(os.DirFS(root), words[0]+"/*_test.go"))(t)

@@ -29,7 +29,7 @@ import (
 // TestControlPlaneBackups follows docs/guides/backup.md on a control plane.
 func TestControlPlaneBackups(t *testing.T) {
 	c := newCluster(t, 3, v36, loopback)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	bucket := []string{store.URL("control-plane"), "--credentials-dir=" + s3server.Mount(t, store.Secret())}
 	c.adoptWith()
 
@@ -117,7 +117,7 @@ func TestControlPlaneBackups(t *testing.T) {
 // TestPodsBackups follows docs/guides/backup.md for etcd in pods, with encryption.
 func TestPodsBackups(t *testing.T) {
 	c := newPodCluster(t)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	bucket := []string{store.URL("etcd"), "--credentials-dir=" + s3server.Mount(t, store.Secret())}
 	identity := must.Have(age.GenerateX25519Identity())(t)
 	encryption := &v1.Encryption{Recipients: []string{identity.Recipient().String()}, SecretRef: &v1.SecretReference{Name: "age"}}

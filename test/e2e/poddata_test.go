@@ -36,7 +36,7 @@ func objectsIn(t testing.TB, store *s3server.Server) (keys []string) {
 
 func TestPodsRestoreAndMigrate(t *testing.T) {
 	c := newPodCluster(t)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	var snapshot string
 	var saved map[string]string
 	var revision int64
@@ -149,7 +149,7 @@ func TestPodsRestoreAndMigrate(t *testing.T) {
 
 func TestPodsWithALargeDatabase(t *testing.T) {
 	c := newPodCluster(t)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	c.createNamespace(t, "large")
 	c.putSecret("bucket", store.Secret())
 	c.apply(inPods(oneMember, uploadingTo(store.URL(""), 5)))
@@ -187,7 +187,7 @@ func TestPodsWithALargeDatabase(t *testing.T) {
 
 func TestStaticPodsUploadTheirSnapshot(t *testing.T) {
 	c := newCluster(t, 1, v36, loopback)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	c.adoptWith(oneMember, drain(v1.DrainNone))
 
 	undisturbed := c.untouched(c.nodes)

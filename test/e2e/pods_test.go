@@ -49,7 +49,7 @@ func (c *testCluster) evict(member string) error {
 
 func TestPodsThroughChanges(t *testing.T) {
 	c := newPodCluster(t)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	c.createNamespace(t, "changes")
 
 	c.scenario("Create", func(t *testing.T) {

@@ -81,7 +81,7 @@ func TestRecoverOnASurvivor(t *testing.T) {
 // server lists every member.
 func TestRestoreFromOneNode(t *testing.T) {
 	c := newCluster(t, 3, v36, allMembers)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	bucket := []string{store.URL("control-plane"), "--credentials-dir=" + s3server.Mount(t, store.Secret())}
 	c.install()
 	c.putSecret("bucket", store.Secret())

@@ -30,7 +30,7 @@ func ordering(order v1.RecoveryOrder) change { return func(s *spec) { s.Recovery
 // encryptedBucket gives the plan's namespace the Secrets for an encrypted bucket. It returns the plan's change, and the
 // command's arguments for the bucket.
 func (c *testCluster) encryptedBucket(t *testing.T) (change, []string) {
-	store, identity := s3server.Start(t, hubAddress), must.Have(age.GenerateX25519Identity())(t)
+	store, identity := s3server.StartSeaweedFS(t, hubAddress), must.Have(age.GenerateX25519Identity())(t)
 	c.putSecret("bucket", store.Secret())
 	c.putSecret("age", map[string]string{"key.txt": identity.String() + "\n"})
 	return func(s *spec) {

@@ -88,7 +88,7 @@ func TestRestoreAfterLostQuorum(t *testing.T) {
 // etcd's user must be able to use that directory.
 func TestPodsSnapshotOnTheirVolume(t *testing.T) {
 	c := newPodCluster(t)
-	store := s3server.Start(t, hubAddress)
+	store := s3server.StartSeaweedFS(t, hubAddress)
 	c.createNamespace(t, "volume")
 	c.putSecret("bucket", store.Secret())
 	c.apply(inPods(oneMember, toVersion(v35), func(s *spec) { s.Snapshots.Schedule = v1.ScheduleNever }))

@@ -1,4 +1,4 @@
-// Package s3server runs a real S3 server, SeaweedFS, for the length of a test.
+// Package s3server runs a real S3 server for the length of a test.
 package s3server
 
 import (
@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -43,56 +44,69 @@ type Server struct {
 	Client *s3.Client
 }
 
-// Start starts a server, and returns once the bucket accepts objects. Only the S3 gateway listens at listenIP, and the
-// rest listens on loopback. The first use installs SeaweedFS, through hack/tool.sh.
+// Start starts versitygw, which is built from its Go module. It returns once the bucket accepts objects.
 func Start(t testing.TB, listenIP string) *Server {
 	t.Helper()
-	dir := t.TempDir()
-	authority, err := pki.NewAuthority("s3-ca")
-	must.Check(t, err)
-	pair, err := authority.Issue("s3", []string{listenIP})
-	must.Check(t, err)
-	must.Check(t, pair.Write(dir, "s3"))
+	port := FreePorts(t, 1)[0]
+	s, dir := prepare(t, listenIP, port)
+	s.run(t, dir, tools.Command(t, "versitygw", "--port="+net.JoinHostPort(listenIP, port), "--keep-alive", "--quiet",
+		"--cert="+filepath.Join(dir, "s3.crt"), "--key="+filepath.Join(dir, "s3.key"), "--access="+s.AccessKeyID, "--secret="+s.SecretAccessKey,
+		// Only with a folder for users does it reject an unknown key as S3 does.
+		"--iam-dir="+t.TempDir(),
+		// Some file systems have no extended attributes, so the metadata gets a folder too.
+		"posix", "--versioning-dir="+t.TempDir(), "--sidecar="+t.TempDir(), t.TempDir()))
+	return s
+}
 
-	ports := FreePorts(t, 8)
-	s := &Server{
-		Endpoint: "https://" + net.JoinHostPort(listenIP, ports[0]), CAPEM: authority.CertPEM(),
-		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
-	}
-	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
-	s.Client = s3.New(s3.Options{
-		Region: "us-east-1", BaseEndpoint: &s.Endpoint, UsePathStyle: true, HTTPClient: Trusting(s.CAPEM),
-		Credentials: credentials.NewStaticCredentialsProvider(s.AccessKeyID, s.SecretAccessKey, ""),
-	})
-
-	log, err := os.Create(filepath.Join(dir, "weed.log"))
-	must.Check(t, err)
+// StartSeaweedFS starts SeaweedFS, which comes from conda-forge. It returns once the bucket accepts objects. Only the S3
+// gateway listens at listenIP, and the rest listens on loopback.
+func StartSeaweedFS(t testing.TB, listenIP string) *Server {
+	t.Helper()
 	cmd := tools.Command(t, "weed", "-logtostderr", "server", "-dir=.", "-ip="+loopback, "-ip.bind="+loopback,
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
-	// No flag moves these sockets, and the server leaves them behind.
-	var ownSockets []string
+	ports := FreePorts(t, 8)
+	s, dir := prepare(t, listenIP, ports[0])
+	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
-		ownSockets = append(ownSockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[2*i+1]+".sock")
 		cmd.Args = append(cmd.Args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
+		// No flag moves this socket, and the server leaves it behind.
+		t.Cleanup(func() { _ = os.Remove("/tmp/seaweedfs-" + part + "-grpc-" + ports[2*i+1] + ".sock") })
 	}
+	s.run(t, dir, cmd)
+	return s
+}
+
+// prepare chooses the credentials, and returns a directory with s3.crt and s3.key.
+func prepare(t testing.TB, listenIP, port string) (s *Server, dir string) {
+	t.Helper()
+	dir, authority := t.TempDir(), must.Have(pki.NewAuthority("s3-ca"))(t)
+	must.Check(t, must.Have(authority.Issue("s3", []string{listenIP}))(t).Write(dir, "s3"))
+	s = &Server{
+		Endpoint: "https://" + net.JoinHostPort(listenIP, port), CAPEM: authority.CertPEM(),
+		AccessKeyID: rand.Text(), SecretAccessKey: rand.Text(), Bucket: "snapshots",
+	}
+	s.Client = s3.New(s3.Options{
+		Region: "us-east-1", BaseEndpoint: &s.Endpoint, UsePathStyle: true, HTTPClient: Trusting(s.CAPEM),
+		Credentials: credentials.NewStaticCredentialsProvider(s.AccessKeyID, s.SecretAccessKey, ""),
+	})
+	return s, dir
+}
+
+// run starts a server in dir, and returns once the bucket accepts objects.
+func (s *Server) run(t testing.TB, dir string, cmd *exec.Cmd) {
+	t.Helper()
+	log := must.Have(os.Create(filepath.Join(dir, "server.log")))(t)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
-	process, err := child.Start(cmd)
-	must.Check(t, err)
+	process := must.Have(child.Start(cmd))(t)
 	t.Cleanup(func() {
 		process.Stop(0)
 		_ = log.Close() // only the child wrote to it
-		for _, socket := range ownSockets {
-			_ = os.Remove(socket)
-		}
 	})
-
 	if err := s.awaitBucket(t.Context(), process); err != nil {
-		said, _ := os.ReadFile(log.Name())
-		t.Fatalf("SeaweedFS did not start: %v\n%s", err, said)
+		t.Fatalf("%s did not start: %v\n%s", cmd.Args[1], err, must.Have(os.ReadFile(log.Name()))(t))
 	}
-	return s
 }
 
 // URL returns the URL of a prefix or an object, as a plan spells it.
@@ -138,7 +152,7 @@ func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error 
 			made = err == nil
 		}
 		if made {
-			// The gateway answers before the volume server has registered.
+			// SeaweedFS answers before its volume server has registered.
 			_, err = s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &s.Bucket, Key: new("probe"), Body: strings.NewReader(strings.Repeat(" ", 1<<20))}, once)
 		}
 		if err == nil {

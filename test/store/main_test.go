@@ -27,7 +27,7 @@ const part, large = 5 << 20, 2*part + 1000
 
 // TestStores shares one server of each kind, in which each subtest has a prefix of its own.
 func TestStores(t *testing.T) {
-	seaweed := s3server.Start(t, "127.0.0.1")
+	seaweed := s3server.StartSeaweedFS(t, "127.0.0.1")
 	s3, gcs, azure := storeserver.Of(seaweed), storeserver.GCS(t), storeserver.Azure(t)
 
 	// Go uses no proxy for loopback, so this one gets only a request that would have left the machine.

@@ -22,11 +22,10 @@ import (
 
 // realAPI has the namespace store, the journals' CRD and these objects.
 func realAPI(t *testing.T, objects ...client.Object) client.Client {
-	t.Chdir("../../../test/kubeserver")
 	server := kubeserver.Start(t, t.TempDir())
 	api := must.Have(client.New(server.Config, client.Options{Scheme: kube.Scheme()}))(t)
 	for _, object := range append([]client.Object{
-		decode[unstructured.Unstructured](t, string(must.Have(os.ReadFile("../../config/crd/bases/etcdplan.dev_etcdjournals.yaml"))(t))),
+		decode[unstructured.Unstructured](t, string(must.Have(os.ReadFile("../../../config/crd/bases/etcdplan.dev_etcdjournals.yaml"))(t))),
 		decode[corev1.Namespace](t, `metadata: {name: store}`), decode[corev1.ServiceAccount](t, `metadata: {name: default, namespace: store}`),
 	}, objects...) {
 		server.Await(t, func() error { return api.Create(t.Context(), object) })

@@ -76,7 +76,6 @@ func TestAStandbyThatStartsInNeitherWayIsReported(t *testing.T) {
 	spec := v1.EtcdMemberSpec{Checks: []v1.MemberConfig{config("3.7.4")}}
 	mirror := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, Name: h.mirrorName(standbyName)}}
 	mirror.Spec.Containers = []corev1.Container{{Name: standbyContainer, Image: "controller"}}
-	t.Chdir("../../../../test/kubeserver")
 	h.link.client = must.Have(client.NewWithWatch(kubeserver.Start(t, t.TempDir()).Config, client.Options{}))(t)
 	for _, object := range []client.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: h.Namespace}}, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: h.Namespace, Name: "default"}}, mirror,
