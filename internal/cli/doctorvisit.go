@@ -29,7 +29,7 @@ import (
 
 const (
 	// inspectWithin covers an agent's survey of nodes that are off.
-	inspectWithin = 30 * time.Second
+	inspectWithin = 25 * time.Second
 	// visitWithin limits the requests to one member's pod, or to one kubelet.
 	visitWithin  = 10 * time.Second
 	visitsAtOnce = 16
@@ -48,12 +48,12 @@ type visitor struct {
 
 // visit inspects each control-plane node, and reads each member in a pod. found and here may be nil.
 func (v *visitor) visit(ctx context.Context, found *controlPlane, here *inspection.Node) {
+	say(v.cmd.ErrOrStderr(), "Asking the members...")
 	var visits errgroup.Group
 	visits.SetLimit(visitsAtOnce)
 	start := func(visit func()) { visits.Go(func() error { visit(); return nil }) }
 	for _, node := range cmp.Or(found, &controlPlane{}).nodes {
-		// This machine may belong to another cluster.
-		if here != nil && here.Name == node.Name {
+		if isHere(here, node.Name, found.pods) {
 			v.record(here, nil)
 		} else if kube.NodeIs(&node, corev1.NodeReady) {
 			start(func() { v.visitNode(ctx, node.Name, found.pods) })
@@ -75,6 +75,14 @@ func (v *visitor) visit(ctx context.Context, found *controlPlane, here *inspecti
 	slices.SortStableFunc(v.facts.Gaps, func(a, b doctor.Gap) int { return cmp.Compare(a.Subject, b.Subject) })
 }
 
+// isHere reports whether this machine is one of the cluster's nodes. Another cluster may have a node of the same name.
+func isHere(here *inspection.Node, node string, pods []corev1.Pod) bool {
+	return here != nil && here.Name == node && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+		member := kubeadm.MemberIn(&pod)
+		return member != nil && pod.Spec.NodeName == node && cmp.Or(member.FirstURL("advertise-client-urls"), here.ClientURL) != here.ClientURL
+	})
+}
+
 func (v *visitor) record(node *inspection.Node, member *doctor.Member) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -88,6 +96,9 @@ func (v *visitor) record(node *inspection.Node, member *doctor.Member) {
 // visitNode has the node's agent inspect the node. With no agent, it reads what etcd's own pod shows.
 func (v *visitor) visitNode(ctx context.Context, node string, pods []corev1.Pod) {
 	const unread = "the node's files, its free space and most of its certificates were not checked"
+	// Both ways share one limit, since a node that is off answers neither.
+	ctx, cancel := context.WithTimeout(ctx, inspectWithin)
+	defer cancel()
 	if agent := v.agentOn(node); agent == nil {
 		v.skip(doctor.Nodes, node, unread+", since no agent runs there", "run `etcdplan doctor` as root on the node, or again once the agent runs")
 	} else if found, err := v.askAgent(ctx, agent); err != nil {
@@ -138,8 +149,6 @@ func (v *visitor) agentOn(node string) *corev1.Pod {
 }
 
 func (v *visitor) askAgent(ctx context.Context, pod *corev1.Pod) (found inspection.Node, err error) {
-	ctx, cancel := context.WithTimeout(ctx, inspectWithin)
-	defer cancel()
 	container := pod.Spec.Containers[0]
 	command := append([]string{imageCommand, "inspect"}, agentFlags(container.Args, v.host.Dirs(), "node", "address", "peer-port")...)
 	printed, err := podio.Exec(ctx, v.config, client.ObjectKeyFromObject(pod), container.Name, command)

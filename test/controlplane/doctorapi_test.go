@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -171,6 +172,9 @@ func TestDoctorThroughTheAPIServer(t *testing.T) {
 	must.Check(t, must.Have(p.authority.Issue("n2", []string{nodes[1].Address}))(t).Write(nodes[1].PKIDir, "server"))
 	expect(t, "the next step", diagnose(0).has(doctor.OK, doctor.Taints, "3 of 3").Next, "Install etcdplan, and run this command again.")
 
+	// On a node, the command reads the node's own files too.
+	nodes[0].diagnose(0, "--kubeconfig", k.readOnly).has(doctor.OK, doctor.FreeSpace, "on n1").has(doctor.Skipped, doctor.Nodes, "n2, n3: ")
+
 	k.install(nodes)
 	diagnose(1).has(doctor.Problem, doctor.Paths, "--data-dir=/data/etcd").has(doctor.Warning, doctor.Controller, "n1: every pod of the controller").
 		has(doctor.OK, doctor.Agents, "n1, n2, n3").has(doctor.OK, doctor.Certificates, "12 certificates").has(doctor.OK, doctor.Quorum, "3 of 3")
@@ -183,6 +187,22 @@ func TestDoctorThroughTheAPIServer(t *testing.T) {
 	k.renewLease()
 	diagnose(1, "store").has(doctor.Problem, doctor.Backups, "default/store: what the controller says", "backup now --plan store -n default --kubeconfig").
 		has(doctor.Problem, doctor.FreeSpace, "default/store-1", "data-store-1-0 has 10.0 MiB free", "spec.pods.storage.size").has(doctor.OK, doctor.Database)
+
+	// The owner of that plan may read only the plan.
+	k.create(&rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "plans"}, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{v1.GroupVersion.Group}, Resources: []string{"etcdlifecycleplans"}, Verbs: []string{"list"}},
+	}})
+	k.create(&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "plans"},
+		RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "plans"}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "owner"}},
+	})
+	asOwner := rest.CopyConfig(k.Config)
+	asOwner.Impersonate.UserName = "owner"
+	owner := must.Have(client.New(asOwner, client.Options{Scheme: kube.Scheme()}))(t)
+	k.Await(t, func() error {
+		return owner.List(t.Context(), &v1.EtcdLifecyclePlanList{}, client.InNamespace("default"))
+	})
+	k.renewLease()
+	diagnose(1, "--as=owner").has(doctor.Problem, doctor.Backups, "default/store").has(doctor.Skipped, doctor.Controller, "only the plans", "forbidden")
 
 	nodes[2].cutPower()
 	nodes[2].loseData()

@@ -119,7 +119,17 @@ func (j *judge) report() (report Report) {
 			j.add(OK, check, "", strings.Join(notes, "; "), "")
 		}
 	}
-	report.Findings = append([]Finding{}, j.findings...)
+	report.Findings = []Finding{}
+	for _, f := range j.findings {
+		// A member that is down has its own finding, which explains why nothing else is known of it.
+		if f.Result == Skipped && f.Check != Quorum && len(f.Subjects) > 0 {
+			f.Subjects = slices.DeleteFunc(slices.Clone(f.Subjects), func(s string) bool { return j.has(Quorum, s, Problem) || j.has(Members, s, Problem) })
+			if len(f.Subjects) == 0 {
+				continue
+			}
+		}
+		report.Findings = append(report.Findings, f)
+	}
 	slices.SortStableFunc(report.Findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(slices.Index(results, a.Result), slices.Index(results, b.Result)), cmp.Compare(slices.Index(Checks, a.Check), slices.Index(Checks, b.Check)))
 	})

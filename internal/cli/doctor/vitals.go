@@ -149,7 +149,7 @@ func (j *judge) checkLatency() {
 		}
 	}
 	for _, m := range j.Members {
-		if m.Vitals.Error != "" && !j.has(Members, m.subject(), Problem) {
+		if m.Vitals.Error != "" {
 			j.add(Skipped, DiskLatency, m.subject(), "etcd's metrics, health and clock cannot be read: "+m.Vitals.Error, fixMetrics)
 		}
 	}

@@ -214,6 +214,7 @@ func (a *agent) inspectDisks() (disks []inspection.Disk) {
 
 func (a *agent) inspectMember(ctx context.Context, observed *observation, found *inspection.Node) {
 	observed.clientURL = a.clientURL(observed)
+	found.ClientURL = observed.clientURL
 	if observed.etcd != nil {
 		_, observed.etcdRun = a.latestInstance(observed.etcd)
 	}

@@ -13,7 +13,8 @@ import (
 
 // Node is one inspection.
 type Node struct {
-	Name string
+	// ClientURL is where the node's member serves clients, or would serve them.
+	Name, ClientURL string
 	// At is the node's own time.
 	At time.Time
 	// Managed is true if a plan has adopted the node, and has not released it.
