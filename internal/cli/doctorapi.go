@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,18 +66,21 @@ func (e *examiner) readPlans(ctx context.Context, reader client.Reader, monitor 
 	}
 
 	// As in status, a report is stale only if the next renewal of the Lease does not say otherwise.
-	var end time.Time
-	for i := range all {
-		verdict, err := monitor.checkFreshness(ctx, &all[i])
-		for ; err == nil && verdict.stale != "" && verdict.mayClear; verdict, err = monitor.checkFreshness(ctx, &all[i]) {
-			if end = cmp.Or(end, time.Now().Add(renewalWait)); time.Now().After(end) || pause(ctx, watchInterval/2) != nil {
-				break
-			}
-		}
+	for end := time.Now().Add(renewalWait); len(all) > 0; {
+		verdictOn, err := monitor.readJudge(ctx)
 		if err != nil {
 			return nil, err
 		}
-		plans = append(plans, doctor.Plan{EtcdLifecyclePlan: &all[i], Stale: verdict.stale})
+		mayClear := false
+		plans = plans[:0]
+		for i := range all {
+			verdict := monitor.withAlarms(ctx, &all[i], verdictOn(&all[i]))
+			mayClear = mayClear || (verdict.stale != "" && verdict.mayClear)
+			plans = append(plans, doctor.Plan{EtcdLifecyclePlan: &all[i], Stale: verdict.stale})
+		}
+		if !mayClear || time.Now().After(end) || pause(ctx, watchInterval/2) != nil {
+			break
+		}
 	}
 	return plans, nil
 }

@@ -30,12 +30,12 @@ func (j *judge) checkPlans() {
 	for _, p := range j.API.Plans {
 		ready := p.condition(meta.ReadyCondition)
 		switch {
-		case p.Stale != "":
-			j.quote(Problem, Plans, p.key(), "the report is stale: "+strings.ToLower(p.Stale[:1])+p.Stale[1:], "fix the controller")
-			j.add(Skipped, Backups, p.key(), "only a current report says whether the backups work", "fix what makes the report stale")
-			continue
-		case p.Spec.StaticPods != nil && j.has(Database, "", Problem):
+		case j.has(Database, "", Problem):
 			j.add(Skipped, Plans, p.key(), "the controller cannot update the report while etcd rejects writes", "run this command again once the alarm is gone")
+			continue
+		case p.Stale != "":
+			j.quote(Problem, Plans, p.key(), "the report is stale: "+strings.ToLower(p.Stale[:1])+p.Stale[1:], "run `etcdplan doctor` as root on a control-plane node")
+			j.add(Skipped, Backups, p.key(), "only a current report says whether the backups work", "fix what makes the report stale")
 			continue
 		case ready == nil || p.Status.ObservedGeneration != p.Generation:
 			j.add(Skipped, Plans, p.key(), "the controller has not reported on the latest spec yet", "run this command again in a moment")
