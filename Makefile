@@ -11,6 +11,7 @@ ARCH ?= $(shell go env GOHOSTARCH)
 # For a release.
 VERSION    ?= $(shell git describe --tags --always --dirty)
 REPOSITORY ?= registry.invalid/etcdplan-controller
+SOURCE_URL ?= https://repository.invalid
 PLATFORMS  ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 
 # Images hold no C library, and one setting for everything lets all targets share a build cache.
@@ -37,14 +38,14 @@ image: ## Build the image archive bin/etcdplan-controller.tar, tagged IMG, with 
 	go run ./hack/image -o bin/etcdplan-controller.tar -tag $(IMG) -arch $(ARCH) \
 		-entrypoint /etcdplan-controller -user 65532:65532 bin/etcdplan-controller=/etcdplan-controller
 
-dist: ## Build a release in bin/dist/VERSION, with an image named REPOSITORY
+dist: ## Build a release in bin/dist/VERSION, with the chart and an image named REPOSITORY
 	rm -rf bin/platforms
 	set -e; for platform in $(PLATFORMS); do \
 		case $$platform in linux_*) commands=./cmd/... ;; *) commands=./cmd/etcdplan ;; esac; \
 		GOOS=$${platform%_*} GOARCH=$${platform#*_} go build -trimpath -o bin/platforms/$$platform/ \
 			-ldflags '-s -w -X $(shell go list -m)/internal/buildinfo.stamped=$(VERSION)' $$commands; \
 	done
-	go run ./hack/dist -version '$(VERSION)' -repository '$(REPOSITORY)' -binaries bin/platforms -o 'bin/dist/$(VERSION)'
+	go run ./hack/dist -version '$(VERSION)' -repository '$(REPOSITORY)' -source '$(SOURCE_URL)' -binaries bin/platforms -o 'bin/dist/$(VERSION)'
 
 demo: build ## Rehearse the tour on real etcd, then delete keys and get them back
 	go build -o bin/keys ./hack/keys
@@ -69,6 +70,7 @@ soak: etcd ## Inject 200 faults into real etcd, and simulate a million histories
 lab: $(CONTROLLER_GEN) ## Install what the lab needs (root, Debian, micromamba)
 	$(E2E_LAB) tools
 	$(E2E_LAB) etcd 3.6.17 3.7.4
+	hack/tool.sh --install helm
 	hack/tool.sh weed version
 	$(CONTROLLER_GEN) crd paths=sigs.k8s.io/cluster-api/api/core/v1beta2 output:crd:dir=bin/crds
 
@@ -97,7 +99,7 @@ lint: ## Run go vet, golangci-lint, shellcheck and actionlint, and test the aler
 	go vet -tags e2e ./...
 	hack/tool.sh golangci-lint run
 	hack/tool.sh shellcheck $(SCRIPTS)
-	hack/tool.sh actionlint -shellcheck 'hack/tool.sh shellcheck' examples/github/*.yaml
+	hack/tool.sh actionlint -shellcheck 'hack/tool.sh shellcheck' .github/workflows/*.yaml examples/github/*.yaml
 	hack/tool.sh promtool test rules test/alerts/rules_test.yaml
 
 verify: $(CONTROLLER_GEN) ## Check that generated files and go.mod are current

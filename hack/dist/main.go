@@ -13,32 +13,48 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/etcdplan/etcdplan/hack/internal/scratch"
 )
 
-// unpinned is the image reference in config/, which a release replaces.
-const unpinned = "registry.invalid/etcdplan-controller:dev"
+// A release replaces these placeholders of config/: the image, and the start of each link to the manual.
+const unpinned, unpublished = "registry.invalid/etcdplan-controller:dev", "https://repository.invalid"
+
+// manifests names the kustomization from which each manifest is rendered. The chart holds the same kustomizations.
+var manifests = map[string]string{
+	"install.yaml": "config/default", "install-standalone.yaml": "config/standalone",
+	"install-pods.yaml": "config/rbac/pods", "install-monitoring.yaml": "config/monitoring",
+}
 
 // validVersion matches a version that is valid both as an image tag and in a file name.
 var validVersion = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 
+// validSource matches a URL that a path can follow, and that needs no quoting in YAML, JSON or an alert's template.
+var validSource = regexp.MustCompile(`^https?://[\w.-]+(:\d+)?(/[\w.~%+@-]+)*/?$`)
+
 type release struct {
 	version, repository string
+	// source is the URL at which a browser shows the release's source.
+	source string
 	// binaries has a directory OS_ARCH for each platform.
 	binaries string
 	// files holds the release's files, by name.
 	files map[string][]byte
+	// stamp replaces the placeholders.
+	stamp *strings.Replacer
 }
 
 func main() {
 	var r release
 	flag.StringVar(&r.version, "version", "", "the release's version, and its image's tag")
 	flag.StringVar(&r.repository, "repository", "", "the image's name, with no tag")
+	flag.StringVar(&r.source, "source", unpublished, "the URL at which a browser shows the release's source, for the alerts' links to docs/")
 	flag.StringVar(&r.binaries, "binaries", "", "holds OS_ARCH/etcdplan and linux_ARCH/etcdplan-controller")
 	out := flag.String("o", "", "the directory to write")
 	flag.Parse()
@@ -55,14 +71,19 @@ func (r *release) write(out string) error {
 	if _, err := name.NewRepository(r.repository, name.StrictValidation); err != nil {
 		return fmt.Errorf("the repository %q: %w; give a registry and a path with no tag, as in registry.example.com/etcdplan-controller", r.repository, err)
 	}
+	if !validSource.MatchString(r.source) {
+		return fmt.Errorf("the source %q cannot begin a link; give a URL with no query, as in https://git.example.com/etcdplan/blob/v1.2.3", r.source)
+	}
 	r.files = map[string][]byte{}
 	digest, err := r.packImage()
 	if err != nil {
 		return err
 	}
-	pinned := fmt.Sprintf("%s:%s@%s", r.repository, r.version, digest)
-	err = errors.Join(r.packCommands(), r.render("install.yaml", "config/default", pinned),
-		r.render("install-pods.yaml", "config/rbac/pods", pinned), r.render("install-standalone.yaml", "config/standalone", pinned))
+	r.stamp = strings.NewReplacer(unpinned, fmt.Sprintf("%s:%s@%s", r.repository, r.version, digest), unpublished, strings.TrimSuffix(r.source, "/"))
+	err = errors.Join(r.packCommands(), r.packChart(digest), r.packSBOM())
+	for file, kustomization := range manifests {
+		err = errors.Join(err, r.render(file, kustomization))
+	}
 	if err != nil {
 		return err
 	}
@@ -103,22 +124,35 @@ func (r *release) packCommands() error {
 	}
 	for platform, path := range commands {
 		var archive bytes.Buffer
-		zipper := gzip.NewWriter(&archive)
 		files := []scratch.File{{Source: path, Name: "etcdplan", Mode: 0o755}, {Source: "LICENSE", Name: "LICENSE", Mode: 0o644}}
-		if err := errors.Join(scratch.Pack(zipper, files), zipper.Close()); err != nil {
+		if err := scratch.Pack(&archive, files); err != nil {
 			return err
 		}
-		r.files[fmt.Sprintf("etcdplan_%s_%s.tar.gz", r.version, platform)] = archive.Bytes()
+		if r.files[fmt.Sprintf("etcdplan_%s_%s.tar.gz", r.version, platform)], err = compress(archive.Bytes()); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (r *release) render(file, kustomization, image string) error {
-	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), kustomization)
+func compress(content []byte) ([]byte, error) {
+	var compressed bytes.Buffer
+	zipper := gzip.NewWriter(&compressed)
+	_, err := zipper.Write(content)
+	err = errors.Join(err, zipper.Close())
+	return compressed.Bytes(), err
+}
+
+func kustomize(dir string) (resmap.ResMap, error) {
+	return krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
+}
+
+func (r *release) render(file, kustomization string) error {
+	objects, err := kustomize(kustomization)
 	if err != nil {
 		return err
 	}
 	text, err := objects.AsYaml()
-	r.files[file] = bytes.ReplaceAll(text, []byte(unpinned), []byte(image))
+	r.files[file] = []byte(r.stamp.Replace(string(text)))
 	return err
 }
