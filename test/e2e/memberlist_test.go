@@ -115,6 +115,8 @@ timeout 120 sh -c 'until [ -d /var/lib/etcd/member/wal ]; do sleep 0.1; done'; k
 // to bootstrap a new cluster, and the cluster must have no spare node.
 func (c *testCluster) expectRebuiltInPlace(victim *node, loss string) {
 	c.t.Helper()
+	// The victim may still have the manifest with which it joined. After an election, etcd would let it back in.
+	c.running(victim)[0].makeLeader()
 	lost, others := victim.awaitQuorum().MemberID, c.sameContainers(c.running(victim), etcdPods)
 	finish := c.watch(2)
 	victim.sh(loss)
