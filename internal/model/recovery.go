@@ -252,7 +252,8 @@ func (c *Cluster) ReplacedQuorum(recovery Recovery) bool {
 // replacedStatus is the answer of a member of a replaced cluster.
 func (c *Cluster) replacedStatus(host *Host) cluster.EndpointStatus {
 	i := slices.IndexFunc(c.Recoveries, func(r Recovery) bool { return r.Replaces() == host.Actual.ClusterID })
-	if !c.alive(host) {
+	// A resumed model does not know the clusters that were replaced before it began.
+	if i < 0 || !c.alive(host) {
 		return cluster.EndpointStatus{Error: "does not answer"}
 	}
 	return cluster.EndpointStatus{
