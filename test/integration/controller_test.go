@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -32,12 +33,20 @@ func (e *env) replaceController(connect etcd.Connector) {
 // fullLifecycle creates, upgrades, repairs and shrinks a cluster, and expects no step to be skipped or taken twice.
 func (e *env) fullLifecycle() {
 	c := e.begin("main", planned(3, v35, shortDiskWait))
+	expectSteps := func(want string) {
+		// One controller may report Ready before the other has recorded the Event of the last step.
+		last := c.journal().Spec.Sequence
+		e.eventually("the last step's Event", func() bool {
+			return slices.ContainsFunc(e.recorded(), func(event rehearsal.Event) bool { return event.Sequence == last })
+		})
+		c.expectSteps(want)
+	}
 	c.awaitReady()
-	c.expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
+	expectSteps("CreateCluster AddLearner Promote AddLearner Promote")
 
 	c.edit(toVersion(v36))
 	c.awaitReady()
-	c.expectSteps(rollout)
+	expectSteps(rollout)
 	for _, m := range c.members() {
 		expect(e.t, m.Name+"'s versions", c.versionsRun(m.Name), v35+" "+v36)
 	}
@@ -45,19 +54,21 @@ func (e *env) fullLifecycle() {
 	before := c.ids()
 	c.wipe("main-3")
 	c.awaitRepair()
-	c.expectSteps(repair)
+	expectSteps(repair)
 	c.expectReplaced("main-3", before)
 
 	c.edit(toMembers(2), func(s *spec) { s.Scaling.Strategy = v1.StrategyUnsafe })
 	c.awaitReady()
-	c.expectSteps("RemoveMember")
+	expectSteps("RemoveMember")
 
 	var sequences []int64
 	for _, event := range e.recorded() {
 		if event.Step != nil {
 			sequences = append(sequences, event.Sequence)
-			expect(e.t, "the step's number", event.Sequence, int64(len(sequences)))
 		}
+	}
+	for i, sequence := range slices.Sorted(slices.Values(sequences)) {
+		expect(e.t, "the step's sequence number", sequence, int64(i+1))
 	}
 }
 

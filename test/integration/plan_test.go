@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -283,8 +284,10 @@ type steps []v1.Step
 // steps returns the steps that the controller has claimed since the last call.
 func (c *testCluster) steps() steps {
 	events := c.recorded()
+	// A controller records a step's Event once it has acted, and by then another controller may have taken the next step.
+	unseen := slices.SortedStableFunc(slices.Values(events[c.seenEvents:]), func(a, b rehearsal.Event) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	var taken steps
-	for _, event := range events[c.seenEvents:] {
+	for _, event := range unseen {
 		if event.Step != nil && event.Plan == c.key {
 			taken = append(taken, *event.Step)
 		}

@@ -82,7 +82,6 @@ func (c *testCluster) command(args ...string) string {
 	if code := cli.Run(c.deadline(), args, nil, &out, &out); code != 0 {
 		c.t.Fatalf("etcdplan %v: exit code %d\n%s", args, code, &out)
 	}
-	c.t.Logf("etcdplan %v\n%s", args, &out)
 	return out.String()
 }
 
