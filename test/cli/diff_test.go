@@ -92,6 +92,14 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 					u.expect("a control plane's first step, where a rehearsal creates etcd", predicted[0].Steps[0].Action, v1.ActionAdopt)
 					continue
 				}
+				if predicted[i].Incomplete {
+					// The restarts also bring the edits that were held back, which the two plans alone do not show.
+					for _, steps := range [][]v1.Step{predicted[i].Steps, stage.Steps} {
+						for j := range steps {
+							steps[j].Description = ""
+						}
+					}
+				}
 				u.expect("the steps of "+stage.Source, outline(predicted[i].Steps), outline(stage.Steps))
 				if stage.Reason != v1.ReasonReconciled || predicted[i].Reason != "" {
 					u.expect("the refusal of "+stage.Source, predicted[i].Reason+": "+predicted[i].Message, stage.Reason+": "+stage.Message)

@@ -15,7 +15,7 @@ var (
 	helpCommand = regexp.MustCompile(`(?m)^  ([a-z][-a-z]*) `)
 	helpFlag    = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[-\w]+)`)
 	// pageFlag matches a flag at the start of a code span, as in `--base REF`.
-	pageFlag     = regexp.MustCompile("`(--?[a-z][-a-z]*)[ `]")
+	pageFlag     = regexp.MustCompile("`(--?[a-zA-Z][-a-z]*)[ `]")
 	flagRowStart = regexp.MustCompile("(?m)^\\| `-[^|]*")
 )
 
