@@ -44,3 +44,13 @@ func (p Pair) Hold(b *testing.B, what string, limit float64) {
 		b.Errorf("%s: the median is %.3g, above %.3g", what, p.Ours.Median(), limit)
 	}
 }
+
+// Limit prints a measurement that has no baseline, and fails the benchmark if the measurement is above the limit.
+func Limit(b *testing.B, what string, value, limit float64) {
+	b.Helper()
+	b.ReportMetric(0, "ns/op")
+	fmt.Printf("  %-26s %-24.3g limit %.3g\n", what, value, limit)
+	if value > limit {
+		b.Errorf("%s: %.3g is above %.3g", what, value, limit)
+	}
+}
