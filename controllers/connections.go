@@ -59,6 +59,12 @@ func (cs *connections) connect(key types.NamespacedName, credentials *tls.Config
 	return cs.byKey[key]
 }
 
+func (cs *connections) count() int {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return len(cs.byKey)
+}
+
 func (c *connection) close() {
 	c.end()
 	c.etcd.Close()

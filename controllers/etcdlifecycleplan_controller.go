@@ -55,6 +55,9 @@ type PlanOptions struct {
 	Connect etcd.Connector
 	// RestInterval is the time between two reconciles of a cluster in which nothing is in progress.
 	RestInterval time.Duration
+	// ObserveInterval is the longest time between two full observations of a plan at rest, if its Platform watches
+	// the plan's objects. The reconciles in between are only rechecks. With zero, every reconcile observes in full.
+	ObserveInterval time.Duration
 	// BusyInterval is the shortest time between two reconciles. Zero means 20ms.
 	BusyInterval time.Duration
 }
@@ -66,6 +69,7 @@ type planReconciler struct {
 	// identity names this controller process in the journal.
 	identity    string
 	connections connections
+	rests       rests
 }
 
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans,verbs=get;list;watch
@@ -96,10 +100,10 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 		return err
 	}
 	return ctrl.NewControllerManagedBy(mgr).
-		For(&v1.EtcdLifecyclePlan{}, builder.WithPredicates(predicate.Or[client.Object](
+		For(&v1.EtcdLifecyclePlan{}, builder.WithPredicates(r.rests.endOnChange(), predicate.Or[client.Object](
 			predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
-		Watches(&v1.EtcdJournal{}, &handler.EnqueueRequestForObject{}).
-		Watches(&v1.EtcdMember{}, handler.EnqueueRequestsFromMapFunc(planOfMember)).
+		Watches(&v1.EtcdJournal{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(r.rests.endOnChange())).
+		Watches(&v1.EtcdMember{}, handler.EnqueueRequestsFromMapFunc(r.planOfMember)).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
 			ReconciliationTimeout:   reconcileTimeout,
@@ -109,17 +113,35 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 		Complete(r)
 }
 
-func planOfMember(_ context.Context, member client.Object) []ctrl.Request {
+// planOfMember also ends the plan's rest.
+func (r *planReconciler) planOfMember(_ context.Context, member client.Object) []ctrl.Request {
 	name := member.GetLabels()[v1.ClusterLabel]
 	if name == "" {
 		return nil
 	}
-	return []ctrl.Request{{NamespacedName: types.NamespacedName{Namespace: member.GetNamespace(), Name: name}}}
+	key := types.NamespacedName{Namespace: member.GetNamespace(), Name: name}
+	r.rests.end(key)
+	return []ctrl.Request{{NamespacedName: key}}
 }
 
-// Reconcile takes at most one step. Plans have no finalizer, so the plan may already be deleted.
+// Reconcile rechecks a plan that is at rest. Any other plan, and any plan whose recheck finds a difference, is
+// observed in full.
 func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	p := &pass{r: r, key: request.NamespacedName}
+	if r.recheck(ctx, request.NamespacedName) {
+		return ctrl.Result{RequeueAfter: r.recheckInterval()}, nil
+	}
+	p, next := &pass{r: r, key: request.NamespacedName}, r.rests.expect(request.NamespacedName)
+	result, err := p.run(ctx)
+	if p.reported && p.beginRest(next) {
+		return ctrl.Result{RequeueAfter: r.recheckInterval()}, nil
+	}
+	r.rests.end(p.key)
+	return result, err
+}
+
+// run takes at most one step. Plans have no finalizer, so the plan may already be deleted.
+func (p *pass) run(ctx context.Context) (ctrl.Result, error) {
+	r := p.r
 	err := p.observe(ctx)
 	if err == nil {
 		p.decision, err = reconcile.Decide(ctx, p, &p.Input)
@@ -132,10 +154,7 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	}
 
 	if err == nil {
-		p.memory.highest, p.memory.backup = p.decision.HighestRevision, cmp.Or(p.decision.Backup, p.memory.backup)
-		if ctx.Err() == nil {
-			r.Metrics.Record(p.key, p.Plan, p.decision)
-		}
+		p.remember(ctx, p.decision)
 		err = reconcile.Act(ctx, p, r.identity, &p.Input, &p.decision)
 		if err == nil || p.claimed {
 			p.addProgress(ctx)
@@ -152,7 +171,16 @@ func (r *planReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	if err != nil {
 		return retry(err)
 	}
+	p.reported = true
 	return ctrl.Result{RequeueAfter: p.connection.nextPoll(p.decision, max(r.BusyInterval, fastestPoll), r.RestInterval)}, nil
+}
+
+// remember keeps what the next observation and the metrics need of a decision.
+func (p *pass) remember(ctx context.Context, decision cluster.Decision) {
+	p.memory.highest, p.memory.backup = decision.HighestRevision, cmp.Or(decision.Backup, p.memory.backup)
+	if ctx.Err() == nil {
+		p.r.Metrics.Record(p.key, p.Plan, decision)
+	}
 }
 
 func retry(err error) (ctrl.Result, error) {

@@ -36,6 +36,8 @@ type pass struct {
 	members map[string]*v1.EtcdMember
 	// signingRequest goes into every member's spec.
 	signingRequest string
+	// refresh is nil unless the platform watches the objects that it has observed.
+	refresh func(*cluster.PlatformStatus) bool
 
 	// platform is nil until the cluster is observed.
 	platform   platform.Platform
@@ -43,6 +45,8 @@ type pass struct {
 	memory     *planMemory
 	// decision is what Act is carrying out.
 	decision cluster.Decision
+	// reported is true once the decision has been carried out in full, and the plan's status shows it.
+	reported bool
 	// claimed is true once the journal holds the step that the decision has claimed.
 	claimed bool
 }
@@ -99,7 +103,7 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 		Journal: p.journal.Spec, Hosts: observed.Hosts, Endpoints: observed.Endpoints, PlatformStatus: observed.PlatformStatus,
 		HighestRevision: p.memory.highest, EarlierBackup: p.memory.backup, Usage: p.memory.usage, Random: randomHex(),
 	}
-	p.signingRequest = observed.SigningRequest
+	p.signingRequest, p.refresh = observed.SigningRequest, observed.Refresh
 	if err := p.addMembers(ctx, members.Items); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -43,6 +44,8 @@ const (
 	retryPeriod   = 3 * time.Second
 
 	restInterval = 10 * time.Second
+	// observeInterval bounds how late a plan at rest notices a change to a Secret or to its PodDisruptionBudget.
+	observeInterval = 2 * time.Minute
 	// busyInterval is the shortest time between two polls of etcd. An agent's report starts a reconcile at once.
 	busyInterval = 200 * time.Millisecond
 )
@@ -103,7 +106,7 @@ func newManagerCommand() *cobra.Command {
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
 			Platform: router, Recorder: events, Metrics: metrics.NewCollector(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
-			RestInterval: restInterval, BusyInterval: busyInterval,
+			RestInterval: restInterval, ObserveInterval: observeInterval, BusyInterval: busyInterval,
 		}
 		ctrlmetrics.Registry.MustRegister(plans.Metrics)
 
@@ -164,6 +167,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 	leases.Client = plans.Metrics.StampingLeases(leases.Client)
 	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
+		Cache:          cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		Controller:     config.Controller{SkipNameValidation: new(true)},
 		LeaderElection: true, LeaderElectionID: managerName, LeaderElectionResourceLockInterface: lock, LeaderElectionReleaseOnCancel: true,
 		LeaseDuration: new(leaseDuration), RenewDeadline: new(renewDeadline), RetryPeriod: new(retryPeriod),

@@ -13,6 +13,14 @@ import (
 // observation.
 const compactionPollInterval = 5 * time.Second
 
+// These are the metrics that show a member's compactions.
+const (
+	compactRevision     = "etcd_debugging_mvcc_compact_revision"
+	compactionsBegun    = "etcd_debugging_mvcc_index_compaction_pause_duration_milliseconds"
+	compactionsFinished = "etcd_debugging_mvcc_db_compaction_total_duration_milliseconds"
+	databaseSize        = "etcd_mvcc_db_total_size_in_bytes"
+)
+
 // compactions is what a member's metrics say about its compactions since the member started.
 type compactions struct {
 	// revision is the revision of the latest compaction, which may be from before the member started.
@@ -53,14 +61,14 @@ func (c *Client) CachedHashes(ctx context.Context, clientURLs []string) map[stri
 
 func (c *Client) pollCache(ctx context.Context, clientURL string, watch *cacheWatch) error {
 	watch.polledAt = time.Now()
-	page, err := c.metrics(ctx, clientURL+"/metrics")
+	page, err := c.metrics(ctx, clientURL+"/metrics", compactRevision, compactionsBegun, compactionsFinished, databaseSize)
 	if err != nil {
 		return err
 	}
 	now := compactions{
-		revision: int64(page.value("etcd_debugging_mvcc_compact_revision")),
-		begun:    page.value("etcd_debugging_mvcc_index_compaction_pause_duration_milliseconds"),
-		finished: page.value("etcd_debugging_mvcc_db_compaction_total_duration_milliseconds"),
+		revision: int64(page.value(compactRevision)),
+		begun:    page.value(compactionsBegun),
+		finished: page.value(compactionsFinished),
 	}
 	earlier := watch.settled
 	if now.begun != now.finished || (earlier != nil && now.finished == earlier.finished) {
@@ -71,7 +79,7 @@ func (c *Client) pollCache(ctx context.Context, clientURL string, watch *cacheWa
 	// compaction was running.
 	sawItRun := earlier != nil && now.finished == earlier.finished+1 && now.revision > earlier.revision
 	watch.settled, watch.hash = &now, cluster.Hash{}
-	if now.finished > 0 && (sawItRun || page.value("etcd_mvcc_db_total_size_in_bytes") <= cluster.SmallDatabase) {
+	if now.finished > 0 && (sawItRun || page.value(databaseSize) <= cluster.SmallDatabase) {
 		hash, err := c.hashKV(ctx, clientURL, now.revision, probeTimeout)
 		if err != nil {
 			return err

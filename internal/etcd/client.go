@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -20,9 +21,17 @@ import (
 	"github.com/etcdplan/etcdplan/internal/usage"
 )
 
+const (
+	// readBuffer can be small, because TLS has a buffer of its own.
+	readBuffer = 1 << 10
+	// idleHTTPTimeout closes a connection that not every poll uses. One page of metrics leaves it with 100 KiB of buffers.
+	idleHTTPTimeout = 15 * time.Second
+)
+
 // Cluster is what the controller needs of etcd.
 type Cluster interface {
 	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
+	Recheck(ctx context.Context, earlier map[string]cluster.EndpointStatus) (map[string]cluster.EndpointStatus, bool)
 	Hashes(ctx context.Context, request cluster.Hashing) cluster.Hashes
 	CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash
 	Usage(ctx context.Context, request UsageRequest) (usage.Report, error)
@@ -33,8 +42,16 @@ type Cluster interface {
 // Connector makes a Cluster from credentials.
 type Connector func(*tls.Config) Cluster
 
-// Connect is the Connector of real etcd.
-func Connect(config *tls.Config) Cluster { return NewClient(config) }
+// Connect is the Connector of real etcd. Its connections are cheap to keep, since a controller may have thousands.
+func Connect(config *tls.Config) Cluster {
+	c := NewClient(config)
+	// With a fixed window, gRPC sends no ping after each answer to estimate the bandwidth.
+	c.dialOptions = []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(linkWindow), grpc.WithStaticConnWindowSize(linkWindow), grpc.WithReadBufferSize(readBuffer),
+	}
+	c.http.Transport.(*http.Transport).IdleConnTimeout = idleHTTPTimeout
+	return c
+}
 
 // Client is a Cluster. It is safe for concurrent use.
 type Client struct {

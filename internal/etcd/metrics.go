@@ -1,8 +1,11 @@
 package etcd
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"io"
+	"slices"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -12,14 +15,34 @@ import (
 // metrics are a member's Prometheus metrics, by name.
 type metrics map[string]*dto.MetricFamily
 
-func (c *Client) metrics(ctx context.Context, metricsURL string) (page metrics, err error) {
+// metrics reads a member's metrics. If names are given, it parses only those, which takes a fraction of the time.
+func (c *Client) metrics(ctx context.Context, metricsURL string, names ...string) (page metrics, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	err = c.get(ctx, metricsURL, func(body io.Reader) (err error) {
+		if len(names) > 0 {
+			if body, err = linesOf(body, names); err != nil {
+				return err
+			}
+		}
 		page, err = parseMetrics(body)
 		return err
 	})
 	return page, err
+}
+
+// linesOf returns the types and the samples of the metrics whose names begin with one of the names.
+func linesOf(page io.Reader, names []string) (io.Reader, error) {
+	var kept bytes.Buffer
+	lines := bufio.NewScanner(page)
+	for lines.Scan() {
+		line := bytes.TrimPrefix(lines.Bytes(), []byte("# TYPE "))
+		if slices.ContainsFunc(names, func(name string) bool { return len(line) > len(name) && string(line[:len(name)]) == name }) {
+			kept.Write(lines.Bytes())
+			kept.WriteByte('\n')
+		}
+	}
+	return &kept, lines.Err()
 }
 
 func parseMetrics(page io.Reader) (metrics, error) {

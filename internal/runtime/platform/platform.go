@@ -50,4 +50,7 @@ type Observation struct {
 	TLS *tls.Config
 	// SigningRequest is the controller's certificate request, which every host's runner signs.
 	SigningRequest string
+	// Refresh is set by a Platform that watches its objects. It makes no request. It updates what the Platform keeps
+	// in memory, and reports whether no watched object has changed since this observation began.
+	Refresh func(*cluster.PlatformStatus) (unchanged bool)
 }

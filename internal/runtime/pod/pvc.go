@@ -113,7 +113,7 @@ func (m *member) describeVolume(pod *v1.PodStatus) {
 	wanted, _ := resource.ParseQuantity(m.spec.Pod.Storage.Size) // ensurePVC has read it
 	since, _ := time.Parse(time.RFC3339, m.pvc.Annotations[expandedAt])
 	if pod.NotExpanded = m.notExpanded; capacity.Cmp(*size) < 0 {
-		size = capacity
+		size, m.awaitsTime = capacity, true
 		if capacity.Cmp(wanted) < 0 && m.now.Sub(since) > expansionTimeout {
 			pod.NotExpanded = "the storage driver has not expanded the volume; see the PVC's Events"
 		}

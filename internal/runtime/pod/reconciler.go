@@ -24,7 +24,6 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
-	"github.com/etcdplan/etcdplan/internal/plan/podtemplate"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 )
 
@@ -34,17 +33,20 @@ const (
 	// change anything.
 	busyInterval = 250 * time.Millisecond
 	waitInterval = 2 * time.Second
-	// restInterval is how often an idle member is reconciled, to notice new certificates. Watching Secrets would
-	// need the permission to list them.
+	// restInterval is the pause while a slot waits for something slow, such as the expiry of a PVC.
 	restInterval = time.Minute
 )
 
 // SetupWithManager runs the members of every namespace, whether or not their plans exist.
 func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
+	ofClusters, err := labels.Parse(v1.ClusterLabel)
+	if err != nil {
+		return err
+	}
 	// This cache holds only the metadata of etcdplan's objects, and serves only to trigger reconciles.
 	owned, err := cache.New(mgr.GetConfig(), cache.Options{
-		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(), DefaultTransform: cache.TransformStripManagedFields(),
-		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{podtemplate.ManagedByLabel: managedBy}),
+		Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient(), DefaultTransform: keepIdentity,
+		DefaultLabelSelector: ofClusters,
 	})
 	if err != nil {
 		return err
@@ -59,17 +61,22 @@ func (r *Runtime) SetupWithManager(mgr ctrl.Manager) error {
 	})
 	for kind, version := range map[string]string{"Pod": "v1", "PersistentVolumeClaim": "v1", "ConfigMap": "v1", "Service": "v1", "StatefulSet": "apps/v1"} {
 		object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: kind}}
-		builder = builder.WatchesRawSource(afterFirstMember(mgr.GetCache(), source.Kind[client.Object](owned, object, handler.EnqueueRequestsFromMapFunc(slotOfObject))))
+		builder = builder.WatchesRawSource(afterFirstMember(mgr.GetCache(), source.Kind[client.Object](owned, object, handler.EnqueueRequestsFromMapFunc(r.noteChange))))
 	}
+	builder = builder.WatchesRawSource(source.Func(func(_ context.Context, queue slotQueue) error {
+		r.queue.Store(&queue)
+		return nil
+	}))
 	return builder.Complete(reconcile.Func(r.reconcile))
 }
 
-func slotOfObject(_ context.Context, object client.Object) []reconcile.Request {
-	name := object.GetLabels()[memberLabel]
-	if name == "" {
-		return nil
+// keepIdentity drops from a cached object what no event handler reads.
+func keepIdentity(cached any) (any, error) {
+	if object, is := cached.(client.Object); is {
+		object.SetManagedFields(nil)
+		object.SetAnnotations(nil)
 	}
-	return []reconcile.Request{{NamespacedName: types.NamespacedName{Namespace: object.GetNamespace(), Name: name}}}
+	return cached, nil
 }
 
 // member is the working state of one reconcile.
@@ -92,6 +99,8 @@ type member struct {
 	// waiting and notExpanded are collected during the reconcile, for the status.
 	waiting, notExpanded string
 	next                 time.Duration
+	// awaitsTime means that the passing of time alone may change the status, or call for work.
+	awaitsTime bool
 }
 
 func (m *member) requeueWithin(pause time.Duration) { m.next = min(m.next, pause) }
@@ -118,7 +127,7 @@ func (r *Runtime) reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	return ctrl.Result{RequeueAfter: m.next}, nil
+	return ctrl.Result{RequeueAfter: m.pause(status)}, nil
 }
 
 // run reconciles the member, and returns its status. It updates the record, saves the record, and only then makes

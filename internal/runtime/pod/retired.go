@@ -75,6 +75,7 @@ func (m *member) sweepRetiredPVCs(ctx context.Context, observe observer) (*v1.Ke
 	if m.spec.Released {
 		return kept, nil
 	}
+	m.awaitsTime = m.awaitsTime || len(removed) > 0
 	return kept, m.expire(ctx, observe, removed)
 }
 

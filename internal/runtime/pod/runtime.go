@@ -2,7 +2,7 @@
 //
 // Each member has a StatefulSet of one replica, a PVC, a Service and a record, which are all that it needs to
 // restart without the controller. The Service gives the member an address that outlasts its pods, so no DNS cache
-// matters. Everything is read from the API server, never from a cache.
+// matters. Everything is read from the API server, never from a cache. Watches only say when to read.
 package pod
 
 import (
@@ -12,6 +12,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,6 +48,10 @@ type Runtime struct {
 	inventories sync.Map
 	// defragmentCalls holds a *defragmentCall for each slot whose member is defragmenting.
 	defragmentCalls sync.Map
+	// unchanged holds each cluster whose watched objects have not changed since its inventory was read.
+	unchanged sync.Map
+	// queue is the runner's work queue. It is nil until the runner starts.
+	queue atomic.Pointer[slotQueue]
 }
 
 type credentials struct {
@@ -54,6 +59,8 @@ type credentials struct {
 	version string
 	tls     *tls.Config
 	source  platform.SourceCredentials
+	// shared has the resource versions for which the members were last woken.
+	shared []string
 }
 
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdjournals,verbs=create;update
@@ -96,6 +103,7 @@ func (r *Runtime) readInventory(ctx context.Context, c clusterKey, p plan.Plan, 
 	if errs := p.NameErrors(); len(errs) > 0 {
 		return inventory{rejection: plan.Describe(errs)}, nil
 	}
+	r.unchanged.Store(c, true)
 	if found.slots, err = r.findSlots(ctx, c, p, members); apierrors.IsForbidden(err) {
 		return inventory{rejection: lacksRole}, nil
 	} else if err != nil {
@@ -154,6 +162,8 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.
 		return observed, nil
 	}
 
+	r.wakeOnSharedChange(c, found)
+	observed.Refresh = func(status *cluster.PlatformStatus) bool { return r.refresh(c, status) }
 	observed.Hosts, observed.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
 	if !slices.ContainsFunc(slots, isUsed) {
 		observed.JoinPeerError = checkSourcePeers(ctx, p.Join, observed.TLS, secrets)
@@ -188,6 +198,7 @@ func (r *Runtime) Apply(ctx context.Context, key types.NamespacedName, desired c
 	r.Backups.Apply(ctx, key, desired.Backup, func() workload.Site { return c.backupSite(&desired.Backup.Config) })
 	if desired.Budget == nil {
 		r.credentials.Delete(c)
+		r.unchanged.Delete(c)
 		return nil
 	}
 	if desired.Budget.UpdateOnly {

@@ -25,6 +25,8 @@ type foundSlot struct {
 	used, pvcDeleting, retired bool
 	// config is the member's configuration, if that can be read.
 	config *v1.MemberConfig
+	// pvcVersion is the resource version of the slot's PVC, if it has one.
+	pvcVersion string
 }
 
 type slots []*foundSlot
@@ -64,7 +66,7 @@ func (r *Runtime) findSlots(ctx context.Context, c clusterKey, plan plan.Plan, m
 		copied, err := parseRecord(pvc.Annotations[recordAnnotation])
 		s.used, s.config = s.used || err != nil || copied.Config != nil, cmp.Or(s.config, copied.Config)
 		s.retired = s.retired || (pvc.Labels[retiredLabel] != "" && !s.hasMember())
-		s.pvcDeleting = pvc.DeletionTimestamp != nil && pvc.Status.Phase == corev1.ClaimBound
+		s.pvcDeleting, s.pvcVersion = pvc.DeletionTimestamp != nil && pvc.Status.Phase == corev1.ClaimBound, pvc.ResourceVersion
 	}
 
 	found := slots(slices.SortedFunc(maps.Values(byNumber), func(a, b *foundSlot) int { return a.number - b.number }))

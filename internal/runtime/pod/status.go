@@ -136,6 +136,7 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	if status.KeptData = m.reported.KeptData; m.record.Served && m.next == restInterval && kube.IsReady(m.pod) {
 		if status.KeptData, err = m.sweepRetiredPVCs(ctx, m.observe); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "could not expire the volumes of removed members")
+			m.awaitsTime = true
 		}
 	}
 
