@@ -9,6 +9,8 @@ type Vitals struct {
 	// LogSync and Commit cover the time since etcd started.
 	LogSync, Commit      Latency
 	DatabaseBytes, Quota int64
+	// LogSyncs and Commits are the histograms that LogSync and Commit summarize.
+	LogSyncs, Commits Histogram `json:"-"`
 }
 
 // Latency summarizes how long one kind of write to the disk takes.

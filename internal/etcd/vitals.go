@@ -20,6 +20,8 @@ const (
 	clockInterval  = 50 * time.Millisecond
 	// clockTimeout lets a member's clock pass two full seconds.
 	clockTimeout = 2500 * time.Millisecond
+
+	logSyncMetric, commitMetric = "etcd_disk_wal_fsync_duration_seconds", "etcd_disk_backend_commit_duration_seconds"
 )
 
 // Vitals reads a member's metrics.
@@ -29,9 +31,21 @@ func (c *Client) Vitals(ctx context.Context, metricsURL string) cluster.Vitals {
 		return cluster.Vitals{Error: Cause(err)}
 	}
 	return cluster.Vitals{
-		LogSync: page.latency("etcd_disk_wal_fsync_duration_seconds"), Commit: page.latency("etcd_disk_backend_commit_duration_seconds"),
+		LogSync: page.latency(logSyncMetric), Commit: page.latency(commitMetric),
+		LogSyncs: page.histogram(logSyncMetric), Commits: page.histogram(commitMetric),
 		DatabaseBytes: int64(page.value("etcd_mvcc_db_total_size_in_bytes")), Quota: page.storage().Quota,
 	}
+}
+
+func (m metrics) histogram(name string) (copied cluster.Histogram) {
+	for _, metric := range m[name].GetMetric() {
+		found := metric.GetHistogram()
+		copied = cluster.Histogram{Count: found.GetSampleCount(), Sum: found.GetSampleSum(), Buckets: map[float64]uint64{}}
+		for _, bucket := range found.GetBucket() {
+			copied.Buckets[bucket.GetUpperBound()] = bucket.GetCumulativeCount()
+		}
+	}
+	return copied
 }
 
 // latency summarizes a histogram of seconds. Like Prometheus, it assumes that the samples in a bucket are spread evenly.

@@ -38,6 +38,22 @@ func TestMonitoring(t *testing.T) {
 		c.awaitStatus(promptly, "", "all healthy", "s old")
 	})
 
+	c.scenario("DiskLatencyShowsWithKubeadmsDefaults", func(*testing.T) {
+		for _, n := range c.nodes {
+			expectText(c.t, n.read("/etc/kubernetes/manifests/etcd.yaml"), "--listen-metrics-urls=http://127.0.0.1:2381\n")
+			n.awaitMetric(`etcdplan_agent_member_wal_fsync_duration_seconds_bucket{node="%s",le="0.008"}`)
+			n.awaitMetric(`etcdplan_agent_member_backend_commit_duration_seconds_count{node="%s"}`)
+		}
+	})
+
+	c.scenario("AReportHasEveryPart", func(t *testing.T) {
+		archive := filepath.Join(t.TempDir(), "report.tar.gz")
+		c.run("bin/etcdplan", "report", "--file", archive)
+		expectText(t, c.run("tar", "-tzf", archive), "/etcdjournals.yaml", "/static-pods.yaml", "/logs/kube-system/etcd-"+first.name+"/etcd.log",
+			"/agent.log", "/manager.log", "/metrics/etcdplan-agent-", "/metrics/etcdplan-manager-")
+		expectText(t, c.run("tar", "-xzOf", archive, "--wildcards", "*/report.yaml"), "missing: {}")
+	})
+
 	c.scenario("WhoeverMayReadAPlanSeesItsAge", func(*testing.T) {
 		c.kubectl("", "create", "clusterrole", "plan-reader", "--verb=get,list", "--resource=etcdlifecycleplans")
 		c.kubectl("", "create", "clusterrolebinding", "plan-reader", "--clusterrole=plan-reader", "--user=reader")
@@ -100,6 +116,9 @@ func TestMonitoring(t *testing.T) {
 		first.awaitMetric(`etcdplan_agent_member_healthy{node="%s"} 0`)
 		first.awaitMetric(`etcdplan_agent_member_up{node="%s"} 1`)
 		c.awaitStatus(15*time.Second, "exit status 2", "lost its quorum")
+		command := must.Have(filepath.Abs(project + "/bin/etcdplan"))(c.t)
+		expectText(c.t, first.sh(`"$1" report --kubeconfig /etc/kubernetes/admin.conf --file - | tar -tz`, command),
+			"/node/manifests/etcd.yaml", "/node/agent/journal.yaml", "/node/logs/kube-system_etcd-")
 	})
 }
 

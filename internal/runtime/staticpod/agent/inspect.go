@@ -242,13 +242,7 @@ func (a *agent) inspectMember(ctx context.Context, observed *observation, found 
 		found.Process.LastExit = a.lastExit(observed)
 		return
 	}
-
-	if observed.etcd != nil && observed.etcd.MetricsURL() != "" {
-		found.Vitals = new(plain.Vitals(ctx, observed.etcd.MetricsURL()))
-	}
-	if observed.etcdAnswers() && (found.Vitals == nil || found.Vitals.Error != "") {
-		found.Vitals = new(a.etcd.Vitals(ctx, observed.clientURL+"/metrics"))
-	}
+	found.Vitals = a.vitals(ctx, observed, plain)
 }
 
 // inspectOthers asks the voting members among these members at once.

@@ -18,6 +18,8 @@ import (
 const (
 	monitorInterval = 5 * time.Second
 	healthTimeout   = 2 * time.Second
+	// vitalsInterval is how often the monitor reads etcd's own metrics, which costs both more than a probe does.
+	vitalsInterval = 15 * time.Second
 )
 
 // Monitor records the metrics of the node's member until ctx ends. It only reads, and shares nothing with Run,
@@ -28,7 +30,40 @@ func Monitor(ctx context.Context, options Options, record func(metrics.Member)) 
 	defer reader.close()
 	plain := etcd.NewClient(nil)
 	defer plain.Close()
-	wait.UntilWithContext(ctx, func(ctx context.Context) { record(reader.measure(ctx, plain)) }, monitorInterval)
+	var latest diskReading
+	wait.UntilWithContext(ctx, func(ctx context.Context) { record(latest.addTo(ctx, reader.measure(ctx, plain), reader, plain)) }, monitorInterval)
+}
+
+// diskReading is the latest reading of the member's disk latency. Its time is zero if that reading has failed.
+type diskReading struct {
+	cluster.Vitals
+	at time.Time
+}
+
+// addTo adds the disk's latency to the metrics of a member that is up. It reads etcd's metrics again if they are due.
+func (d *diskReading) addTo(ctx context.Context, member metrics.Member, a *agent, plain *etcd.Client) metrics.Member {
+	if !member.Up {
+		*d = diskReading{}
+	} else if began := time.Now(); began.Sub(d.at) >= vitalsInterval {
+		*d = diskReading{}
+		if vitals := a.vitals(ctx, &observation{directory: a.readManifests()}, plain); vitals != nil && vitals.Error == "" {
+			*d = diskReading{*vitals, began}
+		}
+	}
+	member.LogSyncs, member.Commits = d.LogSyncs, d.Commits
+	return member
+}
+
+// vitals reads the member's own metrics at its metrics listener, which kubeadm opens only on loopback, or else at its client
+// URL. It returns nil if it can ask neither.
+func (a *agent) vitals(ctx context.Context, observed *observation, plain *etcd.Client) (vitals *cluster.Vitals) {
+	if observed.etcd != nil && observed.etcd.MetricsURL() != "" {
+		vitals = new(plain.Vitals(ctx, observed.etcd.MetricsURL()))
+	}
+	if a.etcd != nil && (vitals == nil || vitals.Error != "") {
+		vitals = new(a.etcd.Vitals(ctx, a.clientURL(observed)+"/metrics"))
+	}
+	return vitals
 }
 
 // measure collects the member's metrics. It ignores the host's faults, which the agent's tick reports.

@@ -54,6 +54,13 @@ func TestTheMemberIsMeasuredWithNoAPIServer(t *testing.T) {
 
 	h.must(os.Rename(h.pkiPath("ca.crt"), h.pkiPath("away")))
 	await("with no credentials", func(m metrics.Member) bool { return m.Healthy && m.DatabaseBytes == 0 })
+	// With no credentials, only the metrics listener on loopback is left.
+	var disk diskReading
+	stranger := newAgent(h.Options, nil)
+	if m := disk.addTo(t.Context(), metrics.Member{Up: true}, stranger, plain); m.Commits.Count == 0 || m.Commits.Sum <= 0 || len(m.LogSyncs.Buckets) < 10 {
+		t.Errorf("the disk's latency is %+v", m)
+	}
+	expect(t, "the latency of a member that is down", disk.addTo(t.Context(), metrics.Member{}, stranger, plain), metrics.Member{})
 	h.must(os.Rename(h.pkiPath("away"), h.pkiPath("ca.crt")))
 
 	for err == nil {
