@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -80,12 +79,7 @@ func (m *controllerMonitor) raisedAlarms(ctx context.Context) string {
 }
 
 func (m *controllerMonitor) askAgent(ctx context.Context, pod *corev1.Pod) agentAnswer {
-	port := strconv.Itoa(metrics.AgentPort)
-	for _, arg := range pod.Spec.Containers[0].Args {
-		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
-			port = other
-		}
-	}
+	port := metrics.AgentPortIn(pod.Spec.Containers[0].Args)
 	var member metrics.Member
 	page, err := m.api.CoreV1().Pods(m.namespace).ProxyGet("", pod.Name, port, "metrics", nil).DoRaw(ctx)
 	if err == nil {

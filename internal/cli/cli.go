@@ -49,7 +49,7 @@ Results go to standard output, and progress goes to standard error.`,
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl etcdplan"}
 	}
 	addGroup(root, "Without a cluster:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
-	addGroup(root, "On a live cluster:", newStatusCommand(), newDoctorCommand(), newUsageCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
+	addGroup(root, "On a live cluster:", newStatusCommand(), newDoctorCommand(), newReportCommand(), newUsageCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
 	addGroup(root, "With backups:", newBackupCommand())
 	addGroup(root, "On a control-plane node:", newRecoverCommand(), newRestoreCommand(), newQuotaCommand())
 	root.SetFlagErrorFunc(usageError)

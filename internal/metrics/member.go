@@ -2,6 +2,8 @@ package metrics
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +14,17 @@ import (
 
 // AgentPort is the port on the node's address at which an agent serves its member's metrics.
 const AgentPort = 9480
+
+// AgentPortIn returns the port at which an agent with these arguments serves its member's metrics.
+func AgentPortIn(args []string) string {
+	port := strconv.Itoa(AgentPort)
+	for _, arg := range args {
+		if other, given := strings.CutPrefix(arg, "--metrics-port="); given {
+			port = other
+		}
+	}
+	return port
+}
 
 const (
 	hasMemberMetric = "etcdplan_agent_has_member"

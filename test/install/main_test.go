@@ -1,5 +1,5 @@
 // Package install tests the installed manifests on a real kube-apiserver and real etcd: how plans are applied, what the
-// roles grant, and which certificates members trust.
+// roles grant, which certificates members trust, and what a bug report holds.
 package install
 
 import (

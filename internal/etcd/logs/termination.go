@@ -2,7 +2,6 @@ package logs
 
 import (
 	"cmp"
-	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,26 +18,16 @@ var (
 
 // entry is a line that etcd's logger has written.
 type entry struct {
-	Level, Msg, Error, Path, Signal string
-	Variable                        string `json:"environment-variable"`
+	Level, Msg, Error, Path, Signal, Variable string
 }
 
-// entryOf parses a line in etcd's JSON format or its console format.
-func entryOf(line string) (e entry, is bool) {
-	if strings.HasPrefix(line, "{") {
-		_ = json.Unmarshal([]byte(line), &e) // a field of another type is left out
-		return e, e.Level != ""
+func entryOf(line string) (entry, bool) {
+	fields, isEntry := Fields(line)
+	text := func(name string) string {
+		value, _ := fields[name].(string) // a field of another type is left out
+		return value
 	}
-	// A console line has the time, the level, the caller, the message, and optionally fields.
-	parts := strings.Split(line, "\t")
-	if len(parts) < 4 || !slices.Contains([]string{"debug", "info", "warn", "error", "panic", "fatal"}, parts[1]) {
-		return e, false
-	}
-	if json.Unmarshal([]byte(parts[len(parts)-1]), &e) == nil {
-		parts = parts[:len(parts)-1]
-	}
-	e.Level, e.Msg = parts[1], parts[len(parts)-1]
-	return e, true
+	return entry{text("level"), text("msg"), text("error"), text("path"), text("signal"), text("environment-variable")}, isEntry
 }
 
 func (e entry) isFatal() bool { return e.Level == "fatal" || e.Level == "panic" }
