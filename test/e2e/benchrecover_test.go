@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/test/figures"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -37,13 +37,11 @@ func BenchmarkRecover(b *testing.B) {
 		source := b.TempDir()
 		must.Have(execute("", "sh", "-ec", `git archive "$1" | tar -x -C "$2"; go -C "$2" build ./cmd/etcdplan`, "sh", firstRelease, source))(b)
 		baseline = measureComeback(b, func(survivor *node) {
-			members := etcd.NewClient(survivor.c.etcdTLS())
-			defer members.Close()
-			must.Check(b, members.Snapshot(b.Context(), survivor.etcdURL, func(stream io.Reader) error {
-				content, err := io.ReadAll(stream)
-				survivor.write(snapshotFile, string(content))
-				return err
-			}))
+			// This is `etcdctl snapshot save`, which needs no quorum.
+			member := must.Have(rehearsal.Dial(survivor.c.etcdTLS(), survivor.etcdURL))(b)
+			defer func() { _ = member.Close() }()
+			stream := must.Have(member.SnapshotWithVersion(b.Context()))(b).Snapshot
+			survivor.write(snapshotFile, string(must.Have(io.ReadAll(stream))(b)))
 			survivor.sh(`"$1" restore "$2"`, filepath.Join(source, "etcdplan"), snapshotFile)
 		}, func(c *testCluster, lost []*node) {
 			for _, n := range lost {
