@@ -1,4 +1,4 @@
-# Needs Go and GNU make 3.81, the one that macOS ships. The tests also need micromamba.
+# Needs Go and GNU make 3.81, the one that macOS ships.
 
 ETCD_VERSIONS          := 3.5.9 3.5.30 3.5.36 3.6.17 3.7.4
 CONTROLLER_GEN_VERSION := v0.23.0
@@ -18,14 +18,14 @@ PLATFORMS  ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 export CGO_ENABLED := 0
 
 # `make lint` vets everything, and go test would do much of that again.
-GO_TEST       := go test -vet=off -timeout 25m -count=1
+GO_TEST       := go test -vet=off -timeout 40m -count=1
 UNIT_PACKAGES  = $(filter-out $(shell go list -m)/test/%,$(shell go list -e ./...))
 E2E_TEST       = E2E_LAB="$(abspath $(E2E_LAB))" go test -tags e2e -vet=off -count=1 -v -exec "$(abspath $(E2E_LAB)) run"
 E2E_LAB       ?= test/lab/lab
 SCRIPTS       := .ci/run test/lab/lab test/lab/node-init $(wildcard hack/*.sh)
 
 .DEFAULT_GOAL := help
-.PHONY: help build image dist demo etcd test test-slow test-unit soak lab e2e e2e-flux bench bench-local bench-lab generate lint verify
+.PHONY: help build image dist demo etcd servers test test-slow test-unit soak lab e2e e2e-flux bench bench-local bench-lab generate lint verify
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -54,13 +54,17 @@ demo: build ## Rehearse the tour on real etcd, then delete keys and get them bac
 etcd: ## Build the versions of etcd that the tests and the tour run
 	go run ./hack/prebuild $(ETCD_VERSIONS)
 
-test: etcd ## Run every test that needs no root, except those in test/slow.txt
-	hack/test.sh fast $(GO_TEST)
+servers: etcd ## Build etcd, kube-apiserver and an S3 server for the tests
+	hack/tool.sh --install kube-apiserver
+	hack/tool.sh --install versitygw
 
-test-slow: etcd ## Run the tests in test/slow.txt, which are slow or need more than Go
+test: servers ## Run the quick tests, which need only Go
+	ONLY_GO_TOOLS=1 hack/test.sh fast $(GO_TEST)
+
+test-slow: servers ## Run the other tests, which test/slow.txt lists (git, micromamba; no root)
 	hack/test.sh slow $(GO_TEST)
 
-test-unit: ## Run the tests outside test/
+test-unit: servers ## Run the tests outside test/
 	@$(GO_TEST) $(UNIT_PACKAGES)
 
 soak: etcd ## Inject 200 faults into real etcd, and simulate a million histories
@@ -78,7 +82,7 @@ e2e: lab build image ## Run the tests on kubeadm clusters; RUN=regexp picks some
 	$(E2E_TEST) -timeout 300m -run '$(value RUN)' ./test/e2e/
 
 # The test would install its tools too, but within its timeout.
-e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git, micromamba; no root)
+e2e-flux: etcd ## Run the test with real Flux, as processes (Linux, git; no root)
 	hack/tool.sh --install kube-apiserver
 	hack/flux.sh
 	go test -tags e2e -vet=off -count=1 -v -timeout 40m ./test/flux/
