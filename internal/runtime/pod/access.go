@@ -16,7 +16,7 @@ import (
 
 // lacksRole rejects a plan until the controller may read the plan's objects. Granting the role needs no restart.
 const lacksRole = "spec.pods: the controller lacks the ClusterRole etcdplan-pods, which install.yaml does not grant; " +
-	"apply install-pods.yaml from the same release, or config/rbac/pods"
+	"apply install-pods.yaml from the same release, or config/rbac/pods, or set the Helm chart's pods.enabled=true"
 
 // afterFirstMember delays a watch until a member in pods exists. A controller that manages only static pods has no
 // permission for the watch, and must still start.

@@ -42,6 +42,7 @@ func TestKubeadmsDefaultLayoutNeedsNoPatch(t *testing.T) {
 
 func TestThePrintedPatchMovesTheAgentsDirectories(t *testing.T) {
 	plan := must.Have(describe(t, "", storing("a", "/mnt/fast: etcd", "/srv/pki/etcd")).Plan())(t)
+	must.Equal(t, regexp.MustCompile(`agent\.paths\..*`).FindAllString(string(plan), -1), []string{`agent.paths.data: "/mnt/fast: etcd"`, `agent.paths.pki: "/srv/pki/etcd"`})
 	var patch strings.Builder
 	for _, oneLine := range regexp.MustCompile(`(?m)^#   (.*\n)`).FindAllSubmatch(plan, -1) {
 		patch.Write(oneLine[1])
