@@ -150,8 +150,9 @@ func (w *world) checkAPIServersAway(away func(*model.Host) bool) {
 	taken := w.hostsWhere(func(h *model.Host) bool { return !h.Leaving && w.servesAPI(h) && away(h) })
 	down := w.anyHost(func(h *model.Host) bool { return !h.Leaving && w.MemberOn(h) != nil && !w.servesAPI(h) })
 	require(len(taken) == 0 || (len(taken) == 1 && !down), "a step took a second API server away")
+	// The agent of a replaced member is about to stop its API server, so no step counts on that API server.
 	returning := w.anyHost(func(h *model.Host) bool {
-		return !h.Leaving && !slices.Contains(taken, h) && w.servesAPI(h) && w.Now.Sub(w.apiServerRestartedAt[h]) < time.Minute
+		return !h.Leaving && !w.HasReplacedMember(h) && !slices.Contains(taken, h) && w.servesAPI(h) && w.Now.Sub(w.apiServerRestartedAt[h]) < time.Minute
 	})
 	require(len(taken) == 0 || !returning, "a step took an API server away before load balancers had the last one back")
 }

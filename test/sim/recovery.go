@@ -76,7 +76,7 @@ type recoveryLog struct {
 	namedAsStopped map[string]bool
 	// recoveries is how many of the model's recoveries have been judged.
 	recoveries int
-	// regrowing is true from a recovery until the plan is Ready.
+	// regrowing is true from a recovery until the plan is Ready with its members running.
 	regrowing bool
 	// reported holds the Events about replaced clusters that controllers have recorded.
 	reported []string
@@ -235,7 +235,7 @@ func (w *world) noteRecoveryDecision(p *pass) {
 			w.reported = append(w.reported, event.Message)
 		}
 	}
-	w.regrowing = w.regrowing && !p.Ready()
+	w.regrowing = w.regrowing && (!p.Ready() || w.plan.Stopped)
 }
 
 // orderSpentBy returns the number of the order if a controller that observes now sees that it cannot act, and otherwise 0.

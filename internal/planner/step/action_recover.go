@@ -332,6 +332,9 @@ func startPrepared(w *journal.Writer, in InProgress) Progress {
 // If the runner has started the new cluster, the journal has noticed that already.
 func awaitRecoverTask(w *journal.Writer, in InProgress, wanted bool) Progress {
 	host := in.Host
+	if host != nil && agentIsGone(w.State, host) {
+		host = nil
+	}
 	if host != nil && !answered(w.State, host) {
 		if wanted {
 			if objection := objectionTo(w.State, w.Plan.Order); !objection.IsOpen() {
@@ -358,6 +361,13 @@ func awaitRecoverTask(w *journal.Writer, in InProgress, wanted bool) Progress {
 	default:
 		return refuse(w, "%s could not start the new cluster%s", host.Name, gate.Aside(host.Status.Detail))
 	}
+}
+
+// agentIsGone reports whether a silent agent's node is being deleted, or its member is to be replaced. The step would
+// otherwise block that replacement for ever. On a control plane, the end of the step starts no old member.
+func agentIsGone(s *state.State, host *cluster.Host) bool {
+	m := s.Members.On(host)
+	return s.Observed.HasAgents && !host.Reporting && (host.Leaving || (m != nil && !s.IsStaying(m) && s.HasFailed(m)))
 }
 
 // awaitFirstMember also ends the step after rollout.memberTimeout, so that the member can be repaired.
