@@ -39,7 +39,7 @@ func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan,
 	// A controller that has lost its lease must export no metrics, but a reconcile that has timed out still
 	// counts.
 	if !errors.Is(ctx.Err(), context.Canceled) {
-		r.Metrics.Reported(before, failure == nil && err == nil)
+		r.Metrics.Reported(plan, failure == nil && err == nil)
 	}
 	if err != nil {
 		return err

@@ -88,6 +88,8 @@ type report struct {
 	uid       types.UID
 	at        time.Time
 	confirmed bool
+	// change has the series of the status's progress. A decision lacks most of that, until it has been carried out.
+	change []prometheus.Metric
 }
 
 // NewCollector returns a Collector that has no series until a plan is recorded.
@@ -113,7 +115,6 @@ func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cl
 		s.set(gateOpen, oneIf(gate.Open), string(gate.Name), gate.Reason)
 	}
 	s.setClusterMetrics(decision.Metrics)
-	s.setChangeMetrics(decision.Status)
 	s.setMemberMetrics(decision.Status.Members)
 	s.setBackupMetrics(decision)
 
@@ -225,10 +226,12 @@ func (s *planSeries) setBackupMetrics(decision cluster.Decision) {
 // cause may be an etcd that rejects writes.
 func (c *Collector) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 	key := types.NamespacedName{Namespace: plan.Namespace, Name: plan.Name}
+	change := &planSeries{key: key}
+	change.setChangeMetrics(plan.Status)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if last, known := c.reports[key]; confirmed || !known || last.uid != plan.UID {
-		c.reports[key] = report{uid: plan.UID, at: time.Now(), confirmed: confirmed}
+		c.reports[key] = report{uid: plan.UID, at: time.Now(), confirmed: confirmed, change: change.series}
 	}
 	if s := c.series[key]; !confirmed && s != nil && s.ready {
 		s.ready, s.reason = false, v1.ReasonProgressing
@@ -304,6 +307,9 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for key, last := range c.reports {
 		metrics <- prometheus.MustNewConstMetric(age, prometheus.GaugeValue, time.Since(last.at).Seconds(), key.Namespace, key.Name)
+		for _, metric := range last.change {
+			metrics <- metric
+		}
 	}
 	if c.leads {
 		metrics <- prometheus.MustNewConstMetric(leading, prometheus.GaugeValue, 1)

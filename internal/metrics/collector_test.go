@@ -36,13 +36,14 @@ func planAt(key types.NamespacedName) *v1.EtcdLifecyclePlan {
 func fullCollector() *metrics.Collector {
 	collector := metrics.NewCollector()
 	for i, key := range []types.NamespacedName{one, other} {
-		collector.Reported(planAt(key), true)
+		changing := planAt(key)
+		changing.Status.Progress = &v1.Progress{Step: 3, Total: 5, TimeLeft: &metav1.Duration{Duration: time.Minute}}
+		changing.Status.Revert = &v1.Revert{Possible: true}
+		collector.Reported(changing, true)
 		collector.StepEnded(key, v1.ActionRestart, time.Second)
 		collector.Record(key, plan.Plan{Members: 3}, cluster.Decision{
 			Reason: v1.ReasonQuorumAtRisk,
 			Status: v1.EtcdLifecyclePlanStatus{Gates: []v1.GateStatus{{Name: v1.GateQuorum, Reason: v1.ReasonQuorumAtRisk}},
-				Progress:   &v1.Progress{Step: 3, Total: 5, TimeLeft: &metav1.Duration{Duration: time.Minute}},
-				Revert:     &v1.Revert{Possible: true},
 				Members:    []v1.MemberStatus{{Name: "a", ID: "a1", Version: "3.7.4", Revision: "c0ffee", Healthy: true, Leader: true}, {Name: "b", ID: "b2", Learner: true}},
 				Conditions: []metav1.Condition{{Type: v1.BackedUpCondition, Status: metav1.ConditionFalse, Reason: v1.ReasonRestoreTestFailed}}},
 			Backup: &cluster.BackupMetrics{CurrentAt: time.Now().Add(-4 * time.Second), SnapshotAt: time.Unix(7, 0), LastTest: &v1.RestoreTest{
@@ -104,6 +105,7 @@ func TestBackupsAgeBetweenReconciles(t *testing.T) {
 func TestNoSeriesLingers(t *testing.T) {
 	collector := fullCollector()
 	collector.Forget(other)
+	collector.Reported(planAt(one), true)
 	collector.Record(one, plan.Plan{}, cluster.Decision{Reason: v1.ReasonReconciled})
 	page := pageOf(collector)
 	if strings.Contains(page, "other") || strings.Contains(page, v1.ReasonQuorumAtRisk) || strings.Contains(page, "a1") || strings.Contains(page, "backup") || strings.Contains(page, "change") ||
