@@ -5,6 +5,8 @@ import (
 	"math"
 )
 
+const quotaMetric = "etcd_server_quota_backend_bytes"
+
 // Storage is what a member's metrics say about its database.
 type Storage struct {
 	// Quota is the quota that the member runs with, which its manifest may no longer show.
@@ -32,7 +34,7 @@ func (m metrics) storage() Storage {
 		}
 		return total
 	}
-	storage := Storage{Quota: int64(m.value("etcd_server_quota_backend_bytes"))}
+	storage := Storage{Quota: int64(m.value(quotaMetric))}
 	if storage.Quota < 0 {
 		storage.Quota = math.MaxInt64
 	}

@@ -26,14 +26,14 @@ const (
 
 // Vitals reads a member's metrics.
 func (c *Client) Vitals(ctx context.Context, metricsURL string) cluster.Vitals {
-	page, err := c.metrics(ctx, metricsURL)
+	page, err := c.metrics(ctx, metricsURL, logSyncMetric, commitMetric, databaseSize, quotaMetric)
 	if err != nil {
 		return cluster.Vitals{Error: Cause(err)}
 	}
 	return cluster.Vitals{
 		LogSync: page.latency(logSyncMetric), Commit: page.latency(commitMetric),
 		LogSyncs: page.histogram(logSyncMetric), Commits: page.histogram(commitMetric),
-		DatabaseBytes: int64(page.value("etcd_mvcc_db_total_size_in_bytes")), Quota: page.storage().Quota,
+		DatabaseBytes: int64(page.value(databaseSize)), Quota: page.storage().Quota,
 	}
 }
 
