@@ -38,7 +38,7 @@ case $tool in
 esac
 prefix=$root/bin/tools/$tool-$version
 
-from_go() { GOBIN=$prefix/bin go install -ldflags='-s -w' "$main@v$version"; }
+from_go() { CGO_ENABLED=0 GOBIN=$prefix/bin go install -ldflags='-s -w' "$main@v$version"; }
 
 # from_module builds a module's cmd/TOOL with a copy of this project's go.mod. The tool's dependencies stay out of the
 # real go.mod, and the libraries that both use are compiled only once.
