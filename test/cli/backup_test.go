@@ -194,7 +194,7 @@ func (u *user) expectBadInputToBeNamed(span export.Range) {
 }
 
 func (u *user) expectABucketToWork(revision int64) {
-	server := s3server.Start(u.t, "127.0.0.1")
+	server := s3server.StartSeaweedFS(u.t, "127.0.0.1")
 	url, mounted := server.URL("etcd"), "--credentials-dir="+s3server.Mount(u.t, server.Secret())
 	bucket := must.Have(store.Open(u.t.Context(), url, store.Credentials{Secret: server.Secret()}))(u.t)
 	defer bucket.Close()
