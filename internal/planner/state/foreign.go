@@ -90,7 +90,15 @@ func (s *State) authoritativeStatus(clusterID string, list []v1.KnownMember) *cl
 func (s *State) isAnotherCluster(clusterID string, status *cluster.EndpointStatus, list []v1.KnownMember) bool {
 	peers, missing := s.countPeers(status, list)
 	listsNoPeer := peers > 0 && len(status.Members) > 0 && missing == peers
-	return status.ClusterID != clusterID || (listsNoPeer && !s.listsNewMember(status, list))
+	return status.ClusterID != clusterID || (listsNoPeer && !s.listsNewMember(status, list) && !s.listsEmptiedMember(status))
+}
+
+// listsEmptiedMember reports whether the status lists a peer that has lost its data. A member list that comes from
+// the hosts lacks such a peer, and may hold a removed member instead.
+func (s *State) listsEmptiedMember(status *cluster.EndpointStatus) bool {
+	return s.MembersComeFromHosts() && slices.ContainsFunc(s.Observed.Hosts, func(host cluster.Host) bool {
+		return host.Status.Data == v1.DataLost && host.Status.MemberID != status.MemberID && status.Lists(host.Status.MemberID)
+	})
 }
 
 // listsNewMember reports whether the status lists the journal's learner, or the member that is being
