@@ -54,7 +54,7 @@ func (p *pass) WriteJournal(ctx context.Context, spec v1.EtcdJournalSpec) error 
 			return err
 		}
 	}
-	p.recordEvents()
+	p.recordEvents(ctx)
 	return nil
 }
 
@@ -98,7 +98,7 @@ func (p *pass) compareAndSwap(ctx context.Context, object client.Object) error {
 	return p.r.client.Update(ctx, object)
 }
 
-func (p *pass) recordEvents() {
+func (p *pass) recordEvents(ctx context.Context) {
 	decision := &p.decision
 	if ended := p.Journal.Step; ended != nil && (decision.Claimed || decision.Journal.Step == nil) {
 		p.r.Metrics.StepEnded(p.key, ended.Action, time.Since(ended.StartedAt.Time))
@@ -106,7 +106,12 @@ func (p *pass) recordEvents() {
 	for _, event := range decision.Events {
 		p.r.Recorder.Eventf(p.object, nil, corev1.EventTypeWarning, event.Reason, reconcileAction, "%s", redact.Text(event.Message))
 	}
-	if p.claimed = decision.Claimed; p.claimed && p.r.BeforeStep != nil {
+	if p.claimed = decision.Claimed; !p.claimed {
+		return
+	}
+	// The step's Event waits for the forecast, and is lost if the controller dies first.
+	ctrl.LoggerFrom(ctx).Info("beginning a step", "step", redact.Text(decision.Journal.Step.Summary))
+	if p.r.BeforeStep != nil {
 		p.r.BeforeStep(p.journal)
 	}
 }

@@ -18,12 +18,24 @@ import (
 // reconcileAction is the action of the Events that are not steps.
 const reconcileAction = "Reconcile"
 
-// report writes the plan's status, which nothing else does. After a failure the decision was not executed, so only
-// the failure is reported, and the rest of the status stays as it was.
+// failedDecision reports only a failure, and leaves the rest of the status as it was, since the decision may not have
+// been carried out. But a runner may have its instruction already, so the status promises no revert that the decision ends.
+func failedDecision(plan *v1.EtcdLifecyclePlan, attempted cluster.Decision, failure error) cluster.Decision {
+	status := *plan.Status.DeepCopy()
+	if status.ObservedGeneration != plan.Generation {
+		status.Progress, status.Revert = nil, nil
+	}
+	if revert := attempted.Status.Revert; revert != nil && !revert.Possible {
+		status.Revert = revert
+	}
+	return cluster.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: status}
+}
+
+// report writes the plan's status, which nothing else does.
 func (r *planReconciler) report(ctx context.Context, plan *v1.EtcdLifecyclePlan, decision cluster.Decision, failure error) error {
 	before := plan.DeepCopy()
 	if failure != nil {
-		decision = cluster.Decision{Reason: v1.ReasonProgressing, Message: "retrying after an error: " + failure.Error(), Status: before.Status}
+		decision = failedDecision(plan, decision, failure)
 	}
 	redact.InPlace(&decision.Message, &decision.Status, &decision.Warnings)
 

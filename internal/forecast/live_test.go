@@ -303,6 +303,14 @@ func TestARevertWorksWhileTheStatusSaysSo(t *testing.T) {
 	}
 }
 
+func TestAnotherEditDoesNotBringARevertBack(t *testing.T) {
+	w := newWorld(t, 5, "upgrade: {version: 3.5.36}")
+	w.edit(to37)
+	w.until(begins(7))
+	w.edit("scaling: {members: 5}")
+	must.Equal(t, w.pass().Status.Revert.Possible, false)
+}
+
 func TestTheEstimateLearnsFromTheStepsSoFar(t *testing.T) {
 	w := newWorld(t, 3, "rollout: {soak: 1m}")
 	w.StartTime = 2 * time.Minute

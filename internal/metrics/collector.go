@@ -232,6 +232,10 @@ func (c *Collector) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 	defer c.mu.Unlock()
 	if last, known := c.reports[key]; confirmed || !known || last.uid != plan.UID {
 		c.reports[key] = report{uid: plan.UID, at: time.Now(), confirmed: confirmed, change: change.series}
+	} else {
+		// A step may pass the point of no return, and take the API server down before the status is written.
+		last.change = change.series
+		c.reports[key] = last
 	}
 	if s := c.series[key]; !confirmed && s != nil && s.ready {
 		s.ready, s.reason = false, v1.ReasonProgressing

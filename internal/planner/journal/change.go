@@ -31,8 +31,13 @@ func (w *Writer) CountStep() {
 // again for another goal, for a rollback, and for another attempt.
 func (w *Writer) TrackChange(reached bool) {
 	change, failed := w.Journal.Change, w.Journal.Failure != nil
-	if change != nil && (reached || change.Goal != w.Plan.Goal()) {
+	switch {
+	case change == nil || (!reached && change.Goal == w.Plan.Goal()):
+	case reached || change.From == w.Plan.Version.String():
 		change = nil
+	default:
+		// Another edit does not undo the versions that the change has passed.
+		change = &v1.ChangeRecord{Goal: w.Plan.Goal(), Failed: failed, From: change.From}
 	}
 	if change == nil && cluster.IsNumbered(w.Journal.Step) {
 		change = &v1.ChangeRecord{Goal: w.Plan.Goal(), Failed: failed}
