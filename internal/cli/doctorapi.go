@@ -78,8 +78,11 @@ func (e *examiner) readPlans(ctx context.Context, reader client.Reader, monitor 
 			mayClear = mayClear || (verdict.stale != "" && verdict.mayClear)
 			plans = append(plans, doctor.Plan{EtcdLifecyclePlan: &all[i], Stale: verdict.stale})
 		}
-		if !mayClear || time.Now().After(end) || pause(ctx, watchInterval/2) != nil {
+		if !mayClear || time.Now().After(end) {
 			break
+		}
+		if err := pause(ctx, watchInterval/2); err != nil {
+			return nil, err
 		}
 	}
 	return plans, nil

@@ -53,11 +53,12 @@ func (v *visitor) visit(ctx context.Context, found *controlPlane, here *inspecti
 	visits.SetLimit(visitsAtOnce)
 	start := func(visit func()) { visits.Go(func() error { visit(); return nil }) }
 	for _, node := range cmp.Or(found, &controlPlane{}).nodes {
-		if isHere(here, node.Name, found.pods) {
+		switch {
+		case isHere(here, node.Name, found.pods):
 			v.record(here, nil)
-		} else if kube.NodeIs(&node, corev1.NodeReady) {
+		case kube.NodeIs(&node, corev1.NodeReady):
 			start(func() { v.visitNode(ctx, node.Name, found.pods) })
-		} else {
+		default:
 			start(func() { v.tryNode(ctx, node.Name) })
 		}
 	}

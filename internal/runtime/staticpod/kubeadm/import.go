@@ -70,12 +70,12 @@ type Description struct {
 // ErrNoStaticPods is Describe's error for a cluster that has no etcd to adopt.
 var ErrNoStaticPods = errors.New("no control-plane node runs etcd as a static pod; an external or hosted etcd cannot be imported")
 
-// VersionError and PathError are Describe's errors about the members' versions and directories. Its other errors are about
-// their manifests.
-type (
-	VersionError struct{ error }
-	PathError    struct{ error }
-)
+// VersionError is Describe's error about the members' versions.
+type VersionError struct{ error }
+
+// PathError is Describe's error about the members' directories. An error of neither
+// type is about their manifests.
+type PathError struct{ error }
 
 // Describe builds a Description from the control-plane nodes, their mirror pods and kubeadm's configuration.
 // untagged is the version to assume for an image whose tag names no version.
