@@ -19,6 +19,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/kube"
+	"github.com/etcdplan/etcdplan/internal/redact"
 )
 
 const (
@@ -192,13 +193,26 @@ func (c *cluster) statusCommand(plan *v1.EtcdLifecyclePlan) string {
 	return command + " --watch"
 }
 
-// targetFlags returns the flags that lead another command to the same cluster.
+// targetFlags returns the flags that lead another command, or kubectl, to the same cluster as the same user. They hold no
+// token and no password.
 func (c *cluster) targetFlags() (flags []string) {
-	if c.rules.ExplicitPath != "" {
-		flags = append(flags, "--kubeconfig", c.rules.ExplicitPath)
+	add := func(flag, value string) {
+		if value != "" {
+			flags = append(flags, flag, value)
+		}
 	}
-	if c.overrides.CurrentContext != "" {
-		flags = append(flags, "--context", c.overrides.CurrentContext)
+	add("--kubeconfig", c.rules.ExplicitPath)
+	add("--context", c.overrides.CurrentContext)
+	add("--cluster", c.overrides.Context.Cluster)
+	add("--user", c.overrides.Context.AuthInfo)
+	add("--server", redact.Value(c.overrides.ClusterInfo.Server))
+	add("--certificate-authority", c.overrides.ClusterInfo.CertificateAuthority)
+	if c.overrides.AuthInfo.Token != "" {
+		add("--token", "TOKEN")
+	}
+	add("--as", c.overrides.AuthInfo.Impersonate)
+	for _, group := range c.overrides.AuthInfo.ImpersonateGroups {
+		add("--as-group", group)
 	}
 	return flags
 }

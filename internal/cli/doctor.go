@@ -11,12 +11,14 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/etcdplan/etcdplan/internal/cli/doctor"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/redact"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/inspection"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
@@ -192,7 +194,7 @@ func (e *examiner) askCluster(ctx context.Context, inspectHere func() (*inspecti
 	if err != nil {
 		return err
 	}
-	say(e.cmd.ErrOrStderr(), "Checking the cluster at %s...", config.Host)
+	say(e.cmd.ErrOrStderr(), "Checking the cluster at %s...", redact.Value(config.Host))
 	var controlPlane *controlPlane
 	err = e.failFast(ctx, func(ctx context.Context) (err error) {
 		controlPlane, err = e.readAPI(ctx, plans, monitor)
@@ -206,7 +208,21 @@ func (e *examiner) askCluster(ctx context.Context, inspectHere func() (*inspecti
 		e.skip(doctor.Nodes, "", "this node's files were not read: "+err.Error(), "run `etcdplan doctor` as root")
 	}
 	(&visitor{examiner: e, api: monitor.api, config: config}).visit(ctx, controlPlane, here)
+	e.noteIfLeftOut(here, controlPlane)
 	return nil
+}
+
+// noteIfLeftOut records this machine if it is a control-plane node that the checks of the cluster do not cover. here and
+// found may be nil.
+func (e *examiner) noteIfLeftOut(here *inspection.Node, found *controlPlane) {
+	switch api := e.facts.API; {
+	case here == nil:
+	case found == nil:
+		e.facts.Here = here
+		e.facts.Foreign = api.Install != nil && !slices.ContainsFunc(api.Nodes, func(node corev1.Node) bool { return node.Name == here.Name })
+	case !slices.ContainsFunc(found.nodes, func(node corev1.Node) bool { return isHere(here, node.Name, found.pods) }):
+		e.facts.Here, e.facts.Foreign = here, true
+	}
 }
 
 // skip records a fact that could not be read.

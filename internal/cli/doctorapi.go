@@ -114,8 +114,12 @@ func (e *examiner) readPlatform(ctx context.Context, clients kubernetes.Interfac
 	}
 
 	found, err := readControlPlane(ctx, e.cluster)
-	if err != nil || (static >= 0 && api.Plans[static].Status.ClusterID != "") {
-		return found, err
+	if err != nil {
+		return nil, err
+	}
+	api.ControlPlanePods = found.pods
+	if static >= 0 && api.Plans[static].Status.ClusterID != "" {
+		return found, nil
 	}
 	for _, warning := range found.warnings {
 		e.skip(doctor.Paths, "", warning, "run the command as the cluster's administrator")

@@ -156,6 +156,7 @@ func (v *visitor) askAgent(ctx context.Context, pod *corev1.Pod) (found inspecti
 	if err == nil {
 		err = json.Unmarshal(printed, &found)
 	}
+	found.ByAgent = true
 	return found, err
 }
 

@@ -138,6 +138,12 @@ func TestFromInstallToUninstall(t *testing.T) {
 	_, err = c.install(chart, "agent: {paths: {state: /mnt/etcdplan}}", "--reuse-values")
 	expectError(t, err, "needs agent.paths.state=/var/lib/etcdplan;")
 
+	// Any other path can be corrected, but not forgotten.
+	must.Have(c.install(chart, "agent: {paths: {data: /mnt/a, pki: /mnt/b, manifests: /mnt/c, podLogs: /mnt/d, dockerLogs: /mnt/e}}", "--reuse-values"))(t)
+	_, err = c.install(chart, withPods)
+	expectError(t, err, "control-plane needs agent.paths.", "paths.data=/mnt/a", "paths.pki=/mnt/b", "paths.manifests=/mnt/c", "paths.podLogs=/mnt/d", "paths.dockerLogs=/mnt/e")
+	must.Have(c.install(chart, "agent: {paths: {data: /var/lib/etcd/}}", "--reuse-values", "--dry-run=server"))(t)
+
 	// An uninstall removes everything but the CRDs and the namespace, and a new installation takes those up again.
 	kept, inUseBefore := c.uids(own), c.uids(used)
 	for key, object := range own {

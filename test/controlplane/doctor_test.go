@@ -166,13 +166,30 @@ func TestDoctorNamesWhatIsWrongWithAMember(t *testing.T) {
 		"Problem  Members       n1: etcd keeps exiting, after 3 restarts: flag provided but not defined: -no-such-flag\n",
 		"Fix: Correct that flag in "+filepath.Join(n.ManifestsDir, "etcd.yaml"), "n1 has its data", "recover only if they cannot start", "4 certificates")
 
+	// A wrong directory is no fault of the manifest, of the data or of the certificates.
 	n.write(n.ManifestsDir, "etcd.yaml", content)
+	withoutDirs := []string{"doctor", "--local", "--manifests-dir", n.ManifestsDir, "--state-dir", n.StateDir, "--pod-logs-dir", n.PodLogsDir}
+	n.run(append(withoutDirs, "--data-dir", t.TempDir(), "--pki-dir", t.TempDir())...).ends(1,
+		"Leave etcd.yaml alone", "`--data-dir="+n.DataDir+"`", "`--pki-dir="+n.PKIDir+"`", "\n2 problems, 0 warnings")
+
 	n.write(n.ManifestsDir, "etcd.yaml.bak", content)
 	n.diagnose(1, "--local").has(doctor.Problem, doctor.Manifests, "may run etcd.yaml.bak in place of etcd.yaml")
 	for _, file := range []string{"etcd.yaml.bak", "etcd.yaml"} {
 		must.Check(t, os.Remove(filepath.Join(n.ManifestsDir, file)))
 	}
 	n.diagnose(1, "--local").has(doctor.Problem, doctor.Manifests, "no manifest", "Put etcd.yaml back")
+
+	// With no manifest, the directories come from the agent's newest copy.
+	n.write(n.StateDir, "journal.json", fmt.Sprintf(`{"format": 1, "incarnation": "first", "managed": true,
+		"member": {"hadData": true, "peer": {"id": "a1", "name": "n1", "clientURL": "https://%[1]s:2379", "peerURL": "https://%[1]s:2380"}}}`, n.Address))
+	backups := filepath.Join(n.StateDir, "backups")
+	must.Check(t, os.RemoveAll(backups))
+	n.write(backups, "20300101T000000.000Z-etcd.yaml", strings.ReplaceAll(content, n.DataDir, t.TempDir()))
+	n.write(backups, "20300102T000000.000Z-etcd.yaml", content)
+	copied := n.run(withoutDirs...).ends(1, "20300102T000000.000Z-etcd.yaml", "4 certificates")
+	if wrong := regexp.MustCompile("data in .* is gone|etcdplan (recover|replace)|--data-dir").FindString(copied); wrong != "" {
+		t.Errorf("the data is intact, but the report says %q:\n%s", wrong, copied)
+	}
 
 	n.run("doctor", "--local", "--manifests-dir", t.TempDir()).ends(2, "run the command on a control-plane node")
 	n.begin("doctor", "--local", "--pods").ends(2, "--local asks no API server")

@@ -157,6 +157,7 @@ func TestDoctorThroughTheAPIServer(t *testing.T) {
 
 	diagnose(1).has(doctor.Problem, doctor.Manifests, "external or hosted etcd", "doctor --pods")
 	diagnose(1, "--pods").has(doctor.Problem, doctor.Storage, "no StorageClass")
+	nodes[0].diagnose(1, "--kubeconfig", k.readOnly).has(doctor.Skipped, doctor.Nodes, "n1, is not part of the cluster", "`etcdplan doctor --local --manifests-dir=")
 
 	for _, n := range nodes {
 		k.register(n)
@@ -174,6 +175,12 @@ func TestDoctorThroughTheAPIServer(t *testing.T) {
 
 	// On a node, the command reads the node's own files too.
 	nodes[0].diagnose(0, "--kubeconfig", k.readOnly).has(doctor.OK, doctor.FreeSpace, "on n1").has(doctor.Skipped, doctor.Nodes, "n2, n3: ")
+
+	// A node whose etcd is down does not pass for the health of another cluster.
+	stranger := p.newMachine()
+	stranger.write(stranger.ManifestsDir, "etcd.yaml", strings.NewReplacer(nodes[0].Address+":", stranger.Address+":", nodes[0].DataDir, stranger.DataDir, nodes[0].PKIDir, stranger.PKIDir).
+		Replace(nodes[0].read(nodes[0].ManifestsDir, "etcd.yaml")))
+	stranger.diagnose(1, "--kubeconfig", k.readOnly).has(doctor.Problem, doctor.Nodes, "is not part of the cluster", "its etcd is not healthy", "`etcdplan doctor --local")
 
 	k.install(nodes)
 	diagnose(1).has(doctor.Problem, doctor.Paths, "--data-dir=/data/etcd").has(doctor.Warning, doctor.Controller, "n1: every pod of the controller").
@@ -210,6 +217,7 @@ func TestDoctorThroughTheAPIServer(t *testing.T) {
 	nodes[0].awaitQuorum()
 	k.renewLease()
 	diagnose(1, "control-plane").has(doctor.Problem, doctor.Members, "n3: the member's data", "is gone", "etcdplan replace n3 --plan control-plane").
+		has(doctor.Problem, doctor.Paths, "n1, n2, n3", "Leave etcd.yaml alone", "agent.paths.data=/data/etcd").
 		has(doctor.Problem, doctor.Quorum, "2 of 3").has(doctor.Warning, doctor.Backups, "spec.snapshots.url").offersNoRecovery()
 
 	k.Processes["etcd"].Stop(0)

@@ -75,13 +75,19 @@ Under `helm template` and Argo CD, lookups find nothing, so the checks of the cl
     {{- if and (not .Values.pods.enabled) (include "etcdplan.owns" (list . (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "etcdplan-pods"))) }}
       {{- $_ := set $needs "pods" "pods.enabled=true" }}
     {{- end }}
+    {{- /* A wrong path must stay correctable, so these paths are guarded only against a return to their defaults. */}}
+    {{- $defaults := dict "manifests" "/etc/kubernetes/manifests" "pki" "/etc/kubernetes/pki/etcd" "data" "/var/lib/etcd" "podLogs" "/var/log/pods" "dockerLogs" "/var/lib/docker/containers" }}
+    {{- $paths := list }}
     {{- range dig "spec" "template" "spec" "volumes" list $agent }}
+      {{- $name := .name | camelcase | untitle }}
+      {{- $path := get $.Values.agent.paths $name }}
       {{- if not $.Values.agent.enabled }}
         {{- $_ := set $needs "staticPods" "agent.enabled=true" }}
-      {{- else if and (eq .name "state") (ne (clean .hostPath.path) (clean $.Values.agent.paths.state)) }}
-        {{- $_ := set $needs "staticPods" (print "agent.paths.state=" .hostPath.path) }}
+      {{- else if and $path .hostPath (ne (clean .hostPath.path) (clean $path)) (or (eq $name "state") (eq $path (get $defaults $name))) }}
+        {{- $paths = append $paths (printf "agent.paths.%s=%s" $name .hostPath.path) }}
       {{- end }}
     {{- end }}
+    {{- with $paths }}{{ $_ := set $needs "staticPods" (join "," .) }}{{ end }}
     {{- range $mode, $value := $needs }}
       {{- range (lookup "etcdplan.dev/v1alpha1" "EtcdLifecyclePlan" "" "").items }}
         {{- if and (hasKey .spec $mode) (ne (dig "status" "phase" "" .) "Released") }}

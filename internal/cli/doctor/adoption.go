@@ -62,7 +62,7 @@ func (j *judge) checkAdoption() {
 		}
 		j.quote(Warning, check, "", warning, "correct the ConfigMap "+kubeadm.ConfigMap)
 	}
-	j.checkPaths(described.Dirs)
+	j.announcePaths(described.Dirs)
 
 	j.pass(Manifests, "etcdplan can manage each member's manifest")
 	if restarts := slices.Concat(described.CanBootstrap, described.Legacy); len(restarts) > 0 {
@@ -90,25 +90,6 @@ func (j *judge) cannotAdopt(err error) {
 	for _, other := range []Check{Manifests, Versions, Paths} {
 		if other != check {
 			delete(j.passed, other)
-		}
-	}
-}
-
-// checkPaths compares the directories that differ from kubeadm's with the agent's.
-func (j *judge) checkPaths(dirs []kubeadm.Dir) {
-	if len(dirs) == 0 {
-		j.pass(Paths, "etcd uses no other directories than kubeadm's")
-	}
-	for _, dir := range dirs {
-		message := fmt.Sprintf("etcd uses %s in place of %s, so the agent needs --%s=%s", dir.Path, dir.Default, dir.Flag, dir.Path)
-		fix := fmt.Sprintf("give the Helm chart %s, or apply the patch that %s prints", shell("--set", "agent.paths."+dir.Volume+"="+dir.Path), j.command("import"))
-		switch install := j.API.Install; {
-		case install == nil || install.Agent == nil:
-			j.add(Warning, Paths, "", message, fix)
-		case install.AgentFlags[dir.Flag] != dir.Path:
-			j.add(Problem, Paths, "", message, fix)
-		default:
-			j.pass(Paths, "the agent has --%s=%s, as etcd needs", dir.Flag, dir.Path)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func (j *judge) checkCertificates() {
 		j.pass(Certificates, "%s valid until %s or later", count(len(all), "certificate"), first.NotAfter.UTC().Format(time.DateOnly))
 	}
 
-	if len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n inspection.Node) bool { return n.HasCAKey || n.Managed }) {
+	if len(j.Nodes) > 0 && !slices.ContainsFunc(j.Nodes, func(n inspection.Node) bool { return n.HasCAKey || n.Managed || missedPKI(n) }) {
 		j.add(Warning, Certificates, j.Nodes[0].Name, "the node has no ca.key for etcd, so the agent can sign no certificate for the controller, and can renew none",
 			"put a client certificate from your CA in the Secret etcdplan-etcd-client in the controller's namespace, as ca.crt, tls.crt and tls.key")
 	}

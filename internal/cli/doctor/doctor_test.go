@@ -103,10 +103,41 @@ func TestEachFaultHasOneFindingWithItsFix(t *testing.T) {
 		"Warning FreeSpace|under 15%":                      func(_ *Facts, n *node) { n.Disks[0].Free = 1 << 30 },
 		"Warning DiskLatency|log|over 30ms|faster disk":    func(_ *Facts, n *node) { n.Vitals.LogSync.P99 = 30 * time.Millisecond },
 		"Warning DiskLatency|commits|under 25ms":           func(_ *Facts, n *node) { n.Vitals.Commit.P99 = 30 * time.Millisecond },
-		"Warning Database|80%|etcdplan usage":              func(_ *Facts, n *node) { n.Vitals.DatabaseBytes = 1700 << 20 },
 		"Problem Clocks|[n2]|at least 1.2s ahead of the clock of n3": func(_ *Facts, n *node) {
 			*n.Others[0].Clock, *n.Others[1].Clock = cluster.Clock{Least: 6e8, Most: 7e8}, cluster.Clock{Least: -7e8, Most: -6e8}
 		},
+
+		"Warning Database|80%|`etcdplan usage --plan cp -n ns --cluster prod`": func(f *Facts, n *node) {
+			f.API.Target, n.Vitals.DatabaseBytes = []string{"--cluster", "prod"}, 1700<<20
+		},
+		"Warning Database|[ns/s-1]|`etcdplan usage --plan store -n ns`": func(f *Facts, _ *node) {
+			store := f.API.Plans[0].DeepCopy()
+			store.Name, store.Spec.StaticPods = "store", nil
+			f.API.Plans = append(f.API.Plans, Plan{EtcdLifecyclePlan: store})
+			f.Members = []Member{{Name: "s-1", Plan: "ns/store", Pod: &f.API.Install.Agents[0], Vitals: cluster.Vitals{DatabaseBytes: 9, Quota: 10}}}
+		},
+		"Warning Database|`etcdplan usage --local --pki-dir=/pki` as root on n1": func(f *Facts, n *node) {
+			f.API, n.RecoverFlags, n.Vitals.DatabaseBytes = nil, []string{"--pki-dir=/pki", "--data-dir=/data"}, 1700<<20
+		},
+
+		"Problem Paths|[n1]|Leave etcd.yaml alone|`--set agent.paths.data=/mnt/etcd`": func(_ *Facts, n *node) {
+			n.ByAgent, n.Doubts = true, []inspection.Doubt{{Flag: "data-dir", Read: "/var/lib/etcd", Used: "/mnt/etcd"}}
+		},
+		"Problem Paths|`--set agent.paths.data=/var/lib/etcd/`": func(_ *Facts, n *node) {
+			n.ByAgent, n.Doubts = true, []inspection.Doubt{{Flag: "data-dir", Read: "/mnt/etcd", Used: "/var/lib/etcd"}}
+		},
+		"Problem Paths|Leave etcd.yaml alone|`--set agent.paths.pki=/srv/pki`": func(_ *Facts, n *node) {
+			n.Etcd, n.NoClient, n.HasCAKey, n.Managed = nil, "no such file", false, false
+			n.ByAgent, n.Doubts = true, []inspection.Doubt{{Flag: "pki-dir", Read: "/etc/kubernetes/pki/etcd", Used: "/srv/pki"}}
+		},
+		"Problem Paths|give --data-dir": func(f *Facts, n *node) {
+			f.loseQuorum()
+			n.Doubts = []inspection.Doubt{{Flag: "data-dir", Read: "/var/lib/etcd"}}
+		},
+		"Problem Nodes|n9, is not part of the cluster|`etcdplan doctor --local`": func(f *Facts, _ *node) {
+			f.Here, f.Foreign = &inspection.Node{Name: "n9", Manifest: inspection.Manifest{File: "etcd.yaml"}}, true
+		},
+		"Problem Members|permission denied|its permissions": func(f *Facts, _ *node) { f.crash("open /data/member/wal/0.wal: permission denied") },
 
 		"Warning Certificates|peer.crt will expire|renew etcd-peer": func(_ *Facts, n *node) { n.Certificates[1].NotAfter = now.AddDate(0, 0, 29) },
 		"Problem Certificates|ca.crt expired|Renew etcd's CA":       func(_ *Facts, n *node) { n.Certificates[0].NotAfter = now.Add(-time.Second) },

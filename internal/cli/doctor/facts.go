@@ -25,6 +25,10 @@ type Facts struct {
 	Outage string
 	// Nodes are the control-plane nodes that were inspected, on the node itself or by its agent.
 	Nodes []inspection.Node
+	// Here is this machine, if it is a control-plane node that is not among Nodes. Foreign is true if it is known to be no
+	// part of the cluster that was checked.
+	Here    *inspection.Node
+	Foreign bool
 	// Members are the other members, as a forwarded port shows them.
 	Members []Member
 	// Gaps are the facts that could not be read.
@@ -46,6 +50,8 @@ type API struct {
 	// Nodes are all nodes. Install is nil if those or the installation cannot be read.
 	Nodes   []corev1.Node
 	Install *Install
+	// ControlPlanePods are the pods on the control-plane nodes, if their etcd is to be checked.
+	ControlPlanePods []corev1.Pod
 	// Adoption is set if a control plane is to be adopted, and ForPods if a first cluster is to run in pods.
 	Adoption *Adoption
 	ForPods  *ForPods

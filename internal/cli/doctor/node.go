@@ -24,6 +24,7 @@ func (j *judge) checkNodes() {
 		if j.checkHold(n) {
 			continue
 		}
+		j.checkDoubts(n)
 		if j.checkManifest(n); n.Healthy {
 			healthy = append(healthy, n.Name)
 		}
@@ -42,6 +43,24 @@ func (j *judge) checkNodes() {
 	}
 	if len(healthy) > 0 {
 		j.pass(Members, "healthy on %s", list(slices.Sorted(slices.Values(healthy))))
+	}
+}
+
+// checkHere speaks for this machine, if the checks of the cluster have left it out.
+func (j *judge) checkHere() {
+	n := j.Here
+	if n == nil {
+		return
+	}
+	message := "this node, " + n.Name + ", was not checked with the cluster"
+	if j.Foreign {
+		message = "this node, " + n.Name + ", is not part of the cluster that was checked"
+	}
+	fix := "to check this node, run " + shell(append([]string{"etcdplan", "doctor", "--local"}, n.RecoverFlags...)...)
+	if hasMember(*n) && !n.Healthy {
+		j.add(Problem, Nodes, "", message+", and its etcd is not healthy", fix)
+	} else if j.Foreign {
+		j.add(Skipped, Nodes, "", message, fix)
 	}
 }
 
@@ -109,6 +128,8 @@ func (j *judge) checkManifest(n inspection.Node) {
 	case found.Backup != "":
 		j.add(Problem, Manifests, n.Name, "no manifest in "+n.ManifestsDir+" runs etcd", fmt.Sprintf(
 			"put etcd.yaml back. If it is gone, and the member last ran %s, use the agent's copy: %s", found.BackupImage, shell("cp", found.Backup, path.Join(n.ManifestsDir, "etcd.yaml"))))
+	case inDoubt(n):
+		j.add(Problem, Manifests, n.Name, "no manifest in "+n.ManifestsDir+" runs etcd", "put etcd.yaml back. If it is gone, see the check Paths")
 	default:
 		j.add(Problem, Manifests, n.Name, "no manifest in "+n.ManifestsDir+" runs etcd", "put etcd.yaml back. If it is gone, "+j.replaceFix(n))
 	}
@@ -126,6 +147,9 @@ func (j *judge) checkMember(n inspection.Node) {
 	case answers(n) && n.Etcd.AuthError != "":
 		j.quote(Problem, Members, n.Name, n.Etcd.AuthError, "give that user the role root with etcdctl")
 	case answers(n) || n.Manifest.File == "":
+	case inDoubt(n) && n.Healthy:
+	case inDoubt(n):
+		j.add(Skipped, Members, n.Name, "the member is not healthy, and only etcd's own directories show why", "see the check Paths, or run `etcdplan doctor --local` as root on the node")
 	case n.NoClient != "" || (n.Etcd != nil && n.Etcd.Rejected()):
 		j.checkAccess(n)
 	case n.Healthy:
@@ -174,7 +198,7 @@ func (j *judge) exitFix(n inspection.Node) (fix string) {
 	case logs.PortInUse:
 		fix = "find the program that holds the port with `ss -ltnp`, and stop it"
 	case logs.FileUnusable:
-		fix = "put that file back, or correct its path or its permissions. " + manifest + " names etcd's files"
+		fix = "put that file back, correct its path or its permissions, or make its disk writable. " + manifest + " names etcd's files"
 	case logs.Removed:
 		fix = "the cluster no longer has this member, so it cannot return. Follow the plan with " + j.command("status") + ", or reset the node and join it again"
 	case logs.NoData, logs.Damaged:
@@ -200,11 +224,8 @@ func (j *judge) replacing(managed bool, member string) string {
 	if !managed {
 		return "remove the member " + member + " with `etcdctl member remove`, and join a control-plane node with kubeadm"
 	}
-	words := []string{"replace", member}
-	if j.API != nil {
-		if i := slices.IndexFunc(j.API.Plans, func(p Plan) bool { return p.Spec.StaticPods != nil }); i >= 0 {
-			return "run " + j.about(j.API.Plans[i], words...)
-		}
+	if p, found := j.planOf(""); found {
+		return "run " + j.about(p, "replace", member)
 	}
-	return "run " + j.command(words...)
+	return "run " + j.command("replace", member)
 }

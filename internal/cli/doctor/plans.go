@@ -23,6 +23,16 @@ func (j *judge) about(p Plan, words ...string) string {
 	return j.command(append(words, "--plan", p.Name, "-n", p.Namespace)...)
 }
 
+// planOf finds a plan by its NAMESPACE/NAME. An empty key finds the control plane's plan.
+func (j *judge) planOf(key string) (Plan, bool) {
+	for _, p := range cmp.Or(j.API, &API{}).Plans {
+		if p.key() == key || (key == "" && p.Spec.StaticPods != nil) {
+			return p, true
+		}
+	}
+	return Plan{}, false
+}
+
 // checkPlans passes on what the controller has found, unless its report is stale.
 func (j *judge) checkPlans() {
 	var fine, backedUp []string

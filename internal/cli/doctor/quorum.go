@@ -32,6 +32,9 @@ func (j *judge) checkQuorum() {
 		switch {
 		case !hasMember(n) || j.isHeld(n):
 			continue
+		case inDoubt(n) && (n.Survey == nil || len(n.Survey.WithQuorum()) == 0):
+			j.add(Skipped, Quorum, n.Name, "the node finds no quorum, but may have read the wrong directory", "see the check Paths first, and recover nothing until then")
+			continue
 		case n.Survey == nil || n.Etcd.Rejected() || (j.has(Certificates, n.Name, Problem) && !answers(n)):
 			// The other members would look lost to a node that cannot call them.
 			j.add(Skipped, Quorum, n.Name, "the node cannot ask the other members", "fix the node's certificates first, and recover nothing until then")

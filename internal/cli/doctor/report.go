@@ -103,8 +103,10 @@ func Judge(facts Facts) Report {
 	j.checkClocks()
 	j.checkLatency()
 	j.checkOutage()
+	j.checkHere()
 	if j.API != nil {
 		j.checkKubernetes()
+		j.checkPaths()
 		j.checkAdoption()
 		j.checkStorage()
 		j.checkInstall()

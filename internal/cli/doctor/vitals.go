@@ -30,18 +30,20 @@ const (
 // measured is a member whose metrics were read.
 type measured struct {
 	name string
+	// plan is empty on a control plane.
+	plan string
 	cluster.Vitals
 }
 
 func (j *judge) measured() (all []measured) {
 	for _, n := range j.Nodes {
 		if n.Vitals != nil && n.Vitals.Error == "" {
-			all = append(all, measured{n.Name, *n.Vitals})
+			all = append(all, measured{n.Name, "", *n.Vitals})
 		}
 	}
 	for _, m := range j.Members {
 		if m.Vitals.Error == "" {
-			all = append(all, measured{m.subject(), m.Vitals})
+			all = append(all, measured{m.subject(), m.Plan, m.Vitals})
 		}
 	}
 	return all
@@ -93,7 +95,7 @@ func (j *judge) checkDatabase() {
 	for _, m := range all {
 		if percent(m) >= nearlyFullPercent {
 			j.add(Warning, Database, m.name, fmt.Sprintf("the database has passed %d%% of its quota of %s, at which etcd rejects writes", nearlyFullPercent, size(m.Quota)),
-				"see what fills the database with `etcdplan usage`. Then delete keys, or raise spec.flags.quota-backend-bytes")
+				"see what fills the database with "+j.usage(m)+". Then delete keys, or raise spec.flags.quota-backend-bytes")
 		}
 	}
 	if fullest := slices.MaxFunc(all, func(a, b measured) int { return cmp.Compare(percent(a), percent(b)) }); fullest.Quota == math.MaxInt64 {
@@ -101,6 +103,27 @@ func (j *judge) checkDatabase() {
 	} else {
 		j.pass(Database, "at most %s, which is %.0f%% of the quota", size(fullest.DatabaseBytes), percent(fullest))
 	}
+}
+
+// usage returns the command that measures the member's cluster.
+func (j *judge) usage(m measured) string {
+	if p, found := j.planOf(m.plan); found {
+		return j.about(p, "usage")
+	}
+	return j.localUsage(m.name)
+}
+
+// localUsage returns the command that measures a node's member with no plan.
+func (j *judge) localUsage(node string) string {
+	words := []string{"etcdplan", "usage", "--local"}
+	for _, n := range j.Nodes {
+		for _, flag := range n.RecoverFlags {
+			if n.Name == node && (strings.HasPrefix(flag, "--manifests-dir=") || strings.HasPrefix(flag, "--pki-dir=")) {
+				words = append(words, flag)
+			}
+		}
+	}
+	return shell(words...) + " as root on " + node
 }
 
 // checkAlarms judges the alarms of the control plane's etcd. Every member knows every alarm.
@@ -122,7 +145,7 @@ func (j *judge) checkAlarms() {
 			j.add(Problem, Database, "", fmt.Sprintf("etcd has raised %s for the member %s, and rejects writes", alarm.Kind, alarm.MemberID),
 				"find the member whose data differs, if the ID is 0. On another member's node, remove it with `etcdctl member remove`, and then run `etcdctl alarm disarm`")
 		case !n.Managed:
-			j.add(Problem, Database, "", noSpace, "see what fills the database with `etcdplan usage --local`. Then run `etcdctl compact`, `etcdctl defrag` on each member, and `etcdctl alarm disarm`")
+			j.add(Problem, Database, "", noSpace, "see what fills the database with "+j.localUsage(n.Name)+". Then run `etcdctl compact`, `etcdctl defrag` on each member, and `etcdctl alarm disarm`")
 		case driver.CureReason == cure.ReasonCuring:
 			j.add(Problem, Database, "", noSpace+". The agent on "+driver.Name+" is curing it: "+driver.CureMessage, "wait, and run this command again")
 		case driver.CureMessage != "":

@@ -33,8 +33,10 @@ var phrases = []struct {
 	{PortInUse, []string{"address already in use"}},
 	{BadFlags, []string{"flag provided but not defined", "for flag -", "failed to verify flags", "conflicting environment variable"}},
 	{Removed, []string{"permanently removed from the cluster"}},
-	{Damaged, []string{"invalid database", "snapshot file doesn't exist", "in its database", "crc mismatch", "failed to find database snapshot file", "data inconsistency", "wal: "}},
-	{FileUnusable, []string{"no such file or directory", "permission denied", "read-only file system", "tls: failed to find", "tls: private key"}},
+	{FileUnusable, []string{"permission denied", "operation not permitted", "read-only file system"}},
+	// etcd's errors about its log begin with the word "wal:". A path that ends in wal says nothing of damage.
+	{Damaged, []string{"invalid database", "snapshot file doesn't exist", "in its database", "crc mismatch", "failed to find database snapshot file", "data inconsistency", " wal: ", `"wal: `}},
+	{FileUnusable, []string{"no such file or directory", "tls: failed to find", "tls: private key"}},
 }
 
 // CauseOf classifies a TerminationMessage.
@@ -44,7 +46,7 @@ func CauseOf(message string) Cause {
 	}
 	for _, known := range phrases {
 		for _, phrase := range known.anyOf {
-			if strings.Contains(message, phrase) {
+			if strings.Contains(" "+message, phrase) {
 				return known.cause
 			}
 		}

@@ -24,8 +24,23 @@ func checkCause(t *testing.T, ending endings.Ending) {
 	}
 }
 
-func TestAFullDiskIsNotTakenForDamage(t *testing.T) {
-	if got := logs.CauseOf("failed to save Raft hard state and entries: wal: write 0.tmp: no space left on device"); got != logs.DiskFull {
-		t.Errorf("got the cause %d", got)
+func TestOnlyDamageIsTakenForDamage(t *testing.T) {
+	for message, want := range map[string]logs.Cause{
+		"failed to save Raft hard state and entries: wal: write 0.tmp: no space left on device": logs.DiskFull,
+
+		"failed to open WAL: open /data/member/wal/0-0.wal: permission denied":     logs.FileUnusable,
+		"failed to open WAL: open /data/member/wal/0-0.wal: read-only file system": logs.FileUnusable,
+		"failed to open WAL: open /data/member/wal: operation not permitted":       logs.FileUnusable,
+		"failed to open WAL: open /data/member/wal/0-0.wal: too many open files":   logs.OtherCause,
+		"failed to open WAL: open /data/member/wal: too many open files":           logs.OtherCause,
+		"failed to find database snapshot file: permission denied":                 logs.FileUnusable,
+
+		"failed to open WAL: wal: file not found": logs.Damaged,
+		"wal: snapshot not found":                 logs.Damaged,
+		"failed to read WAL: walpb: crc mismatch": logs.Damaged,
+	} {
+		if got := logs.CauseOf(message); got != want {
+			t.Errorf("%q has the cause %d, want %d", message, got, want)
+		}
 	}
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/inspection"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/survey"
@@ -48,7 +47,7 @@ func Inspect(ctx context.Context, host Options) (inspection.Node, error) {
 		return inspection.Node{}, err
 	}
 	defer a.close()
-	a.findDirs()
+	doubts := a.findDirs()
 	observed := &observation{directory: a.readManifestsOrStopped()}
 	if i := slices.IndexFunc(observed.faults, func(err error) bool { return errors.Is(err, fs.ErrPermission) }); i >= 0 {
 		return inspection.Node{}, observed.faults[i]
@@ -63,6 +62,7 @@ func Inspect(ctx context.Context, host Options) (inspection.Node, error) {
 		Hold: a.inspectHold(), Manifest: a.inspectManifest(observed), Certificates: a.inspectCertificates(observed), Disks: a.inspectDisks(),
 	}
 	a.inspectMember(ctx, observed, &found)
+	a.applyDoubts(doubts, &found)
 	if found.Etcd == nil {
 		return found, ctx.Err()
 	}
@@ -75,19 +75,6 @@ func Inspect(ctx context.Context, host Options) (inspection.Node, error) {
 	}
 	found.Others = a.inspectOthers(ctx, others)
 	return found, ctx.Err()
-}
-
-// findDirs fills in the directories that the options leave empty.
-func (a *agent) findDirs() {
-	if etcd := a.readManifestsOrStopped().etcd; etcd != nil {
-		a.DataDir = cmp.Or(a.DataDir, kubeadm.DataDirOf(etcd.Program))
-		if ca := etcd.HostPath(etcd.Flags["trusted-ca-file"]); a.PKIDir == "" && filepath.Base(ca) == "ca.crt" && !etcd.isLegacy() {
-			a.PKIDir = filepath.Dir(ca)
-		}
-	}
-	for _, dir := range a.Dirs() {
-		*dir.Path = filepath.Clean(cmp.Or(*dir.Path, dir.Default))
-	}
 }
 
 // flagsFor returns the flags that set these directories and the agents' port, apart from the defaults.
@@ -146,7 +133,10 @@ func (a *agent) inspectHold() (hold inspection.Hold) {
 
 func (a *agent) inspectManifest(observed *observation) (found inspection.Manifest) {
 	for _, fault := range observed.faults {
-		found.Faults = append(found.Faults, textOf(fault))
+		// findDirs reports that fault as a doubt.
+		if !errors.As(fault, &otherDataDirError{}) {
+			found.Faults = append(found.Faults, textOf(fault))
+		}
 	}
 	if etcd := observed.etcd; etcd != nil {
 		if found.File = etcd.File; etcd.Flags["force-new-cluster"] == "true" {
@@ -160,14 +150,8 @@ func (a *agent) inspectManifest(observed *observation) (found inspection.Manifes
 	if server := observed.apiServer; server != nil && !a.journal.Managed {
 		found.Expected = found.Expected || server.Flags["etcd-servers"] == manifest.LoopbackURL(server.Flags["etcd-servers"])
 	}
-	// The copies' names begin with their time.
-	copies, _ := os.ReadDir(filepath.Join(a.StateDir, "backups")) // a node may have none
-	for _, entry := range copies {
-		path := filepath.Join(a.StateDir, "backups", entry.Name())
-		content, _ := os.ReadFile(path) // a copy that cannot be read is not offered
-		if program, err := manifest.ParseProgram(content, manifest.Etcd); err == nil && strings.HasSuffix(path, "Z-"+etcdFile) {
-			found.Backup, found.BackupImage = path, program.Container.Image
-		}
+	if backup, path := a.newestBackup(); backup != nil {
+		found.Backup, found.BackupImage = path, backup.Container.Image
 	}
 	return found
 }

@@ -168,12 +168,15 @@ func (a *agent) conflictError(other, of *staticPod) error {
 	return fmt.Errorf("the kubelet may run %s in place of %s, so move the first file out of %s", other.File, of.File, a.ManifestsDir)
 }
 
+// otherDataDirError is a fault of the agent's flag, and not of the manifest.
+type otherDataDirError struct{ error }
+
 func (a *agent) manageable(etcd *staticPod) error {
 	switch {
 	case etcd.Flags["config-file"] != "":
 		return fmt.Errorf("%s configures etcd by a file, and only flags can be managed", etcd.File)
 	case !etcd.KeepsDataIn(a.DataDir):
-		return fmt.Errorf("%s keeps etcd's data elsewhere than in %s, which is the agent's --data-dir", etcd.File, a.DataDir)
+		return otherDataDirError{fmt.Errorf("%s keeps etcd's data elsewhere than in %s, which is the agent's --data-dir", etcd.File, a.DataDir)}
 	case etcd.Scripted && !etcd.isLegacy():
 		return fmt.Errorf("a script starts etcd in %s; under another name, the file would be taken over as another tool's manifest", etcd.File)
 	default:

@@ -23,6 +23,10 @@ type Node struct {
 	// RecoverFlags and QuotaFlags are what `etcdplan recover` and `etcdplan quota` need on this node, if it differs from
 	// their defaults.
 	RecoverFlags, QuotaFlags []string
+	// Doubts has each of etcd's directories that the inspection may have missed. It reports no fault of such a directory.
+	Doubts []Doubt
+	// ByAgent is true if the directories are the agent's, and false if they are the command's. The command sets it.
+	ByAgent bool `json:"-"`
 
 	Hold     Hold
 	Manifest Manifest
@@ -48,6 +52,14 @@ type Node struct {
 	Disks    []Disk
 	// Vitals are set only if the member answers.
 	Vitals *cluster.Vitals
+}
+
+// Doubt is a directory that is not etcd's, or is only a guess.
+type Doubt struct {
+	// Flag sets the directory, and Read is the path that the inspection had.
+	Flag, Read string
+	// Used is the path in etcd's manifest. It is empty if no manifest shows the path.
+	Used string
 }
 
 // Other is another member, as this node finds it.

@@ -18,7 +18,7 @@ const (
 	defaultPKIDir  = "/etc/kubernetes/pki/etcd"
 )
 
-// Dir is a directory on the nodes that differs from the agent's default, so that the agent's DaemonSet needs a
+// Dir is one of etcd's directories on the nodes. If it differs from the agent's default, the agent's DaemonSet needs a
 // patch.
 type Dir struct {
 	// Flag and Volume name the agent's flag and the DaemonSet's volume for the directory.
@@ -44,6 +44,26 @@ var agentDirs = []agentDir{
 	{"certificates", "pki-dir", "pki", defaultPKIDir, pkiDirOf, "certificatesDir", func(c *Config) string {
 		return path.Join(cmp.Or(c.text("certificatesDir"), path.Dir(defaultPKIDir)), "etcd")
 	}},
+}
+
+// DirFor describes the directory that this flag of the agent sets, if etcd has it at this path.
+func DirFor(flag, onHost string) Dir {
+	for _, p := range agentDirs {
+		if p.flag == flag {
+			return Dir{Flag: flag, Volume: p.volume, Path: onHost, Default: p.defaultPath}
+		}
+	}
+	return Dir{Flag: flag, Path: onHost}
+}
+
+// DirsOf returns each directory that a member's mirror pod shows, even if it has the default path.
+func DirsOf(etcd *manifest.Program) (dirs []Dir) {
+	for _, p := range agentDirs {
+		if onHost := p.onHost(etcd); onHost != "" {
+			dirs = append(dirs, DirFor(p.flag, onHost))
+		}
+	}
+	return dirs
 }
 
 // literal returns a flag's value, or "" if a script or the kubelet computes the value.
