@@ -76,9 +76,9 @@ func confirmingAll(w http.ResponseWriter, r *http.Request) bool {
 	return answering("/leases/", http.StatusOK, `{"spec": {"holderIdentity": "manager-b_XYZ", "renewTime": "`+now+`"}}`)(w, r)
 }
 
-func inPods(namespace, name string) func(*plan) {
+func inShop(name string) func(*plan) {
 	return func(p *plan) {
-		p.Namespace, p.Name, p.Spec.StaticPods, p.Spec.Pods = namespace, name, nil, &v1.Pods{}
+		p.Namespace, p.Name, p.Spec.StaticPods, p.Spec.Pods = "shop", name, nil, &v1.Pods{}
 		p.Status.Version, p.Status.Healthy = "3.6.17", "3/3"
 	}
 }
@@ -107,8 +107,8 @@ func TestStatusOfAFleet(t *testing.T) {
 	expect(c, "-A main", 2, "", "leave out the plan")
 	expect(c, "-A -n shop", 2, "", "leave out the plan")
 
-	c.addPlan(t, inPods("shop", "stock"), allHealthy, func(p *plan) { p.Status.Warnings = []string{"a certificate expires"} })
-	c.addPlan(t, inPods("shop", "carts"), allHealthy, func(p *plan) {
+	c.addPlan(t, inShop("stock"), allHealthy, func(p *plan) { p.Status.Warnings = []string{"a certificate expires"} })
+	c.addPlan(t, inShop("carts"), allHealthy, func(p *plan) {
 		p.Status.Conditions = append(p.Status.Conditions, conditionOf(v1.BackedUpCondition, metav1.ConditionTrue, v1.ReasonBackupCurrent, ""))
 	})
 	c.addPlan(t, atStepFour)
@@ -130,7 +130,7 @@ func TestStatusOfAFleet(t *testing.T) {
 	}
 	expect(direct.behind(t, firstOf(confirmingAll, answering("/etcdlifecycleplans", http.StatusForbidden, "forbidden"))), "-A", 2, "", "all namespaces")
 
-	c.addPlan(t, inPods("shop", "tills"), inMidUpgrade, func(p *plan) {
+	c.addPlan(t, inShop("tills"), inMidUpgrade, func(p *plan) {
 		p.Status.Conditions = append(p.Status.Conditions, conditionOf("Stalled", metav1.ConditionTrue, v1.ReasonHalted, ""))
 	})
 	expect(c, "-A", 1, "1 stalled", "")
@@ -146,7 +146,7 @@ func (s screens) Write(text []byte) (int, error) {
 
 func TestWatchOfAFleetOutlastsTheAPIServer(t *testing.T) {
 	direct := startCluster(t)
-	direct.addPlan(t, inPods("shop", "carts"), allHealthy)
+	direct.addPlan(t, inShop("carts"), allHealthy)
 	var failing atomic.Bool
 	c := direct.behind(t, func(w http.ResponseWriter, r *http.Request) bool {
 		return (failing.Load() && answering("/", http.StatusInternalServerError, "etcd is down")(w, r)) || confirmingAll(w, r)

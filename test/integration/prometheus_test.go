@@ -180,8 +180,8 @@ spec:
 	return c.serve(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 }
 
-// get calls Prometheus's API. It returns false while Prometheus is starting, and fails the test if Prometheus rejects the call.
-func (p *prometheusServer) get(path string, arguments url.Values, data any) bool {
+// get calls Prometheus's API. It leaves data as it is while Prometheus is starting, and fails the test if Prometheus rejects the call.
+func (p *prometheusServer) get(path string, arguments url.Values, data any) {
 	p.t.Helper()
 	select {
 	case <-p.process.Done():
@@ -190,11 +190,11 @@ func (p *prometheusServer) get(path string, arguments url.Values, data any) bool
 	}
 	response, err := (&http.Client{Timeout: time.Minute}).Get(p.url + "/api/v1/" + path + "?" + arguments.Encode())
 	if err != nil {
-		return false
+		return
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusServiceUnavailable {
-		return false
+		return
 	}
 	answer := struct {
 		Status, Error string
@@ -203,7 +203,6 @@ func (p *prometheusServer) get(path string, arguments url.Values, data any) bool
 	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil || answer.Status != "success" {
 		p.t.Fatalf("Prometheus answers %s to %v: %s %v", response.Status, arguments, answer.Error, err)
 	}
-	return true
 }
 
 func (p *prometheusServer) query(expression string) model.Vector {

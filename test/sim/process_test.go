@@ -71,8 +71,6 @@ func (p *process) start(version string, flags ...string) {
 	p.must(errors.Join(p.cmd.Start(), log.Close()))
 }
 
-func (p *process) signal(signal syscall.Signal) { p.must(p.cmd.Process.Signal(signal)) }
-
 func (p *process) stop(signal syscall.Signal) {
 	if p.cmd != nil && p.cmd.Process != nil {
 		_ = p.cmd.Process.Signal(signal) // it may have exited, which the answers show
