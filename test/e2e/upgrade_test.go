@@ -190,7 +190,8 @@ func (c *testCluster) writeMarks() map[string]string {
 	c.t.Helper()
 	marks := map[string]string{"kubeadm-config": c.kubeadmConfig().ResourceVersion}
 	for _, n := range c.nodes {
-		marks["files on "+n.name] = n.sh(`find "$@" -printf '%p %C@\n' | sort`, stateDir, manifests, pkiDir)
+		// Each minute, the agent notes in served.json that its member has a quorum. That also touches the directory.
+		marks["files on "+n.name] = n.sh(`find "$@" -ignore_readdir_race ! -path "$1" ! -name '*served.json*' -printf '%p %C@\n' | sort`, stateDir, manifests, pkiDir)
 		api := must.Have(discovery.NewDiscoveryClientForConfig(n.config))(c.t).RESTClient()
 		c.eventually(func() error {
 			metrics, err := api.Get().AbsPath("/metrics").DoRaw(c.t.Context())
