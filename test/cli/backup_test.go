@@ -126,7 +126,9 @@ func TestDeletedKeysComeBack(t *testing.T) {
 	u.expectText(u.run(0, "backup", "list", backups).stdout, "RESTORABLE FROM", fmt.Sprintf("%d to %d\n", span.FromRevision, deleted), ".snapshot\n")
 	before := fmt.Sprint("--revision=", written)
 	u.expect("the newest point", u.exported(backups, key), deleted)
-	u.expect("the last moment", u.exported(backups, key, "--time="+ended.Format(time.RFC3339Nano)), deleted)
+	// A revision has the time at which the worker saw it, and that can be after etcd's answer to the client.
+	u.expect("the range ends before the stop", span.ToTime.Before(ended.Truncate(time.Millisecond)), false)
+	u.expect("the last moment", u.exported(backups, key, "--time="+span.ToTime.Format(time.RFC3339Nano)), deleted)
 	u.expect("a revision", u.exported(backups, key, before), written)
 	u.expect("the first time", u.exported(backups, key, "--time="+span.FromTime.Local().Format(time.RFC3339Nano)), span.FromRevision)
 	u.expect("one object", u.exported(u.list(backups).Snapshots[0].Location, key), span.FromRevision)
