@@ -159,7 +159,7 @@ type Claim struct {
 	// Config is the configuration that the member will run, or that a snapshot or a downgrade prepares for.
 	// +optional
 	Config *MemberConfig `json:"config,omitempty"`
-	// Secures is true for a restart whose only purpose is that the member can no longer bootstrap a new cluster
+	// Secures is true for a restart whose only purpose is that the member can no longer start
 	// from an empty data directory.
 	// +optional
 	Secures bool `json:"secures,omitempty"`
@@ -363,8 +363,8 @@ type Failure struct {
 	// From is the version at which the failed rollout started.
 	// +optional
 	From string `json:"from,omitempty"`
-	// Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
-	// new cluster.
+	// Secures is true if the only purpose of the failed restart was that the member could no longer start
+	// from an empty data directory.
 	// +optional
 	Secures bool `json:"secures,omitempty"`
 	// OnFailure is the plan's spec.rollout.onFailure, as the controller last saw it. Rollback returns every member

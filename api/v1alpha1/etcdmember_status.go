@@ -267,6 +267,10 @@ type ManifestStatus struct {
 	// CanFound is true while the member would bootstrap a new cluster if its data directory were empty.
 	// +optional
 	CanFound bool `json:"canFound,omitempty"`
+	// InitialMembers is the number of members in the manifest's --initial-cluster. While the cluster has that many
+	// members, etcd may let the member return under its old ID from an empty data directory.
+	// +optional
+	InitialMembers int32 `json:"initialMembers,omitempty"`
 
 	// Changing is true while a change that another tool made to the manifest takes effect.
 	// +optional

@@ -66,7 +66,7 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 		c.Leader = ""
 	}
 	if manifest := host.Actual.Manifest; manifest != nil {
-		manifest.CanFound = false
+		manifest.CanFound, manifest.InitialMembers = false, 1
 	}
 	c.RestartOn(host, in.Config)
 	return nil

@@ -15,6 +15,7 @@ func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	host.Actual.Data, host.Revision = v1.DataPresent, c.Revision
 	if host.Actual.Address != "" {
 		host.installManifest(config)
+		host.Actual.Manifest.InitialMembers = int32(len(c.Members))
 	}
 }
 

@@ -32,7 +32,7 @@ const (
 	// SteadyAfter is how long a voter must stay healthy after a failure, before a change counts on its vote.
 	SteadyAfter = 30 * time.Second
 	// SecuredFrom is the number of voters from which a restart causes no outage. From this size on,
-	// members are restarted so that they cannot bootstrap a new cluster.
+	// members are restarted so that they cannot start from an empty data directory.
 	SecuredFrom = 3
 )
 

@@ -93,6 +93,7 @@ var hostEvents = map[string]func(*model.Cluster, *model.Host){
 	"machine":        (*model.Cluster).AddMachine,
 	"delete-machine": (*model.Cluster).DeleteMachine,
 	"can-bootstrap":  func(_ *model.Cluster, h *model.Host) { h.Actual.Manifest.CanFound = true },
+	"joined-last":    func(c *model.Cluster, h *model.Host) { h.Actual.Manifest.InitialMembers = int32(len(c.Members)) },
 	"exit":           func(_ *model.Cluster, h *model.Host) { h.EarlierExits++ },
 	"mount":          func(_ *model.Cluster, h *model.Host) { h.Actual.Data = v1.DataPresent },
 	"recover":        func(_ *model.Cluster, h *model.Host) { h.Recover() },

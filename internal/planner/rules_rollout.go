@@ -69,12 +69,12 @@ func nextRolloutStep(s *state.State) []step.Step {
 	}
 }
 
-// secureMember restarts one member that could bootstrap a new cluster, on the configuration that it
-// runs. No manifest that a restart writes can bootstrap one.
+// secureMember restarts one member that could start from an empty data directory, on the configuration that it
+// runs. No manifest that a restart writes allows that.
 func secureMember(s *state.State) []step.Step {
 	m, failure := s.Unsecured().Best(s.IsFollower), s.Journal.Failure
 	if m == nil || (failure != nil && failure.Secures) || !s.NoOutsideChange().IsOpen() {
 		return nil
 	}
-	return only(step.Restart(step.Secure, v1.PhaseReconfiguring, m, m.Config, "restart %s, so that it cannot bootstrap a new cluster from an empty data directory", m))
+	return only(step.Restart(step.Secure, v1.PhaseReconfiguring, m, m.Config, "restart %s, so that it cannot %s from an empty data directory", m, step.WhenEmpty(m)))
 }

@@ -20,12 +20,13 @@ func TestFailures(t *testing.T) {
 	c.lab("etcd", v36, v37)
 	// The first node stays up throughout, since kubeadm joins through it.
 	first, renamed := c.nodes[0], c.nodes[2]
+	second, _ := c.joiners()
 	if manifest := renamed.read(etcdManifest); strings.Contains(manifest, "--name="+renamed.name+"\n") {
 		rename := strings.NewReplacer("--name="+renamed.name+"\n", "--name=odd-one\n", renamed.name+"=https:", "odd-one=https:")
 		renamed.replaceEtcd(etcdManifest, rename.Replace(manifest))
 	}
-	// Adoption restarts only the first member, which could bootstrap a new cluster.
-	othersUntouched := c.untouched(c.running(first))
+	// Adoption restarts only the first and the newest member, which could start from an empty data directory.
+	secondUntouched := c.untouched([]*node{second})
 	c.adopt()
 	untouched := c.untouched(c.nodes)
 
@@ -33,7 +34,7 @@ func TestFailures(t *testing.T) {
 		must.Check(t, renamed.hasFlag("name", "odd-one"))
 		expect(t, "healthy", c.plan().Status.Healthy, "3/3")
 		expect(t, "the member on "+renamed.name, get(c, namespace, renamed.name, &v1.EtcdMember{}).Status.MemberID, renamed.awaitQuorum().MemberID)
-		must.Check(t, othersUntouched())
+		must.Check(t, secondUntouched())
 	})
 
 	c.scenario("FlagMissingInTheTargetIsRefused", func(t *testing.T) {

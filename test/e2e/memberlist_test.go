@@ -104,19 +104,28 @@ func (n *node) awaitDecommissioned(id string) {
 	})
 }
 
+// joiners returns the second and the third member of a new cluster of three. Their nodes join at the same time.
+func (c *testCluster) joiners() (second, newest *node) {
+	c.t.Helper()
+	if c.nodes[1].hasInManifest(c.nodes[2].name+"=https:") == nil {
+		return c.nodes[2], c.nodes[1]
+	}
+	return c.nodes[1], c.nodes[2]
+}
+
 const (
 	loseDisk = `pid=$(pgrep -f '^etcd .*--data-dir'); kill -STOP $pid; rm -r /var/lib/etcd/member; kill -KILL $pid`
 	// loseDiskUnseen also pauses the agent until the kubelet has started etcd on the empty directory.
 	loseDiskUnseen = `agent=$(pgrep -f '^/etcdplan-controller agent$'); kill -STOP $agent; ` + loseDisk + `
-timeout 120 sh -c 'until [ -d /var/lib/etcd/member/wal ]; do sleep 0.1; done'; kill -CONT $agent`
+timeout 120 sh -c 'until [ -e /var/lib/etcd/member/snap/db ]; do sleep 0.1; done'; kill -CONT $agent`
 )
 
 // expectRebuiltInPlace destroys a member's data, and expects a new member on the same node. The member must be unable
 // to bootstrap a new cluster, and the cluster must have no spare node.
 func (c *testCluster) expectRebuiltInPlace(victim *node, loss string) {
 	c.t.Helper()
-	// The victim may still have the manifest with which it joined. After an election, etcd would let it back in.
-	c.running(victim)[0].makeLeader()
+	// After an election, etcd would let a member back in if its manifest listed every member.
+	victim.makeLeader()
 	lost, others := victim.awaitQuorum().MemberID, c.sameContainers(c.running(victim), etcdPods)
 	finish := c.watch(2)
 	victim.sh(loss)
@@ -125,7 +134,7 @@ func (c *testCluster) expectRebuiltInPlace(victim *node, loss string) {
 	c.awaitReady()
 	finish()
 	expect(c.t, "the member has its old ID", victim.awaitQuorum().MemberID == lost, false)
-	c.expectStepsAmongOthers("RemoveMember AddLearner Promote")
+	c.expectStepsAmongOthers("RemoveMember AddLearner Promote Restart")
 	must.Check(c.t, others())
 	c.eventually(victim.query)
 	c.awaitGuards(c.nodes...)

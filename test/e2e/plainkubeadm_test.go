@@ -20,10 +20,11 @@ func TestPlainKubeadmReplacement(t *testing.T) {
 	// the role would also remove the node's agent, but removing this label does not.
 	const selected = corev1.LabelNodeExcludeBalancers
 	c := newCluster(t, 3, v36, loopback)
+	_, newest := c.joiners()
 	c.adoptWith(selecting(map[string]string{selected: ""}))
 	n1, n2, n3 := c.nodes[0], c.nodes[1], c.nodes[2]
 
-	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(n2, loseDiskUnseen) })
+	c.scenario("LostDiskIsRebuiltInPlace", func(*testing.T) { c.expectRebuiltInPlace(newest, loseDiskUnseen) })
 
 	c.scenario("DeselectedNodeWaitsForItsReplacement", func(*testing.T) {
 		kept := c.sameMembers()

@@ -249,6 +249,7 @@ func (w *world) checkReady(step *v1.Claim) {
 		require(host.Actual.Config.Revision == planned, "Ready with a member on another revision")
 		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Actual.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)
 		require(host.Actual.Manifest == nil || !host.Actual.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
+		require(host.Actual.Manifest == nil || int(host.Actual.Manifest.InitialMembers) != voters || voters < 3, "Ready with a member that could return under its old ID")
 		require(!mustGo, "Ready with a member that must go")
 	}
 }

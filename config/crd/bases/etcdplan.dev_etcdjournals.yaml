@@ -704,8 +704,8 @@ spec:
                     type: string
                   secures:
                     description: |-
-                      Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
-                      new cluster.
+                      Secures is true if the only purpose of the failed restart was that the member could no longer start
+                      from an empty data directory.
                     type: boolean
                   spec:
                     description: Spec is the hash of the plan's spec, without suspend,
@@ -1434,7 +1434,7 @@ spec:
                       rule: '!(has(self.time) && has(self.revision))'
                   secures:
                     description: |-
-                      Secures is true for a restart whose only purpose is that the member can no longer bootstrap a new cluster
+                      Secures is true for a restart whose only purpose is that the member can no longer start
                       from an empty data directory.
                     type: boolean
                   startedAt:

@@ -742,8 +742,8 @@ spec:
                         type: string
                       secures:
                         description: |-
-                          Secures is true if the only purpose of the failed restart was that the member could no longer bootstrap a
-                          new cluster.
+                          Secures is true if the only purpose of the failed restart was that the member could no longer start
+                          from an empty data directory.
                         type: boolean
                       spec:
                         description: Spec is the hash of the plan's spec, without
@@ -1139,6 +1139,12 @@ spec:
                   image:
                     description: Image is the container image in the manifest.
                     type: string
+                  initialMembers:
+                    description: |-
+                      InitialMembers is the number of members in the manifest's --initial-cluster. While the cluster has that many
+                      members, etcd may let the member return under its old ID from an empty data directory.
+                    format: int32
+                    type: integer
                   peerURL:
                     description: PeerURL is the URL that the member advertises to
                       the other members.

@@ -65,7 +65,7 @@ func (j *judge) checkAdoption() {
 	j.announcePaths(described.Dirs)
 
 	j.pass(Manifests, "etcdplan can manage each member's manifest")
-	if restarts := slices.Concat(described.CanBootstrap, described.Legacy); len(restarts) > 0 {
+	if restarts := slices.Concat(described.Unsecured, described.Legacy); len(restarts) > 0 {
 		j.pass(Manifests, "the adoption restarts %s once", list(restarts))
 	}
 	for _, assumption := range described.Assumptions {

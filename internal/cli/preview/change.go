@@ -105,6 +105,7 @@ func (ch change) initialCluster() modelCluster {
 		c := runningCluster(ch.next.Name, plan, plan.Members)
 		c.BecomeKubeadm()
 		c.Hosts[0].Actual.Manifest.CanFound = true
+		c.Hosts[plan.Members-1].Actual.Manifest.InitialMembers = int32(plan.Members)
 		c.React()
 		return c
 	default:

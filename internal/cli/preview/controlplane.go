@@ -48,6 +48,9 @@ func (p *Plan) noteControlPlane(ch change, listed run) {
 			cp = transition(change{old: ch.next, next: ch.next}, resized) // with no ID newly listed
 		}
 	}
+	if ch.old != nil && slices.ContainsFunc(cp.Steps, func(step *v1.Claim) bool { return step.Secures }) {
+		p.note("On a control plane the newest member restarts once after it has joined, so that it cannot return under its old ID from an empty data directory.")
+	}
 	cp.strict = ch.next.Spec.Rollout.Drain == v1.DrainStrict
 	p.noteAPIServers(cp)
 }
@@ -59,8 +62,8 @@ func (p *Plan) noteAdoption(object *v1.EtcdLifecyclePlan) {
 	p.note("What the control plane runs cannot be known offline. The plan expects %s on %s, and whatever differs is rolled out.",
 		Several(int(object.Spec.Scaling.Members), "member"), plan.Parse(object).Version)
 	if object.Spec.Scaling.Members >= plan.SecuredFrom {
-		p.note("Before the plan is Ready, each member that could bootstrap a new cluster from an empty data directory restarts once, with no outage. " +
-			"That is the first node's member, or after a `kubeadm upgrade`, every member.")
+		p.note("Before the plan is Ready, each member that could start from an empty data directory restarts once, with no outage. " +
+			"Those are the members of the first node and the newest node, or after a `kubeadm upgrade`, every member.")
 	}
 }
 

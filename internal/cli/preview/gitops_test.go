@@ -32,7 +32,7 @@ func TestChangesAroundAPlan(t *testing.T) {
 		old, next    files
 		want, absent string
 	}{
-		"Flux starts to apply it":      {nil, files{"c/a.yaml": applied}, "the plan takes 3 steps: ", unchanged},
+		"Flux starts to apply it":      {nil, files{"c/a.yaml": applied}, "the plan takes 4 steps: ", unchanged},
 		"Flux stops applying it":       {files{"c/a.yaml": applied}, nil, "no longer applies this plan", unchanged},
 		"another cluster applies it":   {files{"east/a.yaml": applied}, files{"west/a.yaml": applied}, "Flux in east -> Flux in west", unchanged},
 		"the Kustomization is renamed": {files{"c/a.yaml": applied}, files{"c/b.yaml": fluxKustomization("b", "etcd")}, unchanged, "Note"},

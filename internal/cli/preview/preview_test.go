@@ -210,13 +210,13 @@ func TestPairing(t *testing.T) {
 			[]string{"new/y.yaml main NoChange 0", "new/z.yaml main NoChange 0"}},
 		"a renamed plan is another": {
 			files{"old": small, "new": named("other", small)},
-			[]string{"new other Added 3", "old main Orphaned 0"}},
+			[]string{"new other Added 4", "old main Orphaned 0"}},
 		"one of several namesakes goes": {
 			files{"old/a.yaml": small, "old/b.yaml": small, "new/b.yaml": small},
 			[]string{"new/b.yaml main NoChange 0", "old/a.yaml main Orphaned 0"}},
 		"an invalid plan is neither orphaned nor moved": {
 			files{"old/a.yaml": small, "old/b.yaml": named("b", small), "new/a.yaml": invalid, "new/c.yaml": large},
-			[]string{"new/a.yaml main Refused 0", "new/c.yaml main Added 3", "old/b.yaml b Orphaned 0"}},
+			[]string{"new/a.yaml main Refused 0", "new/c.yaml main Added 4", "old/b.yaml b Orphaned 0"}},
 		"a broken base refuses each overlay": {
 			files{
 				"old/base/kustomization.yaml": "resources: [plan.yaml]\n", "old/base/plan.yaml": small,

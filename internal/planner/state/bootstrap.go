@@ -49,13 +49,27 @@ func (s *State) Bootstrapped() gate.Result {
 // CanBootstrap reports whether a member would start a new cluster if its data directory were empty.
 // kubeadm writes such a manifest on the first node, and on every node that it upgrades.
 func CanBootstrap(m *Member) bool {
-	return m.Config != nil && !m.Config.Legacy && m.Host.Status.Manifest != nil && m.Host.Status.Manifest.CanFound
+	return hasOwnManifest(m) && m.Host.Status.Manifest.CanFound
 }
 
-// Unsecured returns the voters that need a restart only because they could bootstrap a new cluster.
+// canRejoin reports whether a member could return under its old ID, with its votes and its log forgotten, if its data
+// directory were empty. etcd allows that while --initial-cluster lists every member, as it does for the newest member.
+// It is false while the cluster is not at the plan's size, because the next change of membership outdates that list.
+func (s *State) canRejoin(m *Member) bool {
+	return hasOwnManifest(m) && len(s.Members) == s.Plan.Members && int(m.Host.Status.Manifest.InitialMembers) == len(s.Members)
+}
+
+func hasOwnManifest(m *Member) bool {
+	return m.Config != nil && !m.Config.Legacy && m.Host.Status.Manifest != nil
+}
+
+// StartsEmpty reports whether a member's manifest lets etcd start from an empty data directory.
+func (s *State) StartsEmpty(m *Member) bool { return CanBootstrap(m) || s.canRejoin(m) }
+
+// Unsecured returns the voters that need a restart only because they could start from an empty data directory.
 func (s *State) Unsecured() Members {
 	if min(len(s.Voters), s.Plan.Members) < plan.SecuredFrom {
 		return nil
 	}
-	return s.Voters.Where(func(m *Member) bool { return CanBootstrap(m) && s.IsStaying(m) && m.Version().Supported() })
+	return s.Voters.Where(func(m *Member) bool { return s.StartsEmpty(m) && s.IsStaying(m) && m.Version().Supported() })
 }

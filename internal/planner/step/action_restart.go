@@ -21,7 +21,7 @@ const (
 
 // restart has a runner restart one member on a configuration.
 type restart struct {
-	// secures means that the configuration stays, and the member can no longer bootstrap a cluster afterwards.
+	// secures means that the configuration stays, and the member can no longer start from an empty data directory afterwards.
 	secures bool
 	// repairs means that the member's old configuration caused its failure.
 	repairs bool
@@ -33,6 +33,14 @@ func Restart(intent *Intent, phase v1.Phase, m *state.Member, config *v1.MemberC
 		Intent: intent, Action: restart{secures: intent == Secure, repairs: intent == RepairConfig},
 		Phase: phase, Member: m, Host: m.Host, Config: config, Summary: fmt.Sprintf(format, args...),
 	}
+}
+
+// WhenEmpty says what an unsecured member could do if its data directory were empty.
+func WhenEmpty(m *state.Member) string {
+	if state.CanBootstrap(m) {
+		return "bootstrap a new cluster"
+	}
+	return "return under its old ID"
 }
 
 var restartTask = task{v1.TaskRestart, func(s *state.State, host *cluster.Host, in *v1.Instruction) {
@@ -147,9 +155,9 @@ func skipsSnapshot(s *state.State, in InProgress) bool {
 }
 
 func finishRestart(w *journal.Writer, in InProgress) Progress {
-	if in.Secures && state.CanBootstrap(in.Member) {
+	if in.Secures && w.StartsEmpty(in.Member) {
 		w.BackOff(in.Action, in.Member.Host.Name, v1.ReasonHostError,
-			fmt.Sprintf("%s can still bootstrap a new cluster after its restart; check that its agent is up to date, and that no other tool writes its manifest", in.Member))
+			fmt.Sprintf("%s can still %s after its restart; check that its agent is up to date, and that no other tool writes its manifest", in.Member, WhenEmpty(in.Member)))
 		return failed()
 	}
 	if isForward(w.State, in.Claim) && w.Plan.Soak > 0 {

@@ -84,7 +84,7 @@ func allHealthyForNewVersion(s *state.State, st Step, votes Votes) gate.Result {
 
 func allHealthyToSecure(s *state.State, st Step, votes Votes) gate.Result {
 	if votes.Healthy < votes.Voters {
-		return s.QuorumAtRisk("%s could bootstrap a new cluster from an empty data directory, and the restart that prevents this needs every member to be healthy", st.Member)
+		return s.QuorumAtRisk("%s could %s from an empty data directory, and the restart that prevents this needs every member to be healthy", st.Member, WhenEmpty(st.Member))
 	}
 	return gate.Open()
 }

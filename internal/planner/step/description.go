@@ -45,7 +45,7 @@ func (st Step) description() string {
 		return "stop every member"
 	case restart:
 		if action.secures {
-			return "keep it from bootstrapping a new cluster"
+			return "keep it from starting with no data"
 		}
 		return describeRestart(st.Member, st.Config)
 	default:

@@ -209,7 +209,7 @@ var RollBack = &Intent{
 	skips: []v1.Gate{v1.GateAlarms, v1.GateWindow, v1.GateSnapshot},
 }
 
-// Secure restarts a member on its own configuration, so that it cannot bootstrap a new cluster.
+// Secure restarts a member on its own configuration, so that it cannot start from an empty data directory.
 var Secure = &Intent{
 	name:    "Secure",
 	actions: []v1.Action{v1.ActionRestart},

@@ -69,19 +69,25 @@ func TestAQuotaThatWasRaisedByHandOutlastsARestart(t *testing.T) {
 }
 
 func TestARestartOnTheSameConfigurationSecuresTheManifest(t *testing.T) {
-	h := newHost(t)
-	before := h.report(v1.EtcdMemberSpec{})
-	expect(t, "it can bootstrap", before.Manifest.CanFound, true)
-	restart := v1.Instruction{
-		Sequence: 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
-		FromRevision: before.Config.Revision, Config: before.Config, Timeout: &metav1.Duration{Duration: time.Minute},
-	}
-	h.report(v1.EtcdMemberSpec{Instruction: &restart})
+	const joined = "--initial-cluster-state=existing\n    - --initial-cluster=n2=https://192.0.2.2:2380,n3=https://192.0.2.3:2380,"
+	for flags, members := range map[string]int32{"--initial-cluster=": 1, joined: 3} {
+		h := newHost(t)
+		h.write(h.manifestPath(etcdFile), strings.Replace(h.original, "--initial-cluster=", flags, 1))
+		before := h.report(v1.EtcdMemberSpec{})
+		expect(t, "it can bootstrap", before.Manifest.CanFound, members == 1)
+		expect(t, "the members that it lists", before.Manifest.InitialMembers, members)
+		restart := v1.Instruction{
+			Sequence: 1, Task: v1.TaskRestart, Incarnation: before.Incarnation, ClusterID: "c1", MemberID: "a1",
+			FromRevision: before.Config.Revision, Config: before.Config, Timeout: &metav1.Duration{Duration: time.Minute},
+		}
+		h.report(v1.EtcdMemberSpec{Instruction: &restart})
 
-	after := h.waitOut()
-	expect(t, "the configuration", after.Config, before.Config)
-	expect(t, "it can bootstrap", after.Manifest.CanFound, false)
-	expectText(t, h.manifest(etcdFile), "--initial-cluster-state=existing", "--snapshot-count=10000 # tuned")
+		after := h.waitOut()
+		expect(t, "the configuration", after.Config, before.Config)
+		expect(t, "it can bootstrap", after.Manifest.CanFound, false)
+		expect(t, "the members that it lists", after.Manifest.InitialMembers, 1)
+		expectText(t, h.manifest(etcdFile), "--initial-cluster-state=existing", "--snapshot-count=10000 # tuned")
+	}
 }
 
 func TestFaultsAreNamed(t *testing.T) {

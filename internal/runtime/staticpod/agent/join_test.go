@@ -75,6 +75,7 @@ func TestJoinWritesWhatKubeadmWould(t *testing.T) {
 	expect(t, "the configuration", status.Config, &planned)
 	expect(t, "restarting", status.Restarting, false)
 	expect(t, "it can bootstrap", status.Manifest.CanFound, false)
+	expect(t, "the members that it lists", status.Manifest.InitialMembers, 3)
 	expect(t, "the health URL", status.Manifest.HealthURL, "http://127.0.0.1:2381/health?exclude=NOSPACE")
 	expectText(t, h.manifest(etcdFile), "image: "+joinDefaults.Image, "--snapshot-count=500", "--log-level=warn", "--name=n1",
 		"--initial-cluster=n1=https://"+advertised+":2380,a1=https://192.0.2.1:2380,a2=https://192.0.2.2:2380",

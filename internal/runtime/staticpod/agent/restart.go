@@ -15,9 +15,9 @@ func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instr
 		return a.defragment(ctx, observed, in)
 	}
 	current := observed.etcd
-	// A restart with an unchanged configuration hash only replaces a manifest that could bootstrap a cluster.
+	// A restart with an unchanged configuration hash only replaces a manifest that lets etcd start from an empty data directory.
 	declared, met := a.meets(current, *in.Config)
-	secures := in.FromRevision == in.Config.Revision && a.manifestStatus(observed).CanFound
+	secures := in.FromRevision == in.Config.Revision && (current.CanBootstrap() || current.InitialMembers() > 1)
 	if met && !secures {
 		a.journal.Member.Declaration = declared
 		return nil

@@ -162,7 +162,7 @@ func (a *agent) manifestStatus(observed *observation) *v1.ManifestStatus {
 	status := &v1.ManifestStatus{
 		File: etcd.File, ClientURL: observed.clientURL, Image: etcd.Container.Image, Flags: manifest.Settable(etcd.Flags), HealthURL: etcd.HealthURL(),
 		PeerURL:  cmp.Or(known.Peer.PeerURL, etcd.FirstURL("initial-advertise-peer-urls"), manifest.DefaultURL(a.Address, manifest.PeerPort)),
-		CanFound: etcd.Flags["initial-cluster-state"] != "existing", Changing: a.isChanging(manifest.Etcd),
+		CanFound: etcd.CanBootstrap(), InitialMembers: int32(etcd.InitialMembers()), Changing: a.isChanging(manifest.Etcd),
 	}
 	status.AdoptedFlags = status.Flags
 	if !etcd.isLegacy() {

@@ -54,9 +54,9 @@ type Description struct {
 	Flags map[string]string
 	// Legacy names the pods that another tool's manifest runs.
 	Legacy []string
-	// CanBootstrap names the other nodes whose etcd the plan restarts once, because the manifest could bootstrap a
-	// new cluster from an empty data directory.
-	CanBootstrap []string
+	// Unsecured names the other nodes whose etcd the plan restarts once, because the manifest lets etcd start
+	// from an empty data directory.
+	Unsecured []string
 	// ExternalMembership is true if the nodes have a MembershipOwner.
 	ExternalMembership bool
 
@@ -182,8 +182,8 @@ func (d *Description) add(node string, etcd *manifest.Program, untagged version.
 	case etcd.Scripted:
 		d.Assumptions = append(d.Assumptions, fmt.Sprintf(
 			"A script starts etcd on %s. If its manifest is etcd.yaml, rename that file. The plan then takes the member over, with one restart.", node))
-	case d.Members >= plan.SecuredFrom && etcd.Flags["initial-cluster-state"] != "existing":
-		d.CanBootstrap = append(d.CanBootstrap, node)
+	case d.Members >= plan.SecuredFrom && (etcd.CanBootstrap() || etcd.InitialMembers() == d.Members):
+		d.Unsecured = append(d.Unsecured, node)
 	}
 	return nil
 }

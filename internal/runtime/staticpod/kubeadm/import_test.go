@@ -61,7 +61,15 @@ func TestDescribe(t *testing.T) {
 		},
 		"manifests that can bootstrap a cluster": {
 			[]corev1.Pod{etcd("a", "3.6.5", ""), etcd("b", "3.6.5", "--initial-cluster-state=existing"), etcd("c", "3.6.5", "--initial-cluster-state=new")},
-			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, CanBootstrap: []string{"a", "c"}},
+			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, Unsecured: []string{"a", "c"}},
+		},
+		"a manifest that lists every member": {
+			[]corev1.Pod{
+				etcd("a", "3.6.5", "--initial-cluster-state=existing"),
+				etcd("b", "3.6.5", "--initial-cluster-state=existing --initial-cluster=a=https://a:2380,b=https://b:2380,b=https://b:2390"),
+				etcd("c", "3.6.5", "--initial-cluster-state=existing --initial-cluster=a=https://a:2380,b=https://b:2380,c=https://c:2380"),
+			},
+			kubeadm.Description{Members: 3, Version: v365, Flags: flags{}, Unsecured: []string{"c"}},
 		},
 		"variables":             {[]corev1.Pod{byVariable, local}, one},
 		"a tag with no version": {[]corev1.Pod{etcd("a", "stable", ""), local}, one},
@@ -136,7 +144,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 		{kubeadm.Description{Name: "on", Namespace: "2024", Members: 2, Flags: flags{}}, "Unsafe", "each restart is an outage"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, ExternalMembership: true}, "HA", "New Machines get"},
 		{kubeadm.Description{Name: "null", Namespace: "1e3", Members: 4, Flags: flags{}, Legacy: []string{"old-a", "old-b"}}, "HA", "runs old-a old-b."},
-		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, CanBootstrap: []string{"a", "c"}}, "HA", "restarts etcd once on a c,"},
+		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{}, Unsecured: []string{"a", "c"}}, "HA", "restarts etcd once on a c,"},
 		{kubeadm.Description{Name: "main", Namespace: "etcd", Members: 3, Flags: flags{},
 			Warnings: []string{"one\nkind: Secret"}, Dirs: []kubeadm.Dir{{Path: "/a\nb: c"}}}, "HA", "Warning: one kind: Secret."},
 		{kubeadm.Description{Name: "main", Namespace: "no", Members: 3, Flags: flags{
@@ -153,7 +161,7 @@ func TestThePlanPassesReviewAndSaysWhatWasDescribed(t *testing.T) {
 			if err != nil || len(problems) > 0 || !bytes.Contains(text, []byte(test.comment)) {
 				t.Fatalf("%v, %v for:\n%s", err, problems, text)
 			}
-			must.Equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.CanBootstrap) == 0)
+			must.Equal(t, bytes.Contains(text, []byte("restarts nothing")), len(test.described.Legacy)+len(test.described.Unsecured) == 0)
 			plan := plans[0].Object
 			declared, _ := etcdflags.Parse(plan.Spec.Flags)
 			must.Equal(t, declared, test.described.Flags)

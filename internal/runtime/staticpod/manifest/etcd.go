@@ -35,6 +35,19 @@ func (p *Program) URLs(flag string) []*url.URL {
 	return urls
 }
 
+// CanBootstrap reports whether etcd would bootstrap a new cluster from an empty data directory.
+func (p *Program) CanBootstrap() bool { return p.Flags["initial-cluster-state"] != "existing" }
+
+// InitialMembers returns the number of members in --initial-cluster. A member appears there once for each peer URL.
+func (p *Program) InitialMembers() int {
+	names := map[string]bool{}
+	for entry := range strings.SplitSeq(p.Flags["initial-cluster"], ",") {
+		name, _, _ := strings.Cut(entry, "=")
+		names[name] = true
+	}
+	return len(names)
+}
+
 // FirstURL returns the first of URLs, or "".
 func (p *Program) FirstURL(flag string) string {
 	if urls := p.URLs(flag); len(urls) > 0 {
