@@ -64,7 +64,7 @@ func TestAutomaticReplacement(t *testing.T) {
 		finish := c.watch(2)
 		heal := n3.partition()
 		c.awaitVoters(n1, n2, n4)
-		kept, running := c.sameMembers(), c.sameContainers(c.running(n3), etcdPods)
+		kept, running := c.sameMembers(), c.sameContainers([]*node{n1, n2}, etcdPods)
 		heal()
 		n3.awaitDecommissioned(partitioned)
 		c.awaitReady()

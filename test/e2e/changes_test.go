@@ -148,13 +148,17 @@ func TestLivingWithOthers(t *testing.T) {
 		joined := c.untouched([]*node{joiner})
 		c.awaitWaiting(v1.ReasonUnplannedMember)
 		expect(t, "members", len(joiner.memberIDs()), 4)
+		must.Check(t, joined())
 
+		c.forgetEvents()
 		c.edit(members(4))
 		plan := c.awaitReady()
+		// The newest member restarts only to lose its list of members, and already has the plan's configuration.
+		c.expectSteps("Adopt Restart")
+		expect(t, "the manifest lists another member", joiner.hasInManifest(c.nodes[0].name+"=https:") == nil, false)
 		expect(t, "healthy", plan.Status.Healthy, "4/4")
 		c.expectAllOn(plan.Spec.Upgrade.Version)
 		c.expectAllWith(freeTextFlag, awkward)
-		must.Check(t, joined())
 		must.Check(t, untouched())
 	})
 }

@@ -65,8 +65,10 @@ func TestAStalledLearnerInAStaticPodIsRestarted(t *testing.T) {
 		n.sh(loseDisk)
 		c.awaitRemoved(lost)
 		c.awaitVoters(c.nodes...)
+		// The new member restarts once more before the plan is Ready, and the kubelet then deletes this log.
+		log := n.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log`)
 		c.awaitReady()
-		return restarts() > before, n.sh(`cat /var/log/pods/kube-system_etcd-*/etcd/*.log`)
+		return restarts() > before, log
 	})
 }
 
