@@ -42,13 +42,13 @@ type Rehearsal struct {
 	writers map[types.NamespacedName]*Writer
 	orders  map[types.NamespacedName]standIn
 
-	mu    sync.Mutex
-	steps map[types.NamespacedName][]v1.Step
+	mu     sync.Mutex
+	events map[types.NamespacedName][]Event
 }
 
 // Start returns a rehearsal that is ready for its first stage.
 func Start(ctx context.Context, options Options) (*Rehearsal, error) {
-	r := &Rehearsal{writers: map[types.NamespacedName]*Writer{}, orders: map[types.NamespacedName]standIn{}, steps: map[types.NamespacedName][]v1.Step{}}
+	r := &Rehearsal{writers: map[types.NamespacedName]*Writer{}, orders: map[types.NamespacedName]standIn{}, events: map[types.NamespacedName][]Event{}}
 	r.broken, options.Fault = context.WithCancelCause(context.Background())
 	r.options = options
 
@@ -70,18 +70,25 @@ func (r *Rehearsal) Close() {
 }
 
 func (r *Rehearsal) record(event Event) {
-	if event.Step != nil {
-		r.mu.Lock()
-		r.steps[event.Plan] = append(r.steps[event.Plan], *event.Step)
-		r.mu.Unlock()
-	}
+	r.mu.Lock()
+	r.events[event.Plan] = append(r.events[event.Plan], event)
+	r.mu.Unlock()
 	r.options.Observer.Event(event)
 }
 
-func (r *Rehearsal) stepsOf(key types.NamespacedName) []v1.Step {
+func (r *Rehearsal) eventsOf(key types.NamespacedName) []Event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.steps[key]
+	return r.events[key]
+}
+
+// stepsAfter returns the steps that a plan has taken since it had that many Events.
+func (r *Rehearsal) stepsAfter(key types.NamespacedName, earlierEvents int) []v1.Step {
+	steps := []v1.Step{}
+	for _, event := range StepsTaken(r.eventsOf(key)[earlierEvents:]) {
+		steps = append(steps, *event.Step)
+	}
+	return steps
 }
 
 // buildAhead builds the etcd versions that a stage needs before its clock and its writer start, because a build uses

@@ -84,14 +84,14 @@ func (r *Rehearsal) Play(ctx context.Context, source string, p *v1.EtcdLifecycle
 	if err != nil {
 		return Stage{}, err
 	}
-	earlierSteps, earlierTerm := len(r.stepsOf(key)), r.term(ctx, key)
+	earlierEvents, earlierTerm := len(r.eventsOf(key)), r.term(ctx, key)
 
 	started := time.Now()
 	finishWriting := r.writers[key].Start(WriteInterval)
-	last, outcome, err := r.applyAndAwait(ctx, p, earlierSteps)
+	last, outcome, err := r.applyAndAwait(ctx, p, earlierEvents)
 	stage := Stage{
 		Source: source, Outcome: outcome, Seconds: math.Round(time.Since(started).Seconds()*100) / 100,
-		Steps: append([]v1.Step{}, r.stepsOf(key)[earlierSteps:]...), Members: []Member{},
+		Steps: r.stepsAfter(key, earlierEvents), Members: []Member{},
 	}
 	stage.stopped = p.Spec.ManagementState == v1.Stopped
 	if outcome == Ready && !stage.stopped {
@@ -140,7 +140,7 @@ func (r *Rehearsal) apply(ctx context.Context, plan *v1.EtcdLifecyclePlan) (*v1.
 	})
 }
 
-func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, earlierSteps int) (*v1.EtcdLifecyclePlan, Outcome, error) {
+func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, earlierEvents int) (*v1.EtcdLifecyclePlan, Outcome, error) {
 	live, err := r.apply(ctx, p)
 	if err != nil {
 		return nil, "", err
@@ -163,7 +163,7 @@ func (r *Rehearsal) applyAndAwait(ctx context.Context, p *v1.EtcdLifecyclePlan, 
 		if r.broken.Err() != nil {
 			return nil, "", context.Cause(r.broken)
 		}
-		if outcome := monitor.outcome(live, r.stepsOf(key)[earlierSteps:], time.Now()); outcome != "" {
+		if outcome := monitor.outcome(live, r.stepsAfter(key, earlierEvents), time.Now()); outcome != "" {
 			return live, outcome, nil
 		}
 

@@ -10,6 +10,9 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
+// LastCheck begins each error of OtherVotersAnswer.
+const LastCheck = "just before the stop"
+
 // Observer asks members about themselves.
 type Observer interface {
 	Observe(ctx context.Context, clientURLs []string) map[string]cluster.EndpointStatus
@@ -36,7 +39,7 @@ func OtherVotersAnswer(ctx context.Context, etcd Observer, in *v1.Instruction, o
 		}
 	}
 
-	tally := fmt.Sprintf("just before the stop, %d of the other voting members answered", answering)
+	tally := fmt.Sprintf("%s, %d of the other voting members answered", LastCheck, answering)
 	switch own := statuses[ownURL]; {
 	case answering >= int(in.RequiredVoters):
 		return nil
