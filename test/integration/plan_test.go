@@ -281,16 +281,15 @@ func (c *testCluster) awaitRepair() {
 
 type steps []v1.Step
 
-// steps returns the steps that the controller has claimed since the last call.
+// steps returns the steps that the controller has taken since the last call.
 func (c *testCluster) steps() steps {
 	events := c.recorded()
+	unseen := rehearsal.StepsTaken(slices.DeleteFunc(slices.Clone(events[c.seenEvents:]), func(event rehearsal.Event) bool { return event.Plan != c.key }))
 	// A controller records a step's Event once it has acted, and by then another controller may have taken the next step.
-	unseen := slices.SortedStableFunc(slices.Values(events[c.seenEvents:]), func(a, b rehearsal.Event) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	slices.SortStableFunc(unseen, func(a, b rehearsal.Event) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	var taken steps
 	for _, event := range unseen {
-		if event.Step != nil && event.Plan == c.key {
-			taken = append(taken, *event.Step)
-		}
+		taken = append(taken, *event.Step)
 	}
 	c.seenEvents = len(events)
 	return taken
@@ -311,9 +310,12 @@ func (ss steps) only(action v1.Action) steps {
 	return slices.DeleteFunc(slices.Clone(ss), func(step v1.Step) bool { return step.Action != action })
 }
 
+// expectSteps ends the test if the steps differ. Callers index the result, and a panic would end every other test too.
 func (c *testCluster) expectSteps(want string) steps {
 	c.t.Helper()
 	taken := c.steps()
-	expect(c.t, "steps", taken.String(), want)
+	if taken.String() != want {
+		c.t.Fatalf("steps: got %v, want %v", taken, want)
+	}
 	return taken
 }

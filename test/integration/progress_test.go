@@ -40,8 +40,8 @@ func TestProgressMatchesTheReview(t *testing.T) {
 	c.expectEveryStatusMatches(reviewed)
 
 	var announced []string
-	for _, event := range c.recorded() {
-		if event.Step != nil && event.Sequence > 2000002794 {
+	for _, event := range rehearsal.StepsTaken(c.recorded()) {
+		if event.Sequence > 2000002794 {
 			announced = append(announced, event.Message)
 			expectText(t, event.Message, fmt.Sprintf("step %d of 5: ", len(announced)), " left. A revert ")
 		}

@@ -11,8 +11,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// shortTimeout is still ample for a member that does start, on a busy machine.
-var shortTimeout = memberTimeout(8 * time.Second)
+// shortTimeout must also be ample for a member that does start. On a busy machine, that can take 10 s.
+var shortTimeout = memberTimeout(20 * time.Second)
 
 func (c *testCluster) expectAllOn(version string) {
 	c.t.Helper()
@@ -21,12 +21,13 @@ func (c *testCluster) expectAllOn(version string) {
 	}
 }
 
-// crashAtRestart makes version fail on whichever member is the nth to move to it.
+// crashAtRestart makes version fail on whichever member is the nth to move to it. It counts members, because a runner
+// may refuse a restart, which is then claimed again.
 func (c *testCluster) crashAtRestart(n int, version string) (victim <-chan string) {
-	chosen := make(chan string, 1)
+	chosen, moving := make(chan string, 1), map[string]bool{}
 	c.onStep(func(event rehearsal.Event) {
-		if event.Step.Action == v1.ActionRestart && event.Step.Version == version {
-			if n--; n == 0 {
+		if event.Step.Action == v1.ActionRestart && event.Step.Version == version && !moving[event.Step.Member] {
+			if moving[event.Step.Member] = true; len(moving) == n {
 				c.crashOn(version, event.Step.Member)
 				chosen <- event.Step.Member
 			}
