@@ -80,6 +80,7 @@ func TestANewLocationNeedsNoRestart(t *testing.T) {
 func TestAShortenedRetentionAppliesSoon(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
+	e.limits.Grace = fullGrace
 	e.limits.Expire = time.Hour
 	e.configure(func(c *cluster.WorkerConfig) { c.Retention = 168 * time.Hour })
 	e.start()
@@ -94,6 +95,7 @@ func TestAShortenedRetentionAppliesSoon(t *testing.T) {
 func TestRetention(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
+	e.limits.Grace = fullGrace
 	e.configure(func(c *cluster.WorkerConfig) { c.Retention, c.KeepAll = time.Millisecond, true })
 	e.start()
 	first := e.awaitCurrent().LastSnapshot
@@ -122,6 +124,7 @@ func TestRetention(t *testing.T) {
 func TestALockedSnapshotCostsOneDownloadOfTheNext(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
+	e.limits.Grace = fullGrace
 	e.configure(func(c *cluster.WorkerConfig) { c.Retention, c.KeepAll = time.Millisecond, true })
 	e.start()
 	e.awaitCurrent()

@@ -21,6 +21,7 @@ import (
 func TestChangesFlowWhileASnapshotIsUploaded(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
+	e.limits.Grace = fullGrace
 	e.start()
 	e.awaitCurrent()
 

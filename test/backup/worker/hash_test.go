@@ -104,6 +104,7 @@ func TestALargeDatabaseNeverStopsForAHash(t *testing.T) {
 func TestASnapshotAtACompactionGetsAHash(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v36, 1)
+	e.limits.Grace = fullGrace
 	e.start()
 	e.awaitHash(1, backup.HashPages)
 	revision := e.putMany(3)

@@ -63,6 +63,10 @@ func quickLimits() worker.Limits {
 	return worker.Limits{Check: 300 * time.Millisecond, Probe: 300 * time.Millisecond, Expire: 300 * time.Millisecond, Grace: 500 * time.Millisecond, FreeSnapshots: 1000}
 }
 
+// fullGrace is the grace of a real worker, for a test whose request must succeed. The quick grace is shorter than a
+// probe's timeout, so one late answer from etcd would fail the request.
+const fullGrace = 10 * time.Second
+
 // fault is called before each request to a bucket, and after each Put with the verb "stored". It may wait.
 type fault func(ctx context.Context, verb, name string) error
 

@@ -32,14 +32,21 @@ func (e *env) defragment() error {
 func TestDuringNoSpaceChangesGoOnAndSnapshotsWait(t *testing.T) {
 	onEachMinor(t, func(t *testing.T, version string) {
 		e := newEnv(t, version, 1)
+		e.limits.Grace = fullGrace
 		e.start()
 		e.putMany(3)
 		e.awaitCurrent()
 		e.setNoSpace(pb.AlarmRequest_ACTIVATE)
 		e.configure(func(c *cluster.WorkerConfig) { c.SnapshotRequest = "now" })
+		requested := time.Now()
 		for _, key := range []string{"/key/0", "/key/1", "/key/2"} {
 			must.Have(e.Client.Delete(t.Context(), key))(t)
 			e.checkNewest()
+		}
+		// A snapshot that failed, and did not wait, would be reported once the grace is over.
+		report := e.await("the alarm has outlasted the grace", func(cluster.WorkerReport) bool { return time.Since(requested) > fullGrace+2*time.Second })
+		if report.Answer != nil {
+			t.Fatalf("during the alarm, the request was answered with %+v", report.Answer)
 		}
 		e.expect(1, 1)
 

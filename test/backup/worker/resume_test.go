@@ -113,8 +113,7 @@ func TestALongBacklogIsNotReadFromAMember(t *testing.T) {
 func TestACrashLoopDoesNotFillTheBucket(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
-	// Within the default grace of these tests, a busy machine may not have taken the requested snapshot.
-	e.limits.FreeSnapshots, e.limits.Grace = 2, 5*time.Second
+	e.limits.FreeSnapshots, e.limits.Grace = 2, fullGrace
 
 	// The request stays, as it does until the controller has seen the answer.
 	e.configure(func(c *cluster.WorkerConfig) { c.SnapshotRequest = "once" })

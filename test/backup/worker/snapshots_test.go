@@ -99,6 +99,7 @@ func TestNewRecipientsGetASnapshot(t *testing.T) {
 func TestSnapshotsWithNoChanges(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v35, 1)
+	e.limits.Grace = fullGrace
 	e.configure(func(c *cluster.WorkerConfig) { c.ChangeInterval = 0 })
 	var lists atomic.Int64
 	e.inject(func(_ context.Context, verb, _ string) error {
@@ -190,6 +191,7 @@ func TestLostAnswersCostNoSnapshot(t *testing.T) {
 func TestChangesGoOnWithNoRoomForASnapshot(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
+	e.limits.Grace = fullGrace
 	e.start()
 	e.awaitCurrent()
 	must.Check(t, os.Rename(e.spoolDir, e.spoolDir+".away"))
