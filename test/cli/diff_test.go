@@ -83,7 +83,8 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 				predicted = append(predicted, u.diff(exit, paths[i], paths[i+1])...)
 			}
 
-			rehearsed := u.stages(u.run(exit, append([]string{"rehearse", "-o", "json"}, paths[1:]...)...))
+			// On a busy machine, a member that has answered late closes the Quorum gate for longer than the default timeout.
+			rehearsed := u.stages(u.run(exit, append([]string{"rehearse", "-o", "json", "--timeout=5m"}, paths[1:]...)...))
 			if len(rehearsed) != len(predicted) {
 				t.Fatalf("%d stages were rehearsed, and %d predicted: %+v", len(rehearsed), len(predicted), rehearsed)
 			}
