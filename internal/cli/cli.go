@@ -51,7 +51,7 @@ Results go to standard output, and progress goes to standard error.`,
 	addGroup(root, "Without a cluster:", newValidateCommand(), newDiffCommand(), newRehearseCommand())
 	addGroup(root, "On a live cluster:", newStatusCommand(), newDoctorCommand(), newReportCommand(), newUsageCommand(), newImportCommand(), newSuspendCommand(), newResumeCommand(), newReplaceCommand())
 	addGroup(root, "With backups:", newBackupCommand())
-	addGroup(root, "On a control-plane node:", newRecoverCommand(), newRestoreCommand(), newQuotaCommand())
+	addGroup(root, "On a control-plane node:", newRecoverCommand(), newRestoreCommand(), newQuotaCommand(), newRenewCommand())
 	root.SetFlagErrorFunc(usageError)
 	root.SetArgs(args)
 	root.SetIn(stdin)

@@ -22,7 +22,7 @@ func TestTheHelpExamplesFitThisRepository(t *testing.T) {
 	for command, readsPlans := range map[string]bool{
 		"validate": true, "diff": true, "rehearse": true,
 		"status": false, "doctor": false, "report": false, "usage": false, "import": false, "suspend": false, "resume": false, "replace": false, "restore": false, "recover": false,
-		"backup now": false, "backup list": false, "backup export": false, "backup test": false,
+		"backup now": false, "backup list": false, "backup export": false, "backup test": false, "renew-certificates": false,
 	} {
 		_, examples, _ := strings.Cut(run(append(strings.Fields(command), "--help")...), "\nExamples:\n")
 		examples, _, _ = strings.Cut(examples, "\nFlags:\n")

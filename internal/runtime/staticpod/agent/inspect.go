@@ -114,6 +114,9 @@ func (a *agent) inspectHold() (hold inspection.Hold) {
 	}
 	switch {
 	case note == nil || note.Done || a.isOvertaken(note) || a.holdsNothing(note):
+		if a.restartIsUnfinished() {
+			hold.Command = renewalCommand
+		}
 	case note.Task != "":
 		hold.Ordered = true
 	case note.Recovers:

@@ -58,6 +58,9 @@ func (a *agent) followStop(ctx context.Context) error {
 		return err
 	}
 	switch {
+	case note.isForRenewal():
+		// The command was interrupted, or it would hold this tick off.
+		return a.undoStop(ctx, note)
 	case note.Replaced == nil || hasOtherData:
 		return fmt.Errorf("a recovery on %s has stopped etcd and the API server; if it was interrupted, run it again", note.By)
 	case note.Replaced.ClusterID == data:

@@ -70,7 +70,11 @@ func (a *agent) resumeNode(ctx context.Context, by string) error {
 // undoStop starts the pods that a stop has taken out of the manifests directory.
 func (a *agent) undoStop(ctx context.Context, note *stopNote) error {
 	pods := slices.DeleteFunc(slices.Clone(note.Pods), func(pod stoppedPod) bool { return pod.WasAway })
-	return a.beginStart(ctx, note, &stopNote{Starting: true, StoppedAt: note.StoppedAt, Pods: pods})
+	start := &stopNote{Starting: true, StoppedAt: note.StoppedAt, Pods: pods}
+	if note.isForRenewal() {
+		start.By = note.By
+	}
+	return a.beginStart(ctx, note, start)
 }
 
 // beginStart replaces the note of the stop, which may be nil, with the note of the start.

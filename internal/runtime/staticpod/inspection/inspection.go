@@ -74,8 +74,8 @@ type Other struct {
 type Hold struct {
 	// Error says why the records of a stop or a recovery cannot be read.
 	Error string
-	// Command is recover or restore, if that command has begun on the node, and has not finished. Ordered is true if the
-	// agent does the same for spec.recovery.
+	// Command is recover, restore or renew-certificates, if that command has begun on the node, and has not finished.
+	// Ordered is true if the agent recovers for spec.recovery.
 	Command string
 	Ordered bool
 	// Locked is true while a recovery, a restore or a stop is at work on the node.
