@@ -154,7 +154,7 @@ func TestDoctorNamesWhatIsWrongWithAMember(t *testing.T) {
 
 	valid := n.read(n.PKIDir, "server.crt")
 	n.expire("server")
-	n.diagnose(1, "--local").has(doctor.Problem, doctor.Certificates, "n1: server.crt expired", "`kubeadm certs renew etcd-server`").offersNoRecovery()
+	n.diagnose(1, "--local").has(doctor.Problem, doctor.Certificates, "n1: server.crt expired", "`etcdplan renew-certificates --manifests-dir=").offersNoRecovery()
 	n.write(n.PKIDir, "server.crt", valid)
 
 	n.cutPower()

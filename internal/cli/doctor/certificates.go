@@ -17,12 +17,12 @@ func (j *judge) checkCertificates() {
 	var all []inspection.Certificate
 	for _, n := range j.Nodes {
 		seen := slices.DeleteFunc(slices.Clone(n.Certificates), func(c inspection.Certificate) bool { return c.Unseen })
-		j.checkDates(n.Name, seen, n.At, n.HasCAKey)
+		j.checkDates(n.Name, seen, n.At, n.HasCAKey, renewCommand(n.RecoverFlags))
 		all = append(all, seen...)
 	}
 	for _, m := range j.Members {
 		if m.Certificate != nil && m.Certificate.Error == "" {
-			j.checkDates(m.Name, []inspection.Certificate{*m.Certificate}, j.Now, true)
+			j.checkDates(m.Name, []inspection.Certificate{*m.Certificate}, j.Now, true, renewCommand(nil))
 			all = append(all, *m.Certificate)
 		} else if m.Certificate != nil {
 			j.add(Skipped, Certificates, m.Name, m.Certificate.Error, "run `etcdplan doctor` as root on that node")
@@ -40,7 +40,7 @@ func (j *judge) checkCertificates() {
 }
 
 // checkDates makes one finding for the certificates of a node that are in the same state, since they usually expire together.
-func (j *judge) checkDates(node string, certificates []inspection.Certificate, now time.Time, canSign bool) {
+func (j *judge) checkDates(node string, certificates []inspection.Certificate, now time.Time, canSign bool, command string) {
 	var expired, expiring []inspection.Certificate
 	for _, c := range certificates {
 		switch {
@@ -69,22 +69,39 @@ func (j *judge) checkDates(node string, certificates []inspection.Certificate, n
 				first = c.NotAfter
 			}
 		}
-		j.add(group.result, Certificates, node, fmt.Sprintf("%s %s at %s", strings.Join(files, ", "), group.verb, date(first)), renewFix(group.certificates, canSign))
+		j.add(group.result, Certificates, node, fmt.Sprintf("%s %s at %s", strings.Join(files, ", "), group.verb, date(first)),
+			renewFix(group.certificates, group.result == Problem, canSign, command))
 	}
 }
 
-func renewFix(certificates []inspection.Certificate, canSign bool) string {
-	fix := "run `kubeadm certs renew all` on the node"
-	switch {
-	case slices.ContainsFunc(certificates, func(c inspection.Certificate) bool { return c.Name == "" }):
-		return "renew etcd's CA on every node, and then every certificate that it has signed. Neither kubeadm nor etcdplan renews a CA"
+// renewCommand returns the command that renews a node's certificates for etcd. It takes the directories that a recovery takes.
+func renewCommand(recoverFlags []string) string {
+	dirs := slices.DeleteFunc(slices.Clone(recoverFlags), func(flag string) bool { return strings.HasPrefix(flag, "--peer-port") })
+	return shell(append([]string{"etcdplan", "renew-certificates"}, dirs...)...)
+}
+
+func renewFix(certificates []inspection.Certificate, expired, canSign bool, command string) string {
+	has := func(name string) bool {
+		return slices.ContainsFunc(certificates, func(c inspection.Certificate) bool { return c.Name == name })
+	}
+	const kubernetes = "run `kubeadm certs renew all` on the node, and then restart the node's API server, controller manager and scheduler"
+	var fix string
+	switch hasCA := has(""); {
+	case has("apiserver") && len(certificates) == 1:
+		return kubernetes
+	case hasCA && !canSign:
+		fix = "have your CA issue each certificate again, since the node has no ca.key. Then restart the node's etcd and API server"
 	case !canSign:
-		fix = "have your CA issue each certificate again, since the node has no ca.key"
-	case len(certificates) == 1:
-		fix = "run " + shell("kubeadm", "certs", "renew", certificates[0].Name) + " on the node"
+		fix = "have your CA issue each certificate again, since the node has no ca.key. etcd needs no restart"
+	case hasCA && expired:
+		fix = "run " + command + " as root on each control-plane node. It signs the CA again, and restarts that node's etcd and API server"
+	case hasCA:
+		fix = "replace etcd's CA before it expires. As root on the node, " + command + " renews the other certificates until that day, but signs the CA again only after it"
+	default:
+		fix = "run " + command + " as root on the node. etcd needs no restart"
 	}
-	if slices.ContainsFunc(certificates, func(c inspection.Certificate) bool { return strings.HasPrefix(c.Name, "apiserver") }) {
-		return fix + ", and then restart the node's API server, controller manager and scheduler"
+	if has("apiserver") {
+		return fix + ". For Kubernetes' own certificates, " + kubernetes
 	}
-	return fix + ". etcd needs no restart"
+	return fix
 }

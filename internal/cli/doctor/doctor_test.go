@@ -139,11 +139,20 @@ func TestEachFaultHasOneFindingWithItsFix(t *testing.T) {
 		},
 		"Problem Members|permission denied|its permissions": func(f *Facts, _ *node) { f.crash("open /data/member/wal/0.wal: permission denied") },
 
-		"Warning Certificates|peer.crt will expire|renew etcd-peer": func(_ *Facts, n *node) { n.Certificates[1].NotAfter = now.AddDate(0, 0, 29) },
-		"Problem Certificates|ca.crt expired|Renew etcd's CA":       func(_ *Facts, n *node) { n.Certificates[0].NotAfter = now.Add(-time.Second) },
-		"Problem Certificates|valid only from|timedatectl":          func(_ *Facts, n *node) { n.Certificates[1].NotBefore = now.Add(time.Hour) },
-		"Problem Certificates|Have your CA":                         func(_ *Facts, n *node) { n.HasCAKey, n.Certificates[1].NotAfter = false, now.Add(-time.Second) },
-		"Warning Certificates|no ca.key|etcdplan-etcd-client":       func(_ *Facts, n *node) { n.HasCAKey, n.Managed = false, false },
+		"Warning Certificates|peer.crt will expire|no restart": func(_ *Facts, n *node) { n.Certificates[1].NotAfter = now.AddDate(0, 0, 29) },
+		"Problem Certificates|ca.crt expired|signs the CA":     func(_ *Facts, n *node) { n.Certificates[0].NotAfter = now.Add(-time.Second) },
+		"Problem Certificates|valid only from|timedatectl":     func(_ *Facts, n *node) { n.Certificates[1].NotBefore = now.Add(time.Hour) },
+		"Problem Certificates|Have your CA":                    func(_ *Facts, n *node) { n.HasCAKey, n.Certificates[1].NotAfter = false, now.Add(-time.Second) },
+		"Warning Certificates|no ca.key|etcdplan-etcd-client":  func(_ *Facts, n *node) { n.HasCAKey, n.Managed = false, false },
+
+		"Warning Certificates|Replace etcd's CA before it": func(_ *Facts, n *node) { n.Certificates[0].NotAfter = now.AddDate(0, 0, 29) },
+		"Problem Certificates|`etcdplan renew-certificates --pki-dir=/pki` as root|`kubeadm certs renew all`": func(_ *Facts, n *node) {
+			n.RecoverFlags, n.Certificates[1].NotAfter = []string{"--pki-dir=/pki", "--peer-port=1"}, now.Add(-time.Second)
+			n.Certificates = append(n.Certificates, inspection.Certificate{Path: "/apiserver.crt", Name: "apiserver", NotAfter: now.Add(-time.Second)})
+		},
+		"Problem Certificates|-> Run `kubeadm certs renew all`": func(_ *Facts, n *node) {
+			n.Certificates[1] = inspection.Certificate{Path: "/apiserver.crt", Name: "apiserver", NotAfter: now.Add(-time.Second)}
+		},
 
 		"Problem Database|NOSPACE|`etcdplan quota 4GiB` as root on n1": func(_ *Facts, n *node) { n.Etcd.Alarms = noSpace },
 		"Problem Database|NOSPACE|etcdctl defrag":                      func(_ *Facts, n *node) { n.Etcd.Alarms, n.Managed = noSpace, false },

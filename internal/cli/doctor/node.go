@@ -74,7 +74,7 @@ func (j *judge) checkHold(n inspection.Node) bool {
 	case hold.Locked && n.Healthy:
 		return false
 	case hold.Locked:
-		tell("a recovery or a restore is at work on the node", wait)
+		tell("a recovery, a restore or a renewal of certificates is at work on the node", wait)
 	case hold.Command != "":
 		tell(fmt.Sprintf("`etcdplan %s` was interrupted on the node", hold.Command), fmt.Sprintf("run `etcdplan %s` there again, with the same arguments", hold.Command))
 	case hold.Ordered:
