@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
@@ -22,6 +24,8 @@ const (
 	// produced a token or a cluster ID.
 	attemptsSearched = 1000
 	askPeerWithin    = 2 * time.Second
+	// saltMark separates the derived part of a token from its random part.
+	saltMark = "_"
 )
 
 // memberAt returns the member as the given attempt would restore it. The token is derived, so that hosts with
@@ -31,6 +35,28 @@ func (r *recovery) memberAt(attempt int) restore.Member {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", r.Database.Digest, member.Cluster(), attempt))
 	member.Token, member.Lead = fmt.Sprintf("restored-%x", sum[:12]), int64(attempt-1)*restore.RevisionBump
 	return member
+}
+
+// salted returns the token with which to restore, given the derived token and that of the host's data. A restore that
+// has begun keeps its token. A new restore with no other peer gets a random part: a wiped machine would otherwise
+// repeat the ID of a cluster that it has restored before, and could not fence that cluster's nodes.
+func (r *recovery) salted(derived, holds string) string {
+	switch {
+	case unsalted(holds) == derived:
+		return holds
+	case r.unfinished != nil && unsalted(r.unfinished.Token) == derived:
+		return r.unfinished.Token
+	case len(r.Member.Peers) > 1:
+		return derived
+	default:
+		return derived + saltMark + strings.ToLower(rand.Text()[:12])
+	}
+}
+
+// unsalted returns the derived part of a token.
+func unsalted(token string) string {
+	derived, _, _ := strings.Cut(token, saltMark)
+	return derived
 }
 
 // attemptPassing returns the lowest attempt that starts above a revision which clients may have seen.
@@ -58,7 +84,7 @@ func (r *recovery) chooseAttempt(running map[string]string, served int64) error 
 	}
 	holds := restore.Origin(r.DataDir)
 	begun := find(func(m restore.Member) bool {
-		return m.Token == holds || (r.unfinished != nil && m.Token == r.unfinished.Token)
+		return m.Token == unsalted(holds) || (r.unfinished != nil && m.Token == unsalted(r.unfinished.Token))
 	})
 	peers, highest := map[string]int{}, 0
 	for name, clusterID := range running {
@@ -85,6 +111,7 @@ func (r *recovery) chooseAttempt(running map[string]string, served int64) error 
 		attempt = max(least, highest)
 	}
 	r.Member, r.Recovered.Attempt = r.memberAt(attempt), attempt
+	r.Member.Token = r.salted(r.Member.Token, holds)
 	r.Behind = slices.DeleteFunc(slices.Sorted(maps.Keys(peers)), func(name string) bool { return peers[name] == 0 || peers[name] >= attempt })
 
 	_, neverVoted = os.Stat(r.restoreDir(r.Member.Token))

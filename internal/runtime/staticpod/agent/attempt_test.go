@@ -189,3 +189,39 @@ func TestARestoreWaitsForTheDataDisk(t *testing.T) {
 	h.must(err)
 	expect(t, "the data's state", h.report(v1.EtcdMemberSpec{}).Data, v1.DataPresent)
 }
+
+func TestARestoreOnAWipedMachineReplacesTheOneBefore(t *testing.T) {
+	h := newMemberHost(t)
+	wanted := Recovery{Snapshot: h.databaseAt(70)}
+	first := must.Have(h.restore(wanted))(t)
+	h.loseData()
+	h.must(os.RemoveAll(h.StateDir))
+
+	second := must.Have(h.restore(wanted))(t)
+	expect(t, "the attempt", second.Attempt, first.Attempt)
+	expect(t, "the cluster's ID is the same", second.Member.ClusterID() == first.Member.ClusterID(), false)
+
+	// The data alone tells a repeat of the command.
+	h.must(os.RemoveAll(h.StateDir))
+	again := must.Have(h.restore(wanted))(t)
+	expect(t, "it had finished already", again.Already, true)
+	expect(t, "the token", again.Member.Token, second.Member.Token)
+}
+
+func TestAnInterruptedRestoreKeepsItsToken(t *testing.T) {
+	for name, stored := range map[string]func(string) string{"salted": strings.Clone, "of the first release": unsalted} {
+		t.Run(name, func(t *testing.T) {
+			h := newMemberHost(t)
+			wanted := Recovery{Snapshot: h.databaseAt(70)}
+			token := stored(must.Have(h.restore(wanted))(t).Member.Token)
+			// This simulates a run that ended before it had installed the new data.
+			h.loseData()
+			h.must(errors.Join(os.RemoveAll(h.StateDir), h.saveRestoreNote(&restoreNote{newData: newData{Token: token}})))
+			for _, already := range []bool{false, true} {
+				done := must.Have(h.restore(wanted))(t)
+				expect(t, "it had finished already", done.Already, already)
+				expect(t, "the token", done.Member.Token, token)
+			}
+		})
+	}
+}

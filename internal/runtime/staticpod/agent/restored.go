@@ -74,8 +74,10 @@ func (o Options) isInstalled(note *restoreNote) bool {
 
 func (a *agent) restoreNotePath() string { return filepath.Join(a.StateDir, "restore.json") }
 
-// restoreDir returns a directory that exists once the host may have voted in the cluster with this token.
-func (a *agent) restoreDir(token string) string { return filepath.Join(a.StateDir, "restores", token) }
+// restoreDir returns a directory that exists once the host may have voted in the cluster with this token, whatever its salt.
+func (a *agent) restoreDir(token string) string {
+	return filepath.Join(a.StateDir, "restores", unsalted(token))
+}
 
 // loadRestoreNote reads the note. It returns nil if there is no note.
 func (a *agent) loadRestoreNote() (*restoreNote, error) {
