@@ -22,7 +22,7 @@ func repairConfigs(s *state.State) (steps []step.Step, final bool) {
 		if s.IsBaseline(repair.Config) {
 			phase, summary = v1.PhaseRollingBack, "roll %s back to %s"
 		}
-		target := repair.Config.Version + gate.Aside(step.ChangedSettings(repair.Member, repair.Config))
+		target := repair.Config.Version + gate.Aside(state.ChangedSettings(repair.Member, repair.Config))
 		steps = append(steps, step.Restart(step.RepairConfig, phase, repair.Member, repair.Config, summary, repair.Member, target))
 	}
 	return steps, false

@@ -52,7 +52,7 @@ func nextRolloutStep(s *state.State) []step.Step {
 	if m == nil {
 		return nil
 	}
-	switch settings := step.ChangedSettings(m, next); {
+	switch settings := state.ChangedSettings(m, next); {
 	case rollingBack && m.Config == nil && !s.RolloutUnderWay():
 		// Nothing has changed. The member's configuration is only unknown, and the gates at rest report that.
 		return nil

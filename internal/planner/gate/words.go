@@ -5,8 +5,6 @@ import (
 	"math"
 	"strings"
 	"time"
-
-	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 )
 
 // RequestReconcile tells a person how to request a reconcile.
@@ -40,11 +38,6 @@ func Size(bytes int64) string {
 	}
 	// A size that is too small to show is rounded up, so that it does not read as nothing.
 	return fmt.Sprintf("%.12g %s", max(math.Round(size*10), 1)/10, unit)
-}
-
-// Config formats a configuration for a message.
-func Config(config *v1.MemberConfig) string {
-	return fmt.Sprintf("%s (configuration hash %s)", config.Version, config.Revision)
 }
 
 // Aside returns a detail in brackets, to append to a message. It returns "" if there is no detail.

@@ -42,7 +42,7 @@ func (w *Writer) UpdateSoak() {
 		soak.FirstLapse = w.Timestamp()
 	case !w.Elapsed(soak.FirstLapse, w.Plan.MemberTimeout):
 	case m.Host.Reporting:
-		w.FailRollout(m, fmt.Sprintf("%s did not stay healthy on %s%s", m, gate.Config(m.Config), gate.Aside(m.Host.Status.LastExit)))
+		w.FailRollout(m, fmt.Sprintf("%s did not stay healthy on %s%s", m, w.DescribeConfig(m.Config), gate.Aside(m.Host.Status.LastExit)))
 	default:
 		// A dead host says nothing about the configuration.
 		w.Journal.Probation = nil

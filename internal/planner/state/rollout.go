@@ -74,8 +74,8 @@ func (s *State) OneConfig() gate.Result {
 			return gate.Closed(v1.ReasonRevisionUnstable, "%s reports version %s, but is configured to run %s", m, m.Version(), m.Config.Version)
 		}
 		if m.ConfigHash() != live[0].ConfigHash() {
-			return gate.Closed(v1.ReasonRevisionUnstable, "%s runs with the configuration hash %s, and %s with %s; the rollout must finish first",
-				live[0], live[0].ConfigHash(), m, m.ConfigHash())
+			return gate.Closed(v1.ReasonRevisionUnstable, "the configurations differ: %s runs %s, and %s runs %s; the rollout must finish first",
+				live[0], s.DescribeConfig(live[0].Config), m, s.DescribeConfig(m.Config))
 		}
 	}
 	return gate.Open()

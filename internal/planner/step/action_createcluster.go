@@ -88,7 +88,7 @@ func (createCluster) Poll(w *journal.Writer, in InProgress) Progress {
 		return cancelled("the plan has changed")
 	case w.StepOverdue():
 		w.FailRollout(nil, fmt.Sprintf("%s did not start on %s within %s%s",
-			host.Name, gate.Config(in.Config), w.Plan.MemberTimeout, gate.Aside(host.Status.LastExit)))
+			host.Name, w.DescribeConfig(in.Config), w.Plan.MemberTimeout, gate.Aside(host.Status.LastExit)))
 		return failed()
 	default:
 		return awaitStart(w.State, host)

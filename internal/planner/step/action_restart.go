@@ -188,7 +188,7 @@ func awaitRestarted(w *journal.Writer, in InProgress, wanted, serves bool) Progr
 	case !overdue:
 		return awaitStart(w.State, host)
 	case isForward(w.State, in.Claim) && (host.Reporting || host.RestartTimedOut()):
-		w.FailRollout(m, fmt.Sprintf("%s did not become healthy on %s within %s%s", m, gate.Config(in.Config), w.Plan.MemberTimeout, gate.Aside(whyNotBack(m))))
+		w.FailRollout(m, fmt.Sprintf("%s did not become healthy on %s within %s%s", m, w.DescribeConfig(in.Config), w.Plan.MemberTimeout, gate.Aside(whyNotBack(m))))
 		w.Journal.Failure.Secures = in.Secures
 		return failed()
 	default:

@@ -74,7 +74,7 @@ func notUndoneByRestore(s *state.State, st Step) gate.Result {
 		return gate.Open()
 	}
 	return gate.Closed(v1.ReasonRecovered, "the cluster was restored or recovered, and runs %s. The plan asks for %s, which may be the change that this undid; "+
-		"revert the plan, or, to roll the change out, %s", s.Members.LowestVersion(), gate.Config(s.Path.Final()), gate.RequestReconcile)
+		"revert the plan, or, to roll the change out, %s", s.Members.LowestVersion(), s.DescribeConfig(s.Path.Final()), gate.RequestReconcile)
 }
 
 // restoreUndidPlan reports whether the plan asks for what some member was set to run before the restore.
