@@ -134,7 +134,7 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 		p.parseRestore(*spec.Bootstrap.Snapshot, spec.Snapshots.Encryption)
 	}
 	if spec.Recovery != nil {
-		p.parseOrder(*spec.Recovery)
+		p.parseOrder(*spec.Recovery, object.ManagedFields)
 	}
 	p.SnapshotRequest = object.Annotations[v1.SnapshotRequestAnnotation]
 	if join := spec.Bootstrap.Join; join != nil {

@@ -20,12 +20,16 @@ func Next(p plan.Plan, observed cluster.Observation, now time.Time) cluster.Deci
 	p.External = p.External && !observed.CanCreate
 	w := journal.NewWriter(p, observed, now)
 	if observed.ObserveError != nil {
+		if w.Journal.ClusterID != "" {
+			// An order's time runs meanwhile, or the order would act whenever the cluster can be observed again.
+			w.ReadOrder(w.Journal.ClusterID)
+		}
 		return standStill(w.State)
 	}
 
 	w.RebuildIfStale()
 	identify(w)
-	w.ReadOrder()
+	w.ReadOrder(w.ClusterID)
 	w.RestrictPeers()
 	w.CompactByDefault()
 	w.ReportAgentsCures()
@@ -73,7 +77,7 @@ func identify(w *journal.Writer) {
 	w.PausedID = step.PausedBy(w.Journal.Step)
 }
 
-// standStill is the decision when nothing could be observed. It leaves the journal and every instruction as they are.
+// standStill is the decision when nothing could be observed. It leaves the step and every instruction as they are.
 func standStill(s *state.State) cluster.Decision {
 	cause := s.Observed.ObserveError
 	decision := cluster.Decision{

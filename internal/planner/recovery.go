@@ -11,12 +11,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/planner/step"
 )
 
-const (
-	// orderPatience is how long an order may wait at a pending gate, as for an image. An order is for now.
-	orderPatience = 15 * time.Minute
-	// stepMayFinish is how long an order waits for the step in progress, while the cluster has a quorum.
-	stepMayFinish = time.Minute
-)
+// stepMayFinish is how long an order waits for the step in progress, while the cluster has a quorum.
+const stepMayFinish = time.Minute
 
 // recoverOnOrder carries out spec.recovery. No other step begins while the order waits.
 func recoverOnOrder(s *state.State) ([]step.Step, bool) {
@@ -56,8 +52,8 @@ func (t *turn) judgeOrder() (holdsStep bool) {
 	switch {
 	case result.IsClosed():
 		t.RefuseOrder("%s", result.Message)
-	case t.Elapsed(seenAt, orderPatience):
-		t.RefuseOrder("it could not begin within %s%s", orderPatience, gate.Aside(result.Message))
+	case t.Elapsed(seenAt, plan.OrderPatience):
+		t.RefuseOrder("it could not begin within %s%s", plan.OrderPatience, gate.Aside(result.Message))
 	case claim == nil || (t.HasQuorum && !t.Elapsed(seenAt, stepMayFinish)):
 	case !t.HasQuorum && !step.LossIsLasting(t.State).IsOpen():
 	case claim.HeldUntil != nil && !t.Now.After(claim.HeldUntil.Time):

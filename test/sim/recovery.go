@@ -70,6 +70,8 @@ type recoveryLog struct {
 	// orders counts the edits of spec.recovery. spentOrder is the latest of those that may no longer act.
 	orders, spentOrder int
 	orderDigest        string
+	// orderRemoved is true while the plan has no spec.recovery.
+	orderRemoved bool
 	// ordered holds the IDs of the attempts that a controller has claimed.
 	ordered map[string]bool
 	// namedAsStopped holds the IDs of the members that some order has named as stopped.
@@ -148,15 +150,14 @@ func (w *world) order(kind string, namesStopped bool) {
 	w.storeSpec()
 }
 
-// noteOrder counts the edits of spec.recovery.
+// noteOrder counts the edits of spec.recovery. A block that is removed and comes back is the same order, unless its
+// record may have been lost before any EtcdMember had a copy.
 func (w *world) noteOrder() {
-	digest := ""
-	if w.plan.Order != nil {
-		digest = w.plan.Order.Digest
+	order := w.plan.Order
+	if order != nil && (order.Digest != w.orderDigest || (w.orderRemoved && w.journalLost)) {
+		w.orders, w.orderDigest = w.orders+1, order.Digest
 	}
-	if digest != w.orderDigest {
-		w.orders, w.orderDigest = w.orders+1, digest
-	}
+	w.orderRemoved = order == nil
 }
 
 // recoverByCommand runs `etcdplan recover` on the running node that has the most complete log.

@@ -31,7 +31,7 @@ func (p pair) givesOrder() bool {
 // stageOrder gives the model a backup, and the lost quorum that the order expects. It returns the order as it reads for the model.
 func (c modelCluster) stageOrder(p plan.Plan, given *plan.Order) *plan.Order {
 	order := *given
-	order.ClusterID = c.ID
+	order.ClusterID, order.GivenAt = c.ID, c.Now
 	c.BackUp(p)
 	if order.GoesBack() {
 		order.Time, order.Revision = c.Now, 0

@@ -57,7 +57,7 @@ func (r *Rehearsal) orderFor(ctx context.Context, declared *v1.RecoveryOrder, ea
 		tell(true, "spec.recovery is not rehearsed, because a cluster of one member cannot lose its quorum and have a survivor")
 		return declared, nil
 	}
-	order := &v1.RecoveryOrder{ClusterID: earlier.Status.ClusterID, From: declared.From}
+	order := &v1.RecoveryOrder{ClusterID: earlier.Status.ClusterID, From: declared.From, Attempt: declared.Attempt}
 	if earlier.Spec.ManagementState == v1.Stopped {
 		return order, nil // the controller says why it refuses that
 	}

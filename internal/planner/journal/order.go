@@ -4,14 +4,16 @@ import (
 	"fmt"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/internal/planner/gate"
 )
 
 // ReadOrder records a new spec.recovery. An order is for now, so it may act only if it names the cluster that the
 // journal already has. Otherwise a block that has been in git all along could replace a cluster at its next failure.
-func (w *Writer) ReadOrder() {
+func (w *Writer) ReadOrder(clusterID string) {
 	order := w.Plan.Order
 	if order == nil {
-		w.Journal.Order = nil
+		w.keepRemovedOrder()
 		return
 	}
 	if w.Journal.Order != nil && w.Journal.Order.Digest != order.Digest {
@@ -23,16 +25,34 @@ func (w *Writer) ReadOrder() {
 		if copied == nil || copied.Digest != order.Digest || (copied.Refusal == "" && !copied.Ignored) {
 			continue
 		}
-		if record == nil || (record.Refusal == "" && !record.SeenAt.After(copied.SeenAt.Time)) {
+		if record == nil || record.Refusal == "" {
 			w.Journal.Order = copied.DeepCopy()
 		}
 	}
 	if w.Journal.Order != nil {
 		return
 	}
-	w.Journal.Order = &v1.OrderRecord{Digest: order.Digest, SeenAt: *w.Timestamp(), Ignored: order.ClusterID != w.ClusterID}
-	if !w.Journal.Order.Ignored && w.Journal.ClusterID == "" {
+	w.Journal.Order = &v1.OrderRecord{Digest: order.Digest, SeenAt: *w.Timestamp(), Ignored: order.ClusterID != clusterID}
+	switch {
+	case w.Journal.Order.Ignored:
+	case w.Journal.ClusterID == "":
 		w.RefuseOrder("the block was already in the plan when the EtcdJournal was created or rebuilt, so it may be old")
+	case !order.GivenAt.IsZero() && w.Now.Sub(order.GivenAt) >= plan.OrderPatience:
+		w.RefuseOrder("the block was written by %s, and the controller did not see it within %s", gate.Time(order.GivenAt), plan.OrderPatience)
+	}
+}
+
+// keepRemovedOrder keeps the latest order on record after its block is removed, so that the same block does not act if
+// git brings it back.
+func (w *Writer) keepRemovedOrder() {
+	for host := range w.Hosts {
+		// The journal may have been deleted or restored since.
+		if copied, record := host.Spec.Order, w.Journal.Order; copied != nil && (record == nil || copied.SeenAt.After(record.SeenAt.Time)) {
+			w.Journal.Order = copied.DeepCopy()
+		}
+	}
+	if record := w.Journal.Order; record != nil && !record.Ignored && record.Refusal == "" {
+		w.RefuseOrder("it was withdrawn when the block was removed")
 	}
 }
 
