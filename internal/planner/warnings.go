@@ -33,6 +33,7 @@ func warnings(s *state.State) []cluster.Event {
 	w.aboutDefragmentation()
 	w.aboutVoters()
 	w.aboutHosts()
+	w.aboutEndpoints()
 	w.aboutFencing()
 	w.aboutKubeadm()
 	w.aboutPods()
@@ -108,6 +109,20 @@ func (w *warner) aboutHosts() {
 		if legacy := host.LegacyManifest(); legacy != nil && legacy.ReappearedAt != nil && w.Now.Sub(legacy.ReappearedAt.Time) < reappearanceWarning {
 			w.warn(v1.ReasonLegacyReappeared, "another tool's etcd manifest reappeared on %s at %s, and the agent moved it to %s; stop the tool that writes it",
 				host.Name, gate.Time(legacy.ReappearedAt.Time), legacy.Path)
+		}
+	}
+}
+
+// aboutEndpoints warns of an API server that would go down with another node. A recovery leaves such a list in place
+// of one that a person wrote, because the new cluster starts with one member.
+func (w *warner) aboutEndpoints() {
+	if w.Plan.AllMembers || w.Plan.Released || len(w.Voters) < 3 {
+		return
+	}
+	for _, host := range w.APIServers() {
+		if listed := w.Voters.Where(state.ListedBy(host)); host.Reporting && len(listed) == 1 && listed[0] != w.Members.On(host) {
+			w.warn(v1.ReasonEndpointsInUse, "the API server on %s reaches etcd only through %s, which is on another node; "+
+				"set spec.staticPods.apiServerEndpoints: AllMembers, or correct --etcd-servers in that API server's manifest", host.Name, listed[0])
 		}
 	}
 }
