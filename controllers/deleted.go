@@ -64,9 +64,11 @@ func (p *pass) reconcileWithoutPlan(ctx context.Context) error {
 	if p.object, p.Plan = deletedPlan(key, spec); unknown != nil {
 		p.Journal, p.ObserveError = p.journal.Spec, &cluster.Event{Message: fmt.Sprintf(
 			"The controller maintains neither guards nor the certificates of members in pods, since the EtcdJournal's annotation %s cannot be read (%v)", keptPlanAnnotation, unknown)}
-	} else if err := p.observeCluster(ctx); err != nil {
+	} else if err := r.asReader(ctx, p.readHosts); err != nil {
 		r.Metrics.RecordWithoutPlan(key, nil)
 		return errors.Join(err, r.endWork(ctx, key, nil))
+	} else {
+		p.probe(ctx)
 	}
 
 	decision := reconcile.DecideWithoutPlan(&p.Input, time.Since(memory.goneAt), time.Now())

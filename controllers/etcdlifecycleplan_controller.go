@@ -32,9 +32,12 @@ import (
 
 const (
 	fieldOwner = "etcdplan-controller"
-	// workers is the number of concurrent reconciles. It is high because many plans may wait for their probes at
-	// once.
-	workers = 64
+	// workers is the number of concurrent reconciles. It is high because each plan with a silent member holds a
+	// worker until its probe times out.
+	workers = 256
+	// readers is how many of the workers may read their plans' objects at once. After a start every plan is due,
+	// and more readers would only cost memory, and slow the API server down.
+	readers = 64
 	// reconcileTimeout covers etcd's own hash of a large database on each voter.
 	reconcileTimeout = 5 * time.Minute
 )
@@ -70,6 +73,8 @@ type planReconciler struct {
 	identity    string
 	connections connections
 	rests       rests
+	// reading has an element for each of the readers that is at work.
+	reading chan struct{}
 }
 
 // +kubebuilder:rbac:groups=etcdplan.dev,resources=etcdlifecycleplans,verbs=get;list;watch
@@ -88,7 +93,7 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 		return err
 	}
 	options.Memory = cmp.Or(options.Memory, &Memory{})
-	r := &planReconciler{PlanOptions: options, client: uncached, identity: rand.Text()}
+	r := &planReconciler{PlanOptions: options, client: uncached, identity: rand.Text(), reading: make(chan struct{}, readers)}
 
 	err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		<-ctx.Done()
@@ -104,13 +109,19 @@ func SetupPlanReconciler(mgr ctrl.Manager, options PlanOptions) error {
 			predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
 		Watches(&v1.EtcdJournal{}, &handler.EnqueueRequestForObject{}, builder.WithPredicates(r.rests.endOnChange())).
 		Watches(&v1.EtcdMember{}, handler.EnqueueRequestsFromMapFunc(r.planOfMember)).
-		WithOptions(controller.Options{
-			MaxConcurrentReconciles: workers,
-			ReconciliationTimeout:   reconcileTimeout,
-			// The default would back off for up to 16 minutes after an API server outage.
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](fastestPoll, min(options.RestInterval, slowestRetry)),
-		}).
+		WithOptions(queueOptions(options.RestInterval)).
 		Complete(r)
+}
+
+func queueOptions(restInterval time.Duration) controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: workers,
+		ReconciliationTimeout:   reconcileTimeout,
+		// In the priority queue, a plan that has not changed since the start would wait for as long as others are due.
+		UsePriorityQueue: new(false),
+		// The default would back off for up to 16 minutes after an API server outage.
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](fastestPoll, min(restInterval, slowestRetry)),
+	}
 }
 
 // planOfMember also ends the plan's rest.

@@ -51,10 +51,30 @@ type pass struct {
 	claimed bool
 }
 
-// observe reads the journal first. A later compare-and-swap of the journal then proves that no step
-// was taken since any other part of the observation.
 func (p *pass) observe(ctx context.Context) error {
 	*p = pass{r: p.r, key: p.key, journal: &v1.EtcdJournal{}, members: map[string]*v1.EtcdMember{}}
+	if err := p.r.asReader(ctx, p.readObjects); err != nil {
+		return err
+	}
+	p.probe(ctx)
+	p.Hashes = p.connection.takeHashes(p)
+	return nil
+}
+
+// asReader calls read once one of the readers is free.
+func (r *planReconciler) asReader(ctx context.Context, read func(context.Context) error) error {
+	select {
+	case r.reading <- struct{}{}:
+		defer func() { <-r.reading }()
+		return read(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// readObjects reads the journal first. A later compare-and-swap of the journal then proves that no step
+// was taken since any other part of the observation.
+func (p *pass) readObjects(ctx context.Context) error {
 	journalErr := client.IgnoreNotFound(p.r.client.Get(ctx, p.key, p.journal))
 	object := &v1.EtcdLifecyclePlan{}
 	planErr := p.r.client.Get(ctx, p.key, object)
@@ -71,15 +91,11 @@ func (p *pass) observe(ctx context.Context) error {
 	}
 	p.journal.Namespace, p.journal.Name = p.key.Namespace, p.key.Name
 	p.Plan, p.memory = plan.Parse(object), p.r.Memory.of(p.key, object.UID)
-	if err := p.observeCluster(ctx); err != nil {
-		return err
-	}
-	p.Hashes = p.connection.takeHashes(p)
-	return nil
+	return p.readHosts(ctx)
 }
 
-// observeCluster adds the hosts and etcd to a journal and a plan.
-func (p *pass) observeCluster(ctx context.Context) (err error) {
+// readHosts adds the hosts to a journal and a plan.
+func (p *pass) readHosts(ctx context.Context) (err error) {
 	if p.platform, err = p.r.Platform.For(p.Plan.Runtime); err != nil {
 		return err
 	}
@@ -109,13 +125,17 @@ func (p *pass) observeCluster(ctx context.Context) (err error) {
 	}
 
 	p.connection = p.r.connections.connect(p.key, observed.TLS, p.r.Connect)
+	return nil
+}
+
+// probe adds etcd to the hosts.
+func (p *pass) probe(ctx context.Context) {
 	if p.ObserveError == nil {
 		p.Statuses = p.connection.etcd.Observe(ctx, p.clientURLs())
 	}
 	if voters := p.urlsWithQuorum(); len(voters) > 1 && p.Journal.Step == nil && !p.Plan.Deleted {
 		p.CachedHashes = p.connection.etcd.CachedHashes(ctx, voters)
 	}
-	return nil
 }
 
 func randomHex() string {
