@@ -5,11 +5,14 @@ import (
 	"maps"
 	"slices"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/etcdplan/etcdplan/internal/cluster"
 )
 
 // Recheck probes the healthy voters of an earlier observation again, with two calls each. It reports false unless
-// every one of them completes a linearizable read before the context ends.
+// every one of them completes a linearizable read before the context ends. It drops no connection, since a member
+// that is too slow for a recheck may still pass the full probe that follows.
 //
 // The cluster's version, the state of authentication, and a downgrade to 3.5 would need more calls, so they stay
 // as they were.
@@ -24,7 +27,7 @@ func (c *Client) Recheck(ctx context.Context, earlier map[string]cluster.Endpoin
 			return status, false
 		}
 		// The status comes after the linearizable read, so its revision is at least any that was seen before.
-		_, response, err := c.status(ctx, clientURL)
+		response, err := pb.NewMaintenanceClient(member.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 		if err != nil {
 			return status, false
 		}
