@@ -20,8 +20,8 @@ const (
 	// recheckTimeout is how long the members have to answer a recheck. A slower member gets a full probe.
 	recheckTimeout = time.Second
 	// largeFleet is the number of plans from which ObserveInterval applies. Fewer plans cost little, and are observed
-	// more often, up to four times as often.
-	largeFleet = 50
+	// more often, up to ten times as often.
+	largeFleet = 125
 )
 
 // rests holds a *rest for each plan whose own resources have not changed since its latest full observation began.
@@ -62,13 +62,22 @@ func (p *pass) beginRest(next *rest) (begun bool) {
 		return false
 	}
 	// Each plan has its own moment in the interval, so that plans which began together are not observed together.
-	now, interval := time.Now(), max(longest/4, longest/largeFleet*time.Duration(min(p.r.connections.count(), largeFleet)))
+	now, interval := time.Now(), observeEvery(longest, p.r.connections.count())
 	phase := (uint64(now.UnixNano()) + maphash.Comparable(phases, p.key)>>1) % uint64(interval)
 	next.pass, next.until = p, now.Add(interval-time.Duration(phase))
 	// A recheck writes nothing, so it needs only the plan's identity.
 	p.object = &v1.EtcdLifecyclePlan{ObjectMeta: metav1.ObjectMeta{Namespace: p.key.Namespace, Name: p.key.Name, UID: p.object.UID}}
 	p.journal, p.members = nil, nil
+	// A recheck uses HTTP only for the metrics of a large database.
+	if !hasLargeDatabase(p.Statuses) {
+		c.etcd.CloseIdleHTTP()
+	}
 	return true
+}
+
+// observeEvery returns the time between two full observations of a plan at rest, in a fleet of this many plans.
+func observeEvery(longest time.Duration, plans int) time.Duration {
+	return max(longest/10, longest/largeFleet*time.Duration(min(plans, largeFleet)))
 }
 
 // recheck reports whether a plan is still at rest. It makes no request to the API server, and changes nothing.

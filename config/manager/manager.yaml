@@ -62,6 +62,11 @@ spec:
         image: registry.invalid/etcdplan-controller:dev
         imagePullPolicy: IfNotPresent
         args: [manager, --etcd-client-dir=/etc/etcdplan/etcd-client]
+        env:
+        # The controller collects garbage more often as it nears its limit.
+        - name: ETCDPLAN_MEMORY_LIMIT
+          valueFrom:
+            resourceFieldRef: {resource: limits.memory, divisor: "1"}
         ports:
         - {name: http, containerPort: 8080}
         securityContext:

@@ -44,8 +44,8 @@ const (
 	retryPeriod   = 3 * time.Second
 
 	restInterval = 10 * time.Second
-	// observeInterval bounds how late a plan at rest notices a change to a Secret or to its PodDisruptionBudget.
-	observeInterval = 2 * time.Minute
+	// ObserveInterval bounds how late a plan at rest notices a change to a Secret or to its PodDisruptionBudget.
+	ObserveInterval = 5 * time.Minute
 	// busyInterval is the shortest time between two polls of etcd. An agent's report starts a reconcile at once.
 	busyInterval = 200 * time.Millisecond
 )
@@ -66,6 +66,9 @@ func newManagerCommand() *cobra.Command {
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
+		if err := limitMemory(); err != nil {
+			return err
+		}
 		apiConfig, err := ctrl.GetConfig()
 		if err != nil {
 			return err
@@ -106,7 +109,7 @@ func newManagerCommand() *cobra.Command {
 		go events.run(ctx)
 		plans := controllers.PlanOptions{
 			Platform: router, Recorder: events, Metrics: metrics.NewCollector(), Memory: &controllers.Memory{}, Connect: etcd.Connect,
-			RestInterval: restInterval, ObserveInterval: observeInterval, BusyInterval: busyInterval,
+			RestInterval: restInterval, ObserveInterval: ObserveInterval, BusyInterval: busyInterval,
 		}
 		ctrlmetrics.Registry.MustRegister(plans.Metrics)
 
@@ -167,7 +170,7 @@ func leadOnce(ctx context.Context, apiConfig *rest.Config, plans controllers.Pla
 	leases.Client = plans.Metrics.StampingLeases(leases.Client)
 	mgr, err := ctrl.NewManager(apiConfig, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"},
-		Cache:          cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Cache:          cache.Options{DefaultTransform: controllers.KeepTriggers},
 		Controller:     config.Controller{SkipNameValidation: new(true)},
 		LeaderElection: true, LeaderElectionID: managerName, LeaderElectionResourceLockInterface: lock, LeaderElectionReleaseOnCancel: true,
 		LeaseDuration: new(leaseDuration), RenewDeadline: new(renewDeadline), RetryPeriod: new(retryPeriod),

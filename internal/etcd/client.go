@@ -36,6 +36,7 @@ type Cluster interface {
 	CachedHashes(ctx context.Context, clientURLs []string) map[string]cluster.Hash
 	Usage(ctx context.Context, request UsageRequest) (usage.Report, error)
 	Do(ctx context.Context, call cluster.Call) error
+	CloseIdleHTTP()
 	Close()
 }
 
@@ -121,10 +122,13 @@ func (c *Client) disconnect(unwanted func(clientURL string) bool) {
 	}
 }
 
+// CloseIdleHTTP drops the HTTP connections that no request is using. The gRPC connections stay.
+func (c *Client) CloseIdleHTTP() { c.http.CloseIdleConnections() }
+
 // Close drops every connection.
 func (c *Client) Close() {
 	c.disconnect(func(string) bool { return true })
-	c.http.CloseIdleConnections()
+	c.CloseIdleHTTP()
 }
 
 // each calls ask for every member concurrently, and returns the results for which ask returned true.

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -78,6 +79,7 @@ func (e *env) runController(t *testing.T, observeInterval time.Duration) {
 	api.Wrap(func(next http.RoundTripper) http.RoundTripper { return countingTransport{next, e} })
 	mgr := must.Have(ctrl.NewManager(api, ctrl.Options{
 		Scheme: kube.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
+		Cache: cache.Options{DefaultTransform: controllers.KeepTriggers},
 	}))(t)
 	pods := must.Have(pod.New(api, "etcdplan-system", func(context.Context) (string, error) { return "registry.invalid/controller", nil }))(t)
 	must.Check(t, errors.Join(pods.SetupWithManager(mgr), controllers.SetupPlanReconciler(mgr, controllers.PlanOptions{
@@ -197,7 +199,7 @@ func (e *env) testRechecks(t *testing.T) {
 
 // testFullObservations changes the objects that the controller may not watch.
 func (e *env) testFullObservations(t *testing.T) {
-	e.runController(t, 16*time.Second)
+	e.runController(t, 40*time.Second)
 	p := e.restingPlan(t, 3)
 	e.expectBack(t, p, "store", &policyv1.PodDisruptionBudget{})
 

@@ -18,7 +18,7 @@ import (
 
 // idleInterval is the least pause for a slot in which only a change to some object could call for work. Such a change
 // starts a reconcile by itself.
-const idleInterval = 4 * time.Minute
+const idleInterval = 15 * time.Minute
 
 type slotQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
