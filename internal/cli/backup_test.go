@@ -88,6 +88,11 @@ func TestBackupNow(t *testing.T) {
 			stopped.stoppedAt = time.Now().Add(-time.Hour)
 			ask(t, running, stopped, 1, "", "The controller is not renewing its Lease")
 		},
+		"a new leader is waited for": func(t *testing.T, p *plan, running *sync.WaitGroup) {
+			begun := leading(p)
+			begun.held = time.Second
+			ask(t, running, begun, 2, "", "no snapshot after 7s. The request stays", "--timeout=7s")
+		},
 		"an old answer is no answer": func(t *testing.T, p *plan, running *sync.WaitGroup) {
 			ask(t, running, leading(p), 2, "", "no snapshot after 1s. The request stays", "--timeout=1s")
 		},

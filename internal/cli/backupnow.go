@@ -122,7 +122,7 @@ func (r *snapshotRequest) await(ctx context.Context, plans client.Writer) error 
 		if current := r.annotation(); !slices.Contains(r.earlier, current) && !slices.Contains(r.later, current) {
 			r.later = append(r.later, current)
 		}
-		if verdict.stale == "" || !verdict.mayClear || err != nil {
+		if verdict.stale == "" || !verdict.mayClear || verdict.newLeader || err != nil {
 			freshAt = time.Now()
 		}
 

@@ -24,9 +24,9 @@ const (
 	// staleAfter is the age at which a report is stale. The controller confirms each report every 10 s, so it has missed
 	// two confirmations.
 	staleAfter = 30 * time.Second
-	// leaseStaleAfter is how long the Lease may go without a renewal. It covers four missed renewals, which is longer than an
-	// orderly change of leader takes.
-	leaseStaleAfter = 15 * time.Second
+	// leaseStaleAfter is how long the Lease may go without a renewal. It covers two missed renewals, and the 7 s that an
+	// orderly change of leader may take.
+	leaseStaleAfter = 10 * time.Second
 	// renewalWait is how long to wait for the next renewal. A working controller renews its Lease every 3 s.
 	renewalWait = 5 * time.Second
 	// maxClockSkew is how far a renewal may be ahead of the API server's clock, and still be trusted.
@@ -55,6 +55,8 @@ type freshness struct {
 	stale string
 	// mayClear means that the next renewal could change the verdict.
 	mayClear bool
+	// newLeader means that the status is stale only because a leader that has just begun has not come to the plan.
+	newLeader bool
 	// leader is the name of the controller's leading pod. It is empty in a rehearsal.
 	leader string
 }
@@ -117,24 +119,32 @@ func (m *controllerMonitor) readJudge(ctx context.Context) (judge, error) {
 		return nil, fmt.Errorf("reading the controller's Lease: %w", err)
 	}
 	now, known := m.now(lease)
-	return func(plan *v1.EtcdLifecyclePlan) freshness { return m.judgeByLease(lease, now, known, plan) }, nil
+	confirmations := metrics.ConfirmationsIn(lease)
+	return func(plan *v1.EtcdLifecyclePlan) freshness {
+		return m.judgeByLease(lease, now, known, plan, confirmations.Of(plan.UID))
+	}, nil
 }
 
 // judgeByLease needs the time on the controller's clock, and whether that time is known.
-func (m *controllerMonitor) judgeByLease(lease *coordinationv1.Lease, now time.Time, known bool, plan *v1.EtcdLifecyclePlan) freshness {
+func (m *controllerMonitor) judgeByLease(lease *coordinationv1.Lease, now time.Time, known bool, plan *v1.EtcdLifecyclePlan, confirmed time.Time) freshness {
 	verdict := freshness{leader: metrics.Holder(lease), mayClear: true}
-	confirmed := metrics.ConfirmedAt(lease, plan.UID)
 	if len(plan.Status.Conditions) == 0 && confirmed.IsZero() {
 		confirmed = plan.CreationTimestamp.Time
 	}
 	if known && !confirmed.IsZero() {
 		verdict.age = new(max(now.Sub(confirmed), 0))
 	}
+	// A confirmation has whole seconds. A leader that gives the Lease up sets this time too.
+	acquired := cmp.Or(lease.Spec.AcquireTime, &metav1.MicroTime{}).Truncate(time.Second)
+	inherited := verdict.leader != "" && confirmed.Before(acquired)
 
 	switch {
 	case !known || now.Sub(m.renewal) > leaseStaleAfter:
 		verdict.stale = fmt.Sprintf("The controller is not renewing its Lease: its pods are down, or etcd rejects writes, as during a NOSPACE alarm. "+
 			"Run 'kubectl -n %s get pods -o wide'", m.namespace)
+	case inherited && now.Sub(acquired) <= staleAfter:
+		verdict.newLeader = true
+		verdict.stale = fmt.Sprintf("The controller pod %s has just become the leader, and has not confirmed the report yet. Try again in a few seconds", verdict.leader)
 	case verdict.age != nil && *verdict.age <= staleAfter:
 	case verdict.leader == "":
 		verdict.stale = fmt.Sprintf("No controller pod is the leader. Run 'kubectl -n %s get pods -o wide'", m.namespace)

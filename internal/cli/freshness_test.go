@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -25,6 +26,8 @@ type election struct {
 	age       time.Duration
 	// stoppedAt is the time of the last renewal. If it is zero, the Lease has always just been renewed.
 	stoppedAt time.Time
+	// held is how long the holder had led at the last renewal. Zero means a day.
+	held time.Duration
 	// controllerAhead and serverAhead are how far the controller's and the API server's clocks are ahead of this
 	// machine's.
 	controllerAhead, serverAhead time.Duration
@@ -51,7 +54,9 @@ func (e election) answer(w http.ResponseWriter, r *http.Request) bool {
 	w.Header().Set("Date", now.Add(e.serverAhead).UTC().Format(http.TimeFormat))
 	_ = json.NewEncoder(w).Encode(coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"etcdplan.dev/reports-confirmed": confirmations}},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &e.holder, RenewTime: &metav1.MicroTime{Time: renewed}},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &e.holder, RenewTime: &metav1.MicroTime{Time: renewed}, AcquireTime: &metav1.MicroTime{Time: renewed.Add(-cmp.Or(e.held, 24*time.Hour))},
+		},
 	})
 	return true
 }
@@ -129,13 +134,14 @@ func TestAnUnconfirmedReportIsStale(t *testing.T) {
 		says    string
 	}
 	together(t, map[string]verdict{
-		"a working controller":     {leading(p).answer, false, "Report +4s old"},
-		"a change of leader":       {with(stopped(0), func(e *election) { e.holder = "" }), false, "all healthy"},
-		"the user's clock is slow": {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = time.Hour, time.Hour }), false, "Report +4s old"},
-		"the user's clock is fast": {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = -time.Hour, -time.Hour }), false, "Report +4s old"},
-		"the controller's is slow": {with(leading(p), func(e *election) { e.controllerAhead = -time.Hour }), false, "Report +4s old"},
-		"the controller's is fast": {with(leading(p), func(e *election) { e.controllerAhead = time.Hour }), false, "Report +4s old"},
-		"a rehearsal":              {rehearsal("1.5"), false, "Report +1s old"},
+		"a working controller":      {leading(p).answer, false, "Report +4s old"},
+		"a change of leader":        {with(stopped(0), func(e *election) { e.holder, e.age, e.held = "", 4*time.Second, time.Microsecond }), false, "all healthy"},
+		"a new leader's own report": {with(leading(p), func(e *election) { e.held = e.age }), false, "Report +4s old"},
+		"the user's clock is slow":  {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = time.Hour, time.Hour }), false, "Report +4s old"},
+		"the user's clock is fast":  {with(leading(p), func(e *election) { e.controllerAhead, e.serverAhead = -time.Hour, -time.Hour }), false, "Report +4s old"},
+		"the controller's is slow":  {with(leading(p), func(e *election) { e.controllerAhead = -time.Hour }), false, "Report +4s old"},
+		"the controller's is fast":  {with(leading(p), func(e *election) { e.controllerAhead = time.Hour }), false, "Report +4s old"},
+		"a rehearsal":               {rehearsal("1.5"), false, "Report +1s old"},
 
 		"NOSPACE":               {firstOf(stopped(20*time.Second).answer, agents), true, "(?s)The controller is not renewing.*cp1 +etcd has raised NOSPACE"},
 		"NOSPACE, a moment ago": {firstOf(leading(p).answer, agents), true, "(?s)etcd has raised NOSPACE, so the controller cannot.*cp1 +etcd has raised NOSPACE"},
@@ -143,6 +149,9 @@ func TestAnUnconfirmedReportIsStale(t *testing.T) {
 			firstOf(stopped(time.Minute).answer, agentWith(`etcdplan_agent_cure{reason="DataTooLarge",message="run etcdplan quota 4GiB"} 1`)),
 			true, "Cure +DataTooLarge, says the agent on cp1: run etcdplan quota 4GiB",
 		},
+		"an inherited report":   {with(leading(p), func(e *election) { e.held = time.Second }), true, "manager-b has just become the leader"},
+		"a stuck new leader":    {with(leading(p), func(e *election) { e.age, e.held = 2*time.Minute, time.Minute }), true, "does not finish reconciling"},
+		"three missed renewals": {stopped(12 * time.Second).answer, true, "The controller is not renewing"},
 		"a dead node":           {stopped(7 * time.Minute).answer, true, `(?s)get pods -o wide.*Report +7m\d+s old`},
 		"just after a restore":  {stopped(5 * time.Hour).answer, true, "Report +5h old"},
 		"no controller left":    {with(stopped(time.Minute), func(e *election) { e.holder = "" }), true, "The controller is not renewing"},

@@ -38,17 +38,28 @@ func confirmations(lease *coordinationv1.Lease) map[string]int64 {
 	return times
 }
 
-// ConfirmedAt returns when a controller last confirmed the plan's status, on the same clock as the Lease's
-// renewTime. It returns zero if no controller has. If a held Lease lacks the annotation, each renewal counts
-// as confirming every plan.
-func ConfirmedAt(lease *coordinationv1.Lease, plan types.UID) time.Time {
-	if at, listed := confirmations(lease)[shortUID(plan)]; listed {
+// Confirmations holds what a Lease says about every plan.
+type Confirmations struct {
+	listed   map[string]int64
+	unlisted time.Time
+}
+
+// ConfirmationsIn parses a Lease. If a held Lease lacks the annotation, each renewal counts as confirming every plan.
+func ConfirmationsIn(lease *coordinationv1.Lease) Confirmations {
+	c := Confirmations{listed: confirmations(lease)}
+	if spec := lease.Spec; !metav1.HasAnnotation(lease.ObjectMeta, confirmedAnnotation) && spec.RenewTime != nil && Holder(lease) != "" {
+		c.unlisted = spec.RenewTime.Time
+	}
+	return c
+}
+
+// Of returns when a controller last confirmed the plan's status, on the same clock as the Lease's renewTime. It
+// returns zero if no controller has.
+func (c Confirmations) Of(plan types.UID) time.Time {
+	if at, listed := c.listed[shortUID(plan)]; listed {
 		return time.Unix(at, 0)
 	}
-	if spec := lease.Spec; !metav1.HasAnnotation(lease.ObjectMeta, confirmedAnnotation) && spec.RenewTime != nil && Holder(lease) != "" {
-		return spec.RenewTime.Time
-	}
-	return time.Time{}
+	return c.unlisted
 }
 
 // Holder returns the name of the leading controller pod, or "".

@@ -20,7 +20,7 @@ func TestOnlyAConfirmedReportGrowsYounger(t *testing.T) {
 			t.Helper()
 			lease.Spec.RenewTime = new(metav1.NowMicro())
 			collector.Stamp(lease)
-			if got := metrics.ConfirmedAt(lease, plan.UID); !got.Equal(want) {
+			if got := metrics.ConfirmationsIn(lease).Of(plan.UID); !got.Equal(want) {
 				t.Errorf("%s: confirmed at %v, want %v", when, got, want)
 			}
 			time.Sleep(time.Minute)
