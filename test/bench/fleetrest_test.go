@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/daemon"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/test/figures"
 	"github.com/etcdplan/etcdplan/test/fleet"
@@ -30,45 +31,45 @@ import (
 var (
 	fleetPlans    = flag.Int("plans", 1000, "the number of plans in FleetAtRest")
 	fleetMembers  = flag.Int("members", 1, "the number of members of each plan in FleetAtRest")
-	fleetWindow   = flag.Duration("window", 6*time.Minute, "how long FleetAtRest measures")
+	fleetWindow   = flag.Duration("window", everyPlanObserved, "how long FleetAtRest measures")
+	fleetAdopting = flag.Int("adopting", 10, "how many plans the controller adopts at a time in FleetAtRest")
 	fleetManager  = flag.String("manager", "", "a build of test/fleet/manager for FleetAtRest to measure, instead of this checkout's")
 	fleetProfiles = flag.String("profiles", "", "a directory for the controller's profiles in FleetAtRest; profiling costs CPU")
 )
 
 const (
 	plansInNamespace = 50
+	progressEvery    = 25
 	// victims is how many plans have an etcd of their own, which loses a member.
 	victims        = 3
 	scrapeInterval = 30 * time.Second
 	defaultQuota   = 2 << 30
+	// memoryLimit is the installed limit, in bytes.
+	memoryLimit = 512 << 20
+	// everyPlanObserved is a time in which each plan gets a full observation, which waits for the plan's next poll.
+	everyPlanObserved = daemon.ObserveInterval + scrapeInterval
 )
 
 // BenchmarkFleetAtRest measures the process of a controller that holds many plans, and then how soon it notices a
 // frozen member. All plans but the victims share one etcd, which a client keeps writing to.
 func BenchmarkFleetAtRest(b *testing.B) {
+	for b.Loop() {
+		// Once this loop has run, package testing does not call the benchmark again, whatever -benchtime says.
+	}
+	// The servers inherit this, and so take less CPU. The controller has an environment of its own.
+	b.Setenv("GOGC", "300")
 	f := fleet.Start(b)
 	m := startManager(b, f)
 	shared := f.StartEtcd(b, *fleetMembers, defaultQuota)
 	defer requests.Start(shared.Client, time.Second)()
 
-	var plans []*fleet.Plan
-	for len(plans) < *fleetPlans {
-		namespace, before := fmt.Sprint("team", len(plans)/plansInNamespace), len(plans)
-		f.AddNamespace(b, namespace)
-		for i := range min(plansInNamespace, *fleetPlans-before) {
-			etcd := shared
-			if len(plans) < victims {
-				etcd = f.StartEtcd(b, *fleetMembers, defaultQuota)
-			}
-			plans = append(plans, f.AddPlan(b, client.ObjectKey{Namespace: namespace, Name: fmt.Sprint("store", i)}, etcd))
-		}
-		for _, plan := range plans[before:] {
-			f.AwaitPlan(b, plan, fleet.IsReady)
-		}
-		fmt.Printf("  %d plans are Ready, in %.0f MiB\n", len(plans), m.peakMiB())
-	}
+	plans := addPlans(b, f, m, shared)
 	time.Sleep(scrapeInterval) // the runners' last reports come after the Ready condition
 
+	fmt.Printf("  measuring for %s. That leaves out snapshots, renewals of certificates, and some or all of the idle runners' reads\n", *fleetWindow)
+	if *fleetWindow < everyPlanObserved {
+		fmt.Printf("  in a large fleet, a window under %s also leaves out the full observations of some plans\n", everyPlanObserved)
+	}
 	saved := m.profile("profile?seconds=" + strconv.Itoa(int(fleetWindow.Seconds())))
 	first, began := m.scrape(), time.Now()
 	last := first
@@ -93,8 +94,33 @@ func BenchmarkFleetAtRest(b *testing.B) {
 		noticed = append(noticed, timeToNotice(b, f, plan).Seconds())
 	}
 	fmt.Printf("  a frozen member is noticed in %s s\n", noticed)
-	figures.Limit(b, "peak memory, MiB", m.peakMiB(), 512)
+	figures.Limit(b, "peak memory, MiB", m.peakMiB(), memoryLimit>>20)
 	figures.Limit(b, "slowest notice, s", slices.Max(noticed), 15)
+}
+
+// addPlans returns once all plans are Ready. It adds a plan whenever an earlier one has become Ready, so that the
+// controller is never idle. A plan that is being adopted polls often, so more of them at once would slow each other down.
+func addPlans(b *testing.B, f *fleet.Fleet, m *manager, shared *fleet.Etcd) (plans []*fleet.Plan) {
+	began := time.Now()
+	for ready := 1; ready <= *fleetPlans; ready++ {
+		for i := len(plans); i < min(ready-1+max(*fleetAdopting, 1), *fleetPlans); i++ {
+			key, etcd := client.ObjectKey{Namespace: fmt.Sprint("team", i/plansInNamespace), Name: fmt.Sprint("store", i%plansInNamespace)}, shared
+			if i%plansInNamespace == 0 {
+				f.AddNamespace(b, key.Namespace)
+			}
+			if i < victims {
+				etcd = f.StartEtcd(b, *fleetMembers, defaultQuota)
+			}
+			plans = append(plans, f.AddPlan(b, key, etcd))
+		}
+		f.AwaitPlan(b, plans[ready-1], fleet.IsReady)
+		if spent := time.Since(began); ready%progressEvery == 0 || ready == *fleetPlans {
+			left := spent / time.Duration(ready) * time.Duration(*fleetPlans-ready)
+			fmt.Printf("  %d of %d plans are Ready after %s, in %.0f MiB; about %s to go\n",
+				ready, *fleetPlans, spent.Round(time.Second), m.peakMiB(), left.Round(time.Second))
+		}
+	}
+	return plans
 }
 
 // timeToNotice freezes a member just after a poll, which is the worst moment. A frozen member is slower to notice
@@ -135,7 +161,10 @@ func startManager(b *testing.B, f *fleet.Fleet) *manager {
 
 	m := &manager{b: b, metrics: fmt.Sprint("127.0.0.1:", ports[0]), profiles: fmt.Sprint("127.0.0.1:", ports[1])}
 	cmd := exec.Command(binary, "manager", "--listen="+m.metrics, "--image=registry.invalid/controller")
-	cmd.Env = []string{"KUBECONFIG=" + kubeconfig, "FLEET_ADDRESS=" + f.Address.String(), "FLEET_PROFILES=" + m.profiles}
+	cmd.Env = []string{
+		"KUBECONFIG=" + kubeconfig, "FLEET_ADDRESS=" + f.Address.String(), "FLEET_PROFILES=" + m.profiles,
+		fmt.Sprint(daemon.MemoryLimitVariable, "=", memoryLimit),
+	}
 	if *fleetProfiles != "" {
 		cmd.Stderr = must.Have(os.Create(filepath.Join(*fleetProfiles, "manager.log")))(b)
 	}
