@@ -199,6 +199,16 @@ linters:
             - github.com/etcdplan/etcdplan/internal/pki
             - github.com/etcdplan/etcdplan/internal/plan$
             - github.com/etcdplan/etcdplan/internal/snapshot
+        # A CA rotation works on files, and connects to one member.
+        rotation:
+          list-mode: lax
+          files: ['**/internal/runtime/rotation/*.go', '!$test']
+          deny: *project
+          allow:
+            - github.com/etcdplan/etcdplan/internal/etcd
+            - github.com/etcdplan/etcdplan/internal/fsutil
+            - github.com/etcdplan/etcdplan/internal/pki
+            - github.com/etcdplan/etcdplan/internal/runtime/runner
         # No runtime imports another runtime, or the planner.
         pod:
           list-mode: lax
@@ -216,6 +226,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/snapshot
             - github.com/etcdplan/etcdplan/internal/runtime/platform
             - github.com/etcdplan/etcdplan/internal/runtime/retention
+            - github.com/etcdplan/etcdplan/internal/runtime/rotation
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/pod
             - github.com/etcdplan/etcdplan/internal/backup/workload
@@ -235,6 +246,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/snapshot
             - github.com/etcdplan/etcdplan/internal/runtime/platform
             - github.com/etcdplan/etcdplan/internal/runtime/retention
+            - github.com/etcdplan/etcdplan/internal/runtime/rotation
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/process
             - github.com/etcdplan/etcdplan/internal/backup/restoretest
@@ -257,6 +269,7 @@ linters:
             - github.com/etcdplan/etcdplan/internal/snapshot
             - github.com/etcdplan/etcdplan/internal/runtime/platform
             - github.com/etcdplan/etcdplan/internal/runtime/retention
+            - github.com/etcdplan/etcdplan/internal/runtime/rotation
             - github.com/etcdplan/etcdplan/internal/runtime/runner
             - github.com/etcdplan/etcdplan/internal/runtime/staticpod
             - github.com/etcdplan/etcdplan/internal/backup/export

@@ -170,6 +170,12 @@ type Claim struct {
 	// +listType=atomic
 	// +optional
 	Endpoints []string `json:"endpoints,omitempty"`
+	// TrustedCAs is set if an API server restarts to trust these CAs.
+	// +optional
+	TrustedCAs *string `json:"trustedCAs,omitempty"`
+	// CAStage is the stage to which the step RotateCA brings the members.
+	// +optional
+	CAStage CAStage `json:"caStage,omitempty"`
 	// Restore is the snapshot from which the first member of a new cluster is restored.
 	// +optional
 	Restore *Bucket `json:"restore,omitempty"`

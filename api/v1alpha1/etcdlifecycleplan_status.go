@@ -94,6 +94,10 @@ type EtcdLifecyclePlanStatus struct {
 	// +optional
 	Snapshot string `json:"snapshot,omitempty"`
 
+	// CA describes the CA that issues etcd's certificates.
+	// +optional
+	CA *CAStatus `json:"ca,omitempty"`
+
 	// Backup says what can be restored.
 	// +optional
 	Backup *BackupStatus `json:"backup,omitempty"`

@@ -109,6 +109,11 @@ type EtcdLifecyclePlanSpec struct {
 	// +optional
 	Defragmentation Defragmentation `json:"defragmentation,omitzero"`
 
+	// Certificates says when etcdplan replaces etcd's CA, and when the trust in the previous CA ends.
+	// +kubebuilder:default={}
+	// +optional
+	Certificates Certificates `json:"certificates,omitzero"`
+
 	// Recovery orders etcdplan to replace the cluster with a new cluster, which starts from a surviving member or
 	// from a backup. That is an outage, and gives up writes. The order names the cluster by its ID, so it acts only
 	// once, and can stay in git.

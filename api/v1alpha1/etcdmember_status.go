@@ -163,6 +163,10 @@ type EtcdMemberStatus struct {
 	// +optional
 	CertificateNotAfter *metav1.Time `json:"certificateNotAfter,omitempty"`
 
+	// Certificates describes the CAs on the node, or in the cluster's Secrets.
+	// +optional
+	Certificates *CertificatesStatus `json:"certificates,omitempty"`
+
 	// Checks are the results so far for the configurations in spec.checks.
 	// +listType=atomic
 	// +optional
@@ -302,6 +306,9 @@ type APIServerStatus struct {
 	// node's own member.
 	// +listType=atomic
 	Endpoints []string `json:"endpoints"`
+	// TrustedCAs are the CAs with which the API server has started, as in a member's configuration.
+	// +optional
+	TrustedCAs string `json:"trustedCAs,omitempty"`
 	// Ready is true if the API server reports that it is ready, and has answered a query.
 	// +optional
 	Ready bool `json:"ready,omitempty"`

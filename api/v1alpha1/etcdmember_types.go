@@ -125,6 +125,10 @@ type EtcdMemberSpec struct {
 	// +optional
 	CompactsByDefault bool `json:"compactsByDefault,omitempty"`
 
+	// CARotation is the stage of a CA rotation to reach. It is no instruction, because no stage stops a member.
+	// +optional
+	CARotation *CARotation `json:"caRotation,omitempty"`
+
 	// SigningRequest is the controller's request for an etcd client certificate, in PEM. The agent answers in
 	// status.signed.
 	// +kubebuilder:validation:MaxLength=4096
@@ -205,6 +209,10 @@ type MemberConfig struct {
 	// Template is the plan's spec.pods.template, as JSON.
 	// +optional
 	Template string `json:"template,omitempty"`
+	// TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+	// If it is empty, the member trusts only the CA that issues its certificates.
+	// +optional
+	TrustedCAs string `json:"trustedCAs,omitempty"`
 	// Legacy is true if the configuration is another tool's manifest, unchanged. That manifest then takes the
 	// place of image and flags.
 	// +optional
@@ -269,7 +277,7 @@ type Instruction struct {
 	PeerURL string `json:"peerURL,omitempty"`
 
 	// FromRevision is the configuration hash that the member must have before a restart. If it equals
-	// config.revision, the restart only replaces a manifest that could bootstrap a new cluster.
+	// config.revision, the restart only replaces a manifest that lets etcd start from an empty data directory.
 	// +optional
 	FromRevision string `json:"fromRevision,omitempty"`
 
@@ -315,6 +323,11 @@ type Instruction struct {
 	// +listType=atomic
 	// +optional
 	Endpoints []string `json:"endpoints,omitempty"`
+
+	// TrustedCAs, if set, makes the API server restart with these CAs, as in a member's configuration. Its endpoints
+	// then stay as they are.
+	// +optional
+	TrustedCAs *string `json:"trustedCAs,omitempty"`
 
 	// Timeout is how long a restarted member or API server may take to become healthy.
 	// +kubebuilder:validation:Type=string

@@ -31,6 +31,7 @@ const (
 	ReasonAgentUnavailable    = "AgentUnavailable"
 	ReasonHostError           = "HostError"
 	ReasonCertificateExpired  = "CertificateExpired"
+	ReasonWaitingForCA        = "WaitingForCA"
 	ReasonAccessDenied        = "AccessDenied"
 	ReasonQuorumAtRisk        = "QuorumAtRisk"
 	ReasonQuorumLost          = "QuorumLost"
@@ -93,6 +94,8 @@ const (
 	ReasonDrainIncomplete     = "DrainIncomplete"
 	ReasonLegacyReappeared    = "LegacyReappeared"
 	ReasonCertificateExpiring = "CertificateExpiring"
+	ReasonPreviousCATrusted   = "PreviousCATrusted"
+	ReasonOutdatedCA          = "OutdatedCA"
 	ReasonKubeadmMismatch     = "KubeadmMismatch"
 	ReasonNotReplaced         = "NotReplaced"
 	ReasonUnguarded           = "Unguarded"
@@ -140,6 +143,7 @@ const (
 	ActionCompact          Action = "Compact"
 	ActionDefragment       Action = "Defragment"
 	ActionRecover          Action = "Recover"
+	ActionRotateCA         Action = "RotateCA"
 )
 
 // Phase is the kind of work in progress.

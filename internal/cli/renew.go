@@ -107,7 +107,7 @@ func printLeftToRenew(out io.Writer, renewed agent.Renewed) {
 		say(out, "- Give the new ca.crt to any other client that has a copy of it.")
 	}
 	if ca := renewed.ExpiringCA; ca != nil {
-		say(out, "- Replace etcd's CA. %s expires on %s, and no certificate outlasts it.", ca.Path, expiryOf(*ca))
+		say(out, "- Replace etcd's CA, with spec.certificates.caIssuedAfter in the plan. %s expires on %s, and no certificate outlasts it.", ca.Path, expiryOf(*ca))
 	}
 	const kubeadm = "run 'kubeadm certs renew all', and restart the API server, the controller manager and the scheduler"
 	if serving := renewed.Serving; serving != nil {

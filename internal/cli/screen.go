@@ -115,6 +115,13 @@ func (s screen) summary() (rows table) {
 	if status.Snapshot != "" {
 		rows.add("Snapshot", status.Snapshot)
 	}
+	if ca := status.CA; ca != nil {
+		text := ca.ID + ", valid from " + ca.IssuedAt.UTC().Format(time.RFC3339)
+		if ca.Previous != "" {
+			text += "; the previous CA, " + ca.Previous + ", is still trusted"
+		}
+		rows.add("CA", text)
+	}
 	if backups := s.backups(); backups != "" {
 		rows.add("Backups", backups)
 	}

@@ -54,6 +54,12 @@ type PlatformStatus struct {
 	// PeerName, if set, is the common name in every member's certificates. No client certificate has it.
 	PeerName string
 
+	// NamedCA is the ID of the CA in the Secret that the plan names, if the members' CA is from another Secret.
+	NamedCA string
+	// ProvidedCA is set if a person provides the controller's certificate. It is the ID of the CA that has issued that
+	// certificate, or another text if the controller does not trust that CA.
+	ProvidedCA string
+
 	// Drain is the progress of the latest drain.
 	Drain DrainProgress
 	// Upload is the progress of the latest upload of a snapshot from a node.

@@ -24,6 +24,7 @@ var typical = map[v1.Action]time.Duration{
 	v1.ActionRestart:          8 * time.Second,
 	v1.ActionDefragment:       10 * time.Second,
 	v1.ActionRestartAPIServer: 30 * time.Second,
+	v1.ActionRotateCA:         5 * time.Second,
 	v1.ActionDrain:            30 * time.Second,
 	v1.ActionRecover:          time.Minute,
 }

@@ -23,6 +23,11 @@ func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
 	if in.Bucket != nil && c.BucketFault != "" {
 		return errors.New(c.BucketFault)
 	}
+	if in.Config != nil {
+		if err := d.host.admitCAs(in.Config.TrustedCAs); err != nil {
+			return err
+		}
+	}
 	if in.Config != nil && c.Preflight != nil && in.FromRevision != in.Config.Revision {
 		if result := c.Preflight(d.host.Name, *in.Config); result.Reason != "" {
 			return errors.New(result.Message)
@@ -74,7 +79,13 @@ func (d driver) Restart(ctx context.Context, in *v1.Instruction) error {
 
 func (d driver) RestartAPIServer(_ context.Context, in *v1.Instruction) error {
 	server := d.host.Actual.APIServer
-	server.Endpoints, server.ReturnedAt = in.Endpoints, new(metav1.NewTime(d.cluster.Now))
+	if in.TrustedCAs == nil {
+		server.Endpoints = in.Endpoints
+	} else if err := d.host.restartAPIServerWith(*in.TrustedCAs); err != nil {
+		return err
+	}
+	server.TrustedCAs, _ = d.host.fileHolds()
+	server.ReturnedAt, d.host.APIServerTrusts = new(metav1.NewTime(d.cluster.Now)), d.host.readCAs(server.TrustedCAs)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
+	"github.com/etcdplan/etcdplan/internal/plan"
 )
 
 // JoinWithoutEtcd makes the host a node with no member. Its API server gets the endpoints from kubeadm-config.
@@ -21,7 +22,14 @@ func (c *Cluster) JoinWithoutEtcd(h *Host) {
 func (c *Cluster) JoinWithEtcd(h *Host) {
 	h.BecomeNode()
 	h.AddAPIServer()
-	c.StartMember(h, c.AddMember(h.PeerURL, false), c.Journal.Baseline)
+	// The member trusts the CAs in the files that kubeadm has copied.
+	config := c.Journal.Baseline
+	if c.copyCAs(h); h.Actual.Certificates != nil && config.TrustedCAs != h.leftInFile {
+		fields := *config
+		fields.TrustedCAs = h.leftInFile
+		config = new(plan.Rehash(fields))
+	}
+	c.StartMember(h, c.AddMember(h.PeerURL, false), config)
 }
 
 // DeleteNode deletes the host's Node. That stops the host's runner, but its etcd keeps running.

@@ -74,6 +74,7 @@ type Cluster struct {
 	history     []oldValue
 	lastID      int
 	lastCluster int
+	lastCA      int
 	// saved holds the points that each snapshot, and each folder in a bucket, can restore.
 	saved map[string][]Point
 }
@@ -138,6 +139,11 @@ type Host struct {
 	// Defragmentations counts the restarts that were to defragment the member.
 	Defragmentations int
 
+	// Trusts and APIServerTrusts are the IDs of the CAs that etcd and the API server have read at their starts.
+	Trusts, APIServerTrusts []string
+
+	// leftInFile is what ca.crt holds while the host has no member.
+	leftInFile       string
 	compacted        int64
 	cached           cluster.Hash
 	rollbackTo       *v1.MemberConfig
@@ -200,7 +206,7 @@ func (h *Host) PowerOff() { h.Hung, h.Reporting, h.Node.Ready = true, false, fal
 
 // Rebuild erases the host, including its runner's record of earlier instructions.
 func (h *Host) Rebuild() {
-	h.Actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Actual.Incarnation + "+", Address: h.Actual.Address, APIServer: h.Actual.APIServer}
+	h.Actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.Actual.Incarnation + "+", Address: h.Actual.Address, APIServer: h.Actual.APIServer, Certificates: h.Actual.Certificates}
 	h.rollbackTo, h.backlog = nil, nil
 }
 
@@ -254,6 +260,7 @@ func (c *Cluster) Run(plan plan.Plan, each func(cluster.Decision) bool) cluster.
 
 // React lets the runners and the backup worker act and report, and the voters elect a leader.
 func (c *Cluster) React() {
+	c.followRotation()
 	for _, host := range c.Hosts {
 		c.runRunner(host)
 	}

@@ -62,6 +62,7 @@ func (h *Host) switchTo(config *v1.MemberConfig) {
 			manifest.SetAside = &v1.SetAsideManifest{Path: "legacy/etcd-member.yaml", Config: *h.Actual.Config}
 		}
 	}
+	h.Trusts, h.leftInFile = h.readCAs(config.TrustedCAs), config.TrustedCAs
 	h.Actual.Config, h.Hung, h.Killed, h.cached = config, false, false, cluster.Hash{}
 }
 

@@ -176,8 +176,9 @@ func (c *Cluster) setAside(host *Host, keep bool) {
 	if keep && was.Data == v1.DataPresent {
 		c.KeptMembers = append(c.KeptMembers, was.MemberID)
 	}
-	*host = Host{Host: host.Host, Actual: v1.EtcdMemberStatus{
+	*host = Host{Host: host.Host, APIServerTrusts: host.APIServerTrusts, leftInFile: host.leftInFile, Actual: v1.EtcdMemberStatus{
 		Data: v1.DataNone, Incarnation: was.Incarnation, Address: was.Address, APIServer: was.APIServer, Recovered: was.Recovered, Sequence: was.Sequence,
+		Certificates: was.Certificates,
 	}}
 }
 

@@ -82,6 +82,12 @@ func (c *Cluster) resumeHost(observed cluster.Host) *Host {
 	if actual.Manifest != nil {
 		actual.Manifest.Changing = false
 	}
+	if actual.Certificates != nil {
+		actual.Certificates.Waiting = ""
+	}
+	if actual.APIServer != nil {
+		host.leftInFile = actual.APIServer.TrustedCAs
+	}
 	c.Hosts = append(c.Hosts, host)
 	return host
 }
@@ -180,7 +186,7 @@ func (c *Cluster) isMeantToBeDown(member *v1.Peer, host *Host) bool {
 func (h *Host) recognise(config v1.MemberConfig) {
 	manifest, own := h.Actual.Manifest, h.Actual.Config
 	tried := slices.ContainsFunc(h.Actual.Checks, func(check v1.CheckResult) bool { return check.Revision == config.Revision })
-	if manifest == nil || own == nil || own.Legacy || tried || h.HasPendingInstruction() || version.Of(own.Version) != version.Of(config.Version) {
+	if manifest == nil || own == nil || own.Legacy || own.TrustedCAs != "" || tried || h.HasPendingInstruction() || version.Of(own.Version) != version.Of(config.Version) {
 		return
 	}
 	sameImage := config.Image == own.Image || (config.Image != "" && strings.HasPrefix(manifest.Image, config.Image))

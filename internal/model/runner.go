@@ -13,7 +13,8 @@ import (
 func (c *Cluster) StartMember(host *Host, id string, config *v1.MemberConfig) {
 	host.Actual.ClusterID, host.Actual.MemberID, host.Actual.Config = c.ID, id, config
 	host.Actual.Data, host.Revision = v1.DataPresent, c.Revision
-	if host.Actual.Address != "" {
+	c.copyCAs(host)
+	if host.Trusts, host.leftInFile = host.readCAs(config.TrustedCAs), config.TrustedCAs; host.Actual.Address != "" {
 		host.installManifest(config)
 		host.Actual.Manifest.InitialMembers = int32(len(c.Members))
 	}

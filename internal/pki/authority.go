@@ -36,9 +36,19 @@ type Authority struct {
 
 // NewAuthority creates an authority with a new ECDSA P-256 key.
 func NewAuthority(commonName string) (*Authority, error) {
-	template := newTemplate(commonName, authorityLifetime)
-	template.IsCA = true
-	template.MaxPathLenZero = true
+	return NewAuthorityFrom(commonName, ValidFrom(time.Time{}))
+}
+
+// NewAuthorityFrom is NewAuthority for an authority that becomes valid at a given time.
+func NewAuthorityFrom(commonName string, notBefore time.Time) (*Authority, error) {
+	return newAuthority(pkix.Name{CommonName: commonName}, notBefore)
+}
+
+func newAuthority(subject pkix.Name, notBefore time.Time) (*Authority, error) {
+	template := newTemplate(subject.CommonName, authorityLifetime)
+	template.Subject, template.NotBefore = subject, notBefore
+	// The one CA below it is the CA that replaces it.
+	template.IsCA, template.MaxPathLen = true, 1
 	template.KeyUsage |= x509.KeyUsageCertSign
 
 	key, err := newKey()
@@ -69,7 +79,10 @@ func (a *Authority) Issue(commonName string, hosts []string) (KeyPair, error) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
+	return a.issue(template)
+}
 
+func (a *Authority) issue(template *x509.Certificate) (KeyPair, error) {
 	key, err := newKey()
 	if err != nil {
 		return KeyPair{}, err

@@ -5,8 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"path/filepath"
-
-	certutil "k8s.io/client-go/util/cert"
 )
 
 // ErrIntermediate means that only the authority above a CA can sign that CA again.
@@ -20,7 +18,7 @@ func ExtendAuthority(dir string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	trusted, err := certutil.CertsFromFile(filepath.Join(dir, "ca.crt"))
+	trusted, err := LoadTrust(filepath.Join(dir, "ca.crt"))
 	if err != nil {
 		return nil, err
 	}
@@ -33,8 +31,8 @@ func ExtendAuthority(dir string) ([]byte, error) {
 	if fresh.NotBefore.Before(old.NotBefore) {
 		template.NotBefore = fresh.NotBefore
 	}
-	if trusted[0], err = authority.sign(template, old.PublicKey); err != nil {
+	if trusted.Own[0], err = authority.sign(template, old.PublicKey); err != nil {
 		return nil, err
 	}
-	return certutil.EncodeCertificates(trusted...)
+	return trusted.PEM(), nil
 }

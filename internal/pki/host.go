@@ -107,10 +107,7 @@ func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
 	if old.NotBefore.After(a.cert.NotBefore) {
 		lifetime = max(lifetime, old.NotAfter.Sub(old.NotBefore))
 	}
-	template := newTemplate(old.Subject.CommonName, lifetime)
-	template.RawSubject, template.KeyUsage, template.ExtKeyUsage = old.RawSubject, old.KeyUsage, old.ExtKeyUsage
-	template.DNSNames, template.IPAddresses, template.URIs = old.DNSNames, old.IPAddresses, old.URIs
-	template.EmailAddresses = old.EmailAddresses
+	template := templateLike(old, lifetime)
 	if a.cert.NotAfter.Before(time.Now()) {
 		return nil, errors.New("its authority has expired")
 	}
@@ -125,4 +122,12 @@ func (a *Authority) Renew(old *x509.Certificate) ([]byte, error) {
 		return nil, err
 	}
 	return encodeCert(cert), nil
+}
+
+func templateLike(old *x509.Certificate, lifetime time.Duration) *x509.Certificate {
+	template := newTemplate(old.Subject.CommonName, lifetime)
+	template.RawSubject, template.KeyUsage, template.ExtKeyUsage = old.RawSubject, old.KeyUsage, old.ExtKeyUsage
+	template.DNSNames, template.IPAddresses, template.URIs = old.DNSNames, old.IPAddresses, old.URIs
+	template.EmailAddresses = old.EmailAddresses
+	return template
 }

@@ -19,17 +19,20 @@ const clientLifetime = 30 * 24 * time.Hour
 // Request is a new key, which stays in memory, and the request to sign it.
 type Request struct {
 	PEM string
+	// CA is the ID of the only CA that may sign the request. If it is empty, any CA may.
+	CA  string
 	key *ecdsa.PrivateKey
 }
 
-// NewRequest generates a key and a signing request for it.
-func NewRequest() (*Request, error) {
+// NewRequest generates a key and a signing request for it. The request names its CA, so that a key which may have
+// leaked gets no certificate of the CA that follows.
+func NewRequest(ca string) (*Request, error) {
 	key, err := newKey()
 	if err != nil {
 		return nil, err
 	}
-	request, err := certutil.MakeCSR(key, &pkix.Name{}, nil, nil)
-	return &Request{PEM: string(request), key: key}, err
+	request, err := certutil.MakeCSR(key, &pkix.Name{SerialNumber: ca}, nil, nil)
+	return &Request{PEM: string(request), CA: ca, key: key}, err
 }
 
 // ClientTLS returns a configuration that presents the certificate that was issued for the request, and trusts
@@ -63,6 +66,9 @@ func (a *Authority) SignClient(requestPEM, commonName string) ([]byte, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the signing request: %w", err)
+	}
+	if ca := request.Subject.SerialNumber; ca != "" && ca != ID(a.cert) {
+		return nil, fmt.Errorf("the request is for the CA %s, and this is the CA %s", ca, ID(a.cert))
 	}
 	template := newTemplate(commonName, clientLifetime)
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}

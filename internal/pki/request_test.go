@@ -21,7 +21,7 @@ func TestASignedRequestReachesOnlyItsAuthoritysServers(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			h := newHost(t, key(), 3000*day)
 			h.leaf("server", day, day/2)
-			request := must(pki.NewRequest())
+			request := must(pki.NewRequest(""))
 			client := must(request.ClientTLS(string(must(h.authority().SignClient(request.PEM, "manager"))), h.authorityPEM()))
 
 			if name, err := h.greet(h.pair("server"), client); name != "manager" {
@@ -36,7 +36,7 @@ func TestASignedRequestReachesOnlyItsAuthoritysServers(t *testing.T) {
 func TestWithClientReachesBothAuthoritiesServers(t *testing.T) {
 	ours, theirs := newHost(t, ecdsaKey(), 3000*day), must(pki.NewAuthority("theirs"))
 	ours.leaf("server", day, day/2)
-	request := must(pki.NewRequest())
+	request := must(pki.NewRequest(""))
 	own := must(request.ClientTLS(string(must(ours.authority().SignClient(request.PEM, "manager"))), ours.authorityPEM()))
 	guest, server := must(theirs.Issue("guest", nil)), must(theirs.Issue("server", []string{"127.0.0.1"}))
 	both := must(pki.WithClient(own, theirs.CertPEM(), guest.CertPEM, guest.KeyPEM))
@@ -70,7 +70,7 @@ func TestSignClientTakesOnlyTheKey(t *testing.T) {
 
 func TestSignClientRefuses(t *testing.T) {
 	h := newHost(t, ecdsaKey(), day)
-	damaged, _ := pem.Decode([]byte(must(pki.NewRequest()).PEM))
+	damaged, _ := pem.Decode([]byte(must(pki.NewRequest("")).PEM))
 	damaged.Bytes[len(damaged.Bytes)-1] ^= 1
 	for request, want := range map[string]string{
 		"":                                  "not in PEM",
@@ -83,10 +83,10 @@ func TestSignClientRefuses(t *testing.T) {
 }
 
 func TestARequestRefusesAnUnusableAnswer(t *testing.T) {
-	h, request := newHost(t, ecdsaKey(), day), must(pki.NewRequest())
+	h, request := newHost(t, ecdsaKey(), day), must(pki.NewRequest(""))
 	answer := string(must(h.authority().SignClient(request.PEM, "manager")))
 
-	_, err := must(pki.NewRequest()).ClientTLS(answer, h.authorityPEM())
+	_, err := must(pki.NewRequest("")).ClientTLS(answer, h.authorityPEM())
 	failsWith(t, err, "answers another request")
 	_, err = request.ClientTLS("", h.authorityPEM())
 	failsWith(t, err, "does not contain")

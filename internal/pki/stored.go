@@ -33,16 +33,18 @@ func ParseAuthority(certPEM, keyPEM []byte) (*Authority, error) {
 func (a *Authority) Export() (KeyPair, error) { return encodePair(a.cert, a.key) }
 
 // Issued reports whether this authority signed the first certificate in certPEM.
-func (a *Authority) Issued(certPEM []byte) bool {
-	certs, err := certutil.ParseCertsPEM(certPEM)
-	return err == nil && certs[0].CheckSignatureFrom(a.cert) == nil
-}
+func (a *Authority) Issued(certPEM []byte) bool { return IssuedBy(a.cert, certPEM) }
 
 // IsCurrent reports whether a key pair can stay in use: this authority issued it, it names every host, and it is
 // not due for renewal.
 func (a *Authority) IsCurrent(certPEM, keyPEM []byte, hosts []string, now time.Time) bool {
+	return IsCurrent(a.cert, certPEM, keyPEM, hosts, now)
+}
+
+// IsCurrent is Authority.IsCurrent for a CA whose key is not at hand.
+func IsCurrent(ca *x509.Certificate, certPEM, keyPEM []byte, hosts []string, now time.Time) bool {
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
-	if err != nil || !a.Issued(certPEM) || Due(pair.Leaf, now) {
+	if err != nil || !IssuedBy(ca, certPEM) || Due(pair.Leaf, now) {
 		return false
 	}
 	return !slices.ContainsFunc(hosts, func(host string) bool {

@@ -44,7 +44,7 @@ func TestBackupErrors(t *testing.T) {
 		`BUCKET, encryption: {recipients: ["# public key: PUBLIC\nSECRET"]}`: "encryption.recipients[0]: is a secret key",
 	} {
 		plan := readPlan(t, "{upgrade: {version: 3.6.17}, snapshots: {"+keys.Replace(fields)+"}}")
-		errs := plan.Validate()
+		errs := plan.Validate(time.Now())
 		got := Describe(errs)
 		if (want == "" && got != "") || (want != "" && (len(errs) != 1 || !strings.HasPrefix(got, "spec.snapshots."+want))) {
 			t.Errorf("%s: got %q, want %q", fields, got, want)

@@ -18,7 +18,7 @@ import (
 func (p Plan) Config(v version.Version) v1.MemberConfig {
 	flags, _ := etcdflags.Translate(p.Flags, v.Minor) // only the target version must know every flag
 	image := cmp.Or(p.images[v], strings.ReplaceAll(p.image, "{version}", v.String()))
-	return WithTemplate(NewConfig(v.String(), image, flags), p.Template)
+	return Rehash(v1.MemberConfig{Version: v.String(), Image: image, Flags: flags, Template: p.Template, TrustedCAs: p.TrustedCAs})
 }
 
 // Path returns the versions that lead from a running version to the plan's version, in order.
@@ -46,12 +46,28 @@ func NewConfig(etcdVersion, image string, flags map[string]string) v1.MemberConf
 	return config
 }
 
-// WithTemplate adds a pod template to a configuration from NewConfig, and to its hash.
-func WithTemplate(config v1.MemberConfig, template string) v1.MemberConfig {
-	if template != "" {
-		config.Template, config.Revision = template, Digest([]string{config.Revision, template})
+// Rehash returns a configuration with the hash of its fields.
+func Rehash(fields v1.MemberConfig) v1.MemberConfig {
+	config := NewConfig(fields.Version, fields.Image, fields.Flags)
+	if config.Template = fields.Template; config.Template != "" {
+		config.Revision = Digest([]string{config.Revision, config.Template})
+	}
+	if config.TrustedCAs = fields.TrustedCAs; config.TrustedCAs != "" {
+		config.Revision = Digest([]string{config.Revision, "trustedCAs", config.TrustedCAs})
 	}
 	return config
+}
+
+// WithTemplate returns a configuration with another pod template.
+func WithTemplate(config v1.MemberConfig, template string) v1.MemberConfig {
+	config.Template = template
+	return Rehash(config)
+}
+
+// WithFlags returns a configuration with other flags.
+func WithFlags(config v1.MemberConfig, flags map[string]string) v1.MemberConfig {
+	config.Flags = flags
+	return Rehash(config)
 }
 
 // LegacyConfig returns the configuration that stands for another tool's manifest on this version.

@@ -81,6 +81,12 @@ type Plan struct {
 	// SnapshotRequest is the latest request for a snapshot now. It is no part of Attempt, so it retries nothing.
 	SnapshotRequest string
 
+	// CAIssuedAfter is zero if the plan accepts a CA of any age. CutsOffPreviousCA is the opposite of trustPreviousCA.
+	CAIssuedAfter     time.Time
+	CutsOffPreviousCA bool
+	// TrustedCAs goes into each member's configuration. The planner sets it during a rotation.
+	TrustedCAs string
+
 	// Storage, CASecret, ExtraSANs and Template apply to pods only.
 	Storage   v1.Storage
 	CASecret  string
@@ -94,7 +100,7 @@ type Plan struct {
 	// declaredRevision covers the plan's own fields, and no flag that the planner adds later.
 	declaredRevision string
 
-	templateErrors, flagErrors, windowErrors, backupErrors, restoreErrors, orderErrors field.ErrorList
+	templateErrors, flagErrors, windowErrors, backupErrors, restoreErrors, orderErrors, certificateErrors field.ErrorList
 }
 
 // Parse reads a plan that has passed the CRD's schema. Validate returns what the schema cannot check.
@@ -130,6 +136,7 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 		p.parsePods(spec.Pods)
 	}
 	p.parseBackup(spec.Snapshots)
+	p.parseCertificates(spec.Certificates)
 	if spec.Bootstrap.Snapshot != nil {
 		p.parseRestore(*spec.Bootstrap.Snapshot, spec.Snapshots.Encryption)
 	}
@@ -158,8 +165,11 @@ func Parse(object *v1.EtcdLifecyclePlan) Plan {
 	p.Windows, p.windowErrors = window.Parse(spec.Windows)
 
 	// Changing suspend, windows, defragmentation or recovery does not retry a step that has failed. Neither does the
-	// default that the API server gives the policy of a stored plan.
+	// default that the API server gives a field of a stored plan.
 	spec.Suspend, spec.Windows, spec.Defragmentation, spec.Recovery = false, nil, v1.Defragmentation{}, nil
+	if !p.CutsOffPreviousCA {
+		spec.Certificates.TrustPreviousCA = nil
+	}
 	requestedAt, _ := meta.ReconcileAnnotationValue(object.Annotations)
 	p.Attempt = v1.Attempt{Spec: Digest(spec), RequestedAt: requestedAt}
 	p.declaredRevision = p.Config(p.Version).Revision

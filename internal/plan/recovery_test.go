@@ -3,6 +3,7 @@ package plan_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/plan"
@@ -46,7 +47,7 @@ func TestInvalidOrders(t *testing.T) {
 		"spec.recovery.time":      {{ClusterID: "c1", From: v1.FromBackup, Time: "2027-01-09 02:04"}, {ClusterID: "c1", From: v1.FromBackup, Time: "0001-01-01T00:00:00Z"}},
 	} {
 		for _, order := range orders {
-			if got := plan.Describe(withOrder(&order).Validate()); !strings.HasPrefix(got, field+": ") {
+			if got := plan.Describe(withOrder(&order).Validate(time.Now())); !strings.HasPrefix(got, field+": ") {
 				t.Errorf("%+v has the errors %q, want one about %s", order, got, field)
 			}
 		}

@@ -25,7 +25,7 @@ func (p Plan) RolloutDigest(from string) string {
 			parts = append(parts, hop.String(), p.Config(hop).Image)
 		}
 	}
-	return Digest(parts)
+	return Digest(append(parts, p.certificateGoal()...))
 }
 
 // Goal identifies what the plan's steps lead to. Fields that only time the steps, such as suspend, are no part of it.
@@ -34,5 +34,5 @@ func (p Plan) Goal() string {
 	if p.Order != nil {
 		order = p.Order.Digest
 	}
-	return Digest([]any{p.declaredRevision, p.Members, p.Replace, order, p.Released, p.Stopped, p.AllMembers, p.NodeSelector})
+	return Digest(append([]any{p.declaredRevision, p.Members, p.Replace, order, p.Released, p.Stopped, p.AllMembers, p.NodeSelector}, p.certificateGoal()...))
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -17,12 +18,12 @@ const maxPodsName = 40
 
 // Validate returns every error for which the controller would reject the plan on a new cluster.
 // The planner calls the same parts one by one, beside its own checks of the running cluster.
-func (p Plan) Validate() field.ErrorList {
+func (p Plan) Validate(now time.Time) field.ErrorList {
 	if p.Released {
 		// The controller applies none of these fields to a released cluster.
 		return nil
 	}
-	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BackupErrors(), p.RestoreErrors(), p.OrderErrors())
+	errs := slices.Concat(p.JoinErrors(), p.WindowErrors(), p.TemplateErrors(), p.BackupErrors(), p.RestoreErrors(), p.OrderErrors(), p.CertificateErrors(now))
 	if unsupported := p.VersionErrors(); len(unsupported) > 0 {
 		// Which flags exist depends on the version.
 		return slices.Concat(errs, unsupported, p.NameErrors())

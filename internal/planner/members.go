@@ -41,6 +41,7 @@ func (t *turn) memberSpecs() map[string]v1.EtcdMemberSpec {
 			CommittedQuota:    s.CommittedQuota(host),
 			Vacancy:           joinDefaults(s, host),
 			Pod:               podSettings(s, host),
+			CARotation:        s.CARotationFor(host),
 		}
 	}
 	return specs

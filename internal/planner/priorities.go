@@ -44,6 +44,7 @@ var priorities = []rule{
 	// Planned work.
 	defragment,
 	scale,
+	rotateCA,
 	startRollout,
 }
 

@@ -35,6 +35,8 @@ func (t *turn) revert() *v1.Revert {
 		return &v1.Revert{Possible: true, Message: "removing spec.recovery withdraws the recovery, until the new cluster starts"}
 	case t.phase == v1.PhaseRecovering:
 		return &v1.Revert{Message: "the cluster has been replaced, and a revert does not bring the old cluster back"}
+	case t.Journal.Step != nil && t.Journal.Step.CAStage == v1.CAIssue:
+		return &v1.Revert{Message: "the new CA is in use, and a revert does not bring the previous CA back"}
 	case t.Journal.Baseline == nil || t.Plan.Released || t.Plan.Stopped:
 		return nil
 	}
@@ -47,6 +49,8 @@ func (t *turn) revert() *v1.Revert {
 	switch {
 	case rollsOut || (failure != nil && !failure.Secures):
 		return revertOfRollout(t.State, from)
+	case t.Rotation.InUse && !t.Rotation.Switched && !t.Rotation.Over:
+		return &v1.Revert{Possible: true, Message: "a revert keeps the CA in use, and ends the trust in the new CA"}
 	case t.phase == v1.PhaseScaling:
 		return &v1.Revert{Possible: true, Message: "a revert scales the cluster back"}
 	default:

@@ -24,6 +24,7 @@ func (t *turn) report(decision *cluster.Decision) {
 		Healthy:        fmt.Sprintf("%d/%d", len(s.GoodVoters().Without(s.IsFlapping)), s.Plan.Members),
 		Gates:          withRejection(t.gates, s.Path.Accepted),
 		NextStep:       t.shown,
+		CA:             s.CAStatus(),
 		Conditions:     clusterConditions(s),
 	}
 	for _, warning := range decision.Warnings {

@@ -101,7 +101,7 @@ func (s *story) do(words []string) {
 	case "instruction":
 		s.printInstruction(s.host(args[0]))
 	default:
-		if !s.applyBackupCommand(command, args) && !s.applyUpkeepCommand(command, args) && !s.applyRecoveryCommand(command, args) {
+		if !s.applyBackupCommand(command, args) && !s.applyUpkeepCommand(command, args) && !s.applyRecoveryCommand(command, args) && !s.applyCertificateCommand(command, args) {
 			s.applyEvent(command, args)
 		}
 	}

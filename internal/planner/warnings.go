@@ -34,6 +34,7 @@ func warnings(s *state.State) []cluster.Event {
 	w.aboutVoters()
 	w.aboutHosts()
 	w.aboutEndpoints()
+	w.aboutCAs()
 	w.aboutFencing()
 	w.aboutKubeadm()
 	w.aboutPods()

@@ -66,6 +66,12 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 			asPods(three, on36, "managementState: Stopped"), asPods(three, on36, "flags: {snapshot-count: 5000}"),
 			podsWith("storage: {size: 16Gi}", three, on36, "flags: {snapshot-count: 5000}"), asPods(three, on36),
 		},
+		"pods: a new CA, the end of the previous CA, another Secret, refuse a third rotation": {
+			asPods(three, on36), asPods(three, on36, "certificates: {caIssuedAfter: 2025-01-01T00:00:00Z}"),
+			asPods(three, on36, "certificates: {caIssuedAfter: 2025-01-01T00:00:00Z, trustPreviousCA: false}"),
+			podsWith("tls: {secretRef: {name: company}}", three, on36, "certificates: {caIssuedAfter: 2025-01-01T00:00:00Z}"),
+			asPods(three, on36, "certificates: {caIssuedAfter: 2025-01-01T00:00:00Z}"),
+		},
 		"a lone member from below the patch floor, up and down, then as another runtime": {
 			asPods(lone, "upgrade: {version: 3.5.30}"), asPods(lone, toVersion37), asPods(lone, downgrade), planWith(lone, downgrade),
 		},

@@ -33,7 +33,9 @@ func fieldPaths(prefix string, of reflect.Type) []string {
 		if inner.Kind() == reflect.Pointer {
 			inner = inner.Elem()
 		}
-		if inner.Kind() == reflect.Struct && inner.PkgPath() == of.PkgPath() && inner.NumField() > 0 {
+		if field.Anonymous && name == "" {
+			paths = append(paths, fieldPaths(prefix, inner)...)
+		} else if inner.Kind() == reflect.Struct && inner.PkgPath() == of.PkgPath() && inner.NumField() > 0 {
 			paths = append(paths, fieldPaths(prefix+name+".", inner)...)
 		} else {
 			paths = append(paths, prefix+name)

@@ -26,9 +26,11 @@ import (
 const (
 	v35, v36, v37 = "3.5.36", "3.6.17", "3.7.4"
 	project       = "../.."
-	// waitTimeout limits every wait. No test depends on how much of the time is used.
+	// waitTimeout limits a wait. No test depends on how much of the time is used.
 	waitTimeout = 7 * time.Minute
-	poll        = 200 * time.Millisecond
+	// changeTimeout limits the wait for a whole change, which takes two minutes for each API server that restarts.
+	changeTimeout = 3 * waitTimeout
+	poll          = 200 * time.Millisecond
 )
 
 // endpoints are the members that a fresh cluster's API servers use.
@@ -142,11 +144,12 @@ func (c *testCluster) lab(arguments ...string) string {
 
 func (c *testCluster) node(name string) *node {
 	c.t.Helper()
-	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name })
+	nodes := c.allNodes()
+	i := slices.IndexFunc(nodes, func(n *node) bool { return n.name == name })
 	if i < 0 {
 		c.t.Fatalf("there is no node %q", name)
 	}
-	return c.nodes[i]
+	return nodes[i]
 }
 
 // running returns the nodes that have power, except the given nodes.

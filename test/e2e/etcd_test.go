@@ -18,7 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
-// etcdCredentials returns the API server's credentials for etcd. No test changes them on the first node.
+// etcdCredentials returns the API server's credentials for etcd.
 func (n *node) etcdCredentials() *tls.Config {
 	n.c.t.Helper()
 	const name = "/etc/kubernetes/pki/apiserver-etcd-client"

@@ -123,7 +123,7 @@ func (d *driver) holds(nodes ...*node) error {
 func (d *driver) awaitGone(nodes ...*node) (drainedFirst []*node) {
 	t := d.c.t
 	t.Helper()
-	d.c.within(2*waitTimeout, func() (err error) {
+	d.c.within(changeTimeout, func() (err error) {
 		for _, n := range nodes {
 			if observed := d.departure(n); !observed.gone {
 				err = errors.Join(err, fmt.Errorf("%s is still there", machineOf(n)), observed.obstacle)

@@ -74,7 +74,7 @@ func (c *testCluster) hasVoters(nodes ...*node) error {
 
 func (c *testCluster) awaitVoters(nodes ...*node) {
 	c.t.Helper()
-	c.eventually(func() error { return c.hasVoters(nodes...) })
+	c.within(changeTimeout, func() error { return c.hasVoters(nodes...) })
 }
 
 // sameMembers notes the member list, and returns a check that it is unchanged.

@@ -158,7 +158,7 @@ func (c *testCluster) await(limit time.Duration, reason string, parts ...string)
 
 func (c *testCluster) awaitReady() *v1.EtcdLifecyclePlan {
 	c.t.Helper()
-	return c.await(waitTimeout, v1.ReasonReconciled)
+	return c.await(changeTimeout, v1.ReasonReconciled)
 }
 
 // awaitObserved waits for a report on the plan's current generation, whatever it says.

@@ -207,9 +207,7 @@ func (c *testCluster) editWithoutPause(changes ...change) *v1.EtcdLifecyclePlan 
 	finish := c.startWriting()
 	c.edit(changes...)
 	plan := c.awaitReady()
-	if pause := time.Duration(finish().LongestPauseMs) * time.Millisecond; pause > longestPause {
-		c.t.Errorf("writes paused for %s, which is over %s", pause, longestPause)
-	}
+	c.expectShortPause(finish().LongestPauseMs, longestPause)
 	return plan
 }
 

@@ -30,6 +30,7 @@ func (w *world) checkDecision(d cluster.Decision) {
 	}
 	w.checkSnapshot(d)
 	w.checkUpkeep(d)
+	w.checkRotationStep(d)
 	if d.Claimed && step.Action == v1.ActionRestartAPIServer {
 		w.checkAPIServersAway(func(h *model.Host) bool { return h.Name == step.Host })
 	}
@@ -250,6 +251,7 @@ func (w *world) checkReady(step *v1.Claim) {
 		mustGo := slices.Contains(w.object.Spec.Replacement.Members, host.Actual.MemberID) || (host.Leaving && w.plan.Policy != v1.ReplaceManual)
 		require(host.Actual.Manifest == nil || !host.Actual.Manifest.CanFound || voters < 3, "Ready with a member that could found a cluster")
 		require(host.Actual.Manifest == nil || int(host.Actual.Manifest.InitialMembers) != voters || voters < 3, "Ready with a member that could return under its old ID")
+		w.checkCAIsReady(host)
 		require(!mustGo, "Ready with a member that must go")
 	}
 }

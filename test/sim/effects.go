@@ -93,6 +93,7 @@ type hostMoment struct {
 	sequence         int64
 	healthy          bool
 	endpoints        []string
+	apiServerCAs     string
 	defragmentations int
 	hadData          bool
 }
@@ -104,14 +105,15 @@ func (w *world) watch(act func()) { w.watchCall(nil, act) }
 func (w *world) watchCall(p *pass, act func()) {
 	was := moment{members: slices.Clone(w.Members), hadQuorum: w.HasQuorum(), hadWrite: w.hasLastWrite(), hosts: make([]hostMoment, len(w.Hosts))}
 	for i, host := range w.Hosts {
-		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil, host.Defragmentations, host.Actual.Data == v1.DataPresent}
+		was.hosts[i] = hostMoment{host.Actual.Config, host.Actual.MemberID, host.Actual.Sequence, w.isHealthy(host), nil, "", host.Defragmentations, host.Actual.Data == v1.DataPresent}
 		if server := host.Actual.APIServer; server != nil {
-			was.hosts[i].endpoints = server.Endpoints
+			was.hosts[i].endpoints, was.hosts[i].apiServerCAs = server.Endpoints, server.TrustedCAs
 		}
 	}
 
 	act()
 	w.React()
+	w.checkTrust()
 	if w.checkRecovered(was) {
 		w.remember()
 		return
@@ -126,7 +128,8 @@ func (w *world) watchCall(p *pass, act func()) {
 			w.snapshotTaken, w.hasSnapshot = true, true
 			w.noteSnapshot(host)
 		}
-		if now.APIServer != nil && before.endpoints != nil && !slices.Equal(now.APIServer.Endpoints, before.endpoints) {
+		if now.APIServer != nil && before.endpoints != nil &&
+			(!slices.Equal(now.APIServer.Endpoints, before.endpoints) || (now.APIServer.TrustedCAs != before.apiServerCAs && now.Sequence != before.sequence)) {
 			w.apiServerRestartedAt[host] = w.Now
 		}
 		if host.Defragmentations > before.defragmentations {

@@ -111,7 +111,8 @@ func matches(args []string, host string, config v1.MemberConfig) bool {
 		return false
 	}
 	_, hasFlag := config.Flags[args[0]]
-	return (hasFlag || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
+	hasCAs := (args[0] == "both-cas" && config.TrustedCAs != "") || (args[0] == "one-ca" && config.TrustedCAs == "")
+	return (hasFlag || hasCAs || config.Version == args[0]) && (len(args) == 1 || slices.Contains(args[1:], host))
 }
 
 var hostFaults = map[string]func(*model.Host){

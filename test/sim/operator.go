@@ -119,7 +119,7 @@ var memberToReplace = regexp.MustCompile(`add (a\d+) to spec\.replacement|\((a\d
 func (w *world) followAdvice(d cluster.Decision) bool {
 	says := func(words string) bool { return strings.Contains(d.Message, words) }
 	switch named := memberToReplace.FindStringSubmatch(d.Message); {
-	case w.followRecoveryAdvice(d):
+	case w.followRecoveryAdvice(d), w.followRotationAdvice(d):
 	case d.Ready() && w.plan.Stopped:
 		w.do("plan stopped=")
 	case d.Ready():

@@ -26,7 +26,9 @@ func (w *world) edit(assignments []string) {
 	w.previous = w.object.Spec.DeepCopy()
 	for _, assignment := range assignments {
 		key, value, _ := strings.Cut(assignment, "=")
-		set(&w.object.Spec, key, value)
+		if !w.setCertificates(key, value) {
+			set(&w.object.Spec, key, value)
+		}
 	}
 	w.storeSpec()
 }

@@ -51,6 +51,9 @@ func (w *world) start(words []string) {
 	if w.runtime == inPods {
 		w.Capabilities = cluster.PodCapabilities
 	}
+	if w.hasCA {
+		w.UseCA(time.Time{})
+	}
 	w.WindowsOpen, w.StartTime = false, startTime
 	w.api, w.past, w.leader = newAPI(), newPast(w.plan), w.newController()
 	w.created = words[2] == "empty"

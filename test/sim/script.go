@@ -113,7 +113,7 @@ func Script(seed uint64) []string {
 	if r.IntN(3) == 0 {
 		script = r.withBackups(script)
 	}
-	return withRecoveries(seed, r.hosts, withUpkeep(seed, r.hosts, script))
+	return withRotations(seed, r.hosts, withRecoveries(seed, r.hosts, withUpkeep(seed, r.hosts, script)))
 }
 
 // withBackups gives a history a bucket or another schedule, and scatters events about backups over it.

@@ -39,6 +39,8 @@ type world struct {
 	hasHadMember map[*model.Host]bool
 	object       v1.EtcdLifecyclePlan
 	plan         plan.Plan
+	// hasCA means that the hosts have certificates. cutOffAskedFor is true once a plan has ended the trust in a previous CA.
+	hasCA, cutOffAskedFor bool
 	// previous is the spec that a revert brings back.
 	previous *v1.EtcdLifecyclePlanSpec
 
@@ -131,6 +133,9 @@ func (w *world) describe() {
 	for _, host := range w.Hosts {
 		if config := host.Actual.Config; config != nil {
 			w.printf("#   %s has %s on %s %v, data %s, serving %t", host.Name, host.Actual.MemberID, config.Version, config.Flags, host.Actual.Data, w.Serving(host))
+		}
+		if cas := host.Actual.Certificates; cas != nil {
+			w.printf("#   %s signs with %s after %q at the stage %q, and trusts %v; its API server trusts %v", host.Name, cas.CA.ID, cas.Previous, cas.Stage, host.Trusts, host.APIServerTrusts)
 		}
 	}
 }

@@ -68,10 +68,15 @@ type upkeepMark struct {
 
 // plannedConfig returns what the members are to run. A cluster that began empty in pods compacts by default.
 func (w *world) plannedConfig() v1.MemberConfig {
+	p := w.plan
 	if w.created {
-		return w.plan.WithDefaultCompaction().Config(w.plan.Version)
+		p = p.WithDefaultCompaction()
 	}
-	return w.plan.Config(w.plan.Version)
+	// checkCAIsReady judges which CAs the members trust.
+	if serving := w.hostsWhere(w.Serving); len(serving) > 0 {
+		p.TrustedCAs = serving[0].Actual.Config.TrustedCAs
+	}
+	return p.Config(p.Version)
 }
 
 // applyUpkeepCommand plays a command about the database's size, and reports whether the command was one.

@@ -477,6 +477,11 @@ spec:
                   template:
                     description: Template is the plan's spec.pods.template, as JSON.
                     type: string
+                  trustedCAs:
+                    description: |-
+                      TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                      If it is empty, the member trusts only the CA that issues its certificates.
+                    type: string
                   version:
                     description: Version is the version of etcd.
                     type: string
@@ -1143,6 +1148,10 @@ spec:
                     description: Action is what the step does, such as Snapshot, Restart,
                       MoveLeader, AddLearner, Promote or RemoveMember.
                     type: string
+                  caStage:
+                    description: CAStage is the stage to which the step RotateCA brings
+                      the members.
+                    type: string
                   config:
                     description: Config is the configuration that the member will
                       run, or that a snapshot or a downgrade prepares for.
@@ -1169,6 +1178,11 @@ spec:
                       template:
                         description: Template is the plan's spec.pods.template, as
                           JSON.
+                        type: string
+                      trustedCAs:
+                        description: |-
+                          TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                          If it is empty, the member trusts only the CA that issues its certificates.
                         type: string
                       version:
                         description: Version is the version of etcd.
@@ -1454,6 +1468,10 @@ spec:
                       during the step. It is -1 if the step is an outage.
                     format: int32
                     type: integer
+                  trustedCAs:
+                    description: TrustedCAs is set if an API server restarts to trust
+                      these CAs.
+                    type: string
                   version:
                     description: Version is that member's version after the step.
                     type: string

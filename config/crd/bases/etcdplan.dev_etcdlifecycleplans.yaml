@@ -231,6 +231,24 @@ spec:
                 x-kubernetes-validations:
                 - message: join and snapshot exclude each other; remove one
                   rule: '!(has(self.join) && has(self.snapshot))'
+              certificates:
+                default: {}
+                description: Certificates says when etcdplan replaces etcd's CA, and
+                  when the trust in the previous CA ends.
+                properties:
+                  caIssuedAfter:
+                    description: |-
+                      CAIssuedAfter is a time in RFC 3339, such as 2027-01-09T02:04:00Z. etcdplan replaces a CA that is older, and
+                      issues every certificate again with a new key. The time must not be in the future, and can stay in git.
+                    format: date-time
+                    type: string
+                  trustPreviousCA:
+                    default: true
+                    description: |-
+                      TrustPreviousCA says whether clients that have only the previous CA's files keep working after a rotation.
+                      The default is true. False cuts those clients off, and no rotation starts while the field is false.
+                    type: boolean
+                type: object
               defragmentation:
                 default: {}
                 description: Defragmentation says whether etcdplan keeps the database
@@ -966,6 +984,25 @@ spec:
                     description: Location is the URL of this cluster's backups. It
                       is empty if the plan names no bucket.
                     type: string
+                type: object
+              ca:
+                description: CA describes the CA that issues etcd's certificates.
+                properties:
+                  id:
+                    description: ID is the first 16 hexadecimal digits of the SHA-256
+                      of the CA's public key.
+                    type: string
+                  issuedAt:
+                    description: IssuedAt is when the CA's certificate became valid.
+                    format: date-time
+                    type: string
+                  previous:
+                    description: Previous is the ID of the previous CA, while the
+                      members still trust that CA.
+                    type: string
+                required:
+                - id
+                - issuedAt
                 type: object
               clusterID:
                 description: ClusterID is etcd's cluster ID, in hexadecimal.

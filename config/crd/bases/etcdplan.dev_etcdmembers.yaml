@@ -118,12 +118,52 @@ spec:
                   template:
                     description: Template is the plan's spec.pods.template, as JSON.
                     type: string
+                  trustedCAs:
+                    description: |-
+                      TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                      If it is empty, the member trusts only the CA that issues its certificates.
+                    type: string
                   version:
                     description: Version is the version of etcd.
                     type: string
                 required:
                 - revision
                 - version
+                type: object
+              caRotation:
+                description: CARotation is the stage of a CA rotation to reach. It
+                  is no instruction, because no stage stops a member.
+                properties:
+                  ca:
+                    description: CA is the ID of the new CA. If it is empty in the
+                      stage Prepare, the new CA is created here.
+                    type: string
+                  encryptFor:
+                    description: EncryptFor lists the status.certificates.recipient
+                      of each node that lacks the new CA.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  encrypted:
+                    description: Encrypted is the new CA with its key, which another
+                      node has encrypted for this node.
+                    format: byte
+                    type: string
+                  issuedAfter:
+                    description: IssuedAfter is the plan's spec.certificates.caIssuedAfter.
+                    format: date-time
+                    type: string
+                  stage:
+                    description: |-
+                      Stage is the stage to reach.
+                      - Prepare: get the new CA, and change no file that is in use.
+                      - Issue: issue every certificate from the new CA. The previous CA still vouches for the serving certificate.
+                      - Retire: serve with a certificate for which only the new CA vouches.
+                      - Forget: delete the CA that no member trusts any more.
+                    type: string
+                required:
+                - stage
                 type: object
               checks:
                 description: |-
@@ -154,6 +194,11 @@ spec:
                       type: string
                     template:
                       description: Template is the plan's spec.pods.template, as JSON.
+                      type: string
+                    trustedCAs:
+                      description: |-
+                        TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                        If it is empty, the member trusts only the CA that issues its certificates.
                       type: string
                     version:
                       description: Version is the version of etcd.
@@ -322,6 +367,11 @@ spec:
                         description: Template is the plan's spec.pods.template, as
                           JSON.
                         type: string
+                      trustedCAs:
+                        description: |-
+                          TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                          If it is empty, the member trusts only the CA that issues its certificates.
+                        type: string
                       version:
                         description: Version is the version of etcd.
                         type: string
@@ -362,7 +412,7 @@ spec:
                   fromRevision:
                     description: |-
                       FromRevision is the configuration hash that the member must have before a restart. If it equals
-                      config.revision, the restart only replaces a manifest that could bootstrap a new cluster.
+                      config.revision, the restart only replaces a manifest that lets etcd start from an empty data directory.
                     type: string
                   incarnation:
                     description: Incarnation is the value of status.incarnation that
@@ -508,6 +558,11 @@ spec:
                       may take to become healthy.
                     maxLength: 64
                     pattern: ^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,3}$
+                    type: string
+                  trustedCAs:
+                    description: |-
+                      TrustedCAs, if set, makes the API server restart with these CAs, as in a member's configuration. Its endpoints
+                      then stay as they are.
                     type: string
                 required:
                 - sequence
@@ -688,6 +743,11 @@ spec:
                       template:
                         description: Template is the plan's spec.pods.template, as
                           JSON.
+                        type: string
+                      trustedCAs:
+                        description: |-
+                          TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                          If it is empty, the member trusts only the CA that issues its certificates.
                         type: string
                       version:
                         description: Version is the version of etcd.
@@ -875,6 +935,10 @@ spec:
                       after an outage.
                     format: date-time
                     type: string
+                  trustedCAs:
+                    description: TrustedCAs are the CAs with which the API server
+                      has started, as in a member's configuration.
+                    type: string
                   url:
                     description: URL is the API server's URL, with the address that
                       it is bound to.
@@ -915,6 +979,11 @@ spec:
                   template:
                     description: Template is the plan's spec.pods.template, as JSON.
                     type: string
+                  trustedCAs:
+                    description: |-
+                      TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                      If it is empty, the member trusts only the CA that issues its certificates.
+                    type: string
                   version:
                     description: Version is the version of etcd.
                     type: string
@@ -927,6 +996,73 @@ spec:
                   member's certificates.
                 format: date-time
                 type: string
+              certificates:
+                description: Certificates describes the CAs on the node, or in the
+                  cluster's Secrets.
+                properties:
+                  ca:
+                    description: CA is the CA that issues the certificates here.
+                    properties:
+                      id:
+                        description: ID is the first 16 hexadecimal digits of the
+                          SHA-256 of the CA's public key.
+                        type: string
+                      issuedAt:
+                        description: IssuedAt is when the CA's certificate became
+                          valid.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - issuedAt
+                    type: object
+                  encrypted:
+                    additionalProperties:
+                      format: byte
+                      type: string
+                    description: Encrypted holds the new CA with its key, encrypted
+                      for each recipient in spec.caRotation.encryptFor.
+                    type: object
+                  next:
+                    description: Next is the CA that is ready to replace it.
+                    properties:
+                      id:
+                        description: ID is the first 16 hexadecimal digits of the
+                          SHA-256 of the CA's public key.
+                        type: string
+                      issuedAt:
+                        description: IssuedAt is when the CA's certificate became
+                          valid.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - issuedAt
+                    type: object
+                  previous:
+                    description: Previous is the ID of the CA that it has replaced,
+                      until that CA is forgotten.
+                    type: string
+                  recipient:
+                    description: Recipient is the public key to which another node
+                      encrypts the new CA. Its private key is only in the agent's
+                      memory.
+                    type: string
+                  stage:
+                    description: Stage is Issue or Retire once the files are as that
+                      stage of spec.caRotation requires.
+                    type: string
+                  unproven:
+                    description: Unproven says why a new connection does not show
+                      that etcd uses these files. It is set only during a rotation.
+                    type: string
+                  waiting:
+                    description: Waiting says what you must do before the stage can
+                      be reached.
+                    type: string
+                required:
+                - ca
+                type: object
               checks:
                 description: Checks are the results so far for the configurations
                   in spec.checks.
@@ -982,6 +1118,11 @@ spec:
                     type: string
                   template:
                     description: Template is the plan's spec.pods.template, as JSON.
+                    type: string
+                  trustedCAs:
+                    description: |-
+                      TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                      If it is empty, the member trusts only the CA that issues its certificates.
                     type: string
                   version:
                     description: Version is the version of etcd.
@@ -1181,6 +1322,11 @@ spec:
                           template:
                             description: Template is the plan's spec.pods.template,
                               as JSON.
+                            type: string
+                          trustedCAs:
+                            description: |-
+                              TrustedCAs has the IDs of the previous CA and the new CA, separated by a comma, while the member trusts both.
+                              If it is empty, the member trusts only the CA that issues its certificates.
                             type: string
                           version:
                             description: Version is the version of etcd.

@@ -96,7 +96,7 @@ func renewFix(certificates []inspection.Certificate, expired, canSign bool, comm
 	case hasCA && expired:
 		fix = "run " + command + " as root on each control-plane node. It signs the CA again, and restarts that node's etcd and API server"
 	case hasCA:
-		fix = "replace etcd's CA before it expires. As root on the node, " + command + " renews the other certificates until that day, but signs the CA again only after it"
+		fix = "replace etcd's CA before it expires, with spec.certificates.caIssuedAfter in the plan. As root on the node, " + command + " renews the other certificates until that day, but signs the CA again only after it"
 	default:
 		fix = "run " + command + " as root on the node. etcd needs no restart"
 	}

@@ -2,6 +2,7 @@ package load
 
 import (
 	"strings"
+	"time"
 
 	"github.com/etcdplan/etcdplan/internal/plan"
 )
@@ -12,7 +13,7 @@ func (c *check) checkRejections() {
 	if err != nil {
 		return
 	}
-	errs := plan.Parse(object).Validate()
+	errs := plan.Parse(object).Validate(time.Now())
 	for _, err := range errs {
 		if f, written := c.fieldAsWritten(err.Field); written {
 			c.report(f.node, f.path, "%s", err.Detail)

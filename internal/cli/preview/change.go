@@ -37,6 +37,9 @@ func (ch change) newPlan(c modelCluster) plan.Plan {
 		standIns = append(standIns, member.ID)
 	}
 	next := withListed(ch.next, standIns)
+	if next.CASecret != plan.Parse(ch.old).CASecret && ch.old.Spec.Pods != nil && next.Runtime == plan.RuntimePods {
+		c.NamedCA = "named"
+	}
 	if ch.givesOrder {
 		next.Order = c.stageOrder(next, orderIn(ch.next))
 	}
@@ -74,14 +77,19 @@ func listedIn(object *v1.EtcdLifecyclePlan) []string {
 // start returns the cluster before the change, with as many hosts as a rehearsal has.
 func (ch change) start() modelCluster {
 	if ch.old == nil {
-		return ch.initialCluster()
+		c := ch.initialCluster()
+		ch.useCA(c)
+		return c
 	}
 	old := ch.oldPlan()
 	nodes := max(old.Members, int(ch.next.Spec.Scaling.Members))
 	c := runningCluster(ch.next.Name, old, nodes+1)
 	if ch.managesEndpoints() {
 		c.addAPIServers(nodes + min(1, len(ch.newlyListed())))
+	} else if ch.next.Spec.StaticPods != nil && ch.editsCertificates() {
+		c.addAPIServers(old.Members)
 	}
+	ch.useCA(c)
 	c.play(old)
 	c.Now = c.Now.Add(c.BalancersNeed(old))
 	if old.Stopped = ch.stopped; old.Stopped {

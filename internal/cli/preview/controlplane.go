@@ -75,6 +75,12 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 		}
 	}
 	switch n := cp.count(v1.ActionRestartAPIServer); {
+	case slices.ContainsFunc(cp.Steps, func(step *v1.Claim) bool { return step.TrustedCAs != nil }):
+		if cp.nodes == 1 {
+			p.note("On a control plane the only API server restarts to read etcd's CAs, so the Kubernetes API is down meanwhile.")
+		} else {
+			p.note("On a control plane the API servers restart one at a time, to read etcd's CAs: %s in all.", Several(n, "restart"))
+		}
 	case n > 0 && cp.nodes == 1:
 		p.note("On a control plane the only API server restarts with other endpoints, so the Kubernetes API is down meanwhile.")
 	case n > 0 && cp.joins > 1:
@@ -94,6 +100,7 @@ func (p *Plan) noteAPIServers(cp controlPlane) {
 func transition(ch change, old plan.Plan) controlPlane {
 	c := runningCluster(ch.next.Name, old, old.Members)
 	c.BecomeKubeadm()
+	ch.useCA(c)
 	c.play(old)
 	c.Now = c.Now.Add(c.BalancersNeed(old))
 
@@ -104,10 +111,7 @@ func transition(ch change, old plan.Plan) controlPlane {
 		if cp.nodes = len(c.Hosts); r.Last.Reason != v1.ReasonWaitingForHosts || cp.joins == maxJoins {
 			return cp
 		}
-		node := c.addHost()
-		node.BecomeNode()
-		node.AddAPIServer()
-		c.StartMember(node, c.AddMember(node.PeerURL, false), c.Journal.Baseline)
+		c.JoinWithEtcd(c.addHost())
 		c.React()
 	}
 }

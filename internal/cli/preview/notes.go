@@ -66,9 +66,6 @@ func (p *Plan) noteUnknowns(ch change) {
 	if touches("pods.storage.className") {
 		p.note("Only new members get the storage class. Replace the others to move them.")
 	}
-	if touches("pods.tls.secretRef") && ch.old.Spec.Pods != nil {
-		p.note("The CA cannot be known offline. Unless the Secret holds the CA that is in use, this waits with %s.", v1.ReasonSecretUnavailable)
-	}
 	if ch.old == nil && ch.next.Spec.Bootstrap.Join != nil {
 		p.note("The cluster at bootstrap.join cannot be known offline. It is assumed to have a member for each endpoint, on the plan's version.")
 	}

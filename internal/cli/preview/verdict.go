@@ -121,7 +121,7 @@ func (p *Plan) change(pr pair) {
 
 // predict lists the steps. withheld is why the new plan does not reach the cluster, if it does not.
 func (p *Plan) predict(ch change, withheld string) {
-	if (ch.old == nil && p.rejectedBy(ch.rejectionWhenNew())) || (ch.old != nil && p.refusesOrder(ch)) {
+	if p.refusesFutureCA(ch) || (ch.old == nil && p.rejectedBy(ch.rejectionWhenNew())) || (ch.old != nil && p.refusesOrder(ch)) {
 		return
 	}
 	c := ch.start()
@@ -168,6 +168,7 @@ func (p *Plan) predict(ch change, withheld string) {
 		}
 		p.noteUnknowns(ch)
 		p.noteUpkeep(ch)
+		p.noteRotation(ch, all)
 		p.noteRun(ch, r)
 	}
 	p.noteOrder(ch, all)

@@ -3,6 +3,7 @@ package rehearsal
 import (
 	"bytes"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	certutil "k8s.io/client-go/util/cert"
-
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal/apiserver"
+	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process"
 )
 
@@ -89,14 +89,11 @@ func foreignFileError(path string) error {
 	return fmt.Errorf("%s is not from a rehearsal, and would be overwritten", path)
 }
 
-// isOwnCertificate reports whether content is one certificate from a rehearsal's CA, and nothing else.
+// isOwnCertificate reports whether content is a certificate from a rehearsal's CA, or the CAs of a rotation, and nothing else.
 func isOwnCertificate(_ *Dir, content []byte) bool {
-	certs, err := certutil.ParseCertsPEM(content)
-	if err != nil || certs[0].Issuer.String() != "CN="+authorityName {
-		return false
-	}
-	alone, err := certutil.EncodeCertificates(certs[0])
-	return err == nil && bytes.Equal(alone, content)
+	trust, err := pki.ParseTrust(content)
+	isForeign := func(cert *x509.Certificate) bool { return cert.Issuer.CommonName != authorityName }
+	return err == nil && len(trust.Own) == 1 && !slices.ContainsFunc(trust.Certificates(), isForeign) && bytes.Equal(trust.PEM(), content)
 }
 
 // isOwnKey reports whether content is the key of client.crt, and nothing else. The caller checks client.crt first.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"filippo.io/age"
@@ -92,10 +93,19 @@ func OpenSandbox(ctx context.Context, options SandboxOptions) (_ *Sandbox, err e
 			options.Fault(err)
 		}
 	}
+	var writing sync.Mutex
 	s.Runtime = process.New(process.Options{
 		Dir: options.Dir.Run, BackupDir: options.Dir.Backups, Address: options.Address, Hosts: options.Hosts, Seed: options.Seed, KeepWindows: options.KeepWindows,
 		Identities: options.Identities, Binaries: options.Binaries, Authority: authority, ClientTLS: s.TLS, Changed: listMembers, Fault: options.Fault,
+		Credentials: func(trust []byte, client pki.KeyPair) {
+			writing.Lock()
+			defer writing.Unlock()
+			if err := options.Dir.writeCredentials(trust, client); err != nil {
+				options.Fault(err)
+			}
+		},
 	})
+	s.TLS = s.Runtime.ClientTLS()
 	listMembers(s.Runtime.Members())
 
 	registry := prometheus.NewRegistry()

@@ -45,6 +45,7 @@ func (w *Writer) Event(reason, format string, args ...any) {
 // UpdatePath computes the upgrade path from the journal as it is now. It turns a rollback that the
 // members' data rules out into a halt.
 func (w *Writer) UpdatePath() {
+	w.ReadRotation()
 	w.Path = w.ObserveVersions()
 	if w.FailedAs(v1.ReasonRolledBack) && !w.BaselineCanRun() {
 		w.Journal.Failure.Reason = v1.ReasonHalted

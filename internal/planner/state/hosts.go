@@ -97,7 +97,7 @@ func (s *State) FreeHost() *cluster.Host {
 	rank := func(host *cluster.Host) int {
 		// A host whose runner is about to report keeps its place, so that the choice is stable.
 		switch {
-		case s.HostVacant(host).IsClosed():
+		case s.HostVacant(host).IsClosed() || s.HasOtherCA(host):
 			return 3
 		case s.FailedOn(v1.ActionAddLearner, host):
 			return 2

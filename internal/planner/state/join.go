@@ -19,13 +19,23 @@ func (s *State) ModelForJoin() *Member {
 // ConfigForJoin returns the configuration for a new member. If possible, a healthy voter already
 // runs it, so that a failed join cannot be blamed on the configuration.
 func (s *State) ConfigForJoin() *v1.MemberConfig {
+	config := s.provenConfig()
+	if config == nil || config.TrustedCAs == "" || !s.Rotation.Known || s.Rotation.To != "" {
+		return config
+	}
+	// The files of a rotation are lost, so only the CA that signs is left.
+	alone := *config
+	alone.TrustedCAs = ""
+	return new(plan.Rehash(alone))
+}
+
+func (s *State) provenConfig() *v1.MemberConfig {
 	switch model := s.ModelForJoin(); {
 	case model != nil && model.Config.Legacy:
 		return new(s.Plan.Config(model.Version()))
 	case model != nil && s.templateChanged(model.Config):
 		// The old template may be what keeps the new pod from being scheduled, and no rollout can start while a member is missing.
-		proven := model.Config
-		return new(plan.WithTemplate(plan.NewConfig(proven.Version, proven.Image, proven.Flags), s.Plan.Template))
+		return new(plan.WithTemplate(*model.Config, s.Plan.Template))
 	case model != nil:
 		return model.Config
 	case s.Journal.Baseline == nil && s.Migrating() && s.Plan.Version.Minor != s.Path.MinMinor:

@@ -74,7 +74,7 @@ func (s *State) WithPlannedQuota(base *v1.MemberConfig) *v1.MemberConfig {
 	if quota, declared := s.Plan.Flags[etcdflags.Quota]; declared {
 		flags[etcdflags.Quota] = quota
 	}
-	return new(plan.WithTemplate(plan.NewConfig(base.Version, base.Image, flags), base.Template))
+	return new(plan.WithFlags(*base, flags))
 }
 
 // Quota returns the quota that a configured member runs with.

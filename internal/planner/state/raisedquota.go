@@ -31,7 +31,7 @@ func (s *State) KeepRaisedQuota() {
 		return
 	}
 	raise := func(config *v1.MemberConfig) *v1.MemberConfig {
-		return new(plan.NewConfig(config.Version, config.Image, withQuota(config.Flags, s.RaisedQuota)))
+		return new(plan.WithFlags(*config, withQuota(config.Flags, s.RaisedQuota)))
 	}
 	// If the members differ from the baseline only in their quota, raising the rest is a rollout, and no rollback.
 	differs := func(host cluster.Host) bool {

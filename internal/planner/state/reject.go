@@ -33,7 +33,7 @@ func (s *State) planIsValid() gate.Result {
 	if len(bucketErrors) == 0 && s.ClusterID == "" {
 		bucketErrors = p.RestoreErrors()
 	}
-	for _, errs := range []field.ErrorList{p.WindowErrors(), slices.Concat(p.TemplateErrors(), s.storageErrors()), bucketErrors} {
+	for _, errs := range []field.ErrorList{p.WindowErrors(), slices.Concat(p.TemplateErrors(), s.storageErrors()), bucketErrors, p.CertificateErrors(s.Now)} {
 		if len(errs) > 0 {
 			return reject(v1.ReasonInvalidPlan, errs)
 		}

@@ -57,7 +57,24 @@ func ChangedSettings(m *Member, config *v1.MemberConfig) string {
 	if m.Config.Template != config.Template {
 		changes = append(changes, "change the pod template")
 	}
+	if m.Config.TrustedCAs != config.TrustedCAs {
+		changes = append(changes, TrustChange(m.Host, config.TrustedCAs))
+	}
 	return strings.Join(changes, "; ")
+}
+
+// TrustChange says what changes for a program on the host that restarts with these CAs.
+func TrustChange(host *cluster.Host, trustedCAs string) string {
+	switch cas := host.Status.Certificates; {
+	case trustedCAs != "" && cas != nil && cas.Previous != "":
+		return "trust the previous CA again"
+	case trustedCAs != "":
+		return "trust the new CA too"
+	case cas != nil && cas.Next != nil:
+		return "stop trusting the new CA"
+	default:
+		return "stop trusting the previous CA"
+	}
 }
 
 // nameFlags returns one phrase, or none if there are no names.

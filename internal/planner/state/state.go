@@ -25,7 +25,8 @@ type State struct {
 	RaisedQuota int64
 
 	Membership
-	Path UpgradePath
+	Path     UpgradePath
+	Rotation Rotation
 	// PausedID is the member that the step in progress stops for a while, if any.
 	PausedID string
 	// Hashing is set once this decision has asked for the members' data to be compared.

@@ -54,6 +54,7 @@ const (
 var memberActions = []Action{
 	adopt{}, createCluster{}, addLearner{}, promote{}, removeMember{}, stopMember{}, moveLeader{}, restart{},
 	restartAPIServer{}, drain{}, snapshot{}, enableDowngrade{}, cancelDowngrade{}, disarmAlarm{}, recoverCluster{}, compact{}, defragment{},
+	rotateCA{},
 }
 
 // ActionOf returns the action of a claim, or nil if only a newer controller knows it.

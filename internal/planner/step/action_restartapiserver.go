@@ -17,7 +17,7 @@ import (
 // apiServerBackoff is long, because each failed try keeps an API server down for rollout.memberTimeout.
 const apiServerBackoff = 24 * time.Hour
 
-// restartAPIServer has an agent restart its node's API server with other etcd endpoints.
+// restartAPIServer has an agent restart its node's API server with other etcd endpoints, or with other CAs.
 type restartAPIServer struct{}
 
 // RestartAPIServer returns the step that gives a host's API server the voters that stay as its endpoints.
@@ -29,9 +29,19 @@ func RestartAPIServer(s *state.State, host *cluster.Host) Step {
 	}
 }
 
+// RestartAPIServerForCAs returns the step that has a host's API server read the CAs that the members trust.
+func RestartAPIServerForCAs(s *state.State, host *cluster.Host) Step {
+	trustedCAs := s.APIServerCAs(host)
+	return Step{
+		Intent: UpdateEndpoints, Action: restartAPIServer{}, Phase: v1.PhaseReconfiguring,
+		Host: host, Member: s.Members.On(host), Endpoints: host.Status.APIServer.Endpoints, TrustedCAs: &trustedCAs,
+		Summary: fmt.Sprintf("restart the API server on %s to %s", host.Name, state.TrustChange(host, trustedCAs)),
+	}
+}
+
 var restartAPIServerTask = task{v1.TaskRestartAPIServer, func(s *state.State, host *cluster.Host, in *v1.Instruction) {
 	in.Endpoints, in.OtherAPIServers = s.Journal.Step.Endpoints, apiServerURLs(s, state.ReadyAPIServers(host))
-	in.Timeout, in.FallBack = runnerTimeout(s), true
+	in.Timeout, in.FallBack, in.TrustedCAs = runnerTimeout(s), true, s.Journal.Step.TrustedCAs
 }}
 
 func (restartAPIServer) Name() v1.Action { return v1.ActionRestartAPIServer }
@@ -68,7 +78,11 @@ func (restartAPIServer) Poll(w *journal.Writer, in InProgress) Progress {
 	}
 	if !answered(w.State, host) {
 		outdated := w.HasQuorum && !slices.Equal(in.Endpoints, w.APIServerEndpoints())
-		wanted := w.Plan.AllMembers && !w.Plan.Released && !outdated && !w.StepOverdue()
+		wanted := w.Plan.AllMembers && !outdated
+		if in.TrustedCAs != nil {
+			wanted = host.Status.APIServer != nil && *in.TrustedCAs == w.APIServerCAs(host)
+		}
+		wanted = wanted && !w.Plan.Released && !w.StepOverdue()
 		return awaitAnswer(w, host, restartAPIServerTask, wanted, v1.ReasonHostError).orRemoveFailed(w.State, in.Member)
 	}
 	if progress, ended := notCarriedOut(w, host, v1.ReasonHostError); ended {

@@ -84,7 +84,7 @@ func hostVacant(s *state.State, st Step) gate.Result {
 	if st.Host == nil {
 		return noFreeHost(s)
 	}
-	return s.HostVacant(st.Host)
+	return gate.MostSevere(s.HostVacant(st.Host), hostCanTrust(s, st))
 }
 
 func noFreeHost(s *state.State) gate.Result {

@@ -36,6 +36,13 @@ func (st Step) description() string {
 		return "start every member"
 	case stopCluster:
 		return "stop every member"
+	case rotateCA:
+		return action.description()
+	case restartAPIServer:
+		if st.TrustedCAs != nil {
+			return "have its API server " + state.TrustChange(st.Host, *st.TrustedCAs)
+		}
+		return descriptions[action.Name()]
 	case restart:
 		if action.secures {
 			return "keep it from starting with no data"

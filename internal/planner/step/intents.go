@@ -10,14 +10,14 @@ import v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 var Intents = []*Intent{
 	AtRest, Bootstrap, Adoption, ScaleUp, RestoreSize, FinishJoin, DropLearner, RemoveFailed, RemoveCorrupt, ScaleDown,
 	CleanUpHost, RollOut, RollBack, Secure, RaiseQuota, RepairConfig, Undo, UpdateEndpoints, Stop, Start, Recovery, Regrow,
-	Upkeep, AvertNoSpace, DropHistory, CureNoSpace,
+	Rotation, Upkeep, AvertNoSpace, DropHistory, CureNoSpace,
 }
 
 // AtRest is no step. Its gates say whether a cluster that needs no change is Ready.
 var AtRest = &Intent{
 	name: "AtRest",
 	checks: checks{
-		v1.GateHosts:     unlessDegraded(all(machinesReadable, votersRestartable, votersInService)),
+		v1.GateHosts:     unlessDegraded(all(machinesReadable, votersRestartable, votersInService, caAsPlanned)),
 		v1.GateQuorum:    inOrder(hasQuorum, all(noWritesMissing, everyVoterHealthy), noVoterFlaps),
 		v1.GateRevision:  inOrder(noRestartInProgress, noLearner, all(oneConfig, soakOver)),
 		v1.GateEndpoints: endpointsPublished,
@@ -177,7 +177,7 @@ var RollOut = &Intent{
 	name:    "RollOut",
 	actions: []v1.Action{v1.ActionRestart, v1.ActionEnableDowngrade},
 	checks: checks{
-		v1.GateHosts:     unlessDegraded(all(notBackingOff, enoughHostsForRollout, rolloutCanFinish)),
+		v1.GateHosts:     unlessDegraded(all(notBackingOff, enoughHostsForRollout, rolloutCanFinish, trustCanChange)),
 		v1.GateQuorum:    quorum{planned: true, first: allHealthyForNewVersion}.check,
 		v1.GateRevision:  inOrder(noRestartInProgress, noLearner, soakOver),
 		v1.GateEndpoints: inOrder(endpointsPublished, apiServersSurvive),
@@ -272,13 +272,27 @@ var UpdateEndpoints = &Intent{
 	name:    "UpdateEndpoints",
 	actions: []v1.Action{v1.ActionRestartAPIServer},
 	checks: checks{
-		v1.GateHosts:     all(notBackingOff, machinesReadable, hostReady, everyVoterInstalled),
+		v1.GateHosts:     all(notBackingOff, machinesReadable, hostReady, everyVoterInstalled, apiServerCanTrust),
 		v1.GateQuorum:    quorum{}.check,
 		v1.GateRevision:  inOrder(noRestartInProgress, noLearner),
 		v1.GateEndpoints: inOrder(endpointsPublished, apiServersSurvive),
 		v1.GateWindow:    inWindowUnlessEndpointsFail,
 	},
 	skips: []v1.Gate{v1.GateVersion, v1.GateImage, v1.GateAlarms, v1.GateSync, v1.GateSnapshot},
+}
+
+// Rotation replaces the members' certificates, which stops nothing.
+var Rotation = &Intent{
+	name:    "Rotation",
+	actions: []v1.Action{v1.ActionRotateCA},
+	checks: checks{
+		v1.GateHosts:    unlessDegraded(all(notBackingOff, votersRestartable, allTrustBothCAs)),
+		v1.GateQuorum:   quorum{planned: true}.check,
+		v1.GateRevision: inOrder(noRestartInProgress, noLearner, soakOver),
+		v1.GateAlarms:   noAlarms,
+		v1.GateWindow:   inWindow,
+	},
+	skips: []v1.Gate{v1.GateEndpoints, v1.GateVersion, v1.GateImage, v1.GateSync, v1.GateSnapshot},
 }
 
 // Stop stops every member in pods.

@@ -200,7 +200,7 @@ func firstConfig(s *state.State, host *cluster.Host) *v1.MemberConfig {
 		config = s.WithPlannedQuota(config)
 	}
 	if host.Status.Config == nil && config.Template != s.Plan.Template {
-		config = new(plan.WithTemplate(plan.NewConfig(config.Version, config.Image, config.Flags), s.Plan.Template))
+		config = new(plan.WithTemplate(*config, s.Plan.Template))
 	}
 	return config
 }

@@ -56,6 +56,7 @@ var situations = []situation{
 	{step.RepairConfig, crashFixedByPlan, []obstacle{hostErrors, imageMissing}},
 	{step.Undo, alarmOfRemovedMember, []obstacle{writesMissing}},
 	{step.UpdateEndpoints, endpointsOutdated, []obstacle{hostErrors, writesMissing, restartInProgress, unpublished, outsideWindow}},
+	{step.Rotation, bothCAsTrusted, []obstacle{certificatesUnproven, voterHangs, restartInProgress, noSpace, outsideWindow}},
 	{step.Recovery, recoveryOrdered, []obstacle{hostErrors, noPointInTime, imageMissing}},
 	{step.Regrow, clusterRecovered, []obstacle{hostErrors, writesMissing, imageMissing, newVoterLags}},
 	{step.Stop, stopPlanned, []obstacle{volumeBeingDeleted}},
@@ -171,6 +172,14 @@ func endpointsOutdated(w *world) {
 	w.spec.StaticPods.APIServerEndpoints = v1.EndpointsAllMembers
 }
 
+func bothCAsTrusted(w *world) {
+	w.UseCA(time.Time{})
+	w.spec.Certificates.CAIssuedAfter = w.Now.Format(time.RFC3339)
+	for range 3 {
+		w.runThrough(v1.ActionRestart)
+	}
+}
+
 // stopPlanned replaces no member by itself, so that a PVC which is being deleted keeps blocking the stop.
 func stopPlanned(w *world) {
 	w.spec.StaticPods, w.spec.Pods, w.spec.Replacement.Policy = nil, &v1.Pods{}, v1.ReplaceManual
@@ -210,6 +219,12 @@ var (
 	}}
 	hostYetToReport = obstacle{v1.GateHosts, v1.ReasonProgressing, func(w *world) {
 		w.m(4).ReportsLost, w.m(4).Status = true, v1.EtcdMemberStatus{}
+	}}
+	certificatesUnproven = obstacle{v1.GateHosts, v1.ReasonProgressing, func(w *world) {
+		w.editObservation = func(observed *cluster.Observation) {
+			cas := observed.Hosts[2].Status.Certificates.DeepCopy()
+			cas.Unproven, observed.Hosts[2].Status.Certificates = "etcd has started with other CAs", cas
+		}
 	}}
 	volumeBeingDeleted = obstacle{v1.GateHosts, v1.ReasonHostError, func(w *world) { w.m(3).Leaving = true }}
 

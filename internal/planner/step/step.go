@@ -22,6 +22,8 @@ type Step struct {
 	Config *v1.MemberConfig
 	// Endpoints are the new endpoints for the host's API server.
 	Endpoints []string
+	// TrustedCAs is set if the host's API server restarts to read these CAs.
+	TrustedCAs *string
 
 	// Retry means that the step is judged while a call to etcd is in progress, and may be sent again.
 	Retry bool
@@ -93,7 +95,7 @@ func (st Step) Claim(w *journal.Writer) gate.Result {
 	w.Journal.Sequence++
 	w.Journal.Step = &v1.Claim{
 		Step: st.Describe(w.State), Phase: st.Phase, Summary: st.Summary, StartedAt: *w.Timestamp(),
-		Host: st.HostName(), MemberID: st.memberID(), Config: st.Config, Endpoints: st.Endpoints,
+		Host: st.HostName(), MemberID: st.memberID(), Config: st.Config, Endpoints: st.Endpoints, TrustedCAs: st.TrustedCAs,
 	}
 	w.PausedID = PausedBy(w.Journal.Step)
 	if comparison := w.Journal.Comparison; comparison != nil && st.Action.Disruption() != OnlyPrepares {

@@ -2,24 +2,23 @@ package pod
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/platform"
+	"github.com/etcdplan/etcdplan/internal/runtime/rotation"
 )
 
 const (
@@ -43,38 +42,46 @@ func clientTLS(c clusterKey, secret *corev1.Secret) (*tls.Config, error) {
 	return pki.ParseClientTLS(secret.Data[trustKey], secret.Data[certKey], secret.Data[keyKey])
 }
 
-// ensureCertificates issues the certificates that are missing or due, and updates s. If it returns a
-// fault, the certificates stay as they are.
-func (r *Runtime) ensureCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found slots, s secrets) (fault *cluster.Event, err error) {
+// ensureCertificates issues the certificates that are missing or due, and updates the inventory.
+func (r *Runtime) ensureCertificates(ctx context.Context, c clusterKey, plan plan.Plan, found *inventory) (err error) {
+	s := found.secrets
 	for _, secret := range []*corev1.Secret{s.server, s.client} {
 		if c.isForeign(secret) {
-			return platform.NameTaken("Secret", secret.Name), nil
+			found.fault = platform.NameTaken("Secret", secret.Name)
+			return nil
 		}
 	}
 	if plan.Released && exists(s.client) {
-		return nil, nil
+		return nil
 	}
-
-	// etcd reads its trusted CAs only when it starts, so members must not get certificates from another CA.
-	var inUse []byte
-	if slices.ContainsFunc(found, isUsed) {
-		if inUse = s.server.Data[certKey]; inUse == nil {
-			inUse = s.client.Data[certKey]
-		}
+	var is issuers
+	if is, found.fault, err = r.findIssuers(ctx, c, plan, found.slots, s); is.both.Own == nil || err != nil {
+		return err
 	}
-	authority, trust, fault, err := r.authority(ctx, c, plan.CASecret, inUse)
-	if fault != nil || err != nil {
-		return fault, err
+	if found.namedCA = is.namedCA; is.own == nil && (!exists(s.server) || !exists(s.client)) {
+		found.fault = secretUnavailable("the Secret %s no longer holds the CA that the members use, so no certificate can be issued; restore that CA", is.source)
+		return nil
 	}
 
 	names := []string{c.clientName(), c.clientName() + "." + c.Namespace, c.dnsName(c.clientName()), c.dnsName(c.clientName()) + ".cluster.local", "localhost", "127.0.0.1"}
-	for _, slot := range found {
+	for _, slot := range found.slots {
 		names = append(names, c.dnsName(slot.name()))
 	}
-	return nil, errors.Join(
-		r.ensureLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found), authority, trust,
-			leaf{certKey, keyKey, append(names, plan.ExtraSANs...)}, leaf{peerCertKey, peerKeyKey, nil}),
-		r.ensureLeaves(ctx, c, s.client, c.clientName(), c.clientName(), authority, trust, leaf{certKey, keyKey, nil}))
+	names = append(names, plan.ExtraSANs...)
+	cas := map[string][]byte{trustKey: is.both.Alone().PEM()}
+	if rotation.TrustedCAs(is.both) != "" || !found.slots.allTrust("") {
+		cas[rotation.BothFile] = is.both.PEM()
+	}
+	// The server Secret goes first, because it records how far a rotation has come.
+	if err := r.ensureLeaves(ctx, c, s.server, c.serverName(), c.peerName(s.server, found.slots), is, cas,
+		leaf{certKey, keyKey, names, is.servingIssuer(found.slots, s, names)}, leaf{peerCertKey, peerKeyKey, nil, is.own}); err != nil {
+		return err
+	}
+	err = r.ensureLeaves(ctx, c, s.client, c.clientName(), c.clientName(), is, map[string][]byte{trustKey: is.both.PEM()}, leaf{certKey, keyKey, nil, is.own})
+	if err != nil || plan.CASecret != "" {
+		return err
+	}
+	return r.tidyOwnCA(ctx, is.named, is.both, is.namedCA != "")
 }
 
 // peerName returns the common name of the members' certificates, which no client has. The name includes the
@@ -96,89 +103,34 @@ func commonName(certPEM []byte) string {
 	return certs[0].Subject.CommonName
 }
 
-// authority returns the cluster's CA, and creates it if necessary. It also returns the certificates to trust, with
-// the CA's own first.
-func (r *Runtime) authority(ctx context.Context, c clusterKey, given string, inUse []byte) (_ *pki.Authority, trust []byte, _ *cluster.Event, _ error) {
-	name := cmp.Or(given, c.authorityName())
-	secret, err := read[corev1.Secret](ctx, r.client, c, name)
-	switch {
-	case err != nil:
-		return nil, nil, nil, err
-	case given == "" && c.isForeign(secret):
-		return nil, nil, platform.NameTaken("Secret", name), nil
-	case given == "" && !exists(secret) && inUse == nil:
-		if running, err := r.anyRunning(ctx, c); running || err != nil {
-			return nil, nil, secretUnavailable("the Secret %s is missing, and running members trust no other CA; restore it, or delete the members' pods so that etcdplan creates a new CA", name), err
-		}
-		if secret, err = r.createAuthority(ctx, c); err != nil {
-			return nil, nil, nil, err
-		}
-	case given == "" && !exists(secret):
-		return nil, nil, secretUnavailable("the Secret %s is missing, so no certificate can be issued; restore it, or name the CA in spec.pods.tls.secretRef", name), nil
-	case !exists(secret):
-		return nil, nil, secretUnavailable("spec.pods.tls.secretRef: there is no Secret %s in the namespace %s; create it", name, c.Namespace), nil
-	}
-
-	authority, err := pki.ParseAuthority(secret.Data[certKey], secret.Data[keyKey])
-	if err != nil {
-		return nil, nil, secretUnavailable("the Secret %s must hold a CA as tls.crt and tls.key: %v", name, err), nil
-	}
-	if inUse != nil && !authority.Issued(inUse) {
-		return nil, nil, secretUnavailable("the Secret %s holds another CA than the one that the members trust; restore the CA that they trust", name), nil
-	}
-	trust = authority.CertPEM()
-	if more := secret.Data[trustKey]; len(more) > 0 {
-		certs, err := certutil.ParseCertsPEM(more)
-		if err != nil {
-			return nil, nil, secretUnavailable("ca.crt in the Secret %s must hold certificates in PEM (%v); correct or remove it", name, err), nil
-		}
-		more, _ = certutil.EncodeCertificates(certs...) // it writes only to memory
-		trust = append(trust, bytes.ReplaceAll(more, authority.CertPEM(), nil)...)
-	}
-	return authority, trust, nil, nil
-}
-
-func (r *Runtime) anyRunning(ctx context.Context, c clusterKey) (bool, error) {
-	var pods corev1.PodList
-	err := r.client.List(ctx, &pods, append(c.selection(), client.MatchingLabels{roleLabel: roleMember})...)
-	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return containerState(&pod).State.Running != nil }), err
-}
-
-func (r *Runtime) createAuthority(ctx context.Context, c clusterKey) (*corev1.Secret, error) {
-	authority, err := pki.NewAuthority(c.authorityName())
-	if err != nil {
-		return nil, err
-	}
-	pair, err := authority.Export()
-	if err != nil {
-		return nil, err
-	}
-	secret := &corev1.Secret{ObjectMeta: c.meta(c.authorityName()), Type: corev1.SecretTypeTLS, Data: map[string][]byte{certKey: pair.CertPEM, keyKey: pair.KeyPEM}}
-	return secret, r.client.Create(ctx, secret)
-}
-
 type leaf struct {
 	certKey, keyKey string
 	names           []string
+	// issuer is nil if the pair must stay as it is, because its CA's key is not at hand.
+	issuer *pki.Authority
 }
 
-func (r *Runtime) ensureLeaves(ctx context.Context, c clusterKey, secret *corev1.Secret, name, subject string, authority *pki.Authority, trust []byte, leaves ...leaf) error {
-	data := map[string][]byte{trustKey: trust}
+// ensureLeaves gives a Secret these files of CAs, and current key pairs.
+func (r *Runtime) ensureLeaves(ctx context.Context, c clusterKey, secret *corev1.Secret, name, subject string, is issuers, data map[string][]byte, leaves ...leaf) error {
 	for _, l := range leaves {
 		pair := pki.KeyPair{CertPEM: secret.Data[l.certKey], KeyPEM: secret.Data[l.keyKey]}
-		if !authority.IsCurrent(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) || commonName(pair.CertPEM) != subject {
+		if l.issuer != nil && (is.switched || !l.issuer.IsCurrent(pair.CertPEM, pair.KeyPEM, l.names, time.Now()) || commonName(pair.CertPEM) != subject) {
 			var err error
-			if pair, err = authority.Issue(subject, l.names); err != nil {
+			if pair, err = l.issuer.Issue(subject, l.names); err != nil {
 				return err
 			}
 		}
 		data[l.certKey], data[l.keyKey] = pair.CertPEM, pair.KeyPEM
 	}
-	if maps.EqualFunc(data, secret.Data, bytes.Equal) {
+	if maps.EqualFunc(data, secret.Data, bytes.Equal) && secret.Annotations[caSecretAnnotation] == is.source && secret.Annotations[previousCASecretAnnotation] == is.previousSource {
 		return nil
 	}
 	if secret.Data = data; !exists(secret) {
 		secret.ObjectMeta, secret.Type = c.meta(name), corev1.SecretTypeTLS
+	}
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, caSecretAnnotation, is.source)
+	if secret.Annotations[previousCASecretAnnotation] = is.previousSource; is.previousSource == "" {
+		delete(secret.Annotations, previousCASecretAnnotation)
 	}
 	if err := r.write(ctx, secret); err != nil {
 		return fmt.Errorf("writing the Secret %s: %w", name, err)

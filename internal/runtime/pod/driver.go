@@ -73,7 +73,7 @@ func (m *member) handleInstruction(ctx context.Context) (answered bool, err erro
 // memory. The reconcile then saves the record, and makes the slot's objects match it.
 type driver struct{ m *member }
 
-func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
+func (d driver) Admit(ctx context.Context, in *v1.Instruction) error {
 	if d.m.record.Retired {
 		return errors.New("the member was removed, and a removed member's name is never used again")
 	}
@@ -81,6 +81,7 @@ func (d driver) Admit(_ context.Context, in *v1.Instruction) error {
 		if _, problems := podtemplate.Parse(in.Config.Template); len(problems) > 0 {
 			return errors.New(plan.Describe(problems[:1]))
 		}
+		return retryUnlessRejected(d.m.admitCAs(ctx, in.Config))
 	}
 	return nil
 }

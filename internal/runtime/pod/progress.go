@@ -24,10 +24,20 @@ func (m *member) followPod(ctx context.Context) error {
 		}
 	}
 
+	isBack := m.isCurrent() && kube.IsReady(m.pod)
+	if isBack {
+		unproven, err := m.proveRestart(ctx)
+		if err != nil {
+			return err
+		} else if unproven != nil {
+			isBack, m.waiting = false, logs.PlainText(unproven.Error())
+		}
+	}
+
 	switch tooNew := m.dataTooNew(); {
 	case m.defragmenting() != nil:
 		return m.followDefragmentation(ctx)
-	case m.isCurrent() && kube.IsReady(m.pod):
+	case isBack:
 		rec.Restart, rec.Newer, rec.DataVersion = nil, nil, ""
 	case tooNew != "" && rec.Newer != nil:
 		rec.Outcome, rec.Detail = v1.OutcomeRefused, fmt.Sprintf("the data is already at %s, which etcd %s cannot read", tooNew, rec.Config.Version)

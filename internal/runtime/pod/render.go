@@ -109,7 +109,7 @@ func (m *member) flags(config *v1.MemberConfig) map[string]string {
 	})
 	for _, side := range []string{"", "peer-"} {
 		flags[side+"cert-file"], flags[side+"key-file"] = path.Join(tlsDir, certKey), path.Join(tlsDir, keyKey)
-		flags[side+"trusted-ca-file"], flags[side+"client-cert-auth"] = path.Join(tlsDir, trustKey), yes
+		flags[side+"trusted-ca-file"], flags[side+"client-cert-auth"] = path.Join(tlsDir, trustFile(config)), yes
 	}
 	return flags
 }

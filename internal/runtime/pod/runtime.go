@@ -95,8 +95,10 @@ type inventory struct {
 	rejection string
 	// abandoned means that both the plan and the client Secret are deleted. Such Secrets must not come back.
 	abandoned bool
-	// fault is why EnsureCredentials could issue no certificate.
+	// fault is why EnsureCredentials could issue no certificate, or could not begin a rotation.
 	fault *cluster.Event
+	// namedCA is as in the observation.
+	namedCA string
 }
 
 func (r *Runtime) readInventory(ctx context.Context, c clusterKey, p plan.Plan, members []v1.EtcdMember) (found inventory, err error) {
@@ -126,7 +128,7 @@ func (r *Runtime) EnsureCredentials(ctx context.Context, key types.NamespacedNam
 	c := clusterKey(key)
 	found, err := r.readInventory(ctx, c, p, members)
 	if err == nil && found.rejection == "" && !found.abandoned {
-		found.fault, err = r.ensureCertificates(ctx, c, p, found.slots, found.secrets)
+		err = r.ensureCertificates(ctx, c, p, &found)
 	}
 	if err == nil {
 		r.inventories.Store(c, found)
@@ -164,7 +166,7 @@ func (r *Runtime) Observe(ctx context.Context, key types.NamespacedName, p plan.
 
 	r.wakeOnSharedChange(c, found)
 	observed.Refresh = func(status *cluster.PlatformStatus) bool { return r.refresh(c, status) }
-	observed.Hosts, observed.PeerName = slots.hosts(), c.peerName(secrets.server, slots)
+	observed.Hosts, observed.PeerName, observed.NamedCA = slots.hosts(), c.peerName(secrets.server, slots), found.namedCA
 	if !slices.ContainsFunc(slots, isUsed) {
 		observed.JoinPeerError = checkSourcePeers(ctx, p.Join, observed.TLS, secrets)
 	}

@@ -144,6 +144,9 @@ func (m *member) status(ctx context.Context) (status v1.EtcdMemberStatus, err er
 	if end := pki.FirstExpiry(server.Data[certKey], server.Data[peerCertKey], server.Data[trustKey]); !end.IsZero() {
 		status.CertificateNotAfter = new(metav1.NewTime(end))
 	}
+	if err == nil {
+		status.Certificates, err = m.describeCertificates(ctx, server)
+	}
 	return status, err
 }
 

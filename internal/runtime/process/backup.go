@@ -78,7 +78,7 @@ func (r *Runtime) startWorker(config cluster.WorkerConfig, spool string) *backup
 	b.worker = worker.New(worker.Options{
 		Config:   func() (cluster.WorkerConfig, error) { return r.hurried(*b.config.Load()), nil },
 		Open:     func(context.Context, string) (store.Store, error) { return store.Dir(r.backupDir()), nil },
-		TLS:      func() (*tls.Config, error) { return r.options.ClientTLS, nil },
+		TLS:      func() (*tls.Config, error) { return r.currentTLS(), nil },
 		SpoolDir: spool, Log: logr.Discard(),
 	})
 	r.running.Go(func() { b.worker.Run(b.ctx) })

@@ -29,7 +29,7 @@ func (h *host) expireCopies(ctx context.Context) {
 	copies, err := h.copies().Copies()
 	// While the host has a member, spec.snapshots.keep limits its snapshots.
 	if slices.ContainsFunc(copies, func(c retention.Copy) bool { return !c.Snapshot || h.actual.Config == nil }) {
-		members := etcd.NewClient(h.runtime.options.ClientTLS)
+		members := etcd.NewClient(h.runtime.tls)
 		defer members.Close()
 		_, err = h.sweeper.Sweep(members.Observe(ctx, h.runtime.Endpoints(h.cluster)), h.copies(), &h.clocks, time.Now())
 	} else {

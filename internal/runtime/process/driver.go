@@ -49,6 +49,7 @@ func (h *host) Admit(ctx context.Context, in *v1.Instruction) error {
 		if result := h.runtime.checker.preflight(ctx, *in.Config); result.Reason != "" {
 			return errors.New(result.Message)
 		}
+		return h.certificates.CanTrust(in.Config.TrustedCAs)
 	}
 	return nil
 }
@@ -109,6 +110,9 @@ func (h *host) switchTo(ctx context.Context, config *v1.MemberConfig) error {
 			return err
 		}
 	}
+	if err := h.certificates.Trust(config.TrustedCAs); err != nil {
+		return err
+	}
 	h.actual.Config = config
 	h.failures, h.actual.Exits, h.actual.CrashLooping, h.actual.LastExit = 0, 0, false, ""
 	return nil
@@ -139,7 +143,7 @@ func (h *host) Decommission(ctx context.Context, in *v1.Instruction) error {
 	if err := os.Rename(h.dataDir(), backupDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	h.actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.actual.Incarnation, CertificateNotAfter: h.actual.CertificateNotAfter}
+	h.actual = v1.EtcdMemberStatus{Data: v1.DataNone, Incarnation: h.actual.Incarnation, CertificateNotAfter: h.actual.CertificateNotAfter, Certificates: h.actual.Certificates}
 	h.membership, h.hadData, h.rollback = membership{}, false, nil
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
+	"github.com/etcdplan/etcdplan/internal/runtime/rotation"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
@@ -57,29 +57,28 @@ type host struct {
 	requests    local.Memory
 	preparation *preparation
 
+	certificates rotation.Dir
+	// proven is the last proof of the certificates that has passed, for the process provenFor.
+	proven    rotation.Proof
+	provenFor *etcdProcess
+
 	mu       sync.Mutex
 	spec     v1.EtcdMemberSpec
 	reported v1.EtcdMemberStatus
 }
 
-func newHost(r *Runtime, cluster, key types.NamespacedName, dir string) (*host, error) {
-	h := &host{runtime: r, cluster: cluster, key: key, dir: dir, etcd: etcd.NewClient(r.options.ClientTLS), wake: make(chan struct{}, 1)}
+func newHost(r *Runtime, c *localCluster, cluster, key types.NamespacedName, dir string) (*host, error) {
+	h := &host{runtime: r, cluster: cluster, key: key, dir: dir, etcd: etcd.NewClient(r.tls), wake: make(chan struct{}, 1)}
 	h.destroy = make(chan chan<- error)
 	h.clocks.Begin(time.Now())
 	h.checks = newChecks(r.checker, h.nudge)
 
-	pair, err := r.options.Authority.Issue(key.Name, []string{"127.0.0.1", "::1", "localhost"})
+	notAfter, err := h.issueCertificates(c)
 	if err != nil {
 		return nil, err
 	}
-	if err := pair.Write(h.pkiDir(), "member"); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(filepath.Join(h.pkiDir(), "ca.crt"), r.options.Authority.CertPEM(), 0o600); err != nil {
-		return nil, err
-	}
 	h.actual.Incarnation = rand.Text()
-	h.actual.CertificateNotAfter = new(metav1.NewTime(pair.NotAfter.Truncate(time.Second)))
+	h.actual.CertificateNotAfter = new(metav1.NewTime(notAfter.Truncate(time.Second)))
 
 	if h.peer, err = reservePort(r.options.Address); err != nil {
 		return nil, err
@@ -110,6 +109,12 @@ func (h *host) latestSpec() v1.EtcdMemberSpec {
 	return h.spec
 }
 
+func (h *host) latestStatus() v1.EtcdMemberStatus {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.reported
+}
+
 func (h *host) nudge() {
 	select {
 	case h.wake <- struct{}{}:
@@ -131,6 +136,7 @@ func (h *host) run(ctx context.Context) {
 		} else if !h.actual.Fenced {
 			h.startIfDue(ctx)
 		}
+		h.followRotation(ctx, spec.CARotation)
 		h.actual.Pod = v1.PodStatus{Stopped: runner.Stopped(spec), VolumeSize: runner.StandInVolume(spec, h.actual)}
 		h.actual.Checks = h.checks.results(ctx, spec.Checks)
 		h.followSnapshotRequest(ctx, spec)

@@ -42,9 +42,12 @@ type Options struct {
 	// KeepWindows makes plans wait for their maintenance windows.
 	KeepWindows bool
 
-	Binaries  *etcdbin.Store
+	Binaries *etcdbin.Store
+	// Authority is every cluster's first CA, and ClientTLS has a client certificate of that CA.
 	Authority *pki.Authority
 	ClientTLS *tls.Config
+	// Credentials, if set, is called with the files for a client whenever a CA rotation changes them.
+	Credentials func(trust []byte, client pki.KeyPair)
 
 	// Changed is called with all members whenever a member starts, stops, is added or is removed.
 	Changed func([]Member)
@@ -71,6 +74,9 @@ type Runtime struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// tls is the configuration of the Runtime's own clients, and credentials has each host's part of it.
+	tls         *tls.Config
+	credentials sync.Map
 	// hurry is set while someone waits for the backups.
 	hurry atomic.Bool
 
@@ -85,15 +91,24 @@ type localCluster struct {
 	backups   *backups
 	// replaced are the IDs of the clusters that recoveries have replaced.
 	replaced []string
+
+	// authority is the cluster's first CA. caSecret is the plan's name for the CA in use.
+	authority *pki.Authority
+	caSecret  string
+	// named stands in for the CA in namedSecret, until the cluster uses it.
+	named       *pki.Authority
+	namedSecret string
 }
 
 // New returns a Runtime, which starts nothing until a plan needs hosts.
 func New(options Options) *Runtime {
 	ctx, stop := context.WithCancel(context.Background())
-	return &Runtime{
+	r := &Runtime{
 		options: options, checker: newChecker(options.Binaries, options.Fault), reports: &reportQueue{}, ctx: ctx, stop: stop,
 		clusters: map[types.NamespacedName]*localCluster{}, members: map[types.NamespacedName]Member{},
 	}
+	r.tls = r.followingTLS()
+	return r
 }
 
 // Close kills every etcd, and returns once they are gone.
@@ -130,7 +145,11 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		return platform.Observation{}, err
 	}
 	if r.clusters[key] == nil {
-		r.clusters[key] = &localCluster{}
+		authority, err := r.firstAuthority(plan)
+		if err != nil {
+			return platform.Observation{}, err
+		}
+		r.clusters[key] = &localCluster{authority: authority, caSecret: plan.CASecret}
 	}
 	c := r.clusters[key]
 
@@ -140,7 +159,7 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 	}
 	for len(c.hosts) < wanted {
 		name := types.NamespacedName{Namespace: key.Namespace, Name: fmt.Sprintf("%s-%d", key.Name, len(c.hosts)+1)}
-		h, err := newHost(r, key, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
+		h, err := newHost(r, c, key, name, filepath.Join(r.options.Dir, name.Namespace, name.Name))
 		if err != nil {
 			r.options.Fault(fmt.Errorf("could not set up a member: %w", err))
 			return platform.Observation{}, err
@@ -149,14 +168,16 @@ func (r *Runtime) Observe(_ context.Context, key types.NamespacedName, plan plan
 		r.running.Go(func() { h.run(r.ctx) })
 	}
 
-	observed := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.options.ClientTLS}
+	observed := platform.Observation{Endpoints: c.endpoints, PlatformStatus: cluster.PlatformStatus{Capabilities: cluster.ProcessCapabilities, WindowsOpen: !r.options.KeepWindows}, TLS: r.tls}
 	observed.Backup = c.backups.observation()
 	// A rehearsal must never take a real cluster over.
 	observed.CanJoin = !slices.ContainsFunc(plan.Join, func(url string) bool { return !r.serves(url) })
 	for _, h := range c.hosts {
 		observed.Hosts = append(observed.Hosts, cluster.Host{Name: h.key.Name, PeerURL: h.peer.url, ClientURL: h.client.url, Reporting: true})
 	}
-	return observed, nil
+	var err error
+	observed.NamedCA, err = c.namedCA(plan)
+	return observed, err
 }
 
 func (r *Runtime) serves(clientURL string) bool {

@@ -19,7 +19,7 @@ func (h *host) snapshotHost(ctx context.Context, spec v1.EtcdMemberSpec) local.H
 		dir.Quota = etcdflags.QuotaBytes(config.Flags)
 	}
 	return local.Host{
-		Spec: spec, Status: h.actual, Dir: dir, ClientURL: h.client.url, TLS: h.runtime.options.ClientTLS, Log: log.FromContext(ctx).WithValues("host", h.key.Name),
+		Spec: spec, Status: h.actual, Dir: dir, ClientURL: h.client.url, TLS: h.runtime.tls, Log: log.FromContext(ctx).WithValues("host", h.key.Name),
 	}
 }
 

@@ -87,7 +87,7 @@ func (h *host) start(ctx context.Context) error {
 
 // awaitService returns once the process serves as the right version, or has ended.
 func (h *host) awaitService(ctx context.Context, process *etcdProcess, want version.Version) {
-	client := etcd.NewClient(h.runtime.options.ClientTLS)
+	client := etcd.NewClient(h.runtime.tls)
 	defer client.Close()
 	for pause := busyInterval; ; pause = min(pause+pause/8, idleInterval) {
 		select {

@@ -29,7 +29,7 @@ func newLoneHost(t *testing.T, binaries *etcdbin.Store) *host {
 		Changed: func([]Member) {}, Fault: func(err error) { t.Error(err) },
 	})
 	key := types.NamespacedName{Name: "store"}
-	h := must.Have(newHost(r, key, types.NamespacedName{Name: "store-1"}, t.TempDir()))(t)
+	h := must.Have(newHost(r, &localCluster{authority: authority}, key, types.NamespacedName{Name: "store-1"}, t.TempDir()))(t)
 	r.clusters[key] = &localCluster{endpoints: []string{h.client.url}}
 	t.Cleanup(r.Close)
 	t.Cleanup(h.shutDown)

@@ -23,7 +23,7 @@ type Driver interface {
 	Join(context.Context, *v1.Instruction) error
 	// Restart restarts the member on the instruction's configuration.
 	Restart(context.Context, *v1.Instruction) error
-	// RestartAPIServer restarts the host's API server with the instruction's endpoints.
+	// RestartAPIServer restarts the host's API server with the instruction's endpoints, or with its CAs.
 	RestartAPIServer(context.Context, *v1.Instruction) error
 	// Decommission stops a removed member, and keeps its data where no etcd will use it.
 	Decommission(context.Context, *v1.Instruction) error

@@ -99,3 +99,15 @@ func CanRead(config *v1.MemberConfig, dataVersion string) error {
 	}
 	return nil
 }
+
+// AdmitsCAs returns an error unless a program could start with these CAs, and reach the members.
+func AdmitsCAs(status *v1.CertificatesStatus, trustedCAs string) error {
+	switch {
+	case trustedCAs != "" && !status.Holds(trustedCAs):
+		return errors.New("the new CA has not arrived here")
+	case trustedCAs == "" && status != nil && status.Previous != "" && status.Stage != v1.CARetire:
+		return errors.New("a certificate here still needs the previous CA")
+	default:
+		return nil
+	}
+}

@@ -34,8 +34,10 @@ type credentials struct {
 // fillIn sets the observation's TLS configuration, or else an ObserveError that says why etcd cannot be observed.
 func (c *credentials) fillIn(observed *platform.Observation, members []v1.EtcdMember, dir string) error {
 	provided, err := c.load(dir)
-	if err == nil && !provided {
-		if err = c.collect(members); err == nil {
+	if err == nil && provided {
+		observed.ProvidedCA = providedCA(dir)
+	} else if err == nil {
+		if err = c.collect(observed.Hosts, members); err == nil {
 			observed.SigningRequest = c.request.PEM
 		}
 	}
@@ -63,11 +65,29 @@ func (c *credentials) load(dir string) (provided bool, err error) {
 	return true, nil
 }
 
-// collect takes a certificate that an agent has signed, and keeps it while any agent still signs with the same CA.
-// It requests a renewal before the certificate expires, and uses the old certificate until the new one arrives.
-func (c *credentials) collect(members []v1.EtcdMember) error {
-	if c.request == nil || (c.answered && pki.Due(c.tls.Certificates[0].Leaf, time.Now())) {
-		request, err := pki.NewRequest()
+// providedCA returns the ID of the CA in dir that has issued the client certificate there.
+func providedCA(dir string) string {
+	// Both files have just been loaded.
+	trust, _ := pki.LoadTrust(filepath.Join(dir, "ca.crt"))
+	cert, _ := os.ReadFile(filepath.Join(dir, "tls.crt"))
+	for _, ca := range trust.Certificates() {
+		if pki.IssuedBy(ca, cert) {
+			return pki.ID(ca)
+		}
+	}
+	return "unknown"
+}
+
+// collect takes a certificate that an agent has signed, and keeps it while any agent still signs with the same CAs.
+// It requests a certificate for a new key before the old one expires, and after a rotation of the CA. It uses the old
+// certificate until the new one arrives.
+func (c *credentials) collect(hosts []cluster.Host, members []v1.EtcdMember) error {
+	var asked string
+	if c.request != nil {
+		asked = c.request.CA
+	}
+	if ca := currentCA(hosts, asked); c.request == nil || ca != asked || (c.answered && pki.Due(c.tls.Certificates[0].Leaf, time.Now())) {
+		request, err := pki.NewRequest(ca)
 		if err != nil {
 			return err
 		}
@@ -87,6 +107,26 @@ func (c *credentials) collect(members []v1.EtcdMember) error {
 		c.tls, c.authority, c.answered = offers[0].tls, offers[0].authority, true
 	}
 	return nil
+}
+
+// currentCA returns the ID of the CA that should sign for the controller, or else the ID that was asked for last. It
+// ignores a node whose agent is down, because that node's report may be from before a rotation, or from a backup.
+func currentCA(hosts []cluster.Host, asked string) string {
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h cluster.Host) bool { return !h.Reporting || h.Status.Certificates == nil })
+	if slices.ContainsFunc(hosts, func(h cluster.Host) bool { return h.Status.MemberID != "" }) {
+		hosts = slices.DeleteFunc(hosts, func(h cluster.Host) bool { return h.Status.MemberID == "" })
+	}
+	var candidates []string
+	for _, host := range hosts {
+		ca := host.Status.Certificates.CA.ID
+		if !slices.ContainsFunc(hosts, func(h cluster.Host) bool { return h.Status.Certificates.Previous == ca }) {
+			candidates = append(candidates, ca)
+		}
+	}
+	if len(candidates) == 0 || slices.Contains(candidates, asked) {
+		return asked
+	}
+	return candidates[0]
 }
 
 // observeError explains why the controller has no certificate, or no node to observe.

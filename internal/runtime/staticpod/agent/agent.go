@@ -87,6 +87,7 @@ type agent struct {
 	changes    map[string]*change
 	preflights map[string]*preflight
 	signed     signature
+	rotation   rotationState
 	last       lastObserved
 	// parsed caches the manifests by file name, so that a tick does not parse unchanged YAML again.
 	parsed map[string]parsedFile
@@ -202,6 +203,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	if a.followOrders(ctx, observed, given) {
 		observed = a.observe(ctx)
 	}
+	certificates := a.followRotation(ctx, observed, spec.CARotation)
 	if a.link != nil {
 		a.endLearnerStall(ctx, observed)
 		a.renewCertificates()
@@ -230,7 +232,7 @@ func (a *agent) tick(ctx context.Context, spec *v1.EtcdMemberSpec) v1.EtcdMember
 	a.cureIfDue(ctx, observed)
 
 	status := a.status(observed)
-	status.Cure, status.RaisedQuota = a.cureReport(), a.journal.Space.RaisedQuota
+	status.Cure, status.RaisedQuota, status.Certificates = a.cureReport(), a.journal.Space.RaisedQuota, certificates
 	status.Checks, status.Signed = a.preflightResults(spec.Checks), a.sign(spec.SigningRequest)
 	status.NoStandby, status.KeptData, status.Recovered = a.standbyStatus(), a.keptData(), a.recoveryReport()
 	if a.link != nil {

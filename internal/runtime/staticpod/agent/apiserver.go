@@ -164,6 +164,7 @@ func (a *agent) apiServerStatus(observed *observation) *v1.APIServerStatus {
 		return nil
 	}
 	status := &v1.APIServerStatus{URL: a.apiServerURL(observed.apiServer), Ready: observed.apiServerReady, CertificateNotAfter: a.apiServerNotAfter(observed.apiServer)}
+	status.TrustedCAs = a.apiServerTrusts(observed)
 	if returnedAt := a.journal.APIServerReturnedAt; !returnedAt.IsZero() {
 		status.ReturnedAt = new(metav1.NewTime(returnedAt))
 	}
@@ -190,10 +191,24 @@ func (a *agent) otherAPIServersReady(ctx context.Context, in *v1.Instruction) er
 func (a *agent) restartAPIServer(ctx context.Context, observed *observation, in *v1.Instruction) error {
 	current := observed.apiServer
 	flags := with(current.Flags, etcdServersFlag, strings.Join(in.Endpoints, ","))
-	if flags[etcdServersFlag] == current.Flags[etcdServersFlag] {
+	var content []byte
+	var trust *trustChange
+	var err error
+	switch {
+	case in.TrustedCAs != nil:
+		if trust, err = a.changeOfTrust(*in.TrustedCAs); err != nil {
+			return err
+		} else if trust != nil && observed.etcd != nil {
+			return errors.New("the node's member reads the same ca.crt, and must restart with these CAs first")
+		}
+		if content, err = unpinned(current, manifest.APIServer); err == nil {
+			content, err = manifest.Renew(content, manifest.APIServer, time.Now().UTC().Format(time.RFC3339Nano))
+		}
+	case flags[etcdServersFlag] == current.Flags[etcdServersFlag]:
 		return nil
+	default:
+		content, err = manifest.Edit(current.Content, manifest.APIServer, current.Container.Image, flags)
 	}
-	content, err := manifest.Edit(current.Content, manifest.APIServer, current.Container.Image, flags)
 	if err != nil {
 		return fmt.Errorf("%s: %w", current.File, err)
 	}
@@ -205,6 +220,6 @@ func (a *agent) restartAPIServer(ctx context.Context, observed *observation, in 
 	}
 	return a.begin(observed, &step{
 		replacement: replacement{From: manifestFile{File: current.File, Content: current.Content}, To: manifestFile{File: current.File, Content: content}},
-		Instruction: *in, Program: manifest.APIServer, OldPod: observed.apiServerRun.pod, AwaitAPIServer: true,
+		Instruction: *in, Program: manifest.APIServer, Trust: trust, OldPod: observed.apiServerRun.pod, AwaitAPIServer: true,
 	})
 }

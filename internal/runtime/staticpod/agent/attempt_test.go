@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -159,7 +160,7 @@ func TestAHostsOwnDataRestoresOnlyThatHost(t *testing.T) {
 func TestARestoreOfAHostsOwnDataIsFinishedOnceAndOnlyOnce(t *testing.T) {
 	h := newMemberHost(t)
 	h.must(os.Rename(h.databaseAt(70), datadir.Database(h.DataDir)))
-	wanted, blocker := Recovery{Snapshot: h.DataDir}, stagingPath(h.manifestPath(etcdFile))
+	wanted, blocker := Recovery{Snapshot: h.DataDir}, fsutil.StagingPath(h.manifestPath(etcdFile))
 	h.write(filepath.Join(blocker, "file"), "")
 	if _, err := h.restore(wanted); err == nil {
 		t.Fatal("it finished with no manifest")

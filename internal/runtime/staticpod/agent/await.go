@@ -22,6 +22,9 @@ const (
 // it rolls the step back, or halts if a rollback is not possible.
 func (a *agent) awaitReturn(ctx context.Context, observed *observation, s *step) bool {
 	cause := a.whyNotBack(observed, s)
+	if cause == "" && s.Trust != nil && s.Program == manifest.Etcd {
+		cause = a.whyUnproven(ctx, observed)
+	}
 	switch {
 	case s.Unpinned != nil && time.Since(a.progress.writtenAt) < pinnedAtMost:
 		return cause == "" && a.unpin(ctx, observed, s)

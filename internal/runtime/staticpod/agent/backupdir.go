@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 // workerCredentials maps each file that a backup worker reads to its source in the PKI directory. The worker gets
@@ -23,7 +25,7 @@ func (a *agent) offerBackupDir() string {
 		}
 	} else if !a.journal.Managed {
 		for name := range workerCredentials {
-			err = errors.Join(err, removeDurably(filepath.Join(dir, "client", name)))
+			err = errors.Join(err, fsutil.RemoveDurably(filepath.Join(dir, "client", name)))
 		}
 	}
 	if err != nil && err.Error() != a.backupDirFault {
@@ -44,7 +46,7 @@ func (a *agent) fillBackupDir(dir string) error {
 		if held, err := os.ReadFile(path); err == nil && bytes.Equal(held, content) {
 			continue
 		}
-		if err := writeAtomically(path, content, private); err != nil {
+		if err := fsutil.WriteAtomically(path, content, private); err != nil {
 			return err
 		}
 	}

@@ -12,9 +12,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 )
 
@@ -56,7 +58,12 @@ func (a *agent) renew(file string, old *x509.Certificate) error {
 	if err != nil {
 		return err
 	}
-	return writeAtomically(a.pkiPath(file), renewed, 0o644)
+	// The certificates after the first vouch for its CA.
+	chain, err := certutil.CertsFromFile(a.pkiPath(file))
+	if err != nil {
+		return err
+	}
+	return fsutil.WriteAtomically(a.pkiPath(file), append(renewed, pki.EncodeCerts(chain[1:]...)...), 0o644)
 }
 
 // missingPairs returns the base names of the key pairs that lack a certificate or a key.
@@ -111,13 +118,13 @@ func (a *agent) issueMissing(address string, moreNames ...string) error {
 		if err != nil {
 			return err
 		}
-		if err := removeDurably(a.pkiPath(name + ".crt")); err != nil {
+		if err := fsutil.RemoveDurably(a.pkiPath(name + ".crt")); err != nil {
 			return err
 		}
-		if err := writeAtomically(a.pkiPath(name+".key"), pair.KeyPEM, private); err != nil {
+		if err := fsutil.WriteAtomically(a.pkiPath(name+".key"), pair.KeyPEM, private); err != nil {
 			return err
 		}
-		if err := writeAtomically(a.pkiPath(name+".crt"), pair.CertPEM, 0o644); err != nil {
+		if err := fsutil.WriteAtomically(a.pkiPath(name+".crt"), pair.CertPEM, 0o644); err != nil {
 			return err
 		}
 		a.Log.Info("issued a certificate", "file", name+".crt")

@@ -55,7 +55,7 @@ func (o Options) recordHold(ctx context.Context, request cure.Request) error {
 	case held.Holder != "" && held.Holder != request.Holder:
 		return nil
 	case request.Release:
-		return removeDurably(o.holdPath())
+		return fsutil.RemoveDurably(o.holdPath())
 	case time.Since(held.At) > cure.HoldLasts/4:
 		held.At = time.Now()
 	}

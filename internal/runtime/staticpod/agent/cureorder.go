@@ -144,7 +144,7 @@ func (a *agent) raiseQuota(ctx context.Context, observed *observation, in *v1.In
 	if quota < etcdflags.QuotaBytes(current.Flags) {
 		return fmt.Errorf("%s already has a larger quota, which etcd does not run with yet", current.File)
 	}
-	in.Config = new(plan.NewConfig(running.Version, running.Image, with(running.Flags, etcdflags.Quota, strconv.FormatInt(quota, 10))))
+	in.Config = new(plan.WithFlags(*running, with(running.Flags, etcdflags.Quota, strconv.FormatInt(quota, 10))))
 
 	flags := with(current.Flags, etcdflags.Quota, in.Config.Flags[etcdflags.Quota])
 	// As after any restart, a member that loses its data can then neither bootstrap a cluster nor rejoin under its old ID.

@@ -35,7 +35,7 @@ func (a *agent) decommission(observed *observation) error {
 	}
 	err := a.journal.save()
 	if err == nil && current != nil {
-		err = removeDurably(a.manifestPath(current.File))
+		err = fsutil.RemoveDurably(a.manifestPath(current.File))
 	}
 	if err != nil {
 		known.Decommissioning = ""

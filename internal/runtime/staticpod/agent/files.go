@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -21,65 +20,12 @@ const (
 	roomForManifests = 1 << 20
 )
 
-// stagingPath returns where a file's next content is staged. It is a dot-file, which the kubelet does not
-// read.
-func stagingPath(path string) string {
-	return filepath.Join(filepath.Dir(path), ".etcdplan-"+filepath.Base(path))
-}
-
-// stage writes the content to the staging path, and so takes all the disk space that replacing the file needs.
-// It keeps the owner and mode of an existing file.
-func stage(path string, content []byte, mode fs.FileMode) error {
-	staged := stagingPath(path)
-	if held, err := os.ReadFile(staged); err == nil && bytes.Equal(held, content) {
-		return fsutil.Sync(staged)
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	err := os.WriteFile(staged, content, private)
-	if old, statErr := os.Stat(path); err == nil && statErr == nil {
-		owner := old.Sys().(*syscall.Stat_t)
-		mode = old.Mode().Perm()
-		err = errors.Join(os.Chmod(staged, mode), os.Chown(staged, int(owner.Uid), int(owner.Gid)))
-	} else if err == nil {
-		err = os.Chmod(staged, mode)
-	}
-	if err == nil {
-		err = fsutil.Sync(staged)
-	}
-	if err != nil {
-		_ = os.Remove(staged) // the first error is the one that matters
-	}
-	return err
-}
-
-// writeAtomically replaces a file. Even after a power loss, the file has either the old content or the new.
-func writeAtomically(path string, content []byte, mode fs.FileMode) error {
-	if err := stage(path, content, mode); err != nil {
-		return err
-	}
-	if err := os.Rename(stagingPath(path), path); err != nil {
-		return err
-	}
-	return fsutil.Sync(filepath.Dir(path))
-}
-
 // rewriteAnew takes a manifest out and puts it back at once, so that the kubelet starts its pod afresh.
 func rewriteAnew(path string, content []byte) error {
-	if err := stage(path, content, private); err != nil {
+	if err := fsutil.Stage(path, content, private); err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(path), os.Rename(stagingPath(path), path), fsutil.Sync(filepath.Dir(path)))
-}
-
-func removeDurably(path string) error {
-	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return fsutil.Sync(filepath.Dir(path))
+	return errors.Join(os.Remove(path), os.Rename(fsutil.StagingPath(path), path), fsutil.Sync(filepath.Dir(path)))
 }
 
 func (o Options) manifestPath(file string) string { return filepath.Join(o.ManifestsDir, file) }
@@ -97,7 +43,7 @@ func (o Options) putBack(dotFile, file string) error {
 // backUp keeps a copy of a manifest where the kubelet does not look.
 func (a *agent) backUp(file string, content []byte) error {
 	dir := filepath.Join(a.StateDir, "backups")
-	if err := writeAtomically(filepath.Join(dir, time.Now().UTC().Format("20060102T150405.000Z-")+file), content, private); err != nil {
+	if err := fsutil.WriteAtomically(filepath.Join(dir, time.Now().UTC().Format("20060102T150405.000Z-")+file), content, private); err != nil {
 		return err
 	}
 	backups, err := os.ReadDir(dir)

@@ -11,11 +11,12 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
-const initialCluster = "initial-cluster"
+const initialCluster, initialToken = "initial-cluster", "initial-cluster-token"
 
 // newMember returns the name and URLs that a new member on this host would have.
 func (a *agent) newMember(observed *observation) v1.Peer {
@@ -45,6 +46,9 @@ func (a *agent) join(observed *observation, in *v1.Instruction) error {
 	if err := a.issueMissing(a.address(observed)); err != nil {
 		return err
 	}
+	if err := a.trust(in.Config.TrustedCAs); err != nil {
+		return err
+	}
 	// A database without a write-ahead log counts as no data, but etcd would still open it.
 	if err := a.moveDataTo(a.removedDataPath("unknown")); err != nil {
 		return err
@@ -62,7 +66,7 @@ func (a *agent) join(observed *observation, in *v1.Instruction) error {
 func (a *agent) startNewMember(content []byte) error {
 	delete(a.changes, manifest.Etcd)
 	a.joiner = joiner{writtenAt: time.Now()}
-	return writeAtomically(a.manifestPath(etcdFile), content, private)
+	return fsutil.WriteAtomically(a.manifestPath(etcdFile), content, private)
 }
 
 // renderNewMember returns the manifest with which a learner starts.
@@ -80,7 +84,7 @@ func (a *agent) renderNewMember(observed *observation, config v1.MemberConfig, m
 	flags["name"], flags["initial-cluster-state"], flags[initialCluster] = own.Name, "existing", runner.InitialCluster(own.Name, own.PeerURL, peers)
 	// A joining etcd ignores the token. The token makes the pod a new pod, which inherits no back-off from a
 	// predecessor that crashed.
-	flags["initial-cluster-token"] = memberID
+	flags[initialToken] = memberID
 	content, err := manifest.Edit(base.Content, manifest.Etcd, declared.Image, flags)
 	return manifestFile{File: etcdFile, Content: content, Config: &config, Declaration: declared}, err
 }

@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/retention"
 	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 )
@@ -45,6 +46,8 @@ type journal struct {
 
 	// APIServerReturnedAt is when the node's API server last became ready after an outage.
 	APIServerReturnedAt time.Time `json:"apiServerReturnedAt,omitzero"`
+
+	APIServerTrust startedWith `json:"apiServerTrust,omitzero"`
 
 	// OwnDisk means that the data directory has been a disk of its own, which may mount late.
 	OwnDisk bool `json:"ownDisk,omitempty"`
@@ -115,6 +118,8 @@ type step struct {
 	Instruction v1.Instruction `json:"instruction"`
 	// Program is etcd or the API server.
 	Program string `json:"program"`
+	// Trust is set if ca.crt changes just before the new manifest is written.
+	Trust *trustChange `json:"trust,omitempty"`
 	// StopFirst means that the old process must release its data and ports before the new manifest is written.
 	StopFirst bool `json:"stopFirst,omitempty"`
 	// OldPod is the UID of the pod that ran before. It is set only if nothing else tells the new process from the
@@ -194,7 +199,7 @@ func (j *journal) save() error {
 	if err != nil || bytes.Equal(content, j.saved) {
 		return err
 	}
-	if err := writeAtomically(j.path, content, private); err != nil {
+	if err := fsutil.WriteAtomically(j.path, content, private); err != nil {
 		return err
 	}
 	j.saved = content

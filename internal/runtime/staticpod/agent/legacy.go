@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -38,7 +39,7 @@ func (a *agent) successorOf(current *staticPod) (*staticPod, error) {
 
 // keepLegacy saves a legacy manifest before it leaves the manifests directory.
 func (a *agent) keepLegacy(from manifestFile) error {
-	if err := writeAtomically(a.legacyPath(from.File), from.Content, private); err != nil {
+	if err := fsutil.WriteAtomically(a.legacyPath(from.File), from.Content, private); err != nil {
 		return err
 	}
 	kept := &legacy{File: from.File, Version: from.Config.Version}
@@ -93,7 +94,7 @@ func (a *agent) guardLegacy(observed *observation) bool {
 	if err := a.backUp(loser.File, loser.Content); err != nil {
 		a.Log.Error(err, "could not back up a manifest", "file", loser.File)
 	}
-	err := removeDurably(a.manifestPath(loser.File))
+	err := fsutil.RemoveDurably(a.manifestPath(loser.File))
 	observed.addFault(err)
 	if loser == observed.etcd {
 		delete(a.changes, manifest.Etcd)

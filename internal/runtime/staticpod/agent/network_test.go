@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
@@ -134,7 +135,7 @@ func (n *liveNode) runKubelet() {
 			case process == nil && isPod && pod.Container.Image != manifest.NoImage:
 				log = filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
 				process, err = child.Start(exec.Command(n.binary, pod.Container.Command[1:]...))
-				if err := errors.Join(err, writeAtomically(log, nil, private)); err != nil {
+				if err := errors.Join(err, fsutil.WriteAtomically(log, nil, private)); err != nil {
 					n.t.Error(err)
 					return
 				}

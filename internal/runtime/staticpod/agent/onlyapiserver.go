@@ -72,7 +72,7 @@ func (a *agent) startAPIServerIfDue() error {
 func (a *agent) restoreAPIServerManifest() error {
 	if _, err := os.Stat(a.manifestPath(apiServerFile)); err == nil && a.stoppedAPIServer() != nil {
 		// Another tool has written a new manifest meanwhile.
-		return removeDurably(a.manifestPath(stoppedAPIServerFile))
+		return fsutil.RemoveDurably(a.manifestPath(stoppedAPIServerFile))
 	}
 	return a.putBack(stoppedAPIServerFile, apiServerFile)
 }

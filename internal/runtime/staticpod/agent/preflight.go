@@ -19,6 +19,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/kube"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -221,7 +222,7 @@ func (a *agent) removePreflightPods(except map[string]*preflight) {
 		paths = slices.DeleteFunc(paths, func(path string) bool { return c.pod != nil && filepath.Base(path) == c.pod.Name+".yaml" })
 	}
 	for _, path := range paths {
-		if err := removeDurably(path); err != nil {
+		if err := fsutil.RemoveDurably(path); err != nil {
 			a.Log.Error(err, "could not remove a preflight pod's manifest")
 		}
 	}

@@ -39,7 +39,7 @@ func writeJSON(path string, value any) error {
 	if held, _ := os.ReadFile(path); err != nil || bytes.Equal(held, content) { // a file that cannot be read is written
 		return err
 	}
-	return writeAtomically(path, content, private)
+	return fsutil.WriteAtomically(path, content, private)
 }
 
 // changeRecords runs a change of epoch.json or nodes.json under a lock. The agent, the standby and the etcdplan

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/survey"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
@@ -71,7 +72,7 @@ func (o Options) loadPrepared() *prepared {
 
 // discardPrepared removes the description first, so that it never outlasts a part of the data.
 func (o Options) discardPrepared() error {
-	if err := removeDurably(o.preparedPath()); err != nil {
+	if err := fsutil.RemoveDurably(o.preparedPath()); err != nil {
 		return err
 	}
 	return os.RemoveAll(filepath.Dir(o.preparedPath()))

@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
 
@@ -47,7 +48,7 @@ func (a *agent) followStop(ctx context.Context) error {
 	hasOtherData := data != "" && note.ClusterID != "" && data != note.ClusterID
 	if etcd := a.readManifests().etcd; hasOtherData && etcd != nil && etcd.Container.Image != manifest.NoImage {
 		a.Log.Info("another tool has started a member of another cluster, so the stop is over", "cluster", data)
-		return removeDurably(a.manifestPath(stopFile))
+		return fsutil.RemoveDurably(a.manifestPath(stopFile))
 	}
 
 	// Another tool may have put a manifest back.
@@ -115,7 +116,7 @@ func (a *agent) leaveCluster(note *stopNote) error {
 func (a *agent) startOnNewCluster(ctx context.Context, note *stopNote) error {
 	replaced := note.Replaced
 	if a.rejoinedCluster() != replaced.ClusterID {
-		if err := writeAtomically(a.manifestPath(rejoinFile), []byte(replaced.ClusterID+"\n"), private); err != nil {
+		if err := fsutil.WriteAtomically(a.manifestPath(rejoinFile), []byte(replaced.ClusterID+"\n"), private); err != nil {
 			return err
 		}
 	}
@@ -169,7 +170,7 @@ func (a *agent) votersOf(ctx context.Context, e *epoch) (voters []string) {
 // endRejoin removes rejoinFile once the node has a voter.
 func (a *agent) endRejoin(observed *observation) {
 	if observed.etcd != nil && observed.etcdStatus.HasQuorum && !observed.etcdStatus.Learner && a.rejoinedCluster() != "" {
-		observed.addFault(removeDurably(a.manifestPath(rejoinFile)))
+		observed.addFault(fsutil.RemoveDurably(a.manifestPath(rejoinFile)))
 	}
 }
 

@@ -170,10 +170,10 @@ func (r *renewal) extendCA(found nodeCertificates) error {
 		return fmt.Errorf("%w; put the CA's own ca.key back, for example from another control-plane node", err)
 	}
 	// Once ca.crt is valid, nothing else shows that the programs still have the expired one.
-	if err := writeAtomically(r.manifestPath(restartDueFile), nil, private); err != nil {
+	if err := fsutil.WriteAtomically(r.manifestPath(restartDueFile), nil, private); err != nil {
 		return err
 	}
-	extended, err := r.replaceFile(found.ca.path, func() error { return writeAtomically(found.ca.path, content, 0o644) })
+	extended, err := r.replaceFile(found.ca.path, func() error { return fsutil.WriteAtomically(found.ca.path, content, 0o644) })
 	if err == nil {
 		r.CA = &extended
 	}
@@ -218,7 +218,7 @@ func (r *renewal) replaceFile(path string, write func() error) (Expiry, error) {
 	}
 	dir := filepath.Join(r.StateDir, "former-certificates")
 	kept := filepath.Join(dir, time.Now().UTC().Format("20060102T150405.000Z-")+filepath.Base(path))
-	if err := writeAtomically(kept, former, private); err != nil {
+	if err := fsutil.WriteAtomically(kept, former, private); err != nil {
 		return Expiry{}, fmt.Errorf("keeping a copy of %s: %w", path, err)
 	}
 	if err := write(); err != nil {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 )
 
 // etcd and the API server read the CA only when they start. A renewal records that they must restart before it writes the
@@ -55,7 +57,7 @@ func (r *renewal) restart(ctx context.Context, found nodeCertificates) error {
 		return err
 	}
 	if r.Held = stop != nil && !stop.Starting && !stop.isForRenewal(); r.Held {
-		return removeDurably(r.manifestPath(restartDueFile))
+		return fsutil.RemoveDurably(r.manifestPath(restartDueFile))
 	}
 	if r.restartIsDue() {
 		if err := r.checkRestart(found); err != nil {
@@ -64,7 +66,7 @@ func (r *renewal) restart(ctx context.Context, found nodeCertificates) error {
 		if stop, err = r.recordStop(byRenewal, directory{}); err != nil {
 			return err
 		}
-		if err := removeDurably(r.manifestPath(restartDueFile)); err != nil {
+		if err := fsutil.RemoveDurably(r.manifestPath(restartDueFile)); err != nil {
 			return err
 		}
 	}

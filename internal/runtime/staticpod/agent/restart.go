@@ -44,6 +44,12 @@ func (a *agent) restart(ctx context.Context, observed *observation, in *v1.Instr
 	}
 
 	next := &step{replacement: replacement{from, to}, Instruction: *in, Program: manifest.Etcd}
+	if !in.Config.Legacy {
+		var err error
+		if next.Trust, err = a.changeOfTrust(in.Config.TrustedCAs); err != nil {
+			return err
+		}
+	}
 	// If it is safe, the manifest is replaced by one rename, so that the node is never without a manifest.
 	if next.StopFirst = from.File != to.File || runner.LowersMinor(from.Config, to.Config) || !observed.etcdServes(); !next.StopFirst {
 		next.OldPod = observed.etcdRun.pod

@@ -145,7 +145,7 @@ func TestAnInterruptedRestoreIsFinishedByTheNext(t *testing.T) {
 
 	// The second has the data in place, and cannot write etcd's manifest.
 	stopEtcd()
-	blocker := stagingPath(h.manifestPath(etcdFile))
+	blocker := fsutil.StagingPath(h.manifestPath(etcdFile))
 	h.write(filepath.Join(blocker, "file"), "")
 	if _, err := h.restore(wanted); err == nil {
 		t.Fatal("it finished with no manifest")

@@ -95,7 +95,7 @@ func (a *agent) dropRestoreNote(note *restoreNote) error {
 	if note.Previous != nil {
 		return a.saveRestoreNote(note.Previous)
 	}
-	return removeDurably(a.restoreNotePath())
+	return fsutil.RemoveDurably(a.restoreNotePath())
 }
 
 // holdOffRestore takes a lock that keeps a restore from beginning during a tick. It returns an error while a
@@ -149,7 +149,7 @@ func (a *agent) holdsNothing(note *restoreNote) bool {
 func (a *agent) adoptRestore(note *restoreNote) error {
 	old, aside := a.journal, filepath.Join(a.restoreDir(note.Token), "journal.json")
 	if _, err := os.Stat(aside); err != nil && old.saved != nil {
-		if err := writeAtomically(aside, old.saved, private); err != nil {
+		if err := fsutil.WriteAtomically(aside, old.saved, private); err != nil {
 			return err
 		}
 	}
@@ -171,5 +171,5 @@ func (a *agent) adoptRestore(note *restoreNote) error {
 	if err := a.journal.save(); err != nil {
 		return err
 	}
-	return removeDurably(a.restoreNotePath())
+	return fsutil.RemoveDurably(a.restoreNotePath())
 }

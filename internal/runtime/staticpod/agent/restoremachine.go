@@ -19,6 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/etcdflags"
 	"github.com/etcdplan/etcdplan/internal/etcd/imageref"
 	"github.com/etcdplan/etcdplan/internal/etcd/version"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/kubeadm"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
@@ -153,7 +154,7 @@ func (r *recovery) configureKubeadm() error {
 		return err == nil
 	})
 	machine.ConfigFile = r.initConfigPath()
-	return writeAtomically(machine.ConfigFile, machine.Config, private)
+	return fsutil.WriteAtomically(machine.ConfigFile, machine.Config, private)
 }
 
 // certify gives the node certificates for its own name and address. The PKI may be a copy of another node's.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -49,12 +50,15 @@ func (a *agent) quorumHoldsWithout(ctx context.Context, observed *observation, s
 func (a *agent) rollBack(observed *observation, s *step, cause string) {
 	a.Log.Error(errors.New(cause), "the program has not become healthy in time; restoring the old manifest", "program", s.Program)
 	s.From, s.To, s.RollingBack, s.StopFirst, s.OldPod = s.To, s.From, true, true, ""
+	if s.Trust != nil {
+		s.Trust = &trustChange{From: s.Trust.To, To: s.Trust.From}
+	}
 	if s.Program == manifest.Etcd && s.From.File == s.To.File {
 		s.FailedPod = observed.etcdRun.pod
 	}
 	a.recordOutcome(s, v1.OutcomeFellBack, cause)
 	a.logFailure(a.journal.save())
-	a.logFailure(os.Rename(a.reservePath(), stagingPath(a.manifestPath(s.To.File))))
+	a.logFailure(os.Rename(a.reservePath(), fsutil.StagingPath(a.manifestPath(s.To.File))))
 	a.logFailure(a.stopOld(observed, s))
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -69,10 +70,10 @@ func (a *agent) stopContainer(observed *observation) (stopped bool, err error) {
 	if content, err = manifest.WithUID(content, observed.etcdRun.pod); err != nil {
 		return false, err
 	}
-	if err := writeAtomically(a.manifestPath(joinerFile), observed.etcd.Content, private); err != nil {
+	if err := fsutil.WriteAtomically(a.manifestPath(joinerFile), observed.etcd.Content, private); err != nil {
 		return false, err
 	}
-	if err := writeAtomically(a.manifestPath(etcdFile), content, private); err != nil {
+	if err := fsutil.WriteAtomically(a.manifestPath(etcdFile), content, private); err != nil {
 		return false, err
 	}
 	for began := time.Now(); time.Since(began) < kubeletStopsWithin; time.Sleep(busyInterval / 5) {

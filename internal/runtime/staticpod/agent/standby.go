@@ -235,6 +235,13 @@ func (a *agent) standbySpec(own *corev1.Pod) corev1.PodSpec {
 			return !slices.ContainsFunc(onHost, func(v corev1.Volume) bool { return v.Name == mount.Name })
 		}),
 	}
+	for i, file := range a.rotation.mounts {
+		name := fmt.Sprint("api-server-pair-", i)
+		onHost = append(onHost, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: file, Type: new(corev1.HostPathFile)}}})
+		// The agent may mount the certificate too, to read its expiry.
+		others := slices.DeleteFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.MountPath == file })
+		container.VolumeMounts = slices.Concat(others, []corev1.VolumeMount{{Name: name, MountPath: file}})
+	}
 	spec := corev1.PodSpec{Volumes: onHost, SecurityContext: own.Spec.SecurityContext, PriorityClassName: own.Spec.PriorityClassName, Priority: own.Spec.Priority}
 	switch p := a.standby; {
 	case a.standbyBorrowsImage():
@@ -260,7 +267,7 @@ func copyProgram(from, to string) error {
 	if err != nil {
 		return err
 	}
-	staged := stagingPath(to)
+	staged := fsutil.StagingPath(to)
 	if err := errors.Join(os.RemoveAll(staged), fsutil.NeedRoomFor("it", filepath.Dir(to), info.Size())); err != nil {
 		return err
 	}
@@ -283,12 +290,12 @@ func (a *agent) writeOwnPod(name string, spec corev1.PodSpec) error {
 	if err != nil {
 		return err
 	}
-	return writeAtomically(a.manifestPath(name+".yaml"), content, private)
+	return fsutil.WriteAtomically(a.manifestPath(name+".yaml"), content, private)
 }
 
 func (a *agent) removeStandby() {
 	a.standby = standbyState{etcdImage: a.standby.etcdImage, etcdBinary: a.standby.etcdBinary, useOtherImage: a.standby.useOtherImage}
-	if err := errors.Join(removeDurably(a.manifestPath(standbyName+".yaml")), os.RemoveAll(a.standbyDir())); err != nil {
+	if err := errors.Join(fsutil.RemoveDurably(a.manifestPath(standbyName+".yaml")), os.RemoveAll(a.standbyDir())); err != nil {
 		a.Log.Error(err, "could not remove the standby")
 	}
 }

@@ -35,6 +35,7 @@ func RunStandby(ctx context.Context, options Options) error {
 		unlock = a.showItRuns()
 		earlier()
 
+		a.replaceAPIServerPair()
 		pause := standbyInterval
 		if err := a.standIn(ctx); err != nil {
 			a.Log.Error(err, "could not stand in for the agent")

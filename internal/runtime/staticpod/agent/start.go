@@ -7,6 +7,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 )
@@ -70,7 +71,7 @@ func (a *agent) startNew(s *step) error {
 		return a.writeNew(s)
 	}
 
-	if err := writeAtomically(a.manifestPath(s.From.File), s.From.Content, private); err != nil {
+	if err := fsutil.WriteAtomically(a.manifestPath(s.From.File), s.From.Content, private); err != nil {
 		return err
 	}
 	if s.RollingBack {

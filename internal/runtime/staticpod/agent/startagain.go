@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/sleep"
 )
@@ -147,7 +148,7 @@ func (a *agent) finishStart(ctx context.Context, note *stopNote) error {
 	a.Log.Info("starting the pods that a recovery has stopped", "pods", len(note.Pods))
 	for _, pod := range note.Pods {
 		if _, err := os.Stat(a.manifestPath(pod.File)); errors.Is(err, fs.ErrNotExist) {
-			if err := writeAtomically(a.manifestPath(pod.File), pod.Content, private); err != nil {
+			if err := fsutil.WriteAtomically(a.manifestPath(pod.File), pod.Content, private); err != nil {
 				return err
 			}
 		}
@@ -155,7 +156,7 @@ func (a *agent) finishStart(ctx context.Context, note *stopNote) error {
 	}
 	for writtenAt, waiting := time.Now(), slices.Clone(note.Pods); ; {
 		if waiting = slices.DeleteFunc(waiting, func(pod stoppedPod) bool { return !keeps(pod) }); len(waiting) == 0 {
-			return removeDurably(a.manifestPath(stopFile))
+			return fsutil.RemoveDurably(a.manifestPath(stopFile))
 		}
 		waited := time.Since(writtenAt)
 		if i := slices.IndexFunc(waiting, func(pod stoppedPod) bool { return waited > oldPodRunsWithin || (pod.Changed && waited > patience) }); i >= 0 {
@@ -183,7 +184,7 @@ func (a *agent) runInOldPod(pod stoppedPod) error {
 	if err != nil {
 		return err
 	}
-	return writeAtomically(a.manifestPath(pod.File), pinned, private)
+	return fsutil.WriteAtomically(a.manifestPath(pod.File), pinned, private)
 }
 
 // hasBegunSince reports whether the kubelet has begun a pod or a container for the manifest since a moment.
@@ -254,7 +255,7 @@ func (a *agent) releaseEdited(observed *observation) {
 		a.Log.Info("another tool has edited a pinned manifest; removing its UID, so that the edit takes effect", "file", pod.File)
 		content, err := manifest.Release(pod.Content, program)
 		if err == nil {
-			err = writeAtomically(a.manifestPath(pod.File), content, private)
+			err = fsutil.WriteAtomically(a.manifestPath(pod.File), content, private)
 		}
 		observed.addFault(err)
 	}

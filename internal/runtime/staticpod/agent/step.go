@@ -11,6 +11,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 )
@@ -76,6 +77,7 @@ func (a *agent) begin(observed *observation, next *step) error {
 		return nil
 	}
 	a.releasePort()
+	a.undoTrust(next)
 	if a.journal.Step = earlier; earlier == nil {
 		a.end(next)
 	}
@@ -91,10 +93,10 @@ func (a *agent) prepare(s *step) error {
 			return err
 		}
 	}
-	if err := writeAtomically(a.reservePath(), s.From.Content, private); err != nil {
+	if err := fsutil.WriteAtomically(a.reservePath(), s.From.Content, private); err != nil {
 		return err
 	}
-	if err := stage(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
+	if err := fsutil.Stage(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
 		return err
 	}
 	// An order needs no API server, without which the standby's manifest cannot be made.
@@ -122,13 +124,18 @@ func (a *agent) stopOld(observed *observation, s *step) error {
 	}
 	a.progress = progress{removedOld: s.StopFirst, oldRanAt: time.Now(), defragmentation: defragmentation{mayCopy: true}}
 	if a.startRelay(observed, s); s.StopFirst {
-		return removeDurably(a.manifestPath(s.From.File))
+		return fsutil.RemoveDurably(a.manifestPath(s.From.File))
 	}
 	return a.writeNew(s)
 }
 
 func (a *agent) writeNew(s *step) error {
-	if err := writeAtomically(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
+	if s.Trust != nil {
+		if err := a.trust(s.Trust.To); err != nil {
+			return err
+		}
+	}
+	if err := fsutil.WriteAtomically(a.manifestPath(s.To.File), s.To.Content, private); err != nil {
 		return err
 	}
 	a.noteWritten(s)
@@ -192,7 +199,7 @@ func (a *agent) advance(ctx context.Context, observed *observation) bool {
 		err = a.stopOld(observed, s)
 	case oldIsThere && a.progress.removedOld && s.From.Config != nil && s.From.Config.Legacy:
 		a.journal.Member.Legacy.ReappearedAt = time.Now().Truncate(time.Second)
-		err = removeDurably(a.manifestPath(s.From.File))
+		err = fsutil.RemoveDurably(a.manifestPath(s.From.File))
 	case a.journal.Sequence < s.Instruction.Sequence || (s.Instruction.Sequence == orderedSequence && s.From.isIn(observed)):
 		// The other voters were checked before the interruption, and may no longer be healthy.
 		a.giveUp(s, v1.OutcomeRefused, "the step was interrupted before it wrote "+s.To.File)
@@ -213,7 +220,15 @@ func (a *agent) halt(s *step, why string) {
 func (a *agent) giveUp(s *step, outcome v1.Outcome, why string) {
 	a.Log.Info("giving up the step", "sequence", s.Instruction.Sequence, "outcome", outcome, "why", why)
 	a.recordOutcome(s, outcome, why)
+	a.undoTrust(s)
 	a.end(s)
+}
+
+// undoTrust puts ca.crt back if a step ends with the old manifest in place, so that the file says what etcd trusts.
+func (a *agent) undoTrust(s *step) {
+	if s.Trust != nil && a.isOnDisk(s.From) {
+		a.logFailure(a.trust(s.Trust.From))
+	}
 }
 
 // recordOutcome answers the step's instruction, unless a later instruction has been answered.
@@ -227,7 +242,7 @@ func (a *agent) recordOutcome(s *step, outcome v1.Outcome, why string) {
 func (a *agent) end(s *step) {
 	a.progress.defragmentation.cancel()
 	a.releasePort()
-	a.logFailure(errors.Join(removeDurably(stagingPath(a.manifestPath(s.To.File))), removeDurably(a.reservePath())))
+	a.logFailure(errors.Join(fsutil.RemoveDurably(fsutil.StagingPath(a.manifestPath(s.To.File))), fsutil.RemoveDurably(a.reservePath())))
 	a.journal.Step, a.progress = nil, progress{}
 	delete(a.changes, s.Program)
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/sockets"
 	"github.com/etcdplan/etcdplan/internal/sleep"
@@ -207,7 +208,7 @@ func (a *agent) finishStop(ctx context.Context, note *stopNote) error {
 		}
 	}
 	for _, pod := range note.Pods {
-		if err := removeDurably(a.manifestPath(pod.File)); err != nil {
+		if err := fsutil.RemoveDurably(a.manifestPath(pod.File)); err != nil {
 			return err
 		}
 	}
@@ -234,11 +235,11 @@ type halt struct {
 // only just be starting the pod.
 func (a *agent) advanceHalt(h *halt) (stopped bool, err error) {
 	if running, _ := a.latestInstance(h.parsed); running.UID == "" {
-		err = removeDurably(a.manifestPath(h.File))
+		err = fsutil.RemoveDurably(a.manifestPath(h.File))
 	} else if content, failed := manifest.Halt(h.Content, h.Program, running); failed != nil {
 		err = failed
 	} else if !bytes.Equal(content, h.written) {
-		h.written, h.idle, err = content, idleTimer{}, writeAtomically(a.manifestPath(h.File), content, private)
+		h.written, h.idle, err = content, idleTimer{}, fsutil.WriteAtomically(a.manifestPath(h.File), content, private)
 	}
 	if err != nil {
 		return false, err
