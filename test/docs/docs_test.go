@@ -33,11 +33,12 @@ func fieldPaths(prefix string, of reflect.Type) []string {
 		if inner.Kind() == reflect.Pointer {
 			inner = inner.Elem()
 		}
-		if field.Anonymous && name == "" {
+		switch {
+		case field.Anonymous && name == "":
 			paths = append(paths, fieldPaths(prefix, inner)...)
-		} else if inner.Kind() == reflect.Struct && inner.PkgPath() == of.PkgPath() && inner.NumField() > 0 {
+		case inner.Kind() == reflect.Struct && inner.PkgPath() == of.PkgPath() && inner.NumField() > 0:
 			paths = append(paths, fieldPaths(prefix+name+".", inner)...)
-		} else {
+		default:
 			paths = append(paths, prefix+name)
 		}
 	}
