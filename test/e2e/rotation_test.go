@@ -3,15 +3,14 @@
 package e2e
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -51,9 +50,9 @@ func (c *testCluster) expectShortPause(longestMs int64, limit time.Duration) {
 
 // admits reports whether etcd answers a client on a new connection.
 func admits(client *tls.Config, url string) bool {
-	members := etcd.NewClient(client)
-	defer members.Close()
-	return members.Probe(context.Background(), url).Error == ""
+	caller := http.Client{Transport: &http.Transport{TLSClientConfig: client, DisableKeepAlives: true}, Timeout: promptly}
+	response, err := caller.Get(url + "/version")
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 }
 
 // withRootsOf returns a client that has one client's certificate, and trusts another client's CAs.
