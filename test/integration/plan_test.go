@@ -85,6 +85,8 @@ func flag(name string, value any) func(*spec) {
 	}
 }
 
+func neverDefragment(s *spec) { s.Defragmentation.Policy = v1.DefragmentNever }
+
 // begin applies a plan, and starts its writer.
 func (e *env) begin(name string, s spec) *testCluster {
 	e.t.Helper()

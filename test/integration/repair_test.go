@@ -168,8 +168,7 @@ func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
 }
 
 func TestLargerQuotaFixesNoSpace(t *testing.T) {
-	noCure := func(s *spec) { s.Defragmentation.Policy = v1.DefragmentNever }
-	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20), noCure))
+	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20), neverDefragment))
 	client, filler := c.client("main-1"), strings.Repeat("x", 32<<10)
 	fill := func() error {
 		_, err := client.Put(c.deadline(), "filler", filler)

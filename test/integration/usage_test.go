@@ -36,7 +36,8 @@ func TestQuotaWarningNamesTheLargestPrefixesOnce(t *testing.T) {
 	var polls, readings atomic.Int64
 	e := newEnv(t)
 	e.replaceController(func(config *tls.Config) etcd.Cluster { return counting{etcd.Connect(config), &polls, &readings} })
-	c := e.running(planned(3, v35, flag("quota-backend-bytes", quota)))
+	// The writes may leave enough free pages for a defragmentation to end the warning.
+	c := e.running(planned(3, v35, flag("quota-backend-bytes", quota), neverDefragment))
 	client, value, written := c.client("main-1"), strings.Repeat("x", 64<<10), 0
 	put := func(prefix string) {
 		written++
