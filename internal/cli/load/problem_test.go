@@ -54,7 +54,7 @@ func TestFaultsInAPlan(t *testing.T) {
 			"-:7: spec.staticpod: is an unknown field; did you mean staticPods?"},
 		{"misindented field", edited("    strategy", "  strategy"),
 			"-:10: spec.strategy: is an unknown field; remove it, or use " +
-				"bootstrap, defragmentation, flags, managementState, pods, recovery, replacement, rollout, scaling, snapshots, staticPods, suspend, upgrade or windows"},
+				"bootstrap, certificates, defragmentation, flags, managementState, pods, recovery, replacement, rollout, scaling, snapshots, staticPods, suspend, upgrade or windows"},
 		{"stopped control plane", clean + "  managementState: Stopped\n",
 			`-:13: spec.managementState: Stopped is only for pods, since nothing could start a control plane's etcd again; use suspend, or Released (found "Stopped")`},
 		{"restored control plane", clean + "  bootstrap:\n    snapshot: {url: \"s3://backups/a.db\", secretRef: {name: keys}}\n",
