@@ -57,10 +57,14 @@ func (restartAPIServer) Impact(_ *state.State, st Step, shown v1.Step) v1.Step {
 
 // Quorum requires a healthy voter among the new endpoints.
 func (restartAPIServer) Quorum(s *state.State, st Step, _ Votes) gate.Result {
-	if !s.Voters.Healthy().Any(func(m *state.Member) bool { return slices.Contains(st.Endpoints, m.ClientURL) }) {
+	switch listed := s.Voters.Where(func(m *state.Member) bool { return slices.Contains(st.Endpoints, m.ClientURL) }); {
+	case len(listed) == 0:
+		return gate.Closed(v1.ReasonEndpointsInUse, "the API server on %s must restart, and might not come back%s", st.Host.Name, listsNoVoter)
+	case len(listed.Healthy()) == 0:
 		return s.QuorumAtRisk("the API server on %s would be left with no healthy member", st.Host.Name)
+	default:
+		return gate.Open()
 	}
-	return gate.Open()
 }
 
 func (restartAPIServer) Endpoints(s *state.State, st Step, balancerPause time.Duration) gate.Result {

@@ -47,12 +47,14 @@ func canTakeDown(s *state.State, down []*cluster.Host, balancerPause time.Durati
 	return backInBalancers(s, needed, balancerPause)
 }
 
+const listsNoVoter = "; its --etcd-servers lists no voting member, so correct that flag, or set spec.staticPods.apiServerEndpoints: AllMembers"
+
 func howToBringBack(s *state.State, host *cluster.Host) string {
 	switch m := s.Voters.On(host); {
 	case m != nil && !m.Healthy() && s.DependsOn(host, m):
 		return fmt.Sprintf(", because its member %s %s. %s", m, m.Problem(), s.Advice(m))
 	case !s.Plan.AllMembers && !s.Voters.Any(state.ListedBy(host)):
-		return "; its --etcd-servers lists no voting member, so correct that flag, or set spec.staticPods.apiServerEndpoints: AllMembers"
+		return listsNoVoter
 	default:
 		return "; bring that API server back first"
 	}
