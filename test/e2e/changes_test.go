@@ -50,10 +50,9 @@ func TestLivingWithOthers(t *testing.T) {
 		must.Check(t, others())
 	})
 
-	// Unlike `kubeadm upgrade node`, this command also writes kubeadm-config, and renews certificates.
 	c.scenario("KubeadmUpgradeApplyUndoesNothing", func(t *testing.T) {
 		n, noStep, before := c.nodes[2], c.noNewStep(), c.kubeadmConfig()
-		n.sh(`kubeadm upgrade apply "$(kubeadm version -o short)" --force --yes --ignore-preflight-errors=all`)
+		n.kubeadmUpgradeApply()
 		c.expectAllOn(v36)
 		c.expectAllWith(freeTextFlag, awkward)
 		c.expectAllWith("snapshot-count", "20000")

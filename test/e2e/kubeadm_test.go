@@ -51,6 +51,12 @@ func (n *node) kubeadmUpgrade() {
 	n.c.eventually(n.query)
 }
 
+// kubeadmUpgradeApply upgrades one node. Unlike `kubeadm upgrade node`, it also writes kubeadm-config, and renews certificates.
+func (n *node) kubeadmUpgradeApply() {
+	n.c.t.Helper()
+	n.sh(`kubeadm upgrade apply "$(kubeadm version -o short)" --force --yes --ignore-preflight-errors=all`)
+}
+
 // kubeadmUpgrade upgrades every node to its current Kubernetes version, because the lab has no other version. It skips
 // the preflight checks, which would pull images, and the add-ons, which the lab runs itself.
 func (c *testCluster) kubeadmUpgrade() {

@@ -140,6 +140,20 @@ func TestAControlPlaneRotatesItsCA(t *testing.T) {
 		}
 	})
 
+	c.scenario("KubeadmUpgradesUnderTheNewCA", func(t *testing.T) {
+		n, noStep := c.nodes[2], c.noNewStep()
+		before := n.etcdCredentials().Certificates[0].Leaf
+		n.kubeadmUpgradeApply()
+		expect(t, "the API server's certificate is as before", n.etcdCredentials().Certificates[0].Leaf.Equal(before), false)
+		n.awaitQuorum()
+		for _, member := range c.nodes {
+			expect(t, member.name+" admits that API server", admits(n.etcdCredentials(), member.etcdURL), true)
+		}
+		c.eventually(n.query)
+		expect(t, "warnings", c.awaitReady().Status.Warnings, nil)
+		c.throughout(aWhile, noStep)
+	})
+
 	c.scenario("ANewNodeJoins", func(t *testing.T) {
 		c.lab("upload-certs")
 		joiner := c.join("n4")
