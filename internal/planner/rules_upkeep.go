@@ -35,7 +35,7 @@ func avertNoSpace(s *state.State) (steps []step.Step, final bool) {
 // defragment shrinks the files that are largely free, if that causes no outage, and no change is due.
 func defragment(s *state.State) (steps []step.Step, final bool) {
 	due := dueForUpkeep(s, s.IsFragmented)
-	if len(due) == 0 || len(s.Voters) < plan.SecuredFrom || !s.NoOutsideChange().IsOpen() {
+	if len(due) == 0 || len(s.Voters) < plan.SecuredFrom || !s.NoOutsideChange().IsOpen() || s.AwaitsNewCA() {
 		return nil, false
 	}
 	for _, m := range due {
