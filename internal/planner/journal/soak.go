@@ -50,13 +50,13 @@ func (w *Writer) UpdateSoak() {
 }
 
 // soakMatters is false once the member is on its way out, the rollout is given up, the cluster is
-// stopped, or no member is left to restart.
+// stopped, or no member is left to restart and no certificate to replace.
 func (w *Writer) soakMatters(m *state.Member) bool {
 	if m.Config == nil || m.DataLost || (w.Plan.Replaces(m.ID) && !m.Healthy()) || m.Host.Removed() {
 		return false
 	}
 	final := w.Path.Final()
-	if final != nil && w.Journal.Failure == nil && len(w.Unsecured()) > 0 {
+	if final != nil && w.Journal.Failure == nil && (len(w.Unsecured()) > 0 || (w.RotationGoesOn() && !w.IsStopped())) {
 		return true
 	}
 	if final == nil || w.IsBaseline(final) || w.IsBaseline(m.Config) || w.IsStopped() {

@@ -150,6 +150,11 @@ func (s *State) AwaitsNewCA() bool {
 	return r.Known && !r.InUse && s.mayBeginRotation() && s.Plan.TrustedCAs == "" && (!r.Over || s.hasOutdatedCA())
 }
 
+// RotationGoesOn reports whether the plan asks for more of a rotation than that the members trust both CAs.
+func (s *State) RotationGoesOn() bool {
+	return s.Plan.TrustedCAs != "" && (s.Plan.CutsOffPreviousCA || !s.Voters.All(s.reached(v1.CAIssue)))
+}
+
 // HasOtherCA reports whether a host with no member has neither the members' CA nor the CA that they are leaving.
 func (s *State) HasOtherCA(host *cluster.Host) bool {
 	cas, r := host.Status.Certificates, s.Rotation
