@@ -106,6 +106,12 @@ func (c *Cluster) follow(cas *v1.CertificatesStatus, request *v1.CARotation, use
 			return inUse && held != trustedCAs
 		})
 	}
+	// On a host with no member, ca.crt may return to the CAs that the API server runs with.
+	realign := func(trustedCAs string) {
+		if h := users[0]; h.Actual.Config == nil && h.Actual.APIServer != nil && h.Actual.APIServer.TrustedCAs == trustedCAs {
+			h.leftInFile = trustedCAs
+		}
+	}
 	if cas.Recipient, cas.Encrypted, cas.Unproven = "", nil, ""; request == nil {
 		return
 	}
@@ -116,7 +122,7 @@ func (c *Cluster) follow(cas *v1.CertificatesStatus, request *v1.CARotation, use
 		if cas.Previous != "" {
 			cas.Stage = v1.CARetire
 		}
-		if allHold("") {
+		if realign(""); allHold("") {
 			cas.Next, cas.Previous, cas.Stage = nil, "", ""
 		}
 		return
@@ -158,6 +164,9 @@ func (c *Cluster) follow(cas *v1.CertificatesStatus, request *v1.CARotation, use
 
 	if request.Stage == v1.CAPrepare {
 		return
+	}
+	if cas.Next != nil {
+		realign(v1.BothCAs(cas.CA.ID, cas.Next.ID))
 	}
 	if cas.Next != nil && allHold(v1.BothCAs(cas.CA.ID, cas.Next.ID)) {
 		if cas.CA, cas.Previous, cas.Next = *cas.Next, cas.CA.ID, nil; c.NamedCA == cas.CA.ID {

@@ -47,7 +47,7 @@ type Dir struct {
 	Others  []string
 	// Outside, if set, names a pair that lies in another directory. ReplaceOutside replaces it.
 	Outside string
-	// Idle means that no program reads ca.crt, so that it can change with no restart.
+	// Idle means that no program runs with what ca.crt holds now, so that the file can change with no restart.
 	Idle bool
 	// ValidFrom says when a new CA becomes valid.
 	ValidFrom func(earliest time.Time) time.Time

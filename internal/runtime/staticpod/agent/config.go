@@ -71,7 +71,7 @@ func (a *agent) configOf(etcd *staticPod) *v1.MemberConfig {
 			return !etcdflags.Includes(etcd.Flags, etcdflags.Literal(map[string]string{name: value}))
 		})
 	}
-	return new(plan.Rehash(v1.MemberConfig{Version: runs.String(), Image: image, Flags: flags, TrustedCAs: a.certificates(nil).TrustedCAs()}))
+	return new(plan.Rehash(v1.MemberConfig{Version: runs.String(), Image: image, Flags: flags, TrustedCAs: a.certificates().TrustedCAs()}))
 }
 
 // imageFor returns the image for a configuration. If the plan names no image, it uses the adopted image's
@@ -104,7 +104,7 @@ func (a *agent) meets(current *staticPod, config v1.MemberConfig) (declaration, 
 	}
 	flags, declared := a.declare(config, current, a.journal.Member.Declaration.Displaced)
 	same := a.versionOf(current) == version.Of(config.Version) && declared.Image == current.Container.Image && etcdflags.Equal(flags, current.Flags)
-	return declared, same && config.TrustedCAs == a.certificates(nil).TrustedCAs() && !config.Legacy && !current.isLegacy()
+	return declared, same && config.TrustedCAs == a.certificates().TrustedCAs() && !config.Legacy && !current.isLegacy()
 }
 
 // recognise records a wanted configuration as the running one if the manifest already meets it. So a plan that
@@ -158,7 +158,7 @@ func (a *agent) render(current *staticPod, config v1.MemberConfig) (manifestFile
 	// With these flags, a member that has lost its data can neither bootstrap a cluster nor rejoin under its old
 	// ID.
 	flags["initial-cluster-state"], flags["initial-cluster"] = "existing", known.Peer.Name+"="+known.Peer.PeerURL
-	if config.TrustedCAs != a.certificates(nil).TrustedCAs() {
+	if config.TrustedCAs != a.certificates().TrustedCAs() {
 		// A member with data ignores the token. The kubelet restarts only a pod whose manifest has changed.
 		flags[initialToken] = plan.Digest([]string{flags[initialToken], config.TrustedCAs})
 	}

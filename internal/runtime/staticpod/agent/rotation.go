@@ -43,22 +43,28 @@ type rotationState struct {
 	fault string
 }
 
-// certificates returns the PKI directory. manifests may be nil if the caller only reads or changes ca.crt.
-func (a *agent) certificates(manifests *directory) *rotation.Dir {
+// certificates returns the PKI directory.
+func (a *agent) certificates() *rotation.Dir {
 	dir := &a.rotation.dir
 	dir.Path, dir.Serving, dir.Others, dir.ValidFrom = a.PKIDir, "server", []string{"peer", "healthcheck-client"}, pki.ValidFrom
-	if manifests != nil {
-		dir.Idle, dir.Outside = manifests.etcd == nil && manifests.apiServer == nil && len(manifests.faults) == 0, ""
-		if manifests.apiServer != nil {
-			dir.Outside = apiServerPair
-		}
+	return dir
+}
+
+// certificatesInUse returns the PKI directory, with what a rotation must know about the programs that read it.
+func (a *agent) certificatesInUse(observed *observation) *rotation.Dir {
+	dir := a.certificates()
+	// A member that has since been removed may have changed ca.crt under the API server.
+	serverUsesFile := observed.apiServer != nil && a.apiServerTrusts(observed) == dir.TrustedCAs()
+	dir.Idle, dir.Outside = observed.etcd == nil && !serverUsesFile && len(observed.faults) == 0, ""
+	if observed.apiServer != nil {
+		dir.Outside = apiServerPair
 	}
 	return dir
 }
 
 // followRotation brings the node's certificates to the requested stage. The request may be nil.
 func (a *agent) followRotation(ctx context.Context, observed *observation, request *v1.CARotation) *v1.CertificatesStatus {
-	dir := a.certificates(&observed.directory)
+	dir := a.certificatesInUse(observed)
 	var misplaced error
 	if request != nil && request.Stage == v1.CAPrepare {
 		if misplaced = a.usesKubeadmsFiles(observed); misplaced != nil {
@@ -95,7 +101,7 @@ func apiServerFiles(server *staticPod) (cert, key string) {
 // replaceAPIServerPair is the standby's part of a rotation. The pair lies beside the key of Kubernetes' own CA, so the
 // agent never mounts its directory. The standby mounts only the two files, and only while they are due.
 func (a *agent) replaceAPIServerPair() {
-	dir := a.certificates(nil)
+	dir := a.certificates()
 	if dir.Outside = apiServerPair; !dir.OutsideIsDue() {
 		return
 	}
@@ -146,7 +152,7 @@ func (a *agent) whyUnproven(ctx context.Context, observed *observation) string {
 	if !observed.etcdAnswers() {
 		return "etcd does not answer"
 	}
-	proof := a.certificates(nil).ProofOf(observed.clientURL, "healthcheck-client", observed.etcd.FirstURL("initial-advertise-peer-urls"), "peer")
+	proof := a.certificates().ProofOf(observed.clientURL, "healthcheck-client", observed.etcd.FirstURL("initial-advertise-peer-urls"), "peer")
 	if a.rotation.provenIn == observed.etcdRun.log && reflect.DeepEqual(proof, a.rotation.proven) {
 		return ""
 	}
@@ -159,7 +165,7 @@ func (a *agent) whyUnproven(ctx context.Context, observed *observation) string {
 
 // changeOfTrust returns what a step must do to ca.crt, or nil if the file already holds these CAs.
 func (a *agent) changeOfTrust(trustedCAs string) (*trustChange, error) {
-	dir := a.certificates(nil)
+	dir := a.certificates()
 	if current := dir.TrustedCAs(); current != trustedCAs {
 		return &trustChange{From: current, To: trustedCAs}, dir.CanTrust(trustedCAs)
 	}
@@ -168,7 +174,7 @@ func (a *agent) changeOfTrust(trustedCAs string) (*trustChange, error) {
 
 // trust writes ca.crt. It first records that the API server, which keeps running, has read the former file.
 func (a *agent) trust(trustedCAs string) error {
-	dir := a.certificates(nil)
+	dir := a.certificates()
 	if dir.TrustedCAs() == trustedCAs {
 		return nil
 	}
@@ -184,5 +190,5 @@ func (a *agent) apiServerTrusts(observed *observation) string {
 	if known := a.journal.APIServerTrust; known.Log != "" && known.Log == observed.apiServerRun.log {
 		return known.TrustedCAs
 	}
-	return a.certificates(nil).TrustedCAs()
+	return a.certificates().TrustedCAs()
 }

@@ -75,8 +75,7 @@ metadata: {name: kube-apiserver}
 spec:
   containers: [{name: kube-apiserver, command: [kube-apiserver, --etcd-certfile=/pki/client.crt, --etcd-keyfile=/pki/client.key], volumeMounts: [{name: pki, mountPath: /pki}]}]
   volumes: [{name: pki, hostPath: {path: `+outside+`}}]`)
-	manifests := h.readManifests()
-	dir := h.certificates(&manifests)
+	dir := h.certificatesInUse(&observation{directory: h.readManifests()})
 	h.must(dir.Trust(both.TrustedCAs))
 	issue := &v1.CARotation{Stage: v1.CAIssue, CA: dir.Follow(nil).NewCA()}
 	expect(t, "the stage without the standby", dir.Follow(issue).Stage, v1.CAStage(""))
@@ -85,4 +84,18 @@ spec:
 	expect(t, "the stage", dir.Follow(issue).Stage, v1.CAIssue)
 	pair := must.Have(tls.LoadX509KeyPair(filepath.Join(outside, "client.crt"), filepath.Join(outside, "client.key")))(t)
 	h.must(pair.Leaf.CheckSignatureFrom(must.Have(pki.LoadAuthority(h.PKIDir))(t).Certificate()))
+}
+
+// The member has restarted to trust both CAs, and was removed before the API server's turn.
+func TestAnAbandonedCAIsDeletedUnderAnAPIServerThatNeverReadIt(t *testing.T) {
+	for started, kept := range map[string]bool{"before the change": false, "after the change": true} {
+		h := newHost(t)
+		both := h.prepareCA()
+		h.must(h.certificates().Trust(both.TrustedCAs))
+		h.journal.APIServerTrust = startedWith{Log: "before the change"}
+		dir := h.certificatesInUse(&observation{directory: directory{apiServer: &staticPod{}}, apiServerRun: run{log: started}})
+
+		status := dir.Follow(&v1.CARotation{Stage: v1.CAForget, CA: dir.Follow(nil).NewCA()})
+		expect(t, "the CA is kept for an API server that has started "+started, []bool{status.Next != nil, dir.TrustedCAs() != ""}, []bool{kept, kept})
+	}
 }
