@@ -85,7 +85,9 @@ func (w *world) checkTrust() {
 				continue
 			}
 			cas := voter.Actual.Certificates
-			crossSigned := cas.Previous != "" && cas.Stage != v1.CARetire && slices.Contains(node.APIServerTrusts, cas.Previous)
+			// A member that kubeadm has just joined lacks the previous CA's signature until its agent gets a request.
+			justJoined := cas.Previous != "" && voter.Spec.CARotation == nil && !slices.Contains(node.Actual.APIServer.Endpoints, voter.ClientURL)
+			crossSigned := cas.Previous != "" && (cas.Stage != v1.CARetire || justJoined) && slices.Contains(node.APIServerTrusts, cas.Previous)
 			require(w.accepts(voter.Trusts, node) && (crossSigned || w.accepts(node.APIServerTrusts, voter)), "an API server could not talk to a voter")
 		}
 	}

@@ -139,10 +139,10 @@ func (w *world) followAdvice(d cluster.Decision) bool {
 		return member != nil && w.replace(w.HostOf(member))
 	case says("find the right copy"):
 		return w.replace(w.hostsWhere(func(h *model.Host) bool { return h.Diverged })...)
-	case says("is gone for good"), says("bring that API server back first"), says("bring that node back"), says("remove that node"):
-		return w.giveUpDeadHost()
 	case says("set spec.staticPods.apiServerEndpoints: AllMembers"):
 		w.do("plan endpoints=AllMembers")
+	case says("is gone for good"), says("bring that API server back first"), says("bring that node back"), says("remove that node"):
+		return w.giveUpDeadHost()
 	case says("this takes at least 3 members"):
 		w.do("plan members=3")
 	case says("raise spec.scaling.members"):

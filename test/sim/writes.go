@@ -61,7 +61,8 @@ func (p *pass) WriteJournal(_ context.Context, journal v1.EtcdJournalSpec) error
 	if current {
 		w.noteBackups(p)
 		w.noteRecoveryDecision(p)
-		w.lossNoticed = w.lossNoticed || p.showsLoss
+		// A controller that has stalled may have observed a cluster that was replaced since.
+		w.lossNoticed = w.lossNoticed || (p.showsLoss && w.rewound)
 		for _, id := range p.frozen {
 			w.seenFrozenAt[id] = p.observedAt
 		}
