@@ -118,6 +118,17 @@ func TestAdoptAndUpgrade(t *testing.T) {
 		for _, guard := range c.guards() {
 			expectText(t, guard.Spec.Containers[0].Image, nextRelease)
 		}
+		// Each new agent replaces its standby, and reports when that runs.
+		for _, n := range c.nodes {
+			c.eventually(func() error {
+				standby := &corev1.Pod{}
+				if err := c.tryGet(namespace, "etcdplan-standby-"+n.name, standby); err != nil {
+					return err
+				}
+				return errors.Join(mentions(standby.Spec.Containers[0].Image, nextRelease), same("the standby", standby.Status.Phase, corev1.PodRunning),
+					same("the agent's report", get(c, namespace, n.name, &v1.EtcdMember{}).Status.NoStandby, nil))
+			})
+		}
 		must.Check(t, errors.Join(noStep(), untouched()))
 	})
 
