@@ -28,8 +28,8 @@ import (
 	"github.com/etcdplan/etcdplan/test/backup/workertest"
 	"github.com/etcdplan/etcdplan/test/figures"
 	"github.com/etcdplan/etcdplan/test/fill"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 const (
@@ -166,7 +166,7 @@ func (s storedBackups) export(b *testing.B) (seconds, peak float64) {
 
 // replayThroughEtcd returns the seconds that a client takes to send one transaction for each revision.
 func replayThroughEtcd(b *testing.B, revisions int) float64 {
-	ports, config := s3server.FreePorts(b, 2), embed.NewConfig()
+	ports, config := freeports.Reserve(b, 2), embed.NewConfig()
 	clientURLs, peerURLs := []url.URL{{Scheme: "http", Host: "127.0.0.1:" + ports[0]}}, []url.URL{{Scheme: "http", Host: "127.0.0.1:" + ports[1]}}
 	config.ListenClientUrls, config.AdvertiseClientUrls, config.ListenPeerUrls, config.AdvertisePeerUrls = clientURLs, clientURLs, peerURLs, peerURLs
 	config.Dir, config.InitialCluster, config.UnsafeNoFsync = b.TempDir(), config.InitialClusterFromName(config.Name), true

@@ -23,7 +23,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/test/figures"
 	"github.com/etcdplan/etcdplan/test/fleet"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/requests"
 )
@@ -146,7 +146,7 @@ type manager struct {
 }
 
 func startManager(b *testing.B, f *fleet.Fleet) *manager {
-	dir, ports, binary := b.TempDir(), kubeserver.FreePorts(b, 2), *fleetManager
+	dir, ports, binary := b.TempDir(), freeports.Reserve(b, 2), *fleetManager
 	if binary == "" {
 		binary = filepath.Join(dir, "manager")
 		if output, err := exec.Command("go", "build", "-o", binary, "../fleet/manager").CombinedOutput(); err != nil {
@@ -159,7 +159,7 @@ func startManager(b *testing.B, f *fleet.Fleet) *manager {
 	}
 	must.Check(b, clientcmd.WriteToFile(*config, kubeconfig))
 
-	m := &manager{b: b, metrics: fmt.Sprint("127.0.0.1:", ports[0]), profiles: fmt.Sprint("127.0.0.1:", ports[1])}
+	m := &manager{b: b, metrics: "127.0.0.1:" + ports[0], profiles: "127.0.0.1:" + ports[1]}
 	cmd := exec.Command(binary, "manager", "--listen="+m.metrics, "--image=registry.invalid/controller")
 	cmd.Env = []string{
 		"KUBECONFIG=" + kubeconfig, "FLEET_ADDRESS=" + f.Address.String(), "FLEET_PROFILES=" + m.profiles,

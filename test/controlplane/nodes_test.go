@@ -39,8 +39,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
 	"github.com/etcdplan/etcdplan/test/backup/workertest"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 const (
@@ -115,7 +115,7 @@ func newPlane(t *testing.T, size int) *plane {
 		// The first node's API server lists every member. The others have an endpoint on 127.0.0.1, as by default.
 		servers := strings.Join(endpoints, ",")
 		if n != p.nodes[0] {
-			servers = manifest.DefaultURL("127.0.0.1", s3server.FreePorts(t, 1)[0])
+			servers = manifest.DefaultURL("127.0.0.1", freeports.Reserve(t, 1)[0])
 		}
 		n.write(n.ManifestsDir, "kube-apiserver.yaml", fmt.Sprintf(`---
 {apiVersion: v1, kind: Pod, metadata: {name: kube-apiserver, namespace: kube-system}, spec: {containers: [

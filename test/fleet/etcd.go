@@ -15,7 +15,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -43,10 +43,10 @@ func (f *Fleet) StartEtcd(t testing.TB, members int, quota int64) *Etcd {
 	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), etcdVersion))(t)
 	e := &Etcd{quota: fmt.Sprint(quota)}
 	var peers, endpoints []string
-	ports := kubeserver.FreePorts(t, 2*members)
+	ports := freeports.Reserve(t, 2*members)
 	for i := range members {
-		m := &Member{address: fmt.Sprint("127.0.0.1:", ports[2*i])}
-		name, client, peer := strconv.Itoa(i+1), "http://"+m.address, fmt.Sprint("http://127.0.0.1:", ports[2*i+1])
+		m := &Member{address: "127.0.0.1:" + ports[2*i]}
+		name, client, peer := strconv.Itoa(i+1), "http://"+m.address, "http://127.0.0.1:"+ports[2*i+1]
 		m.command = []string{
 			binary, "--name=" + name, "--unsafe-no-fsync", "--quota-backend-bytes=" + e.quota,
 			// A busy machine must cause no election.

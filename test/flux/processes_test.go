@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/kubeserver"
 	"github.com/etcdplan/etcdplan/test/must"
 )
@@ -59,7 +60,7 @@ func (e *env) startFlux() {
 		cmd.Env = []string{"KUBECONFIG=" + e.kubeconfig, "RUNTIME_NAMESPACE=" + fluxNamespace, "HOME=" + home, "TMPDIR=" + home}
 		e.start(name, cmd)
 	}
-	artifacts := fmt.Sprintf("%s:%d", loopback, kubeserver.FreePorts(e.t, 1)[0])
+	artifacts := fmt.Sprintf("%s:%s", loopback, freeports.Reserve(e.t, 1)[0])
 	controller("source-controller", "--storage-path="+e.t.TempDir(), "--storage-addr="+artifacts, "--storage-adv-addr="+artifacts)
 	controller("kustomize-controller", "--no-remote-bases", "--requeue-dependency=1s")
 }

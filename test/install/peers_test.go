@@ -24,7 +24,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/pod"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -71,12 +71,12 @@ func (n tenant) as(t *testing.T, secret, pair string) *tls.Config {
 // realMembers is three etcd processes that use a tenant's certificates, with the flags that a pod would have.
 type realMembers struct {
 	binary, dir string
-	ports       []int
+	ports       []string
 	running     [3]*child.Process
 }
 
-func (m *realMembers) peerURL(i int) string   { return fmt.Sprint("https://127.0.0.1:", m.ports[i]) }
-func (m *realMembers) clientURL(i int) string { return fmt.Sprint("https://127.0.0.1:", m.ports[3+i]) }
+func (m *realMembers) peerURL(i int) string   { return "https://127.0.0.1:" + m.ports[i] }
+func (m *realMembers) clientURL(i int) string { return "https://127.0.0.1:" + m.ports[3+i] }
 
 func (m *realMembers) start(t *testing.T, i int, peerName string) {
 	if m.running[i] != nil {
@@ -126,7 +126,7 @@ func TestThePeerPortAdmitsOnlyMembers(t *testing.T) {
 		n := []tenant{ours, earlier}[i%2]
 		t.Run(version+" in "+n.namespace, func(t *testing.T) {
 			peerName := n.issue(t)
-			m := &realMembers{binary: must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t), dir: t.TempDir(), ports: kubeserver.FreePorts(t, 6)}
+			m := &realMembers{binary: must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t), dir: t.TempDir(), ports: freeports.Reserve(t, 6)}
 			for name, content := range n.secret(t, "store-server") {
 				must.Check(t, os.WriteFile(filepath.Join(m.dir, name), content, 0o600))
 			}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/hex"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,7 +19,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -78,8 +77,8 @@ func TestAnEncodedSecretIsFound(t *testing.T) {
 // etcdLog returns the log of a real etcd that finds every request slow. The secrets in logged are sure to be in that log.
 // etcd gets those in offered too, and may log them.
 func (e env) etcdLog(t *testing.T, version, format string, logged, offered planted) string {
-	dir, ports := t.TempDir(), kubeserver.FreePorts(t, 2)
-	clientURL, peerURL := fmt.Sprint("http://127.0.0.1:", ports[0]), fmt.Sprint("http://127.0.0.1:", ports[1])
+	dir, ports := t.TempDir(), freeports.Reserve(t, 2)
+	clientURL, peerURL := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
 	cmd := exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), version))(t),
 		"--data-dir="+filepath.Join(dir, "data"), "--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,

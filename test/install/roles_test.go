@@ -19,7 +19,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -61,7 +61,7 @@ func (e env) startController(t *testing.T) string {
 	must.Check(t, clientcmd.WriteToFile(*config, kubeconfig))
 
 	log := must.Have(os.Create(filepath.Join(dir, "log")))(t)
-	cmd := exec.Command(binary, "manager", "--image=registry.invalid/controller", fmt.Sprint("--listen=127.0.0.1:", kubeserver.FreePorts(t, 1)[0]))
+	cmd := exec.Command(binary, "manager", "--image=registry.invalid/controller", "--listen=127.0.0.1:"+freeports.Reserve(t, 1)[0])
 	cmd.Env, cmd.Stderr = []string{"KUBECONFIG=" + kubeconfig}, log
 	manager := must.Have(child.Start(cmd))(t)
 	e.Processes["the controller"] = manager

@@ -23,7 +23,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/metrics"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/agent"
-	"github.com/etcdplan/etcdplan/test/kubeserver"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/tools"
 )
@@ -114,7 +114,7 @@ func (c *testCluster) startPrometheus(agentsMember string) *prometheusServer {
 		},
 	})
 
-	address := fmt.Sprint("127.0.0.1:", kubeserver.FreePorts(t, 1)[0])
+	address := "127.0.0.1:" + freeports.Reserve(t, 1)[0]
 	p := &prometheusServer{env: c.env, url: "http://" + address, log: filepath.Join(dir, "log")}
 	cmd := tools.Command(t, "prometheus", "--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address)
 	log := must.Have(os.Create(p.log))(t)

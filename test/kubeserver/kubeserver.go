@@ -4,7 +4,6 @@ package kubeserver
 import (
 	"crypto/rand"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/tools"
 )
@@ -45,7 +45,7 @@ func Start(t testing.TB, logs string) *Server {
 	// Installed first, since the ports may not stay free during a build.
 	apiServer := tools.Command(t, "kube-apiserver")
 	binary := must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), "3.6.17"))(t)
-	dir, ports, token := t.TempDir(), FreePorts(t, 3), rand.Text()
+	dir, ports, token := t.TempDir(), freeports.Reserve(t, 3), rand.Text()
 	s := &Server{Kubeconfig: filepath.Join(dir, "kubeconfig"), Processes: map[string]*child.Process{}}
 	start := func(name string, cmd *exec.Cmd) {
 		log := must.Have(os.Create(filepath.Join(logs, name+".log")))(t)
@@ -55,7 +55,7 @@ func Start(t testing.TB, logs string) *Server {
 		t.Cleanup(func() { process.Stop(0); _ = log.Close() })
 	}
 
-	storage, peer := fmt.Sprintf("http://%s:%d", loopback, ports[0]), fmt.Sprintf("http://%s:%d", loopback, ports[1])
+	storage, peer := fmt.Sprintf("http://%s:%s", loopback, ports[0]), fmt.Sprintf("http://%s:%s", loopback, ports[1])
 	s.Storage = storage
 	start("etcd", exec.Command(binary, "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls="+storage, "--advertise-client-urls="+storage,
@@ -66,7 +66,7 @@ func Start(t testing.TB, logs string) *Server {
 	cert, key, tokens := filepath.Join(dir, "server.crt"), filepath.Join(dir, "server.key"), filepath.Join(dir, "tokens.csv")
 	must.Check(t, os.WriteFile(tokens, []byte(token+",admin,admin,system:masters\n"), 0o600))
 	apiServer.Args = append(apiServer.Args, "--etcd-servers="+storage,
-		"--bind-address="+loopback, fmt.Sprint("--secure-port=", ports[2]), "--tls-cert-file="+cert, "--tls-private-key-file="+key,
+		"--bind-address="+loopback, "--secure-port="+ports[2], "--tls-cert-file="+cert, "--tls-private-key-file="+key,
 		"--token-auth-file="+tokens, "--authorization-mode=RBAC", "--service-cluster-ip-range=192.0.2.0/24",
 		"--service-account-issuer=test", "--service-account-key-file="+cert, "--service-account-signing-key-file="+key,
 		// A Service's endpoint may not be on loopback.
@@ -75,7 +75,7 @@ func Start(t testing.TB, logs string) *Server {
 
 	must.Check(t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
-			"test": {Server: fmt.Sprintf("https://%s:%d", loopback, ports[2]), CertificateAuthorityData: authority.CertPEM()},
+			"test": {Server: fmt.Sprintf("https://%s:%s", loopback, ports[2]), CertificateAuthorityData: authority.CertPEM()},
 		},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
@@ -105,15 +105,4 @@ func (s *Server) Await(t testing.TB, try func() error) {
 			t.Fatalf("gave up waiting: %v", err)
 		}
 	}
-}
-
-// FreePorts returns n unused loopback ports. It listens on all of them at once, so that they differ.
-func FreePorts(t testing.TB, n int) []int {
-	ports := make([]int, n)
-	for i := range ports {
-		listener := must.Have(net.Listen("tcp", loopback+":0"))(t)
-		defer func() { _ = listener.Close() }()
-		ports[i] = listener.Addr().(*net.TCPAddr).Port
-	}
-	return ports
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/runner"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 const (
@@ -78,7 +78,7 @@ func (c *testCluster) root(m *member, options ...grpc.DialOption) *clientv3.Clie
 }
 
 func (c *testCluster) freeURL(scheme string) string {
-	return scheme + "://127.0.0.1:" + s3server.FreePorts(c.t, 1)[0]
+	return scheme + "://127.0.0.1:" + freeports.Reserve(c.t, 1)[0]
 }
 
 func (c *testCluster) newMember() *member {

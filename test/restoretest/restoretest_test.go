@@ -28,8 +28,8 @@ import (
 	etcdclient "github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/test/backup/workertest"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 var versions = map[string]string{"3.5": "3.5.36", "3.6": "3.6.17", "3.7": "3.7.4"}
@@ -287,7 +287,7 @@ func TestLeasesThatExpireSpoilNoComparison(t *testing.T) {
 	h.hash()
 
 	// The script keeps etcd on another port, where the restore test does not look, until the lease has expired.
-	url, signals := "https://127.0.0.1:"+s3server.FreePorts(t, 1)[0], t.TempDir()
+	url, signals := "https://127.0.0.1:"+freeports.Reserve(t, 1)[0], t.TempDir()
 	started, expired := filepath.Join(signals, "started"), filepath.Join(signals, "expired")
 	etcd := script(t, fmt.Sprintf(`%[1]q "$@" --listen-client-urls=%s & ln -s "$PWD" %q; until [ -e %q ]; do sleep 0.1; done; kill $!; wait; exec %[1]q "$@"`,
 		must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), versions["3.6"]))(t), url, started, expired))

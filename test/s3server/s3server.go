@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/tools"
 )
@@ -47,7 +47,7 @@ type Server struct {
 // Start starts versitygw, which is built from its Go module. It returns once the bucket accepts objects.
 func Start(t testing.TB, listenIP string) *Server {
 	t.Helper()
-	port := FreePorts(t, 1)[0]
+	port := freeports.Reserve(t, 1)[0]
 	s, dir := prepare(t, listenIP, port)
 	s.run(t, dir, tools.Command(t, "versitygw", "--port="+net.JoinHostPort(listenIP, port), "--keep-alive", "--quiet",
 		"--cert="+filepath.Join(dir, "s3.crt"), "--key="+filepath.Join(dir, "s3.key"), "--access="+s.AccessKeyID, "--secret="+s.SecretAccessKey,
@@ -66,7 +66,7 @@ func StartSeaweedFS(t testing.TB, listenIP string) *Server {
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.ip.bind="+listenIP, "-s3.config=s3.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key", "-s3.port.iceberg=0",
 		"-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
-	ports := FreePorts(t, 8)
+	ports := freeports.Reserve(t, 8)
 	s, dir := prepare(t, listenIP, ports[0])
 	must.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), fmt.Appendf(nil, identities, s.AccessKeyID, s.SecretAccessKey), 0o600))
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
@@ -127,18 +127,6 @@ func Mount(t testing.TB, secret map[string]string) string {
 		must.Check(t, os.WriteFile(filepath.Join(dir, key), []byte(value), 0o600))
 	}
 	return dir
-}
-
-// FreePorts returns distinct ports that were unused on loopback a moment ago.
-func FreePorts(t testing.TB, count int) (ports []string) {
-	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", loopback+":0")
-		must.Check(t, err)
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports
 }
 
 func (s *Server) awaitBucket(ctx context.Context, process *child.Process) error {

@@ -19,8 +19,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 const waitTimeout = time.Minute
@@ -38,7 +38,7 @@ type member struct {
 
 func newMember(t *testing.T) *member {
 	t.Helper()
-	ports := s3server.FreePorts(t, 2)
+	ports := freeports.Reserve(t, 2)
 	m := &member{t: t, volume: t.TempDir(), tlsDir: t.TempDir(), clientURL: "https://127.0.0.1:" + ports[0], peerURL: "http://127.0.0.1:" + ports[1]}
 	m.dataDir = filepath.Join(m.volume, "data")
 	authority := must.Have(pki.NewAuthority("etcd-ca"))(t)

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
@@ -172,7 +173,7 @@ func alteredObjectIsDeleted(w *jobEnv) {
 func badBucketsAreExplained(w *jobEnv) {
 	file := w.synthetic(named(1), 4096)
 	anotherCA := string(must.Have(pki.NewAuthority("another"))(w.T).CertPEM())
-	closed := "https://127.0.0.1:" + s3server.FreePorts(w, 1)[0]
+	closed := "https://127.0.0.1:" + freeports.Reserve(w, 1)[0]
 	for _, tc := range []struct{ key, value, url, want string }{
 		{key: "AWS_ACCESS_KEY_ID", want: "lacks AWS_ACCESS_KEY_ID;"},
 		{key: "AWS_SECRET_ACCESS_KEY", want: "lacks AWS_SECRET_ACCESS_KEY;"},

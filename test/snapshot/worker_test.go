@@ -14,6 +14,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 )
@@ -35,7 +36,7 @@ func workerAndItsRestoreTest(w *jobEnv) {
 	configure()
 
 	// The Secret arrives only after the worker has started.
-	secretDir, address := w.TempDir(), "127.0.0.1:"+s3server.FreePorts(t, 1)[0]
+	secretDir, address := w.TempDir(), "127.0.0.1:"+freeports.Reserve(t, 1)[0]
 	cmd := exec.Command(controller, "backup-worker", "--config="+configFile, "--tls-dir="+source.tlsDir, "--spool-dir="+w.TempDir(), "--credentials-dir="+secretDir, "--listen="+address)
 	cmd.Env, cmd.Stderr = []string{"TMPDIR=/nonexistent"}, t.Output()
 	worker := must.Have(child.Start(cmd))(t)

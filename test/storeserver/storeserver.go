@@ -29,6 +29,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan/bucketurl"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 	"github.com/etcdplan/etcdplan/test/s3server"
 	"github.com/etcdplan/etcdplan/test/tools"
@@ -143,7 +144,7 @@ func (s Server) Container(t testing.TB) *container.Client {
 // prepare chooses a port, and returns a directory with server.crt and server.key.
 func prepare(t testing.TB, scheme string) (s Server, dir, port string) {
 	t.Helper()
-	dir, port = t.TempDir(), s3server.FreePorts(t, 1)[0]
+	dir, port = t.TempDir(), freeports.Reserve(t, 1)[0]
 	authority := must.Have(pki.NewAuthority("store-ca"))(t)
 	must.Check(t, must.Have(authority.Issue("store", []string{loopback}))(t).Write(dir, "server"))
 	return Server{scheme, "snapshots", "https://" + loopback + ":" + port, map[string]string{"ca.crt": string(authority.CertPEM())}}, dir, port

@@ -33,7 +33,7 @@ type host struct {
 	runtime      *Runtime
 	cluster, key types.NamespacedName
 	dir          string
-	peer, client port
+	peer, client reservedPort
 	etcd         *etcd.Client
 	checks       *checks
 	wake         chan struct{}

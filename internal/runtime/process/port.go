@@ -1,52 +1,27 @@
 package process
 
 import (
-	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"strconv"
+
+	"github.com/etcdplan/etcdplan/internal/runtime/process/port"
 )
 
-// firstPort and lastPort are below the ephemeral ranges of Linux and macOS. An outgoing connection could otherwise
-// take a port while its member restarts.
-const firstPort, lastPort = 20000, 32000
-
-// port is a TCP port that stays reserved for a host even while nothing listens on it.
-type port struct {
-	url string
-	// claim holds the same port number in UDP, which tells other rehearsals that the port is taken.
+// reservedPort is a TCP port that stays reserved for a host until its claim is closed.
+type reservedPort struct {
+	url   string
 	claim io.Closer
 }
 
-func reservePort(address string) (port, error) {
-	var lastErr error
-	for range 100 {
-		hostPort := net.JoinHostPort(address, strconv.Itoa(firstPort+rand.IntN(lastPort-firstPort)))
-		claim, err := net.ListenPacket("udp", hostPort)
-		if err != nil {
-			lastErr = err
-			continue
-		}
-		if lastErr = canListen(hostPort); lastErr == nil {
-			return port{url: "https://" + hostPort, claim: claim}, nil
-		}
-		_ = claim.Close()
-	}
-	return port{}, fmt.Errorf("no free port on %s: %w", address, lastErr)
-}
-
-func canListen(hostPort string) error {
-	listener, err := net.Listen("tcp", hostPort)
-	if err != nil {
-		return err
-	}
-	return listener.Close()
+func reservePort(address string) (reservedPort, error) {
+	number, claim, err := port.Reserve(address)
+	return reservedPort{url: "https://" + net.JoinHostPort(address, strconv.Itoa(number)), claim: claim}, err
 }
 
 // Loopback returns this machine's loopback address. It prefers IPv4.
 func Loopback() string {
-	if canListen("127.0.0.1:0") != nil {
+	if port.CanListen("127.0.0.1:0") != nil {
 		return "::1"
 	}
 	return "127.0.0.1"

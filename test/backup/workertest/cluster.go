@@ -27,8 +27,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
-	"github.com/etcdplan/etcdplan/test/s3server"
 )
 
 // Patience is how long a test waits for anything.
@@ -129,7 +129,7 @@ func (c *Cluster) TLSFlags() []string {
 // FreeURL returns a URL on loopback whose port was unused a moment ago.
 func (c *Cluster) FreeURL(scheme string) string {
 	for {
-		port := s3server.FreePorts(c.t, 1)[0]
+		port := freeports.Reserve(c.t, 1)[0]
 		if _, taken := ports.LoadOrStore(port, true); !taken {
 			return scheme + "://127.0.0.1:" + port
 		}
