@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
@@ -91,7 +92,9 @@ func TestNoSpaceCuresItself(t *testing.T) {
 // Values of just over 2 KiB take twice their size in etcd's file, so their sum alone would say that they fit.
 func TestKeysThatDoNotFitAreLeftAloneAndNamed(t *testing.T) {
 	quota := int64(*cureQuota) << 20
-	c := newEnv(t).running(planned(1, v36, flag("quota-backend-bytes", quota)))
+	// etcd checks the quota against its last commit. Between two timed commits, a fast writer could double the file.
+	commitEachWrite := func(s *spec) { s.Flags["backend-batch-limit"] = apiextensionsv1.JSON{Raw: []byte("1")} }
+	c := newEnv(t).running(planned(1, v36, flag("quota-backend-bytes", quota), commitEachWrite))
 	client, before := c.client("main-1"), c.pids()
 	first := must.Have(client.Put(c.deadline(), "overwritten", "old"))(t).Header.Revision
 	must.Have(client.Put(c.deadline(), "overwritten", "new"))(t)
