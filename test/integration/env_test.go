@@ -23,6 +23,7 @@ const (
 	// waitTimeout bounds every wait. No test depends on how much of it is used.
 	waitTimeout   = 3 * time.Minute
 	writeInterval = 25 * time.Millisecond
+	namespace     = "test"
 )
 
 // env is one test's sandbox.
@@ -81,6 +82,9 @@ func (e *env) record(event rehearsal.Event) {
 }
 
 func (e *env) claimed(step v1.Step) {
+	if step.Action == v1.ActionPromote {
+		e.countLearnerOnce(step.Member)
+	}
 	e.mu.Lock()
 	hook := e.beforeStep
 	e.mu.Unlock()

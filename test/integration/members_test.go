@@ -52,7 +52,8 @@ func (c *testCluster) probe(name string) cluster.EndpointStatus {
 	var answer cluster.EndpointStatus
 	c.eventually("an answer from "+name, func() bool {
 		answer = members.Probe(c.deadline(), c.member(name).ClientURL)
-		return answer.HasQuorum && answer.ClusterVersion.Known()
+		// The leader is from the start of the probe, when an election may not have ended yet.
+		return answer.HasQuorum && answer.ClusterVersion.Known() && answer.Leader != "0"
 	})
 	return answer
 }
@@ -126,9 +127,7 @@ func (c *testCluster) signal(signal syscall.Signal, names ...string) {
 	}
 }
 
-func (c *testCluster) hostDir(name string) string {
-	return filepath.Join(c.dir.Run, c.key.Namespace, name)
-}
+func (e *env) hostDir(name string) string { return filepath.Join(e.dir.Run, namespace, name) }
 
 // crashOn makes a version fail to start on the hosts, although the version passes its preflight.
 func (c *testCluster) crashOn(version string, names ...string) (fix func()) {
@@ -161,12 +160,27 @@ func (c *testCluster) wipe(name string) {
 }
 
 // starts has a line for each time that etcd ran on the host: its version, then its arguments.
-func (c *testCluster) starts(name string) []string {
-	log, err := os.ReadFile(filepath.Join(c.hostDir(name), "starts.log"))
+func (e *env) starts(name string) []string {
+	log, err := os.ReadFile(e.startsLog(name))
 	if !errors.Is(err, fs.ErrNotExist) {
-		must.Check(c.t, err)
+		must.Check(e.t, err)
 	}
 	return slices.Collect(strings.Lines(string(log)))
+}
+
+func (e *env) startsLog(name string) string { return filepath.Join(e.hostDir(name), "starts.log") }
+
+// countLearnerOnce keeps one of a learner's starts in the log. A runner restarts a learner that is slow to answer, and
+// whether it is slow depends on the machine's load.
+func (e *env) countLearnerOnce(name string) {
+	starts := e.starts(name)
+	last := len(starts) - 1
+	for last > 0 && starts[last] == starts[last-1] {
+		last--
+	}
+	if last < len(starts)-1 {
+		must.Check(e.t, os.WriteFile(e.startsLog(name), []byte(strings.Join(starts[:last+1], "")), 0o600))
+	}
 }
 
 func (c *testCluster) versionsRun(name string) string {

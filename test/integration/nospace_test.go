@@ -11,18 +11,21 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
+	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 var cureQuota = goflag.Int("cure-quota", 4, "the quota, in MiB, that the tests of NOSPACE fill")
 
-// fillQuota writes batches of values until etcd rejects one, and returns the last revision that it accepted.
+// fillQuota writes batches of values until etcd rejects one, and returns the last revision that it accepted. No
+// controller runs meanwhile, since a controller that sees the database fill up may avert the alarm.
 func (c *testCluster) fillQuota(valueBytes int, key func(n int) string) (revision int64) {
 	c.t.Helper()
+	c.stopController()
+	defer c.startController(etcd.Connect)
 	client, value := c.client("main-1"), strings.Repeat("x", valueBytes)
 	for n := 0; ; {
 		var puts []clientv3.Op
@@ -68,7 +71,7 @@ func TestNoSpaceCuresItself(t *testing.T) {
 	for version, members := range map[string]int32{v35: 3, v37: 1} {
 		t.Run(version, func(t *testing.T) {
 			quota := int64(*cureQuota) << 20
-			c := newEnv(t).running(planned(members, version, flag("quota-backend-bytes", quota)))
+			c := newEnv(t).running(planned(members, version, flag("quota-backend-bytes", quota), commitEachWrite))
 			expectText(t, c.lastStart("main-1"), "--auto-compaction-retention=1h")
 			first := must.Have(c.client("main-1").Put(c.deadline(), "kept", "value"))(t).Header.Revision
 			last := c.fillQuota(4<<10, func(n int) string { return fmt.Sprint("/overwritten/", n%128) })
@@ -92,8 +95,6 @@ func TestNoSpaceCuresItself(t *testing.T) {
 // Values of just over 2 KiB take twice their size in etcd's file, so their sum alone would say that they fit.
 func TestKeysThatDoNotFitAreLeftAloneAndNamed(t *testing.T) {
 	quota := int64(*cureQuota) << 20
-	// etcd checks the quota against its last commit. Between two timed commits, a fast writer could double the file.
-	commitEachWrite := func(s *spec) { s.Flags["backend-batch-limit"] = apiextensionsv1.JSON{Raw: []byte("1")} }
 	c := newEnv(t).running(planned(1, v36, flag("quota-backend-bytes", quota), commitEachWrite))
 	client, before := c.client("main-1"), c.pids()
 	first := must.Have(client.Put(c.deadline(), "overwritten", "old"))(t).Header.Revision

@@ -85,12 +85,18 @@ func flag(name string, value any) func(*spec) {
 	}
 }
 
+// commitEachWrite follows a call of flag. etcd checks the quota against its last commit, so between two timed commits a
+// fast writer could double the file.
+func commitEachWrite(s *spec) {
+	s.Flags["backend-batch-limit"] = apiextensionsv1.JSON{Raw: []byte("1")}
+}
+
 func neverDefragment(s *spec) { s.Defragmentation.Policy = v1.DefragmentNever }
 
 // begin applies a plan, and starts its writer.
 func (e *env) begin(name string, s spec) *testCluster {
 	e.t.Helper()
-	c := &testCluster{env: e, key: types.NamespacedName{Namespace: "test", Name: name}, spec: s}
+	c := &testCluster{env: e, key: types.NamespacedName{Namespace: namespace, Name: name}, spec: s}
 	c.watch()
 	c.create()
 

@@ -18,6 +18,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/relay"
 	"github.com/etcdplan/etcdplan/test/fill"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -30,9 +31,7 @@ type relayed struct {
 
 func newRelayed(t *testing.T) relayed {
 	c := relayed{testCluster: newEnv(t, withHosts(3)).running(planned(3, v36))}
-	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
-	c.address = netip.MustParseAddrPort(listener.Addr().String())
-	must.Check(t, listener.Close())
+	c.address = netip.MustParseAddrPort("127.0.0.1:" + freeports.Reserve(t, 1)[0])
 	c.etcd = must.Have(rehearsal.Dial(c.TLS, "https://"+c.address.String()))(t)
 	t.Cleanup(func() { _ = c.etcd.Close() })
 	return c

@@ -168,7 +168,7 @@ func TestMemberThatDiesInMidRolloutIsReplaced(t *testing.T) {
 }
 
 func TestLargerQuotaFixesNoSpace(t *testing.T) {
-	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20), neverDefragment))
+	c := newEnv(t).running(planned(3, v35, flag("quota-backend-bytes", 4<<20), commitEachWrite, neverDefragment))
 	client, filler := c.client("main-1"), strings.Repeat("x", 32<<10)
 	fill := func() error {
 		_, err := client.Put(c.deadline(), "filler", filler)
@@ -182,7 +182,7 @@ func TestLargerQuotaFixesNoSpace(t *testing.T) {
 	c.eventually("NOSPACE", func() bool { return errors.Is(fill(), rpctypes.ErrNoSpace) })
 	c.awaitReason(v1.ReasonAlarmActive, "NOSPACE", "quota-backend-bytes")
 
-	c.edit(flag("quota-backend-bytes", 64<<20))
+	c.edit(flag("quota-backend-bytes", 64<<20), commitEachWrite)
 	c.awaitReady()
 	c.expectSteps("Restart Restart Restart DisarmAlarm")
 	must.Check(t, fill())

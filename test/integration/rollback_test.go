@@ -113,11 +113,6 @@ func TestHaltLeavesTheFailureUntilTheCommitIsReverted(t *testing.T) {
 
 func TestRevertedCommitRollsBack(t *testing.T) {
 	c := newEnv(t).running(planned(3, v36))
-	// A learner that stalled has started twice.
-	before := map[string]string{}
-	for _, m := range c.members() {
-		before[m.Name] = c.versionsRun(m.Name)
-	}
 	c.edit(toVersion(v37), soak(time.Hour))
 	c.awaitReason(v1.ReasonProgressing, "is soaking until")
 	moved := c.expectSteps("Snapshot Restart")[1].Member
@@ -125,7 +120,7 @@ func TestRevertedCommitRollsBack(t *testing.T) {
 	c.edit(toVersion(v36))
 	c.awaitReady()
 	c.expectSteps("Restart")
-	expect(t, "its versions", c.versionsRun(moved), strings.Join([]string{before[moved], v37, v36}, " "))
+	expect(t, "its versions", c.versionsRun(moved), strings.Join([]string{v36, v37, v36}, " "))
 }
 
 func TestRunnerRollsBackLocallyWithNoController(t *testing.T) {

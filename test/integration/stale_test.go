@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 )
@@ -36,13 +35,27 @@ func TestAStalledControllerBeginsNoRevertedChange(t *testing.T) {
 func TestALearnerThatIsCutOffNamesNoLeader(t *testing.T) {
 	e := newEnv(t)
 	c := e.running(planned(1, v37))
-	e.onStep(func(rehearsal.Event) { c.edit(func(s *spec) { s.Suspend = true }) })
+	// The plan is suspended once etcd has added the learner, so the learner starts and is not promoted.
+	suspended := make(chan struct{})
+	suspend := sync.OnceFunc(func() {
+		c.edit(func(s *spec) { s.Suspend = true })
+		close(suspended)
+	})
+	e.stopController()
 	c.edit(toMembers(2))
+	e.startController(spyOn(spy{doing: func(_ cluster.Call, do func() error) error {
+		err := do()
+		if err == nil {
+			suspend()
+		}
+		return err
+	}}))
+	<-suspended
 	c.awaitReason(v1.ReasonSuspended)
 	members, leader := etcd.NewClient(c.TLS), c.probe("main-1").MemberID
 	defer members.Close()
 	learner := func() cluster.EndpointStatus { return members.Probe(t.Context(), c.member("main-2").ClientURL) }
-	e.eventually("the learner to follow", func() bool { return learner().Leader == leader })
+	e.eventually("the learner to follow", func() bool { return len(c.members()) == 2 && learner().Leader == leader })
 
 	c.signal(syscall.SIGSTOP, "main-1")
 	defer c.signal(syscall.SIGCONT, "main-1")
