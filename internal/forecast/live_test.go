@@ -163,6 +163,10 @@ func TestEveryPassForeseesTheStepsThatFollow(t *testing.T) {
 			w.pass()
 			w.Now = w.Now.Add(time.Minute)
 		}, "RemoveMember AddLearner Promote"},
+		"a larger quota after NOSPACE": {3, "flags: {quota-backend-bytes: 1073741824}", "flags: {quota-backend-bytes: 4294967296, log-level: warn}", func(w *world) {
+			w.Fill(2 << 30)
+			w.until(hasReason(v1.ReasonAlarmActive))
+		}, restarts + " DisarmAlarm " + restarts},
 		"drains":      {3, "rollout: {drain: Strict}", to37, onNodes, upgrade},
 		"API servers": {3, "{}", "staticPods: {apiServerEndpoints: AllMembers}", onNodes, "RestartAPIServer RestartAPIServer RestartAPIServer"},
 		"a restored journal": {3, "{}", to37, func(w *world) {

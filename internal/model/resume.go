@@ -23,7 +23,7 @@ const firstNewID = 1_000_000
 // Running the model changes neither the observation nor the decision.
 //
 // A member that is down stays down until Heal. Apart from that, the model expects the best: every window is open,
-// every image can be pulled, and the database is small and has no alarm.
+// every image can be pulled, and the database is small. The only alarm that it keeps is one that the plan's quota ends.
 func Resume(p plan.Plan, observed cluster.Observation, decision cluster.Decision, now time.Time) *Cluster {
 	c := Empty(0)
 	c.resumed, c.lastID, c.Now, c.DBSize = true, firstNewID, now, 0
@@ -41,6 +41,7 @@ func Resume(p plan.Plan, observed cluster.Observation, decision cluster.Decision
 	for i := range c.Members {
 		c.resumeMember(&c.Members[i], observed.Statuses)
 	}
+	c.resumeNoSpace(observed.Statuses, etcdflags.QuotaBytes(p.Config(p.Version).Flags))
 	for _, host := range c.Hosts {
 		host.Revision = c.Revision
 		host.Relayed = host.APIServerUp() && !c.Voting(host)
@@ -137,6 +138,21 @@ func (c *Cluster) resumeEtcd(statuses map[string]cluster.EndpointStatus, decisio
 		if member.Leader {
 			c.Leader = member.ID
 		}
+	}
+}
+
+// resumeNoSpace keeps the NOSPACE alarms and the database's size, if the database fits into the planned quota.
+func (c *Cluster) resumeNoSpace(statuses map[string]cluster.EndpointStatus, quota int64) {
+	var alarms []cluster.Alarm
+	var size int64
+	for _, clientURL := range slices.Sorted(maps.Keys(statuses)) {
+		if status := statuses[clientURL]; status.HasQuorum && status.ClusterID == c.ID {
+			alarms, size = status.Alarms, max(size, status.DBSize)
+		}
+	}
+	alarms = slices.DeleteFunc(slices.Clone(alarms), func(a cluster.Alarm) bool { return a.Kind != cluster.AlarmNoSpace })
+	if len(alarms) > 0 && size < quota {
+		c.Alarms, c.DBSize = alarms, size
 	}
 }
 
