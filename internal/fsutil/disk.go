@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 )
 
@@ -123,8 +124,13 @@ func TryLock(path string, how int) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	unlock = func() { _ = file.Close() }
-	if err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); err != nil {
+	descriptor := int(file.Fd())
+	unlock = sync.OnceFunc(func() {
+		// Closing alone would leave the lock with a child that is between its fork and its exec.
+		_ = syscall.Flock(descriptor, syscall.LOCK_UN)
+		_ = file.Close()
+	})
+	if err := syscall.Flock(descriptor, how|syscall.LOCK_NB); err != nil {
 		unlock()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			return nil, nil

@@ -1,6 +1,10 @@
 package fsutil
 
-import "testing"
+import (
+	"os/exec"
+	"syscall"
+	"testing"
+)
 
 func TestASnapshotCrossesNoEvictionThreshold(t *testing.T) {
 	for _, tc := range []struct{ free, size, want int64 }{
@@ -9,6 +13,32 @@ func TestASnapshotCrossesNoEvictionThreshold(t *testing.T) {
 	} {
 		if got := thresholdCrossed(tc.free, 1000, tc.size); got != tc.want {
 			t.Errorf("%d more on a disk with %d of 1000 free crosses %d%%, want %d%%", tc.size, tc.free, got, tc.want)
+		}
+	}
+}
+
+// A child shares every open file of this process from its fork to its exec.
+func TestALockEndsAtOnceThoughAChildIsStarting(t *testing.T) {
+	dir, started := t.TempDir(), make(chan struct{})
+	defer func() { <-started }()
+	go func() {
+		defer close(started)
+		for range 50 {
+			if err := exec.Command("/bin/sh", "-c", "").Run(); err != nil {
+				t.Error(err)
+			}
+		}
+	}()
+	for {
+		unlock, err := TryLock(dir, syscall.LOCK_EX)
+		if unlock == nil {
+			t.Fatalf("the lock is not free (%v)", err)
+		}
+		unlock()
+		select {
+		case <-started:
+			return
+		default:
 		}
 	}
 }
