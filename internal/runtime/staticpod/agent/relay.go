@@ -98,11 +98,16 @@ func (a *agent) startRelay(observed *observation, s *step) (holdsPort context.Co
 	}
 	// The relay's goroutine gets copies, so that it shares no state with the agent.
 	host, pod, restart, data := a.Options, observed.etcd.Pod, *s, idleTimer{}
+	besideNewEtcd, peerURL := a.progress.defragmentation.relaysAgain, a.journal.Member.Peer.PeerURL
 	return a.relay.TakePort(relay.Order{
 		Address: loopbackAddress(observed.apiServer.Flags[etcdServersFlag]), Targets: s.RelayTo,
 		PortIsNeeded: func() bool {
 			inUse, _ := host.dataInUse() // the agent's tick reports a fault
 			overdue := data.freeFor(inUse, holdPortAtMost)
+			if besideNewEtcd && !inUse && !overdue && listens(peerURL) {
+				// etcd runs on. It lets go of its database for a moment, to take the leader's file or to end a defragmentation.
+				return false
+			}
 			return !inUse && host.isOnDisk(restart.To) && (restart.OldPod == "" || overdue || host.hasBegunNewPod(pod, &restart))
 		},
 	})

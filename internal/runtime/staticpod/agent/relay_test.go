@@ -4,9 +4,11 @@ import (
 	"crypto/tls"
 	"io"
 	"log"
+	"net"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
+	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestOnlyAVoterThatTheAPIServerWouldTrustIsRelayedTo(t *testing.T) {
@@ -45,6 +48,29 @@ func TestOnlyAVoterThatTheAPIServerWouldTrustIsRelayedTo(t *testing.T) {
 	} {
 		server := &staticPod{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: endpoints}}}
 		expect(t, "the targets for "+endpoints, h.relayTargets(t.Context(), &observation{directory: directory{apiServer: server}}, in), want)
+	}
+}
+
+func TestTheRelayKeepsThePortWhileEtcdReplacesItsDatabase(t *testing.T) {
+	h := newHost(t)
+	// No process holds the database, and this stands for etcd's peer port.
+	peerPort := must.Have(net.Listen("tcp", strings.TrimPrefix(h.journal.Member.Peer.PeerURL, "https://")))(t)
+	defer func() { _ = peerPort.Close() }()
+	observed := h.observe(t.Context())
+	observed.apiServer = &staticPod{Program: &manifest.Program{Flags: map[string]string{etcdServersFlag: h.unusedURL()}}}
+	h.progress.defragmentation.relaysAgain = true
+	holdsPort := h.startRelay(observed, &step{RelayTo: []string{h.unusedURL()}, replacement: replacement{To: manifestFile{File: etcdFile, Content: []byte(h.original)}}})
+
+	select {
+	case <-holdsPort.Done():
+		t.Fatal("it has given the port up while etcd runs")
+	case <-time.After(busyInterval):
+	}
+	h.must(peerPort.Close())
+	select {
+	case <-holdsPort.Done():
+	case <-time.After(holdPortAtMost / 2):
+		t.Error("it keeps the port though etcd has exited")
 	}
 }
 
