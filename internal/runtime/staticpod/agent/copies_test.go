@@ -40,7 +40,7 @@ func (h *host) startRealEtcd(dataDir, clientURL string) *child.Process {
 
 	peerURL := "http" + h.unusedURL()[len("https"):]
 	process := must.Have(child.Start(exec.Command(must.Have(must.Have(etcdbin.Open())(t).Ensure(t.Context(), "3.6.17"))(t),
-		"--data-dir="+dataDir, "--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
+		"--data-dir="+dataDir, "--unsafe-no-fsync", "--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL,
 		"--cert-file="+h.pkiPath("server.crt"), "--key-file="+h.pkiPath("server.key"), "--trusted-ca-file="+h.pkiPath("ca.crt"))))(t)
 	t.Cleanup(func() { process.Stop(0) })

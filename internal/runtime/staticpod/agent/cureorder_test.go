@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -47,7 +46,7 @@ func (h *host) startEtcd() (stop func()) {
 	stop = sync.OnceFunc(server.Close)
 	h.t.Cleanup(stop)
 	<-server.Server.ReadyNotify()
-	h.report(v1.EtcdMemberSpec{})
+	h.learnMember()
 	return stop
 }
 
@@ -146,9 +145,7 @@ func TestATickCuresNoSpaceUnlessTheNodeIsReleased(t *testing.T) {
 	h.report(v1.EtcdMemberSpec{Released: true})
 	expect(t, "a released node has a driver", h.curing != nil, false)
 
-	// The driver logs beside the ticks.
-	h.Log = logr.Discard()
-	h.report(v1.EtcdMemberSpec{})
+	h.reportUntil(v1.EtcdMemberSpec{}, func(v1.EtcdMemberStatus) bool { return h.curing != nil })
 	select {
 	case <-h.curing.done:
 	case <-time.After(time.Minute):

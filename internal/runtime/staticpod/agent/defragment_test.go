@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
+	"github.com/etcdplan/etcdplan/internal/cluster"
 	"github.com/etcdplan/etcdplan/internal/etcd"
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
@@ -50,10 +51,10 @@ func newFragmentedHost(t *testing.T, version string, size int, flags ...string) 
 	h.cluster.Start()
 	fill.HalfFree(t, h.cluster.Client, 8<<20)
 
-	h.report(v1.EtcdMemberSpec{})
+	h.learnMember()
 	h.startStandby()
 	h.before = h.report(v1.EtcdMemberSpec{})
-	status := h.own.Probe()
+	status := h.serving()
 	h.spec.Instruction = &v1.Instruction{
 		Sequence: 1, Task: v1.TaskRestart, Incarnation: h.before.Incarnation, ClusterID: h.before.ClusterID, MemberID: h.before.MemberID,
 		FromRevision: h.before.Config.Revision, Config: h.before.Config, Timeout: &metav1.Duration{Duration: time.Minute},
@@ -64,6 +65,16 @@ func newFragmentedHost(t *testing.T, version string, size int, flags ...string) 
 
 func (h *fragmentedHost) etcdLog() string {
 	return filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_uid", "etcd", "0.log")
+}
+
+// serving returns the member's status once it confirms a quorum.
+func (h *fragmentedHost) serving() (status cluster.EndpointStatus) {
+	h.t.Helper()
+	workertest.Eventually(h.t, "etcd serves", func() bool {
+		status = h.own.Probe()
+		return status.HasQuorum
+	})
+	return status
 }
 
 func (h *fragmentedHost) etcdRuns() bool {
@@ -110,8 +121,7 @@ func (h *fragmentedHost) finish(shrinks bool) string {
 	expect(h.t, "the manifest", h.manifest(etcdFile), h.original)
 	expect(h.t, "the files", h.files(), []string{etcdFile})
 	expect(h.t, "the databases", must.Have(filepath.Glob(datadir.Database(h.DataDir)+"*"))(h.t), []string{datadir.Database(h.DataDir)})
-	member := h.own.Probe()
-	expect(h.t, "etcd serves", member.HasQuorum, true)
+	member := h.serving()
 	expect(h.t, fmt.Sprint("the file has shrunk to ", member.DBSize), member.DBSize < h.spec.Instruction.Defragment.Bytes*6/10, shrinks)
 	return status.Detail
 }
@@ -251,7 +261,8 @@ func TestTheLeadersLargeFileIsDefragmentedBehindTheRelay(t *testing.T) {
 	t.Parallel()
 	for name, relays := range map[string]bool{"with a relay": true, "with no relay": false} {
 		t.Run(name, func(t *testing.T) {
-			h := newFragmentedHost(t, "3.6.17", 3, "--snapshot-count=10", "--snapshot-catchup-entries=10")
+			// A busy machine must cause no election, which would fail a write.
+			h := newFragmentedHost(t, "3.6.17", 3, "--snapshot-count=10", "--snapshot-catchup-entries=10", "--election-timeout=3000")
 			h.addAPIServer()
 			apiServer := h.cluster.Client
 			if relays {
@@ -269,7 +280,9 @@ func TestTheLeadersLargeFileIsDefragmentedBehindTheRelay(t *testing.T) {
 			defer direct.Close()
 			h.runUntil(func(s v1.EtcdMemberStatus) bool {
 				if d := &h.progress.defragmentation; d.online != nil && !d.judged {
-					expect(t, "a client is served during the defragmentation", direct.HasQuorum(ctx, h.own.ClientURL), false)
+					// The address is open once, while the agent connects to ask for the defragmentation. Holds waits for that to end.
+					served := direct.HasQuorum(ctx, h.own.ClientURL) && (!d.hidden.Holds() || direct.HasQuorum(ctx, h.own.ClientURL))
+					expect(t, "a client is served during the defragmentation", served, false)
 				}
 				return !s.Restarting
 			})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"go.uber.org/zap"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
-	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
 	"github.com/etcdplan/etcdplan/internal/sleep"
 	"github.com/etcdplan/etcdplan/test/must"
@@ -49,8 +47,8 @@ func (n *liveNode) joinBehindTheRelay(other *liveNode) {
 		t.Cleanup(func() { _ = client.Close() })
 		return client
 	}
-	servedBy := func(client *clientv3.Client) uint64 {
-		ctx, cancel := context.WithTimeout(t.Context(), apiServerTimeout)
+	servedBy := func(client *clientv3.Client, within time.Duration) uint64 {
+		ctx, cancel := context.WithTimeout(t.Context(), within)
 		defer cancel()
 		if answer, err := client.Get(ctx, "key"); err == nil {
 			return answer.Header.MemberId
@@ -58,21 +56,20 @@ func (n *liveNode) joinBehindTheRelay(other *liveNode) {
 		return 0
 	}
 	apiServer, voter := connect(n.endpoint), connect(other.self.ClientURL)
-	voterID := servedBy(voter)
-	expect(t, "the member that serves at first", servedBy(apiServer), voterID)
+	voterID := servedBy(voter, time.Minute)
+	expect(t, "the member that serves at first", servedBy(apiServer, time.Minute), voterID)
 
 	learnerID := must.Have(voter.MemberAddAsLearner(t.Context(), []string{n.self.PeerURL}))(t).Member.ID
 	learner := strings.NewReplacer("--listen-client-urls=", "--listen-client-urls="+n.endpoint+",",
 		`"--initial-cluster=`, `--initial-cluster-state=existing, "--initial-cluster=`+other.self.Name+"="+other.self.PeerURL+",").Replace(n.original)
 	n.write(n.manifestPath(etcdFile), learner)
 	n.await("the relay to give the port up", func() bool { return !listens(n.endpoint) })
-	command := must.Have(manifest.ParseProgram([]byte(learner), manifest.Etcd))(t).Container.Command
-	process := must.Have(child.Start(exec.Command(n.binary, command[1:]...)))(t)
+	process := must.Have(n.startProgram(must.Have(manifest.ParseProgram([]byte(learner), manifest.Etcd))(t)))(t)
 	t.Cleanup(func() { process.Stop(0) })
 	n.await("the learner", func() bool { return n.etcd.Probe(t.Context(), n.self.ClientURL).Learner })
-	expect(t, "the member that serves beside the learner", servedBy(apiServer), voterID)
+	expect(t, "the member that serves beside the learner", servedBy(apiServer, time.Minute), voterID)
 	if canListenBesideEtcd() {
-		n.await("a new connection to pass the learner", func() bool { return servedBy(connect(n.endpoint)) == voterID })
+		n.await("a new connection to pass the learner", func() bool { return servedBy(connect(n.endpoint), apiServerTimeout) == voterID })
 	}
 
 	n.await("the promotion", func() bool {
@@ -83,7 +80,7 @@ func (n *liveNode) joinBehindTheRelay(other *liveNode) {
 	n.await("the connection to be handed back", func() bool {
 		// The relay closes a connection only while it is quiet.
 		sleep.For(t.Context(), 5*busyInterval)
-		return servedBy(apiServer) == learnerID
+		return servedBy(apiServer, apiServerTimeout) == learnerID
 	})
 }
 
@@ -112,7 +109,7 @@ func TestANodeWithNoJournalAsksAndIsGivenTheNewEndpoints(t *testing.T) {
 
 	// A lost epoch comes back with the next greeting.
 	old.must(os.Remove(old.epochPath()))
-	old.greet(t.Context(), old.greeting(), nodeOf(recovered.self), false)
+	old.await("an answer", func() bool { return old.greet(t.Context(), old.greeting(), nodeOf(recovered.self), false) != nil })
 	expect(t, "the epoch's cluster", old.currentEpoch().ClusterID, recovered.clusterID)
 }
 
@@ -126,7 +123,8 @@ func TestOfTwoRecoveriesTheLaterOneStays(t *testing.T) {
 
 	earlier.expectRejoining(later)
 	later.awaitServing()
-	expect(t, "the replaced clusters", later.report(v1.EtcdMemberSpec{}).Recovered.Replaced, []string{"c0", earlier.clusterID})
+	status := later.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool { return len(s.Recovered.Replaced) > 1 })
+	expect(t, "the replaced clusters", status.Recovered.Replaced, []string{"c0", earlier.clusterID})
 }
 
 func TestAnEpochStopsOnlyWhatItHasReplaced(t *testing.T) {
@@ -164,7 +162,7 @@ func TestAListedNodeWaitsForItsOwnRestore(t *testing.T) {
 	restored, listed := w.addNode(), w.addNode()
 	e := restored.newEpoch(v1.RecoveryReport{ClusterID: restored.clusterID, Replaced: []string{listed.clusterID}}, []v1.Peer{restored.self, listed.self}, nil)
 	listed.connectToOthers()
-	expect(t, "the nodes that were missed", len(restored.announce(t.Context(), e, nodesOf([]v1.Peer{listed.self}))), 0)
+	listed.await("an answer to the announcement", func() bool { return len(restored.announce(t.Context(), e, nodesOf([]v1.Peer{listed.self}))) == 0 })
 
 	listed.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool {
 		return strings.Contains(s.Error, "run the same restore on this node")

@@ -3,10 +3,10 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +21,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/datadir"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/plan"
+	"github.com/etcdplan/etcdplan/test/freeports"
 )
 
 // host is a node's files with no kubelet, so its etcd never runs and the agent is on its own. test/e2e covers
@@ -28,14 +29,32 @@ import (
 type host struct {
 	*agent
 	t        *testing.T
-	log      strings.Builder
+	log      sharedLog
 	original string
+}
+
+// sharedLog takes lines from the ticks and from the goroutines beside them.
+type sharedLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *sharedLog) add(_, line string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text.WriteString(line + "\n")
+}
+
+func (l *sharedLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }
 
 func newHost(t *testing.T) *host {
 	root := t.TempDir()
 	h := &host{t: t}
-	options := Options{Node: "n1", Address: "127.0.0.1", Namespace: "etcdplan-system", Log: funcr.New(func(_, line string) { h.log.WriteString(line) }, funcr.Options{})}
+	options := Options{Node: "n1", Address: "127.0.0.1", Namespace: "etcdplan-system", Log: funcr.New(h.log.add, funcr.Options{})}
 	for name, dir := range map[string]*string{
 		"manifests": &options.ManifestsDir, "pki": &options.PKIDir, "data": &options.DataDir, "state": &options.StateDir, "logs": &options.PodLogsDir,
 	} {
@@ -90,12 +109,7 @@ func (h *host) boot(options Options) {
 	h.must(err)
 }
 
-func (h *host) unusedURL() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	h.must(err)
-	h.must(listener.Close())
-	return "https://" + listener.Addr().String()
-}
+func (h *host) unusedURL() string { return "https://127.0.0.1:" + freeports.Reserve(h.t, 1)[0] }
 
 func (h *host) writeData(clusterVersion string) {
 	h.write(filepath.Join(h.DataDir, "member", "wal", "0.wal"), "")
@@ -115,6 +129,10 @@ func (h *host) report(spec v1.EtcdMemberSpec) v1.EtcdMemberStatus {
 
 // waitOut runs a tick after every timer of the step has run out.
 func (h *host) waitOut() v1.EtcdMemberStatus {
+	// If a slow machine ended the quiet time in this first tick, the step would go one stage too far.
+	if since := &h.progress.ports.since; !since.IsZero() && time.Since(*since) < time.Hour {
+		*since = time.Now()
+	}
 	h.report(v1.EtcdMemberSpec{})
 	for _, clock := range []*time.Time{&h.progress.writtenAt, &h.progress.ports.since, &h.progress.data.since} {
 		if !clock.IsZero() {

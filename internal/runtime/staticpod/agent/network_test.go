@@ -3,14 +3,12 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,8 +21,8 @@ import (
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
 	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/manifest"
-	"github.com/etcdplan/etcdplan/internal/runtime/staticpod/peer"
 	"github.com/etcdplan/etcdplan/internal/sleep"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -36,16 +34,14 @@ type network struct {
 	t         *testing.T
 	authority *pki.Authority
 	port      uint16
+	// nodes numbers the addresses. Networks share them, since each has its own ports.
+	nodes int
 }
-
-// lastAddress numbers the nodes of all networks, so that no two nodes share an address.
-var lastAddress atomic.Int32
 
 func newNetwork(t *testing.T) *network {
 	t.Parallel()
-	listener := must.Have(peer.Listen(t.Context(), "127.0.0.1:0"))(t)
-	t.Cleanup(func() { _ = listener.Close() })
-	return &network{t, must.Have(pki.NewAuthority("etcd-ca"))(t), netip.MustParseAddrPort(listener.Addr().String()).Port()}
+	port := must.Have(strconv.ParseUint(freeports.Reserve(t, 1)[0], 10, 16))(t)
+	return &network{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), port: uint16(port)}
 }
 
 // liveNode is a managed node whose etcd runs as its manifest says. Its API server has a manifest, but never runs.
@@ -63,8 +59,8 @@ func (w *network) addNode() *liveNode {
 	t := w.t
 	n := &liveNode{host: newHost(t)}
 	options := n.Options
-	options.Address, options.PeerPort = fmt.Sprintf("127.0.77.%d", lastAddress.Add(1)), w.port
-	// The host's log is not safe for the goroutines beside the ticks.
+	w.nodes++
+	options.Address, options.PeerPort = fmt.Sprintf("127.0.77.%d", w.nodes), w.port
 	options.Log = testr.New(t)
 	n.boot(options)
 	n.must(os.RemoveAll(filepath.Join(n.DataDir, "member")))
@@ -72,11 +68,7 @@ func (w *network) addNode() *liveNode {
 	n.write(n.pkiPath("ca.crt"), string(w.authority.CertPEM()))
 	n.must(errors.Join(pair.Write(n.PKIDir, "healthcheck-client"), pair.Write(n.PKIDir, "server"), pair.Write(n.PKIDir, "peer")))
 
-	free := func() string {
-		listener := must.Have(net.Listen("tcp", n.Address+":0"))(t)
-		defer func() { _ = listener.Close() }()
-		return listener.Addr().String()
-	}
+	free := func() string { return n.Address + ":" + freeports.Reserve(t, 1)[0] }
 	n.self, n.endpoint = v1.Peer{Name: n.Address, PeerURL: "http://" + free(), ClientURL: "https://" + free()}, n.unusedURL()
 	n.original = fmt.Sprintf(`# etcd
 {apiVersion: v1, kind: Pod, metadata: {name: etcd, namespace: kube-system}, spec: {
@@ -134,8 +126,11 @@ func (n *liveNode) runKubelet() {
 				return
 			case process == nil && isPod && pod.Container.Image != manifest.NoImage:
 				log = filepath.Join(host.PodLogsDir, "kube-system_etcd-n1_"+uid, pod.Container.Name, fmt.Sprint(runs, ".log"))
-				process, err = child.Start(exec.Command(n.binary, pod.Container.Command[1:]...))
-				if err := errors.Join(err, fsutil.WriteAtomically(log, nil, private)); err != nil {
+				// The log is there before etcd serves, since the agent finds the pod by its log.
+				if err = fsutil.WriteAtomically(log, nil, private); err == nil {
+					process, err = n.startProgram(pod)
+				}
+				if err != nil {
 					n.t.Error(err)
 					return
 				}
@@ -146,6 +141,11 @@ func (n *liveNode) runKubelet() {
 			}
 		}
 	})
+}
+
+// startProgram runs a manifest's etcd. It does not wait for the disk, so a busy disk fails no probe.
+func (n *liveNode) startProgram(pod *manifest.Program) (*child.Process, error) {
+	return child.Start(exec.Command(n.binary, slices.Concat(pod.Container.Command[1:], []string{"--unsafe-no-fsync"})...))
 }
 
 // files lists the manifests directory, but for the pods that a recovery leaves alone.
@@ -180,14 +180,18 @@ func (n *liveNode) hasRecovered(number int64, replaced string, others ...*liveNo
 	return e
 }
 
-// clusterAt returns the cluster whose quorum a client finds at a URL, or "".
-func (n *liveNode) clusterAt(clientURL string) string {
+// clusterAt returns the cluster whose quorum a client finds at a URL, or "" if nothing listens there.
+func (n *liveNode) clusterAt(clientURL string) (clusterID string) {
+	n.t.Helper()
 	client := etcd.NewClient(must.Have(pki.LoadClientTLS(n.pkiPath("ca.crt"), n.pkiPath("peer.crt"), n.pkiPath("peer.key")))(n.t))
 	defer client.Close()
-	if answer := client.Probe(n.t.Context(), clientURL); answer.HasQuorum {
-		return answer.ClusterID
-	}
-	return ""
+	n.await("a quorum at "+clientURL, func() bool {
+		if answer := client.Probe(n.t.Context(), clientURL); answer.HasQuorum {
+			clusterID = answer.ClusterID
+		}
+		return clusterID != "" || !listens(clientURL)
+	})
+	return clusterID
 }
 
 func (n *liveNode) awaitServing() {

@@ -63,7 +63,7 @@ func TestARevisionIsReportedOnlyWhileEtcdIsSilent(t *testing.T) {
 	h := newHost(t)
 	h.must(os.RemoveAll(filepath.Join(h.DataDir, "member")))
 	process := h.startRealEtcd(h.DataDir, h.journal.Member.Peer.ClientURL)
-	expect(t, "while it serves", h.report(v1.EtcdMemberSpec{}).DataRevision, 0)
+	expect(t, "while it serves", h.learnMember().DataRevision, 0)
 	expect(t, "the members", h.journal.ClientURLs, []string{h.journal.Member.Peer.ClientURL})
 	must.Freeze(t, process.PID())
 	expect(t, "while it is frozen", h.report(v1.EtcdMemberSpec{}).DataRevision, 1)

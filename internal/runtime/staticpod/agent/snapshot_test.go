@@ -10,6 +10,7 @@ import (
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/fsutil"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
+	"github.com/etcdplan/etcdplan/internal/snapshot/local"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -19,9 +20,15 @@ func newServingHost(t *testing.T) *host {
 	h.must(os.RemoveAll(filepath.Join(h.DataDir, "member")))
 	h.write(filepath.Join(h.PodLogsDir, "kube-system_etcd-n1_uid", "etcd", "0.log"), "")
 	h.startRealEtcd(h.DataDir, h.journal.Member.Peer.ClientURL)
-	h.report(v1.EtcdMemberSpec{})
+	h.learnMember()
 	t.Cleanup(func() { h.stopSnapshots() })
 	return h
+}
+
+// learnMember ticks until the agent knows the member that a real etcd has just become.
+func (h *host) learnMember() v1.EtcdMemberStatus {
+	h.t.Helper()
+	return h.reportUntil(v1.EtcdMemberSpec{}, func(s v1.EtcdMemberStatus) bool { return s.ClusterID != "" && s.ClusterID != "c1" })
 }
 
 func (h *host) request(id string) v1.EtcdMemberSpec {
@@ -95,13 +102,14 @@ func TestARequestIsCarriedOutOnce(t *testing.T) {
 
 	// The agent is killed after the snapshot has its name, and before the answer is in the journal.
 	release := h.holdSnapshots()
-	h.report(h.request("b"))
+	h.reportUntil(h.request("b"), func(v1.EtcdMemberStatus) bool { return h.journal.Snapshots.Begun == "b" })
 	release()
 	for deadline := time.Now().Add(time.Minute); len(h.snapshotFiles()) < 2 || filepath.Ext(h.snapshotFiles()[0]) != ".db"; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("no snapshot was saved")
 		}
 	}
+	h.snapshots.Close(h.Log, &local.Memory{})
 	h.boot(h.Options)
 	expect(t, "the answer to a request that ended unseen", h.report(h.request("b")).SnapshotAnswer, &v1.SnapshotAnswer{Request: "b"})
 
