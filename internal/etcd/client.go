@@ -49,6 +49,7 @@ func Connect(config *tls.Config) Cluster {
 	// With a fixed window, gRPC sends no ping after each answer to estimate the bandwidth.
 	c.dialOptions = []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(linkWindow), grpc.WithStaticConnWindowSize(linkWindow), grpc.WithReadBufferSize(readBuffer),
+		grpc.WithChainUnaryInterceptor(sendNoDeadline),
 	}
 	c.http.Transport.(*http.Transport).IdleConnTimeout = idleHTTPTimeout
 	return c
