@@ -17,6 +17,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/snapshot"
@@ -214,7 +215,8 @@ func proxyComesFromTheSecret(w *jobEnv) {
 }
 
 func slowBucketDoesNotHoldEtcd(w *jobEnv) {
-	m := newMember(w.T).start(v37)
+	// etcd commits only when it must. So the first writes are pending when the Job begins, and no page is free.
+	m := newMember(w.T).start(v37, "--backend-batch-interval=1h")
 	// The database is larger than the buffers between etcd and the store.
 	m.fill(80, 1<<20)
 	heldUp := func(meanwhile func(), arguments ...string) *job {
@@ -238,9 +240,17 @@ func slowBucketDoesNotHoldEtcd(w *jobEnv) {
 		return run
 	}
 
-	// A defragmentation waits for every open stream to end.
 	heldUp(func() {
-		m.fill(30, 1<<20)
+		// The writes from before the snapshot are no growth. A probe makes two calls, and the Job probes until it gives up.
+		const calls = `grpc_server_handled_total{grpc_code="OK",grpc_method="Status",grpc_service="etcdserverpb.Maintenance",grpc_type="unary"}`
+		before := m.metric(calls)
+		eventually(w.T, "the Job has seen the size, and goes on", func() bool { return m.metric(calls) > before+4 })
+
+		m.fill(15, 1<<20)
+		// This call commits the writes to the file.
+		must.Have(pb.NewMaintenanceClient(m.client.ActiveConnection()).Hash(m.context(), &pb.HashRequest{}))(w.T)
+		// A member reports no size during a defragmentation, which waits for every open stream to end.
+		eventually(w.T, "the Job has ended its stream", func() bool { return m.metric("etcd_disk_backend_snapshot_duration_seconds_count") > 0 })
 		must.Have(m.client.Defragment(m.context(), m.clientURL))(w.T)
 	}, fmt.Sprint("--quota=", 100<<20)).fails("neared its quota")
 	w.expectObjects()

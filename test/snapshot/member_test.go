@@ -4,9 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -100,6 +103,18 @@ func (m *member) contents() (values map[string]string, revision int64) {
 		values[string(pair.Key)] = string(pair.Value)
 	}
 	return values, all.Header.Revision
+}
+
+// metric returns the value of a series, whose name includes its labels.
+func (m *member) metric(series string) float64 {
+	m.t.Helper()
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: must.Have(m.credentials())(m.t), DisableKeepAlives: true}, Timeout: waitTimeout}
+	response, err := client.Get(m.clientURL + "/metrics")
+	must.Check(m.t, err)
+	defer func() { _ = response.Body.Close() }()
+	_, rest, _ := strings.Cut(string(must.Have(io.ReadAll(response.Body))(m.t)), "\n"+series+" ")
+	value, _, _ := strings.Cut(rest, "\n")
+	return must.Have(strconv.ParseFloat(value, 64))(m.t)
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

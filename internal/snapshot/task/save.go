@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -90,8 +91,7 @@ func Save(ctx context.Context, endpoint, tlsDir string, quota int64, destination
 			location, err = destination.upload(ctx, spooled, name)
 		}
 	default:
-		// During the upload, the database may grow by half of the space that is left below its quota.
-		err = streamBelow(ctx, client, endpoint, max(status.DBSize, status.DBSize+(quota-status.DBSize)/2), func(stream io.Reader) (err error) {
+		err = streamBelow(ctx, client, endpoint, quota, func(stream io.Reader) (err error) {
 			location, err = destination.upload(ctx, stream, name)
 			return err
 		})
@@ -112,23 +112,42 @@ func (s Destination) canSpool(size int64) bool {
 	return err == nil
 }
 
-// streamBelow streams a snapshot to a consumer that may be slow. It gives up if the database grows beyond
-// size.
-func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, size int64, use func(io.Reader) error) error {
+// streamBelow streams a snapshot to a consumer that may be slow. It gives up if the database grows too far towards
+// its quota meanwhile.
+func streamBelow(ctx context.Context, client *etcd.Client, endpoint string, quota int64, use func(io.Reader) error) error {
 	streaming, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	go func() {
-		for ticks := time.Tick(time.Second); streaming.Err() == nil; <-ticks {
-			if client.Probe(streaming, endpoint).DBSize > size {
-				stop(errGrowing)
-			}
+	err := client.Snapshot(streaming, endpoint, func(stream io.Reader) error {
+		// etcd commits its pending writes when the stream begins. An earlier size would lack them.
+		status := client.Probe(streaming, endpoint)
+		if status.Error != "" {
+			return errors.New("the member " + status.Error)
 		}
-	}()
-	err := client.Snapshot(streaming, endpoint, use)
+		limit := sizeLimit(status, quota)
+		go func() {
+			for ticks := time.Tick(time.Second); streaming.Err() == nil; <-ticks {
+				if client.Probe(streaming, endpoint).DBSize > limit {
+					stop(errGrowing)
+				}
+			}
+		}()
+		return use(stream)
+	})
 	if err != nil && errors.Is(context.Cause(streaming), errGrowing) {
 		return errGrowing
 	}
 	return err
+}
+
+// sizeLimit returns the size that a database may reach during an upload. It may take half of the space that is left
+// below its quota. A full database takes no puts anyway, but deletes and expiring leases still add a few pages.
+func sizeLimit(status cluster.EndpointStatus, quota int64) int64 {
+	isNoSpace := func(alarm cluster.Alarm) bool { return alarm.Kind == cluster.AlarmNoSpace }
+	growth := (quota - status.DBSize) / 2
+	if status.DBSize >= quota || slices.ContainsFunc(status.Alarms, isNoSpace) {
+		growth = max(growth, quota/100)
+	}
+	return status.DBSize + growth
 }
 
 func checkMember(status cluster.EndpointStatus, endpoint, clusterID string) error {
