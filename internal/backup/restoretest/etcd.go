@@ -7,11 +7,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +24,7 @@ import (
 	"github.com/etcdplan/etcdplan/internal/etcd/logs"
 	"github.com/etcdplan/etcdplan/internal/pki"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
+	"github.com/etcdplan/etcdplan/internal/runtime/process/port"
 	"github.com/etcdplan/etcdplan/internal/snapshot/restore"
 	"github.com/etcdplan/etcdplan/internal/snapshot/source"
 )
@@ -51,6 +54,8 @@ type member struct {
 	client *clientv3.Client
 	exited <-chan struct{}
 	kill   func()
+	// release gives up the claims on etcd's ports.
+	release func()
 }
 
 // newMember restores a database in dir.
@@ -97,11 +102,16 @@ func (m *member) start(ctx context.Context, binary string, inPod bool) (err erro
 	return err
 }
 
-func (m *member) launch(binary string, inPod bool) error {
-	addresses, err := freeAddresses(2)
+func (m *member) launch(binary string, inPod bool) (err error) {
+	addresses, release, err := reserveAddresses(2)
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if m.release = release; err != nil {
+			release()
+		}
+	}()
 	m.url = "https://" + addresses[0]
 	flags := map[string]string{
 		"name": memberName, "data-dir": m.path("data"), "initial-cluster": memberName + "=" + peerURL, "initial-advertise-peer-urls": peerURL,
@@ -184,20 +194,29 @@ func (m *member) lastWords() string {
 func (m *member) stop() {
 	_ = m.client.Close() // Close reports only the cancellation that it causes
 	m.kill()
+	m.release()
 }
 
-// freeAddresses returns different unused addresses on loopback.
-func freeAddresses(n int) (addresses []string, err error) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			listener, err = net.Listen("tcp", "[::1]:0")
+// reserveAddresses returns different addresses on loopback, which no outgoing connection takes while etcd starts.
+func reserveAddresses(n int) (addresses []string, release func(), err error) {
+	var claims []io.Closer
+	release = func() {
+		for _, claim := range claims {
+			_ = claim.Close() // it carries no data
 		}
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = listener.Close() }()
-		addresses = append(addresses, listener.Addr().String())
 	}
-	return addresses, nil
+	for range n {
+		host := "127.0.0.1"
+		number, claim, err := port.Reserve(host)
+		if err != nil {
+			host = "::1"
+			number, claim, err = port.Reserve(host)
+		}
+		if err != nil {
+			release()
+			return nil, nil, err
+		}
+		addresses, claims = append(addresses, net.JoinHostPort(host, strconv.Itoa(number))), append(claims, claim)
+	}
+	return addresses, release, nil
 }
