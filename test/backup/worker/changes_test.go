@@ -143,8 +143,9 @@ func TestAnOutageOverACompactionMakesNoGap(t *testing.T) {
 	eventually(t, "the worker has read every change", func() bool { return e.metric(e.Members[0], "etcd_debugging_mvcc_pending_events_total") == 0 })
 	must.Have(e.Client.Compact(t.Context(), e.putMany(5), clientv3.WithCompactPhysical()))(t)
 	must.Equal(t, e.worker.Report().Revision, behind.Revision)
-	// The spool's only named file tells the cure of NOSPACE what the bucket still lacks.
-	must.Equal(t, len(must.Have(os.ReadDir(e.spoolDir))(t)), 1)
+	// The spool's only named file tells the cure of NOSPACE what the bucket still lacks. Each other file has a name
+	// only for an instant.
+	eventually(t, "the spool has one named file", func() bool { return len(must.Have(os.ReadDir(e.spoolDir))(t)) == 1 })
 	var mark cluster.UploadMark
 	must.Check(t, json.Unmarshal(must.Have(os.ReadFile(filepath.Join(e.spoolDir, cluster.UploadMarkFile)))(t), &mark))
 	must.Equal(t, mark.Revision, behind.Revision)

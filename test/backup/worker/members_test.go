@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"context"
+	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -22,7 +25,7 @@ import (
 
 // metric returns one of a member's metrics, or -1 if the member does not answer.
 func (e *env) metric(m *workertest.Member, name string) float64 {
-	client := http.Client{Transport: &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true}, Timeout: time.Second}
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: e.TLS.Clone(), DisableKeepAlives: true}, Timeout: workertest.Patience}
 	response, err := client.Get(m.ClientURL + "/metrics")
 	if err != nil {
 		return -1
@@ -65,13 +68,17 @@ func (e *env) leader() (leader *workertest.Member) {
 	return leader
 }
 
+// avoid makes the test's client use only the other members.
+func (e *env) avoid(m *workertest.Member) {
+	e.Client = e.Dial(slices.DeleteFunc(e.Endpoints(), func(url string) bool { return url == m.ClientURL })...)
+}
+
 func TestTheWorkerMovesBetweenMembers(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 3)
 	// The worker is told only of the leader, so it must find the followers by itself.
 	leader := e.leader()
 	e.configure(func(c *cluster.WorkerConfig) { c.Endpoints = []string{leader.ClientURL} })
-	e.Client = e.Dial(leader.ClientURL)
 	e.start()
 	goesOn := func() {
 		t.Helper()
@@ -81,25 +88,35 @@ func TestTheWorkerMovesBetweenMembers(t *testing.T) {
 	goesOn()
 
 	frozen := e.awaitWatchedFollower()
+	e.avoid(frozen)
 	frozen.Process.Signal(syscall.SIGSTOP)
 	goesOn()
 	frozen.Process.Signal(syscall.SIGCONT)
 	frozen.Await()
 
 	killed := e.awaitWatchedFollower()
+	e.avoid(killed)
 	killed.Process.Stop(0)
 	goesOn()
 	killed.Start()
 	killed.Await()
 
 	promoted := e.awaitWatchedFollower()
-	must.Have(e.Dial(e.leader().ClientURL).MoveLeader(t.Context(), promoted.ID()))(t)
+	// Raft drops a transfer that takes longer than an election, and the call then waits for as long as its context lasts.
+	eventually(t, "the watched member leads", func() bool {
+		client, id := e.Dial(e.leader().ClientURL), promoted.ID()
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		_, err := client.MoveLeader(ctx, id)
+		return err == nil
+	})
 	removed := e.awaitWatchedFollower()
 	id := removed.ID()
-	e.Client = e.Dial(promoted.ClientURL)
+	e.avoid(removed)
 	eventually(t, "etcd removes the member", func() bool {
 		_, err := e.Client.MemberRemove(t.Context(), id)
-		return err == nil
+		// An attempt that has timed out may have taken effect.
+		return err == nil || errors.Is(err, rpctypes.ErrMemberNotFound)
 	})
 	goesOn()
 	e.expect(1, 1)
@@ -182,17 +199,41 @@ func TestAnOrdinaryWatchDelaysAStop(t *testing.T) {
 	}
 }
 
+// stream returns the result of the first attempt that reaches save. An attempt ends before that if its probe is late.
+func (e *env) stream(attempt func(save func(io.Reader) error) error, save func(io.Reader) error) (err error) {
+	e.t.Helper()
+	eventually(e.t, "a snapshot begins", func() (begun bool) {
+		err = attempt(func(stream io.Reader) error {
+			begun = true
+			return save(stream)
+		})
+		if !begun {
+			e.t.Log("no snapshot has begun:", err)
+		}
+		return begun
+	})
+	return err
+}
+
+// streamOverLink takes a snapshot of the first member, as a worker does.
+func (e *env) streamOverLink(patience time.Duration, save func(io.Reader) error) error {
+	e.t.Helper()
+	return e.stream(func(save func(io.Reader) error) error {
+		link := etcd.Dial(e.t.Context(), e.TLS, e.Members[0].ClientURL)
+		defer link.Close()
+		return link.Snapshot(patience, save)
+	}, save)
+}
+
 func TestASnapshotStreamDoesNotDelayAStop(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t, v37, 1)
 	fill.Etcd(t, e.Client, 16<<20, 1<<19)
 	m := e.Members[0]
-	link := etcd.Dial(t.Context(), e.TLS, m.ClientURL)
-	defer link.Close()
 
 	// The stream is not read while the member stops, as when the worker's disk is slow.
 	var took time.Duration
-	err := link.Snapshot(etcd.CurePatience, func(stream io.Reader) error {
+	err := e.streamOverLink(etcd.CurePatience, func(stream io.Reader) error {
 		must.Have(stream.Read(make([]byte, 1)))(t)
 		took = timeStop(m)
 		_, err := io.Copy(io.Discard, stream)

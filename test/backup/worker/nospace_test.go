@@ -71,15 +71,13 @@ func TestASnapshotStreamGivesWayToTheCure(t *testing.T) {
 	onEachMinor(t, func(t *testing.T, version string) {
 		e := newEnv(t, version, 1)
 		fill.Etcd(t, e.Client, 16<<20, 1<<19)
-		link := etcd.Dial(t.Context(), e.TLS, e.Members[0].ClientURL)
-		defer link.Close()
 
 		var ends []error
-		must.Check(t, link.Snapshot(etcd.CurePatience, func(stream io.Reader) error {
+		must.Check(t, e.streamOverLink(etcd.CurePatience, func(stream io.Reader) error {
 			if must.Have(stream.Read(make([]byte, 1)))(t); len(ends) == 0 {
 				e.setNoSpace(pb.AlarmRequest_ACTIVATE)
-				// A cure compacts for at least this long.
-				time.Sleep(time.Second)
+				// A cure compacts meanwhile. During the defragmentation, the member no longer tells of the alarm.
+				eventually(t, "the stream has ended", func() bool { return e.metric(e.Members[0], "etcd_disk_backend_snapshot_duration_seconds_count") > 0 })
 				must.Check(t, e.defragment())
 				e.setNoSpace(pb.AlarmRequest_DEACTIVATE)
 			}
@@ -93,7 +91,7 @@ func TestASnapshotStreamGivesWayToTheCure(t *testing.T) {
 
 		// This stream begins under an alarm that has outlasted the patience.
 		e.setNoSpace(pb.AlarmRequest_ACTIVATE)
-		err := link.Snapshot(0, func(stream io.Reader) error {
+		err := e.streamOverLink(0, func(stream io.Reader) error {
 			must.Have(stream.Read(make([]byte, 1)))(t)
 			must.Check(t, e.defragment())
 			_, err := io.Copy(io.Discard, stream)
@@ -113,7 +111,10 @@ func TestAClientsSnapshotStreamDoesNotDelayAStop(t *testing.T) {
 	client := etcd.NewClient(e.TLS)
 	defer client.Close()
 	var took time.Duration
-	err := client.Snapshot(t.Context(), e.Members[0].ClientURL, func(stream io.Reader) error {
+	attempt := func(save func(io.Reader) error) error {
+		return client.Snapshot(t.Context(), e.Members[0].ClientURL, save)
+	}
+	err := e.stream(attempt, func(stream io.Reader) error {
 		must.Have(stream.Read(make([]byte, 1)))(t)
 		took = timeStop(e.Members[0])
 		_, err := io.Copy(io.Discard, stream)

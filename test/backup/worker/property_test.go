@@ -95,7 +95,15 @@ func (s *story) play() {
 	s.reviveMember()
 	s.write()
 	// The story goes on until a lease has expired with a key.
-	s.Put("/expiring", clientv3.WithLease(s.grant(1)))
+	eventually(s.t, "etcd takes a key before its lease expires", func() (taken bool) {
+		lease := s.grant(1)
+		s.try(func(ctx context.Context) error {
+			_, err := s.Client.Put(ctx, "/expiring", "value", clientv3.WithLease(lease))
+			taken = err == nil
+			return err
+		})
+		return taken
+	})
 	eventually(s.t, "the key expires", func() bool {
 		now, _ := s.read(0)
 		return now["/expiring"] == pair{}

@@ -145,19 +145,18 @@ func TestDeletedBackupsAreTakenAgain(t *testing.T) {
 	e := newEnv(t, v37, 1)
 	e.start()
 	first := e.awaitCurrent()
-	awaitOther := func(than cluster.WorkerReport) cluster.WorkerReport {
+	awaitOther := func(than cluster.WorkerReport) {
 		t.Helper()
-		return e.await("there is a new snapshot", func(r cluster.WorkerReport) bool {
+		e.await("there is a new snapshot", func(r cluster.WorkerReport) bool {
 			return r.LastSnapshot != nil && r.LastSnapshot.Location != than.LastSnapshot.Location
 		})
 	}
 
 	must.Check(t, os.Rename(first.Location, filepath.Join(t.TempDir(), "deleted")))
-	second := awaitOther(first)
+	awaitOther(first)
 	e.checkNewest()
-	if !second.Earliest.After(first.Earliest) {
-		t.Errorf("the earliest time is still %s", second.Earliest)
-	}
+	// If retention finds the loss before the check of the bucket does, only its next run corrects this time.
+	second := e.await("the earliest time has moved on", func(r cluster.WorkerReport) bool { return r.Earliest.After(first.Earliest) && r.LastSnapshot != nil })
 
 	// A segment in the middle of the chain is deleted.
 	before := len(e.objects(false))

@@ -141,6 +141,8 @@ func TestASnapshotThatTheBucketDamagesIsUploadedAgain(t *testing.T) {
 		return nil
 	})
 	e.start()
+	// A request is answered with any problem that lasts, so it comes only once this one does.
+	e.awaitError("does not give back the snapshot")
 	if report := e.request("now"); report.LastSnapshot != nil || !strings.Contains(report.Answer.Error, "does not give back the snapshot") {
 		t.Fatalf("the report is %+v, with the answer %+v", report, report.Answer)
 	}

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -33,9 +32,6 @@ import (
 
 // Patience is how long a test waits for anything.
 const Patience = 90 * time.Second
-
-// ports has every port that has been given out. A member's ports are unused while it is stopped.
-var ports sync.Map
 
 // Cluster is an etcd cluster with mutual TLS for its clients.
 type Cluster struct {
@@ -126,14 +122,9 @@ func (c *Cluster) TLSFlags() []string {
 	return []string{"--client-cert-auth", "--trusted-ca-file=" + in("ca.crt"), "--cert-file=" + in("tls.crt"), "--key-file=" + in("tls.key")}
 }
 
-// FreeURL returns a URL on loopback whose port was unused a moment ago.
+// FreeURL returns a URL on loopback whose port is reserved until the test ends.
 func (c *Cluster) FreeURL(scheme string) string {
-	for {
-		port := freeports.Reserve(c.t, 1)[0]
-		if _, taken := ports.LoadOrStore(port, true); !taken {
-			return scheme + "://127.0.0.1:" + port
-		}
-	}
+	return scheme + "://127.0.0.1:" + freeports.Reserve(c.t, 1)[0]
 }
 
 // Dial returns a client that reconnects quickly.
@@ -190,20 +181,32 @@ func (m *Member) Await() {
 
 // ID returns the ID of a member that runs.
 func (m *Member) ID() uint64 {
-	return must.Have(strconv.ParseUint(m.Probe().MemberID, 16, 64))(m.cluster.t)
+	m.cluster.t.Helper()
+	var id string
+	Eventually(m.cluster.t, m.Name+" answers", func() bool {
+		id = m.Probe().MemberID
+		return id != ""
+	})
+	return must.Have(strconv.ParseUint(id, 16, 64))(m.cluster.t)
 }
 
-// Put writes a random value until etcd acknowledges it, and returns the revision.
+// Put writes a random value until etcd acknowledges it, and returns the revision. It makes one revision, even if an
+// attempt that has timed out takes effect.
 func (c *Cluster) Put(key string, options ...clientv3.OpOption) (revision int64) {
 	c.t.Helper()
+	value := rand.Text()
+	isWritten := clientv3.Compare(clientv3.Value(key), "=", value)
 	Eventually(c.t, "etcd takes a write", func() bool {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
 		defer cancel()
-		response, err := c.Client.Put(ctx, key, rand.Text(), options...)
-		if err == nil {
-			revision = response.Header.Revision
+		response, err := c.Client.Txn(ctx).If(isWritten).Then(clientv3.OpGet(key)).Else(clientv3.OpPut(key, value, options...)).Commit()
+		if err != nil {
+			return false
 		}
-		return err == nil
+		if revision = response.Header.Revision; response.Succeeded {
+			revision = response.Responses[0].GetResponseRange().Kvs[0].ModRevision
+		}
+		return true
 	})
 	return revision
 }
