@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -74,7 +75,7 @@ func backUp(t *testing.T, c *workertest.Cluster, recipients []string, change fun
 	t.Cleanup(func() { stop(); running.Wait() })
 	for _, step := range []func(){func() {}, change} {
 		step()
-		revision = c.Members[0].Probe().Revision
+		revision = must.Have(c.Client.Get(ctx, "any"))(t).Header.Revision
 		workertest.Eventually(t, "the bucket is current", func() bool { return w.Report().Revision >= revision })
 	}
 	return dir, revision
@@ -261,6 +262,9 @@ func TestWhatATestCannotProve(t *testing.T) {
 
 func script(t *testing.T, body string) func(context.Context, string) (string, error) {
 	path := filepath.Join(t.TempDir(), "etcd")
+	// A process that another test forks meanwhile would hold the file open for writing, and then it could not be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	must.Check(t, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o700))
 	return func(context.Context, string) (string, error) { return path, nil }
 }

@@ -188,6 +188,9 @@ func TestHostsAgreeOnAPointThatMoves(t *testing.T) {
 	with := func(arguments ...string) []string {
 		return append(arguments, backups, "--force", "--peer=a="+a.peerURL, "--peer=b="+b.peerURL, "--peer=c="+c.peerURL)
 	}
+	// A restore cannot stop an etcd that the kubelet is only about to start.
+	b.awaitQuorum()
+	c.awaitQuorum()
 	old := a.awaitQuorum().backUp(backups, nil)
 	old.fill(20, 10)
 	want := old.uploaded()
