@@ -15,6 +15,10 @@ type OrderRecord struct {
 	// Refusal says why the order does not act. It stays until you edit spec.recovery.
 	// +optional
 	Refusal string `json:"refusal,omitempty"`
+	// Earlier has the hashes of the latest blocks before this block, newest first. If one of those blocks comes back,
+	// as after a git revert, it is refused.
+	// +optional
+	Earlier []string `json:"earlier,omitempty"`
 }
 
 // RecoveredCluster records the latest recovery or restore.

@@ -81,3 +81,25 @@ func TestAnOrderAgesWhileTheClusterCannotBeObserved(t *testing.T) {
 		expectOrder(t, c, p, refusal)
 	}
 }
+
+func TestARefusedOrderStaysRefusedWhenARevertBringsItBack(t *testing.T) {
+	for name, meanwhile := range map[string]func(c *model.Cluster, before v1.EtcdJournalSpec){
+		"the journal stays":       func(*model.Cluster, v1.EtcdJournalSpec) {},
+		"the journal is restored": func(c *model.Cluster, before v1.EtcdJournalSpec) { c.Journal = before },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := backedUpControlPlane()
+			before := *c.Journal.DeepCopy()
+			for attempt := range int32(3) {
+				suspended := goingBack(c, attempt)
+				suspended.Suspend = true
+				expectOrder(t, c, suspended, "is refused")
+			}
+			meanwhile(c, before)
+
+			expectOrder(t, c, goingBack(c, 1), "the same block was in the plan before")
+			expectOrder(t, c, goingBack(c, 0), "the same block was in the plan before")
+			expectOrder(t, c, goingBack(c, 3), "")
+		})
+	}
+}

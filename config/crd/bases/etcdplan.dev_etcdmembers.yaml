@@ -582,6 +582,13 @@ spec:
                     description: Digest is the hash of spec.recovery. A block with
                       another hash is a new order.
                     type: string
+                  earlier:
+                    description: |-
+                      Earlier has the hashes of the latest blocks before this block, newest first. If one of those blocks comes back,
+                      as after a git revert, it is refused.
+                    items:
+                      type: string
+                    type: array
                   ignored:
                     description: |-
                       Ignored is true if the order did not name the plan's cluster at that time. Such an order never acts, even if a

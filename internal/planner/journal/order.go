@@ -2,11 +2,15 @@ package journal
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/plan"
 	"github.com/etcdplan/etcdplan/internal/planner/gate"
 )
+
+// keptOrders is how many earlier blocks the journal remembers.
+const keptOrders = 32
 
 // ReadOrder records a new spec.recovery. An order is for now, so it may act only if it names the cluster that the
 // journal already has. Otherwise a block that has been in git all along could replace a cluster at its next failure.
@@ -16,6 +20,37 @@ func (w *Writer) ReadOrder(clusterID string) {
 		w.keepRemovedOrder()
 		return
 	}
+	earlier, cameBack := w.earlierOrders(order.Digest)
+	w.recordOrder(order, clusterID)
+	record := w.Journal.Order
+	if record.Earlier = earlier; cameBack && !record.Ignored && record.Refusal == "" {
+		w.RefuseOrder("the same block was in the plan before another block replaced it")
+	}
+}
+
+// earlierOrders returns the hashes of the other blocks on record, and whether one of those blocks had replaced this
+// block. It reads the hosts' copies too, because the journal may have been deleted or restored.
+func (w *Writer) earlierOrders(digest string) (earlier []string, cameBack bool) {
+	records := []*v1.OrderRecord{w.Journal.Order}
+	for host := range w.Hosts {
+		records = append(records, host.Spec.Order)
+	}
+	for _, record := range records {
+		if record == nil {
+			continue
+		}
+		cameBack = cameBack || slices.Contains(record.Earlier, digest)
+		for _, other := range slices.Concat([]string{record.Digest}, record.Earlier) {
+			if other != digest && !slices.Contains(earlier, other) && len(earlier) < keptOrders {
+				earlier = append(earlier, other)
+			}
+		}
+	}
+	return earlier, cameBack
+}
+
+// recordOrder makes the journal's record that of the plan's block.
+func (w *Writer) recordOrder(order *plan.Order, clusterID string) {
 	if w.Journal.Order != nil && w.Journal.Order.Digest != order.Digest {
 		w.Journal.Order = nil
 	}
