@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,6 +36,8 @@ const (
 	v35, v36, v37   = "3.5.36", "3.6.17", "3.7.4"
 
 	waitTimeout = time.Minute
+	// steadyLeader is a flag with which a busy machine causes no election.
+	steadyLeader = "--election-timeout=5000"
 )
 
 // testCluster is a real etcd cluster with mutual TLS for its clients.
@@ -43,6 +46,8 @@ type testCluster struct {
 	authority *pki.Authority
 	tlsDir    string
 	members   []*member
+	// flags are for every member.
+	flags []string
 	// etcd is the client under test, as the user "controller".
 	etcd *etcd.Client
 }
@@ -53,8 +58,8 @@ type member struct {
 	process                            *child.Process
 }
 
-func newCluster(t *testing.T) *testCluster {
-	c := &testCluster{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), tlsDir: t.TempDir()}
+func newCluster(t *testing.T, flags ...string) *testCluster {
+	c := &testCluster{t: t, authority: must.Have(pki.NewAuthority("etcd-ca"))(t), tlsDir: t.TempDir(), flags: flags}
 	must.Check(t, must.Have(c.authority.Issue("server", []string{"127.0.0.1"}))(t).Write(c.tlsDir, "tls"))
 	must.Check(t, os.WriteFile(filepath.Join(c.tlsDir, "ca.crt"), c.authority.CertPEM(), 0o600))
 	c.etcd = c.client(c.credentials("controller"))
@@ -111,10 +116,16 @@ func (c *testCluster) bootstrap(version string, size int) *testCluster {
 
 // join adds a learner, with the peers that a runner would give it.
 func (c *testCluster) join(m *member, version string) {
-	peers := c.probe(c.members[0]).Members
+	peers := c.serving(c.members[0]).Members
 	eventually(c.t, "etcd lists the learner", func() bool {
 		return c.etcd.Do(c.t.Context(), cluster.Call{Action: v1.ActionAddLearner, Via: c.members[0].clientURL, PeerURL: m.peerURLs}) == nil
 	})
+	// The learner exits if the peer that it asks has not applied the change yet.
+	for _, peer := range c.members {
+		if peer.process != nil {
+			c.await(peer, "lists the learner", func(a cluster.EndpointStatus) bool { return len(a.Members) > len(peers) })
+		}
+	}
 	c.start(m, version, "--initial-cluster-state=existing", "--initial-cluster="+runner.InitialCluster(m.name, m.peerURLs, peers))
 	c.await(m, "follows the leader as a learner", func(a cluster.EndpointStatus) bool { return a.Learner && a.Leader != "" })
 }
@@ -126,7 +137,7 @@ func (c *testCluster) start(m *member, version string, flags ...string) {
 		"--listen-client-urls="+m.clientURL, "--advertise-client-urls="+m.clientURL,
 		"--listen-peer-urls="+m.peerURLs, "--initial-advertise-peer-urls="+m.peerURLs, "--client-cert-auth",
 		"--trusted-ca-file="+filepath.Join(c.tlsDir, "ca.crt"), "--cert-file="+filepath.Join(c.tlsDir, "tls.crt"), "--key-file="+filepath.Join(c.tlsDir, "tls.key"))
-	cmd.Args, cmd.Env, cmd.Stderr = append(append(cmd.Args, flags...), m.flags...), []string{}, t.Output()
+	cmd.Args, cmd.Env, cmd.Stderr = slices.Concat(cmd.Args, flags, c.flags, m.flags), []string{}, t.Output()
 	process := must.Have(child.Start(cmd))(t)
 	m.process = process
 	t.Cleanup(func() { process.Stop(0) })
@@ -150,6 +161,22 @@ func (c *testCluster) await(m *member, what string, fits func(cluster.EndpointSt
 		return fits(answer)
 	})
 	return answer
+}
+
+// serving returns the answer of a member that has a quorum.
+func (c *testCluster) serving(m *member) cluster.EndpointStatus {
+	c.t.Helper()
+	return c.await(m, "serves", func(a cluster.EndpointStatus) bool { return a.HasQuorum })
+}
+
+// leader returns the index of the member that leads.
+func (c *testCluster) leader() (i int) {
+	c.t.Helper()
+	eventually(c.t, "a member leads", func() bool {
+		i = slices.IndexFunc(c.members, func(m *member) bool { a := c.probe(m); return a.HasQuorum && a.Leader == a.MemberID })
+		return i >= 0
+	})
+	return i
 }
 
 func (c *testCluster) context() context.Context {

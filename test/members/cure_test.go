@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr/funcr"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -38,7 +39,9 @@ type curedCluster struct {
 }
 
 func newCuredCluster(t *testing.T, version string, size int) *curedCluster {
-	c := &curedCluster{testCluster: newCluster(t), version: version, agents: map[*member]*cure.Agent{}, states: map[*member]cure.State{}, orders: make(chan func(), 8)}
+	// etcd checks the quota against its last commit. Between two timed commits, a fast writer would add megabytes.
+	const commitEachWrite = "--backend-batch-limit=1"
+	c := &curedCluster{testCluster: newCluster(t, steadyLeader, commitEachWrite), version: version, agents: map[*member]*cure.Agent{}, states: map[*member]cure.State{}, orders: make(chan func(), 8)}
 	for range size {
 		c.newSmallMember()
 	}
@@ -98,7 +101,7 @@ func (c *curedCluster) startAgain(m *member) {
 // drive runs a member's driver as its agent does, until kill is called.
 func (c *curedCluster) drive(m *member) (kill func()) {
 	ctx, cancel := context.WithCancel(c.t.Context())
-	driver := &cure.Driver{Access: c.access(m), Self: c.probe(m).MemberID, Log: funcr.New(func(_, line string) { c.t.Log(m.name, line) }, funcr.Options{})}
+	driver := &cure.Driver{Access: c.access(m), Self: c.serving(m).MemberID, Log: funcr.New(func(_, line string) { c.t.Log(m.name, line) }, funcr.Options{})}
 	driver.Save = func(state cure.State) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -167,22 +170,18 @@ func (c *curedCluster) fill(keys int64) (written int64) {
 	return written
 }
 
-func (c *curedCluster) leader() *member {
-	id := c.probe(c.members[0]).Leader
-	return c.members[slices.IndexFunc(c.members, func(m *member) bool { return c.probe(m).MemberID == id })]
-}
-
 func TestTheCureOfNoSpace(t *testing.T) {
 	t.Parallel()
 	onEach(t, []string{v35, v36, v37}, func(t *testing.T, version string) {
 		t.Parallel()
 		c := newCuredCluster(t, version, 3)
 		c.fill(fill.FewKeys)
-		full := c.probe(c.members[0]).Revision
+		full, leader := c.serving(c.members[0]).Revision, c.members[c.leader()]
 		watch := c.writer.Watch(t.Context(), "after", clientv3.WithRev(full))
 		streaming, endStream := context.WithCancel(t.Context())
 		defer endStream()
-		stream := must.Have(c.root(c.leader()).Snapshot(streaming))(t)
+		// A window that grows could take the whole database, and so end the stream.
+		stream := must.Have(c.root(leader, grpc.WithStaticStreamWindowSize(64<<10)).Snapshot(streaming))(t)
 		must.Have(io.ReadFull(stream, make([]byte, 1)))(t)
 		var kills []func()
 		for _, m := range c.members {
@@ -201,7 +200,7 @@ func TestTheCureOfNoSpace(t *testing.T) {
 		for _, m := range c.members {
 			kills = append(kills, c.drive(m))
 		}
-		mentions(t, "the report", c.awaitReport(time.Time{}), "defragmented "+c.leader().name+", and disarmed", "of its quota of 16 MiB")
+		mentions(t, "the report", c.awaitReport(time.Time{}), "defragmented "+leader.name+", and disarmed", "of its quota of 16 MiB")
 		if events := (<-watch).Events; len(events) != 1 {
 			t.Errorf("a watch from before the cure has %d events", len(events))
 		}
@@ -242,7 +241,7 @@ func TestTheCureWithALearnerAndAMemberThatIsDown(t *testing.T) {
 	learner, away := c.newSmallMember(), c.members[2]
 	c.join(learner, v36)
 	c.fill(fill.FewKeys)
-	revision := c.probe(c.members[0]).Revision
+	revision := c.serving(c.members[0]).Revision
 	c.await(away, "has every write", func(a cluster.EndpointStatus) bool { return a.Revision >= revision })
 	away.process.Stop(time.Second)
 	c.drive(c.members[0])
@@ -252,9 +251,10 @@ func TestTheCureWithALearnerAndAMemberThatIsDown(t *testing.T) {
 	began := time.Now()
 	c.startAgain(away)
 	c.drive(away)
-	eventually(t, "the member's full file raises the alarm again", func() bool {
-		_, err := c.writer.Put(c.context(), "key", strings.Repeat("x", 1400<<10))
-		return err != nil || len(c.probe(away).Alarms) > 0
-	})
+	// The member's full file raises the alarm again, at this write or while the member catches up. More writes would
+	// fill the other members too.
+	if _, err := c.writer.Put(c.context(), "key", strings.Repeat("x", 1400<<10)); !errors.Is(err, rpctypes.ErrNoSpace) {
+		must.Check(t, err)
+	}
 	mentions(t, "the report", c.awaitReport(began), "defragmented m3,")
 }

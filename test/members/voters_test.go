@@ -29,11 +29,10 @@ func (c *testCluster) hangInDefragmentation(m *member) {
 
 func TestSilentMemberIsNotStoppedWhileItMayBeVoting(t *testing.T) {
 	onEach(t, []string{v36, v37}, func(t *testing.T, version string) {
-		c := newCluster(t).bootstrap(version, 3)
-		leads := func(m *member) bool { answer := c.probe(m); return answer.Leader == answer.MemberID }
-		i := slices.IndexFunc(c.members, leads)
+		c := newCluster(t, steadyLeader).bootstrap(version, 3)
+		i := c.leader()
 		leader, silent, other := c.members[i], c.members[(i+1)%3], c.members[(i+2)%3]
-		own := c.await(silent, "serves", func(a cluster.EndpointStatus) bool { return a.HasQuorum })
+		own := c.serving(silent)
 		restart := &v1.Instruction{ClusterID: own.ClusterID, MemberID: own.MemberID, RequiredVoters: 2,
 			Peers: slices.DeleteFunc(own.Members, func(p v1.Peer) bool { return p.ID == own.MemberID })}
 		mayStop := func() error { return runner.OtherVotersAnswer(t.Context(), c.etcd, restart, silent.clientURL) }
