@@ -46,6 +46,7 @@ var stories = map[string]func(*testing.T){
 		c.call(v1.ActionAddLearner, "m4")
 		c.call(v1.ActionRemoveMember, "m2")
 		c.restart(v36, "m3")
+		c.hangBriefly("m3")
 		c.awaitConnections()
 		c.hang("m3")
 		c.call(v1.ActionRemoveMember, "m2")

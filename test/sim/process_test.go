@@ -2,35 +2,19 @@ package sim_test
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/etcdplan/etcdplan/internal/model"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 )
 
-// These ports are below the ephemeral ports and the rehearsals' ports, so that a member's port is still free after a restart.
-const firstPort, lastPort = 15000, 20000
-
-var portsTried atomic.Int32
-
-func freeURL(t *testing.T) string {
-	for range lastPort - firstPort {
-		address := fmt.Sprint("127.0.0.1:", firstPort+(os.Getpid()*100+int(portsTried.Add(1)))%(lastPort-firstPort))
-		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
-			return "http://" + address
-		}
-	}
-	t.Fatal("no port is free")
-	return ""
-}
+func freeURL(t *testing.T) string { return "http://127.0.0.1:" + freeports.Reserve(t, 1)[0] }
 
 // process is a real etcd that nothing restarts.
 type process struct {
@@ -62,7 +46,8 @@ func (p *process) start(version string, flags ...string) {
 	log, err := os.Create(p.logPath())
 	p.must(err)
 
-	p.cmd = exec.Command(binary, append(flags,
+	// A slow disk would cause elections, which the model does not predict.
+	p.cmd = exec.Command(binary, append(flags, "--unsafe-no-fsync",
 		"--name="+p.host.Name, "--data-dir="+filepath.Join(p.dir, "data"),
 		"--listen-peer-urls="+p.host.PeerURL, "--initial-advertise-peer-urls="+p.host.PeerURL,
 		"--listen-client-urls="+p.host.ClientURL, "--advertise-client-urls="+p.host.ClientURL)...)

@@ -87,10 +87,21 @@ func (c *twins) kill(name string) {
 	c.agree("killing " + name)
 }
 
+// hangBriefly compares the answers while a member hangs, and once it goes on.
+func (c *twins) hangBriefly(name string) {
+	c.hang(name)
+	c.agree("hanging " + name)
+	must.Check(c.t, c.processes[name].cmd.Process.Signal(syscall.SIGCONT))
+	c.model.Host(name).Hung = false
+	c.agree("resuming " + name)
+	c.lastStart = time.Now()
+}
+
+// hang leaves the comparison to the next line. A probe of a hung member takes 2 s, and etcd may stop counting that
+// member's connection after about 3 s.
 func (c *twins) hang(name string) {
 	must.Freeze(c.t, c.processes[name].cmd.Process.Pid)
 	c.model.Host(name).Hung = true
-	c.agree("hanging " + name)
 }
 
 // rest gives etcd the time to make a change that the model does not predict.
