@@ -137,6 +137,7 @@ func TestDoctorNamesWhatIsWrongWithAMember(t *testing.T) {
 	n := newPlane(t, 1).nodes[0]
 	// The standby would cure the alarm.
 	n.cutPower()
+	n.syncs = true
 	n.start(false)
 	n.put("key", "")
 

@@ -51,6 +51,8 @@ const (
 	asCommand = "RUN_AS_ETCDPLAN"
 	// asAgent makes it run as the command in the agent's image.
 	asAgent = "RUN_AS_AGENT"
+	// lastStage names a stage. The command begins no stage after it.
+	lastStage = "LAST_STAGE"
 )
 
 func TestMain(m *testing.M) {
@@ -62,11 +64,28 @@ func TestMain(m *testing.M) {
 		os.Exit(0)
 	}
 	if os.Getenv(asCommand) != "" {
-		os.Exit(cli.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stdout))
+		output := &stagedOutput{last: os.Getenv(lastStage)}
+		os.Exit(cli.Run(context.Background(), os.Args[1:], os.Stdin, output, output))
 	}
 	// gRPC would log each call to a node that is off.
 	apiserver.RedirectKlog(io.Discard)
 	os.Exit(m.Run())
+}
+
+// stagedOutput is the command's output. Once it has named the last stage, it takes no more, which holds the command up.
+type stagedOutput struct {
+	last    string
+	reached atomic.Bool
+}
+
+func (o *stagedOutput) Write(text []byte) (int, error) {
+	if o.reached.Load() {
+		time.Sleep(workertest.Patience)
+	}
+	if o.last != "" && strings.Contains(string(text), o.last) {
+		o.reached.Store(true)
+	}
+	return os.Stdout.Write(text)
 }
 
 // plane is a control plane.
@@ -87,6 +106,8 @@ type node struct {
 	t     *testing.T
 	// powerOff is nil while the node is off.
 	powerOff func()
+	// syncs makes etcd sync its files from its next start. Otherwise a slow disk causes no election and no late answer.
+	syncs bool
 	// apiRequests counts the requests to the running API server.
 	apiRequests atomic.Int32
 }
@@ -221,7 +242,7 @@ func (n *node) start(withStandby bool) {
 func (n *node) etcdCommand(program *manifest.Program) *exec.Cmd {
 	arguments := slices.DeleteFunc(program.Container.Command[1:], func(flag string) bool { return strings.Contains(flag, "127.0.0.1") })
 	cmd := exec.Command(n.plane.binary, append(arguments, "--listen-client-urls="+n.url(manifest.ClientPort), "--listen-metrics-urls="+n.metricsURL(), "--log-level=fatal")...)
-	cmd.Env = []string{}
+	cmd.Args, cmd.Env = append(cmd.Args, fmt.Sprint("--unsafe-no-fsync=", !n.syncs)), []string{}
 	return cmd
 }
 
@@ -376,11 +397,20 @@ func (n *node) begin(arguments ...string) *command {
 	return n.run(slices.Concat(arguments, n.flags())...)
 }
 
-func (n *node) run(arguments ...string) *command {
+func (n *node) run(arguments ...string) *command { return n.runUpTo("", arguments) }
+
+// killAt runs a command with the node's flags, and kills it during a stage.
+func (n *node) killAt(stage string, arguments ...string) {
+	n.t.Helper()
+	n.runUpTo(stage, slices.Concat(arguments, n.flags())).until(stage).kill()
+}
+
+// runUpTo starts a command that goes no further than a stage, however late it is killed. The stage may be empty.
+func (n *node) runUpTo(stage string, arguments []string) *command {
 	ctx, cancel := context.WithTimeout(n.t.Context(), workertest.Patience)
 	n.t.Cleanup(cancel)
 	c := &command{t: n.t, process: exec.CommandContext(ctx, must.Have(os.Executable())(n.t), arguments...)}
-	c.process.Env, c.process.Stderr = []string{asCommand + "=1", "AWS_EC2_METADATA_DISABLED=true"}, n.t.Output()
+	c.process.Env, c.process.Stderr = []string{asCommand + "=1", lastStage + "=" + stage, "AWS_EC2_METADATA_DISABLED=true"}, n.t.Output()
 	c.input, c.output = must.Have(c.process.StdinPipe())(n.t), bufio.NewReader(must.Have(c.process.StdoutPipe())(n.t))
 	must.Check(n.t, c.process.Start())
 	return c

@@ -88,7 +88,7 @@ func recoverIsKilledAtEachStage(t *testing.T) {
 	n1, _, _ := loseTwo(t)
 	arguments := []string{"recover", "--yes", "--stopped=n2,n3"}
 	for _, stage := range []string{"Stopping", "Asking the nodes again", "Reading the log", "Preparing"} {
-		n1.begin(arguments...).until(stage).kill()
+		n1.killAt(stage, arguments...)
 	}
 	// This is what a kill between the two renames leaves.
 	n1.cutPower()
@@ -97,7 +97,7 @@ func recoverIsKilledAtEachStage(t *testing.T) {
 	must.Check(t, os.Rename(filepath.Join(n1.DataDir, "member"), filepath.Join(n1.DataDir, "before-restore-1")))
 	n1.boot()
 
-	n1.begin(arguments...).until("Starting etcd").kill()
+	n1.killAt("Starting etcd", arguments...)
 	n1.begin(arguments...).ends(0)
 	n1.expectNewCluster("kept")
 	recovered := n1.probe().ClusterID
@@ -118,7 +118,7 @@ func recoverForgetsEarlierStops(t *testing.T) {
 		must.Check(t, os.Remove(filepath.Join(n.ManifestsDir, "etcd.yaml")))
 		n.boot()
 	}
-	n1.begin("recover", "--yes").until("Reading the log").kill()
+	n1.killAt("Reading the log", "recover", "--yes")
 
 	// Nothing shows whether a person has since restored a cluster on them.
 	n2.cutPower()
@@ -207,7 +207,7 @@ func recoverYieldsToAQuorum(t *testing.T) {
 	asking.answer("y").ends(2, "has had a quorum since the survey")
 
 	// The quorum returns without this node, which an interrupted run has stopped.
-	n1.begin(append(arguments, "--yes")...).until("Reading the log").kill()
+	n1.killAt("Reading the log", append(arguments, "--yes")...)
 	n2.boot()
 	n1.plane.nodes[2].boot()
 	n2.awaitQuorum()
@@ -233,7 +233,7 @@ func restoreOnOneNodeIsEnough(t *testing.T) {
 	n1.begin("restore", saved).ends(2, "has a quorum", "add --force")
 	n1.boot()
 
-	n1.begin("restore", saved, "--force").until("Starting etcd").kill()
+	n1.killAt("Starting etcd", "restore", saved, "--force")
 	t.Log(n1.begin("restore", saved, "--force").ends(0, "before-restore-", "The plan adds n2, n3"))
 	n1.expectNewCluster("before")
 	n2.expectRejoining(n1)
@@ -334,7 +334,7 @@ apiServer:
 	machine.begin(append(flags, "restore", saved, "--force")...).ends(2, "this machine is not a part of its cluster")
 
 	old.cutPower()
-	machine.begin(append(flags, "restore", saved)...).until("Moving").kill()
+	machine.killAt("Moving", append(flags, "restore", saved)...)
 	config := filepath.Join(machine.StateDir, "kubeadm-init.yaml")
 	steps := []string{"/nonexistent/encryption.yaml", "api.example.com:6443", "v1.34.3, run: kubeadm init --config " + config}
 	t.Log(machine.begin(append(flags, "restore", saved)...).ends(0, steps...))

@@ -51,8 +51,15 @@ func (n *node) apiServerCredentials() *tls.Config {
 	return must.Have(pki.LoadClientTLS(filepath.Join(n.PKIDir, "ca.crt"), filepath.Join(n.PKIDir, apiClient+".crt"), filepath.Join(n.PKIDir, apiClient+".key")))(n.t)
 }
 
-func (n *node) renew() *command {
-	return n.run("renew-certificates", "--manifests-dir", n.ManifestsDir, "--state-dir", n.StateDir, "--pod-logs-dir", n.PodLogsDir)
+func (n *node) renewal() []string {
+	return []string{"renew-certificates", "--manifests-dir", n.ManifestsDir, "--state-dir", n.StateDir, "--pod-logs-dir", n.PodLogsDir}
+}
+
+func (n *node) renew() *command { return n.run(n.renewal()...) }
+
+func (n *node) killRenewalAtTheStop() {
+	const stage = "Stopping etcd"
+	n.runUpTo(stage, n.renewal()).until(stage).kill()
 }
 
 // expectRenewed checks that every member has a quorum, and admits a new connection with the first node's files.
@@ -93,12 +100,12 @@ func TestAnExpiredCAIsSignedAgainOnEachNode(t *testing.T) {
 	t.Log(n1.renew().ends(0, "ca.crt again with the same key", "the kubelet is starting them again"))
 
 	// The standby finishes the restart.
-	n2.renew().until("Stopping etcd").kill()
+	n2.killRenewalAtTheStop()
 
 	// With no standby, the command finishes it, also after a reboot.
 	n3.cutPower()
 	n3.start(false)
-	n3.renew().until("Stopping etcd").kill()
+	n3.killRenewalAtTheStop()
 	n3.cutPower()
 	n3.start(false)
 	n3.renew().ends(0, "the kubelet is starting them again")
