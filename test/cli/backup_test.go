@@ -76,6 +76,15 @@ func (u *user) objects(dir string) map[string][]byte {
 	return objects
 }
 
+// hasData reports whether a file below a directory is not empty. Files may come and go meanwhile.
+func (u *user) hasData(dir string) (found bool) {
+	u.check(filepath.Walk(filepath.Join(u.dir, dir), func(_ string, info fs.FileInfo, err error) error {
+		found = found || (err == nil && !info.IsDir() && info.Size() > 0)
+		return nil
+	}))
+	return found
+}
+
 func (h held) orders() (orders []string) {
 	client := h.client()
 	defer func() { _ = client.Close() }()
@@ -268,7 +277,7 @@ func TestASignalLeavesNoFile(t *testing.T) {
 			test.args[slices.Index(test.args, "SOURCE")] = "s3://backups/snapshot.db?endpoint=" + bucket.URL
 			cmd := u.command(test.args...)
 			u.check(cmd.Start())
-			u.eventually("a part of the snapshot on disk", func() bool { return len(u.objects("out"))+len(u.objects("tmp")) > 0 })
+			u.eventually("a part of the snapshot on disk", func() bool { return u.hasData("out") || u.hasData("tmp") })
 
 			u.check(cmd.Process.Signal(syscall.SIGTERM))
 			_ = cmd.Wait() // the exit code is checked

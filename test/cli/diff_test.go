@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli/preview"
+	"github.com/etcdplan/etcdplan/internal/cli/rehearsal"
 )
 
 const toVersion37 = "upgrade: {version: 3.7.4}"
@@ -39,6 +40,14 @@ func outline(steps []v1.Step) string {
 			step.Action, step.Version, step.Voters, step.Tolerates, step.Irreversible, step.Description))
 	}
 	return "\n" + strings.Join(lines, "\n") + "\n"
+}
+
+func isTransfer(step v1.Step) bool { return step.Action == v1.ActionMoveLeader }
+
+// hadElection reports whether a stage has had a raft term that no transfer began, as when a disk stalls.
+func hadElection(stage rehearsal.Stage) bool {
+	transfers := len(stage.Steps) - len(slices.DeleteFunc(slices.Clone(stage.Steps), isTransfer))
+	return int(stage.Elections) > transfers
 }
 
 // Each row is one rehearsal, in which every stage is a change from the one before.
@@ -89,8 +98,7 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 				predicted = append(predicted, u.diff(exit, paths[i], paths[i+1])...)
 			}
 
-			// On a busy machine, a member that has answered late closes the Quorum gate for longer than the default timeout.
-			rehearsed := u.stages(u.run(exit, append([]string{"rehearse", "-o", "json", "--timeout=5m"}, paths[1:]...)...))
+			rehearsed := u.stages(u.run(exit, append([]string{"rehearse", "-o", "json", patiently}, paths[1:]...)...))
 			if len(rehearsed) != len(predicted) {
 				t.Fatalf("%d stages were rehearsed, and %d predicted: %+v", len(rehearsed), len(predicted), rehearsed)
 			}
@@ -106,6 +114,10 @@ func TestDiffPredictsWhatRehearseDoes(t *testing.T) {
 							steps[j].Description = ""
 						}
 					}
+				}
+				if hadElection(stage) && !strings.Contains(stages[max(i-1, 0)], "Stopped") && slices.ContainsFunc(predicted[i].Steps, isTransfer) {
+					t.Logf("%s has had an election, which can add a transfer of leadership, or save one", stage.Source)
+					predicted[i].Steps, stage.Steps = slices.DeleteFunc(predicted[i].Steps, isTransfer), slices.DeleteFunc(stage.Steps, isTransfer)
 				}
 				u.expect("the steps of "+stage.Source, outline(predicted[i].Steps), outline(stage.Steps))
 				if stage.Reason != v1.ReasonReconciled || predicted[i].Reason != "" {

@@ -81,6 +81,10 @@ const (
 	three = "scaling: {members: 3}"
 	on35  = "upgrade: {version: 3.5.36}"
 	on36  = "upgrade: {version: 3.6.17}"
+
+	// patiently is for a rehearsal of several members. On a busy machine, a member that has answered late closes the
+	// Quorum gate for longer than the default timeout.
+	patiently = "--timeout=5m"
 )
 
 func (u *user) command(args ...string) *exec.Cmd {

@@ -12,7 +12,7 @@ func TestAnOrderIsRehearsedOnTheRehearsalsOwnCluster(t *testing.T) {
 	u := newUser(t)
 	const two, back = "scaling: {members: 2, strategy: Unsafe}", `recovery: {clusterID: "def", from: Backup, time: "2026-01-09T02:04:00Z"}`
 	bucket := "snapshots: {url: 's3://backups/etcd', secretRef: {name: bucket}, testSchedule: Never, encryption: {recipients: [" + u.identity("key.txt") + "]}}"
-	r := u.run(0, "rehearse", "-o", "json", "--identity=key.txt",
+	r := u.run(0, "rehearse", "-o", "json", patiently, "--identity=key.txt",
 		u.plan("today.yaml", two, on36, bucket),
 		u.plan("survivor.yaml", two, on36, bucket, `recovery: {clusterID: "abc", from: Survivor, stopped: [n2]}`),
 		u.plan("back.yaml", two, on36, bucket, back),

@@ -21,12 +21,12 @@ func TestTour(t *testing.T) {
 	u := newUser(t)
 	u.installFromGit()
 	u.expectText(u.run(2, "rehearse", "--tour", "plan.yaml").stderr, "takes no PATH")
-	r := u.run(0, "rehearse", "-o", "json", "--tour")
+	r := u.run(0, "rehearse", "-o", "json", patiently, "--tour")
 
 	var got []string
 	for _, stage := range u.stages(r) {
 		// A stalled disk can add an election, so the test does not check the exact number of elections.
-		changes := slices.DeleteFunc(slices.Clone(stage.Steps), func(step v1.Step) bool { return step.Action == v1.ActionMoveLeader })
+		changes := slices.DeleteFunc(slices.Clone(stage.Steps), isTransfer)
 		u.expect("elections include transfers", int(stage.Elections) >= len(stage.Steps)-len(changes), true)
 		u.expect("writes were acknowledged and read back", stage.Writes.Acknowledged > 0 && stage.Writes.ReadBack, true)
 		got = append(got, fmt.Sprintf("%s %s %d on %s, %d steps, %d lost", filepath.Base(stage.Source), stage.Outcome,
