@@ -122,7 +122,8 @@ func outageIsOutlasted(t *testing.T, server storeserver.Server, prefix string) {
 	faulty, faults := server.Faulty(t)
 	s := faulty.Open(t, prefix)
 	faults.Slow(time.Hour)
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	// A deadline that passed before the request began would not be blamed on the store.
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
 	err := s.Put(ctx, "name", strings.NewReader("late"))
 	expectKind(t, "a Put past its deadline", err, context.DeadlineExceeded)
