@@ -21,7 +21,9 @@ func TestAStepWaitsForEveryConnection(t *testing.T) {
 		server, err := listener.Accept()
 		h.must(err)
 		t.Cleanup(func() { _, _ = client.Close(), server.Close() })
-		expect(t, "reconnecting", h.isReconnecting(observed, s), want)
+		// One reading of the kernel's table may lack a row.
+		first := h.isReconnecting(observed, s)
+		expect(t, "reconnecting", h.isReconnecting(observed, s) && first, want)
 	}
 
 	s.Clients = 3

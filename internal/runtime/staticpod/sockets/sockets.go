@@ -24,15 +24,23 @@ type Socket struct {
 	unacknowledged bool
 }
 
-// At lists the sockets on the port of a URL on this host.
+// At lists the sockets on the port of a URL on this host. The kernel writes its table a page at a time, so while other
+// sockets open and close, it may repeat a row, or leave one out. At lists a connection only once.
 func At(server *url.URL) (sockets []Socket) {
 	port, _ := strconv.ParseUint(server.Port(), 10, 16) // no socket has port 0
 	onPort := fmt.Sprintf(":%04X", port)
+	seen := map[[2]string]bool{}
 	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		table, _ := os.ReadFile(path) // a host may lack either
 		for line := range strings.Lines(string(table)) {
 			if row := strings.Fields(line); len(row) > 4 && strings.HasSuffix(row[1], onPort) {
 				state, _ := strconv.ParseUint(row[3], 16, 8) // the kernel writes no other
+				ends := [2]string{row[1], row[2]}
+				// Two listeners may share an address.
+				if seen[ends] && state != listening {
+					continue
+				}
+				seen[ends] = true
 				sockets = append(sockets, Socket{
 					Local: parseEnd(row[1]), Remote: parseEnd(row[2]), State: state, unacknowledged: !strings.HasPrefix(row[4], "00000000:"),
 				})

@@ -25,7 +25,12 @@ func TestOnlyAClosedListenersConnectionsLinger(t *testing.T) {
 		expect := func(when string, server *url.URL, relayListens bool, want ...string) {
 			t.Helper()
 			var remotes []string
-			for _, connection := range Lingering(server, relayListens) {
+			// One reading of the kernel's table may lack a row.
+			earlier, found := Lingering(server, relayListens), Lingering(server, relayListens)
+			for !slices.Equal(earlier, found) {
+				earlier, found = found, Lingering(server, relayListens)
+			}
+			for _, connection := range found {
 				remotes = append(remotes, connection.Remote.String())
 			}
 			if !slices.Equal(remotes, want) {
