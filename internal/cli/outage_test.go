@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cli"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -27,8 +28,7 @@ func TestWithoutAQuorumCommandsFailFastAndSayWhy(t *testing.T) {
 	at := func(answer handler) string {
 		return serve(t, func(w http.ResponseWriter, r *http.Request) { answer(w, r) })
 	}
-	gone := httptest.NewServer(nil)
-	gone.Close()
+	gone := &httptest.Server{URL: "http://127.0.0.1:" + freeports.Reserve(t, 1)[0]}
 
 	type failure struct{ kubeconfig, command, says string }
 	together(t, map[string]failure{

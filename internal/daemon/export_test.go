@@ -12,11 +12,12 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/etcdplan/etcdplan/internal/metrics"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
 func TestTheMembersMetricsWaitForTheirPortAndHaveItToThemselves(t *testing.T) {
-	squatter := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
+	squatter := must.Have(net.Listen("tcp", "127.0.0.1:"+freeports.Reserve(t, 1)[0]))(t)
 	address, logged := squatter.Addr().String(), make(chan string, 10)
 	board := metrics.NewMemberCollector("n1")
 	board.Record(metrics.Member{Exists: true})

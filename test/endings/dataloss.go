@@ -31,7 +31,8 @@ func LoseData(t *testing.T, version string) DataLoss {
 		peers = append(peers, fmt.Sprintf("m%d=%s", i, peerURLs[i]))
 	}
 	command := func(i int, state string, peers []string) *exec.Cmd {
-		cmd := exec.Command(binary, fmt.Sprintf("--name=m%d", i), fmt.Sprintf("--data-dir=m%d", i),
+		// A follower that waits for a busy disk answers no heartbeat, and the leader would step down.
+		cmd := exec.Command(binary, fmt.Sprintf("--name=m%d", i), fmt.Sprintf("--data-dir=m%d", i), "--unsafe-no-fsync",
 			"--listen-client-urls="+clientURLs[i], "--advertise-client-urls="+clientURLs[i],
 			"--listen-peer-urls="+peerURLs[i], "--initial-advertise-peer-urls="+peerURLs[i],
 			"--initial-cluster="+strings.Join(peers, ","), "--initial-cluster-state="+state)

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/etcdplan/etcdplan/internal/runtime/process/child"
 	"github.com/etcdplan/etcdplan/internal/runtime/process/etcdbin"
+	"github.com/etcdplan/etcdplan/test/freeports"
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
@@ -129,8 +129,4 @@ func fill(t *testing.T, clientURL string) {
 	client.CloseIdleConnections()
 }
 
-func unusedURL(t *testing.T) string {
-	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
-	must.Check(t, listener.Close())
-	return "http://" + listener.Addr().String()
-}
+func unusedURL(t *testing.T) string { return "http://127.0.0.1:" + freeports.Reserve(t, 1)[0] }
