@@ -3,6 +3,7 @@ package worker
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"flag"
@@ -201,6 +202,22 @@ func (e *env) request(id string) cluster.WorkerReport {
 	e.t.Helper()
 	e.configure(func(c *cluster.WorkerConfig) { c.SnapshotRequest = id })
 	return e.awaitAnswer(id)
+}
+
+// requestInVain asks for a snapshot that must fail for a cause. An answer has the cause of the latest attempt, so it
+// asks again if etcd was too slow for that attempt.
+func (e *env) requestInVain(cause string) (report cluster.WorkerReport) {
+	e.t.Helper()
+	eventually(e.t, "a request fails with "+cause, func() bool {
+		report = e.request(rand.Text())
+		failure := report.Answer.Error
+		isSlow := strings.Contains(failure, "does not answer") || strings.Contains(failure, "cannot confirm")
+		if !isSlow && !strings.Contains(failure, cause) {
+			e.t.Fatalf("the answer is %+v, want %q", report.Answer, cause)
+		}
+		return !isSlow
+	})
+	return report
 }
 
 func (e *env) awaitAnswer(id string) cluster.WorkerReport {

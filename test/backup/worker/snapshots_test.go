@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -141,10 +140,8 @@ func TestASnapshotThatTheBucketDamagesIsUploadedAgain(t *testing.T) {
 		return nil
 	})
 	e.start()
-	// A request is answered with any problem that lasts, so it comes only once this one does.
-	e.awaitError("does not give back the snapshot")
-	if report := e.request("now"); report.LastSnapshot != nil || !strings.Contains(report.Answer.Error, "does not give back the snapshot") {
-		t.Fatalf("the report is %+v, with the answer %+v", report, report.Answer)
+	if report := e.requestInVain("does not give back the snapshot"); report.LastSnapshot != nil {
+		t.Fatalf("a damaged snapshot is reported: %+v", report.LastSnapshot)
 	}
 	e.heal()
 	e.checkNewest()
@@ -199,9 +196,7 @@ func TestChangesGoOnWithNoRoomForASnapshot(t *testing.T) {
 	must.Check(t, os.Rename(e.spoolDir, e.spoolDir+".away"))
 	must.Check(t, os.WriteFile(e.spoolDir, nil, 0o600))
 
-	if answer := e.request("now").Answer; !strings.Contains(answer.Error, "no room on the worker's disk") {
-		t.Errorf("the answer is %+v", answer)
-	}
+	e.requestInVain("no room on the worker's disk")
 	revision := e.putMany(2)
 	e.await("the changes are uploaded", func(r cluster.WorkerReport) bool { return r.Revision == revision })
 	must.Check(t, os.Remove(e.spoolDir))
