@@ -173,7 +173,8 @@ func (e *env) testRechecks(t *testing.T) {
 		e.AwaitPlan(t, p, func(object *v1.EtcdLifecyclePlan) bool { return len(object.Status.Members) == 2 })
 	})
 	run("FillingDatabase", 1, func(t *testing.T, p *fleet.Plan) {
-		fill.Etcd(t, p.Etcd.Client, quota*82/100, 64<<10)
+		// Larger values would leave free pages at each commit, and take a slow writer close to NOSPACE.
+		fill.Etcd(t, p.Etcd.Client, quota*82/100, fill.ObjectSize)
 		e.AwaitPlan(t, p, func(object *v1.EtcdLifecyclePlan) bool {
 			return slices.ContainsFunc(object.Status.Warnings, func(warning string) bool { return strings.Contains(warning, "quota") })
 		})
