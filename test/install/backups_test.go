@@ -43,20 +43,26 @@ func (b *backupEnv) account(labels map[string]string) *corev1.ServiceAccount {
 	return account
 }
 
+// awaitRole waits until the API server lets the controller run backups in a namespace.
+func (e env) awaitRole(t *testing.T, namespace string) {
+	e.Await(t, func() error {
+		if !slices.Contains(e.escalationsOf(t, "etcdplan-manager", namespace), "create apps/deployments") {
+			return errors.New("the role has not taken effect")
+		}
+		return nil
+	})
+}
+
 func TestBackups(t *testing.T) {
 	e := newEnv(t)
 	e.install(t, build(t, "default")...)
 	e.Await(t, func() error {
 		return e.client.Get(t.Context(), client.ObjectKey{Name: "system-cluster-critical"}, &schedulingv1.PriorityClass{})
 	})
+	e.awaitRole(t, "etcdplan-system")
 	t.Run("a control plane needs only the default roles", func(t *testing.T) { onAControlPlane(e.backupsIn(t, "etcdplan-system")) })
 	e.install(t, build(t, "rbac/pods")...)
-	e.Await(t, func() error {
-		if !slices.Contains(e.escalationsOf(t, "etcdplan-manager", "default"), "create apps/deployments") {
-			return errors.New("the role has not taken effect")
-		}
-		return nil
-	})
+	e.awaitRole(t, "default")
 
 	// These mostly wait, so they run together, whatever -parallel says.
 	cases := map[string]func(*backupEnv){
