@@ -190,23 +190,22 @@ func (m *Member) ID() uint64 {
 	return must.Have(strconv.ParseUint(id, 16, 64))(m.cluster.t)
 }
 
-// Put writes a random value until etcd acknowledges it, and returns the revision. It makes one revision, even if an
-// attempt that has timed out takes effect.
+// Put writes a random value until etcd acknowledges it, and returns the revision.
 func (c *Cluster) Put(key string, options ...clientv3.OpOption) (revision int64) {
 	c.t.Helper()
-	value := rand.Text()
-	isWritten := clientv3.Compare(clientv3.Value(key), "=", value)
+	// An election may lose a write. A single member loses none, and a second attempt would add a second revision.
+	timeout := 2 * time.Second
+	if len(c.Members) == 1 {
+		timeout = Patience
+	}
 	Eventually(c.t, "etcd takes a write", func() bool {
-		ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
+		ctx, cancel := context.WithTimeout(c.t.Context(), timeout)
 		defer cancel()
-		response, err := c.Client.Txn(ctx).If(isWritten).Then(clientv3.OpGet(key)).Else(clientv3.OpPut(key, value, options...)).Commit()
-		if err != nil {
-			return false
+		response, err := c.Client.Put(ctx, key, rand.Text(), options...)
+		if err == nil {
+			revision = response.Header.Revision
 		}
-		if revision = response.Header.Revision; response.Succeeded {
-			revision = response.Responses[0].GetResponseRange().Kvs[0].ModRevision
-		}
-		return true
+		return err == nil
 	})
 	return revision
 }
