@@ -10,8 +10,8 @@ import (
 )
 
 // first and last are below the ephemeral ranges of Linux and macOS. An outgoing connection could otherwise take a port
-// while its process starts or restarts.
-const first, last = 20000, 32000
+// while its process starts or restarts. They are also below Kubernetes' node ports, which kube-proxy captures on loopback.
+const first, last = 20000, 30000
 
 // Reserve returns a TCP port that stays reserved even while nothing listens on it. The claim holds the same port number
 // in UDP, which tells other processes that the port is taken.
