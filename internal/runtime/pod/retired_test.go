@@ -30,6 +30,7 @@ func realAPI(t *testing.T, objects ...client.Object) client.Client {
 	}, objects...) {
 		server.Await(t, func() error { return api.Create(t.Context(), object) })
 	}
+	server.Await(t, func() error { return api.List(t.Context(), &v1.EtcdJournalList{}) })
 	return api
 }
 
