@@ -11,7 +11,7 @@ import (
 // has no limit, the kubelet gives the node's memory.
 const MemoryLimitVariable = "ETCDPLAN_MEMORY_LIMIT"
 
-// limitMemory makes Go collect garbage before the container reaches its limit, unless GOMEMLIMIT is set. A quarter of
+// limitMemory makes Go collect garbage before the container reaches its limit, unless GOMEMLIMIT is set. A fifth of
 // the limit is left for what Go does not count, such as the binary and the sockets' buffers.
 func limitMemory() error {
 	value := os.Getenv(MemoryLimitVariable)
@@ -23,7 +23,7 @@ func limitMemory() error {
 		return fmt.Errorf("%s is %q; give a number of bytes, or remove the variable", MemoryLimitVariable, value)
 	}
 	if limit > 0 {
-		debug.SetMemoryLimit(limit / 4 * 3)
+		debug.SetMemoryLimit(limit / 5 * 4)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ func TestGoGetsMostOfTheMemoryLimit(t *testing.T) {
 		want           int64
 		fails          bool
 	}{
-		{container: "536870912", want: 384 << 20},
+		{container: "524288000", want: 400 << 20},
 		{container: "536870912", own: "100MiB", want: none},
 		{want: none},
 		{container: "0", want: none},

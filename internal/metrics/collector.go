@@ -89,7 +89,7 @@ type report struct {
 	at        time.Time
 	confirmed bool
 	// change has the series of the status's progress. A decision lacks most of that, until it has been carried out.
-	change []prometheus.Metric
+	change []sample
 }
 
 // NewCollector returns a Collector that has no series until a plan is recorded.
@@ -106,7 +106,7 @@ func NewCollector() *Collector {
 
 // Record replaces all series of a plan, so that no old reason or member remains.
 func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cluster.Decision) {
-	s := &planSeries{key: key, hasPlan: true, ready: decision.Ready(), reason: decision.Reason}
+	s := &planSeries{hasPlan: true, ready: decision.Ready(), reason: decision.Reason}
 	s.set(stalled, oneIf(decision.Stalled()))
 	s.set(suspended, oneIf(plan.Suspend))
 	s.set(planned, float64(plan.Members))
@@ -125,7 +125,7 @@ func (c *Collector) Record(key types.NamespacedName, plan plan.Plan, decision cl
 
 // RecordWithoutPlan replaces all series of a cluster whose plan has been deleted. The values may be nil.
 func (c *Collector) RecordWithoutPlan(key types.NamespacedName, values *cluster.Metrics) {
-	s := &planSeries{key: key}
+	s := &planSeries{}
 	s.set(planless, 1)
 	s.setClusterMetrics(values)
 
@@ -137,8 +137,7 @@ func (c *Collector) RecordWithoutPlan(key types.NamespacedName, values *cluster.
 
 // planSeries gathers the series of one plan.
 type planSeries struct {
-	key    types.NamespacedName
-	series []prometheus.Metric
+	series []sample
 	// ready and reason are those of the Ready condition, which only a cluster with a plan has.
 	hasPlan, ready bool
 	reason         string
@@ -148,9 +147,22 @@ type planSeries struct {
 }
 
 func (s *planSeries) set(desc *prometheus.Desc, value float64, labels ...string) {
-	// This fails only if a member's name is not UTF-8, and then only that series is lost.
-	if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, append([]string{s.key.Namespace, s.key.Name}, labels...)...); err == nil {
-		s.series = append(s.series, metric)
+	s.series = append(s.series, sample{desc, value, labels})
+}
+
+// sample is one series of a plan. A prometheus.Metric takes several times the memory, so only a scrape makes one.
+type sample struct {
+	desc   *prometheus.Desc
+	value  float64
+	labels []string
+}
+
+func collectSamples(metrics chan<- prometheus.Metric, key types.NamespacedName, samples []sample) {
+	for _, s := range samples {
+		// This fails only if a member's name is not UTF-8, and then only that series is lost.
+		if metric, err := prometheus.NewConstMetric(s.desc, prometheus.GaugeValue, s.value, append([]string{key.Namespace, key.Name}, s.labels...)...); err == nil {
+			metrics <- metric
+		}
 	}
 }
 
@@ -226,7 +238,7 @@ func (s *planSeries) setBackupMetrics(decision cluster.Decision) {
 // cause may be an etcd that rejects writes.
 func (c *Collector) Reported(plan *v1.EtcdLifecyclePlan, confirmed bool) {
 	key := types.NamespacedName{Namespace: plan.Namespace, Name: plan.Name}
-	change := &planSeries{key: key}
+	change := &planSeries{}
 	change.setChangeMetrics(plan.Status)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -299,9 +311,7 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, s := range c.series {
-		for _, metric := range s.series {
-			metrics <- metric
-		}
+		collectSamples(metrics, key, s.series)
 		if s.hasPlan {
 			metrics <- prometheus.MustNewConstMetric(ready, prometheus.GaugeValue, oneIf(s.ready), key.Namespace, key.Name, s.reason)
 		}
@@ -311,9 +321,7 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for key, last := range c.reports {
 		metrics <- prometheus.MustNewConstMetric(age, prometheus.GaugeValue, time.Since(last.at).Seconds(), key.Namespace, key.Name)
-		for _, metric := range last.change {
-			metrics <- metric
-		}
+		collectSamples(metrics, key, last.change)
 	}
 	if c.leads {
 		metrics <- prometheus.MustNewConstMetric(leading, prometheus.GaugeValue, 1)
