@@ -262,11 +262,12 @@ func TestWhatATestCannotProve(t *testing.T) {
 
 func script(t *testing.T, body string) func(context.Context, string) (string, error) {
 	path := filepath.Join(t.TempDir(), "etcd")
-	// A process that another test forks meanwhile would hold the file open for writing, and then it could not be run.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	must.Check(t, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o700))
-	return func(context.Context, string) (string, error) { return path, nil }
+	return func(context.Context, string) (string, error) {
+		// A process that another test forks meanwhile would hold the file open for writing, and then it could not be run.
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+		return path, os.WriteFile(path, []byte("#!/bin/sh\n"+body+"\n"), 0o700)
+	}
 }
 
 func TestANewSnapshotsHashIsAwaited(t *testing.T) {
