@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"maps"
 	"slices"
 
 	dto "github.com/prometheus/client_model/go"
@@ -65,17 +66,24 @@ func (c *Client) OnlyWatchesOpen(ctx context.Context, metricsURL string) bool {
 	return err == nil && page.onlyWatchesOpen()
 }
 
+// onlyWatchesOpen compares each method by itself. etcd does not read its counters at one moment, so a call may count as
+// handled and not as started. In a sum, that call would hide another call that is still open.
 func (m metrics) onlyWatchesOpen() bool {
-	calls := func(name string) (sum float64) {
-		for _, metric := range m[name].GetMetric() {
-			for _, label := range metric.GetLabel() {
-				if label.GetName() == "grpc_type" && label.GetValue() != "bidi_stream" {
-					sum += metric.GetCounter().GetValue()
-				}
-			}
+	started := m.callsByMethod("grpc_server_started_total")
+	return len(started) > 0 && maps.Equal(started, m.callsByMethod("grpc_server_handled_total"))
+}
+
+// callsByMethod adds up a counter for each method that has been called, except for bidirectional streams.
+func (m metrics) callsByMethod(name string) map[string]float64 {
+	calls := map[string]float64{}
+	for _, metric := range m[name].GetMetric() {
+		labels := map[string]string{}
+		for _, label := range metric.GetLabel() {
+			labels[label.GetName()] = label.GetValue()
 		}
-		return sum
+		if count := metric.GetCounter().GetValue(); count > 0 && labels["grpc_type"] != "bidi_stream" {
+			calls[labels["grpc_service"]+"/"+labels["grpc_method"]] += count
+		}
 	}
-	started := calls("grpc_server_started_total")
-	return started > 0 && started == calls("grpc_server_handled_total")
+	return calls
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 )
 
@@ -22,9 +23,12 @@ grpc_server_started_total{grpc_method="Other",grpc_type=%[1]q} %[2]d
 		metrics string
 		ended   bool
 	}{
-		"watches":       {page("bidi_stream", 60, 1), true},
-		"a write":       {page("unary", 5, 4), false},
-		"a snapshot":    {page("server_stream", 1, 0), false},
+		"watches":    {page("bidi_stream", 60, 1), true},
+		"a write":    {page("unary", 5, 4), false},
+		"a snapshot": {page("server_stream", 1, 0), false},
+		"a snapshot, and a read that began after the starts were counted": {
+			strings.Replace(page("server_stream", 1, 0), "} 7", "} 8", 1), false,
+		},
 		"no such count": {"up 1\n", false},
 		"half a page":   {page("unary", 5, 5) + "etcd_{", false},
 	} {
