@@ -2,11 +2,9 @@ package etcd
 
 import (
 	"context"
-	"net"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 
 	v1 "github.com/etcdplan/etcdplan/api/v1alpha1"
 	"github.com/etcdplan/etcdplan/internal/cluster"
@@ -34,13 +32,8 @@ func (m *deadlineMember) MemberPromote(ctx context.Context, _ *pb.MemberPromoteR
 }
 
 func TestOnlyAChangeSendsItsDeadline(t *testing.T) {
-	member, server := &deadlineMember{hasDeadline: make(chan bool, 1)}, grpc.NewServer()
-	pb.RegisterClusterServer(server, member)
-	pb.RegisterMaintenanceServer(server, member)
-	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
-	go func() { _ = server.Serve(listener) }() // it ends with Stop
-	defer server.Stop()
-	c, url := Connect(nil), "http://"+listener.Addr().String()
+	member := &deadlineMember{hasDeadline: make(chan bool, 1)}
+	c, url := Connect(nil), serve(t, member)
 	defer c.Close()
 
 	must.Check(t, c.Do(t.Context(), cluster.Call{Action: v1.ActionPromote, Via: url, MemberID: "1"}))

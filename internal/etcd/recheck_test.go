@@ -12,6 +12,22 @@ import (
 	"github.com/etcdplan/etcdplan/test/must"
 )
 
+type memberServer interface {
+	pb.ClusterServer
+	pb.MaintenanceServer
+}
+
+// serve runs a member until the test ends, and returns its client URL.
+func serve(t *testing.T, member memberServer) string {
+	server := grpc.NewServer()
+	pb.RegisterClusterServer(server, member)
+	pb.RegisterMaintenanceServer(server, member)
+	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
+	go func() { _ = server.Serve(listener) }() // it ends with Stop
+	t.Cleanup(server.Stop)
+	return "http://" + listener.Addr().String()
+}
+
 // slowMember lists its members, and then lets the caller's time run out in Status.
 type slowMember struct {
 	pb.UnimplementedClusterServer
@@ -30,13 +46,8 @@ func (m *slowMember) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.Statu
 }
 
 func TestOnlyAFullProbeDropsASlowConnection(t *testing.T) {
-	member, server := &slowMember{timeouts: make(chan context.CancelFunc, 1)}, grpc.NewServer()
-	pb.RegisterClusterServer(server, member)
-	pb.RegisterMaintenanceServer(server, member)
-	listener := must.Have(net.Listen("tcp", "127.0.0.1:0"))(t)
-	go func() { _ = server.Serve(listener) }() // it ends with Stop
-	defer server.Stop()
-	c, url := NewClient(nil), "http://"+listener.Addr().String()
+	member := &slowMember{timeouts: make(chan context.CancelFunc, 1)}
+	c, url := NewClient(nil), serve(t, member)
 	defer c.Close()
 	untilStatus := func() context.Context {
 		ctx, cancel := context.WithCancel(t.Context())
